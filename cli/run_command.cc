@@ -1,0 +1,104 @@
+#include "rankmesh/cli/run_command.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "rankmesh/cli/supervisor.h"
+#include "rankmesh/comm/backends/nccl.h"
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/groups/job_store.h"
+
+namespace rankmesh::cli {
+namespace {
+
+Environment own_environment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (const auto equals = text.find('='); equals != std::string_view::npos)
+      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return environment;
+}
+
+void check_fits_here(const Plan& plan, const RunOptions& options) {
+  if (plan.world_size() > kMaxLocalRanks) {
+    throw SetupError(
+        fmt::format("the spec has {} ranks, and at most {} are started on one machine; use a "
+                    "cluster's launcher",
+                    plan.world_size(), kMaxLocalRanks));
+  }
+  const SourceLocation where = plan.spec().where("cluster.ranks_per_node");
+  const auto& placement = plan.placement();
+  if (options.simulate_nodes && !placement) {
+    throw SpecError(where, "--simulate-nodes needs to know the size of a node",
+                    "set cluster.ranks_per_node");
+  }
+  if (!options.simulate_nodes && placement && placement->node_count() > 1) {
+    throw SpecError(
+        where,
+        fmt::format("ranks_per_node puts the ranks on {} nodes, and this is one machine",
+                    placement->node_count()),
+        "add --simulate-nodes to treat it as that many");
+  }
+}
+
+/// What torchrun sets, so a program that calls torch.distributed runs too.
+Environment common_environment(const Plan& plan, const RunOptions& options, std::uint16_t port) {
+  const int world = plan.world_size();
+  Environment environment = {
+      {"WORLD_SIZE", std::to_string(world)},
+      {"LOCAL_WORLD_SIZE", std::to_string(world)},
+      {"GROUP_RANK", "0"},
+      {"MASTER_ADDR", "127.0.0.1"},
+      {"MASTER_PORT", std::to_string(port)},
+      {"TORCHELASTIC_USE_AGENT_STORE", "True"},
+      {"TORCHELASTIC_RESTART_COUNT", "0"},
+      {"RANKMESH_INTERFACE", "lo"},
+      {"GLOO_SOCKET_IFNAME", "lo"},
+      {"NCCL_SOCKET_IFNAME", "lo"},
+  };
+  if (options.spec_file)
+    environment["RANKMESH_SPEC"] = std::filesystem::absolute(*options.spec_file);
+  // Merging keeps what is there, so the user's own values replace only the defaults below.
+  environment.merge(own_environment());
+  environment.emplace("OMP_NUM_THREADS",
+                      std::to_string(std::max(1U, std::thread::hardware_concurrency() / world)));
+  environment.emplace("PYTHONUNBUFFERED", "1");
+  return environment;
+}
+
+}  // namespace
+
+int run_locally(const Plan& plan, const std::vector<std::string>& command,
+                const RunOptions& options) {
+  check_fits_here(plan, options);
+  Supervisor supervisor;
+  const detail::LocalStore store = detail::serve_local_store();
+  const int gpus =
+      plan.spec().runtime.device == RuntimeSpec::Device::kCpu ? 0 : detail::visible_gpus();
+  const bool share_gpus = gpus > 0 && gpus < plan.world_size();
+  if (share_gpus)
+    fmt::print(stderr, "rankmesh: {} ranks share {} GPU(s), so NCCL will use sockets\n",
+               plan.world_size(), gpus);
+
+  Environment environment = common_environment(plan, options, store.port);
+  for (const GlobalRank rank : Ranks::range(0, plan.world_size())) {
+    environment["RANK"] = environment["LOCAL_RANK"] = std::to_string(rank.value());
+    if (options.simulate_nodes)
+      environment["RANKMESH_HOST"] = fmt::format("node{}", plan.placement().value().node_of(rank));
+    if (share_gpus) {
+      // NCCL refuses two ranks on one GPU unless it believes them to be on different hosts.
+      environment["NCCL_HOSTID"] = fmt::format("rank{}", rank.value());
+      environment["NCCL_IB_DISABLE"] = "1";
+    }
+    supervisor.start(command, environment, options.prefix_output);
+  }
+  return supervisor.wait();
+}
+
+}  // namespace rankmesh::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rankmesh/topology/plan.h"
+
+namespace rankmesh::cli {
+
+inline constexpr int kMaxLocalRanks = 256;
+
+struct RunOptions {
+  std::optional<std::filesystem::path> spec_file;  ///< for RANKMESH_SPEC
+  /// Gives each `cluster.ranks_per_node` ranks a host name of their own.
+  bool simulate_nodes = false;
+  /// Standard error is always prefixed with the rank.
+  bool prefix_output = true;
+};
+
+/// Runs `command` once for each rank of the plan, on this machine and over loopback alone. Returns
+/// the exit status of the first that failed, or 0.
+int run_locally(const Plan& plan, const std::vector<std::string>& command,
+                const RunOptions& options);
+
+}  // namespace rankmesh::cli

@@ -1,0 +1,141 @@
+#include "rankmesh/cli/supervisor.h"
+
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "rankmesh/comm/errors.h"
+
+namespace rankmesh::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// After a failure, for the others to print errors of their own.
+constexpr Duration kTimeToSpeak = 1s;
+/// After a failure, between SIGTERM and SIGKILL.
+constexpr Duration kTimeToStop = 5s;
+/// After a signal from outside, on which a rank may write a checkpoint.
+constexpr Duration kTimeToSave = 30s;
+
+void report(const std::string& text) {
+  // Not fmt::print, which throws where the reader has gone.
+  std::fputs(fmt::format("rankmesh: {}\n", text).c_str(), stderr);
+}
+
+}  // namespace
+
+Supervisor::Supervisor() {
+  sigset_t taken;
+  sigemptyset(&taken);
+  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGUSR1, SIGUSR2}) {
+    struct sigaction current{};
+    sigaction(number, nullptr, &current);
+    // Under nohup, a hang-up stays ignored.
+    if (number != SIGHUP || current.sa_handler != SIG_IGN) sigaddset(&taken, number);
+  }
+  ::signal(SIGCHLD, SIG_DFL);
+  pthread_sigmask(SIG_BLOCK, &taken, &mask_before_);
+  signals_ = signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK);
+  if (signals_ < 0) throw SetupError(fmt::format("cannot watch signals: {}", std::strerror(errno)));
+}
+
+Supervisor::~Supervisor() {
+  close(signals_);
+  pthread_sigmask(SIG_SETMASK, &mask_before_, nullptr);
+}
+
+void Supervisor::start(const std::vector<std::string>& command, const Environment& environment,
+                       bool prefix_output) {
+  const std::string prefix = fmt::format("[rank {}] ", children_.size());
+  children_.emplace_back(command, environment, prefix_output ? prefix : "", prefix,
+                         children_.empty());
+  ended_.push_back(false);
+}
+
+int Supervisor::wait() {
+  while (std::ranges::count(ended_, false) > 0) {
+    relay_until_something_happens();
+    take_signal();
+    if (next_step_ && next_step_->expired()) escalate();
+  }
+  signal_all(SIGKILL);
+  for (Child& child : children_) {
+    child.out.finish();
+    child.err.finish();
+  }
+  if (failures_.empty()) return stopped_by_ ? Ending{true, *stopped_by_}.exit_status() : 0;
+
+  const auto& [rank, ending] = failures_.front();
+  const std::size_t more = failures_.size() - 1;
+  report(fmt::format("rank {} failed first: it {}{}", rank, ending.describe(),
+                     more > 0 ? fmt::format("; {} more failed after it", more) : ""));
+  return ending.exit_status();
+}
+
+void Supervisor::relay_until_something_happens() {
+  std::vector<LineRelay*> relays;
+  std::vector<pollfd> watched;
+  for (Child& child : children_) {
+    for (LineRelay* relay : {&child.out, &child.err}) {
+      relays.push_back(relay);
+      watched.push_back({.fd = relay->read_end(), .events = POLLIN});
+    }
+  }
+  watched.push_back({.fd = signals_, .events = POLLIN});
+  poll(watched.data(), watched.size(),
+       next_step_ ? static_cast<int>(next_step_->remaining().count()) : -1);
+  for (std::size_t i = 0; i < relays.size(); ++i) {
+    if (watched[i].revents != 0) relays[i]->pump();
+  }
+}
+
+void Supervisor::take_signal() {
+  signalfd_siginfo info{};
+  if (read(signals_, &info, sizeof(info)) != sizeof(info)) return;
+  const auto number = static_cast<int>(info.ssi_signo);
+  if (number == SIGCHLD) {
+    // Endings that come together make one signal, which names the earliest.
+    const auto first = std::ranges::find(children_, static_cast<pid_t>(info.ssi_pid), &Child::pid);
+    if (first != children_.end()) note_ending(static_cast<int>(first - children_.begin()));
+    for (int rank = 0; rank < std::ssize(children_); ++rank) note_ending(rank);
+  } else if (number == SIGUSR1 || number == SIGUSR2) {
+    signal_all(number);
+  } else if (!stopped_by_) {
+    stopped_by_ = number;
+    told_to_stop_ = true;
+    signal_all(number == SIGPIPE ? SIGTERM : number);
+    signal_all(SIGCONT);
+    next_step_.emplace(kTimeToSave);
+  } else if (number != SIGPIPE) {
+    signal_all(SIGKILL);
+  }
+}
+
+void Supervisor::note_ending(int rank) {
+  const std::optional<Ending> ending = children_[rank].ending();
+  if (ended_[rank] || !ending) return;
+  ended_[rank] = true;
+  if (ending->exit_status() == 0 || told_to_stop_) return;
+  failures_.emplace_back(rank, *ending);
+  if (!next_step_) next_step_.emplace(kTimeToSpeak);
+}
+
+void Supervisor::escalate() {
+  next_step_.emplace(kTimeToStop);
+  if (std::exchange(told_to_stop_, true)) return signal_all(SIGKILL);
+  signal_all(SIGTERM);
+  signal_all(SIGCONT);
+}
+
+void Supervisor::signal_all(int number) const {
+  for (const Child& child : children_) child.signal(number);
+}
+
+}  // namespace rankmesh::cli

@@ -1,0 +1,51 @@
+#include "rankmesh/cli/table.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace rankmesh::cli {
+
+void print_table(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths(rows.front().size());
+  for (const Row& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  }
+  for (const Row& row : rows) {
+    std::string line;
+    for (std::size_t column = 0; column < row.size(); ++column)
+      line += fmt::format("{:{}}  ", row[column], widths[column]);
+    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+  }
+}
+
+std::string describe_layout(const Plan& plan) {
+  const Mesh& mesh = plan.mesh();
+  const Mesh::Sizes& size = mesh.sizes();
+  const std::string hcp =
+      mesh.hcp().empty() ? "" : fmt::format(" (hcp {})", fmt::join(mesh.hcp(), " x "));
+  std::string text = fmt::format("{} rank{} = tp {} x cp {}{} x dp {} x pp {}, in the order {}\n",
+                                 size.world, size.world == 1 ? "" : "s", size.tp, size.cp, hcp,
+                                 size.dp, size.pp, fmt::join(mesh.order(), "-"));
+  if (size.ep > 1 || size.etp != size.tp) {
+    text += fmt::format("experts: etp {} x ep {} x edp {} x pp {}\n", size.etp, size.ep, size.edp,
+                        size.pp);
+  }
+  if (const auto& placement = plan.placement(); placement && placement->node_count() > 1) {
+    text += fmt::format("nodes: {}\n", placement->node_count());
+  }
+  return text;
+}
+
+Row describe_kind(const std::string& name, const GroupSummary& summary) {
+  if (summary.count == 0) return {name, "-", "0"};
+  return {name,
+          summary.smallest == summary.largest
+              ? std::to_string(summary.largest)
+              : fmt::format("{}-{}", summary.smallest, summary.largest),
+          std::to_string(summary.count)};
+}
+
+}  // namespace rankmesh::cli

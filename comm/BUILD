@@ -1,0 +1,46 @@
+load("//tools:rules.bzl", "rankmesh_library")
+
+rankmesh_library(
+    name = "types",
+    srcs = ["options.cc"],
+    hdrs = [
+        "errors.h",
+        "options.h",
+        "pending.h",
+        "value.h",
+    ],
+    visibility = ["//:internal"],
+    deps = [
+        "//topology",
+        "@libtorch",
+    ],
+)
+
+rankmesh_library(
+    name = "comm",
+    srcs = [
+        "group.cc",
+        "torch_group.cc",
+    ],
+    hdrs = ["group.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":types",
+        "//comm/ops",
+    ],
+)
+
+# Operations made of a Group's own.
+rankmesh_library(
+    name = "composite",
+    srcs = [
+        "autograd.cc",
+        "hierarchy.cc",
+    ],
+    hdrs = [
+        "autograd.h",
+        "hierarchy.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [":comm"],
+)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "rankmesh/comm/control/lazy_communicator.h"
+
+namespace rankmesh::detail {
+
+/// Connects Gloo communicators, which listen on `address`: a numeric address of this host.
+Connect gloo_connector(const std::string& address);
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,28 @@
+#include "rankmesh/comm/backends/nccl.h"
+#include "rankmesh/comm/errors.h"
+
+namespace rankmesh::detail {
+namespace {
+
+constexpr const char* kNotBuilt =
+    "this rankmesh was built without NCCL; build it against a libtorch that has CUDA";
+
+}  // namespace
+
+std::optional<std::string> why_no_nccl() {
+  return kNotBuilt;
+}
+
+int visible_gpus() {
+  return 0;
+}
+
+void set_current_gpu(c10::Device /*device*/) {
+  throw SetupError(kNotBuilt);
+}
+
+Connect nccl_connector(c10::Device /*device*/) {
+  throw SetupError(kNotBuilt);
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,35 @@
+load("//tools:rules.bzl", "rankmesh_library")
+
+package(default_visibility = ["//:internal"])
+
+rankmesh_library(
+    name = "threads",
+    srcs = [
+        "lane.cc",
+        "thread.cc",
+    ],
+    hdrs = [
+        "lane.h",
+        "thread.h",
+    ],
+    deps = ["//topology"],
+)
+
+# What ranks do through the store.
+rankmesh_library(
+    name = "control",
+    srcs = [
+        "lazy_communicator.cc",
+        "mailbox.cc",
+        "store_client.cc",
+    ],
+    hdrs = [
+        "lazy_communicator.h",
+        "mailbox.h",
+        "store_client.h",
+    ],
+    deps = [
+        ":threads",
+        "//comm/core",
+    ],
+)

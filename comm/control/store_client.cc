@@ -1,0 +1,207 @@
+#include "rankmesh/comm/control/store_client.h"
+
+#include <algorithm>
+#include <future>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <fmt/format.h>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "rankmesh/comm/control/lane.h"
+#include "rankmesh/comm/core/failure.h"
+#include "rankmesh/comm/errors.h"
+
+namespace rankmesh::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using Bytes = std::vector<std::uint8_t>;
+
+/// What a call is given even past its deadline, so that a timeout can still be explained.
+constexpr Duration kLeastPatience = 2s;
+
+Bytes to_bytes(const std::string& text) {
+  return {text.begin(), text.end()};
+}
+
+class BackendStore final : public c10d::Store {
+ public:
+  BackendStore(StoreClient client, const Deadline& deadline, std::stop_token stop)
+      : client_(std::move(client)), deadline_(deadline), stop_(std::move(stop)) {}
+
+  c10::intrusive_ptr<Store> clone() override {
+    return c10::make_intrusive<BackendStore>(client_, deadline_, stop_);
+  }
+  void set(const std::string& key, const Bytes& value) override {
+    client_.set(key, {value.begin(), value.end()});
+  }
+  Bytes get(const std::string& key) override {
+    if (const auto value = client_.poll(key, deadline_, stop_)) return to_bytes(*value);
+    throw TimeoutError("a member came, but then never published its address");
+  }
+  std::int64_t add(const std::string& key, std::int64_t amount) override {
+    return client_.add(key, amount);
+  }
+  bool check(const std::vector<std::string>& keys) override {
+    return std::ranges::all_of(
+        keys, [&](const std::string& key) { return client_.find(key).has_value(); });
+  }
+  void wait(const std::vector<std::string>& keys) override {
+    for (const std::string& key : keys) get(key);
+  }
+  void wait(const std::vector<std::string>& keys, const Duration& /*timeout*/) override {
+    wait(keys);
+  }
+  bool deleteKey(const std::string& /*key*/) override {
+    throw Error("a backend may not delete keys");
+  }
+  std::int64_t getNumKeys() override { throw Error("a backend may not count keys"); }
+
+ private:
+  StoreClient client_;
+  Deadline deadline_;
+  std::stop_token stop_;
+};
+
+}  // namespace
+
+struct StoreClient::Connection {
+  std::string name;
+  Duration timeout;
+  std::mutex mutex;
+  c10::intrusive_ptr<c10d::Store> store;
+  std::unique_ptr<Lane> lane = std::make_unique<Lane>("rankmesh-store");  // null once closed
+
+  template <typename Job>
+  auto run(Job job, Duration patience) {
+    using Result = decltype(job(store));
+    std::future<Result> result;
+    {
+      const std::scoped_lock lock(mutex);
+      if (!lane) throw PeerError("the connection to " + name + " was closed");
+      auto task = std::make_shared<std::packaged_task<Result()>>(
+          [job = std::move(job), client = store] { return job(client); });
+      result = task->get_future();
+      lane->post([task] { (*task)(); });
+    }
+    if (result.wait_for(patience) != std::future_status::ready) {
+      throw TimeoutError(name + " does not answer: its process is frozen or cut off");
+    }
+    try {
+      return result.get();
+    } catch (const Error&) {
+      throw;
+    } catch (const std::exception& error) {
+      throw PeerError(fmt::format("{} is gone ({})", name, cause_of(error)));
+    }
+  }
+};
+
+StoreClient::StoreClient(const Open& open, std::string name, Duration timeout)
+    : connection_(std::make_shared<Connection>()) {
+  connection_->name = std::move(name);
+  connection_->timeout = timeout;
+  connection_->store = connection_->run([open](const auto& /*none yet*/) { return open(); },
+                                        timeout + kLeastPatience);
+}
+
+template <typename Call>
+auto StoreClient::call(Call call) const {
+  const Duration patience = deadline_ ? deadline_->remaining() : connection_->timeout;
+  return connection_->run([call = std::move(call)](const auto& store) { return call(*store); },
+                          std::max(patience, kLeastPatience));
+}
+
+StoreClient StoreClient::under(const std::string& prefix) const {
+  StoreClient client = *this;
+  client.prefix_ += prefix + "/";
+  return client;
+}
+
+StoreClient StoreClient::until(const Deadline& deadline) const {
+  StoreClient client = *this;
+  client.deadline_ = deadline;
+  return client;
+}
+
+StoreClient StoreClient::clone() const {
+  const Duration patience = deadline_ ? deadline_->remaining() : connection_->timeout;
+  StoreClient client([store = connection_->store] { return store->clone(); }, connection_->name,
+                     patience);
+  client.prefix_ = prefix_;
+  return client;
+}
+
+void StoreClient::set(const std::string& key, const std::string& value) const {
+  call([key = full_key(key), value](c10d::Store& store) { store.set(key, value); });
+}
+
+void StoreClient::append(const std::string& key, const std::string& value) const {
+  call([key = full_key(key), value](c10d::Store& store) { store.append(key, to_bytes(value)); });
+}
+
+std::int64_t StoreClient::add(const std::string& key, std::int64_t amount) const {
+  return call([key = full_key(key), amount](c10d::Store& store) { return store.add(key, amount); });
+}
+
+std::string StoreClient::set_once(const std::string& key, const std::string& value) const {
+  return call([key = full_key(key), value](c10d::Store& store) {
+    return store.compareSet(key, "", value);
+  });
+}
+
+std::optional<std::string> StoreClient::find(const std::string& key) const {
+  return call([key = full_key(key)](c10d::Store& store) {
+    return store.check({key}) ? std::optional(store.get_to_str(key)) : std::nullopt;
+  });
+}
+
+std::optional<std::string> StoreClient::poll(const std::string& key, const Deadline& deadline,
+                                             const std::stop_token& stop) const {
+  // Sleeping for a share of the time waited so far bounds both the delay added and the store's
+  // load.
+  constexpr int kShare = 8;
+  const auto start = Deadline::Clock::now();
+  while (true) {
+    if (auto value = until(deadline).find(key)) return value;
+    const std::chrono::nanoseconds pause = (Deadline::Clock::now() - start) / kShare;
+    if (deadline.expired() ||
+        !sleep_for(std::clamp<std::chrono::nanoseconds>(pause, 200us, 250ms), stop))
+      return std::nullopt;
+  }
+}
+
+std::optional<std::string> StoreClient::wait(const std::string& key,
+                                             const Deadline& deadline) const {
+  const auto wait = [key = full_key(key),
+                     deadline](const auto& store) -> std::optional<std::string> {
+    try {
+      store->wait({key}, deadline.remaining());
+    } catch (const c10::DistStoreError&) {
+      return std::nullopt;
+    }
+    return store->get_to_str(key);
+  };
+  return connection_->run(wait, deadline.remaining() + kLeastPatience);
+}
+
+c10::intrusive_ptr<c10d::Store> StoreClient::for_backend(const Deadline& deadline,
+                                                         std::stop_token stop) const {
+  return c10::make_intrusive<BackendStore>(*this, deadline, std::move(stop));
+}
+
+c10d::Store& StoreClient::raw() const {
+  return *connection_->store;
+}
+
+void StoreClient::close() const {
+  c10::intrusive_ptr<c10d::Store> store;
+  std::unique_ptr<Lane> lane;
+  const std::scoped_lock lock(connection_->mutex);
+  lane.swap(connection_->lane);
+  store.swap(connection_->store);
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include <c10/util/intrusive_ptr.h>
+
+#include "rankmesh/comm/core/deadline.h"
+
+namespace c10d {
+class Store;
+}  // namespace c10d
+
+namespace rankmesh::detail {
+
+/// A c10d store that is safe to depend on. A frozen server blocks c10d's client for ever, so calls
+/// run on a thread of their own while the caller waits on a deadline. A lost store is a PeerError
+/// and a silent one a TimeoutError. Thread-safe; copies share one connection.
+class StoreClient {
+ public:
+  using Open = std::function<c10::intrusive_ptr<c10d::Store>()>;
+
+  /// `open` makes the connection. `name` says in errors which store this is.
+  StoreClient(const Open& open, std::string name, Duration timeout);
+
+  /// The same connection, with keys under `prefix` and a "/".
+  [[nodiscard]] StoreClient under(const std::string& prefix) const;
+  /// The same connection, whose calls give up at `deadline`, or soon after they start if later.
+  [[nodiscard]] StoreClient until(const Deadline& deadline) const;
+  /// A second connection, so that a blocking wait holds up no other call.
+  [[nodiscard]] StoreClient clone() const;
+
+  void set(const std::string& key, const std::string& value) const;
+  void append(const std::string& key, const std::string& value) const;
+  std::int64_t add(const std::string& key,
+                   std::int64_t amount) const;  // NOLINT(modernize-use-nodiscard)
+  /// Sets `key` unless it has a value, and returns the value that it has then.
+  std::string set_once(const std::string& key,
+                       const std::string& value) const;  // NOLINT(modernize-use-nodiscard)
+  [[nodiscard]] std::optional<std::string> find(const std::string& key) const;
+
+  /// Waits for `key`, by polling, so the connection stays free. Nothing, at the deadline or on
+  /// `stop`.
+  [[nodiscard]] std::optional<std::string> poll(const std::string& key, const Deadline& deadline,
+                                                const std::stop_token& stop = {}) const;
+  /// Waits for `key` in one request, which holds the connection. Nothing, at the deadline.
+  [[nodiscard]] std::optional<std::string> wait(const std::string& key,
+                                                const Deadline& deadline) const;
+
+  /// For a backend to connect through. Its waits last until `deadline` or `stop`, whatever it asks.
+  [[nodiscard]] c10::intrusive_ptr<c10d::Store> for_backend(const Deadline& deadline,
+                                                            std::stop_token stop) const;
+  /// The bare client, and a key's full name in it, for a thread that can afford to block for ever.
+  [[nodiscard]] c10d::Store& raw() const;
+  [[nodiscard]] std::string full_key(const std::string& key) const { return prefix_ + key; }
+
+  /// Ends the connection for every copy. Later calls are a PeerError.
+  void close() const;
+
+ private:
+  struct Connection;
+
+  template <typename Call>
+  auto call(Call call) const;
+
+  std::shared_ptr<Connection> connection_;
+  std::string prefix_;
+  std::optional<Deadline> deadline_;
+};
+
+}  // namespace rankmesh::detail

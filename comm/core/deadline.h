@@ -1,0 +1,30 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+
+#include "rankmesh/topology/spec.h"
+
+namespace rankmesh::detail {
+
+/// The moment at which a wait gives up, and the timeout that it came from.
+class Deadline {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  explicit Deadline(Duration timeout) : at_(Clock::now() + timeout), timeout_(timeout) {}
+
+  [[nodiscard]] Clock::time_point at() const { return at_; }
+  [[nodiscard]] Duration timeout() const { return timeout_; }
+  [[nodiscard]] bool expired() const { return Clock::now() >= at_; }
+  /// Never zero, which c10d reads as "no timeout".
+  [[nodiscard]] Duration remaining() const {
+    return std::max(Duration(1), std::chrono::ceil<Duration>(at_ - Clock::now()));
+  }
+
+ private:
+  Clock::time_point at_;
+  Duration timeout_;
+};
+
+}  // namespace rankmesh::detail

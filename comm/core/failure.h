@@ -1,0 +1,19 @@
+#pragma once
+
+#include <algorithm>
+#include <exception>
+#include <string>
+#include <string_view>
+
+namespace rankmesh::detail {
+
+/// A backend's message on one line, without the stack trace and the advice that libtorch appends.
+inline std::string cause_of(const std::exception& error) {
+  const std::string_view text = error.what();
+  std::string cause(text.substr(
+      0, std::min(text.find("\nException raised from"), text.find(". This is typically"))));
+  std::ranges::replace(cause, '\n', ' ');
+  return cause;
+}
+
+}  // namespace rankmesh::detail

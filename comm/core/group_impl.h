@@ -1,0 +1,40 @@
+#pragma once
+
+#include <any>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "rankmesh/comm/core/task.h"
+#include "rankmesh/comm/pending.h"
+
+namespace rankmesh::detail {
+
+class Communicator;
+
+/// What stands behind a Group. The methods mean what Group's do.
+class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImpl> {
+ public:
+  explicit GroupImpl(GroupInfo info) : GroupInfo(std::move(info)) {}
+  virtual ~GroupImpl() = default;
+
+  virtual std::shared_ptr<Completion> start(Task task) = 0;
+  virtual std::shared_ptr<Completion> start(Batch batch) = 0;
+  virtual std::any run(Task task) { return start(std::move(task))->wait(); }
+  std::any run(Batch batch) { return start(std::move(batch))->wait(); }
+
+  virtual std::shared_ptr<GroupImpl> shadow() = 0;
+  /// Connects the group, or its link to `peer`. Returns null where there is nothing to connect.
+  virtual std::shared_ptr<Communicator> connect(std::optional<int> peer) = 0;
+  virtual bool is_initialized() = 0;
+  virtual void set_timeout(Duration timeout) = 0;
+  virtual Duration timeout() = 0;
+  virtual void abort() = 0;
+
+  /// Where Group::torch() keeps its one c10d::ProcessGroup, whose header is too heavy for this one.
+  std::once_flag torch_once;
+  std::shared_ptr<void> torch_group;
+};
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,60 @@
+#include "rankmesh/comm/core/joined.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <utility>
+
+#include "rankmesh/comm/errors.h"
+
+namespace rankmesh::detail {
+namespace {
+
+class Joined final : public Completion {
+ public:
+  Joined(std::vector<std::shared_ptr<Completion>> parts, std::any result)
+      : parts_(std::move(parts)), result_(std::move(result)) {}
+
+  const std::any& wait() override {
+    std::exception_ptr cause;
+    std::exception_ptr consequence;
+    for (const auto& part : parts_) {
+      try {
+        part->wait();
+      } catch (const AbortedError&) {
+        consequence = std::current_exception();
+      } catch (const Error&) {
+        if (!cause) cause = std::current_exception();
+      }
+    }
+    if (cause || consequence) std::rethrow_exception(cause ? cause : consequence);
+    return result_;
+  }
+
+  void synchronize() override {
+    for (const auto& part : parts_) part->synchronize();
+  }
+
+  bool ready() override { return std::ranges::all_of(parts_, &Completion::ready); }
+
+  void when_waitable(std::function<void()> callback) override {
+    const auto left = std::make_shared<std::atomic<std::size_t>>(parts_.size() + 1);
+    const auto count_down = [left, callback = std::move(callback)] {
+      if (--*left == 0) callback();
+    };
+    for (const auto& part : parts_) part->when_waitable(count_down);
+    count_down();
+  }
+
+ private:
+  std::vector<std::shared_ptr<Completion>> parts_;
+  std::any result_;
+};
+
+}  // namespace
+
+std::shared_ptr<Completion> join(std::vector<std::shared_ptr<Completion>> parts, std::any result) {
+  return std::make_shared<Joined>(std::move(parts), std::move(result));
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <any>
+#include <memory>
+#include <vector>
+
+#include "rankmesh/comm/pending.h"
+
+namespace rankmesh::detail {
+
+/// Done when all `parts` are. It waits for every part, so that no tensor is still in use when the
+/// first failure is thrown; an AbortedError gives way to the failure that caused it.
+std::shared_ptr<Completion> join(std::vector<std::shared_ptr<Completion>> parts, std::any result);
+
+}  // namespace rankmesh::detail

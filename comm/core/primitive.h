@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include "rankmesh/comm/options.h"
+
+namespace rankmesh::detail {
+
+/// What a backend is asked to do, in the one form that every backend gets right: tensors are flat
+/// and contiguous, reductions are on a dtype that the backend has, and all else moves as bytes.
+struct Primitive {
+  enum class Kind : std::uint8_t {
+    kAllReduce,      ///< `input` is `output`
+    kReduce,         ///< `input` is `output`, and changes on the root alone
+    kBroadcast,      ///< `input` is `output`
+    kAllGather,      ///< equal sizes
+    kReduceScatter,  ///< equal sizes
+    kGather,         ///< equal sizes, from `input` into the root's `pieces`
+    kScatter,        ///< equal sizes, from the root's `pieces` into `output`
+    kAllToAll,       ///< `send_counts` and `recv_counts` elements
+    kBarrier,
+    kSend,
+    kRecv,
+  };
+
+  Kind kind;
+  at::Tensor input;
+  at::Tensor output;
+  Tensors pieces;
+  int peer = 0;  ///< the root, or the other end
+  int tag = 0;
+  ReduceOp op;
+  std::vector<std::int64_t> send_counts;
+  std::vector<std::int64_t> recv_counts;
+
+  [[nodiscard]] bool is_transfer() const { return kind == Kind::kSend || kind == Kind::kRecv; }
+  [[nodiscard]] bool on_device() const {
+    const at::Tensor& tensor = input.defined() ? input : output;
+    return tensor.defined() && !tensor.is_cpu();
+  }
+};
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <any>
+#include <compare>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rankmesh/comm/core/primitive.h"
+#include "rankmesh/comm/options.h"
+#include "rankmesh/topology/mesh.h"
+#include "rankmesh/topology/ranks.h"
+
+namespace rankmesh::detail {
+
+/// What a group is, apart from how it communicates.
+struct GroupInfo {
+  std::string name;
+  Ranks ranks;
+  int rank = 0;
+  at::Device device = at::kCPU;
+  std::shared_ptr<const Mesh> mesh;  ///< null where there is no job, as in a mock
+
+  [[nodiscard]] int size() const { return ranks.size(); }
+  /// "rank 5 (tp 1, pp 1)" for a member.
+  [[nodiscard]] std::string describe(int member) const;
+  /// "rank 5 (tp 1, pp 1)", or "ranks [5, 7]".
+  [[nodiscard]] std::string describe(const std::vector<int>& members) const;
+  /// "tp all_reduce on rank 5 (tp 1, pp 1)", with which every error begins.
+  [[nodiscard]] std::string context(std::string_view operation) const;
+};
+
+/// Tags come only through torch(). Those above this one are the library's own.
+inline constexpr int kLargestTag = (1 << 29) - 1;
+
+/// One direction between this rank and a peer. Calls on a route run in order.
+struct Route {
+  int peer;
+  Transfer::Direction direction;
+  int tag = 0;
+
+  auto operator<=>(const Route&) const = default;
+};
+
+/// A call as its user made it: what checks, traces and mocks see.
+struct Call {
+  std::string_view operation;
+  Tensors sent;     ///< the tensors whose values leave this rank
+  Tensors written;  ///< the caller's tensors that it fills
+  std::optional<int> root;
+  std::optional<ReduceOp> op;
+  std::optional<Route> route;  ///< unset for a collective
+  Tensors uniform;             ///< those whose dtype and shape must be the same on every rank
+  std::string detail;          ///< anything else that must be, such as "dim 1"
+  bool on_device =
+      false;  ///< it may involve the group's device, so it starts on the caller's thread
+  bool drains_device = false;  ///< it begins once the device has finished the work before it
+  std::optional<Duration> timeout;
+
+  /// What must agree between ranks, such as "all_reduce(float32[2, 3], sum)".
+  [[nodiscard]] std::string signature() const;
+};
+
+/// Whether the signatures of a send and a receive go together.
+bool transfers_match(std::string_view one, std::string_view other);
+
+/// "float32[2, 3]"
+std::string describe_tensor(at::ScalarType dtype, at::IntArrayRef shape);
+
+/// The group, as an operation's algorithm sees it.
+class Wire {
+ public:
+  virtual ~Wire() = default;
+
+  [[nodiscard]] virtual const GroupInfo& group() const = 0;
+  /// Whether sizes that the caller gave should be compared between ranks all the same.
+  [[nodiscard]] virtual bool checking() const = 0;
+
+  /// On CPU tensors, returns when it is done. On the device, only starts it.
+  virtual void run(Primitive primitive) = 0;
+  /// Runs `step` after the primitives so far. Whatever reads their output on the device goes here.
+  virtual void then(std::function<void()> step) = 0;
+};
+
+/// A call and how to carry it out. The algorithm returns the call's result, whose tensors may be
+/// filled later by the steps that it left with the wire.
+struct Task {
+  Call call;
+  std::function<std::any(Wire&)> algorithm;
+};
+
+/// Tasks that must all be under way before any is waited for, and the result of the whole.
+struct Batch {
+  std::vector<Task> tasks;
+  std::any result;
+};
+
+}  // namespace rankmesh::detail

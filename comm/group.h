@@ -1,0 +1,237 @@
+#pragma once
+
+#include <any>
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/intrusive_ptr.h>
+
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/options.h"
+#include "rankmesh/comm/pending.h"
+#include "rankmesh/comm/value.h"
+#include "rankmesh/topology/ranks.h"
+
+namespace c10d {
+class Backend;
+class ProcessGroup;
+}  // namespace c10d
+
+namespace rankmesh {
+namespace detail {
+class GroupImpl;
+}  // namespace detail
+
+/// A set of ranks that communicate. A small handle: copies are the same group.
+///
+/// Every member issues the group's collectives in the same order, from one thread at a time; other
+/// groups, the shadow included, may be used from other threads. CUDA tensors go over NCCL and CPU
+/// tensors over Gloo, each connected on first use. Tensors may have any strides and any dtype.
+///
+/// Bad arguments throw ArgumentError before anything is sent, and the group stays usable. After a
+/// TimeoutError or a PeerError it throws AbortedError until the collection is rebuilt.
+class Group {
+ public:
+  explicit Group(std::shared_ptr<detail::GroupImpl> impl);
+
+  [[nodiscard]] const std::string& name() const;
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+  [[nodiscard]] const Ranks& ranks() const;
+  /// The neighbours within the group. They wrap around.
+  [[nodiscard]] int next() const { return (rank() + 1) % size(); }
+  [[nodiscard]] int prev() const { return (rank() + size() - 1) % size(); }
+  /// The one device, beside the CPU, whose tensors it takes.
+  [[nodiscard]] at::Device device() const;
+  bool operator==(const Group&) const = default;
+
+  /// The shadow: an independent group of the same members, for CPU tensors. It is its own shadow.
+  [[nodiscard]] Group cpu() const;
+  /// This group behind c10d's interface, with the same lazy connection and the same checks.
+  [[nodiscard]] c10::intrusive_ptr<c10d::ProcessGroup> torch() const;
+  /// Connects, and returns the bare backend for device(). A group of one has none, and gives null.
+  [[nodiscard]] c10::intrusive_ptr<c10d::Backend> backend() const;
+
+  /// Connects the communicator for device() now, as a CUDA graph needs. Every member calls it.
+  void connect() const;
+  /// The same for the link that sends to and receives from `peer`, who calls it too.
+  void connect(Peer peer) const;
+  /// Whether the communicator for device() is connected. A group of one needs none, so it is.
+  [[nodiscard]] bool is_initialized() const;
+  /// For all later operations. A deadline counts from the call that starts the operation.
+  void set_timeout(Duration timeout) const;
+  [[nodiscard]] Duration timeout() const;
+  /// Releases every blocked call with an AbortedError. Any thread may call it.
+  void abort() const;
+
+  // In place.
+
+  void all_reduce(const at::Tensor& tensor, const ReduceOptions& options = {}) const;
+  /// Many tensors in one operation for each dtype and device.
+  void all_reduce_fused(const Tensors& tensors, const ReduceOptions& options = {}) const;
+  /// Changes the tensor on `root` alone.
+  void reduce(const at::Tensor& tensor, Peer root, const ReduceOptions& options = {}) const;
+  void broadcast(const at::Tensor& tensor, Peer root, const CallOptions& options = {}) const;
+  /// Blocks the host until every member is here, its current stream and this group's work done.
+  void barrier(const CallOptions& options = {}) const;
+
+  // Returning a result. Lists are in the order of the members.
+
+  /// Tensors of one shape, concatenated. Scalars give a vector.
+  at::Tensor all_gather(const at::Tensor& tensor, const AllGatherOptions& options = {}) const;
+  /// Tensors of any shapes.
+  Tensors all_gather_v(const at::Tensor& tensor, const GatherOptions& options = {}) const;
+  at::Tensor reduce_scatter(const at::Tensor& tensor,
+                            const ReduceScatterOptions& options = {}) const;
+  /// Tensors of any shapes. The list is empty off the root.
+  Tensors gather(const at::Tensor& tensor, Peer root, const GatherOptions& options = {}) const;
+  /// Only the root needs to give a list, or to know the shapes.
+  at::Tensor scatter(const Tensors& tensors, Peer root, const ScatterOptions& options = {}) const;
+  /// Sends tensors[i], of any shape, to member i.
+  Tensors all_to_all(const Tensors& tensors, const GatherOptions& options = {}) const;
+  /// Sends each member its rows, and concatenates those that arrive.
+  at::Tensor all_to_all(const at::Tensor& tensor, const AllToAllOptions& options = {}) const;
+
+  // Between two members; the others take no part. Sends and receives of every form match one
+  // another in order, per direction. A send may block until its receive is posted.
+
+  void send(const at::Tensor& tensor, Peer to, const CallOptions& options = {}) const;
+  void recv(const at::Tensor& tensor, Peer from, const CallOptions& options = {}) const;
+  /// Runs all transfers at once, so their order cannot deadlock. A peer may be this rank.
+  void exchange(const std::vector<Transfer>& transfers, const CallOptions& options = {}) const;
+  /// Sends to next() and returns what prev() sent, which has the same shape.
+  at::Tensor ring_shift(const at::Tensor& tensor, const RingShiftOptions& options = {}) const;
+
+  // Dictionaries of tensors, whose receiver needs to know nothing about them.
+
+  void send_dict(const TensorDict& tensors, Peer to, const CallOptions& options = {}) const;
+  TensorDict recv_dict(Peer from, const CallOptions& options = {}) const;
+  TensorDict broadcast_dict(const TensorDict& tensors, Peer root,
+                            const CallOptions& options = {}) const;
+
+  // Objects: a Value, or any type that converts to one (value.h). They travel over the CPU.
+
+  template <typename T>
+  std::vector<detail::Owned<T>> all_gather_object(const T& object,
+                                                  const CallOptions& options = {}) const {
+    return from_value<std::vector<detail::Owned<T>>>(
+        run_object(kAllGather, to_value(object), 0, options));
+  }
+  template <typename T>
+  detail::Owned<T> broadcast_object(const T& object, Peer root,
+                                    const CallOptions& options = {}) const {
+    return from_value<detail::Owned<T>>(run_object(kBroadcast, to_value(object), root, options));
+  }
+  template <typename T>
+  std::vector<detail::Owned<T>> gather_object(const T& object, Peer root,
+                                              const CallOptions& options = {}) const {
+    return from_value<std::vector<detail::Owned<T>>>(
+        run_object(kGather, to_value(object), root, options));
+  }
+  template <typename T>
+  T scatter_object(const std::vector<T>& objects, Peer root,
+                   const CallOptions& options = {}) const {
+    return from_value<T>(run_object(kScatter, to_value(objects), root, options));
+  }
+  template <typename T>
+  void send_object(const T& object, Peer to, const CallOptions& options = {}) const {
+    run_object(kSend, to_value(object), to, options);
+  }
+  template <typename T = Value>
+  T recv_object(Peer from, const CallOptions& options = {}) const {
+    return from_value<T>(run_object(kRecv, {}, from, options));
+  }
+
+  // The same operations, started and not waited for. With CPU tensors they never block. With CUDA
+  // tensors they block while NCCL connects, and while sizes that were not given travel.
+
+  Pending<void> all_reduce_async(const at::Tensor& tensor, const ReduceOptions& options = {}) const;
+  Pending<void> all_reduce_fused_async(const Tensors& tensors,
+                                       const ReduceOptions& options = {}) const;
+  Pending<void> reduce_async(const at::Tensor& tensor, Peer root,
+                             const ReduceOptions& options = {}) const;
+  Pending<void> broadcast_async(const at::Tensor& tensor, Peer root,
+                                const CallOptions& options = {}) const;
+  Pending<void> barrier_async(const CallOptions& options = {}) const;
+  Pending<at::Tensor> all_gather_async(const at::Tensor& tensor,
+                                       const AllGatherOptions& options = {}) const;
+  Pending<Tensors> all_gather_v_async(const at::Tensor& tensor,
+                                      const GatherOptions& options = {}) const;
+  Pending<at::Tensor> reduce_scatter_async(const at::Tensor& tensor,
+                                           const ReduceScatterOptions& options = {}) const;
+  Pending<Tensors> gather_async(const at::Tensor& tensor, Peer root,
+                                const GatherOptions& options = {}) const;
+  Pending<at::Tensor> scatter_async(const Tensors& tensors, Peer root,
+                                    const ScatterOptions& options = {}) const;
+  Pending<Tensors> all_to_all_async(const Tensors& tensors,
+                                    const GatherOptions& options = {}) const;
+  Pending<at::Tensor> all_to_all_async(const at::Tensor& tensor,
+                                       const AllToAllOptions& options = {}) const;
+  Pending<void> send_async(const at::Tensor& tensor, Peer to,
+                           const CallOptions& options = {}) const;
+  Pending<void> recv_async(const at::Tensor& tensor, Peer from,
+                           const CallOptions& options = {}) const;
+  Pending<void> exchange_async(const std::vector<Transfer>& transfers,
+                               const CallOptions& options = {}) const;
+  Pending<at::Tensor> ring_shift_async(const at::Tensor& tensor,
+                                       const RingShiftOptions& options = {}) const;
+  Pending<void> send_dict_async(const TensorDict& tensors, Peer to,
+                                const CallOptions& options = {}) const;
+  Pending<TensorDict> recv_dict_async(Peer from, const CallOptions& options = {}) const;
+  Pending<TensorDict> broadcast_dict_async(const TensorDict& tensors, Peer root,
+                                           const CallOptions& options = {}) const;
+
+  template <typename T>
+  auto all_gather_object_async(const T& object, const CallOptions& options = {}) const {
+    return pending<std::vector<detail::Owned<T>>>(
+        start_object(kAllGather, to_value(object), 0, options));
+  }
+  template <typename T>
+  auto broadcast_object_async(const T& object, Peer root, const CallOptions& options = {}) const {
+    return pending<detail::Owned<T>>(start_object(kBroadcast, to_value(object), root, options));
+  }
+  template <typename T>
+  auto gather_object_async(const T& object, Peer root, const CallOptions& options = {}) const {
+    return pending<std::vector<detail::Owned<T>>>(
+        start_object(kGather, to_value(object), root, options));
+  }
+  template <typename T>
+  Pending<T> scatter_object_async(const std::vector<T>& objects, Peer root,
+                                  const CallOptions& options = {}) const {
+    return pending<T>(start_object(kScatter, to_value(objects), root, options));
+  }
+  template <typename T>
+  Pending<void> send_object_async(const T& object, Peer to, const CallOptions& options = {}) const {
+    return Pending<void>(start_object(kSend, to_value(object), to, options));
+  }
+  template <typename T = Value>
+  Pending<T> recv_object_async(Peer from, const CallOptions& options = {}) const {
+    return pending<T>(start_object(kRecv, {}, from, options));
+  }
+
+ private:
+  using enum detail::ObjectOperation;
+
+  Value run_object(detail::ObjectOperation operation, const Value& value, Peer peer,
+                   const CallOptions& options) const;
+  std::shared_ptr<detail::Completion> start_object(detail::ObjectOperation operation,
+                                                   const Value& value, Peer peer,
+                                                   const CallOptions& options) const;
+
+  template <typename T>
+  static Pending<T> pending(std::shared_ptr<detail::Completion> completion) {
+    return Pending<T>(std::move(completion), [](const std::any& result) {
+      return from_value<T>(std::any_cast<const Value&>(result));
+    });
+  }
+
+  std::shared_ptr<detail::GroupImpl> impl_;
+};
+
+/// "tp [0, 1]"
+std::ostream& operator<<(std::ostream& out, const Group& group);
+
+}  // namespace rankmesh

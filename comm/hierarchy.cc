@@ -1,0 +1,136 @@
+#include "rankmesh/comm/hierarchy.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/comm/ops/arguments.h"
+#include "rankmesh/comm/ops/layout.h"
+
+namespace rankmesh {
+namespace {
+
+/// Gathers level after level, so the first level is the fastest digit of the result.
+template <typename Levels>
+std::vector<int> members_through(const Levels& levels, GlobalRank self) {
+  std::vector<int> members = {self.value()};
+  for (const Group& level : levels) {
+    const auto lists = level.all_gather_object(members);
+    members.clear();
+    for (const std::vector<int>& list : lists)
+      members.insert(members.end(), list.begin(), list.end());
+  }
+  return members;
+}
+
+/// The flat group, for the sake of checking arguments.
+detail::GroupInfo flat_info(const std::vector<Group>& levels, const Ranks& ranks) {
+  std::vector<std::string> names;
+  names.reserve(levels.size());
+  for (const Group& level : levels) names.push_back(level.name());
+  const Group& inner = levels.front();
+  return {fmt::format("{}", fmt::join(names, "+")), ranks,
+          ranks.index_of(inner.ranks()[inner.rank()]).value_or(0), inner.device()};
+}
+
+}  // namespace
+
+Hierarchy::Hierarchy(std::vector<Group> levels) : levels_(std::move(levels)) {
+  if (levels_.empty()) throw ArgumentError("a hierarchy needs at least one level");
+  const GlobalRank self = levels_[0].ranks()[levels_[0].rank()];
+  std::vector<int> flat = members_through(levels_, self);
+  const std::vector<int> stacked = members_through(std::views::reverse(levels_), self);
+
+  std::size_t expected = 1;
+  for (const Group& level : levels_) expected *= level.size();
+  const std::set<int> distinct(flat.begin(), flat.end());
+  bool is_grid = flat.size() == expected && distinct.size() == expected &&
+                 distinct == std::set<int>(stacked.begin(), stacked.end());
+  // Up the levels and down again, so that what one rank finds wrong reaches all.
+  for (std::size_t step = 0; step < 2 * levels_.size(); ++step) {
+    const Group& level = levels_[std::min(step, (2 * levels_.size()) - 1 - step)];
+    const auto views = level.all_gather_object(is_grid ? stacked : std::vector<int>());
+    is_grid = std::ranges::count(views, stacked) == level.size();
+  }
+  if (!is_grid) {
+    throw MismatchError(flat_info(levels_, Ranks({self.value()})).context("Hierarchy") +
+                        ": the levels are no grid; the groups of a level must be of one size, and "
+                        "cross the other levels' groups");
+  }
+  // A split keeps its parent's order. Nodes are not split from the world, and ranks may be dealt to
+  // them in turn.
+  if (std::ranges::any_of(levels_, [](const Group& level) {
+        return level.name() == "cross_node" || level.name() == "cross_node.cpu";
+      })) {
+    std::ranges::sort(flat);
+  }
+  ranks_ = Ranks(std::move(flat));
+  stacked_ = Ranks(stacked);
+}
+
+void Hierarchy::all_reduce(const at::Tensor& tensor, const ReduceOptions& options) const {
+  const detail::GroupInfo info = flat_info(levels_, ranks_);
+  detail::ops::Arguments(info, "all_reduce").writes(tensor);
+  const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+
+  const std::int64_t parts = ranks_.size() / levels_.back().size();
+  const std::int64_t padding = (parts - (tensor.numel() % parts)) % parts;
+  const at::Tensor flat = detail::ops::flat_input(tensor);
+  at::Tensor share = padding == 0 ? flat : at::cat({flat, flat.new_zeros({padding})});
+  const auto inner = std::views::take(levels_, std::ssize(levels_) - 1);
+  for (const Group& level : inner)
+    share = level.reduce_scatter(share, {.op = options.op, .timeout = options.timeout});
+  levels_.back().all_reduce(share, options);
+  for (const Group& level : std::views::reverse(inner))
+    share = level.all_gather(share, {.timeout = options.timeout});
+  tensor.copy_(share.narrow(0, 0, tensor.numel()).view(tensor.sizes()));
+}
+
+at::Tensor Hierarchy::all_gather(const at::Tensor& tensor, const AllGatherOptions& options) const {
+  const detail::GroupInfo info = flat_info(levels_, ranks_);
+  detail::ops::Arguments arguments(info, "all_gather");
+  arguments.sends(tensor);
+  const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+  const at::Tensor part = tensor.dim() == 0 ? tensor.unsqueeze(0) : tensor;
+  const std::int64_t dim = arguments.dim(options.dim, part);
+  Shape shape = part.sizes().vec();
+  shape[dim] *= ranks_.size();
+  const at::Tensor result = arguments.output(options.out, shape, tensor);
+
+  at::Tensor stack = part.unsqueeze(0);
+  for (const Group& level : std::views::reverse(levels_))
+    stack = level.all_gather(stack, {.timeout = options.timeout});
+  Tensors parts;
+  for (const GlobalRank member : ranks_) parts.push_back(stack[stacked_.index_of(member).value()]);
+  return result.copy_(at::cat(parts, dim));
+}
+
+at::Tensor Hierarchy::reduce_scatter(const at::Tensor& tensor,
+                                     const ReduceScatterOptions& options) const {
+  const detail::GroupInfo info = flat_info(levels_, ranks_);
+  detail::ops::Arguments arguments(info, "reduce_scatter");
+  arguments.sends(tensor);
+  if (!options.sizes.empty())
+    arguments.refuse("a hierarchy takes no `sizes`; for unequal shares, use the flat group");
+  const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+  const std::int64_t dim = arguments.dim(options.dim, tensor);
+  const Tensors shares =
+      tensor.split_with_sizes(arguments.shares("a size that they can", {}, tensor, dim), dim);
+  const at::Tensor result = arguments.output(options.out, shares[0].sizes().vec(), tensor);
+
+  Tensors parts;
+  for (const GlobalRank member : stacked_) parts.push_back(shares[ranks_.index_of(member).value()]);
+  at::Tensor stack = at::stack(parts);
+  for (const Group& level : levels_)
+    stack = level.reduce_scatter(stack, {.op = options.op, .timeout = options.timeout});
+  return result.copy_(stack[0]);
+}
+
+}  // namespace rankmesh

@@ -1,0 +1,155 @@
+#include "rankmesh/comm/live/channels.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "rankmesh/comm/core/failure.h"
+#include "rankmesh/comm/errors.h"
+
+namespace rankmesh::detail {
+namespace {
+
+constexpr const char* kClosed =
+    ": the group is closed; keep its collection open while it is in use";
+
+std::exception_ptr same_kind(const std::exception& cause, const std::string& message) {
+  if (dynamic_cast<const TimeoutError*>(&cause) != nullptr)
+    return std::make_exception_ptr(TimeoutError(message));
+  if (dynamic_cast<const PeerError*>(&cause) != nullptr)
+    return std::make_exception_ptr(PeerError(message));
+  if (dynamic_cast<const AbortedError*>(&cause) != nullptr)
+    return std::make_exception_ptr(AbortedError(message));
+  return std::make_exception_ptr(Error(message));
+}
+
+}  // namespace
+
+Channels::Channels(GroupInfo group, std::shared_ptr<Job> job, GroupOptions options)
+    : group_(std::move(group)),
+      job_(std::move(job)),
+      nccl_(std::move(options.nccl)),
+      timeout_(options.timeout.value()) {}
+
+std::shared_ptr<Communicator> Channels::communicator(bool on_device, std::optional<int> peer) {
+  const std::scoped_lock lock(mutex_);
+  if (failed_ || released_) throw AbortedError("the group was aborted or closed");
+  std::shared_ptr<Communicator>& communicator = communicators_[{on_device, peer}];
+  if (!communicator) {
+    CommunicatorSpec spec{
+        .members = group_, .is_link = peer.has_value(), .timeout = timeout_, .nccl = nccl_};
+    if (peer) {
+      const auto [low, high] = std::minmax(group_.rank, *peer);
+      spec.members.ranks = group_.ranks.select(Ranks::range(low, 2, high - low));
+      spec.members.rank = group_.rank == low ? 0 : 1;
+    }
+    communicator = (on_device ? job_->device : job_->cpu)(spec);
+  }
+  return communicator;
+}
+
+std::shared_ptr<Communicator> Channels::communicator_for(Primitive& primitive) {
+  if (!primitive.is_transfer()) return communicator(primitive.on_device());
+  return communicator(primitive.on_device(),
+                      std::exchange(primitive.peer, primitive.peer < group_.rank ? 0 : 1));
+}
+
+bool Channels::connected(bool on_device) {
+  const auto all = communicators();
+  const auto found = all.find({on_device, std::nullopt});
+  return found != all.end() && found->second->connected();
+}
+
+Lane& Channels::lane(const std::optional<Route>& route) {
+  const std::scoped_lock lock(mutex_);
+  return lanes_.try_emplace(route, "rankmesh-lane").first->second;
+}
+
+void Channels::set_timeout(Duration timeout) {
+  timeout_ = timeout;
+  const std::scoped_lock lock(teardown_);
+  for (const auto& [key, communicator] : communicators()) communicator->set_timeout(timeout);
+}
+
+void Channels::admit(std::string_view operation) {
+  if (closed_) throw AbortedError(group_.context(operation) + kClosed);
+  if (failed_) raise(failure(operation));
+}
+
+std::exception_ptr Channels::fail(std::string_view operation, const std::exception& cause) {
+  const std::string message = group_.context(operation) + ": " + cause_of(cause);
+  const std::exception_ptr error = same_kind(cause, message);
+  return record(error, message, true) ? error : failure(operation);
+}
+
+std::string Channels::fail_unobserved(std::string_view operation, const std::exception& cause) {
+  const std::string message = group_.context(operation) + ": " + cause_of(cause);
+  record(same_kind(cause, message), message, false);
+  return message;
+}
+
+std::exception_ptr Channels::failure(std::string_view operation) {
+  const std::scoped_lock lock(mutex_);
+  if (unobserved_) return std::exchange(unobserved_, nullptr);
+  return std::make_exception_ptr(AbortedError(
+      group_.context(operation) +
+      ": the group cannot be used until the collection is rebuilt, because " + why_failed_));
+}
+
+void Channels::raise(const std::exception_ptr& error) {
+  if (failed_) abort_communicators(true);
+  std::rethrow_exception(error);
+}
+
+void Channels::abort() {
+  record(nullptr, "it was aborted", true);
+  abort_communicators(true);
+}
+
+void Channels::close() {
+  if (closed_.exchange(true)) return;
+  std::vector<Lane*> lanes;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [route, lane] : lanes_) lanes.push_back(&lane);
+  }
+  for (Lane* lane : lanes) lane->drain();
+
+  const std::scoped_lock teardown(teardown_);
+  std::map<Key, std::shared_ptr<Communicator>> closing;
+  {
+    const std::scoped_lock lock(mutex_);
+    released_ = true;
+    closing.swap(communicators_);
+  }
+  for (const auto& [key, communicator] : closing) {
+    if (failed_) communicator->abort();
+    communicator->close();
+  }
+}
+
+bool Channels::record(const std::exception_ptr& error, std::string message, bool observed) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (failed_) return false;
+    why_failed_ = std::move(message);
+    if (!observed) unobserved_ = error;
+    failed_ = true;
+  }
+  job_->failed = true;
+  abort_communicators(false);
+  return true;
+}
+
+void Channels::abort_communicators(bool on_device) {
+  const std::scoped_lock lock(teardown_);
+  for (const auto& [key, communicator] : communicators()) {
+    if (key.first == on_device) communicator->abort();
+  }
+}
+
+std::map<Channels::Key, std::shared_ptr<Communicator>> Channels::communicators() {
+  const std::scoped_lock lock(mutex_);
+  return communicators_;
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "rankmesh/comm/core/group_impl.h"
+#include "rankmesh/comm/live/channels.h"
+#include "rankmesh/comm/live/device_watch.h"
+#include "rankmesh/comm/live/host_call.h"
+
+namespace rankmesh::detail {
+
+/// A group that communicates. It checks each task and hands it to the host or to the device.
+class LiveGroup final : public GroupImpl {
+ public:
+  /// `options.timeout` must be set. Nothing is connected yet.
+  static std::shared_ptr<LiveGroup> with_shadow(const GroupInfo& info,
+                                                const std::shared_ptr<Job>& job,
+                                                const GroupOptions& options);
+  /// A null `shadow` makes the group its own.
+  LiveGroup(const GroupInfo& info, const std::shared_ptr<Job>& job, const GroupOptions& options,
+            std::shared_ptr<LiveGroup> shadow);
+
+  std::shared_ptr<Completion> start(Task task) override;
+  std::shared_ptr<Completion> start(Batch batch) override;
+  std::any run(Task task) override;
+
+  std::shared_ptr<GroupImpl> shadow() override;
+  std::shared_ptr<Communicator> connect(std::optional<int> peer) override;
+  bool is_initialized() override;
+  void set_timeout(Duration timeout) override { channels_->set_timeout(timeout); }
+  Duration timeout() override { return channels_->timeout(); }
+  void abort() override { channels_->abort(); }
+
+  /// Closes the shadow too.
+  void close();
+
+ private:
+  Deadline admit(const Call& call);
+  std::shared_ptr<Completion> start_one(Task task, Blocking blocking);
+  std::shared_ptr<Completion> start_host(Task task, const Deadline& deadline, Blocking blocking);
+  std::shared_ptr<Completion> start_device(std::vector<Task> tasks, const Deadline& deadline);
+
+  std::shared_ptr<Channels> channels_;
+  std::shared_ptr<DeviceWatch> watch_;
+  std::shared_ptr<LiveGroup> shadow_;
+};
+
+}  // namespace rankmesh::detail

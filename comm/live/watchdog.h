@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "rankmesh/comm/control/thread.h"
+
+namespace rankmesh::detail {
+
+/// Keeps the deadlines of work on the device, for which no thread waits. Its thread starts with
+/// the first thing to watch.
+class Watchdog {
+ public:
+  /// Called a few times a second, until it returns false.
+  using Patrol = std::function<bool()>;
+
+  Watchdog();
+  void watch(Patrol patrol);
+  void stop();
+
+ private:
+  struct Patrols;
+
+  std::shared_ptr<Patrols> patrols_;
+  std::once_flag started_;
+  Thread thread_;
+};
+
+}  // namespace rankmesh::detail

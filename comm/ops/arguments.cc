@@ -1,0 +1,161 @@
+#include "rankmesh/comm/ops/arguments.h"
+
+#include <algorithm>
+
+#include <ATen/ops/empty.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/topology/group_options.h"
+
+namespace rankmesh::detail::ops {
+namespace {
+
+std::string describe(const at::Tensor& tensor) {
+  return describe_tensor(tensor.scalar_type(), tensor.sizes()) + " on " + tensor.device().str();
+}
+
+}  // namespace
+
+Arguments::Arguments(const GroupInfo& group, std::string_view operation,
+                     std::optional<Duration> timeout)
+    : call{.operation = operation, .timeout = timeout}, group_(group) {
+  if (const auto problem = problem_with_options({.timeout = timeout})) refuse(*problem);
+}
+
+void Arguments::refuse(const std::string& why) const {
+  throw ArgumentError(group_.context(call.operation) + ": " + why);
+}
+
+void Arguments::check_tensor(const at::Tensor& tensor) {
+  if (!tensor.defined()) refuse("the tensor is undefined");
+  if (tensor.layout() != at::kStrided || tensor.is_quantized() || tensor.is_nested()) {
+    refuse("sparse, quantized and nested tensors cannot be sent; convert it to a dense one");
+  }
+  if (tensor.is_cpu()) return;
+  if (tensor.device() != group_.device) {
+    refuse(fmt::format("the tensor is on {}, but this group takes tensors on {}; move it there",
+                       tensor.device().str(),
+                       group_.device.is_cpu() ? "the CPU" : group_.device.str() + " or the CPU"));
+  }
+  call.on_device = true;
+}
+
+void Arguments::sends(const at::Tensor& tensor) {
+  check_tensor(tensor);
+  call.sent.push_back(tensor);
+}
+
+void Arguments::writes(const at::Tensor& tensor) {
+  check_tensor(tensor);
+  if (overlaps_itself(tensor)) {
+    refuse(
+        fmt::format("cannot write into a view whose elements overlap (shape [{}], strides [{}]); "
+                    "clone it first",
+                    fmt::join(tensor.sizes(), ", "), fmt::join(tensor.strides(), ", ")));
+  }
+  call.written.push_back(tensor);
+}
+
+at::Tensor Arguments::output(const at::Tensor& out, const Shape& shape, const at::Tensor& like) {
+  if (!out.defined()) return at::empty(shape, like.options());
+  writes(out);
+  if (out.sizes() != shape || out.scalar_type() != like.scalar_type() ||
+      out.device() != like.device()) {
+    refuse(fmt::format("`out` is {}, but the result is {} on {}", describe(out),
+                       describe_tensor(like.scalar_type(), shape), like.device().str()));
+  }
+  return out;
+}
+
+void Arguments::sends_to_each(const Tensors& tensors) {
+  one_per_member("the list", tensors.size());
+  for (const at::Tensor& tensor : tensors) {
+    sends(tensor);
+    if (tensor.scalar_type() != tensors[0].scalar_type() ||
+        tensor.device() != tensors[0].device()) {
+      refuse(fmt::format("the list mixes {} with {}; give it one dtype and one device",
+                         describe(tensors[0]), describe(tensor)));
+    }
+  }
+}
+
+int Arguments::member(std::string_view role, Peer peer) const {
+  if (const auto* global = std::get_if<GlobalRank>(&peer)) {
+    if (const auto index = group_.ranks.index_of(*global)) return *index;
+    refuse(fmt::format("the {}, global rank {}, is not among the members {}", role, global->value(),
+                       group_.ranks.to_string()));
+  }
+  const int index = std::get<int>(peer);
+  if (index < 0 || index >= group_.size()) {
+    refuse(
+        fmt::format("{} {} is out of range: it is a rank within the group, from 0 to {}; wrap a "
+                    "job-wide rank in GlobalRank",
+                    role, index, group_.size() - 1));
+  }
+  return index;
+}
+
+int Arguments::root(Peer peer) {
+  return call.root.emplace(member("root", peer));
+}
+
+int Arguments::route(Peer peer, Transfer::Direction direction, int tag) {
+  const int index = member("peer", peer);
+  if (index == group_.rank)
+    refuse("the peer is this rank itself; use exchange, with the send and its receive");
+  if (tag < 0 || tag > kLargestTag)
+    refuse(fmt::format("tag {} is not from 0 to {}", tag, kLargestTag));
+  call.route = {index, direction, tag};
+  return index;
+}
+
+void Arguments::one_per_member(std::string_view what, std::size_t count) const {
+  if (std::cmp_not_equal(count, group_.size())) {
+    refuse(fmt::format("{} has {} entries, but needs one for each of the {} members", what, count,
+                       group_.size()));
+  }
+}
+
+void Arguments::shapes(const std::vector<Shape>& shapes) const {
+  one_per_member("`shapes`", shapes.size());
+  for (const Shape& shape : shapes) {
+    if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) {
+      refuse(fmt::format("the shape {} has a negative size", shape));
+    }
+  }
+}
+
+std::int64_t Arguments::dim(std::int64_t dim, const at::Tensor& tensor) const {
+  if (dim < -tensor.dim() || dim >= tensor.dim()) {
+    refuse(fmt::format("{} has no dimension {}",
+                       describe_tensor(tensor.scalar_type(), tensor.sizes()), dim));
+  }
+  return dim < 0 ? dim + tensor.dim() : dim;
+}
+
+std::vector<std::int64_t> Arguments::shares(std::string_view what,
+                                            const std::vector<std::int64_t>& sizes,
+                                            const at::Tensor& tensor, std::int64_t dim) const {
+  const std::int64_t whole = tensor.size(dim);
+  if (sizes.empty()) {
+    if (whole % group_.size() != 0) {
+      refuse(fmt::format("dimension {} has size {}, which {} members cannot share equally; give {}",
+                         dim, whole, group_.size(), what));
+    }
+    std::vector<std::int64_t> equal(group_.size(), whole / group_.size());
+    return equal;
+  }
+  one_per_member(what, sizes.size());
+  std::int64_t left = whole;
+  for (const std::int64_t size : sizes) left = size < 0 || size > left ? -1 : left - size;
+  if (left != 0) {
+    refuse(fmt::format("{} {} must be sizes that add up to {}, the size of dimension {}", what,
+                       sizes, whole, dim));
+  }
+  return sizes;
+}
+
+}  // namespace rankmesh::detail::ops

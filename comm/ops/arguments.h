@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rankmesh/comm/core/task.h"
+
+namespace rankmesh::detail::ops {
+
+/// Checks the arguments of one call, and describes it as it goes. Every refusal is an
+/// ArgumentError that names the group, the operation and the rank.
+class Arguments {
+ public:
+  Arguments(const GroupInfo& group, std::string_view operation,
+            std::optional<Duration> timeout = std::nullopt);
+
+  [[noreturn]] void refuse(const std::string& why) const;
+
+  /// A tensor whose values leave this rank.
+  void sends(const at::Tensor& tensor);
+  /// A tensor that the call fills.
+  void writes(const at::Tensor& tensor);
+  /// The caller's `out`, checked against the result, or a new tensor if there is none.
+  at::Tensor output(const at::Tensor& out, const Shape& shape, const at::Tensor& like);
+  /// One tensor for each member, all of one dtype on one device.
+  void sends_to_each(const Tensors& tensors);
+
+  /// The rank within the group of a root or a peer.
+  [[nodiscard]] int member(std::string_view role, Peer peer) const;
+  int root(Peer peer);
+  int route(Peer peer, Transfer::Direction direction, int tag = 0);
+
+  void one_per_member(std::string_view what, std::size_t count) const;
+  void shapes(const std::vector<Shape>& shapes) const;
+  /// `dim` counted from the front.
+  [[nodiscard]] std::int64_t dim(std::int64_t dim, const at::Tensor& tensor) const;
+  /// Each member's share of `dim`: `sizes`, or equal shares if that is empty.
+  [[nodiscard]] std::vector<std::int64_t> shares(std::string_view what,
+                                                 const std::vector<std::int64_t>& sizes,
+                                                 const at::Tensor& tensor, std::int64_t dim) const;
+
+  Call call;
+
+ private:
+  void check_tensor(const at::Tensor& tensor);
+
+  const GroupInfo& group_;
+};
+
+}  // namespace rankmesh::detail::ops

@@ -1,0 +1,230 @@
+#include "rankmesh/comm/ops/codec.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include <ATen/ops/empty.h>
+#include <fmt/format.h>
+
+#include "rankmesh/comm/ops/bytes.h"
+#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/tensor_meta.h"
+
+namespace rankmesh::detail {
+namespace {
+
+enum class Tag : std::uint8_t {
+  kNone,
+  kBool,
+  kInt,
+  kDouble,
+  kString,
+  kTensor,
+  kList,
+  kTuple,
+  kDict
+};
+
+/// The element types that a list or dictionary keeps, so that toIntVector and the like work on
+/// arrival. Any other becomes Any.
+struct ElementType {
+  c10::TypePtr type;
+  bool (*holds)(const Value&);
+};
+
+const std::array<ElementType, 6>& element_types() {
+  static const std::array<ElementType, 6> kTypes = {{
+      {c10::AnyType::get(), [](const Value&) { return true; }},
+      {c10::BoolType::get(), [](const Value& value) { return value.isBool(); }},
+      {c10::IntType::get(), [](const Value& value) { return value.isInt(); }},
+      {c10::FloatType::get(), [](const Value& value) { return value.isDouble(); }},
+      {c10::StringType::get(), [](const Value& value) { return value.isString(); }},
+      {c10::TensorType::get(), [](const Value& value) { return value.isTensor(); }},
+  }};
+  return kTypes;
+}
+
+bool can_be_key(const Value& value) {
+  return value.isString() || value.isInt() || value.isBool() || value.isDouble();
+}
+
+class Encoder {
+ public:
+  void value(const Value& value, int depth) {
+    if (depth > kMaxValueDepth)
+      throw ArgumentError(
+          fmt::format("the value nests deeper than the limit of {}", kMaxValueDepth));
+    if (value.isNone()) {
+      out.number(Tag::kNone);
+    } else if (value.isBool()) {
+      tagged(Tag::kBool, static_cast<std::uint8_t>(value.toBool()));
+    } else if (value.isInt()) {
+      tagged(Tag::kInt, value.toInt());
+    } else if (value.isDouble()) {
+      tagged(Tag::kDouble, value.toDouble());
+    } else if (value.isString()) {
+      out.number(Tag::kString);
+      out.string(value.toStringRef());
+    } else if (value.isTensor()) {
+      tensor(value.toTensor());
+    } else if (value.isList()) {
+      tagged(Tag::kList, type_code(value.toList().elementType()));
+      items(value.toListRef(), depth);
+    } else if (value.isTuple()) {
+      out.number(Tag::kTuple);
+      items(value.toTupleRef().elements(), depth);
+    } else if (value.isGenericDict()) {
+      dict(value.toGenericDict(), depth);
+    } else {
+      throw ArgumentError(
+          fmt::format("a value of kind {} cannot travel; send none, bools, numbers, strings, "
+                      "tensors, and lists, tuples and dictionaries of these",
+                      value.tagKind()));
+    }
+  }
+
+  ByteWriter out;
+
+ private:
+  template <typename T>
+  void tagged(Tag tag, T number) {
+    out.number(tag);
+    out.number(number);
+  }
+
+  static std::uint8_t type_code(const c10::TypePtr& type) {
+    const auto& types = element_types();
+    const auto* found = std::ranges::find(
+        types, type->kind(), [](const ElementType& known) { return known.type->kind(); });
+    return found == types.end() ? 0 : found - types.begin();
+  }
+
+  void tensor(const at::Tensor& tensor) {
+    if (!tensor.defined() || tensor.layout() != at::kStrided || tensor.is_quantized() ||
+        tensor.is_nested() || tensor.is_meta()) {
+      throw ArgumentError("undefined, sparse, quantized, nested and meta tensors cannot travel");
+    }
+    out.number(Tag::kTensor);
+    TensorMeta::of(tensor).write(out);
+    const at::Tensor flat = ops::flat_input(tensor.detach()).cpu();
+    out.string({static_cast<const char*>(flat.const_data_ptr()), flat.nbytes()});
+  }
+
+  void items(c10::ArrayRef<Value> items, int depth) {
+    out.number<std::uint64_t>(items.size());
+    for (const Value& item : items) value(item, depth + 1);
+  }
+
+  void dict(const c10::impl::GenericDict& dict, int depth) {
+    tagged(Tag::kDict, type_code(dict.keyType()));
+    out.number(type_code(dict.valueType()));
+    out.number<std::uint64_t>(dict.size());
+    for (const auto& entry : dict) {
+      if (!can_be_key(entry.key()))
+        throw ArgumentError("a dictionary's keys must be strings, numbers or bools");
+      value(entry.key(), depth + 1);
+      value(entry.value(), depth + 1);
+    }
+  }
+};
+
+class Decoder {
+ public:
+  Decoder(std::string_view bytes, at::Device device) : in(bytes), device_(device) {}
+
+  Value value(int depth) {
+    if (depth > kMaxValueDepth)
+      ByteReader::malformed(fmt::format("it nests deeper than the limit of {}", kMaxValueDepth));
+    switch (static_cast<Tag>(in.number<std::uint8_t>())) {
+      case Tag::kNone:
+        return {};
+      case Tag::kBool:
+        return in.number<std::uint8_t>() != 0;
+      case Tag::kInt:
+        return in.number<std::int64_t>();
+      case Tag::kDouble:
+        return in.number<double>();
+      case Tag::kString:
+        return std::string(in.string());
+      case Tag::kTensor:
+        return tensor();
+      case Tag::kList:
+        return list(depth);
+      case Tag::kTuple:
+        return tuple(depth);
+      case Tag::kDict:
+        return dict(depth);
+    }
+    ByteReader::malformed("it holds an unknown kind of value");
+  }
+
+  ByteReader in;
+
+ private:
+  const ElementType& element_type() {
+    const auto code = in.number<std::uint8_t>();
+    if (code >= element_types().size()) ByteReader::malformed("it names an unknown element type");
+    return element_types()[code];
+  }
+
+  Value element(const ElementType& type, int depth) {
+    Value item = value(depth + 1);
+    if (!type.holds(item)) ByteReader::malformed("an element is not of its container's type");
+    return item;
+  }
+
+  at::Tensor tensor() {
+    const TensorMeta meta = TensorMeta::read(in);
+    const std::string_view data = in.string();
+    if (data.size() != meta.bytes())
+      ByteReader::malformed("a tensor's data does not match its shape");
+    const at::Tensor tensor = meta.allocate(at::kCPU);
+    std::ranges::copy(data, static_cast<char*>(tensor.data_ptr()));
+    return meta.on_device ? tensor.to(device_) : tensor;
+  }
+
+  Value list(int depth) {
+    const ElementType& type = element_type();
+    c10::impl::GenericList list(type.type);
+    for (std::size_t left = in.count(); left > 0; --left) list.push_back(element(type, depth));
+    return list;
+  }
+
+  Value tuple(int depth) {
+    std::vector<Value> items;
+    for (std::size_t left = in.count(); left > 0; --left) items.push_back(value(depth + 1));
+    return c10::ivalue::Tuple::create(std::move(items));
+  }
+
+  Value dict(int depth) {
+    const ElementType& key_type = element_type();
+    const ElementType& value_type = element_type();
+    c10::impl::GenericDict dict(key_type.type, value_type.type);
+    for (std::size_t left = in.count(); left > 0; --left) {
+      Value key = element(key_type, depth);
+      if (!can_be_key(key)) ByteReader::malformed("a key is not a string, a number or a bool");
+      dict.insert(std::move(key), element(value_type, depth));
+    }
+    return dict;
+  }
+
+  at::Device device_;
+};
+
+}  // namespace
+
+std::string encode_value(const Value& value) {
+  Encoder encoder;
+  encoder.value(value, 0);
+  return std::move(encoder.out.bytes);
+}
+
+Value decode_value(std::string_view bytes, at::Device device) {
+  Decoder decoder(bytes, device);
+  Value value = decoder.value(0);
+  if (!decoder.in.at_end()) ByteReader::malformed("it has bytes after its end");
+  return value;
+}
+
+}  // namespace rankmesh::detail

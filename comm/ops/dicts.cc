@@ -1,0 +1,88 @@
+// Dictionaries of tensors: keys and shapes over the CPU, then each tensor over its own device.
+
+#include <utility>
+
+#include "rankmesh/comm/ops/arguments.h"
+#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/messages.h"
+#include "rankmesh/comm/ops/ops.h"
+#include "rankmesh/comm/ops/tensor_meta.h"
+
+namespace rankmesh::detail::ops {
+namespace {
+
+using Kind = Primitive::Kind;
+
+/// Checks the tensors, and returns their keys and shapes as a message.
+std::string outline(Arguments& arguments, const TensorDict& tensors) {
+  ByteWriter writer;
+  for (const auto& [key, tensor] : tensors) {
+    arguments.sends(tensor);
+    writer.string(key);
+    TensorMeta::of(tensor).write(writer);
+  }
+  return std::move(writer.bytes);
+}
+
+TensorDict allocate(const Wire& wire, const std::string& outline) {
+  TensorDict tensors;
+  for (ByteReader reader(outline); !reader.at_end();) {
+    const std::string key(reader.string());
+    tensors[key] = TensorMeta::read(reader).allocate(wire.group().device);
+  }
+  return tensors;
+}
+
+Tensors bytes_of_each(const TensorDict& tensors) {
+  Tensors bytes;
+  for (const auto& [key, tensor] : tensors) {
+    if (tensor.numel() > 0) bytes.push_back(bytes_of(flat_input(tensor)));
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Task send_dict(const GroupInfo& group, const TensorDict& tensors, Peer to,
+               const CallOptions& options) {
+  Arguments arguments(group, "send_dict", options.timeout);
+  const int peer = arguments.route(to, Transfer::Direction::kSend);
+  const std::string message = outline(arguments, tensors);
+  return {std::move(arguments.call), [=](Wire& wire) {
+            send_message(wire, message, peer);
+            for (const at::Tensor& bytes : bytes_of_each(tensors))
+              wire.run({.kind = Kind::kSend, .input = bytes, .peer = peer});
+            return std::any();
+          }};
+}
+
+Task recv_dict(const GroupInfo& group, Peer from, const CallOptions& options) {
+  Arguments arguments(group, "recv_dict", options.timeout);
+  const int peer = arguments.route(from, Transfer::Direction::kRecv);
+  arguments.call.on_device = !group.device.is_cpu();
+  return {std::move(arguments.call), [=](Wire& wire) -> std::any {
+            TensorDict tensors = allocate(wire, recv_message(wire, peer));
+            for (const at::Tensor& bytes : bytes_of_each(tensors))
+              wire.run({.kind = Kind::kRecv, .output = bytes, .peer = peer});
+            return tensors;
+          }};
+}
+
+Task broadcast_dict(const GroupInfo& group, const TensorDict& tensors, Peer root,
+                    const CallOptions& options) {
+  Arguments arguments(group, "broadcast_dict", options.timeout);
+  const int from = arguments.root(root);
+  const bool is_root = from == group.rank;
+  const std::string message = is_root ? outline(arguments, tensors) : "";
+  if (!is_root) arguments.call.on_device = !group.device.is_cpu();
+  return {std::move(arguments.call), [=](Wire& wire) -> std::any {
+            const std::string arrived = broadcast_message(wire, message, from);
+            TensorDict result = is_root ? tensors : allocate(wire, arrived);
+            for (const at::Tensor& bytes : bytes_of_each(result)) {
+              wire.run({.kind = Kind::kBroadcast, .input = bytes, .output = bytes, .peer = from});
+            }
+            return result;
+          }};
+}
+
+}  // namespace rankmesh::detail::ops

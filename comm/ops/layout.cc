@@ -1,0 +1,139 @@
+#include "rankmesh/comm/ops/layout.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+
+namespace rankmesh::detail::ops {
+namespace {
+
+/// A conjugate or negated view is contiguous, but its memory does not hold its values.
+bool is_fit(const at::Tensor& tensor) {
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+}
+
+at::Tensor flat_view(const at::Tensor& fit) {
+  return fit.dim() == 1 && fit.stride(0) == 1 ? fit : fit.as_strided({fit.numel()}, {1});
+}
+
+at::Tensor flat_copy(const at::Tensor& tensor) {
+  at::Tensor flat = at::empty({tensor.numel()}, tensor.options());
+  flat.view(tensor.sizes()).copy_(tensor);
+  return flat;
+}
+
+/// The distance in elements from the first to one past the last.
+std::int64_t extent(const at::Tensor& tensor) {
+  std::int64_t last = 0;
+  for (std::int64_t dim = 0; dim < tensor.dim(); ++dim)
+    last += (tensor.size(dim) - 1) * tensor.stride(dim);
+  return last + 1;
+}
+
+}  // namespace
+
+bool overlaps_itself(const at::Tensor& tensor) {
+  if (tensor.numel() == 0 || tensor.is_non_overlapping_and_dense()) return false;
+  if (tensor.numel() > extent(tensor)) return true;
+
+  std::vector<std::pair<std::int64_t, std::int64_t>> strides_and_sizes;
+  for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.size(dim) > 1) strides_and_sizes.emplace_back(tensor.stride(dim), tensor.size(dim));
+  }
+  std::ranges::sort(strides_and_sizes);
+  std::int64_t reach = 0;
+  const bool nested = std::ranges::all_of(strides_and_sizes, [&](const auto& dim) {
+    return dim.first > std::exchange(reach, reach + (dim.first * (dim.second - 1)));
+  });
+  if (nested) return false;
+
+  // Dimensions interleave, which only as_strided and unfold bring about. Look at every offset.
+  std::vector<std::int64_t> offsets = {0};
+  for (const auto& [stride, size] : strides_and_sizes) {
+    const std::size_t inner = offsets.size();
+    for (std::size_t i = inner; i < inner * size; ++i)
+      offsets.push_back(offsets[i - inner] + stride);
+  }
+  std::ranges::sort(offsets);
+  return std::ranges::adjacent_find(offsets) != offsets.end();
+}
+
+bool may_overlap(const at::Tensor& first, const at::Tensor& second) {
+  if (first.numel() == 0 || second.numel() == 0 || first.device() != second.device()) return false;
+  const auto starts_before_end_of = [](const at::Tensor& a, const at::Tensor& b) {
+    const auto* end =
+        static_cast<const std::byte*>(b.const_data_ptr()) + (extent(b) * b.element_size());
+    return std::less<const void*>()(a.const_data_ptr(), end);
+  };
+  return starts_before_end_of(first, second) && starts_before_end_of(second, first);
+}
+
+at::Tensor flat_input(const at::Tensor& tensor) {
+  return is_fit(tensor) ? flat_view(tensor) : flat_copy(tensor);
+}
+
+at::Tensor flat_input(const at::Tensor& tensor, const at::Tensor& output) {
+  return may_overlap(tensor, output) ? flat_copy(tensor) : flat_input(tensor);
+}
+
+at::Tensor flat_input(const Tensors& tensors) {
+  Tensors parts;
+  parts.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) parts.push_back(bytes_of(flat_input(tensor)));
+  return at::cat(parts).view(tensors.front().scalar_type());
+}
+
+at::Tensor flat_output(const at::Tensor& tensor) {
+  return is_fit(tensor) ? flat_view(tensor) : at::empty({tensor.numel()}, tensor.options());
+}
+
+void deliver(Wire& wire, const at::Tensor& flat, const at::Tensor& tensor) {
+  if (is_fit(tensor) && flat.const_data_ptr() == tensor.const_data_ptr()) return;
+  wire.then([flat, tensor] { tensor.copy_(flat.view(tensor.sizes())); });
+}
+
+void deliver(Wire& wire, const at::Tensor& flat, const Tensors& tensors) {
+  wire.then([flat, tensors] {
+    std::int64_t offset = 0;
+    for (const at::Tensor& tensor : tensors) {
+      tensor.copy_(flat.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+      offset += tensor.numel();
+    }
+  });
+}
+
+Tensors unflatten(const at::Tensor& flat, const std::vector<Shape>& shapes) {
+  Tensors parts;
+  parts.reserve(shapes.size());
+  std::int64_t offset = 0;
+  for (const Shape& shape : shapes) {
+    parts.push_back(flat.narrow(0, offset, numel_of(shape)).view(shape));
+    offset += numel_of(shape);
+  }
+  return parts;
+}
+
+std::vector<Shape> shapes_of(const Tensors& tensors) {
+  std::vector<Shape> shapes;
+  for (const at::Tensor& tensor : tensors) shapes.push_back(tensor.sizes().vec());
+  return shapes;
+}
+
+at::Tensor bytes_of(const at::Tensor& flat) {
+  return flat_view(flat).view(at::kByte);
+}
+
+std::int64_t numel_of(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
+}
+
+at::Tensor parts_first(const at::Tensor& tensor, std::int64_t dim, int parts) {
+  return dim == 0 ? tensor
+                  : tensor.unflatten(dim, {parts, tensor.size(dim) / parts}).movedim(dim, 0);
+}
+
+}  // namespace rankmesh::detail::ops

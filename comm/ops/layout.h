@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "rankmesh/comm/core/task.h"
+
+/// Between the tensors that users have and the flat buffers that backends need. Nothing is copied
+/// where a tensor is already fit.
+namespace rankmesh::detail::ops {
+
+/// Whether two elements of the view are one place in memory.
+bool overlaps_itself(const at::Tensor& tensor);
+/// Whether the two may have memory in common. Views that interleave count as overlapping.
+bool may_overlap(const at::Tensor& first, const at::Tensor& second);
+
+/// The values of `tensor`, flat and in row-major order.
+at::Tensor flat_input(const at::Tensor& tensor);
+/// The same, but never in memory that the backend is about to write as `output`.
+at::Tensor flat_input(const at::Tensor& tensor, const at::Tensor& output);
+/// The values of all `tensors`, which have one dtype, end to end.
+at::Tensor flat_input(const Tensors& tensors);
+
+/// A flat buffer for a backend to fill. Call `deliver` after the primitive that does.
+at::Tensor flat_output(const at::Tensor& tensor);
+/// Once the wire has filled `flat`, makes its values those of `tensor`.
+void deliver(Wire& wire, const at::Tensor& flat, const at::Tensor& tensor);
+/// The same for tensors that lie end to end in `flat`.
+void deliver(Wire& wire, const at::Tensor& flat, const Tensors& tensors);
+
+/// Views of consecutive parts of `flat` with these shapes.
+Tensors unflatten(const at::Tensor& flat, const std::vector<Shape>& shapes);
+std::vector<Shape> shapes_of(const Tensors& tensors);
+at::Tensor bytes_of(const at::Tensor& flat);
+std::int64_t numel_of(const Shape& shape);
+
+/// A view of `tensor` whose row-major order lists the `parts` of `dim` one after the other.
+at::Tensor parts_first(const at::Tensor& tensor, std::int64_t dim, int parts);
+
+}  // namespace rankmesh::detail::ops

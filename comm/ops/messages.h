@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "rankmesh/comm/core/task.h"
+
+/// Byte strings whose lengths the receivers do not know, over the CPU. Each starts in a slot of
+/// fixed size, so short ones take one round; a second round carries what did not fit.
+namespace rankmesh::detail::ops {
+
+using Messages = std::vector<std::string>;
+
+Messages all_gather_messages(Wire& wire, const std::string& mine);
+/// Sends outgoing[i] to member i, and returns what each member sent here.
+Messages all_to_all_messages(Wire& wire, const Messages& outgoing);
+/// `message` matters on the root alone.
+std::string broadcast_message(Wire& wire, const std::string& message, int root);
+
+void send_message(Wire& wire, const std::string& message, int peer, int tag = 0);
+std::string recv_message(Wire& wire, int peer, int tag = 0);
+
+}  // namespace rankmesh::detail::ops

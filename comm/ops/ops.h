@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "rankmesh/comm/core/task.h"
+#include "rankmesh/comm/options.h"
+
+/// The operations of Group. Each checks its arguments and returns the work to do, but sends
+/// nothing.
+namespace rankmesh::detail::ops {
+
+Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOptions& options);
+Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const ReduceOptions& options);
+Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
+            const ReduceOptions& options);
+Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
+               const CallOptions& options);
+Task barrier(const GroupInfo& group, const CallOptions& options);
+Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGatherOptions& options);
+Task all_gather_v(const GroupInfo& group, const at::Tensor& tensor, const GatherOptions& options);
+Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
+                    const ReduceScatterOptions& options);
+Task gather(const GroupInfo& group, const at::Tensor& tensor, Peer root,
+            const GatherOptions& options);
+Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
+             const ScatterOptions& options);
+Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOptions& options);
+Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAllOptions& options);
+Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallOptions& options,
+          int tag = 0);
+Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const CallOptions& options,
+          int tag = 0);
+Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
+               const CallOptions& options);
+Batch ring_shift(const GroupInfo& group, const at::Tensor& tensor, const RingShiftOptions& options);
+Task send_dict(const GroupInfo& group, const TensorDict& tensors, Peer to,
+               const CallOptions& options);
+Task recv_dict(const GroupInfo& group, Peer from, const CallOptions& options);
+Task broadcast_dict(const GroupInfo& group, const TensorDict& tensors, Peer root,
+                    const CallOptions& options);
+
+}  // namespace rankmesh::detail::ops

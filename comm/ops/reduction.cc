@@ -1,0 +1,150 @@
+#include "rankmesh/comm/ops/reduction.h"
+
+#include <ATen/ops/empty.h>
+#include <fmt/format.h>
+
+#include "rankmesh/comm/ops/layout.h"
+
+namespace rankmesh::detail::ops {
+namespace {
+
+using Kind = Primitive::Kind;
+
+/// The reductions that a dtype takes, as a message lists them.
+std::string_view reductions_for(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kHalf:
+    case at::kBFloat16:
+    case at::kFloat:
+    case at::kDouble:
+      return "sum product min max avg";
+    case at::kComplexHalf:
+    case at::kComplexFloat:
+    case at::kComplexDouble:
+      return "sum avg";
+    case at::kBool:
+    case at::kByte:
+    case at::kChar:
+    case at::kShort:
+    case at::kInt:
+    case at::kLong:
+    case at::kUInt16:
+    case at::kUInt32:
+      return "sum product min max band bor bxor";
+    case at::kUInt64:
+      return "sum product band bor bxor";
+    default:
+      return "";
+  }
+}
+
+at::ScalarType carrier_for(at::ScalarType dtype, bool divides) {
+  switch (c10::toRealValueType(dtype)) {
+    case at::kBool:
+      return at::kByte;
+    case at::kShort:
+    case at::kUInt16:
+      return at::kInt;
+    case at::kUInt32:
+    case at::kUInt64:
+      return at::kLong;
+    case at::kHalf:
+    case at::kBFloat16:
+      // The sum may overflow where the average does not.
+      return divides ? at::kFloat : c10::toRealValueType(dtype);
+    default:
+      return c10::toRealValueType(dtype);
+  }
+}
+
+/// As in torch, a sum of booleans is their "or" and a product their "and".
+ReduceOp on_booleans(ReduceOp op) {
+  switch (op.kind()) {
+    case ReduceOp::kSum:
+    case ReduceOp::kBitOr:
+      return ReduceOp::kMax;
+    case ReduceOp::kProduct:
+    case ReduceOp::kBitAnd:
+      return ReduceOp::kMin;
+    default:
+      return op;
+  }
+}
+
+at::Tensor real_view(const at::Tensor& flat) {
+  return flat.is_complex() ? flat.view(c10::toRealValueType(flat.scalar_type())) : flat;
+}
+
+}  // namespace
+
+Reduction::Reduction(const Arguments& arguments, const at::Tensor& tensor, ReduceOp op) {
+  const at::ScalarType dtype = tensor.scalar_type();
+  const std::string_view allowed = reductions_for(dtype);
+  if (allowed.find(op.name()) == std::string_view::npos) {
+    arguments.refuse(fmt::format("{} takes no {} (its reductions: {}); convert the tensor first",
+                                 c10::getDtypeNames(dtype).first, op.name(),
+                                 allowed.empty() ? "none" : allowed));
+  }
+  op_ = dtype == at::kBool ? on_booleans(op) : op;
+  divides_ = op_ == ReduceOp::kAvg && tensor.is_cpu();
+  folds_ = op_.is_bitwise() && !tensor.is_cpu();
+  carrier_ = carrier_for(dtype, divides_);
+  if (divides_) op_ = ReduceOp::kSum;
+}
+
+void Reduction::all_reduce(Wire& wire, const at::Tensor& buffer) const {
+  if (folds_) return fold_bits(wire, buffer, buffer);
+  const at::Tensor carried = carrier(buffer);
+  wire.run({.kind = Kind::kAllReduce, .input = carried, .output = carried, .op = op_});
+  finish(wire, carried, buffer);
+}
+
+void Reduction::reduce(Wire& wire, const at::Tensor& buffer, int root) const {
+  const bool is_root = wire.group().rank == root;
+  if (folds_) return fold_bits(wire, buffer, is_root ? buffer : at::Tensor());
+  const at::Tensor carried = carrier(buffer);
+  wire.run({.kind = Kind::kReduce, .input = carried, .output = carried, .peer = root, .op = op_});
+  if (is_root) finish(wire, carried, buffer);
+}
+
+void Reduction::reduce_scatter(Wire& wire, const at::Tensor& input,
+                               const at::Tensor& output) const {
+  if (folds_) {
+    const at::Tensor whole = at::empty({input.numel()}, input.options());
+    fold_bits(wire, input, whole);
+    return deliver(wire, whole.narrow(0, wire.group().rank * output.numel(), output.numel()),
+                   output);
+  }
+  const at::Tensor carried = carrier(output);
+  wire.run({.kind = Kind::kReduceScatter, .input = carrier(input), .output = carried, .op = op_});
+  finish(wire, carried, output);
+}
+
+at::Tensor Reduction::carrier(const at::Tensor& flat) const {
+  if (flat.scalar_type() == carrier_) return flat;
+  const at::Tensor real = real_view(flat);
+  return real.itemsize() == c10::elementSize(carrier_) ? real.view(carrier_) : real.to(carrier_);
+}
+
+void Reduction::finish(Wire& wire, const at::Tensor& carried, const at::Tensor& flat) const {
+  if (divides_) wire.then([carried, members = wire.group().size()] { carried.div_(members); });
+  deliver(wire, carried, real_view(flat));
+}
+
+void Reduction::fold_bits(Wire& wire, const at::Tensor& input, const at::Tensor& output) const {
+  const int members = wire.group().size();
+  const at::Tensor mine = bytes_of(input);
+  const at::Tensor all = at::empty({members, mine.numel()}, mine.options());
+  wire.run({.kind = Kind::kAllGather, .input = mine, .output = flat_output(all)});
+  if (!output.defined()) return;
+  wire.then([all, members, result = bytes_of(output), op = op_] {
+    result.copy_(all[0]);
+    for (int member = 1; member < members; ++member) {
+      if (op == ReduceOp::kBitAnd) result.bitwise_and_(all[member]);
+      if (op == ReduceOp::kBitOr) result.bitwise_or_(all[member]);
+      if (op == ReduceOp::kBitXor) result.bitwise_xor_(all[member]);
+    }
+  });
+}
+
+}  // namespace rankmesh::detail::ops

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "rankmesh/comm/core/task.h"
+#include "rankmesh/comm/ops/arguments.h"
+
+namespace rankmesh::detail::ops {
+
+/// One reduction on one dtype, carried out with what the backend has. Buffers are flat.
+class Reduction {
+ public:
+  /// Refuses a pair of dtype and operation that has no meaning or no exact form.
+  Reduction(const Arguments& arguments, const at::Tensor& tensor, ReduceOp op);
+
+  void all_reduce(Wire& wire, const at::Tensor& buffer) const;
+  /// Changes `buffer` on the root alone.
+  void reduce(Wire& wire, const at::Tensor& buffer, int root) const;
+  void reduce_scatter(Wire& wire, const at::Tensor& input, const at::Tensor& output) const;
+
+ private:
+  /// `flat` as the backend reduces it: a view where the bits can stay, else a wider copy.
+  [[nodiscard]] at::Tensor carrier(const at::Tensor& flat) const;
+  void finish(Wire& wire, const at::Tensor& carried, const at::Tensor& flat) const;
+  void fold_bits(Wire& wire, const at::Tensor& input, const at::Tensor& output) const;
+
+  at::ScalarType carrier_;
+  ReduceOp op_;
+  bool divides_ = false;  ///< an average, taken as a sum and a division
+  bool folds_ = false;    ///< bitwise on NCCL, which has none: gathered, and combined here
+};
+
+}  // namespace rankmesh::detail::ops

@@ -1,0 +1,117 @@
+// Tensors between two members.
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "rankmesh/comm/ops/arguments.h"
+#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/ops.h"
+#include "rankmesh/comm/ops/tensor_meta.h"
+
+namespace rankmesh::detail::ops {
+namespace {
+
+using Direction = Transfer::Direction;
+
+/// Nothing travels, but as a task the copy is made in the right order and after every check.
+Task copy_to_self(const GroupInfo& group, const at::Tensor& from, const at::Tensor& to) {
+  Arguments arguments(group, "exchange");
+  arguments.sends(from);
+  arguments.writes(to);
+  if (TensorMeta::of(from) != TensorMeta::of(to)) {
+    arguments.refuse(fmt::format("this rank sends itself {}, but receives {}",
+                                 TensorMeta::of(from).describe(), TensorMeta::of(to).describe()));
+  }
+  arguments.call.route = {group.rank, Direction::kRecv};
+  return {std::move(arguments.call), [=](Wire& /*wire*/) {
+            to.copy_(from);
+            return std::any();
+          }};
+}
+
+}  // namespace
+
+Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallOptions& options,
+          int tag) {
+  Arguments arguments(group, "send", options.timeout);
+  const int peer = arguments.route(to, Direction::kSend, tag);
+  arguments.sends(tensor);
+  arguments.call.uniform = {tensor};
+  return {std::move(arguments.call), [=](Wire& wire) {
+            wire.run({.kind = Primitive::Kind::kSend,
+                      .input = bytes_of(flat_input(tensor)),
+                      .peer = peer,
+                      .tag = tag});
+            return std::any();
+          }};
+}
+
+Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const CallOptions& options,
+          int tag) {
+  Arguments arguments(group, "recv", options.timeout);
+  const int peer = arguments.route(from, Direction::kRecv, tag);
+  arguments.writes(tensor);
+  arguments.call.uniform = {tensor};
+  return {
+      std::move(arguments.call), [=](Wire& wire) {
+        const at::Tensor flat = flat_output(tensor);
+        wire.run(
+            {.kind = Primitive::Kind::kRecv, .output = bytes_of(flat), .peer = peer, .tag = tag});
+        deliver(wire, flat, tensor);
+        return std::any();
+      }};
+}
+
+Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
+               const CallOptions& options) {
+  Arguments arguments(group, "exchange", options.timeout);
+  for (const auto& [direction, tensor, peer] : transfers) {
+    direction == Direction::kSend ? arguments.sends(tensor) : arguments.writes(tensor);
+  }
+  const Tensors& written = arguments.call.written;
+  const auto overwritten = [&](const at::Tensor& tensor) {
+    return std::ranges::any_of(written,
+                               [&](const at::Tensor& other) { return may_overlap(tensor, other); });
+  };
+
+  Batch batch;
+  Tensors to_self;
+  Tensors from_self;
+  for (const auto& [direction, tensor, peer] : transfers) {
+    const bool self = arguments.member("peer", peer) == group.rank;
+    if (direction == Direction::kRecv) {
+      self ? from_self.push_back(tensor)
+           : batch.tasks.push_back(recv(group, tensor, peer, options));
+      continue;
+    }
+    // What is sent is the value from before the exchange, even if a receive overwrites it.
+    const at::Tensor value = overwritten(tensor) ? tensor.detach().clone() : tensor;
+    self ? to_self.push_back(value) : batch.tasks.push_back(send(group, value, peer, options));
+  }
+  if (to_self.size() != from_self.size()) {
+    arguments.refuse(fmt::format("this rank has {} sends to itself, but {} receives from itself",
+                                 to_self.size(), from_self.size()));
+  }
+  for (std::size_t i = 0; i < to_self.size(); ++i)
+    batch.tasks.push_back(copy_to_self(group, to_self[i], from_self[i]));
+  return batch;
+}
+
+Batch ring_shift(const GroupInfo& group, const at::Tensor& tensor,
+                 const RingShiftOptions& options) {
+  Arguments arguments(group, "ring_shift", options.timeout);
+  arguments.sends(tensor);
+  const at::Tensor result = arguments.output(options.out, tensor.sizes().vec(), tensor);
+  const int size = group.size();
+  const int shift = options.shift % size;
+  Batch batch = exchange(group,
+                         {Transfer::send(tensor, (group.rank + size + shift) % size),
+                          Transfer::recv(result, (group.rank + size - shift) % size)},
+                         {options.timeout});
+  batch.result = result;
+  return batch;
+}
+
+}  // namespace rankmesh::detail::ops

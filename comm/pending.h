@@ -1,0 +1,59 @@
+#pragma once
+
+#include <any>
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace rankmesh {
+namespace detail {
+
+/// A started call, whatever its result's type. Thread-safe.
+class Completion {
+ public:
+  virtual ~Completion() = default;
+  virtual const std::any& wait() = 0;
+  /// Blocks until work on a device is done or has failed. It is wait() that throws.
+  virtual void synchronize() {}
+  virtual bool ready() = 0;
+  /// Calls `callback` on some thread, once wait() would not block the host.
+  virtual void when_waitable(std::function<void()> callback) = 0;
+};
+
+template <typename T>
+T unwrap(const std::any& result) {
+  if constexpr (!std::is_void_v<T>) return std::any_cast<T>(result);
+}
+
+}  // namespace detail
+
+/// An operation in progress. It keeps its tensors alive, and they must not be touched until wait()
+/// returns. Dropping it is safe: the operation still runs to its end.
+template <typename T>
+class Pending {
+ public:
+  using Unwrap = T (*)(const std::any&);
+
+  explicit Pending(std::shared_ptr<detail::Completion> completion,
+                   Unwrap unwrap = detail::unwrap<T>)
+      : completion_(std::move(completion)), unwrap_(unwrap) {}
+
+  /// Returns the result or throws the failure, as often as it is called. For CUDA tensors it orders
+  /// the current stream after the operation, and does not block the host.
+  T wait() const { return unwrap_(completion_->wait()); }  // NOLINT(modernize-use-nodiscard)
+
+  /// Like wait(), but blocks the host until a CUDA operation is done, so that a timeout is thrown.
+  T synchronize() const {  // NOLINT(modernize-use-nodiscard)
+    completion_->synchronize();
+    return wait();
+  }
+
+  /// Whether the operation has finished or failed. Call wait() before using its tensors.
+  [[nodiscard]] bool ready() const { return completion_->ready(); }
+
+ private:
+  std::shared_ptr<detail::Completion> completion_;
+  Unwrap unwrap_;
+};
+
+}  // namespace rankmesh

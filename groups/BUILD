@@ -1,0 +1,18 @@
+load("//tools:rules.bzl", "rankmesh_library")
+
+# A plan becomes live groups.
+rankmesh_library(
+    name = "groups",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-O1"],  # start-up code, which waits on the network
+    visibility = ["//visibility:public"],
+    deps = [
+        "//comm",
+        "//comm/backends:gloo",
+        "//comm/backends:nccl",
+        "//comm/control",
+        "//comm/live",
+        "//topology",
+    ],
+)

@@ -1,0 +1,191 @@
+#include <unistd.h>
+
+#include <utility>
+
+#include <c10/util/ScopeExit.h>
+#include <fmt/format.h>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "rankmesh/comm/backends/gloo.h"
+#include "rankmesh/comm/backends/nccl.h"
+#include "rankmesh/groups/control_plane.h"
+#include "rankmesh/groups/job_store.h"
+#include "rankmesh/groups/launcher.h"
+#include "rankmesh/groups/live_session.h"
+#include "rankmesh/groups/network.h"
+#include "rankmesh/groups/process_group_collection.h"
+#include "rankmesh/groups/rendezvous.h"
+
+namespace rankmesh {
+
+struct ProcessGroupCollection::Builder::GivenStore {
+  c10::intrusive_ptr<c10d::Store> store;
+  int rank;
+  int world_size;
+};
+
+namespace {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+using Device = RuntimeSpec::Device;
+
+Launch launch_without_launcher(const Spec& spec) {
+  const int needed = Plan(spec).world_size();
+  if (needed == 1) return {};
+  const std::string file =
+      spec.where("").file == SourceLocation().file ? "SPEC" : spec.where("").file;
+  throw SetupError(fmt::format(
+      "the spec needs {0} ranks, but no launcher started this process (WORLD_SIZE is not set). "
+      "Start it with\n"
+      "  rankmesh run {1} -- PROGRAM\nor\n  torchrun --no-python --nproc-per-node {0} PROGRAM",
+      needed, file));
+}
+
+/// Turns `auto` into what it means here, so that the ranks compare that.
+void resolve_runtime(Spec& spec, std::optional<at::Device> given) {
+  RuntimeSpec& runtime = spec.runtime;
+  if (runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi) {
+    throw SetupError(spec.where("runtime.cpu_backend").to_string() +
+                     ": this rankmesh has no MPI backend; use `cpu_backend: gloo`");
+  }
+  if (given && !given->is_cpu() && !given->is_cuda())
+    throw SetupError("rankmesh runs on cpu and cuda, not on " + given->str());
+  if (given) runtime.device = given->is_cuda() ? Device::kCuda : Device::kCpu;
+  if (runtime.device == Device::kCpu) return;
+
+  const std::optional<std::string> why_not = why_no_nccl();
+  if (why_not && runtime.device == Device::kCuda) {
+    throw SetupError(fmt::format(
+        "{}the device is cuda, but {}. To run without a GPU, use `device: auto` or `device: cpu`",
+        given ? "" : spec.where("runtime.device").to_string() + ": ", *why_not));
+  }
+  if (given && given->index() >= visible_gpus()) {
+    throw SetupError(fmt::format("the device is {}, but only {} GPUs are visible", given->str(),
+                                 visible_gpus()));
+  }
+  runtime.device = why_not ? Device::kCpu : Device::kCuda;
+}
+
+at::Device choose_device(const Plan& plan, const Launch& launch, std::optional<at::Device> given) {
+  if (plan.spec().runtime.device == Device::kCpu) return at::kCPU;
+  const int local_rank =
+      launch.local_rank.value_or(plan.placement().value().local_rank(GlobalRank(launch.rank)));
+  // A launcher may show each rank only its own GPU.
+  const auto own = static_cast<at::DeviceIndex>(local_rank % visible_gpus());
+  const at::Device device = given && given->has_index() ? *given : at::Device(at::kCUDA, own);
+  set_current_gpu(device);
+  return device;
+}
+
+std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
+  std::optional<std::string> interface = process_environment("RANKMESH_INTERFACE");
+  if (!interface) interface = runtime.interface;
+  if (!interface) interface = process_environment("GLOO_SOCKET_IFNAME");
+  if (!interface) return std::nullopt;
+  return interface_address(interface->substr(0, interface->find(',')));
+}
+
+/// The store's host may know itself by a name that means loopback, which other hosts cannot reach.
+std::string reachable_address(const std::string& towards_store, const Meeting& meeting) {
+  return is_loopback(towards_store) && meeting.outside_address
+             ? address_towards(*meeting.outside_address)
+             : towards_store;
+}
+
+struct Joined {
+  JobStore store;
+  Meeting meeting;
+  std::string address;
+};
+
+/// With `may_reopen`, a lost store is looked for once more: a rank that builds again can reach the
+/// last collection's store just before its host ends it.
+Joined join(const std::function<JobStore(const Deadline&)>& open, bool may_reopen, Arrival self,
+            const Plan& plan) {
+  const std::optional<std::string> chosen = chosen_address(plan.spec().runtime);
+  const Deadline deadline(plan.spec().runtime.timeout);
+  while (true) {
+    try {
+      JobStore store = open(deadline);
+      self.address = chosen ? *chosen : address_towards(store.route_to);
+      self.hosts_store = store.hosted_here;
+      Meeting meeting = rendezvous(store.client, self, plan.settings(), deadline);
+      const std::string address = chosen ? *chosen : reachable_address(self.address, meeting);
+      return {std::move(store), std::move(meeting), address};
+    } catch (const PeerError&) {
+      if (!std::exchange(may_reopen, false)) throw;
+    }
+  }
+}
+
+}  // namespace
+
+ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::store(
+    const c10::intrusive_ptr<c10d::Store>& store, int rank, int world_size) {
+  if (!store) throw ArgumentError("the store is null");
+  if (rank < 0 || rank >= world_size)
+    throw ArgumentError(fmt::format("there is no rank {} in a world of {}", rank, world_size));
+  store_ = std::make_shared<GivenStore>(GivenStore{store, rank, world_size});
+  return *this;
+}
+
+ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::device(at::Device device) {
+  device_ = device;
+  return *this;
+}
+
+ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::host(std::string name) {
+  host_ = std::move(name);
+  return *this;
+}
+
+ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
+  std::optional<Launch> launch =
+      store_ ? Launch{.rank = store_->rank, .world_size = store_->world_size} : read_launcher();
+  if (!launch) launch = launch_without_launcher(spec_);
+  const GlobalRank rank(launch->rank);
+
+  // Whatever is wrong on this rank alone is found before it waits for the others.
+  Spec spec = spec_;
+  resolve_runtime(spec, device_);
+  Plan plan(spec, launch->world_size);
+
+  std::optional<Joined> joined;
+  if (launch->world_size > 1) {
+    const auto open = [&](const Deadline& deadline) {
+      return store_ ? adopt_store(store_->store, deadline) : open_store(*launch, deadline);
+    };
+    const Arrival self{
+        .rank = launch->rank,
+        .world_size = launch->world_size,
+        .host = host_.value_or(process_environment("RANKMESH_HOST").value_or(host_name())),
+        .pid = getpid()};
+    joined = join(open, !store_ && !launch->launcher_hosts_store, self, plan);
+  }
+
+  const auto job = std::make_shared<Job>();
+  std::shared_ptr<ControlPlane> control;
+  if (joined)
+    control = std::make_shared<ControlPlane>(std::move(joined->store), joined->meeting, rank,
+                                             spec.runtime.timeout);
+  const auto leave = [control](bool failure) {
+    if (control) control->leave(failure);
+  };
+  auto leave_on_failure = c10::make_scope_exit([&] { leave(true); });
+
+  plan = Plan(spec, joined ? joined->meeting.placement : Placement::blocks(1, 1));
+  const at::Device device = choose_device(plan, *launch, device_);
+  if (joined) {
+    job->cpu = lazy_transport(joined->meeting.store.under("gloo"), gloo_connector(joined->address));
+    if (device.is_cuda())
+      job->device = lazy_transport(joined->meeting.store.under("nccl"), nccl_connector(device));
+  }
+  leave_on_failure.release();
+
+  ProcessGroupCollection collection(
+      std::make_shared<LiveSession>(std::move(plan), rank, device, job, leave));
+  if (spec.runtime.connect == RuntimeSpec::Connect::kEager) collection.connect();
+  return collection;
+}
+
+}  // namespace rankmesh

@@ -1,0 +1,182 @@
+#include "rankmesh/groups/process_group_collection.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "rankmesh/groups/session.h"
+#include "rankmesh/topology/builtin_groups.h"
+#include "rankmesh/topology/group_options.h"
+#include "rankmesh/topology/spelling.h"
+#include "rankmesh/topology/user_groups.h"
+
+namespace rankmesh {
+namespace {
+
+std::string level_name(std::string_view list, std::size_t level) {
+  return fmt::format("{}.{}", list, level);
+}
+
+}  // namespace
+
+ProcessGroupCollection::ProcessGroupCollection(std::shared_ptr<detail::Session> session)
+    : session_(std::move(session)) {
+  for (const std::string& name : plan().group_names()) {
+    const std::optional<Ranks> members = plan().group_of(name, rank());
+    if (!members) continue;
+    const std::string owner = plan().owner_of(name);
+    groups_.emplace(name, owner == name ? session_->make_group(name, *members, plan().options(name))
+                                        : (*this)[owner]);
+  }
+}
+
+Group ProcessGroupCollection::operator[](std::string_view name) const {
+  const auto found = groups_.find(name);
+  if (found == groups_.end()) throw_unset(name);
+  return found->second;
+}
+
+std::vector<Group> ProcessGroupCollection::levels(std::string_view name) const {
+  std::vector<Group> list;
+  while (groups_.contains(level_name(name, list.size())))
+    list.push_back((*this)[level_name(name, list.size())]);
+  if (!list.empty()) return list;
+  if (has(name)) throw ArgumentError(fmt::format("{} is one group, not a list of levels", name));
+  throw_unset(session_ && plan().has_group(level_name(name, 0)) ? level_name(name, 0)
+                                                                : std::string(name));
+}
+
+bool ProcessGroupCollection::has(std::string_view name) const {
+  return groups_.contains(name) || groups_.contains(level_name(name, 0));
+}
+
+std::vector<std::string> ProcessGroupCollection::names() const {
+  std::vector<std::string> names;
+  names.reserve(groups_.size());
+  for (const auto& [name, group] : groups_) names.push_back(name);
+  return names;
+}
+
+void ProcessGroupCollection::set(const std::string& name, Group group) {
+  if (name == "hcp") throw ArgumentError("hcp takes a list of groups, one for each level");
+  unset(name);
+  groups_.emplace(name, std::move(group));
+}
+
+void ProcessGroupCollection::set(const std::string& name, const std::vector<Group>& levels) {
+  if (name != "hcp" && detail::is_builtin_group(name))
+    throw ArgumentError(name + " takes one group, not a list");
+  unset(name);
+  for (std::size_t level = 0; level < levels.size(); ++level)
+    groups_.emplace(level_name(name, level), levels[level]);
+}
+
+void ProcessGroupCollection::unset(const std::string& name) {
+  std::erase_if(groups_, [&](const auto& entry) {
+    return entry.first == name || entry.first.starts_with(name + ".");
+  });
+}
+
+const Plan& ProcessGroupCollection::plan() const {
+  return session().plan;
+}
+
+GlobalRank ProcessGroupCollection::rank() const {
+  return session().rank;
+}
+
+at::Device ProcessGroupCollection::device() const {
+  return session().device;
+}
+
+Group ProcessGroupCollection::new_group(const std::string& name, const std::vector<int>& ranks,
+                                        GroupOptions options) {
+  return new_group(name, Ranks(ranks), std::move(options));
+}
+
+Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ranks,
+                                        GroupOptions options) {
+  const auto refuse = [&](const std::string& why) {
+    throw ArgumentError(
+        fmt::format("new_group({}) on {}: {}", detail::quote(name), mesh().describe(rank()), why));
+  };
+  if (const auto problem = detail::problem_with_group_name(name)) refuse(*problem);
+  if (has(name) || plan().has_group(name) || plan().has_group(level_name(name, 0)))
+    refuse("that name is taken");
+  if (const auto problem = detail::problem_with_options(options)) refuse(*problem);
+  if (!ranks.contains(rank()))
+    refuse(fmt::format("this rank is not among {}, and only members call new_group",
+                       ranks.to_string()));
+  const Placement& placement = plan().placement().value();
+  for (const GlobalRank member : ranks) {
+    if (member.value() >= world_size())
+      refuse(fmt::format("there is no rank {} in a world of {}", member.value(), world_size()));
+    if (options.within_node.value_or(false) &&
+        placement.node_of(member) != placement.node_of(rank())) {
+      refuse(fmt::format("it must stay within a node, but rank {} is on another", member.value()));
+    }
+  }
+  if (!options.timeout) options.timeout = plan().spec().runtime.timeout;
+  return groups_.emplace(name, session_->make_group(name, ranks, options)).first->second;
+}
+
+void ProcessGroupCollection::set_checks(RuntimeSpec::Checks checks) const {
+  session().set_checks(checks);
+}
+
+RuntimeSpec::Checks ProcessGroupCollection::checks() const {
+  return session().checks();
+}
+
+// All ranks go through the names in one order, so none waits for a group that another has yet to
+// reach.
+void ProcessGroupCollection::connect() const {
+  for (const auto& [name, group] : groups_) group.connect();
+}
+
+bool ProcessGroupCollection::is_initialized() const {
+  return std::ranges::all_of(groups_,
+                             [](const auto& entry) { return entry.second.is_initialized(); });
+}
+
+void ProcessGroupCollection::set_timeout(Duration timeout) const {
+  for (const auto& [name, group] : groups_) {
+    group.set_timeout(timeout);
+    group.cpu().set_timeout(timeout);
+  }
+}
+
+void ProcessGroupCollection::abort() const {
+  for (const auto& [name, group] : groups_) {
+    group.abort();
+    group.cpu().abort();
+  }
+}
+
+void ProcessGroupCollection::close() const {
+  if (session_) session_->close(false);
+}
+
+detail::Session& ProcessGroupCollection::session() const {
+  if (!session_)
+    throw Error(
+        "this collection was filled by hand, so it has no plan, rank or device; use its Builder");
+  return *session_;
+}
+
+void ProcessGroupCollection::throw_unset(std::string_view name) const {
+  const std::string quoted = detail::quote(name);
+  if (has(name))
+    throw UnsetGroupError(
+        fmt::format("{0} is a list of levels: use levels({0}), or ask for '{1}.0'", quoted, name));
+  if (!session_)
+    throw UnsetGroupError(
+        quoted + " is unset, because this collection was filled by hand and it was never set");
+  const bool removed = plan().has_group(name) && plan().group_of(name, rank());
+  throw UnsetGroupError(fmt::format("{} is unset on {}, because {}", quoted,
+                                    mesh().describe(rank()),
+                                    removed ? "it was removed by hand" : plan().why_unset(name)));
+}
+
+}  // namespace rankmesh

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rankmesh/comm/group.h"
+#include "rankmesh/topology/plan.h"
+#include "rankmesh/topology/spec.h"
+
+namespace c10d {
+class Store;
+}  // namespace c10d
+
+namespace rankmesh {
+namespace detail {
+class Session;
+}  // namespace detail
+
+/// One rank's groups, by name. Build one from a spec, or start empty and set its fields by hand.
+///
+/// A plain value. Copies of a built collection share its job, which closes with the last of them.
+class ProcessGroupCollection {
+ public:
+  class Builder;
+
+  ProcessGroupCollection() = default;
+  explicit ProcessGroupCollection(std::shared_ptr<detail::Session> session);
+
+  /// Any one group: "tp", a level such as "hcp.0", or the user's own. Like the accessors below, it
+  /// throws UnsetGroupError with the reason if this rank has no such group.
+  Group operator[](std::string_view name) const;
+  /// The groups NAME.0, NAME.1 and so on.
+  [[nodiscard]] std::vector<Group> levels(std::string_view name) const;
+  /// Whether the group, or the list of levels, is set.
+  [[nodiscard]] bool has(std::string_view name) const;
+  /// Of the groups that are set, in alphabetical order.
+  [[nodiscard]] std::vector<std::string> names() const;
+
+  void set(const std::string& name, Group group);
+  /// Replaces the whole list.
+  void set(const std::string& name, const std::vector<Group>& levels);
+  void unset(const std::string& name);
+
+  [[nodiscard]] Group world() const { return (*this)["world"]; }
+  [[nodiscard]] Group tp() const { return (*this)["tp"]; }
+  [[nodiscard]] Group pp() const { return (*this)["pp"]; }
+  [[nodiscard]] Group dp() const { return (*this)["dp"]; }
+  [[nodiscard]] Group cp() const { return (*this)["cp"]; }
+  [[nodiscard]] Group mp() const { return (*this)["mp"]; }
+  [[nodiscard]] Group tp_cp() const { return (*this)["tp_cp"]; }
+  [[nodiscard]] Group dp_cp() const { return (*this)["dp_cp"]; }
+  [[nodiscard]] Group tp_dp() const { return (*this)["tp_dp"]; }
+  [[nodiscard]] Group tp_dp_cp() const { return (*this)["tp_dp_cp"]; }
+  [[nodiscard]] Group embd() const { return (*this)["embd"]; }
+  [[nodiscard]] Group pos_embd() const { return (*this)["pos_embd"]; }
+  [[nodiscard]] Group ep() const { return (*this)["ep"]; }
+  [[nodiscard]] Group expt_tp() const { return (*this)["expt_tp"]; }
+  [[nodiscard]] Group expt_dp() const { return (*this)["expt_dp"]; }
+  [[nodiscard]] Group tp_ep() const { return (*this)["tp_ep"]; }
+  [[nodiscard]] Group tp_ep_pp() const { return (*this)["tp_ep_pp"]; }
+  [[nodiscard]] Group intra_dp_cp() const { return (*this)["intra_dp_cp"]; }
+  [[nodiscard]] Group intra_expt_dp() const { return (*this)["intra_expt_dp"]; }
+  [[nodiscard]] Group inter_dist_opt() const { return (*this)["inter_dist_opt"]; }
+  [[nodiscard]] Group intra_dist_opt() const { return (*this)["intra_dist_opt"]; }
+  [[nodiscard]] Group node() const { return (*this)["node"]; }
+  [[nodiscard]] Group cross_node() const { return (*this)["cross_node"]; }
+  [[nodiscard]] std::vector<Group> hcp() const { return levels("hcp"); }
+
+  // The rest but close() needs a collection that was built.
+
+  [[nodiscard]] const Plan& plan() const;
+  [[nodiscard]] const Mesh& mesh() const { return plan().mesh(); }
+  [[nodiscard]] GlobalRank rank() const;
+  [[nodiscard]] int world_size() const { return plan().world_size(); }
+  /// Fixed at build, and made the building thread's current device.
+  [[nodiscard]] at::Device device() const;
+
+  [[nodiscard]] Coordinates coordinates() const { return mesh().coordinates(rank()); }
+  [[nodiscard]] bool is_first_stage(std::optional<int> virtual_stage = {}) const {
+    return mesh().is_first_stage(rank(), virtual_stage);
+  }
+  [[nodiscard]] bool is_last_stage(std::optional<int> virtual_stage = {}) const {
+    return mesh().is_last_stage(rank(), virtual_stage);
+  }
+
+  /// Adds a group of these job-wide ranks, in this order. Only its members call it, with the same
+  /// name and list, and it returns at once.
+  Group new_group(const std::string& name, const std::vector<int>& ranks,
+                  GroupOptions options = {});
+  Group new_group(const std::string& name, const Ranks& ranks, GroupOptions options = {});
+
+  /// Switches `runtime.checks`. All ranks must switch `mismatch` between the same two calls.
+  void set_checks(RuntimeSpec::Checks checks) const;
+  [[nodiscard]] RuntimeSpec::Checks checks() const;
+
+  // Group's controls, on every group that is set. The timeout and the abort reach the shadows too.
+
+  void connect() const;
+  [[nodiscard]] bool is_initialized() const;
+  void set_timeout(Duration timeout) const;
+  void abort() const;
+
+  /// Finishes the calls that have started, and frees every thread and socket. Idempotent. If this
+  /// rank hosts the store, it then waits while its peers are alive and working.
+  void close() const;
+
+ private:
+  [[nodiscard]] detail::Session& session() const;
+  [[noreturn]] void throw_unset(std::string_view name) const;
+
+  std::shared_ptr<detail::Session> session_;
+  std::map<std::string, Group, std::less<>> groups_;
+};
+
+/// Meets the other ranks and makes the collection. By default the rank, the world size and the
+/// store come from the launcher's environment; without a launcher, the spec must be for one rank.
+class ProcessGroupCollection::Builder {
+ public:
+  explicit Builder(Spec spec) : spec_(std::move(spec)) {}
+
+  /// Uses this store and ignores the environment. Ranks may then be threads.
+  Builder& store(const c10::intrusive_ptr<c10d::Store>& store, int rank, int world_size);
+  /// Replaces `runtime.device`, and the choice of a GPU by local rank.
+  Builder& device(at::Device device);
+  /// The name by which ranks tell that they share a node. By default $RANKMESH_HOST, or the host's
+  /// name.
+  Builder& host(std::string name);
+
+  /// Every rank calls it. It blocks until all have, for `runtime.timeout` at most, and connects no
+  /// group unless `runtime.connect` is eager. Throws SpecError, SetupError or TimeoutError.
+  [[nodiscard]] ProcessGroupCollection build() const;
+
+ private:
+  struct GivenStore;
+
+  Spec spec_;
+  std::shared_ptr<const GivenStore> store_;
+  std::optional<at::Device> device_;
+  std::optional<std::string> host_;
+};
+
+}  // namespace rankmesh

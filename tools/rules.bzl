@@ -1,0 +1,44 @@
+"""The project's conventions for C++ targets."""
+
+COPTS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-subobject-linkage"]
+
+def _one_unit_impl(ctx):
+    unit = ctx.actions.declare_file(ctx.label.name + ".cc")
+    ctx.actions.write(unit, "".join(['#include "%s"  // NOLINT\n' % src.path for src in ctx.files.srcs]))
+    return DefaultInfo(files = depset([unit]))
+
+_one_unit = rule(implementation = _one_unit_impl, attrs = {"srcs": attr.label_list(allow_files = True)})
+
+def rankmesh_library(name, srcs = [], copts = [], **kwargs):
+    """A cc_library whose headers are included as "rankmesh/PACKAGE/FILE".
+
+    Its sources compile as one unit, since parsing libtorch's headers is most of the cost of each.
+    So two of them cannot use one name for different things, even in anonymous namespaces.
+
+    Args:
+      name: the target's name.
+      srcs: the .cc files.
+      copts: options beside the project's own.
+      **kwargs: passed to cc_library.
+    """
+    if len(srcs) > 1:
+        _one_unit(name = name + "_unit", srcs = srcs, testonly = kwargs.get("testonly"))
+    native.cc_library(
+        name = name,
+        srcs = [name + "_unit"] if len(srcs) > 1 else srcs,
+        textual_hdrs = srcs if len(srcs) > 1 else [],
+        copts = COPTS + copts,
+        include_prefix = "rankmesh/" + native.package_name(),
+        **kwargs
+    )
+
+def rankmesh_test(name, deps, size = "small", main = "//tests/support:main", **kwargs):
+    """A GoogleTest program, by default built from NAME.cc."""
+    native.cc_test(
+        name = name,
+        srcs = kwargs.pop("srcs", [name + ".cc"]),
+        copts = COPTS + ["-O0", "-U_FORTIFY_SOURCE"],
+        deps = deps + [main, "@rankmesh_libraries//:gmock"],
+        size = size,
+        **kwargs
+    )

@@ -1,0 +1,116 @@
+#include "rankmesh/topology/group_options.h"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "rankmesh/topology/builtin_groups.h"
+#include "rankmesh/topology/spelling.h"
+
+namespace rankmesh::detail {
+namespace {
+
+template <typename T>
+void inherit(std::optional<T>& value, const std::optional<T>& outer) {
+  if (!value) value = outer;
+}
+
+void inherit(GroupOptions& options, const GroupOptions& outer) {
+  inherit(options.within_node, outer.within_node);
+  inherit(options.timeout, outer.timeout);
+  inherit(options.nccl.is_high_priority_stream, outer.nccl.is_high_priority_stream);
+  inherit(options.nccl.min_ctas, outer.nccl.min_ctas);
+  inherit(options.nccl.max_ctas, outer.nccl.max_ctas);
+  inherit(options.nccl.cga_cluster_size, outer.nccl.cga_cluster_size);
+  inherit(options.nccl.net_name, outer.nccl.net_name);
+}
+
+void check_target(const Plan& plan, const GroupSpec& entry) {
+  const std::string& name = entry.name;
+  const SourceLocation where = plan.spec().where("groups." + name);
+  if (plan.has_group(name) && plan.owner_of(name) != name && entry.options != GroupOptions{}) {
+    throw SpecError(where,
+                    fmt::format("with one optimizer instance, {} is the {} group itself", name,
+                                plan.owner_of(name)),
+                    "set the options on " + plan.owner_of(name));
+  }
+  if (plan.has_group(name) || plan.has_group(name + ".0") || is_builtin_group(name)) return;
+  throw SpecError(where, fmt::format("there is no group {} to set options for", quote(name)),
+                  "define it with `axes`, `split` or `ranks`, or mend the name: " +
+                      suggest(name, plan.group_names()));
+}
+
+void check_within_node(const Spec& spec, const Placement& placement, const GroupRule& rule) {
+  std::set<int> nodes;
+  const Ranks witnesses =
+      placement.is_blocks() ? rule.witnesses : Ranks::range(0, placement.world_size());
+  for (const GlobalRank witness : witnesses) nodes.insert(placement.node_of(witness));
+
+  std::set<GlobalRank> firsts;
+  for (const int node : nodes) {
+    for (const GlobalRank rank : placement.ranks_on(node)) {
+      const Ranks members = rule.members(rank).value_or(Ranks());
+      if (members.empty() || !firsts.insert(members[0]).second) continue;
+      const auto stray = std::ranges::find_if(
+          members, [&](GlobalRank other) { return placement.node_of(other) != node; });
+      if (stray == members.end()) continue;
+      throw SpecError(spec.where("groups." + rule.name + ".within_node"),
+                      fmt::format("{} must stay within a node, but the group {} has rank {} on "
+                                  "node {} and rank {} on node {}",
+                                  rule.name, members.to_string(), rank.value(), node,
+                                  (*stray).value(), placement.node_of(*stray)),
+                      "make the group smaller, move its axes to the front of mesh.order, or put "
+                      "more ranks on a node");
+    }
+  }
+}
+
+}  // namespace
+
+GroupOptions resolve_options(const Spec& spec, const std::string& name) {
+  GroupOptions options;
+  for (const std::string& key : {name, name.substr(0, name.find('.'))}) {
+    const auto entry = std::ranges::find(spec.groups, key, &GroupSpec::name);
+    if (entry != spec.groups.end()) inherit(options, entry->options);
+  }
+  inherit(options, {.timeout = spec.runtime.timeout});
+  return options;
+}
+
+void check_group_options(const Plan& plan, const std::vector<GroupRule>& rules) {
+  const Spec& spec = plan.spec();
+  if (const auto problem = problem_with_options({.timeout = spec.runtime.timeout})) {
+    throw SpecError(spec.where("runtime.timeout"), *problem, "change runtime.timeout");
+  }
+  for (const GroupSpec& entry : spec.groups) check_target(plan, entry);
+  for (const GroupRule& rule : rules) {
+    const std::string& name = rule.name;
+    const GroupOptions options = plan.options(name);
+    if (const auto problem = problem_with_options(options)) {
+      throw SpecError(spec.where("groups." + name), fmt::format("group {}: {}", name, *problem),
+                      "change the option");
+    }
+    const auto& placement = plan.placement();
+    if (options.within_node.value_or(false) && placement) check_within_node(spec, *placement, rule);
+  }
+}
+
+std::optional<std::string> problem_with_options(const GroupOptions& options) {
+  constexpr int kLargestCgaCluster = 8;
+  const NcclOptions& nccl = options.nccl;
+  if (options.timeout && (*options.timeout <= Duration::zero() || *options.timeout > kMaxTimeout)) {
+    return fmt::format("a timeout must be from 1ms to {}, not {}", format_duration(kMaxTimeout),
+                       format_duration(*options.timeout));
+  }
+  if (nccl.min_ctas && nccl.max_ctas && *nccl.min_ctas > *nccl.max_ctas) {
+    return fmt::format("nccl.min_ctas {} is above max_ctas {}", *nccl.min_ctas, *nccl.max_ctas);
+  }
+  if (nccl.cga_cluster_size && *nccl.cga_cluster_size > kLargestCgaCluster) {
+    return fmt::format("nccl.cga_cluster_size {} is above NCCL's limit of {}",
+                       *nccl.cga_cluster_size, kLargestCgaCluster);
+  }
+  return std::nullopt;
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,222 @@
+#include "rankmesh/topology/mesh.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/topology/mesh_sizes.h"
+#include "rankmesh/topology/spelling.h"
+
+namespace rankmesh {
+namespace {
+
+using detail::Grid;
+
+Grid::Names default_order() {
+  return {"tp", "cp", "ep", "dp", "pp"};
+}
+
+bool has(const Grid::Names& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+/// One place in `order`, and the axis that each grid has there.
+struct Slot {
+  Grid::Axis dense;
+  Grid::Axis expert;
+};
+
+Slot slot_named(const std::string& name, const Mesh::Sizes& sizes) {
+  if (name == "tp") return {{"tp", sizes.tp}, {"etp", sizes.etp}};
+  if (name == "cp") return {{"cp", sizes.cp}, {"cp", 1}};
+  if (name == "ep") return {{"ep", 1}, {"ep", sizes.ep}};
+  if (name == "dp") return {{"dp", sizes.dp}, {"edp", sizes.edp}};
+  return {{"pp", sizes.pp}, {"pp", sizes.pp}};
+}
+
+Grid::Names checked_order(const Spec& spec, const Mesh::Sizes& sizes) {
+  if (spec.mesh.order.empty()) return default_order();
+  const SourceLocation where = spec.where("mesh.order");
+  Grid::Names order;
+  for (const std::string& name : spec.mesh.order) {
+    if (!has(default_order(), name)) {
+      throw SpecError(where, fmt::format("order has the unknown axis {}", detail::quote(name)),
+                      detail::suggest(name, default_order()));
+    }
+    if (has(order, name)) throw SpecError(where, "order repeats " + name, "name each axis once");
+    order.push_back(name);
+  }
+  for (const std::string& name : default_order()) {
+    const Slot slot = slot_named(name, sizes);
+    const Grid::Axis& larger = slot.dense.size > 1 ? slot.dense : slot.expert;
+    if (larger.size > 1 && !has(order, name)) {
+      throw SpecError(
+          where,
+          fmt::format("order {} leaves out {}, but {} is {} in a world of {}",
+                      fmt::join(order, "-"), name, larger.name, larger.size, sizes.world),
+          fmt::format("add {} to the order; the default is tp-cp-ep-dp-pp", name));
+    }
+  }
+  return order;
+}
+
+Grid grid_of(const Grid::Names& order, const Mesh::Sizes& sizes, Grid::Axis Slot::* side) {
+  std::vector<Grid::Axis> axes;
+  for (const std::string& name : order) axes.push_back(slot_named(name, sizes).*side);
+  return Grid(std::move(axes));
+}
+
+std::vector<int> checked_stages(const Spec& spec, const std::string& key, std::vector<int> stages,
+                                int pp) {
+  std::ranges::sort(stages);
+  const SourceLocation where = spec.where("mesh." + key);
+  if (const auto twice = std::ranges::adjacent_find(stages); twice != stages.end()) {
+    throw SpecError(where, fmt::format("{} repeats stage {}", key, *twice), "list each stage once");
+  }
+  for (const int stage : stages) {
+    if (stage < 0 || stage >= pp) {
+      throw SpecError(where,
+                      fmt::format("{} has stage {}, but pp is {} ({})", key, stage, pp,
+                                  spec.mesh.pp ? "given" : "defaulted"),
+                      fmt::format("use stages from 0 to {}", pp - 1));
+    }
+  }
+  return stages;
+}
+
+int checked(const std::string& what, int value, int size) {
+  if (value < 0 || value >= size) {
+    throw ArgumentError(
+        fmt::format("{} {} is out of range: it must be from 0 to {}", what, value, size - 1));
+  }
+  return value;
+}
+
+int offset(const Grid& grid, const std::string& axis, int coordinate) {
+  return checked(axis, coordinate, grid.size(axis)) * grid.stride(axis);
+}
+
+}  // namespace
+
+Mesh::Mesh(const Spec& spec, std::optional<int> world_size)
+    : sizes_(detail::resolve_sizes(spec, world_size)),
+      hcp_(spec.mesh.hcp),
+      order_(checked_order(spec, sizes_)),
+      embedding_stages_(checked_stages(
+          spec, "embedding_stages",
+          spec.mesh.embedding_stages.value_or(sizes_.pp > 1 ? std::vector{0, sizes_.pp - 1}
+                                                            : std::vector{0}),
+          sizes_.pp)),
+      position_embedding_stages_(
+          checked_stages(spec, "position_embedding_stages",
+                         spec.mesh.position_embedding_stages.value_or(std::vector{0}), sizes_.pp)),
+      dense_(grid_of(order_, sizes_, &Slot::dense)),
+      expert_(grid_of(order_, sizes_, &Slot::expert)) {
+  if (sizes_.pp == 1 || dense_.stride("pp") == expert_.stride("pp")) return;
+  if (sizes_.ep > 1 || sizes_.etp != sizes_.tp) {
+    throw SpecError(
+        spec.where("mesh.order"),
+        fmt::format(
+            "the two grids disagree on the pipelines: with order {}, stages are {} ranks apart in "
+            "the dense grid (tp {}, cp {}, dp {}) and {} in the expert grid (etp {}, ep {}, edp "
+            "{})",
+            fmt::join(order_, "-"), dense_.stride("pp"), sizes_.tp, sizes_.cp, sizes_.dp,
+            expert_.stride("pp"), sizes_.etp, sizes_.ep, sizes_.edp),
+        "put pp last in the order");
+  }
+  expert_ = dense_;
+  expert_is_dense_ = true;
+}
+
+Coordinates Mesh::coordinates(GlobalRank rank) const {
+  const auto on = [&](const char* axis) { return dense_.coordinate(point(rank), axis); };
+  return {.tp = on("tp"), .cp = on("cp"), .dp = on("dp"), .pp = on("pp")};
+}
+
+ExpertCoordinates Mesh::expert_coordinates(GlobalRank rank) const {
+  const auto on = [&](const char* axis) { return along({axis}, rank).index_of(rank).value(); };
+  return {.etp = on("etp"), .ep = on("ep"), .edp = on("edp"), .pp = on("pp")};
+}
+
+GlobalRank Mesh::rank_at(const Coordinates& at) const {
+  return GlobalRank(offset(dense_, "tp", at.tp) + offset(dense_, "cp", at.cp) +
+                    offset(dense_, "dp", at.dp) + offset(dense_, "pp", at.pp));
+}
+
+GlobalRank Mesh::rank_at_expert(const ExpertCoordinates& at) const {
+  GlobalRank rank(0);
+  for (const auto& [axis, coordinate] :
+       {std::pair{"etp", at.etp}, {"ep", at.ep}, {"edp", at.edp}, {"pp", at.pp}}) {
+    const Ranks line = along({axis}, rank);
+    rank = line[checked(axis, coordinate, line.size())];
+  }
+  return rank;
+}
+
+bool Mesh::is_first_stage(GlobalRank rank, std::optional<int> virtual_stage) const {
+  const int chunk = checked("virtual stage", virtual_stage.value_or(0), sizes_.vpp);
+  return coordinates(rank).pp == 0 && chunk == 0;
+}
+
+bool Mesh::is_last_stage(GlobalRank rank, std::optional<int> virtual_stage) const {
+  const int chunk = checked("virtual stage", virtual_stage.value_or(sizes_.vpp - 1), sizes_.vpp);
+  return coordinates(rank).pp == sizes_.pp - 1 && chunk == sizes_.vpp - 1;
+}
+
+GlobalRank Mesh::next_stage(GlobalRank rank) const {
+  return stage_after(rank, 1);
+}
+
+GlobalRank Mesh::prev_stage(GlobalRank rank) const {
+  return stage_after(rank, sizes_.pp - 1);
+}
+
+Ranks Mesh::along(const std::vector<std::string>& axes, GlobalRank rank) const {
+  const auto all_of = [&](const Grid::Names& grid) {
+    return std::ranges::all_of(axes, [&](const std::string& axis) { return has(grid, axis); });
+  };
+  if (all_of({"tp", "cp", "dp", "pp"})) return dense_.along(axes, point(rank));
+  if (all_of({"etp", "ep", "edp", "pp"})) return expert_.along(in_expert_grid(axes), point(rank));
+  throw ArgumentError(fmt::format(
+      "the axes [{}] are neither all of the dense grid (tp, cp, dp, pp) nor all of the expert grid "
+      "(etp, ep, edp, pp)",
+      fmt::join(axes, ", ")));
+}
+
+Ranks Mesh::optimizer_instance(GlobalRank rank) const {
+  if (sizes_.optimizer_instances == 1) return Ranks::range(0, sizes_.world);
+  const int width = sizes_.edp / sizes_.optimizer_instances;
+  const int first = expert_coordinates(rank).edp / width * width;
+  return expert_.slab(in_expert_grid({"edp"}), first, first + width);
+}
+
+std::string Mesh::describe(GlobalRank rank) const {
+  std::vector<std::string> parts;
+  for (const auto& [name, size] : dense_.axes()) {
+    if (size > 1) parts.push_back(fmt::format("{} {}", name, dense_.coordinate(point(rank), name)));
+  }
+  return parts.empty() ? fmt::format("rank {}", point(rank))
+                       : fmt::format("rank {} ({})", rank.value(), fmt::join(parts, ", "));
+}
+
+int Mesh::point(GlobalRank rank) const {
+  return checked("rank", rank.value(), sizes_.world);
+}
+
+Grid::Names Mesh::in_expert_grid(const Grid::Names& axes) const {
+  if (!expert_is_dense_) return axes;
+  Grid::Names dense = axes;
+  if (has(axes, "etp")) dense.emplace_back("tp");
+  if (has(axes, "edp")) dense.insert(dense.end(), {"dp", "cp"});
+  return dense;
+}
+
+GlobalRank Mesh::stage_after(GlobalRank rank, int stages) const {
+  Coordinates at = coordinates(rank);
+  at.pp = (at.pp + stages) % sizes_.pp;
+  return rank_at(at);
+}
+
+}  // namespace rankmesh

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rankmesh/topology/grid.h"
+#include "rankmesh/topology/ranks.h"
+#include "rankmesh/topology/spec.h"
+
+namespace rankmesh {
+
+/// A rank's place in the dense grid.
+struct Coordinates {
+  int tp = 0;
+  int cp = 0;
+  int dp = 0;
+  int pp = 0;
+
+  bool operator==(const Coordinates&) const = default;
+};
+
+/// A rank's place in the expert grid, which covers the same ranks and has the same stages.
+struct ExpertCoordinates {
+  int etp = 0;
+  int ep = 0;
+  int edp = 0;
+  int pp = 0;
+
+  bool operator==(const ExpertCoordinates&) const = default;
+};
+
+/// The `mesh` section with every size resolved, and the geometry that follows from it. A rank or
+/// coordinate out of range is an ArgumentError.
+class Mesh {
+ public:
+  struct Sizes {
+    int world, tp, cp, pp, dp, ep, etp, edp, vpp, optimizer_instances;
+  };
+
+  /// `world_size` is the launcher's, if there is one. Throws SpecError.
+  explicit Mesh(const Spec& spec, std::optional<int> world_size = std::nullopt);
+
+  [[nodiscard]] const Sizes& sizes() const { return sizes_; }
+  [[nodiscard]] const std::vector<int>& hcp() const { return hcp_; }
+  [[nodiscard]] const std::vector<std::string>& order() const { return order_; }
+  [[nodiscard]] const std::vector<int>& embedding_stages() const { return embedding_stages_; }
+  [[nodiscard]] const std::vector<int>& position_embedding_stages() const {
+    return position_embedding_stages_;
+  }
+
+  [[nodiscard]] Coordinates coordinates(GlobalRank rank) const;
+  [[nodiscard]] ExpertCoordinates expert_coordinates(GlobalRank rank) const;
+  [[nodiscard]] GlobalRank rank_at(const Coordinates& at) const;
+  [[nodiscard]] GlobalRank rank_at_expert(const ExpertCoordinates& at) const;
+
+  /// Given a `virtual_stage` (below vpp), whether that chunk is the first or last of the model.
+  [[nodiscard]] bool is_first_stage(GlobalRank rank, std::optional<int> virtual_stage = {}) const;
+  [[nodiscard]] bool is_last_stage(GlobalRank rank, std::optional<int> virtual_stage = {}) const;
+  /// The pipeline neighbours. They wrap around, as interleaved schedules need.
+  [[nodiscard]] GlobalRank next_stage(GlobalRank rank) const;
+  [[nodiscard]] GlobalRank prev_stage(GlobalRank rank) const;
+
+  /// The ranks that differ from `rank` only along `axes`, which are all of the dense grid (tp, cp,
+  /// dp, pp) or all of the expert grid (etp, ep, edp, pp).
+  [[nodiscard]] Ranks along(const std::vector<std::string>& axes, GlobalRank rank) const;
+  /// The ranks that share an instance of the distributed optimizer with `rank`.
+  [[nodiscard]] Ranks optimizer_instance(GlobalRank rank) const;
+
+  /// "rank 5 (tp 1, pp 1)", naming the axes that are larger than 1.
+  [[nodiscard]] std::string describe(GlobalRank rank) const;
+
+ private:
+  [[nodiscard]] int point(GlobalRank rank) const;
+  [[nodiscard]] detail::Grid::Names in_expert_grid(const detail::Grid::Names& axes) const;
+  [[nodiscard]] GlobalRank stage_after(GlobalRank rank, int stages) const;
+
+  Sizes sizes_{};
+  std::vector<int> hcp_;
+  std::vector<std::string> order_;
+  std::vector<int> embedding_stages_;
+  std::vector<int> position_embedding_stages_;
+  detail::Grid dense_;
+  detail::Grid expert_;
+  /// There are no experts and their grid would move the stages, so `expert_` is the dense grid.
+  bool expert_is_dense_ = false;
+};
+
+}  // namespace rankmesh

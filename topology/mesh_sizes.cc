@@ -1,0 +1,222 @@
+#include "rankmesh/topology/mesh_sizes.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace rankmesh::detail {
+namespace {
+
+/// A size, and where it came from.
+struct Factor {
+  std::string name;
+  int value;
+  std::string origin;
+
+  [[nodiscard]] bool given() const { return origin == "given"; }
+  [[nodiscard]] std::string path() const { return name == "world_size" ? name : "mesh." + name; }
+  [[nodiscard]] std::string text() const { return fmt::format("{} {} ({})", name, value, origin); }
+};
+
+class Product {
+ public:
+  explicit Product(std::vector<Factor> factors) : factors_(std::move(factors)) {}
+
+  /// Saturates, since anything past the largest world is as wrong as anything else.
+  [[nodiscard]] int value() const {
+    std::int64_t product = 1;
+    for (const Factor& factor : factors_) {
+      product = std::min<std::int64_t>(product * factor.value, kMaxWorldSize + 1);
+    }
+    return static_cast<int>(product);
+  }
+
+  [[nodiscard]] std::string text() const {
+    std::vector<std::string> terms;
+    terms.reserve(factors_.size());
+    for (const Factor& factor : factors_) terms.push_back(factor.text());
+    return fmt::format("{} {} {}", fmt::join(terms, " x "), value() > kMaxWorldSize ? '>' : '=',
+                       std::min(value(), kMaxWorldSize));
+  }
+
+  /// The factor to blame for not dividing `world`: one that fails alone, else the last above 1.
+  [[nodiscard]] const Factor& culprit(int world) const {
+    const Factor* last = &factors_.front();
+    for (const Factor& factor : factors_) {
+      if (factor.given() && world % factor.value != 0) return factor;
+      if (factor.given() && factor.value > 1) last = &factor;
+    }
+    return *last;
+  }
+
+  /// The largest smaller value of `factor` with which the product divides `world`.
+  [[nodiscard]] std::optional<int> mend(const Factor& factor, int world) const {
+    std::vector<Factor> others = factors_;
+    std::erase_if(others, [&](const Factor& other) { return other.name == factor.name; });
+    const int rest = Product(std::move(others)).value();
+    if (world % rest != 0) return std::nullopt;
+    int value = std::min(factor.value, world / rest);
+    while (world / rest % value != 0) --value;
+    return value;
+  }
+
+ private:
+  std::vector<Factor> factors_;
+};
+
+class Resolver {
+ public:
+  explicit Resolver(const Spec& spec)
+      : spec_(spec),
+        tp_(factor("tp", spec.mesh.tp)),
+        cp_(factor("cp", spec.mesh.cp)),
+        pp_(factor("pp", spec.mesh.pp)),
+        ep_(factor("ep", spec.mesh.ep)),
+        etp_(spec.mesh.etp ? factor("etp", spec.mesh.etp)
+                           : Factor{"etp", tp_.value, "defaulted to tp"}),
+        vpp_(factor("vpp", spec.mesh.vpp)),
+        instances_(factor("optimizer_instances", spec.mesh.optimizer_instances)) {}
+
+  [[nodiscard]] Mesh::Sizes resolve(std::optional<int> launched) const {
+    const Factor world = world_size(launched);
+    const Factor dp = remainder("dp", world, Product({tp_, cp_, pp_}));
+    check_given_dp(world, dp);
+    const Factor edp = remainder("edp", world, Product({etp_, ep_, pp_}));
+    check_instances(Product({dp, cp_}), edp);
+    check_hcp();
+    if (vpp_.value > 1 && pp_.value == 1) {
+      fail(vpp_, fmt::format("{} needs a pipeline, but there is only {}", vpp_.text(), pp_.text()),
+           "set pp to 2 or more, or leave vpp out");
+    }
+    return {.world = world.value,
+            .tp = tp_.value,
+            .cp = cp_.value,
+            .pp = pp_.value,
+            .dp = dp.value,
+            .ep = ep_.value,
+            .etp = etp_.value,
+            .edp = edp.value,
+            .vpp = vpp_.value,
+            .optimizer_instances = instances_.value};
+  }
+
+ private:
+  [[noreturn]] void fail(const Factor& at, const std::string& problem,
+                         const std::string& fix) const {
+    throw SpecError(spec_.where(at.path()), problem, fix);
+  }
+
+  [[nodiscard]] Factor factor(const std::string& name, std::optional<int> value,
+                              const std::string& origin = "given") const {
+    Factor result{name, value.value_or(1), value ? origin : "defaulted"};
+    if (result.value < 1 || result.value > kMaxWorldSize) {
+      fail(result, result.text() + " is out of range",
+           fmt::format("use a size from 1 to {}", kMaxWorldSize));
+    }
+    return result;
+  }
+
+  [[nodiscard]] Factor world_size(std::optional<int> launched) const {
+    if (spec_.world_size) {
+      Factor world = factor("world_size", spec_.world_size);
+      if (launched && launched != world.value) {
+        fail(world,
+             fmt::format("the spec has {}, but the job has {} ranks", world.text(), *launched),
+             fmt::format("start {} ranks, or leave world_size out", world.value));
+      }
+      return world;
+    }
+    if (launched) return factor("world_size", launched, "the job's");
+
+    // Without a number for dp either, the job is the smallest that the sizes allow.
+    std::vector<Product> needs = {Product({tp_, cp_, pp_, factor("dp", spec_.mesh.dp)})};
+    if (!spec_.mesh.dp) {
+      needs.push_back(Product({tp_, pp_, instances_}));
+      needs.push_back(Product({etp_, ep_, pp_, instances_}));
+    }
+    std::int64_t world = 1;
+    for (const Product& need : needs) {
+      world = std::lcm<std::int64_t>(world, need.value());
+      if (world > kMaxWorldSize) {
+        fail(need.culprit(1),
+             fmt::format("the mesh needs more than the limit of {} ranks: {}", kMaxWorldSize,
+                         need.text()),
+             "use smaller sizes");
+      }
+    }
+    return {"world_size", static_cast<int>(world),
+            spec_.mesh.dp ? "tp x cp x pp x dp" : "the smallest that fits"};
+  }
+
+  /// The size of the axis that takes what `others` leave of the world.
+  [[nodiscard]] Factor remainder(const std::string& name, const Factor& world,
+                                 const Product& others) const {
+    if (world.value % others.value() == 0)
+      return {name, world.value / others.value(), "what remains"};
+
+    const bool expert = name == "edp";
+    const Factor& blamed = others.culprit(world.value);
+    const bool mend_etp = expert && !etp_.given() && others.mend(etp_, world.value);
+    const Factor& changed = mend_etp ? etp_ : blamed;
+    std::string fix = "choose sizes whose product divides the world size";
+    if (const auto value = others.mend(changed, world.value)) {
+      fix = fmt::format("set `{}: {}`", changed.name, *value);
+    }
+    if (others.value() <= kMaxWorldSize)
+      fix += fmt::format(", or use a multiple of {} ranks", others.value());
+    fail(blamed,
+         fmt::format("the {} grid does not fit: {}, which does not divide {}",
+                     expert ? "expert" : "dense", others.text(), world.text()),
+         fix);
+  }
+
+  void check_given_dp(const Factor& world, const Factor& remaining) const {
+    if (spec_.mesh.dp.value_or(remaining.value) == remaining.value) return;
+    const Factor dp = factor("dp", spec_.mesh.dp);
+    fail(dp, fmt::format("{}, which is not {}", Product({tp_, cp_, pp_, dp}).text(), world.text()),
+         fmt::format("set `dp: {}` or `dp: auto`", remaining.value));
+  }
+
+  void check_instances(const Product& dp_cp, const Factor& edp) const {
+    const int shared = std::gcd(dp_cp.value(), edp.value);
+    if (shared % instances_.value == 0) return;
+    fail(instances_,
+         fmt::format("{} must divide both {} and {} after {}", instances_.text(), dp_cp.text(),
+                     edp.text(), Product({etp_, ep_, pp_}).text()),
+         fmt::format("set optimizer_instances to a divisor of {}", shared));
+  }
+
+  void check_hcp() const {
+    if (spec_.mesh.hcp.empty()) return;
+    if (spec_.mesh.hcp.size() > kMaxLevels) {
+      throw SpecError(spec_.where("mesh.hcp"),
+                      fmt::format("hcp has more than the limit of {} levels", kMaxLevels),
+                      "leave out levels of size 1");
+    }
+    std::vector<Factor> factors;
+    for (const int size : spec_.mesh.hcp)
+      factors.push_back(factor(fmt::format("hcp.{}", factors.size()), size));
+    const Product levels(factors);
+    if (levels.value() == cp_.value) return;
+    throw SpecError(
+        spec_.where("mesh.hcp"),
+        fmt::format("the hcp levels must multiply to {}, but {}", cp_.text(), levels.text()),
+        fmt::format("set `cp: {}`, or change the levels", levels.value()));
+  }
+
+  const Spec& spec_;
+  Factor tp_, cp_, pp_, ep_, etp_, vpp_, instances_;
+};
+
+}  // namespace
+
+Mesh::Sizes resolve_sizes(const Spec& spec, std::optional<int> launched_world_size) {
+  return Resolver(spec).resolve(launched_world_size);
+}
+
+}  // namespace rankmesh::detail

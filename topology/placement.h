@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "rankmesh/topology/ranks.h"
+
+namespace rankmesh {
+
+/// Which node each rank runs on. Nodes are numbered in the order of their lowest rank.
+class Placement {
+ public:
+  /// Fills nodes one after the other; the last may be short. Costs the same for any world.
+  static Placement blocks(int world_size, int ranks_per_node);
+  /// `hosts[r]` names the host of rank r.
+  static Placement from_hosts(const std::vector<std::string>& hosts);
+
+  /// A run-length encoding, of constant size when nodes are filled one after the other.
+  [[nodiscard]] std::string encode() const;
+  static Placement decode(const std::string& text);
+
+  [[nodiscard]] int world_size() const { return world_size_; }
+  /// Whether nodes are filled one after the other, with equally many ranks on all but the last.
+  [[nodiscard]] bool is_blocks() const { return !irregular_; }
+  [[nodiscard]] int node_count() const;
+  [[nodiscard]] int node_of(GlobalRank rank) const;
+  /// The rank's position among the ranks of its node.
+  [[nodiscard]] int local_rank(GlobalRank rank) const;
+  [[nodiscard]] Ranks ranks_on(int node) const;
+  /// The rank with this local rank on every node that has one, in node order.
+  [[nodiscard]] Ranks with_local_rank(int local_rank) const;
+
+  bool operator==(const Placement& other) const { return encode() == other.encode(); }
+
+ private:
+  struct Irregular;
+
+  Placement(int world_size, int ranks_per_node);
+  static Placement from_nodes(std::vector<int> node_of);
+
+  int world_size_;
+  int ranks_per_node_;
+  std::shared_ptr<const Irregular> irregular_;  // null when nodes are filled in turn
+};
+
+}  // namespace rankmesh

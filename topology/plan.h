@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rankmesh/topology/mesh.h"
+#include "rankmesh/topology/placement.h"
+#include "rankmesh/topology/ranks.h"
+#include "rankmesh/topology/spec.h"
+
+namespace rankmesh {
+
+/// Every group of a job, as arithmetic. Building a plan and asking about one rank cost the same for
+/// any world size. Immutable, and cheap to copy. An unknown group name is an ArgumentError.
+class Plan {
+ public:
+  /// `world_size` is the launcher's, if there is one. Where neither it nor the spec says, the world
+  /// is the smallest that fits. Throws SpecError.
+  explicit Plan(Spec spec, std::optional<int> world_size = std::nullopt);
+  /// For a job whose placement is known, which must agree with `cluster.ranks_per_node`.
+  Plan(Spec spec, const Placement& placement);
+
+  [[nodiscard]] const Spec& spec() const;
+  [[nodiscard]] const Mesh& mesh() const;
+  [[nodiscard]] int world_size() const { return mesh().sizes().world; }
+  /// Unknown until the job runs, unless the spec has `cluster.ranks_per_node`.
+  [[nodiscard]] const std::optional<Placement>& placement() const;
+
+  /// Built-in groups first. Levels appear one by one, as "hcp.0" and "hcp.1".
+  [[nodiscard]] std::vector<std::string> group_names() const;
+  [[nodiscard]] bool has_group(std::string_view name) const;
+
+  /// The group called `name` that holds `rank`, if any does.
+  [[nodiscard]] std::optional<Ranks> group_of(std::string_view name, GlobalRank rank) const;
+  /// Every group called `name`, ordered by first member. This one visits the whole world.
+  [[nodiscard]] std::vector<Ranks> groups(std::string_view name) const;
+  void for_each_group(std::string_view name, const std::function<void(const Ranks&)>& visit) const;
+  [[nodiscard]] GroupSummary summary(std::string_view name) const;
+
+  /// Completes "NAME is unset, because …" for a rank that has no such group.
+  [[nodiscard]] std::string why_unset(std::string_view name) const;
+  /// The group whose handle and communicator `name` shares: "dp_cp" for "intra_dp_cp" with one
+  /// optimizer instance, and for most groups `name` itself.
+  [[nodiscard]] std::string owner_of(std::string_view name) const;
+  /// The group's options, with the timeout always set. A level inherits from its list.
+  [[nodiscard]] GroupOptions options(std::string_view name) const;
+
+  /// The resolved values on which the ranks of a job must agree, by key. Two specs that mean the
+  /// same have the same settings, however they are written.
+  [[nodiscard]] std::map<std::string, std::string> settings() const;
+
+ private:
+  struct State;
+
+  Plan(Spec spec, std::optional<int> world_size, std::optional<Placement> placement);
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace rankmesh

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <iosfwd>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rankmesh {
+
+/// A rank within the whole job. A plain `int` is a rank within a group, so the two cannot be mixed.
+class GlobalRank {
+ public:
+  constexpr explicit GlobalRank(int value) : value_(value) {}
+  [[nodiscard]] constexpr int value() const { return value_; }
+  constexpr explicit operator int() const { return value_; }
+  constexpr auto operator<=>(const GlobalRank&) const = default;
+
+ private:
+  int value_;
+};
+
+std::ostream& operator<<(std::ostream& out, GlobalRank rank);
+
+namespace detail {
+
+/// Distinct integers in a fixed order, computed on demand.
+class Sequence {
+ public:
+  virtual ~Sequence() = default;
+  [[nodiscard]] virtual int size() const = 0;
+  [[nodiscard]] virtual int at(int index) const = 0;
+  [[nodiscard]] virtual std::optional<int> index_of(int value) const = 0;
+};
+
+}  // namespace detail
+
+/// The members of a group, in group order. An immutable view that is cheap to copy: members that
+/// follow from arithmetic are never stored, so a million of them cost no more than two.
+class Ranks {
+ public:
+  class Iterator;
+
+  /// No members.
+  Ranks();
+  /// These members in this order. Throws ArgumentError if one is negative or repeated.
+  explicit Ranks(std::vector<int> members);
+  explicit Ranks(std::shared_ptr<const detail::Sequence> members);
+  /// `first`, `first + stride`, and so on.
+  static Ranks range(int first, int count, int stride = 1);
+
+  [[nodiscard]] int size() const { return members_->size(); }
+  [[nodiscard]] bool empty() const { return size() == 0; }
+  /// Throws ArgumentError if `index` is out of range.
+  GlobalRank operator[](int index) const;
+  [[nodiscard]] std::optional<int> index_of(GlobalRank rank) const;
+  [[nodiscard]] bool contains(GlobalRank rank) const { return index_of(rank).has_value(); }
+
+  /// The members at `positions`, which must all be below size().
+  [[nodiscard]] Ranks select(const Ranks& positions) const;
+
+  [[nodiscard]] Iterator begin() const;
+  [[nodiscard]] Iterator end() const;
+  [[nodiscard]] std::vector<int> to_vector() const;
+  /// "[0, 2, 4]", with the middle of a long list left out.
+  [[nodiscard]] std::string to_string() const;
+
+  bool operator==(const Ranks& other) const;
+
+ private:
+  std::shared_ptr<const detail::Sequence> members_;
+};
+
+/// Stays valid while any copy of its Ranks exists.
+class Ranks::Iterator {
+ public:
+  using iterator_category = std::forward_iterator_tag;
+  using value_type = GlobalRank;
+  using difference_type = std::ptrdiff_t;
+  using reference = GlobalRank;
+  using pointer = void;
+
+  Iterator() = default;
+  Iterator(const detail::Sequence* members, int index) : members_(members), index_(index) {}
+
+  GlobalRank operator*() const { return GlobalRank(members_->at(index_)); }
+  Iterator& operator++() {
+    ++index_;
+    return *this;
+  }
+  Iterator operator++(int) { return {members_, index_++}; }
+  bool operator==(const Iterator&) const = default;
+
+ private:
+  const detail::Sequence* members_ = nullptr;
+  int index_ = 0;
+};
+
+std::ostream& operator<<(std::ostream& out, const Ranks& ranks);
+
+/// The groups of one name, taken together. All zero and empty where no rank has one.
+struct GroupSummary {
+  int count = 0;
+  int smallest = 0;
+  int largest = 0;
+  Ranks first;
+};
+
+}  // namespace rankmesh

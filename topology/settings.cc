@@ -1,0 +1,85 @@
+#include "rankmesh/topology/settings.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace rankmesh::detail {
+namespace {
+
+using Settings = std::map<std::string, std::string>;
+
+template <typename T>
+void put(Settings& settings, const std::string& key, const std::optional<T>& value) {
+  if (value) settings[key] = fmt::format("{}", *value);
+}
+
+template <typename T>
+std::optional<std::vector<T>> sorted(std::optional<std::vector<T>> values) {
+  if (values) std::ranges::sort(*values);
+  return values;
+}
+
+void put_mesh(Settings& settings, const Mesh& mesh) {
+  const Mesh::Sizes& size = mesh.sizes();
+  settings["world_size"] = std::to_string(size.world);
+  for (const auto& [key, value] : {std::pair{"tp", size.tp},
+                                   {"cp", size.cp},
+                                   {"pp", size.pp},
+                                   {"dp", size.dp},
+                                   {"ep", size.ep},
+                                   {"etp", size.etp},
+                                   {"vpp", size.vpp},
+                                   {"optimizer_instances", size.optimizer_instances}}) {
+    settings[std::string("mesh.") + key] = std::to_string(value);
+  }
+  settings["mesh.hcp"] = fmt::format("{}", mesh.hcp());
+  settings["mesh.order"] = fmt::format("{}", fmt::join(mesh.order(), "-"));
+  settings["mesh.embedding_stages"] = fmt::format("{}", mesh.embedding_stages());
+  settings["mesh.position_embedding_stages"] = fmt::format("{}", mesh.position_embedding_stages());
+}
+
+void put_group(Settings& settings, const GroupSpec& group) {
+  const std::string prefix = "groups." + group.name + ".";
+  put(settings, prefix + "axes", sorted(group.axes));
+  put(settings, prefix + "ranks", sorted(group.ranks));
+  put(settings, prefix + "split", group.split);
+  for (const std::optional<int>& size : group.sizes) {
+    std::string& sizes = settings[prefix + "sizes"];
+    sizes += (sizes.empty() ? "" : " x ") + (size ? std::to_string(*size) : "auto");
+  }
+  const auto& [within_node, timeout, nccl] = group.options;
+  put(settings, prefix + "within_node", within_node);
+  if (timeout) settings[prefix + "timeout"] = format_duration(*timeout);
+  put(settings, prefix + "nccl.is_high_priority_stream", nccl.is_high_priority_stream);
+  put(settings, prefix + "nccl.min_ctas", nccl.min_ctas);
+  put(settings, prefix + "nccl.max_ctas", nccl.max_ctas);
+  put(settings, prefix + "nccl.cga_cluster_size", nccl.cga_cluster_size);
+  put(settings, prefix + "nccl.net_name", nccl.net_name);
+}
+
+void put_runtime(Settings& settings, const RuntimeSpec& runtime) {
+  if (runtime.device != RuntimeSpec::Device::kAuto) {
+    settings["runtime.device"] = runtime.device == RuntimeSpec::Device::kCuda ? "cuda" : "cpu";
+  }
+  settings["runtime.cpu_backend"] =
+      runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi ? "mpi" : "gloo";
+  settings["runtime.timeout"] = format_duration(runtime.timeout);
+  settings["runtime.connect"] = runtime.connect == RuntimeSpec::Connect::kEager ? "eager" : "lazy";
+  settings["runtime.checks.mismatch"] = fmt::format("{}", runtime.checks.mismatch);
+  settings["runtime.checks.nan"] = fmt::format("{}", runtime.checks.nan);
+}
+
+}  // namespace
+
+Settings settings_of(const Plan& plan) {
+  Settings settings;
+  put_mesh(settings, plan.mesh());
+  for (const GroupSpec& group : plan.spec().groups) put_group(settings, group);
+  put(settings, "cluster.ranks_per_node", plan.spec().cluster.ranks_per_node);
+  put_runtime(settings, plan.spec().runtime);
+  return settings;
+}
+
+}  // namespace rankmesh::detail

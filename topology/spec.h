@@ -1,0 +1,118 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rankmesh/topology/error.h"
+
+namespace rankmesh {
+
+using Duration = std::chrono::milliseconds;
+
+inline constexpr std::size_t kMaxSpecBytes = std::size_t{1} << 20;
+inline constexpr int kMaxWorldSize = 1 << 24;
+/// The most levels of `hcp` or of a split, and the most entries of `groups`.
+inline constexpr std::size_t kMaxLevels = 24;
+inline constexpr std::size_t kMaxGroups = 256;
+/// Well inside the 24 days that the backends' 32-bit millisecond counts can hold.
+inline constexpr Duration kMaxTimeout = std::chrono::days(20);
+
+/// The `mesh` section. An unset size is 1, except that `etp` follows `tp` and `dp` takes the rest.
+struct MeshSpec {
+  std::optional<int> tp;
+  std::optional<int> cp;
+  std::optional<int> pp;
+  std::optional<int> dp;
+  std::optional<int> ep;
+  std::optional<int> etp;
+  std::optional<int> vpp;
+  std::optional<int> optimizer_instances;
+  std::vector<int> hcp;            ///< levels of cp, innermost first
+  std::vector<std::string> order;  ///< fastest axis first; empty for tp-cp-ep-dp-pp
+  std::optional<std::vector<int>> embedding_stages;
+  std::optional<std::vector<int>> position_embedding_stages;
+};
+
+/// What is unset keeps NCCL's default.
+struct NcclOptions {
+  std::optional<bool> is_high_priority_stream;
+  std::optional<int> min_ctas;
+  std::optional<int> max_ctas;
+  std::optional<int> cga_cluster_size;
+  std::optional<std::string> net_name;
+
+  bool operator==(const NcclOptions&) const = default;
+};
+
+struct GroupOptions {
+  std::optional<bool> within_node;
+  std::optional<Duration> timeout;  ///< unset for `runtime.timeout`
+  NcclOptions nccl;
+
+  bool operator==(const GroupOptions&) const = default;
+};
+
+/// An entry of `groups`: options for a built-in group, or a new group with exactly one of `axes`,
+/// `split` and `ranks`.
+struct GroupSpec {
+  std::string name;
+  std::optional<std::vector<std::string>> axes;
+  std::optional<std::string> split;
+  std::vector<std::optional<int>> sizes;  ///< the levels of `split`; an unset one takes the rest
+  std::optional<std::vector<std::vector<int>>> ranks;
+  GroupOptions options;
+};
+
+struct ClusterSpec {
+  std::optional<int> ranks_per_node;
+};
+
+struct RuntimeSpec {
+  enum class Device : std::uint8_t { kAuto, kCpu, kCuda };
+  enum class CpuBackend : std::uint8_t { kGloo, kMpi };
+  enum class Connect : std::uint8_t { kLazy, kEager };
+  struct Checks {
+    bool mismatch = false;
+    bool nan = false;
+  };
+
+  Device device = Device::kAuto;
+  CpuBackend cpu_backend = CpuBackend::kGloo;
+  Duration timeout = std::chrono::minutes(10);
+  Connect connect = Connect::kLazy;
+  std::optional<std::string> interface;
+  Checks checks;
+};
+
+/// A mesh spec as it was written. Plan checks that it describes a possible job.
+struct Spec {
+  std::optional<int> world_size;
+  MeshSpec mesh;
+  std::vector<GroupSpec> groups;
+  ClusterSpec cluster;
+  RuntimeSpec runtime;
+
+  /// Where each value stands, by a path such as "mesh.tp". The document's own path is "".
+  std::map<std::string, SourceLocation, std::less<>> locations;
+
+  /// Where `path` was written, or else the nearest section around it.
+  [[nodiscard]] SourceLocation where(std::string_view path) const;
+};
+
+/// Reads a YAML or JSON spec. Throws SpecError.
+Spec load_spec(const std::filesystem::path& file);
+
+/// The same from text. `file` is the name that errors give it.
+Spec parse_spec(std::string_view text, const std::string& file = "<spec>");
+
+/// "10m", "1.5s" or "250ms", as a spec would write it.
+std::string format_duration(Duration duration);
+
+}  // namespace rankmesh

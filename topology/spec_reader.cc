@@ -1,0 +1,191 @@
+// The keys of a spec: their names, Megatron's spellings of them, and the form of their values.
+
+#include <cerrno>
+#include <fstream>
+#include <system_error>
+
+#include <fmt/format.h>
+
+#include "rankmesh/topology/builtin_groups.h"
+#include "rankmesh/topology/field.h"
+#include "rankmesh/topology/spec.h"
+#include "rankmesh/topology/spelling.h"
+
+namespace rankmesh {
+namespace {
+
+using detail::Field;
+
+constexpr int kSpecVersion = 1;
+
+auto size_into(std::optional<int>& size) {
+  return [&size](const Field& field) { size = field.integer(1); };
+}
+
+std::optional<int> size_or_auto(const Field& field) {
+  return field.is_auto() ? std::nullopt : std::optional(field.integer(1));
+}
+
+std::vector<int> integers(const Field& field, int least) {
+  std::vector<int> values;
+  for (const Field& item : field.list()) values.push_back(item.integer(least));
+  return values;
+}
+
+std::vector<std::string> axis_names(const Field& field) {
+  std::vector<std::string> names;
+  for (const Field& item : field.list("-")) names.push_back(detail::normalize(item.text()));
+  return names;
+}
+
+void read_order(const Field& field, MeshSpec& mesh) {
+  if (field.spelling() == "order") {
+    mesh.order = axis_names(field);
+  } else if (field.boolean()) {
+    mesh.order = {"tp", "cp", "ep", "pp", "dp"};
+  }
+}
+
+void read_mesh(const Field& section, MeshSpec& mesh) {
+  section.read_keys({
+      {"tp", size_into(mesh.tp), {"tensor_model_parallel_size"}},
+      {"cp", size_into(mesh.cp), {"context_parallel_size"}},
+      {"pp", size_into(mesh.pp), {"pipeline_model_parallel_size"}},
+      {"dp", [&](const Field& f) { mesh.dp = size_or_auto(f); }, {"data_parallel_size"}},
+      {"ep", size_into(mesh.ep), {"expert_model_parallel_size"}},
+      {"etp", size_into(mesh.etp), {"expert_tensor_parallel_size"}},
+      {"vpp", size_into(mesh.vpp), {"virtual_pipeline_model_parallel_size"}},
+      {"hcp",
+       [&](const Field& f) { mesh.hcp = integers(f, 1); },
+       {"hierarchical_context_parallel_sizes"}},
+      {"optimizer_instances",
+       size_into(mesh.optimizer_instances),
+       {"num_distributed_optimizer_instances"}},
+      {"order", [&](const Field& f) { read_order(f, mesh); }, {"use_tp_pp_dp_mapping"}},
+      {"embedding_stages", [&](const Field& f) { mesh.embedding_stages = integers(f, 0); }},
+      {"position_embedding_stages",
+       [&](const Field& f) { mesh.position_embedding_stages = integers(f, 0); }},
+  });
+}
+
+void read_nccl(const Field& section, NcclOptions& nccl) {
+  section.read_keys({
+      {"is_high_priority_stream",
+       [&](const Field& f) { nccl.is_high_priority_stream = f.boolean(); }},
+      {"min_ctas", size_into(nccl.min_ctas)},
+      {"max_ctas", size_into(nccl.max_ctas)},
+      {"cga_cluster_size", [&](const Field& f) { nccl.cga_cluster_size = f.integer(0); }},
+      {"net_name", [&](const Field& f) { nccl.net_name = f.text(); }},
+  });
+}
+
+std::vector<std::vector<int>> rank_lists(const Field& field) {
+  std::vector<std::vector<int>> lists;
+  for (const Field& list : field.list()) {
+    // `[0, 1]` could mean one group of two or two groups of one.
+    if (!list.is_list())
+      list.fail("`ranks` must be a list of lists", "for one group, write [[0, 1]]");
+    lists.push_back(integers(list, 0));
+  }
+  return lists;
+}
+
+/// A built-in's name may be written in any case. The user's own names are kept as they are.
+std::string group_name(const std::string& written) {
+  const std::string name = detail::normalize(written);
+  return detail::is_builtin_group(name.substr(0, name.find('.'))) ? name : written;
+}
+
+void read_group(const Field& section, GroupSpec& group) {
+  const auto read_sizes = [&](const Field& sizes) {
+    for (const Field& size : sizes.list()) group.sizes.push_back(size_or_auto(size));
+  };
+  section.read_keys({
+      {"axes", [&](const Field& f) { group.axes = axis_names(f); }},
+      {"split", [&](const Field& f) { group.split = group_name(f.text()); }},
+      {"sizes", read_sizes},
+      {"ranks", [&](const Field& f) { group.ranks = rank_lists(f); }},
+      {"within_node", [&](const Field& f) { group.options.within_node = f.boolean(); }},
+      {"timeout", [&](const Field& f) { group.options.timeout = f.duration(); }},
+      {"nccl", [&](const Field& f) { read_nccl(f, group.options.nccl); }},
+  });
+}
+
+void read_groups(const Field& section, std::vector<GroupSpec>& groups) {
+  section.read_entries([](const detail::Node& key) { return group_name(key.text); },
+                       [&](const std::string& name, const Field& entry) {
+                         read_group(entry, groups.emplace_back(GroupSpec{.name = name}));
+                       });
+}
+
+void read_runtime(const Field& section, RuntimeSpec& runtime) {
+  const auto read_timeout = [&](const Field& field) {
+    runtime.timeout =
+        field.spelling() == "timeout" ? field.duration() : field.duration(std::chrono::minutes(1));
+  };
+  const auto read_checks = [&](const Field& checks) {
+    for (const Field& check : checks.list()) {
+      (check.choice({"mismatch", "nan"}) == 0 ? runtime.checks.mismatch : runtime.checks.nan) =
+          true;
+    }
+  };
+  // The words are in the order of the enumerators.
+  const auto choice_into = []<typename Enum>(Enum& value, const std::vector<std::string>& words) {
+    return [&value, words](const Field& field) { value = static_cast<Enum>(field.choice(words)); };
+  };
+  section.read_keys({
+      {"device", choice_into(runtime.device, {"auto", "cpu", "cuda"})},
+      {"cpu_backend", choice_into(runtime.cpu_backend, {"gloo", "mpi"})},
+      {"timeout", read_timeout, {"distributed_timeout_minutes"}},
+      {"connect", choice_into(runtime.connect, {"lazy", "eager"})},
+      {"interface", [&](const Field& f) { runtime.interface = f.text(); }},
+      {"checks", read_checks},
+  });
+}
+
+void check_version(const Field& field) {
+  if (const int version = field.integer(1); version != kSpecVersion) {
+    field.fail(fmt::format("this spec is version {}, and this rankmesh reads version {}", version,
+                           kSpecVersion),
+               "upgrade rankmesh");
+  }
+}
+
+}  // namespace
+
+Spec parse_spec(std::string_view text, const std::string& file) {
+  if (text.size() > kMaxSpecBytes) {
+    throw SpecError({file, 1, 1}, "the spec is larger than the limit of 1 MiB",
+                    "describe large groups with `axes` or `split`, not `ranks`");
+  }
+  Spec spec;
+  const auto read_cluster = [&](const Field& section) {
+    section.read_keys({{"ranks_per_node", size_into(spec.cluster.ranks_per_node)}});
+  };
+  Field(detail::parse_document(text, file), file, spec)
+      .read_keys({
+          {"version", check_version},
+          {"world_size", [&](const Field& f) { spec.world_size = size_or_auto(f); }},
+          {"mesh", [&](const Field& f) { read_mesh(f, spec.mesh); }},
+          {"groups", [&](const Field& f) { read_groups(f, spec.groups); }},
+          {"cluster", read_cluster},
+          {"runtime", [&](const Field& f) { read_runtime(f, spec.runtime); }},
+      });
+  return spec;
+}
+
+Spec load_spec(const std::filesystem::path& file) {
+  // One byte past the limit is enough to refuse it, even from a pipe that never ends.
+  std::string text(kMaxSpecBytes + 1, '\0');
+  std::ifstream in(file, std::ios::binary);
+  in.read(text.data(), std::ssize(text));
+  if (!in.is_open() || in.bad()) {
+    throw SpecError({file.string()},
+                    "cannot read the spec: " + std::generic_category().message(errno),
+                    "give the path of a YAML or JSON file");
+  }
+  text.resize(in.gcount());
+  return parse_spec(text, file.string());
+}
+
+}  // namespace rankmesh

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rankmesh::detail {
+
+/// Lower case, with `_` for `-` and no leading dashes: `--Tensor-Size` becomes `tensor_size`.
+std::string normalize(std::string_view word);
+
+/// User text for a message: quoted, escaped and cut short.
+std::string quote(std::string_view text);
+
+/// "did you mean 'x'? The choices are a, b, x", or the second sentence alone if none is near.
+/// `synonyms` may be suggested but are not listed.
+std::string suggest(std::string_view word, const std::vector<std::string>& choices,
+                    const std::vector<std::string>& synonyms = {});
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,212 @@
+#include "rankmesh/topology/user_groups.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <set>
+#include <unordered_map>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/topology/builtin_groups.h"
+#include "rankmesh/topology/spelling.h"
+
+namespace rankmesh::detail {
+namespace {
+
+constexpr std::size_t kLongestName = 64;
+
+class Definer {
+ public:
+  Definer(const Spec& spec, const std::shared_ptr<const Mesh>& mesh, std::vector<GroupRule>& rules)
+      : spec_(spec), mesh_(mesh), rules_(rules) {}
+
+  void define(const GroupSpec& group) {
+    if (!started_.insert(&group).second) return;
+    check_form(group);
+    if (group.axes) {
+      rules_.push_back(along(group, *group.axes));
+    } else if (group.ranks) {
+      rules_.push_back(listed(group, *group.ranks));
+    } else if (group.split) {
+      const GroupRule parent = parent_of(group, *group.split);
+      const std::vector<int> sizes = level_sizes(group, parent.name, uniform_size(group, parent));
+      std::ranges::move(split_levels(group.name, parent, sizes), std::back_inserter(rules_));
+    }
+  }
+
+ private:
+  [[noreturn]] void fail(const GroupSpec& group, const std::string& key, const std::string& problem,
+                         const std::string& fix) const {
+    throw SpecError(spec_.where("groups." + group.name + "." + key),
+                    fmt::format("group {}: {}", quote(group.name), problem), fix);
+  }
+
+  void check_form(const GroupSpec& group) const {
+    if (!group.sizes.empty() && !group.split)
+      fail(group, "sizes", "`sizes` needs `split`", "name the group to split");
+    if (!defines_group(group)) return;
+    if (const auto problem = problem_with_group_name(group.name))
+      fail(group, "", *problem, "choose another name");
+    if (group.axes ? group.split || group.ranks : group.split && group.ranks) {
+      fail(group, "", "it has more than one of `axes`, `split` and `ranks`", "keep one");
+    }
+  }
+
+  [[nodiscard]] GroupRule along(const GroupSpec& group,
+                                const std::vector<std::string>& axes) const {
+    const std::vector<std::string> known = {"tp", "cp", "dp", "pp", "etp", "ep", "edp"};
+    if (axes.empty()) fail(group, "axes", "`axes` is empty", suggest("", known));
+    std::set<std::string> seen;
+    for (const std::string& axis : axes) {
+      if (std::ranges::count(known, axis) == 0)
+        fail(group, "axes", "unknown axis " + quote(axis), suggest(axis, known));
+      if (!seen.insert(axis).second)
+        fail(group, "axes", "`axes` repeats " + axis, "name each axis once");
+    }
+    try {
+      std::ignore = mesh_->along(axes, GlobalRank(0));
+    } catch (const ArgumentError& error) {
+      fail(group, "axes", error.what(), "beside ep, write etp for tp and edp for dp");
+    }
+    return {group.name, [mesh = mesh_, axes](GlobalRank rank) { return mesh->along(axes, rank); }};
+  }
+
+  [[nodiscard]] GroupRule listed(const GroupSpec& group,
+                                 const std::vector<std::vector<int>>& lists) const {
+    if (lists.empty() || std::ranges::any_of(lists, &std::vector<int>::empty)) {
+      fail(group, "ranks", "`ranks` has an empty list", "list the members, as in [[0, 1], [2, 3]]");
+    }
+    const int world = mesh_->sizes().world;
+    std::vector<int> everyone;
+    auto groups = std::make_shared<std::unordered_map<int, Ranks>>();
+    for (const std::vector<int>& list : lists) {
+      for (const int rank : list) {
+        if (rank < 0 || rank >= world) {
+          fail(group, "ranks", fmt::format("there is no rank {} in a world of {}", rank, world),
+               fmt::format("use ranks from 0 to {}", world - 1));
+        }
+        if (!groups->try_emplace(rank).second) {
+          fail(group, "ranks", fmt::format("rank {} is listed twice", rank),
+               "list it once; groups that overlap need names of their own");
+        }
+      }
+      const Ranks members(list);
+      for (const int rank : list) (*groups)[rank] = members;
+      everyone.insert(everyone.end(), list.begin(), list.end());
+    }
+    const auto members = [groups](GlobalRank rank) {
+      const auto found = groups->find(rank.value());
+      return found == groups->end() ? std::nullopt : std::optional(found->second);
+    };
+    return {.name = group.name,
+            .members = members,
+            .why_unset = "its `ranks` do not list this rank",
+            .witnesses = Ranks(std::move(everyone)),
+            .covered = groups->size(),
+            .may_differ_in_size = true};
+  }
+
+  GroupRule parent_of(const GroupSpec& group, const std::string& name) {
+    if ((name == "node" || name == "cross_node") && !spec_.cluster.ranks_per_node) {
+      fail(group, "split", "the size of " + name + " is not known", "set cluster.ranks_per_node");
+    }
+    const auto own =
+        std::ranges::find(spec_.groups, name.substr(0, name.find('.')), &GroupSpec::name);
+    if (own != spec_.groups.end()) define(*own);
+    if (const auto found = std::ranges::find(rules_, name, &GroupRule::name); found != rules_.end())
+      return *found;
+
+    std::vector<std::string> names;
+    for (const GroupRule& rule : rules_) names.push_back(rule.name);
+    if (own != spec_.groups.end() && own->split &&
+        std::ranges::count(names, own->name + ".0") == 0) {
+      fail(group, "split", fmt::format("splitting {} leads back to itself", quote(name)),
+           "split another group");
+    }
+    fail(group, "split", fmt::format("there is no group {} to split", quote(name)),
+         suggest(name, names));
+  }
+
+  [[nodiscard]] int uniform_size(const GroupSpec& group, const GroupRule& parent) const {
+    const GroupSummary summary = summarize(parent, mesh_->sizes().world);
+    if (summary.count == 0) {
+      fail(group, "split", fmt::format("{} is unset, because {}", parent.name, parent.why_unset),
+           "split another group");
+    }
+    if (summary.smallest != summary.largest) {
+      fail(group, "split",
+           fmt::format("the {} groups differ in size, from {} to {}", parent.name, summary.smallest,
+                       summary.largest),
+           "split groups of one size");
+    }
+    return summary.largest;
+  }
+
+  [[nodiscard]] std::vector<int> level_sizes(const GroupSpec& group, const std::string& parent,
+                                             int whole) const {
+    if (group.sizes.empty() || group.sizes.size() > kMaxLevels) {
+      fail(group, "sizes", fmt::format("`split` needs from 1 to {} `sizes`", kMaxLevels),
+           "write, for example, `sizes: [2, auto]`");
+    }
+    const auto autos = std::ranges::count_if(group.sizes, [](const auto& size) { return !size; });
+    if (autos > 1) fail(group, "sizes", "more than one size is auto", "give the others as numbers");
+    std::int64_t given = 1;
+    std::vector<std::string> terms;
+    for (const std::optional<int>& size : group.sizes) {
+      given = std::clamp<std::int64_t>(given * size.value_or(1), 0, kMaxWorldSize + 1);
+      terms.push_back(size ? fmt::format("{} (given)", *size) : "auto");
+    }
+    if (given < 1 || (autos == 1 ? whole % given != 0 : whole != given)) {
+      fail(group, "sizes",
+           fmt::format("{} cannot make {}, the size of {}", fmt::join(terms, " x "), whole, parent),
+           fmt::format("use sizes that multiply to {}", whole));
+    }
+    std::vector<int> sizes;
+    for (const std::optional<int>& size : group.sizes)
+      sizes.push_back(size.value_or(whole / given));
+    return sizes;
+  }
+
+  const Spec& spec_;
+  std::shared_ptr<const Mesh> mesh_;
+  std::vector<GroupRule>& rules_;
+  std::set<const GroupSpec*> started_;
+};
+
+}  // namespace
+
+void add_user_groups(const Spec& spec, const std::shared_ptr<const Mesh>& mesh,
+                     std::vector<GroupRule>& rules) {
+  if (spec.groups.size() > kMaxGroups) {
+    throw SpecError(spec.where("groups"),
+                    fmt::format("`groups` has more than the limit of {} entries", kMaxGroups),
+                    "give groups of one kind one name, as in `ranks: [[0, 1], [2, 3]]`");
+  }
+  std::set<std::string> names;
+  Definer definer(spec, mesh, rules);
+  for (const GroupSpec& group : spec.groups) {
+    if (!names.insert(group.name).second) {
+      throw SpecError(spec.where("groups"), "duplicate group " + quote(group.name),
+                      "keep one of the two");
+    }
+    definer.define(group);
+  }
+}
+
+std::optional<std::string> problem_with_group_name(const std::string& name) {
+  const auto allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
+  };
+  if (name.empty() || name.size() > kLongestName || !std::ranges::all_of(name, allowed)) {
+    return fmt::format("a name is from 1 to {} letters, digits, '_' and '-'", kLongestName);
+  }
+  if (is_builtin_group(name)) return "that is a built-in group, whose members cannot be changed";
+  return std::nullopt;
+}
+
+bool defines_group(const GroupSpec& group) {
+  return group.axes || group.split || group.ranks;
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rankmesh/topology/group_rule.h"
+#include "rankmesh/topology/mesh.h"
+#include "rankmesh/topology/spec.h"
+
+namespace rankmesh::detail {
+
+/// Appends the groups that the spec defines to `rules`, which holds the built-in ones. A group may
+/// split one that is defined after it. Throws SpecError.
+void add_user_groups(const Spec& spec, const std::shared_ptr<const Mesh>& mesh,
+                     std::vector<GroupRule>& rules);
+
+/// Why a group of the user's own cannot be called `name`, if it cannot.
+std::optional<std::string> problem_with_group_name(const std::string& name);
+
+/// Whether the entry defines a group, rather than setting options for one.
+bool defines_group(const GroupSpec& group);
+
+}  // namespace rankmesh::detail
