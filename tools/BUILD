@@ -1,1 +1,4 @@
-exports_files(["clang_tidy.sh"])
+exports_files([
+    "clang_tidy.sh",
+    "count_tests.py",
+])

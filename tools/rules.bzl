@@ -2,6 +2,9 @@
 
 COPTS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-subobject-linkage"]
 
+# Tests call c10d by the names that every supported libtorch has, and 2.14 deprecates some.
+TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE", "-Wno-deprecated-declarations"]
+
 def _one_unit_impl(ctx):
     unit = ctx.actions.declare_file(ctx.label.name + ".cc")
     ctx.actions.write(unit, "".join(['#include "%s"  // NOLINT\n' % src.path for src in ctx.files.srcs]))
@@ -32,13 +35,15 @@ def rankmesh_library(name, srcs = [], copts = [], **kwargs):
         **kwargs
     )
 
-def rankmesh_test(name, deps, size = "small", main = "//tests/support:main", **kwargs):
-    """A GoogleTest program, by default built from NAME.cc."""
-    native.cc_test(
-        name = name,
-        srcs = kwargs.pop("srcs", [name + ".cc"]),
-        copts = COPTS + ["-O0", "-U_FORTIFY_SOURCE"],
-        deps = deps + [main, "@rankmesh_libraries//:gmock"],
-        size = size,
-        **kwargs
+def rankmesh_test(name, srcs, deps, size = "medium", local_defines = [], **kwargs):
+    """A GoogleTest program. Its main() comes from `srcs` or `deps`."""
+    rankmesh_library(
+        name = name + "_cases",
+        testonly = True,
+        srcs = srcs,
+        copts = TEST_COPTS,
+        deps = deps + ["@rankmesh_libraries//:gmock"],
+        local_defines = local_defines,
+        alwayslink = True,
     )
+    native.cc_test(name = name, size = size, deps = [name + "_cases"], **kwargs)

@@ -132,19 +132,21 @@ std::vector<Field> Field::list(const std::string& separators) const {
   return items;
 }
 
-void Field::read_keys(const std::vector<Key>& keys) const {
+void Field::read_keys(
+    const std::vector<Key>& keys,
+    const std::function<std::optional<std::string>(const std::string&)>& misplaced) const {
   const auto canonical = [&](const Node& key) {
     const std::string spelled = normalize(key.text);
     std::vector<std::string> names;
     std::vector<std::string> synonyms;
     for (const Key& known : keys) {
-      if (known.name == spelled || std::ranges::count(known.synonyms, spelled) > 0)
-        return known.name;
+      if (known.is_spelled(spelled)) return known.name;
       names.push_back(known.name);
       synonyms.insert(synonyms.end(), known.synonyms.begin(), known.synonyms.end());
     }
+    const auto hint = misplaced ? misplaced(spelled) : std::nullopt;
     throw SpecError(location(key), fmt::format("unknown key {} in {}", quote(key.text), name()),
-                    suggest(key.text, names, synonyms));
+                    hint.value_or(suggest(key.text, names, synonyms)));
   };
   read_entries(canonical, [&](const std::string& key, const Field& value) {
     std::ranges::find(keys, key, &Key::name)->read(value);

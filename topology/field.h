@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -20,6 +21,10 @@ class Field {
     std::string name;
     std::function<void(const Field&)> read;
     std::vector<std::string> synonyms;
+
+    [[nodiscard]] bool is_spelled(const std::string& spelling) const {
+      return name == spelling || std::ranges::count(synonyms, spelling) > 0;
+    }
   };
 
   /// The whole document. The places of the keys that are read go into `spec.locations`.
@@ -43,7 +48,10 @@ class Field {
   [[nodiscard]] std::vector<Field> list(const std::string& separators = "") const;
 
   /// Reads a map. An unknown or repeated key is an error, and a null value is no value.
-  void read_keys(const std::vector<Key>& keys) const;
+  /// `misplaced` may know where an unknown key belongs.
+  void read_keys(
+      const std::vector<Key>& keys,
+      const std::function<std::optional<std::string>(const std::string&)>& misplaced = {}) const;
   /// Reads a map whose keys are the user's own. `canonical` says which spellings are one key.
   void read_entries(const std::function<std::string(const Node& key)>& canonical,
                     const std::function<void(const std::string&, const Field&)>& read) const;

@@ -46,8 +46,8 @@ void read_order(const Field& field, MeshSpec& mesh) {
   }
 }
 
-void read_mesh(const Field& section, MeshSpec& mesh) {
-  section.read_keys({
+std::vector<Field::Key> mesh_keys(MeshSpec& mesh) {
+  return {
       {"tp", size_into(mesh.tp), {"tensor_model_parallel_size"}},
       {"cp", size_into(mesh.cp), {"context_parallel_size"}},
       {"pp", size_into(mesh.pp), {"pipeline_model_parallel_size"}},
@@ -65,7 +65,7 @@ void read_mesh(const Field& section, MeshSpec& mesh) {
       {"embedding_stages", [&](const Field& f) { mesh.embedding_stages = integers(f, 0); }},
       {"position_embedding_stages",
        [&](const Field& f) { mesh.position_embedding_stages = integers(f, 0); }},
-  });
+  };
 }
 
 void read_nccl(const Field& section, NcclOptions& nccl) {
@@ -162,15 +162,22 @@ Spec parse_spec(std::string_view text, const std::string& file) {
   const auto read_cluster = [&](const Field& section) {
     section.read_keys({{"ranks_per_node", size_into(spec.cluster.ranks_per_node)}});
   };
+  const auto misplaced = [&](const std::string& key) -> std::optional<std::string> {
+    const auto is_key = [&](const Field::Key& known) { return known.is_spelled(key); };
+    if (std::ranges::none_of(mesh_keys(spec.mesh), is_key)) return std::nullopt;
+    return "it belongs under `mesh`: put `mesh:` above it, and indent it";
+  };
   Field(detail::parse_document(text, file), file, spec)
-      .read_keys({
-          {"version", check_version},
-          {"world_size", [&](const Field& f) { spec.world_size = size_or_auto(f); }},
-          {"mesh", [&](const Field& f) { read_mesh(f, spec.mesh); }},
-          {"groups", [&](const Field& f) { read_groups(f, spec.groups); }},
-          {"cluster", read_cluster},
-          {"runtime", [&](const Field& f) { read_runtime(f, spec.runtime); }},
-      });
+      .read_keys(
+          {
+              {"version", check_version},
+              {"world_size", [&](const Field& f) { spec.world_size = size_or_auto(f); }},
+              {"mesh", [&](const Field& f) { f.read_keys(mesh_keys(spec.mesh)); }},
+              {"groups", [&](const Field& f) { read_groups(f, spec.groups); }},
+              {"cluster", read_cluster},
+              {"runtime", [&](const Field& f) { read_runtime(f, spec.runtime); }},
+          },
+          misplaced);
   return spec;
 }
 

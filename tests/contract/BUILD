@@ -1,0 +1,32 @@
+load("//tools:rules.bzl", "TEST_COPTS", "rankmesh_library", "rankmesh_test")
+
+package(
+    default_testonly = True,
+    default_visibility = ["//tests:__subpackages__"],
+)
+
+rankmesh_library(
+    name = "suite",
+    srcs = glob(["*_test.cc"]),
+    hdrs = ["contract.h"],
+    copts = TEST_COPTS,
+    deps = ["//tests/support"],
+    alwayslink = True,
+)
+
+rankmesh_library(
+    name = "launched",
+    srcs = ["launched.cc"],
+    hdrs = ["launched.h"],
+    copts = TEST_COPTS,
+    deps = [
+        ":suite",
+        "//cli:run",
+    ],
+)
+
+rankmesh_test(
+    name = "gloo_test",
+    srcs = ["gloo_main.cc"],
+    deps = [":launched"],
+)

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "rankmesh/topology/spec.h"
+
+namespace rankmesh::test {
+
+/// The main() of a contract program. It starts itself once for each rank, and all ranks run the
+/// tests in step on one collection. Where `device` is not to be had, every test is skipped.
+int run_contract_on_processes(int argc, char** argv, RuntimeSpec::Device device);
+
+}  // namespace rankmesh::test

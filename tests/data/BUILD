@@ -1,0 +1,5 @@
+filegroup(
+    name = "data",
+    srcs = glob(["*.jsonl"]),
+    visibility = ["//tests:__subpackages__"],
+)

@@ -1,0 +1,32 @@
+load("//tools:rules.bzl", "TEST_COPTS", "rankmesh_library")
+
+package(
+    default_testonly = True,
+    default_visibility = ["//tests:__subpackages__"],
+)
+
+rankmesh_library(
+    name = "main",
+    srcs = ["main.cc"],
+    hdrs = ["matchers.h"],
+    copts = TEST_COPTS,
+    deps = ["@rankmesh_libraries//:gmock"],
+)
+
+rankmesh_library(
+    name = "support",
+    srcs = [
+        "ranks.cc",
+        "tensors.cc",
+    ],
+    hdrs = [
+        "matchers.h",
+        "ranks.h",
+        "tensors.h",
+    ],
+    copts = TEST_COPTS,
+    deps = [
+        "//:rankmesh",
+        "@rankmesh_libraries//:gmock",
+    ],
+)

@@ -1,0 +1,130 @@
+#include "rankmesh/tests/support/ranks.h"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <thread>
+
+#include <gtest/gtest.h>
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
+
+#include "rankmesh/groups/network.h"
+
+namespace rankmesh::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+void run_rank(int rank, const std::function<void(int)>& body) {
+  SCOPED_TRACE("rank " + std::to_string(rank));
+  try {
+    body(rank);
+  } catch (const std::exception& error) {
+    ADD_FAILURE() << error.what();
+  }
+}
+
+int free_port() {
+  const detail::Listener listener = detail::listen_for("127.0.0.1", 0).value();
+  close(listener.descriptor);
+  return listener.port;
+}
+
+[[noreturn]] void be_rank(int rank, int count, int port, const std::function<void(int)>& body) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  for (const auto& [name, value] : {std::pair{"RANK", rank},
+                                    {"WORLD_SIZE", count},
+                                    {"MASTER_PORT", port},
+                                    {"NCCL_HOSTID", rank},
+                                    {"NCCL_IB_DISABLE", 1}}) {
+    setenv(name, std::to_string(value).c_str(), 1);
+  }
+  setenv("MASTER_ADDR", "127.0.0.1", 1);
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  run_rank(rank, body);
+  std::fflush(nullptr);
+  _exit(testing::Test::HasFailure() ? 1 : 0);
+}
+
+int entries_in(const char* folder) {
+  return static_cast<int>(std::distance(std::filesystem::directory_iterator(folder), {}));
+}
+
+}  // namespace
+
+void on_threads(int count, const std::function<void(int)>& body) {
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (int rank = 0; rank < count; ++rank) threads.emplace_back(run_rank, rank, body);
+}
+
+void with_thread_ranks(const std::string& spec,
+                       const std::function<void(ProcessGroupCollection&)>& body,
+                       const std::vector<std::string>& hosts) {
+  const auto store = c10::make_intrusive<c10d::HashStore>();
+  Spec parsed = parse_spec(spec);
+  if (!parsed.locations.contains("runtime.timeout")) parsed.runtime.timeout = 30s;
+  const int world = Plan(parsed).world_size();
+  on_threads(world, [&](int rank) {
+    Builder builder(parsed);
+    if (!hosts.empty()) builder.host(hosts[rank]);
+    ProcessGroupCollection pgs = builder.store(store, rank, world).device(at::kCPU).build();
+    body(pgs);
+  });
+}
+
+void on_processes(int count, const std::function<void(int)>& body, int victim,
+                  std::chrono::seconds limit) {
+  const int port = free_port();
+  std::fflush(nullptr);
+  std::vector<pid_t> pids;
+  for (int rank = 0; rank < count; ++rank) {
+    const pid_t pid = fork();
+    if (pid == 0) be_rank(rank, count, port, body);
+    ASSERT_GT(pid, 0);
+    pids.push_back(pid);
+  }
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  for (int rank = 0; rank < count; ++rank) {
+    int status = -1;
+    while (rank != victim && waitpid(pids[rank], &status, WNOHANG) == 0 &&
+           std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(5ms);
+    }
+    if (status != -1) pids[rank] = 0;
+    EXPECT_TRUE(rank == victim || status == 0)
+        << "rank " << rank
+        << (status == -1 ? " hung" : " ended with wait status " + std::to_string(status));
+  }
+  for (const pid_t pid : pids) {
+    if (pid > 0 && kill(pid, SIGKILL) == 0) waitpid(pid, nullptr, 0);
+  }
+}
+
+ProcessGroupCollection build(const std::string& spec) {
+  return Builder(parse_spec(spec)).build();
+}
+
+SharedCounter::SharedCounter()
+    : value_(new (mmap(nullptr, sizeof(*value_), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+                       -1, 0)) std::atomic<int>(0)) {}
+
+SharedCounter::~SharedCounter() {
+  munmap(value_, sizeof(*value_));
+}
+
+void SharedCounter::wait_for(int value) const {
+  while (*value_ < value) std::this_thread::sleep_for(1ms);
+}
+
+Resources Resources::now() {
+  // A thread that has been joined stays listed for a moment.
+  std::this_thread::sleep_for(20ms);
+  return {entries_in("/proc/self/task"), entries_in("/proc/self/fd")};
+}
+
+}  // namespace rankmesh::test

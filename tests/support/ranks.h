@@ -1,0 +1,61 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "rankmesh/groups/process_group_collection.h"
+
+namespace rankmesh::test {
+
+using Builder = ProcessGroupCollection::Builder;
+
+/// Runs `body` on `count` threads. An exception fails the test.
+void on_threads(int count, const std::function<void(int rank)>& body);
+
+/// Every rank of the spec as a thread, on Gloo. `hosts`, if given, places them.
+void with_thread_ranks(const std::string& spec,
+                       const std::function<void(ProcessGroupCollection&)>& body,
+                       const std::vector<std::string>& hosts = {});
+
+/// Forks `count` processes with a launcher's environment, in which rank 0 hosts the store. The test
+/// fails unless each passes its own assertions within `limit`. The `victim` may die or freeze, and
+/// is killed once the others have ended.
+void on_processes(int count, const std::function<void(int rank)>& body, int victim = -1,
+                  std::chrono::seconds limit = std::chrono::seconds(60));
+
+/// Builds from the environment.
+ProcessGroupCollection build(const std::string& spec);
+
+/// A counter that the processes of a test share. Make it before they are forked.
+class SharedCounter {
+ public:
+  SharedCounter();
+  SharedCounter(const SharedCounter&) = delete;
+  SharedCounter& operator=(const SharedCounter&) = delete;
+  ~SharedCounter();
+
+  void add() const { ++*value_; }
+  [[nodiscard]] int value() const { return *value_; }
+  void wait_for(int value) const;
+
+ private:
+  std::atomic<int>* value_;
+};
+
+struct Resources {
+  int threads = 0;
+  int descriptors = 0;
+
+  static Resources now();
+  bool operator==(const Resources&) const = default;
+  friend std::ostream& operator<<(std::ostream& out, const Resources& resources) {
+    return out << resources.threads << " threads, " << resources.descriptors << " descriptors";
+  }
+};
+
+}  // namespace rankmesh::test

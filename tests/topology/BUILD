@@ -1,0 +1,34 @@
+load("//tools:rules.bzl", "rankmesh_library", "rankmesh_test")
+
+rankmesh_library(
+    name = "tables",
+    testonly = True,
+    hdrs = ["tables.h"],
+    deps = [
+        "//tests/support:main",
+        "//topology",
+    ],
+)
+
+rankmesh_test(
+    name = "topology_test",
+    srcs = [
+        "megatron_test.cc",
+        "properties_test.cc",
+        "spec_test.cc",
+    ],
+    data = [
+        "//configs",
+        "//tests/data",
+    ],
+    deps = [
+        ":tables",
+        "@rankmesh_libraries//:json",
+    ],
+)
+
+rankmesh_test(
+    name = "cost_test",
+    srcs = ["cost_test.cc"],
+    deps = [":tables"],
+)
