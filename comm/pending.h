@@ -40,10 +40,10 @@ class Pending {
 
   /// Returns the result or throws the failure, as often as it is called. For CUDA tensors it orders
   /// the current stream after the operation, and does not block the host.
-  T wait() const { return unwrap_(completion_->wait()); }  // NOLINT(modernize-use-nodiscard)
+  T wait() const { return unwrap_(completion_->wait()); }
 
   /// Like wait(), but blocks the host until a CUDA operation is done, so that a timeout is thrown.
-  T synchronize() const {  // NOLINT(modernize-use-nodiscard)
+  T synchronize() const {
     completion_->synchronize();
     return wait();
   }

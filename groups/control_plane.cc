@@ -33,7 +33,13 @@ ControlPlane::ControlPlane(JobStore store, const Meeting& meeting, GlobalRank se
   }
   mailbox_.start({
       {"ping",
-       [this](GlobalRank from, const std::string& /*text*/) { mailbox_.post(from, "pong"); }},
+       [this](GlobalRank from, const std::string& /*text*/) {
+         try {
+           mailbox_.post(from, "pong");
+         } catch (const TimeoutError&) {  // NOLINT(bugprone-empty-catch): the store is slow, and
+                                          // another ping will come
+         }
+       }},
       {"pong",
        [this](GlobalRank from, const std::string& /*text*/) {
          const std::scoped_lock lock(mutex_);

@@ -40,15 +40,9 @@ RuntimeSpec::Checks LiveSession::checks() {
 void LiveSession::close(bool failure) {
   const std::scoped_lock lock(mutex_);
   if (std::exchange(closed_, true)) return;
-  for (const auto& [name, group] : groups_) {
-    if (failure || job_->failed) {
-      group->abort();
-      group->shadow()->abort();
-    }
-    group->close();
-  }
+  for (const auto& [name, group] : groups_) group->close(failure || job_->failed);
   job_->watchdog.stop();
-  std::exchange(leave_, nullptr)(job_->failed);
+  std::exchange(leave_, nullptr)(failure || job_->failed);
 }
 
 }  // namespace rankmesh::detail

@@ -40,9 +40,7 @@ def outcomes_in_events(events: Path) -> Iterator[str]:
                 outcome
                 for output in result.get("testActionOutput", [])
                 if output["name"] == "test.xml"
-                for outcome in outcomes_in_report(
-                    Path(unquote(urlparse(output["uri"]).path))
-                )
+                for outcome in outcomes_in_report(Path(unquote(urlparse(output["uri"]).path)))
             ]
             yield from outcomes
             if result["status"] != "PASSED" and FAILED not in outcomes:

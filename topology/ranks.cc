@@ -78,8 +78,6 @@ Ranks::Ranks() : Ranks(range(0, 0)) {}
 
 Ranks::Ranks(std::vector<int> members) : members_(std::make_shared<List>(std::move(members))) {}
 
-Ranks::Ranks(std::shared_ptr<const detail::Sequence> members) : members_(std::move(members)) {}
-
 Ranks Ranks::range(int first, int count, int stride) {
   if (first < 0 || count < 0 || stride < 1) {
     throw ArgumentError(

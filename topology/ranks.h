@@ -1,12 +1,14 @@
 #pragma once
 
 #include <compare>
+#include <concepts>
 #include <cstddef>
 #include <iosfwd>
 #include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace rankmesh {
@@ -48,7 +50,8 @@ class Ranks {
   Ranks();
   /// These members in this order. Throws ArgumentError if one is negative or repeated.
   explicit Ranks(std::vector<int> members);
-  explicit Ranks(std::shared_ptr<const detail::Sequence> members);
+  template <std::derived_from<detail::Sequence> Members>
+  explicit Ranks(std::shared_ptr<Members> members) : members_(std::move(members)) {}
   /// `first`, `first + stride`, and so on.
   static Ranks range(int first, int count, int stride = 1);
 

@@ -53,9 +53,9 @@ std::string suggest(std::string_view word, const std::vector<std::string>& choic
   std::size_t least = (typed.size() / 2) + 1;
   for (const auto* candidates : {&choices, &synonyms}) {
     for (const std::string& candidate : *candidates) {
-      // A longer form of a choice, such as `tp_size`, is as near as one slip of the finger.
-      const std::size_t distance =
-          typed.starts_with(candidate + "_") ? 1 : edit_distance(typed, normalize(candidate));
+      // A longer form of a choice, such as `tp_size`, is as near as two slips of the finger.
+      const std::size_t distance = std::min(edit_distance(typed, normalize(candidate)),
+                                            typed.starts_with(candidate + "_") ? 2 : least);
       if (distance < least) {
         least = distance;
         guess = fmt::format("did you mean '{}'? ", candidate);

@@ -61,6 +61,11 @@ void Lane::run_or_post(std::function<void()> job) {
   wake();
 }
 
+bool Lane::idle() const {
+  const std::scoped_lock lock(state_->mutex);
+  return !state_->busy && state_->queue.empty();
+}
+
 void Lane::drain() {
   Thread leaving;
   std::unique_lock lock(state_->mutex);

@@ -20,6 +20,7 @@ class Lane {
   void post(std::function<void()> job);
   /// Runs `job` on the calling thread if nothing is ahead of it, and otherwise posts it.
   void run_or_post(std::function<void()> job);
+  [[nodiscard]] bool idle() const;
   /// Waits for every job so far, and lets the thread go.
   void drain();
 

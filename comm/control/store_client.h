@@ -36,11 +36,9 @@ class StoreClient {
 
   void set(const std::string& key, const std::string& value) const;
   void append(const std::string& key, const std::string& value) const;
-  std::int64_t add(const std::string& key,
-                   std::int64_t amount) const;  // NOLINT(modernize-use-nodiscard)
+  std::int64_t add(const std::string& key, std::int64_t amount) const;
   /// Sets `key` unless it has a value, and returns the value that it has then.
-  std::string set_once(const std::string& key,
-                       const std::string& value) const;  // NOLINT(modernize-use-nodiscard)
+  std::string set_once(const std::string& key, const std::string& value) const;
   [[nodiscard]] std::optional<std::string> find(const std::string& key) const;
 
   /// Waits for `key`, by polling, so the connection stays free. Nothing, at the deadline or on

@@ -105,13 +105,14 @@ void Channels::abort() {
   abort_communicators(true);
 }
 
-void Channels::close() {
+void Channels::close(bool hurry) {
   if (closed_.exchange(true)) return;
   std::vector<Lane*> lanes;
   {
     const std::scoped_lock lock(mutex_);
     for (auto& [route, lane] : lanes_) lanes.push_back(&lane);
   }
+  if (hurry && !std::ranges::all_of(lanes, &Lane::idle)) abort();
   for (Lane* lane : lanes) lane->drain();
 
   const std::scoped_lock teardown(teardown_);
@@ -122,7 +123,8 @@ void Channels::close() {
     closing.swap(communicators_);
   }
   for (const auto& [key, communicator] : closing) {
-    if (failed_) communicator->abort();
+    // A device communicator's orderly end waits for its peers.
+    if (failed_ || (hurry && key.first)) communicator->abort();
     communicator->close();
   }
 }

@@ -51,8 +51,9 @@ class Channels {
   [[noreturn]] void raise(const std::exception_ptr& error);
 
   void abort();
-  /// Finishes the calls that have started, each within its deadline, and frees everything.
-  void close();
+  /// Finishes the calls that have started, each within its deadline, and frees everything. In
+  /// a `hurry` they are aborted instead; what has already been sent is still delivered.
+  void close(bool hurry);
 
  private:
   using Key = std::pair<bool, std::optional<int>>;

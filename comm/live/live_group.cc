@@ -90,9 +90,9 @@ bool LiveGroup::is_initialized() {
   return size() == 1 || channels_->connected(!device.is_cpu());
 }
 
-void LiveGroup::close() {
-  channels_->close();
-  if (shadow_) shadow_->close();
+void LiveGroup::close(bool hurry) {
+  channels_->close(hurry);
+  if (shadow_) shadow_->close(hurry);
 }
 
 Deadline LiveGroup::admit(const Call& call) {

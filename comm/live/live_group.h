@@ -33,7 +33,7 @@ class LiveGroup final : public GroupImpl {
   void abort() override { channels_->abort(); }
 
   /// Closes the shadow too.
-  void close();
+  void close(bool hurry);
 
  private:
   Deadline admit(const Call& call);

@@ -65,6 +65,17 @@ TEST(Faults, AMemberThatNeverConnectsIsNamedAndOtherGroupsLive) {
   });
 }
 
+TEST(Faults, ClosingAfterAFailureStillDeliversWhatOtherGroupsSent) {
+  on_processes(2, [](int rank) {
+    const ProcessGroupCollection pgs = build(kPatient);
+    pgs.dp().abort();
+    const at::Tensor tensor = values_of(rank, {8'000'000});
+    pgs.world().broadcast(tensor, 1);
+    pgs.close();
+    EXPECT_TRUE(same(tensor, values_of(1, {8'000'000})));
+  });
+}
+
 TEST(Faults, ACallsOwnTimeoutHoldsWhileItIsQueued) {
   const SharedCounter done;
   on_processes(2, [&](int rank) {

@@ -1,5 +1,5 @@
 load("@libtorch//:config.bzl", "HAS_NCCL", "VERSION")
-load("//tools:rules.bzl", "rankmesh_test")
+load("//tools:rules.bzl", "rankmesh_library", "rankmesh_test")
 
 # Without a GPU, every test here is skipped.
 
@@ -25,11 +25,10 @@ rankmesh_test(
     ],
 )
 
-cc_library(
+rankmesh_library(
     name = "gpu",
     testonly = True,
     hdrs = ["gpu.h"],
-    include_prefix = "rankmesh/tests/nccl",
     deps = ["//tests/support"],
 )
 
@@ -42,6 +41,7 @@ genrule(
         ":nccl_test",
         "//cli:rankmesh",
         "//configs:tp2_pp2.yaml",
+        "//examples",
         "//tools:count_tests.py",
     ],
     outs = ["rankmesh-gpu-tests.tar.gz"],

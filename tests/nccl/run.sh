@@ -25,5 +25,8 @@ for program in contract_test nccl_test; do
 done
 if (($# == 0)); then
   ./rankmesh check tp2_pp2.yaml || crashed check
+  for example in train_transformer context_parallel_attention; do
+    ./rankmesh run "$example.yaml" -- "./$example" || crashed "$example"
+  done
 fi
 "${PYTHON:-python3}" count_tests.py "$reports"
