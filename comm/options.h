@@ -32,6 +32,7 @@ class ReduceOp {
   constexpr ReduceOp(Kind kind = kSum) : kind_(kind) {}
   ReduceOp(std::string_view name);
   ReduceOp(const char* name) : ReduceOp(std::string_view(name)) {}
+  ReduceOp(const std::string& name) : ReduceOp(std::string_view(name)) {}
   // NOLINTEND(google-explicit-constructor)
 
   [[nodiscard]] constexpr Kind kind() const { return kind_; }

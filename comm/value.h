@@ -63,10 +63,10 @@ concept MapLike = requires { typename T::mapped_type; };
 
 template <typename T>
 concept ListLike = !MapLike<T> && !std::is_convertible_v<const T&, std::string_view> &&
-                   requires(T list, typename T::value_type item) { list.insert(list.end(), item); };
+                   requires(T list, T::value_type item) { list.insert(list.end(), item); };
 
 template <typename T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
+concept TupleLike = requires { sizeof(std::tuple_size<T>); };
 
 }  // namespace detail
 
@@ -145,7 +145,7 @@ struct Convert<std::optional<T>> {
 
 template <detail::ListLike T>
 struct Convert<T> {
-  using Item = typename T::value_type;
+  using Item = T::value_type;
 
   static Value to_value(const T& items) {
     c10::impl::GenericList list(c10::AnyType::get());

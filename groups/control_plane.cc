@@ -36,8 +36,8 @@ ControlPlane::ControlPlane(JobStore store, const Meeting& meeting, GlobalRank se
        [this](GlobalRank from, const std::string& /*text*/) {
          try {
            mailbox_.post(from, "pong");
-         } catch (const TimeoutError&) {  // NOLINT(bugprone-empty-catch): the store is slow, and
-                                          // another ping will come
+         } catch (const TimeoutError&) {  // NOLINT(bugprone-empty-catch)
+                                          // The store is slow, and another ping will come.
          }
        }},
       {"pong",

@@ -127,7 +127,7 @@ std::string interface_address(const std::string& interface) {
   std::map<std::string, std::string> addresses;
   for (const int family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-      if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == family)
+      if (entry->ifa_addr != nullptr && std::cmp_equal(entry->ifa_addr->sa_family, family))
         addresses.emplace(entry->ifa_name, numeric(entry->ifa_addr));
     }
   }

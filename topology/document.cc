@@ -10,6 +10,8 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include "rankmesh/topology/spelling.h"
+
 namespace rankmesh::detail {
 namespace {
 
@@ -155,10 +157,20 @@ class TreeBuilder final : public YAML::EventHandler {
   int last_document_start_ = -1;
 };
 
+std::string line_of(const std::string& text, int index) {
+  std::istringstream in(text);
+  std::string line;
+  for (int i = 0; i <= index; ++i) std::getline(in, line);
+  return line;
+}
+
 }  // namespace
 
 Node::Ptr parse_document(std::string_view text, const std::string& file) {
-  std::istringstream in{std::string(text)};
+  // YAML ends a line at a carriage return too. yaml-cpp does not, and would read one long comment.
+  std::string lines(text);
+  if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
+  std::istringstream in(lines);
   TreeBuilder builder(file);
   try {
     YAML::Parser parser(in);
@@ -166,7 +178,8 @@ Node::Ptr parse_document(std::string_view text, const std::string& file) {
     }
   } catch (const YAML::Exception& error) {
     throw SpecError({file, std::max(error.mark.line, 0) + 1, std::max(error.mark.column, 0) + 1},
-                    "invalid YAML: " + error.msg,
+                    fmt::format("invalid YAML: {}, in the line {}", error.msg,
+                                quote(line_of(lines, error.mark.line))),
                     "check the brackets, the space after each colon, and that lines are indented "
                     "with spaces, not tabs");
   }

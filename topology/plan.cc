@@ -24,7 +24,7 @@ std::optional<Placement> checked_placement(const Spec& spec, int world,
   if (per_node < 1)
     throw SpecError(where, "cluster.ranks_per_node must be at least 1", "write 1 or more");
 
-  const Placement planned = Placement::blocks(world, per_node);
+  Placement planned = Placement::blocks(world, per_node);
   for (int node = 0; real && *real != planned; ++node) {
     if (real->ranks_on(node) == planned.ranks_on(node)) continue;
     throw SpecError(

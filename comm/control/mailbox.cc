@@ -83,8 +83,8 @@ void Mailbox::stop() {
   thread_.request_stop();
   try {
     store_.set(bell_of(self_), "");
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): then the thread has ended, or is left behind
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // Then the thread has ended already, or is left behind.
   }
   thread_.stop();
   const std::shared_ptr<Reader> reader = std::move(reader_);

@@ -41,7 +41,7 @@ class ByteReader {
     requires std::is_arithmetic_v<T>
   T number() {
     T value{};
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
+    take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
 

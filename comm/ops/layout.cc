@@ -67,7 +67,7 @@ bool may_overlap(const at::Tensor& first, const at::Tensor& second) {
   const auto starts_before_end_of = [](const at::Tensor& a, const at::Tensor& b) {
     const auto* end =
         static_cast<const std::byte*>(b.const_data_ptr()) + (extent(b) * b.element_size());
-    return std::less<const void*>()(a.const_data_ptr(), end);
+    return std::less()(static_cast<const std::byte*>(a.const_data_ptr()), end);
   };
   return starts_before_end_of(first, second) && starts_before_end_of(second, first);
 }

@@ -24,7 +24,9 @@ class DeadOrFrozen : public testing::TestWithParam<std::tuple<int, int, Moment>>
 
 // That no survivor hangs is checked by on_processes.
 TEST_P(DeadOrFrozen, SurvivorsGetAnErrorAndCanClose) {
-  const auto [signal, victim, moment] = GetParam();
+  const int signal = std::get<0>(GetParam());
+  const int victim = std::get<1>(GetParam());
+  const Moment moment = std::get<2>(GetParam());
   const SharedCounter ready;
   const auto body = [&](int rank) {
     const ProcessGroupCollection pgs = build(kImpatient);

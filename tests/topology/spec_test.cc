@@ -22,6 +22,7 @@ TEST(Spec, FilesAsPeopleWriteThemGiveTheSamePlan) {
   const auto clean = plan_of("world_size: 16\nmesh:\n  tp: 2\n  cp: 4\n  hcp: [2, 2]\n").settings();
   for (const std::string& text : std::vector<std::string>{
            "world_size: 16\r\nmesh:\r\n  tp: 2\r\n  cp: 4\r\n  hcp: [2, 2]\r\n",
+           "# saved on an old Mac\rworld_size: 16\rmesh:\r  tp: 2\r  cp: 4\r  hcp: [2, 2]\r",
            "\xEF\xBB\xBFworld_size: 16\nmesh: {tp: 2, cp: 4, hcp: [2, 2]}",
            "# a job\n---\nworld_size: 16  # ranks\nmesh:\n  tp: 2\n\n  cp: 4\n  hcp:\n  - 2\n  - "
            "2\n...\n",
@@ -34,9 +35,10 @@ TEST(Spec, FilesAsPeopleWriteThemGiveTheSamePlan) {
            "x-a: &a {tp: 8, cp: 4}\nx-b: &b {<<: *a, hcp: [2, 2], dp: 2}\nmesh: {TP: 2, <<: [*b, "
            "{dp: 3}]}",
            "{\n\t\"world_size\": 16,\n\t\"mesh\": {\"tp\":2,\"cp\":4,\"hcp\":[2,2]}\n}",
-           "world_size: 1_6\nmesh:\n  tensor_model_parallel_size: 2\n  --context-parallel-size: 4\n"
-           "  hierarchical_context_parallel_sizes: [2, 2]\n  use-tp-pp-dp-mapping: false\n"
-           "runtime: {distributed_timeout_minutes: 10}",
+           ("world_size: 1_6\nmesh:\n  tensor_model_parallel_size: 2\n  --context-parallel-size: "
+            "4\n"
+            "  hierarchical_context_parallel_sizes: [2, 2]\n  use-tp-pp-dp-mapping: false\n"
+            "runtime: {distributed_timeout_minutes: 10}"),
        }) {
     EXPECT_EQ(plan_of(text).settings(), clean) << text;
   }
@@ -86,13 +88,14 @@ TEST(Spec, AnUnknownWordSuggestsTheNearest) {
   expect_refused("runtime: {device: cdua}", "did you mean 'cuda'");
   expect_refused("groups: {tp: {nccl: {max_cta: 4}}}", "did you mean 'max_ctas'");
   expect_refused("groups: {dp_pc: {timeout: 1s}}", "did you mean 'dp_cp'");
-  expect_refused("mesh: {\"a\\e[31m\": 1}", "'a\\x1b[31m'");
+  expect_refused(R"(mesh: {"a\e[31m": 1})", "'a\\x1b[31m'");
 }
 
 TEST(Spec, BrokenSyntaxHasAPlace) {
   expect_refused("mesh:\n  tp: [2\n", "mesh.yaml:", "invalid YAML");
   expect_refused("mesh:\n\ttp: 2\n", "mesh.yaml:2:");
   expect_refused("mesh:\n  tp:2\n", "2:3", "space after the colon");
+  expect_refused("mesh:\n  tp: 2\n\tpp: 2\n", "in the line '\\tpp: 2'");
   expect_refused("{}\n,", "mesh.yaml:2:");
   expect_refused("[1, 2]", "must be a map");
   expect_refused("version: 2", "reads version 1");
