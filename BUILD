@@ -16,6 +16,6 @@ package_group(
         "//cli",
         "//comm/...",
         "//groups/...",
-        "//tests/...",
+        "//bench/...", "//python/...", "//testing/...", "//tests/...",
     ],
 )

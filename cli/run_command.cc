@@ -25,7 +25,7 @@ Environment own_environment() {
   return environment;
 }
 
-void check_fits_here(const Plan& plan, const RunOptions& options) {
+void check_fits_here(const Plan& plan, const LocalOptions& options) {
   if (plan.world_size() > kMaxLocalRanks) {
     throw SetupError(
         fmt::format("the spec has {} ranks, and at most {} are started on one machine; use a "
@@ -48,7 +48,7 @@ void check_fits_here(const Plan& plan, const RunOptions& options) {
 }
 
 /// What torchrun sets, so a program that calls torch.distributed runs too.
-Environment common_environment(const Plan& plan, const RunOptions& options, std::uint16_t port) {
+Environment common_environment(const Plan& plan, const LocalOptions& options, std::uint16_t port) {
   const int world = plan.world_size();
   Environment environment = {
       {"WORLD_SIZE", std::to_string(world)},
@@ -75,7 +75,7 @@ Environment common_environment(const Plan& plan, const RunOptions& options, std:
 }  // namespace
 
 int run_locally(const Plan& plan, const std::vector<std::string>& command,
-                const RunOptions& options) {
+                const LocalOptions& options) {
   check_fits_here(plan, options);
   Supervisor supervisor;
   const detail::LocalStore store = detail::serve_local_store();

@@ -11,7 +11,7 @@ namespace rankmesh::cli {
 
 inline constexpr int kMaxLocalRanks = 256;
 
-struct RunOptions {
+struct LocalOptions {
   std::optional<std::filesystem::path> spec_file;  ///< for RANKMESH_SPEC
   /// Gives each `cluster.ranks_per_node` ranks a host name of their own.
   bool simulate_nodes = false;
@@ -22,6 +22,6 @@ struct RunOptions {
 /// Runs `command` once for each rank of the plan, on this machine and over loopback alone. Returns
 /// the exit status of the first that failed, or 0.
 int run_locally(const Plan& plan, const std::vector<std::string>& command,
-                const RunOptions& options);
+                const LocalOptions& options);
 
 }  // namespace rankmesh::cli

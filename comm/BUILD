@@ -2,11 +2,12 @@ load("//tools:rules.bzl", "rankmesh_library")
 
 rankmesh_library(
     name = "types",
-    srcs = ["options.cc"],
+    srcs = ["options.cc", "remote.cc", "trace.cc", "value.cc"],
+    implementation_deps = ["@rankmesh_libraries//:json"],
     hdrs = [
         "errors.h",
         "options.h",
-        "pending.h",
+        "pending.h", "remote.h", "trace.h",
         "value.h",
     ],
     visibility = ["//:internal"],
@@ -19,7 +20,7 @@ rankmesh_library(
 rankmesh_library(
     name = "comm",
     srcs = [
-        "group.cc",
+        "group.cc", "group_calls.cc",
         "torch_group.cc",
     ],
     hdrs = ["group.h"],

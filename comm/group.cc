@@ -64,6 +64,26 @@ void Group::abort() const {
   impl_->abort();
 }
 
+void Group::set_checks(RuntimeSpec::Checks checks) const {
+  impl_->checks = checks;
+}
+
+RuntimeSpec::Checks Group::checks() const {
+  return impl_->checks;
+}
+
+std::vector<TraceEntry> Group::trace() const {
+  return impl_->trace();
+}
+
+void Group::reset_trace() const {
+  impl_->reset_trace();
+}
+
+void Group::set_timing(bool on) const {
+  impl_->timing = on;
+}
+
 void Group::all_reduce(const at::Tensor& tensor, const ReduceOptions& options) const {
   impl_->run(ops::all_reduce(*impl_, tensor, options));
 }

@@ -12,6 +12,8 @@
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/options.h"
 #include "rankmesh/comm/pending.h"
+#include "rankmesh/comm/remote.h"
+#include "rankmesh/comm/trace.h"
 #include "rankmesh/comm/value.h"
 #include "rankmesh/topology/ranks.h"
 
@@ -66,6 +68,18 @@ class Group {
   [[nodiscard]] Duration timeout() const;
   /// Releases every blocked call with an AbortedError. Any thread may call it.
   void abort() const;
+  /// Every member must switch `mismatch` between the same two calls.
+  void set_checks(RuntimeSpec::Checks checks) const;
+  [[nodiscard]] RuntimeSpec::Checks checks() const;
+
+  // The flight recorder. Any thread may use it, also while operations are in flight.
+
+  /// This group's part of the rank's last kTraceLength operations, oldest first.
+  [[nodiscard]] std::vector<TraceEntry> trace() const;
+  [[nodiscard]] std::string dump_trace() const { return to_json(trace()); }
+  void reset_trace() const;
+  /// Whether later entries get a duration.
+  void set_timing(bool on) const;
 
   // In place.
 
@@ -145,6 +159,68 @@ class Group {
     return from_value<T>(run_object(kRecv, {}, from, options));
   }
 
+  // Remote calls. The peer makes no matching call, and may be this rank. Arguments and results are
+  // objects. A tensor among them must stay unchanged until the call has returned.
+
+  /// Lets the members call `function`, on threads of the library's own, until unserve() or close().
+  void serve(const std::string& name, Handler function, const ServeOptions& options = {}) const;
+  void unserve(const std::string& name) const;
+
+  /// Throws RemoteError, TimeoutError or PeerError. None harms the group, and nothing is retried.
+  template <typename Result = Value, typename... Arguments>
+  Result call(Peer peer, const std::string& name, const CallOptions& options,
+              const Arguments&... arguments) const {
+    return call_async<Result>(peer, name, options, arguments...).wait();
+  }
+  template <typename Result = Value, typename... Arguments>
+  Result call(Peer peer, const std::string& name, const Arguments&... arguments) const {
+    return call<Result>(peer, name, CallOptions(), arguments...);
+  }
+
+  template <typename Result = Value, typename... Arguments>
+  Pending<Result> call_async(Peer peer, const std::string& name, const CallOptions& options,
+                             const Arguments&... arguments) const {
+    return pending<Result>(start_call(peer, name, pack(arguments...), options));
+  }
+  template <typename Result = Value, typename... Arguments>
+  Pending<Result> call_async(Peer peer, const std::string& name,
+                             const Arguments&... arguments) const {
+    return call_async<Result>(peer, name, CallOptions(), arguments...);
+  }
+
+  /// Calls every member at once, this rank too.
+  template <typename Result = Value, typename... Arguments>
+  std::vector<Outcome<Result>> call_all(const std::string& name, const CallOptions& options,
+                                        const Arguments&... arguments) const {
+    std::vector<Outcome<Result>> outcomes;
+    for (const auto& [value, error] : call_each(name, pack(arguments...), options))
+      outcomes.emplace_back(value, error);
+    return outcomes;
+  }
+  template <typename Result = Value, typename... Arguments>
+  std::vector<Outcome<Result>> call_all(const std::string& name,
+                                        const Arguments&... arguments) const {
+    return call_all<Result>(name, CallOptions(), arguments...);
+  }
+
+  /// Serves `function`, and returns one that runs the peer's function of that name. Give `Result`
+  /// if `postprocess` changes the type.
+  template <typename Result = detail::Deduced, typename Function>
+  auto remote(const std::string& name, Function function, const RemoteOptions& options = {}) const {
+    using Own = std::remove_cvref_t<typename decltype(std::function(function))::result_type>;
+    using Returned =
+        std::conditional_t<std::same_as<Result, detail::Deduced>, detail::Owned<Own>, Result>;
+    return [call = wrap(name, std::move(function), options)](const auto&... arguments) -> Returned {
+      return pending<Returned>(call(pack(arguments...))).wait();
+    };
+  }
+  /// The same for a method, each side on its own `object`, which must outlive the service.
+  template <typename Result = detail::Deduced, typename Method, typename Object>
+  auto remote(const std::string& name, Method Object::* method, Object* object,
+              const RemoteOptions& options = {}) const {
+    return remote<Result>(name, detail::bind_method(method, object), options);
+  }
+
   // The same operations, started and not waited for. With CPU tensors they never block. With CUDA
   // tensors they block while NCCL connects, and while sizes that were not given travel.
 
@@ -221,10 +297,26 @@ class Group {
                                                    const Value& value, Peer peer,
                                                    const CallOptions& options) const;
 
+  using StartCall = std::function<std::shared_ptr<detail::Completion>(CallArguments)>;
+
+  std::shared_ptr<detail::Completion> start_call(Peer peer, const std::string& name,
+                                                 CallArguments arguments,
+                                                 const CallOptions& options) const;
+  std::vector<std::pair<Value, std::exception_ptr>> call_each(const std::string& name,
+                                                              const CallArguments& arguments,
+                                                              const CallOptions& options) const;
+  StartCall wrap(const std::string& name, Handler function, const RemoteOptions& options) const;
+
+  static CallArguments pack(const CallArguments& arguments) { return arguments; }
+  template <typename... Arguments>
+  static CallArguments pack(const Arguments&... arguments) {
+    return {Values{to_value(arguments)...}};
+  }
+
   template <typename T>
   static Pending<T> pending(std::shared_ptr<detail::Completion> completion) {
-    return Pending<T>(std::move(completion), [](const std::any& result) {
-      return from_value<T>(std::any_cast<const Value&>(result));
+    return Pending<T>(std::move(completion), []([[maybe_unused]] const std::any& result) -> T {
+      if constexpr (!std::is_void_v<T>) return from_value<T>(std::any_cast<const Value&>(result));
     });
   }
 

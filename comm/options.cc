@@ -29,4 +29,8 @@ std::string_view ReduceOp::name() const {
   return kNames.at(kind_);
 }
 
+std::ostream& operator<<(std::ostream& out, ReduceOp op) {
+  return out << op.name();
+}
+
 }  // namespace rankmesh

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
 #include <map>
 #include <optional>
 #include <string>
@@ -43,6 +44,8 @@ class ReduceOp {
  private:
   Kind kind_;
 };
+
+std::ostream& operator<<(std::ostream& out, ReduceOp op);
 
 // In every struct below, `timeout` replaces the group's for one call, and `out` is a buffer of the
 // result's shape and dtype to write into. Sizes and shapes are given by every member or by none;

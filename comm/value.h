@@ -1,10 +1,12 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <optional>
 #include <ranges>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -13,14 +15,18 @@
 
 #include <ATen/core/ivalue.h>
 #include <ATen/core/jit_type.h>
+#include <c10/util/Type.h>
 
 #include "rankmesh/comm/errors.h"
 
 namespace rankmesh {
 
-/// What travels as an object: none, a bool, an integer, a float, a string (any bytes), a tensor, or
-/// a list, tuple or dictionary of these.
+/// What travels as an object: none, a bool, an integer, a float, a string, bytes, a tensor, or a
+/// list, tuple or dictionary of these.
 using Value = c10::IValue;
+
+/// Python's `bytes`. As a Value, it is a c10::Storage.
+using Bytes = std::vector<std::byte>;
 
 /// How a C++ type becomes a Value and comes back. Specialize it for types of your own.
 template <typename T>
@@ -39,11 +45,13 @@ T from_value(const Value& value) {
 
 namespace detail {
 
-inline void expect_value(bool holds, std::string_view expected, const Value& value) {
-  if (holds) return;
-  const std::string found = value.isInt() ? std::to_string(value.toInt()) : value.tagKind();
-  throw MismatchError("expected " + std::string(expected) + ", but the value is " + found);
-}
+/// "int", "string", "list" and so on.
+std::string kind_of(const Value& value);
+void expect_value(bool holds, std::string_view expected, const Value& value);
+
+Value bytes_value(std::string_view bytes);
+/// A view into `value`, which holds bytes.
+std::string_view bytes_in(const Value& value);
 
 enum class ObjectOperation : std::uint8_t {
   kAllGather,
@@ -56,7 +64,8 @@ enum class ObjectOperation : std::uint8_t {
 
 /// The type in which an argument of type T comes back: a string literal returns as a string.
 template <typename T>
-using Owned = std::conditional_t<std::is_convertible_v<const T&, std::string_view>, std::string, T>;
+using Owned = std::conditional_t<
+    std::is_convertible_v<std::add_lvalue_reference_t<const T>, std::string_view>, std::string, T>;
 
 template <typename T>
 concept MapLike = requires { typename T::mapped_type; };
@@ -67,6 +76,35 @@ concept ListLike = !MapLike<T> && !std::is_convertible_v<const T&, std::string_v
 
 template <typename T>
 concept TupleLike = requires { sizeof(std::tuple_size<T>); };
+
+/// How a message names T, in the words of kind_of.
+template <typename T>
+std::string type_name() {
+  if constexpr (std::same_as<T, Value>)
+    return "any";
+  else if constexpr (std::same_as<T, bool>)
+    return "bool";
+  else if constexpr (std::integral<T>)
+    return "int";
+  else if constexpr (std::floating_point<T>)
+    return "float";
+  else if constexpr (std::same_as<T, std::string>)
+    return "string";
+  else if constexpr (std::same_as<T, Bytes>)
+    return "bytes";
+  else if constexpr (std::same_as<T, at::Tensor>)
+    return "tensor";
+  else if constexpr (MapLike<T>)
+    return "dictionary of " + type_name<typename T::mapped_type>();
+  else if constexpr (ListLike<T>)
+    return "list of " + type_name<typename T::value_type>();
+  else if constexpr (TupleLike<T>)
+    return "tuple of " + std::to_string(std::tuple_size_v<T>);
+  else if constexpr (requires(T maybe) { maybe.has_value(); })
+    return "optional " + type_name<typename T::value_type>();
+  else
+    return c10::demangle_type<T>();
+}
 
 }  // namespace detail
 
@@ -120,6 +158,18 @@ struct Convert<T> {
   static std::string from_value(const Value& value) {
     detail::expect_value(value.isString(), "a string", value);
     return value.toStringRef();
+  }
+};
+
+template <>
+struct Convert<Bytes> {
+  static Value to_value(const Bytes& bytes) {
+    return detail::bytes_value({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  }
+  static Bytes from_value(const Value& value) {
+    detail::expect_value(value.isStorage(), "bytes", value);
+    const auto bytes = std::as_bytes(std::span(detail::bytes_in(value)));
+    return {bytes.begin(), bytes.end()};
   }
 };
 

@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <algorithm>
+#include <sstream>
 #include <utility>
 
 #include <c10/util/ScopeExit.h>
@@ -15,6 +17,7 @@
 #include "rankmesh/groups/network.h"
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/rendezvous.h"
+#include "rankmesh/topology/spelling.h"
 
 namespace rankmesh {
 
@@ -41,9 +44,22 @@ Launch launch_without_launcher(const Spec& spec) {
       needed, file));
 }
 
+void add_checks_from_environment(RuntimeSpec::Checks& checks) {
+  std::string words = normalize(process_environment("RANKMESH_CHECKS").value_or(""));
+  std::ranges::replace(words, ',', ' ');
+  std::istringstream in(words);
+  for (std::string word; in >> word;) {
+    if (word != "mismatch" && word != "nan")
+      throw SetupError(fmt::format("RANKMESH_CHECKS holds {}; {}", quote(word),
+                                   suggest(word, {"mismatch", "nan"})));
+    (word == "nan" ? checks.nan : checks.mismatch) = true;
+  }
+}
+
 /// Turns `auto` into what it means here, so that the ranks compare that.
 void resolve_runtime(Spec& spec, std::optional<at::Device> given) {
   RuntimeSpec& runtime = spec.runtime;
+  add_checks_from_environment(runtime.checks);
   if (runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi) {
     throw SetupError(spec.where("runtime.cpu_backend").to_string() +
                      ": this rankmesh has no MPI backend; use `cpu_backend: gloo`");
@@ -163,15 +179,18 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
     joined = join(open, !store_ && !launch->launcher_hosts_store, self, plan);
   }
 
-  const auto job = std::make_shared<Job>();
+  const auto job = std::make_shared<Job>(rank);
   std::shared_ptr<ControlPlane> control;
-  if (joined)
-    control = std::make_shared<ControlPlane>(std::move(joined->store), joined->meeting, rank,
-                                             spec.runtime.timeout);
-  const auto leave = [control](bool failure) {
-    if (control) control->leave(failure);
-  };
-  auto leave_on_failure = c10::make_scope_exit([&] { leave(true); });
+  if (joined) {
+    job->peers = control = std::make_shared<ControlPlane>(
+        std::move(joined->store), joined->meeting, whole_job(plan, rank, at::kCPU), joined->address,
+        job->recorder, spec.runtime.timeout);
+  }
+  auto leave_on_failure = c10::make_scope_exit([&] {
+    if (!control) return;
+    control->start(nullptr);
+    control->leave(/*failure=*/true);
+  });
 
   plan = Plan(spec, joined ? joined->meeting.placement : Placement::blocks(1, 1));
   const at::Device device = choose_device(plan, *launch, device_);
@@ -180,10 +199,13 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
     if (device.is_cuda())
       job->device = lazy_transport(joined->meeting.store.under("nccl"), nccl_connector(device));
   }
+  job->switchboard = std::make_shared<Switchboard>(whole_job(plan, rank, device), job->cpu,
+                                                   job->peers, spec.runtime.timeout);
   leave_on_failure.release();
+  if (control) control->start(job->switchboard);
 
   ProcessGroupCollection collection(
-      std::make_shared<LiveSession>(std::move(plan), rank, device, job, leave));
+      std::make_shared<LiveSession>(std::move(plan), rank, device, job));
   if (spec.runtime.connect == RuntimeSpec::Connect::kEager) collection.connect();
   return collection;
 }

@@ -6,14 +6,8 @@
 
 namespace rankmesh::detail {
 
-LiveSession::LiveSession(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job,
-                         std::function<void(bool)> leave)
-    : Session(std::move(plan), rank, device),
-      job_(std::move(job)),
-      leave_(std::move(leave)),
-      mesh_(std::make_shared<Mesh>(this->plan.mesh())) {
-  set_checks(this->plan.spec().runtime.checks);
-}
+LiveSession::LiveSession(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job)
+    : Session(std::move(plan), rank, device), job_(std::move(job)) {}
 
 LiveSession::~LiveSession() {
   close(std::uncaught_exceptions() > exceptions_at_start_);
@@ -24,25 +18,27 @@ Group LiveSession::make_group(const std::string& name, const Ranks& members,
   const std::scoped_lock lock(mutex_);
   if (closed_) throw AbortedError("cannot make the group " + name + ": the collection is closed");
   if (groups_.contains(name)) throw ArgumentError("this rank already has a group called " + name);
-  const GroupInfo info{name, members, members.index_of(rank).value(), device, mesh_};
-  return Group(groups_[name] = LiveGroup::with_shadow(info, job_, options));
-}
-
-void LiveSession::set_checks(RuntimeSpec::Checks checks) {
-  job_->checks_mismatch = checks.mismatch;
-  job_->checks_nan = checks.nan;
-}
-
-RuntimeSpec::Checks LiveSession::checks() {
-  return {.mismatch = job_->checks_mismatch, .nan = job_->checks_nan};
+  return Group(groups_[name] = LiveGroup::with_shadow(group_info(name, members), job_, options));
 }
 
 void LiveSession::close(bool failure) {
-  const std::scoped_lock lock(mutex_);
-  if (std::exchange(closed_, true)) return;
-  for (const auto& [name, group] : groups_) group->close(failure || job_->failed);
-  job_->watchdog.stop();
-  std::exchange(leave_, nullptr)(failure || job_->failed);
+  std::call_once(closing_, [&] {
+    const auto hurry = [&] { return failure || job_->failed; };
+    if (!hurry()) job_->switchboard->drain();
+    job_->recorder->note_closing();
+    if (job_->peers) job_->peers->begin_closing();
+    // The groups stay open meanwhile, since served functions may use them.
+    if (job_->peers && !hurry() && job_->switchboard->serves_anything())
+      job_->peers->wait_until_all_close(Deadline(plan.spec().runtime.timeout));
+    {
+      const std::scoped_lock lock(mutex_);
+      closed_ = true;
+    }
+    for (const auto& [name, group] : groups_) group->close(hurry());
+    job_->switchboard->close();
+    job_->watchdog.stop();
+    if (job_->peers) job_->peers->leave(hurry());
+  });
 }
 
 }  // namespace rankmesh::detail

@@ -106,6 +106,24 @@ int try_connect(Address address, Duration patience) {
   return error;
 }
 
+/// Nothing, if the port is taken.
+std::optional<Listener> listen_on_first(std::vector<Address> addresses, std::uint16_t port) {
+  for (Address& address : addresses) {
+    Socket socket(address, SOCK_STREAM);
+    socket.set(SOL_SOCKET, SO_REUSEADDR, 1);
+    socket.set(IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (bind(socket.get(), address.get(), address.length) == 0 &&
+        listen(socket.get(), SOMAXCONN) == 0) {
+      // The port is in the same place in both families.
+      const std::uint16_t bound =
+          ntohs(reinterpret_cast<const sockaddr_in*>(socket.local().get())->sin_port);
+      return Listener{socket.release(), bound};
+    }
+    if (errno == EADDRINUSE) return std::nullopt;
+  }
+  throw SetupError(fmt::format("cannot listen on port {}: {}", port, error_text()));
+}
+
 }  // namespace
 
 std::string host_name() {
@@ -156,20 +174,16 @@ std::optional<Listener> listen_for(const std::string& host, std::uint16_t port) 
   std::vector<Address> addresses = resolve(local ? host.c_str() : nullptr, port);
   // IPv6's "any" takes IPv4 too.
   if (!local) std::ranges::reverse(addresses);
-  for (Address& address : addresses) {
-    Socket socket(address, SOCK_STREAM);
-    socket.set(SOL_SOCKET, SO_REUSEADDR, 1);
-    socket.set(IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    if (bind(socket.get(), address.get(), address.length) == 0 &&
-        listen(socket.get(), SOMAXCONN) == 0) {
-      // The port is in the same place in both families.
-      const std::uint16_t bound =
-          ntohs(reinterpret_cast<const sockaddr_in*>(socket.local().get())->sin_port);
-      return Listener{socket.release(), bound};
-    }
-    if (errno == EADDRINUSE) return std::nullopt;
-  }
-  throw SetupError(fmt::format("cannot listen on port {}: {}", port, error_text()));
+  return listen_on_first(std::move(addresses), port);
+}
+
+Listener listen_on(const std::string& address) {
+  if (const auto listener = listen_on_first(resolve(address.c_str(), 0), 0)) return *listener;
+  throw SetupError("no port is free on " + address);
+}
+
+int try_connect(const std::string& address, std::uint16_t port, Duration patience) {
+  return try_connect(resolve(address.c_str(), port).front(), patience);
 }
 
 std::optional<std::string> wait_for_listener(const std::string& host, std::uint16_t port,

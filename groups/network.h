@@ -26,6 +26,12 @@ struct Listener {
 /// interface. Port 0 takes a free one. Nothing, if the port is taken.
 std::optional<Listener> listen_for(const std::string& host, std::uint16_t port);
 
+/// Listens on a free port of that address alone.
+Listener listen_on(const std::string& address);
+
+/// Connects and hangs up. Returns 0 or an errno.
+int try_connect(const std::string& address, std::uint16_t port, Duration patience);
+
 /// Waits until `host` accepts connections on `port`. Returns why it did not, at the deadline.
 std::optional<std::string> wait_for_listener(const std::string& host, std::uint16_t port,
                                              const Deadline& deadline);

@@ -26,8 +26,8 @@ ProcessGroupCollection::ProcessGroupCollection(std::shared_ptr<detail::Session> 
     const std::optional<Ranks> members = plan().group_of(name, rank());
     if (!members) continue;
     const std::string owner = plan().owner_of(name);
-    groups_.emplace(name, owner == name ? session_->make_group(name, *members, plan().options(name))
-                                        : (*this)[owner]);
+    groups_.emplace(
+        name, owner == name ? make_group(name, *members, plan().options(name)) : (*this)[owner]);
   }
 }
 
@@ -99,7 +99,7 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
                                         GroupOptions options) {
   const auto refuse = [&](const std::string& why) {
     throw ArgumentError(
-        fmt::format("new_group({}) on {}: {}", detail::quote(name), mesh().describe(rank()), why));
+        fmt::format("new_group({}) on {}: {}", detail::quote(name), plan().describe(rank()), why));
   };
   if (const auto problem = detail::problem_with_group_name(name)) refuse(*problem);
   if (has(name) || plan().has_group(name) || plan().has_group(level_name(name, 0)))
@@ -118,15 +118,7 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
     }
   }
   if (!options.timeout) options.timeout = plan().spec().runtime.timeout;
-  return groups_.emplace(name, session_->make_group(name, ranks, options)).first->second;
-}
-
-void ProcessGroupCollection::set_checks(RuntimeSpec::Checks checks) const {
-  session().set_checks(checks);
-}
-
-RuntimeSpec::Checks ProcessGroupCollection::checks() const {
-  return session().checks();
+  return groups_.emplace(name, make_group(name, ranks, options)).first->second;
 }
 
 // All ranks go through the names in one order, so none waits for a group that another has yet to
@@ -141,17 +133,43 @@ bool ProcessGroupCollection::is_initialized() const {
 }
 
 void ProcessGroupCollection::set_timeout(Duration timeout) const {
-  for (const auto& [name, group] : groups_) {
-    group.set_timeout(timeout);
-    group.cpu().set_timeout(timeout);
-  }
+  for (const Group& group : groups_and_shadows()) group.set_timeout(timeout);
+}
+
+Duration ProcessGroupCollection::timeout() const {
+  Duration longest{0};
+  for (const Group& group : groups_and_shadows()) longest = std::max(longest, group.timeout());
+  return longest;
 }
 
 void ProcessGroupCollection::abort() const {
-  for (const auto& [name, group] : groups_) {
-    group.abort();
-    group.cpu().abort();
-  }
+  for (const Group& group : groups_and_shadows()) group.abort();
+}
+
+void ProcessGroupCollection::set_checks(RuntimeSpec::Checks checks) const {
+  if (session_) session_->checks = checks;
+  for (const Group& group : groups_and_shadows()) group.set_checks(checks);
+}
+
+RuntimeSpec::Checks ProcessGroupCollection::checks() const {
+  return session().checks;
+}
+
+std::vector<TraceEntry> ProcessGroupCollection::trace() const {
+  std::vector<TraceEntry> entries;
+  for (const Group& group : groups_and_shadows())
+    std::ranges::move(group.trace(), std::back_inserter(entries));
+  std::ranges::sort(entries, {}, &TraceEntry::id);
+  return entries;
+}
+
+void ProcessGroupCollection::reset_trace() const {
+  for (const Group& group : groups_and_shadows()) group.reset_trace();
+}
+
+void ProcessGroupCollection::set_timing(bool on) const {
+  if (session_) session_->timing = on;
+  for (const Group& group : groups_and_shadows()) group.set_timing(on);
 }
 
 void ProcessGroupCollection::close() const {
@@ -165,6 +183,26 @@ detail::Session& ProcessGroupCollection::session() const {
   return *session_;
 }
 
+Group ProcessGroupCollection::make_group(const std::string& name, const Ranks& members,
+                                         const GroupOptions& options) const {
+  Group group = session_->make_group(name, members, options);
+  for (const Group& each : {group, group.cpu()}) {
+    each.set_checks(session_->checks);
+    each.set_timing(session_->timing);
+  }
+  return group;
+}
+
+std::vector<Group> ProcessGroupCollection::groups_and_shadows() const {
+  std::vector<Group> all;
+  for (const auto& [name, group] : groups_) {
+    for (const Group& each : {group, group.cpu()}) {
+      if (std::ranges::count(all, each) == 0) all.push_back(each);
+    }
+  }
+  return all;
+}
+
 void ProcessGroupCollection::throw_unset(std::string_view name) const {
   const std::string quoted = detail::quote(name);
   if (has(name))
@@ -175,7 +213,7 @@ void ProcessGroupCollection::throw_unset(std::string_view name) const {
         quoted + " is unset, because this collection was filled by hand and it was never set");
   const bool removed = plan().has_group(name) && plan().group_of(name, rank());
   throw UnsetGroupError(fmt::format("{} is unset on {}, because {}", quoted,
-                                    mesh().describe(rank()),
+                                    plan().describe(rank()),
                                     removed ? "it was removed by hand" : plan().why_unset(name)));
 }
 

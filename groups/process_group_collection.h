@@ -93,23 +93,33 @@ class ProcessGroupCollection {
                   GroupOptions options = {});
   Group new_group(const std::string& name, const Ranks& ranks, GroupOptions options = {});
 
-  /// Switches `runtime.checks`. All ranks must switch `mismatch` between the same two calls.
-  void set_checks(RuntimeSpec::Checks checks) const;
-  [[nodiscard]] RuntimeSpec::Checks checks() const;
-
-  // Group's controls, on every group that is set. The timeout and the abort reach the shadows too.
+  // Group's controls, on every group that is set. All but the first two reach the shadows too.
 
   void connect() const;
   [[nodiscard]] bool is_initialized() const;
   void set_timeout(Duration timeout) const;
+  /// The longest that any group has.
+  [[nodiscard]] Duration timeout() const;
   void abort() const;
+  /// Also for groups made later, like set_timing.
+  void set_checks(RuntimeSpec::Checks checks) const;
+  [[nodiscard]] RuntimeSpec::Checks checks() const;
+  [[nodiscard]] std::vector<TraceEntry> trace() const;
+  [[nodiscard]] std::string dump_trace() const { return to_json(trace()); }
+  void reset_trace() const;
+  void set_timing(bool on) const;
 
-  /// Finishes the calls that have started, and frees every thread and socket. Idempotent. If this
-  /// rank hosts the store, it then waits while its peers are alive and working.
+  /// Finishes the calls that have started, and frees every thread and socket. Idempotent. A rank
+  /// that serves functions first waits for its peers to close, for `runtime.timeout` at most. The
+  /// one that hosts the store waits while they are alive and working.
   void close() const;
 
  private:
   [[nodiscard]] detail::Session& session() const;
+  Group make_group(const std::string& name, const Ranks& members,
+                   const GroupOptions& options) const;
+  /// Each once.
+  [[nodiscard]] std::vector<Group> groups_and_shadows() const;
   [[noreturn]] void throw_unset(std::string_view name) const;
 
   std::shared_ptr<detail::Session> session_;

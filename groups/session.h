@@ -1,21 +1,26 @@
 #pragma once
 
-#include <functional>
-#include <map>
-#include <memory>
-#include <mutex>
+#include <atomic>
 #include <string>
 
+#include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/group.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::detail {
 
+/// All ranks of the plan as a group, from which the others take their device and their
+/// descriptions.
+GroupInfo whole_job(const Plan& plan, GlobalRank rank, at::Device device);
+
 /// What a built collection owns: one rank's groups in one job. Copies of the collection share it.
 class Session {
  public:
   Session(Plan plan, GlobalRank rank, at::Device device)
-      : plan(std::move(plan)), rank(rank), device(device) {}
+      : plan(std::move(plan)),
+        rank(rank),
+        device(device),
+        checks(this->plan.spec().runtime.checks) {}
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   virtual ~Session() = default;
@@ -23,14 +28,17 @@ class Session {
   /// Makes a group that holds this rank. Nothing is connected.
   virtual Group make_group(const std::string& name, const Ranks& members,
                            const GroupOptions& options) = 0;
-  virtual void set_checks(RuntimeSpec::Checks checks) = 0;
-  virtual RuntimeSpec::Checks checks() = 0;
   /// Idempotent, and never throws. After a `failure`, unfinished calls are cut short.
   virtual void close(bool failure) = 0;
+
+  [[nodiscard]] GroupInfo group_info(const std::string& name, const Ranks& members) const;
 
   const Plan plan;
   const GlobalRank rank;
   const at::Device device;
+  /// What new groups start with.
+  std::atomic<RuntimeSpec::Checks> checks;
+  std::atomic<bool> timing = false;
 };
 
 }  // namespace rankmesh::detail

@@ -102,6 +102,10 @@ const std::optional<Placement>& Plan::placement() const {
   return state_->placement;
 }
 
+std::string Plan::describe(GlobalRank rank) const {
+  return mesh().describe(rank);
+}
+
 std::vector<std::string> Plan::group_names() const {
   return state_->names();
 }

@@ -31,6 +31,9 @@ class Plan {
   /// Unknown until the job runs, unless the spec has `cluster.ranks_per_node`.
   [[nodiscard]] const std::optional<Placement>& placement() const;
 
+  /// "rank 5 (tp 1, pp 1)"
+  [[nodiscard]] std::string describe(GlobalRank rank) const;
+
   /// Built-in groups first. Levels appear one by one, as "hcp.0" and "hcp.1".
   [[nodiscard]] std::vector<std::string> group_names() const;
   [[nodiscard]] bool has_group(std::string_view name) const;

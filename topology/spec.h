@@ -78,9 +78,11 @@ struct RuntimeSpec {
   enum class Device : std::uint8_t { kAuto, kCpu, kCuda };
   enum class CpuBackend : std::uint8_t { kGloo, kMpi };
   enum class Connect : std::uint8_t { kLazy, kEager };
-  struct Checks {
+  struct alignas(2) Checks {  // so that it fits an atomic
     bool mismatch = false;
     bool nan = false;
+
+    bool operator==(const Checks&) const = default;
   };
 
   Device device = Device::kAuto;

@@ -27,8 +27,9 @@ constexpr Duration kTimeToAbort = 5s;
 
 class NcclWork final : public Work {
  public:
-  explicit NcclWork(const ProcessGroupNCCL::WorkNCCL& work)
+  NcclWork(const ProcessGroupNCCL::WorkNCCL& work, bool timed)
       : work_(c10::make_intrusive<ProcessGroupNCCL::WorkNCCL>(work)),
+        timed_(timed),
         captured_(c10::cuda::currentStreamCaptureStatusMayInitCtx() !=
                   c10::cuda::CaptureStatus::None) {}
 
@@ -41,9 +42,26 @@ class NcclWork final : public Work {
     return work_->isCompleted();
   }
 
+  std::optional<std::string> error() override {
+    try {
+      if (const std::exception_ptr failure = work_->exception()) std::rethrow_exception(failure);
+      return std::nullopt;
+    } catch (const std::exception& failure) {
+      return cause_of(failure);
+    }
+  }
+
+  std::optional<std::chrono::nanoseconds> duration() override {
+    if (!timed_ || captured_) return std::nullopt;
+    const c10::cuda::CUDAStreamCaptureModeGuard guard(cudaStreamCaptureModeRelaxed);
+    return std::chrono::duration_cast<std::chrono::nanoseconds>(
+        std::chrono::duration<double, std::milli>(work_->getDuration()));
+  }
+
  private:
   /// A copy has the events but not the outputs, so watching it keeps no tensor alive.
   c10::intrusive_ptr<ProcessGroupNCCL::WorkNCCL> work_;
+  bool timed_;
   bool captured_;
 };
 
@@ -62,7 +80,8 @@ class NcclCommunicator final : public Communicator {
       backend_->setTimeout(deadline.remaining() + kWatchdogLag);
       const c10::intrusive_ptr<c10d::Work> work = launch(primitives);
       backend_->setTimeout(timeout_);
-      return std::make_unique<NcclWork>(dynamic_cast<const ProcessGroupNCCL::WorkNCCL&>(*work));
+      return std::make_unique<NcclWork>(dynamic_cast<const ProcessGroupNCCL::WorkNCCL&>(*work),
+                                        timing_);
     } catch (const c10::DistBackendError& error) {
       throw PeerError(cause_of(error));
     }
@@ -72,6 +91,12 @@ class NcclCommunicator final : public Communicator {
     const std::scoped_lock lock(launching_);
     timeout_ = timeout;
     backend_->setTimeout(timeout);
+  }
+
+  /// libtorch cannot stop again.
+  void start_timing() override {
+    const std::scoped_lock lock(launching_);
+    if (!aborted_ && !std::exchange(timing_, true)) backend_->enableCollectivesTiming();
   }
 
   void abort() override {
@@ -120,6 +145,7 @@ class NcclCommunicator final : public Communicator {
   c10::Device device_;
   std::mutex launching_;
   Duration timeout_;
+  bool timing_ = false;
   std::atomic<bool> aborted_ = false;
 };
 

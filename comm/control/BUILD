@@ -6,11 +6,11 @@ rankmesh_library(
     name = "threads",
     srcs = [
         "lane.cc",
-        "thread.cc",
+        "thread.cc", "watchdog.cc", "worker_pool.cc",
     ],
     hdrs = [
         "lane.h",
-        "thread.h",
+        "thread.h", "watchdog.h", "worker_pool.h",
     ],
     deps = ["//topology"],
 )

@@ -18,7 +18,7 @@ namespace rankmesh::detail {
 namespace {
 
 /// How long past a deadline the connecting thread may take to say who was missing.
-constexpr Duration kTimeToExplain = std::chrono::seconds(3);
+constexpr Duration kTimeToExplain = std::chrono::milliseconds(2200);
 
 std::string absentees(const StoreClient& store, const GroupInfo& members) {
   std::vector<bool> present(members.size());
@@ -66,6 +66,10 @@ class LazyCommunicator final : public Communicator {
 
   void set_timeout(Duration timeout) override {
     if (const auto communicator = current()) communicator->set_timeout(timeout);
+  }
+
+  void start_timing() override {
+    if (const auto communicator = current()) communicator->start_timing();
   }
 
   void abort() override {

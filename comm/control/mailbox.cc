@@ -1,15 +1,15 @@
 #include "rankmesh/comm/control/mailbox.h"
 
 #include <mutex>
-#include <sstream>
 #include <utility>
 
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "rankmesh/comm/core/bytes.h"
 #include "rankmesh/comm/errors.h"
 
-// A sender appends a line to the inbox and then sets the bell. Both are atomic, so a sender that
+// A sender appends a letter to the inbox and then sets the bell. Both are atomic, so a sender that
 // dies between them delays its own letter and no other.
 namespace rankmesh::detail {
 namespace {
@@ -50,13 +50,17 @@ struct Mailbox::Reader {
   }
 
   void deliver(const std::string& letters) {
-    std::istringstream in(letters);
-    std::string topic;
-    std::string text;
-    for (int from = 0; in >> topic >> from && in.ignore() && std::getline(in, text);) {
+    for (ByteReader in(letters); !in.at_end();) {
+      const GlobalRank from(in.number<int>());
+      const std::string topic(in.string());
+      const std::string text(in.string());
       const std::scoped_lock lock(mutex);
-      if (const auto found = handlers.find(topic); found != handlers.end())
-        found->second(GlobalRank(from), text);
+      try {
+        if (const auto found = handlers.find(topic); found != handlers.end())
+          found->second(from, text);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+        // The store was too slow to take the answer. To the sender, this rank is silent.
+      }
     }
   }
 };
@@ -67,8 +71,11 @@ Mailbox::Mailbox(const StoreClient& store, GlobalRank self)
       reader_(std::make_shared<Reader>(store.clone(), store.full_key(inbox_of(self)),
                                        store.full_key(bell_of(self)))) {}
 
-void Mailbox::start(std::map<std::string, Handler> handlers) {
-  reader_->handlers = std::move(handlers);
+void Mailbox::listen(const std::string& topic, Handler handler) {
+  reader_->handlers[topic] = std::move(handler);
+}
+
+void Mailbox::start() {
   thread_ = Thread("rankmesh-mail", [reader = reader_](const std::stop_token& stop) {
     try {
       reader->read(stop);
@@ -92,9 +99,17 @@ void Mailbox::stop() {
   reader->handlers.clear();
 }
 
-void Mailbox::post(GlobalRank to, const std::string& topic, const std::string& text) const {
-  store_.append(inbox_of(to), fmt::format("{} {} {}\n", topic, self_.value(), text));
-  store_.set(bell_of(to), "");
+void Mailbox::post(const std::vector<Letter>& letters) const {
+  std::vector<std::pair<std::string, std::string>> appends;
+  for (const auto& [to, topic, text] : letters) {
+    ByteWriter out;
+    out.number(self_.value());
+    out.string(topic);
+    out.string(text);
+    appends.emplace_back(inbox_of(to), std::move(out.bytes));
+    appends.emplace_back(bell_of(to), "!");
+  }
+  store_.append(std::move(appends));
 }
 
 }  // namespace rankmesh::detail

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "rankmesh/comm/control/store_client.h"
 #include "rankmesh/comm/control/thread.h"
@@ -16,19 +17,29 @@ namespace rankmesh::detail {
 /// thread blocks on this rank's inbox without polling.
 class Mailbox {
  public:
-  /// Runs on the mailbox's thread, and may post.
+  /// Runs on the mailbox's thread, and may post. An Error that it throws loses that letter alone.
   using Handler = std::function<void(GlobalRank from, const std::string& text)>;
+  struct Letter {
+    GlobalRank to;
+    std::string topic;
+    std::string text;
+  };
 
   Mailbox(const StoreClient& store, GlobalRank self);
   ~Mailbox() { stop(); }
 
+  /// Call it before start().
+  void listen(const std::string& topic, Handler handler);
   /// Starts to deliver letters, those already waiting too, each to the handler of its topic.
-  void start(std::map<std::string, Handler> handlers);
+  void start();
   /// Once it returns, no handler runs. Posting still works.
   void stop();
 
-  /// `topic` is one word and `text` one line. Throws if the store is lost or silent.
-  void post(GlobalRank to, const std::string& topic, const std::string& text = "") const;
+  /// Throws if the store is lost or silent.
+  void post(const std::vector<Letter>& letters) const;
+  void post(GlobalRank to, const std::string& topic, const std::string& text = "") const {
+    post({{to, topic, text}});
+  }
 
  private:
   struct Reader;

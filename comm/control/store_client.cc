@@ -17,12 +17,12 @@ namespace rankmesh::detail {
 namespace {
 
 using namespace std::chrono_literals;
-using Bytes = std::vector<std::uint8_t>;
+using Octets = std::vector<std::uint8_t>;
 
 /// What a call is given even past its deadline, so that a timeout can still be explained.
 constexpr Duration kLeastPatience = 2s;
 
-Bytes to_bytes(const std::string& text) {
+Octets to_octets(const std::string& text) {
   return {text.begin(), text.end()};
 }
 
@@ -34,11 +34,11 @@ class BackendStore final : public c10d::Store {
   c10::intrusive_ptr<Store> clone() override {
     return c10::make_intrusive<BackendStore>(client_, deadline_, stop_);
   }
-  void set(const std::string& key, const Bytes& value) override {
+  void set(const std::string& key, const Octets& value) override {
     client_.set(key, {value.begin(), value.end()});
   }
-  Bytes get(const std::string& key) override {
-    if (const auto value = client_.poll(key, deadline_, stop_)) return to_bytes(*value);
+  Octets get(const std::string& key) override {
+    if (const auto value = client_.poll(key, deadline_, stop_)) return to_octets(*value);
     throw TimeoutError("a member came, but then never published its address");
   }
   std::int64_t add(const std::string& key, std::int64_t amount) override {
@@ -139,7 +139,13 @@ void StoreClient::set(const std::string& key, const std::string& value) const {
 }
 
 void StoreClient::append(const std::string& key, const std::string& value) const {
-  call([key = full_key(key), value](c10d::Store& store) { store.append(key, to_bytes(value)); });
+  append({{key, value}});
+}
+
+void StoreClient::append(std::vector<std::pair<std::string, std::string>> entries) const {
+  call([prefix = prefix_, entries = std::move(entries)](c10d::Store& store) {
+    for (const auto& [key, value] : entries) store.append(prefix + key, to_octets(value));
+  });
 }
 
 std::int64_t StoreClient::add(const std::string& key, std::int64_t amount) const {

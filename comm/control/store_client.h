@@ -6,6 +6,8 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include <c10/util/intrusive_ptr.h>
 
@@ -36,6 +38,8 @@ class StoreClient {
 
   void set(const std::string& key, const std::string& value) const;
   void append(const std::string& key, const std::string& value) const;
+  /// Keys and values, in order.
+  void append(std::vector<std::pair<std::string, std::string>> entries) const;
   std::int64_t add(const std::string& key, std::int64_t amount) const;
   /// Sets `key` unless it has a value, and returns the value that it has then.
   std::string set_once(const std::string& key, const std::string& value) const;

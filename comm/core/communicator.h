@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -25,6 +26,10 @@ class Work {
   virtual void wait(const Deadline& deadline) = 0;
   /// Whether work on a device has finished. Any thread may ask.
   virtual bool done() { return false; }
+  /// Once done(): what went wrong on the device, if anything did.
+  virtual std::optional<std::string> error() { return std::nullopt; }
+  /// Once done(): how long the device took, if the communicator was timing.
+  virtual std::optional<std::chrono::nanoseconds> duration() { return std::nullopt; }
 };
 
 /// A backend for one set of members. Failures are a TimeoutError or a PeerError with the bare
@@ -42,6 +47,7 @@ class Communicator {
                                       const Deadline& deadline) = 0;
 
   virtual void set_timeout(Duration /*timeout*/) {}
+  virtual void start_timing() {}
   /// Fails what is in progress and all that follows. Any thread may call it; it is bounded in time.
   virtual void abort() = 0;
   /// Delivers what was sent, and frees threads and sockets. Nothing may be in progress.
@@ -58,6 +64,9 @@ struct CommunicatorSpec {
   Duration timeout;
   NcclOptions nccl;
 };
+
+/// The link between `group`'s own rank and another member, with the lower of them as rank 0.
+GroupInfo link_within(GroupInfo group, int peer);
 
 /// Makes a communicator without connecting it, so at no cost.
 using Transport = std::function<std::shared_ptr<Communicator>(const CommunicatorSpec&)>;

@@ -14,6 +14,9 @@ class Deadline {
 
   explicit Deadline(Duration timeout) : at_(Clock::now() + timeout), timeout_(timeout) {}
 
+  /// For a wait that something else will end. Gloo takes the largest duration for none at all.
+  static Deadline never() { return Deadline(std::chrono::years(50)); }
+
   [[nodiscard]] Clock::time_point at() const { return at_; }
   [[nodiscard]] Duration timeout() const { return timeout_; }
   [[nodiscard]] bool expired() const { return Clock::now() >= at_; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <any>
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/pending.h"
+#include "rankmesh/comm/trace.h"
 
 namespace rankmesh::detail {
 
@@ -24,6 +26,11 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   virtual std::any run(Task task) { return start(std::move(task))->wait(); }
   std::any run(Batch batch) { return start(std::move(batch))->wait(); }
 
+  /// An empty handler ends the service.
+  virtual void serve(const std::string& function, Handler handler, const ServeOptions& options) = 0;
+  /// The completion's result is a Value.
+  virtual std::shared_ptr<Completion> call(Request request) = 0;
+
   virtual std::shared_ptr<GroupImpl> shadow() = 0;
   /// Connects the group, or its link to `peer`. Returns null where there is nothing to connect.
   virtual std::shared_ptr<Communicator> connect(std::optional<int> peer) = 0;
@@ -31,6 +38,12 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   virtual void set_timeout(Duration timeout) = 0;
   virtual Duration timeout() = 0;
   virtual void abort() = 0;
+
+  virtual std::vector<TraceEntry> trace() { return {}; }
+  virtual void reset_trace() {}
+
+  std::atomic<RuntimeSpec::Checks> checks;
+  std::atomic<bool> timing = false;
 
   /// Where Group::torch() keeps its one c10d::ProcessGroup, whose header is too heavy for this one.
   std::once_flag torch_once;

@@ -11,10 +11,15 @@
 
 #include "rankmesh/comm/core/primitive.h"
 #include "rankmesh/comm/options.h"
-#include "rankmesh/topology/mesh.h"
+#include "rankmesh/comm/remote.h"
 #include "rankmesh/topology/ranks.h"
 
 namespace rankmesh::detail {
+
+/// "rank 5 (tp 1, pp 1)"
+using DescribeRank = std::function<std::string(GlobalRank)>;
+/// "rank 5", where there is no mesh.
+std::string describe_plainly(GlobalRank rank);
 
 /// What a group is, apart from how it communicates.
 struct GroupInfo {
@@ -22,7 +27,7 @@ struct GroupInfo {
   Ranks ranks;
   int rank = 0;
   at::Device device = at::kCPU;
-  std::shared_ptr<const Mesh> mesh;  ///< null where there is no job, as in a mock
+  DescribeRank describe_rank = describe_plainly;
 
   [[nodiscard]] int size() const { return ranks.size(); }
   /// "rank 5 (tp 1, pp 1)" for a member.
@@ -55,17 +60,13 @@ struct Call {
   std::optional<Route> route;  ///< unset for a collective
   Tensors uniform;             ///< those whose dtype and shape must be the same on every rank
   std::string detail;          ///< anything else that must be, such as "dim 1"
-  bool on_device =
-      false;  ///< it may involve the group's device, so it starts on the caller's thread
+  bool on_device = false;      ///< it may involve the device, so it starts on the caller's thread
   bool drains_device = false;  ///< it begins once the device has finished the work before it
   std::optional<Duration> timeout;
-
-  /// What must agree between ranks, such as "all_reduce(float32[2, 3], sum)".
-  [[nodiscard]] std::string signature() const;
+  /// For stand-ins that have no peers: the dimension, and the object, dictionary or list as given.
+  std::int64_t dim = 0;
+  std::any argument;
 };
-
-/// Whether the signatures of a send and a receive go together.
-bool transfers_match(std::string_view one, std::string_view other);
 
 /// "float32[2, 3]"
 std::string describe_tensor(at::ScalarType dtype, at::IntArrayRef shape);
@@ -90,6 +91,14 @@ class Wire {
 struct Task {
   Call call;
   std::function<std::any(Wire&)> algorithm;
+};
+
+/// A remote call, as its caller made it.
+struct Request {
+  int peer;
+  std::string name;
+  CallArguments arguments;
+  std::optional<Duration> timeout;
 };
 
 /// Tasks that must all be under way before any is waited for, and the result of the whole.

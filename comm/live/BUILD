@@ -7,7 +7,6 @@ rankmesh_library(
     hdrs = glob(["*.h"]),
     visibility = ["//:internal"],
     deps = [
-        "//comm/control:threads",
-        "//comm/ops",
+        "//comm/ops", "//comm/remote", "//comm/trace",
     ],
 )

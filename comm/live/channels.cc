@@ -12,11 +12,12 @@ namespace {
 constexpr const char* kClosed =
     ": the group is closed; keep its collection open while it is in use";
 
-std::exception_ptr same_kind(const std::exception& cause, const std::string& message) {
+std::exception_ptr same_kind(const std::exception& cause, const std::string& message,
+                             const Verdict& verdict) {
   if (dynamic_cast<const TimeoutError*>(&cause) != nullptr)
-    return std::make_exception_ptr(TimeoutError(message));
+    return std::make_exception_ptr(TimeoutError(message, verdict));
   if (dynamic_cast<const PeerError*>(&cause) != nullptr)
-    return std::make_exception_ptr(PeerError(message));
+    return std::make_exception_ptr(PeerError(message, verdict));
   if (dynamic_cast<const AbortedError*>(&cause) != nullptr)
     return std::make_exception_ptr(AbortedError(message));
   return std::make_exception_ptr(Error(message));
@@ -25,7 +26,8 @@ std::exception_ptr same_kind(const std::exception& cause, const std::string& mes
 }  // namespace
 
 Channels::Channels(GroupInfo group, std::shared_ptr<Job> job, GroupOptions options)
-    : group_(std::move(group)),
+    : shared_group_(std::make_shared<const GroupInfo>(std::move(group))),
+      group_(*shared_group_),
       job_(std::move(job)),
       nccl_(std::move(options.nccl)),
       timeout_(options.timeout.value()) {}
@@ -35,14 +37,8 @@ std::shared_ptr<Communicator> Channels::communicator(bool on_device, std::option
   if (failed_ || released_) throw AbortedError("the group was aborted or closed");
   std::shared_ptr<Communicator>& communicator = communicators_[{on_device, peer}];
   if (!communicator) {
-    CommunicatorSpec spec{
-        .members = group_, .is_link = peer.has_value(), .timeout = timeout_, .nccl = nccl_};
-    if (peer) {
-      const auto [low, high] = std::minmax(group_.rank, *peer);
-      spec.members.ranks = group_.ranks.select(Ranks::range(low, 2, high - low));
-      spec.members.rank = group_.rank == low ? 0 : 1;
-    }
-    communicator = (on_device ? job_->device : job_->cpu)(spec);
+    communicator = (on_device ? job_->device : job_->cpu)(
+        {peer ? link_within(group_, *peer) : group_, peer.has_value(), timeout_, nccl_});
   }
   return communicator;
 }
@@ -75,16 +71,19 @@ void Channels::admit(std::string_view operation) {
   if (failed_) raise(failure(operation));
 }
 
-std::exception_ptr Channels::fail(std::string_view operation, const std::exception& cause) {
-  const std::string message = group_.context(operation) + ": " + cause_of(cause);
-  const std::exception_ptr error = same_kind(cause, message);
-  return record(error, message, true) ? error : failure(operation);
+std::shared_ptr<Ticket> Channels::open(const Call& call, const Deadline& deadline, bool timed) {
+  return job_->recorder->open(shared_group_, call, deadline, timed);
 }
 
-std::string Channels::fail_unobserved(std::string_view operation, const std::exception& cause) {
-  const std::string message = group_.context(operation) + ": " + cause_of(cause);
-  record(same_kind(cause, message), message, false);
-  return message;
+std::exception_ptr Channels::fail(const Ticket& call, const std::exception& cause) {
+  const Failure explained = explain(call, cause);
+  return record(explained, true) ? explained.error : failure(call.operation());
+}
+
+std::string Channels::fail_unobserved(const Ticket& call, const std::exception& cause) {
+  const Failure explained = explain(call, cause);
+  record(explained, false);
+  return explained.message;
 }
 
 std::exception_ptr Channels::failure(std::string_view operation) {
@@ -101,7 +100,8 @@ void Channels::raise(const std::exception_ptr& error) {
 }
 
 void Channels::abort() {
-  record(nullptr, "it was aborted", true);
+  job_->recorder->note_failure(group_, "", {});
+  record({nullptr, "it was aborted"}, true);
   abort_communicators(true);
 }
 
@@ -129,12 +129,25 @@ void Channels::close(bool hurry) {
   }
 }
 
-bool Channels::record(const std::exception_ptr& error, std::string message, bool observed) {
+Channels::Failure Channels::explain(const Ticket& call, const std::exception& cause) {
+  std::string message = group_.context(call.operation()) + ": " + cause_of(cause);
+  Verdict verdict;
+  if (!failed_ && job_->peers && dynamic_cast<const CommunicationError*>(&cause) != nullptr) {
+    call.mark_awaited();
+    verdict = job_->peers->investigate(call.id());
+    message += "\n  verdict: " + verdict.text;
+  }
+  if (!failed_) job_->recorder->note_failure(group_, call.name(), verdict);
+  call.close(/*failed=*/true);
+  return {same_kind(cause, message, verdict), message};
+}
+
+bool Channels::record(Failure failure, bool observed) {
   {
     const std::scoped_lock lock(mutex_);
     if (failed_) return false;
-    why_failed_ = std::move(message);
-    if (!observed) unobserved_ = error;
+    why_failed_ = std::move(failure.message);
+    if (!observed) unobserved_ = failure.error;
     failed_ = true;
   }
   job_->failed = true;

@@ -39,11 +39,14 @@ class Channels {
   [[nodiscard]] bool failed() const { return failed_; }
   /// Throws if the group has failed or is closed.
   void admit(std::string_view operation);
-  /// Fails the group, unless it has failed already, and returns what the caller of `operation` is
-  /// to be thrown. CPU work is released at once.
-  std::exception_ptr fail(std::string_view operation, const std::exception& cause);
+  /// Starts the record of a call that has been admitted.
+  std::shared_ptr<Ticket> open(const Call& call, const Deadline& deadline, bool timed);
+  /// Fails the call and the group, unless it has failed already, and returns what the caller is to
+  /// be thrown. A timeout or a lost peer is investigated first, while the peers still see this rank
+  /// waiting. Then CPU work is released.
+  std::exception_ptr fail(const Ticket& call, const std::exception& cause);
   /// The same where no caller waits. The next one is thrown this error, whose text is returned.
-  std::string fail_unobserved(std::string_view operation, const std::exception& cause);
+  std::string fail_unobserved(const Ticket& call, const std::exception& cause);
   /// What to throw from `operation` on a group that has failed.
   std::exception_ptr failure(std::string_view operation);
   /// Throws `error` to the user. Only now are a failed group's kernels released: earlier, whatever
@@ -58,11 +61,18 @@ class Channels {
  private:
   using Key = std::pair<bool, std::optional<int>>;
 
-  bool record(const std::exception_ptr& error, std::string message, bool observed);
+  struct Failure {
+    std::exception_ptr error;
+    std::string message;
+  };
+
+  Failure explain(const Ticket& call, const std::exception& cause);
+  bool record(Failure failure, bool observed);
   void abort_communicators(bool on_device);
   std::map<Key, std::shared_ptr<Communicator>> communicators();
 
-  GroupInfo group_;
+  std::shared_ptr<const GroupInfo> shared_group_;
+  const GroupInfo& group_;
   std::shared_ptr<Job> job_;
   NcclOptions nccl_;
   std::atomic<Duration> timeout_;

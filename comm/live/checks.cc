@@ -4,10 +4,11 @@
 #include <map>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
+#include "rankmesh/comm/core/outline.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/ops/messages.h"
+#include "rankmesh/comm/trace/obstacles.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -44,10 +45,14 @@ void refuse_nan(const GroupInfo& group, const Call& call) {
 
 void agree(Wire& wire, const Call& call) {
   const GroupInfo& group = wire.group();
-  const std::string mine = call.signature();
+  const std::string mine = Outline(call).signature();
   std::string disagreement;
   if (!call.route) {
-    disagreement = describe_disagreement(group, ops::all_gather_messages(wire, mine));
+    const ops::Messages signatures = ops::all_gather_messages(wire, mine);
+    std::map<std::string, std::vector<GlobalRank>> camps;
+    for (int member = 0; member < group.size(); ++member)
+      camps[signatures[member]].push_back(group.ranks[member]);
+    disagreement = find_disagreement(camps, group.describe_rank).value_or(Disagreement()).text;
   } else if (call.route->peer != group.rank) {
     const std::string theirs = trade_signatures(wire, *call.route, mine);
     if (!transfers_match(mine, theirs)) {
@@ -57,34 +62,6 @@ void agree(Wire& wire, const Call& call) {
   }
   if (!disagreement.empty())
     throw MismatchError(group.context(call.operation) + ": " + disagreement);
-}
-
-std::string describe_disagreement(const GroupInfo& group,
-                                  const std::vector<std::string>& signatures) {
-  constexpr std::size_t kMostShown = 6;
-  std::map<std::string, std::vector<int>> by_signature;
-  for (int member = 0; member < group.size(); ++member) {
-    if (!signatures[member].empty()) by_signature[signatures[member]].push_back(member);
-  }
-  if (by_signature.size() < 2) return "";
-
-  std::vector<std::pair<std::string, std::vector<int>>> camps(by_signature.begin(),
-                                                              by_signature.end());
-  std::ranges::sort(camps, {}, [](const auto& camp) {
-    return std::pair(camp.second.size(), -camp.second.front());
-  });
-  std::vector<std::string> parts;
-  for (const auto& [signature, members] : camps) {
-    parts.push_back(fmt::format("{} call{} {}", group.describe(members),
-                                members.size() == 1 ? "s" : "", signature));
-  }
-  const std::string most = parts.back();
-  parts.pop_back();
-  if (parts.size() > kMostShown) {
-    parts[kMostShown] = fmt::format("{} more differ", parts.size() - kMostShown);
-    parts.resize(kMostShown + 1);
-  }
-  return fmt::format("{}, while {}", fmt::join(parts, ", "), most);
 }
 
 }  // namespace rankmesh::detail

@@ -13,9 +13,4 @@ void refuse_nan(const GroupInfo& group, const Call& call);
 /// all of them get a MismatchError, and nothing else has been sent.
 void agree(Wire& wire, const Call& call);
 
-/// "rank 2 calls X, while ranks [0, 1, 3] call Y", the odd ones out first. `signatures` has an
-/// entry for each member, and an empty one is left out. Empty if the rest all agree.
-std::string describe_disagreement(const GroupInfo& group,
-                                  const std::vector<std::string>& signatures);
-
 }  // namespace rankmesh::detail

@@ -38,23 +38,27 @@ class DeviceCall final : public Completion, private Wire {
     if (!error_ && !channels_->failed()) guarded([&] { run_steps(); });
   }
 
-  void launch(const std::vector<Task>& tasks) {
+  void launch(const std::vector<Admitted>& calls) {
     const c10::DeviceGuard on_device(group().device);
     guarded([&] {
-      for (const Task& task : tasks) {
-        operation_ = task.call.operation;
+      for (const auto& [task, ticket] : calls) {
+        ticket_ = ticket;
         route_ = task.call.route;
         result_ = task.algorithm(*this);
       }
       // Links are taken in ascending order on both ends, so connecting them cannot deadlock.
-      for (auto& [peer, transfers] : std::exchange(transfers_, {})) start(transfers);
+      for (auto& [peer, link] : std::exchange(transfers_, {})) {
+        ticket_ = link.tickets.front();
+        start(link.primitives, link.tickets);
+      }
     });
     if (group().size() == 1 && !error_) guarded([&] { run_steps(); });
+    for (const Admitted& call : calls) watch_->close_when_done(call.ticket, error_ != nullptr);
   }
 
   const std::any& wait() override {
     const std::scoped_lock lock(mutex_);
-    if (!error_ && channels_->failed()) error_ = channels_->failure(operation_);
+    if (!error_ && channels_->failed()) error_ = channels_->failure(ticket_->operation());
     if (!error_) guarded([&] { order(current_stream(group().device)); });
     if (error_) channels_->raise(error_);
     return result_;
@@ -73,6 +77,11 @@ class DeviceCall final : public Completion, private Wire {
   void when_waitable(std::function<void()> callback) override { callback(); }
 
  private:
+  struct Transfers {
+    std::vector<Primitive> primitives;
+    Tickets tickets;
+  };
+
   template <typename Step>
   void guarded(const Step& step) {
     try {
@@ -81,7 +90,7 @@ class DeviceCall final : public Completion, private Wire {
     } catch (const MismatchError&) {
       error_ = std::current_exception();
     } catch (const std::exception& error) {
-      if (!error_) error_ = channels_->fail(operation_, error);
+      if (!error_) error_ = channels_->fail(*ticket_, error);
     }
   }
 
@@ -119,30 +128,32 @@ class DeviceCall final : public Completion, private Wire {
     for (const Tensors& tensors : {Tensors{primitive.input, primitive.output}, primitive.pieces}) {
       std::ranges::copy_if(tensors, std::back_inserter(in_use_), &at::Tensor::defined);
     }
-    if (primitive.is_transfer()) return transfers_[primitive.peer].push_back(std::move(primitive));
-    start({&primitive, 1});
+    if (!primitive.is_transfer()) return start({&primitive, 1}, {ticket_});
+    Transfers& link = transfers_[primitive.peer];
+    link.primitives.push_back(std::move(primitive));
+    if (link.tickets.empty() || link.tickets.back() != ticket_) link.tickets.push_back(ticket_);
   }
 
   void run_on_host(Primitive primitive) {
-    Task task{{.operation = operation_, .route = route_},
-              [primitive = std::move(primitive)](Wire& wire) {
+    Task task{{.route = route_, .on_device = true}, [primitive = std::move(primitive)](Wire& wire) {
                 wire.run(primitive);
                 return std::any();
               }};
     try {
-      start_on_host(channels_, std::move(task), deadline_, checking_, Blocking::kYes)->wait();
+      start_on_host(channels_, std::move(task), ticket_, checking_, Blocking::kYes)->wait();
     } catch (const Error&) {
       error_ = std::current_exception();
       throw;
     }
   }
 
-  void start(std::span<Primitive> primitives) {
+  void start(std::span<Primitive> primitives, const Tickets& tickets) {
     std::shared_ptr<Communicator> communicator;
     for (Primitive& primitive : primitives) communicator = channels_->communicator_for(primitive);
     communicator->connect(deadline_);
-    works_.push_back(watch_->launch(operation_, deadline_,
-                                    [&] { return communicator->start(primitives, deadline_); }));
+    if (ticket_->timed()) communicator->start_timing();
+    works_.push_back(
+        watch_->launch(tickets, [&] { return communicator->start(primitives, deadline_); }));
   }
 
   std::shared_ptr<Channels> channels_;
@@ -150,9 +161,9 @@ class DeviceCall final : public Completion, private Wire {
   Deadline deadline_;
   bool checking_;
   c10::Stream stream_;
-  std::string_view operation_;
+  std::shared_ptr<Ticket> ticket_;  // of the task that is being launched, or was last
   std::optional<Route> route_;
-  std::map<int, std::vector<Primitive>> transfers_;
+  std::map<int, Transfers> transfers_;
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<Work>> works_;
@@ -167,10 +178,10 @@ class DeviceCall final : public Completion, private Wire {
 
 std::shared_ptr<Completion> start_on_device(const std::shared_ptr<Channels>& channels,
                                             const std::shared_ptr<DeviceWatch>& watch,
-                                            const std::vector<Task>& tasks,
-                                            const Deadline& deadline, bool checking) {
-  const auto call = std::make_shared<DeviceCall>(channels, watch, deadline, checking);
-  call->launch(tasks);
+                                            const std::vector<Admitted>& calls, bool checking) {
+  const auto call =
+      std::make_shared<DeviceCall>(channels, watch, calls.at(0).ticket->deadline(), checking);
+  call->launch(calls);
   return call;
 }
 

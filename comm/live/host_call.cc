@@ -15,17 +15,19 @@ namespace {
 
 class HostCall final : public Completion, private Wire {
  public:
-  HostCall(std::shared_ptr<Channels> channels, Task task, const Deadline& deadline, bool checking)
+  HostCall(std::shared_ptr<Channels> channels, Task task, std::shared_ptr<Ticket> ticket,
+           bool checking)
       : channels_(std::move(channels)),
-        operation_(task.call.operation),
         task_(std::move(task)),
-        deadline_(deadline),
+        ticket_(std::move(ticket)),
+        deadline_(ticket_->deadline()),
         checking_(checking) {}
 
   void execute() {
     started_ = true;
     const std::exception_ptr error =
-        channels_->failed() ? channels_->failure(operation_) : attempt();
+        channels_->failed() ? channels_->failure(ticket_->operation()) : attempt();
+    if (error || !task_.call.on_device) ticket_->close(error != nullptr);
     task_ = {};
     std::vector<std::function<void()>> callbacks;
     {
@@ -39,14 +41,15 @@ class HostCall final : public Completion, private Wire {
   }
 
   const std::any& wait() override {
+    const Ticket::Waiting waiting(*ticket_);
     std::unique_lock lock(mutex_);
     const auto done = [&] { return done_; };
     // Once it runs, a call keeps its own deadline. In the queue, it is kept here.
     if (!finished_.wait_until(lock, deadline_.at(), done) && !started_) {
       lock.unlock();
       const std::exception_ptr error = channels_->fail(
-          operation_, TimeoutError("timed out after " + format_duration(deadline_.timeout()) +
-                                   ", behind an earlier call that has not finished"));
+          *ticket_, TimeoutError("timed out after " + format_duration(deadline_.timeout()) +
+                                 ", behind an earlier call that has not finished"));
       lock.lock();
       error_ = error;
     }
@@ -63,6 +66,7 @@ class HostCall final : public Completion, private Wire {
   }
 
   void when_waitable(std::function<void()> callback) override {
+    ticket_->mark_awaited();
     {
       const std::scoped_lock lock(mutex_);
       if (!done_) return callbacks_.push_back(std::move(callback));
@@ -80,7 +84,7 @@ class HostCall final : public Completion, private Wire {
     } catch (const MismatchError&) {
       return std::current_exception();
     } catch (const std::exception& error) {
-      return channels_->fail(operation_, error);
+      return channels_->fail(*ticket_, error);
     }
   }
 
@@ -94,8 +98,8 @@ class HostCall final : public Completion, private Wire {
   }
 
   std::shared_ptr<Channels> channels_;
-  std::string_view operation_;
   Task task_;
+  std::shared_ptr<Ticket> ticket_;
   Deadline deadline_;
   bool checking_;
   std::atomic<bool> started_ = false;
@@ -111,10 +115,10 @@ class HostCall final : public Completion, private Wire {
 }  // namespace
 
 std::shared_ptr<Completion> start_on_host(const std::shared_ptr<Channels>& channels, Task task,
-                                          const Deadline& deadline, bool checking,
+                                          const std::shared_ptr<Ticket>& ticket, bool checking,
                                           Blocking blocking) {
   const std::optional<Route> route = task.call.route;
-  const auto call = std::make_shared<HostCall>(channels, std::move(task), deadline, checking);
+  const auto call = std::make_shared<HostCall>(channels, std::move(task), ticket, checking);
   if (channels->group().size() == 1) {
     call->execute();
     return call;
@@ -125,7 +129,12 @@ std::shared_ptr<Completion> start_on_host(const std::shared_ptr<Channels>& chann
     call->execute();
   };
   Lane& lane = channels->lane(route);
-  blocking == Blocking::kYes ? lane.run_or_post(job) : lane.post(job);
+  if (blocking == Blocking::kYes) {
+    const Ticket::Waiting waiting(*ticket);
+    lane.run_or_post(job);
+  } else {
+    lane.post(job);
+  }
   return call;
 }
 

@@ -2,10 +2,11 @@
 
 #include <utility>
 
+#include <ATen/record_function.h>
+
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/live/checks.h"
-#include "rankmesh/comm/live/device_call.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -17,6 +18,17 @@ void prepend(Task& task, std::function<void(Wire&)> first) {
     return rest(wire);
   };
 }
+
+/// A range called "rankmesh:GROUP:OPERATION" in the PyTorch profiler, if that is running.
+class ProfilerRange {
+ public:
+  ProfilerRange(const GroupInfo& group, std::string_view operation) {
+    if (range_.isActive()) range_.before("rankmesh:" + group.name + ":" + std::string(operation));
+  }
+
+ private:
+  at::RecordFunction range_{at::RecordScope::USER_SCOPE};
+};
 
 bool succeeds(Completion& completion) {
   try {
@@ -47,27 +59,46 @@ LiveGroup::LiveGroup(const GroupInfo& info, const std::shared_ptr<Job>& job,
       shadow_(std::move(shadow)) {}
 
 std::shared_ptr<Completion> LiveGroup::start(Task task) {
+  const ProfilerRange range(*this, task.call.operation);
   return start_one(std::move(task), Blocking::kNo);
 }
 
 std::any LiveGroup::run(Task task) {
+  const ProfilerRange range(*this, task.call.operation);
   return start_one(std::move(task), Blocking::kYes)->wait();
 }
 
 std::shared_ptr<Completion> LiveGroup::start(Batch batch) {
+  const ProfilerRange range(*this,
+                            batch.tasks.size() == 1 ? batch.tasks[0].call.operation : "exchange");
   // All are admitted before any starts, so a refusal leaves nothing half sent.
-  std::optional<Deadline> deadline;
-  for (const Task& task : batch.tasks) deadline = admit(task.call);
-  if (!deadline) deadline = admit({.operation = "exchange"});
+  for (const Task& task : batch.tasks) admit(task.call);
+  channels_->admit("exchange");
 
   std::vector<std::shared_ptr<Completion>> parts;
-  std::vector<Task> on_device;
+  std::vector<Admitted> on_device;
   for (Task& task : batch.tasks) {
-    task.call.on_device ? on_device.push_back(std::move(task))
-                        : parts.push_back(start_host(std::move(task), *deadline, Blocking::kNo));
+    const std::shared_ptr<Ticket> ticket = open(task.call);
+    task.call.on_device ? on_device.push_back({std::move(task), ticket})
+                        : parts.push_back(start_host({std::move(task), ticket}, Blocking::kNo));
   }
-  if (!on_device.empty()) parts.push_back(start_device(std::move(on_device), *deadline));
+  if (!on_device.empty()) parts.push_back(start_device(std::move(on_device)));
   return join(std::move(parts), std::move(batch.result));
+}
+
+void LiveGroup::serve(const std::string& function, Handler handler, const ServeOptions& options) {
+  if (handler) channels_->admit("serve");
+  channels_->job().switchboard->serve(*this, function, std::move(handler), options);
+}
+
+std::shared_ptr<Completion> LiveGroup::call(Request request) {
+  const ProfilerRange range(*this, "call");
+  const Call call{.operation = "call",
+                  .route = Route{request.peer, Transfer::Direction::kSend, kRemoteCallTag},
+                  .detail = request.name,
+                  .timeout = request.timeout};
+  admit(call);
+  return channels_->job().switchboard->call(*this, request, open(call));
 }
 
 std::shared_ptr<GroupImpl> LiveGroup::shadow() {
@@ -75,14 +106,18 @@ std::shared_ptr<GroupImpl> LiveGroup::shadow() {
 }
 
 std::shared_ptr<Communicator> LiveGroup::connect(std::optional<int> peer) {
-  const Deadline deadline = admit({.operation = "connect"});
+  channels_->admit("connect");
   if (size() == 1 || peer == rank) return nullptr;
+  const std::shared_ptr<Ticket> ticket = open(
+      {.operation = "connect",
+       .route = peer ? std::optional(Route{*peer, Transfer::Direction::kSend}) : std::nullopt});
   try {
+    const Ticket::Waiting waiting(*ticket);
     std::shared_ptr<Communicator> communicator = channels_->communicator(!device.is_cpu(), peer);
-    communicator->connect(deadline);
+    communicator->connect(ticket->deadline());
     return communicator;
   } catch (const Error& error) {
-    channels_->raise(channels_->fail("connect", error));
+    channels_->raise(channels_->fail(*ticket, error));
   }
 }
 
@@ -90,59 +125,73 @@ bool LiveGroup::is_initialized() {
   return size() == 1 || channels_->connected(!device.is_cpu());
 }
 
+void LiveGroup::abort() {
+  channels_->abort();
+  channels_->job().switchboard->abort(name);
+}
+
+std::vector<TraceEntry> LiveGroup::trace() {
+  watch_->sweep();
+  return channels_->job().recorder->trace(channels_->group());
+}
+
+void LiveGroup::reset_trace() {
+  channels_->job().recorder->reset(channels_->group());
+}
+
 void LiveGroup::close(bool hurry) {
   channels_->close(hurry);
   if (shadow_) shadow_->close(hurry);
 }
 
-Deadline LiveGroup::admit(const Call& call) {
+void LiveGroup::admit(const Call& call) {
   channels_->admit(call.operation);
-  if (channels_->job().checks_nan) refuse_nan(*this, call);
-  return Deadline(call.timeout.value_or(timeout()));
+  if (checks.load().nan) refuse_nan(*this, call);
+  if (const auto& hook = channels_->job().before_call) hook(*this, call);
+}
+
+std::shared_ptr<Ticket> LiveGroup::open(const Call& call) {
+  return channels_->open(call, Deadline(call.timeout.value_or(timeout())), timing);
 }
 
 std::shared_ptr<Completion> LiveGroup::start_one(Task task, Blocking blocking) {
-  const Deadline deadline = admit(task.call);
-  if (!task.call.on_device) return start_host(std::move(task), deadline, blocking);
-  std::vector<Task> tasks;
-  tasks.push_back(std::move(task));
-  return start_device(std::move(tasks), deadline);
+  admit(task.call);
+  const std::shared_ptr<Ticket> ticket = open(task.call);
+  if (!task.call.on_device) return start_host({std::move(task), ticket}, blocking);
+  std::vector<Admitted> calls;
+  calls.push_back({std::move(task), ticket});
+  return start_device(std::move(calls));
 }
 
-std::shared_ptr<Completion> LiveGroup::start_host(Task task, const Deadline& deadline,
-                                                  Blocking blocking) {
+std::shared_ptr<Completion> LiveGroup::start_host(Admitted call, Blocking blocking) {
+  Task& task = call.task;
   if (task.call.drains_device) {
-    prepend(task, [watch = watch_, deadline, stream = stream_fence(device),
-                   launched = watch_->fence()](Wire& /*wire*/) {
+    prepend(task, [watch = watch_, deadline = call.ticket->deadline(),
+                   stream = stream_fence(device), launched = watch_->fence()](Wire& /*wire*/) {
       watch->block_until([&] { return stream() && launched(); }, deadline);
     });
   }
-  const bool checking = channels_->job().checks_mismatch;
-  if (checking) prepend(task, [call = task.call](Wire& wire) { agree(wire, call); });
-  return start_on_host(channels_, std::move(task), deadline, checking, blocking);
+  const bool checking = checks.load().mismatch;
+  if (checking) prepend(task, [mine = task.call](Wire& wire) { agree(wire, mine); });
+  return start_on_host(channels_, std::move(task), call.ticket, checking, blocking);
 }
 
-std::shared_ptr<Completion> LiveGroup::start_device(std::vector<Task> tasks,
-                                                    const Deadline& deadline) {
-  if (!channels_->job().checks_mismatch)
-    return start_on_device(channels_, watch_, tasks, deadline, false);
+std::shared_ptr<Completion> LiveGroup::start_device(std::vector<Admitted> calls) {
+  if (!checks.load().mismatch) return start_on_device(channels_, watch_, calls, false);
 
   // The comparisons of a batch run side by side, as its transfers will, and those that pass go
   // ahead.
-  std::vector<std::shared_ptr<Completion>> comparisons;
-  comparisons.reserve(tasks.size() + 1);
-  for (const Task& task : tasks) {
-    comparisons.push_back(start_host({task.call, [](Wire& /*wire*/) { return std::any(); }},
-                                     deadline, Blocking::kNo));
+  std::vector<std::shared_ptr<Completion>> parts;
+  for (const auto& [task, ticket] : calls) {
+    const auto nothing_more = [](Wire& /*wire*/) { return std::any(); };
+    parts.push_back(start_host({{task.call, nothing_more}, ticket}, Blocking::kNo));
   }
-  std::vector<Task> agreed;
-  for (std::size_t i = 0; i < tasks.size(); ++i) {
-    if (succeeds(*comparisons[i])) agreed.push_back(std::move(tasks[i]));
+  std::vector<Admitted> agreed;
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    if (succeeds(*parts[i])) agreed.push_back(std::move(calls[i]));
   }
-  std::shared_ptr<Completion> launched = start_on_device(channels_, watch_, agreed, deadline, true);
-  if (agreed.size() == tasks.size()) return launched;
-  comparisons.push_back(std::move(launched));
-  return join(std::move(comparisons), {});
+  if (!agreed.empty()) parts.push_back(start_on_device(channels_, watch_, agreed, true));
+  return agreed.size() == calls.size() ? parts.back() : join(std::move(parts), {});
 }
 
 }  // namespace rankmesh::detail

@@ -5,6 +5,7 @@
 
 #include "rankmesh/comm/core/group_impl.h"
 #include "rankmesh/comm/live/channels.h"
+#include "rankmesh/comm/live/device_call.h"
 #include "rankmesh/comm/live/device_watch.h"
 #include "rankmesh/comm/live/host_call.h"
 
@@ -24,22 +25,27 @@ class LiveGroup final : public GroupImpl {
   std::shared_ptr<Completion> start(Task task) override;
   std::shared_ptr<Completion> start(Batch batch) override;
   std::any run(Task task) override;
+  void serve(const std::string& function, Handler handler, const ServeOptions& options) override;
+  std::shared_ptr<Completion> call(Request request) override;
 
   std::shared_ptr<GroupImpl> shadow() override;
   std::shared_ptr<Communicator> connect(std::optional<int> peer) override;
   bool is_initialized() override;
   void set_timeout(Duration timeout) override { channels_->set_timeout(timeout); }
   Duration timeout() override { return channels_->timeout(); }
-  void abort() override { channels_->abort(); }
+  void abort() override;
+  std::vector<TraceEntry> trace() override;
+  void reset_trace() override;
 
   /// Closes the shadow too.
   void close(bool hurry);
 
  private:
-  Deadline admit(const Call& call);
+  void admit(const Call& call);
+  std::shared_ptr<Ticket> open(const Call& call);
   std::shared_ptr<Completion> start_one(Task task, Blocking blocking);
-  std::shared_ptr<Completion> start_host(Task task, const Deadline& deadline, Blocking blocking);
-  std::shared_ptr<Completion> start_device(std::vector<Task> tasks, const Deadline& deadline);
+  std::shared_ptr<Completion> start_host(Admitted call, Blocking blocking);
+  std::shared_ptr<Completion> start_device(std::vector<Admitted> calls);
 
   std::shared_ptr<Channels> channels_;
   std::shared_ptr<DeviceWatch> watch_;

@@ -7,7 +7,7 @@
 #include <ATen/ops/empty.h>
 #include <fmt/format.h>
 
-#include "rankmesh/comm/ops/bytes.h"
+#include "rankmesh/comm/core/bytes.h"
 #include "rankmesh/comm/ops/layout.h"
 #include "rankmesh/comm/ops/tensor_meta.h"
 
@@ -23,8 +23,13 @@ enum class Tag : std::uint8_t {
   kTensor,
   kList,
   kTuple,
-  kDict
+  kDict,
+  kBytes,
+  kAttachedTensor,
 };
+
+/// A smaller tensor is cheaper to copy than to send by itself.
+constexpr std::size_t kSmallestAttachment = 16 << 10;
 
 /// The element types that a list or dictionary keeps, so that toIntVector and the like work on
 /// arrival. Any other becomes Any.
@@ -51,6 +56,8 @@ bool can_be_key(const Value& value) {
 
 class Encoder {
  public:
+  explicit Encoder(Tensors* attachments) : attachments_(attachments) {}
+
   void value(const Value& value, int depth) {
     if (depth > kMaxValueDepth)
       throw ArgumentError(
@@ -66,6 +73,9 @@ class Encoder {
     } else if (value.isString()) {
       out.number(Tag::kString);
       out.string(value.toStringRef());
+    } else if (value.isStorage()) {
+      out.number(Tag::kBytes);
+      out.string(bytes_in(value));
     } else if (value.isTensor()) {
       tensor(value.toTensor());
     } else if (value.isList()) {
@@ -77,10 +87,10 @@ class Encoder {
     } else if (value.isGenericDict()) {
       dict(value.toGenericDict(), depth);
     } else {
-      throw ArgumentError(
-          fmt::format("a value of kind {} cannot travel; send none, bools, numbers, strings, "
-                      "tensors, and lists, tuples and dictionaries of these",
-                      value.tagKind()));
+      throw ArgumentError(fmt::format(
+          "a value of kind {} cannot travel; send none, bools, numbers, strings, bytes, "
+          "tensors, and lists, tuples and dictionaries of these",
+          value.tagKind()));
     }
   }
 
@@ -105,10 +115,12 @@ class Encoder {
         tensor.is_nested() || tensor.is_meta()) {
       throw ArgumentError("undefined, sparse, quantized, nested and meta tensors cannot travel");
     }
-    out.number(Tag::kTensor);
-    TensorMeta::of(tensor).write(out);
     const at::Tensor flat = ops::flat_input(tensor.detach()).cpu();
-    out.string({static_cast<const char*>(flat.const_data_ptr()), flat.nbytes()});
+    const bool attached = attachments_ != nullptr && flat.nbytes() >= kSmallestAttachment;
+    out.number(attached ? Tag::kAttachedTensor : Tag::kTensor);
+    TensorMeta::of(tensor).write(out);
+    attached ? attachments_->push_back(ops::bytes_of(flat))
+             : out.string({static_cast<const char*>(flat.const_data_ptr()), flat.nbytes()});
   }
 
   void items(c10::ArrayRef<Value> items, int depth) {
@@ -127,11 +139,14 @@ class Encoder {
       value(entry.value(), depth + 1);
     }
   }
+
+  Tensors* attachments_;
 };
 
 class Decoder {
  public:
-  Decoder(std::string_view bytes, at::Device device) : in(bytes), device_(device) {}
+  Decoder(std::string_view bytes, at::Device device, at::TensorList attachments)
+      : in(bytes), attachments(attachments), device_(device) {}
 
   Value value(int depth) {
     if (depth > kMaxValueDepth)
@@ -149,6 +164,10 @@ class Decoder {
         return std::string(in.string());
       case Tag::kTensor:
         return tensor();
+      case Tag::kAttachedTensor:
+        return attached_tensor();
+      case Tag::kBytes:
+        return bytes_value(in.string());
       case Tag::kList:
         return list(depth);
       case Tag::kTuple:
@@ -160,6 +179,7 @@ class Decoder {
   }
 
   ByteReader in;
+  at::TensorList attachments;  ///< those that are left
 
  private:
   const ElementType& element_type() {
@@ -181,6 +201,16 @@ class Decoder {
       ByteReader::malformed("a tensor's data does not match its shape");
     const at::Tensor tensor = meta.allocate(at::kCPU);
     std::ranges::copy(data, static_cast<char*>(tensor.data_ptr()));
+    return meta.on_device ? tensor.to(device_) : tensor;
+  }
+
+  at::Tensor attached_tensor() {
+    const TensorMeta meta = TensorMeta::read(in);
+    if (attachments.empty() || attachments.front().nbytes() != meta.bytes())
+      ByteReader::malformed("a tensor's data does not match its shape");
+    const at::Tensor tensor =
+        at::empty({0}, meta.dtype).set_(attachments.front().storage(), 0, meta.shape);
+    attachments = attachments.slice(1);
     return meta.on_device ? tensor.to(device_) : tensor;
   }
 
@@ -214,16 +244,17 @@ class Decoder {
 
 }  // namespace
 
-std::string encode_value(const Value& value) {
-  Encoder encoder;
+std::string encode_value(const Value& value, Tensors* attachments) {
+  Encoder encoder(attachments);
   encoder.value(value, 0);
   return std::move(encoder.out.bytes);
 }
 
-Value decode_value(std::string_view bytes, at::Device device) {
-  Decoder decoder(bytes, device);
+Value decode_value(std::string_view bytes, at::Device device, at::TensorList attachments) {
+  Decoder decoder(bytes, device, attachments);
   Value value = decoder.value(0);
-  if (!decoder.in.at_end()) ByteReader::malformed("it has bytes after its end");
+  if (!decoder.in.at_end() || !decoder.attachments.empty())
+    ByteReader::malformed("it has bytes after its end");
   return value;
 }
 

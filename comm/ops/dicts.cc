@@ -48,6 +48,7 @@ Task send_dict(const GroupInfo& group, const TensorDict& tensors, Peer to,
   Arguments arguments(group, "send_dict", options.timeout);
   const int peer = arguments.route(to, Transfer::Direction::kSend);
   const std::string message = outline(arguments, tensors);
+  arguments.call.argument = tensors;
   return {std::move(arguments.call), [=](Wire& wire) {
             send_message(wire, message, peer);
             for (const at::Tensor& bytes : bytes_of_each(tensors))
@@ -74,6 +75,7 @@ Task broadcast_dict(const GroupInfo& group, const TensorDict& tensors, Peer root
   const int from = arguments.root(root);
   const bool is_root = from == group.rank;
   const std::string message = is_root ? outline(arguments, tensors) : "";
+  arguments.call.argument = tensors;
   if (!is_root) arguments.call.on_device = !group.device.is_cpu();
   return {std::move(arguments.call), [=](Wire& wire) -> std::any {
             const std::string arrived = broadcast_message(wire, message, from);

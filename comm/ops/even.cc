@@ -110,6 +110,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   const at::Tensor result = arguments.output(options.out, shape, tensor);
   arguments.call.op = options.op;
   arguments.call.uniform = {tensor};
+  arguments.call.dim = dim;
   arguments.call.detail =
       even ? fmt::format("dim {}", dim) : fmt::format("dim {}, sizes {}", dim, shares);
   return {std::move(arguments.call), [=](Wire& wire) -> std::any {
@@ -151,6 +152,7 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
   shape[dim] *= group.size();
   const at::Tensor result = arguments.output(options.out, shape, tensor);
   arguments.call.uniform = {tensor};
+  arguments.call.dim = dim;
   arguments.call.detail = fmt::format("dim {}", dim);
   return {
       std::move(arguments.call), [=](Wire& wire) -> std::any {

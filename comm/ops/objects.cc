@@ -87,10 +87,8 @@ Task recv_object(const GroupInfo& group, Peer from, const CallOptions& options) 
           [peer](Wire& wire) -> std::any { return decode(wire, recv_message(wire, peer)); }};
 }
 
-}  // namespace
-
-Task object(const GroupInfo& group, ObjectOperation operation, const Value& value, Peer peer,
-            const CallOptions& options) {
+Task task_for(const GroupInfo& group, ObjectOperation operation, const Value& value, Peer peer,
+              const CallOptions& options) {
   switch (operation) {
     case ObjectOperation::kAllGather:
       return all_gather_object(group, value, options);
@@ -106,6 +104,15 @@ Task object(const GroupInfo& group, ObjectOperation operation, const Value& valu
       break;
   }
   return recv_object(group, peer, options);
+}
+
+}  // namespace
+
+Task object(const GroupInfo& group, ObjectOperation operation, const Value& value, Peer peer,
+            const CallOptions& options) {
+  Task task = task_for(group, operation, value, peer, options);
+  task.call.argument = value;
+  return task;
 }
 
 }  // namespace rankmesh::detail::ops

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "rankmesh/comm/core/bytes.h"
 #include "rankmesh/comm/core/task.h"
-#include "rankmesh/comm/ops/bytes.h"
 
 namespace rankmesh::detail {
 

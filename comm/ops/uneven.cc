@@ -27,7 +27,7 @@ using Counts = std::vector<std::int64_t>;
 /// every dimension but the first.
 Shapes shapes_in(const Wire& wire, std::string_view operation, const Messages& messages,
                  bool rows = false) {
-  const auto kind_of = [&](TensorMeta meta) {
+  const auto without_free_sizes = [&](TensorMeta meta) {
     rows && !meta.shape.empty() ? void(meta.shape[0] = 0) : meta.shape.clear();
     return meta;
   };
@@ -35,7 +35,7 @@ Shapes shapes_in(const Wire& wire, std::string_view operation, const Messages& m
   Shapes shapes;
   for (const std::string& message : messages) {
     TensorMeta meta = TensorMeta::decode(message);
-    if (kind_of(meta) != kind_of(first)) {
+    if (without_free_sizes(meta) != without_free_sizes(first)) {
       const GroupInfo& group = wire.group();
       throw MismatchError(fmt::format("{}: {} sends {}, but {} sends {}; only {} may differ",
                                       group.context(operation), group.describe(0), first.describe(),
@@ -95,7 +95,7 @@ at::Tensor landing(const Wire& wire, const TensorMeta& meta, const at::Tensor& o
   return out.defined() && TensorMeta::of(out) == meta ? out : meta.allocate(wire.group().device);
 }
 
-Counts bytes_in(const Shapes& shapes, std::int64_t element_size) {
+Counts byte_counts(const Shapes& shapes, std::int64_t element_size) {
   Counts counts;
   for (const Shape& shape : shapes) counts.push_back(numel_of(shape) * element_size);
   return counts;
@@ -113,7 +113,7 @@ Counts only(int member, const Counts& counts, std::int64_t count) {
 
 /// Room for tensors of these shapes, end to end.
 at::Tensor room_for(const Shapes& shapes, const at::Tensor& like) {
-  const Counts counts = bytes_in(shapes, 1);
+  const Counts counts = byte_counts(shapes, 1);
   return at::empty({std::reduce(counts.begin(), counts.end())}, like.options());
 }
 
@@ -143,7 +143,7 @@ void check_own_shape(const Arguments& arguments, const Shapes& given, int member
 Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes) {
   constexpr std::int64_t kPaddingThatIsFree = 1 << 16;
   const int members = wire.group().size();
-  const Counts counts = bytes_in(shapes, 1);
+  const Counts counts = byte_counts(shapes, 1);
   const std::int64_t longest = std::ranges::max(counts);
   const bool padded =
       longest * members <= (2 * std::reduce(counts.begin(), counts.end())) + kPaddingThatIsFree;
@@ -171,7 +171,7 @@ Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& sh
 
 Tensors gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes, int root) {
   const bool is_root = wire.group().rank == root;
-  const Counts counts = bytes_in(shapes, tensor.element_size());
+  const Counts counts = byte_counts(shapes, tensor.element_size());
   const at::Tensor room = room_for(is_root ? shapes : Shapes(), tensor);
   const at::Tensor input = bytes_of(flat_input(tensor));
   if (all_equal(counts)) {
@@ -227,8 +227,8 @@ void all_to_all_flat(Wire& wire, const at::Tensor& input, const Shapes& outgoing
   wire.run({.kind = Kind::kAllToAll,
             .input = bytes_of(input),
             .output = bytes_of(output),
-            .send_counts = bytes_in(outgoing, input.element_size()),
-            .recv_counts = bytes_in(incoming, input.element_size())});
+            .send_counts = byte_counts(outgoing, input.element_size()),
+            .recv_counts = byte_counts(incoming, input.element_size())});
 }
 
 Shapes with_rows(const at::Tensor& tensor, const Counts& rows) {
@@ -282,6 +282,7 @@ Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
   if (from == group.rank) arguments.sends_to_each(tensors);
   if (!tensors.empty()) arguments.one_per_member("the list", tensors.size());
   if (options.out.defined()) arguments.writes(options.out);
+  arguments.call.argument = tensors;
   if (options.shapes.empty()) {
     if (from != group.rank) arguments.call.on_device = !group.device.is_cpu();
   } else {
@@ -300,7 +301,7 @@ Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
                                         ? announce(wire, outgoing, from)
                                         : std::pair(TensorMeta::of(options.out), options.shapes);
         const at::Tensor arrived = landing(wire, mine, options.out);
-        scatter_counted(wire, outgoing, bytes_in(shapes, arrived.element_size()), from, arrived);
+        scatter_counted(wire, outgoing, byte_counts(shapes, arrived.element_size()), from, arrived);
         expect_shapes(wire, "scatter", options.shapes, shapes);
         return into(wire, "scatter", arrived, options.out);
       }};
@@ -309,6 +310,7 @@ Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
 Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOptions& options) {
   Arguments arguments(group, "all_to_all", options.timeout);
   arguments.sends_to_each(tensors);
+  arguments.call.argument = tensors;
   check_list_result(arguments, options, tensors[0]);
   check_own_shape(arguments, options.shapes, group.rank, tensors[group.rank]);
   return {std::move(arguments.call), [=](Wire& wire) -> std::any {

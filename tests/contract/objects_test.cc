@@ -59,7 +59,7 @@ TEST(Objects, AValueOfAnotherTypeIsAnErrorThatHarmsNothing) {
     if (group.rank() == 1) group.send_object("text", 0);
     if (group.rank() == 0 && group.size() > 1) {
       EXPECT_THAT([&] { group.recv_object<int>(1); },
-                  Raises<MismatchError>("expected an integer", "String"));
+                  Raises<MismatchError>("expected an integer", "string"));
     }
     expect_usable(group);
   });

@@ -93,7 +93,9 @@ TEST(Refusals, ABufferThatTurnsOutTooSmallFailsItsOwnerAlone) {
 TEST(Checks, EveryRankIsToldWhoIsTheOddOneOut) {
   for_each_checked_group([](const Group& group, std::mt19937&) {
     const bool odd = group.rank() == 1;
-    const std::string culprit = ": rank " + std::to_string(group.ranks()[1].value()) + " (";
+    // The minority is named first. Of two members, neither is one.
+    const std::string culprit =
+        (group.size() > 2 ? ": rank " : " rank ") + std::to_string(group.ranks()[1].value()) + " (";
     const auto mismatch = [&](const std::function<void()>& call, const std::string& one,
                               const std::string& others) {
       EXPECT_THAT(call, Raises<MismatchError>(culprit, "calls " + one, others));

@@ -54,6 +54,7 @@ class ByteReader {
     return items;
   }
 
+  [[nodiscard]] std::string_view rest() const { return rest_; }
   [[nodiscard]] bool at_end() const { return rest_.empty(); }
 
  private:

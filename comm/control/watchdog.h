@@ -8,8 +8,8 @@
 
 namespace rankmesh::detail {
 
-/// Keeps the deadlines of work on the device, for which no thread waits. Its thread starts with
-/// the first thing to watch.
+/// Keeps the deadlines of things for which no thread waits. Its thread starts with the first thing
+/// to watch, and sleeps while there is none.
 class Watchdog {
  public:
   /// Called a few times a second, until it returns false.

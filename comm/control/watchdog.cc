@@ -1,5 +1,6 @@
-#include "rankmesh/comm/live/watchdog.h"
+#include "rankmesh/comm/control/watchdog.h"
 
+#include <condition_variable>
 #include <list>
 #include <mutex>
 #include <utility>
@@ -8,6 +9,7 @@ namespace rankmesh::detail {
 
 struct Watchdog::Patrols {
   std::mutex mutex;
+  std::condition_variable_any some_added;
   std::list<Patrol> added;
 
   void run(const std::stop_token& stop) {
@@ -15,7 +17,8 @@ struct Watchdog::Patrols {
     std::list<Patrol> active;
     while (sleep_for(kPeriod, stop)) {
       {
-        const std::scoped_lock lock(mutex);
+        std::unique_lock lock(mutex);
+        if (active.empty()) some_added.wait(lock, stop, [&] { return !added.empty(); });
         active.splice(active.end(), added);
       }
       active.remove_if([](const Patrol& patrol) { return !patrol(); });
@@ -32,6 +35,7 @@ void Watchdog::watch(Patrol patrol) {
   });
   const std::scoped_lock lock(patrols_->mutex);
   patrols_->added.push_back(std::move(patrol));
+  patrols_->some_added.notify_one();
 }
 
 void Watchdog::stop() {

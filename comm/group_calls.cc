@@ -1,0 +1,79 @@
+// Group's remote calls: the checks of their arguments, and what is built on a single call.
+
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "rankmesh/comm/core/group_impl.h"
+#include "rankmesh/comm/group.h"
+#include "rankmesh/comm/ops/arguments.h"
+
+namespace rankmesh {
+namespace {
+
+void check_function_name(const detail::ops::Arguments& call, const std::string& name) {
+  constexpr std::size_t kLongest = 256;
+  if (name.empty() || name.size() > kLongest)
+    call.refuse(fmt::format("a function's name has from 1 to {} bytes", kLongest));
+}
+
+}  // namespace
+
+void Group::serve(const std::string& name, Handler function, const ServeOptions& options) const {
+  const detail::ops::Arguments call(*impl_, "serve");
+  check_function_name(call, name);
+  if (!function) call.refuse("the function is empty");
+  if (options.max_pending < 1) call.refuse("max_pending must be at least 1");
+  impl_->serve(name, std::move(function), options);
+}
+
+void Group::unserve(const std::string& name) const {
+  impl_->serve(name, {}, {});
+}
+
+std::shared_ptr<detail::Completion> Group::start_call(Peer peer, const std::string& name,
+                                                      CallArguments arguments,
+                                                      const CallOptions& options) const {
+  const detail::ops::Arguments call(*impl_, "call", options.timeout);
+  check_function_name(call, name);
+  return impl_->call({call.member("peer", peer), name, std::move(arguments), options.timeout});
+}
+
+std::vector<std::pair<Value, std::exception_ptr>> Group::call_each(
+    const std::string& name, const CallArguments& arguments, const CallOptions& options) const {
+  std::vector<Pending<Value>> calls;
+  for (int member = 0; member < size(); ++member)
+    calls.emplace_back(start_call(member, name, arguments, options));
+  std::vector<std::pair<Value, std::exception_ptr>> outcomes;
+  for (const Pending<Value>& call : calls) {
+    try {
+      outcomes.emplace_back(call.wait(), nullptr);
+    } catch (const Error&) {
+      outcomes.emplace_back(Value(), std::current_exception());
+    }
+  }
+  return outcomes;
+}
+
+Group::StartCall Group::wrap(const std::string& name, Handler function,
+                             const RemoteOptions& options) const {
+  const detail::ops::Arguments call(*impl_, "remote", options.timeout);
+  if (!options.peer && size() != 2)
+    call.refuse(fmt::format("a group of {} has no one other member; give the `peer`", size()));
+  const int peer = call.member("peer", options.peer.value_or(1 - rank()));
+  if (options.postprocess) {
+    function = [body = function, hook = options.postprocess](const CallArguments& arguments) {
+      return hook({Values{body(arguments)}});
+    };
+  }
+  serve(name, std::move(function), options.serve);
+  return [group = *this, name, peer, options](CallArguments arguments) {
+    if (options.preprocess) {
+      const Value given = options.preprocess(arguments);
+      arguments.positional = given.isTuple() ? given.toTupleRef().elements().vec() : Values{given};
+    }
+    return group.start_call(peer, name, std::move(arguments), {options.timeout});
+  };
+}
+
+}  // namespace rankmesh

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "rankmesh/comm/core/communicator.h"
+
+namespace rankmesh::detail {
+
+/// The transport between ranks that are threads of one process. It buffers nothing: a primitive
+/// completes only once all who take part have started it. Thread-safe.
+class Hub {
+ public:
+  explicit Hub(int world_size);
+
+  /// Waits on communicators that are not `counted` are left out of what freeze() reports.
+  [[nodiscard]] Transport transport(bool counted) const;
+
+  /// Every communicator that holds `rank` is lost, now and later.
+  void kill(GlobalRank rank) const;
+  /// The counted waits that are in progress time out.
+  void expire_waits() const;
+  /// Everything is aborted, now and later.
+  void shut_down() const;
+
+  /// Runs `inspect` while no wait can end, on the number of threads that wait for each rank.
+  void freeze(const std::function<void(const std::vector<int>& parked)>& inspect) const;
+
+  struct State;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,171 @@
+#include "rankmesh/testing/local_primitives.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/maximum.h>
+#include <ATen/ops/minimum.h>
+
+#include "rankmesh/comm/errors.h"
+
+namespace rankmesh::detail {
+namespace {
+
+using Kind = Primitive::Kind;
+using Members = std::vector<const Primitive*>;
+
+void require(bool holds) {
+  if (!holds) throw Error("the members are in different calls; `checks: [mismatch]` shows how");
+}
+
+std::byte* start_of(const at::Tensor& flat) {
+  return static_cast<std::byte*>(flat.data_ptr());
+}
+
+void move_bytes(const at::Tensor& from, std::size_t from_offset, const at::Tensor& to,
+                std::size_t to_offset, std::size_t count) {
+  require(from_offset + count <= from.nbytes() && to_offset + count <= to.nbytes());
+  if (count > 0) std::memmove(start_of(to) + to_offset, start_of(from) + from_offset, count);
+}
+
+void move_all(const at::Tensor& from, const at::Tensor& to) {
+  require(from.nbytes() == to.nbytes());
+  move_bytes(from, 0, to, 0, from.nbytes());
+}
+
+void combine(at::Tensor& total, const at::Tensor& next, ReduceOp op) {
+  switch (op.kind()) {
+    case ReduceOp::kProduct:
+      return void(total.mul_(next));
+    case ReduceOp::kMin:
+      return void(at::minimum_out(total, total, next));
+    case ReduceOp::kMax:
+      return void(at::maximum_out(total, total, next));
+    case ReduceOp::kBitAnd:
+      return void(total.bitwise_and_(next));
+    case ReduceOp::kBitOr:
+      return void(total.bitwise_or_(next));
+    case ReduceOp::kBitXor:
+      return void(total.bitwise_xor_(next));
+    default:
+      total.add_(next);
+  }
+}
+
+at::Tensor reduced(const Members& members) {
+  at::Tensor total = members[0]->input.clone();
+  for (std::size_t i = 1; i < members.size(); ++i) {
+    const Primitive& next = *members[i];
+    require(next.op == members[0]->op && next.input.dtype() == total.dtype() &&
+            next.input.sizes() == total.sizes());
+    combine(total, next.input, next.op);
+  }
+  return total;
+}
+
+void all_to_all_together(const Members& members) {
+  std::vector<std::size_t> received(members.size());
+  for (std::size_t from = 0; from < members.size(); ++from) {
+    std::size_t sent = 0;
+    for (std::size_t to = 0; to < members.size(); ++to) {
+      const std::int64_t count = members[from]->send_counts[to];
+      require(count == members[to]->recv_counts[from]);
+      move_bytes(members[from]->input, sent, members[to]->output, received[to], count);
+      sent += count;
+      received[to] += count;
+    }
+  }
+}
+
+/// The reduction of `size` copies of `values`.
+at::Tensor reduced_copies(const at::Tensor& values, ReduceOp op, int size) {
+  if (op == ReduceOp::kSum) return values.mul(size);
+  if (op == ReduceOp::kProduct) return values.pow(size);
+  return op == ReduceOp::kBitXor ? values.mul(size % 2) : values;
+}
+
+}  // namespace
+
+void run_together(const Members& members) {
+  const Primitive& first = *members[0];
+  if (first.is_transfer())
+    return move_bytes(first.input, 0, members[1]->output, 0, first.input.nbytes());
+  for (const Primitive* member : members)
+    require(member->kind == first.kind && member->peer == first.peer);
+
+  const Primitive& root = *members[first.peer];
+  at::Tensor whole;
+  if (first.kind == Kind::kAllToAll) return all_to_all_together(members);
+  if (first.kind == Kind::kAllGather) {
+    Tensors inputs;
+    for (const Primitive* member : members) inputs.push_back(member->input);
+    whole = at::cat(inputs);
+  } else if (first.kind == Kind::kAllReduce || first.kind == Kind::kReduce ||
+             first.kind == Kind::kReduceScatter) {
+    whole = reduced(members);
+  }
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    const Primitive& member = *members[i];
+    switch (first.kind) {
+      case Kind::kReduce:
+        if (&member == &root) move_all(whole, member.output);
+        break;
+      case Kind::kAllReduce:
+      case Kind::kAllGather:
+        move_all(whole, member.output);
+        break;
+      case Kind::kReduceScatter:
+        move_bytes(whole, i * member.output.nbytes(), member.output, 0, member.output.nbytes());
+        break;
+      case Kind::kBroadcast:
+        move_all(root.input, member.output);
+        break;
+      case Kind::kGather:
+        move_all(member.input, root.pieces[i]);
+        break;
+      case Kind::kScatter:
+        move_all(root.pieces[i], member.output);
+        break;
+      default:
+        break;
+    }
+  }
+}
+
+void run_mirrored(const Primitive& primitive, int rank, int size) {
+  const at::Tensor& input = primitive.input;
+  const at::Tensor& output = primitive.output;
+  const bool is_root = primitive.peer == rank;
+  switch (primitive.kind) {
+    case Kind::kReduce:
+    case Kind::kAllReduce:
+      if (is_root || primitive.kind == Kind::kAllReduce)
+        move_all(reduced_copies(input, primitive.op, size), output);
+      return;
+    case Kind::kReduceScatter:
+      return move_all(reduced_copies(input.narrow(0, rank * output.numel(), output.numel()),
+                                     primitive.op, size),
+                      output);
+    case Kind::kAllGather:
+      for (int member = 0; member < size; ++member)
+        move_bytes(input, 0, output, member * input.nbytes(), input.nbytes());
+      return;
+    case Kind::kGather:
+      for (const at::Tensor& piece : primitive.pieces) move_all(input, piece);
+      return;
+    case Kind::kAllToAll:
+      return primitive.send_counts == primitive.recv_counts ? move_all(input, output)
+                                                            : void(output.zero_());
+    case Kind::kScatter:
+      return is_root ? move_all(primitive.pieces[rank], output) : void(output.zero_());
+    case Kind::kBroadcast:
+    case Kind::kRecv:
+      if (!is_root) output.zero_();
+      return;
+    default:
+      return;
+  }
+}
+
+}  // namespace rankmesh::detail

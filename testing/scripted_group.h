@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "rankmesh/comm/group.h"
+
+namespace rankmesh {
+
+/// A group whose operations are virtual methods, for MockGroup to mock. Blocking and asynchronous
+/// calls, calls on the shadow and calls through torch() all arrive here, once their arguments have
+/// been checked. An exchange arrives as its sends and receives.
+///
+/// A method that returns nothing, an undefined tensor or an empty container leaves the result to
+/// what a FakeRank would give. In-place operations leave their tensor to the method.
+class ScriptedGroup {
+ public:
+  /// The members are the ranks from 0 to `size` - 1.
+  ScriptedGroup(int rank, int size, const std::string& name = "mock");
+  ScriptedGroup(const ScriptedGroup&) = delete;
+  ScriptedGroup& operator=(const ScriptedGroup&) = delete;
+  virtual ~ScriptedGroup();
+
+  /// Its calls throw once this object is gone.
+  [[nodiscard]] Group group() const;
+  operator Group() const {
+    return group();
+  }  // NOLINT(google-explicit-constructor): pgs.set("tp", mock)
+
+  virtual void all_reduce(const at::Tensor& tensor, ReduceOp op) = 0;
+  virtual void all_reduce_fused(const Tensors& tensors, ReduceOp op) = 0;
+  virtual void reduce(const at::Tensor& tensor, int root, ReduceOp op) = 0;
+  virtual void broadcast(const at::Tensor& tensor, int root) = 0;
+  virtual void barrier() = 0;
+  virtual at::Tensor all_gather(const at::Tensor& tensor, std::int64_t dim) = 0;
+  virtual Tensors all_gather_v(const at::Tensor& tensor) = 0;
+  virtual at::Tensor reduce_scatter(const at::Tensor& tensor, ReduceOp op, std::int64_t dim) = 0;
+  virtual Tensors gather(const at::Tensor& tensor, int root) = 0;
+  virtual at::Tensor scatter(const Tensors& tensors, int root) = 0;
+  virtual at::Tensor all_to_all(const at::Tensor& tensor) = 0;
+  virtual Tensors all_to_all_list(const Tensors& tensors) = 0;
+  virtual void send(const at::Tensor& tensor, int to) = 0;
+  virtual void recv(const at::Tensor& tensor, int from) = 0;
+  virtual void send_dict(const TensorDict& tensors, int to) = 0;
+  virtual TensorDict recv_dict(int from) = 0;
+  virtual TensorDict broadcast_dict(const TensorDict& tensors, int root) = 0;
+  virtual Values all_gather_object(const Value& object) = 0;
+  virtual Value broadcast_object(const Value& object, int root) = 0;
+  virtual Values gather_object(const Value& object, int root) = 0;
+  virtual Value scatter_object(const Values& objects, int root) = 0;
+  virtual void send_object(const Value& object, int to) = 0;
+  virtual Value recv_object(int from) = 0;
+  virtual Value call(int peer, const std::string& name, const Values& arguments) = 0;
+
+ private:
+  class Impl;
+
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace rankmesh
