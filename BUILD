@@ -9,13 +9,30 @@ cc_library(
     ],
 )
 
+# Linking it makes `runtime.cpu_backend: mpi` work. Nothing else needs MPI.
+cc_library(
+    name = "mpi",
+    visibility = ["//visibility:public"],
+    deps = ["//comm/backends:mpi"],
+)
+
+# With --define=mpi=1, the command and the Python package link it too.
+config_setting(
+    name = "with_mpi",
+    define_values = {"mpi": "1"},
+    visibility = ["//:internal"],
+)
+
 # Who may use the insides of comm/. topology/ is not among them, so dependencies point one way.
 package_group(
     name = "internal",
     packages = [
+        "//bench/...",
         "//cli",
         "//comm/...",
         "//groups/...",
-        "//bench/...", "//python/...", "//testing/...", "//tests/...",
+        "//python/...",
+        "//testing/...",
+        "//tests/...",
     ],
 )

@@ -1,48 +1,89 @@
-load("//tools:rules.bzl", "COPTS", "rankmesh_library")
+load("//tools:rules.bzl", "COPTS", "UNOPTIMIZED", "rankmesh_library")
 
-package(default_visibility = ["//tests:__subpackages__"])
+package(default_visibility = [
+    "//bench:__pkg__",
+    "//tests:__subpackages__",
+])
 
+# Starting ranks, here or through a launcher.
 rankmesh_library(
     name = "run",
     srcs = [
         "child.cc",
+        "launch_command.cc",
         "run_command.cc",
         "supervisor.cc",
     ],
     hdrs = [
         "child.h",
+        "launch_command.h",
         "run_command.h",
         "supervisor.h",
     ],
+    copts = UNOPTIMIZED,
     deps = ["//groups"],
 )
 
+# Explaining and converting specs, which needs no libtorch.
 rankmesh_library(
-    name = "commands",
+    name = "plan",
+    srcs = [
+        "foreign_config.cc",
+        "import_command.cc",
+        "megatron_args.cc",
+        "plan_command.cc",
+        "plan_page.cc",
+        "table.cc",
+    ],
+    hdrs = [
+        "foreign_config.h",
+        "import_command.h",
+        "megatron_args.h",
+        "plan_command.h",
+        "plan_page.h",
+        "plan_page_template.h",
+        "table.h",
+    ],
+    copts = ["-O1"],
+    deps = [
+        "//topology",
+        "@rankmesh_libraries//:json",
+    ],
+)
+
+rankmesh_library(
+    name = "check",
     srcs = [
         "check_command.cc",
-        "plan_command.cc",
-        "table.cc",
+        "check_report.cc",
+        "measure.cc",
         "verify.cc",
     ],
     hdrs = [
         "check_command.h",
-        "plan_command.h",
-        "table.h",
+        "check_report.h",
+        "measure.h",
         "verify.h",
     ],
-    copts = ["-O1"],
-    deps = ["//groups"],
+    copts = UNOPTIMIZED,
+    deps = [
+        ":plan",
+        "//groups",
+    ],
 )
 
 cc_binary(
     name = "rankmesh",
     srcs = ["main.cc"],
-    copts = COPTS + ["-O1"],
+    copts = COPTS + UNOPTIMIZED,
     visibility = ["//visibility:public"],
     deps = [
-        ":commands",
+        ":check",
+        ":plan",
         ":run",
         "@rankmesh_libraries//:cli11",
-    ],
+    ] + select({
+        "//:with_mpi": ["//:mpi"],
+        "//conditions:default": [],
+    }),
 )

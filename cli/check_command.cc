@@ -1,5 +1,6 @@
 #include "rankmesh/cli/check_command.h"
 
+#include <algorithm>
 #include <chrono>
 #include <map>
 #include <string>
@@ -7,76 +8,120 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/cli/table.h"
+#include "rankmesh/cli/check_report.h"
+#include "rankmesh/cli/measure.h"
 #include "rankmesh/cli/verify.h"
 #include "rankmesh/groups/process_group_collection.h"
 
-namespace rankmesh::cli {
+namespace rankmesh {
+namespace cli {
 namespace {
 
-/// What went wrong on one rank, by the name of the group or shadow.
-using Faults = std::map<std::string, std::string>;
+/// What one rank found of its group of one name.
+struct Finding {
+  std::optional<std::string> fault;
+  std::optional<std::string> shadow_fault;
+  Speed speed;
+};
 
-Faults verify_all(const ProcessGroupCollection& pgs) {
-  Faults faults;
-  for (const std::string& name : pgs.plan().group_names()) {
-    const std::optional<Ranks> members = pgs.plan().group_of(name, pgs.rank());
-    if (!members) continue;
-    for (const Group& group : {pgs[name], pgs[name].cpu()}) {
-      // Links are made pair by pair, so they are tried where jobs use them.
-      const bool with_links = name == "pp" || name == "cp";
-      if (auto fault = verify(group, members->to_vector(), pgs.rank(), with_links))
-        faults[group.name()] = *fault;
-    }
+}  // namespace
+}  // namespace cli
+
+template <>
+struct Convert<cli::Finding> {
+  using Fields = std::tuple<std::optional<std::string>, std::optional<std::string>, double, double>;
+
+  static Value to_value(const cli::Finding& found) {
+    return rankmesh::to_value(Fields(found.fault, found.shadow_fault, found.speed.latency_us,
+                                     found.speed.bandwidth_gbps));
   }
-  return faults;
+  static cli::Finding from_value(const Value& value) {
+    const auto [fault, shadow_fault, latency, bandwidth] = rankmesh::from_value<Fields>(value);
+    return {fault, shadow_fault, {latency, bandwidth}};
+  }
+};
+
+namespace cli {
+namespace {
+
+/// Every rank calls it, so that one kind's traffic does not slow another's.
+Finding examine(const ProcessGroupCollection& pgs, const std::string& name, std::int64_t bytes) {
+  Finding found;
+  const std::optional<Ranks> members = pgs.plan().group_of(name, pgs.rank());
+  if (members) {
+    // Links are made pair by pair, so they are tried where jobs use them.
+    const bool with_links =
+        name == "pp" || name == "cp" || name.ends_with(".pp") || name.ends_with(".cp");
+    found.fault = verify(pgs[name], members->to_vector(), pgs.rank(), with_links);
+    found.shadow_fault = verify(pgs[name].cpu(), members->to_vector(), pgs.rank(), with_links);
+  }
+  pgs.world().cpu().barrier();
+  if (members && members->size() > 1) found.speed = measure(pgs[name], bytes);
+  return found;
 }
 
-std::string verdict(const std::vector<Faults>& by_rank, const std::string& name) {
-  for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
-    if (const auto fault = by_rank[rank].find(name); fault != by_rank[rank].end()) {
-      return fmt::format("FAILED: {} on rank {}", fault->second, rank);
+std::optional<KindReport::Timing> summarize_speeds(const Plan& plan, const std::string& name,
+                                                   const std::vector<Finding>& by_rank) {
+  std::vector<std::pair<Speed, Ranks>> groups;
+  plan.for_each_group(name, [&](const Ranks& members) {
+    Speed worst = by_rank[members[0].value()].speed;
+    for (const GlobalRank member : members) {
+      const Speed& speed = by_rank[member.value()].speed;
+      worst = {std::max(worst.latency_us, speed.latency_us),
+               std::min(worst.bandwidth_gbps, speed.bandwidth_gbps)};
     }
-  }
-  return "ok";
+    if (members.size() > 1) groups.emplace_back(worst, members);
+  });
+  if (groups.empty()) return std::nullopt;
+  const auto median_by = [&](double Speed::* field) {
+    std::ranges::sort(groups, {}, [&](const auto& group) { return group.first.*field; });
+    return groups[groups.size() / 2].first.*field;
+  };
+  const Speed median{median_by(&Speed::latency_us), median_by(&Speed::bandwidth_gbps)};
+  return KindReport::Timing{median, groups.front().first, groups.front().second};
 }
 
-/// Returns how many groups there are.
-int print_results(const ProcessGroupCollection& pgs, const std::vector<Faults>& by_rank) {
-  const Plan& plan = pgs.plan();
-  std::vector<Row> rows = {{"group", "size", "count", "first group",
-                            pgs.device().is_cuda() ? "nccl" : "gloo", "shadow"}};
-  int groups = 0;
-  for (const std::string& name : plan.group_names()) {
-    const GroupSummary summary = plan.summary(name);
-    if (summary.count == 0) continue;
-    const std::string owner = plan.owner_of(name);
-    groups += summary.count;
-    Row& row = rows.emplace_back(describe_kind(name, summary));
-    row.insert(row.end(), {summary.first.to_string(), verdict(by_rank, owner),
-                           verdict(by_rank, owner + ".cpu")});
-  }
-  fmt::print("{}\n", describe_layout(plan));
-  print_table(rows);
-  return groups;
+KindReport summarize_kind(const Plan& plan, const std::string& name,
+                          const std::vector<Finding>& by_rank) {
+  const auto first =
+      [&](std::optional<std::string> Finding::* fault) -> std::optional<std::string> {
+    const auto found = std::ranges::find_if(
+        by_rank, [&](const Finding& each) { return (each.*fault).has_value(); });
+    if (found == by_rank.end()) return std::nullopt;
+    return fmt::format("{} on rank {}", *((*found).*fault), found - by_rank.begin());
+  };
+  return {name, plan.summary(name), first(&Finding::fault), first(&Finding::shadow_fault),
+          summarize_speeds(plan, name, by_rank)};
+}
+
+std::string backend_of(const ProcessGroupCollection& pgs) {
+  if (pgs.device().is_cuda()) return "nccl";
+  return pgs.plan().spec().runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi ? "mpi" : "gloo";
 }
 
 }  // namespace
 
-bool check_job(const Spec& spec) {
+bool check_job(const Spec& spec, const CheckOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   const ProcessGroupCollection pgs = ProcessGroupCollection::Builder(spec).build();
-  const std::vector<Faults> by_rank = pgs.world().cpu().all_gather_object(verify_all(pgs));
-  const bool passed = std::ranges::all_of(by_rank, &Faults::empty);
-  if (pgs.rank() == GlobalRank(0)) {
-    const int groups = print_results(pgs, by_rank);
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    fmt::print("\n{}: {} groups and their shadows on {} in {:.1f} s\n",
-               passed ? "verified" : "FAILED", groups, pgs.device().is_cuda() ? "GPUs" : "the CPU",
-               took.count());
-    std::fflush(stdout);
+  const Plan& plan = pgs.plan();
+  const bool reports = pgs.rank() == GlobalRank(0);
+  CheckReport report{backend_of(pgs), options.launcher,
+                     options.bytes.value_or(pgs.device().is_cpu() ? 1 << 20 : 32 << 20)};
+
+  std::vector<std::string> names = plan.group_names();
+  std::erase_if(names, [&](const std::string& name) { return plan.summary(name).count == 0; });
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (reports) fmt::print(stderr, "checking {} ({} of {})\n", names[i], i + 1, names.size());
+    const std::vector<Finding> by_rank =
+        pgs.world().cpu().gather_object(examine(pgs, names[i], report.bytes), 0);
+    if (reports) report.kinds.push_back(summarize_kind(plan, names[i], by_rank));
   }
-  return passed;
+  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  if (reports) options.json ? print_report_json(plan, report) : print_report(plan, report);
+  std::fflush(stdout);
+  return pgs.world().cpu().broadcast_object(report.passed(), 0);
 }
 
-}  // namespace rankmesh::cli
+}  // namespace cli
+}  // namespace rankmesh

@@ -1,11 +1,21 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string>
+
 #include "rankmesh/topology/spec.h"
 
 namespace rankmesh::cli {
 
-/// On every rank of a launched job: builds the collection and verifies each group and shadow. Rank
-/// 0 prints the table. Returns whether all were right.
-bool check_job(const Spec& spec);
+struct CheckOptions {
+  bool json = false;
+  std::optional<std::int64_t> bytes;  ///< of the all-reduce that measures bandwidth
+  std::string launcher;               ///< where the ranks came from, for the report
+};
+
+/// On every rank of a launched job: builds the collection, then verifies and times each group. Rank
+/// 0 prints the progress and the report. Returns whether all were right.
+bool check_job(const Spec& spec, const CheckOptions& options);
 
 }  // namespace rankmesh::cli

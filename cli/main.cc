@@ -1,4 +1,7 @@
+#include <algorithm>
+#include <cstdio>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -7,10 +10,15 @@
 #include <fmt/format.h>
 
 #include "rankmesh/cli/check_command.h"
+#include "rankmesh/cli/check_report.h"
+#include "rankmesh/cli/import_command.h"
+#include "rankmesh/cli/launch_command.h"
+#include "rankmesh/cli/megatron_args.h"
 #include "rankmesh/cli/plan_command.h"
+#include "rankmesh/cli/plan_page.h"
 #include "rankmesh/cli/run_command.h"
+#include "rankmesh/comm/errors.h"
 #include "rankmesh/groups/launcher.h"
-#include "rankmesh/topology/plan.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -18,41 +26,72 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
 
+using Words = std::vector<std::string>;
+
 struct Arguments {
-  std::string spec;
+  SpecSource spec;
   std::optional<int> world_size;
   std::optional<int> rank;
   bool json = false;
+  bool megatron_args = false;
+  std::optional<std::string> html;
+  std::optional<std::int64_t> bytes;
   bool simulate_nodes = false;
-  std::vector<std::string> program;
+  std::string launcher;
+  Words launcher_options;
+  bool dry_run = false;
+  Words misplaced_program;
+
+  [[nodiscard]] Plan plan() const { return Plan(spec.load(), world_size); }
 };
 
-int plan(const Arguments& arguments) {
-  const Plan plan(load_spec(arguments.spec), arguments.world_size);
-  const auto rank = arguments.rank ? std::optional(GlobalRank(*arguments.rank)) : std::nullopt;
-  arguments.json ? print_plan_json(plan, rank) : print_plan(plan, rank);
-  if (std::fflush(stdout) != 0) throw Error("cannot write the plan to standard output");
-  return 0;
+Plan plan_with_warnings(const Arguments& arguments) {
+  const Plan plan = arguments.plan();
+  for (const std::string& warning : plan.warnings())
+    fmt::print(stderr, "rankmesh: warning: {}\n", warning);
+  return plan;
 }
 
-int run(const Arguments& arguments, const std::vector<std::string>& program, bool prefix_output) {
-  const Plan plan(load_spec(arguments.spec), arguments.world_size);
-  return run_locally(plan, program, {arguments.spec, arguments.simulate_nodes, prefix_output});
+void plan(const Arguments& arguments) {
+  const Plan plan = plan_with_warnings(arguments);
+  const auto rank = arguments.rank ? std::optional(GlobalRank(*arguments.rank)) : std::nullopt;
+  if (rank) std::ignore = plan.describe(*rank);
+  if (arguments.html) write_plan_page(plan, rank, *arguments.html);
+  if (arguments.megatron_args) return fmt::print("{}\n", megatron_args(plan));
+  arguments.json ? print_plan_json(plan, rank) : print_plan(plan, rank);
+}
+
+int check_as_rank(const Arguments& arguments, const detail::Launch& launch) try {
+  if (arguments.world_size.value_or(launch.world_size) != launch.world_size) {
+    throw ArgumentError(fmt::format("--world-size is {}, but the launcher started {} ranks",
+                                    *arguments.world_size, launch.world_size));
+  }
+  return check_job(arguments.spec.load(), {arguments.json, arguments.bytes, launch.source})
+             ? 0
+             : kFailed;
+} catch (const Error& error) {
+  if (arguments.json && launch.rank == 0) print_failure_json(error.what());
+  throw;
 }
 
 int check(const Arguments& arguments) {
-  if (const auto launch = detail::read_launcher()) {
-    if (arguments.world_size.value_or(launch->world_size) != launch->world_size) {
-      throw ArgumentError(fmt::format("--world-size is {}, but the launcher started {} ranks",
-                                      *arguments.world_size, launch->world_size));
-    }
-    return check_job(load_spec(arguments.spec)) ? 0 : kFailed;
-  }
-  if (std::filesystem::is_other(arguments.spec))
-    throw ArgumentError("every rank reads the spec, so it must be a file, not a pipe");
-  return run(arguments,
-             {std::filesystem::read_symlink("/proc/self/exe"), "check", "--", arguments.spec},
-             false);
+  if (const auto launch = detail::read_launcher()) return check_as_rank(arguments, *launch);
+  Words command = {std::filesystem::read_symlink("/proc/self/exe"), "check"};
+  if (arguments.json) command.emplace_back("--json");
+  if (arguments.bytes) command.push_back(fmt::format("--bytes={}", *arguments.bytes));
+  command.insert(command.end(), {"--", arguments.spec.file});
+  return run_locally(arguments.plan(), command,
+                     {arguments.spec, arguments.simulate_nodes, /*prefix_output=*/false});
+}
+
+void launch(const Arguments& arguments, const Words& program) {
+  const std::map<std::string, Launcher> launchers = {{"slurm", Launcher::kSlurm},
+                                                     {"torchrun", Launcher::kTorchrun},
+                                                     {"mpirun", Launcher::kMpirun}};
+  const Launcher launcher = launchers.at(arguments.launcher);
+  const std::string script = launch_script(plan_with_warnings(arguments), program,
+                                           {launcher, arguments.spec, arguments.launcher_options});
+  arguments.dry_run ? fmt::print("{}", script) : hand_over(script, launcher);
 }
 
 /// CLI11 would read 010 as eight.
@@ -61,50 +100,101 @@ std::string decimal(std::string text) {
   return text;
 }
 
-int dispatch(int argc, char** argv) {
-  Arguments arguments;
-  CLI::App app("Process groups for model-parallel training, from one YAML mesh spec.", "rankmesh");
+/// An option that may be repeated, and whose value CLI11 must not read as a list.
+void add_repeated(CLI::App* command, const std::string& name, Words& values,
+                  const std::string& description) {
+  command
+      ->add_option_function<std::string>(
+          name, [&values](const std::string& value) { values.push_back(value); }, description)
+      ->trigger_on_parse();
+}
+
+void declare(CLI::App& app, Arguments& arguments) {
   app.require_subcommand(1);
   const auto add_command = [&](const std::string& name, const std::string& description) {
     CLI::App* command = app.add_subcommand(name, description);
-    command->add_option("SPEC", arguments.spec, "A YAML or JSON mesh spec")->required();
+    const bool imports = name == "import";
+    command
+        ->add_option(imports ? "FILE" : "SPEC", arguments.spec.file,
+                     imports ? "A YAML file" : "A YAML or JSON mesh spec")
+        ->required();
     command
         ->add_option("--world-size", arguments.world_size,
                      "The number of ranks, where the spec leaves it open")
         ->transform(decimal)
         ->check(CLI::Range(1, kMaxWorldSize));
+    add_repeated(command, "--set", arguments.spec.overrides,
+                 "Replace a key of the spec: --set mesh.tp=4");
     return command;
   };
-  CLI::App* plan_command =
-      add_command("plan", "Validate a spec and explain its groups. Starts nothing.");
-  plan_command->add_option("--rank", arguments.rank, "Show this rank's place and groups")
+
+  CLI::App* plan = add_command("plan", "Validate a spec and explain its groups. Starts nothing.");
+  plan->add_option("--rank", arguments.rank, "Show this rank's place and groups")
       ->transform(decimal);
-  plan_command->add_flag("--json", arguments.json, "Print every group's members as JSON");
-  CLI::App* check_command =
-      add_command("check", "Build every group and verify it with real collectives.");
-  CLI::App* run_command = add_command(
+  plan->add_option("--html", arguments.html, "Also write a page that draws the nodes and groups");
+  plan->add_flag("--json", arguments.json, "Print every group's members as JSON")
+      ->excludes(plan->add_flag("--megatron-args", arguments.megatron_args,
+                                "Print Megatron's flags for the same layout"));
+
+  CLI::App* check =
+      add_command("check", "Build every group, verify it with real collectives, and time it.");
+  check->add_flag("--json", arguments.json, "Print the report as JSON");
+  check->add_option("--bytes", arguments.bytes, "The size at which bandwidth is measured")
+      ->transform(decimal)
+      ->check(CLI::Range(std::int64_t{4}, std::int64_t{1} << 34));
+
+  CLI::App* run = add_command(
       "run", "Start the spec's ranks on this machine: rankmesh run SPEC -- PROGRAM ...");
-  run_command->add_option("PROGRAM", arguments.program, "The program and its arguments, after --");
-  for (CLI::App* command : {check_command, run_command}) {
+  for (CLI::App* command : {check, run}) {
     command->add_flag("--simulate-nodes", arguments.simulate_nodes,
                       "Treat this machine as the nodes that cluster.ranks_per_node implies");
   }
 
+  CLI::App* launch = add_command(
+      "launch", "Hand the job to a launcher: rankmesh launch SPEC --with slurm -- PROGRAM ...");
+  launch->add_option("--with", arguments.launcher, "The launcher")
+      ->required()
+      ->check(CLI::IsMember({"slurm", "torchrun", "mpirun"}));
+  launch->add_flag("--dry-run", arguments.dry_run, "Print the script, and start nothing");
+  add_repeated(launch, "--option", arguments.launcher_options,
+               "One word for the launcher itself: --option=--time=60");
+  for (CLI::App* command : {run, launch})
+    command->add_option("PROGRAM", arguments.misplaced_program,
+                        "The program and its arguments, after --");
+
+  add_command("import", "Print the spec for a Megatron, NeMo or Megatron-Bridge YAML file.");
+}
+
+int dispatch(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("Process groups for model-parallel training, from one YAML mesh spec.", "rankmesh");
+  declare(app, arguments);
+
   // What follows `--` is the program's, and CLI11 would read brackets and commas in it as a list.
+  const std::string command = argc > 1 ? argv[1] : "";
+  const bool takes_program = command == "run" || command == "launch";
   char** const end = argv + argc;
-  char** const dashes = argc > 1 && argv[1] == std::string_view("run")
-                            ? std::find(argv, end, std::string_view("--"))
-                            : end;
+  char** const dashes = takes_program ? std::find(argv, end, std::string_view("--")) : end;
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadInput;
   }
-  if (plan_command->parsed()) return plan(arguments);
-  if (check_command->parsed()) return check(arguments);
-  if (!arguments.program.empty() || end - dashes < 2)
-    throw ArgumentError("give the program after `--`: rankmesh run SPEC -- PROGRAM ...");
-  return run(arguments, {dashes + 1, end}, true);
+  if (takes_program && (!arguments.misplaced_program.empty() || end - dashes < 2))
+    throw ArgumentError(
+        fmt::format("give the program after `--`: rankmesh {} SPEC -- PROGRAM ...", command));
+
+  if (app.got_subcommand("check")) return check(arguments);
+  if (command == "run")
+    return run_locally(arguments.plan(), {dashes + 1, end},
+                       {arguments.spec, arguments.simulate_nodes});
+  if (command == "launch") launch(arguments, {dashes + 1, end});
+  if (app.got_subcommand("plan")) plan(arguments);
+  if (app.got_subcommand("import"))
+    fmt::print("{}",
+               import_spec(arguments.spec.file, arguments.world_size, arguments.spec.overrides));
+  if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
+  return 0;
 }
 
 }  // namespace

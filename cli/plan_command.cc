@@ -1,6 +1,7 @@
 #include "rankmesh/cli/plan_command.h"
 
-#include <string>
+#include <algorithm>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -18,32 +19,81 @@ std::string members_or_reason(const Plan& plan, const std::string& name, const R
                                      : "the " + plan.owner_of(name) + " group itself";
 }
 
+int nodes_under(const Ranks& members, const Placement& placement) {
+  std::vector<int> nodes;
+  for (const GlobalRank member : members) {
+    const int node = placement.node_of(member);
+    if (nodes.empty() || nodes.back() != node) nodes.push_back(node);
+  }
+  std::ranges::sort(nodes);
+  return static_cast<int>(std::ranges::unique(nodes).begin() - nodes.begin());
+}
+
+/// How many nodes a group of this kind spans. In a very large world, the first speaks for all.
+std::string describe_span(const Plan& plan, const std::string& name, const Ranks& first) {
+  constexpr int kLargestVisited = 1 << 17;
+  if (first.empty()) return "-";
+  const Placement& placement = plan.placement().value();
+  int least = nodes_under(first, placement);
+  int most = least;
+  if (plan.world_size() > kLargestVisited) return std::to_string(most);
+  plan.for_each_group(name, [&](const Ranks& members) {
+    const int nodes = nodes_under(members, placement);
+    least = std::min(least, nodes);
+    most = std::max(most, nodes);
+  });
+  return describe_range(least, most);
+}
+
+bool has_communicator(const Plan& plan, const std::string& name, int size) {
+  return size > 1 && plan.owner_of(name) == name;
+}
+
+void print_communicators(const Plan& plan, GlobalRank rank) {
+  const auto count = std::ranges::count_if(plan.group_names(), [&](const std::string& name) {
+    return has_communicator(plan, name, plan.group_of(name, rank).value_or(Ranks()).size());
+  });
+  fmt::print(
+      "\ncommunicators: rank {} would hold {} if it used every group, and as many for the "
+      "shadows\n",
+      rank.value(), count);
+}
+
 void print_kinds(const Plan& plan) {
-  std::vector<Row> rows = {{"group", "size", "count", "first group"}};
+  std::vector<Row> rows = {{"group", "size", "count", "communicator", "first group"}};
+  if (plan.placement()) rows[0].insert(rows[0].begin() + 3, "nodes");
   for (const std::string& name : plan.group_names()) {
     const GroupSummary summary = plan.summary(name);
-    rows.push_back(describe_kind(name, summary));
-    rows.back().push_back(members_or_reason(plan, name, summary.first));
+    Row& row = rows.emplace_back(describe_kind(name, summary));
+    if (plan.placement()) row.push_back(describe_span(plan, name, summary.first));
+    row.emplace_back(has_communicator(plan, name, summary.largest) ? "on first use" : "-");
+    row.push_back(members_or_reason(plan, name, summary.first));
   }
   fmt::print("{}\n", describe_layout(plan));
   print_table(rows);
 }
 
-void print_rank(const Plan& plan, GlobalRank rank) {
-  const Mesh& mesh = plan.mesh();
+void print_place(const Mesh& mesh, GlobalRank rank) {
   const Coordinates at = mesh.coordinates(rank);
   const ExpertCoordinates expert = mesh.expert_coordinates(rank);
-  fmt::print("{}\nrank {}: tp {}, cp {}, dp {}, pp {}; etp {}, ep {}, edp {}\n",
-             describe_layout(plan), rank.value(), at.tp, at.cp, at.dp, at.pp, expert.etp, expert.ep,
-             expert.edp);
+  fmt::print("rank {}{}: tp {}, cp {}, dp {}, pp {}; etp {}, ep {}, edp {}\n", rank.value(),
+             mesh.name().empty() ? "" : " in " + mesh.name(), at.tp, at.cp, at.dp, at.pp,
+             expert.etp, expert.ep, expert.edp);
+  if (mesh.sizes().pp == 1) return;
+  fmt::print(
+      "previous stage: {}; next stage: {}\n",
+      mesh.is_first_stage(rank) ? "none" : fmt::format("rank {}", mesh.prev_stage(rank).value()),
+      mesh.is_last_stage(rank) ? "none" : fmt::format("rank {}", mesh.next_stage(rank).value()));
+}
+
+void print_rank(const Plan& plan, GlobalRank rank) {
+  fmt::print("{}\n", describe_layout(plan));
+  for (const Mesh* mesh : meshes_of(plan)) {
+    if (mesh->contains(rank)) print_place(*mesh, rank);
+  }
   if (const auto& placement = plan.placement())
     fmt::print("node {}, local rank {}\n", placement->node_of(rank), placement->local_rank(rank));
-  if (mesh.sizes().pp > 1) {
-    fmt::print(
-        "previous stage: {}; next stage: {}\n",
-        mesh.is_first_stage(rank) ? "none" : fmt::format("rank {}", mesh.prev_stage(rank).value()),
-        mesh.is_last_stage(rank) ? "none" : fmt::format("rank {}", mesh.next_stage(rank).value()));
-  }
+
   std::vector<Row> rows = {{"group", "size", "rank in it", "members"}};
   for (const std::string& name : plan.group_names()) {
     const Ranks members = plan.group_of(name, rank).value_or(Ranks());
@@ -59,11 +109,11 @@ void print_rank(const Plan& plan, GlobalRank rank) {
 
 void print_plan(const Plan& plan, std::optional<GlobalRank> rank) {
   rank ? print_rank(plan, *rank) : print_kinds(plan);
+  print_communicators(plan, rank.value_or(GlobalRank(0)));
 }
 
 // Written as it goes, since a large world's lists do not fit in memory. Names need no escaping.
 void print_plan_json(const Plan& plan, std::optional<GlobalRank> rank) {
-  if (rank) std::ignore = plan.mesh().coordinates(*rank);
   fmt::print(R"({{"world_size": {}, "groups": {{)", plan.world_size());
   const char* before_name = "";
   for (const std::string& name : plan.group_names()) {

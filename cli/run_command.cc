@@ -6,6 +6,7 @@
 #include <thread>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "rankmesh/cli/supervisor.h"
 #include "rankmesh/comm/backends/nccl.h"
@@ -62,8 +63,7 @@ Environment common_environment(const Plan& plan, const LocalOptions& options, st
       {"GLOO_SOCKET_IFNAME", "lo"},
       {"NCCL_SOCKET_IFNAME", "lo"},
   };
-  if (options.spec_file)
-    environment["RANKMESH_SPEC"] = std::filesystem::absolute(*options.spec_file);
+  if (options.spec) environment.merge(options.spec->variables());
   // Merging keeps what is there, so the user's own values replace only the defaults below.
   environment.merge(own_environment());
   environment.emplace("OMP_NUM_THREADS",
@@ -73,6 +73,13 @@ Environment common_environment(const Plan& plan, const LocalOptions& options, st
 }
 
 }  // namespace
+
+Environment SpecSource::variables() const {
+  if (std::filesystem::is_other(file))
+    throw ArgumentError("every rank reads the spec, so it must be a file, not a pipe");
+  return {{"RANKMESH_SPEC", std::filesystem::absolute(file)},
+          {"RANKMESH_SET", fmt::format("{}", fmt::join(overrides, "\n"))}};
+}
 
 int run_locally(const Plan& plan, const std::vector<std::string>& command,
                 const LocalOptions& options) {

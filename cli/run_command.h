@@ -5,14 +5,25 @@
 #include <string>
 #include <vector>
 
+#include "rankmesh/cli/child.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::cli {
 
 inline constexpr int kMaxLocalRanks = 256;
 
+/// A spec as a command was given it.
+struct SpecSource {
+  std::filesystem::path file;
+  Overrides overrides;
+
+  [[nodiscard]] Spec load() const { return load_spec(file, overrides); }
+  /// What makes load_spec($RANKMESH_SPEC) give the same spec in another process.
+  [[nodiscard]] Environment variables() const;
+};
+
 struct LocalOptions {
-  std::optional<std::filesystem::path> spec_file;  ///< for RANKMESH_SPEC
+  std::optional<SpecSource> spec;
   /// Gives each `cluster.ranks_per_node` ranks a host name of their own.
   bool simulate_nodes = false;
   /// Standard error is always prefixed with the rank.

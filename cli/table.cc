@@ -7,6 +7,24 @@
 
 namespace rankmesh::cli {
 
+namespace {
+
+std::string describe_mesh(const Mesh& mesh) {
+  const Mesh::Sizes& size = mesh.sizes();
+  const std::string hcp =
+      mesh.hcp().empty() ? "" : fmt::format(" (hcp {})", fmt::join(mesh.hcp(), " x "));
+  std::string text = fmt::format("{} rank{} = tp {} x cp {}{} x dp {} x pp {}, in the order {}\n",
+                                 size.world, size.world == 1 ? "" : "s", size.tp, size.cp, hcp,
+                                 size.dp, size.pp, fmt::join(mesh.order(), "-"));
+  if (size.ep > 1 || size.etp != size.tp) {
+    text += fmt::format("experts: etp {} x ep {} x edp {} x pp {}\n", size.etp, size.ep, size.edp,
+                        size.pp);
+  }
+  return text;
+}
+
+}  // namespace
+
 void print_table(const std::vector<Row>& rows) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const Row& row : rows) {
@@ -22,16 +40,11 @@ void print_table(const std::vector<Row>& rows) {
 }
 
 std::string describe_layout(const Plan& plan) {
-  const Mesh& mesh = plan.mesh();
-  const Mesh::Sizes& size = mesh.sizes();
-  const std::string hcp =
-      mesh.hcp().empty() ? "" : fmt::format(" (hcp {})", fmt::join(mesh.hcp(), " x "));
-  std::string text = fmt::format("{} rank{} = tp {} x cp {}{} x dp {} x pp {}, in the order {}\n",
-                                 size.world, size.world == 1 ? "" : "s", size.tp, size.cp, hcp,
-                                 size.dp, size.pp, fmt::join(mesh.order(), "-"));
-  if (size.ep > 1 || size.etp != size.tp) {
-    text += fmt::format("experts: etp {} x ep {} x edp {} x pp {}\n", size.etp, size.ep, size.edp,
-                        size.pp);
+  std::string text;
+  for (const Mesh* mesh : meshes_of(plan)) {
+    if (!mesh->name().empty())
+      text += fmt::format("{}, from rank {}: ", mesh->name(), mesh->offset());
+    text += describe_mesh(*mesh);
   }
   if (const auto& placement = plan.placement(); placement && placement->node_count() > 1) {
     text += fmt::format("nodes: {}\n", placement->node_count());
@@ -39,13 +52,19 @@ std::string describe_layout(const Plan& plan) {
   return text;
 }
 
+std::vector<const Mesh*> meshes_of(const Plan& plan) {
+  std::vector<const Mesh*> meshes;
+  for (const std::string& name : plan.mesh_names()) meshes.push_back(&plan.mesh(name));
+  return meshes.empty() ? std::vector{&plan.mesh()} : meshes;
+}
+
+std::string describe_range(int least, int most) {
+  return least == most ? std::to_string(most) : fmt::format("{}-{}", least, most);
+}
+
 Row describe_kind(const std::string& name, const GroupSummary& summary) {
   if (summary.count == 0) return {name, "-", "0"};
-  return {name,
-          summary.smallest == summary.largest
-              ? std::to_string(summary.largest)
-              : fmt::format("{}-{}", summary.smallest, summary.largest),
-          std::to_string(summary.count)};
+  return {name, describe_range(summary.smallest, summary.largest), std::to_string(summary.count)};
 }
 
 }  // namespace rankmesh::cli

@@ -2,14 +2,21 @@ load("//tools:rules.bzl", "rankmesh_library")
 
 rankmesh_library(
     name = "types",
-    srcs = ["options.cc", "remote.cc", "trace.cc", "value.cc"],
-    implementation_deps = ["@rankmesh_libraries//:json"],
+    srcs = [
+        "options.cc",
+        "remote.cc",
+        "trace.cc",
+        "value.cc",
+    ],
     hdrs = [
         "errors.h",
         "options.h",
-        "pending.h", "remote.h", "trace.h",
+        "pending.h",
+        "remote.h",
+        "trace.h",
         "value.h",
     ],
+    implementation_deps = ["@rankmesh_libraries//:json"],
     visibility = ["//:internal"],
     deps = [
         "//topology",
@@ -20,7 +27,8 @@ rankmesh_library(
 rankmesh_library(
     name = "comm",
     srcs = [
-        "group.cc", "group_calls.cc",
+        "group.cc",
+        "group_calls.cc",
         "torch_group.cc",
     ],
     hdrs = ["group.h"],

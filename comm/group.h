@@ -55,6 +55,7 @@ class Group {
   /// This group behind c10d's interface, with the same lazy connection and the same checks.
   [[nodiscard]] c10::intrusive_ptr<c10d::ProcessGroup> torch() const;
   /// Connects, and returns the bare backend for device(). A group of one has none, and gives null.
+  /// For MPI and in-process ranks it is the one behind torch().
   [[nodiscard]] c10::intrusive_ptr<c10d::Backend> backend() const;
 
   /// Connects the communicator for device() now, as a CUDA graph needs. Every member calls it.

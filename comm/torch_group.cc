@@ -332,8 +332,10 @@ c10::intrusive_ptr<c10d::ProcessGroup> Group::torch() const {
 
 c10::intrusive_ptr<c10d::Backend> Group::backend() const {
   const auto communicator = impl_->connect(std::nullopt);
-  return c10::intrusive_ptr<c10d::Backend>::reclaim_copy(communicator ? communicator->backend()
-                                                                      : nullptr);
+  if (!communicator) return {};
+  c10d::Backend* bare = communicator->backend();
+  return bare != nullptr ? c10::intrusive_ptr<c10d::Backend>::reclaim_copy(bare)
+                         : torch()->getBackend(at::kCPU);
 }
 
 }  // namespace rankmesh

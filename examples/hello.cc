@@ -16,7 +16,7 @@ int main(int argc, char** argv) try {
   pgs.tp().all_reduce(x);
   const std::vector<int> stages = pgs.pp().cpu().all_gather_object(pgs.rank().value());
 
-  std::cout << pgs.mesh().describe(pgs.rank()) << ": x is " << x[0].item()
+  std::cout << pgs.plan().describe(pgs.rank()) << ": x is " << x[0].item()
             << ", and the pipeline ends at rank " << stages.back() << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

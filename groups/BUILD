@@ -10,6 +10,7 @@ rankmesh_library(
     deps = [
         "//comm",
         "//comm/backends:gloo",
+        "//comm/backends:mpi_declaration",
         "//comm/backends:nccl",
         "//comm/control",
         "//comm/live",

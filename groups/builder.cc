@@ -8,15 +8,15 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "rankmesh/comm/backends/gloo.h"
-#include "rankmesh/comm/backends/nccl.h"
 #include "rankmesh/groups/control_plane.h"
+#include "rankmesh/groups/device.h"
 #include "rankmesh/groups/job_store.h"
 #include "rankmesh/groups/launcher.h"
 #include "rankmesh/groups/live_session.h"
 #include "rankmesh/groups/network.h"
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/rendezvous.h"
+#include "rankmesh/groups/transports.h"
 #include "rankmesh/topology/spelling.h"
 
 namespace rankmesh {
@@ -30,7 +30,6 @@ struct ProcessGroupCollection::Builder::GivenStore {
 namespace {
 
 using namespace detail;  // NOLINT(google-build-using-namespace)
-using Device = RuntimeSpec::Device;
 
 Launch launch_without_launcher(const Spec& spec) {
   const int needed = Plan(spec).world_size();
@@ -56,41 +55,14 @@ void add_checks_from_environment(RuntimeSpec::Checks& checks) {
   }
 }
 
-/// Turns `auto` into what it means here, so that the ranks compare that.
-void resolve_runtime(Spec& spec, std::optional<at::Device> given) {
-  RuntimeSpec& runtime = spec.runtime;
-  add_checks_from_environment(runtime.checks);
-  if (runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi) {
-    throw SetupError(spec.where("runtime.cpu_backend").to_string() +
-                     ": this rankmesh has no MPI backend; use `cpu_backend: gloo`");
-  }
-  if (given && !given->is_cpu() && !given->is_cuda())
-    throw SetupError("rankmesh runs on cpu and cuda, not on " + given->str());
-  if (given) runtime.device = given->is_cuda() ? Device::kCuda : Device::kCpu;
-  if (runtime.device == Device::kCpu) return;
-
-  const std::optional<std::string> why_not = why_no_nccl();
-  if (why_not && runtime.device == Device::kCuda) {
-    throw SetupError(fmt::format(
-        "{}the device is cuda, but {}. To run without a GPU, use `device: auto` or `device: cpu`",
-        given ? "" : spec.where("runtime.device").to_string() + ": ", *why_not));
-  }
-  if (given && given->index() >= visible_gpus()) {
-    throw SetupError(fmt::format("the device is {}, but only {} GPUs are visible", given->str(),
-                                 visible_gpus()));
-  }
-  runtime.device = why_not ? Device::kCpu : Device::kCuda;
-}
-
-at::Device choose_device(const Plan& plan, const Launch& launch, std::optional<at::Device> given) {
-  if (plan.spec().runtime.device == Device::kCpu) return at::kCPU;
-  const int local_rank =
-      launch.local_rank.value_or(plan.placement().value().local_rank(GlobalRank(launch.rank)));
-  // A launcher may show each rank only its own GPU.
-  const auto own = static_cast<at::DeviceIndex>(local_rank % visible_gpus());
-  const at::Device device = given && given->has_index() ? *given : at::Device(at::kCUDA, own);
-  set_current_gpu(device);
-  return device;
+/// The plan would refuse it too, but could not say where the job's size came from.
+void check_world_size(const Spec& spec, const Launch& launch) {
+  if (launch.source.empty() || spec.world_size.value_or(launch.world_size) == launch.world_size)
+    return;
+  throw SpecError(spec.where("world_size"),
+                  fmt::format("the spec has world_size {} (given), but the job has {} ranks by {}",
+                              *spec.world_size, launch.world_size, launch.source),
+                  fmt::format("start {} ranks, or leave world_size out", *spec.world_size));
 }
 
 std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
@@ -163,7 +135,10 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
 
   // Whatever is wrong on this rank alone is found before it waits for the others.
   Spec spec = spec_;
-  resolve_runtime(spec, device_);
+  add_checks_from_environment(spec.runtime.checks);
+  check_backends(spec, foreign_ != nullptr);
+  const at::DeviceType device_type = resolve_device(spec, device_, foreign_ != nullptr);
+  check_world_size(spec, *launch);
   Plan plan(spec, launch->world_size);
 
   std::optional<Joined> joined;
@@ -193,14 +168,20 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   });
 
   plan = Plan(spec, joined ? joined->meeting.placement : Placement::blocks(1, 1));
-  const at::Device device = choose_device(plan, *launch, device_);
+  for (const std::string& warning :
+       launch->rank == 0 ? plan.warnings() : std::vector<std::string>())
+    fmt::print(stderr, "rankmesh: warning: {}\n", warning);
+  const at::Device device = choose_device(
+      device_type, device_, launch->local_rank.value_or(plan.placement().value().local_rank(rank)));
+  const GroupInfo world = whole_job(plan, rank, device);
+  Transport for_calls;
   if (joined) {
-    job->cpu = lazy_transport(joined->meeting.store.under("gloo"), gloo_connector(joined->address));
-    if (device.is_cuda())
-      job->device = lazy_transport(joined->meeting.store.under("nccl"), nccl_connector(device));
+    job->store = joined->meeting.store.under("user");
+    for_calls =
+        equip(*job, world, spec.runtime, joined->meeting.store, joined->address, foreign_.get());
   }
-  job->switchboard = std::make_shared<Switchboard>(whole_job(plan, rank, device), job->cpu,
-                                                   job->peers, spec.runtime.timeout);
+  job->switchboard =
+      std::make_shared<Switchboard>(world, for_calls, job->peers, spec.runtime.timeout);
   leave_on_failure.release();
   if (control) control->start(job->switchboard);
 

@@ -15,12 +15,16 @@ struct Launch {
   std::string store_host;
   std::uint16_t store_port = 0;
   bool launcher_hosts_store = false;  ///< otherwise rank 0 does
+  std::string
+      source;  ///< such as "WORLD_SIZE, as torchrun sets it"; empty where there is no launcher
 };
 
 using Getenv = std::function<std::optional<std::string>(const std::string& name)>;
 
 /// An empty variable counts as unset.
 std::optional<std::string> process_environment(const std::string& name);
+
+bool under_mpi_launcher(const Getenv& getenv = process_environment);
 
 /// Nothing, if no launcher started this process. A partial or malformed environment is a
 /// SetupError.

@@ -36,7 +36,7 @@ void LiveSession::close(bool failure) {
     }
     for (const auto& [name, group] : groups_) group->close(hurry());
     job_->switchboard->close();
-    job_->watchdog.stop();
+    job_->watchdog->stop();
     if (job_->peers) job_->peers->leave(hurry());
   });
 }

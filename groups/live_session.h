@@ -21,6 +21,7 @@ class LiveSession final : public Session {
   Group make_group(const std::string& name, const Ranks& members,
                    const GroupOptions& options) override;
   void close(bool failure) override;
+  std::optional<StoreClient> store() const override { return job_->store; }
 
  private:
   std::shared_ptr<Job> job_;

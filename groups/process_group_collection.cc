@@ -4,10 +4,12 @@
 #include <utility>
 
 #include <fmt/format.h>
+#include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "rankmesh/groups/session.h"
 #include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/group_options.h"
+#include "rankmesh/topology/meshes.h"
 #include "rankmesh/topology/spelling.h"
 #include "rankmesh/topology/user_groups.h"
 
@@ -43,8 +45,9 @@ std::vector<Group> ProcessGroupCollection::levels(std::string_view name) const {
     list.push_back((*this)[level_name(name, list.size())]);
   if (!list.empty()) return list;
   if (has(name)) throw ArgumentError(fmt::format("{} is one group, not a list of levels", name));
-  throw_unset(session_ && plan().has_group(level_name(name, 0)) ? level_name(name, 0)
-                                                                : std::string(name));
+  throw_unset(session_ && plan().has_group(detail::qualify(mesh_, level_name(name, 0)))
+                  ? level_name(name, 0)
+                  : std::string(name));
 }
 
 bool ProcessGroupCollection::has(std::string_view name) const {
@@ -82,6 +85,26 @@ const Plan& ProcessGroupCollection::plan() const {
   return session().plan;
 }
 
+ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) const {
+  ProcessGroupCollection part;
+  part.mesh_ = plan().mesh(name).name();
+  part.session_ = session_;
+  if (part.mesh_ == mesh_) return *this;
+  if (!mesh_.empty())
+    throw ArgumentError("this is the collection of mesh " + mesh_ + "; ask the job's for another");
+  for (const auto& [qualified, group] : groups_) {
+    if (qualified.starts_with(name + "."))
+      part.groups_.emplace(qualified.substr(name.size() + 1), group);
+  }
+  return part;
+}
+
+c10::intrusive_ptr<c10d::Store> ProcessGroupCollection::store() const {
+  const std::optional<detail::StoreClient> client = session().store();
+  return client ? client->for_backend(plan().spec().runtime.timeout, {})
+                : c10::intrusive_ptr<c10d::Store>();
+}
+
 GlobalRank ProcessGroupCollection::rank() const {
   return session().rank;
 }
@@ -102,7 +125,9 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
         fmt::format("new_group({}) on {}: {}", detail::quote(name), plan().describe(rank()), why));
   };
   if (const auto problem = detail::problem_with_group_name(name)) refuse(*problem);
-  if (has(name) || plan().has_group(name) || plan().has_group(level_name(name, 0)))
+  const std::string full = detail::qualify(mesh_, name);
+  if (has(name) || plan().has_group(full) || plan().has_group(level_name(full, 0)) ||
+      plan().has_group(full + ".world"))
     refuse("that name is taken");
   if (const auto problem = detail::problem_with_options(options)) refuse(*problem);
   if (!ranks.contains(rank()))
@@ -118,7 +143,7 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
     }
   }
   if (!options.timeout) options.timeout = plan().spec().runtime.timeout;
-  return groups_.emplace(name, make_group(name, ranks, options)).first->second;
+  return groups_.emplace(name, make_group(full, ranks, options)).first->second;
 }
 
 // All ranks go through the names in one order, so none waits for a group that another has yet to
@@ -211,10 +236,11 @@ void ProcessGroupCollection::throw_unset(std::string_view name) const {
   if (!session_)
     throw UnsetGroupError(
         quoted + " is unset, because this collection was filled by hand and it was never set");
-  const bool removed = plan().has_group(name) && plan().group_of(name, rank());
+  const std::string full = detail::qualify(mesh_, name);
+  const bool removed = plan().has_group(full) && plan().group_of(full, rank());
   throw UnsetGroupError(fmt::format("{} is unset on {}, because {}", quoted,
                                     plan().describe(rank()),
-                                    removed ? "it was removed by hand" : plan().why_unset(name)));
+                                    removed ? "it was removed by hand" : plan().why_unset(full)));
 }
 
 }  // namespace rankmesh

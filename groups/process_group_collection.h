@@ -18,6 +18,7 @@ class Store;
 namespace rankmesh {
 namespace detail {
 class Session;
+struct ForeignBackend;
 }  // namespace detail
 
 /// One rank's groups, by name. Build one from a spec, or start empty and set its fields by hand.
@@ -73,7 +74,13 @@ class ProcessGroupCollection {
   // The rest but close() needs a collection that was built.
 
   [[nodiscard]] const Plan& plan() const;
-  [[nodiscard]] const Mesh& mesh() const { return plan().mesh(); }
+  /// The geometry. With `meshes`, ask the collection of one of them.
+  [[nodiscard]] const Mesh& mesh() const { return plan().mesh(mesh_); }
+  /// The collection of one of `meshes`, in which "tp" is "NAME.tp" and `world` is the mesh. On a
+  /// rank outside it, every group is unset. Ranks stay job-wide.
+  [[nodiscard]] ProcessGroupCollection mesh(const std::string& name) const;
+  /// Keys that the job's ranks share, and no earlier job did. Null where no store is needed.
+  [[nodiscard]] c10::intrusive_ptr<c10d::Store> store() const;
   [[nodiscard]] GlobalRank rank() const;
   [[nodiscard]] int world_size() const { return plan().world_size(); }
   /// Fixed at build, and made the building thread's current device.
@@ -123,6 +130,7 @@ class ProcessGroupCollection {
   [[noreturn]] void throw_unset(std::string_view name) const;
 
   std::shared_ptr<detail::Session> session_;
+  std::string mesh_;  ///< empty unless this is the collection of one of `meshes`
   std::map<std::string, Group, std::less<>> groups_;
 };
 
@@ -140,6 +148,12 @@ class ProcessGroupCollection::Builder {
   /// name.
   Builder& host(std::string name);
 
+  /// For the Python package, which gives a device too.
+  Builder& backend(std::shared_ptr<const detail::ForeignBackend> backend) {
+    foreign_ = std::move(backend);
+    return *this;
+  }
+
   /// Every rank calls it. It blocks until all have, for `runtime.timeout` at most, and connects no
   /// group unless `runtime.connect` is eager. Throws SpecError, SetupError or TimeoutError.
   [[nodiscard]] ProcessGroupCollection build() const;
@@ -149,6 +163,7 @@ class ProcessGroupCollection::Builder {
 
   Spec spec_;
   std::shared_ptr<const GivenStore> store_;
+  std::shared_ptr<const detail::ForeignBackend> foreign_;
   std::optional<at::Device> device_;
   std::optional<std::string> host_;
 };

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <string>
 
+#include "rankmesh/comm/control/store_client.h"
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/group.h"
 #include "rankmesh/topology/plan.h"
@@ -30,6 +31,8 @@ class Session {
                            const GroupOptions& options) = 0;
   /// Idempotent, and never throws. After a `failure`, unfinished calls are cut short.
   virtual void close(bool failure) = 0;
+
+  [[nodiscard]] virtual std::optional<StoreClient> store() const { return std::nullopt; }
 
   [[nodiscard]] GroupInfo group_info(const std::string& name, const Ranks& members) const;
 

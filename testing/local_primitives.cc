@@ -4,9 +4,8 @@
 #include <cstring>
 
 #include <ATen/ops/cat.h>
-#include <ATen/ops/maximum.h>
-#include <ATen/ops/minimum.h>
 
+#include "rankmesh/comm/core/combine.h"
 #include "rankmesh/comm/errors.h"
 
 namespace rankmesh::detail {
@@ -34,32 +33,13 @@ void move_all(const at::Tensor& from, const at::Tensor& to) {
   move_bytes(from, 0, to, 0, from.nbytes());
 }
 
-void combine(at::Tensor& total, const at::Tensor& next, ReduceOp op) {
-  switch (op.kind()) {
-    case ReduceOp::kProduct:
-      return void(total.mul_(next));
-    case ReduceOp::kMin:
-      return void(at::minimum_out(total, total, next));
-    case ReduceOp::kMax:
-      return void(at::maximum_out(total, total, next));
-    case ReduceOp::kBitAnd:
-      return void(total.bitwise_and_(next));
-    case ReduceOp::kBitOr:
-      return void(total.bitwise_or_(next));
-    case ReduceOp::kBitXor:
-      return void(total.bitwise_xor_(next));
-    default:
-      total.add_(next);
-  }
-}
-
 at::Tensor reduced(const Members& members) {
   at::Tensor total = members[0]->input.clone();
   for (std::size_t i = 1; i < members.size(); ++i) {
     const Primitive& next = *members[i];
     require(next.op == members[0]->op && next.input.dtype() == total.dtype() &&
             next.input.sizes() == total.sizes());
-    combine(total, next.input, next.op);
+    combine(total, total, next.input, next.op);
   }
   return total;
 }

@@ -2,8 +2,11 @@
 
 COPTS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-subobject-linkage"]
 
+# For code that mostly waits. It builds in half the time.
+UNOPTIMIZED = ["-O0", "-U_FORTIFY_SOURCE"]
+
 # Tests call c10d by the names that every supported libtorch has, and 2.14 deprecates some.
-TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE", "-Wno-deprecated-declarations"]
+TEST_COPTS = UNOPTIMIZED + ["-Wno-deprecated-declarations"]
 
 def _one_unit_impl(ctx):
     unit = ctx.actions.declare_file(ctx.label.name + ".cc")

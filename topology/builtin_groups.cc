@@ -68,16 +68,23 @@ std::vector<GroupRule> builtin_groups(const std::shared_ptr<const Mesh>& mesh,
   const std::vector<GroupRule> hcp = split_levels("hcp", *cp, mesh->hcp());
   rules.insert(cp + 1, hcp.begin(), hcp.end());
 
-  if (placement) {
-    const auto node = [at = *placement](GlobalRank rank) { return at.ranks_on(at.node_of(rank)); };
-    const auto cross_node = [at = *placement](GlobalRank rank) {
-      return at.with_local_rank(at.local_rank(rank));
-    };
-    const bool uneven = !placement->is_blocks() || size.world % placement->ranks_on(0).size() != 0;
-    rules.push_back({.name = "node", .members = node, .may_differ_in_size = uneven});
-    rules.push_back({.name = "cross_node", .members = cross_node, .may_differ_in_size = uneven});
-  }
+  if (placement)
+    std::ranges::move(placement_groups(*placement, mesh->ranks()), std::back_inserter(rules));
   return rules;
+}
+
+std::vector<GroupRule> placement_groups(const Placement& placement, const Ranks& ranks) {
+  const Placement at = placement.slice(ranks[0].value(), ranks.size());
+  const auto own = [ranks](GlobalRank rank) { return GlobalRank(ranks.index_of(rank).value()); };
+  const auto node = [=](GlobalRank rank) {
+    return ranks.select(at.ranks_on(at.node_of(own(rank))));
+  };
+  const auto cross_node = [=](GlobalRank rank) {
+    return ranks.select(at.with_local_rank(at.local_rank(own(rank))));
+  };
+  const bool uneven = !at.is_blocks() || ranks.size() % at.ranks_on(0).size() != 0;
+  return {{.name = "node", .members = node, .may_differ_in_size = uneven},
+          {.name = "cross_node", .members = cross_node, .may_differ_in_size = uneven}};
 }
 
 const std::vector<std::string>& builtin_group_names() {

@@ -15,6 +15,9 @@ namespace rankmesh::detail {
 std::vector<GroupRule> builtin_groups(const std::shared_ptr<const Mesh>& mesh,
                                       const std::optional<Placement>& placement);
 
+/// `node` and `cross_node`, among the consecutive `ranks` alone.
+std::vector<GroupRule> placement_groups(const Placement& placement, const Ranks& ranks);
+
 /// Every name that some spec has as a built-in group, or as a built-in list of levels.
 const std::vector<std::string>& builtin_group_names();
 bool is_builtin_group(const std::string& name);

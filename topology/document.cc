@@ -1,6 +1,7 @@
 #include "rankmesh/topology/document.h"
 
 #include <algorithm>
+#include <fstream>
 #include <sstream>
 #include <unordered_map>
 #include <utility>
@@ -10,6 +11,7 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include "rankmesh/topology/spec.h"
 #include "rankmesh/topology/spelling.h"
 
 namespace rankmesh::detail {
@@ -18,7 +20,7 @@ namespace {
 /// Builds the tree from parser events, so that it can stop the moment a limit is passed.
 class TreeBuilder final : public YAML::EventHandler {
  public:
-  explicit TreeBuilder(std::string file) : file_(std::move(file)) {}
+  TreeBuilder(std::string file, bool foreign) : file_(std::move(file)), foreign_(foreign) {}
 
   [[nodiscard]] Node::Ptr root() const { return root_; }
 
@@ -128,14 +130,16 @@ class TreeBuilder final : public YAML::EventHandler {
     for (std::size_t i = 0; i + 1 < items.size(); i += 2) {
       const Node::Ptr& key = items[i];
       const Node::Ptr& value = items[i + 1];
+      if (key->kind != Node::Kind::kScalar && foreign_) continue;
       if (key->kind != Node::Kind::kScalar)
         fail(*key, "a key must be a name", "write `name: value`");
       if (key->text != "<<") {
         map.entries.push_back({key, value});
-      } else if (!merged.empty()) {
+      } else if (!merged.empty() && !foreign_) {
         fail(*key, "duplicate key '<<'", "merge several maps with `<<: [*first, *second]`");
       } else {
-        merged = value->kind == Node::Kind::kList ? value->items : std::vector{value};
+        const auto more = value->kind == Node::Kind::kList ? value->items : std::vector{value};
+        merged.insert(merged.begin(), more.begin(), more.end());
       }
     }
     int first_source = 1;
@@ -150,6 +154,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   std::string file_;
+  bool foreign_;
   Node::Ptr root_ = std::make_shared<const Node>();
   std::vector<Unfinished> open_;
   std::unordered_map<YAML::anchor_t, Anchored> anchors_;
@@ -166,12 +171,30 @@ std::string line_of(const std::string& text, int index) {
 
 }  // namespace
 
-Node::Ptr parse_document(std::string_view text, const std::string& file) {
+std::string read_document(const std::filesystem::path& file) {
+  // One byte past the limit is enough to refuse it, even from a pipe that never ends.
+  std::string text(kMaxSpecBytes + 1, '\0');
+  std::ifstream in(file, std::ios::binary);
+  in.read(text.data(), std::ssize(text));
+  if (!in.is_open() || in.bad()) {
+    throw SpecError({file.string()},
+                    "cannot read the spec: " + std::generic_category().message(errno),
+                    "give the path of a YAML or JSON file");
+  }
+  text.resize(in.gcount());
+  return text;
+}
+
+Node::Ptr parse_document(std::string_view text, const std::string& file, bool foreign) {
+  if (text.size() > kMaxSpecBytes) {
+    throw SpecError({file, 1, 1}, "the spec is larger than the limit of 1 MiB",
+                    "describe large groups with `axes` or `split`, not `ranks`");
+  }
   // YAML ends a line at a carriage return too. yaml-cpp does not, and would read one long comment.
   std::string lines(text);
   if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
   std::istringstream in(lines);
-  TreeBuilder builder(file);
+  TreeBuilder builder(file, foreign);
   try {
     YAML::Parser parser(in);
     while (parser.HandleNextDocument(builder)) {

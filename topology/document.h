@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -32,10 +33,16 @@ struct Node {
   std::string text;
   std::vector<Ptr> items;
   std::vector<Entry> entries;  ///< ordered by source; keys are scalars, and may repeat
+  std::shared_ptr<const std::string> origin;  ///< where it was written, if not in the file
 };
 
 /// Parses one YAML document, with aliases and merges resolved. Throws SpecError for bad syntax, a
 /// second document, and input past the limits above.
-Node::Ptr parse_document(std::string_view text, const std::string& file);
+///
+/// In a `foreign` document, which is another program's, entries whose key is no name are dropped.
+Node::Ptr parse_document(std::string_view text, const std::string& file, bool foreign = false);
+
+/// The text of a document, of kMaxSpecBytes at most. Throws SpecError.
+std::string read_document(const std::filesystem::path& file);
 
 }  // namespace rankmesh::detail

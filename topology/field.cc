@@ -125,8 +125,13 @@ std::vector<Field> Field::list(const std::string& separators) const {
   const std::string gaps = "[], \t\r\n" + separators;
   for (auto start = words.find_first_not_of(gaps); start != std::string::npos;) {
     const auto end = words.find_first_of(gaps, start);
-    append(std::make_shared<const Node>(
-        Node{Node::Kind::kScalar, node_->line, node_->column, words.substr(start, end - start)}));
+    append(std::make_shared<const Node>(Node{Node::Kind::kScalar,
+                                             node_->line,
+                                             node_->column,
+                                             words.substr(start, end - start),
+                                             {},
+                                             {},
+                                             node_->origin}));
     start = words.find_first_not_of(gaps, end);
   }
   return items;
@@ -193,7 +198,8 @@ Field Field::child(Node::Ptr node, const std::string& name) const {
 }
 
 SourceLocation Field::location(const Node& node) const {
-  return {*file_, node.line, node.column};
+  return node.origin ? SourceLocation{*node.origin}
+                     : SourceLocation{*file_, node.line, node.column};
 }
 
 std::string Field::name() const {

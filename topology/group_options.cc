@@ -6,6 +6,8 @@
 #include <fmt/format.h>
 
 #include "rankmesh/topology/builtin_groups.h"
+#include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/node_span.h"
 #include "rankmesh/topology/spelling.h"
 
 namespace rankmesh::detail {
@@ -26,6 +28,16 @@ void inherit(GroupOptions& options, const GroupOptions& outer) {
   inherit(options.nccl.net_name, outer.nccl.net_name);
 }
 
+/// The length of the "trainer." in "trainer.tp". With several meshes, most built-ins need one.
+std::size_t mesh_prefix(const Plan& plan, const std::string& name) {
+  const std::vector<std::string> meshes = plan.mesh_names();
+  if (meshes.empty() || name == "node" || name == "cross_node") return 0;
+  const auto dot = name.find('.');
+  return dot != std::string::npos && std::ranges::count(meshes, name.substr(0, dot)) > 0
+             ? dot + 1
+             : name.size();
+}
+
 void check_target(const Plan& plan, const GroupSpec& entry) {
   const std::string& name = entry.name;
   const SourceLocation where = plan.spec().where("groups." + name);
@@ -35,42 +47,23 @@ void check_target(const Plan& plan, const GroupSpec& entry) {
                                 plan.owner_of(name)),
                     "set the options on " + plan.owner_of(name));
   }
-  if (plan.has_group(name) || plan.has_group(name + ".0") || is_builtin_group(name)) return;
+  if (plan.has_group(name) || plan.has_group(name + ".0") ||
+      is_builtin_group(name.substr(mesh_prefix(plan, name))))
+    return;
   throw SpecError(where, fmt::format("there is no group {} to set options for", quote(name)),
                   "define it with `axes`, `split` or `ranks`, or mend the name: " +
                       suggest(name, plan.group_names()));
 }
 
-void check_within_node(const Spec& spec, const Placement& placement, const GroupRule& rule) {
-  std::set<int> nodes;
-  const Ranks witnesses =
-      placement.is_blocks() ? rule.witnesses : Ranks::range(0, placement.world_size());
-  for (const GlobalRank witness : witnesses) nodes.insert(placement.node_of(witness));
-
-  std::set<GlobalRank> firsts;
-  for (const int node : nodes) {
-    for (const GlobalRank rank : placement.ranks_on(node)) {
-      const Ranks members = rule.members(rank).value_or(Ranks());
-      if (members.empty() || !firsts.insert(members[0]).second) continue;
-      const auto stray = std::ranges::find_if(
-          members, [&](GlobalRank other) { return placement.node_of(other) != node; });
-      if (stray == members.end()) continue;
-      throw SpecError(spec.where("groups." + rule.name + ".within_node"),
-                      fmt::format("{} must stay within a node, but the group {} has rank {} on "
-                                  "node {} and rank {} on node {}",
-                                  rule.name, members.to_string(), rank.value(), node,
-                                  (*stray).value(), placement.node_of(*stray)),
-                      "make the group smaller, move its axes to the front of mesh.order, or put "
-                      "more ranks on a node");
-    }
-  }
-}
+constexpr const char* kKeepWithinNode =
+    "make the group smaller, move its axes to the front of the mesh's order, or put more ranks on "
+    "a node";
 
 }  // namespace
 
 GroupOptions resolve_options(const Spec& spec, const std::string& name) {
   GroupOptions options;
-  for (const std::string& key : {name, name.substr(0, name.find('.'))}) {
+  for (const std::string& key : {name, without_level(name)}) {
     const auto entry = std::ranges::find(spec.groups, key, &GroupSpec::name);
     if (entry != spec.groups.end()) inherit(options, entry->options);
   }
@@ -92,8 +85,23 @@ void check_group_options(const Plan& plan, const std::vector<GroupRule>& rules) 
                       "change the option");
     }
     const auto& placement = plan.placement();
-    if (options.within_node.value_or(false) && placement) check_within_node(spec, *placement, rule);
+    if (!options.within_node.value_or(false) || !placement) continue;
+    if (const auto crossing = find_crossing(rule, *placement)) {
+      throw SpecError(spec.where("groups." + name + ".within_node"),
+                      fmt::format("{} must stay within a node, but {}", name, *crossing),
+                      kKeepWithinNode);
+    }
   }
+}
+
+std::optional<std::string> crossing_warning(const Plan& plan, const GroupRule& rule) {
+  if (!plan.placement() || plan.options(rule.name).within_node) return std::nullopt;
+  const auto crossing = find_crossing(rule, *plan.placement());
+  if (!crossing) return std::nullopt;
+  return fmt::format(
+      "{0} crosses nodes, where it is slow: {1}\n  fix: {2}; or accept it with `within_node: "
+      "false` for {0}",
+      rule.name, *crossing, kKeepWithinNode);
 }
 
 std::optional<std::string> problem_with_options(const GroupOptions& options) {

@@ -15,6 +15,9 @@ GroupOptions resolve_options(const Spec& spec, const std::string& name);
 /// placement does not honour.
 void check_group_options(const Plan& plan, const std::vector<GroupRule>& rules);
 
+/// If such a group spans nodes, and the spec has not said whether it may.
+std::optional<std::string> crossing_warning(const Plan& plan, const GroupRule& rule);
+
 /// What is wrong with these options whichever group has them, if anything.
 std::optional<std::string> problem_with_options(const GroupOptions& options);
 

@@ -94,14 +94,39 @@ int checked(const std::string& what, int value, int size) {
   return value;
 }
 
-int offset(const Grid& grid, const std::string& axis, int coordinate) {
+/// An entry of `meshes` as a spec of its own, whose errors point into the whole one.
+Spec alone(const Spec& spec, const NamedMeshSpec& named) {
+  const std::string path = "meshes." + named.name;
+  Spec own{.world_size = named.size, .mesh = named.mesh, .locations = {{"", spec.where(path)}}};
+  for (const auto& [key, location] : spec.locations) {
+    if (key.starts_with(path + ".")) own.locations["mesh" + key.substr(path.size())] = location;
+  }
+  if (named.offset < 0 || named.offset > kMaxWorldSize)
+    throw SpecError(own.where("mesh.offset"), "the offset is out of range",
+                    "give the mesh's first rank");
+  return own;
+}
+
+std::optional<int> rest_of_world(const NamedMeshSpec& named, std::optional<int> world_size) {
+  if (named.size || named.mesh.dp || world_size <= named.offset) return std::nullopt;
+  return *world_size - named.offset;
+}
+
+int distance(const Grid& grid, const std::string& axis, int coordinate) {
   return checked(axis, coordinate, grid.size(axis)) * grid.stride(axis);
 }
 
 }  // namespace
 
-Mesh::Mesh(const Spec& spec, std::optional<int> world_size)
-    : sizes_(detail::resolve_sizes(spec, world_size)),
+Mesh::Mesh(const Spec& spec, std::optional<int> world_size) : Mesh(spec, world_size, "", 0) {}
+
+Mesh::Mesh(const Spec& spec, const NamedMeshSpec& named, std::optional<int> world_size)
+    : Mesh(alone(spec, named), rest_of_world(named, world_size), named.name, named.offset) {}
+
+Mesh::Mesh(const Spec& spec, std::optional<int> world_size, std::string name, int offset)
+    : name_(std::move(name)),
+      offset_(offset),
+      sizes_(detail::resolve_sizes(spec, world_size, !name_.empty())),
       hcp_(spec.mesh.hcp),
       order_(checked_order(spec, sizes_)),
       embedding_stages_(checked_stages(
@@ -141,12 +166,12 @@ ExpertCoordinates Mesh::expert_coordinates(GlobalRank rank) const {
 }
 
 GlobalRank Mesh::rank_at(const Coordinates& at) const {
-  return GlobalRank(offset(dense_, "tp", at.tp) + offset(dense_, "cp", at.cp) +
-                    offset(dense_, "dp", at.dp) + offset(dense_, "pp", at.pp));
+  return GlobalRank(offset_ + distance(dense_, "tp", at.tp) + distance(dense_, "cp", at.cp) +
+                    distance(dense_, "dp", at.dp) + distance(dense_, "pp", at.pp));
 }
 
 GlobalRank Mesh::rank_at_expert(const ExpertCoordinates& at) const {
-  GlobalRank rank(0);
+  GlobalRank rank(offset_);
   for (const auto& [axis, coordinate] :
        {std::pair{"etp", at.etp}, {"ep", at.ep}, {"edp", at.edp}, {"pp", at.pp}}) {
     const Ranks line = along({axis}, rank);
@@ -177,8 +202,9 @@ Ranks Mesh::along(const std::vector<std::string>& axes, GlobalRank rank) const {
   const auto all_of = [&](const Grid::Names& grid) {
     return std::ranges::all_of(axes, [&](const std::string& axis) { return has(grid, axis); });
   };
-  if (all_of({"tp", "cp", "dp", "pp"})) return dense_.along(axes, point(rank));
-  if (all_of({"etp", "ep", "edp", "pp"})) return expert_.along(in_expert_grid(axes), point(rank));
+  if (all_of({"tp", "cp", "dp", "pp"})) return in_job(dense_.along(axes, point(rank)));
+  if (all_of({"etp", "ep", "edp", "pp"}))
+    return in_job(expert_.along(in_expert_grid(axes), point(rank)));
   throw ArgumentError(fmt::format(
       "the axes [{}] are neither all of the dense grid (tp, cp, dp, pp) nor all of the expert grid "
       "(etp, ep, edp, pp)",
@@ -186,23 +212,31 @@ Ranks Mesh::along(const std::vector<std::string>& axes, GlobalRank rank) const {
 }
 
 Ranks Mesh::optimizer_instance(GlobalRank rank) const {
-  if (sizes_.optimizer_instances == 1) return Ranks::range(0, sizes_.world);
+  if (sizes_.optimizer_instances == 1) return ranks();
   const int width = sizes_.edp / sizes_.optimizer_instances;
   const int first = expert_coordinates(rank).edp / width * width;
-  return expert_.slab(in_expert_grid({"edp"}), first, first + width);
+  return in_job(expert_.slab(in_expert_grid({"edp"}), first, first + width));
 }
 
-std::string Mesh::describe(GlobalRank rank) const {
+std::string Mesh::place_of(GlobalRank rank) const {
+  const int at = point(rank);
   std::vector<std::string> parts;
-  for (const auto& [name, size] : dense_.axes()) {
-    if (size > 1) parts.push_back(fmt::format("{} {}", name, dense_.coordinate(point(rank), name)));
+  for (const auto& [axis, size] : dense_.axes()) {
+    if (size > 1) parts.push_back(fmt::format("{} {}", axis, dense_.coordinate(at, axis)));
   }
-  return parts.empty() ? fmt::format("rank {}", point(rank))
-                       : fmt::format("rank {} ({})", rank.value(), fmt::join(parts, ", "));
+  return fmt::format("{}{}{}", name_, name_.empty() || parts.empty() ? "" : ": ",
+                     fmt::join(parts, ", "));
+}
+
+Ranks Mesh::in_job(const Ranks& points) const {
+  return offset_ == 0 ? points : ranks().select(points);
 }
 
 int Mesh::point(GlobalRank rank) const {
-  return checked("rank", rank.value(), sizes_.world);
+  if (contains(rank)) return rank.value() - offset_;
+  throw ArgumentError(fmt::format("rank {} is out of range{}: it must be from {} to {}",
+                                  rank.value(), name_.empty() ? "" : " for mesh " + name_, offset_,
+                                  offset_ + sizes_.world - 1));
 }
 
 Grid::Names Mesh::in_expert_grid(const Grid::Names& axes) const {

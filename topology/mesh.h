@@ -35,11 +35,23 @@ struct ExpertCoordinates {
 class Mesh {
  public:
   struct Sizes {
+    /// `world` counts this mesh's ranks.
     int world, tp, cp, pp, dp, ep, etp, edp, vpp, optimizer_instances;
   };
 
   /// `world_size` is the launcher's, if there is one. Throws SpecError.
   explicit Mesh(const Spec& spec, std::optional<int> world_size = std::nullopt);
+  /// One of `spec.meshes`, in a job of `world_size` ranks.
+  Mesh(const Spec& spec, const NamedMeshSpec& named, std::optional<int> world_size);
+
+  /// Empty for a spec's only `mesh`.
+  [[nodiscard]] const std::string& name() const { return name_; }
+  /// Its first rank. The ranks that a mesh takes and gives are job-wide.
+  [[nodiscard]] int offset() const { return offset_; }
+  [[nodiscard]] Ranks ranks() const { return Ranks::range(offset_, sizes_.world); }
+  [[nodiscard]] bool contains(GlobalRank rank) const {
+    return rank.value() >= offset_ && rank.value() - offset_ < sizes_.world;
+  }
 
   [[nodiscard]] const Sizes& sizes() const { return sizes_; }
   [[nodiscard]] const std::vector<int>& hcp() const { return hcp_; }
@@ -67,14 +79,19 @@ class Mesh {
   /// The ranks that share an instance of the distributed optimizer with `rank`.
   [[nodiscard]] Ranks optimizer_instance(GlobalRank rank) const;
 
-  /// "rank 5 (tp 1, pp 1)", naming the axes that are larger than 1.
-  [[nodiscard]] std::string describe(GlobalRank rank) const;
+  /// "tp 1, pp 1", naming the axes that are larger than 1, after the mesh's name if it has one.
+  [[nodiscard]] std::string place_of(GlobalRank rank) const;
 
  private:
+  Mesh(const Spec& spec, std::optional<int> world_size, std::string name, int offset);
+
+  [[nodiscard]] Ranks in_job(const Ranks& points) const;
   [[nodiscard]] int point(GlobalRank rank) const;
   [[nodiscard]] detail::Grid::Names in_expert_grid(const detail::Grid::Names& axes) const;
   [[nodiscard]] GlobalRank stage_after(GlobalRank rank, int stages) const;
 
+  std::string name_;
+  int offset_;
   Sizes sizes_{};
   std::vector<int> hcp_;
   std::vector<std::string> order_;

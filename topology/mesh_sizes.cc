@@ -9,6 +9,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rankmesh/topology/nearest_sizes.h"
+
 namespace rankmesh::detail {
 namespace {
 
@@ -71,8 +73,9 @@ class Product {
 
 class Resolver {
  public:
-  explicit Resolver(const Spec& spec)
+  Resolver(const Spec& spec, bool is_named)
       : spec_(spec),
+        is_named_(is_named),
         tp_(factor("tp", spec.mesh.tp)),
         cp_(factor("cp", spec.mesh.cp)),
         pp_(factor("pp", spec.mesh.pp)),
@@ -122,8 +125,9 @@ class Resolver {
   }
 
   [[nodiscard]] Factor world_size(std::optional<int> launched) const {
+    const std::string key = is_named_ ? "size" : "world_size";
     if (spec_.world_size) {
-      Factor world = factor("world_size", spec_.world_size);
+      Factor world = factor(key, spec_.world_size);
       if (launched && launched != world.value) {
         fail(world,
              fmt::format("the spec has {}, but the job has {} ranks", world.text(), *launched),
@@ -131,7 +135,7 @@ class Resolver {
       }
       return world;
     }
-    if (launched) return factor("world_size", launched, "the job's");
+    if (launched) return factor(key, launched, is_named_ ? "the rest of the world" : "the job's");
 
     // Without a number for dp either, the job is the smallest that the sizes allow.
     std::vector<Product> needs = {Product({tp_, cp_, pp_, factor("dp", spec_.mesh.dp)})};
@@ -149,7 +153,7 @@ class Resolver {
              "use smaller sizes");
       }
     }
-    return {"world_size", static_cast<int>(world),
+    return {key, static_cast<int>(world),
             spec_.mesh.dp ? "tp x cp x pp x dp" : "the smallest that fits"};
   }
 
@@ -169,6 +173,9 @@ class Resolver {
     }
     if (others.value() <= kMaxWorldSize)
       fix += fmt::format(", or use a multiple of {} ranks", others.value());
+    if (const auto nearest = nearest_sizes(spec_, world.value); !nearest.empty())
+      fix += fmt::format("\n  the nearest sizes that fit {} ranks: {}", world.value,
+                         fmt::join(nearest, " or "));
     fail(blamed,
          fmt::format("the {} grid does not fit: {}, which does not divide {}",
                      expert ? "expert" : "dense", others.text(), world.text()),
@@ -210,13 +217,14 @@ class Resolver {
   }
 
   const Spec& spec_;
+  bool is_named_;
   Factor tp_, cp_, pp_, ep_, etp_, vpp_, instances_;
 };
 
 }  // namespace
 
-Mesh::Sizes resolve_sizes(const Spec& spec, std::optional<int> launched_world_size) {
-  return Resolver(spec).resolve(launched_world_size);
+Mesh::Sizes resolve_sizes(const Spec& spec, std::optional<int> launched_world_size, bool is_named) {
+  return Resolver(spec, is_named).resolve(launched_world_size);
 }
 
 }  // namespace rankmesh::detail

@@ -8,7 +8,8 @@
 namespace rankmesh::detail {
 
 /// Fills in the defaults and the sizes that follow from the world. Where they do not fit, throws a
-/// SpecError that shows the arithmetic.
-Mesh::Sizes resolve_sizes(const Spec& spec, std::optional<int> launched_world_size);
+/// SpecError that shows the arithmetic. An entry of `meshes` `is_named`, and calls its world
+/// `size`.
+Mesh::Sizes resolve_sizes(const Spec& spec, std::optional<int> launched_world_size, bool is_named);
 
 }  // namespace rankmesh::detail

@@ -82,6 +82,15 @@ Placement Placement::decode(const std::string& text) {
   return from_nodes(std::move(node_of));
 }
 
+Placement Placement::slice(int first, int count) const {
+  if (first == 0 && count == world_size_) return *this;
+  if (!irregular_ && first % ranks_per_node_ == 0) return blocks(count, ranks_per_node_);
+  std::vector<std::string> hosts;
+  for (const GlobalRank rank : Ranks::range(first, count))
+    hosts.push_back(std::to_string(node_of(rank)));
+  return from_hosts(hosts);
+}
+
 int Placement::node_count() const {
   return irregular_ ? static_cast<int>(irregular_->ranks_on.size())
                     : ((world_size_ - 1) / ranks_per_node_) + 1;

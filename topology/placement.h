@@ -31,6 +31,9 @@ class Placement {
   /// The rank with this local rank on every node that has one, in node order.
   [[nodiscard]] Ranks with_local_rank(int local_rank) const;
 
+  /// The placement of `count` ranks from `first` on, as if they were a job of their own.
+  [[nodiscard]] Placement slice(int first, int count) const;
+
   bool operator==(const Placement& other) const { return encode() == other.encode(); }
 
  private:

@@ -4,9 +4,11 @@
 #include <utility>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/group_options.h"
+#include "rankmesh/topology/meshes.h"
 #include "rankmesh/topology/settings.h"
 #include "rankmesh/topology/spelling.h"
 #include "rankmesh/topology/user_groups.h"
@@ -41,9 +43,15 @@ std::optional<Placement> checked_placement(const Spec& spec, int world,
 
 struct Plan::State {
   Spec spec;
-  std::shared_ptr<const Mesh> mesh;
+  detail::Meshes meshes;
   std::optional<Placement> placement;
   std::vector<GroupRule> rules;
+
+  void check_rank(GlobalRank rank) const {
+    if (rank.value() >= 0 && rank.value() < meshes.world_size()) return;
+    throw ArgumentError(fmt::format("rank {} is out of range: the world has {} ranks", rank.value(),
+                                    meshes.world_size()));
+  }
 
   [[nodiscard]] const GroupRule* find(std::string_view name) const {
     const auto found = std::ranges::find(rules, name, &GroupRule::name);
@@ -61,8 +69,14 @@ struct Plan::State {
     if (find(std::string(name) + ".0") != nullptr) {
       return fmt::format("it is a list of levels: ask for '{}.0'", name);
     }
-    if (name.starts_with("hcp") && mesh->hcp().empty()) return "the spec gives no mesh.hcp";
-    if (name == "node" || name == "cross_node") {
+    const detail::MeshPtr mesh = meshes.around(name);
+    const std::string own(name.substr(mesh ? detail::qualify(mesh->name(), "").size() : 0));
+    if (mesh && own.starts_with("hcp") && mesh->hcp().empty()) return "the spec gives no mesh.hcp";
+    if (!mesh && own != "node" && own != "cross_node" &&
+        detail::is_builtin_group(detail::without_level(own)))
+      return fmt::format("each mesh has its own: ask for '{}'",
+                         detail::qualify(meshes.names()[0], own));
+    if (own == "node" || own == "cross_node") {
       return "the placement is not known: set cluster.ranks_per_node";
     }
     return "the spec has no such group; " + detail::suggest(name, names());
@@ -81,12 +95,12 @@ Plan::Plan(Spec spec, const Placement& placement)
     : Plan(std::move(spec), placement.world_size(), placement) {}
 
 Plan::Plan(Spec spec, std::optional<int> world_size, std::optional<Placement> placement) {
-  auto mesh = std::make_shared<const Mesh>(spec, world_size);
-  placement = checked_placement(spec, mesh->sizes().world, std::move(placement));
-  std::vector<GroupRule> rules = detail::builtin_groups(mesh, placement);
-  detail::add_user_groups(spec, mesh, rules);
+  detail::Meshes meshes(spec, world_size);
+  placement = checked_placement(spec, meshes.world_size(), std::move(placement));
+  std::vector<GroupRule> rules = meshes.builtin_rules(placement);
+  detail::add_user_groups(spec, meshes, rules);
   state_ = std::make_shared<State>(
-      State{std::move(spec), std::move(mesh), std::move(placement), std::move(rules)});
+      State{std::move(spec), std::move(meshes), std::move(placement), std::move(rules)});
   detail::check_group_options(*this, state_->rules);
 }
 
@@ -94,8 +108,20 @@ const Spec& Plan::spec() const {
   return state_->spec;
 }
 
-const Mesh& Plan::mesh() const {
-  return *state_->mesh;
+const Mesh& Plan::mesh(std::string_view name) const {
+  if (const detail::MeshPtr found = state_->meshes.find(name)) return *found;
+  if (mesh_names().empty()) throw ArgumentError("the spec has one `mesh`, which has no name");
+  throw ArgumentError((name.empty() ? "the spec has `meshes`, so name one; "
+                                    : "there is no mesh " + detail::quote(name) + "; ") +
+                      detail::suggest(name, mesh_names()));
+}
+
+std::vector<std::string> Plan::mesh_names() const {
+  return state_->meshes.names();
+}
+
+int Plan::world_size() const {
+  return state_->meshes.world_size();
 }
 
 const std::optional<Placement>& Plan::placement() const {
@@ -103,7 +129,13 @@ const std::optional<Placement>& Plan::placement() const {
 }
 
 std::string Plan::describe(GlobalRank rank) const {
-  return mesh().describe(rank);
+  state_->check_rank(rank);
+  std::vector<std::string> places;
+  for (const detail::MeshPtr& each : state_->meshes.all()) {
+    if (each->contains(rank)) places.push_back(each->place_of(rank));
+  }
+  return places[0].empty() ? fmt::format("rank {}", rank.value())
+                           : fmt::format("rank {} ({})", rank.value(), fmt::join(places, "; "));
 }
 
 std::vector<std::string> Plan::group_names() const {
@@ -115,10 +147,7 @@ bool Plan::has_group(std::string_view name) const {
 }
 
 std::optional<Ranks> Plan::group_of(std::string_view name, GlobalRank rank) const {
-  if (rank.value() < 0 || rank.value() >= world_size()) {
-    throw ArgumentError(
-        fmt::format("there is no rank {} in a world of {}", rank.value(), world_size()));
-  }
+  state_->check_rank(rank);
   return state_->rule(name).members(rank);
 }
 
@@ -148,6 +177,19 @@ std::string Plan::owner_of(std::string_view name) const {
 
 GroupOptions Plan::options(std::string_view name) const {
   return detail::resolve_options(spec(), owner_of(name));
+}
+
+std::vector<std::string> Plan::warnings() const {
+  std::vector<std::string> warnings;
+  for (const detail::MeshPtr& each : state_->meshes.all()) {
+    for (const char* name : {"tp", "hcp.0"}) {
+      const GroupRule* rule = state_->find(detail::qualify(each->name(), name));
+      if (const auto warning =
+              rule != nullptr ? detail::crossing_warning(*this, *rule) : std::nullopt)
+        warnings.push_back(*warning);
+    }
+  }
+  return warnings;
 }
 
 std::map<std::string, std::string> Plan::settings() const {

@@ -26,15 +26,19 @@ class Plan {
   Plan(Spec spec, const Placement& placement);
 
   [[nodiscard]] const Spec& spec() const;
-  [[nodiscard]] const Mesh& mesh() const;
-  [[nodiscard]] int world_size() const { return mesh().sizes().world; }
+  /// The only mesh, or one of `meshes`. Throws ArgumentError if there is no such mesh.
+  [[nodiscard]] const Mesh& mesh(std::string_view name = {}) const;
+  /// Empty unless the spec has `meshes`.
+  [[nodiscard]] std::vector<std::string> mesh_names() const;
+  [[nodiscard]] int world_size() const;
   /// Unknown until the job runs, unless the spec has `cluster.ranks_per_node`.
   [[nodiscard]] const std::optional<Placement>& placement() const;
 
   /// "rank 5 (tp 1, pp 1)"
   [[nodiscard]] std::string describe(GlobalRank rank) const;
 
-  /// Built-in groups first. Levels appear one by one, as "hcp.0" and "hcp.1".
+  /// Built-in groups first. Levels appear one by one, as "hcp.0" and "hcp.1", and the groups of one
+  /// of `meshes` as "trainer.tp".
   [[nodiscard]] std::vector<std::string> group_names() const;
   [[nodiscard]] bool has_group(std::string_view name) const;
 
@@ -52,6 +56,9 @@ class Plan {
   [[nodiscard]] std::string owner_of(std::string_view name) const;
   /// The group's options, with the timeout always set. A level inherits from its list.
   [[nodiscard]] GroupOptions options(std::string_view name) const;
+
+  /// What is valid but likely a mistake: a tp, or an innermost hcp level, that crosses nodes.
+  [[nodiscard]] std::vector<std::string> warnings() const;
 
   /// The resolved values on which the ranks of a job must agree, by key. Two specs that mean the
   /// same have the same settings, however they are written.

@@ -23,7 +23,8 @@ std::optional<std::vector<T>> sorted(std::optional<std::vector<T>> values) {
 
 void put_mesh(Settings& settings, const Mesh& mesh) {
   const Mesh::Sizes& size = mesh.sizes();
-  settings["world_size"] = std::to_string(size.world);
+  const std::string prefix = mesh.name().empty() ? "mesh." : "meshes." + mesh.name() + ".";
+  if (!mesh.name().empty()) settings[prefix + "offset"] = std::to_string(mesh.offset());
   for (const auto& [key, value] : {std::pair{"tp", size.tp},
                                    {"cp", size.cp},
                                    {"pp", size.pp},
@@ -32,18 +33,21 @@ void put_mesh(Settings& settings, const Mesh& mesh) {
                                    {"etp", size.etp},
                                    {"vpp", size.vpp},
                                    {"optimizer_instances", size.optimizer_instances}}) {
-    settings[std::string("mesh.") + key] = std::to_string(value);
+    settings[prefix + key] = std::to_string(value);
   }
-  settings["mesh.hcp"] = fmt::format("{}", mesh.hcp());
-  settings["mesh.order"] = fmt::format("{}", fmt::join(mesh.order(), "-"));
-  settings["mesh.embedding_stages"] = fmt::format("{}", mesh.embedding_stages());
-  settings["mesh.position_embedding_stages"] = fmt::format("{}", mesh.position_embedding_stages());
+  settings[prefix + "hcp"] = fmt::format("{}", mesh.hcp());
+  settings[prefix + "order"] = fmt::format("{}", fmt::join(mesh.order(), "-"));
+  settings[prefix + "embedding_stages"] = fmt::format("{}", mesh.embedding_stages());
+  settings[prefix + "position_embedding_stages"] =
+      fmt::format("{}", mesh.position_embedding_stages());
 }
 
 void put_group(Settings& settings, const GroupSpec& group) {
   const std::string prefix = "groups." + group.name + ".";
   put(settings, prefix + "axes", sorted(group.axes));
   put(settings, prefix + "ranks", sorted(group.ranks));
+  put(settings, prefix + "pair", group.pair);
+  put(settings, prefix + "union", group.union_of);
   put(settings, prefix + "split", group.split);
   for (const std::optional<int>& size : group.sizes) {
     std::string& sizes = settings[prefix + "sizes"];
@@ -63,6 +67,7 @@ void put_runtime(Settings& settings, const RuntimeSpec& runtime) {
   if (runtime.device != RuntimeSpec::Device::kAuto) {
     settings["runtime.device"] = runtime.device == RuntimeSpec::Device::kCuda ? "cuda" : "cpu";
   }
+  put(settings, "runtime.backend", runtime.backend);
   settings["runtime.cpu_backend"] =
       runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi ? "mpi" : "gloo";
   settings["runtime.timeout"] = format_duration(runtime.timeout);
@@ -74,8 +79,9 @@ void put_runtime(Settings& settings, const RuntimeSpec& runtime) {
 }  // namespace
 
 Settings settings_of(const Plan& plan) {
-  Settings settings;
-  put_mesh(settings, plan.mesh());
+  Settings settings = {{"world_size", std::to_string(plan.world_size())}};
+  if (plan.mesh_names().empty()) put_mesh(settings, plan.mesh());
+  for (const std::string& name : plan.mesh_names()) put_mesh(settings, plan.mesh(name));
   for (const GroupSpec& group : plan.spec().groups) put_group(settings, group);
   put(settings, "cluster.ranks_per_node", plan.spec().cluster.ranks_per_node);
   put_runtime(settings, plan.spec().runtime);

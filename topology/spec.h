@@ -21,6 +21,7 @@ inline constexpr int kMaxWorldSize = 1 << 24;
 /// The most levels of `hcp` or of a split, and the most entries of `groups`.
 inline constexpr std::size_t kMaxLevels = 24;
 inline constexpr std::size_t kMaxGroups = 256;
+inline constexpr std::size_t kMaxMeshes = 64;
 /// Well inside the 24 days that the backends' 32-bit millisecond counts can hold.
 inline constexpr Duration kMaxTimeout = std::chrono::days(20);
 
@@ -38,6 +39,16 @@ struct MeshSpec {
   std::vector<std::string> order;  ///< fastest axis first; empty for tp-cp-ep-dp-pp
   std::optional<std::vector<int>> embedding_stages;
   std::optional<std::vector<int>> position_embedding_stages;
+
+  bool operator==(const MeshSpec&) const = default;
+};
+
+/// An entry of `meshes`: a mesh over `size` ranks, from rank `offset` on.
+struct NamedMeshSpec {
+  std::string name;
+  std::optional<int> size;  ///< unset for what a given dp implies, or else the rest of the world
+  int offset = 0;
+  MeshSpec mesh;
 };
 
 /// What is unset keeps NCCL's default.
@@ -60,13 +71,15 @@ struct GroupOptions {
 };
 
 /// An entry of `groups`: options for a built-in group, or a new group with exactly one of `axes`,
-/// `split` and `ranks`.
+/// `split`, `ranks`, `pair` and `union`.
 struct GroupSpec {
   std::string name;
   std::optional<std::vector<std::string>> axes;
   std::optional<std::string> split;
   std::vector<std::optional<int>> sizes;  ///< the levels of `split`; an unset one takes the rest
   std::optional<std::vector<std::vector<int>>> ranks;
+  std::optional<std::vector<std::string>> pair;      ///< of meshes
+  std::optional<std::vector<std::string>> union_of;  ///< of meshes
   GroupOptions options;
 };
 
@@ -91,12 +104,14 @@ struct RuntimeSpec {
   Connect connect = Connect::kLazy;
   std::optional<std::string> interface;
   Checks checks;
+  std::optional<std::string> backend;  ///< one that is registered with torch, in place of NCCL
 };
 
 /// A mesh spec as it was written. Plan checks that it describes a possible job.
 struct Spec {
   std::optional<int> world_size;
   MeshSpec mesh;
+  std::vector<NamedMeshSpec> meshes;  ///< in place of `mesh`
   std::vector<GroupSpec> groups;
   ClusterSpec cluster;
   RuntimeSpec runtime;
@@ -108,11 +123,16 @@ struct Spec {
   [[nodiscard]] SourceLocation where(std::string_view path) const;
 };
 
-/// Reads a YAML or JSON spec. Throws SpecError.
-Spec load_spec(const std::filesystem::path& file);
+/// Assignments such as "mesh.tp=4", which replace the text's values. The last has the final say.
+using Overrides = std::vector<std::string>;
+
+/// Reads a YAML or JSON spec. Throws SpecError. If the file is $RANKMESH_SPEC, the `--set` options
+/// of the command that started this process apply first.
+Spec load_spec(const std::filesystem::path& file, const Overrides& overrides = {});
 
 /// The same from text. `file` is the name that errors give it.
-Spec parse_spec(std::string_view text, const std::string& file = "<spec>");
+Spec parse_spec(std::string_view text, const std::string& file = "<spec>",
+                const Overrides& overrides = {});
 
 /// "10m", "1.5s" or "250ms", as a spec would write it.
 std::string format_duration(Duration duration);

@@ -1,13 +1,16 @@
 // The keys of a spec: their names, Megatron's spellings of them, and the form of their values.
 
 #include <cerrno>
-#include <fstream>
+#include <cstdlib>
+#include <sstream>
 #include <system_error>
 
 #include <fmt/format.h>
 
 #include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/field.h"
+#include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/overrides.h"
 #include "rankmesh/topology/spec.h"
 #include "rankmesh/topology/spelling.h"
 
@@ -92,8 +95,27 @@ std::vector<std::vector<int>> rank_lists(const Field& field) {
 
 /// A built-in's name may be written in any case. The user's own names are kept as they are.
 std::string group_name(const std::string& written) {
-  const std::string name = detail::normalize(written);
-  return detail::is_builtin_group(name.substr(0, name.find('.'))) ? name : written;
+  const std::string list = detail::without_level(written);
+  const std::size_t start = list.find('.') + 1;  // after the mesh, if one is named
+  const bool builtin = detail::is_builtin_group(detail::normalize(list.substr(start)));
+  return builtin ? written.substr(0, start) + detail::normalize(written.substr(start)) : written;
+}
+
+std::vector<std::string> mesh_names(const Field& field) {
+  std::vector<std::string> names;
+  for (const Field& item : field.list()) names.push_back(item.text());
+  return names;
+}
+
+void read_meshes(const Field& section, std::vector<NamedMeshSpec>& meshes) {
+  const auto read = [&](const std::string& name, const Field& entry) {
+    NamedMeshSpec& named = meshes.emplace_back(NamedMeshSpec{.name = name});
+    std::vector<Field::Key> keys = mesh_keys(named.mesh);
+    keys.push_back({"size", [&](const Field& f) { named.size = size_or_auto(f); }});
+    keys.push_back({"offset", [&](const Field& f) { named.offset = f.integer(0); }});
+    entry.read_keys(keys);
+  };
+  section.read_entries([](const detail::Node& key) { return key.text; }, read);
 }
 
 void read_group(const Field& section, GroupSpec& group) {
@@ -105,6 +127,8 @@ void read_group(const Field& section, GroupSpec& group) {
       {"split", [&](const Field& f) { group.split = group_name(f.text()); }},
       {"sizes", read_sizes},
       {"ranks", [&](const Field& f) { group.ranks = rank_lists(f); }},
+      {"pair", [&](const Field& f) { group.pair = mesh_names(f); }},
+      {"union", [&](const Field& f) { group.union_of = mesh_names(f); }},
       {"within_node", [&](const Field& f) { group.options.within_node = f.boolean(); }},
       {"timeout", [&](const Field& f) { group.options.timeout = f.duration(); }},
       {"nccl", [&](const Field& f) { read_nccl(f, group.options.nccl); }},
@@ -135,12 +159,26 @@ void read_runtime(const Field& section, RuntimeSpec& runtime) {
   };
   section.read_keys({
       {"device", choice_into(runtime.device, {"auto", "cpu", "cuda"})},
+      {"backend", [&](const Field& f) { runtime.backend = f.text(); }},
       {"cpu_backend", choice_into(runtime.cpu_backend, {"gloo", "mpi"})},
       {"timeout", read_timeout, {"distributed_timeout_minutes"}},
       {"connect", choice_into(runtime.connect, {"lazy", "eager"})},
       {"interface", [&](const Field& f) { runtime.interface = f.text(); }},
       {"checks", read_checks},
   });
+}
+
+Overrides inherited_overrides(const std::filesystem::path& file) {
+  const char* launched = std::getenv("RANKMESH_SPEC");
+  const char* lines = std::getenv("RANKMESH_SET");
+  std::error_code missing;
+  if (launched == nullptr || lines == nullptr ||
+      !std::filesystem::equivalent(file, launched, missing))
+    return {};
+  Overrides overrides;
+  std::istringstream in(lines);
+  for (std::string line; std::getline(in, line);) overrides.push_back(line);
+  return overrides;
 }
 
 void check_version(const Field& field) {
@@ -153,11 +191,11 @@ void check_version(const Field& field) {
 
 }  // namespace
 
-Spec parse_spec(std::string_view text, const std::string& file) {
-  if (text.size() > kMaxSpecBytes) {
-    throw SpecError({file, 1, 1}, "the spec is larger than the limit of 1 MiB",
-                    "describe large groups with `axes` or `split`, not `ranks`");
-  }
+Spec parse_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
+  detail::Node::Ptr document = detail::parse_document(text, file);
+  for (const std::string& assignment : overrides)
+    document = detail::with_override(document, assignment);
+
   Spec spec;
   const auto read_cluster = [&](const Field& section) {
     section.read_keys({{"ranks_per_node", size_into(spec.cluster.ranks_per_node)}});
@@ -167,12 +205,13 @@ Spec parse_spec(std::string_view text, const std::string& file) {
     if (std::ranges::none_of(mesh_keys(spec.mesh), is_key)) return std::nullopt;
     return "it belongs under `mesh`: put `mesh:` above it, and indent it";
   };
-  Field(detail::parse_document(text, file), file, spec)
+  Field(document, file, spec)
       .read_keys(
           {
               {"version", check_version},
               {"world_size", [&](const Field& f) { spec.world_size = size_or_auto(f); }},
               {"mesh", [&](const Field& f) { f.read_keys(mesh_keys(spec.mesh)); }},
+              {"meshes", [&](const Field& f) { read_meshes(f, spec.meshes); }},
               {"groups", [&](const Field& f) { read_groups(f, spec.groups); }},
               {"cluster", read_cluster},
               {"runtime", [&](const Field& f) { read_runtime(f, spec.runtime); }},
@@ -181,18 +220,10 @@ Spec parse_spec(std::string_view text, const std::string& file) {
   return spec;
 }
 
-Spec load_spec(const std::filesystem::path& file) {
-  // One byte past the limit is enough to refuse it, even from a pipe that never ends.
-  std::string text(kMaxSpecBytes + 1, '\0');
-  std::ifstream in(file, std::ios::binary);
-  in.read(text.data(), std::ssize(text));
-  if (!in.is_open() || in.bad()) {
-    throw SpecError({file.string()},
-                    "cannot read the spec: " + std::generic_category().message(errno),
-                    "give the path of a YAML or JSON file");
-  }
-  text.resize(in.gcount());
-  return parse_spec(text, file.string());
+Spec load_spec(const std::filesystem::path& file, const Overrides& overrides) {
+  Overrides all = inherited_overrides(file);
+  all.insert(all.end(), overrides.begin(), overrides.end());
+  return parse_spec(detail::read_document(file), file.string(), all);
 }
 
 }  // namespace rankmesh

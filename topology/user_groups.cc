@@ -1,6 +1,7 @@
 #include "rankmesh/topology/user_groups.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <set>
 #include <unordered_map>
@@ -16,10 +17,19 @@ namespace {
 
 constexpr std::size_t kLongestName = 64;
 
+constexpr const char* kInNoSuchMesh = "this rank is in none of its meshes";
+
+int count_definitions(const GroupSpec& group) {
+  return static_cast<int>(std::ranges::count(
+      std::array{group.axes.has_value(), group.split.has_value(), group.ranks.has_value(),
+                 group.pair.has_value(), group.union_of.has_value()},
+      true));
+}
+
 class Definer {
  public:
-  Definer(const Spec& spec, const std::shared_ptr<const Mesh>& mesh, std::vector<GroupRule>& rules)
-      : spec_(spec), mesh_(mesh), rules_(rules) {}
+  Definer(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules)
+      : spec_(spec), meshes_(meshes), rules_(rules) {}
 
   void define(const GroupSpec& group) {
     if (!started_.insert(&group).second) return;
@@ -28,6 +38,10 @@ class Definer {
       rules_.push_back(along(group, *group.axes));
     } else if (group.ranks) {
       rules_.push_back(listed(group, *group.ranks));
+    } else if (group.pair) {
+      rules_.push_back(paired(group, meshes_named(group, "pair", *group.pair)));
+    } else if (group.union_of) {
+      rules_.push_back(united(group, meshes_named(group, "union", *group.union_of)));
     } else if (group.split) {
       const GroupRule parent = parent_of(group, *group.split);
       const std::vector<int> sizes = level_sizes(group, parent.name, uniform_size(group, parent));
@@ -46,11 +60,66 @@ class Definer {
     if (!group.sizes.empty() && !group.split)
       fail(group, "sizes", "`sizes` needs `split`", "name the group to split");
     if (!defines_group(group)) return;
-    if (const auto problem = problem_with_group_name(group.name))
+    const MeshPtr mesh = meshes_.around(group.name);
+    const std::string own_name = group.name.substr(mesh ? qualify(mesh->name(), "").size() : 0);
+    if (const auto problem = problem_with_group_name(own_name))
       fail(group, "", *problem, "choose another name");
-    if (group.axes ? group.split || group.ranks : group.split && group.ranks) {
-      fail(group, "", "it has more than one of `axes`, `split` and `ranks`", "keep one");
+    if (without_level(group.name) != group.name)
+      fail(group, "", "that is how levels are named", "choose another name");
+    if (count_definitions(group) > 1)
+      fail(group, "", "it has more than one of `axes`, `split`, `ranks`, `pair` and `union`",
+           "keep one");
+  }
+
+  [[nodiscard]] std::vector<MeshPtr> meshes_named(const GroupSpec& group, const std::string& key,
+                                                  const std::vector<std::string>& names) const {
+    if (meshes_.names().empty())
+      fail(group, key, "`" + key + "` joins meshes, and the spec has one",
+           "use `meshes` in place of `mesh`");
+    if (names.size() < 2)
+      fail(group, key, "`" + key + "` needs two meshes or more", suggest("", meshes_.names()));
+    std::vector<MeshPtr> meshes;
+    for (const std::string& name : names) {
+      const MeshPtr mesh = meshes_.find(name);
+      if (!mesh)
+        fail(group, key, "there is no mesh " + quote(name), suggest(name, meshes_.names()));
+      if (std::ranges::count(meshes, mesh) > 0)
+        fail(group, key, "it repeats " + name, "name each mesh once");
+      meshes.push_back(mesh);
     }
+    return meshes;
+  }
+
+  [[nodiscard]] GroupRule paired(const GroupSpec& group, const std::vector<MeshPtr>& meshes) const {
+    const int size = meshes[0]->sizes().world;
+    for (const MeshPtr& mesh : meshes) {
+      if (mesh->sizes().world == size) continue;
+      fail(group, "pair",
+           fmt::format(
+               "a pair joins the i-th ranks of meshes of one size, but {} has {} and {} has {}",
+               meshes[0]->name(), size, mesh->name(), mesh->sizes().world),
+           "give them one size, or join them with `union`");
+    }
+    const Ranks all = union_of(meshes);
+    const int count = static_cast<int>(meshes.size());
+    if (all.size() != size * count)
+      fail(group, "pair", "its meshes overlap, so a rank would have two places",
+           "set their offsets apart, or join them with `union`");
+    const auto members = [all, size, count](GlobalRank rank) -> std::optional<Ranks> {
+      const auto place = all.index_of(rank);
+      return place ? std::optional(all.select(Ranks::range(*place % size, count, size)))
+                   : std::nullopt;
+    };
+    return {group.name, members, kInNoSuchMesh, {}, all, all.size()};
+  }
+
+  [[nodiscard]] static GroupRule united(const GroupSpec& group,
+                                        const std::vector<MeshPtr>& meshes) {
+    const Ranks all = union_of(meshes);
+    const auto members = [all](GlobalRank rank) {
+      return all.contains(rank) ? std::optional(all) : std::nullopt;
+    };
+    return {group.name, members, kInNoSuchMesh, {}, all, all.size()};
   }
 
   [[nodiscard]] GroupRule along(const GroupSpec& group,
@@ -64,12 +133,24 @@ class Definer {
       if (!seen.insert(axis).second)
         fail(group, "axes", "`axes` repeats " + axis, "name each axis once");
     }
+    const MeshPtr mesh = meshes_.around(group.name);
+    if (!mesh)
+      fail(group, "axes", "`axes` are a mesh's, and there are several",
+           "put the mesh before the name: " + qualify(meshes_.names()[0], group.name));
     try {
-      std::ignore = mesh_->along(axes, GlobalRank(0));
+      std::ignore = mesh->along(axes, mesh->ranks()[0]);
     } catch (const ArgumentError& error) {
       fail(group, "axes", error.what(), "beside ep, write etp for tp and edp for dp");
     }
-    return {group.name, [mesh = mesh_, axes](GlobalRank rank) { return mesh->along(axes, rank); }};
+    const auto members = [mesh, axes](GlobalRank rank) {
+      return mesh->contains(rank) ? std::optional(mesh->along(axes, rank)) : std::nullopt;
+    };
+    return {group.name,
+            members,
+            "this rank is outside its mesh",
+            {},
+            Ranks::range(mesh->offset(), 1),
+            mesh->sizes().world};
   }
 
   [[nodiscard]] GroupRule listed(const GroupSpec& group,
@@ -77,7 +158,7 @@ class Definer {
     if (lists.empty() || std::ranges::any_of(lists, &std::vector<int>::empty)) {
       fail(group, "ranks", "`ranks` has an empty list", "list the members, as in [[0, 1], [2, 3]]");
     }
-    const int world = mesh_->sizes().world;
+    const int world = meshes_.world_size();
     std::vector<int> everyone;
     auto groups = std::make_shared<std::unordered_map<int, Ranks>>();
     for (const std::vector<int>& list : lists) {
@@ -108,11 +189,11 @@ class Definer {
   }
 
   GroupRule parent_of(const GroupSpec& group, const std::string& name) {
-    if ((name == "node" || name == "cross_node") && !spec_.cluster.ranks_per_node) {
+    const std::string last = name.substr(name.rfind('.') + 1);
+    if ((last == "node" || last == "cross_node") && !spec_.cluster.ranks_per_node) {
       fail(group, "split", "the size of " + name + " is not known", "set cluster.ranks_per_node");
     }
-    const auto own =
-        std::ranges::find(spec_.groups, name.substr(0, name.find('.')), &GroupSpec::name);
+    const auto own = std::ranges::find(spec_.groups, without_level(name), &GroupSpec::name);
     if (own != spec_.groups.end()) define(*own);
     if (const auto found = std::ranges::find(rules_, name, &GroupRule::name); found != rules_.end())
       return *found;
@@ -129,7 +210,7 @@ class Definer {
   }
 
   [[nodiscard]] int uniform_size(const GroupSpec& group, const GroupRule& parent) const {
-    const GroupSummary summary = summarize(parent, mesh_->sizes().world);
+    const GroupSummary summary = summarize(parent, meshes_.world_size());
     if (summary.count == 0) {
       fail(group, "split", fmt::format("{} is unset, because {}", parent.name, parent.why_unset),
            "split another group");
@@ -169,22 +250,21 @@ class Definer {
   }
 
   const Spec& spec_;
-  std::shared_ptr<const Mesh> mesh_;
+  const Meshes& meshes_;
   std::vector<GroupRule>& rules_;
   std::set<const GroupSpec*> started_;
 };
 
 }  // namespace
 
-void add_user_groups(const Spec& spec, const std::shared_ptr<const Mesh>& mesh,
-                     std::vector<GroupRule>& rules) {
+void add_user_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules) {
   if (spec.groups.size() > kMaxGroups) {
     throw SpecError(spec.where("groups"),
                     fmt::format("`groups` has more than the limit of {} entries", kMaxGroups),
                     "give groups of one kind one name, as in `ranks: [[0, 1], [2, 3]]`");
   }
   std::set<std::string> names;
-  Definer definer(spec, mesh, rules);
+  Definer definer(spec, meshes, rules);
   for (const GroupSpec& group : spec.groups) {
     if (!names.insert(group.name).second) {
       throw SpecError(spec.where("groups"), "duplicate group " + quote(group.name),
@@ -206,7 +286,7 @@ std::optional<std::string> problem_with_group_name(const std::string& name) {
 }
 
 bool defines_group(const GroupSpec& group) {
-  return group.axes || group.split || group.ranks;
+  return count_definitions(group) > 0;
 }
 
 }  // namespace rankmesh::detail

@@ -7,14 +7,14 @@
 
 #include "rankmesh/topology/group_rule.h"
 #include "rankmesh/topology/mesh.h"
+#include "rankmesh/topology/meshes.h"
 #include "rankmesh/topology/spec.h"
 
 namespace rankmesh::detail {
 
 /// Appends the groups that the spec defines to `rules`, which holds the built-in ones. A group may
 /// split one that is defined after it. Throws SpecError.
-void add_user_groups(const Spec& spec, const std::shared_ptr<const Mesh>& mesh,
-                     std::vector<GroupRule>& rules);
+void add_user_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules);
 
 /// Why a group of the user's own cannot be called `name`, if it cannot.
 std::optional<std::string> problem_with_group_name(const std::string& name);

@@ -6,14 +6,21 @@ package(default_visibility = ["//:internal"])
 rankmesh_library(
     name = "issue",
     hdrs = ["issue.h"],
-    visibility = ["//visibility:private"],
     deps = ["//comm/core"],
 )
 
 rankmesh_library(
     name = "gloo",
-    srcs = ["gloo.cc"],
-    hdrs = ["gloo.h"],
+    srcs = [
+        "gloo.cc",
+        "gloo_work.cc",
+        "small_collectives.cc",
+    ],
+    hdrs = [
+        "gloo.h",
+        "gloo_work.h",
+        "small_collectives.h",
+    ],
     implementation_deps = [
         ":issue",
         "//third_party/gloo:declarations",
@@ -32,4 +39,29 @@ rankmesh_library(
     ],
     local_defines = ["USE_C10D_NCCL"],
     deps = ["//comm/control"],
+)
+
+rankmesh_library(
+    name = "mpi_declaration",
+    hdrs = ["mpi.h"],
+    deps = ["//comm/control"],
+)
+
+rankmesh_library(
+    name = "mpi",
+    srcs = [
+        "mpi.cc",
+        "mpi_requests.cc",
+        "mpi_work.cc",
+    ],
+    hdrs = [
+        "mpi_requests.h",
+        "mpi_work.h",
+    ],
+    visibility = ["//:__pkg__"],
+    deps = [
+        ":mpi_declaration",
+        "@rankmesh_mpi",
+    ],
+    alwayslink = True,
 )

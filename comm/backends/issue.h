@@ -9,8 +9,9 @@
 namespace rankmesh::detail {
 
 /// Starts a primitive on any c10d backend, by the names that libtorch 2.10 and later all dispatch.
-inline c10::intrusive_ptr<c10d::Work> issue(c10d::Backend& backend, const Primitive& primitive,
-                                            Duration timeout) {
+template <typename BackendOrGroup>
+c10::intrusive_ptr<c10d::Work> issue(BackendOrGroup& backend, const Primitive& primitive,
+                                     Duration timeout) {
   using Kind = Primitive::Kind;
   using Op = c10d::ReduceOp;
   constexpr std::array kOps = {Op::SUM, Op::PRODUCT, Op::MIN, Op::MAX,

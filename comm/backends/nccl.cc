@@ -185,14 +185,10 @@ int visible_gpus() {
   return c10::cuda::device_count();
 }
 
-void set_current_gpu(c10::Device device) {
-  c10::cuda::set_device(device.index());
-}
-
 Connect nccl_connector(c10::Device device) {
   return [device](const c10::intrusive_ptr<c10d::Store>& store, const CommunicatorSpec& spec,
                   const Deadline& deadline) {
-    set_current_gpu(device);
+    c10::cuda::set_device(device.index());
     auto backend = c10::make_intrusive<ProcessGroupNCCL>(store, spec.members.rank,
                                                          spec.members.size(), options_for(spec));
     backend->eagerConnectSingleDevice(device);

@@ -15,9 +15,6 @@ std::optional<std::string> why_no_nccl();
 
 int visible_gpus();
 
-/// Makes `device` the calling thread's current one.
-void set_current_gpu(c10::Device device);
-
 Connect nccl_connector(c10::Device device);
 
 }  // namespace rankmesh::detail

@@ -17,10 +17,6 @@ int visible_gpus() {
   return 0;
 }
 
-void set_current_gpu(c10::Device /*device*/) {
-  throw SetupError(kNotBuilt);
-}
-
 Connect nccl_connector(c10::Device /*device*/) {
   throw SetupError(kNotBuilt);
 }

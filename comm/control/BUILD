@@ -6,11 +6,15 @@ rankmesh_library(
     name = "threads",
     srcs = [
         "lane.cc",
-        "thread.cc", "watchdog.cc", "worker_pool.cc",
+        "thread.cc",
+        "watchdog.cc",
+        "worker_pool.cc",
     ],
     hdrs = [
         "lane.h",
-        "thread.h", "watchdog.h", "worker_pool.h",
+        "thread.h",
+        "watchdog.h",
+        "worker_pool.h",
     ],
     deps = ["//topology"],
 )

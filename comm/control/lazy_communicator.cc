@@ -137,8 +137,8 @@ class LazyCommunicator final : public Communicator {
                               outcome = outcome_](const std::stop_token& stop) {
               try {
                 call_the_roll(store.until(deadline), spec.members, deadline, stop);
-                const auto made =
-                    connect(store.under("backend").for_backend(deadline, stop), spec, deadline);
+                const auto made = connect(
+                    store.under("backend").for_backend(deadline.timeout(), stop), spec, deadline);
                 if (!outcome->settle(made, nullptr)) made->abort();
               } catch (const Error&) {
                 outcome->settle(nullptr, std::current_exception());

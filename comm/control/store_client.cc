@@ -28,18 +28,18 @@ Octets to_octets(const std::string& text) {
 
 class BackendStore final : public c10d::Store {
  public:
-  BackendStore(StoreClient client, const Deadline& deadline, std::stop_token stop)
-      : client_(std::move(client)), deadline_(deadline), stop_(std::move(stop)) {}
+  BackendStore(StoreClient client, Duration patience, std::stop_token stop)
+      : client_(std::move(client)), patience_(patience), stop_(std::move(stop)) {}
 
   c10::intrusive_ptr<Store> clone() override {
-    return c10::make_intrusive<BackendStore>(client_, deadline_, stop_);
+    return c10::make_intrusive<BackendStore>(client_, patience_, stop_);
   }
   void set(const std::string& key, const Octets& value) override {
     client_.set(key, {value.begin(), value.end()});
   }
   Octets get(const std::string& key) override {
-    if (const auto value = client_.poll(key, deadline_, stop_)) return to_octets(*value);
-    throw TimeoutError("a member came, but then never published its address");
+    if (const auto value = client_.poll(key, Deadline(patience_), stop_)) return to_octets(*value);
+    throw TimeoutError("a peer never published its " + key);
   }
   std::int64_t add(const std::string& key, std::int64_t amount) override {
     return client_.add(key, amount);
@@ -61,7 +61,7 @@ class BackendStore final : public c10d::Store {
 
  private:
   StoreClient client_;
-  Deadline deadline_;
+  Duration patience_;
   std::stop_token stop_;
 };
 
@@ -193,9 +193,9 @@ std::optional<std::string> StoreClient::wait(const std::string& key,
   return connection_->run(wait, deadline.remaining() + kLeastPatience);
 }
 
-c10::intrusive_ptr<c10d::Store> StoreClient::for_backend(const Deadline& deadline,
+c10::intrusive_ptr<c10d::Store> StoreClient::for_backend(Duration patience,
                                                          std::stop_token stop) const {
-  return c10::make_intrusive<BackendStore>(*this, deadline, std::move(stop));
+  return c10::make_intrusive<BackendStore>(*this, patience, std::move(stop));
 }
 
 c10d::Store& StoreClient::raw() const {

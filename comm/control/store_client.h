@@ -53,8 +53,9 @@ class StoreClient {
   [[nodiscard]] std::optional<std::string> wait(const std::string& key,
                                                 const Deadline& deadline) const;
 
-  /// For a backend to connect through. Its waits last until `deadline` or `stop`, whatever it asks.
-  [[nodiscard]] c10::intrusive_ptr<c10d::Store> for_backend(const Deadline& deadline,
+  /// For a backend to connect through. Each wait lasts for `patience` or until `stop`, whatever it
+  /// asks.
+  [[nodiscard]] c10::intrusive_ptr<c10d::Store> for_backend(Duration patience,
                                                             std::stop_token stop) const;
   /// The bare client, and a key's full name in it, for a thread that can afford to block for ever.
   [[nodiscard]] c10d::Store& raw() const;

@@ -5,6 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include "rankmesh/comm/core/deadline.h"
+#include "rankmesh/comm/errors.h"
+
 namespace rankmesh::detail {
 
 /// A backend's message on one line, without the stack trace and the advice that libtorch appends.
@@ -14,6 +17,10 @@ inline std::string cause_of(const std::exception& error) {
       0, std::min(text.find("\nException raised from"), text.find(". This is typically"))));
   std::ranges::replace(cause, '\n', ' ');
   return cause;
+}
+
+[[noreturn]] inline void throw_timeout(const Deadline& deadline) {
+  throw TimeoutError("timed out after " + format_duration(deadline.timeout()));
 }
 
 }  // namespace rankmesh::detail

@@ -8,13 +8,18 @@
 
 namespace rankmesh::detail {
 
-/// FNV-1a in hexadecimal. Unlike std::hash, it is the same in every build.
-inline std::string stable_hash(std::string_view bytes) {
+/// Unlike std::hash, it is the same in every build.
+inline std::uint64_t fnv1a(std::string_view bytes) {
   constexpr std::uint64_t kBasis = 0xcbf29ce484222325;
   constexpr std::uint64_t kPrime = 0x100000001b3;
   std::uint64_t hash = kBasis;
   for (const unsigned char byte : bytes) hash = (hash ^ byte) * kPrime;
-  return fmt::format("{:016x}", hash);
+  return hash;
+}
+
+/// The same in hexadecimal.
+inline std::string stable_hash(std::string_view bytes) {
+  return fmt::format("{:016x}", fnv1a(bytes));
 }
 
 }  // namespace rankmesh::detail

@@ -28,6 +28,7 @@ struct GroupInfo {
   int rank = 0;
   at::Device device = at::kCPU;
   DescribeRank describe_rank = describe_plainly;
+  bool is_shadow = false;
 
   [[nodiscard]] int size() const { return ranks.size(); }
   /// "rank 5 (tp 1, pp 1)" for a member.

@@ -7,6 +7,8 @@ rankmesh_library(
     hdrs = glob(["*.h"]),
     visibility = ["//:internal"],
     deps = [
-        "//comm/ops", "//comm/remote", "//comm/trace",
+        "//comm/ops",
+        "//comm/remote",
+        "//comm/trace",
     ],
 )

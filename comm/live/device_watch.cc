@@ -24,7 +24,7 @@ std::shared_ptr<Work> DeviceWatch::launch(const Tickets& tickets,
     entry = entries_.insert(entries_.end(), {tickets, nullptr});
     for (const auto& ticket : tickets) ++open_[ticket.get()].works;
     if (!std::exchange(patrolled_, true))
-      channels_->job().watchdog.watch([self = shared_from_this()] { return self->patrol(); });
+      channels_->job().watchdog->watch([self = shared_from_this()] { return self->patrol(); });
   }
   std::shared_ptr<Work> work;
   const auto settle = c10::make_scope_exit([&] {

@@ -47,6 +47,7 @@ std::shared_ptr<LiveGroup> LiveGroup::with_shadow(const GroupInfo& info,
   GroupInfo shadow = info;
   shadow.name += ".cpu";
   shadow.device = at::kCPU;
+  shadow.is_shadow = true;
   return std::make_shared<LiveGroup>(info, job, options,
                                      std::make_shared<LiveGroup>(shadow, job, options, nullptr));
 }

@@ -4,7 +4,7 @@ rankmesh_test(
     name = "comm_test",
     srcs = glob(["*_test.cc"]),
     deps = [
-        "//cli:commands",
+        "//cli:check",
         "//comm/ops",
         "//tests/support",
         "//tests/support:main",

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rankmesh/cli/measure.h"
+#include "rankmesh/topology/plan.h"
+
+namespace rankmesh::cli {
+
+/// What the check found of the groups of one name.
+struct KindReport {
+  struct Timing {
+    Speed median;  ///< among the groups, each of which is as slow as its slowest member
+    Speed slowest;
+    Ranks slowest_group;  ///< by bandwidth
+  };
+
+  std::string name;
+  GroupSummary summary;
+  std::optional<std::string> fault;  ///< such as "all_gather on rank 3"
+  std::optional<std::string> shadow_fault;
+  std::optional<Timing> timing;  ///< unset for groups of one
+};
+
+struct CheckReport {
+  std::string backend;
+  std::string launcher;
+  std::int64_t bytes = 0;
+  double seconds = 0;
+  std::vector<KindReport> kinds;
+
+  [[nodiscard]] bool passed() const;
+};
+
+void print_report(const Plan& plan, const CheckReport& report);
+void print_report_json(const Plan& plan, const CheckReport& report);
+/// For a check that could not finish.
+void print_failure_json(const std::string& error);
+
+}  // namespace rankmesh::cli

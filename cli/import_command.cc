@@ -1,0 +1,193 @@
+#include "rankmesh/cli/import_command.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <sstream>
+#include <utility>
+#include <vector>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/cli/foreign_config.h"
+#include "rankmesh/topology/overrides.h"
+#include "rankmesh/topology/plan.h"
+#include "rankmesh/topology/spelling.h"
+
+namespace rankmesh::cli {
+namespace {
+
+using Argument = ForeignConfig::Argument;
+
+/// Arguments that change the groups in ways that a spec cannot, and the value that does no harm.
+constexpr std::array<std::pair<const char*, const char*>, 11> kUnsupported = {{
+    {"encoder_tensor_model_parallel_size", "0"},
+    {"encoder_pipeline_model_parallel_size", "0"},
+    {"pipeline_model_parallel_split_rank", "0"},
+    {"pipeline_model_parallel_layout", "null"},
+    {"hybrid_context_parallel", "false"},
+    {"dynamic_context_parallel", "false"},
+    {"tensor_parallel_num_weight_shards", "1"},
+    {"expert_tensor_parallel_num_weight_shards", "1"},
+    {"gtp_weight_remat_size", "1"},
+    {"expert_gtp_weight_remat_size", "1"},
+    {"moe_extended_tp", "false"},
+}};
+
+bool is_null(const Argument& argument) {
+  const std::string word = detail::normalize(argument.text);
+  return word == "null" || word == "none";
+}
+
+int whole_number(const Argument& argument, std::string_view text) {
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end() || value < 1 || value > kMaxWorldSize)
+    argument.refuse("is " + detail::quote(argument.text) + ", which is no size",
+                    "write a whole number from 1 up");
+  return value;
+}
+
+class Importer {
+ public:
+  explicit Importer(const std::filesystem::path& file) : config_(file) {}
+
+  /// Empty if the file says nothing of a layout.
+  [[nodiscard]] std::string mesh_section() const {
+    refuse_unsupported();
+    std::string lines;
+    const auto add = [&](const char* key, const auto& value) {
+      if (value) lines += fmt::format("  {}: {}\n", key, *value);
+    };
+    add("tp", size("tensor_model_parallel_size"));
+    add("cp", size("context_parallel_size"));
+    add("hcp", levels());
+    add("pp", size("pipeline_model_parallel_size"));
+    add("vpp", virtual_stages());
+    add("ep", size("expert_model_parallel_size"));
+    add("etp", optional_size("expert_tensor_parallel_size"));
+    add("optimizer_instances", size("num_distributed_optimizer_instances"));
+    if (flag("use_tp_pp_dp_mapping")) lines += "  order: tp-cp-ep-pp-dp\n";
+    return lines;
+  }
+
+  /// For an argument that Megatron lets be null.
+  [[nodiscard]] std::optional<int> optional_size(const std::string& name) const {
+    return given(name) ? size(name) : std::nullopt;
+  }
+
+ private:
+  [[nodiscard]] std::optional<Argument> given(const std::string& name) const {
+    const auto argument = config_.find(name);
+    return argument && !is_null(*argument) ? argument : std::nullopt;
+  }
+
+  [[nodiscard]] std::optional<int> size(const std::string& name) const {
+    const auto argument = config_.find(name);
+    return argument ? std::optional(whole_number(*argument, argument->text)) : std::nullopt;
+  }
+
+  [[nodiscard]] bool flag(const std::string& name) const {
+    const auto argument = given(name);
+    const std::string word = argument ? detail::normalize(argument->text) : "false";
+    if (word != "true" && word != "false")
+      argument->refuse("is " + detail::quote(argument->text), "write true or false");
+    return word == "true";
+  }
+
+  [[nodiscard]] std::optional<std::vector<int>> levels() const {
+    const auto argument = given("hierarchical_context_parallel_sizes");
+    std::string text = argument ? argument->text : "";
+    std::ranges::replace_if(
+        text, [](char letter) { return letter == '[' || letter == ']' || letter == ','; }, ' ');
+    std::vector<int> sizes;
+    std::istringstream in(text);
+    for (std::string word; in >> word;) sizes.push_back(whole_number(*argument, word));
+    return sizes.empty() ? std::nullopt : std::optional(sizes);
+  }
+
+  [[nodiscard]] std::optional<int> virtual_stages() const {
+    for (const char* name :
+         {"virtual_pipeline_model_parallel_size", "num_virtual_stages_per_pipeline_rank"}) {
+      if (given(name)) return size(name);
+    }
+    const auto per_stage = given("num_layers_per_virtual_pipeline_stage");
+    if (!per_stage) return std::nullopt;
+    if (!given("num_layers"))
+      per_stage->refuse("gives vpp only together with num_layers", "add num_layers");
+    const int layers = size("num_layers").value() +
+                       static_cast<int>(flag("account_for_embedding_in_pipeline_split")) +
+                       static_cast<int>(flag("account_for_loss_in_pipeline_split"));
+    const std::int64_t round = std::int64_t{whole_number(*per_stage, per_stage->text)} *
+                               size("pipeline_model_parallel_size").value_or(1);
+    if (layers % round != 0)
+      per_stage->refuse(
+          fmt::format("times pp is {}, which does not divide the {} layers", round, layers),
+          "change one of the three");
+    return static_cast<int>(layers / round);
+  }
+
+  void refuse_unsupported() const {
+    for (const auto& [name, harmless] : kUnsupported) {
+      if (const auto argument = given(name);
+          argument && detail::normalize(argument->text) != harmless)
+        argument->refuse("asks for a parallel feature that a mesh cannot express",
+                         "remove it, or write the spec by hand");
+    }
+  }
+
+  ForeignConfig config_;
+};
+
+/// Two levels of keys, one to a line, and whatever is deeper between brackets.
+std::string to_yaml(const detail::Node& node, int depth = 0) {
+  using Kind = detail::Node::Kind;
+  if (node.kind == Kind::kNull) return "null";
+  if (node.kind == Kind::kScalar) {
+    const bool plain = std::ranges::all_of(node.text, [](unsigned char c) {
+      return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
+    });
+    return plain && !node.text.empty() ? node.text : fmt::format("{:?}", node.text);
+  }
+  std::vector<std::string> parts;
+  for (const auto& item : node.items) parts.push_back(to_yaml(*item, 2));
+  if (node.kind == Kind::kList) return fmt::format("[{}]", fmt::join(parts, ", "));
+  std::vector<std::string> keys;
+  for (const auto& [key, value, source] : node.entries) {
+    if (std::ranges::count(keys, detail::normalize(key->text)) > 0) continue;
+    keys.push_back(detail::normalize(key->text));
+    const std::string text = to_yaml(*value, depth + 1);
+    parts.push_back(to_yaml(*key) + (text.starts_with('\n') ? ":" : ": ") + text);
+  }
+  if (depth == 0) return fmt::format("{}\n", fmt::join(parts, "\n"));
+  return depth == 1 ? fmt::format("\n  {}", fmt::join(parts, "\n  "))
+                    : fmt::format("{{{}}}", fmt::join(parts, ", "));
+}
+
+}  // namespace
+
+std::string import_spec(const std::filesystem::path& file, std::optional<int> world_size,
+                        const Overrides& overrides) {
+  const Importer importer(file);
+  const std::string mesh = importer.mesh_section();
+  if (mesh.empty()) {
+    throw SpecError(
+        {file.string(), 1, 1}, "found no parallel size, such as tensor_model_parallel_size",
+        "give a file that has them under MODEL_ARGS, model or trainer.strategy, or at the top");
+  }
+  std::string text = "version: 1\n";
+  if (world_size) text += fmt::format("world_size: {}\n", *world_size);
+  text += "mesh:\n" + mesh;
+  if (const auto minutes = importer.optional_size("distributed_timeout_minutes"))
+    text += fmt::format("runtime:\n  timeout: {}m\n", *minutes);
+
+  const std::string name = "<imported from " + file.string() + ">";
+  std::ignore = Plan(parse_spec(text, name, overrides));
+  detail::Node::Ptr document = detail::parse_document(text, name);
+  for (const std::string& assignment : overrides)
+    document = detail::with_override(document, assignment);
+  return to_yaml(*document);
+}
+
+}  // namespace rankmesh::cli

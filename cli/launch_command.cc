@@ -1,0 +1,165 @@
+#include "rankmesh/cli/launch_command.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/comm/errors.h"
+
+namespace rankmesh::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+constexpr const char* kMasterAddress = R"("${MASTER_ADDR:?set it to the host of the first node}")";
+constexpr const char* kMasterPort = R"("${MASTER_PORT:-29400}")";
+
+struct Layout {
+  int ranks;
+  int nodes;
+  int per_node;
+
+  [[nodiscard]] bool is_even() const { return nodes * per_node == ranks; }
+};
+
+Layout layout_of(const Plan& plan) {
+  if (const auto& placement = plan.placement())
+    return {plan.world_size(), placement->node_count(), placement->ranks_on(0).size()};
+  if (plan.world_size() <= kMaxLocalRanks) return {plan.world_size(), 1, plan.world_size()};
+  throw SpecError(plan.spec().where("cluster"),
+                  fmt::format("{} ranks are too many for one node", plan.world_size()),
+                  "set cluster.ranks_per_node");
+}
+
+std::string replaced(std::string_view text, char letter, std::string_view with) {
+  std::string result;
+  for (const char each : text) each == letter ? result += with : result += each;
+  return result;
+}
+
+std::string shell_word(const std::string& word) {
+  const bool plain = !word.empty() && std::ranges::all_of(word, [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-+=/.,:@").find(c) != std::string_view::npos;
+  });
+  return plain ? word : "'" + replaced(word, '\'', R"('\'')") + "'";
+}
+
+/// Each after a space.
+std::string shell_words(const Words& words) {
+  std::string text;
+  for (const std::string& word : words) text += " " + shell_word(word);
+  return text;
+}
+
+std::string exports(const SpecSource& spec) {
+  std::string text;
+  for (const auto& [name, value] : spec.variables())
+    text += fmt::format("export {}={}\n", name, shell_word(value));
+  return text;
+}
+
+/// sbatch reads its directives itself, and knows double quotes and backslashes.
+std::string directive(const std::string& option) {
+  if (option.find_first_of("\r\n") != std::string::npos)
+    throw ArgumentError("an option for sbatch must be on one line");
+  const bool plain = option.find_first_of(" \t\"'#\\") == std::string::npos;
+  return "#SBATCH " +
+         (plain ? option : '"' + replaced(replaced(option, '\\', R"(\\)"), '"', R"(\")") + '"') +
+         "\n";
+}
+
+std::string slurm_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
+  const Layout layout = layout_of(plan);
+  Words directives = {"--job-name=rankmesh", fmt::format("--nodes={}", layout.nodes),
+                      fmt::format("--ntasks={}", layout.ranks),
+                      fmt::format("--ntasks-per-node={}", layout.per_node)};
+  if (plan.spec().runtime.device == RuntimeSpec::Device::kCuda)
+    directives.push_back(fmt::format("--gpus-per-node={}", layout.per_node));
+  directives.insert(directives.end(), options.extra.begin(), options.extra.end());
+  std::string script = "#!/bin/sh\n";
+  for (const std::string& option : directives) script += directive(option);
+
+  // srun would spread the ranks evenly, and would end the program's arguments at a colon.
+  const std::string in_blocks =
+      layout.is_even() ? "" : fmt::format(" --distribution=plane={}", layout.per_node);
+  const Words command = std::ranges::count(program, ":") == 0
+                            ? program
+                            : Words{"sh", "-c", "exec" + shell_words(program)};
+  return script + exports(options.spec) + "unset RANK WORLD_SIZE\nexec srun --kill-on-bad-exit=1" +
+         in_blocks + shell_words(command) + "\n";
+}
+
+std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions& options) {
+  const Layout layout = layout_of(plan);
+  if (!layout.is_even()) {
+    throw SpecError(
+        plan.spec().where("cluster.ranks_per_node"),
+        fmt::format("torchrun starts equally many ranks on each node, and {} does not divide {}",
+                    layout.per_node, layout.ranks),
+        "launch with slurm or mpirun, or give each node's torchrun its own --nproc-per-node and "
+        "--node-rank");
+  }
+  // torchrun expands $ in the arguments, but not in the program's name.
+  for (std::size_t i = 1; i < program.size(); ++i) program[i] = replaced(program[i], '$', "$$");
+  const std::string meeting =
+      layout.nodes == 1
+          ? "--standalone --local-addr=127.0.0.1"
+          : fmt::format("--rdzv-backend=c10d --rdzv-endpoint={}:{}", kMasterAddress, kMasterPort);
+  return fmt::format(
+      "#!/bin/sh\n{}{}exec torchrun --nnodes={} --nproc-per-node={} {}{} --no-python --{}\n",
+      layout.nodes == 1 ? "" : "# Run this on each node.\n", exports(options.spec), layout.nodes,
+      layout.per_node, meeting, shell_words(options.extra), shell_words(program));
+}
+
+// Open MPI and MPICH differ in how they place ranks and pass on variables, and both end the
+// program's arguments at a colon. So each rank starts through env and a shell.
+std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
+  const Layout layout = layout_of(plan);
+  std::string script = "#!/bin/sh\n";
+  std::string placing;
+  std::string variables;
+  for (const auto& [name, value] : options.spec.variables())
+    variables += fmt::format(" {}={}", name, shell_word(value));
+  if (layout.nodes > 1) {
+    script += fmt::format(
+        "case $(mpirun --version) in\n  *HYDRA*) set -- -ppn {0} ;;\n  *) set -- --map-by "
+        "ppr:{0}:node ;;\nesac\n",
+        layout.per_node);
+    placing = R"( "$@")";
+    variables += fmt::format(" MASTER_ADDR={} MASTER_PORT={}", kMasterAddress, kMasterPort);
+  }
+  return script +
+         fmt::format("exec mpirun -n {}{} --bind-to none{} env -u RANK -u WORLD_SIZE{} sh -c {}\n",
+                     layout.ranks, placing, shell_words(options.extra), variables,
+                     shell_word("exec" + shell_words(program)));
+}
+
+}  // namespace
+
+std::string launch_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
+  if (options.launcher == Launcher::kSlurm) return slurm_script(plan, program, options);
+  return options.launcher == Launcher::kTorchrun ? torchrun_script(plan, program, options)
+                                                 : mpirun_script(plan, program, options);
+}
+
+void hand_over(const std::string& script, Launcher launcher) {
+  const char* program = launcher == Launcher::kSlurm ? "sbatch" : "sh";
+  if (launcher == Launcher::kSlurm) {
+    const int file = memfd_create("job", 0);
+    if (pwrite(file, script.data(), script.size(), 0) == std::ssize(script) &&
+        dup2(file, STDIN_FILENO) >= 0)
+      execlp(program, program, nullptr);
+  } else {
+    execlp(program, program, "-c", script.c_str(), "rankmesh", nullptr);
+  }
+  throw SetupError(
+      fmt::format("cannot start {}: {}", program, std::generic_category().message(errno)));
+}
+
+}  // namespace rankmesh::cli

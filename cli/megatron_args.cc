@@ -1,0 +1,77 @@
+#include "rankmesh/cli/megatron_args.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace rankmesh::cli {
+namespace {
+
+/// Whether the spec would have the same `groups` after `change`. Grids that agree around rank 0
+/// agree everywhere.
+template <typename Change>
+bool survives(const Plan& plan, const std::vector<std::string>& groups, Change change) {
+  Spec changed{.mesh = plan.spec().mesh};
+  change(changed.mesh);
+  try {
+    const Plan other(changed, plan.world_size());
+    return std::ranges::all_of(groups, [&](const std::string& name) {
+      return other.summary(name).first == plan.summary(name).first;
+    });
+  } catch (const SpecError&) {
+    return false;
+  }
+}
+
+std::string order_flag(const Plan& plan) {
+  const auto has_order = [&](const std::vector<std::string>& order) {
+    return survives(plan, {"tp", "cp", "dp", "pp", "ep", "expt_tp", "expt_dp"},
+                    [&](MeshSpec& mesh) { mesh.order = order; });
+  };
+  if (has_order({})) return "";
+  const Mesh::Sizes& size = plan.mesh().sizes();
+  // Megatron refuses dense and expert grids that disagree on the stages, even without experts.
+  if (has_order({"tp", "cp", "ep", "pp", "dp"}) && size.tp * size.cp == size.etp * size.ep)
+    return " --use-tp-pp-dp-mapping";
+  throw SpecError(plan.spec().where("mesh.order"),
+                  "no flag gives Megatron this order: it has tp-cp-ep-dp-pp and, where tp x cp "
+                  "equals etp x ep, tp-cp-ep-pp-dp",
+                  "use one of those, or hand it the groups with pgs.to_megatron()");
+}
+
+}  // namespace
+
+std::string megatron_args(const Plan& plan) {
+  if (!plan.mesh_names().empty())
+    throw SpecError(plan.spec().where("meshes"),
+                    "Megatron's flags describe one mesh, and the spec has `meshes`",
+                    "put that mesh in a spec of its own");
+  const auto default_stages = [](MeshSpec& mesh) {
+    mesh.embedding_stages = mesh.position_embedding_stages = std::nullopt;
+  };
+  if (!survives(plan, {"embd", "pos_embd"}, default_stages)) {
+    throw SpecError(plan.spec().where("mesh"),
+                    "no flag gives Megatron these embedding_stages or position_embedding_stages",
+                    "leave them out, or hand it the groups with pgs.to_megatron()");
+  }
+
+  const Mesh& mesh = plan.mesh();
+  const Mesh::Sizes& size = mesh.sizes();
+  std::string flags = fmt::format(
+      "--tensor-model-parallel-size {} --pipeline-model-parallel-size {} --context-parallel-size "
+      "{}",
+      size.tp, size.pp, size.cp);
+  if (!mesh.hcp().empty())
+    flags += fmt::format(" --hierarchical-context-parallel-sizes {}", fmt::join(mesh.hcp(), " "));
+  if (size.ep > 1) flags += fmt::format(" --expert-model-parallel-size {}", size.ep);
+  if (size.etp != size.tp) flags += fmt::format(" --expert-tensor-parallel-size {}", size.etp);
+  if (size.vpp > 1) flags += fmt::format(" --num-virtual-stages-per-pipeline-rank {}", size.vpp);
+  if (size.optimizer_instances > 1)
+    flags += fmt::format(" --num-distributed-optimizer-instances {}", size.optimizer_instances);
+  return flags + order_flag(plan);
+}
+
+}  // namespace rankmesh::cli

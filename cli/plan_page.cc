@@ -1,0 +1,57 @@
+#include "rankmesh/cli/plan_page.h"
+
+#include <cerrno>
+#include <fstream>
+#include <string>
+#include <system_error>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "rankmesh/cli/plan_page_template.h"
+#include "rankmesh/cli/table.h"
+
+namespace rankmesh::cli {
+namespace {
+
+nlohmann::json page_data(const Plan& plan, std::optional<GlobalRank> selected) {
+  using nlohmann::json;
+  json data = {{"title", std::filesystem::path(plan.spec().where("").file).filename().string()},
+               {"layout", describe_layout(plan)},
+               {"warnings", plan.warnings()},
+               {"world", plan.world_size()},
+               {"selected", selected ? selected->value() : -1}};
+  for (const std::string& name : plan.group_names()) {
+    json groups = json::array();
+    plan.for_each_group(name, [&](const Ranks& members) { groups.push_back(members.to_vector()); });
+    if (!groups.empty()) data["kinds"].push_back({{"name", name}, {"groups", std::move(groups)}});
+  }
+  return data;
+}
+
+}  // namespace
+
+void write_plan_page(const Plan& plan, std::optional<GlobalRank> selected,
+                     const std::filesystem::path& file) {
+  if (plan.world_size() > kMaxDrawnRanks) {
+    throw ArgumentError(fmt::format("--html draws at most {} ranks, and the plan has {}; lower dp",
+                                    kMaxDrawnRanks, plan.world_size()));
+  }
+  if (std::error_code absent; std::filesystem::equivalent(file, plan.spec().where("").file, absent))
+    throw ArgumentError("--html names the spec itself; give the page a name of its own");
+
+  std::string data;
+  for (const char letter :
+       page_data(plan, selected).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)) {
+    // No text may end the script element that holds it.
+    letter == '<' ? data += "\\u003c" : data += letter;
+  }
+  std::ofstream out(file, std::ios::binary);
+  out << kPageBeforeData << data << kPageAfterData;
+  out.close();
+  if (!out)
+    throw Error(
+        fmt::format("cannot write {}: {}", file.string(), std::generic_category().message(errno)));
+}
+
+}  // namespace rankmesh::cli
