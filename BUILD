@@ -12,6 +12,7 @@ cc_library(
 # Linking it makes `runtime.cpu_backend: mpi` work. Nothing else needs MPI.
 cc_library(
     name = "mpi",
+    tags = ["manual"],
     visibility = ["//visibility:public"],
     deps = ["//comm/backends:mpi"],
 )

@@ -66,8 +66,11 @@ class Handler {
     if (arguments.positional.size() != sizeof...(Parameters) || !arguments.keywords.empty())
       refuse({detail::type_name<Parameters>()...}, arguments);
     std::size_t read = 0;
+    [[maybe_unused]] const auto next = [&]() -> const Value& {
+      return arguments.positional[read++];
+    };
     try {
-      return {from_value<Parameters>(arguments.positional[read++])...};
+      return {from_value<Parameters>(next())...};
     } catch (const MismatchError& error) {
       refuse({detail::type_name<Parameters>()...}, arguments,
              "; in argument " + std::to_string(read) + ", " + error.what());

@@ -1,8 +1,10 @@
-load("//tools:rules.bzl", "COPTS", "TEST_COPTS")
+load("//tools:rules.bzl", "COPTS", "TEST_COPTS", "rankmesh_test")
 
 EXAMPLES = [
     "context_parallel_attention",
     "hello",
+    "offload",
+    "rollout",
     "train_transformer",
 ]
 
@@ -22,7 +24,10 @@ EXAMPLES = [
         name = example + "_test",
         size = "medium",
         srcs = ["//cli:rankmesh"],
-        args = ["run $(location {0}.yaml) -- $(location {0})".format(example)],
+        args = ["run $(location {0}.yaml) {1} -- $(location {0})".format(
+            example,
+            "--simulate-nodes" if example == "offload" else "",
+        )],
         data = [
             example,
             example + ".yaml",
@@ -35,4 +40,13 @@ filegroup(
     name = "examples",
     srcs = EXAMPLES + glob(["*.yaml"]),
     visibility = ["//tests/nccl:__pkg__"],
+)
+
+rankmesh_test(
+    name = "column_parallel_test",
+    srcs = ["column_parallel_test.cc"],
+    deps = [
+        "//testing",
+        "//tests/support:main",
+    ],
 )

@@ -201,6 +201,10 @@ void ProcessGroupCollection::close() const {
   if (session_) session_->close(false);
 }
 
+void ProcessGroupCollection::close_after_failure() const {
+  if (session_) session_->close(true);
+}
+
 detail::Session& ProcessGroupCollection::session() const {
   if (!session_)
     throw Error(

@@ -120,6 +120,8 @@ class ProcessGroupCollection {
   /// that serves functions first waits for its peers to close, for `runtime.timeout` at most. The
   /// one that hosts the store waits while they are alive and working.
   void close() const;
+  /// Cuts unfinished calls short, and waits for no peer for more than seconds.
+  void close_after_failure() const;
 
  private:
   [[nodiscard]] detail::Session& session() const;

@@ -47,6 +47,7 @@ rankmesh_library(
     deps = ["//comm/control"],
 )
 
+# "manual" keeps `//...` from needing MPI.
 rankmesh_library(
     name = "mpi",
     srcs = [
@@ -58,6 +59,7 @@ rankmesh_library(
         "mpi_requests.h",
         "mpi_work.h",
     ],
+    tags = ["manual"],
     visibility = ["//:__pkg__"],
     deps = [
         ":mpi_declaration",

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import socket
@@ -45,6 +46,26 @@ def test_a_failure_on_the_ranks_fails_the_check(rankmesh, spec):
     result = rankmesh("check", path, env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
     assert (result.returncode, result.stdout) == (1, "")
     assert "the device is cuda, but" in result.stderr
+
+
+def test_json_has_speeds_and_set_reaches_the_ranks(rankmesh):
+    result = rankmesh(
+        "check", ROOT / "examples/rollout.yaml", "--json", "--set", "meshes.rollout.tp=1"
+    )
+    report = json.loads(result.stdout)
+    assert report["passed"]
+    assert report["groups"]["rollout.tp"] == {"size": 1, "count": 3, "passed": True}
+    tp = report["groups"]["trainer.tp"]
+    assert tp["slowest"]["ranks"] in ([0, 1], [2, 3])
+    assert 0 < tp["slowest"]["bandwidth_gbps"] <= tp["bandwidth_gbps"]
+    assert tp["latency_us"] > 0
+    assert "checking trainer.tp (" in result.stderr
+
+
+def test_json_says_why_a_check_could_not_finish(rankmesh, spec):
+    result = rankmesh("check", spec("{world_size: 2, runtime: {backend: absent}}"), "--json")
+    assert result.returncode == 1
+    assert "'absent'" in json.loads(result.stdout)["error"]
 
 
 def test_dev_says_what_to_install_where_there_is_no_conda(tmp_path):

@@ -24,7 +24,7 @@ def test_json_has_the_form_of_the_recorded_tables(rankmesh, spec):
 def test_table_at_the_largest_world(rankmesh, spec):
     table = rows(rankmesh("plan", spec("mesh: {tp: 8}"), "--world-size", str(2**24)).stdout)
     assert table["tp"][:2] == ["8", str(2**21)]
-    assert table["inter_dist_opt"][:3] == ["-", "0", "unset:"]
+    assert table["inter_dist_opt"][:4] == ["-", "0", "-", "unset:"]
 
 
 def test_one_ranks_view(rankmesh):
@@ -62,3 +62,35 @@ def test_bad_arguments_exit_2(rankmesh, spec, arguments, phrase):
     result = rankmesh("plan", spec("world_size: 4"), *arguments)
     assert (result.returncode, result.stdout) == (2, "")
     assert phrase in result.stderr
+
+
+def test_nodes_spanned_communicators_and_warnings(rankmesh, spec):
+    path = spec("{world_size: 24, mesh: {tp: 2}, cluster: {ranks_per_node: 8}}")
+    result = rankmesh("plan", path, "--set", "mesh.tp=3")
+    table = rows(result.stdout)
+    assert (table["tp"][:4], table["dp"][:3], table["pp"][:4]) == (
+        ["3", "8", "1-2", "on"],
+        ["8", "3", "3"],
+        ["1", "24", "1", "-"],
+    )
+    held = sum(row[3] == "on" for row in table.values() if len(row) > 3)
+    assert f"rank 0 would hold {held} " in result.stdout
+    assert "warning" in result.stderr
+    assert "[6, 7, 8]" in result.stderr
+
+
+def test_several_meshes(rankmesh):
+    path = ROOT / "examples/rollout.yaml"
+    assert "rank 5 in rollout: tp 1" in rankmesh("plan", path, "--rank", "5").stdout
+    groups = json.loads(rankmesh("plan", path, "--json").stdout)["groups"]
+    assert (groups["trainer.tp"], groups["rollout.tp"]) == ([[0, 1], [2, 3]], [[4, 5, 6]])
+
+
+def test_the_page_replaces_neither_the_spec_nor_exceeds_its_limit(rankmesh, spec, tmp_path):
+    path = spec("mesh: {tp: 2}")
+    assert "the spec itself" in rankmesh("plan", path, "--html", path).stderr
+    assert Path(path).read_text() == "mesh: {tp: 2}"
+    assert (
+        "at most 131072"
+        in rankmesh("plan", path, "--world-size", "262144", "--html", tmp_path / "x").stderr
+    )

@@ -6,6 +6,7 @@ rankmesh_test(
     deps = [
         "//cli:check",
         "//comm/ops",
+        "//comm/remote",
         "//tests/support",
         "//tests/support:main",
     ],

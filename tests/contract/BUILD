@@ -10,7 +10,10 @@ rankmesh_library(
     srcs = glob(["*_test.cc"]),
     hdrs = ["contract.h"],
     copts = TEST_COPTS,
-    deps = ["//tests/support"],
+    deps = [
+        "//tests/support",
+        "@rankmesh_libraries//:json",
+    ],
     alwayslink = True,
 )
 
@@ -29,4 +32,14 @@ rankmesh_test(
     name = "gloo_test",
     srcs = ["gloo_main.cc"],
     deps = [":launched"],
+)
+
+rankmesh_test(
+    name = "in_process_test",
+    srcs = ["in_process_main.cc"],
+    deps = [
+        ":suite",
+        "//testing",
+        "//tests/support:main",
+    ],
 )

@@ -20,9 +20,11 @@ void on_every_rank(const std::function<void(const ProcessGroupCollection&)>& bod
   body(*collection);
 }
 
-int run_contract_on_processes(int argc, char** argv, RuntimeSpec::Device device) {
+int run_contract_on_processes(int argc, char** argv, RuntimeSpec::Device device,
+                              RuntimeSpec::CpuBackend cpu_backend) {
   Spec spec = parse_spec(kContractSpec);
   spec.runtime.device = device;
+  spec.runtime.cpu_backend = cpu_backend;
   const auto launch = detail::read_launcher();
   if (!launch && (device == RuntimeSpec::Device::kCpu || !detail::why_no_nccl())) {
     std::vector<std::string> command(argv, argv + argc);

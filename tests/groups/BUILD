@@ -3,8 +3,10 @@ load("//tools:rules.bzl", "rankmesh_test")
 # These tests mostly wait, on timeouts and on one another's processes.
 rankmesh_test(
     name = "groups_test",
+    size = "large",
     srcs = glob(["*_test.cc"]),
-    shard_count = 2,
+    linkopts = ["-lrt"],
+    shard_count = 4,
     deps = [
         "//tests/support",
         "//tests/support:main",

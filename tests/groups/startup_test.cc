@@ -3,7 +3,6 @@
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
-#include "rankmesh/groups/launcher.h"
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/support/ranks.h"
 
@@ -12,43 +11,9 @@ namespace {
 
 using namespace std::chrono_literals;
 using testing::ElementsAre;
-using Variables = std::map<std::string, std::string>;
-
-std::optional<detail::Launch> launch_in(const Variables& variables) {
-  return detail::read_launcher([&](const std::string& name) {
-    return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt;
-  });
-}
-
 ProcessGroupCollection build_on(const c10::intrusive_ptr<c10d::Store>& store,
                                 const std::string& spec, int rank, int world) {
   return Builder(parse_spec(spec)).store(store, rank, world).device(at::kCPU).build();
-}
-
-TEST(Launcher, RankAndWorldComeFromOneLauncher) {
-  Variables variables = {{"MASTER_ADDR", "head"}, {"MASTER_PORT", "29400"}, {"SLURM_PROCID", "1"}};
-  EXPECT_FALSE(launch_in(variables));
-  variables["SLURM_STEP_NUM_TASKS"] = "2";
-  EXPECT_EQ(launch_in(variables)->rank, 1);
-  variables.insert({{"RANK", "5"},
-                    {"WORLD_SIZE", "8"},
-                    {"LOCAL_RANK", "1"},
-                    {"TORCHELASTIC_USE_AGENT_STORE", "True"}});
-  const detail::Launch launch = launch_in(variables).value();
-  EXPECT_EQ(std::tuple(launch.rank, launch.world_size, launch.local_rank, launch.store_host,
-                       launch.store_port, launch.launcher_hosts_store),
-            std::tuple(5, 8, 1, "head", 29400, true));
-}
-
-TEST(Launcher, ABrokenEnvironmentNamesTheVariable) {
-  EXPECT_THAT([] { launch_in({{"RANK", "1"}}); }, Raises<SetupError>("WORLD_SIZE is not set"));
-  EXPECT_THAT([] { launch_in({{"WORLD_SIZE", "2"}}); }, Raises<SetupError>("RANK is not set"));
-  EXPECT_THAT([] { launch_in({{"RANK", "2"}, {"WORLD_SIZE", "2"}}); },
-              Raises<SetupError>("RANK is '2'", "from 0 to 1"));
-  EXPECT_THAT([] { launch_in({{"RANK", "0"}, {"WORLD_SIZE", "2x"}}); },
-              Raises<SetupError>("WORLD_SIZE is '2x'"));
-  EXPECT_THAT([] { launch_in({{"RANK", "0"}, {"WORLD_SIZE", "2"}}); },
-              Raises<SetupError>("MASTER_ADDR is not set"));
 }
 
 TEST(Startup, WithoutALauncherOnlyOneRankWorks) {

@@ -2,7 +2,11 @@ load("//tools:rules.bzl", "TEST_COPTS", "rankmesh_library")
 
 package(
     default_testonly = True,
-    default_visibility = ["//tests:__subpackages__"],
+    default_visibility = [
+        "//bench:__pkg__",
+        "//examples:__pkg__",
+        "//tests:__subpackages__",
+    ],
 )
 
 rankmesh_library(
@@ -20,6 +24,7 @@ rankmesh_library(
         "tensors.cc",
     ],
     hdrs = [
+        "counting_store.h",
         "matchers.h",
         "ranks.h",
         "tensors.h",

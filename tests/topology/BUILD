@@ -14,6 +14,7 @@ rankmesh_test(
     name = "topology_test",
     srcs = [
         "megatron_test.cc",
+        "meshes_test.cc",
         "properties_test.cc",
         "spec_test.cc",
     ],

@@ -1,0 +1,49 @@
+load("@libtorch//:config.bzl", "PYTHON", "VERSION")
+load("//tools:rules.bzl", "rankmesh_library")
+
+# A libtorch without Python cannot have the package.
+NEEDS_PYTHON = [] if PYTHON else ["@platforms//:incompatible"]
+
+rankmesh_library(
+    name = "binding",
+    srcs = glob(["native/*.cc"]),
+    hdrs = glob(["native/*.h"]),
+    copts = [
+        "-O1",
+        "-fvisibility=hidden",
+        "-Wno-deprecated-declarations",
+    ],
+    target_compatible_with = NEEDS_PYTHON,
+    deps = [
+        "//comm/backends:issue",
+        "//testing:ranks",
+        "@libtorch//:python",
+    ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "_native.so",
+    linkshared = True,
+    deps = [":binding"] + select({
+        "//:with_mpi": ["//:mpi"],
+        "//conditions:default": [],
+    }),
+)
+
+SOURCES = glob(
+    ["rankmesh/*"],
+    exclude = ["rankmesh/__pycache__"],
+)
+
+# A folder for PYTHONPATH, laid out as the wheel is.
+genrule(
+    name = "package",
+    srcs = SOURCES + [":_native.so"],
+    outs = ["site/" + source for source in SOURCES] + [
+        "site/rankmesh/_native.so",
+        "site/rankmesh/torch_version.txt",
+        "site/interpreter",
+    ],
+    cmd = "cp $(SRCS) $(RULEDIR)/site/rankmesh && cd $(RULEDIR)/site && echo {} >rankmesh/torch_version.txt && echo '{}' >interpreter".format(VERSION, PYTHON),
+)

@@ -1,0 +1,111 @@
+#include "rankmesh/python/native/blocking.h"
+
+#include <semaphore.h>
+#include <signal.h>
+
+#include <future>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace rankmesh::python {
+namespace {
+
+/// Python acts on a signal only between two bytecodes of the main thread. So our handler follows
+/// Python's, and wakes a thread that releases the main one.
+class InterruptWatch {
+ public:
+  static InterruptWatch& instance() {
+    static auto* watch = new InterruptWatch();
+    return *watch;
+  }
+
+  /// Whether a call on this thread would be interrupted. signal.signal() may have been called since
+  /// the last.
+  bool arm() {
+    if (PyThread_get_thread_ident() != main_thread_) return false;
+    struct sigaction current{};
+    sigaction(SIGINT, nullptr, &current);
+    if (current.sa_handler == on_signal) return true;
+    if (current.sa_handler == SIG_DFL || current.sa_handler == SIG_IGN ||
+        (current.sa_flags & SA_SIGINFO) != 0 ||
+        !signals_.attr("getsignal")(SIGINT).is(signals_.attr("default_int_handler")))
+      return false;
+    pythons_handler_ = std::exchange(current.sa_handler, on_signal);
+    sigaction(SIGINT, &current, nullptr);
+    return true;
+  }
+
+  void set(c10::ArrayRef<Group> groups) {
+    const std::scoped_lock lock(mutex_);
+    blocked_on_.assign(groups.begin(), groups.end());
+  }
+
+ private:
+  InterruptWatch() {
+    sem_init(&interrupts_, 0, 0);
+    std::thread([this] {
+      while (true) {
+        if (sem_wait(&interrupts_) != 0) continue;
+        std::unique_lock lock(mutex_);
+        const std::vector<Group> groups = blocked_on_;
+        lock.unlock();
+        for (const Group& group : groups) group.abort();
+      }
+    }).detach();
+  }
+
+  static void on_signal(int number) {
+    instance().pythons_handler_(number);
+    sem_post(&instance().interrupts_);
+  }
+
+  py::module_ signals_ = py::module_::import("signal");
+  std::uint64_t main_thread_ =
+      py::module_::import("threading").attr("main_thread")().attr("ident").cast<std::uint64_t>();
+  void (*pythons_handler_)(int) = nullptr;
+  sem_t interrupts_{};
+  std::mutex mutex_;
+  std::vector<Group> blocked_on_;
+};
+
+}  // namespace
+
+void prepare_for_interrupts() {
+  InterruptWatch::instance();
+}
+
+AbortOnInterrupt::AbortOnInterrupt(c10::ArrayRef<Group> groups)
+    : watched_(InterruptWatch::instance().arm()) {
+  if (!watched_) return;
+  InterruptWatch::instance().set(groups);
+  if (PyErr_CheckSignals() == 0) return;
+  InterruptWatch::instance().set({});
+  throw py::error_already_set();
+}
+
+AbortOnInterrupt::~AbortOnInterrupt() {
+  if (watched_) InterruptWatch::instance().set({});
+}
+
+void wait_interruptibly(std::function<void()> job) {
+  std::packaged_task<void()> task(std::move(job));
+  std::future<void> done = task.get_future();
+  std::thread(std::move(task)).detach();
+  const auto is_done = [&] {
+    const py::gil_scoped_release released;
+    return done.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
+  };
+  while (!is_done()) raise_pending_signal();
+  done.get();
+}
+
+std::shared_ptr<py::object> share(py::object object) {
+  return {new py::object(std::move(object)), [](py::object* shared) {
+            if (Py_IsInitialized() == 0) return;
+            const py::gil_scoped_acquire held;
+            delete shared;
+          }};
+}
+
+}  // namespace rankmesh::python

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "rankmesh/comm/group.h"
+#include "rankmesh/python/native/module.h"
+
+namespace rankmesh::python {
+
+/// While one lives on the main thread, Ctrl-C aborts its groups, unless the program has a SIGINT
+/// handler of its own. Make it with the GIL.
+class AbortOnInterrupt {
+ public:
+  explicit AbortOnInterrupt(c10::ArrayRef<Group> groups);
+  AbortOnInterrupt(const AbortOnInterrupt&) = delete;
+  AbortOnInterrupt& operator=(const AbortOnInterrupt&) = delete;
+  ~AbortOnInterrupt();
+
+ private:
+  bool watched_;
+};
+
+/// Call it once, at import, so that no two threads race to do the same under the GIL.
+void prepare_for_interrupts();
+
+inline void raise_pending_signal() {
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+/// Runs a call on `groups` without the GIL.
+template <typename Call>
+auto blocking(c10::ArrayRef<Group> groups, const Call& call) {
+  try {
+    const AbortOnInterrupt interruptible(groups);
+    const py::gil_scoped_release released;
+    return call();
+  } catch (const Error&) {
+    raise_pending_signal();
+    throw;
+  }
+}
+
+/// For what no abort can end. It runs on a thread of its own, which Ctrl-C leaves behind.
+void wait_interruptibly(std::function<void()> job);
+
+/// A Python object that any thread may copy or drop. Using it takes the GIL.
+std::shared_ptr<py::object> share(py::object object);
+
+}  // namespace rankmesh::python

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <chrono>
+#include <cmath>
+
+#include "rankmesh/comm/options.h"
+#include "rankmesh/python/native/module.h"
+
+namespace rankmesh::python {
+
+/// rankmesh.GlobalRank, which is a subclass of int.
+inline py::handle global_rank_type() {
+  static const py::handle kType =
+      py::object(py::module_::import("rankmesh._ranks").attr("GlobalRank")).release();
+  return kType;
+}
+
+/// In Python, seconds or a timedelta.
+struct Timeout {
+  Duration duration;
+};
+
+/// In Python, one of those or None.
+struct CallTimeout {
+  std::optional<Duration> duration;
+};
+
+}  // namespace rankmesh::python
+
+namespace pybind11::detail {
+
+template <>
+struct type_caster<rankmesh::Peer> {
+  PYBIND11_TYPE_CASTER(rankmesh::Peer, const_name("int"));
+
+  bool load(handle source, bool /*convert*/) {
+    make_caster<int> number;
+    if (!number.load(source, /*convert=*/false)) return false;
+    const bool is_global = type::handle_of(source).is(rankmesh::python::global_rank_type());
+    value = is_global ? rankmesh::Peer(rankmesh::GlobalRank(number))
+                      : rankmesh::Peer(static_cast<int>(number));
+    return true;
+  }
+};
+
+template <>
+struct type_caster<rankmesh::python::Timeout> {
+  PYBIND11_TYPE_CASTER(rankmesh::python::Timeout, const_name("float | timedelta"));
+
+  bool load(handle source, bool /*convert*/) {
+    make_caster<double> seconds;
+    if (!seconds.load(source, true) &&
+        !(hasattr(source, "total_seconds") && seconds.load(source.attr("total_seconds")(), true)))
+      return false;
+    // What is out of range stays so, for the library to refuse.
+    const double milliseconds = std::ceil(static_cast<double>(seconds) * 1000);
+    value.duration = rankmesh::Duration(
+        static_cast<std::int64_t>(milliseconds > 0 ? std::min(milliseconds, 1e15) : 0));
+    return true;
+  }
+};
+
+template <>
+struct type_caster<rankmesh::python::CallTimeout> {
+  PYBIND11_TYPE_CASTER(rankmesh::python::CallTimeout, const_name("float | timedelta | None"));
+
+  bool load(handle source, bool convert) {
+    if (source.is_none()) return true;
+    make_caster<rankmesh::python::Timeout> given;
+    if (!given.load(source, convert)) return false;
+    value.duration = static_cast<rankmesh::python::Timeout&>(given).duration;
+    return true;
+  }
+};
+
+/// A name, or torch.distributed.ReduceOp.SUM and the like.
+template <>
+struct type_caster<rankmesh::ReduceOp> {
+  PYBIND11_TYPE_CASTER(rankmesh::ReduceOp, const_name("str | ReduceOp"));
+
+  bool load(handle source, bool /*convert*/) {
+    const object name = isinstance<str>(source)
+                            ? reinterpret_borrow<object>(source)
+                            : getattr(getattr(source, "op", source), "name", none());
+    if (!isinstance<str>(name)) return false;
+    value = (name.is(source) ? name : name.attr("lower")()).cast<std::string>();
+    return true;
+  }
+};
+
+}  // namespace pybind11::detail

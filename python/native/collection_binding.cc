@@ -1,0 +1,73 @@
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "rankmesh/groups/process_group_collection.h"
+#include "rankmesh/python/native/blocking.h"
+#include "rankmesh/python/native/casters.h"
+#include "rankmesh/python/native/foreign_backend.h"
+#include "rankmesh/python/native/group_binding.h"
+
+namespace rankmesh::python {
+namespace {
+
+using Collection = ProcessGroupCollection;
+using GivenStore = std::tuple<c10::intrusive_ptr<c10d::Store>, int, int>;
+
+Collection build(const Spec& spec, const std::optional<GivenStore>& store,
+                 std::optional<at::Device> device, const std::optional<std::string>& host,
+                 const py::object& create_backend) {
+  Collection::Builder builder(spec);
+  if (store) builder.store(std::get<0>(*store), std::get<1>(*store), std::get<2>(*store));
+  if (device) builder.device(*device);
+  if (host) builder.host(*host);
+  if (!create_backend.is_none()) builder.backend(foreign_backend(create_backend));
+  const auto built = std::make_shared<Collection>();
+  wait_interruptibly([builder, built] { *built = builder.build(); });
+  if (!built->device().is_cpu())
+    c10::impl::VirtualGuardImpl(built->device().type()).setDevice(built->device());
+  return *built;
+}
+
+}  // namespace
+
+void bind_collection(py::module_& module) {
+  const py::call_guard<py::gil_scoped_release> released;
+  py::class_<Collection>(module, "Collection")
+      .def(py::init<>())
+      .def("names", &Collection::names)
+      .def("get",
+           [](const Collection& self, const std::string& name) { return BoundGroup{self[name]}; })
+      .def("set", [](Collection& self, const std::string& name,
+                     const BoundGroup& group) { self.set(name, group.group); })
+      .def("new_group",
+           [](Collection& self, const std::string& name, const std::vector<int>& ranks,
+              CallTimeout timeout, std::optional<bool> within_node) {
+             return BoundGroup{self.new_group(name, ranks, {within_node, timeout.duration})};
+           })
+      .def("plan", &Collection::plan)
+      .def("geometry", [](const Collection& self) { return self.mesh(); })
+      .def("part", [](const Collection& self, const std::string& name) { return self.mesh(name); })
+      .def("rank", [](const Collection& self) { return self.rank().value(); })
+      .def("device", &Collection::device)
+      .def("store", &Collection::store)
+      .def(
+          "set_timeout",
+          [](const Collection& self, Timeout timeout) { self.set_timeout(timeout.duration); },
+          released)
+      .def("timeout_ms", [](const Collection& self) { return self.timeout().count(); })
+      .def("abort", &Collection::abort, released)
+      .def("set_checks", [](const Collection& self, bool mismatch,
+                            bool nan) { self.set_checks({mismatch, nan}); })
+      .def("checks",
+           [](const Collection& self) {
+             return std::pair(self.checks().mismatch, self.checks().nan);
+           })
+      .def("dump_trace", &Collection::dump_trace, released)
+      .def("reset_trace", &Collection::reset_trace, released)
+      .def("set_timing", &Collection::set_timing)
+      .def("close", [](const Collection& self, bool failure) {
+        wait_interruptibly([=] { failure ? self.close_after_failure() : self.close(); });
+      });
+  module.def("build", build);
+}
+
+}  // namespace rankmesh::python

@@ -1,0 +1,90 @@
+#include "rankmesh/python/native/errors.h"
+
+#include <array>
+
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/python/native/casters.h"
+#include "rankmesh/testing/run_ranks.h"
+
+namespace rankmesh::python {
+namespace {
+
+template <typename Kind>
+bool is_a(const Error& error) {
+  return dynamic_cast<const Kind*>(&error) != nullptr;
+}
+
+const char* class_of(const Error& error) {
+  using Row = std::pair<const char*, bool (*)(const Error&)>;
+  // A class comes before its base.
+  constexpr std::array<Row, 12> kClasses = {{{"NanError", is_a<NanError>},
+                                             {"ArgumentError", is_a<ArgumentError>},
+                                             {"SpecError", is_a<SpecError>},
+                                             {"TimeoutError", is_a<TimeoutError>},
+                                             {"PeerError", is_a<PeerError>},
+                                             {"DeadlockError", is_a<DeadlockError>},
+                                             {"RemoteError", is_a<RemoteError>},
+                                             {"AbortedError", is_a<AbortedError>},
+                                             {"MismatchError", is_a<MismatchError>},
+                                             {"SetupError", is_a<SetupError>},
+                                             {"UnsetGroupError", is_a<UnsetGroupError>},
+                                             {"RankError", is_a<RankError>}}};
+  for (const auto& [name, matches] : kClasses) {
+    if (matches(error)) return name;
+  }
+  return "Error";
+}
+
+py::object readable(std::string_view text) {
+  return py::bytes(text).attr("decode")("utf-8", "replace");
+}
+
+py::object python_verdict(const py::module_& errors, const Verdict& verdict) {
+  constexpr std::array kCauses = {"unknown",     "dead_or_frozen",      "late",
+                                  "left_early",  "different_operation", "cycle",
+                                  "unreachable", "store_lost"};
+  py::list culprits;
+  for (const GlobalRank rank : verdict.culprits) culprits.append(global_rank_type()(rank.value()));
+  return errors.attr("Verdict")(kCauses.at(static_cast<std::size_t>(verdict.cause)), culprits,
+                                readable(verdict.text), readable(verdict.finding));
+}
+
+}  // namespace
+
+py::object python_error(const std::exception_ptr& error) try {
+  std::rethrow_exception(error);
+} catch (const Error& own) {
+  const py::module_ errors = py::module_::import("rankmesh.errors");
+  py::object result = errors.attr(class_of(own))(readable(own.what()));
+  if (const auto* failed = dynamic_cast<const CommunicationError*>(&own)) {
+    result.attr("verdict") = python_verdict(errors, failed->verdict());
+  } else if (const auto* remote = dynamic_cast<const RemoteError*>(&own)) {
+    result.attr("peer") = global_rank_type()(remote->peer().value());
+    result.attr("function") = readable(remote->function());
+    result.attr("reason") = readable(remote->reason());
+  } else if (const auto* spec = dynamic_cast<const SpecError*>(&own)) {
+    result.attr("line") = spec->line();
+    result.attr("column") = spec->column();
+  } else if (const auto* rank = dynamic_cast<const RankError*>(&own)) {
+    result.attr("rank") = global_rank_type()(rank->rank().value());
+  }
+  return result;
+}
+
+std::string describe_error(const py::error_already_set& error) {
+  return py::str("{}: {}")
+      .format(error.type().attr("__name__"), error.value())
+      .attr("encode")("utf-8", "replace")
+      .cast<std::string>();
+}
+
+// For every module, so that torch.distributed's calls on our groups raise our errors too.
+void translate_errors() {
+  py::register_exception_translator([](std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param):
+                                                                    // pybind11's signature
+    const py::object raised = python_error(error);
+    py::set_error(py::type::handle_of(raised), raised);
+  });
+}
+
+}  // namespace rankmesh::python

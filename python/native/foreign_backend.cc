@@ -1,0 +1,128 @@
+#include "rankmesh/python/native/foreign_backend.h"
+
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "rankmesh/comm/backends/issue.h"
+#include "rankmesh/comm/control/thread.h"
+#include "rankmesh/comm/core/failure.h"
+#include "rankmesh/python/native/blocking.h"
+#include "rankmesh/python/native/errors.h"
+
+namespace rankmesh::python {
+namespace {
+
+using detail::Deadline;
+using detail::Primitive;
+using Works = std::vector<c10::intrusive_ptr<c10d::Work>>;
+
+/// Runs a step of the backend, whose exceptions may be of any kind.
+template <typename Step>
+auto translated(const Deadline& deadline, const Step& step) try {
+  return step();
+} catch (const std::exception& error) {
+  if (deadline.expired()) detail::throw_timeout(deadline);
+  throw PeerError("the backend failed: " + detail::cause_of(error));
+}
+
+class ForeignWork final : public detail::Work {
+ public:
+  ForeignWork(Works works, bool on_device) : works_(std::move(works)), on_device_(on_device) {
+    std::erase_if(works_, [](const auto& work) { return !work; });
+  }
+
+  void wait(const Deadline& deadline) override {
+    // On a device, c10d blocks the host only if it is given a timeout.
+    for (const auto& work : works_)
+      translated(deadline, [&] { work->wait(on_device_ ? kNoTimeout : deadline.remaining()); });
+  }
+
+  bool done() override {
+    return std::ranges::all_of(works_, [](const auto& work) { return work->isCompleted(); });
+  }
+
+ private:
+  Works works_;
+  bool on_device_;
+};
+
+template <typename Engine>
+class ForeignCommunicator final : public detail::Communicator {
+ public:
+  explicit ForeignCommunicator(const py::object& made)
+      : owner_(share(made)), engine_(made.cast<Engine*>()) {}
+
+  std::unique_ptr<detail::Work> start(std::span<const Primitive> primitives,
+                                      const Deadline& deadline) override {
+    return std::make_unique<ForeignWork>(
+        translated(deadline, [&] { return issue_all(primitives, deadline); }),
+        primitives.front().on_device());
+  }
+
+  /// Not every backend can, and one may block on a peer.
+  void abort() override {
+    detail::Thread("rankmesh-close", [owner = owner_,
+                                      engine = engine_](const std::stop_token& /*stop*/) {
+      try {
+        engine->abort();
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its calls then end at
+                                         // their deadlines
+      }
+    }).stop();
+  }
+
+  void close() override {
+    detail::Thread("rankmesh-close", [owner = std::move(owner_)](const std::stop_token& /*stop*/) {
+    }).stop();
+  }
+
+  c10d::Backend* backend() const override {
+    if constexpr (std::same_as<Engine, c10d::Backend>) return engine_;
+    return nullptr;
+  }
+
+ private:
+  Works issue_all(std::span<const Primitive> primitives, const Deadline& deadline) {
+    c10d::Backend* batching = primitives.size() > 1 ? backend() : nullptr;
+    if (batching != nullptr && !batching->supportsCoalescing()) batching = nullptr;
+    if (batching != nullptr) batching->startCoalescing();
+    Works works;
+    for (Primitive primitive : primitives) {
+      // A backend may use the other ranks' inputs as scratch space.
+      if (primitive.kind == Primitive::Kind::kReduce && primitive.peer != engine_->getRank())
+        primitive.output = primitive.input.clone();
+      // A backend's own timeout may close its sockets, which must come after the verdict.
+      works.push_back(
+          detail::issue(*engine_, primitive, deadline.remaining() + std::chrono::seconds(5)));
+    }
+    return batching != nullptr ? Works{batching->endCoalescing()} : works;
+  }
+
+  std::shared_ptr<py::object> owner_;  ///< which holds the methods of a backend written in Python
+  Engine* engine_;
+};
+
+}  // namespace
+
+std::shared_ptr<const detail::ForeignBackend> foreign_backend(py::object create) {
+  const auto connect = [create = share(std::move(create))](
+                           const c10::intrusive_ptr<c10d::Store>& store,
+                           const detail::CommunicatorSpec& spec,
+                           const Deadline& /*deadline*/) -> std::shared_ptr<detail::Communicator> {
+    const detail::GroupInfo& members = spec.members;
+    c10::OptionalDeviceGuard on_device;
+    if (!members.device.is_cpu()) on_device.reset_device(members.device);
+    const py::gil_scoped_acquire held;
+    try {
+      const py::object made = (*create)(store, members.rank, members.ranks.to_vector(),
+                                        members.name, spec.timeout.count());
+      if (py::isinstance<c10d::ProcessGroup>(made))
+        return std::make_shared<ForeignCommunicator<c10d::ProcessGroup>>(made);
+      return std::make_shared<ForeignCommunicator<c10d::Backend>>(made);
+    } catch (const py::error_already_set& error) {
+      throw PeerError("the backend could not be made: " + describe_error(error));
+    }
+  };
+  return std::make_shared<const detail::ForeignBackend>(detail::ForeignBackend{connect});
+}
+
+}  // namespace rankmesh::python

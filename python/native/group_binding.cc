@@ -1,0 +1,254 @@
+#include "rankmesh/python/native/group_binding.h"
+
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "rankmesh/python/native/blocking.h"
+#include "rankmesh/python/native/casters.h"
+#include "rankmesh/python/native/errors.h"
+#include "rankmesh/python/native/values.h"
+
+namespace rankmesh::python {
+namespace {
+
+using Out = std::optional<at::Tensor>;
+using Sizes = std::vector<std::int64_t>;
+using Shapes = std::vector<Shape>;
+using Tensor = const at::Tensor&;
+using Self = const BoundGroup&;
+using Released = py::call_guard<py::gil_scoped_release>;
+
+/// A Pending of any type.
+struct BoundPending {
+  std::function<py::object(bool synchronize)> wait;
+  std::function<bool()> ready;
+};
+
+struct Cast {
+  template <typename T>
+  py::object operator()(const T& result) const {
+    return py::cast(result);
+  }
+};
+
+template <typename Call, typename Convert>
+py::object result_of(const Group& group, const Call& call, Convert convert) {
+  if constexpr (std::is_void_v<decltype(call())>) {
+    blocking(group, call);
+    return py::none();
+  } else {
+    return convert(blocking(group, call));
+  }
+}
+
+template <typename Run, typename Start, typename Convert>
+py::object run_or_start(Self self, const Run& run, const Start& start, Convert convert) {
+  if (!self.starts) return result_of(self.group, run, convert);
+  const auto pending = blocking(self.group, start);
+  const auto wait = [group = self.group, pending, convert](bool synchronize) {
+    return result_of(
+        group, [&] { return synchronize ? pending.synchronize() : pending.wait(); }, convert);
+  };
+  return py::cast(BoundPending{wait, [pending] { return pending.ready(); }});
+}
+
+// Calls `self.group.OPERATION(...)`, or its asynchronous form.
+#define RANKMESH_CALL(convert, operation, ...)                 \
+  run_or_start(                                                \
+      self, [&] { return self.group.operation(__VA_ARGS__); }, \
+      [&] { return self.group.operation##_async(__VA_ARGS__); }, convert)
+
+void bind_controls(py::class_<BoundGroup>& group) {
+  group.def("name", [](Self self) { return self.group.name(); })
+      .def("rank", [](Self self) { return self.group.rank(); })
+      .def("size", [](Self self) { return self.group.size(); })
+      .def("ranks", [](Self self) { return self.group.ranks().to_vector(); })
+      .def("device", [](Self self) { return self.group.device(); })
+      .def("describe", [](Self self) { return c10::str(self.group); })
+      .def("cpu", [](Self self) { return BoundGroup{self.group.cpu()}; })
+      .def("starter", [](Self self) { return BoundGroup{self.group, true}; })
+      .def("same", [](Self self, Self other) { return self.group == other.group; })
+      .def("torch", [](Self self) { return self.group.torch(); })
+      .def("connect",
+           [](Self self, std::optional<Peer> peer) {
+             blocking(self.group, [&] { peer ? self.group.connect(*peer) : self.group.connect(); });
+           })
+      .def(
+          "is_initialized", [](Self self) { return self.group.is_initialized(); }, Released())
+      .def(
+          "set_timeout",
+          [](Self self, Timeout timeout) { self.group.set_timeout(timeout.duration); }, Released())
+      .def("timeout_ms", [](Self self) { return self.group.timeout().count(); })
+      .def(
+          "abort", [](Self self) { self.group.abort(); }, Released())
+      .def("set_checks",
+           [](Self self, bool mismatch, bool nan) { self.group.set_checks({mismatch, nan}); })
+      .def("checks",
+           [](Self self) {
+             return std::pair(self.group.checks().mismatch, self.group.checks().nan);
+           })
+      .def(
+          "dump_trace", [](Self self) { return self.group.dump_trace(); }, Released())
+      .def(
+          "reset_trace", [](Self self) { self.group.reset_trace(); }, Released())
+      .def("set_timing", [](Self self, bool on) { self.group.set_timing(on); });
+}
+
+void bind_collectives(py::class_<BoundGroup>& group) {
+  group.def("all_reduce", [](Self self, Tensor tensor, ReduceOp op, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), all_reduce, tensor, {op, timeout.duration});
+  });
+  group.def("all_reduce_fused",
+            [](Self self, const Tensors& tensors, ReduceOp op, CallTimeout timeout) {
+              return RANKMESH_CALL(Cast(), all_reduce_fused, tensors, {op, timeout.duration});
+            });
+  group.def("reduce", [](Self self, Tensor tensor, Peer root, ReduceOp op, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), reduce, tensor, root, {op, timeout.duration});
+  });
+  group.def("broadcast", [](Self self, Tensor tensor, Peer root, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), broadcast, tensor, root, {timeout.duration});
+  });
+  group.def("barrier", [](Self self, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), barrier, {timeout.duration});
+  });
+  group.def("all_gather",
+            [](Self self, Tensor tensor, std::int64_t dim, const Out& out, CallTimeout timeout) {
+              return RANKMESH_CALL(Cast(), all_gather, tensor,
+                                   {dim, out.value_or(at::Tensor()), timeout.duration});
+            });
+  group.def("all_gather_v", [](Self self, Tensor tensor, const Shapes& shapes, const Tensors& out,
+                               CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), all_gather_v, tensor, {shapes, out, timeout.duration});
+  });
+  group.def("reduce_scatter", [](Self self, Tensor tensor, ReduceOp op, std::int64_t dim,
+                                 const Sizes& sizes, const Out& out, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), reduce_scatter, tensor,
+                         {op, dim, sizes, out.value_or(at::Tensor()), timeout.duration});
+  });
+  group.def("gather", [](Self self, Tensor tensor, Peer root, const Shapes& shapes,
+                         const Tensors& out, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), gather, tensor, root, {shapes, out, timeout.duration});
+  });
+  group.def("scatter", [](Self self, const Tensors& tensors, Peer root, const Shapes& shapes,
+                          const Out& out, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), scatter, tensors, root,
+                         {shapes, out.value_or(at::Tensor()), timeout.duration});
+  });
+  group.def("all_to_all", [](Self self, Tensor tensor, const Sizes& send_sizes,
+                             const Sizes& recv_sizes, const Out& out, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), all_to_all, tensor,
+                         {send_sizes, recv_sizes, out.value_or(at::Tensor()), timeout.duration});
+  });
+  group.def("all_to_all_list", [](Self self, const Tensors& tensors, const Shapes& shapes,
+                                  const Tensors& out, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), all_to_all, tensors, {shapes, out, timeout.duration});
+  });
+}
+
+void bind_transfers(py::class_<BoundGroup>& group) {
+  group.def("send", [](Self self, Tensor tensor, Peer to, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), send, tensor, to, {timeout.duration});
+  });
+  group.def("recv", [](Self self, Tensor tensor, Peer from, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), recv, tensor, from, {timeout.duration});
+  });
+  group.def("exchange", [](Self self, const std::vector<std::tuple<bool, at::Tensor, Peer>>& given,
+                           CallTimeout timeout) {
+    std::vector<Transfer> transfers;
+    for (const auto& [sends, tensor, peer] : given)
+      transfers.push_back(sends ? Transfer::send(tensor, peer) : Transfer::recv(tensor, peer));
+    return RANKMESH_CALL(Cast(), exchange, transfers, {timeout.duration});
+  });
+  group.def("ring_shift",
+            [](Self self, Tensor tensor, int shift, const Out& out, CallTimeout timeout) {
+              return RANKMESH_CALL(Cast(), ring_shift, tensor,
+                                   {shift, out.value_or(at::Tensor()), timeout.duration});
+            });
+  group.def("send_dict", [](Self self, const TensorDict& tensors, Peer to, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), send_dict, tensors, to, {timeout.duration});
+  });
+  group.def("recv_dict", [](Self self, Peer from, CallTimeout timeout) {
+    return RANKMESH_CALL(Cast(), recv_dict, from, {timeout.duration});
+  });
+  group.def("broadcast_dict",
+            [](Self self, const TensorDict& tensors, Peer root, CallTimeout timeout) {
+              return RANKMESH_CALL(Cast(), broadcast_dict, tensors, root, {timeout.duration});
+            });
+}
+
+void bind_objects(py::class_<BoundGroup>& group) {
+  group.def("all_gather_object", [](Self self, py::handle object, CallTimeout timeout) {
+    const Value value = pickled(object);
+    return RANKMESH_CALL([](const Values& all) { return unpickled(to_value(all)); },
+                         all_gather_object, value, {timeout.duration});
+  });
+  group.def("broadcast_object", [](Self self, py::handle object, Peer root, CallTimeout timeout) {
+    const bool is_root =
+        root == Peer(self.group.rank()) || root == Peer(self.group.ranks()[self.group.rank()]);
+    const Value value = is_root ? pickled(object) : Value();
+    return RANKMESH_CALL(unpickled, broadcast_object, value, root, {timeout.duration});
+  });
+  group.def("gather_object", [](Self self, py::handle object, Peer root, CallTimeout timeout) {
+    const Value value = pickled(object);
+    return RANKMESH_CALL([](const Values& all) { return unpickled(to_value(all)); }, gather_object,
+                         value, root, {timeout.duration});
+  });
+  group.def("scatter_object",
+            [](Self self, const py::sequence& objects, Peer root, CallTimeout timeout) {
+              Values values;
+              for (const py::object object : objects) values.push_back(pickled(object));
+              return RANKMESH_CALL(unpickled, scatter_object, values, root, {timeout.duration});
+            });
+  group.def("send_object", [](Self self, py::handle object, Peer to, CallTimeout timeout) {
+    const Value value = pickled(object);
+    return RANKMESH_CALL(Cast(), send_object, value, to, {timeout.duration});
+  });
+  group.def("recv_object", [](Self self, Peer from, CallTimeout timeout) {
+    return RANKMESH_CALL(unpickled, recv_object, from, {timeout.duration});
+  });
+}
+
+void bind_calls(py::class_<BoundGroup>& group) {
+  group.def("serve", [](Self self, const std::string& name, py::object function, bool ordered,
+                        int max_pending) {
+    const Handler handler = handler_of(std::move(function));
+    const py::gil_scoped_release released;
+    self.group.serve(name, handler, {ordered, max_pending});
+  });
+  group.def(
+      "unserve", [](Self self, const std::string& name) { self.group.unserve(name); }, Released());
+  group.def("call", [](Self self, Peer peer, const std::string& name, const py::tuple& positional,
+                       const py::dict& keywords, CallTimeout timeout) {
+    const CallArguments arguments = arguments_of(positional, keywords);
+    return RANKMESH_CALL(object_of, call, peer, name, CallOptions{timeout.duration}, arguments);
+  });
+  group.def("call_all", [](Self self, const std::string& name, const py::tuple& positional,
+                           const py::dict& keywords, CallTimeout timeout) {
+    const CallArguments arguments = arguments_of(positional, keywords);
+    py::list results;
+    for (const Outcome<Value>& outcome : blocking(self.group, [&] {
+           return self.group.call_all(name, CallOptions{timeout.duration}, arguments);
+         }))
+      results.append(outcome.ok() ? object_of(outcome.value()) : python_error(outcome.error()));
+    return results;
+  });
+}
+
+#undef RANKMESH_CALL
+
+}  // namespace
+
+void bind_group(py::module_& module) {
+  py::class_<BoundPending>(module, "Pending")
+      .def("wait",
+           [](const BoundPending& self, bool synchronize) { return self.wait(synchronize); })
+      .def("ready", [](const BoundPending& self) { return self.ready(); }, Released());
+
+  py::class_<BoundGroup> group(module, "Group");
+  bind_controls(group);
+  bind_collectives(group);
+  bind_transfers(group);
+  bind_objects(group);
+  bind_calls(group);
+}
+
+}  // namespace rankmesh::python

@@ -1,0 +1,16 @@
+#include "rankmesh/python/native/module.h"
+
+#include "rankmesh/python/native/blocking.h"
+#include "rankmesh/python/native/casters.h"
+
+PYBIND11_MODULE(_native, module) {
+  using namespace rankmesh::python;  // NOLINT(google-build-using-namespace)
+  global_rank_type();
+  prepare_for_interrupts();
+  translate_errors();
+  bind_plan(module);
+  bind_group(module);
+  bind_composites(module);
+  bind_collection(module);
+  bind_testing(module);
+}

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <torch/csrc/utils/pybind.h>
+
+namespace rankmesh::python {
+
+namespace py = pybind11;
+
+/// The parts of rankmesh._native. The documented interface is the Python layer above it.
+void translate_errors();
+void bind_plan(py::module_& module);
+void bind_group(py::module_& module);
+void bind_composites(py::module_& module);
+void bind_collection(py::module_& module);
+void bind_testing(py::module_& module);
+
+}  // namespace rankmesh::python

@@ -1,0 +1,84 @@
+#include <array>
+
+#include "rankmesh/python/native/casters.h"
+#include "rankmesh/topology/builtin_groups.h"
+#include "rankmesh/topology/plan.h"
+
+namespace rankmesh::python {
+namespace {
+
+void bind_spec(py::module_& module) {
+  py::class_<Spec>(module, "Spec")
+      .def("backend", [](const Spec& self) { return self.runtime.backend; })
+      .def("device", [](const Spec& self) {
+        return std::array{"auto", "cpu", "cuda"}.at(static_cast<std::size_t>(self.runtime.device));
+      });
+  module
+      .def("load_spec", [](const std::string& file,
+                           const Overrides& overrides) { return load_spec(file, overrides); })
+      .def("parse_spec", parse_spec)
+      .def("builtin_group_names", detail::builtin_group_names);
+}
+
+void bind_mesh(py::module_& module) {
+  py::class_<Mesh>(module, "Mesh")
+      .def("name", &Mesh::name)
+      .def("offset", &Mesh::offset)
+      .def("sizes",
+           [](const Mesh& self) {
+             const auto [world, tp, cp, pp, dp, ep, etp, edp, vpp, instances] = self.sizes();
+             return std::vector{world, tp, cp, pp, dp, ep, etp, edp, vpp, instances};
+           })
+      .def("coordinates",
+           [](const Mesh& self, int rank) {
+             const auto [tp, cp, dp, pp] = self.coordinates(GlobalRank(rank));
+             return std::vector{tp, cp, dp, pp};
+           })
+      .def("expert_coordinates",
+           [](const Mesh& self, int rank) {
+             const auto [etp, ep, edp, pp] = self.expert_coordinates(GlobalRank(rank));
+             return std::vector{etp, ep, edp, pp};
+           })
+      .def("rank_at", [](const Mesh& self, int tp, int cp, int dp,
+                         int pp) { return self.rank_at({tp, cp, dp, pp}).value(); })
+      .def("is_first_stage",
+           [](const Mesh& self, int rank, std::optional<int> chunk) {
+             return self.is_first_stage(GlobalRank(rank), chunk);
+           })
+      .def("is_last_stage",
+           [](const Mesh& self, int rank, std::optional<int> chunk) {
+             return self.is_last_stage(GlobalRank(rank), chunk);
+           })
+      .def("next_stage",
+           [](const Mesh& self, int rank) { return self.next_stage(GlobalRank(rank)).value(); })
+      .def("prev_stage",
+           [](const Mesh& self, int rank) { return self.prev_stage(GlobalRank(rank)).value(); });
+}
+
+}  // namespace
+
+void bind_plan(py::module_& module) {
+  bind_spec(module);
+  bind_mesh(module);
+  py::class_<Plan>(module, "Plan")
+      .def(py::init<Spec, std::optional<int>>())
+      .def("world_size", &Plan::world_size)
+      .def("mesh", &Plan::mesh)
+      .def("mesh_names", &Plan::mesh_names)
+      .def("group_names", &Plan::group_names)
+      .def("warnings", &Plan::warnings)
+      .def("describe", [](const Plan& self, int rank) { return self.describe(GlobalRank(rank)); })
+      .def("group_of",
+           [](const Plan& self, const std::string& name, int rank) {
+             const std::optional<Ranks> members = self.group_of(name, GlobalRank(rank));
+             return members ? std::optional(members->to_vector()) : std::nullopt;
+           })
+      .def("groups", [](const Plan& self, const std::string& name) {
+        std::vector<std::vector<int>> all;
+        self.for_each_group(name,
+                            [&](const Ranks& members) { all.push_back(members.to_vector()); });
+        return all;
+      });
+}
+
+}  // namespace rankmesh::python

@@ -1,0 +1,48 @@
+#include "rankmesh/python/native/blocking.h"
+#include "rankmesh/python/native/errors.h"
+#include "rankmesh/testing/run_ranks.h"
+
+namespace rankmesh::python {
+namespace {
+
+/// Whether it stalls, and then the rest of a Fault.
+using GivenFault = std::tuple<bool, int, std::string, std::string, int>;
+
+void run_python_ranks(const Spec& spec, const py::object& body, std::optional<int> world_size,
+                      std::optional<std::uint32_t> seed, std::vector<std::string> hosts,
+                      const std::vector<GivenFault>& faults) {
+  RunOptions options{world_size, seed, std::move(hosts)};
+  for (const auto& [stalls, rank, group, operation, occurrence] : faults)
+    options.faults.push_back(
+        {stalls ? Fault::Kind::kStall : Fault::Kind::kDie, rank, group, operation, occurrence});
+
+  const auto run_body = [&](ProcessGroupCollection& pgs, const std::string& /*label*/) {
+    const py::gil_scoped_acquire held;
+    try {
+      body(py::cast(pgs, py::return_value_policy::copy));
+    } catch (const py::error_already_set& error) {
+      throw std::runtime_error(describe_error(error));
+    }
+  };
+  std::optional<py::error_already_set> interrupt;
+  const auto interrupted = [&] {
+    const py::gil_scoped_acquire held;
+    if (PyErr_CheckSignals() != 0) interrupt.emplace();
+    return interrupt.has_value();
+  };
+  try {
+    const py::gil_scoped_release released;
+    detail::run_in_process(spec, run_body, options, interrupted);
+  } catch (const Error&) {
+    if (!interrupt) throw;
+  }
+  if (interrupt) throw py::error_already_set(*interrupt);
+}
+
+}  // namespace
+
+void bind_testing(py::module_& module) {
+  module.def("run_ranks", run_python_ranks);
+}
+
+}  // namespace rankmesh::python

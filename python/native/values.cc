@@ -1,0 +1,116 @@
+#include "rankmesh/python/native/values.h"
+
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "rankmesh/comm/ops/codec.h"
+#include "rankmesh/python/native/blocking.h"
+#include "rankmesh/python/native/errors.h"
+
+namespace rankmesh::python {
+namespace {
+
+Value nested_value_of(py::handle object, int depth) {
+  if (depth > detail::kMaxValueDepth)
+    throw ArgumentError("the value nests deeper than the limit of " +
+                        std::to_string(detail::kMaxValueDepth));
+  PyObject* raw = object.ptr();
+  if (object.is_none()) return {};
+  if (PyBool_Check(raw)) return raw == Py_True;
+  if (PyLong_Check(raw)) {
+    int overflow = 0;
+    const std::int64_t number = PyLong_AsLongLongAndOverflow(raw, &overflow);
+    if (overflow != 0) throw ArgumentError("an integer does not fit in 64 signed bits");
+    return number;
+  }
+  if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
+  if (PyUnicode_Check(raw)) return std::string(py::reinterpret_borrow<py::str>(object));
+  if (PyBytes_Check(raw) || PyByteArray_Check(raw))
+    return detail::bytes_value(object.cast<std::string_view>());
+  if (THPVariable_Check(raw)) return THPVariable_Unpack(raw);
+  if (PyList_Check(raw) || PyTuple_Check(raw)) {
+    Values items;
+    for (const py::handle item : object) items.push_back(nested_value_of(item, depth + 1));
+    return PyList_Check(raw) ? to_value(items)
+                             : Value(c10::ivalue::Tuple::create(std::move(items)));
+  }
+  if (!PyDict_Check(raw)) {
+    throw ArgumentError(
+        std::string("a ") + Py_TYPE(raw)->tp_name +
+        " cannot travel in a remote call, which pickles nothing; send None, bools, numbers, "
+        "strings, bytes, tensors, and lists, tuples and dictionaries of these");
+  }
+  c10::impl::GenericDict dict(c10::AnyType::get(), c10::AnyType::get());
+  for (const py::handle entry : object.attr("items")()) {
+    const Value key = nested_value_of(entry[py::int_(0)], depth + 1);
+    if (!key.isString() && !key.isScalar())
+      throw ArgumentError("a dictionary's keys must be strings, numbers or bools");
+    dict.insert(key, nested_value_of(entry[py::int_(1)], depth + 1));
+  }
+  return dict;
+}
+
+py::list list_of(c10::ArrayRef<Value> values, py::object (*convert)(const Value&)) {
+  py::list list;
+  for (const Value& value : values) list.append(convert(value));
+  return list;
+}
+
+}  // namespace
+
+Value value_of(py::handle object) {
+  return nested_value_of(object, 0);
+}
+
+py::object object_of(const Value& value) {
+  if (value.isNone()) return py::none();
+  if (value.isBool()) return py::bool_(value.toBool());
+  if (value.isInt()) return py::int_(value.toInt());
+  if (value.isDouble()) return py::float_(value.toDouble());
+  if (value.isString()) return py::str(value.toStringRef());
+  if (value.isStorage()) return py::bytes(detail::bytes_in(value));
+  if (value.isTensor()) return py::cast(value.toTensor());
+  if (value.isList()) return list_of(value.toListRef(), object_of);
+  if (value.isTuple()) return py::tuple(list_of(value.toTupleRef().elements(), object_of));
+  py::dict dict;
+  for (const auto& entry : value.toGenericDict())
+    dict[object_of(entry.key())] = object_of(entry.value());
+  return dict;
+}
+
+CallArguments arguments_of(const py::tuple& positional, const py::dict& keywords) {
+  CallArguments arguments;
+  for (const py::handle item : positional) arguments.positional.push_back(value_of(item));
+  for (const auto& [name, item] : keywords)
+    arguments.keywords.emplace_back(name.cast<std::string>(), value_of(item));
+  return arguments;
+}
+
+Handler handler_of(py::object function) {
+  return [function = share(std::move(function))](const CallArguments& arguments) -> Value {
+    const py::gil_scoped_acquire held;
+    try {
+      py::dict keywords;
+      for (const auto& [name, value] : arguments.keywords)
+        keywords[py::str(name)] = object_of(value);
+      return value_of((*function)(*list_of(arguments.positional, object_of), **keywords));
+    } catch (const py::error_already_set& error) {
+      throw std::runtime_error(describe_error(error));
+    }
+  };
+}
+
+Value pickled(py::handle object) try {
+  return detail::bytes_value(
+      py::module_::import("pickle").attr("dumps")(object).cast<std::string_view>());
+} catch (const py::error_already_set& error) {
+  if (!error.matches(PyExc_Exception)) throw;
+  throw ArgumentError("the object cannot be pickled: " + describe_error(error));
+}
+
+py::object unpickled(const Value& value) {
+  if (value.isList()) return list_of(value.toListRef(), unpickled);
+  return value.isStorage() ? py::module_::import("pickle").attr("loads")(object_of(value))
+                           : object_of(value);
+}
+
+}  // namespace rankmesh::python

@@ -1,0 +1,64 @@
+"""Process groups for model-parallel training, from one YAML mesh spec.
+
+with rankmesh.init("mesh.yaml") as pgs:
+    pgs.tp.all_reduce(x)
+"""
+
+from . import _load_torch  # noqa: F401  (it must come before the extension)
+
+# isort: split
+from . import autograd, testing
+from ._build import init
+from ._collection import ProcessGroupCollection
+from ._group import Group, Pending, Transfer
+from ._hierarchy import Hierarchy
+from ._plan import Coordinates, ExpertCoordinates, Mesh, Plan, Sizes, plan
+from ._ranks import GlobalRank
+from ._remote import remote
+from .errors import (
+    AbortedError,
+    ArgumentError,
+    CommunicationError,
+    Error,
+    MismatchError,
+    NanError,
+    PeerError,
+    RemoteError,
+    SetupError,
+    SpecError,
+    TimeoutError,
+    UnsetGroupError,
+    Verdict,
+)
+
+__all__ = [
+    "AbortedError",
+    "ArgumentError",
+    "CommunicationError",
+    "Coordinates",
+    "Error",
+    "ExpertCoordinates",
+    "GlobalRank",
+    "Group",
+    "Hierarchy",
+    "Mesh",
+    "MismatchError",
+    "NanError",
+    "PeerError",
+    "Pending",
+    "Plan",
+    "ProcessGroupCollection",
+    "RemoteError",
+    "SetupError",
+    "Sizes",
+    "SpecError",
+    "TimeoutError",
+    "Transfer",
+    "UnsetGroupError",
+    "Verdict",
+    "autograd",
+    "init",
+    "plan",
+    "remote",
+    "testing",
+]

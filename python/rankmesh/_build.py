@@ -1,0 +1,56 @@
+import os
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from . import _native
+from ._collection import ProcessGroupCollection
+from ._foreign import find_backend
+from ._job import Job
+from ._spec import SpecSource, read_spec
+from ._torch_tables import TorchTables
+from .errors import ArgumentError
+
+
+def init(
+    spec: SpecSource = None,
+    *,
+    store: dist.Store | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    device: torch.device | str | None = None,
+    host: str | None = None,
+    **mesh: Any,
+) -> ProcessGroupCollection:
+    """Meets the other ranks, and returns this rank's groups. Every rank calls it.
+
+    `spec` is a path or a dict, and keywords such as `tp=2` replace keys of its mesh. With neither,
+    it is $RANKMESH_SPEC, which `rankmesh run` and `rankmesh launch` set.
+
+    The ranks meet at `store`, given with `rank` and `world_size`; or else at torch.distributed's,
+    if that is initialised; or else where their launcher says. `device` replaces `runtime.device`
+    and the choice of a GPU, and `host` the name by which ranks tell that they share a node.
+    """
+    if spec is None and not mesh:
+        spec = os.environ.get("RANKMESH_SPEC") or None
+    meeting = None
+    if store is not None and rank is not None and world_size is not None:
+        meeting = (store, rank, world_size)
+    elif store is not None or rank is not None:
+        raise ArgumentError("give `store`, `rank` and `world_size` together")
+    elif dist.is_initialized() and not TorchTables.holds_default():
+        meeting = (
+            dist.distributed_c10d._get_default_store(),
+            dist.get_rank(),
+            dist.get_world_size(),
+        )
+
+    parsed = read_spec(spec, mesh, world_size)
+    chosen = None if device is None else torch.device(device)
+    create = None
+    if (backend := parsed.backend()) not in (None, "gloo", "nccl"):
+        create, kind = find_backend(str(backend), chosen.type if chosen else parsed.device())
+        chosen = chosen or kind
+    native = _native.build(parsed, meeting, chosen, host, create)
+    return ProcessGroupCollection._built(native, Job(native, owns_process=True))

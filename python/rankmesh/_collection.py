@@ -1,0 +1,265 @@
+"""One rank's groups, by name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import torch
+
+from . import _native
+from ._controls import Controls, Timeout
+from ._frameworks import make_device_mesh, make_megatron_collection
+from ._group import Group
+from ._job import Job
+from ._plan import Coordinates, Mesh, Plan
+from ._ranks import GlobalRank
+from .errors import ArgumentError, Error, UnsetGroupError
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
+
+_BUILT_IN = frozenset(_native.builtin_group_names())
+
+
+class ProcessGroupCollection(Controls):
+    """One rank's groups. `rankmesh.init` builds one; or start empty, and set fields to anything.
+
+    Built-in groups are attributes, and `pgs["name"]` reaches any. Reading one that is unset raises
+    UnsetGroupError with the reason, so `hasattr` tests for it. Leaving a `with` block closes it.
+    """
+
+    world: Group
+    tp: Group
+    pp: Group
+    dp: Group
+    cp: Group
+    mp: Group
+    tp_cp: Group
+    dp_cp: Group
+    tp_dp: Group
+    tp_dp_cp: Group
+    embd: Group
+    pos_embd: Group
+    ep: Group
+    expt_tp: Group
+    expt_dp: Group
+    tp_ep: Group
+    tp_ep_pp: Group
+    intra_dp_cp: Group
+    intra_expt_dp: Group
+    inter_dist_opt: Group
+    intra_dist_opt: Group
+    node: Group
+    cross_node: Group
+    hcp: list[Group]
+
+    def __init__(self, **groups: Any) -> None:
+        self._own: dict[str, Any] = {}
+        self._parts: dict[str, ProcessGroupCollection] = {}
+        self._native = _native.Collection()
+        self._job: Job | None = None
+        for name, group in groups.items():
+            self[name] = group
+
+    @classmethod
+    def _built(cls, native: _native.Collection, job: Job) -> ProcessGroupCollection:
+        pgs = cls()
+        pgs._native, pgs._job = native, job
+        # Sorted by length too, so that level 10 comes after level 9.
+        for name in sorted(native.names(), key=len):
+            group = Group(native.get(name), job)
+            levels, index = _split_level(name)
+            if index is None:
+                pgs[name] = group
+            else:
+                pgs._home(levels).setdefault(levels, []).append(group)
+        return pgs
+
+    def __repr__(self) -> str:
+        names = ", ".join(self.names()) or "no groups"
+        if self._job is None:
+            return f"<ProcessGroupCollection with {names}>"
+        return f"<ProcessGroupCollection of {self.plan().describe(self.rank())} on {self.device()}, with {names}>"
+
+    def __enter__(self) -> ProcessGroupCollection:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        is_success = error is None or (isinstance(error, SystemExit) and not error.code)
+        if self._job is not None:
+            self._job.close(failure=not is_success)
+
+    def __copy__(self) -> ProcessGroupCollection:
+        """Its fields are its own, and its job is shared."""
+        other = ProcessGroupCollection()
+        vars(other).update(vars(self), _own=dict(self._own))
+        return other
+
+    def __deepcopy__(self, memo: object) -> ProcessGroupCollection:
+        return self.__copy__()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _BUILT_IN:
+                raise self._why_unset(name)
+            raise AttributeError(f"{name!r} is no built-in group; your own are pgs[{name!r}]")
+
+    def __getitem__(self, name: str) -> Group:
+        """Any one group: "tp", a level such as "hcp.0", or your own."""
+        levels, index = _split_level(name)
+        if not self.has(name):
+            raise self._why_unset(name)
+        found = self._home(levels)[levels]
+        if index is None and isinstance(found, list):
+            raise UnsetGroupError(
+                f"{name!r} is a list of levels: use levels({name!r}), or '{name}.0'"
+            )
+        group: Group = found if index is None else found[index]
+        return group
+
+    def __setitem__(self, name: str, group: Any) -> None:
+        levels, index = _split_level(name)
+        if index is not None:
+            replaced = self.levels(levels)
+            replaced[index] = group
+            group = replaced
+        self._home(levels)[levels] = group
+
+    def __contains__(self, name: str) -> bool:
+        return self.has(name)
+
+    def has(self, name: str) -> bool:
+        """Whether the group, or the list of levels, is set."""
+        levels, index = _split_level(name)
+        if levels not in self._home(levels):
+            return False
+        found = self._home(levels)[levels]
+        return index is None or (isinstance(found, list) and index < len(found))
+
+    def names(self) -> list[str]:
+        """Of the groups that are set, in alphabetical order. Levels appear one by one."""
+        names = []
+        for name in [*self._own, *_BUILT_IN.intersection(vars(self))]:
+            found = self._home(name)[name]
+            names += (
+                [f"{name}.{i}" for i in range(len(found))] if isinstance(found, list) else [name]
+            )
+        return sorted(names)
+
+    def levels(self, name: str) -> list[Group]:
+        """The groups NAME.0, NAME.1 and so on."""
+        if not self.has(name):
+            raise self._why_unset(name)
+        if not isinstance(found := self._home(name)[name], list):
+            raise ArgumentError(f"{name} is one group, not a list of levels")
+        return list(found)
+
+    def new_group(
+        self,
+        name: str,
+        ranks: Sequence[int],
+        *,
+        timeout: Timeout | None = None,
+        within_node: bool | None = None,
+    ) -> Group:
+        """Adds a group of these job-wide ranks, in this order. Only its members call it."""
+        group = self[name] = Group(
+            self._native.new_group(name, ranks, timeout, within_node), self._live_job()
+        )
+        return group
+
+    def plan(self) -> Plan:
+        """Every group of the job."""
+        return Plan(self._native.plan())
+
+    @overload
+    def mesh(self) -> Mesh: ...
+    @overload
+    def mesh(self, name: str) -> ProcessGroupCollection: ...
+    def mesh(self, name: str | None = None) -> Mesh | ProcessGroupCollection:
+        """The geometry or, given a name, the collection of that one of `meshes`."""
+        if name is None:
+            return Mesh(self._native.geometry())
+        if name not in self._parts:
+            self._parts[name] = self._built(self._native.part(name), self._live_job())
+        return self._parts[name]
+
+    def rank(self) -> GlobalRank:
+        """This rank, within the whole job."""
+        return GlobalRank(self._native.rank())
+
+    def world_size(self) -> int:
+        """How many ranks the whole job has."""
+        return self.plan().world_size()
+
+    def device(self) -> torch.device:
+        """Fixed at `init`, which makes it the current one."""
+        return self._native.device()
+
+    def coordinates(self) -> Coordinates:
+        """This rank's place in the dense grid."""
+        return self.mesh().coordinates(self.rank())
+
+    def is_first_stage(self, virtual_stage: int | None = None) -> bool:
+        """Given a `virtual_stage`, whether that chunk is the first of the model."""
+        return self.mesh().is_first_stage(self.rank(), virtual_stage)
+
+    def is_last_stage(self, virtual_stage: int | None = None) -> bool:
+        """Given a `virtual_stage`, whether that chunk is the last of the model."""
+        return self.mesh().is_last_stage(self.rank(), virtual_stage)
+
+    def connect(self) -> None:
+        """Connects every group now. Every rank calls it."""
+        for group in self._groups():
+            group.connect()
+
+    def is_initialized(self) -> bool:
+        """Whether every group is connected."""
+        return all(group.is_initialized() for group in self._groups())
+
+    def device_mesh(self, *names: str | Sequence[str]) -> DeviceMesh:
+        """torch's DeviceMesh whose dimensions are these groups, outermost first."""
+        flat = [name for each in names for name in ([each] if isinstance(each, str) else each)]
+        return make_device_mesh(self, flat)
+
+    def to_megatron(self) -> Any:
+        """Megatron-Core's own ProcessGroupCollection, with every field of the installed release."""
+        return make_megatron_collection(self)
+
+    def close(self) -> None:
+        """Finishes the calls that have started, and frees every thread and socket. Idempotent."""
+        if self._job is not None:
+            self._job.close(failure=False)
+
+    def _home(self, name: str) -> dict[str, Any]:
+        return vars(self) if name in _BUILT_IN else self._own
+
+    def _groups(self) -> list[Group]:
+        return [group for name in self.names() if isinstance(group := self[name], Group)]
+
+    def _controlled(self) -> _native.Collection:
+        if self._job is not None:
+            return self._native
+        by_hand = _native.Collection()
+        for number, group in enumerate(self._groups()):
+            by_hand.set(f"group{number}", group._native)
+        return by_hand
+
+    def _live_job(self) -> Job:
+        if self._job is None:
+            raise Error("this collection was filled by hand, so it has no job; use rankmesh.init")
+        return self._job
+
+    def _why_unset(self, name: str) -> UnsetGroupError:
+        try:
+            self._native.get(name)
+        except UnsetGroupError as error:
+            return error
+        return UnsetGroupError(f"{name!r} is unset, because it was removed by hand")
+
+
+def _split_level(name: str) -> tuple[str, int | None]:
+    levels, dot, index = name.rpartition(".")
+    return (levels, int(index)) if dot and index.isdecimal() else (name, None)

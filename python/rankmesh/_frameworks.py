@@ -1,0 +1,99 @@
+"""A collection in the forms that other libraries take."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ._group import Group
+from .errors import ArgumentError, Error
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
+
+    from ._collection import ProcessGroupCollection
+
+# Megatron's fields for features that a mesh lacks, and what they are with the feature off.
+_MEGATRON_ALIASES = {
+    "dp_gtp_remat": "dp",
+    "dp_cp_gtp_remat": "dp_cp",
+    "expt_dp_gtp_remat": "expt_dp",
+    "tp_ep_pp_with_egtp_remat": "tp_ep_pp",
+    "inter_expt_dist_opt": "inter_dist_opt",
+}
+_MEGATRON_NONE = ("dp_cp_ag", "expt_dp_ag", "gtp_remat", "expt_gtp_remat")
+_MEGATRON_EMPTY = ("dynamic_cp", "dynamic_tp_cp")
+
+
+def make_megatron_collection(pgs: ProcessGroupCollection) -> Any:
+    if pgs._job is not None:
+        pgs.coordinates()  # Raises for a job with several meshes, and on a rank outside the mesh.
+    result = importlib.import_module("megatron.core.process_groups_config").ProcessGroupCollection()
+    for field in dataclasses.fields(result):
+        setattr(result, field.name, _megatron_field(pgs, field.name))
+    return result
+
+
+def _megatron_field(pgs: ProcessGroupCollection, field: str) -> object:
+    if field in _MEGATRON_NONE:
+        return None
+    if field in _MEGATRON_EMPTY:
+        return {}
+    name = _MEGATRON_ALIASES.get(field, field.removesuffix("_gloo"))
+    if pgs.has(name):
+        shadow = field.endswith("_gloo")
+        if name == "hcp":
+            return [_as_torch(level, shadow) for level in pgs.hcp]
+        return _as_torch(pgs[name], shadow)
+    if name in type(pgs).__annotations__:
+        return None
+    # Megatron takes an unset field for "not needed", and then computes wrong gradients.
+    raise Error(
+        f"this release of Megatron-Core has a group {field!r} that rankmesh does not know; define it under `groups`, or set pgs[{field!r}] = None if your model does not use it"
+    )
+
+
+def _as_torch(group: object, shadow: bool) -> object:
+    if not isinstance(group, Group):
+        return group
+    return (group.cpu() if shadow else group).torch()
+
+
+def make_device_mesh(pgs: ProcessGroupCollection, names: list[str]) -> DeviceMesh:
+    from torch.distributed.device_mesh import DeviceMesh
+
+    if not names:
+        raise ArgumentError('name the dimensions, as in device_mesh("dp", "tp")')
+    groups = [pgs[name] for name in names]
+    return DeviceMesh.from_group(
+        [group.torch() for group in groups],
+        groups[0].device().type,
+        _grid_of(pgs, groups),
+        mesh_dim_names=tuple(names),
+    )
+
+
+def _grid_of(pgs: ProcessGroupCollection, groups: list[Group]) -> torch.Tensor:
+    """The ranks around this one, with a dimension for each group."""
+    plan = pgs.plan()
+    ranks = groups[0].ranks()
+    for group in groups[1:]:
+        ranks = [member for rank in ranks for member in plan.group_of(group.name(), rank) or ()]
+    shape = [group.size() for group in groups]
+    if len(ranks) == len(set(ranks)) == torch.Size(shape).numel():
+        grid = torch.tensor(ranks, device="cpu").view(shape)
+        lines = (
+            (group, line)
+            for dim, group in enumerate(groups)
+            for line in grid.movedim(dim, -1).reshape(-1, group.size()).tolist()
+        )
+        if len(groups) == 1 or all(
+            plan.group_of(group.name(), line[0]) == line for group, line in lines
+        ):
+            return grid
+    raise ArgumentError(
+        f"{', '.join(group.name() for group in groups)} are not the dimensions of one grid: they overlap, or do not line up"
+    )

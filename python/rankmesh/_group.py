@@ -1,0 +1,419 @@
+"""A set of ranks that communicate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
+
+import torch.distributed as dist
+from torch import Tensor
+from torch import device as Device
+
+from . import _native, _remote
+from ._controls import Controls, Timeout
+from ._ranks import GlobalRank
+from .errors import ArgumentError
+
+if TYPE_CHECKING:
+    from ._job import Job
+
+T = TypeVar("T")
+P = ParamSpec("P")
+Op: TypeAlias = "str | dist.ReduceOp | dist.ReduceOp.RedOpType"
+Shapes: TypeAlias = Sequence[Sequence[int]]
+
+
+class Pending(Generic[T]):
+    """An operation in progress. It keeps its tensors alive, and dropping it is safe."""
+
+    def __init__(self, native: Any) -> None:
+        self._native: _native.Pending[T] = native
+
+    def __repr__(self) -> str:
+        return f"<Pending, {'ready' if self.ready() else 'in progress'}>"
+
+    def wait(self) -> T:
+        """The result. For CUDA tensors it orders the current stream and does not block the host."""
+        return self._native.wait(False)
+
+    def synchronize(self) -> T:
+        """Like `wait`, but blocks the host until a CUDA operation is done."""
+        return self._native.wait(True)
+
+    def ready(self) -> bool:
+        """Whether it has finished or failed. Call `wait` before using its tensors."""
+        return self._native.ready()
+
+
+class Transfer(NamedTuple):
+    """One send or receive of an exchange."""
+
+    sends: bool
+    tensor: Tensor
+    peer: int
+
+    @staticmethod
+    def send(tensor: Tensor, peer: int) -> Transfer:
+        """Sends the tensor to `peer`."""
+        return Transfer(True, tensor, peer)
+
+    @staticmethod
+    def recv(tensor: Tensor, peer: int) -> Transfer:
+        """Fills the tensor from `peer`."""
+        return Transfer(False, tensor, peer)
+
+
+def _asynchronous(
+    operation: Callable[Concatenate[Group, P], T],
+) -> Callable[Concatenate[Group, P], Pending[T]]:
+    def start(self: Group, /, *arguments: P.args, **options: P.kwargs) -> Pending[T]:
+        return Pending(operation(self._starter, *arguments, **options))
+
+    start.__name__ = f"{operation.__name__}_async"
+    start.__doc__ = f"Starts `{operation.__name__}`, and returns a Pending."
+    return start
+
+
+class Group(Controls):
+    """A set of ranks that communicate. Get one from a collection.
+
+    Every member issues the group's collectives in the same order. Roots and peers are ranks within
+    the group, unless they are a GlobalRank. Tensors may have any strides and any dtype. `out` is a
+    buffer to write the result into, and `timeout` replaces the group's for one call.
+    """
+
+    def __init__(self, native: _native.Group, job: Job) -> None:
+        self._native = native
+        self._job = job
+
+    def __repr__(self) -> str:
+        return f"<Group {self._native.describe()}, as its rank {self.rank()}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Group) and self._native.same(other._native)
+
+    def __hash__(self) -> int:
+        return hash(self.name())
+
+    def __deepcopy__(self, memo: object) -> Group:
+        """A copy of a module talks to the same ranks."""
+        return self
+
+    def _controlled(self) -> _native.Group:
+        return self._native
+
+    @cached_property
+    def _starter(self) -> Group:
+        """A twin whose operations start, and return a native Pending in place of their result."""
+        return Group(self._native.starter(), self._job)
+
+    def name(self) -> str:
+        """Such as "tp", "hcp.0" or "dp.cpu"."""
+        return self._native.name()
+
+    def rank(self) -> int:
+        """This rank's place among the members."""
+        return self._native.rank()
+
+    def size(self) -> int:
+        """How many members there are."""
+        return self._native.size()
+
+    def ranks(self) -> list[GlobalRank]:
+        """The members' job-wide ranks, in the group's order."""
+        return list(map(GlobalRank, self._native.ranks()))
+
+    def next(self) -> int:
+        """The member after this one. It wraps around."""
+        return (self.rank() + 1) % self.size()
+
+    def prev(self) -> int:
+        """The member before this one. It wraps around."""
+        return (self.rank() - 1) % self.size()
+
+    def device(self) -> Device:
+        """The one device, beside the CPU, whose tensors it takes."""
+        return self._native.device()
+
+    def cpu(self) -> Group:
+        """The shadow: an independent group of the same members, for CPU tensors."""
+        return Group(self._native.cpu(), self._job)
+
+    def torch(self) -> dist.ProcessGroup:
+        """This group as torch.distributed's. Where torch has no default group, `world` becomes it."""
+        return self._job.tables.enter(self._native)
+
+    def connect(self, peer: int | None = None) -> None:
+        """Connects the group, or its link to `peer`, now. The other ends call it too."""
+        self._native.connect(peer)
+
+    def is_initialized(self) -> bool:
+        """Whether the communicator is connected. A group of one needs none, so it is."""
+        return self._native.is_initialized()
+
+    def all_reduce(self, tensor: Tensor, op: Op = "sum", *, timeout: Timeout | None = None) -> None:
+        """Reduces in place."""
+        return self._native.all_reduce(tensor, op, timeout)
+
+    def all_reduce_fused(
+        self, tensors: Sequence[Tensor], op: Op = "sum", *, timeout: Timeout | None = None
+    ) -> None:
+        """Reduces many tensors in place, in one operation for each dtype and device."""
+        return self._native.all_reduce_fused(tensors, op, timeout)
+
+    def reduce(
+        self, tensor: Tensor, root: int, op: Op = "sum", *, timeout: Timeout | None = None
+    ) -> None:
+        """Reduces in place on `root`, and leaves the other tensors alone."""
+        return self._native.reduce(tensor, root, op, timeout)
+
+    def broadcast(self, tensor: Tensor, root: int, *, timeout: Timeout | None = None) -> None:
+        """Fills the tensor with the root's."""
+        return self._native.broadcast(tensor, root, timeout)
+
+    def barrier(self, *, timeout: Timeout | None = None) -> None:
+        """Returns once every member is here, and its work on the device is done."""
+        return self._native.barrier(timeout)
+
+    def all_gather(
+        self,
+        tensor: Tensor,
+        dim: int = 0,
+        *,
+        out: Tensor | None = None,
+        timeout: Timeout | None = None,
+    ) -> Tensor:
+        """Concatenates tensors of one shape. Scalars give a vector."""
+        return self._native.all_gather(tensor, dim, out, timeout)
+
+    def all_gather_v(
+        self,
+        tensor: Tensor,
+        *,
+        shapes: Shapes = (),
+        out: Sequence[Tensor] = (),
+        timeout: Timeout | None = None,
+    ) -> list[Tensor]:
+        """Every member's tensor, of any shape. The shapes travel first, unless all give them."""
+        return self._native.all_gather_v(tensor, shapes, out, timeout)
+
+    def reduce_scatter(
+        self,
+        tensor: Tensor,
+        op: Op = "sum",
+        dim: int = 0,
+        *,
+        sizes: Sequence[int] = (),
+        out: Tensor | None = None,
+        timeout: Timeout | None = None,
+    ) -> Tensor:
+        """This member's share of the reduction. `sizes` gives unequal shares of `dim`."""
+        return self._native.reduce_scatter(tensor, op, dim, sizes, out, timeout)
+
+    def gather(
+        self,
+        tensor: Tensor,
+        root: int,
+        *,
+        shapes: Shapes = (),
+        out: Sequence[Tensor] = (),
+        timeout: Timeout | None = None,
+    ) -> list[Tensor]:
+        """Every member's tensor, of any shape, on `root`. Elsewhere the list is empty."""
+        return self._native.gather(tensor, root, shapes, out, timeout)
+
+    def scatter(
+        self,
+        tensors: Sequence[Tensor] | None,
+        root: int,
+        *,
+        shapes: Shapes = (),
+        out: Tensor | None = None,
+        timeout: Timeout | None = None,
+    ) -> Tensor:
+        """This member's tensor from the root's list. Only the root needs to know the shapes."""
+        return self._native.scatter(() if tensors is None else tensors, root, shapes, out, timeout)
+
+    @overload
+    def all_to_all(
+        self,
+        tensors: Tensor,
+        send_sizes: Sequence[int] = (),
+        recv_sizes: Sequence[int] = (),
+        *,
+        out: Tensor | None = None,
+        timeout: Timeout | None = None,
+    ) -> Tensor: ...
+    @overload
+    def all_to_all(
+        self,
+        tensors: Sequence[Tensor],
+        *,
+        shapes: Shapes = (),
+        out: Sequence[Tensor] | None = None,
+        timeout: Timeout | None = None,
+    ) -> list[Tensor]: ...
+    def all_to_all(
+        self,
+        tensors: Tensor | Sequence[Tensor],
+        send_sizes: Sequence[int] = (),
+        recv_sizes: Sequence[int] = (),
+        *,
+        shapes: Shapes = (),
+        out: Any = None,
+        timeout: Timeout | None = None,
+    ) -> Tensor | list[Tensor]:
+        """Sends each member its tensor of a list, or its rows of one tensor."""
+        if shapes if isinstance(tensors, Tensor) else send_sizes or recv_sizes:
+            raise ArgumentError("all_to_all takes sizes with one tensor, and shapes with a list")
+        if isinstance(tensors, Tensor):
+            return self._native.all_to_all(tensors, send_sizes, recv_sizes, out, timeout)
+        return self._native.all_to_all_list(tensors, shapes, out or (), timeout)
+
+    def send(self, tensor: Tensor, peer: int, *, timeout: Timeout | None = None) -> None:
+        """Sends and receives of every form match in order. A send may wait for its receive."""
+        return self._native.send(tensor, peer, timeout)
+
+    def recv(self, tensor: Tensor, peer: int, *, timeout: Timeout | None = None) -> None:
+        """Fills the tensor."""
+        return self._native.recv(tensor, peer, timeout)
+
+    def exchange(self, transfers: Sequence[Transfer], *, timeout: Timeout | None = None) -> None:
+        """Runs all transfers at once, so their order cannot deadlock. A peer may be this rank."""
+        return self._native.exchange(transfers, timeout)
+
+    def ring_shift(
+        self,
+        tensor: Tensor,
+        shift: int = 1,
+        *,
+        out: Tensor | None = None,
+        timeout: Timeout | None = None,
+    ) -> Tensor:
+        """Sends to the member `shift` places on, and returns what arrives, of the same shape."""
+        return self._native.ring_shift(tensor, shift, out, timeout)
+
+    def send_dict(
+        self, tensors: Mapping[str, Tensor], peer: int, *, timeout: Timeout | None = None
+    ) -> None:
+        """Sends tensors to a receiver that knows nothing about them."""
+        return self._native.send_dict(dict(tensors), peer, timeout)
+
+    def recv_dict(self, peer: int, *, timeout: Timeout | None = None) -> dict[str, Tensor]:
+        """What `send_dict` sent, in the order of the keys."""
+        return self._native.recv_dict(peer, timeout)
+
+    def broadcast_dict(
+        self, tensors: Mapping[str, Tensor] | None, root: int, *, timeout: Timeout | None = None
+    ) -> dict[str, Tensor]:
+        """The root's tensors, in the order of the keys."""
+        return self._native.broadcast_dict(dict(tensors or {}), root, timeout)
+
+    def all_gather_object(self, value: T, *, timeout: Timeout | None = None) -> list[T]:
+        """Every member's object. Like all object collectives it unpickles, so trust the peers."""
+        return self._native.all_gather_object(value, timeout)
+
+    def broadcast_object(self, value: T, root: int, *, timeout: Timeout | None = None) -> T:
+        """The root's object."""
+        return self._native.broadcast_object(value, root, timeout)
+
+    def gather_object(self, value: T, root: int, *, timeout: Timeout | None = None) -> list[T]:
+        """Every member's object on `root`. Elsewhere the list is empty."""
+        return self._native.gather_object(value, root, timeout)
+
+    def scatter_object(
+        self, values: Sequence[T] | None, root: int, *, timeout: Timeout | None = None
+    ) -> T:
+        """This member's object from the root's list."""
+        return self._native.scatter_object(() if values is None else values, root, timeout)
+
+    def send_object(self, value: object, peer: int, *, timeout: Timeout | None = None) -> None:
+        """Sends any object that can be pickled."""
+        return self._native.send_object(value, peer, timeout)
+
+    def recv_object(self, peer: int, *, timeout: Timeout | None = None) -> Any:
+        """What `send_object` sent."""
+        return self._native.recv_object(peer, timeout)
+
+    def serve(
+        self,
+        name: str,
+        function: Callable[..., object],
+        *,
+        ordered: bool = False,
+        max_pending: int = 1024,
+    ) -> None:
+        """Lets the members call `function`, on the library's threads, until `unserve` or `close`.
+
+        An `ordered` one runs one call at a time, in order of arrival.
+        """
+        if not callable(function):
+            raise ArgumentError(f"serve takes a name and a function, not {function!r}")
+        self._native.serve(name, function, ordered, max_pending)
+
+    def unserve(self, name: str) -> None:
+        """Ends the service. Calls that have arrived still run."""
+        self._native.unserve(name)
+
+    def call(
+        self,
+        peer: int,
+        name: str,
+        /,
+        *arguments: object,
+        timeout: Timeout | None = None,
+        **keywords: object,
+    ) -> Any:
+        """Runs the peer's function. Only data travels: nothing is pickled."""
+        return self._native.call(peer, name, arguments, keywords, timeout)
+
+    def call_all(
+        self, name: str, /, *arguments: object, timeout: Timeout | None = None, **keywords: object
+    ) -> list[Any]:
+        """Calls every member at once, and returns each one's result or rankmesh.Error."""
+        return self._native.call_all(name, arguments, keywords, timeout)
+
+    def remote(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        """`rankmesh.remote` on this group: `@group.remote`, or `@group.remote(peer=0)`."""
+        decorate = _remote.remote(self, **options)
+        return decorate if function is None else decorate(function)
+
+    def all_to_all_async(self, *arguments: Any, **options: Any) -> Pending[Any]:
+        """Starts `all_to_all`, and returns a Pending."""
+        return Pending(self._starter.all_to_all(*arguments, **options))
+
+    all_reduce_async = _asynchronous(all_reduce)
+    all_reduce_fused_async = _asynchronous(all_reduce_fused)
+    reduce_async = _asynchronous(reduce)
+    broadcast_async = _asynchronous(broadcast)
+    barrier_async = _asynchronous(barrier)
+    all_gather_async = _asynchronous(all_gather)
+    all_gather_v_async = _asynchronous(all_gather_v)
+    reduce_scatter_async = _asynchronous(reduce_scatter)
+    gather_async = _asynchronous(gather)
+    scatter_async = _asynchronous(scatter)
+    send_async = _asynchronous(send)
+    recv_async = _asynchronous(recv)
+    exchange_async = _asynchronous(exchange)
+    ring_shift_async = _asynchronous(ring_shift)
+    send_dict_async = _asynchronous(send_dict)
+    recv_dict_async = _asynchronous(recv_dict)
+    broadcast_dict_async = _asynchronous(broadcast_dict)
+    all_gather_object_async = _asynchronous(all_gather_object)
+    broadcast_object_async = _asynchronous(broadcast_object)
+    gather_object_async = _asynchronous(gather_object)
+    scatter_object_async = _asynchronous(scatter_object)
+    send_object_async = _asynchronous(send_object)
+    recv_object_async = _asynchronous(recv_object)
+    call_async = _asynchronous(call)

@@ -1,0 +1,37 @@
+"""What a built collection, its copies and its groups share."""
+
+import atexit
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from . import _native
+from ._torch_tables import TorchTables
+
+
+class Job:
+    """One rank's part in a job. Unless ranks are threads of a test, it is closed at exit."""
+
+    def __init__(self, native: _native.Collection, *, owns_process: bool) -> None:
+        self.native = native
+        self.tables = TorchTables(native, may_be_default=owns_process)
+        # By group and method, then by the id of the object.
+        self.remote_methods: dict[tuple[str, str], dict[int, Callable[..., Any]]] = {}
+        self._pid = os.getpid()
+        if owns_process:
+            atexit.register(self._close_at_exit)
+
+    def close(self, *, failure: bool) -> None:
+        """After a `failure`, unfinished calls are cut short."""
+        atexit.unregister(self._close_at_exit)
+        try:
+            self.native.close(failure)
+        finally:
+            self.tables.leave()
+            self.remote_methods.clear()
+
+    def _close_at_exit(self) -> None:
+        # A forked child has the sockets, but not the threads, and must leave both alone.
+        if os.getpid() == self._pid:
+            self.close(failure=hasattr(sys, "last_value"))

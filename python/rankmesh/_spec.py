@@ -1,0 +1,36 @@
+"""The ways in which Python code gives a spec."""
+
+import json
+import operator
+import os
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+from . import _native
+
+SpecSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def read_spec(
+    source: SpecSource, mesh: Mapping[str, Any], world_size: int | None = None
+) -> _native.Spec:
+    """Reads a file or a mapping, in which `mesh` then replaces keys of the mesh section."""
+    overrides = [f"mesh.{key}={_to_json(value)}" for key, value in mesh.items()]
+    if world_size is not None:
+        overrides.append(f"world_size={world_size}")
+    if source is None or isinstance(source, Mapping):
+        return _native.parse_spec(_to_json(source or {}), "<dict>", overrides)
+    return _native.load_spec(os.fsencode(source), overrides)
+
+
+def _to_json(value: object) -> str:
+    return json.dumps(value, default=_plain, ensure_ascii=False)
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, timedelta):
+        return f"{value // timedelta(milliseconds=1)}ms"
+    if isinstance(value, Mapping):
+        return dict(value)
+    return operator.index(value) if hasattr(value, "__index__") else list(value)

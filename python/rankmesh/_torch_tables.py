@@ -1,0 +1,86 @@
+"""Enters our process groups in torch.distributed's tables. Nothing else touches them.
+
+`new_group` is no way in: its names come from a counter, and every rank must call it.
+"""
+
+import itertools
+import threading
+from typing import Any, ClassVar
+
+import torch.distributed as dist
+
+from . import _native
+
+_c10d: Any = dist.distributed_c10d
+
+
+class TorchTables:
+    """The entries of one job's groups."""
+
+    # torch's tables are the process's, so these two are as well.
+    _lock = threading.RLock()
+    _in_use: ClassVar[list["TorchTables"]] = []
+
+    def __init__(self, collection: _native.Collection, *, may_be_default: bool) -> None:
+        self._collection = collection
+        self._world = collection.get("world") if may_be_default else None
+        self._entered: list[dist.ProcessGroup] = []
+        self._closed = False
+
+    @classmethod
+    def holds_default(cls) -> bool:
+        """Whether torch's default group is one of ours."""
+        return any(dist.group.WORLD in tables._entered for tables in cls._in_use)
+
+    def enter(self, group: _native.Group) -> dist.ProcessGroup:
+        """The group's ProcessGroup, entered anew if `destroy_process_group` has removed it."""
+        with self._lock:
+            if self._closed:
+                return group.torch()
+            if self not in self._in_use:
+                self._in_use.append(self)
+            if self._world is not None and not dist.is_initialized():
+                _c10d._update_default_pg(self._enter(self._world))
+            return self._enter(group)
+
+    def leave(self) -> None:
+        """Removes the entries. If one was the default group, another job's world succeeds it."""
+        with self._lock:
+            self._closed = True
+            if self in self._in_use:
+                self._in_use.remove(self)
+            heir = next((tables for tables in self._in_use if tables._world is not None), None)
+            if dist.group.WORLD in self._entered:
+                if heir is None or heir._world is None:
+                    dist.destroy_process_group()
+                else:
+                    _c10d._update_default_pg(heir._enter(heir._world))
+            for process_group in self._entered:
+                if process_group in _c10d._world.pg_map:
+                    dist.destroy_process_group(process_group)
+            self._entered.clear()
+
+    def _enter(self, group: _native.Group) -> dist.ProcessGroup:
+        process_group, tables = group.torch(), _c10d._world
+        if process_group in tables.pg_map:
+            return process_group
+        taken = set(tables.pg_names.values())
+        names = (f"rankmesh{number or ''}:{group.name()}" for number in itertools.count())
+        name: Any = next(name for name in names if name not in taken)
+        process_group._set_group_name(name)
+
+        # Libraries ask for the backend to learn the device, and `new_group` to make its own.
+        device = group.device().type
+        backend = "gloo" if device == "cpu" else dist.Backend.default_device_backend_map[device]
+        tables.pg_map[process_group] = (backend, self._collection.store() or dist.HashStore())
+        tables.pg_names[process_group] = name
+        tables.pg_backend_config[process_group] = "cpu:gloo" + (
+            "" if device == "cpu" else f",{device}:{backend}"
+        )
+        tables.pg_group_ranks[process_group] = {rank: i for i, rank in enumerate(group.ranks())}
+        tables.pg_to_tag[process_group] = f"ptd:{name}"
+        for tag in ("", f"ptd:{name}"):
+            tables.tags_to_pg.setdefault(tag, []).append(process_group)
+        _c10d._register_process_group(name, process_group)
+        self._entered.append(process_group)
+        return process_group

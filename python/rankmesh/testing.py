@@ -1,0 +1,69 @@
+"""Ranks as threads of one process, for tests that need no GPU, launcher or socket."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from . import _native
+from ._collection import ProcessGroupCollection
+from ._job import Job
+from ._spec import SpecSource, read_spec
+from .errors import ArgumentError, DeadlockError, RankError
+
+__all__ = ["DeadlockError", "Fault", "RankError", "run_ranks"]
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Makes a rank die or stall as it is about to make a call. An empty name stands for any."""
+
+    kind: Literal["die", "stall"]
+    rank: int
+    group: str = ""
+    operation: str = ""
+    occurrence: int = 1
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("die", "stall"):
+            raise ArgumentError(f"a fault's kind is 'die' or 'stall', not {self.kind!r}")
+
+
+def run_ranks(
+    spec: SpecSource,
+    body: Callable[[ProcessGroupCollection], T],
+    *,
+    world_size: int | None = None,
+    seed: int | None = None,
+    hosts: Sequence[str] = (),
+    faults: Sequence[Fault] = (),
+    **mesh: Any,
+) -> list[T | None]:
+    """Runs `body(pgs)` on every rank, and returns the results; a rank that a fault stopped has None.
+
+    The first exception releases the other ranks and is raised as the cause of a RankError. A
+    mismatch or a deadlock fails at once. `seed` delays the ranks' calls at random, and `hosts`
+    names each rank's host.
+    """
+    jobs: list[Job] = []
+    results: dict[int, T] = {}
+    errors: dict[int, BaseException] = {}
+
+    def be_rank(native: _native.Collection) -> None:
+        jobs.append(job := Job(native, owns_process=False))
+        try:
+            results[native.rank()] = body(ProcessGroupCollection._built(native, job))
+        except BaseException as error:
+            errors[native.rank()] = error
+            raise
+
+    given = [(f.kind == "stall", f.rank, f.group, f.operation, f.occurrence) for f in faults]
+    try:
+        _native.run_ranks(read_spec(spec, mesh), be_rank, world_size, seed, hosts, given)
+    except RankError as error:
+        raise error from errors.get(error.rank)
+    finally:
+        for job in jobs:
+            job.close(failure=True)
+    return [results.get(rank) for rank in range(len(jobs))]

@@ -1,0 +1,49 @@
+"""The scripts. tests/integration runs them with the real launchers."""
+
+import pytest
+
+TWO_NODES = "{world_size: 16, cluster: {ranks_per_node: 8}, runtime: {device: cuda}}"
+
+
+@pytest.fixture
+def script(rankmesh, spec):
+    def dry_run(text, launcher, *options):
+        return rankmesh(
+            "launch", spec(text), "--with", launcher, "--dry-run", *options, "--", "train", "a b"
+        )
+
+    return dry_run
+
+
+def test_nodes_and_ranks_come_from_the_spec(script):
+    slurm = script(TWO_NODES, "slurm", "--option=--comment=two words").stdout.splitlines()
+    for option in [
+        "--nodes=2",
+        "--ntasks=16",
+        "--ntasks-per-node=8",
+        "--gpus-per-node=8",
+        '"--comment=two words"',
+    ]:
+        assert f"#SBATCH {option}" in slurm
+    assert slurm[-1] == "exec srun --kill-on-bad-exit=1 train 'a b'"
+    assert "torchrun --nnodes=2 --nproc-per-node=8 " in script(TWO_NODES, "torchrun").stdout
+    assert "mpirun -n 32 " in script(TWO_NODES, "mpirun", "--set", "world_size=32").stdout
+
+
+def test_a_short_last_node(script):
+    assert "--distribution=plane=8" in script(TWO_NODES, "slurm", "--set", "world_size=12").stdout
+    assert "8 does not divide 12" in script(TWO_NODES, "torchrun", "--set", "world_size=12").stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "phrase"),
+    [
+        ("world_size: 4096", ["slurm"], "set cluster.ranks_per_node"),
+        (TWO_NODES, ["slurm", "--option=--time=1\nrm x"], "one line"),
+        (TWO_NODES, ["pbs"], "slurm"),
+    ],
+)
+def test_refusals(script, text, arguments, phrase):
+    result = script(text, *arguments)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert phrase in result.stderr

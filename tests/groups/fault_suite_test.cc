@@ -1,0 +1,120 @@
+// Kills or stops one rank at a seeded moment. $RANKMESH_FAULTS says how many faults there are.
+
+#include <sys/time.h>
+
+#include <array>
+#include <csignal>
+#include <random>
+
+#include "rankmesh/tests/support/ranks.h"
+#include "rankmesh/tests/support/tensors.h"
+
+namespace rankmesh::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+enum class Phase : std::uint8_t {
+  kRendezvous,
+  kConnecting,
+  kCollective,
+  kSend,
+  kRemoteCall,
+  kClosing
+};
+constexpr std::array kPhaseNames = {"Rendezvous", "Connecting", "Collective",
+                                    "Send",       "RemoteCall", "Closing"};
+constexpr Duration kFaultTimeout = 2s;
+
+struct Strike {
+  Phase phase;
+  int signal;
+  int ranks;
+  int victim;
+  std::int64_t elements;
+  std::chrono::microseconds delay;  ///< from the start of the phase
+
+  /// Every 24 seeds have each phase, with each signal, on the store's host and on another rank.
+  explicit Strike(int seed)
+      : phase(static_cast<Phase>(seed % 6)), signal(((seed / 6) % 2) == 0 ? SIGKILL : SIGSTOP) {
+    std::mt19937 random(seed);
+    ranks = 3 + static_cast<int>(random() % 2);
+    victim = (seed + (seed / 12)) % 2 == 0 ? 0 : 1 + static_cast<int>(random() % (ranks - 1));
+    elements = random() % 2 == 0 ? 8 : 1'000'000;
+    const bool is_brief =
+        phase == Phase::kRendezvous || phase == Phase::kConnecting || phase == Phase::kClosing;
+    delay = 1us + std::chrono::microseconds(random() % (is_brief ? 4'000 : 60'000));
+  }
+
+  /// The kernel sends the signal, wherever the process is by then.
+  void arm() const {
+    sigevent event{};
+    event.sigev_notify = SIGEV_SIGNAL;
+    event.sigev_signo = signal;
+    timer_t timer{};
+    const itimerspec when{.it_value = {.tv_nsec = std::chrono::nanoseconds(delay).count()}};
+    ASSERT_EQ(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
+    ASSERT_EQ(timer_settime(timer, 0, &when, nullptr), 0);
+  }
+};
+
+/// One round of work that needs the victim. Whatever returns must be right.
+void work(const Group& world, const Strike& strike, Phase phase) {
+  const Shape shape = {strike.elements};
+  const at::Tensor own = values_of(world.rank(), shape);
+  if (phase == Phase::kRemoteCall) {
+    const int peer = world.rank() == strike.victim ? world.next() : strike.victim;
+    EXPECT_TRUE(same(world.call<at::Tensor>(peer, "echo", own), own));
+  } else if (phase == Phase::kSend) {
+    EXPECT_TRUE(same(world.ring_shift(own), values_of(world.prev(), shape)));
+  } else {
+    world.all_reduce(own);
+    EXPECT_TRUE(same(own, at::stack(values_of_all(world.size(), shape)).sum(0)));
+  }
+}
+
+class FaultSuite : public testing::TestWithParam<int> {};
+
+TEST_P(FaultSuite, EverySurvivorGetsAnErrorInTimeAndCanClose) {
+  const Strike strike(GetParam());
+  const auto body = [&](int rank) {
+    const auto reach = [&](Phase phase) {
+      if (rank == strike.victim && phase == strike.phase) strike.arm();
+    };
+    std::optional<ProcessGroupCollection> pgs;
+    auto started = std::chrono::steady_clock::now();
+    try {
+      reach(Phase::kRendezvous);
+      pgs = build("runtime: {device: cpu, timeout: " + format_duration(kFaultTimeout) + "}");
+      pgs->world().serve("echo", [](const at::Tensor& tensor) { return tensor; });
+      reach(Phase::kConnecting);
+      for (int round = 0; round < 1 || strike.phase != Phase::kClosing; ++round) {
+        if (round == 1 && strike.phase > Phase::kConnecting) reach(strike.phase);
+        started = std::chrono::steady_clock::now();
+        work(pgs->world(), strike, strike.phase);
+      }
+      reach(Phase::kClosing);
+    } catch (const CommunicationError& error) {
+      EXPECT_LT(std::chrono::steady_clock::now() - started, kFaultTimeout + 5s) << error.what();
+    }
+    if (pgs) pgs->close();
+  };
+  on_processes(strike.ranks, body, strike.victim, 30s);
+}
+
+int fault_count() {
+  const char* given = std::getenv("RANKMESH_FAULTS");
+  return given == nullptr ? 12 : std::stoi(given);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeded, FaultSuite, testing::Range(0, fault_count()),
+                         [](const auto& seed) {
+                           const Strike strike(seed.param);
+                           return std::string(strike.signal == SIGKILL ? "Kill" : "Stop") +
+                                  std::to_string(strike.victim) + "In" +
+                                  kPhaseNames.at(static_cast<int>(strike.phase)) +
+                                  std::to_string(seed.param);
+                         });
+
+}  // namespace
+}  // namespace rankmesh::test

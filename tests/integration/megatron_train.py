@@ -1,0 +1,125 @@
+"""Trains Megatron's GPTModel on the groups of $RANKMESH_SPEC, and prints each step's loss.
+
+With an argument, that rank stalls inside the pipeline schedule, and the others print the verdict.
+"""
+
+import json
+import os
+import sys
+import time
+import zlib
+
+import megatron_on_cpu  # noqa: F401
+
+# isort: split
+import torch
+from megatron.core import parallel_state
+from megatron.core.distributed import (
+    DistributedDataParallel,
+    DistributedDataParallelConfig,
+    finalize_model_grads,
+)
+from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
+from megatron.core.models.gpt.gpt_model import GPTModel
+from megatron.core.pipeline_parallel import schedules
+from megatron.core.pipeline_parallel.p2p_communication import P2PCommunicator
+from megatron.core.transformer.transformer_config import TransformerConfig
+
+import rankmesh
+
+VOCABULARY, LENGTH, LAYERS, SAMPLES = 32, 8, 2, 4
+
+
+def set_weights(model, pgs):
+    """The same whole model for every layout, of which each rank keeps its shard."""
+    for name, weight in model.named_parameters():
+        name = name.replace("output_layer", "embedding.word_embeddings")
+        name = name.replace("layers.0", f"layers.{pgs.pp.rank()}")
+        if weight.dim() < 2:
+            continue
+        dim = weight.partition_dim if getattr(weight, "tensor_model_parallel", False) else None
+        shape = [size * (pgs.tp.size() if i == dim else 1) for i, size in enumerate(weight.shape)]
+        whole = 0.3 * torch.randn(
+            shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode()))
+        )
+        weight.data.copy_(whole if dim is None else whole.chunk(pgs.tp.size(), dim)[pgs.tp.rank()])
+
+
+def build_model(pgs, groups):
+    config = TransformerConfig(
+        num_layers=LAYERS,
+        hidden_size=16,
+        num_attention_heads=4,
+        hidden_dropout=0,
+        attention_dropout=0,
+        tensor_model_parallel_size=pgs.tp.size(),
+        pipeline_model_parallel_size=pgs.pp.size(),
+        pipeline_dtype=torch.float32,
+        use_cpu_initialization=True,
+        finalize_model_grads_func=finalize_model_grads,
+    )
+    model = GPTModel(
+        config,
+        get_gpt_layer_local_spec(),
+        VOCABULARY,
+        LENGTH,
+        pre_process=pgs.is_first_stage(),
+        post_process=pgs.is_last_stage(),
+        share_embeddings_and_output_weights=True,
+        pg_collection=groups,
+    )
+    set_weights(model, pgs)
+    return DistributedDataParallel(
+        config, DistributedDataParallelConfig(), model, pg_collection=groups
+    )
+
+
+def train(pgs, stalling_rank):
+    groups = pgs.to_megatron()
+    model = build_model(pgs, groups)
+    text = torch.randint(
+        VOCABULARY, (SAMPLES, 1, LENGTH + 1), generator=torch.Generator().manual_seed(1)
+    )
+    own = text.chunk(pgs.dp.size())[pgs.dp.rank()]
+    mask = torch.ones(1, 1, LENGTH, LENGTH).triu(1).bool()
+
+    def forward(samples, model):
+        if step == 1 and pgs.rank() == stalling_rank:
+            time.sleep(12)
+            os._exit(0)
+        tokens = next(samples)
+        output = model(tokens[:, :-1], torch.arange(LENGTH)[None], mask, labels=tokens[:, 1:])
+        return output, lambda losses: (losses.mean(), losses.mean().detach().clone())
+
+    schedule, options = schedules.forward_backward_no_pipelining, {}
+    if pgs.pp.size() > 1:
+        schedule = schedules.forward_backward_pipelining_without_interleaving
+        options["p2p_communicator"] = P2PCommunicator(groups.pp, model.config)
+    for step in range(4):
+        if step == 1 and stalling_rank is not None:
+            pgs.world.barrier()
+            pgs.set_timeout(3)
+        model.zero_grad_buffer()
+        losses = schedule(
+            forward_step_func=forward,
+            data_iterator=iter(own),
+            model=model,
+            num_microbatches=len(own),
+            seq_length=LENGTH,
+            micro_batch_size=1,
+            pg_collection=groups,
+            **options,
+        )
+        for weight in model.parameters():
+            weight.data -= 0.1 * weight.main_grad
+        if pgs.is_last_stage():
+            pgs.dp.all_reduce(loss := torch.stack(losses).mean(), "avg")
+            yield loss.item()
+
+
+with rankmesh.init() as pgs:
+    try:
+        print("RESULT", json.dumps(list(train(pgs, int(sys.argv[1]) if sys.argv[1:] else None))))
+    except rankmesh.CommunicationError as error:
+        print("RESULT", json.dumps([error.verdict.cause, error.verdict.culprits]))
+    assert not parallel_state.model_parallel_is_initialized()

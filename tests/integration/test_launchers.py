@@ -1,0 +1,151 @@
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+from hosts import Host, finish, require_root
+
+# In the first attempt, rank 1 is killed while the others wait for it.
+DIES_ONCE = """
+import os, pathlib, rankmesh
+with rankmesh.init() as pgs:
+    pgs.world.barrier()
+    if pgs.rank() == 1 and not (mark := pathlib.Path("died")).exists():
+        mark.touch()
+        os.kill(os.getpid(), 9)
+    print("after the restart", pgs.world.all_gather_object(pgs.rank()), flush=True)
+"""
+
+SLURM_CONF = """
+ClusterName=test
+SlurmctldHost=node1(127.0.0.1)
+NodeName=node1 NodeAddr=127.0.0.1 CPUs=8 State=UNKNOWN
+PartitionName=all Nodes=node1 Default=YES State=UP
+SlurmdParameters=config_overrides
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SchedulerParameters=batch_sched_delay=0
+StateSaveLocation={folder}
+SlurmdSpoolDir={folder}
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+"""
+
+
+@pytest.mark.parametrize(
+    ("launcher", "mpi"), [("torchrun", "mpi"), ("mpirun", "mpi"), ("mpirun", "mpich")]
+)
+def test_launch_delivers_the_spec_and_the_arguments(
+    rankmesh, reporting_job, with_mpi, launcher, mpi
+):
+    arguments, check = reporting_job
+    result = rankmesh("launch", "--with", launcher, *arguments, env=with_mpi(mpi))
+    check(result.stdout + result.stderr)
+
+
+@pytest.mark.parametrize(("mpi", "name"), [("mpi", "Open MPI"), ("mpich", "MPICH")])
+def test_check_under_a_bare_mpirun(spec, with_mpi, mpi, name):
+    command = [
+        "mpirun",
+        "-n",
+        "4",
+        "rankmesh",
+        "check",
+        spec("{mesh: {tp: 2}, runtime: {device: cpu}}"),
+        "--json",
+    ]
+    report = json.loads(subprocess.check_output(command, env=with_mpi(mpi), timeout=120))
+    assert (report["passed"], report["world_size"]) == (True, 4)
+    assert name in report["launcher"]
+
+
+def test_torchrun_restarts_two_agents_after_a_worker_is_killed(tmp_path):
+    require_root()
+    torchrun = "torchrun --nnodes=2 --max-restarts=3 --rdzv-backend=c10d --rdzv-endpoint=localhost:29400 --local-addr=127.0.0.1 --no-python"
+    with Host("alpha", tmp_path) as host:
+        agents = [host.start(*torchrun.split(), sys.executable, "-c", DIES_ONCE) for _ in range(2)]
+        outputs = list(map(finish, agents))
+    assert (tmp_path / "died").exists()
+    assert [output.count("after the restart [0, 1]") for output in outputs] == [1, 1]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    """Runs a command beside a Slurm of one node, and waits for the jobs that it submits."""
+    require_root("slurmctld", "slurmd", "sbatch", "munged")
+    folder = tmp_path_factory.mktemp("slurm")
+    (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder))
+    (folder / "munge.key").write_bytes(os.urandom(64))
+    environment = os.environ | {"SLURM_CONF": str(folder / "slurm.conf"), "OMP_NUM_THREADS": "1"}
+    with (folder / "log").open("w") as log, Host("node1", folder) as host:
+        # Slurm resolves no address on a host that has only loopback.
+        host.run(
+            "sh",
+            "-c",
+            "ip link add name wire type veth && ip address add 10.77.0.1/24 dev wire && ip link set wire up",
+        )
+        files = [
+            f"--{option}={folder}/munge.{name}"
+            for option, name in [
+                ("socket", "socket"),
+                ("key-file", "key"),
+                ("pid-file", "pid"),
+                ("seed-file", "seed"),
+            ]
+        ]
+        host.start("munged", "--foreground", "--force", *files, stdout=log)
+        wait_for((folder / "munge.socket").exists)
+        for daemon in ("slurmctld", "slurmd"):
+            host.start(daemon, "-D", env=environment, stdout=log)
+        wait_for(lambda: "idle" in host.run("sh", "-c", "sinfo || true", env=environment))
+
+        def run(*command):
+            output = host.run(*command, env=environment)
+            wait_for(lambda: not host.run("squeue", "--noheader", env=environment))
+            return output
+
+        yield run
+
+
+def test_launch_with_slurm(slurm, reporting_job, tmp_path):
+    arguments, check = reporting_job
+    slurm(
+        "rankmesh",
+        "launch",
+        "--with",
+        "slurm",
+        f"--option=--output={tmp_path}/job output",
+        *arguments,
+    )
+    check((tmp_path / "job output").read_text())
+
+
+def test_a_batch_shell_two_steps_at_once_and_torchrun_inside_a_step(slurm, spec, tmp_path):
+    check = f"rankmesh check '{spec('runtime: {device: cpu, timeout: 60s}')}' --json"
+    script = f"""cd {tmp_path}
+        {check} >shell
+        srun --exact -n 2 {check} >two & srun --exact -n 3 {check} >three; wait
+        srun -n 1 torchrun --standalone --nproc-per-node=4 --no-python {check} >nested"""
+    slurm("sbatch", "--ntasks=5", f"--output={tmp_path}/log", "--wrap", script)
+    for name, ranks, launcher in [
+        ("shell", 1, "torchrun"),
+        ("two", 2, "srun"),
+        ("three", 3, "srun"),
+        ("nested", 4, "torchrun"),
+    ]:
+        report = json.loads((tmp_path / name).read_text())
+        assert (report["passed"], report["world_size"]) == (True, ranks)
+        assert launcher in report["launcher"]

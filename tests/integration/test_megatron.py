@@ -1,0 +1,58 @@
+"""With the real Megatron-Core."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="module")
+def with_megatron(environment):
+    def run(*command):
+        variables = os.environ | {
+            "PYTHONPATH": f"{environment('megatron')}:{os.environ['PYTHONPATH']}"
+        }
+        result = subprocess.run(
+            command, env=variables, cwd=HERE, capture_output=True, text=True, timeout=400
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def train(with_megatron, tmp_path_factory):
+    @functools.cache
+    def results(mesh, *arguments):
+        path = tmp_path_factory.mktemp("spec") / "mesh.yaml"
+        path.write_text(f"mesh: {mesh}\nruntime: {{device: cpu}}\n")
+        lines = with_megatron(
+            "rankmesh", "run", path, "--", sys.executable, "megatron_train.py", *arguments
+        ).splitlines()
+        return [
+            json.loads(line.partition("RESULT")[2]) for line in sorted(lines) if "RESULT" in line
+        ]
+
+    return results
+
+
+@pytest.mark.parametrize("mesh", ["{tp: 2, pp: 2}", "{tp: 2, dp: 2}"])
+def test_gpt_matches_an_unsharded_run(train, mesh):
+    [unsharded] = train("{tp: 1}")
+    assert unsharded[-1] < unsharded[0] - 0.1
+    assert train(mesh)[-1] == pytest.approx(unsharded, abs=1e-4)
+
+
+def test_a_rank_that_stalls_in_the_schedule_is_named(train):
+    assert train("{tp: 2, pp: 2}", "3") == [["late", [3]]] * 3
+
+
+def test_our_groups_are_megatrons(with_megatron):
+    assert "compared 40" in with_megatron(sys.executable, "megatron_groups.py")

@@ -1,0 +1,96 @@
+import json
+import os
+import sys
+
+import pytest
+from hosts import Host, finish, require_root
+
+CALL_COUNTERPART = """
+import socket, rankmesh
+with rankmesh.init() as pgs:
+    where = pgs.cross_node.remote(lambda: (socket.gethostname(), pgs.node.rank()), name="where")
+    print(socket.gethostname(), pgs.node.rank(), "called", *where(), flush=True)
+"""
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    require_root()
+    with (
+        Host("alpha", tmp_path, "10.77.0.2 beta\n") as alpha,
+        Host("beta", tmp_path, "10.77.0.1 alpha\n") as beta,
+    ):
+        alpha.join(beta, "wire", "10.77.0.1", "10.77.0.2")
+        yield alpha, beta
+
+
+def check_by_hand(placement, path):
+    """`rankmesh check` with a rank on each of these hosts, and no launcher."""
+    job = {
+        "WORLD_SIZE": str(len(placement)),
+        "MASTER_ADDR": "alpha",
+        "MASTER_PORT": "29500",
+        "OMP_NUM_THREADS": "1",
+    }
+    return [
+        host.start("rankmesh", "check", path, "--json", env=os.environ | job | {"RANK": str(rank)})
+        for rank, host in enumerate(placement)
+    ]
+
+
+def test_two_torchrun_agents_and_a_call_between_counterparts(hosts, spec):
+    path = spec(
+        "{world_size: 4, cluster: {ranks_per_node: 2}, runtime: {device: cpu, timeout: 60s}}"
+    )
+    command = [
+        "rankmesh",
+        "launch",
+        path,
+        "--with",
+        "torchrun",
+        "--",
+        sys.executable,
+        "-c",
+        CALL_COUNTERPART,
+    ]
+    agents = [host.start(*command, env=os.environ | {"MASTER_ADDR": "alpha"}) for host in hosts]
+    alpha, beta = map(finish, agents)
+    for local in (0, 1):
+        assert f"alpha {local} called beta {local}" in alpha
+        assert f"beta {local} called alpha {local}" in beta
+
+
+def test_hosts_with_unequal_numbers_of_ranks(hosts, spec):
+    alpha, beta = hosts
+    outputs = list(map(finish, check_by_hand([alpha, beta, alpha], spec("runtime: {device: cpu}"))))
+    report = json.loads(outputs[0].splitlines()[-1])
+    assert (report["passed"], report["nodes"]) == (True, 2)
+    assert report["groups"]["node"]["slowest"]["ranks"] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "phrases"),
+    [
+        (
+            "runtime: {device: cpu, interface: ib0, timeout: 3s}",
+            ["no interface 'ib0'", "wire (10.77.0."],
+        ),
+        (
+            "runtime: {device: cpu, interface: island, timeout: 3s}",
+            ["10.1.0.1", "10.2.0.1", "cannot be reached"],
+        ),
+        (
+            "{mesh: {tp: 2}, groups: {tp: {within_node: true}}, runtime: {device: cpu}}",
+            ["within_node", "rank 1 on node 1"],
+        ),
+    ],
+)
+def test_what_the_real_hosts_do_not_allow_is_explained(hosts, spec, text, phrases):
+    for number, host in enumerate(hosts, 1):
+        host.run("ip", "link", "add", "island", "type", "veth", "peer", "name", "shore")
+        host.run("ip", "address", "add", f"10.{number}.0.1/24", "dev", "island")
+        host.run("sh", "-c", "ip link set island up && ip link set shore up")
+    for rank in check_by_hand(hosts, spec(text)):
+        output = finish(rank, succeeds=False)
+        for phrase in phrases:
+            assert phrase in output

@@ -1,0 +1,44 @@
+"""The programs in jobs/ check themselves, on real processes."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rankmesh as package
+
+JOBS = Path(__file__).with_name("jobs")
+
+
+@pytest.mark.parametrize(
+    ("ranks", "program"),
+    [
+        (4, "with_torch.py rankmesh_alone"),
+        (4, "with_torch.py torch_first"),
+        (2, "foreign_backend.py"),
+        (2, "interrupted.py"),
+        (2, "never_closes.py"),
+    ],
+)
+def test_job(rankmesh, spec, ranks, program):
+    path = spec(f"{{world_size: {ranks}, mesh: {{tp: {ranks // 2}}}, runtime: {{device: cpu}}}}")
+    result = rankmesh("run", path, "--", sys.executable, *program.split(), cwd=JOBS)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("] done\n") == ranks
+
+
+def test_another_torch_gives_a_message(tmp_path):
+    shutil.copytree(package.__path__[0], tmp_path / "rankmesh")
+    stamp = tmp_path / "rankmesh/torch_version.txt"
+    stamp.unlink()
+    stamp.write_text("2.1\n")
+    result = subprocess.run(
+        [sys.executable, "-c", "import rankmesh"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert "ImportError: rankmesh was built for torch 2.1, and this is torch 2." in result.stderr
