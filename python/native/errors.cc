@@ -80,11 +80,12 @@ std::string describe_error(const py::error_already_set& error) {
 
 // For every module, so that torch.distributed's calls on our groups raise our errors too.
 void translate_errors() {
-  py::register_exception_translator([](std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param):
-                                                                    // pybind11's signature
-    const py::object raised = python_error(error);
-    py::set_error(py::type::handle_of(raised), raised);
-  });
+  py::register_exception_translator(
+      [](std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param):
+                                      // pybind11's signature
+        const py::object raised = python_error(error);
+        py::set_error(py::type::handle_of(raised), raised);
+      });
 }
 
 }  // namespace rankmesh::python

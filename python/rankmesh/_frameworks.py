@@ -24,7 +24,8 @@ _MEGATRON_ALIASES = {
     "tp_ep_pp_with_egtp_remat": "tp_ep_pp",
     "inter_expt_dist_opt": "inter_dist_opt",
 }
-_MEGATRON_NONE = ("dp_cp_ag", "expt_dp_ag", "gtp_remat", "expt_gtp_remat")
+_MEGATRON_NONE = ("dp_cp_ag", "expt_dp_ag")
+_MEGATRON_ALONE = ("gtp_remat", "expt_gtp_remat")
 _MEGATRON_EMPTY = ("dynamic_cp", "dynamic_tp_cp")
 
 
@@ -40,6 +41,8 @@ def make_megatron_collection(pgs: ProcessGroupCollection) -> Any:
 def _megatron_field(pgs: ProcessGroupCollection, field: str) -> object:
     if field in _MEGATRON_NONE:
         return None
+    if field in _MEGATRON_ALONE:
+        return pgs._job and Group(pgs._job.alone, pgs._job).torch()
     if field in _MEGATRON_EMPTY:
         return {}
     name = _MEGATRON_ALIASES.get(field, field.removesuffix("_gloo"))

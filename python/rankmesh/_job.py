@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from . import _native
@@ -21,6 +22,11 @@ class Job:
         self._pid = os.getpid()
         if owns_process:
             atexit.register(self._close_at_exit)
+
+    @cached_property
+    def alone(self) -> _native.Group:
+        """A group of this rank by itself."""
+        return self.native.new_group("rankmesh_alone", [self.native.rank()], None, None)
 
     def close(self, *, failure: bool) -> None:
         """After a `failure`, unfinished calls are cut short."""

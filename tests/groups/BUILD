@@ -9,6 +9,7 @@ rankmesh_test(
     shard_count = 4,
     deps = [
         "//tests/support",
+        "//tests/support:counting_store",
         "//tests/support:main",
     ],
 )

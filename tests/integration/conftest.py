@@ -54,6 +54,7 @@ def with_mpi(environment):
             "OMPI_MCA_pml": "ob1",
             "OMPI_MCA_btl": "self,sm",
             "OMP_NUM_THREADS": "1",
+            "GTEST_COLOR": "no",
         }
     )
 

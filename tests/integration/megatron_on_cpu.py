@@ -26,9 +26,11 @@ for _name in ("tensor", "empty", "zeros", "ones"):
 torch.Tensor.cuda = lambda self, *_, **__: self
 torch.cuda.current_device = lambda: "cpu"
 torch.cuda.synchronize = lambda *_: None
+torch.cuda.is_current_stream_capturing = lambda: False
 torch.cuda.Stream = torch.cuda.current_stream = MagicMock()
 torch.cuda.stream = lambda _: contextlib.nullcontext()
-sys.modules["megatron.core.transformer.moe.ops.paged_stash"] = MagicMock()
+for _needs_triton in ("transformer.moe.ops.paged_stash", "ssm.ops.common.causal_conv1d_varlen"):
+    sys.modules[f"megatron.core.{_needs_triton}"] = MagicMock()
 
 from megatron.core import parallel_state, tensor_parallel  # noqa: E402
 

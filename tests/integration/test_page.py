@@ -43,7 +43,11 @@ class Browser:
             return json.load(response)["value"]
 
     def evaluate(self, script):
-        return self.send("/execute/sync", {"script": script, "args": []})
+        """Runs it in the page's own scope."""
+        return self.send(
+            "/execute/sync",
+            {"script": "return window.eval(`(() => {${arguments[0]}})()`)", "args": [script]},
+        )
 
     def click(self, point):
         """`point` is a script that returns window coordinates."""

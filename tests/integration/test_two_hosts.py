@@ -81,7 +81,7 @@ def test_hosts_with_unequal_numbers_of_ranks(hosts, spec):
         ),
         (
             "{mesh: {tp: 2}, groups: {tp: {within_node: true}}, runtime: {device: cpu}}",
-            ["within_node", "rank 1 on node 1"],
+            ["within a node", "rank 1 on node 1"],
         ),
     ],
 )

@@ -24,7 +24,6 @@ rankmesh_library(
         "tensors.cc",
     ],
     hdrs = [
-        "counting_store.h",
         "matchers.h",
         "ranks.h",
         "tensors.h",
@@ -34,4 +33,10 @@ rankmesh_library(
         "//:rankmesh",
         "@rankmesh_libraries//:gmock",
     ],
+)
+
+rankmesh_library(
+    name = "counting_store",
+    hdrs = ["counting_store.h"],
+    deps = ["@libtorch"],
 )

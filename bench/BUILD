@@ -1,0 +1,27 @@
+load("//tools:rules.bzl", "rankmesh_library")
+
+rankmesh_library(
+    name = "programs",
+    testonly = True,
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-Wno-deprecated-declarations"],
+    local_defines = ["USE_C10D_GLOO"],
+    tags = ["manual"],
+    deps = [
+        "//:mpi",
+        "//testing:ranks",
+        "//tests/support:counting_store",
+        "//third_party/gloo:declarations",
+        "@rankmesh_libraries//:json",
+    ],
+    alwayslink = True,
+)
+
+# The measurements that are made from C++. `./dev bench` starts it.
+cc_binary(
+    name = "native",
+    testonly = True,
+    tags = ["manual"],
+    deps = [":programs"],
+)

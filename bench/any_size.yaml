@@ -1,0 +1,2 @@
+# The launcher gives the size.
+version: 1

@@ -1,0 +1,56 @@
+// usage: native PROGRAM [WORLD_SIZE]. Rank 0 prints "SAMPLES" and a line of JSON.
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include <nlohmann/json.hpp>
+
+#include "rankmesh/bench/samples.h"
+#include "rankmesh/groups/launcher.h"
+
+namespace rankmesh::bench {
+
+void race(const Group& members, const std::string& name, const Contenders& contenders,
+          Samples& samples) {
+  constexpr int kTurns = 41;
+  std::vector<std::tuple<std::string, std::function<void()>, int>> order;
+  for (const auto& [contender, work] : contenders) {
+    seconds_of(work, 2);
+    const int calls = std::max(1, static_cast<int>(0.01 / seconds_of(work, 3)));
+    order.emplace_back(name + "/" + contender, work, members.broadcast_object(calls, 0));
+  }
+  for (int turn = 0; turn < kTurns; ++turn, std::ranges::reverse(order)) {
+    for (const auto& [key, work, calls] : order) {
+      members.barrier();
+      samples[key].push_back(seconds_of(work, calls));
+    }
+  }
+}
+
+}  // namespace rankmesh::bench
+
+int main(int argc, char** argv) try {
+  namespace bench = rankmesh::bench;
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+
+  const int world = argc > 2 ? std::stoi(argv[2]) : 0;
+  const std::map<std::string, std::function<bench::Samples()>> programs = {
+      {"collectives", bench::collectives},
+      {"mpi", bench::mpi_all_reduce},
+      {"calls", bench::remote_calls},
+      {"in_process", bench::in_process_ranks},
+      {"collection", std::bind_front(bench::collection_of, world)},
+      {"rendezvous", std::bind_front(bench::rendezvous_of, world)},
+      {"connections", std::bind_front(bench::world_connections, world)}};
+  const bench::Samples samples = programs.at(argc > 1 ? argv[1] : "")();
+  if (rankmesh::detail::read_launcher().value_or(rankmesh::detail::Launch()).rank == 0)
+    std::cout << "SAMPLES " << nlohmann::json(samples) << '\n';
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,262 @@
+"""Runs rankmesh and its peers on the same work, and prints each ratio beside its target."""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+HERE = Path(__file__).parent
+NATIVE = Path(os.environ["RANKMESH_BUILT"], "bench/native")
+PYTHON = (sys.executable, HERE / "ranks.py")
+
+
+@dataclass
+class Figure:
+    median: float
+    spread: float = 0  # the interquartile range, as a share of the median
+
+    @staticmethod
+    def of(values: list[float]) -> "Figure":
+        median = statistics.median(values)
+        if len(values) == 1 or median == 0:
+            return Figure(median)
+        low, _, high = statistics.quantiles(values, method="inclusive")
+        return Figure(median, (high - low) / median)
+
+    def text(self, unit: str) -> str:
+        value = self.median
+        if unit == "s":
+            scale, unit = next(
+                (s, u)
+                for s, u in [(1, "s"), (1e3, "ms"), (1e6, "us")]
+                if value * s >= 1 or u == "us"
+            )
+            value *= scale
+        return f"{value:.{0 if value >= 100 else 1}f} {unit}" + (
+            f" ±{self.spread / 2:.0%}" if self.spread else ""
+        )
+
+
+@dataclass
+class Row:
+    """Less is better in both figures. The peer may be a limit, or rankmesh in a smaller job."""
+
+    name: str
+    ours: Figure
+    peer: Figure
+    target: float | None
+    unit: str = "s"
+
+    def ratio(self) -> float:
+        return self.peer.median / self.ours.median
+
+
+def measure(*command: object, ranks: int = 0) -> dict[str, Figure]:
+    launcher = (
+        ["rankmesh", "run", HERE / "any_size.yaml", "--world-size", ranks, "--"] if ranks else []
+    )
+    variables = os.environ | {"OMP_NUM_THREADS": "1"}
+    result = subprocess.run(
+        list(map(str, [*launcher, *command])), env=variables, capture_output=True, text=True
+    )
+    if result.returncode != 0:
+        sys.exit(f"{command} failed:\n{result.stderr[-4000:]}")
+    samples = json.loads(result.stdout.partition("SAMPLES")[2].splitlines()[0])
+    return {name: Figure.of(values) for name, values in samples.items()}
+
+
+def start_up() -> Iterator[Row]:
+    found = measure(*PYTHON, "start_up")
+    yield Row(
+        "start-up of 32 ranks, vs Megatron", found["time/rankmesh"], found["time/megatron"], 8
+    )
+    yield Row(
+        "start-up of 32 ranks, vs DeviceMesh", found["time/rankmesh"], found["time/device_mesh"], 3
+    )
+    for held, limit in [("threads", 16), ("descriptors", 50)]:
+        yield Row(f"{held} of a rank, vs a limit", found[f"{held}/rankmesh"], Figure(limit), 1, "")
+        yield Row(
+            f"{held} of a rank, vs Megatron",
+            found[f"{held}/rankmesh"],
+            found[f"{held}/megatron"],
+            None,
+            "",
+        )
+
+
+def collection() -> Iterator[Row]:
+    large, huge = (measure(NATIVE, "collection", world) for world in (1 << 14, 1 << 20))
+    yield Row(
+        "collection at 16,384 ranks, vs Megatron",
+        large["time/rankmesh"],
+        measure(*PYTHON, "fake_megatron")["time/megatron"],
+        1000,
+    )
+    allowed = Figure(large["memory/rankmesh"].median / 1e6 + 10)
+    yield Row(
+        "memory at 1,048,576 ranks, vs 16,384 and 10 MB",
+        Figure(huge["memory/rankmesh"].median / 1e6),
+        allowed,
+        1,
+        "MB",
+    )
+
+
+def rendezvous() -> Iterator[Row]:
+    few, many = (measure(NATIVE, "rendezvous", world) for world in (256, 2048))
+    for figure, target, unit in [("calls", 1, ""), ("bytes", None, "B")]:
+        yield Row(
+            f"rendezvous store {figure} a rank at 2,048, vs 256",
+            many[f"{figure}/rankmesh"],
+            few[f"{figure}/rankmesh"],
+            target,
+            unit,
+        )
+
+
+def connections() -> Iterator[Row]:
+    few, many = (measure(NATIVE, "connections", world) for world in (64, 256))
+    for figure, name in [("sockets", "sockets"), ("calls", "store calls")]:
+        ours = few[f"{figure}/rankmesh"]
+        yield Row(
+            f"world {name} a rank at 64, vs a full mesh", ours, few[f"{figure}/gloo"], None, ""
+        )
+        logarithmic = Figure(ours.median * math.log2(256) / math.log2(64))
+        yield Row(
+            f"world {name} a rank at 256, vs logarithmic growth",
+            many[f"{figure}/rankmesh"],
+            logarithmic,
+            1,
+            "",
+        )
+
+
+def overhead() -> Iterator[Row]:
+    found = measure(NATIVE, "collectives", ranks=2)
+    for case in sorted(
+        {name.partition("/")[0] for name in found},
+        key=lambda case: (case.split()[0], case.split()[2], int(case.split()[1])),
+    ):
+        yield Row(
+            f"{case}, vs the bare backend", found[f"{case}/rankmesh"], found[f"{case}/c10d"], 0.97
+        )
+
+
+def python() -> Iterator[Row]:
+    for ranks in (2, 4, 8):
+        found = measure(*PYTHON, "collectives", ranks=ranks)
+        cases: list[tuple[str, str, str, float]] = [
+            (f"all_reduce {size} on {ranks} ranks, vs torch", size, "torch", 2 if ranks == 2 else 1)
+            for size in ("4 B", "1 KiB")
+        ]
+        if ranks == 2:
+            cases += [
+                ("broadcast 4 B, vs torch", "broadcast", "torch", 1),
+                ("fused all_reduce, vs a loop", "fused", "loop", 50),
+                ("fused all_reduce, vs torch's coalesced", "fused", "torch", 1),
+                ("all_gather_object, vs torch", "object", "torch", 3),
+            ]
+        for name, case, peer, target in cases:
+            yield Row(name, found[f"{case}/rankmesh"], found[f"{case}/{peer}"], target)
+
+
+def mpi() -> Iterator[Row]:
+    found = measure(
+        "mpirun",
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--bind-to",
+        "none",
+        "--mca",
+        "pml",
+        "ob1",
+        "--mca",
+        "btl",
+        "self,sm",
+        "-n",
+        2,
+        NATIVE,
+        "mpi",
+    )
+    for size, target in [("4 B", 30), ("16 MiB", 2.5)]:
+        yield Row(
+            f"MPI all_reduce {size}, vs Gloo",
+            found[f"{size}/rankmesh"],
+            found[f"{size}/gloo"],
+            target,
+        )
+        yield Row(
+            f"MPI all_reduce {size}, vs raw MPI",
+            found[f"{size}/rankmesh"],
+            found[f"{size}/raw"],
+            None,
+        )
+
+
+def calls() -> Iterator[Row]:
+    native, bound = measure(NATIVE, "calls", ranks=2), measure(*PYTHON, "calls", ranks=2)
+    yield Row(
+        "small call from C++, vs torch's rpc", native["small/rankmesh"], bound["small/torch"], 4
+    )
+    yield Row(
+        "small call from Python, vs torch's rpc", bound["small/rankmesh"], bound["small/torch"], 2.5
+    )
+    yield Row(
+        "16 MiB echo, vs a Gloo ping-pong", native["16 MiB/rankmesh"], native["16 MiB/gloo"], 0.87
+    )
+
+
+def in_process() -> Iterator[Row]:
+    yield Row(
+        "test with 64 in-process ranks, vs a limit",
+        measure(NATIVE, "in_process")["64/rankmesh"],
+        Figure(0.1),
+        1,
+    )
+
+
+def main() -> None:
+    suites = {
+        suite.__name__: suite
+        for suite in (
+            start_up,
+            collection,
+            rendezvous,
+            connections,
+            overhead,
+            python,
+            mpi,
+            calls,
+            in_process,
+        )
+    }
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print one list of rows")
+    parser.add_argument("names", nargs="*", choices=list(suites), help="by default, all")
+    arguments = parser.parse_args()
+
+    rows = []
+    out = sys.stderr if arguments.json else sys.stdout
+    print(f"{'':54}{'rankmesh':>16}{'peer':>16}{'ratio':>9}{'target':>8}", file=out)
+    for name in arguments.names or suites:
+        for row in suites[name]():
+            rows.append(asdict(row) | {"ratio": row.ratio()})
+            missed = "  MISSED" if row.target and round(row.ratio(), 2) < row.target else ""
+            figures = f"{row.ours.text(row.unit):>16}{row.peer.text(row.unit):>16}"
+            print(
+                f"{row.name:54}{figures}{row.ratio():9.2f}{row.target or '':>8}{missed}",
+                file=out,
+                flush=True,
+            )
+    if arguments.json:
+        print(json.dumps([row for row in rows if row["target"] is not None], indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "rankmesh/groups/process_group_collection.h"
+
+namespace rankmesh::bench {
+
+/// By "CASE/CONTENDER". Times are seconds for one call.
+using Samples = std::map<std::string, std::vector<double>>;
+using Contenders = std::map<std::string, std::function<void()>>;
+
+inline double seconds_of(const std::function<void()>& work, int calls = 1) {
+  const auto start = std::chrono::steady_clock::now();
+  for (int call = 0; call < calls; ++call) work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
+}
+
+/// Every member calls it. The contenders take turns, so that a change in the machine's load falls
+/// on all of them. A turn lasts about 10 ms, or one call.
+void race(const Group& members, const std::string& name, const Contenders& contenders,
+          Samples& samples);
+
+// Each is a rank of a launched job.
+Samples collectives();
+Samples mpi_all_reduce();
+Samples remote_calls();
+
+// Each is one process.
+Samples collection_of(int world_size);
+Samples rendezvous_of(int world_size);
+Samples world_connections(int world_size);
+Samples in_process_ranks();
+
+}  // namespace rankmesh::bench

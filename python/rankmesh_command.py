@@ -1,0 +1,19 @@
+"""The `rankmesh` command of a wheel. It is outside the package, whose import would load torch."""
+
+import os
+import signal
+import sys
+from importlib import metadata
+from pathlib import Path
+
+
+def main() -> None:
+    package = Path(__file__).with_name("rankmesh")
+    built_for = (package / "torch_version.txt").read_text(encoding="ascii").strip()
+    if not (installed := metadata.version("torch")).startswith(built_for + "."):
+        sys.exit(
+            f"rankmesh was built for torch {built_for}, and this is torch {installed}; build it again"
+        )
+    # Python ignores it, and the command would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execv(package / "bin/rankmesh", ["rankmesh", *sys.argv[1:]])
