@@ -13,6 +13,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import MagicMock
 
 import torch
 import torch.distributed as dist
@@ -108,6 +109,8 @@ def calls() -> None:
 
 
 def megatron_state() -> Any:
+    # It needs triton, and has no part in making groups.
+    sys.modules["megatron.core.transformer.moe.ops.paged_stash"] = MagicMock()
     return importlib.import_module("megatron.core.parallel_state")
 
 

@@ -29,6 +29,11 @@ def test_job(rankmesh, spec, ranks, program):
     assert result.stdout.count("] done\n") == ranks
 
 
+def test_the_example(rankmesh):
+    result = rankmesh("run", "hello.yaml", "--", sys.executable, "hello.py", cwd=JOBS.parents[2] / "examples")
+    assert "rank 1 (tp 1, pp 0): x is 2.0, and the pipeline ends at rank 3" in result.stdout
+
+
 def test_another_torch_gives_a_message(tmp_path):
     shutil.copytree(package.__path__[0], tmp_path / "rankmesh")
     stamp = tmp_path / "rankmesh/torch_version.txt"
