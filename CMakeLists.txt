@@ -40,7 +40,7 @@ foreach(folder topology comm comm/control comm/core comm/live comm/ops comm/remo
   add_unit(rankmesh ${unit} ${folder}/*.cc)
 endforeach()
 
-add_unit(rankmesh gloo comm/backends/gloo*.cc comm/backends/small_collectives.cc)
+add_unit(rankmesh gloo comm/backends/gloo*.cc comm/backends/direct_collective.cc)
 target_include_directories(rankmesh SYSTEM PRIVATE third_party/gloo/include)
 target_compile_definitions(rankmesh PRIVATE USE_C10D_GLOO)
 if(cuda_libraries)

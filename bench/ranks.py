@@ -3,6 +3,7 @@
 Rank 0 prints "SAMPLES" and a line of JSON, as the C++ ones do.
 """
 
+import ctypes
 import importlib
 import json
 import os
@@ -178,6 +179,8 @@ def start_up() -> None:
     """The ranks are forked once everything is imported, and so is the store's host."""
     megatron_state()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    # c10d would ask a name server about every connection to the store, for every contender.
+    ctypes.CDLL(None)["__nss_configure_lookup"](b"hosts", b"files")
     for contender in ["rankmesh", "megatron", "device_mesh"] * 5:
         listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         port = listener.getsockname()[1]

@@ -7,6 +7,7 @@
 
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/groups/network.h"
+#include "rankmesh/groups/reverse_lookups.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -50,6 +51,7 @@ JobStore open_store(const Launch& launch, const Deadline& deadline) {
       .port = launch.store_port, .waitWorkers = false, .timeout = deadline.timeout()};
   const auto served = std::make_shared<std::atomic<bool>>(false);
   const auto open = [host, options, hosts, served]() -> StorePtr {
+    const EndReverseLookups quickly(host);
     // If the port is taken, the likeliest owner is a second rank 0, which the rendezvous then
     // names.
     StorePtr server = hosts ? serve(host, options) : StorePtr();
@@ -69,7 +71,11 @@ JobStore adopt_store(const StorePtr& store, const Deadline& deadline) {
                                ? fmt::format("the store at {}:{}", tcp->getHost(), tcp->getPort())
                                : "the store";
 
-  JobStore adopted{StoreClient([store] { return store->clone(); }, name, deadline.timeout())};
+  const auto clone = [store, host = tcp != nullptr ? tcp->getHost() : ""] {
+    const EndReverseLookups quickly(host);
+    return store->clone();
+  };
+  JobStore adopted{StoreClient(clone, name, deadline.timeout())};
   if (tcp != nullptr) {
     // Its description is the only place where a TCPStore tells.
     adopted.hosted_here = tcp->repr().find("server=TCPServer") != std::string::npos;
@@ -83,6 +89,7 @@ JobStore adopt_store(const StorePtr& store, const Deadline& deadline) {
 }
 
 LocalStore serve_local_store() {
+  const EndReverseLookups quickly(kLoopback);
   const Listener listener = listen_for(kLoopback, 0).value();
   const c10d::TCPStoreOptions options{.port = listener.port,
                                       .isServer = true,

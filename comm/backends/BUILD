@@ -10,18 +10,24 @@ rankmesh_library(
 )
 
 rankmesh_library(
+    name = "direct_collective",
+    srcs = ["direct_collective.cc"],
+    hdrs = ["direct_collective.h"],
+    deps = ["//comm/core"],
+)
+
+rankmesh_library(
     name = "gloo",
     srcs = [
         "gloo.cc",
         "gloo_work.cc",
-        "small_collectives.cc",
     ],
     hdrs = [
         "gloo.h",
         "gloo_work.h",
-        "small_collectives.h",
     ],
     implementation_deps = [
+        ":direct_collective",
         ":issue",
         "//third_party/gloo:declarations",
     ],
@@ -62,6 +68,7 @@ rankmesh_library(
     tags = ["manual"],
     visibility = ["//:__pkg__"],
     deps = [
+        ":direct_collective",
         ":mpi_declaration",
         "@rankmesh_mpi",
     ],

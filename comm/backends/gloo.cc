@@ -7,9 +7,9 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
+#include "rankmesh/comm/backends/direct_collective.h"
 #include "rankmesh/comm/backends/gloo_work.h"
 #include "rankmesh/comm/backends/issue.h"
-#include "rankmesh/comm/backends/small_collectives.h"
 #include "rankmesh/comm/control/thread.h"
 #include "rankmesh/comm/core/failure.h"
 #include "rankmesh/comm/errors.h"
@@ -19,9 +19,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using Kind = Primitive::Kind;
-
-/// A larger group dials only the peers that its operations use.
-constexpr int kLargestFullMesh = 16;
 
 class GlooCommunicator final : public Communicator {
  public:
@@ -57,13 +54,10 @@ class GlooCommunicator final : public Communicator {
   c10d::Backend* backend() const override { return backend_.get(); }
 
  private:
-  [[nodiscard]] bool is_full_mesh() const { return backend_->getSize() <= kLargestFullMesh; }
-
   std::unique_ptr<Work> start_collective(Primitive primitive, Duration timeout) {
-    // Dialling blocks, and so is left to Gloo's worker.
-    if (is_full_mesh() && SmallCollective::takes(primitive))
-      return std::make_unique<SmallCollective>(*this, backend_->getRank(), backend_->getSize(),
-                                               std::move(primitive));
+    if (DirectCollective::takes(primitive, backend_->getSize()))
+      return std::make_unique<DirectCollective>(*this, backend_->getRank(), backend_->getSize(),
+                                                std::move(primitive));
     std::function<void()> finish;
     if (primitive.kind == Kind::kReduce && primitive.peer != backend_->getRank()) {
       // Gloo uses the other ranks' inputs as scratch space.
@@ -114,6 +108,7 @@ Connect gloo_connector(const std::string& address, const std::shared_ptr<Watchdo
     const auto options = c10d::ProcessGroupGloo::Options::create();
     describe_to(*options, spec);
     options->timeout = std::max<Duration>(deadline.remaining(), 1s);
+    // A large group dials only the peers that its operations use.
     // A device of its own: a shared one crashes when a peer connects after a constructor gave up.
     options->devices = {make_device(address, spec.members.size() > kLargestFullMesh)};
     options->threads = spec.is_link ? 0 : 1;

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/comm/backends/direct_collective.h"
 #include "rankmesh/comm/backends/mpi_work.h"
 #include "rankmesh/comm/core/hash.h"
 #include "rankmesh/comm/errors.h"
@@ -65,9 +66,13 @@ class MpiCommunicator final : public Communicator {
   }
 
   std::unique_ptr<Work> start(std::span<const Primitive> primitives,
-                              const Deadline& /*deadline*/) override {
+                              const Deadline& deadline) override {
     if (self_.aborted) throw AbortedError("aborted");
-    return std::make_unique<MpiWork>(self_, primitives.front());
+    const Primitive& primitive = primitives.front();
+    // MPI's nonblocking collectives, which a timeout needs, are half as fast as its blocking ones.
+    if (DirectCollective::takes(primitive, self_.size) && !DirectCollective::is_small(primitive))
+      return std::make_unique<DirectCollective>(*this, self_.rank, self_.size, primitive);
+    return std::make_unique<MpiWork>(self_, primitive, deadline);
   }
 
   void abort() override { self_.aborted = true; }

@@ -28,7 +28,7 @@ class MpiRequests {
   void wait();
 
  private:
-  const Deadline& deadline_;
+  Deadline deadline_;
   const std::atomic<bool>& aborted_;
   c10::SmallVector<MPI_Request, 2> requests_;
 };

@@ -13,26 +13,29 @@ struct MpiMember {
   std::atomic<bool> aborted = false;
 };
 
-/// A primitive as nonblocking MPI calls, which wait() makes and sees through.
+/// A primitive as nonblocking MPI calls. A transfer is posted at once, and a collective in wait().
 class MpiWork final : public Work {
  public:
-  MpiWork(const MpiMember& self, Primitive primitive)
-      : self_(self), primitive_(std::move(primitive)) {}
+  MpiWork(const MpiMember& self, Primitive primitive, const Deadline& deadline);
+  MpiWork(const MpiWork&) = delete;
+  MpiWork& operator=(const MpiWork&) = delete;
+  ~MpiWork() override;
 
   void wait(const Deadline& deadline) override;
 
  private:
-  void run(MpiRequests& requests);
+  void run();
   /// To every member, if there is no `root`. `out` may be `in`, and is unused off the root.
-  void reduce(MpiRequests& requests, const at::Tensor& in, const at::Tensor& out,
-              std::optional<int> root) const;
-  void reduce_scatter(MpiRequests& requests) const;
-  void gather_or_scatter(MpiRequests& requests);
-  void all_to_all(MpiRequests& requests) const;
+  void reduce(const at::Tensor& in, const at::Tensor& out, std::optional<int> root);
+  void reduce_scatter();
+  void gather_or_scatter();
+  void all_to_all();
 
   const MpiMember& self_;
   Primitive primitive_;
   at::Tensor staging_;
+  MpiRequests requests_;
+  bool finished_ = false;
 };
 
 }  // namespace rankmesh::detail

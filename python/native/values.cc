@@ -49,6 +49,18 @@ Value nested_value_of(py::handle object, int depth) {
   return dict;
 }
 
+/// Keeps Python's state for a thread of ours between calls. Making one costs more than a small
+/// call.
+class ThreadState {
+ public:
+  ThreadState() { py::gil_scoped_acquire().inc_ref(); }
+  ThreadState(const ThreadState&) = delete;
+  ThreadState& operator=(const ThreadState&) = delete;
+  ~ThreadState() {
+    if (Py_IsInitialized() != 0) py::gil_scoped_acquire().dec_ref();
+  }
+};
+
 py::list list_of(c10::ArrayRef<Value> values, py::object (*convert)(const Value&)) {
   py::list list;
   for (const Value& value : values) list.append(convert(value));
@@ -87,6 +99,7 @@ CallArguments arguments_of(const py::tuple& positional, const py::dict& keywords
 
 Handler handler_of(py::object function) {
   return [function = share(std::move(function))](const CallArguments& arguments) -> Value {
+    static thread_local const ThreadState kKept;
     const py::gil_scoped_acquire held;
     try {
       py::dict keywords;

@@ -192,5 +192,25 @@ TEST(Reductions, LargeTensors) {
   });
 }
 
+TEST(Reductions, LargeOnesAreRightWhereverTheyAreCut) {
+  for_each_group([](const Group& group, std::mt19937&) {
+    const auto ramp = [&](std::int64_t count, int factor) {
+      return (at::arange(count, at::kInt) * factor).to(group.device());
+    };
+    const int factors = group.size() * (group.size() + 1) / 2;
+    for (const std::int64_t count : {16'385, (1 << 19) + 1, (3 << 19) - 1, 5'000'003}) {
+      const at::Tensor tensor = ramp(count, group.rank() + 1);
+      group.all_reduce(tensor);
+      EXPECT_TRUE(same(tensor, ramp(count, factors)));
+    }
+    const std::int64_t count = ((1 << 19) + 3) * group.size();
+    const at::Tensor whole = ramp(count, group.rank() + 1);
+    const at::Tensor own = whole.chunk(group.size())[group.rank()];
+    group.reduce_scatter(whole, {.out = own});
+    group.all_gather(own, {.out = whole});
+    EXPECT_TRUE(same(whole, ramp(count, factors)));
+  });
+}
+
 }  // namespace
 }  // namespace rankmesh::test

@@ -30,7 +30,9 @@ def test_job(rankmesh, spec, ranks, program):
 
 
 def test_the_example(rankmesh):
-    result = rankmesh("run", "hello.yaml", "--", sys.executable, "hello.py", cwd=JOBS.parents[2] / "examples")
+    result = rankmesh(
+        "run", "hello.yaml", "--", sys.executable, "hello.py", cwd=JOBS.parents[2] / "examples"
+    )
     assert "rank 1 (tp 1, pp 0): x is 2.0, and the pipeline ends at rank 3" in result.stdout
 
 
