@@ -12,7 +12,8 @@ def main() -> None:
     built_for = (package / "torch_version.txt").read_text(encoding="ascii").strip()
     if not (installed := metadata.version("torch")).startswith(built_for + "."):
         sys.exit(
-            f"rankmesh was built for torch {built_for}, and this is torch {installed}; build it again"
+            f"rankmesh was built for torch {built_for}, and this is torch {installed}; build "
+            "it again"
         )
     # Python ignores it, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -24,9 +24,8 @@ class ScriptedGroup {
 
   /// Its calls throw once this object is gone.
   [[nodiscard]] Group group() const;
-  operator Group() const {
-    return group();
-  }  // NOLINT(google-explicit-constructor): pgs.set("tp", mock)
+  // NOLINTNEXTLINE(google-explicit-constructor): pgs.set("tp", mock)
+  operator Group() const { return group(); }
 
   virtual void all_reduce(const at::Tensor& tensor, ReduceOp op) = 0;
   virtual void all_reduce_fused(const Tensors& tensors, ReduceOp op) = 0;

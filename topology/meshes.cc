@@ -177,7 +177,8 @@ MeshPtr Meshes::around(std::string_view group) const {
 std::vector<GroupRule> Meshes::builtin_rules(const std::optional<Placement>& placement) const {
   if (all_[0]->name().empty()) return builtin_groups(all_[0], placement);
   const Ranks world = Ranks::range(0, world_size_);
-  std::vector<GroupRule> rules = {{"world", [world](GlobalRank /*rank*/) { return world; }}};
+  std::vector<GroupRule> rules = {
+      {"world", [world](GlobalRank /*rank*/) { return std::optional(world); }}};
   if (placement) std::ranges::move(placement_groups(*placement, world), std::back_inserter(rules));
   for (const MeshPtr& mesh : all_) {
     for (GroupRule& rule : builtin_groups(mesh, placement))

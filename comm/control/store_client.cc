@@ -38,9 +38,12 @@ class BackendStore final : public c10d::Store {
     client_.set(key, {value.begin(), value.end()});
   }
   Octets get(const std::string& key) override {
-    if (const auto value = client_.poll(key, Deadline(patience_), stop_)) return to_octets(*value);
-    throw TimeoutError("a peer never published its " + key);
+    std::unique_lock lock(mutex_);
+    if (awaited_ && awaited_->first == key) return std::exchange(awaited_, std::nullopt)->second;
+    lock.unlock();
+    return fetch(key);
   }
+
   std::int64_t add(const std::string& key, std::int64_t amount) override {
     return client_.add(key, amount);
   }
@@ -49,7 +52,11 @@ class BackendStore final : public c10d::Store {
         keys, [&](const std::string& key) { return client_.find(key).has_value(); });
   }
   void wait(const std::vector<std::string>& keys) override {
-    for (const std::string& key : keys) get(key);
+    for (const std::string& key : keys) {
+      Octets value = fetch(key);
+      const std::scoped_lock lock(mutex_);
+      if (stop_.stop_possible()) awaited_ = {key, std::move(value)};
+    }
   }
   void wait(const std::vector<std::string>& keys, const Duration& /*timeout*/) override {
     wait(keys);
@@ -60,6 +67,14 @@ class BackendStore final : public c10d::Store {
   std::int64_t getNumKeys() override { throw Error("a backend may not count keys"); }
 
  private:
+  Octets fetch(const std::string& key) {
+    if (const auto value = client_.poll(key, Deadline(patience_), stop_)) return to_octets(*value);
+    throw TimeoutError("a peer never published its " + key);
+  }
+
+  std::mutex mutex_;
+  /// A backend that connects waits for a key and then gets it, and sets each key once.
+  std::optional<std::pair<std::string, Octets>> awaited_;
   StoreClient client_;
   Duration patience_;
   std::stop_token stop_;
@@ -168,13 +183,13 @@ std::optional<std::string> StoreClient::poll(const std::string& key, const Deadl
                                              const std::stop_token& stop) const {
   // Sleeping for a share of the time waited so far bounds both the delay added and the store's
   // load.
-  constexpr int kShare = 8;
+  constexpr int kShare = 3;
   const auto start = Deadline::Clock::now();
   while (true) {
     if (auto value = until(deadline).find(key)) return value;
     const std::chrono::nanoseconds pause = (Deadline::Clock::now() - start) / kShare;
     if (deadline.expired() ||
-        !sleep_for(std::clamp<std::chrono::nanoseconds>(pause, 200us, 250ms), stop))
+        !sleep_for(std::clamp<std::chrono::nanoseconds>(pause, 1ms, 250ms), stop))
       return std::nullopt;
   }
 }

@@ -18,8 +18,8 @@ Sending::~Sending() {
   for (const auto& work : works_) {
     try {
       work->wait(Deadline::never());
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): the link's own threads report its loss
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // The link's own threads report its loss.
     }
   }
 }

@@ -9,7 +9,6 @@
 #include <vector>
 
 namespace rankmesh::python {
-namespace {
 
 /// Python acts on a signal only between two bytecodes of the main thread. So our handler follows
 /// Python's, and wakes a thread that releases the main one.
@@ -69,23 +68,21 @@ class InterruptWatch {
   std::vector<Group> blocked_on_;
 };
 
-}  // namespace
-
 void prepare_for_interrupts() {
   InterruptWatch::instance();
 }
 
 AbortOnInterrupt::AbortOnInterrupt(c10::ArrayRef<Group> groups)
-    : watched_(InterruptWatch::instance().arm()) {
-  if (!watched_) return;
-  InterruptWatch::instance().set(groups);
+    : watch_(InterruptWatch::instance().arm() ? &InterruptWatch::instance() : nullptr) {
+  if (watch_ == nullptr) return;
+  watch_->set(groups);
   if (PyErr_CheckSignals() == 0) return;
-  InterruptWatch::instance().set({});
+  watch_->set({});
   throw py::error_already_set();
 }
 
 AbortOnInterrupt::~AbortOnInterrupt() {
-  if (watched_) InterruptWatch::instance().set({});
+  if (watch_ != nullptr) watch_->set({});
 }
 
 void wait_interruptibly(std::function<void()> job) {

@@ -8,6 +8,8 @@
 
 namespace rankmesh::python {
 
+class InterruptWatch;
+
 /// While one lives on the main thread, Ctrl-C aborts its groups, unless the program has a SIGINT
 /// handler of its own. Make it with the GIL.
 class AbortOnInterrupt {
@@ -18,7 +20,7 @@ class AbortOnInterrupt {
   ~AbortOnInterrupt();
 
  private:
-  bool watched_;
+  InterruptWatch* watch_;  ///< null if Ctrl-C would not reach this thread
 };
 
 /// Call it once, at import, so that no two threads race to do the same under the GIL.

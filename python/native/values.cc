@@ -56,7 +56,7 @@ class ThreadState {
   ThreadState() { py::gil_scoped_acquire().inc_ref(); }
   ThreadState(const ThreadState&) = delete;
   ThreadState& operator=(const ThreadState&) = delete;
-  ~ThreadState() {
+  ~ThreadState() {  // NOLINT(bugprone-exception-escape): pybind11's own assertions
     if (Py_IsInitialized() != 0) py::gil_scoped_acquire().dec_ref();
   }
 };

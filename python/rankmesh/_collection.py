@@ -80,7 +80,10 @@ class ProcessGroupCollection(Controls):
         names = ", ".join(self.names()) or "no groups"
         if self._job is None:
             return f"<ProcessGroupCollection with {names}>"
-        return f"<ProcessGroupCollection of {self.plan().describe(self.rank())} on {self.device()}, with {names}>"
+        return (
+            f"<ProcessGroupCollection of {self.plan().describe(self.rank())} on {self.device()}, "
+            f"with {names}>"
+        )
 
     def __enter__(self) -> ProcessGroupCollection:
         return self

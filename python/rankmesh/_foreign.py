@@ -22,7 +22,8 @@ def find_backend(name: str, wanted: str) -> tuple[Callable[..., object], torch.d
     if name.upper() not in plugins:
         known = ", ".join(sorted({"gloo", "nccl", *map(str.lower, plugins)}))
         raise SetupError(
-            f"runtime.backend is {name!r}, which is not registered with torch; import its package before rankmesh.init. There are: {known}"
+            f"runtime.backend is {name!r}, which is not registered with torch; import its "
+            f"package before rankmesh.init. There are: {known}"
         )
     plugin = plugins[name.upper()]
 
@@ -45,5 +46,6 @@ def find_backend(name: str, wanted: str) -> tuple[Callable[..., object], torch.d
         if device in supported and wanted in (device, "auto"):
             return create, torch.device(device)
     raise SetupError(
-        f"the backend {name} runs on {', '.join(supported)}, but the device is {wanted} and this machine has {', '.join(present)}"
+        f"the backend {name} runs on {', '.join(supported)}, but the device is {wanted} and "
+        f"this machine has {', '.join(present)}"
     )

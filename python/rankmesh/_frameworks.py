@@ -55,7 +55,9 @@ def _megatron_field(pgs: ProcessGroupCollection, field: str) -> object:
         return None
     # Megatron takes an unset field for "not needed", and then computes wrong gradients.
     raise Error(
-        f"this release of Megatron-Core has a group {field!r} that rankmesh does not know; define it under `groups`, or set pgs[{field!r}] = None if your model does not use it"
+        f"this release of Megatron-Core has a group {field!r} that rankmesh does not know; "
+        f"define it under `groups`, or set pgs[{field!r}] = None if your model does not use "
+        "it"
     )
 
 
@@ -98,5 +100,6 @@ def _grid_of(pgs: ProcessGroupCollection, groups: list[Group]) -> torch.Tensor:
         ):
             return grid
     raise ArgumentError(
-        f"{', '.join(group.name() for group in groups)} are not the dimensions of one grid: they overlap, or do not line up"
+        f"{', '.join(group.name() for group in groups)} are not the dimensions of one grid: "
+        "they overlap, or do not line up"
     )

@@ -151,7 +151,7 @@ class Group(Controls):
         return Group(self._native.cpu(), self._job)
 
     def torch(self) -> dist.ProcessGroup:
-        """This group as torch.distributed's. Where torch has no default group, `world` becomes it."""
+        """This group as torch.distributed's. If torch has no default group, `world` becomes it."""
         return self._job.tables.enter(self._native)
 
     def connect(self, peer: int | None = None) -> None:

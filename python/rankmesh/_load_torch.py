@@ -8,5 +8,6 @@ _built_for = Path(__file__).with_name("torch_version.txt").read_text(encoding="a
 if not torch.__version__.startswith(_built_for + "."):
     raise ImportError(
         f"rankmesh was built for torch {_built_for}, and this is torch {torch.__version__}. "
-        "c10d has no stable ABI, so build it again: pip install --force-reinstall --no-deps --no-cache-dir SOURCE"
+        "c10d has no stable ABI, so build it again: pip install --force-reinstall --no-deps "
+        "--no-cache-dir SOURCE"
     )

@@ -61,7 +61,8 @@ class _Options:
     def wrap(self, group: Group, name: str, function: Function) -> Function:
         if self.peer is None and group.size() != 2:
             raise ArgumentError(
-                f"{group.name()} has {group.size()} members, so there is no one other; give the `peer`"
+                f"{group.name()} has {group.size()} members, so there is no one other; give "
+                "the `peer`"
             )
         peer = group.next() if self.peer is None else self.peer
 

@@ -40,7 +40,7 @@ def run_ranks(
     faults: Sequence[Fault] = (),
     **mesh: Any,
 ) -> list[T | None]:
-    """Runs `body(pgs)` on every rank, and returns the results; a rank that a fault stopped has None.
+    """Runs `body(pgs)` on every rank, and returns the results; a stopped rank has None.
 
     The first exception releases the other ranks and is raised as the cause of a RankError. A
     mismatch or a deadlock fails at once. `seed` delays the ranks' calls at random, and `hosts`

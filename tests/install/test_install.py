@@ -111,7 +111,9 @@ def test_another_bazel_workspace_with_the_hosts_compiler(project):
         'cc_binary(name = "hello", srcs = ["hello.cc"], deps = ["@rankmesh"])'
     )
     (project / ".bazelrc").write_text(
-        f"common --noenable_bzlmod --override_repository=rules_java_builtin={ROOT}/third_party/rules_java\nbuild --cxxopt=-std=c++20\n"
+        "common --noenable_bzlmod "
+        f"--override_repository=rules_java_builtin={ROOT}/third_party/rules_java\nbuild "
+        "--cxxopt=-std=c++20\n"
     )
     tools = environment("bazel")
     bazel = [

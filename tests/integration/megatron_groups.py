@@ -1,4 +1,4 @@
-"""Compares every field of to_megatron() with Megatron's own initialiser's, on seeded random specs."""
+"""Compares to_megatron() with what Megatron's own initialiser makes, on seeded random specs."""
 
 import dataclasses
 import random

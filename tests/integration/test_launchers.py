@@ -67,7 +67,10 @@ def test_check_under_a_bare_mpirun(spec, with_mpi, mpi, name):
 
 def test_torchrun_restarts_two_agents_after_a_worker_is_killed(tmp_path):
     require_root()
-    torchrun = "torchrun --nnodes=2 --max-restarts=3 --rdzv-backend=c10d --rdzv-endpoint=localhost:29400 --local-addr=127.0.0.1 --no-python"
+    torchrun = (
+        "torchrun --nnodes=2 --max-restarts=3 --rdzv-backend=c10d "
+        "--rdzv-endpoint=localhost:29400 --local-addr=127.0.0.1 --no-python"
+    )
     with Host("alpha", tmp_path) as host:
         agents = [host.start(*torchrun.split(), sys.executable, "-c", DIES_ONCE) for _ in range(2)]
         outputs = list(map(finish, agents))
@@ -95,7 +98,8 @@ def slurm(tmp_path_factory):
         host.run(
             "sh",
             "-c",
-            "ip link add name wire type veth && ip address add 10.77.0.1/24 dev wire && ip link set wire up",
+            "ip link add name wire type veth && ip address add 10.77.0.1/24 dev wire && ip "
+            "link set wire up",
         )
         files = [
             f"--{option}={folder}/munge.{name}"

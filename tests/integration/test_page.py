@@ -61,12 +61,14 @@ class Browser:
 
     def pick(self, name):
         self.click(
-            f"const row = named('{name}').row; row.scrollIntoView(); const box = row.getBoundingClientRect(); return [box.x + 30, box.y + 8]"
+            f"const row = named('{name}').row; row.scrollIntoView(); const box = "
+            "row.getBoundingClientRect(); return [box.x + 30, box.y + 8]"
         )
 
     def select(self, rank):
         self.click(
-            f"const box = canvas.getBoundingClientRect(); return [box.x + cells[{rank}].x + 3, box.y + cells[{rank}].y + 3]"
+            f"const box = canvas.getBoundingClientRect(); return [box.x + cells[{rank}].x + "
+            f"3, box.y + cells[{rank}].y + 3]"
         )
 
 

@@ -21,7 +21,7 @@ using Pgs = ProcessGroupCollection;
 // The default timeout is ten minutes, so a test that waited for it would not pass.
 
 template <typename Body>
-auto running(const char* spec, Body body, const RunOptions& options = {}) {
+auto running(const char* spec, const Body& body, const RunOptions& options = {}) {
   return [=] { run_ranks(spec, body, options); };
 }
 
