@@ -9,7 +9,7 @@ inline constexpr const char* kPageBeforeData = R"html(<!doctype html>
 <title>rankmesh plan</title>
 <style>
   body { margin: 0; font: 14px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff;
-         display: grid; grid-template-columns: 380px 1fr; height: 100vh }
+         display: grid; grid-template-columns: 410px 1fr; height: 100vh }
   aside { padding: 16px 20px; overflow: auto; background: #f5f6f8; border-right: 1px solid #dde1e7 }
   main { padding: 16px; overflow: auto; scrollbar-gutter: stable }
   h1 { font-size: 18px; margin: 0 0 4px; overflow-wrap: anywhere }

@@ -133,31 +133,33 @@ class Group {
   std::vector<detail::Owned<T>> all_gather_object(const T& object,
                                                   const CallOptions& options = {}) const {
     return from_value<std::vector<detail::Owned<T>>>(
-        run_object(kAllGather, to_value(object), 0, options));
+        run_object(detail::ObjectOperation::kAllGather, to_value(object), 0, options));
   }
   template <typename T>
   detail::Owned<T> broadcast_object(const T& object, Peer root,
                                     const CallOptions& options = {}) const {
-    return from_value<detail::Owned<T>>(run_object(kBroadcast, to_value(object), root, options));
+    return from_value<detail::Owned<T>>(
+        run_object(detail::ObjectOperation::kBroadcast, to_value(object), root, options));
   }
   template <typename T>
   std::vector<detail::Owned<T>> gather_object(const T& object, Peer root,
                                               const CallOptions& options = {}) const {
     return from_value<std::vector<detail::Owned<T>>>(
-        run_object(kGather, to_value(object), root, options));
+        run_object(detail::ObjectOperation::kGather, to_value(object), root, options));
   }
   template <typename T>
   T scatter_object(const std::vector<T>& objects, Peer root,
                    const CallOptions& options = {}) const {
-    return from_value<T>(run_object(kScatter, to_value(objects), root, options));
+    return from_value<T>(
+        run_object(detail::ObjectOperation::kScatter, to_value(objects), root, options));
   }
   template <typename T>
   void send_object(const T& object, Peer to, const CallOptions& options = {}) const {
-    run_object(kSend, to_value(object), to, options);
+    run_object(detail::ObjectOperation::kSend, to_value(object), to, options);
   }
   template <typename T = Value>
   T recv_object(Peer from, const CallOptions& options = {}) const {
-    return from_value<T>(run_object(kRecv, {}, from, options));
+    return from_value<T>(run_object(detail::ObjectOperation::kRecv, {}, from, options));
   }
 
   // Remote calls. The peer makes no matching call, and may be this rank. Arguments and results are
@@ -264,34 +266,35 @@ class Group {
   template <typename T>
   auto all_gather_object_async(const T& object, const CallOptions& options = {}) const {
     return pending<std::vector<detail::Owned<T>>>(
-        start_object(kAllGather, to_value(object), 0, options));
+        start_object(detail::ObjectOperation::kAllGather, to_value(object), 0, options));
   }
   template <typename T>
   auto broadcast_object_async(const T& object, Peer root, const CallOptions& options = {}) const {
-    return pending<detail::Owned<T>>(start_object(kBroadcast, to_value(object), root, options));
+    return pending<detail::Owned<T>>(
+        start_object(detail::ObjectOperation::kBroadcast, to_value(object), root, options));
   }
   template <typename T>
   auto gather_object_async(const T& object, Peer root, const CallOptions& options = {}) const {
     return pending<std::vector<detail::Owned<T>>>(
-        start_object(kGather, to_value(object), root, options));
+        start_object(detail::ObjectOperation::kGather, to_value(object), root, options));
   }
   template <typename T>
   Pending<T> scatter_object_async(const std::vector<T>& objects, Peer root,
                                   const CallOptions& options = {}) const {
-    return pending<T>(start_object(kScatter, to_value(objects), root, options));
+    return pending<T>(
+        start_object(detail::ObjectOperation::kScatter, to_value(objects), root, options));
   }
   template <typename T>
   Pending<void> send_object_async(const T& object, Peer to, const CallOptions& options = {}) const {
-    return Pending<void>(start_object(kSend, to_value(object), to, options));
+    return Pending<void>(
+        start_object(detail::ObjectOperation::kSend, to_value(object), to, options));
   }
   template <typename T = Value>
   Pending<T> recv_object_async(Peer from, const CallOptions& options = {}) const {
-    return pending<T>(start_object(kRecv, {}, from, options));
+    return pending<T>(start_object(detail::ObjectOperation::kRecv, {}, from, options));
   }
 
  private:
-  using enum detail::ObjectOperation;
-
   Value run_object(detail::ObjectOperation operation, const Value& value, Peer peer,
                    const CallOptions& options) const;
   std::shared_ptr<detail::Completion> start_object(detail::ObjectOperation operation,

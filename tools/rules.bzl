@@ -10,7 +10,7 @@ TEST_COPTS = UNOPTIMIZED + ["-Wno-deprecated-declarations"]
 
 def _one_unit_impl(ctx):
     unit = ctx.actions.declare_file(ctx.label.name + ".cc")
-    ctx.actions.write(unit, "".join(['#include "%s"  // NOLINT\n' % src.path for src in ctx.files.srcs]))
+    ctx.actions.write(unit, "".join(['#include "%s/%s"  // NOLINT\n' % (src.owner.package, src.owner.name) for src in ctx.files.srcs]))
     return DefaultInfo(files = depset([unit]))
 
 _one_unit = rule(implementation = _one_unit_impl, attrs = {"srcs": attr.label_list(allow_files = True)})

@@ -30,7 +30,7 @@ class Host(contextlib.ExitStack):
         super().__init__()
         hosts_file = folder / f"{name}.hosts"
         hosts_file.write_text(f"127.0.0.1 localhost\n127.0.1.1 {name}\n{others}")
-        set_up = 'hostname "$1" && mount --bind "$2" /etc/hosts && ip link set lo up && echo up && exec cat'
+        set_up = 'hostname "$1"; mount --bind "$2" /etc/hosts; ip link set lo up; echo up; exec cat'
         self._prefix = []
         holder = self.start(
             "unshare",
@@ -38,7 +38,7 @@ class Host(contextlib.ExitStack):
             "--uts",
             "--mount",
             "sh",
-            "-c",
+            "-ec",
             set_up,
             "sh",
             name,

@@ -24,21 +24,23 @@ TEST(Spec, FilesAsPeopleWriteThemGiveTheSamePlan) {
            "world_size: 16\r\nmesh:\r\n  tp: 2\r\n  cp: 4\r\n  hcp: [2, 2]\r\n",
            "# saved on an old Mac\rworld_size: 16\rmesh:\r  tp: 2\r  cp: 4\r  hcp: [2, 2]\r",
            "\xEF\xBB\xBFworld_size: 16\nmesh: {tp: 2, cp: 4, hcp: [2, 2]}",
-           "# a job\n---\nworld_size: 16  # ranks\nmesh:\n  tp: 2\n\n  cp: 4\n  hcp:\n  - 2\n  - "
-           "2\n...\n",
+           "# a job\n---\nworld_size: 16  # all\nmesh:\n tp: 2\n\n cp: 4\n hcp:\n - 2\n - 2\n...\n",
            "world_size: 16\nmesh: {tp: 2, cp: 4, hcp: [2, 2]}\n---\n",
            "world_size: '16'\nmesh: {tp: \"2\", cp: ' 4 ', hcp: ['2', 2.0]}",
-           "version: 1\nworld_size: 16\nmesh: {tp: 2, cp: 4, hcp: 2 2, pp: null, ep: ~, dp: "
-           "-1}\ngroups:\nruntime:\n",
+           "world_size: 16\nmesh: {tp: 2, cp: 4, hcp: 2 2, pp: null, ep: ~, dp: -1}",
+           "version: 1\nmesh: {tp: 2, cp: 4, hcp: [2, 2], dp: 2}\ngroups:\nruntime:\n",
            "World-Size: 16\nMESH: {TP: 2, Cp: 4, HCP: '[2 2]', dp: Auto, order: TP-CP-EP-DP-PP}",
            "mesh: {tp: &two 2, cp: 4, hcp: [*two, *two], dp: *two, order: [tp, cp, ep, dp, pp]}",
-           "x-a: &a {tp: 8, cp: 4}\nx-b: &b {<<: *a, hcp: [2, 2], dp: 2}\nmesh: {TP: 2, <<: [*b, "
-           "{dp: 3}]}",
+           "x-a: &a {tp: 8, cp: 4}\nx-b: &b {<<: *a, hcp: 2 2, dp: 2}\nmesh: {TP: 2, <<: [*b, *a]}",
            "{\n\t\"world_size\": 16,\n\t\"mesh\": {\"tp\":2,\"cp\":4,\"hcp\":[2,2]}\n}",
-           ("world_size: 1_6\nmesh:\n  tensor_model_parallel_size: 2\n  --context-parallel-size: "
-            "4\n"
-            "  hierarchical_context_parallel_sizes: [2, 2]\n  use-tp-pp-dp-mapping: false\n"
-            "runtime: {distributed_timeout_minutes: 10}"),
+           R"(
+world_size: 1_6
+mesh:
+  tensor_model_parallel_size: 2
+  --context-parallel-size: 4
+  hierarchical_context_parallel_sizes: [2, 2]
+  use-tp-pp-dp-mapping: false
+runtime: {distributed_timeout_minutes: 10})",
        }) {
     EXPECT_EQ(plan_of(text).settings(), clean) << text;
   }
