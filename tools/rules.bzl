@@ -1,6 +1,7 @@
 """The project's conventions for C++ targets."""
 
-COPTS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-subobject-linkage"]
+# GCC takes the inside of many a std::optional for uninitialized.
+COPTS = ["-Wall", "-Wextra", "-Wno-maybe-uninitialized", "-Wno-missing-field-initializers", "-Wno-subobject-linkage"]
 
 # For code that mostly waits. It builds in half the time.
 UNOPTIMIZED = ["-O0", "-U_FORTIFY_SOURCE"]
