@@ -89,7 +89,9 @@ class Importer {
   }
 
   [[nodiscard]] bool flag(const std::string& name) const {
-    const auto argument = given(name);
+    // A flag with dashes and no value may well mean "on".
+    auto argument = config_.find(name);
+    if (argument && !argument->key.starts_with('-')) argument = given(name);
     const std::string word = argument ? detail::normalize(argument->text) : "false";
     if (word != "true" && word != "false")
       argument->refuse("is " + detail::quote(argument->text), "write true or false");

@@ -95,6 +95,7 @@ def test_the_layout_is_taken_and_the_rest_ignored(imported, rankmesh, spec, text
             "MODEL_ARGS: {--encoder-pipeline-model-parallel-size: 1}",
             ["--encoder-pipeline-model-parallel-size", "cannot express"],
         ),
+        ("MODEL_ARGS:\n  --use-tp-pp-dp-mapping:", ["--use-tp-pp-dp-mapping", "true or false"]),
         ("learning_rate: 0.1", ["found no parallel size"]),
     ],
 )
