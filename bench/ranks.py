@@ -84,7 +84,7 @@ def collectives() -> None:
             pgs.world,
             "object",
             rankmesh=lambda: pgs.dp.all_gather_object(small),
-            torch=lambda: dist.all_gather_object([{}, {}], small),
+            torch=lambda: dist.all_gather_object([small] * 2, small),
         )
 
 
