@@ -1,0 +1,74 @@
+load("@libtorch//:config.bzl", "HAS_NCCL")
+load("//tools:rules.bzl", "rankmesh_library")
+
+# Simulated GPUs, which `./dev simgpu` preloads. docs/gpu-tests.md describes them.
+
+package(default_testonly = True)
+
+NEEDS_CUDA = [] if HAS_NCCL else ["@platforms//:incompatible"]
+
+rankmesh_library(
+    name = "headers",
+    hdrs = glob(["cuda/*.h"]),
+    target_compatible_with = NEEDS_CUDA,
+    deps = [
+        "@libtorch//:cuda_headers",
+        "@rankmesh_libraries//:fmt",
+        "@rankmesh_libraries//:json",
+    ],
+)
+
+rankmesh_library(
+    name = "cuda",
+    srcs = glob(["cuda/*.cc"]),
+    deps = [":headers"],
+    alwayslink = True,
+)
+
+rankmesh_library(
+    name = "nccl",
+    srcs = glob(
+        ["nccl/*.cc"],
+        exclude = ["nccl/not_simulated.cc"],
+    ),
+    hdrs = glob(["nccl/*.h"]),
+    deps = [":headers"],
+    alwayslink = True,
+)
+
+# Apart from :nccl, since nccl.h declares these functions otherwise.
+rankmesh_library(
+    name = "nccl_not_simulated",
+    srcs = ["nccl/not_simulated.cc"],
+    deps = [":headers"],
+    alwayslink = True,
+)
+
+rankmesh_library(
+    name = "aten",
+    srcs = glob(["aten/*.cc"]),
+    hdrs = glob(["aten/*.h"]),
+    copts = ["-O1"],
+    deps = [
+        ":headers",
+        "@libtorch//:cuda",
+    ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "libsimgpu.so",
+    linkopts = ["-ldl"],
+    linkshared = True,
+    deps = [
+        ":cuda",
+        ":nccl",
+        ":nccl_not_simulated",
+    ],
+)
+
+cc_binary(
+    name = "libsimgpu_aten.so",
+    linkshared = True,
+    deps = [":aten"],
+)

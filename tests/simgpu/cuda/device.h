@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <cuda_runtime_api.h>
+
+#include "rankmesh/tests/simgpu/cuda/stream.h"
+
+namespace simgpu {
+
+inline constexpr std::int64_t kDeviceMemory = std::int64_t{80} << 30;
+
+/// The machine's $SIMGPU_DEVICES GPUs (8 by default) that $CUDA_VISIBLE_DEVICES leaves. Everywhere
+/// else, a device is an index into this list.
+const std::vector<int>& visible_devices();
+int machine_devices();
+
+/// The calling thread's.
+int& current_device();
+
+/// Makes the device's context, which is what first using a GPU costs.
+void use_device(int device);
+bool has_context(int device);
+
+/// Takes device memory, or gives it back. False if there is not enough.
+bool charge(int device, std::int64_t bytes);
+std::int64_t memory_in_use(int device);
+
+Stream& new_stream(int priority);
+/// Null is the current device's default stream.
+Stream& stream_of(cudaStream_t handle);
+void synchronize_device(int device);
+
+/// Returns `error`, and leaves it for cudaGetLastError.
+cudaError_t fail(cudaError_t error);
+
+}  // namespace simgpu

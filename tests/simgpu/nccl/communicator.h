@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <nccl.h>
+
+#include "rankmesh/tests/simgpu/cuda/device.h"
+#include "rankmesh/tests/simgpu/nccl/kernel.h"
+
+namespace simgpu {
+
+/// What an ncclComm_t points at. It is never deleted, so that a late use can be named.
+class Communicator {
+ public:
+  /// What users report of a real one, whatever its size.
+  static constexpr std::int64_t kMemory = std::int64_t{512} << 20;
+
+  /// Blocks until all members have come. Then see error().
+  Communicator(std::string token, int rank, int size, const ncclConfig_t& config);
+
+  /// Every member calls it. Null for NCCL_SPLIT_NOCOLOR.
+  Communicator* split(int color, int key, const ncclConfig_t& config);
+
+  /// Launches one kernel, which runs after the communicator's earlier ones, whatever their streams.
+  /// The first use of a channel blocks the host until the other end launches too.
+  ncclResult_t launch_kernel(std::vector<Operation> operations, cudaStream_t stream);
+
+  /// A kernel that loses a peer sets this, and spins until it is aborted.
+  [[nodiscard]] ncclResult_t error() const { return error_; }
+
+  /// Makes its kernels give up, leaving their outputs as they are.
+  void abort();
+  /// Waits for its kernels, and then until no graph that holds one is left.
+  void finalize();
+  void destroy();
+
+  const int rank;
+  const int size;
+  const int device = current_device();
+
+ private:
+  std::shared_ptr<const Sockets> sockets();
+  ncclResult_t connect(const std::vector<Channel>& channels);
+  void run(const std::vector<Operation>& operations);
+
+  std::string token_;
+  int splits_ = 0;
+  std::set<Channel> connected_;
+  std::atomic<ncclResult_t> error_ = ncclSuccess;
+  std::atomic<int> graphs_ = 0;
+
+  std::mutex mutex_;
+  std::shared_ptr<const Sockets> sockets_;  // null once destroyed
+  std::shared_ptr<const Marker> last_kernel_;
+  std::mutex running_;
+};
+
+}  // namespace simgpu
