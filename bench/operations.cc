@@ -23,17 +23,9 @@ std::string name_of(std::int64_t bytes) {
 }  // namespace
 
 Samples collectives() {
-  const ProcessGroupCollection pgs = build_with("device: auto");
+  const ProcessGroupCollection pgs = build_with("device: cpu");
   const Group group = pgs.dp();
   const auto backend = group.backend();
-  // On a device, a call is over once the device is done.
-  const auto whole_call = [&](const std::function<void()>& call) -> std::function<void()> {
-    if (pgs.device().is_cpu()) return call;
-    return [call, device = pgs.device()] {
-      call();
-      c10::impl::VirtualGuardImpl(device.type()).synchronizeDevice(device.index());
-    };
-  };
   Samples samples;
   for (const std::int64_t bytes : {4, 4 << 10, 64 << 10, 256 << 10, 4 << 20, 64 << 20}) {
     at::Tensor part =
@@ -43,7 +35,7 @@ Samples collectives() {
     const auto compare = [&](const std::string& operation, const std::function<void()>& ours,
                              const std::function<void()>& bare) {
       race(pgs.world().cpu(), operation + " " + name_of(bytes),
-           {{"rankmesh", whole_call(ours)}, {"c10d", whole_call(bare)}}, samples);
+           {{"rankmesh", ours}, {"c10d", bare}}, samples);
     };
     compare(
         "all_reduce", [&] { group.all_reduce(reduced[0]); },

@@ -45,7 +45,8 @@ namespace cli {
 namespace {
 
 /// Every rank calls it, so that one kind's traffic does not slow another's.
-Finding examine(const ProcessGroupCollection& pgs, const std::string& name, std::int64_t bytes) {
+Finding examine(const ProcessGroupCollection& pgs, const std::string& name,
+                std::optional<std::int64_t> bytes) {
   Finding found;
   const std::optional<Ranks> members = pgs.plan().group_of(name, pgs.rank());
   if (members) {
@@ -56,7 +57,7 @@ Finding examine(const ProcessGroupCollection& pgs, const std::string& name, std:
     found.shadow_fault = verify(pgs[name].cpu(), members->to_vector(), pgs.rank(), with_links);
   }
   pgs.world().cpu().barrier();
-  if (members && members->size() > 1) found.speed = measure(pgs[name], bytes);
+  if (bytes && members && members->size() > 1) found.speed = measure(pgs[name], *bytes);
   return found;
 }
 
@@ -113,11 +114,15 @@ bool check_job(const Spec& spec, const CheckOptions& options) {
   std::erase_if(names, [&](const std::string& name) { return plan.summary(name).count == 0; });
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (reports) fmt::print(stderr, "checking {} ({} of {})\n", names[i], i + 1, names.size());
-    const std::vector<Finding> by_rank =
-        pgs.world().cpu().gather_object(examine(pgs, names[i], report.bytes), 0);
-    if (reports) report.kinds.push_back(summarize_kind(plan, names[i], by_rank));
+    const std::vector<Finding> by_rank = pgs.world().cpu().gather_object(
+        examine(pgs, names[i], options.timed ? std::optional(report.bytes) : std::nullopt), 0);
+    if (!reports) continue;
+    report.kinds.push_back(summarize_kind(plan, names[i], by_rank));
+    if (!options.timed) report.kinds.back().timing.reset();
   }
-  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  if (options.timed)
+    report.seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (reports) options.json ? print_report_json(plan, report) : print_report(plan, report);
   std::fflush(stdout);
   return pgs.world().cpu().broadcast_object(report.passed(), 0);

@@ -11,7 +11,8 @@ namespace rankmesh::cli {
 struct CheckOptions {
   bool json = false;
   std::optional<std::int64_t> bytes;  ///< of the all-reduce that measures bandwidth
-  std::string launcher;               ///< where the ranks came from, for the report
+  bool timed = true;
+  std::string launcher;  ///< where the ranks came from, for the report
 };
 
 /// On every rank of a launched job: builds the collection, then verifies and times each group. Rank

@@ -50,8 +50,8 @@ void print_report(const Plan& plan, const CheckReport& report) {
   }
   fmt::print("{}ranks by {}\n\n", describe_layout(plan), report.launcher);
   print_table(rows);
-  fmt::print("\n{}: {} groups and their shadows in {:.1f} s\n",
-             report.passed() ? "verified" : "FAILED", groups, report.seconds);
+  fmt::print("\n{}: {} groups and their shadows{}\n", report.passed() ? "verified" : "FAILED",
+             groups, report.seconds ? fmt::format(" in {:.1f} s", *report.seconds) : "");
 }
 
 void print_report_json(const Plan& plan, const CheckReport& report) {
@@ -73,7 +73,7 @@ void print_report_json(const Plan& plan, const CheckReport& report) {
               {"launcher", report.launcher},
               {"backend", report.backend},
               {"bytes", report.bytes},
-              {"seconds", report.seconds},
+              {"seconds", report.seconds ? Json(*report.seconds) : Json()},
               {"groups", kinds}});
 }
 

@@ -28,7 +28,7 @@ struct CheckReport {
   std::string backend;
   std::string launcher;
   std::int64_t bytes = 0;
-  double seconds = 0;
+  std::optional<double> seconds;  ///< unset if nothing was timed
   std::vector<KindReport> kinds;
 
   [[nodiscard]] bool passed() const;

@@ -74,12 +74,23 @@ std::string directive(const std::string& option) {
          "\n";
 }
 
+/// Without GPUs, `device: auto` would quietly train on the CPU.
+bool needs_gpu_directive(const RuntimeSpec& runtime, const Words& given) {
+  const auto asks_for_gpus = [](const std::string& option) {
+    return option.starts_with("--gpus") || option.starts_with("-G") ||
+           ((option.starts_with("--gres") || option.starts_with("--tres")) &&
+            option.find("gpu") != std::string::npos);
+  };
+  return runtime.device != RuntimeSpec::Device::kCpu && runtime.backend != "gloo" &&
+         std::ranges::none_of(given, asks_for_gpus);
+}
+
 std::string slurm_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
   const Layout layout = layout_of(plan);
   Words directives = {"--job-name=rankmesh", fmt::format("--nodes={}", layout.nodes),
                       fmt::format("--ntasks={}", layout.ranks),
                       fmt::format("--ntasks-per-node={}", layout.per_node)};
-  if (plan.spec().runtime.device == RuntimeSpec::Device::kCuda)
+  if (needs_gpu_directive(plan.spec().runtime, options.extra))
     directives.push_back(fmt::format("--gpus-per-node={}", layout.per_node));
   directives.insert(directives.end(), options.extra.begin(), options.extra.end());
   std::string script = "#!/bin/sh\n";

@@ -33,6 +33,7 @@ struct Arguments {
   std::optional<int> world_size;
   std::optional<int> rank;
   bool json = false;
+  bool no_timing = false;
   bool megatron_args = false;
   std::optional<std::string> html;
   std::optional<std::int64_t> bytes;
@@ -66,7 +67,8 @@ int check_as_rank(const Arguments& arguments, const detail::Launch& launch) try 
     throw ArgumentError(fmt::format("--world-size is {}, but the launcher started {} ranks",
                                     *arguments.world_size, launch.world_size));
   }
-  return check_job(arguments.spec.load(), {arguments.json, arguments.bytes, launch.source})
+  return check_job(arguments.spec.load(),
+                   {arguments.json, arguments.bytes, !arguments.no_timing, launch.source})
              ? 0
              : kFailed;
 } catch (const Error& error) {
@@ -78,6 +80,7 @@ int check(const Arguments& arguments) {
   if (const auto launch = detail::read_launcher()) return check_as_rank(arguments, *launch);
   Words command = {std::filesystem::read_symlink("/proc/self/exe"), "check"};
   if (arguments.json) command.emplace_back("--json");
+  if (arguments.no_timing) command.emplace_back("--no-timing");
   if (arguments.bytes) command.push_back(fmt::format("--bytes={}", *arguments.bytes));
   command.insert(command.end(), {"--", arguments.spec.file});
   return run_locally(arguments.plan(), command,
@@ -141,7 +144,8 @@ void declare(CLI::App& app, Arguments& arguments) {
   check->add_flag("--json", arguments.json, "Print the report as JSON");
   check->add_option("--bytes", arguments.bytes, "The size at which bandwidth is measured")
       ->transform(decimal)
-      ->check(CLI::Range(std::int64_t{4}, std::int64_t{1} << 34));
+      ->check(CLI::Range(std::int64_t{4}, std::int64_t{1} << 34))
+      ->excludes(check->add_flag("--no-timing", arguments.no_timing, "Only verify the groups"));
 
   CLI::App* run = add_command(
       "run", "Start the spec's ranks on this machine: rankmesh run SPEC -- PROGRAM ...");

@@ -49,7 +49,11 @@ std::optional<std::string> verify(const Group& group, const std::vector<int>& me
   if (group.rank() == 0) expect("gather", at::cat(gathered), sent);
   expect("scatter", group.scatter(mine().unbind(), last), sent[last][place]);
 
-  if (with_links) expect("send and recv", group.ring_shift(mine()), sent[(place + last) % size]);
+  if (with_links) {
+    const at::Tensor arrived = mine();
+    group.exchange({Transfer::send(mine(), group.next()), Transfer::recv(arrived, group.prev())});
+    expect("send and recv", arrived, sent[(place + last) % size]);
+  }
   group.barrier();
   return fault;
 }

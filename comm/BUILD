@@ -29,9 +29,8 @@ rankmesh_library(
     srcs = [
         "group.cc",
         "group_calls.cc",
-        "torch_group.cc",
-    ],
-    hdrs = ["group.h"],
+    ] + glob(["torch/*.cc"]),
+    hdrs = ["group.h"] + glob(["torch/*.h"]),
     visibility = ["//visibility:public"],
     deps = [
         ":types",

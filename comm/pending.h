@@ -1,6 +1,8 @@
 #pragma once
 
 #include <any>
+#include <chrono>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -9,16 +11,32 @@ namespace rankmesh {
 namespace detail {
 
 /// A started call, whatever its result's type. Thread-safe.
-class Completion {
+class Completion : public std::enable_shared_from_this<Completion> {
  public:
   virtual ~Completion() = default;
   virtual const std::any& wait() = 0;
   /// Blocks until work on a device is done or has failed. It is wait() that throws.
   virtual void synchronize() {}
+  /// The same, but work on a device times out after `limit`, if that comes before its deadline.
+  virtual void synchronize_within(std::chrono::milliseconds /*limit*/) {}
   virtual bool ready() = 0;
-  /// Calls `callback` on some thread, once wait() would not block the host.
+  /// Calls `callback` on some thread, once wait() would not block the host. For work on a device,
+  /// the stream that it runs on is then current.
   virtual void when_waitable(std::function<void()> callback) = 0;
+  /// Calls `callback` on some thread once the call is over, on a device too, with its error if any.
+  virtual void when_over(std::function<void(const std::exception_ptr&)> callback);
 };
+
+inline void Completion::when_over(std::function<void(const std::exception_ptr&)> callback) {
+  when_waitable([self = shared_from_this(), callback = std::move(callback)] {
+    try {
+      self->wait();
+    } catch (const std::exception&) {
+      return callback(std::current_exception());
+    }
+    callback(nullptr);
+  });
+}
 
 template <typename T>
 T unwrap(const std::any& result) {

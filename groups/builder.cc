@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "rankmesh/comm/backends/nccl.h"
 #include "rankmesh/groups/control_plane.h"
 #include "rankmesh/groups/device.h"
 #include "rankmesh/groups/job_store.h"
@@ -159,7 +160,9 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   if (joined) {
     job->peers = control = std::make_shared<ControlPlane>(
         std::move(joined->store), joined->meeting, whole_job(plan, rank, at::kCPU), joined->address,
-        job->recorder, spec.runtime.timeout);
+        job->recorder, spec.runtime.timeout, [rank, device_type] {
+          if (device_type == at::kCUDA) dump_nccl_flight_recorder(rank);
+        });
   }
   auto leave_on_failure = c10::make_scope_exit([&] {
     if (!control) return;
@@ -179,6 +182,8 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
     job->store = joined->meeting.store.under("user");
     for_calls =
         equip(*job, world, spec.runtime, joined->meeting.store, joined->address, foreign_.get());
+  } else if (device.is_cuda() && !foreign_) {
+    job->device = nccl_transport(std::nullopt, world);
   }
   job->switchboard =
       std::make_shared<Switchboard>(world, for_calls, job->peers, spec.runtime.timeout);

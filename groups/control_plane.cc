@@ -22,7 +22,7 @@ constexpr Duration kStayAfterFailure = 4s;
 
 ControlPlane::ControlPlane(JobStore store, const Meeting& meeting, const GroupInfo& world,
                            const std::string& address, const std::shared_ptr<Recorder>& recorder,
-                           Duration timeout)
+                           Duration timeout, std::function<void()> on_inquiry)
     : store_(std::move(store)),
       closing_(meeting.store.under("closing").until(Deadline(Duration::zero()))),
       world_(world),
@@ -35,7 +35,7 @@ ControlPlane::ControlPlane(JobStore store, const Meeting& meeting, const GroupIn
       inquiry_(meeting.store, mailbox_,
                {self_, world.size(), host_, world.describe_rank,
                 [recorder] { return recorder->status(); },
-                [this](GlobalRank rank) { return has_ended(rank); }}) {
+                [this](GlobalRank rank) { return has_ended(rank); }, std::move(on_inquiry)}) {
   for (const GlobalRank peer : host_ == self_ ? world.ranks : Ranks()) {
     if (peer != self_) unanswered_pings_[peer] = 0;
   }

@@ -22,9 +22,10 @@ namespace rankmesh::detail {
 class ControlPlane final : public Peers {
  public:
   /// `world` holds every rank, and `address` is where this one can be reached.
+  /// `on_inquiry` runs whenever some rank of the job has run into a failure and asks why.
   ControlPlane(JobStore store, const Meeting& meeting, const GroupInfo& world,
                const std::string& address, const std::shared_ptr<Recorder>& recorder,
-               Duration timeout);
+               Duration timeout, std::function<void()> on_inquiry);
   ~ControlPlane() override { mailbox_.stop(); }
 
   /// Starts to answer the peers, and their remote calls unless `switchboard` is null.

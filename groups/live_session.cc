@@ -34,6 +34,10 @@ void LiveSession::close(bool failure) {
       const std::scoped_lock lock(mutex_);
       closed_ = true;
     }
+    for (const auto& [name, group] : groups_) {
+      if (!hurry()) group->await_device();
+    }
+    for (const auto& [name, group] : groups_) group->abort_unfinished_device_work();
     for (const auto& [name, group] : groups_) group->close(hurry());
     job_->switchboard->close();
     job_->watchdog->stop();

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "rankmesh/comm/control/torch_store.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/group_options.h"
@@ -24,12 +25,23 @@ std::string level_name(std::string_view list, std::size_t level) {
 
 ProcessGroupCollection::ProcessGroupCollection(std::shared_ptr<detail::Session> session)
     : session_(std::move(session)) {
+  // All members of a group find the same earlier one to share, since all are in that one too.
+  std::vector<std::pair<Group, GroupOptions>> shareable;
   for (const std::string& name : plan().group_names()) {
     const std::optional<Ranks> members = plan().group_of(name, rank());
     if (!members) continue;
-    const std::string owner = plan().owner_of(name);
-    groups_.emplace(
-        name, owner == name ? make_group(name, *members, plan().options(name)) : (*this)[owner]);
+    if (const std::string owner = plan().owner_of(name); owner != name) {
+      groups_.emplace(name, (*this)[owner]);
+      continue;
+    }
+    GroupOptions options = plan().options(name);
+    options.within_node.reset();
+    const auto twin = std::ranges::find_if(shareable, [&](const auto& earlier) {
+      return earlier.first.ranks() == *members && earlier.second == options;
+    });
+    const Group group = twin != shareable.end() ? twin->first : make_group(name, *members, options);
+    groups_.emplace(name, group);
+    if (plan().spec().runtime.share_communicators) shareable.emplace_back(group, options);
   }
 }
 
@@ -101,7 +113,7 @@ ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) con
 
 c10::intrusive_ptr<c10d::Store> ProcessGroupCollection::store() const {
   const std::optional<detail::StoreClient> client = session().store();
-  return client ? client->for_backend(plan().spec().runtime.timeout, {})
+  return client ? detail::torch_store(*client, plan().spec().runtime.timeout)
                 : c10::intrusive_ptr<c10d::Store>();
 }
 

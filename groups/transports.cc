@@ -42,9 +42,8 @@ Transport equip(Job& job, const GroupInfo& world, const RuntimeSpec& runtime,
           : lazy_transport(store.under("mpi"), mpi_connector(GlobalRank(world.rank), world.size(),
                                                              Deadline(runtime.timeout)));
   if (!world.device.is_cpu()) {
-    job.device =
-        lazy_transport(store.under("device"),
-                       foreign != nullptr ? foreign->connect : nccl_connector(world.device));
+    job.device = foreign != nullptr ? lazy_transport(store.under("device"), foreign->connect)
+                                    : nccl_transport(store.under("device"), world);
   } else if (foreign != nullptr) {
     job.cpu = [shadows = job.cpu, groups = lazy_transport(store.under("device"), foreign->connect)](
                   const CommunicatorSpec& spec) {

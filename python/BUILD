@@ -1,4 +1,4 @@
-load("@libtorch//:config.bzl", "PYTHON", "VERSION")
+load("@libtorch//:config.bzl", "HAS_NCCL", "PYTHON", "VERSION")
 load("//tools:rules.bzl", "rankmesh_library")
 
 # A libtorch without Python cannot have the package.
@@ -13,10 +13,13 @@ rankmesh_library(
         "-fvisibility=hidden",
         "-Wno-deprecated-declarations",
     ],
+    local_defines = ["USE_C10D_NCCL"] if HAS_NCCL else [],
     target_compatible_with = NEEDS_PYTHON,
     deps = [
         "//comm/backends:issue",
+        "//comm/backends:nccl",
         "//testing:ranks",
+        "@libtorch//:cuda",
         "@libtorch//:python",
     ],
     alwayslink = True,

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/live/checks.h"
@@ -66,6 +67,16 @@ std::shared_ptr<Completion> StandIn::start(Batch batch) {
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
   for (const Task& task : batch.tasks) perform(task);
   return join({}, std::move(batch.result));
+}
+
+c10::intrusive_ptr<c10d::Store> StandIn::store() {
+  return {};
+}
+
+std::shared_ptr<GroupImpl> StandIn::split(const std::string& /*request*/,
+                                          const std::vector<int>& /*members*/,
+                                          Duration /*timeout*/) {
+  throw ArgumentError(context("split_group") + ": a stand-in cannot be split; use run_ranks");
 }
 
 void StandIn::serve(const std::string& function, Handler handler, const ServeOptions& /*options*/) {

@@ -28,6 +28,9 @@ class StandIn : public GroupImpl {
   void set_timeout(Duration timeout) override { timeout_ = timeout; }
   Duration timeout() override { return timeout_; }
   void abort() override { aborted_ = true; }
+  c10::intrusive_ptr<c10d::Store> store() override;
+  std::shared_ptr<GroupImpl> split(const std::string& request, const std::vector<int>& members,
+                                   Duration timeout) override;
 
  protected:
   virtual std::any perform(const Task& task) = 0;

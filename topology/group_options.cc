@@ -26,6 +26,10 @@ void inherit(GroupOptions& options, const GroupOptions& outer) {
   inherit(options.nccl.max_ctas, outer.nccl.max_ctas);
   inherit(options.nccl.cga_cluster_size, outer.nccl.cga_cluster_size);
   inherit(options.nccl.net_name, outer.nccl.net_name);
+  inherit(options.nccl.cta_policy, outer.nccl.cta_policy);
+  inherit(options.nccl.nvls_ctas, outer.nccl.nvls_ctas);
+  inherit(options.nccl.traffic_class, outer.nccl.traffic_class);
+  inherit(options.nccl.sharp, outer.nccl.sharp);
 }
 
 /// The length of the "trainer." in "trainer.tp". With several meshes, most built-ins need one.
@@ -106,6 +110,7 @@ std::optional<std::string> crossing_warning(const Plan& plan, const GroupRule& r
 
 std::optional<std::string> problem_with_options(const GroupOptions& options) {
   constexpr int kLargestCgaCluster = 8;
+  constexpr int kLargestTrafficClass = 255;
   const NcclOptions& nccl = options.nccl;
   if (options.timeout && (*options.timeout <= Duration::zero() || *options.timeout > kMaxTimeout)) {
     return fmt::format("a timeout must be from 1ms to {}, not {}", format_duration(kMaxTimeout),
@@ -117,6 +122,11 @@ std::optional<std::string> problem_with_options(const GroupOptions& options) {
   if (nccl.cga_cluster_size && *nccl.cga_cluster_size > kLargestCgaCluster) {
     return fmt::format("nccl.cga_cluster_size {} is above NCCL's limit of {}",
                        *nccl.cga_cluster_size, kLargestCgaCluster);
+  }
+  if (nccl.traffic_class &&
+      (*nccl.traffic_class < 0 || *nccl.traffic_class > kLargestTrafficClass)) {
+    return fmt::format("nccl.traffic_class must be from 0 to {}, not {}", kLargestTrafficClass,
+                       *nccl.traffic_class);
   }
   return std::nullopt;
 }

@@ -61,6 +61,10 @@ void put_group(Settings& settings, const GroupSpec& group) {
   put(settings, prefix + "nccl.max_ctas", nccl.max_ctas);
   put(settings, prefix + "nccl.cga_cluster_size", nccl.cga_cluster_size);
   put(settings, prefix + "nccl.net_name", nccl.net_name);
+  if (nccl.cta_policy) settings[prefix + "nccl.cta_policy"] = std::to_string(int(*nccl.cta_policy));
+  put(settings, prefix + "nccl.nvls_ctas", nccl.nvls_ctas);
+  put(settings, prefix + "nccl.traffic_class", nccl.traffic_class);
+  put(settings, prefix + "nccl.sharp", nccl.sharp);
 }
 
 void put_runtime(Settings& settings, const RuntimeSpec& runtime) {
@@ -72,6 +76,7 @@ void put_runtime(Settings& settings, const RuntimeSpec& runtime) {
       runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi ? "mpi" : "gloo";
   settings["runtime.timeout"] = format_duration(runtime.timeout);
   settings["runtime.connect"] = runtime.connect == RuntimeSpec::Connect::kEager ? "eager" : "lazy";
+  settings["runtime.share_communicators"] = fmt::format("{}", runtime.share_communicators);
   settings["runtime.checks.mismatch"] = fmt::format("{}", runtime.checks.mismatch);
   settings["runtime.checks.nan"] = fmt::format("{}", runtime.checks.nan);
 }

@@ -53,11 +53,18 @@ struct NamedMeshSpec {
 
 /// What is unset keeps NCCL's default.
 struct NcclOptions {
+  /// In the order of NCCL's numbers.
+  enum class CtaPolicy : std::uint8_t { kDefault, kEfficiency, kZero };
+
   std::optional<bool> is_high_priority_stream;
   std::optional<int> min_ctas;
   std::optional<int> max_ctas;
   std::optional<int> cga_cluster_size;
   std::optional<std::string> net_name;
+  std::optional<CtaPolicy> cta_policy;
+  std::optional<int> nvls_ctas;
+  std::optional<int> traffic_class;
+  std::optional<bool> sharp;
 
   bool operator==(const NcclOptions&) const = default;
 };
@@ -105,6 +112,7 @@ struct RuntimeSpec {
   std::optional<std::string> interface;
   Checks checks;
   std::optional<std::string> backend;  ///< one that is registered with torch, in place of NCCL
+  bool share_communicators = false;
 };
 
 /// A mesh spec as it was written. Plan checks that it describes a possible job.

@@ -79,6 +79,14 @@ void read_nccl(const Field& section, NcclOptions& nccl) {
       {"max_ctas", size_into(nccl.max_ctas)},
       {"cga_cluster_size", [&](const Field& f) { nccl.cga_cluster_size = f.integer(0); }},
       {"net_name", [&](const Field& f) { nccl.net_name = f.text(); }},
+      {"cta_policy",
+       [&](const Field& f) {
+         nccl.cta_policy =
+             static_cast<NcclOptions::CtaPolicy>(f.choice({"default", "efficiency", "zero"}));
+       }},
+      {"nvls_ctas", size_into(nccl.nvls_ctas)},
+      {"traffic_class", [&](const Field& f) { nccl.traffic_class = f.integer(0); }},
+      {"sharp", [&](const Field& f) { nccl.sharp = f.boolean(); }},
   });
 }
 
@@ -165,6 +173,7 @@ void read_runtime(const Field& section, RuntimeSpec& runtime) {
       {"connect", choice_into(runtime.connect, {"lazy", "eager"})},
       {"interface", [&](const Field& f) { runtime.interface = f.text(); }},
       {"checks", read_checks},
+      {"share_communicators", [&](const Field& f) { runtime.share_communicators = f.boolean(); }},
   });
 }
 

@@ -37,8 +37,8 @@ rankmesh_library(
 
 rankmesh_library(
     name = "nccl",
-    srcs = ["nccl.cc" if HAS_NCCL else "no_nccl.cc"],
-    hdrs = ["nccl.h"],
+    srcs = glob(["nccl*.cc"]) if HAS_NCCL else ["no_nccl.cc"],
+    hdrs = glob(["nccl*.h"]),
     implementation_deps = [
         ":issue",
         "@libtorch//:cuda",

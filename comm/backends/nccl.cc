@@ -1,16 +1,18 @@
 #include "rankmesh/comm/backends/nccl.h"
 
 #include <atomic>
-#include <future>
+#include <cstdio>
+#include <cstdlib>
 #include <mutex>
 #include <utility>
 
+#include <ATen/ops/empty.h>
 #include <c10/cuda/CUDAFunctions.h>
-#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+#include <fmt/format.h>
+#include <torch/csrc/distributed/c10d/FlightRecorder.hpp>
 
-#include "rankmesh/comm/backends/issue.h"
+#include "rankmesh/comm/backends/nccl_work.h"
 #include "rankmesh/comm/control/thread.h"
 #include "rankmesh/comm/core/failure.h"
 #include "rankmesh/comm/errors.h"
@@ -19,159 +21,168 @@ namespace rankmesh::detail {
 namespace {
 
 using namespace std::chrono_literals;
-using c10d::ProcessGroupNCCL;
 
-/// libtorch's watchdog ends the process at its timeout. Ours comes first, to throw or to explain.
-constexpr Duration kWatchdogLag = 10s;
-constexpr Duration kTimeToAbort = 5s;
-
-class NcclWork final : public Work {
+/// The CUDA graphs that hold a communicator's kernels. NCCL does not end it while one is left.
+class Graphs {
  public:
-  NcclWork(const ProcessGroupNCCL::WorkNCCL& work, bool timed)
-      : work_(c10::make_intrusive<ProcessGroupNCCL::WorkNCCL>(work)),
-        timed_(timed),
-        captured_(c10::cuda::currentStreamCaptureStatusMayInitCtx() !=
-                  c10::cuda::CaptureStatus::None) {}
-
-  void wait(const Deadline& /*deadline*/) override { work_->wait(); }
-
-  bool done() override {
-    if (captured_) return true;
-    // Otherwise a query from here would spoil a graph that another thread is capturing.
-    const c10::cuda::CUDAStreamCaptureModeGuard guard(cudaStreamCaptureModeRelaxed);
-    return work_->isCompleted();
+  /// Whether the current stream is being captured.
+  bool note_if_capturing() {
+    cudaStreamCaptureStatus status{};
+    cudaGraph_t graph = nullptr;
+    C10_CUDA_CHECK(
+        cudaStreamGetCaptureInfo(c10::cuda::getCurrentCUDAStream(), &status, nullptr, &graph));
+    if (status != cudaStreamCaptureStatusActive) return status != cudaStreamCaptureStatusNone;
+    cudaUserObject_t share = nullptr;
+    const auto drop = [](void* held) { delete static_cast<Share*>(held); };
+    C10_CUDA_CHECK(
+        cudaUserObjectCreate(&share, new Share(share_), drop, 1, cudaUserObjectNoDestructorSync));
+    C10_CUDA_CHECK(cudaGraphRetainUserObject(graph, share, 1, cudaGraphUserObjectMove));
+    return true;
   }
 
-  std::optional<std::string> error() override {
-    try {
-      if (const std::exception_ptr failure = work_->exception()) std::rethrow_exception(failure);
-      return std::nullopt;
-    } catch (const std::exception& failure) {
-      return cause_of(failure);
-    }
-  }
-
-  std::optional<std::chrono::nanoseconds> duration() override {
-    if (!timed_ || captured_) return std::nullopt;
-    const c10::cuda::CUDAStreamCaptureModeGuard guard(cudaStreamCaptureModeRelaxed);
-    return std::chrono::duration_cast<std::chrono::nanoseconds>(
-        std::chrono::duration<double, std::milli>(work_->getDuration()));
+  /// CUDA reports the end of a graph a moment late.
+  [[nodiscard]] bool any_left() const {
+    for (const Deadline patience(50ms); share_.use_count() > 1 && !patience.expired();)
+      std::this_thread::sleep_for(1ms);
+    return share_.use_count() > 1;
   }
 
  private:
-  /// A copy has the events but not the outputs, so watching it keeps no tensor alive.
-  c10::intrusive_ptr<ProcessGroupNCCL::WorkNCCL> work_;
-  bool timed_;
-  bool captured_;
+  using Share = std::shared_ptr<int>;
+  Share share_ = std::make_shared<int>();
 };
 
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(c10::intrusive_ptr<ProcessGroupNCCL> backend, c10::Device device,
-                   Duration timeout)
-      : backend_(std::move(backend)), device_(device), timeout_(timeout) {}
+  explicit NcclCommunicator(const CommunicatorSpec& spec)
+      : backend_(c10::make_intrusive<NcclBackend>(spec)), device_(spec.members.device) {}
+
+  void dial(const c10::intrusive_ptr<c10d::Store>& store, const CommunicatorSpec& spec,
+            const Deadline& deadline) {
+    c10::cuda::set_device(device_.index());
+    backend_->connect(store);
+    if (spec.is_link) open_both_directions(1 - spec.members.rank, deadline);
+  }
 
   std::unique_ptr<Work> start(std::span<const Primitive> primitives,
-                              const Deadline& deadline) override {
-    const std::scoped_lock lock(launching_);
-    if (aborted_) throw AbortedError("aborted");
-    try {
-      // NCCL ignores an operation's own timeout, and gives it the one that the group has then.
-      backend_->setTimeout(deadline.remaining() + kWatchdogLag);
-      const c10::intrusive_ptr<c10d::Work> work = launch(primitives);
-      backend_->setTimeout(timeout_);
-      return std::make_unique<NcclWork>(dynamic_cast<const ProcessGroupNCCL::WorkNCCL&>(*work),
-                                        timing_);
-    } catch (const c10::DistBackendError& error) {
-      throw PeerError(cause_of(error));
-    }
+                              const Deadline& /*deadline*/) override {
+    return launch(primitives, /*async=*/true);
   }
 
-  void set_timeout(Duration timeout) override {
-    const std::scoped_lock lock(launching_);
-    timeout_ = timeout;
-    backend_->setTimeout(timeout);
+  std::unique_ptr<Work> start_in_stream(std::span<const Primitive> primitives,
+                                        const Deadline& deadline) override {
+    return can_launch_in_stream(primitives) ? launch(primitives, /*async=*/false)
+                                            : Communicator::start_in_stream(primitives, deadline);
   }
 
+  bool waits_block_host() const override { return backend_->waits_block_host(); }
+  void set_timeout(Duration timeout) override { backend_->ProcessGroupNCCL::setTimeout(timeout); }
   /// libtorch cannot stop again.
-  void start_timing() override {
-    const std::scoped_lock lock(launching_);
-    if (!aborted_ && !std::exchange(timing_, true)) backend_->enableCollectivesTiming();
-  }
+  void start_timing() override { backend_->enableCollectivesTiming(); }
 
+  /// NCCL releases the kernels at once. Then it waits for them to end, which may need the abort of
+  /// other communicators, so that is left to close().
   void abort() override {
-    if (!aborted_.exchange(true)) within(kTimeToAbort, &ProcessGroupNCCL::abort);
-  }
-
-  void close() override {
-    const std::scoped_lock lock(launching_);
-    if (!aborted_ && !within(timeout_, &ProcessGroupNCCL::shutdown)) abort();
+    if (!std::exchange(ending_, true))
+      ender_ = on_own_thread([](NcclBackend& backend) { backend.ProcessGroupNCCL::abort(); });
     aborted_ = true;
-    Thread("rankmesh-close", [backend = std::move(backend_)](const std::stop_token&) {
-    }).stop(kTimeToAbort);
   }
 
-  c10d::Backend* backend() const override { return backend_.get(); }
+  /// Releasing the kernel would let the program compute on garbage, so by default it ends.
+  void give_up(const std::string& why) override {
+    const c10d::ErrorHandlingMode mode = backend_->error_handling();
+    if (mode == c10d::CleanUpOnly) abort();
+    if (mode == c10d::CleanUpOnly || mode == c10d::NoHandling) return;
+    fmt::print(stderr, "rankmesh: ending the process, since no call came to be thrown this: {}\n",
+               why);
+    std::abort();
+  }
+
+  /// Its launches are done, or it has been aborted. Replays of a graph may still be running.
+  void close() override {
+    constexpr Duration kTimeToEnd = 5s;
+    const bool in_graphs = graphs_.any_left();
+    if (std::exchange(ending_, true)) {
+      ender_.stop(in_graphs ? 100ms : kTimeToEnd);
+    } else if (in_graphs) {
+      // The graphs stay valid, and the communicator lasts as long as the process.
+      std::ignore = c10::intrusive_ptr(backend_).release();
+      on_own_thread([](NcclBackend& /*backend*/) {
+        c10::cuda::device_synchronize();
+      }).stop(backend_->getOptions()->timeout);
+    } else {
+      on_own_thread([](NcclBackend& backend) {
+        backend.ProcessGroupNCCL::shutdown();
+      }).stop(kTimeToEnd);
+    }
+    aborted_ = true;
+  }
+
+  c10d::Backend* backend() const override { return nullptr; }
+
+  c10d::Backend* in_front_of(c10d::Backend& front) override {
+    backend_->set_front(front);
+    return backend_.get();
+  }
 
  private:
-  c10::intrusive_ptr<c10d::Work> launch(std::span<const Primitive> primitives) {
-    if (!primitives.front().is_transfer())
-      return issue(*backend_, primitives.front(), c10d::kUnsetTimeout);
-    // Even one transfer is coalesced, or c10d would make a second communicator for the pair.
-    backend_->startCoalescing();
-    for (const Primitive& transfer : primitives) issue(*backend_, transfer, c10d::kUnsetTimeout);
-    return backend_->endCoalescing();
+  std::unique_ptr<Work> launch(std::span<const Primitive> primitives, bool async) try {
+    const std::scoped_lock lock(launching_);
+    if (aborted_) throw AbortedError("aborted");
+    const bool captured = graphs_.note_if_capturing();
+    return nccl_work(backend_, *backend_->launch(primitives, async), captured);
+  } catch (const c10::DistBackendError& error) {
+    throw PeerError(cause_of(error));
   }
 
-  /// Whether `step`, which can block on a peer, succeeded in time.
-  bool within(Duration patience, void (ProcessGroupNCCL::*step)()) {
-    const auto task =
-        std::make_shared<std::packaged_task<void()>>([backend = backend_, device = device_, step] {
-          const c10::cuda::CUDAGuard guard(device);
-          ((*backend).*step)();
-        });
-    std::future<void> result = task->get_future();
-    if (!Thread("rankmesh-close", [task](const std::stop_token&) { (*task)(); }).stop(patience))
-      return false;
-    try {
-      result.get();
-      return true;
-    } catch (const std::exception&) {
-      return false;
+  /// NCCL connects each direction of a pair inside the first launch that uses it, which then blocks
+  /// until the peer launches too. Done here, no later send or receive blocks the host.
+  void open_both_directions(int peer, const Deadline& deadline) {
+    const c10::cuda::CUDAStreamGuard own_stream(backend_->stream());
+    const at::Tensor nothing = at::empty({0}, at::TensorOptions(at::kByte).device(device_));
+    const std::array<Primitive, 2> transfers = {
+        {{.kind = Primitive::Kind::kSend, .input = nothing, .peer = peer},
+         {.kind = Primitive::Kind::kRecv, .output = nothing, .peer = peer}}};
+    const std::unique_ptr<Work> work = start(transfers, deadline);
+    while (!work->done()) {
+      if (deadline.expired()) throw_timeout(deadline);
+      std::this_thread::sleep_for(100us);
     }
+    work->retire();
   }
 
-  c10::intrusive_ptr<ProcessGroupNCCL> backend_;
+  /// For a step that can block on a peer, or on a kernel.
+  Thread on_own_thread(void (*step)(NcclBackend&)) {
+    return {"rankmesh-close",
+            [backend = backend_, device = device_, step](const std::stop_token& /*stop*/) {
+              try {
+                c10::cuda::set_device(device.index());
+                step(*backend);
+              } catch (const std::exception& error) {
+                fmt::print(stderr,
+                           "rankmesh: the NCCL communicator of {} did not end cleanly: {}\n",
+                           backend->getGroupDesc(), cause_of(error));
+              }
+            }};
+  }
+
+  const c10::intrusive_ptr<NcclBackend> backend_;
   c10::Device device_;
   std::mutex launching_;
-  Duration timeout_;
-  bool timing_ = false;
+  Graphs graphs_;
   std::atomic<bool> aborted_ = false;
+
+  // The group aborts and closes from one thread at a time.
+  bool ending_ = false;
+  Thread ender_;
 };
 
-c10::intrusive_ptr<ProcessGroupNCCL::Options> options_for(const CommunicatorSpec& spec) {
-  const NcclOptions& nccl = spec.nccl;
-  auto options = ProcessGroupNCCL::Options::create(nccl.is_high_priority_stream.value_or(false));
-  describe_to(*options, spec);
-  ncclConfig_t& config = options->config;
-  config.minCTAs = nccl.min_ctas.value_or(config.minCTAs);
-  config.maxCTAs = nccl.max_ctas.value_or(config.maxCTAs);
-  config.cgaClusterSize = nccl.cga_cluster_size.value_or(config.cgaClusterSize);
-  // The config does not own the name, and the backend may outlive everything of ours.
-  if (nccl.net_name) config.netName = strdup(nccl.net_name->c_str());
-  return options;
-}
-
-/// NCCL connects each direction of a pair inside the first launch that uses it, which then blocks
-/// until the peer launches too. Done here, no later send or receive blocks the host.
-void open_both_directions(Communicator& link, const GroupInfo& ends, c10::Device device,
-                          const Deadline& deadline) {
-  const c10::cuda::CUDAStreamGuard own_stream(c10::cuda::getStreamFromPool(false, device.index()));
-  const at::Tensor bytes = at::empty({2, 1}, at::TensorOptions(at::kByte).device(device));
-  const std::array<Primitive, 2> transfers = {
-      {{.kind = Primitive::Kind::kSend, .input = bytes[0], .peer = 1 - ends.rank},
-       {.kind = Primitive::Kind::kRecv, .output = bytes[1], .peer = 1 - ends.rank}}};
-  link.start(transfers, deadline)->wait(deadline);
+/// libtorch takes the rank of the process's first ProcessGroupNCCL for its global one.
+void tell_libtorch_the_global_rank(const GroupInfo& world) {
+  static std::once_flag told;
+  std::call_once(told, [&] {
+    c10::make_intrusive<NcclBackend>(CommunicatorSpec{.members = world, .timeout = kMaxTimeout});
+  });
 }
 
 }  // namespace
@@ -185,18 +196,32 @@ int visible_gpus() {
   return c10::cuda::device_count();
 }
 
-Connect nccl_connector(c10::Device device) {
-  return [device](const c10::intrusive_ptr<c10d::Store>& store, const CommunicatorSpec& spec,
-                  const Deadline& deadline) {
-    c10::cuda::set_device(device.index());
-    auto backend = c10::make_intrusive<ProcessGroupNCCL>(store, spec.members.rank,
-                                                         spec.members.size(), options_for(spec));
-    backend->eagerConnectSingleDevice(device);
-    auto communicator =
-        std::make_shared<NcclCommunicator>(std::move(backend), device, spec.timeout);
-    if (spec.is_link) open_both_directions(*communicator, spec.members, device, deadline);
-    return communicator;
+Transport nccl_transport(const std::optional<StoreClient>& store, const GroupInfo& world) {
+  tell_libtorch_the_global_rank(world);
+  return [store](const CommunicatorSpec& spec) -> std::shared_ptr<Communicator> {
+    const auto nccl = std::make_shared<NcclCommunicator>(spec);
+    if (spec.members.size() == 1) return nccl;
+    const auto dial = [nccl](const auto&... how) {
+      nccl->dial(how...);
+      return nccl;
+    };
+    return lazy_communicator(store.value(), dial, spec, nccl);
   };
+}
+
+void dump_nccl_flight_recorder(GlobalRank self) {
+  if (!c10d::getCvarBool(c10d::TORCH_NCCL_DUMP_ON_TIMEOUT, true)) return;
+  // It queries the GPU, which may hang. Stack traces would need Python's lock.
+  const Thread writer("rankmesh-dump", [self](const std::stop_token& /*stop*/) {
+    try {
+      cudaStreamCaptureMode relaxed = cudaStreamCaptureModeRelaxed;
+      C10_CUDA_CHECK(cudaThreadExchangeStreamCaptureMode(&relaxed));
+      c10d::DebugInfoWriter::getWriter(self.value())
+          .write(c10d::dump_nccl_trace(true, false, false));
+    } catch (const std::exception& error) {
+      fmt::print(stderr, "rankmesh: cannot dump NCCL's flight recorder: {}\n", cause_of(error));
+    }
+  });
 }
 
 }  // namespace rankmesh::detail

@@ -17,8 +17,10 @@ int visible_gpus() {
   return 0;
 }
 
-Connect nccl_connector(c10::Device /*device*/) {
+Transport nccl_transport(const std::optional<StoreClient>& /*store*/, const GroupInfo& /*world*/) {
   throw SetupError(kNotBuilt);
 }
+
+void dump_nccl_flight_recorder(GlobalRank /*self*/) {}
 
 }  // namespace rankmesh::detail

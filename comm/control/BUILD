@@ -26,11 +26,13 @@ rankmesh_library(
         "lazy_communicator.cc",
         "mailbox.cc",
         "store_client.cc",
+        "torch_store.cc",
     ],
     hdrs = [
         "lazy_communicator.h",
         "mailbox.h",
         "store_client.h",
+        "torch_store.h",
     ],
     deps = [
         ":threads",

@@ -10,6 +10,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "rankmesh/comm/control/thread.h"
+#include "rankmesh/comm/control/torch_store.h"
 #include "rankmesh/comm/core/failure.h"
 #include "rankmesh/comm/core/hash.h"
 #include "rankmesh/comm/errors.h"
@@ -53,8 +54,12 @@ void call_the_roll(const StoreClient& store, const GroupInfo& members, const Dea
 
 class LazyCommunicator final : public Communicator {
  public:
-  LazyCommunicator(StoreClient store, Connect connect, CommunicatorSpec spec)
-      : store_(std::move(store)), connect_(std::move(connect)), spec_(std::move(spec)) {}
+  LazyCommunicator(StoreClient store, Connect connect, CommunicatorSpec spec,
+                   std::shared_ptr<Communicator> ahead)
+      : store_(std::move(store)),
+        connect_(std::move(connect)),
+        spec_(std::move(spec)),
+        ahead_(std::move(ahead)) {}
 
   void connect(const Deadline& deadline) override { std::ignore = connected_by(deadline); }
   bool connected() const override { return current() != nullptr; }
@@ -64,8 +69,15 @@ class LazyCommunicator final : public Communicator {
     return connected_by(deadline)->start(primitives, deadline);
   }
 
+  std::unique_ptr<Work> start_in_stream(std::span<const Primitive> primitives,
+                                        const Deadline& deadline) override {
+    return connected_by(deadline)->start_in_stream(primitives, deadline);
+  }
+
+  bool waits_block_host() const override { return ahead_ && ahead_->waits_block_host(); }
+
   void set_timeout(Duration timeout) override {
-    if (const auto communicator = current()) communicator->set_timeout(timeout);
+    if (const auto communicator = ahead_ ? ahead_ : current()) communicator->set_timeout(timeout);
   }
 
   void start_timing() override {
@@ -77,6 +89,10 @@ class LazyCommunicator final : public Communicator {
     if (const auto communicator = current()) communicator->abort();
   }
 
+  void give_up(const std::string& why) override {
+    if (const auto communicator = current()) communicator->give_up(why);
+  }
+
   void close() override {
     cancel();
     thread_.stop();
@@ -86,6 +102,10 @@ class LazyCommunicator final : public Communicator {
   c10d::Backend* backend() const override {
     const auto communicator = current();
     return communicator ? communicator->backend() : nullptr;
+  }
+
+  c10d::Backend* in_front_of(c10d::Backend& front) override {
+    return ahead_ ? ahead_->in_front_of(front) : nullptr;
   }
 
  private:
@@ -130,15 +150,15 @@ class LazyCommunicator final : public Communicator {
   }
 
   [[nodiscard]] Thread connecting_thread(const Deadline& deadline) const {
-    const std::string members = stable_hash(fmt::format("{}", spec_.members.ranks.to_vector()));
-    const StoreClient store = store_.under(
-        fmt::format("{}/{}/{}", spec_.is_link ? "link" : "group", spec_.members.name, members));
+    const StoreClient store =
+        store_of(spec_.members, store_.under(spec_.is_link ? "link" : "group"));
     return {"rankmesh-dial", [store, deadline, connect = connect_, spec = spec_,
                               outcome = outcome_](const std::stop_token& stop) {
               try {
                 call_the_roll(store.until(deadline), spec.members, deadline, stop);
-                const auto made = connect(
-                    store.under("backend").for_backend(deadline.timeout(), stop), spec, deadline);
+                const auto made =
+                    connect(backend_store(store.under("backend"), deadline.timeout(), stop), spec,
+                            deadline);
                 if (!outcome->settle(made, nullptr)) made->abort();
               } catch (const Error&) {
                 outcome->settle(nullptr, std::current_exception());
@@ -152,6 +172,7 @@ class LazyCommunicator final : public Communicator {
   StoreClient store_;
   Connect connect_;
   CommunicatorSpec spec_;
+  std::shared_ptr<Communicator> ahead_;
   std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
   bool started_ = false;
   Thread thread_;
@@ -161,8 +182,18 @@ class LazyCommunicator final : public Communicator {
 
 Transport lazy_transport(const StoreClient& store, Connect connect) {
   return [store, connect = std::move(connect)](const CommunicatorSpec& spec) {
-    return std::make_shared<LazyCommunicator>(store, connect, spec);
+    return lazy_communicator(store, connect, spec, nullptr);
   };
+}
+
+std::shared_ptr<Communicator> lazy_communicator(const StoreClient& store, Connect connect,
+                                                const CommunicatorSpec& spec,
+                                                std::shared_ptr<Communicator> ahead) {
+  return std::make_shared<LazyCommunicator>(store, std::move(connect), spec, std::move(ahead));
+}
+
+StoreClient store_of(const GroupInfo& members, const StoreClient& store) {
+  return store.under(members.name).under(stable_hash(fmt::format("{}", members.ranks.to_vector())));
 }
 
 }  // namespace rankmesh::detail

@@ -18,4 +18,13 @@ using Connect = std::function<std::shared_ptr<Communicator>(
 /// name and members. Connecting runs on a thread of its own, so callers keep to their deadlines.
 Transport lazy_transport(const StoreClient& store, Connect connect);
 
+/// One such communicator, for a backend that exists before it connects: `ahead` is what `connect`
+/// will return.
+std::shared_ptr<Communicator> lazy_communicator(const StoreClient& store, Connect connect,
+                                                const CommunicatorSpec& spec,
+                                                std::shared_ptr<Communicator> ahead);
+
+/// The part of `store` for these members under this name.
+StoreClient store_of(const GroupInfo& members, const StoreClient& store);
+
 }  // namespace rankmesh::detail

@@ -26,60 +26,6 @@ Octets to_octets(const std::string& text) {
   return {text.begin(), text.end()};
 }
 
-class BackendStore final : public c10d::Store {
- public:
-  BackendStore(StoreClient client, Duration patience, std::stop_token stop)
-      : client_(std::move(client)), patience_(patience), stop_(std::move(stop)) {}
-
-  c10::intrusive_ptr<Store> clone() override {
-    return c10::make_intrusive<BackendStore>(client_, patience_, stop_);
-  }
-  void set(const std::string& key, const Octets& value) override {
-    client_.set(key, {value.begin(), value.end()});
-  }
-  Octets get(const std::string& key) override {
-    std::unique_lock lock(mutex_);
-    if (awaited_ && awaited_->first == key) return std::exchange(awaited_, std::nullopt)->second;
-    lock.unlock();
-    return fetch(key);
-  }
-
-  std::int64_t add(const std::string& key, std::int64_t amount) override {
-    return client_.add(key, amount);
-  }
-  bool check(const std::vector<std::string>& keys) override {
-    return std::ranges::all_of(
-        keys, [&](const std::string& key) { return client_.find(key).has_value(); });
-  }
-  void wait(const std::vector<std::string>& keys) override {
-    for (const std::string& key : keys) {
-      Octets value = fetch(key);
-      const std::scoped_lock lock(mutex_);
-      if (stop_.stop_possible()) awaited_ = {key, std::move(value)};
-    }
-  }
-  void wait(const std::vector<std::string>& keys, const Duration& /*timeout*/) override {
-    wait(keys);
-  }
-  bool deleteKey(const std::string& /*key*/) override {
-    throw Error("a backend may not delete keys");
-  }
-  std::int64_t getNumKeys() override { throw Error("a backend may not count keys"); }
-
- private:
-  Octets fetch(const std::string& key) {
-    if (const auto value = client_.poll(key, Deadline(patience_), stop_)) return to_octets(*value);
-    throw TimeoutError("a peer never published its " + key);
-  }
-
-  std::mutex mutex_;
-  /// A backend that connects waits for a key and then gets it, and sets each key once.
-  std::optional<std::pair<std::string, Octets>> awaited_;
-  StoreClient client_;
-  Duration patience_;
-  std::stop_token stop_;
-};
-
 }  // namespace
 
 struct StoreClient::Connection {
@@ -167,10 +113,19 @@ std::int64_t StoreClient::add(const std::string& key, std::int64_t amount) const
   return call([key = full_key(key), amount](c10d::Store& store) { return store.add(key, amount); });
 }
 
-std::string StoreClient::set_once(const std::string& key, const std::string& value) const {
-  return call([key = full_key(key), value](c10d::Store& store) {
-    return store.compareSet(key, "", value);
+std::string StoreClient::compare_set(const std::string& key, const std::string& expected,
+                                     const std::string& value) const {
+  return call([key = full_key(key), expected, value](c10d::Store& store) {
+    return store.compareSet(key, expected, value);
   });
+}
+
+bool StoreClient::remove(const std::string& key) const {
+  return call([key = full_key(key)](c10d::Store& store) { return store.deleteKey(key); });
+}
+
+std::int64_t StoreClient::count_keys() const {
+  return call([](c10d::Store& store) { return store.getNumKeys(); });
 }
 
 std::optional<std::string> StoreClient::find(const std::string& key) const {
@@ -206,11 +161,6 @@ std::optional<std::string> StoreClient::wait(const std::string& key,
     return store->get_to_str(key);
   };
   return connection_->run(wait, deadline.remaining() + kLeastPatience);
-}
-
-c10::intrusive_ptr<c10d::Store> StoreClient::for_backend(Duration patience,
-                                                         std::stop_token stop) const {
-  return c10::make_intrusive<BackendStore>(*this, patience, std::move(stop));
 }
 
 c10d::Store& StoreClient::raw() const {

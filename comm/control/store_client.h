@@ -42,7 +42,14 @@ class StoreClient {
   void append(std::vector<std::pair<std::string, std::string>> entries) const;
   std::int64_t add(const std::string& key, std::int64_t amount) const;
   /// Sets `key` unless it has a value, and returns the value that it has then.
-  std::string set_once(const std::string& key, const std::string& value) const;
+  std::string set_once(const std::string& key, const std::string& value) const {
+    return compare_set(key, "", value);
+  }
+  std::string compare_set(const std::string& key, const std::string& expected,
+                          const std::string& value) const;
+  bool remove(const std::string& key) const;
+  /// Of the whole store, whatever the prefix.
+  [[nodiscard]] std::int64_t count_keys() const;
   [[nodiscard]] std::optional<std::string> find(const std::string& key) const;
 
   /// Waits for `key`, by polling, so the connection stays free. Nothing, at the deadline or on
@@ -53,10 +60,6 @@ class StoreClient {
   [[nodiscard]] std::optional<std::string> wait(const std::string& key,
                                                 const Deadline& deadline) const;
 
-  /// For a backend to connect through. Each wait lasts for `patience` or until `stop`, whatever it
-  /// asks.
-  [[nodiscard]] c10::intrusive_ptr<c10d::Store> for_backend(Duration patience,
-                                                            std::stop_token stop) const;
   /// The bare client, and a key's full name in it, for a thread that can afford to block for ever.
   [[nodiscard]] c10d::Store& raw() const;
   [[nodiscard]] std::string full_key(const std::string& key) const { return prefix_ + key; }

@@ -15,7 +15,8 @@ struct Watchdog::Patrols {
   void run(const std::stop_token& stop) {
     constexpr Duration kPeriod(100);
     std::list<Patrol> active;
-    while (sleep_for(kPeriod, stop)) {
+    for (bool stopping = false; !stopping;) {
+      stopping = !sleep_for(kPeriod, stop);
       {
         std::unique_lock lock(mutex);
         if (active.empty()) some_added.wait(lock, stop, [&] { return !added.empty(); });

@@ -12,7 +12,7 @@ namespace rankmesh::detail {
 /// to watch, and sleeps while there is none.
 class Watchdog {
  public:
-  /// Called a few times a second, until it returns false.
+  /// Called a few times a second, until it returns false, and a last time at stop().
   using Patrol = std::function<bool()>;
 
   Watchdog();

@@ -4,8 +4,10 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 
+#include <c10/core/Stream.h>
 #include <c10/util/intrusive_ptr.h>
 
 #include "rankmesh/comm/core/deadline.h"
@@ -30,6 +32,13 @@ class Work {
   virtual std::optional<std::string> error() { return std::nullopt; }
   /// Once done(): how long the device took, if the communicator was timing.
   virtual std::optional<std::chrono::nanoseconds> duration() { return std::nullopt; }
+  /// Once done() without an error: lets the backend enter that in its own records.
+  virtual void retire() {}
+
+  /// On a device: a stream, other than the caller's, on which what is enqueued follows the work.
+  virtual c10::Stream stream() { throw std::logic_error("work on the CPU has no stream"); }
+  /// Makes what has been enqueued on stream() part of the work.
+  virtual void extend() {}
 };
 
 /// A backend for one set of members. Failures are a TimeoutError or a PeerError with the bare
@@ -42,19 +51,29 @@ class Communicator {
   virtual void connect(const Deadline& /*deadline*/) {}
   [[nodiscard]] virtual bool connected() const { return true; }
 
-  /// Starts one primitive or, on a device, several transfers that make progress together.
+  /// Starts one primitive or, on a device, several that make progress together.
   virtual std::unique_ptr<Work> start(std::span<const Primitive> primitives,
                                       const Deadline& deadline) = 0;
+  /// The same on a device, where what follows on the current stream is to come after them.
+  virtual std::unique_ptr<Work> start_in_stream(std::span<const Primitive> primitives,
+                                                const Deadline& deadline);
+  /// Whether the user has asked that waiting for work on the device should block the host.
+  [[nodiscard]] virtual bool waits_block_host() const { return false; }
 
   virtual void set_timeout(Duration /*timeout*/) {}
   virtual void start_timing() {}
   /// Fails what is in progress and all that follows. Any thread may call it; it is bounded in time.
   virtual void abort() = 0;
+  /// Work on the device is stuck for the reason `why`, and the program has not come to be told.
+  virtual void give_up(const std::string& /*why*/) {}
   /// Delivers what was sent, and frees threads and sockets. Nothing may be in progress.
   virtual void close() = 0;
 
-  /// The c10d backend, once connected.
+  /// The bare c10d backend, once connected, if there is one.
   [[nodiscard]] virtual c10d::Backend* backend() const = 0;
+  /// Where frameworks expect the engine's own class: a backend of that class on this communicator,
+  /// which passes its calls to `front`. Connects nothing.
+  virtual c10d::Backend* in_front_of(c10d::Backend& /*front*/) { return nullptr; }
 };
 
 /// What a communicator is for: a whole group, or a link between two of its members.

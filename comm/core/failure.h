@@ -19,6 +19,14 @@ inline std::string cause_of(const std::exception& error) {
   return cause;
 }
 
+inline bool is_timeout(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& thrown) {
+    return dynamic_cast<const TimeoutError*>(&thrown) != nullptr;
+  }
+}
+
 [[noreturn]] inline void throw_timeout(const Deadline& deadline) {
   throw TimeoutError("timed out after " + format_duration(deadline.timeout()));
 }

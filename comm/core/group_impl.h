@@ -2,6 +2,7 @@
 
 #include <any>
 #include <atomic>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -10,6 +11,11 @@
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/pending.h"
 #include "rankmesh/comm/trace.h"
+
+namespace c10d {
+class Backend;
+class Store;
+}  // namespace c10d
 
 namespace rankmesh::detail {
 
@@ -24,7 +30,7 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   virtual std::shared_ptr<Completion> start(Task task) = 0;
   virtual std::shared_ptr<Completion> start(Batch batch) = 0;
   virtual std::any run(Task task) { return start(std::move(task))->wait(); }
-  std::any run(Batch batch) { return start(std::move(batch))->wait(); }
+  virtual std::any run(Batch batch) { return start(std::move(batch))->wait(); }
 
   /// An empty handler ends the service.
   virtual void serve(const std::string& function, Handler handler, const ServeOptions& options) = 0;
@@ -41,6 +47,21 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
 
   virtual std::vector<TraceEntry> trace() { return {}; }
   virtual void reset_trace() {}
+
+  // For torch().
+
+  /// Why the group can no longer be used, if it cannot. The caller is not taken to have been told.
+  virtual std::exception_ptr failure() { return nullptr; }
+  /// A part of the job's store that is the group's own. Null where the ranks share none.
+  virtual c10::intrusive_ptr<c10d::Store> store() = 0;
+  /// See Communicator::in_front_of.
+  virtual c10d::Backend* device_backend(c10d::Backend& /*front*/) { return nullptr; }
+  /// A new group of these members, or null on the others. Every member of this one calls it, and
+  /// gets the same answer for as long as it repeats its `request`.
+  virtual std::shared_ptr<GroupImpl> split(const std::string& request,
+                                           const std::vector<int>& members, Duration timeout) = 0;
+  /// Closes a group that split() made. Any other lasts as long as its collection.
+  virtual void release() {}
 
   std::atomic<RuntimeSpec::Checks> checks;
   std::atomic<bool> timing = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <ranges>
 #include <utility>
 
 #include "rankmesh/comm/errors.h"
@@ -35,15 +36,29 @@ class Joined final : public Completion {
     for (const auto& part : parts_) part->synchronize();
   }
 
+  void synchronize_within(std::chrono::milliseconds limit) override {
+    for (const auto& part : parts_) part->synchronize_within(limit);
+  }
+
   bool ready() override { return std::ranges::all_of(parts_, &Completion::ready); }
 
   void when_waitable(std::function<void()> callback) override {
-    const auto left = std::make_shared<std::atomic<std::size_t>>(parts_.size() + 1);
+    if (parts_.empty()) return callback();
+    const auto left = std::make_shared<std::atomic<std::size_t>>(parts_.size());
     const auto count_down = [left, callback = std::move(callback)] {
       if (--*left == 0) callback();
     };
     for (const auto& part : parts_) part->when_waitable(count_down);
-    count_down();
+  }
+
+  void when_over(std::function<void(const std::exception_ptr&)> callback) override {
+    // Each part is asked once the one before it is over. The first error stands.
+    for (const auto& part : std::views::reverse(parts_)) {
+      callback = [part, rest = std::move(callback)](const std::exception_ptr& earlier) {
+        part->when_over([=](const std::exception_ptr& own) { rest(earlier ? earlier : own); });
+      };
+    }
+    callback(nullptr);
   }
 
  private:

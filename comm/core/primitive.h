@@ -20,7 +20,7 @@ struct Primitive {
     kReduceScatter,  ///< equal sizes
     kGather,         ///< equal sizes, from `input` into the root's `pieces`
     kScatter,        ///< equal sizes, from the root's `pieces` into `output`
-    kAllToAll,       ///< `send_counts` and `recv_counts` elements
+    kAllToAll,       ///< `send_counts` and `recv_counts` elements; on a device, see below
     kBarrier,
     kSend,
     kRecv,
@@ -36,8 +36,13 @@ struct Primitive {
   std::vector<std::int64_t> send_counts;
   std::vector<std::int64_t> recv_counts;
 
+  // On a device alone. An all-to-all there may also leave out its counts, for equal shares.
+  at::Tensor factor;  ///< by which each member multiplies its input to a sum
+  Tensors arriving;   ///< makes an all-to-all one from `pieces` into these
+
   [[nodiscard]] bool is_transfer() const { return kind == Kind::kSend || kind == Kind::kRecv; }
   [[nodiscard]] bool on_device() const {
+    if (!arriving.empty()) return true;
     const at::Tensor& tensor = input.defined() ? input : output;
     return tensor.defined() && !tensor.is_cpu();
   }

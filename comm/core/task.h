@@ -62,7 +62,9 @@ struct Call {
   Tensors uniform;             ///< those whose dtype and shape must be the same on every rank
   std::string detail;          ///< anything else that must be, such as "dim 1"
   bool on_device = false;      ///< it may involve the device, so it starts on the caller's thread
-  bool drains_device = false;  ///< it begins once the device has finished the work before it
+  bool blocks_host = false;    ///< waiting for it lasts until the device has finished it
+  /// Its transfers on the device take the group's communicator, which every member must connect.
+  bool without_links = false;
   std::optional<Duration> timeout;
   /// For stand-ins that have no peers: the dimension, and the object, dictionary or list as given.
   std::int64_t dim = 0;
@@ -81,7 +83,8 @@ class Wire {
   /// Whether sizes that the caller gave should be compared between ranks all the same.
   [[nodiscard]] virtual bool checking() const = 0;
 
-  /// On CPU tensors, returns when it is done. On the device, only starts it.
+  /// On CPU tensors, returns when it is done. On the device, a call's primitives start together
+  /// once its algorithm has returned.
   virtual void run(Primitive primitive) = 0;
   /// Runs `step` after the primitives so far. Whatever reads their output on the device goes here.
   virtual void then(std::function<void()> step) = 0;

@@ -88,10 +88,26 @@ std::string Channels::fail_unobserved(const Ticket& call, const std::exception& 
 
 std::exception_ptr Channels::failure(std::string_view operation) {
   const std::scoped_lock lock(mutex_);
-  if (unobserved_) return std::exchange(unobserved_, nullptr);
-  return std::make_exception_ptr(AbortedError(
-      group_.context(operation) +
-      ": the group cannot be used until the collection is rebuilt, because " + why_failed_));
+  if (std::exchange(unobserved_, false)) return first_failure_.error;
+  return std::make_exception_ptr(
+      AbortedError(group_.context(operation) +
+                   ": the group cannot be used until the collection is rebuilt, because " +
+                   first_failure_.message));
+}
+
+std::exception_ptr Channels::cause() {
+  const std::scoped_lock lock(mutex_);
+  return first_failure_.error;
+}
+
+void Channels::give_up() {
+  std::unique_lock lock(mutex_);
+  const std::string why = first_failure_.message;
+  lock.unlock();
+  const std::scoped_lock teardown(teardown_);
+  for (const auto& [key, communicator] : communicators()) {
+    if (key.first) communicator->give_up(why);
+  }
 }
 
 void Channels::raise(const std::exception_ptr& error) {
@@ -101,7 +117,8 @@ void Channels::raise(const std::exception_ptr& error) {
 
 void Channels::abort() {
   job_->recorder->note_failure(group_, "", {});
-  record({nullptr, "it was aborted"}, true);
+  record({std::make_exception_ptr(AbortedError(group_.name + " was aborted")), "it was aborted"},
+         true);
   abort_communicators(true);
 }
 
@@ -122,11 +139,12 @@ void Channels::close(bool hurry) {
     released_ = true;
     closing.swap(communicators_);
   }
+  // A device communicator's orderly end waits for its peers, and its abort for its kernels, which
+  // may be queued behind another's.
   for (const auto& [key, communicator] : closing) {
-    // A device communicator's orderly end waits for its peers.
     if (failed_ || (hurry && key.first)) communicator->abort();
-    communicator->close();
   }
+  for (const auto& [key, communicator] : closing) communicator->close();
 }
 
 Channels::Failure Channels::explain(const Ticket& call, const std::exception& cause) {
@@ -146,8 +164,8 @@ bool Channels::record(Failure failure, bool observed) {
   {
     const std::scoped_lock lock(mutex_);
     if (failed_) return false;
-    why_failed_ = std::move(failure.message);
-    if (!observed) unobserved_ = failure.error;
+    first_failure_ = std::move(failure);
+    unobserved_ = !observed;
     failed_ = true;
   }
   job_->failed = true;
@@ -156,6 +174,7 @@ bool Channels::record(Failure failure, bool observed) {
 }
 
 void Channels::abort_communicators(bool on_device) {
+  if (on_device) device_aborted_ = true;
   const std::scoped_lock lock(teardown_);
   for (const auto& [key, communicator] : communicators()) {
     if (key.first == on_device) communicator->abort();

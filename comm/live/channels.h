@@ -37,6 +37,8 @@ class Channels {
   void set_timeout(Duration timeout);
 
   [[nodiscard]] bool failed() const { return failed_; }
+  /// The first failure, if there has been one.
+  [[nodiscard]] std::exception_ptr cause();
   /// Throws if the group has failed or is closed.
   void admit(std::string_view operation);
   /// Starts the record of a call that has been admitted.
@@ -52,6 +54,11 @@ class Channels {
   /// Throws `error` to the user. Only now are a failed group's kernels released: earlier, whatever
   /// is queued behind them would compute on garbage with nobody told.
   [[noreturn]] void raise(const std::exception_ptr& error);
+
+  /// Whether the kernels have been released.
+  [[nodiscard]] bool device_aborted() const { return device_aborted_; }
+  /// See Communicator::give_up.
+  void give_up();
 
   void abort();
   /// Finishes the calls that have started, each within its deadline, and frees everything. In
@@ -78,10 +85,11 @@ class Channels {
   std::atomic<Duration> timeout_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> device_aborted_ = false;
 
   std::mutex mutex_;
-  std::string why_failed_;
-  std::exception_ptr unobserved_;
+  Failure first_failure_;
+  bool unobserved_ = false;
   std::map<Key, std::shared_ptr<Communicator>> communicators_;
   std::map<std::optional<Route>, Lane> lanes_;
   bool released_ = false;

@@ -11,7 +11,6 @@
 #include <c10/core/StreamGuard.h>
 
 #include "rankmesh/comm/errors.h"
-#include "rankmesh/comm/live/host_call.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -28,59 +27,68 @@ class DeviceCall final : public Completion, private Wire {
         watch_(std::move(watch)),
         deadline_(deadline),
         checking_(checking),
-        stream_(current_stream(channels_->group().device)) {}
+        issuing_(current_stream(channels_->group().device)) {}
 
-  DeviceCall(const DeviceCall&) = delete;
-  DeviceCall& operator=(const DeviceCall&) = delete;
-
-  /// A call that nobody waited for still owes its caller's tensors their values.
-  ~DeviceCall() override {
-    if (!error_ && !channels_->failed()) guarded([&] { run_steps(); });
-  }
-
-  void launch(const std::vector<Admitted>& calls) {
+  void launch(const std::vector<Admitted>& calls, Blocking blocking) {
     const c10::DeviceGuard on_device(group().device);
-    guarded([&] {
-      for (const auto& [task, ticket] : calls) {
-        ticket_ = ticket;
-        route_ = task.call.route;
-        result_ = task.algorithm(*this);
-      }
-      // Links are taken in ascending order on both ends, so connecting them cannot deadlock.
-      for (auto& [peer, link] : std::exchange(transfers_, {})) {
-        ticket_ = link.tickets.front();
-        start(link.primitives, link.tickets);
-      }
-    });
-    if (group().size() == 1 && !error_) guarded([&] { run_steps(); });
+    // After a mismatch the data still moves, so that the other members finish.
+    for (const auto& [task, ticket] : calls) {
+      ticket_ = ticket;
+      call_ = &task.call;
+      latest_ = nullptr;
+      blocks_host_ |= task.call.blocks_host;
+      if (!broken_) guarded([&] { result_ = task.algorithm(*this); });
+    }
+    in_stream_ = blocking == Blocking::kYes && launches_->size() <= 1;
+    // Links are taken in ascending order on both ends, so connecting them cannot deadlock.
+    for (auto& entry : *launches_) {
+      if (!broken_) guarded([&] { start(entry.first, entry.second); });
+    }
+    if (launches_->empty() && (blocks_host_ || !in_stream_))
+      local_work_.emplace(issuing_.device_type()).record(issuing_);
+    if (in_stream_) launches_->clear();
     for (const Admitted& call : calls) watch_->close_when_done(call.ticket, error_ != nullptr);
   }
 
   const std::any& wait() override {
+    if (blocks_host_) synchronize();
     const std::scoped_lock lock(mutex_);
     if (!error_ && channels_->failed()) error_ = channels_->failure(ticket_->operation());
-    if (!error_) guarded([&] { order(current_stream(group().device)); });
+    if (!broken_ && !in_stream_) guarded([&] { order(current_stream(group().device)); });
     if (error_) channels_->raise(error_);
     return result_;
   }
 
-  void synchronize() override {
-    const std::scoped_lock lock(mutex_);
-    if (!error_) guarded([&] { watch_->block_until([&] { return finished(); }, deadline_); });
+  void synchronize() override { block_until_finished(deadline_); }
+
+  void synchronize_within(Duration limit) override {
+    block_until_finished(limit < deadline_.remaining() ? Deadline(limit) : deadline_);
   }
 
-  bool ready() override {
-    const std::scoped_lock lock(mutex_);
-    return error_ || channels_->failed() || finished();
+  bool ready() override { return broken_ || channels_->failed() || finished(); }
+
+  void when_waitable(std::function<void()> callback) override {
+    const c10::StreamGuard behind_the_work(works_.empty() ? issuing_ : works_.back()->stream());
+    callback();
   }
 
-  void when_waitable(std::function<void()> callback) override { callback(); }
+  void when_over(std::function<void(const std::exception_ptr&)> callback) override {
+    channels_->job().watchdog->watch([this, self = shared_from_this(), callback] {
+      if (!ready()) return true;
+      callback(outcome());
+      return false;
+    });
+  }
 
  private:
-  struct Transfers {
+  /// What the call asks of one communicator, and the steps that use what arrives.
+  struct Launch {
     std::vector<Primitive> primitives;
+    std::vector<std::function<void()>> steps;
     Tickets tickets;
   };
+  /// By the peer of the link; the group's own communicator has none.
+  using Launches = std::map<std::optional<int>, Launch>;
 
   template <typename Step>
   void guarded(const Step& step) {
@@ -90,52 +98,77 @@ class DeviceCall final : public Completion, private Wire {
     } catch (const MismatchError&) {
       error_ = std::current_exception();
     } catch (const std::exception& error) {
-      if (!error_) error_ = channels_->fail(*ticket_, error);
+      if (!broken_.exchange(true)) error_ = channels_->fail(*ticket_, error);
     }
   }
 
-  [[nodiscard]] bool finished() const { return std::ranges::all_of(works_, &Work::done); }
-
-  /// The steps run on the stream that the call was issued on, which owns their temporaries.
-  void run_steps() {
-    if (steps_.empty()) return;
-    const c10::StreamGuard guard(stream_);
-    for (const auto& work : works_) work->wait(deadline_);
-    for (const auto& step : std::exchange(steps_, {})) step();
-    steps_done_.emplace(stream_.device_type()).record(stream_);
+  void start(std::optional<int> link, Launch& launch) {
+    ticket_ = launch.tickets.front();
+    const std::shared_ptr<Communicator> communicator = channels_->communicator(true, link);
+    communicator->connect(deadline_);
+    if (ticket_->timed()) communicator->start_timing();
+    blocks_host_ |= communicator->waits_block_host();
+    works_.push_back(watch_->launch(launch.tickets, launches_, [&] {
+      std::unique_ptr<Work> work = in_stream_
+                                       ? communicator->start_in_stream(launch.primitives, deadline_)
+                                       : communicator->start(launch.primitives, deadline_);
+      if (launch.steps.empty()) return work;
+      const c10::StreamGuard behind_the_work(in_stream_ ? issuing_ : work->stream());
+      for (const auto& step : launch.steps) step();
+      if (!in_stream_) work->extend();
+      return work;
+    }));
   }
 
   void order(const c10::Stream& waiting) {
-    run_steps();
-    // The allocator must not hand these to the issuing stream while only another has waited.
-    for (const at::Tensor& tensor : std::exchange(in_use_, {})) {
-      if (waiting != stream_) tensor.record_stream(waiting);
+    for (const auto& work : works_) work->wait(deadline_);
+    if (local_work_) local_work_->block(waiting);
+    // The allocator hands freed memory to the issuing stream at once. Unless that is the one that
+    // has waited, the watch keeps the tensors until the work is done.
+    if (launches_ && waiting == issuing_) launches_->clear();
+    launches_.reset();
+  }
+
+  [[nodiscard]] bool finished() const {
+    return std::ranges::all_of(works_, &Work::done) && (!local_work_ || local_work_->query());
+  }
+
+  void block_until_finished(const Deadline& deadline) {
+    const std::scoped_lock lock(mutex_);
+    if (!broken_) guarded([&] { watch_->block_until([&] { return finished(); }, deadline); });
+  }
+
+  [[nodiscard]] std::exception_ptr outcome() {
+    if (std::exception_ptr cause = channels_->cause()) return cause;
+    for (const auto& work : works_) {
+      if (const auto cause = work->error()) return std::make_exception_ptr(PeerError(*cause));
     }
-    if (!steps_done_) {
-      for (const auto& work : works_) work->wait(deadline_);
-    } else if (waiting != stream_) {
-      steps_done_->block(waiting);
-    }
+    const std::scoped_lock lock(mutex_);
+    return error_;
   }
 
   const GroupInfo& group() const override { return channels_->group(); }
   bool checking() const override { return checking_; }
-  void then(std::function<void()> step) override { steps_.push_back(std::move(step)); }
+
+  void then(std::function<void()> step) override {
+    latest_ != nullptr ? latest_->steps.push_back(std::move(step)) : step();
+  }
 
   void run(Primitive primitive) override {
     if (group().size() == 1) return run_alone(primitive);
     if (!primitive.on_device()) return run_on_host(std::move(primitive));
-    for (const Tensors& tensors : {Tensors{primitive.input, primitive.output}, primitive.pieces}) {
-      std::ranges::copy_if(tensors, std::back_inserter(in_use_), &at::Tensor::defined);
-    }
-    if (!primitive.is_transfer()) return start({&primitive, 1}, {ticket_});
-    Transfers& link = transfers_[primitive.peer];
-    link.primitives.push_back(std::move(primitive));
-    if (link.tickets.empty() || link.tickets.back() != ticket_) link.tickets.push_back(ticket_);
+    std::optional<int> link;
+    if (primitive.is_transfer() && !call_->without_links)
+      link = std::exchange(primitive.peer, primitive.peer < group().rank ? 0 : 1);
+    latest_ = &(*launches_)[link];
+    latest_->primitives.push_back(std::move(primitive));
+    if (latest_->tickets.empty() || latest_->tickets.back() != ticket_)
+      latest_->tickets.push_back(ticket_);
   }
 
   void run_on_host(Primitive primitive) {
-    Task task{{.route = route_, .on_device = true}, [primitive = std::move(primitive)](Wire& wire) {
+    Task task{{.route = call_->route, .on_device = true},
+              [primitive = std::move(primitive)](Wire& wire) {
                 wire.run(primitive);
                 return std::any();
               }};
@@ -143,52 +176,45 @@ class DeviceCall final : public Completion, private Wire {
       start_on_host(channels_, std::move(task), ticket_, checking_, Blocking::kYes)->wait();
     } catch (const Error&) {
       error_ = std::current_exception();
+      broken_ = true;
       throw;
     }
-  }
-
-  void start(std::span<Primitive> primitives, const Tickets& tickets) {
-    std::shared_ptr<Communicator> communicator;
-    for (Primitive& primitive : primitives) communicator = channels_->communicator_for(primitive);
-    communicator->connect(deadline_);
-    if (ticket_->timed()) communicator->start_timing();
-    works_.push_back(
-        watch_->launch(tickets, [&] { return communicator->start(primitives, deadline_); }));
   }
 
   std::shared_ptr<Channels> channels_;
   std::shared_ptr<DeviceWatch> watch_;
   Deadline deadline_;
   bool checking_;
-  c10::Stream stream_;
-  std::shared_ptr<Ticket> ticket_;  // of the task that is being launched, or was last
-  std::optional<Route> route_;
-  std::map<int, Transfers> transfers_;
+  c10::Stream issuing_;
+
+  // Of the task whose algorithm is running, or ran last.
+  std::shared_ptr<Ticket> ticket_;
+  const Call* call_ = nullptr;
+  Launch* latest_ = nullptr;
+
+  // Fixed once the call has been launched.
+  bool in_stream_ = false;
+  bool blocks_host_ = false;
+  std::vector<std::shared_ptr<Work>> works_;
+  std::optional<c10::Event> local_work_;  // of a call that needed no communicator
+  std::any result_;
 
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Work>> works_;
-  Tensors in_use_;
-  std::vector<std::function<void()>> steps_;
-  std::optional<c10::Event> steps_done_;
-  std::any result_;
+  std::shared_ptr<Launches> launches_ = std::make_shared<Launches>();  // which own the tensors
   std::exception_ptr error_;
+  std::atomic<bool> broken_ = false;  // the error is the group's failure, not a mismatch
 };
 
 }  // namespace
 
 std::shared_ptr<Completion> start_on_device(const std::shared_ptr<Channels>& channels,
                                             const std::shared_ptr<DeviceWatch>& watch,
-                                            const std::vector<Admitted>& calls, bool checking) {
+                                            const std::vector<Admitted>& calls, bool checking,
+                                            Blocking blocking) {
   const auto call =
       std::make_shared<DeviceCall>(channels, watch, calls.at(0).ticket->deadline(), checking);
-  call->launch(calls);
+  call->launch(calls, blocking);
   return call;
-}
-
-std::function<bool()> stream_fence(at::Device device) {
-  const auto event = std::make_shared<c10::Event>(device.type());
-  event->record(current_stream(device));
-  return [event] { return event->query(); };
 }
 
 }  // namespace rankmesh::detail

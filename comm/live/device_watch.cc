@@ -13,15 +13,31 @@
 #include "rankmesh/comm/errors.h"
 
 namespace rankmesh::detail {
+namespace {
 
 using namespace std::chrono_literals;
 
-std::shared_ptr<Work> DeviceWatch::launch(const Tickets& tickets,
+/// Sleeps for a share of the time waited so far, which bounds the delay that polling adds.
+void pause_since(Deadline::Clock::time_point start) {
+  constexpr int kShare = 16;
+  std::this_thread::sleep_for(
+      std::min<std::chrono::nanoseconds>((Deadline::Clock::now() - start) / kShare, 10ms));
+}
+
+TimeoutError timeout_on_device(const Deadline& deadline) {
+  return TimeoutError("timed out on the GPU after " + format_duration(deadline.timeout()));
+}
+
+}  // namespace
+
+std::shared_ptr<Work> DeviceWatch::launch(const Tickets& tickets, std::shared_ptr<void> in_use,
                                           const std::function<std::unique_ptr<Work>()>& start) {
+  std::list<Entry> spent;
   std::list<Entry>::iterator entry;
   {
     const std::scoped_lock lock(mutex_);
-    entry = entries_.insert(entries_.end(), {tickets, nullptr});
+    spent.swap(spent_);
+    entry = entries_.insert(entries_.end(), {tickets, std::move(in_use)});
     for (const auto& ticket : tickets) ++open_[ticket.get()].works;
     if (!std::exchange(patrolled_, true))
       channels_->job().watchdog->watch([self = shared_from_this()] { return self->patrol(); });
@@ -29,7 +45,7 @@ std::shared_ptr<Work> DeviceWatch::launch(const Tickets& tickets,
   std::shared_ptr<Work> work;
   const auto settle = c10::make_scope_exit([&] {
     const std::scoped_lock lock(mutex_);
-    work ? void(entry->work = work) : void(entries_.erase(entry));
+    work ? void(entry->work = work) : spent.splice(spent.end(), entries_, entry);
   });
   work = start();
   return work;
@@ -45,16 +61,43 @@ void DeviceWatch::close_when_done(const std::shared_ptr<Ticket>& ticket, bool fa
 }
 
 void DeviceWatch::sweep() {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (entries_.empty()) return;
   const c10::DeviceGuard on_device(channels_->group().device);
-  entries_.remove_if([&](const Entry& entry) {
-    // Work that broke stays until it has failed the group.
-    const bool over =
-        entry.work && entry.work->done() && (channels_->failed() || !entry.work->error());
-    if (over) finish(entry);
-    return over;
-  });
+  std::list<Entry> over;
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    // Work that broke counts as done, but its kernel spins until it is aborted.
+    if (!entry->work || !entry->work->done() ||
+        (entry->work->error() && !channels_->device_aborted()))
+      continue;
+    finish(*entry);
+    over.splice(over.end(), entries_, entry);
+  }
+  lock.unlock();
+  for (const Entry& entry : over) {
+    if (!channels_->device_aborted()) entry.work->retire();
+  }
+  lock.lock();
+  spent_.splice(spent_.end(), over);
+}
+
+void DeviceWatch::free_spent() {
+  sweep();
+  std::list<Entry> spent;
+  const std::scoped_lock lock(mutex_);
+  spent.swap(spent_);
+}
+
+bool DeviceWatch::idle() {
+  sweep();
+  const std::scoped_lock lock(mutex_);
+  return entries_.empty();
+}
+
+void DeviceWatch::drain() {
+  for (const auto start = Deadline::Clock::now(); !idle() && !channels_->job().failed;)
+    pause_since(start);
 }
 
 void DeviceWatch::finish(const Entry& entry) {
@@ -73,29 +116,15 @@ void DeviceWatch::finish(const Entry& entry) {
 std::optional<std::string> DeviceWatch::lost_peer() {
   const std::scoped_lock lock(mutex_);
   for (const Entry& entry : entries_) {
-    if (const auto error = entry.work ? entry.work->error() : std::nullopt)
-      return "lost a peer on the GPU: " + *error;
+    if (const auto error = entry.work ? entry.work->error() : std::nullopt) return error;
   }
   return std::nullopt;
 }
 
-std::function<bool()> DeviceWatch::fence() {
-  std::vector<std::shared_ptr<Work>> works;
-  const std::scoped_lock lock(mutex_);
-  for (const Entry& entry : entries_) {
-    if (entry.work) works.push_back(entry.work);
-  }
-  return [works = std::move(works)] { return std::ranges::all_of(works, &Work::done); };
-}
-
 void DeviceWatch::block_until(const std::function<bool()>& done, const Deadline& deadline) {
-  constexpr int kShare = 16;
-  const auto start = Deadline::Clock::now();
-  while (!done() && !channels_->failed()) {
-    if (deadline.expired())
-      throw TimeoutError("timed out on the GPU after " + format_duration(deadline.timeout()));
-    std::this_thread::sleep_for(
-        std::min<std::chrono::nanoseconds>((Deadline::Clock::now() - start) / kShare, 10ms));
+  for (const auto start = Deadline::Clock::now(); !done() && !channels_->failed();) {
+    if (deadline.expired()) throw timeout_on_device(deadline);
+    pause_since(start);
   }
   // Work that was aborted or broke counts as done, too.
   if (channels_->failed()) throw AbortedError("aborted");
@@ -103,37 +132,47 @@ void DeviceWatch::block_until(const std::function<bool()>& done, const Deadline&
 }
 
 bool DeviceWatch::patrol() {
-  // A caller that blocks on the work gets to report it first.
-  constexpr Duration kHeadStart = 200ms;
   sweep();
-  const std::optional<std::string> lost = lost_peer();
-  std::optional<Entry> late;
   {
     const std::scoped_lock lock(mutex_);
     patrolled_ = !entries_.empty();
     if (!patrolled_) return false;
-    const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-      return lost || entry.tickets[0]->deadline().at() + kHeadStart < Deadline::Clock::now();
-    });
-    if (found == entries_.end()) return true;
-    late = *found;
   }
-  const Ticket& call = *late->tickets[0];
-  const bool first = !channels_->failed();
-  const std::string message =
-      lost ? channels_->fail_unobserved(call, PeerError(*lost))
-           : channels_->fail_unobserved(call,
-                                        TimeoutError("timed out on the GPU after " +
-                                                     format_duration(call.deadline().timeout())));
-  if (!late->work) {
-    channels_->abort();
-  } else if (first) {
-    fmt::print(stderr,
-               "rankmesh: {}\nThe group's next call throws this. If none comes, libtorch's "
-               "watchdog ends the process.\n",
-               message);
+  if (channels_->device_aborted()) return true;
+  fail_if_stuck();
+  if (give_up_at_ && give_up_at_->expired()) {
+    give_up_at_ = Deadline::never();
+    channels_->give_up();
   }
   return true;
+}
+
+void DeviceWatch::fail_if_stuck() {
+  // A caller that blocks on the work gets to report it first.
+  constexpr Duration kHeadStart = 200ms;
+  const std::optional<std::string> lost = lost_peer();
+  std::shared_ptr<Ticket> call;
+  bool host_is_stuck = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const Entry& entry : entries_) {
+      if (!lost && Deadline::Clock::now() < entry.tickets[0]->deadline().at() + kHeadStart)
+        continue;
+      if (!call) call = entry.tickets[0];
+      host_is_stuck |= !entry.work;
+    }
+  }
+  if (!call) return;
+  if (!give_up_at_) {
+    const std::string message =
+        lost ? channels_->fail_unobserved(*call, PeerError(*lost))
+             : channels_->fail_unobserved(*call, timeout_on_device(call->deadline()));
+    give_up_at_.emplace(kTimeToNotice);
+    if (!host_is_stuck && !channels_->device_aborted())
+      fmt::print(stderr, "rankmesh: {}\nThe group's next call throws this.\n", message);
+  }
+  // The launch then throws.
+  if (host_is_stuck) channels_->abort();
 }
 
 }  // namespace rankmesh::detail

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "rankmesh/comm/live/channels.h"
@@ -17,18 +18,26 @@ using Tickets = std::vector<std::shared_ptr<Ticket>>;
 /// keeps its deadlines.
 class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
  public:
+  /// How long after a failure the program has to come and be thrown it.
+  static constexpr Duration kTimeToNotice = std::chrono::seconds(10);
+
   explicit DeviceWatch(std::shared_ptr<Channels> channels) : channels_(std::move(channels)) {}
 
   /// Launches work for these calls under watch, since a launch can itself block on a frozen peer.
-  std::shared_ptr<Work> launch(const Tickets& tickets,
+  /// `in_use` is kept until the work is done.
+  std::shared_ptr<Work> launch(const Tickets& tickets, std::shared_ptr<void> in_use,
                                const std::function<std::unique_ptr<Work>()>& start);
   /// For a call that will launch no more.
   void close_when_done(const std::shared_ptr<Ticket>& ticket, bool failed);
   /// Closes the tickets of finished calls, which otherwise happens a moment later.
   void sweep();
+  /// Lets go of what finished work used. Freeing a tensor may need Python's lock, so the watchdog
+  /// leaves that to the program's threads.
+  void free_spent();
 
-  /// Returns a test for whether all that has been launched so far has finished.
-  std::function<bool()> fence();
+  [[nodiscard]] bool idle();
+  /// Returns once idle(), or once some group of the job has failed.
+  void drain();
 
   /// Blocks until `done`. Throws TimeoutError at the deadline, PeerError if the device reports a
   /// failure, and AbortedError if the group fails.
@@ -37,6 +46,7 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
  private:
   struct Entry {
     Tickets tickets;
+    std::shared_ptr<void> in_use;
     std::shared_ptr<Work> work;  ///< null while it is being launched
   };
   struct Open {
@@ -45,14 +55,17 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   };
 
   bool patrol();
+  void fail_if_stuck();
   void finish(const Entry& entry);
   [[nodiscard]] std::optional<std::string> lost_peer();
 
   std::shared_ptr<Channels> channels_;
   std::mutex mutex_;
   std::list<Entry> entries_;
+  std::list<Entry> spent_;
   std::map<const Ticket*, Open> open_;
   bool patrolled_ = false;
+  std::optional<Deadline> give_up_at_;  // the watchdog's own
 };
 
 }  // namespace rankmesh::detail

@@ -144,6 +144,7 @@ void run_alone(const Primitive& primitive) {
   const at::Tensor& to =
       primitive.kind == Primitive::Kind::kGather ? primitive.pieces[0] : primitive.output;
   if (to.defined() && to.const_data_ptr() != from.const_data_ptr()) to.copy_(from);
+  if (primitive.factor.defined()) to.mul_(primitive.factor);
 }
 
 }  // namespace rankmesh::detail

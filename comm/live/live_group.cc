@@ -1,12 +1,19 @@
 #include "rankmesh/comm/live/live_group.h"
 
+#include <algorithm>
 #include <utility>
 
 #include <ATen/record_function.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "rankmesh/comm/control/lazy_communicator.h"
+#include "rankmesh/comm/control/torch_store.h"
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/live/checks.h"
+#include "rankmesh/comm/ops/arguments.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -29,6 +36,12 @@ class ProfilerRange {
  private:
   at::RecordFunction range_{at::RecordScope::USER_SCOPE};
 };
+
+std::string_view operation_of(const Batch& batch) {
+  const bool transfers =
+      batch.tasks.size() != 1 && (batch.tasks.empty() || batch.tasks[0].call.route);
+  return transfers ? "exchange" : batch.tasks[0].call.operation;
+}
 
 bool succeeds(Completion& completion) {
   try {
@@ -57,7 +70,9 @@ LiveGroup::LiveGroup(const GroupInfo& info, const std::shared_ptr<Job>& job,
     : GroupImpl(info),
       channels_(std::make_shared<Channels>(info, job, options)),
       watch_(std::make_shared<DeviceWatch>(channels_)),
-      shadow_(std::move(shadow)) {}
+      shadow_(std::move(shadow)),
+      job_(job),
+      options_(options) {}
 
 std::shared_ptr<Completion> LiveGroup::start(Task task) {
   const ProfilerRange range(*this, task.call.operation);
@@ -70,11 +85,19 @@ std::any LiveGroup::run(Task task) {
 }
 
 std::shared_ptr<Completion> LiveGroup::start(Batch batch) {
-  const ProfilerRange range(*this,
-                            batch.tasks.size() == 1 ? batch.tasks[0].call.operation : "exchange");
+  const ProfilerRange range(*this, operation_of(batch));
+  return start_batch(std::move(batch), Blocking::kNo);
+}
+
+std::any LiveGroup::run(Batch batch) {
+  const ProfilerRange range(*this, operation_of(batch));
+  return start_batch(std::move(batch), Blocking::kYes)->wait();
+}
+
+std::shared_ptr<Completion> LiveGroup::start_batch(Batch batch, Blocking blocking) {
   // All are admitted before any starts, so a refusal leaves nothing half sent.
   for (const Task& task : batch.tasks) admit(task.call);
-  channels_->admit("exchange");
+  channels_->admit(operation_of(batch));
 
   std::vector<std::shared_ptr<Completion>> parts;
   std::vector<Admitted> on_device;
@@ -83,7 +106,7 @@ std::shared_ptr<Completion> LiveGroup::start(Batch batch) {
     task.call.on_device ? on_device.push_back({std::move(task), ticket})
                         : parts.push_back(start_host({std::move(task), ticket}, Blocking::kNo));
   }
-  if (!on_device.empty()) parts.push_back(start_device(std::move(on_device)));
+  if (!on_device.empty()) parts.push_back(start_device(std::move(on_device), blocking));
   return join(std::move(parts), std::move(batch.result));
 }
 
@@ -129,6 +152,7 @@ bool LiveGroup::is_initialized() {
 void LiveGroup::abort() {
   channels_->abort();
   channels_->job().switchboard->abort(name);
+  for (const auto& group : splits()) group->abort();
 }
 
 std::vector<TraceEntry> LiveGroup::trace() {
@@ -140,9 +164,70 @@ void LiveGroup::reset_trace() {
   channels_->job().recorder->reset(channels_->group());
 }
 
+c10::intrusive_ptr<c10d::Store> LiveGroup::store() {
+  if (!job_->store) return {};
+  return torch_store(store_of(*this, job_->store->under("rankmesh")), timeout());
+}
+
+c10d::Backend* LiveGroup::device_backend(c10d::Backend& front) try {
+  return device.is_cpu() || !job_->device ? nullptr
+                                          : channels_->communicator(true)->in_front_of(front);
+} catch (const AbortedError&) {
+  return nullptr;  // Every call will say why.
+}
+
+std::shared_ptr<GroupImpl> LiveGroup::split(const std::string& request,
+                                            const std::vector<int>& members, Duration timeout) {
+  channels_->admit("split_group");
+  const ops::Arguments arguments(*this, "split_group", timeout);
+  for (const int member : members) std::ignore = arguments.member("member", member);
+  const std::scoped_lock lock(splitting_);
+  const std::string full_request = fmt::format("{} {}", request, members);
+  if (std::exchange(last_split_request_, full_request) == full_request) return splits_.back();
+
+  std::shared_ptr<LiveGroup>& made = splits_.emplace_back();
+  const auto place = std::ranges::find(members, rank);
+  if (place == members.end()) return nullptr;
+  GroupInfo info = channels_->group();
+  info.name = fmt::format("{}.split{}", name, splits_.size() - 1);
+  info.ranks = ranks.select(Ranks(members));
+  info.rank = static_cast<int>(place - members.begin());
+  made = with_shadow(info, job_, {.timeout = timeout, .nccl = options_.nccl});
+  made->is_split_ = true;
+  made->checks = checks.load();
+  made->timing = timing.load();
+  return made;
+}
+
+void LiveGroup::release() {
+  if (!is_split_) return;
+  await_device();
+  abort_unfinished_device_work();
+  close(channels_->failed());
+}
+
+void LiveGroup::await_device() {
+  watch_->drain();
+  for (const auto& group : splits()) group->await_device();
+}
+
+void LiveGroup::abort_unfinished_device_work() {
+  if (!watch_->idle()) channels_->abort();
+  for (const auto& group : splits()) group->abort_unfinished_device_work();
+}
+
 void LiveGroup::close(bool hurry) {
   channels_->close(hurry);
+  watch_->free_spent();
   if (shadow_) shadow_->close(hurry);
+  for (const auto& group : splits()) group->close(hurry);
+}
+
+std::vector<std::shared_ptr<LiveGroup>> LiveGroup::splits() {
+  const std::scoped_lock lock(splitting_);
+  std::vector<std::shared_ptr<LiveGroup>> groups = splits_;
+  std::erase(groups, nullptr);
+  return groups;
 }
 
 void LiveGroup::admit(const Call& call) {
@@ -161,24 +246,19 @@ std::shared_ptr<Completion> LiveGroup::start_one(Task task, Blocking blocking) {
   if (!task.call.on_device) return start_host({std::move(task), ticket}, blocking);
   std::vector<Admitted> calls;
   calls.push_back({std::move(task), ticket});
-  return start_device(std::move(calls));
+  return start_device(std::move(calls), blocking);
 }
 
 std::shared_ptr<Completion> LiveGroup::start_host(Admitted call, Blocking blocking) {
   Task& task = call.task;
-  if (task.call.drains_device) {
-    prepend(task, [watch = watch_, deadline = call.ticket->deadline(),
-                   stream = stream_fence(device), launched = watch_->fence()](Wire& /*wire*/) {
-      watch->block_until([&] { return stream() && launched(); }, deadline);
-    });
-  }
   const bool checking = checks.load().mismatch;
   if (checking) prepend(task, [mine = task.call](Wire& wire) { agree(wire, mine); });
   return start_on_host(channels_, std::move(task), call.ticket, checking, blocking);
 }
 
-std::shared_ptr<Completion> LiveGroup::start_device(std::vector<Admitted> calls) {
-  if (!checks.load().mismatch) return start_on_device(channels_, watch_, calls, false);
+std::shared_ptr<Completion> LiveGroup::start_device(std::vector<Admitted> calls,
+                                                    Blocking blocking) {
+  if (!checks.load().mismatch) return start_on_device(channels_, watch_, calls, false, blocking);
 
   // The comparisons of a batch run side by side, as its transfers will, and those that pass go
   // ahead.
@@ -191,7 +271,7 @@ std::shared_ptr<Completion> LiveGroup::start_device(std::vector<Admitted> calls)
   for (std::size_t i = 0; i < calls.size(); ++i) {
     if (succeeds(*parts[i])) agreed.push_back(std::move(calls[i]));
   }
-  if (!agreed.empty()) parts.push_back(start_on_device(channels_, watch_, agreed, true));
+  if (!agreed.empty()) parts.push_back(start_on_device(channels_, watch_, agreed, true, blocking));
   return agreed.size() == calls.size() ? parts.back() : join(std::move(parts), {});
 }
 

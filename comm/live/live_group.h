@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
+#include <string>
 #include <vector>
 
 #include "rankmesh/comm/core/group_impl.h"
@@ -25,6 +27,7 @@ class LiveGroup final : public GroupImpl {
   std::shared_ptr<Completion> start(Task task) override;
   std::shared_ptr<Completion> start(Batch batch) override;
   std::any run(Task task) override;
+  std::any run(Batch batch) override;
   void serve(const std::string& function, Handler handler, const ServeOptions& options) override;
   std::shared_ptr<Completion> call(Request request) override;
 
@@ -37,19 +40,40 @@ class LiveGroup final : public GroupImpl {
   std::vector<TraceEntry> trace() override;
   void reset_trace() override;
 
-  /// Closes the shadow too.
+  std::exception_ptr failure() override { return channels_->cause(); }
+  c10::intrusive_ptr<c10d::Store> store() override;
+  c10d::Backend* device_backend(c10d::Backend& front) override;
+  std::shared_ptr<GroupImpl> split(const std::string& request, const std::vector<int>& members,
+                                   Duration timeout) override;
+  void release() override;
+
+  // The steps of closing, which take in the shadow and the groups that were split off. Kernels
+  // queue behind those of other groups, so every group takes one step before any takes the next.
+
+  /// Returns once the work on the device is done, or some group of the job has failed.
+  void await_device();
+  void abort_unfinished_device_work();
   void close(bool hurry);
 
  private:
   void admit(const Call& call);
   std::shared_ptr<Ticket> open(const Call& call);
   std::shared_ptr<Completion> start_one(Task task, Blocking blocking);
+  std::shared_ptr<Completion> start_batch(Batch batch, Blocking blocking);
   std::shared_ptr<Completion> start_host(Admitted call, Blocking blocking);
-  std::shared_ptr<Completion> start_device(std::vector<Admitted> calls);
+  std::shared_ptr<Completion> start_device(std::vector<Admitted> calls, Blocking blocking);
+  std::vector<std::shared_ptr<LiveGroup>> splits();
 
   std::shared_ptr<Channels> channels_;
   std::shared_ptr<DeviceWatch> watch_;
   std::shared_ptr<LiveGroup> shadow_;
+  std::shared_ptr<Job> job_;
+  GroupOptions options_;
+  bool is_split_ = false;
+
+  std::mutex splitting_;
+  std::string last_split_request_;
+  std::vector<std::shared_ptr<LiveGroup>> splits_;  // null for those that left this rank out
 };
 
 }  // namespace rankmesh::detail

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include <ATen/ops/zeros.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -38,11 +39,12 @@ void reduce_uneven_shares(Wire& wire, const Reduction& reduction, const Tensors&
 
 }  // namespace
 
-Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOptions& options) {
+Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOptions& options,
+                const at::Tensor& factor) {
   Arguments arguments(group, "all_reduce", options.timeout);
   arguments.sends(tensor);
   arguments.writes(tensor);
-  const Reduction reduction(arguments, tensor, options.op);
+  const Reduction reduction(arguments, tensor, options.op, factor);
   arguments.call.op = options.op;
   arguments.call.uniform = {tensor};
   return {std::move(arguments.call), [=](Wire& wire) {
@@ -53,40 +55,51 @@ Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOp
           }};
 }
 
-Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors,
-                      const ReduceOptions& options) {
+Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const ReduceOptions& options,
+                      const at::Tensor& factor) {
   struct Bucket {
     Reduction reduction;
     Tensors tensors;
   };
+  // NCCL fuses by itself. On the CPU, copying pays only for small tensors.
+  constexpr std::size_t kLargestToCopy = 1 << 20;
   Arguments arguments(group, "all_reduce_fused", options.timeout);
-  std::map<std::pair<bool, at::ScalarType>, Bucket> buckets;
+  std::vector<Bucket> buckets;
+  std::map<at::ScalarType, std::size_t> shared_bucket;
   for (const at::Tensor& tensor : tensors) {
     arguments.sends(tensor);
     arguments.writes(tensor);
-    const Bucket empty{Reduction(arguments, tensor, options.op), {}};
-    buckets.try_emplace({tensor.is_cpu(), tensor.scalar_type()}, empty)
-        .first->second.tensors.push_back(tensor);
+    const Reduction reduction(arguments, tensor, options.op, factor);
+    std::size_t index = buckets.size();
+    if (tensor.is_cpu() && tensor.nbytes() <= kLargestToCopy)
+      index = shared_bucket.try_emplace(tensor.scalar_type(), index).first->second;
+    if (index == buckets.size()) buckets.push_back({reduction, {}});
+    buckets[index].tensors.push_back(tensor);
   }
   arguments.call.op = options.op;
   arguments.call.uniform = tensors;
-  return {std::move(arguments.call), [buckets = std::move(buckets)](Wire& wire) {
-            for (const auto& [key, bucket] : buckets) {
-              const at::Tensor flat = flat_input(bucket.tensors);
-              bucket.reduction.all_reduce(wire, flat);
-              deliver(wire, flat, bucket.tensors);
-            }
-            return std::any();
-          }};
+  return {
+      std::move(arguments.call),
+      [buckets = std::move(buckets), in_place = !any_overlap(tensors)](Wire& wire) {
+        Tensors flats;
+        for (const auto& [reduction, parts] : buckets)
+          flats.push_back(in_place && parts.size() == 1 ? flat_input(parts[0]) : flat_input(parts));
+        for (std::size_t i = 0; i < buckets.size(); ++i) {
+          const auto& [reduction, parts] = buckets[i];
+          reduction.all_reduce(wire, flats[i]);
+          parts.size() == 1 ? deliver(wire, flats[i], parts[0]) : deliver(wire, flats[i], parts);
+        }
+        return std::any();
+      }};
 }
 
 Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
-            const ReduceOptions& options) {
+            const ReduceOptions& options, const at::Tensor& factor) {
   Arguments arguments(group, "reduce", options.timeout);
   const int to = arguments.root(root);
   arguments.sends(tensor);
   if (to == group.rank) arguments.writes(tensor);
-  const Reduction reduction(arguments, tensor, options.op);
+  const Reduction reduction(arguments, tensor, options.op, factor);
   arguments.call.op = options.op;
   arguments.call.uniform = {tensor};
   return {std::move(arguments.call), [=](Wire& wire) {
@@ -98,10 +111,10 @@ Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
 }
 
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
-                    const ReduceScatterOptions& options) {
+                    const ReduceScatterOptions& options, const at::Tensor& factor) {
   Arguments arguments(group, "reduce_scatter", options.timeout);
   arguments.sends(tensor);
-  const Reduction reduction(arguments, tensor, options.op);
+  const Reduction reduction(arguments, tensor, options.op, factor);
   const std::int64_t dim = arguments.dim(options.dim, tensor);
   const std::vector<std::int64_t> shares = arguments.shares("`sizes`", options.sizes, tensor, dim);
   const bool even = std::ranges::count(shares, shares[0]) == group.size();
@@ -168,9 +181,18 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
 
 Task barrier(const GroupInfo& group, const CallOptions& options) {
   Arguments arguments(group, "barrier", options.timeout);
-  arguments.call.drains_device = !group.device.is_cpu();
+  if (group.device.is_cpu()) {
+    return {std::move(arguments.call), [](Wire& wire) {
+              wire.run({.kind = Kind::kBarrier});
+              return std::any();
+            }};
+  }
+  // Frameworks count on a barrier to connect NCCL.
+  arguments.call.on_device = arguments.call.blocks_host = true;
   return {std::move(arguments.call), [](Wire& wire) {
-            wire.run({.kind = Kind::kBarrier});
+            const at::Tensor token =
+                at::zeros({1}, at::dtype(at::kFloat).device(wire.group().device));
+            wire.run({.kind = Kind::kAllReduce, .input = token, .output = token});
             return std::any();
           }};
 }

@@ -72,12 +72,23 @@ bool may_overlap(const at::Tensor& first, const at::Tensor& second) {
   return starts_before_end_of(first, second) && starts_before_end_of(second, first);
 }
 
+bool any_overlap(Tensors tensors) {
+  std::erase_if(tensors, [](const at::Tensor& tensor) { return tensor.numel() == 0; });
+  std::ranges::sort(tensors, {}, [](const at::Tensor& tensor) { return tensor.const_data_ptr(); });
+  return std::ranges::adjacent_find(tensors, may_overlap) != tensors.end();
+}
+
 at::Tensor flat_input(const at::Tensor& tensor) {
   return is_fit(tensor) ? flat_view(tensor) : flat_copy(tensor);
 }
 
 at::Tensor flat_input(const at::Tensor& tensor, const at::Tensor& output) {
   return may_overlap(tensor, output) ? flat_copy(tensor) : flat_input(tensor);
+}
+
+at::Tensor flat_input(const at::Tensor& tensor, const Tensors& outputs) {
+  const auto overlaps = [&](const at::Tensor& output) { return may_overlap(tensor, output); };
+  return std::ranges::any_of(outputs, overlaps) ? flat_copy(tensor) : flat_input(tensor);
 }
 
 at::Tensor flat_input(const Tensors& tensors) {

@@ -13,12 +13,16 @@ namespace rankmesh::detail::ops {
 bool overlaps_itself(const at::Tensor& tensor);
 /// Whether the two may have memory in common. Views that interleave count as overlapping.
 bool may_overlap(const at::Tensor& first, const at::Tensor& second);
+/// Whether any two of them may.
+bool any_overlap(Tensors tensors);
 
 /// The values of `tensor`, flat and in row-major order.
 at::Tensor flat_input(const at::Tensor& tensor);
 /// The same, but never in memory that the backend is about to write as `output`.
 at::Tensor flat_input(const at::Tensor& tensor, const at::Tensor& output);
-/// The values of all `tensors`, which have one dtype, end to end.
+/// The same, beside several outputs.
+at::Tensor flat_input(const at::Tensor& tensor, const Tensors& outputs);
+/// A copy of the values of all `tensors`, which have one dtype, end to end.
 at::Tensor flat_input(const Tensors& tensors);
 
 /// A flat buffer for a backend to fill. Call `deliver` after the primitive that does.

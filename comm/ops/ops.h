@@ -9,17 +9,22 @@
 /// nothing.
 namespace rankmesh::detail::ops {
 
-Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOptions& options);
-Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const ReduceOptions& options);
+// A `factor` makes a sum c10d's PREMUL_SUM: each member's values are multiplied by it first.
+
+Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOptions& options,
+                const at::Tensor& factor = {});
+Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const ReduceOptions& options,
+                      const at::Tensor& factor = {});
 Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
-            const ReduceOptions& options);
+            const ReduceOptions& options, const at::Tensor& factor = {});
+Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
+                    const ReduceScatterOptions& options, const at::Tensor& factor = {});
+
 Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
                const CallOptions& options);
 Task barrier(const GroupInfo& group, const CallOptions& options);
 Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGatherOptions& options);
 Task all_gather_v(const GroupInfo& group, const at::Tensor& tensor, const GatherOptions& options);
-Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
-                    const ReduceScatterOptions& options);
 Task gather(const GroupInfo& group, const at::Tensor& tensor, Peer root,
             const GatherOptions& options);
 Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
@@ -32,6 +37,10 @@ Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const Cal
           int tag = 0);
 Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
                const CallOptions& options);
+/// An exchange that every member's communicator serves, so that it needs no links on the device.
+/// `tags` has one for each transfer, or none.
+Batch exchange_in_group(const GroupInfo& group, const std::vector<Transfer>& transfers,
+                        const CallOptions& options, const std::vector<int>& tags = {});
 Batch ring_shift(const GroupInfo& group, const at::Tensor& tensor, const RingShiftOptions& options);
 Task send_dict(const GroupInfo& group, const TensorDict& tensors, Peer to,
                const CallOptions& options);

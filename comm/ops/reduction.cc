@@ -77,7 +77,8 @@ at::Tensor real_view(const at::Tensor& flat) {
 
 }  // namespace
 
-Reduction::Reduction(const Arguments& arguments, const at::Tensor& tensor, ReduceOp op) {
+Reduction::Reduction(const Arguments& arguments, const at::Tensor& tensor, ReduceOp op,
+                     const at::Tensor& factor) {
   const at::ScalarType dtype = tensor.scalar_type();
   const std::string_view allowed = reductions_for(dtype);
   if (allowed.find(op.name()) == std::string_view::npos) {
@@ -90,20 +91,40 @@ Reduction::Reduction(const Arguments& arguments, const at::Tensor& tensor, Reduc
   folds_ = op_.is_bitwise() && !tensor.is_cpu();
   carrier_ = carrier_for(dtype, divides_);
   if (divides_) op_ = ReduceOp::kSum;
+  if (!factor.defined()) return;
+  if (!tensor.is_floating_point() && !tensor.is_complex())
+    arguments.refuse("PREMUL_SUM takes floating-point tensors; convert the tensor first");
+  if (factor.numel() != 1 || factor.is_complex() ||
+      !(factor.is_cpu() || factor.device() == tensor.device()))
+    arguments.refuse(
+        "the factor of PREMUL_SUM must be one real number, on the CPU or beside the tensor");
+  // libtorch hands NCCL a float where it reads a bfloat16.
+  const bool native = tensor.is_cuda() && carrier_ != at::kBFloat16 &&
+                      (factor.is_cpu() || factor.scalar_type() == carrier_);
+  (native ? backend_factor_ : own_factor_) = factor.detach().reshape({});
 }
 
 void Reduction::all_reduce(Wire& wire, const at::Tensor& buffer) const {
   if (folds_) return fold_bits(wire, buffer, buffer);
-  const at::Tensor carried = carrier(buffer);
-  wire.run({.kind = Kind::kAllReduce, .input = carried, .output = carried, .op = op_});
+  const at::Tensor carried = contribution(buffer, true);
+  wire.run({.kind = Kind::kAllReduce,
+            .input = carried,
+            .output = carried,
+            .op = op_,
+            .factor = backend_factor_});
   finish(wire, carried, buffer);
 }
 
 void Reduction::reduce(Wire& wire, const at::Tensor& buffer, int root) const {
   const bool is_root = wire.group().rank == root;
   if (folds_) return fold_bits(wire, buffer, is_root ? buffer : at::Tensor());
-  const at::Tensor carried = carrier(buffer);
-  wire.run({.kind = Kind::kReduce, .input = carried, .output = carried, .peer = root, .op = op_});
+  const at::Tensor carried = contribution(buffer, is_root);
+  wire.run({.kind = Kind::kReduce,
+            .input = carried,
+            .output = carried,
+            .peer = root,
+            .op = op_,
+            .factor = backend_factor_});
   if (is_root) finish(wire, carried, buffer);
 }
 
@@ -116,7 +137,11 @@ void Reduction::reduce_scatter(Wire& wire, const at::Tensor& input,
                    output);
   }
   const at::Tensor carried = carrier(output);
-  wire.run({.kind = Kind::kReduceScatter, .input = carrier(input), .output = carried, .op = op_});
+  wire.run({.kind = Kind::kReduceScatter,
+            .input = contribution(input, false),
+            .output = carried,
+            .op = op_,
+            .factor = backend_factor_});
   finish(wire, carried, output);
 }
 
@@ -124,6 +149,12 @@ at::Tensor Reduction::carrier(const at::Tensor& flat) const {
   if (flat.scalar_type() == carrier_) return flat;
   const at::Tensor real = real_view(flat);
   return real.itemsize() == c10::elementSize(carrier_) ? real.view(carrier_) : real.to(carrier_);
+}
+
+at::Tensor Reduction::contribution(const at::Tensor& flat, bool may_change) const {
+  at::Tensor carried = carrier(flat);
+  if (!own_factor_.defined()) return carried;
+  return may_change ? carried.mul_(own_factor_) : carried.mul(own_factor_);
 }
 
 void Reduction::finish(Wire& wire, const at::Tensor& carried, const at::Tensor& flat) const {

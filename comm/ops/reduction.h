@@ -10,8 +10,10 @@ namespace rankmesh::detail::ops {
 /// One reduction on one dtype, carried out with what the backend has. Buffers are flat.
 class Reduction {
  public:
-  /// Refuses a pair of dtype and operation that has no meaning or no exact form.
-  Reduction(const Arguments& arguments, const at::Tensor& tensor, ReduceOp op);
+  /// Refuses a pair of dtype and operation that has no meaning or no exact form. Each member's
+  /// values are multiplied by its `factor`, if that is defined, before a sum.
+  Reduction(const Arguments& arguments, const at::Tensor& tensor, ReduceOp op,
+            const at::Tensor& factor);
 
   void all_reduce(Wire& wire, const at::Tensor& buffer) const;
   /// Changes `buffer` on the root alone.
@@ -21,13 +23,17 @@ class Reduction {
  private:
   /// `flat` as the backend reduces it: a view where the bits can stay, else a wider copy.
   [[nodiscard]] at::Tensor carrier(const at::Tensor& flat) const;
+  /// The carrier of an input, times the factor unless the backend sees to that.
+  [[nodiscard]] at::Tensor contribution(const at::Tensor& flat, bool may_change) const;
   void finish(Wire& wire, const at::Tensor& carried, const at::Tensor& flat) const;
   void fold_bits(Wire& wire, const at::Tensor& input, const at::Tensor& output) const;
 
   at::ScalarType carrier_;
   ReduceOp op_;
-  bool divides_ = false;  ///< an average, taken as a sum and a division
-  bool folds_ = false;    ///< bitwise on NCCL, which has none: gathered, and combined here
+  at::Tensor own_factor_;      ///< applied here
+  at::Tensor backend_factor_;  ///< applied by NCCL, which needs no copy for it
+  bool divides_ = false;       ///< an average, taken as a sum and a division
+  bool folds_ = false;         ///< bitwise on NCCL, which has none: gathered, and combined here
 };
 
 }  // namespace rankmesh::detail::ops

@@ -95,6 +95,26 @@ at::Tensor landing(const Wire& wire, const TensorMeta& meta, const at::Tensor& o
   return out.defined() && TensorMeta::of(out) == meta ? out : meta.allocate(wire.group().device);
 }
 
+/// Where a list of results is received, and the flat bytes of each for a backend to fill.
+struct Landings {
+  Landings(const Wire& wire, const Shapes& shapes, const at::Tensor& like, const Tensors& out) {
+    for (std::size_t i = 0; i < shapes.size(); ++i) {
+      tensors.push_back(landing(wire, {like.scalar_type(), !like.is_cpu(), shapes[i]},
+                                out.empty() ? at::Tensor() : out[i]));
+      bytes.push_back(bytes_of(flat_output(tensors.back())));
+    }
+  }
+
+  Tensors delivered(Wire& wire) const {
+    for (std::size_t i = 0; i < tensors.size(); ++i)
+      deliver(wire, bytes[i].view(tensors[i].scalar_type()), tensors[i]);
+    return tensors;
+  }
+
+  Tensors tensors;
+  Tensors bytes;
+};
+
 Counts byte_counts(const Shapes& shapes, std::int64_t element_size) {
   Counts counts;
   for (const Shape& shape : shapes) counts.push_back(numel_of(shape) * element_size);
@@ -169,23 +189,25 @@ Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& sh
   return result;
 }
 
-Tensors gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes, int root) {
+Tensors gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes, int root,
+                      const Tensors& out) {
   const bool is_root = wire.group().rank == root;
   const Counts counts = byte_counts(shapes, tensor.element_size());
+  if (all_equal(counts)) {
+    const Landings landings(wire, is_root ? shapes : Shapes(), tensor, out);
+    wire.run({.kind = Kind::kGather,
+              .input = bytes_of(flat_input(tensor, landings.bytes)),
+              .pieces = landings.bytes,
+              .peer = root});
+    return landings.delivered(wire);
+  }
   const at::Tensor room = room_for(is_root ? shapes : Shapes(), tensor);
   const at::Tensor input = bytes_of(flat_input(tensor));
-  if (all_equal(counts)) {
-    wire.run({.kind = Kind::kGather,
-              .input = input,
-              .pieces = is_root ? bytes_of(room).split_with_sizes(counts) : Tensors(),
-              .peer = root});
-  } else {
-    wire.run({.kind = Kind::kAllToAll,
-              .input = input,
-              .output = bytes_of(room),
-              .send_counts = only(root, counts, input.numel()),
-              .recv_counts = is_root ? counts : Counts(counts.size())});
-  }
+  wire.run({.kind = Kind::kAllToAll,
+            .input = input,
+            .output = bytes_of(room),
+            .send_counts = only(root, counts, input.numel()),
+            .recv_counts = is_root ? counts : Counts(counts.size())});
   return is_root ? unflatten(room, shapes) : Tensors();
 }
 
@@ -231,6 +253,21 @@ void all_to_all_flat(Wire& wire, const at::Tensor& input, const Shapes& outgoing
             .recv_counts = byte_counts(incoming, input.element_size())});
 }
 
+Tensors all_to_all_listed(Wire& wire, const Tensors& tensors, const Shapes& incoming,
+                          const Tensors& out) {
+  if (tensors[0].is_cpu() || wire.group().size() == 1) {
+    const at::Tensor room = room_for(incoming, tensors[0]);
+    all_to_all_flat(wire, flat_input(tensors), shapes_of(tensors), room, incoming);
+    return unflatten(room, incoming);
+  }
+  const Landings landings(wire, incoming, tensors[0], out);
+  Tensors pieces;
+  for (const at::Tensor& tensor : tensors)
+    pieces.push_back(bytes_of(flat_input(tensor, landings.bytes)));
+  wire.run({.kind = Kind::kAllToAll, .pieces = std::move(pieces), .arriving = landings.bytes});
+  return landings.delivered(wire);
+}
+
 Shapes with_rows(const at::Tensor& tensor, const Counts& rows) {
   Shapes shapes(rows.size(), tensor.sizes().vec());
   for (std::size_t i = 0; i < rows.size(); ++i) shapes[i][0] = rows[i];
@@ -268,7 +305,7 @@ Task gather(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   check_own_shape(arguments, options.shapes, group.rank, tensor);
   return {std::move(arguments.call), [=, given = options.shapes](Wire& wire) -> std::any {
             const Shapes shapes = gather_shapes(wire, "gather", tensor, given);
-            Tensors arrived = gather_shaped(wire, tensor, shapes, to);
+            Tensors arrived = gather_shaped(wire, tensor, shapes, to, out);
             expect_shapes(wire, "gather", given, shapes);
             return into(wire, "gather", std::move(arrived), out);
           }};
@@ -317,10 +354,9 @@ Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOpti
             const Shapes shapes = options.shapes.empty() || wire.checking()
                                       ? trade_shapes(wire, tensors, false)
                                       : options.shapes;
-            const at::Tensor room = room_for(shapes, tensors[0]);
-            all_to_all_flat(wire, flat_input(tensors), shapes_of(tensors), room, shapes);
+            Tensors arrived = all_to_all_listed(wire, tensors, shapes, options.out);
             expect_shapes(wire, "all_to_all", options.shapes, shapes);
-            return into(wire, "all_to_all", unflatten(room, shapes), options.out);
+            return into(wire, "all_to_all", std::move(arrived), options.out);
           }};
 }
 
@@ -343,19 +379,23 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
   }
   if (even) arguments.call.uniform = {tensor};
   if (!even) arguments.call.detail = given.empty() ? "send_sizes given" : "recv_sizes given";
-  return {std::move(arguments.call), [=, out = options.out](Wire& wire) -> std::any {
-            const Shapes shapes = given.empty() || wire.checking()
-                                      ? trade_shapes(wire, tensor.split_with_sizes(sent), true)
-                                      : given;
-            const at::Tensor arrived =
-                landing(wire, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
-            const at::Tensor output = flat_output(arrived);
-            all_to_all_flat(wire, flat_input(tensor, output), with_rows(tensor, sent), output,
-                            shapes);
-            deliver(wire, output, arrived);
-            expect_shapes(wire, "all_to_all", given, shapes);
-            return into(wire, "all_to_all", arrived, out);
-          }};
+  return {
+      std::move(arguments.call), [=, out = options.out](Wire& wire) -> std::any {
+        const Shapes shapes = given.empty() || wire.checking()
+                                  ? trade_shapes(wire, tensor.split_with_sizes(sent), true)
+                                  : given;
+        const at::Tensor arrived =
+            landing(wire, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
+        const at::Tensor output = flat_output(arrived);
+        const at::Tensor input = flat_input(tensor, output);
+        even && !tensor.is_cpu()
+            ? wire.run(
+                  {.kind = Kind::kAllToAll, .input = bytes_of(input), .output = bytes_of(output)})
+            : all_to_all_flat(wire, input, with_rows(tensor, sent), output, shapes);
+        deliver(wire, output, arrived);
+        expect_shapes(wire, "all_to_all", given, shapes);
+        return into(wire, "all_to_all", arrived, out);
+      }};
 }
 
 }  // namespace rankmesh::detail::ops

@@ -89,6 +89,7 @@ void Inquiry::answer(std::int64_t number) {
     for (const RankStatus::OpenCall& call : status.calls) answered_.calls.insert(call.id);
   }
   file_status(folder_of(number), status);
+  context_.on_inquiry();
 }
 
 void Inquiry::chair(std::int64_t number) {

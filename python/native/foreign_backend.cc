@@ -1,5 +1,8 @@
 #include "rankmesh/python/native/foreign_backend.h"
 
+#include <c10/core/Event.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "rankmesh/comm/backends/issue.h"
@@ -26,36 +29,53 @@ auto translated(const Deadline& deadline, const Step& step) try {
 
 class ForeignWork final : public detail::Work {
  public:
-  ForeignWork(Works works, bool on_device) : works_(std::move(works)), on_device_(on_device) {
+  ForeignWork(Works works, at::Device device) : works_(std::move(works)), device_(device) {
     std::erase_if(works_, [](const auto& work) { return !work; });
   }
 
   void wait(const Deadline& deadline) override {
     // On a device, c10d blocks the host only if it is given a timeout.
     for (const auto& work : works_)
-      translated(deadline, [&] { work->wait(on_device_ ? kNoTimeout : deadline.remaining()); });
+      translated(deadline,
+                 [&] { work->wait(device_.is_cpu() ? deadline.remaining() : kNoTimeout); });
+    if (extended_) extended_->block(streams().getStream(device_));
   }
 
   bool done() override {
-    return std::ranges::all_of(works_, [](const auto& work) { return work->isCompleted(); });
+    return std::ranges::all_of(works_, [](const auto& work) { return work->isCompleted(); }) &&
+           (!extended_ || extended_->query());
   }
 
+  /// c10d does not tell the backend's own.
+  c10::Stream stream() override {
+    if (!stream_) {
+      const c10::StreamGuard guard(stream_.emplace(streams().getStreamFromGlobalPool(device_)));
+      wait(Deadline::never());
+    }
+    return *stream_;
+  }
+
+  void extend() override { extended_.emplace(device_.type()).record(stream_.value()); }
+
  private:
+  [[nodiscard]] c10::impl::VirtualGuardImpl streams() const { return {device_.type()}; }
+
   Works works_;
-  bool on_device_;
+  at::Device device_;
+  std::optional<c10::Stream> stream_;
+  std::optional<c10::Event> extended_;
 };
 
 template <typename Engine>
 class ForeignCommunicator final : public detail::Communicator {
  public:
-  explicit ForeignCommunicator(const py::object& made)
-      : owner_(share(made)), engine_(made.cast<Engine*>()) {}
+  ForeignCommunicator(const py::object& made, at::Device device)
+      : owner_(share(made)), engine_(made.cast<Engine*>()), device_(device) {}
 
   std::unique_ptr<detail::Work> start(std::span<const Primitive> primitives,
                                       const Deadline& deadline) override {
     return std::make_unique<ForeignWork>(
-        translated(deadline, [&] { return issue_all(primitives, deadline); }),
-        primitives.front().on_device());
+        translated(deadline, [&] { return issue_all(primitives, deadline); }), device_);
   }
 
   /// Not every backend can, and one may block on a peer.
@@ -85,6 +105,9 @@ class ForeignCommunicator final : public detail::Communicator {
     c10d::Backend* batching = primitives.size() > 1 ? backend() : nullptr;
     if (batching != nullptr && !batching->supportsCoalescing()) batching = nullptr;
     if (batching != nullptr) batching->startCoalescing();
+    auto end_if_thrown = c10::make_scope_exit([&] {
+      if (batching != nullptr) detail::end_coalescing_after_failure(*batching);
+    });
     Works works;
     for (Primitive primitive : primitives) {
       // A backend may use the other ranks' inputs as scratch space.
@@ -94,11 +117,13 @@ class ForeignCommunicator final : public detail::Communicator {
       works.push_back(
           detail::issue(*engine_, primitive, deadline.remaining() + std::chrono::seconds(5)));
     }
+    end_if_thrown.release();
     return batching != nullptr ? Works{batching->endCoalescing()} : works;
   }
 
   std::shared_ptr<py::object> owner_;  ///< which holds the methods of a backend written in Python
   Engine* engine_;
+  at::Device device_;
 };
 
 }  // namespace
@@ -116,8 +141,8 @@ std::shared_ptr<const detail::ForeignBackend> foreign_backend(py::object create)
       const py::object made = (*create)(store, members.rank, members.ranks.to_vector(),
                                         members.name, spec.timeout.count());
       if (py::isinstance<c10d::ProcessGroup>(made))
-        return std::make_shared<ForeignCommunicator<c10d::ProcessGroup>>(made);
-      return std::make_shared<ForeignCommunicator<c10d::Backend>>(made);
+        return std::make_shared<ForeignCommunicator<c10d::ProcessGroup>>(made, members.device);
+      return std::make_shared<ForeignCommunicator<c10d::Backend>>(made, members.device);
     } catch (const py::error_already_set& error) {
       throw PeerError("the backend could not be made: " + describe_error(error));
     }

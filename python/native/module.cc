@@ -12,5 +12,6 @@ PYBIND11_MODULE(_native, module) {
   bind_group(module);
   bind_composites(module);
   bind_collection(module);
+  bind_nccl(module);
   bind_testing(module);
 }

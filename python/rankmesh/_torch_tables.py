@@ -3,15 +3,34 @@
 `new_group` is no way in: its names come from a counter, and every rank must call it.
 """
 
+import functools
 import itertools
 import threading
 from typing import Any, ClassVar
 
+import torch
 import torch.distributed as dist
 
 from . import _native
 
 _c10d: Any = dist.distributed_c10d
+_torch_split_group = _c10d.split_group
+
+
+@functools.wraps(_torch_split_group)
+def _split_group(*arguments: Any, **options: Any) -> Any:
+    """torch splits only while its default group is bound to a device.
+
+    Bound for good, it would make `new_group` connect at once, and wait for the ranks outside it.
+    """
+    default: Any = dist.group.WORLD
+    if not TorchTables.holds_default() or default.bound_device_id is not None:
+        return _torch_split_group(*arguments, **options)
+    default.bound_device_id = torch.device("cuda", torch.cuda.current_device())
+    try:
+        return _torch_split_group(*arguments, **options)
+    finally:
+        default.bound_device_id = None
 
 
 class TorchTables:
@@ -22,10 +41,11 @@ class TorchTables:
     _in_use: ClassVar[list["TorchTables"]] = []
 
     def __init__(self, collection: _native.Collection, *, may_be_default: bool) -> None:
-        self._collection = collection
         self._world = collection.get("world") if may_be_default else None
         self._entered: list[dist.ProcessGroup] = []
         self._closed = False
+        if may_be_default and collection.device().type == "cuda":
+            vars(dist)["split_group"] = _c10d.split_group = _split_group
 
     @classmethod
     def holds_default(cls) -> bool:
@@ -72,7 +92,7 @@ class TorchTables:
         # Libraries ask for the backend to learn the device, and `new_group` to make its own.
         device = group.device().type
         backend = "gloo" if device == "cpu" else dist.Backend.default_device_backend_map[device]
-        tables.pg_map[process_group] = (backend, self._collection.store() or dist.HashStore())
+        tables.pg_map[process_group] = (backend, process_group.get_group_store())
         tables.pg_names[process_group] = name
         tables.pg_backend_config[process_group] = "cpu:gloo" + (
             "" if device == "cpu" else f",{device}:{backend}"

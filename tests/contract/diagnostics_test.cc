@@ -20,7 +20,9 @@ TEST(Recorder, KeepsWhatWasCalledAndDumpsItAsJson) {
     ASSERT_EQ(dump["entries"].size(), 3);
     const auto& first = dump["entries"][0];
     EXPECT_EQ(first["group"], group.name());
-    EXPECT_EQ(first["signature"], "all_reduce(float32[2, 3], max)");
+    EXPECT_EQ(first["signature"], group.device().is_cpu()
+                                      ? "all_reduce(float32[2, 3], max)"
+                                      : "all_reduce(float32[2, 3] on the GPU, max)");
     EXPECT_EQ(first["inputs"], nlohmann::json::parse(R"([{"dtype": "float32", "shape": [2, 3]}])"));
     EXPECT_EQ(first["state"], "completed");
     EXPECT_FALSE(first.contains("duration_ms"));

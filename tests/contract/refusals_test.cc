@@ -32,7 +32,7 @@ TEST(Refusals, BadArgumentsLeaveTheTensorsAndTheGroupAsTheyWere) {
     refused([&] { group.all_gather_v(x, {.shapes = std::vector<Shape>(size, {1})}); },
             "`shapes` gives");
     refused([&] { group.all_reduce(at::Tensor()); }, "undefined");
-    refused([&] { group.all_reduce(x.to_sparse()); }, "sparse");
+    refused([&] { group.all_reduce(x.cpu().to_sparse()); }, "sparse");
     refused([&] { group.all_reduce(x.to(at::kMeta)); }, "is on meta");
     refused([&] { group.all_reduce(x, {.timeout = Duration(0)}); }, "timeout");
     refused([&] { group.all_reduce(x[0].expand({2, 3})); }, "overlap");

@@ -127,9 +127,8 @@ class DeviceCall {
              std::ranges::any_of(tensors_in(argument),
                                  [](const at::Tensor& index) { return index.itemsize() == 1; });
     });
-    const bool depends_on_data = op_.schema().name() == "aten::index"
-                                     ? masks
-                                     : op_.hasTag(at::Tag::dynamic_output_shape);
+    const bool depends_on_data =
+        op_.schema().name() == "aten::index" ? masks : op_.hasTag(at::Tag::dynamic_output_shape);
     try {
       if (!returns_numbers && !depends_on_data) return rehearse_on(zeros_laid_out_like);
     } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): if the zeros were not the cause,
@@ -222,12 +221,13 @@ class IgnoreWarnings final : public c10::WarningHandler {
     const bool is_copy = name == c10::OperatorName("aten::copy_", "");
     if (!is_copy && !(op && launches_kernels(*op))) continue;
     using c10::KernelFunction;
-    registrations.push_back(dispatcher.registerImpl(
-        name, c10::DispatchKey::CUDA,
-        is_copy                               ? KernelFunction::makeFromBoxedFunction<simulate_copy>()
-        : name.name == "aten::native_dropout" ? KernelFunction::makeFromBoxedFunction<use_cpu_kernel>()
-                                              : KernelFunction::makeFromBoxedFunction<simulate>(),
-        std::nullopt, nullptr, "simgpu"));
+    registrations.push_back(
+        dispatcher.registerImpl(name, c10::DispatchKey::CUDA,
+                                is_copy ? KernelFunction::makeFromBoxedFunction<simulate_copy>()
+                                : name.name == "aten::native_dropout"
+                                    ? KernelFunction::makeFromBoxedFunction<use_cpu_kernel>()
+                                    : KernelFunction::makeFromBoxedFunction<simulate>(),
+                                std::nullopt, nullptr, "simgpu"));
   }
 
   // These choose operators that the CPU does not have.

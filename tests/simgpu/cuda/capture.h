@@ -1,10 +1,10 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <map>
 #include <memory>
 #include <optional>
-
-#include <cuda_runtime_api.h>
 
 #include "rankmesh/tests/simgpu/cuda/stream.h"
 

@@ -51,9 +51,13 @@ int& current_device() {
   return device;
 }
 
-void use_device(int device) {
+void start_cuda() {
   static const pid_t kOwner = getpid();
   if (getpid() != kOwner) fatal("CUDA cannot be used in a child that was forked after it started");
+}
+
+void use_device(int device) {
+  start_cuda();
   Context& context = context_of(device);
   const std::scoped_lock lock(context.mutex);
   if (!context.streams.empty()) return;

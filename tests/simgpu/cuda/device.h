@@ -1,9 +1,9 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <cstdint>
 #include <vector>
-
-#include <cuda_runtime_api.h>
 
 #include "rankmesh/tests/simgpu/cuda/stream.h"
 
@@ -19,6 +19,7 @@ int machine_devices();
 /// The calling thread's.
 int& current_device();
 
+void start_cuda();
 /// Makes the device's context, which is what first using a GPU costs.
 void use_device(int device);
 bool has_context(int device);

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include <filesystem>
-#include <mutex>
+#include <string>
 #include <utility>
 
 #include "rankmesh/tests/simgpu/cuda/device.h"
@@ -39,6 +39,20 @@ cudaError_t cudaPeekAtLastError() {
   return last_error;
 }
 
+const char* cudaGetErrorString(cudaError_t error) {
+  thread_local std::string text;
+  const bool of_capture =
+      error >= cudaErrorStreamCaptureUnsupported && error <= cudaErrorStreamCaptureWrongThread;
+  text = error == cudaErrorMemoryAllocation
+             ? "out of memory"
+             : fmt::format("cudaError_t {}{}", int(error), of_capture ? ", in a stream capture" : "");
+  return text.c_str();
+}
+
+const char* cudaGetErrorName(cudaError_t error) {
+  return cudaGetErrorString(error);
+}
+
 cudaError_t cudaDriverGetVersion(int* version) {
   *version = CUDART_VERSION;
   return cudaSuccess;
@@ -53,6 +67,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
   static std::atomic<bool> loaded = false;
   *count = static_cast<int>(visible_devices().size());
   if (*count == 0) return fail(cudaErrorNoDevice);
+  start_cuda();
   if (!loaded.exchange(true)) load_operators_into_libtorch();
   return cudaSuccess;
 }

@@ -1,15 +1,14 @@
 // The driver, which programs open by name: contexts, and memory that processes share.
 
+#include <cuda.h>
 #include <dlfcn.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <memory>
 
-#include <cuda.h>
-
 #include "rankmesh/tests/simgpu/cuda/device.h"
+#include "rankmesh/tests/simgpu/cuda/regions.h"
 #include "rankmesh/tests/simgpu/cuda/report.h"
 
 namespace simgpu {
@@ -75,10 +74,15 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return CUDA_SUCCESS;
 }
 
-/// Neither multicast nor a fabric.
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute /*attribute*/, CUdevice /*device*/) {
-  *value = 0;
+/// libtorch hands out NCCL's allocator only for a device that has multicast.
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
+  *value = static_cast<int>(attribute == CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED);
   return CUDA_SUCCESS;
+}
+
+CUresult cuMulticastCreate(CUmemGenericAllocationHandle* /*handle*/,
+                           const CUmulticastObjectProp* /*properties*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
@@ -144,12 +148,14 @@ CUresult cuMemMap(CUdeviceptr pointer, size_t size, size_t offset,
                            allocation_of(handle).file, static_cast<off_t>(offset)) != MAP_FAILED);
 }
 
-CUresult cuMemSetAccess(CUdeviceptr pointer, size_t size, const CUmemAccessDesc* /*access*/,
+CUresult cuMemSetAccess(CUdeviceptr pointer, size_t size, const CUmemAccessDesc* access,
                         size_t /*count*/) {
+  regions().add(address_of(pointer), {size, cudaMemoryTypeDevice, access->location.id});
   return succeeded_if(mprotect(address_of(pointer), size, PROT_READ | PROT_WRITE) == 0);
 }
 
 CUresult cuMemUnmap(CUdeviceptr pointer, size_t size) {
+  regions().remove(address_of(pointer));
   return succeeded_if(reserve(address_of(pointer), size) != MAP_FAILED);
 }
 

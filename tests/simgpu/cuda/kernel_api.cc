@@ -1,11 +1,11 @@
 // Compiled kernels cannot run here. They are registered only so that a launch can name one.
 
+#include <cuda_runtime_api.h>
+
 #include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
-
-#include <cuda_runtime_api.h>
 
 #include "rankmesh/tests/simgpu/cuda/report.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <memory>
-
 #include <cuda_runtime_api.h>
+
+#include <memory>
 
 #include "rankmesh/tests/simgpu/cuda/stream.h"
 

@@ -3,56 +3,16 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <map>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "rankmesh/tests/simgpu/cuda/capture.h"
 #include "rankmesh/tests/simgpu/cuda/device.h"
 #include "rankmesh/tests/simgpu/cuda/launch.h"
+#include "rankmesh/tests/simgpu/cuda/regions.h"
 
 namespace simgpu {
 namespace {
-
-struct Region {
-  std::size_t size;
-  cudaMemoryType type;
-  int device = current_device();
-};
-
-/// The memory that CUDA knows: the devices', and the host's that is pinned.
-class Regions {
- public:
-  void add(const void* start, Region region) {
-    const std::scoped_lock lock(mutex_);
-    by_start_[static_cast<const char*>(start)] = region;
-  }
-
-  std::optional<Region> remove(const void* start) {
-    const std::scoped_lock lock(mutex_);
-    const auto node = by_start_.extract(static_cast<const char*>(start));
-    return node ? std::optional(node.mapped()) : std::nullopt;
-  }
-
-  Region around(const void* pointer) {
-    const auto* address = static_cast<const char*>(pointer);
-    const std::scoped_lock lock(mutex_);
-    auto found = by_start_.upper_bound(address);
-    if (found != by_start_.begin() && (--found)->first + found->second.size > address)
-      return found->second;
-    return {0, cudaMemoryTypeUnregistered, cudaInvalidDeviceId};
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<const char*, Region> by_start_;
-};
-
-Regions& regions() {
-  static auto& all = *new Regions;
-  return all;
-}
 
 cudaError_t allocate(void** pointer, std::size_t size, cudaMemoryType type) {
   constexpr std::size_t kAlignment = 4096;

@@ -57,7 +57,7 @@ class Stream {
 
   std::mutex mutex_;
   std::condition_variable some_queued_;
-  std::deque<Queued> queue_;  // the front one is running
+  std::deque<Queued> queue_;           // the front one is running
   std::shared_ptr<const Marker> end_;  // if nothing has been enqueued behind it
   bool has_thread_ = false;
   std::mt19937 random_;

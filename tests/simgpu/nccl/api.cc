@@ -55,7 +55,8 @@ ncclResult_t submit(Operation operation, ncclComm_t handle, cudaStream_t stream)
   auto& launches = open_group.launches;
   auto launch = std::ranges::find(launches, &communicator, &OpenGroup::Launch::communicator);
   if (launch == launches.end()) launch = launches.insert(launch, {&communicator, stream});
-  if (launch->stream != stream) fatal("one communicator on two streams in a group is not simulated");
+  if (launch->stream != stream)
+    fatal("one communicator on two streams in a group is not simulated");
   launch->operations.push_back(operation);
   return ncclGroupEnd();
 }

@@ -83,6 +83,9 @@ ncclResult_t Communicator::launch_kernel(std::vector<Operation> operations, cuda
     return ncclUnhandledCudaError;
   }
   if (const ncclResult_t result = connect(channels_of(operations, rank, size))) return result;
+  update_ledger([&](nlohmann::json& ledger) {
+    ledger["last_stream"] = reinterpret_cast<std::uintptr_t>(stream);
+  });
   count("launches");
   count("calls", std::ssize(operations));
   for (const Operation& operation : operations) count("bytes", operation.bytes(size));

@@ -1,13 +1,13 @@
 #pragma once
 
+#include <nccl.h>
+
 #include <atomic>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <string>
 #include <vector>
-
-#include <nccl.h>
 
 #include "rankmesh/tests/simgpu/cuda/device.h"
 #include "rankmesh/tests/simgpu/nccl/kernel.h"

@@ -127,7 +127,8 @@ std::vector<Channel> channels_of(std::span<const Operation> operations, int rank
       for (const bool outgoing : {false, true}) {
         channels.push_back({peer, Lane::kCollectives, outgoing});
         // NCCL makes an all-to-all of transfers.
-        if (operation.kind == Kind::kAllToAll) channels.push_back({peer, Lane::kTransfers, outgoing});
+        if (operation.kind == Kind::kAllToAll)
+          channels.push_back({peer, Lane::kTransfers, outgoing});
       }
     }
   }

@@ -2,9 +2,9 @@
 
 #include "rankmesh/tests/simgpu/cuda/report.h"
 
-#define SIMGPU_REFUSE(function)                     \
-  extern "C" void function() {                      \
-    simgpu::fatal(#function " is not simulated");   \
+#define SIMGPU_REFUSE(function)                   \
+  extern "C" void function() {                    \
+    simgpu::fatal(#function " is not simulated"); \
   }
 
 SIMGPU_REFUSE(ncclCommInitAll)

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <nccl.h>
+
 #include <array>
 #include <cstddef>
 #include <optional>
 #include <span>
-
-#include <nccl.h>
 
 namespace simgpu {
 

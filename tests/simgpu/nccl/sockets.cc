@@ -58,8 +58,8 @@ class Conversation {
   void add(const Message& message) {
     const bool outgoing = message.channel.outgoing;
     Message::Label& label = labels_.emplace_back(message.label);
-    parts_.push_back({as_writable_bytes(std::span(label)), !outgoing,
-                      outgoing ? &message : nullptr, &label});
+    parts_.push_back(
+        {as_writable_bytes(std::span(label)), !outgoing, outgoing ? &message : nullptr, &label});
     if (!message.bytes.empty()) parts_.push_back({message.bytes, outgoing});
   }
 
@@ -68,8 +68,9 @@ class Conversation {
     while (!parts_.empty() && !disagreed_) {
       Part& part = parts_.front();
       const ssize_t moved =
-          part.writes ? send(socket, part.left.data(), part.left.size(), MSG_DONTWAIT | MSG_NOSIGNAL)
-                      : recv(socket, part.left.data(), part.left.size(), MSG_DONTWAIT);
+          part.writes
+              ? send(socket, part.left.data(), part.left.size(), MSG_DONTWAIT | MSG_NOSIGNAL)
+              : recv(socket, part.left.data(), part.left.size(), MSG_DONTWAIT);
       if (moved <= 0) return moved < 0 && (errno == EAGAIN || errno == EINTR);
       part.left = part.left.subspan(moved);
       if (!part.left.empty()) continue;

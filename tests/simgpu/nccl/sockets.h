@@ -57,8 +57,9 @@ class Sockets {
     for (int peer = 0; peer < std::ssize(all); ++peer) {
       if (peer == rank_) continue;
       for (const bool outgoing : {false, true}) {
-        messages.push_back({.channel = {peer, Lane::kCollectives, outgoing},
-                            .bytes = as_writable_bytes(std::span(&all[outgoing ? rank_ : peer], 1))});
+        messages.push_back(
+            {.channel = {peer, Lane::kCollectives, outgoing},
+             .bytes = as_writable_bytes(std::span(&all[outgoing ? rank_ : peer], 1))});
       }
     }
     return move(messages) == Outcome::kDone ? all : std::vector<T>();

@@ -1,0 +1,95 @@
+"""Ranks for GPU tests and benchmarks. They are forked, so torch is imported only once.
+
+Import this before anything asks torch for a GPU, since CUDA does not survive a fork.
+"""
+
+import ctypes
+import json
+import multiprocessing
+import multiprocessing.connection
+import os
+import socket
+import time
+import traceback
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+
+import torch
+
+Result = TypeVar("Result")
+
+SIMULATED = hasattr(ctypes.CDLL(None), "simgpu_ledger")
+
+
+class RankFailedError(Exception):
+    pass
+
+
+def ledger() -> dict[str, Any]:
+    """What this process has used of the simulated GPUs."""
+    read = ctypes.CDLL(None).simgpu_ledger
+    read.restype = ctypes.c_char_p
+    unused = {"communicators": 0, "launches": 0, "calls": 0, "bytes": 0, "made": []}
+    return unused | dict(json.loads(read()))
+
+
+def on_ranks(
+    count: int, body: Callable[[int], Result], *, victims: Collection[int] = (), limit: float = 120
+) -> list[Result]:
+    """What `body` returns on each rank but the `victims`, which may die or freeze."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    context = multiprocessing.get_context("fork")
+    processes, waiting, results = [], {}, {}
+    try:
+        for rank in range(count):
+            reader, writer = context.Pipe(duplex=False)
+            process = context.Process(target=_be_rank, args=(rank, count, port, body, writer))
+            process.start()
+            processes.append(process)
+            writer.close()
+            if rank not in victims:
+                waiting[reader] = rank
+        deadline = time.monotonic() + limit
+        while waiting:
+            ready = multiprocessing.connection.wait(waiting, deadline - time.monotonic())
+            if not ready:
+                raise RankFailedError(f"ranks {sorted(waiting.values())} hung")
+            reader = next(reader for reader in waiting if reader in ready)
+            rank = waiting.pop(reader)
+            try:
+                failure, results[rank] = reader.recv()
+            except EOFError:
+                processes[rank].join()
+                failure = f"it ended with status {processes[rank].exitcode}"
+            if failure:
+                raise RankFailedError(f"rank {rank} failed: {failure}")
+        return [results[rank] for rank in sorted(results)]
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+def _be_rank(rank: int, count: int, port: int, body: Callable[[int], object], out: Any) -> None:
+    gpus = torch.cuda.device_count()
+    os.environ |= {
+        "RANK": str(rank),
+        "LOCAL_RANK": str(rank),
+        "WORLD_SIZE": str(count),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "NCCL_IB_DISABLE": "1",
+    }
+    if gpus < count:
+        # NCCL refuses two ranks on one GPU unless it believes them to be on different hosts.
+        os.environ["NCCL_HOSTID"] = f"rank{rank}"
+    try:
+        torch.cuda.set_device(rank % gpus)
+        out.send((None, body(rank)))
+    except BaseException:
+        out.send((traceback.format_exc(), None))

@@ -1,0 +1,302 @@
+#include "rankmesh/comm/torch/backend.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include <ATen/ops/scalar_tensor.h>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "rankmesh/comm/core/failure.h"
+#include "rankmesh/comm/core/joined.h"
+#include "rankmesh/comm/group.h"
+#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/ops.h"
+#include "rankmesh/comm/torch/tasks.h"
+#include "rankmesh/comm/torch/work.h"
+
+namespace rankmesh::detail {
+namespace {
+
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+using TensorLists = std::vector<Tensors>;
+using Tasks = std::vector<Task>;
+
+template <typename Options>
+std::optional<Duration> timeout_of(const Options& options) {
+  return options.timeout > Duration::zero() ? std::optional(std::min(options.timeout, kMaxTimeout))
+                                            : std::nullopt;
+}
+
+template <typename Options>
+torch_tasks::Reducing reducing_of(const Options& options) {
+  constexpr std::array kOps = {ReduceOp::kSum,   ReduceOp::kAvg,   ReduceOp::kProduct,
+                               ReduceOp::kMin,   ReduceOp::kMax,   ReduceOp::kBitAnd,
+                               ReduceOp::kBitOr, ReduceOp::kBitXor};
+  const c10d::ReduceOp& op = options.reduceOp;
+  if (op.op_ < kOps.size()) return {{kOps[op.op_], timeout_of(options)}};
+  if (op.op_ != c10d::ReduceOp::PREMUL_SUM || !op.supplement_)
+    throw ArgumentError("the reduction is unknown, or is PREMUL_SUM without a factor");
+  const auto& given = static_cast<const c10d::NCCLPreMulSumSupplement&>(*op.supplement_);
+  return {{ReduceOp::kSum, timeout_of(options)},
+          given.tensor_factor.defined() ? given.tensor_factor
+                                        : at::scalar_tensor(given.double_factor, at::kDouble)};
+}
+
+/// c10d takes lists where it means one item.
+template <typename T>
+const T& only(const std::vector<T>& items) {
+  if (items.size() != 1)
+    throw ArgumentError("expected a list of one item, not " + std::to_string(items.size()));
+  return items[0];
+}
+
+/// A task for each output and its input.
+template <typename Make>
+Tasks pairwise(const Tensors& outputs, const Tensors& inputs, const Make& make) {
+  if (outputs.size() != inputs.size())
+    throw ArgumentError("the lists of outputs and of inputs differ in length");
+  Tasks tasks;
+  std::ranges::transform(outputs, inputs, std::back_inserter(tasks), make);
+  return tasks;
+}
+
+int root_of(std::int64_t rank) {
+  return static_cast<int>(std::clamp<std::int64_t>(rank, -1, kMaxWorldSize));
+}
+
+/// The calls between startCoalescing and endCoalescing.
+struct Coalesced {
+  Tasks collectives;
+  std::vector<Transfer> transfers;
+  std::vector<int> tags;
+  Tensors outputs;
+  bool async = false;
+  /// Thrown at the end. torch's coalescing manager does not clean up after an earlier exception.
+  std::exception_ptr refusal;
+};
+
+class TorchBackend final : public c10d::Backend {
+ public:
+  TorchBackend(const std::shared_ptr<GroupImpl>& group, c10::DeviceType device)
+      : Backend(group->rank, group->size()), group_(group), device_(device) {}
+
+  // NOLINTNEXTLINE(readability-const-return-type): c10d's signature
+  const std::string getBackendName() const override { return "rankmesh"; }
+  void setTimeout(Duration timeout) override { Group(group()).set_timeout(timeout); }
+  void enableCollectivesTiming() override { group()->timing = true; }
+  void eagerConnectSingleDevice(at::Device /*device*/) override { group()->connect(std::nullopt); }
+  void abort() override { group()->abort(); }
+  void shutdown() override {
+    if (const auto group = group_.lock()) group->release();
+  }
+  c10::intrusive_ptr<Options> getBackendOptions() override {
+    return c10::make_intrusive<Options>("rankmesh", group()->timeout());
+  }
+  c10d::ErrorType getError() override {
+    using enum c10d::ErrorType;
+    const std::exception_ptr failure = group()->failure();
+    return !failure ? SUCCESS : is_timeout(failure) ? TIMEOUT : COMM_ERROR;
+  }
+
+  /// c10d asks the backend of each device, and all get their part of one new group.
+  bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store>& /*store*/,
+                                    const std::vector<int>& ranks,
+                                    const c10::intrusive_ptr<Options>& options) override {
+    const auto made = group()->split(options->group_name, ranks,
+                                     timeout_of(*options).value_or(group()->timeout()));
+    return made ? Group(made).torch()->getBackend(device_) : nullptr;
+  }
+
+  WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
+    return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
+      return ops::broadcast(group, only(tensors), root_of(options.rootRank), {timeout_of(options)});
+    });
+  }
+  WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
+    return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
+      const auto [how, factor] = reducing_of(options);
+      return ops::all_reduce(group, only(tensors), how, factor);
+    });
+  }
+  WorkPtr allreduce_coalesced(Tensors& tensors,
+                              const c10d::AllreduceCoalescedOptions& options) override {
+    return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
+      const auto [how, factor] = reducing_of(options);
+      return ops::all_reduce_fused(group, tensors, how, factor);
+    });
+  }
+  WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
+    return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
+      const auto [how, factor] = reducing_of(options);
+      return ops::reduce(group, only(tensors), root_of(options.rootRank), how, factor);
+    });
+  }
+  WorkPtr barrier(const c10d::BarrierOptions& options) override {
+    return submit({}, options.asyncOp, [&](const GroupInfo& group) {
+      return ops::barrier(group, {timeout_of(options)});
+    });
+  }
+
+  WorkPtr allgather(TensorLists& outputs, Tensors& inputs,
+                    const c10d::AllgatherOptions& options) override {
+    const Tensors out = outputs.empty() ? Tensors() : outputs[0];
+    return submit(out, options.asyncOp, [&](const GroupInfo& group) {
+      return ops::all_gather_v(group, only(inputs),
+                               {ops::shapes_of(only(outputs)), out, timeout_of(options)});
+    });
+  }
+  WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
+                          const c10d::AllgatherOptions& options) override {
+    return submit({output}, options.asyncOp, [&](const GroupInfo& group) {
+      return torch_tasks::all_gather(group, output, input, {timeout_of(options)});
+    });
+  }
+  WorkPtr allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::AllgatherOptions& options) override {
+    return submit(outputs, options.asyncOp, [&](const GroupInfo& group) {
+      return pairwise(outputs, inputs, [&](const at::Tensor& output, const at::Tensor& input) {
+        return torch_tasks::all_gather(group, output, input, {timeout_of(options)});
+      });
+    });
+  }
+
+  WorkPtr reduce_scatter(Tensors& outputs, TensorLists& inputs,
+                         const c10d::ReduceScatterOptions& options) override {
+    return submit(outputs, options.asyncOp, [&](const GroupInfo& group) {
+      return torch_tasks::reduce_scatter(group, only(outputs), only(inputs), reducing_of(options));
+    });
+  }
+  WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                               const c10d::ReduceScatterOptions& options) override {
+    return submit({output}, options.asyncOp, [&](const GroupInfo& group) {
+      return torch_tasks::reduce_scatter(group, output, input, reducing_of(options));
+    });
+  }
+  WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                          const c10d::ReduceScatterOptions& options) override {
+    return submit(outputs, options.asyncOp, [&](const GroupInfo& group) {
+      return pairwise(outputs, inputs, [&](const at::Tensor& output, const at::Tensor& input) {
+        return torch_tasks::reduce_scatter(group, output, input, reducing_of(options));
+      });
+    });
+  }
+
+  WorkPtr gather(TensorLists& outputs, Tensors& inputs,
+                 const c10d::GatherOptions& options) override {
+    const Tensors out = outputs.empty() ? Tensors() : outputs[0];
+    return submit(out, options.asyncOp, [&](const GroupInfo& group) {
+      const GatherOptions known{std::vector(getSize(), only(inputs).sizes().vec()),
+                                outputs.empty() ? out : only(outputs), timeout_of(options)};
+      return ops::gather(group, inputs[0], root_of(options.rootRank), known);
+    });
+  }
+  WorkPtr scatter(Tensors& outputs, TensorLists& inputs,
+                  const c10d::ScatterOptions& options) override {
+    return submit(outputs, options.asyncOp, [&](const GroupInfo& group) {
+      const ScatterOptions known{std::vector(getSize(), only(outputs).sizes().vec()), outputs[0],
+                                 timeout_of(options)};
+      return ops::scatter(group, inputs.empty() ? Tensors() : only(inputs),
+                          root_of(options.rootRank), known);
+    });
+  }
+
+  WorkPtr alltoall(Tensors& outputs, Tensors& inputs,
+                   const c10d::AllToAllOptions& options) override {
+    return submit(outputs, options.asyncOp, [&](const GroupInfo& group) {
+      return ops::all_to_all(group, inputs,
+                             {ops::shapes_of(outputs), outputs, timeout_of(options)});
+    });
+  }
+  WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input,
+                        std::vector<std::int64_t>& recv_sizes,
+                        std::vector<std::int64_t>& send_sizes,
+                        const c10d::AllToAllOptions& options) override {
+    return submit({output}, options.asyncOp, [&](const GroupInfo& group) {
+      return torch_tasks::all_to_all(group, output, input, recv_sizes, send_sizes,
+                                     {timeout_of(options)});
+    });
+  }
+
+  WorkPtr send(Tensors& tensors, int to, int tag) override {
+    if (coalesced_) return collect(Transfer::Direction::kSend, tensors, to, tag);
+    return start(ops::send(*group(), only(tensors), to, {}, tag), tensors, true);
+  }
+  WorkPtr recv(Tensors& tensors, int from, int tag) override {
+    if (coalesced_) return collect(Transfer::Direction::kRecv, tensors, from, tag);
+    return start(ops::recv(*group(), only(tensors), from, {}, tag), tensors, true);
+  }
+
+  bool supportsCoalescing() const override { return true; }
+  /// Drops the calls of a block that an exception has left without its end.
+  void startCoalescing() override { coalesced_.emplace(); }
+  WorkPtr endCoalescing() override {
+    if (!coalesced_) throw ArgumentError("coalescing was ended without having been started");
+    Coalesced calls = *std::exchange(coalesced_, std::nullopt);
+    if (calls.refusal) std::rethrow_exception(calls.refusal);
+    Batch batch = ops::exchange_in_group(*group(), calls.transfers, {}, calls.tags);
+    std::ranges::move(calls.collectives, std::back_inserter(batch.tasks));
+    return start(std::move(batch), calls.outputs, calls.async);
+  }
+
+ private:
+  [[nodiscard]] std::shared_ptr<GroupImpl> group() const {
+    if (auto group = group_.lock()) return group;
+    throw AbortedError(
+        "this process group's collection is gone; keep it while its groups are in use");
+  }
+
+  /// `make` returns a task or several.
+  template <typename Make>
+  WorkPtr submit(const Tensors& outputs, bool async, const Make& make) {
+    if (!coalesced_) return start(make(*group()), outputs, async);
+    return collect(outputs, async, [&] {
+      for (Task& task : Tasks{make(*group())}) coalesced_->collectives.push_back(std::move(task));
+    });
+  }
+
+  WorkPtr collect(Transfer::Direction direction, const Tensors& tensors, int peer, int tag) {
+    return collect(tensors, true, [&] {
+      coalesced_->transfers.push_back({direction, only(tensors), peer});
+      coalesced_->tags.push_back(tag);
+    });
+  }
+
+  /// While coalescing, a call has no work of its own, as on NCCL.
+  template <typename Add>
+  WorkPtr collect(const Tensors& outputs, bool async, const Add& add) {
+    std::ranges::copy(outputs, std::back_inserter(coalesced_->outputs));
+    coalesced_->async |= async;
+    try {
+      add();
+    } catch (const std::exception&) {
+      if (!coalesced_->refusal) coalesced_->refusal = std::current_exception();
+    }
+    return {};
+  }
+
+  WorkPtr start(Tasks tasks, const Tensors& outputs, bool async) {
+    return start(Batch{std::move(tasks)}, outputs, async);
+  }
+
+  template <typename TaskOrBatch>
+  WorkPtr start(TaskOrBatch calls, const Tensors& outputs, bool async) {
+    if (async) return torch_work(group()->start(std::move(calls)), outputs);
+    group()->run(std::move(calls));
+    return torch_work(join({}, {}), outputs);
+  }
+
+  std::weak_ptr<GroupImpl> group_;
+  c10::DeviceType device_;
+  std::optional<Coalesced> coalesced_;
+};
+
+}  // namespace
+
+c10::intrusive_ptr<c10d::Backend> torch_backend(const std::shared_ptr<GroupImpl>& group,
+                                                c10::DeviceType device) {
+  return c10::make_intrusive<TorchBackend>(group, device);
+}
+
+}  // namespace rankmesh::detail

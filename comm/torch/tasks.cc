@@ -1,0 +1,86 @@
+#include "rankmesh/comm/torch/tasks.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "rankmesh/comm/ops/arguments.h"
+#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/ops.h"
+
+namespace rankmesh::detail::torch_tasks {
+namespace {
+
+/// c10d matches the two sides of a "base" collective by their sizes alone. Gives the task `out` in
+/// the shape that it expects, through a buffer if `out` has no such view.
+template <typename Make>
+Task into_any_shape(const at::Tensor& out, const Shape& shape, const Make& make) {
+  if (out.sizes() == shape || out.numel() != ops::numel_of(shape) || ops::overlaps_itself(out))
+    return make(out);
+  const at::Tensor flat = ops::flat_output(out.detach());
+  Task task = make(flat.view(shape));
+  task.algorithm = [flat, out, fill = std::move(task.algorithm)](Wire& wire) {
+    std::any result = fill(wire);
+    ops::deliver(wire, flat, out);
+    return result;
+  };
+  return task;
+}
+
+}  // namespace
+
+Task all_gather(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
+                const CallOptions& options) {
+  Shape shape = input.dim() == 0 ? Shape{1} : input.sizes().vec();
+  shape[0] *= group.size();
+  return into_any_shape(output, shape, [&](const at::Tensor& out) {
+    return ops::all_gather(group, input, {0, out, options.timeout});
+  });
+}
+
+Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
+                    const Reducing& reducing) {
+  const auto [op, timeout] = reducing.options;
+  return into_any_shape(output, {input.numel() / group.size()}, [&](const at::Tensor& out) {
+    return ops::reduce_scatter(group, input.reshape(-1), {op, 0, {}, out, timeout},
+                               reducing.factor);
+  });
+}
+
+Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const Tensors& inputs,
+                    const Reducing& reducing) {
+  ops::Arguments(group, "reduce_scatter").sends_to_each(inputs);
+  std::vector<std::int64_t> sizes;
+  for (const at::Tensor& input : inputs) sizes.push_back(input.numel());
+  const auto [op, timeout] = reducing.options;
+  return into_any_shape(output, {sizes[group.rank]}, [&](const at::Tensor& out) {
+    return ops::reduce_scatter(group, ops::flat_input(inputs), {op, 0, sizes, out, timeout},
+                               reducing.factor);
+  });
+}
+
+Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
+                const std::vector<std::int64_t>& recv_sizes,
+                const std::vector<std::int64_t>& send_sizes, const CallOptions& options) {
+  // c10d lets each side's rows have a width of their own, so sizes are counted in elements.
+  const auto elements = [&](const char* what, const std::vector<std::int64_t>& rows,
+                            const at::Tensor& tensor) {
+    const ops::Arguments arguments(group, "all_to_all");
+    std::vector<std::int64_t> counts =
+        arguments.shares(what, rows, tensor, arguments.dim(0, tensor));
+    for (std::int64_t& count : counts)
+      count *= tensor.numel() / std::max<std::int64_t>(tensor.size(0), 1);
+    return counts;
+  };
+  AllToAllOptions shares{.send_sizes = elements("the input sizes", send_sizes, input),
+                         .recv_sizes = elements("the output sizes", recv_sizes, output),
+                         .timeout = options.timeout};
+  // NCCL has one call for equal shares. On the CPU, one member may give the sizes and another not.
+  if (input.is_cuda() && send_sizes.empty() && recv_sizes.empty())
+    shares = {.timeout = options.timeout};
+  return into_any_shape(output, {output.numel()}, [&](const at::Tensor& out) {
+    shares.out = out;
+    return ops::all_to_all(group, input.reshape(-1), shares);
+  });
+}
+
+}  // namespace rankmesh::detail::torch_tasks

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "rankmesh/comm/core/task.h"
+
+/// The collectives whose arguments c10d shapes otherwise than Group does.
+namespace rankmesh::detail::torch_tasks {
+
+struct Reducing {
+  ReduceOptions options;
+  at::Tensor factor;  ///< of a PREMUL_SUM
+};
+
+Task all_gather(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
+                const CallOptions& options);
+Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
+                    const Reducing& reducing);
+Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const Tensors& inputs,
+                    const Reducing& reducing);
+/// Sizes count rows, and are empty for equal shares.
+Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
+                const std::vector<std::int64_t>& recv_sizes,
+                const std::vector<std::int64_t>& send_sizes, const CallOptions& options);
+
+}  // namespace rankmesh::detail::torch_tasks

@@ -1,0 +1,89 @@
+#include "rankmesh/comm/torch/work.h"
+
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "rankmesh/comm/core/deadline.h"
+#include "rankmesh/comm/core/failure.h"
+
+namespace rankmesh::detail {
+namespace {
+
+using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
+
+class TorchWork final : public c10d::Work {
+ public:
+  TorchWork(std::shared_ptr<Completion> completion, Tensors outputs)
+      : completion_(std::move(completion)), outputs_(std::move(outputs)) {}
+
+  bool isCompleted() override { return completion_->ready(); }
+  Tensors result() override { return outputs_; }
+  void synchronize() override { completion_->wait(); }
+
+  /// As with c10d's backends, giving a timeout blocks the host. Running into it harms nothing on
+  /// the CPU, and fails the group on a device.
+  bool wait(Duration timeout) override {
+    if (timeout != kNoTimeout) block_for(std::min(timeout, kMaxTimeout));
+    completion_->wait();
+    return true;
+  }
+
+  /// On a device, it stands for the stream that the work runs on, and is complete at once.
+  FuturePtr getFuture() override {
+    std::call_once(future_once_, [&] {
+      std::vector<at::Device> devices;
+      if (!outputs_.empty() && !outputs_[0].is_cpu()) devices.push_back(outputs_[0].device());
+      future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+      completion_->when_waitable([future = future_, completion = completion_, outputs = outputs_] {
+        try {
+          completion->wait();
+        } catch (const Error&) {
+          return future->setError(std::current_exception());
+        }
+        future->markCompleted(outputs);
+      });
+    });
+    return future_;
+  }
+
+  FuturePtr getFutureResult() override {
+    std::call_once(result_once_, [&] {
+      result_ = c10::make_intrusive<c10::ivalue::Future>(c10::AnyEnumType::get());
+      completion_->when_over([future = result_](const std::exception_ptr& error) {
+        using enum c10d::WorkResult;
+        const auto result = !error ? SUCCESS : is_timeout(error) ? TIMEOUT : COMM_ERROR;
+        future->markCompleted(static_cast<std::int64_t>(result));
+      });
+    });
+    return result_;
+  }
+
+ private:
+  void block_for(Duration timeout) {
+    const Deadline deadline(timeout);
+    completion_->synchronize_within(timeout);
+    while (!isCompleted()) {
+      if (deadline.expired())
+        throw TimeoutError("the operation did not finish within " + format_duration(timeout));
+      std::this_thread::sleep_for(Duration(1));
+    }
+  }
+
+  std::shared_ptr<Completion> completion_;
+  Tensors outputs_;
+  std::once_flag future_once_;
+  FuturePtr future_;
+  std::once_flag result_once_;
+  FuturePtr result_;
+};
+
+}  // namespace
+
+c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion, Tensors outputs) {
+  return c10::make_intrusive<TorchWork>(std::move(completion), std::move(outputs));
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,24 @@
+"""These tests run unchanged on real and on simulated GPUs. Each forks its ranks."""
+
+import os
+
+import pytest
+from gpu_ranks import SIMULATED, torch
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "simulated(why): needs the simulated GPUs")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if SIMULATED:
+        terminalreporter.write_line(f"The GPUs were simulated (seed {os.getenv('SIMGPU_SEED')}).")
+
+
+@pytest.fixture(autouse=True)
+def gpus(request, tmp_path, monkeypatch):
+    if torch.cuda.device_count() == 0:
+        pytest.skip("no GPU is visible")
+    if not SIMULATED and (marker := request.node.get_closest_marker("simulated")):
+        pytest.skip(f"only on simulated GPUs, since it {marker.args[0]}")
+    monkeypatch.setenv("TORCH_FR_DUMP_TEMP_FILE", str(tmp_path / "trace_"))

@@ -1,0 +1,59 @@
+import contextlib
+
+import pytest
+import torch.distributed as dist
+from gpu_ranks import SIMULATED, ledger, on_ranks, torch
+
+import rankmesh
+
+counts_nccl = pytest.mark.simulated("counts what reaches NCCL")
+
+
+def on_mesh(ranks, body, groups=None, runtime=None, victims=(), **mesh):
+    """Runs `body(pgs)` on every rank of a job, by default one of data parallelism alone."""
+
+    def run(_rank):
+        spec = {"mesh": mesh, "groups": groups or {}}
+        with rankmesh.init(spec | {"runtime": {"timeout": "60s"} | (runtime or {})}) as pgs:
+            assert pgs.device().type == "cuda"
+            return body(pgs)
+
+    return on_ranks(ranks, run, victims=victims)
+
+
+def on_stock_torch(ranks, body, **options):
+    def run(rank):
+        dist.init_process_group("nccl")
+        result = body(rank)
+        dist.destroy_process_group()
+        return result
+
+    return on_ranks(ranks, run, **options)
+
+
+def beside_stock_torch(ranks, body):
+    """What `body(group)` gives on a group of ours, and on one of torch's."""
+    return (
+        on_mesh(ranks, lambda pgs: body(pgs.dp.torch())),
+        on_stock_torch(ranks, lambda _rank: body(dist.group.WORLD)),
+    )
+
+
+def nccl_of(group):
+    return group._get_backend(torch.device("cuda"))
+
+
+def full(value, *shape, **options):
+    return torch.full(shape, float(value), device="cuda", **options)
+
+
+@contextlib.contextmanager
+def cost():
+    """The device memory that the block adds at its peak and, if simulated, its use of NCCL."""
+    used, before = {}, ledger() if SIMULATED else {}
+    torch.cuda.reset_peak_memory_stats()
+    allocated = torch.cuda.memory_allocated()
+    yield used
+    used["memory"] = torch.cuda.max_memory_allocated() - allocated
+    for name in ("communicators", "launches", "calls", "bytes") if SIMULATED else ():
+        used[name] = ledger()[name] - before[name]

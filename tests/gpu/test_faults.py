@@ -1,0 +1,132 @@
+"""Peers that freeze or die. tests/nccl/faults_test.cc has more."""
+
+import datetime
+import os
+import pickle
+import signal
+import threading
+import time
+
+import pytest
+import torch.distributed as dist
+from gpu_ranks import RankFailedError, torch
+from support import full, nccl_of, on_mesh
+from torch._C import _distributed_c10d as c10d
+
+import rankmesh
+
+
+@pytest.fixture(autouse=True)
+def impatient_libtorch(monkeypatch):
+    """If libtorch's watchdog saw a failure, it would end the process at once, not a minute later."""
+    monkeypatch.setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1")
+
+
+def with_peer_that_gets(fate, body):
+    def run(pgs):
+        for group in (pgs.dp, pgs.world, pgs.dp_cp):
+            group.barrier()
+        pgs.world.cpu().barrier()
+        if pgs.rank() == 1:
+            time.sleep(0.2)
+            os.kill(os.getpid(), fate)
+        time.sleep(0.4)
+        pgs.set_timeout(2)
+        return body(pgs)
+
+    return on_mesh(2, run, victims=[1])
+
+
+def test_a_handled_timeout_does_not_end_the_process():
+    def body(pgs):
+        work = dist.all_reduce(full(1, 1), group=pgs.dp.torch(), async_op=True)
+        with pytest.raises(rankmesh.TimeoutError, match="rank 1"):
+            work.wait(datetime.timedelta(seconds=1))
+        assert nccl_of(pgs.dp.torch()).get_error() == c10d.ErrorType.TIMEOUT
+        time.sleep(13)
+        return full(1, 3).sum().item()
+
+    assert with_peer_that_gets(signal.SIGSTOP, body) == [3]
+
+
+def test_a_handled_death_does_not_end_the_process():
+    def body(pgs):
+        with pytest.raises(rankmesh.CommunicationError) as caught:
+            pgs.dp.all_reduce_async(full(1, 1)).synchronize()
+        time.sleep(1)
+        return caught.value.verdict.culprits, full(1, 3).sum().item()
+
+    assert with_peer_that_gets(signal.SIGKILL, body) == [([1], 3)]
+
+
+@pytest.mark.parametrize("fate", [signal.SIGSTOP, signal.SIGKILL])
+def test_a_host_that_is_stuck_behind_a_failure_is_ended(fate, capfd):
+    def body(pgs):
+        pgs.dp.all_reduce(x := full(1, 1))
+        return x.item()
+
+    start = time.monotonic()
+    with pytest.raises(RankFailedError, match="status -6"):
+        with_peer_that_gets(fate, body)
+    assert 10 < time.monotonic() - start < 60
+    assert "ending the process, since no call came" in capfd.readouterr().err
+
+
+def test_the_user_may_choose_to_release_the_kernel_instead(monkeypatch):
+    monkeypatch.setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2")
+
+    def body(pgs):
+        work = dist.all_reduce(full(1, 1), group=pgs.dp.torch(), async_op=True)
+        assert work.get_future_result().wait() == c10d.WorkResult.TIMEOUT.value
+        torch.cuda.synchronize()
+        with pytest.raises(rankmesh.TimeoutError):
+            pgs.dp.barrier()
+
+    with_peer_that_gets(signal.SIGSTOP, body)
+
+
+def test_an_abort_releases_kernels_that_are_queued_behind_one_another():
+    def body(pgs):
+        pgs.set_timeout(600)
+        for group in (pgs.world, pgs.dp_cp, pgs.dp):
+            group.all_reduce(full(1, 1))
+        start = time.monotonic()
+        pgs.abort()
+        torch.cuda.synchronize()
+        return time.monotonic() - start
+
+    assert with_peer_that_gets(signal.SIGSTOP, body)[0] < 4
+
+
+@pytest.mark.parametrize("stage", ["init", "first launch"])
+def test_an_abort_releases_a_rank_that_is_still_connecting(stage):
+    def body(pgs):
+        if stage == "first launch":
+            pgs.dp.connect()
+        pgs.world.cpu().barrier()
+        if pgs.rank() == 1:
+            if stage == "init":
+                threading.Thread(target=pgs.dp.connect).start()
+            time.sleep(0.5)
+            os.kill(os.getpid(), signal.SIGSTOP)
+        time.sleep(1)
+        threading.Timer(1, lambda: (pgs.dp.set_timeout(700), pgs.dp.abort())).start()
+        with pytest.raises(rankmesh.AbortedError):
+            pgs.dp.all_reduce(full(1, 1))
+
+    on_mesh(2, body, runtime={"timeout": "10min"}, victims=[1])
+
+
+def test_every_rank_dumps_the_flight_recorder_when_one_times_out(tmp_path):
+    def body(pgs):
+        pgs.dp.barrier()
+        if pgs.rank() == 3:
+            with pytest.raises(rankmesh.TimeoutError, match=r"rank 1 \(tp 1"):
+                pgs.dp.all_reduce_async(full(1, 1), timeout=1).synchronize()
+        pgs.world.cpu().barrier()
+        time.sleep(1)
+
+    on_mesh(4, body, tp=2)
+    traces = [pickle.loads((tmp_path / f"trace_{rank}").read_bytes()) for rank in range(4)]
+    assert [len(trace["entries"]) for trace in traces] == [1, 1, 1, 2]
+    assert [config["ranks"] for config in traces[3]["pg_config"].values()] == ["[1, 3]"]

@@ -1,0 +1,86 @@
+"""torch's own wrappers, unchanged, on our groups and on its own."""
+
+import importlib
+
+import pytest
+import torch.distributed as dist
+from gpu_ranks import torch
+from support import cost, on_mesh, on_stock_torch
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+from torch.distributed.tensor import DTensor, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn import Linear, Sequential, Tanh
+from torch.nn.parallel import DistributedDataParallel
+
+# Imported before the fork, or every rank would do it for its optimizer.
+importlib.import_module("torch._dynamo")
+
+
+def new_model():
+    torch.manual_seed(0)
+    return Sequential(Linear(8, 16), Tanh(), Linear(16, 8)).cuda()
+
+
+def train(model, mesh):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, foreach=False)
+    torch.manual_seed(mesh["dp"].get_local_rank())
+    for _ in range(3):
+        optimizer.zero_grad()
+        model(torch.randn(4, 8).cuda()).float().square().mean().backward()
+        optimizer.step()
+    weights = [weight.detach() for weight in model.parameters()]
+    return [(w.full_tensor() if isinstance(w, DTensor) else w).tolist() for w in weights]
+
+
+def ddp(mesh):
+    return train(DistributedDataParallel(new_model(), process_group=mesh.get_group("dp")), mesh)
+
+
+def fsdp2(mesh):
+    model, policy = new_model(), MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+    for part in (model[0], model[2], model):
+        fully_shard(part, mesh=mesh["dp"], mp_policy=policy).set_gradient_divide_factor(3)
+    return train(model, mesh)
+
+
+def fsdp2_over_tensor_parallelism(mesh):
+    model = parallelize_module(
+        new_model(), mesh["tp"], {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    )
+    return train(fully_shard(model, mesh=mesh["dp"]), mesh)
+
+
+def dtensor(mesh):
+    matrix = torch.arange(16.0, device="cuda").view(4, 4)
+    tiles = distribute_tensor(matrix, mesh, [Shard(0), Shard(1)])
+    product = (tiles @ tiles.t()).redistribute(placements=[Shard(1), Shard(0)]).full_tensor()
+    torch.testing.assert_close(product, matrix @ matrix.t())
+    return product.tolist()
+
+
+def pipeline(mesh):
+    group = mesh.get_group("tp")
+    part = new_model()
+    stage = PipelineStage(part, group.rank(), 2, part[0].weight.device, group=group)
+    schedule, batch = Schedule1F1B(stage, 4, torch.nn.functional.mse_loss), torch.randn(8, 8).cuda()
+    schedule.step(batch) if group.rank() == 0 else schedule.step(target=batch)
+    return part[0].weight.grad.tolist()
+
+
+@pytest.mark.parametrize("client", [ddp, fsdp2, fsdp2_over_tensor_parallelism, dtensor, pipeline])
+def test_gives_stock_torchs_results_at_no_more_cost(client):
+    def run(mesh):
+        with cost() as used:
+            result = client(mesh)
+        return result, used
+
+    def on_stock(_rank):
+        return run(dist.init_device_mesh("cuda", (2, 2), mesh_dim_names=("dp", "tp")))
+
+    ours = on_mesh(4, lambda pgs: run(pgs.device_mesh("dp", "tp")), tp=2)
+    for (result, used), (expected, allowed) in zip(ours, on_stock_torch(4, on_stock), strict=True):
+        assert result == expected
+        # When memory is freed depends on how far the GPU has got.
+        del allowed["memory"]
+        assert all(used[name] <= allowed[name] for name in allowed), (used, allowed)
