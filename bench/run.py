@@ -7,12 +7,16 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import gpu_overhead
+import megatron_step
+from gpu_ranks import SIMULATED, torch
+
 HERE = Path(__file__).parent
-NATIVE = Path(os.environ["RANKMESH_BUILT"], "bench/native")
+NATIVE = Path(os.environ.get("RANKMESH_BUILT", ""), "bench/native")
 PYTHON = (sys.executable, HERE / "ranks.py")
 
 
@@ -221,25 +225,69 @@ def in_process() -> Iterator[Row]:
     )
 
 
-def main() -> None:
-    suites = {
-        suite.__name__: suite
-        for suite in (
-            start_up,
-            collection,
-            rendezvous,
-            connections,
-            overhead,
-            python,
-            mpi,
-            calls,
-            in_process,
+def cost() -> Iterator[Row]:
+    figures = {"calls": "NCCL calls", "launches": "NCCL launches", "bytes": "NCCL bytes"}
+    figures |= {"memory": "peak memory", "communicators": "communicators"}
+    for name, layout in megatron_step.LAYOUTS.items():
+        stock, plain, shared = (
+            megatron_step.run(each, layout) for each in megatron_step.CONTENDERS
         )
-    }
+        for figure, label, outcomes, target in [
+            *((figure, label, plain, 1) for figure, label in figures.items()),
+            ("memory", "peak memory, shared", shared, 1),
+            ("communicators", "communicators, shared", shared, 2),
+        ]:
+            scale, unit = (1 << 20, "MiB") if figure == "memory" else (1, "")
+            ours, peer = (
+                Figure(statistics.mean(rank.cost[figure] for rank in ranks) / scale)
+                for ranks in (outcomes, stock)
+            )
+            yield Row(f"simulated {name}: {label}", ours, peer, target, unit)
+
+
+def gpu() -> Iterator[Row]:
+    for sizes, on_host in [(gpu_overhead.SMALL_SIZES, True), (gpu_overhead.LARGE_SIZES, False)]:
+        samples = gpu_overhead.call_times(sizes, on_host=on_host)
+        found = {name: Figure.of(times) for name, times in samples.items()}
+        for size in sizes:
+            peer = found[f"{size}/torch"]
+            allowed = peer.median + 2e-6 if on_host else peer.median * 1.01
+            for way in ("torch()", "Group"):
+                name = f"GPU all_reduce {size} by {way}{', host' if on_host else ''}, vs torch"
+                yield Row(name, found[f"{size}/{way}"], peer, round(peer.median / allowed, 2))
+    ours, stock = (
+        Figure(gpu_overhead.memory_after_start_up(contender) / (1 << 20))
+        for contender in ("rankmesh", "torch")
+    )
+    yield Row("device memory after start-up, vs DeviceMesh", ours, stock, 1, "MiB")
+
+
+def available_suites() -> list[Callable[[], Iterator[Row]]]:
+    """Simulated GPUs count what NCCL is asked, but their times mean nothing."""
+    if SIMULATED:
+        return [cost]
+    on_cpu = [
+        start_up,
+        collection,
+        rendezvous,
+        connections,
+        overhead,
+        python,
+        mpi,
+        calls,
+        in_process,
+    ]
+    return [*on_cpu, *([gpu] if torch.cuda.device_count() > 0 else [])]
+
+
+def main() -> None:
+    suites = {suite.__name__: suite for suite in available_suites()}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one list of rows")
-    parser.add_argument("names", nargs="*", choices=list(suites), help="by default, all")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(suites)}; by default, all")
     arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(suites):
+        parser.error(f"there is no suite {min(unknown)} here; there are {', '.join(suites)}")
 
     rows = []
     out = sys.stderr if arguments.json else sys.stdout

@@ -210,12 +210,12 @@ Pending<void> Group::recv_async(const at::Tensor& tensor, Peer from,
   return Pending<void>(impl_->start(ops::recv(*impl_, tensor, from, options)));
 }
 
-void Group::exchange(const std::vector<Transfer>& transfers, const CallOptions& options) const {
+void Group::exchange(const std::vector<Transfer>& transfers, const ExchangeOptions& options) const {
   impl_->run(ops::exchange(*impl_, transfers, options));
 }
 
 Pending<void> Group::exchange_async(const std::vector<Transfer>& transfers,
-                                    const CallOptions& options) const {
+                                    const ExchangeOptions& options) const {
   return Pending<void>(impl_->start(ops::exchange(*impl_, transfers, options)));
 }
 

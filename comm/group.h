@@ -54,8 +54,8 @@ class Group {
   [[nodiscard]] Group cpu() const;
   /// This group behind c10d's interface, with the same lazy connection and the same checks.
   [[nodiscard]] c10::intrusive_ptr<c10d::ProcessGroup> torch() const;
-  /// Connects, and returns the bare backend for device(). A group of one has none, and gives null.
-  /// For MPI and in-process ranks it is the one behind torch().
+  /// Connects, and returns the c10d backend for device(). A group of one has none, and gives null.
+  /// For NCCL, MPI and in-process ranks it is the one behind torch().
   [[nodiscard]] c10::intrusive_ptr<c10d::Backend> backend() const;
 
   /// Connects the communicator for device() now, as a CUDA graph needs. Every member calls it.
@@ -85,12 +85,14 @@ class Group {
   // In place.
 
   void all_reduce(const at::Tensor& tensor, const ReduceOptions& options = {}) const;
-  /// Many tensors in one operation for each dtype and device.
+  /// Many tensors in few operations: one NCCL launch, and on the CPU one for each dtype's small
+  /// ones.
   void all_reduce_fused(const Tensors& tensors, const ReduceOptions& options = {}) const;
   /// Changes the tensor on `root` alone.
   void reduce(const at::Tensor& tensor, Peer root, const ReduceOptions& options = {}) const;
   void broadcast(const at::Tensor& tensor, Peer root, const CallOptions& options = {}) const;
-  /// Blocks the host until every member is here, its current stream and this group's work done.
+  /// Blocks the host until every member is here, with its current stream and this group's
+  /// collectives done. It connects the communicator for device().
   void barrier(const CallOptions& options = {}) const;
 
   // Returning a result. Lists are in the order of the members.
@@ -116,8 +118,8 @@ class Group {
   void send(const at::Tensor& tensor, Peer to, const CallOptions& options = {}) const;
   void recv(const at::Tensor& tensor, Peer from, const CallOptions& options = {}) const;
   /// Runs all transfers at once, so their order cannot deadlock. A peer may be this rank.
-  void exchange(const std::vector<Transfer>& transfers, const CallOptions& options = {}) const;
-  /// Sends to next() and returns what prev() sent, which has the same shape.
+  void exchange(const std::vector<Transfer>& transfers, const ExchangeOptions& options = {}) const;
+  /// Sends to next() and returns what prev() sent, which has the same shape. Every member calls it.
   at::Tensor ring_shift(const at::Tensor& tensor, const RingShiftOptions& options = {}) const;
 
   // Dictionaries of tensors, whose receiver needs to know nothing about them.
@@ -254,7 +256,7 @@ class Group {
   Pending<void> recv_async(const at::Tensor& tensor, Peer from,
                            const CallOptions& options = {}) const;
   Pending<void> exchange_async(const std::vector<Transfer>& transfers,
-                               const CallOptions& options = {}) const;
+                               const ExchangeOptions& options = {}) const;
   Pending<at::Tensor> ring_shift_async(const at::Tensor& tensor,
                                        const RingShiftOptions& options = {}) const;
   Pending<void> send_dict_async(const TensorDict& tensors, Peer to,

@@ -100,6 +100,14 @@ struct RingShiftOptions {
   std::optional<Duration> timeout;
 };
 
+struct ExchangeOptions {
+  /// If false, CUDA tensors go over the group's own communicator, which saves the memory of a link
+  /// to each peer. The other ends must then do the same, and every member must have connected the
+  /// group or take part.
+  bool links = true;
+  std::optional<Duration> timeout;
+};
+
 /// One send or receive of an exchange.
 struct Transfer {
   enum class Direction : std::uint8_t { kSend, kRecv };

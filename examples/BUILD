@@ -39,7 +39,6 @@ EXAMPLES = [
 filegroup(
     name = "examples",
     srcs = EXAMPLES + glob(["*.yaml"]),
-    visibility = ["//tests/nccl:__pkg__"],
 )
 
 rankmesh_test(

@@ -160,9 +160,7 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   if (joined) {
     job->peers = control = std::make_shared<ControlPlane>(
         std::move(joined->store), joined->meeting, whole_job(plan, rank, at::kCPU), joined->address,
-        job->recorder, spec.runtime.timeout, [rank, device_type] {
-          if (device_type == at::kCUDA) dump_nccl_flight_recorder(rank);
-        });
+        job->recorder, spec.runtime.timeout);
   }
   auto leave_on_failure = c10::make_scope_exit([&] {
     if (!control) return;
@@ -188,7 +186,11 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   job->switchboard =
       std::make_shared<Switchboard>(world, for_calls, job->peers, spec.runtime.timeout);
   leave_on_failure.release();
-  if (control) control->start(job->switchboard);
+  if (control) {
+    control->start(job->switchboard, [world] {
+      if (world.device.is_cuda()) dump_nccl_flight_recorder(world);
+    });
+  }
 
   ProcessGroupCollection collection(
       std::make_shared<LiveSession>(std::move(plan), rank, device, job));

@@ -22,7 +22,7 @@ constexpr Duration kStayAfterFailure = 4s;
 
 ControlPlane::ControlPlane(JobStore store, const Meeting& meeting, const GroupInfo& world,
                            const std::string& address, const std::shared_ptr<Recorder>& recorder,
-                           Duration timeout, std::function<void()> on_inquiry)
+                           Duration timeout)
     : store_(std::move(store)),
       closing_(meeting.store.under("closing").until(Deadline(Duration::zero()))),
       world_(world),
@@ -35,13 +35,15 @@ ControlPlane::ControlPlane(JobStore store, const Meeting& meeting, const GroupIn
       inquiry_(meeting.store, mailbox_,
                {self_, world.size(), host_, world.describe_rank,
                 [recorder] { return recorder->status(); },
-                [this](GlobalRank rank) { return has_ended(rank); }, std::move(on_inquiry)}) {
+                [this](GlobalRank rank) { return has_ended(rank); }, [this] { on_inquiry_(); }}) {
   for (const GlobalRank peer : host_ == self_ ? world.ranks : Ranks()) {
     if (peer != self_) unanswered_pings_[peer] = 0;
   }
 }
 
-void ControlPlane::start(const std::shared_ptr<Switchboard>& switchboard) {
+void ControlPlane::start(const std::shared_ptr<Switchboard>& switchboard,
+                         std::function<void()> on_inquiry) {
+  on_inquiry_ = std::move(on_inquiry);
   mailbox_.listen("link", [switchboard](GlobalRank from, const std::string& number) {
     if (switchboard) switchboard->answer(from, std::stoi(number));
   });

@@ -22,14 +22,15 @@ namespace rankmesh::detail {
 class ControlPlane final : public Peers {
  public:
   /// `world` holds every rank, and `address` is where this one can be reached.
-  /// `on_inquiry` runs whenever some rank of the job has run into a failure and asks why.
   ControlPlane(JobStore store, const Meeting& meeting, const GroupInfo& world,
                const std::string& address, const std::shared_ptr<Recorder>& recorder,
-               Duration timeout, std::function<void()> on_inquiry);
+               Duration timeout);
   ~ControlPlane() override { mailbox_.stop(); }
 
   /// Starts to answer the peers, and their remote calls unless `switchboard` is null.
-  void start(const std::shared_ptr<Switchboard>& switchboard);
+  /// `on_inquiry` runs whenever some rank of the job has run into a failure and asks why.
+  void start(
+      const std::shared_ptr<Switchboard>& switchboard, std::function<void()> on_inquiry = [] {});
 
   Verdict investigate(std::int64_t call) override;
   bool has_ended(GlobalRank rank) override { return presence_.has_ended(rank); }
@@ -62,6 +63,7 @@ class ControlPlane final : public Peers {
   /// which was suspended as a whole does not wake up to find itself dead.
   std::map<GlobalRank, int> unanswered_pings_;
 
+  std::function<void()> on_inquiry_;
   Presence presence_;
   Mailbox mailbox_;
   Inquiry inquiry_;

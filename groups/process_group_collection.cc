@@ -41,7 +41,8 @@ ProcessGroupCollection::ProcessGroupCollection(std::shared_ptr<detail::Session> 
     });
     const Group group = twin != shareable.end() ? twin->first : make_group(name, *members, options);
     groups_.emplace(name, group);
-    if (plan().spec().runtime.share_communicators) shareable.emplace_back(group, options);
+    if (plan().spec().runtime.share_communicators && group.size() > 1)
+      shareable.emplace_back(group, options);
   }
 }
 

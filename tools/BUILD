@@ -1,4 +1,1 @@
-exports_files([
-    "clang_tidy.sh",
-    "count_tests.py",
-])
+exports_files(["clang_tidy.sh"])

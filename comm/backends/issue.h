@@ -83,7 +83,8 @@ inline void end_coalescing_after_failure(c10d::Backend& backend) noexcept {
 inline void describe_to(c10d::Backend::Options& options, const CommunicatorSpec& spec) {
   const std::vector<int> ranks = spec.members.ranks.to_vector();
   options.timeout = spec.timeout;
-  options.group_name = spec.members.name + (spec.is_link ? spec.members.ranks.to_string() : "");
+  options.group_name =
+      spec.members.torch_name() + (spec.is_link ? spec.members.ranks.to_string() : "");
   options.global_ranks_in_group.assign(ranks.begin(), ranks.end());
 }
 

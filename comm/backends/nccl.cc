@@ -209,15 +209,15 @@ Transport nccl_transport(const std::optional<StoreClient>& store, const GroupInf
   };
 }
 
-void dump_nccl_flight_recorder(GlobalRank self) {
+void dump_nccl_flight_recorder(const GroupInfo& world) {
   if (!c10d::getCvarBool(c10d::TORCH_NCCL_DUMP_ON_TIMEOUT, true)) return;
   // It queries the GPU, which may hang. Stack traces would need Python's lock.
-  const Thread writer("rankmesh-dump", [self](const std::stop_token& /*stop*/) {
+  const Thread writer("rankmesh-dump", [world](const std::stop_token& /*stop*/) {
     try {
+      c10::cuda::set_device(world.device.index());
       cudaStreamCaptureMode relaxed = cudaStreamCaptureModeRelaxed;
       C10_CUDA_CHECK(cudaThreadExchangeStreamCaptureMode(&relaxed));
-      c10d::DebugInfoWriter::getWriter(self.value())
-          .write(c10d::dump_nccl_trace(true, false, false));
+      c10d::DebugInfoWriter::getWriter(world.rank).write(c10d::dump_nccl_trace(true, false, false));
     } catch (const std::exception& error) {
       fmt::print(stderr, "rankmesh: cannot dump NCCL's flight recorder: {}\n", cause_of(error));
     }

@@ -20,6 +20,6 @@ Transport nccl_transport(const std::optional<StoreClient>& store, const GroupInf
 
 /// Writes libtorch's flight recorder where its own watchdog would, unless
 /// TORCH_NCCL_DUMP_ON_TIMEOUT says not to. Returns within a second.
-void dump_nccl_flight_recorder(GlobalRank self);
+void dump_nccl_flight_recorder(const GroupInfo& world);
 
 }  // namespace rankmesh::detail

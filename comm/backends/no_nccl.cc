@@ -21,6 +21,6 @@ Transport nccl_transport(const std::optional<StoreClient>& /*store*/, const Grou
   throw SetupError(kNotBuilt);
 }
 
-void dump_nccl_flight_recorder(GlobalRank /*self*/) {}
+void dump_nccl_flight_recorder(const GroupInfo& /*world*/) {}
 
 }  // namespace rankmesh::detail

@@ -31,6 +31,8 @@ struct GroupInfo {
   bool is_shadow = false;
 
   [[nodiscard]] int size() const { return ranks.size(); }
+  /// What c10d calls it. NCCL's flight recorder notes the members under this, once, as it connects.
+  [[nodiscard]] std::string torch_name() const { return "rankmesh:" + name; }
   /// "rank 5 (tp 1, pp 1)" for a member.
   [[nodiscard]] std::string describe(int member) const;
   /// "rank 5 (tp 1, pp 1)", or "ranks [5, 7]".

@@ -130,6 +130,8 @@ class DeviceCall final : public Completion, private Wire {
   }
 
   [[nodiscard]] bool finished() const {
+    // On a thread that has chosen no device, a query would take memory on the first.
+    const c10::DeviceGuard on_device(group().device);
     return std::ranges::all_of(works_, &Work::done) && (!local_work_ || local_work_->query());
   }
 

@@ -60,7 +60,7 @@ void DeviceWatch::close_when_done(const std::shared_ptr<Ticket>& ticket, bool fa
   ticket->close(failed);
 }
 
-void DeviceWatch::sweep() {
+void DeviceWatch::sweep() try {
   std::unique_lock lock(mutex_);
   if (entries_.empty()) return;
   const c10::DeviceGuard on_device(channels_->group().device);
@@ -80,6 +80,23 @@ void DeviceWatch::sweep() {
   }
   lock.lock();
   spent_.splice(spent_.end(), over);
+} catch (const c10::Error& error) {
+  abandon_all(error);
+}
+
+/// The device itself has failed, or the process is exiting.
+void DeviceWatch::abandon_all(const std::exception& cause) {
+  Tickets calls;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      const auto entry = next++;
+      if (!entry->work) continue;
+      calls.insert(calls.end(), entry->tickets.begin(), entry->tickets.end());
+      spent_.splice(spent_.end(), entries_, entry);
+    }
+  }
+  for (const auto& call : calls) channels_->fail_unobserved(*call, cause);
 }
 
 void DeviceWatch::free_spent() {

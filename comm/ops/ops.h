@@ -35,12 +35,9 @@ Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallO
           int tag = 0);
 Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const CallOptions& options,
           int tag = 0);
-Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
-               const CallOptions& options);
-/// An exchange that every member's communicator serves, so that it needs no links on the device.
 /// `tags` has one for each transfer, or none.
-Batch exchange_in_group(const GroupInfo& group, const std::vector<Transfer>& transfers,
-                        const CallOptions& options, const std::vector<int>& tags = {});
+Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
+               const ExchangeOptions& options, const std::vector<int>& tags = {});
 Batch ring_shift(const GroupInfo& group, const at::Tensor& tensor, const RingShiftOptions& options);
 Task send_dict(const GroupInfo& group, const TensorDict& tensors, Peer to,
                const CallOptions& options);

@@ -31,43 +31,6 @@ Task copy_to_self(const GroupInfo& group, const at::Tensor& from, const at::Tens
           }};
 }
 
-Batch exchange_tagged(const GroupInfo& group, const std::vector<Transfer>& transfers,
-                      const CallOptions& options, const std::vector<int>& tags) {
-  Arguments arguments(group, "exchange", options.timeout);
-  for (const auto& [direction, tensor, peer] : transfers) {
-    direction == Direction::kSend ? arguments.sends(tensor) : arguments.writes(tensor);
-  }
-  const Tensors& written = arguments.call.written;
-  const auto overwritten = [&](const at::Tensor& tensor) {
-    return std::ranges::any_of(written,
-                               [&](const at::Tensor& other) { return may_overlap(tensor, other); });
-  };
-
-  Batch batch;
-  Tensors to_self;
-  Tensors from_self;
-  for (std::size_t i = 0; i < transfers.size(); ++i) {
-    const auto& [direction, tensor, peer] = transfers[i];
-    const int tag = tags.empty() ? 0 : tags[i];
-    const bool self = arguments.member("peer", peer) == group.rank;
-    if (direction == Direction::kRecv) {
-      self ? from_self.push_back(tensor)
-           : batch.tasks.push_back(recv(group, tensor, peer, options, tag));
-      continue;
-    }
-    // What is sent is the value from before the exchange, even if a receive overwrites it.
-    const at::Tensor value = overwritten(tensor) ? tensor.detach().clone() : tensor;
-    self ? to_self.push_back(value) : batch.tasks.push_back(send(group, value, peer, options, tag));
-  }
-  if (to_self.size() != from_self.size()) {
-    arguments.refuse(fmt::format("this rank has {} sends to itself, but {} receives from itself",
-                                 to_self.size(), from_self.size()));
-  }
-  for (std::size_t i = 0; i < to_self.size(); ++i)
-    batch.tasks.push_back(copy_to_self(group, to_self[i], from_self[i]));
-  return batch;
-}
-
 }  // namespace
 
 Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallOptions& options,
@@ -102,14 +65,41 @@ Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const Cal
 }
 
 Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
-               const CallOptions& options) {
-  return exchange_tagged(group, transfers, options, {});
-}
+               const ExchangeOptions& options, const std::vector<int>& tags) {
+  Arguments arguments(group, "exchange", options.timeout);
+  for (const auto& [direction, tensor, peer] : transfers) {
+    direction == Direction::kSend ? arguments.sends(tensor) : arguments.writes(tensor);
+  }
+  const Tensors& written = arguments.call.written;
+  const auto overwritten = [&](const at::Tensor& tensor) {
+    return std::ranges::any_of(written,
+                               [&](const at::Tensor& other) { return may_overlap(tensor, other); });
+  };
 
-Batch exchange_in_group(const GroupInfo& group, const std::vector<Transfer>& transfers,
-                        const CallOptions& options, const std::vector<int>& tags) {
-  Batch batch = exchange_tagged(group, transfers, options, tags);
-  for (Task& task : batch.tasks) task.call.without_links = true;
+  Batch batch;
+  Tensors to_self;
+  Tensors from_self;
+  for (std::size_t i = 0; i < transfers.size(); ++i) {
+    const auto& [direction, tensor, peer] = transfers[i];
+    const int tag = tags.empty() ? 0 : tags[i];
+    const bool self = arguments.member("peer", peer) == group.rank;
+    if (direction == Direction::kRecv) {
+      self ? from_self.push_back(tensor)
+           : batch.tasks.push_back(recv(group, tensor, peer, {options.timeout}, tag));
+      continue;
+    }
+    // What is sent is the value from before the exchange, even if a receive overwrites it.
+    const at::Tensor value = overwritten(tensor) ? tensor.detach().clone() : tensor;
+    self ? to_self.push_back(value)
+         : batch.tasks.push_back(send(group, value, peer, {options.timeout}, tag));
+  }
+  if (to_self.size() != from_self.size()) {
+    arguments.refuse(fmt::format("this rank has {} sends to itself, but {} receives from itself",
+                                 to_self.size(), from_self.size()));
+  }
+  for (std::size_t i = 0; i < to_self.size(); ++i)
+    batch.tasks.push_back(copy_to_self(group, to_self[i], from_self[i]));
+  for (Task& task : batch.tasks) task.call.without_links = !options.links;
   return batch;
 }
 
@@ -120,10 +110,10 @@ Batch ring_shift(const GroupInfo& group, const at::Tensor& tensor,
   const at::Tensor result = arguments.output(options.out, tensor.sizes().vec(), tensor);
   const int size = group.size();
   const int shift = options.shift % size;
-  Batch batch = exchange_in_group(group,
-                                  {Transfer::send(tensor, (group.rank + size + shift) % size),
-                                   Transfer::recv(result, (group.rank + size - shift) % size)},
-                                  {options.timeout});
+  Batch batch = exchange(group,
+                         {Transfer::send(tensor, (group.rank + size + shift) % size),
+                          Transfer::recv(result, (group.rank + size - shift) % size)},
+                         {.links = false, .timeout = options.timeout});
   batch.result = result;
   return batch;
 }

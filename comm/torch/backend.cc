@@ -235,7 +235,7 @@ class TorchBackend final : public c10d::Backend {
     if (!coalesced_) throw ArgumentError("coalescing was ended without having been started");
     Coalesced calls = *std::exchange(coalesced_, std::nullopt);
     if (calls.refusal) std::rethrow_exception(calls.refusal);
-    Batch batch = ops::exchange_in_group(*group(), calls.transfers, {}, calls.tags);
+    Batch batch = ops::exchange(*group(), calls.transfers, {.links = false}, calls.tags);
     std::ranges::move(calls.collectives, std::back_inserter(batch.tasks));
     return start(std::move(batch), calls.outputs, calls.async);
   }

@@ -33,7 +33,7 @@ ProcessGroupPtr make_process_group(const std::shared_ptr<GroupImpl>& group) {
       process_group->setBackend(each, Type::CUSTOM, backend);
   }
   process_group->setDefaultBackend(nccl != nullptr ? Type::NCCL : Type::CUSTOM);
-  process_group->setGroupName(group->name);
+  process_group->setGroupName(group->torch_name());
   process_group->setGroupDesc(group->name);
   return process_group;
 }

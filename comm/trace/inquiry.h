@@ -27,7 +27,7 @@ class Inquiry {
     DescribeRank describe;
     std::function<RankStatus()> own_status;
     std::function<bool(GlobalRank)> has_ended;
-    std::function<void()> on_inquiry;  ///< once this rank has answered one
+    std::function<void()> on_inquiry = [] {};  ///< once this rank has answered one
   };
 
   /// Listens on `mailbox`, which must stop before this is destroyed.

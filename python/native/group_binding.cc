@@ -152,11 +152,11 @@ void bind_transfers(py::class_<BoundGroup>& group) {
     return RANKMESH_CALL(Cast(), recv, tensor, from, {timeout.duration});
   });
   group.def("exchange", [](Self self, const std::vector<std::tuple<bool, at::Tensor, Peer>>& given,
-                           CallTimeout timeout) {
+                           bool links, CallTimeout timeout) {
     std::vector<Transfer> transfers;
     for (const auto& [sends, tensor, peer] : given)
       transfers.push_back(sends ? Transfer::send(tensor, peer) : Transfer::recv(tensor, peer));
-    return RANKMESH_CALL(Cast(), exchange, transfers, {timeout.duration});
+    return RANKMESH_CALL(Cast(), exchange, transfers, {links, timeout.duration});
   });
   group.def("ring_shift",
             [](Self self, Tensor tensor, int shift, const Out& out, CallTimeout timeout) {

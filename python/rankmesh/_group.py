@@ -289,9 +289,14 @@ class Group(Controls):
         """Fills the tensor."""
         return self._native.recv(tensor, peer, timeout)
 
-    def exchange(self, transfers: Sequence[Transfer], *, timeout: Timeout | None = None) -> None:
-        """Runs all transfers at once, so their order cannot deadlock. A peer may be this rank."""
-        return self._native.exchange(transfers, timeout)
+    def exchange(
+        self, transfers: Sequence[Transfer], *, links: bool = True, timeout: Timeout | None = None
+    ) -> None:
+        """Runs all transfers at once, so their order cannot deadlock. A peer may be this rank.
+
+        Without `links`, CUDA tensors go over the group's own communicator, at both ends.
+        """
+        return self._native.exchange(transfers, links, timeout)
 
     def ring_shift(
         self,

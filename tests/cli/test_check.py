@@ -26,6 +26,13 @@ def test_the_demo(rankmesh):
     assert_demo_passed(rankmesh("check", DEMO))
 
 
+def test_without_timing_no_time_is_reported(rankmesh, spec):
+    result = rankmesh("check", spec("mesh: {tp: 2}"), "--no-timing")
+    assert verified_rows(result)["tp"] == ["2", "1"]
+    assert result.stdout.endswith(" groups and their shadows\n")
+    assert "GB/s" not in result.stdout
+
+
 def test_the_demo_under_torchrun():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

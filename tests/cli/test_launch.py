@@ -30,6 +30,25 @@ def test_nodes_and_ranks_come_from_the_spec(script):
     assert "mpirun -n 32 " in script(TWO_NODES, "mpirun", "--set", "world_size=32").stdout
 
 
+@pytest.mark.parametrize(
+    ("runtime", "option", "asks"),
+    [
+        ("{}", "--time=1", True),
+        ("{backend: nccl}", "--gres=tmp:1G", True),
+        ("{device: cpu}", "--time=1", False),
+        ("{backend: gloo}", "--time=1", False),
+        ("{}", "--gres=gpu:h100:2", False),
+        ("{device: cuda}", "--gpus-per-task=1", False),
+    ],
+)
+def test_slurm_is_asked_for_gpus_unless_the_job_needs_none_or_names_them(
+    script, runtime, option, asks
+):
+    result = script(f"{{world_size: 2, runtime: {runtime}}}", "slurm", f"--option={option}")
+    assert result.returncode == 0, result.stderr
+    assert ("#SBATCH --gpus-per-node=2\n" in result.stdout) == asks
+
+
 def test_a_short_last_node(script):
     assert "--distribution=plane=8" in script(TWO_NODES, "slurm", "--set", "world_size=12").stdout
     assert "8 does not divide 12" in script(TWO_NODES, "torchrun", "--set", "world_size=12").stderr

@@ -140,6 +140,18 @@ TEST(Reductions, ReduceScatterMayWriteIntoItsInput) {
   });
 }
 
+TEST(Reductions, FusedTakesLargeTensorsAndOnesThatOverlap) {
+  for_each_group([](const Group& group, std::mt19937&) {
+    const Tensors apart = {mine(group, {3}), mine(group, {300'000}), mine(group, {2})};
+    group.all_reduce_fused(apart);
+    EXPECT_TRUE(
+        same(apart, {total_of(group, {3}), total_of(group, {300'000}), total_of(group, {2})}));
+    const at::Tensor large = mine(group, {300'000});
+    group.all_reduce_fused({large, large.narrow(0, 5, 2), large});
+    EXPECT_TRUE(same(large, apart[1]));
+  });
+}
+
 TEST(Reductions, FusedTakesAnyMixOfTensors) {
   for_each_group([](const Group& group, std::mt19937& random) {
     std::vector<LaidOut> held;

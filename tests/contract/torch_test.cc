@@ -64,9 +64,58 @@ TEST(Torch, CollectivesGiveTheGroupsResultsOnStridedTensors) {
   });
 }
 
+TEST(Torch, PremulSumScalesEachMembersValuesAndLeavesItsInput) {
+  for_each_group([](const Group& group, std::mt19937&) {
+    c10d::ReduceOp op;
+    op.op_ = c10d::ReduceOp::PREMUL_SUM;
+    op.supplement_ = c10::make_intrusive<c10d::NCCLPreMulSumSupplement>(group.rank() + 1.0);
+    const Shape shape = {group.size(), 2};
+    at::Tensor expected = at::zeros(shape);
+    for (int member = 0; member < group.size(); ++member)
+      expected += values_of(member, shape) * (member + 1);
+
+    Tensors whole = {mine(group, shape)};
+    at::Tensor row = at::zeros({2}, group.device());
+    group.torch()->_reduce_scatter_base(row, whole[0], {.reduceOp = op})->wait();
+    EXPECT_TRUE(same(row, expected[group.rank()]));
+    group.torch()->allreduce(whole, {.reduceOp = op})->wait();
+    EXPECT_TRUE(same(whole[0], expected));
+  });
+}
+
+TEST(Torch, ARefusalWhileCoalescingIsThrownAtTheEndAndNothingIsSent) {
+  for_each_group([](const Group& group, std::mt19937&) {
+    const auto torch = group.torch();
+    Tensors tensors = {mine(group, {3})};
+    torch->startCoalescing(group.device().type());
+    torch->allreduce(tensors);
+    torch->broadcast(tensors, {.rootRank = group.size()});
+    EXPECT_THAT([&] { torch->endCoalescing(group.device().type()); },
+                Raises<ArgumentError>("out of range"));
+    const auto work = torch->allreduce(tensors);
+    work->wait();
+    EXPECT_TRUE(same(tensors[0], total_of(group, {3})));
+    const auto result = work->getFutureResult();
+    result->wait();
+    EXPECT_EQ(result->value().toInt(), int(c10d::WorkResult::SUCCESS));
+  });
+}
+
+TEST(Torch, ASplitIsAGroupOfItsOwn) {
+  on_every_rank([](const ProcessGroupCollection& pgs) {
+    const auto part = pgs.world().torch()->splitGroup({1, 3, 4}, {}, {}, "odd", {});
+    ASSERT_EQ(part != nullptr, pgs.rank().value() % 2 == 1 || pgs.rank().value() == 4);
+    if (!part) return;
+    Tensors tensors = {at::full({2, 2}, pgs.rank().value(), pgs.device()).select(1, 0)};
+    part->allreduce(tensors)->wait();
+    EXPECT_TRUE(same(tensors[0], at::full({2}, 8)));
+    part->shutdown();
+    EXPECT_THAT([&] { part->allreduce(tensors); }, Raises<AbortedError>("closed"));
+  });
+}
+
 TEST(Torch, CoalescedTransfersAreOneExchange) {
   for_each_group([](const Group& group, std::mt19937&) {
-    if (group.size() == 1) return;
     const auto torch = group.torch();
     Tensors outgoing = {mine(group, {2'000'000})};
     Tensors incoming = {at::empty_like(outgoing[0])};

@@ -47,9 +47,12 @@ TEST(Transfers, ExchangeWithEveryoneSendsFirstAndCannotDeadlock) {
       transfers.push_back(Transfer::send(outgoing, peer));
     for (int peer = 0; peer < group.size(); ++peer)
       transfers.push_back(Transfer::recv(incoming.emplace_back(at::empty_like(outgoing)), peer));
-    group.exchange(transfers);
-    group.exchange({});
-    EXPECT_TRUE(same(incoming, values_of_all(group.size(), shape)));
+    for (const bool links : {true, false}) {
+      for (const at::Tensor& each : incoming) each.zero_();
+      group.exchange(transfers, {.links = links});
+      group.exchange({}, {.links = links});
+      EXPECT_TRUE(same(incoming, values_of_all(group.size(), shape)));
+    }
   });
 }
 

@@ -1,18 +1,11 @@
 """These tests run unchanged on real and on simulated GPUs. Each forks its ranks."""
 
-import os
-
 import pytest
 from gpu_ranks import SIMULATED, torch
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "simulated(why): needs the simulated GPUs")
-
-
-def pytest_terminal_summary(terminalreporter):
-    if SIMULATED:
-        terminalreporter.write_line(f"The GPUs were simulated (seed {os.getenv('SIMGPU_SEED')}).")
 
 
 @pytest.fixture(autouse=True)

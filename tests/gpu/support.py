@@ -16,7 +16,9 @@ def on_mesh(ranks, body, groups=None, runtime=None, victims=(), **mesh):
         spec = {"mesh": mesh, "groups": groups or {}}
         with rankmesh.init(spec | {"runtime": {"timeout": "60s"} | (runtime or {})}) as pgs:
             assert pgs.device().type == "cuda"
-            return body(pgs)
+            result = body(pgs)
+        assert not SIMULATED or ledger()["contexts"] == 1, "it took memory on another rank's GPU"
+        return result
 
     return on_ranks(ranks, run, victims=victims)
 

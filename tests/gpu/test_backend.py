@@ -179,11 +179,14 @@ def test_a_batch_may_send_to_itself_and_takes_the_groups_communicator(ranks):
 
 
 @counts_nccl
-def test_a_ring_shift_takes_the_groups_communicator():
+def test_a_ring_shift_and_an_exchange_without_links_take_the_groups_communicator():
     def body(pgs):
         with cost() as used:
             assert pgs.dp.ring_shift(full(pgs.rank(), 1)).item() == (pgs.rank() - 1) % 3
-            pgs.dp.barrier()
+            both = [rankmesh.Transfer.send(full(1, 1), pgs.dp.prev())]
+            both.append(rankmesh.Transfer.recv(full(0, 1), pgs.dp.next()))
+            pgs.dp.exchange(both, links=False)
+            assert both[1].tensor.item() == 1
         return used["communicators"]
 
     assert on_mesh(3, body) == [1] * 3
@@ -191,6 +194,7 @@ def test_a_ring_shift_takes_the_groups_communicator():
 
 def test_the_flight_recorder_has_global_ranks():
     def body(pgs):
+        pgs.dp.connect()
         group = pgs.dp.torch()
         dist.all_reduce(full(1, 5), group=group)
         torch.cuda.synchronize()

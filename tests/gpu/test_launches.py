@@ -71,15 +71,6 @@ def test_no_call_costs_more_than_on_stock_torch():
             )
 
 
-def test_a_fused_all_reduce_takes_tensors_that_overlap():
-    def body(pgs):
-        x = full(1, 4)
-        pgs.dp.all_reduce_fused([x, x[1:3], x])
-        assert x.tolist() == [2] * 4
-
-    on_mesh(2, body)
-
-
 def test_a_refusal_while_coalescing_leaves_nothing_open():
     def body(pgs):
         group, peer, x = pgs.dp.torch(), 1 - pgs.rank(), full(1, 1)

@@ -120,6 +120,23 @@ TEST(Collection, TimeoutsReachTheBackend) {
                     });
 }
 
+TEST(Collection, GroupsWithEqualMembersAndOptionsMayBeOne) {
+  const std::string spec =
+      "mesh: {tp: 2, dp: 2}\ngroups: {mp: {timeout: 20s}, tp: {within_node: true}}";
+  with_thread_ranks(spec,
+                    [](const ProcessGroupCollection& pgs) { EXPECT_NE(pgs.dp_cp(), pgs.dp()); });
+  with_thread_ranks(spec + "\nruntime: {share_communicators: true}",
+                    [](const ProcessGroupCollection& pgs) {
+                      EXPECT_EQ(pgs.dp_cp(), pgs.dp());
+                      EXPECT_EQ(pgs.tp_cp(), pgs.tp());
+                      EXPECT_EQ(pgs.tp_dp(), pgs.world());
+                      EXPECT_NE(pgs.mp(), pgs.tp());
+                      EXPECT_NE(pgs.pp(), pgs.cp());
+                      pgs.connect();
+                      EXPECT_EQ(pgs.dp_cp().all_gather_object(1).size(), 2);
+                    });
+}
+
 TEST(Collection, EagerConnectsAtBuild) {
   with_thread_ranks("{mesh: {tp: 2}, runtime: {connect: eager}}",
                     [](const ProcessGroupCollection& pgs) { EXPECT_TRUE(pgs.is_initialized()); });

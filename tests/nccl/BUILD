@@ -1,22 +1,27 @@
-load("@libtorch//:config.bzl", "HAS_NCCL", "VERSION")
+load("@libtorch//:config.bzl", "HAS_NCCL")
 load("//tools:rules.bzl", "rankmesh_library", "rankmesh_test")
 
-# Without a GPU, every test here is skipped.
+# These need a libtorch with CUDA. Without a GPU, real or simulated, they are skipped.
+NEEDS_CUDA = [] if HAS_NCCL else ["@platforms//:incompatible"]
 
 rankmesh_test(
     name = "contract_test",
     size = "large",
     srcs = ["contract_main.cc"],
-    deps = ["//tests/contract:launched"],
+    deps = [
+        ":gpu",
+        "//tests/contract:launched",
+    ],
 )
 
 rankmesh_test(
     name = "nccl_test",
     size = "large",
     srcs = [
+        "cuda_test.cc",
         "faults_test.cc",
         "lifecycle_test.cc",
-    ] + (["cuda_test.cc"] if HAS_NCCL else []),
+    ],
     local_defines = ["USE_C10D_NCCL"],
     deps = [
         ":gpu",
@@ -29,23 +34,6 @@ rankmesh_library(
     name = "gpu",
     testonly = True,
     hdrs = ["gpu.h"],
+    target_compatible_with = NEEDS_CUDA,
     deps = ["//tests/support"],
-)
-
-genrule(
-    name = "bundle",
-    testonly = True,
-    srcs = [
-        "run.sh",
-        ":contract_test",
-        ":nccl_test",
-        "//cli:rankmesh",
-        "//configs:tp2_pp2.yaml",
-        "//examples",
-        "//tools:count_tests.py",
-    ],
-    outs = ["rankmesh-gpu-tests.tar.gz"],
-    cmd = "$(location bundle.sh) $@ {} $(SRCS)".format(VERSION),
-    tags = ["manual"],
-    tools = ["bundle.sh"],
 )

@@ -204,6 +204,20 @@ TEST(UserGroups, MistakesAreExplained) {
   refused("{'a/b': {axes: [tp]}}", "letters, digits");
   refused("{intra_dp_cp: {timeout: 1s}}", "the dp_cp group itself");
   refused("{tp: {nccl: {min_ctas: 8, max_ctas: 4}}}", "above max_ctas");
+  refused("{tp: {nccl: {traffic_class: 256}}}", "from 0 to 255");
+}
+
+TEST(GroupOptions, TheNewerOnesOfNcclAreInheritedAndComparedBetweenRanks) {
+  const Plan plan = plan_of(R"(
+    mesh: {cp: 4, hcp: [2, 2]}
+    groups: {hcp: {nccl: {cta_policy: Zero, nvls_ctas: 2, traffic_class: 0, sharp: true}}})");
+  EXPECT_EQ(plan.options("hcp.1").nccl, (NcclOptions{.cta_policy = NcclOptions::CtaPolicy::kZero,
+                                                     .nvls_ctas = 2,
+                                                     .traffic_class = 0,
+                                                     .sharp = true}));
+  for (const std::string key : {"cta_policy", "nvls_ctas", "traffic_class", "sharp"})
+    EXPECT_TRUE(plan.settings().contains("groups.hcp.nccl." + key)) << key;
+  expect_refused("groups: {tp: {nccl: {cta_policy: eficiency}}}", "efficiency");
 }
 
 TEST(GroupOptions, ALevelInheritsFromItsListAndThatFromTheRuntime) {

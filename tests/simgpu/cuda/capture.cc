@@ -92,6 +92,7 @@ cudaError_t wait_in_capture(const Stream& stream, const CapturedPoint& point) {
 }
 
 cudaError_t check_uncapturable_call() {
+  use_device(current_device());
   if (thread_mode == cudaStreamCaptureModeRelaxed) return cudaSuccess;
   cudaError_t result = cudaSuccess;
   const std::scoped_lock lock(captures().mutex);
@@ -121,6 +122,7 @@ cudaError_t check_uncapturable_call(const Stream& stream) {
 extern "C" {
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  use_device(current_device());
   std::swap(*mode, thread_mode);
   return cudaSuccess;
 }

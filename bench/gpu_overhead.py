@@ -1,0 +1,77 @@
+"""What rankmesh adds to a call and to the device's memory, beside torch.distributed on NCCL."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+import torch.distributed as dist
+from gpu_ranks import on_ranks, torch
+
+import rankmesh
+
+SMALL_SIZES = {"4 B": 4, "64 KiB": 64 << 10}
+LARGE_SIZES = {"1 MiB": 1 << 20, "32 MiB": 32 << 20}
+
+
+def call_times(sizes: dict[str, int], *, on_host: bool, turns: int = 15) -> dict[str, list[float]]:
+    """Seconds for an all-reduce: until the call returns if `on_host`, else until the GPU is done."""
+    calls = 50 if on_host else 4
+
+    def seconds_of(call: Callable[[], object]) -> float:
+        dist.barrier(device_ids=[torch.cuda.current_device()])
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        if not on_host:
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) / calls
+
+    def measure(_rank: int) -> dict[str, list[float]]:
+        samples = defaultdict(list)
+        dist.init_process_group("nccl")
+        with rankmesh.init(device="cuda") as pgs:
+            for name, size in sizes.items():
+                x = torch.zeros(size // 4, device="cuda")
+                contenders: list[tuple[str, Callable[[], object]]] = [
+                    ("torch", partial(dist.all_reduce, x, group=dist.group.WORLD)),
+                    ("torch()", partial(dist.all_reduce, x, group=pgs.dp.torch())),
+                    ("Group", partial(pgs.dp.all_reduce, x)),
+                ]
+                for _ in range(1 + turns):
+                    for contender, call in contenders:
+                        samples[f"{name}/{contender}"].append(seconds_of(call))
+                    contenders.reverse()
+        dist.destroy_process_group()
+        # The first turn connects.
+        return {name: times[1:] for name, times in samples.items()}
+
+    return on_ranks(2, measure)[0]
+
+
+def memory_after_start_up(contender: str) -> float:
+    """Bytes a rank, once each group of pp 1 x dp 2 x tp 2 has made an all-reduce."""
+    ranks = 4
+
+    def measure(_rank: int) -> float:
+        x = torch.zeros(1, device="cuda")
+        dist.init_process_group("cpu:gloo,cuda:nccl")
+
+        def free_once_all_are_here() -> int:
+            torch.cuda.synchronize()
+            dist.all_reduce(torch.zeros(1))
+            free = torch.cuda.mem_get_info()[0]
+            dist.all_reduce(torch.zeros(1))
+            return free
+
+        before, names = free_once_all_are_here(), ("pp", "dp", "tp")
+        if contender == "rankmesh":
+            mesh = rankmesh.init(device="cuda", tp=2).device_mesh(*names)
+        else:
+            mesh = dist.init_device_mesh("cuda", (1, 2, 2), mesh_dim_names=names)
+        for group in mesh.get_all_groups():
+            dist.all_reduce(x, group=group)
+        sharing_this_gpu = len(range(0, ranks, torch.cuda.device_count()))
+        return (before - free_once_all_are_here()) / sharing_this_gpu
+
+    return on_ranks(ranks, measure)[0]

@@ -1,0 +1,36 @@
+"""Megatron-Core, unchanged, beside its own initialiser; and the other GPU benchmarks' programs."""
+
+import importlib.util
+
+import gpu_overhead
+import megatron_step
+import pytest
+from gpu_ranks import SIMULATED
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("numpy"), reason="Megatron-Core needs numpy")
+@pytest.mark.parametrize("name", megatron_step.LAYOUTS)
+def test_megatron_trains_as_on_its_own_groups_and_at_less_cost(name):
+    layout = megatron_step.LAYOUTS[name]
+    stock, plain, shared = (megatron_step.run(each, layout) for each in megatron_step.CONTENDERS)
+    assert stock[-1].losses[-1] < stock[-1].losses[0] - 0.1
+    for theirs, *ours in zip(stock, plain, shared, strict=True):
+        for outcome in ours:
+            assert outcome.losses == pytest.approx(theirs.losses, rel=1e-4)
+            assert outcome.weights == pytest.approx(theirs.weights, rel=1e-4)
+            assert all(outcome.cost[figure] <= theirs.cost[figure] for figure in theirs.cost)
+        if SIMULATED:
+            counts = [outcome.cost["communicators"] for outcome in (theirs, *ours)]
+            assert counts[0] > counts[1] > counts[2]
+
+
+def test_start_up_takes_less_device_memory_than_a_device_mesh():
+    ours, stock = map(gpu_overhead.memory_after_start_up, ("rankmesh", "torch"))
+    assert 0 < ours < stock
+
+
+def test_the_overhead_benchmark_measures_every_contender():
+    found = gpu_overhead.call_times({"small": 4}, on_host=True, turns=2)
+    assert {name: len(times) for name, times in found.items()} == {
+        f"small/{contender}": 2 for contender in ("torch", "torch()", "Group")
+    }
