@@ -4,6 +4,7 @@ Import this before anything asks torch for a GPU, since CUDA does not survive a 
 """
 
 import ctypes
+import faulthandler
 import json
 import multiprocessing
 import multiprocessing.connection
@@ -74,6 +75,7 @@ def on_ranks(
 
 
 def _be_rank(rank: int, count: int, port: int, body: Callable[[int], object], out: Any) -> None:
+    faulthandler.enable(2)
     gpus = torch.cuda.device_count()
     os.environ |= {
         "RANK": str(rank),

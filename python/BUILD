@@ -2,7 +2,7 @@ load("@libtorch//:config.bzl", "HAS_NCCL", "PYTHON", "VERSION")
 load("//tools:rules.bzl", "rankmesh_library")
 
 # A libtorch without Python cannot have the package.
-NEEDS_PYTHON = [] if PYTHON else ["@platforms//:incompatible"]
+NEEDS_PYTHON = [] if PYTHON else ["//tools:never"]
 
 rankmesh_library(
     name = "binding",

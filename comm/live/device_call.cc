@@ -108,16 +108,17 @@ class DeviceCall final : public Completion, private Wire {
     communicator->connect(deadline_);
     if (ticket_->timed()) communicator->start_timing();
     blocks_host_ |= communicator->waits_block_host();
-    works_.push_back(watch_->launch(launch.tickets, launches_, [&] {
-      std::unique_ptr<Work> work = in_stream_
-                                       ? communicator->start_in_stream(launch.primitives, deadline_)
-                                       : communicator->start(launch.primitives, deadline_);
-      if (launch.steps.empty()) return work;
-      const c10::StreamGuard behind_the_work(in_stream_ ? issuing_ : work->stream());
-      for (const auto& step : launch.steps) step();
-      if (!in_stream_) work->extend();
-      return work;
-    }));
+    works_.push_back(
+        watch_->launch(std::move(launch.tickets), in_stream_ ? nullptr : launches_, [&] {
+          std::unique_ptr<Work> work =
+              in_stream_ ? communicator->start_in_stream(launch.primitives, deadline_)
+                         : communicator->start(launch.primitives, deadline_);
+          if (launch.steps.empty()) return work;
+          const c10::StreamGuard behind_the_work(in_stream_ ? issuing_ : work->stream());
+          for (const auto& step : launch.steps) step();
+          if (!in_stream_) work->extend();
+          return work;
+        }));
   }
 
   void order(const c10::Stream& waiting) {

@@ -30,15 +30,15 @@ TimeoutError timeout_on_device(const Deadline& deadline) {
 
 }  // namespace
 
-std::shared_ptr<Work> DeviceWatch::launch(const Tickets& tickets, std::shared_ptr<void> in_use,
+std::shared_ptr<Work> DeviceWatch::launch(Tickets tickets, std::shared_ptr<void> in_use,
                                           const std::function<std::unique_ptr<Work>()>& start) {
   std::list<Entry> spent;
   std::list<Entry>::iterator entry;
   {
     const std::scoped_lock lock(mutex_);
     spent.swap(spent_);
-    entry = entries_.insert(entries_.end(), {tickets, std::move(in_use)});
     for (const auto& ticket : tickets) ++open_[ticket.get()].works;
+    entry = entries_.insert(entries_.end(), {std::move(tickets), std::move(in_use)});
     if (!std::exchange(patrolled_, true))
       channels_->job().watchdog->watch([self = shared_from_this()] { return self->patrol(); });
   }
@@ -78,6 +78,7 @@ void DeviceWatch::sweep() try {
   for (const Entry& entry : over) {
     if (!channels_->device_aborted()) entry.work->retire();
   }
+  over.remove_if([](const Entry& entry) { return !entry.in_use; });
   lock.lock();
   spent_.splice(spent_.end(), over);
 } catch (const c10::Error& error) {

@@ -24,8 +24,8 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   explicit DeviceWatch(std::shared_ptr<Channels> channels) : channels_(std::move(channels)) {}
 
   /// Launches work for these calls under watch, since a launch can itself block on a frozen peer.
-  /// `in_use` is kept until the work is done.
-  std::shared_ptr<Work> launch(const Tickets& tickets, std::shared_ptr<void> in_use,
+  /// `in_use`, which owns their tensors, is kept until the work is done.
+  std::shared_ptr<Work> launch(Tickets tickets, std::shared_ptr<void> in_use,
                                const std::function<std::unique_ptr<Work>()>& start);
   /// For a call that will launch no more.
   void close_when_done(const std::shared_ptr<Ticket>& ticket, bool failed);

@@ -284,7 +284,8 @@ class TorchBackend final : public c10d::Backend {
   WorkPtr start(TaskOrBatch calls, const Tensors& outputs, bool async) {
     if (async) return torch_work(group()->start(std::move(calls)), outputs);
     group()->run(std::move(calls));
-    return torch_work(join({}, {}), outputs);
+    // ProcessGroupNCCL has no work for a call that is ordered already.
+    return device_ == at::kCUDA ? nullptr : torch_work(join({}, {}), outputs);
   }
 
   std::weak_ptr<GroupImpl> group_;

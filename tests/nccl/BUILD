@@ -2,7 +2,7 @@ load("@libtorch//:config.bzl", "HAS_NCCL")
 load("//tools:rules.bzl", "rankmesh_library", "rankmesh_test")
 
 # These need a libtorch with CUDA. Without a GPU, real or simulated, they are skipped.
-NEEDS_CUDA = [] if HAS_NCCL else ["@platforms//:incompatible"]
+NEEDS_CUDA = [] if HAS_NCCL else ["//tools:never"]
 
 rankmesh_test(
     name = "contract_test",

@@ -5,7 +5,7 @@ load("//tools:rules.bzl", "rankmesh_library")
 
 package(default_testonly = True)
 
-NEEDS_CUDA = [] if HAS_NCCL else ["@platforms//:incompatible"]
+NEEDS_CUDA = [] if HAS_NCCL else ["//tools:never"]
 
 rankmesh_library(
     name = "headers",
