@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
+import torch
 import torch.distributed as dist
-from gpu_ranks import on_ranks, torch
+from gpu_ranks import on_ranks
 
 import rankmesh
 
@@ -15,7 +16,7 @@ LARGE_SIZES = {"1 MiB": 1 << 20, "32 MiB": 32 << 20}
 
 
 def call_times(sizes: dict[str, int], *, on_host: bool, turns: int = 15) -> dict[str, list[float]]:
-    """Seconds for an all-reduce: until the call returns if `on_host`, else until the GPU is done."""
+    """Seconds for an all-reduce: until it returns if `on_host`, else until the GPU is done."""
     calls = 50 if on_host else 4
 
     def seconds_of(call: Callable[[], object]) -> float:

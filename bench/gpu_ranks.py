@@ -15,9 +15,9 @@ import traceback
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-
 import torch
+
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
 Result = TypeVar("Result")
 

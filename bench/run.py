@@ -13,7 +13,8 @@ from pathlib import Path
 
 import gpu_overhead
 import megatron_step
-from gpu_ranks import SIMULATED, torch
+import torch
+from gpu_ranks import SIMULATED
 
 HERE = Path(__file__).parent
 NATIVE = Path(os.environ.get("RANKMESH_BUILT", ""), "bench/native")

@@ -1,4 +1,7 @@
-"""Runs clang-tidy on each translation unit as a build action, so that Bazel caches the result."""
+"""Runs clang-tidy on each translation unit as a build action, so that Bazel caches the result.
+
+A target's tag `notidy=CHECK` leaves that check out.
+"""
 
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain")
 
@@ -23,12 +26,13 @@ def _clang_tidy_impl(target, ctx):
     context = cc_common.merge_compilation_contexts(
         compilation_contexts = [target[CcInfo].compilation_context] + hidden,
     )
+    left_out = ["-" + tag.removeprefix("notidy=") for tag in ctx.rule.attr.tags if tag.startswith("notidy=")]
     stamps = []
     for source in ctx.rule.files.srcs:
         stamp = ctx.actions.declare_file("{}.{}.tidy".format(ctx.label.name, source.basename))
         ctx.actions.run(
             executable = ctx.file._runner,
-            arguments = [stamp.path, ctx.var["clang_tidy"], source.path] + _flags(ctx, context),
+            arguments = [stamp.path, ctx.var["clang_tidy"], source.path, ",".join(left_out)] + _flags(ctx, context),
             inputs = depset([source, ctx.file._config], transitive = [context.headers]),
             outputs = [stamp],
             mnemonic = "ClangTidy",

@@ -61,7 +61,8 @@ void put_group(Settings& settings, const GroupSpec& group) {
   put(settings, prefix + "nccl.max_ctas", nccl.max_ctas);
   put(settings, prefix + "nccl.cga_cluster_size", nccl.cga_cluster_size);
   put(settings, prefix + "nccl.net_name", nccl.net_name);
-  if (nccl.cta_policy) settings[prefix + "nccl.cta_policy"] = std::to_string(int(*nccl.cta_policy));
+  if (nccl.cta_policy)
+    settings[prefix + "nccl.cta_policy"] = std::to_string(static_cast<int>(*nccl.cta_policy));
   put(settings, prefix + "nccl.nvls_ctas", nccl.nvls_ctas);
   put(settings, prefix + "nccl.traffic_class", nccl.traffic_class);
   put(settings, prefix + "nccl.sharp", nccl.sharp);

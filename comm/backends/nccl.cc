@@ -199,7 +199,7 @@ int visible_gpus() {
 Transport nccl_transport(const std::optional<StoreClient>& store, const GroupInfo& world) {
   tell_libtorch_the_global_rank(world);
   return [store](const CommunicatorSpec& spec) -> std::shared_ptr<Communicator> {
-    const auto nccl = std::make_shared<NcclCommunicator>(spec);
+    auto nccl = std::make_shared<NcclCommunicator>(spec);
     if (spec.members.size() == 1) return nccl;
     const auto dial = [nccl](const auto&... how) {
       nccl->dial(how...);

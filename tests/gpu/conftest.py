@@ -1,7 +1,8 @@
 """These tests run unchanged on real and on simulated GPUs. Each forks its ranks."""
 
 import pytest
-from gpu_ranks import SIMULATED, torch
+import torch
+from gpu_ranks import SIMULATED
 
 
 def pytest_configure(config):

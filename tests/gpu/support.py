@@ -1,8 +1,9 @@
 import contextlib
 
 import pytest
+import torch
 import torch.distributed as dist
-from gpu_ranks import SIMULATED, ledger, on_ranks, torch
+from gpu_ranks import SIMULATED, ledger, on_ranks
 
 import rankmesh
 

@@ -5,9 +5,10 @@ import pickle
 import time
 
 import pytest
+import torch
 import torch.distributed as dist
 import torch.distributed._symmetric_memory as symmetric
-from gpu_ranks import ledger, on_ranks, torch
+from gpu_ranks import ledger, on_ranks
 from support import beside_stock_torch, cost, counts_nccl, full, nccl_of, on_mesh
 from torch._C import _distributed_c10d as c10d
 

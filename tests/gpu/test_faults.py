@@ -8,8 +8,9 @@ import threading
 import time
 
 import pytest
+import torch
 import torch.distributed as dist
-from gpu_ranks import RankFailedError, torch
+from gpu_ranks import RankFailedError
 from support import full, nccl_of, on_mesh
 from torch._C import _distributed_c10d as c10d
 
@@ -18,7 +19,7 @@ import rankmesh
 
 @pytest.fixture(autouse=True)
 def impatient_libtorch(monkeypatch):
-    """If libtorch's watchdog saw a failure, it would end the process at once, not a minute later."""
+    """If libtorch's watchdog saw a failure, it would end the process at once."""
     monkeypatch.setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1")
 
 

@@ -3,8 +3,8 @@
 import importlib
 
 import pytest
+import torch
 import torch.distributed as dist
-from gpu_ranks import torch
 from support import cost, on_mesh, on_stock_torch
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B

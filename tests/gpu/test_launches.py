@@ -3,8 +3,9 @@
 import time
 
 import pytest
+import torch
 import torch.distributed as dist
-from gpu_ranks import ledger, torch
+from gpu_ranks import ledger
 from support import beside_stock_torch, cost, counts_nccl, full, nccl_of, on_mesh
 from torch.distributed import _coalescing_manager as coalescing
 

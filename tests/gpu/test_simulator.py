@@ -4,8 +4,9 @@ import os
 import time
 
 import pytest
+import torch
 import torch.distributed as dist
-from gpu_ranks import RankFailedError, ledger, on_ranks, torch
+from gpu_ranks import RankFailedError, ledger, on_ranks
 from support import cost, full, nccl_of, on_stock_torch
 from torch._C._distributed_c10d import ErrorType
 

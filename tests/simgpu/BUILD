@@ -7,6 +7,12 @@ package(default_testonly = True)
 
 NEEDS_CUDA = [] if HAS_NCCL else ["//tools:never"]
 
+# NVIDIA's headers name these functions and their parameters.
+NVIDIAS_NAMES = [
+    "notidy=readability-identifier-naming",
+    "notidy=readability-inconsistent-declaration-parameter-name",
+]
+
 rankmesh_library(
     name = "headers",
     hdrs = glob(["cuda/*.h"]),
@@ -21,6 +27,7 @@ rankmesh_library(
 rankmesh_library(
     name = "cuda",
     srcs = glob(["cuda/*.cc"]),
+    tags = NVIDIAS_NAMES,
     deps = [":headers"],
     alwayslink = True,
 )
@@ -32,6 +39,7 @@ rankmesh_library(
         exclude = ["nccl/not_simulated.cc"],
     ),
     hdrs = glob(["nccl/*.h"]),
+    tags = NVIDIAS_NAMES,
     deps = [":headers"],
     alwayslink = True,
 )
@@ -40,6 +48,7 @@ rankmesh_library(
 rankmesh_library(
     name = "nccl_not_simulated",
     srcs = ["nccl/not_simulated.cc"],
+    tags = NVIDIAS_NAMES,
     deps = [":headers"],
     alwayslink = True,
 )

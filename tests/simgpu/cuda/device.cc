@@ -74,7 +74,7 @@ bool has_context(int device) {
 bool charge(int device, std::int64_t bytes) {
   use_device(device);
   std::atomic<std::int64_t>& memory = context_of(device).memory;
-  if ((memory += bytes) > kDeviceMemory) {
+  if (memory.fetch_add(bytes) + bytes > kDeviceMemory) {
     memory -= bytes;
     return false;
   }

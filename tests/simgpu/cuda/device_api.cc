@@ -43,10 +43,10 @@ const char* cudaGetErrorString(cudaError_t error) {
   thread_local std::string text;
   const bool of_capture =
       error >= cudaErrorStreamCaptureUnsupported && error <= cudaErrorStreamCaptureWrongThread;
-  text =
-      error == cudaErrorMemoryAllocation
-          ? "out of memory"
-          : fmt::format("cudaError_t {}{}", int(error), of_capture ? ", in a stream capture" : "");
+  text = error == cudaErrorMemoryAllocation
+             ? "out of memory"
+             : fmt::format("cudaError_t {}{}", fmt::underlying(error),
+                           of_capture ? ", in a stream capture" : "");
   return text.c_str();
 }
 

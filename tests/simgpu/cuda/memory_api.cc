@@ -33,7 +33,8 @@ cudaError_t release(void* pointer) {
   const std::optional<Region> region = regions().remove(pointer);
   if (!region) return fail(cudaErrorInvalidValue);
   synchronize_device(region->device);
-  if (region->type == cudaMemoryTypeDevice) charge(region->device, -std::int64_t(region->size));
+  if (region->type == cudaMemoryTypeDevice)
+    charge(region->device, -static_cast<std::int64_t>(region->size));
   std::free(pointer);
   return cudaSuccess;
 }

@@ -10,7 +10,6 @@ constexpr int kNvmlNotSupported = 3;
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming): NVML's names
 extern "C" {
 
 int nvmlInit() {
@@ -54,5 +53,4 @@ int nvmlDeviceGetComputeRunningProcesses() {
 }
 
 }  // extern "C"
-// NOLINTEND(readability-identifier-naming)
 }  // namespace simgpu

@@ -21,7 +21,8 @@ Message::Label label_of(const Operation& operation) {
   const std::string text =
       fmt::format("{} of {} bytes", kNames.at(static_cast<int>(operation.kind)),
                   operation.count * size_of(operation.type)) +
-      (operation.reduces() ? fmt::format(", type {}, op {}", int(operation.type), int(operation.op))
+      (operation.reduces() ? fmt::format(", type {}, op {}", fmt::underlying(operation.type),
+                                         fmt::underlying(operation.op))
                            : "") +
       (operation.is_transfer() ? "" : fmt::format(", root {}", operation.peer));
   text.copy(label.data(), label.size() - 1);

@@ -32,8 +32,8 @@ template <typename T>
 T combine(T first, T second, ncclRedOp_t op) {
   if (op == ncclMin) return second < first ? second : first;
   if (op == ncclMax) return first < second ? second : first;
-  const auto a = static_cast<Arithmetic<T>>(first);
-  const auto b = static_cast<Arithmetic<T>>(second);
+  const auto a = static_cast<Arithmetic<T>>(+first);
+  const auto b = static_cast<Arithmetic<T>>(+second);
   return static_cast<T>(op == ncclProd ? a * b : a + b);
 }
 

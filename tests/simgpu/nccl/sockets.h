@@ -66,7 +66,9 @@ class Sockets {
   }
 
  private:
-  static int slot_of(Lane lane, bool outgoing) { return (2 * int(lane)) + int(outgoing); }
+  static int slot_of(Lane lane, bool outgoing) {
+    return (lane == Lane::kTransfers ? 2 : 0) + (outgoing ? 1 : 0);
+  }
 
   int rank_;
   std::vector<std::array<int, 4>> peers_;
