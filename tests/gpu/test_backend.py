@@ -111,7 +111,7 @@ def test_split_group_gives_a_lazy_checked_group(torch_first):
             options = dist.ProcessGroupNCCL.Options()
             options.config.max_ctas = 3
             part = dist.split_group(pgs.world.torch(), [[0, 3], [1]], pg_options=options)
-            assert (part is None) == (rank == 2)
+            assert isinstance(part, dist.ProcessGroup) == (rank != 2)
             if rank in (0, 3):
                 assert dist.get_process_group_ranks(part) == [0, 3]
                 assert nccl_of(part).options.config.max_ctas == 3

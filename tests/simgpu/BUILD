@@ -34,20 +34,17 @@ rankmesh_library(
 
 rankmesh_library(
     name = "nccl",
-    srcs = glob(
-        ["nccl/*.cc"],
-        exclude = ["nccl/not_simulated.cc"],
-    ),
+    srcs = glob(["nccl/*.cc"]),
     hdrs = glob(["nccl/*.h"]),
     tags = NVIDIAS_NAMES,
     deps = [":headers"],
     alwayslink = True,
 )
 
-# Apart from :nccl, since nccl.h declares these functions otherwise.
+# Apart from the others, since NVIDIA's headers declare these functions otherwise.
 rankmesh_library(
-    name = "nccl_not_simulated",
-    srcs = ["nccl/not_simulated.cc"],
+    name = "not_simulated",
+    srcs = ["not_simulated.cc"],
     tags = NVIDIAS_NAMES,
     deps = [":headers"],
     alwayslink = True,
@@ -72,7 +69,7 @@ cc_binary(
     deps = [
         ":cuda",
         ":nccl",
-        ":nccl_not_simulated",
+        ":not_simulated",
     ],
 )
 

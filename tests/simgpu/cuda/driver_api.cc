@@ -41,10 +41,6 @@ void* reserve(void* address, std::size_t size) {
               -1, 0);
 }
 
-void not_simulated() {
-  fatal("this function of the CUDA driver is not simulated");
-}
-
 }  // namespace
 
 extern "C" {
@@ -59,8 +55,9 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function
                                              unsigned /*version*/, unsigned long long /*flags*/,
                                              cudaDriverEntryPointQueryResult* status) {
   *function = dlsym(RTLD_DEFAULT, symbol);
-  if (*function == nullptr) *function = reinterpret_cast<void*>(&not_simulated);
-  if (status != nullptr) *status = cudaDriverEntryPointSuccess;
+  if (status != nullptr)
+    *status =
+        *function != nullptr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
   return cudaSuccess;
 }
 
