@@ -73,7 +73,7 @@ c10::intrusive_ptr<c10d::Store> StandIn::store() {
   return {};
 }
 
-std::shared_ptr<GroupImpl> StandIn::split(const std::string& /*request*/,
+std::shared_ptr<GroupImpl> StandIn::split(const std::shared_ptr<const void>& /*request*/,
                                           const std::vector<int>& /*members*/,
                                           Duration /*timeout*/) {
   throw ArgumentError(context("split_group") + ": a stand-in cannot be split; use run_ranks");

@@ -29,8 +29,8 @@ class StandIn : public GroupImpl {
   Duration timeout() override { return timeout_; }
   void abort() override { aborted_ = true; }
   c10::intrusive_ptr<c10d::Store> store() override;
-  std::shared_ptr<GroupImpl> split(const std::string& request, const std::vector<int>& members,
-                                   Duration timeout) override;
+  std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& request,
+                                   const std::vector<int>& members, Duration timeout) override;
 
  protected:
   virtual std::any perform(const Task& task) = 0;

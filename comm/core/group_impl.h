@@ -56,9 +56,9 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   virtual c10::intrusive_ptr<c10d::Store> store() = 0;
   /// See Communicator::in_front_of.
   virtual c10d::Backend* device_backend(c10d::Backend& /*front*/) { return nullptr; }
-  /// A new group of these members, or null on the others. Every member of this one calls it, and
-  /// gets the same answer for as long as it repeats its `request`.
-  virtual std::shared_ptr<GroupImpl> split(const std::string& request,
+  /// A new group of these members, or null on the others. Every member of this one calls it. The
+  /// last `request`, repeated, gets the same answer.
+  virtual std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& request,
                                            const std::vector<int>& members, Duration timeout) = 0;
   /// Closes a group that split() made. Any other lasts as long as its collection.
   virtual void release() {}

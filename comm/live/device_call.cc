@@ -48,6 +48,8 @@ class DeviceCall final : public Completion, private Wire {
       local_work_.emplace(issuing_.device_type()).record(issuing_);
     if (in_stream_) launches_->clear();
     for (const Admitted& call : calls) watch_->close_when_done(call.ticket, error_ != nullptr);
+    // The watch may have released the kernels for this caller's sake, so it cannot be told later.
+    if (channels_->failed()) wait();
   }
 
   const std::any& wait() override {

@@ -157,7 +157,9 @@ bool DeviceWatch::patrol() {
     if (!patrolled_) return false;
   }
   if (channels_->device_aborted()) return true;
-  fail_if_stuck();
+  if (!give_up_at_) fail_if_stuck();
+  // A launch may be blocked behind the failure. Its caller is thrown that as soon as it returns.
+  if (channels_->failed() && launching()) channels_->abort();
   if (give_up_at_ && give_up_at_->expired()) {
     give_up_at_ = Deadline::never();
     channels_->give_up();
@@ -170,27 +172,25 @@ void DeviceWatch::fail_if_stuck() {
   constexpr Duration kHeadStart = 200ms;
   const std::optional<std::string> lost = lost_peer();
   std::shared_ptr<Ticket> call;
-  bool host_is_stuck = false;
   {
     const std::scoped_lock lock(mutex_);
-    for (const Entry& entry : entries_) {
-      if (!lost && Deadline::Clock::now() < entry.tickets[0]->deadline().at() + kHeadStart)
-        continue;
-      if (!call) call = entry.tickets[0];
-      host_is_stuck |= !entry.work;
-    }
+    const auto late = std::ranges::find_if(entries_, [&](const Entry& entry) {
+      return lost || entry.tickets[0]->deadline().at() + kHeadStart < Deadline::Clock::now();
+    });
+    if (late == entries_.end()) return;
+    call = late->tickets[0];
   }
-  if (!call) return;
-  if (!give_up_at_) {
-    const std::string message =
-        lost ? channels_->fail_unobserved(*call, PeerError(*lost))
-             : channels_->fail_unobserved(*call, timeout_on_device(call->deadline()));
-    give_up_at_.emplace(kTimeToNotice);
-    if (!host_is_stuck && !channels_->device_aborted())
-      fmt::print(stderr, "rankmesh: {}\nThe group's next call throws this.\n", message);
-  }
-  // The launch then throws.
-  if (host_is_stuck) channels_->abort();
+  const std::string message =
+      lost ? channels_->fail_unobserved(*call, PeerError(*lost))
+           : channels_->fail_unobserved(*call, timeout_on_device(call->deadline()));
+  give_up_at_.emplace(kTimeToNotice);
+  if (!launching() && !channels_->device_aborted())
+    fmt::print(stderr, "rankmesh: {}\nThe group's next call throws this.\n", message);
+}
+
+bool DeviceWatch::launching() {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(entries_, [](const Entry& entry) { return !entry.work; });
 }
 
 }  // namespace rankmesh::detail

@@ -56,6 +56,7 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
 
   bool patrol();
   void fail_if_stuck();
+  [[nodiscard]] bool launching();
   void abandon_all(const std::exception& cause);
   void finish(const Entry& entry);
   [[nodiscard]] std::optional<std::string> lost_peer();

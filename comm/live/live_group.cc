@@ -5,7 +5,6 @@
 
 #include <ATen/record_function.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "rankmesh/comm/control/lazy_communicator.h"
@@ -176,14 +175,13 @@ c10d::Backend* LiveGroup::device_backend(c10d::Backend& front) try {
   return nullptr;  // Every call will say why.
 }
 
-std::shared_ptr<GroupImpl> LiveGroup::split(const std::string& request,
+std::shared_ptr<GroupImpl> LiveGroup::split(const std::shared_ptr<const void>& request,
                                             const std::vector<int>& members, Duration timeout) {
   channels_->admit("split_group");
   const ops::Arguments arguments(*this, "split_group", timeout);
   for (const int member : members) std::ignore = arguments.member("member", member);
   const std::scoped_lock lock(splitting_);
-  const std::string full_request = fmt::format("{} {}", request, members);
-  if (std::exchange(last_split_request_, full_request) == full_request) return splits_.back();
+  if (std::exchange(last_split_request_, request) == request) return splits_.back();
 
   std::shared_ptr<LiveGroup>& made = splits_.emplace_back();
   const auto place = std::ranges::find(members, rank);

@@ -43,8 +43,8 @@ class LiveGroup final : public GroupImpl {
   std::exception_ptr failure() override { return channels_->cause(); }
   c10::intrusive_ptr<c10d::Store> store() override;
   c10d::Backend* device_backend(c10d::Backend& front) override;
-  std::shared_ptr<GroupImpl> split(const std::string& request, const std::vector<int>& members,
-                                   Duration timeout) override;
+  std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& request,
+                                   const std::vector<int>& members, Duration timeout) override;
   void release() override;
 
   // The steps of closing, which take in the shadow and the groups that were split off. Kernels
@@ -72,7 +72,7 @@ class LiveGroup final : public GroupImpl {
   bool is_split_ = false;
 
   std::mutex splitting_;
-  std::string last_split_request_;
+  std::shared_ptr<const void> last_split_request_;
   std::vector<std::shared_ptr<LiveGroup>> splits_;  // null for those that left this rank out
 };
 

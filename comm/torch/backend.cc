@@ -99,13 +99,14 @@ class TorchBackend final : public c10d::Backend {
     return !failure ? SUCCESS : is_timeout(failure) ? TIMEOUT : COMM_ERROR;
   }
 
-  /// c10d asks the backend of each device, and all get their part of one new group.
+  /// c10d asks the backend of each device, with one store, and all get their part of one group.
   bool supportsSplitting() const override { return true; }
-  c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store>& /*store*/,
+  c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                     const std::vector<int>& ranks,
                                     const c10::intrusive_ptr<Options>& options) override {
-    const auto made = group()->split(options->group_name, ranks,
-                                     timeout_of(*options).value_or(group()->timeout()));
+    const std::shared_ptr<const void> request(store.get(), [store](const void* /*kept*/) {});
+    const auto made =
+        group()->split(request, ranks, timeout_of(*options).value_or(group()->timeout()));
     return made ? Group(made).torch()->getBackend(device_) : nullptr;
   }
 

@@ -101,16 +101,18 @@ TEST(Torch, ARefusalWhileCoalescingIsThrownAtTheEndAndNothingIsSent) {
   });
 }
 
-TEST(Torch, ASplitIsAGroupOfItsOwn) {
+TEST(Torch, EachSplitIsAGroupOfItsOwn) {
   on_every_rank([](const ProcessGroupCollection& pgs) {
-    const auto part = pgs.world().torch()->splitGroup({1, 3, 4}, {}, {}, "odd", {});
-    ASSERT_EQ(part != nullptr, pgs.rank().value() % 2 == 1 || pgs.rank().value() == 4);
-    if (!part) return;
-    Tensors tensors = {at::full({2, 2}, pgs.rank().value(), pgs.device()).select(1, 0)};
-    part->allreduce(tensors)->wait();
-    EXPECT_TRUE(same(tensors[0], at::full({2}, 8)));
-    part->shutdown();
-    EXPECT_THAT([&] { part->allreduce(tensors); }, Raises<AbortedError>("closed"));
+    for (int round = 0; round < 2; ++round) {
+      const auto part = pgs.world().torch()->splitGroup({1, 3, 4}, {}, {}, "odd", {});
+      ASSERT_EQ(part != nullptr, pgs.rank().value() % 2 == 1 || pgs.rank().value() == 4);
+      if (!part) continue;
+      Tensors tensors = {at::full({2, 2}, pgs.rank().value(), pgs.device()).select(1, 0)};
+      part->allreduce(tensors)->wait();
+      EXPECT_TRUE(same(tensors[0], at::full({2}, 8)));
+      part->shutdown();
+      EXPECT_THAT([&] { part->allreduce(tensors); }, Raises<AbortedError>("closed"));
+    }
   });
 }
 

@@ -52,8 +52,10 @@ def test_a_handled_timeout_does_not_end_the_process():
 
 def test_a_handled_death_does_not_end_the_process():
     def body(pgs):
+        pending = pgs.dp.all_reduce_async(full(1, 1))
+        time.sleep(1)
         with pytest.raises(rankmesh.CommunicationError) as caught:
-            pgs.dp.all_reduce_async(full(1, 1)).synchronize()
+            pending.synchronize()
         time.sleep(1)
         return caught.value.verdict.culprits, full(1, 3).sum().item()
 
@@ -82,6 +84,15 @@ def test_the_user_may_choose_to_release_the_kernel_instead(monkeypatch):
         torch.cuda.synchronize()
         with pytest.raises(rankmesh.TimeoutError):
             pgs.dp.barrier()
+
+    with_peer_that_gets(signal.SIGSTOP, body)
+
+
+def test_a_launch_that_blocks_throws_by_itself_since_the_kernels_are_then_released():
+    def body(pgs):
+        # NCCL connects the pairs of an all-to-all inside its first launch.
+        with pytest.raises(rankmesh.TimeoutError):
+            pgs.dp.all_to_all_async(full(1, 2))
 
     with_peer_that_gets(signal.SIGSTOP, body)
 

@@ -37,7 +37,11 @@ if (($# > 0)); then
   pytest python "$@"
 else
   # What measures time or memory has the GPUs to itself.
-  part overhead "$python" bench/run.py gpu
+  if [[ ${LD_PRELOAD:-} == libsimgpu.so ]]; then
+    echo "The GPUs are simulated, so nothing is timed."
+  else
+    part overhead "$python" bench/run.py gpu
+  fi
   pytest megatron tests/gpu/test_benchmarks.py
   gtest contract_test &
   gtest nccl_test &
