@@ -14,7 +14,7 @@ cc_library(
     name = "mpi",
     tags = ["manual"],
     visibility = ["//visibility:public"],
-    deps = ["//comm/backends:mpi"],
+    deps = ["//comm/backends/mpi"],
 )
 
 # With --define=mpi=1, the command and the Python package link it too.
@@ -24,13 +24,14 @@ config_setting(
     visibility = ["//:internal"],
 )
 
-# Who may use the insides of comm/. topology/ is not among them, so dependencies point one way.
+# Who may use the insides of control/ and comm/. topology/ is not among them, so dependencies point one way.
 package_group(
     name = "internal",
     packages = [
         "//bench/...",
         "//cli",
         "//comm/...",
+        "//control",
         "//groups/...",
         "//python/...",
         "//testing/...",

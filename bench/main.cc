@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "rankmesh/bench/samples.h"
-#include "rankmesh/groups/launcher.h"
+#include "rankmesh/groups/bootstrap/launcher.h"
 
 namespace rankmesh::bench {
 

@@ -8,15 +8,16 @@
 #include <thread>
 
 #include <ATen/ATen.h>
+#include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "rankmesh/bench/bare_gloo.h"
 #include "rankmesh/bench/samples.h"
-#include "rankmesh/comm/live/job.h"
-#include "rankmesh/groups/job_store.h"
-#include "rankmesh/groups/live_session.h"
-#include "rankmesh/groups/rendezvous.h"
+#include "rankmesh/comm/runtime/job.h"
+#include "rankmesh/groups/bootstrap/job_store.h"
+#include "rankmesh/groups/bootstrap/rendezvous.h"
+#include "rankmesh/groups/session.h"
 #include "rankmesh/testing/run_ranks.h"
 #include "rankmesh/tests/support/counting_store.h"
 
@@ -64,10 +65,9 @@ Samples collection_of(int world_size) {
   const auto build = [&] {
     const GlobalRank rank(world_size / 3);
     const Plan plan(parse_spec("mesh: {tp: 8, pp: 16}"), Placement::blocks(world_size, 8));
-    const auto job = std::make_shared<detail::Job>(rank);
-    job->switchboard = std::make_shared<detail::Switchboard>(
-        detail::whole_job(plan, rank, at::kCPU), nullptr, job->peers, Duration(1));
-    return ProcessGroupCollection(std::make_shared<detail::LiveSession>(plan, rank, at::kCPU, job));
+    const auto job = std::make_shared<detail::Job>();
+    job->rpc = std::make_shared<detail::RpcAgent>(rank, at::kCPU);
+    return ProcessGroupCollection(std::make_shared<detail::Session>(plan, rank, at::kCPU, job));
   };
   const ProcessGroupCollection kept = build();
   samples["memory/rankmesh"] = {resident_bytes()};
@@ -80,10 +80,11 @@ Samples rendezvous_of(int world_size) {
   const detail::Settings settings = Plan(parse_spec("mesh: {tp: 8}"), world_size).settings();
   on_each_rank(world_size, [&](int rank) {
     const detail::Deadline deadline(std::chrono::minutes(10));
-    const detail::Arrival self{.rank = rank,
-                               .world_size = world_size,
-                               .host = "node" + std::to_string(rank / 8),
-                               .address = "127.0.0.1"};
+    const detail::Arrival self{
+        .rank = rank,
+        .world_size = world_size,
+        .host = "node" + std::to_string(rank / 8),
+        .address = {fmt::format("10.0.{}.{}", rank / 8 / 256, rank / 8 % 256), 40000}};
     detail::rendezvous(
         detail::StoreClient([&] { return store.client(); }, "the store", deadline.timeout()), self,
         settings, deadline);

@@ -21,7 +21,10 @@ rankmesh_library(
         "supervisor.h",
     ],
     copts = UNOPTIMIZED,
-    deps = ["//groups"],
+    deps = [
+        ":plan",
+        "//groups",
+    ],
 )
 
 # Explaining and converting specs, which needs no libtorch.
@@ -43,6 +46,7 @@ rankmesh_library(
         "plan_page.h",
         "plan_page_template.h",
         "table.h",
+        "text.h",
     ],
     copts = ["-O1"],
     deps = [

@@ -83,7 +83,7 @@ std::optional<KindReport::Timing> summarize_speeds(const Plan& plan, const std::
 }
 
 KindReport summarize_kind(const Plan& plan, const std::string& name,
-                          const std::vector<Finding>& by_rank) {
+                          const std::vector<Finding>& by_rank, bool timed) {
   const auto first =
       [&](std::optional<std::string> Finding::* fault) -> std::optional<std::string> {
     const auto found = std::ranges::find_if(
@@ -92,7 +92,7 @@ KindReport summarize_kind(const Plan& plan, const std::string& name,
     return fmt::format("{} on rank {}", *((*found).*fault), found - by_rank.begin());
   };
   return {name, plan.summary(name), first(&Finding::fault), first(&Finding::shadow_fault),
-          summarize_speeds(plan, name, by_rank)};
+          timed ? summarize_speeds(plan, name, by_rank) : std::nullopt};
 }
 
 std::string backend_of(const ProcessGroupCollection& pgs) {
@@ -116,9 +116,7 @@ bool check_job(const Spec& spec, const CheckOptions& options) {
     if (reports) fmt::print(stderr, "checking {} ({} of {})\n", names[i], i + 1, names.size());
     const std::vector<Finding> by_rank = pgs.world().cpu().gather_object(
         examine(pgs, names[i], options.timed ? std::optional(report.bytes) : std::nullopt), 0);
-    if (!reports) continue;
-    report.kinds.push_back(summarize_kind(plan, names[i], by_rank));
-    if (!options.timed) report.kinds.back().timing.reset();
+    if (reports) report.kinds.push_back(summarize_kind(plan, names[i], by_rank, options.timed));
   }
   if (options.timed)
     report.seconds =

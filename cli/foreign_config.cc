@@ -7,7 +7,8 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/topology/spelling.h"
+#include "rankmesh/topology/spec/environment.h"
+#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -103,17 +104,16 @@ std::string ForeignConfig::look_up(const std::string& reference, const std::stri
   if (leaf != leaves_.end())
     return text_of(*leaf->second.value, leaf->second.section, asked, budget);
 
-  const char* exported = is_variable ? std::getenv(variable[1].str().c_str()) : nullptr;
-  const bool is_set = exported != nullptr && *exported != '\0';
-  if (!is_set && !(is_variable && variable[2].matched)) {
+  const auto exported = is_variable ? detail::process_environment(variable[1]) : std::nullopt;
+  if (!exported && !(is_variable && variable[2].matched)) {
     asked.refuse(
         fmt::format("refers to {}, which is no key of the file and no variable that is set",
                     detail::quote("${" + reference + "}")),
         is_variable ? "export " + variable[1].str() + ", or write the value out"
                     : "write the value out");
   }
-  return text_of({.kind = Node::Kind::kScalar, .text = is_set ? exported : variable[2].str()},
-                 section, asked, budget);
+  return text_of({.kind = Node::Kind::kScalar, .text = exported.value_or(variable[2])}, section,
+                 asked, budget);
 }
 
 }  // namespace rankmesh::cli

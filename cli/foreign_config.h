@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "rankmesh/topology/document.h"
 #include "rankmesh/topology/error.h"
+#include "rankmesh/topology/spec/document.h"
 
 namespace rankmesh::cli {
 

@@ -2,18 +2,19 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <sstream>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <yaml-cpp/yaml.h>
 
 #include "rankmesh/cli/foreign_config.h"
-#include "rankmesh/topology/overrides.h"
 #include "rankmesh/topology/plan.h"
-#include "rankmesh/topology/spelling.h"
+#include "rankmesh/topology/spec/field.h"
+#include "rankmesh/topology/spec/overrides.h"
+#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -38,15 +39,6 @@ constexpr std::array<std::pair<const char*, const char*>, 11> kUnsupported = {{
 bool is_null(const Argument& argument) {
   const std::string word = detail::normalize(argument.text);
   return word == "null" || word == "none";
-}
-
-int whole_number(const Argument& argument, std::string_view text) {
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end() || value < 1 || value > kMaxWorldSize)
-    argument.refuse("is " + detail::quote(argument.text) + ", which is no size",
-                    "write a whole number from 1 up");
-  return value;
 }
 
 class Importer {
@@ -78,6 +70,13 @@ class Importer {
   }
 
  private:
+  /// So that it is read as a spec's own value would be.
+  [[nodiscard]] detail::Field field(const Argument& argument) const {
+    const auto& [file, line, column] = argument.where;
+    const detail::Node node{detail::Node::Kind::kScalar, line, column, argument.text};
+    return {std::make_shared<detail::Node>(node), file, unused_, argument.key};
+  }
+
   [[nodiscard]] std::optional<Argument> given(const std::string& name) const {
     const auto argument = config_.find(name);
     return argument && !is_null(*argument) ? argument : std::nullopt;
@@ -85,7 +84,7 @@ class Importer {
 
   [[nodiscard]] std::optional<int> size(const std::string& name) const {
     const auto argument = config_.find(name);
-    return argument ? std::optional(whole_number(*argument, argument->text)) : std::nullopt;
+    return argument ? std::optional(field(*argument).integer(1)) : std::nullopt;
   }
 
   [[nodiscard]] bool flag(const std::string& name) const {
@@ -100,12 +99,9 @@ class Importer {
 
   [[nodiscard]] std::optional<std::vector<int>> levels() const {
     const auto argument = given("hierarchical_context_parallel_sizes");
-    std::string text = argument ? argument->text : "";
-    std::ranges::replace_if(
-        text, [](char letter) { return letter == '[' || letter == ']' || letter == ','; }, ' ');
     std::vector<int> sizes;
-    std::istringstream in(text);
-    for (std::string word; in >> word;) sizes.push_back(whole_number(*argument, word));
+    if (!argument || argument->text.empty()) return std::nullopt;
+    for (const detail::Field& level : field(*argument).list()) sizes.push_back(level.integer(1));
     return sizes.empty() ? std::nullopt : std::optional(sizes);
   }
 
@@ -121,7 +117,7 @@ class Importer {
     const int layers = size("num_layers").value() +
                        static_cast<int>(flag("account_for_embedding_in_pipeline_split")) +
                        static_cast<int>(flag("account_for_loss_in_pipeline_split"));
-    const std::int64_t round = std::int64_t{whole_number(*per_stage, per_stage->text)} *
+    const std::int64_t round = std::int64_t{field(*per_stage).integer(1)} *
                                size("pipeline_model_parallel_size").value_or(1);
     if (layers % round != 0)
       per_stage->refuse(
@@ -140,31 +136,22 @@ class Importer {
   }
 
   ForeignConfig config_;
+  mutable Spec unused_;
 };
 
 /// Two levels of keys, one to a line, and whatever is deeper between brackets.
-std::string to_yaml(const detail::Node& node, int depth = 0) {
+void emit(YAML::Emitter& out, const detail::Node& node, int depth = 0) {
   using Kind = detail::Node::Kind;
-  if (node.kind == Kind::kNull) return "null";
-  if (node.kind == Kind::kScalar) {
-    const bool plain = std::ranges::all_of(node.text, [](unsigned char c) {
-      return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
-    });
-    return plain && !node.text.empty() ? node.text : fmt::format("{:?}", node.text);
-  }
-  std::vector<std::string> parts;
-  for (const auto& item : node.items) parts.push_back(to_yaml(*item, 2));
-  if (node.kind == Kind::kList) return fmt::format("[{}]", fmt::join(parts, ", "));
-  std::vector<std::string> keys;
+  if (node.kind == Kind::kNull) return void(out << YAML::Null);
+  if (node.kind == Kind::kScalar) return void(out << node.text);
+  if (node.kind == Kind::kList || depth >= 2) out << YAML::Flow;
+  out << (node.kind == Kind::kList ? YAML::BeginSeq : YAML::BeginMap);
+  for (const auto& item : node.items) emit(out, *item, 2);
+  std::set<std::string> keys;
   for (const auto& [key, value, source] : node.entries) {
-    if (std::ranges::count(keys, detail::normalize(key->text)) > 0) continue;
-    keys.push_back(detail::normalize(key->text));
-    const std::string text = to_yaml(*value, depth + 1);
-    parts.push_back(to_yaml(*key) + (text.starts_with('\n') ? ":" : ": ") + text);
+    if (keys.insert(detail::normalize(key->text)).second) emit(out << key->text, *value, depth + 1);
   }
-  if (depth == 0) return fmt::format("{}\n", fmt::join(parts, "\n"));
-  return depth == 1 ? fmt::format("\n  {}", fmt::join(parts, "\n  "))
-                    : fmt::format("{{{}}}", fmt::join(parts, ", "));
+  out << (node.kind == Kind::kList ? YAML::EndSeq : YAML::EndMap);
 }
 
 }  // namespace
@@ -189,7 +176,9 @@ std::string import_spec(const std::filesystem::path& file, std::optional<int> wo
   detail::Node::Ptr document = detail::parse_document(text, name);
   for (const std::string& assignment : overrides)
     document = detail::with_override(document, assignment);
-  return to_yaml(*document);
+  YAML::Emitter out;
+  emit(out, *document);
+  return std::string(out.c_str()) + "\n";
 }
 
 }  // namespace rankmesh::cli

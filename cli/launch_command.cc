@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rankmesh/cli/text.h"
 #include "rankmesh/comm/errors.h"
 
 namespace rankmesh::cli {
@@ -19,6 +20,16 @@ using Words = std::vector<std::string>;
 
 constexpr const char* kMasterAddress = R"("${MASTER_ADDR:?set it to the host of the first node}")";
 constexpr const char* kMasterPort = R"("${MASTER_PORT:-29400}")";
+/// Drawn as the script runs, so that it stands in no script and on no command line.
+constexpr const char* kExportSecret =
+    R"sh(RANKMESH_SECRET=${RANKMESH_SECRET:-$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')}
+export RANKMESH_SECRET="${RANKMESH_SECRET:?could not be drawn}"
+)sh";
+/// The nodes' scripts have no way to share one.
+constexpr const char* kOnEachNode = R"(# Run this on each node.
+[ -n "$RANKMESH_SECRET" ] || echo 'rankmesh: warning: whoever reaches the ranks can call them;' \
+  'export one RANKMESH_SECRET on every node' >&2
+)";
 
 struct Layout {
   int ranks;
@@ -35,12 +46,6 @@ Layout layout_of(const Plan& plan) {
   throw SpecError(plan.spec().where("cluster"),
                   fmt::format("{} ranks are too many for one node", plan.world_size()),
                   "set cluster.ranks_per_node");
-}
-
-std::string replaced(std::string_view text, char letter, std::string_view with) {
-  std::string result;
-  for (const char each : text) each == letter ? result += with : result += each;
-  return result;
 }
 
 std::string shell_word(const std::string& word) {
@@ -102,8 +107,9 @@ std::string slurm_script(const Plan& plan, const Words& program, const LaunchOpt
   const Words command = std::ranges::count(program, ":") == 0
                             ? program
                             : Words{"sh", "-c", "exec" + shell_words(program)};
-  return script + exports(options.spec) + "unset RANK WORLD_SIZE\nexec srun --kill-on-bad-exit=1" +
-         in_blocks + shell_words(command) + "\n";
+  return script + kExportSecret + exports(options.spec) +
+         "unset RANK WORLD_SIZE\nexec srun --kill-on-bad-exit=1" + in_blocks +
+         shell_words(command) + "\n";
 }
 
 std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions& options) {
@@ -124,7 +130,7 @@ std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions
           : fmt::format("--rdzv-backend=c10d --rdzv-endpoint={}:{}", kMasterAddress, kMasterPort);
   return fmt::format(
       "#!/bin/sh\n{}{}exec torchrun --nnodes={} --nproc-per-node={} {}{} --no-python --{}\n",
-      layout.nodes == 1 ? "" : "# Run this on each node.\n", exports(options.spec), layout.nodes,
+      layout.nodes == 1 ? kExportSecret : kOnEachNode, exports(options.spec), layout.nodes,
       layout.per_node, meeting, shell_words(options.extra), shell_words(program));
 }
 
@@ -132,7 +138,7 @@ std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions
 // program's arguments at a colon. So each rank starts through env and a shell.
 std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
   const Layout layout = layout_of(plan);
-  std::string script = "#!/bin/sh\n";
+  std::string script = std::string("#!/bin/sh\n") + kExportSecret;
   std::string placing;
   std::string variables;
   for (const auto& [name, value] : options.spec.variables())
@@ -140,7 +146,7 @@ std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOp
   if (layout.nodes > 1) {
     script += fmt::format(
         "case $(mpirun --version) in\n  *HYDRA*) set -- -ppn {0} ;;\n  *) set -- --map-by "
-        "ppr:{0}:node ;;\nesac\n",
+        "ppr:{0}:node -x RANKMESH_SECRET ;;\nesac\n",
         layout.per_node);
     placing = R"( "$@")";
     variables += fmt::format(" MASTER_ADDR={} MASTER_PORT={}", kMasterAddress, kMasterPort);

@@ -18,7 +18,7 @@
 #include "rankmesh/cli/plan_page.h"
 #include "rankmesh/cli/run_command.h"
 #include "rankmesh/comm/errors.h"
-#include "rankmesh/groups/launcher.h"
+#include "rankmesh/groups/bootstrap/launcher.h"
 
 namespace rankmesh::cli {
 namespace {

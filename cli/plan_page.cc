@@ -10,6 +10,7 @@
 
 #include "rankmesh/cli/plan_page_template.h"
 #include "rankmesh/cli/table.h"
+#include "rankmesh/cli/text.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -40,12 +41,10 @@ void write_plan_page(const Plan& plan, std::optional<GlobalRank> selected,
   if (std::error_code absent; std::filesystem::equivalent(file, plan.spec().where("").file, absent))
     throw ArgumentError("--html names the spec itself; give the page a name of its own");
 
-  std::string data;
-  for (const char letter :
-       page_data(plan, selected).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)) {
-    // No text may end the script element that holds it.
-    letter == '<' ? data += "\\u003c" : data += letter;
-  }
+  // No text may end the script element that holds it.
+  const std::string data = replaced(
+      page_data(plan, selected).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace), '<',
+      "\\u003c");
   std::ofstream out(file, std::ios::binary);
   out << kPageBeforeData << data << kPageAfterData;
   out.close();

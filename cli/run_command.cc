@@ -9,9 +9,10 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/cli/supervisor.h"
-#include "rankmesh/comm/backends/nccl.h"
+#include "rankmesh/comm/backends/nccl/nccl.h"
 #include "rankmesh/comm/errors.h"
-#include "rankmesh/groups/job_store.h"
+#include "rankmesh/control/handshake.h"
+#include "rankmesh/groups/bootstrap/job_store.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -69,6 +70,8 @@ Environment common_environment(const Plan& plan, const LocalOptions& options, st
   environment.emplace("OMP_NUM_THREADS",
                       std::to_string(std::max(1U, std::thread::hardware_concurrency() / world)));
   environment.emplace("PYTHONUNBUFFERED", "1");
+  if (std::string& secret = environment["RANKMESH_SECRET"]; secret.empty())
+    secret = detail::make_secret();
   return environment;
 }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "rankmesh/cli/child.h"
-#include "rankmesh/comm/core/deadline.h"
+#include "rankmesh/control/deadline.h"
 
 namespace rankmesh::cli {
 

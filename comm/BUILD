@@ -10,6 +10,7 @@ rankmesh_library(
     ],
     hdrs = [
         "errors.h",
+        "operation.h",
         "options.h",
         "pending.h",
         "remote.h",
@@ -19,7 +20,7 @@ rankmesh_library(
     implementation_deps = ["@rankmesh_libraries//:json"],
     visibility = ["//:internal"],
     deps = [
-        "//topology",
+        "//control:base",
         "@libtorch",
     ],
 )
@@ -34,7 +35,7 @@ rankmesh_library(
     visibility = ["//visibility:public"],
     deps = [
         ":types",
-        "//comm/ops",
+        "//comm/runtime",
     ],
 )
 

@@ -44,7 +44,7 @@ at::Tensor differentiable(const at::Tensor& tensor, Map forward, Map adjoint) {
 }
 
 /// The equal shares of `dim`, one for each member.
-Tensors shares_of(const Group& group, std::string_view operation, const at::Tensor& tensor,
+Tensors shares_of(const Group& group, detail::Operation operation, const at::Tensor& tensor,
                   std::int64_t dim) {
   const detail::GroupInfo info{group.name(), group.ranks(), group.rank(), group.device()};
   const detail::ops::Arguments arguments(info, operation);
@@ -66,7 +66,7 @@ Map summed(const Group& group) {
 
 Map own_share(const Group& group, std::int64_t dim) {
   return [group, dim](const at::Tensor& tensor) {
-    return shares_of(group, "scatter_to_region", tensor, dim)[group.rank()].clone();
+    return shares_of(group, detail::Operation::kScatterToRegion, tensor, dim)[group.rank()].clone();
   };
 }
 
@@ -89,9 +89,11 @@ Map resharded(const Group& group, std::int64_t scatter_dim, std::int64_t gather_
     if (gather_dim < -tensor.dim() || gather_dim >= tensor.dim()) {
       throw ArgumentError("all_to_all: the tensor has no dimension " + std::to_string(gather_dim));
     }
-    return at::cat(
-        group.all_to_all(at::stack(shares_of(group, "all_to_all", tensor, scatter_dim))).unbind(),
-        gather_dim);
+    return at::cat(group
+                       .all_to_all(at::stack(
+                           shares_of(group, detail::Operation::kAllToAll, tensor, scatter_dim)))
+                       .unbind(),
+                   gather_dim);
   };
 }
 

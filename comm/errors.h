@@ -1,58 +1,11 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
-#include <vector>
 
-#include "rankmesh/topology/error.h"
-#include "rankmesh/topology/ranks.h"
+#include "rankmesh/control/errors.h"
 
 namespace rankmesh {
-
-/// Why an operation timed out or lost a peer, found by following the ranks' waits to their cause.
-struct Verdict {
-  enum class Cause : std::uint8_t {
-    kUnknown,
-    kDeadOrFrozen,
-    kLate,
-    kLeftEarly,  ///< it closed its collection, or aborted the group
-    kDifferentOperation,
-    kCycle,
-    kUnreachable,  ///< the network does not lead to it
-    kStoreLost,
-  };
-
-  Cause cause = Cause::kUnknown;
-  std::vector<GlobalRank> culprits;  ///< at most 64
-  std::string text;                  ///< the waits that lead to the cause
-  std::string finding;               ///< the cause alone
-};
-
-/// A wait for other ranks failed. The message ends with the verdict's text.
-class CommunicationError : public Error {
- public:
-  explicit CommunicationError(const std::string& message, Verdict verdict = {})
-      : Error(message), verdict_(std::make_shared<const Verdict>(std::move(verdict))) {}
-
-  [[nodiscard]] const Verdict& verdict() const { return *verdict_; }
-
- private:
-  std::shared_ptr<const Verdict> verdict_;
-};
-
-/// A deadline passed. After an operation times out, its group throws until the collection is
-/// rebuilt. A remote call that times out harms nothing.
-class TimeoutError : public CommunicationError {
- public:
-  using CommunicationError::CommunicationError;
-};
-
-/// The connection to a peer, or to the store, was lost or could not be made.
-class PeerError : public CommunicationError {
- public:
-  using CommunicationError::CommunicationError;
-};
 
 /// A remote call reached its peer, whose function threw or which refused the call.
 class RemoteError : public Error {
@@ -77,12 +30,6 @@ class RemoteError : public Error {
   std::shared_ptr<const Texts> texts_;
 };
 
-/// The group was aborted or closed, or an earlier operation on it failed.
-class AbortedError : public Error {
- public:
-  using Error::Error;
-};
-
 /// The members of a group disagree about a call. The group stays usable.
 class MismatchError : public Error {
  public:
@@ -93,12 +40,6 @@ class MismatchError : public Error {
 class NanError : public ArgumentError {
  public:
   using ArgumentError::ArgumentError;
-};
-
-/// The job cannot start: its launcher, its device or its ranks are not what the spec needs.
-class SetupError : public Error {
- public:
-  using Error::Error;
 };
 
 /// A group was read that this rank does not have. The message says why.

@@ -3,14 +3,15 @@
 #include <ostream>
 #include <utility>
 
-#include "rankmesh/comm/core/group_impl.h"
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/objects.h"
 #include "rankmesh/comm/ops/ops.h"
+#include "rankmesh/comm/runtime/group_impl.h"
 
 namespace rankmesh {
 
 namespace ops = detail::ops;
+using detail::Operation;
 using detail::unwrap;
 
 Group::Group(std::shared_ptr<detail::GroupImpl> impl) : impl_(std::move(impl)) {}
@@ -44,7 +45,7 @@ void Group::connect() const {
 }
 
 void Group::connect(Peer peer) const {
-  impl_->connect(ops::Arguments(*impl_, "connect").member("peer", peer));
+  impl_->connect(ops::Arguments(*impl_, Operation::kConnect).member("peer", peer));
 }
 
 bool Group::is_initialized() const {
@@ -52,12 +53,12 @@ bool Group::is_initialized() const {
 }
 
 void Group::set_timeout(Duration timeout) const {
-  std::ignore = ops::Arguments(*impl_, "set_timeout", timeout);
-  impl_->set_timeout(timeout);
+  std::ignore = ops::Arguments(*impl_, Operation::kSetTimeout, timeout);
+  impl_->channels()->set_timeout(timeout);
 }
 
 Duration Group::timeout() const {
-  return impl_->timeout();
+  return impl_->channels()->timeout();
 }
 
 void Group::abort() const {
@@ -255,13 +256,13 @@ Pending<TensorDict> Group::broadcast_dict_async(const TensorDict& tensors, Peer 
   return Pending<TensorDict>(impl_->start(ops::broadcast_dict(*impl_, tensors, root, options)));
 }
 
-Value Group::run_object(detail::ObjectOperation operation, const Value& value, Peer peer,
+Value Group::run_object(Operation operation, const Value& value, Peer peer,
                         const CallOptions& options) const {
   return unwrap<Value>(impl_->run(ops::object(*impl_, operation, value, peer, options)));
 }
 
-std::shared_ptr<detail::Completion> Group::start_object(detail::ObjectOperation operation,
-                                                        const Value& value, Peer peer,
+std::shared_ptr<detail::Completion> Group::start_object(Operation operation, const Value& value,
+                                                        Peer peer,
                                                         const CallOptions& options) const {
   return impl_->start(ops::object(*impl_, operation, value, peer, options));
 }

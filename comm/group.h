@@ -1,6 +1,5 @@
 #pragma once
 
-#include <any>
 #include <iosfwd>
 #include <memory>
 #include <string>
@@ -10,6 +9,7 @@
 #include <c10/util/intrusive_ptr.h>
 
 #include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/operation.h"
 #include "rankmesh/comm/options.h"
 #include "rankmesh/comm/pending.h"
 #include "rankmesh/comm/remote.h"
@@ -135,33 +135,33 @@ class Group {
   std::vector<detail::Owned<T>> all_gather_object(const T& object,
                                                   const CallOptions& options = {}) const {
     return from_value<std::vector<detail::Owned<T>>>(
-        run_object(detail::ObjectOperation::kAllGather, to_value(object), 0, options));
+        run_object(detail::Operation::kAllGatherObject, to_value(object), 0, options));
   }
   template <typename T>
   detail::Owned<T> broadcast_object(const T& object, Peer root,
                                     const CallOptions& options = {}) const {
     return from_value<detail::Owned<T>>(
-        run_object(detail::ObjectOperation::kBroadcast, to_value(object), root, options));
+        run_object(detail::Operation::kBroadcastObject, to_value(object), root, options));
   }
   template <typename T>
   std::vector<detail::Owned<T>> gather_object(const T& object, Peer root,
                                               const CallOptions& options = {}) const {
     return from_value<std::vector<detail::Owned<T>>>(
-        run_object(detail::ObjectOperation::kGather, to_value(object), root, options));
+        run_object(detail::Operation::kGatherObject, to_value(object), root, options));
   }
   template <typename T>
   T scatter_object(const std::vector<T>& objects, Peer root,
                    const CallOptions& options = {}) const {
     return from_value<T>(
-        run_object(detail::ObjectOperation::kScatter, to_value(objects), root, options));
+        run_object(detail::Operation::kScatterObject, to_value(objects), root, options));
   }
   template <typename T>
   void send_object(const T& object, Peer to, const CallOptions& options = {}) const {
-    run_object(detail::ObjectOperation::kSend, to_value(object), to, options);
+    run_object(detail::Operation::kSendObject, to_value(object), to, options);
   }
   template <typename T = Value>
   T recv_object(Peer from, const CallOptions& options = {}) const {
-    return from_value<T>(run_object(detail::ObjectOperation::kRecv, {}, from, options));
+    return from_value<T>(run_object(detail::Operation::kRecvObject, {}, from, options));
   }
 
   // Remote calls. The peer makes no matching call, and may be this rank. Arguments and results are
@@ -268,45 +268,44 @@ class Group {
   template <typename T>
   auto all_gather_object_async(const T& object, const CallOptions& options = {}) const {
     return pending<std::vector<detail::Owned<T>>>(
-        start_object(detail::ObjectOperation::kAllGather, to_value(object), 0, options));
+        start_object(detail::Operation::kAllGatherObject, to_value(object), 0, options));
   }
   template <typename T>
   auto broadcast_object_async(const T& object, Peer root, const CallOptions& options = {}) const {
     return pending<detail::Owned<T>>(
-        start_object(detail::ObjectOperation::kBroadcast, to_value(object), root, options));
+        start_object(detail::Operation::kBroadcastObject, to_value(object), root, options));
   }
   template <typename T>
   auto gather_object_async(const T& object, Peer root, const CallOptions& options = {}) const {
     return pending<std::vector<detail::Owned<T>>>(
-        start_object(detail::ObjectOperation::kGather, to_value(object), root, options));
+        start_object(detail::Operation::kGatherObject, to_value(object), root, options));
   }
   template <typename T>
   Pending<T> scatter_object_async(const std::vector<T>& objects, Peer root,
                                   const CallOptions& options = {}) const {
     return pending<T>(
-        start_object(detail::ObjectOperation::kScatter, to_value(objects), root, options));
+        start_object(detail::Operation::kScatterObject, to_value(objects), root, options));
   }
   template <typename T>
   Pending<void> send_object_async(const T& object, Peer to, const CallOptions& options = {}) const {
     return Pending<void>(
-        start_object(detail::ObjectOperation::kSend, to_value(object), to, options));
+        start_object(detail::Operation::kSendObject, to_value(object), to, options));
   }
   template <typename T = Value>
   Pending<T> recv_object_async(Peer from, const CallOptions& options = {}) const {
-    return pending<T>(start_object(detail::ObjectOperation::kRecv, {}, from, options));
+    return pending<T>(start_object(detail::Operation::kRecvObject, {}, from, options));
   }
 
  private:
-  Value run_object(detail::ObjectOperation operation, const Value& value, Peer peer,
+  Value run_object(detail::Operation operation, const Value& value, Peer peer,
                    const CallOptions& options) const;
-  std::shared_ptr<detail::Completion> start_object(detail::ObjectOperation operation,
-                                                   const Value& value, Peer peer,
-                                                   const CallOptions& options) const;
+  std::shared_ptr<detail::Completion> start_object(detail::Operation operation, const Value& value,
+                                                   Peer peer, const CallOptions& options) const;
 
   using StartCall = std::function<std::shared_ptr<detail::Completion>(CallArguments)>;
 
   std::shared_ptr<detail::Completion> start_call(Peer peer, const std::string& name,
-                                                 CallArguments arguments,
+                                                 const CallArguments& arguments,
                                                  const CallOptions& options) const;
   std::vector<std::pair<Value, std::exception_ptr>> call_each(const std::string& name,
                                                               const CallArguments& arguments,
@@ -321,9 +320,11 @@ class Group {
 
   template <typename T>
   static Pending<T> pending(std::shared_ptr<detail::Completion> completion) {
-    return Pending<T>(std::move(completion), []([[maybe_unused]] const std::any& result) -> T {
-      if constexpr (!std::is_void_v<T>) return from_value<T>(std::any_cast<const Value&>(result));
-    });
+    return Pending<T>(std::move(completion),
+                      []([[maybe_unused]] const detail::Result& result) -> T {
+                        if constexpr (!std::is_void_v<T>)
+                          return from_value<T>(std::get<Value>(result));
+                      });
   }
 
   std::shared_ptr<detail::GroupImpl> impl_;

@@ -4,9 +4,9 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/core/group_impl.h"
 #include "rankmesh/comm/group.h"
 #include "rankmesh/comm/ops/arguments.h"
+#include "rankmesh/comm/runtime/group_impl.h"
 
 namespace rankmesh {
 namespace {
@@ -20,7 +20,7 @@ void check_function_name(const detail::ops::Arguments& call, const std::string& 
 }  // namespace
 
 void Group::serve(const std::string& name, Handler function, const ServeOptions& options) const {
-  const detail::ops::Arguments call(*impl_, "serve");
+  const detail::ops::Arguments call(*impl_, detail::Operation::kServe);
   check_function_name(call, name);
   if (!function) call.refuse("the function is empty");
   if (options.max_pending < 1) call.refuse("max_pending must be at least 1");
@@ -32,11 +32,11 @@ void Group::unserve(const std::string& name) const {
 }
 
 std::shared_ptr<detail::Completion> Group::start_call(Peer peer, const std::string& name,
-                                                      CallArguments arguments,
+                                                      const CallArguments& arguments,
                                                       const CallOptions& options) const {
-  const detail::ops::Arguments call(*impl_, "call", options.timeout);
+  const detail::ops::Arguments call(*impl_, detail::Operation::kCall, options.timeout);
   check_function_name(call, name);
-  return impl_->call({call.member("peer", peer), name, std::move(arguments), options.timeout});
+  return impl_->call(call.member("peer", peer), name, arguments, options);
 }
 
 std::vector<std::pair<Value, std::exception_ptr>> Group::call_each(
@@ -57,7 +57,7 @@ std::vector<std::pair<Value, std::exception_ptr>> Group::call_each(
 
 Group::StartCall Group::wrap(const std::string& name, Handler function,
                              const RemoteOptions& options) const {
-  const detail::ops::Arguments call(*impl_, "remote", options.timeout);
+  const detail::ops::Arguments call(*impl_, detail::Operation::kRemote, options.timeout);
   if (!options.peer && size() != 2)
     call.refuse(fmt::format("a group of {} has no one other member; give the `peer`", size()));
   const int peer = call.member("peer", options.peer.value_or(1 - rank()));
@@ -72,7 +72,7 @@ Group::StartCall Group::wrap(const std::string& name, Handler function,
       const Value given = options.preprocess(arguments);
       arguments.positional = given.isTuple() ? given.toTupleRef().elements().vec() : Values{given};
     }
-    return group.start_call(peer, name, std::move(arguments), {options.timeout});
+    return group.start_call(peer, name, arguments, {options.timeout});
   };
 }
 

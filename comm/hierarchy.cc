@@ -60,9 +60,10 @@ Hierarchy::Hierarchy(std::vector<Group> levels) : levels_(std::move(levels)) {
     is_grid = std::ranges::count(views, stacked) == level.size();
   }
   if (!is_grid) {
-    throw MismatchError(flat_info(levels_, Ranks({self.value()})).context("Hierarchy") +
-                        ": the levels are no grid; the groups of a level must be of one size, and "
-                        "cross the other levels' groups");
+    throw MismatchError(
+        flat_info(levels_, Ranks({self.value()})).context(detail::Operation::kHierarchy) +
+        ": the levels are no grid; the groups of a level must be of one size, and "
+        "cross the other levels' groups");
   }
   // A split keeps its parent's order. Nodes are not split from the world, and ranks may be dealt to
   // them in turn.
@@ -77,7 +78,7 @@ Hierarchy::Hierarchy(std::vector<Group> levels) : levels_(std::move(levels)) {
 
 void Hierarchy::all_reduce(const at::Tensor& tensor, const ReduceOptions& options) const {
   const detail::GroupInfo info = flat_info(levels_, ranks_);
-  detail::ops::Arguments(info, "all_reduce").writes(tensor);
+  detail::ops::Arguments(info, detail::Operation::kAllReduce).writes(tensor);
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
 
   const std::int64_t parts = ranks_.size() / levels_.back().size();
@@ -95,7 +96,7 @@ void Hierarchy::all_reduce(const at::Tensor& tensor, const ReduceOptions& option
 
 at::Tensor Hierarchy::all_gather(const at::Tensor& tensor, const AllGatherOptions& options) const {
   const detail::GroupInfo info = flat_info(levels_, ranks_);
-  detail::ops::Arguments arguments(info, "all_gather");
+  detail::ops::Arguments arguments(info, detail::Operation::kAllGather);
   arguments.sends(tensor);
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
   const at::Tensor part = tensor.dim() == 0 ? tensor.unsqueeze(0) : tensor;
@@ -115,7 +116,7 @@ at::Tensor Hierarchy::all_gather(const at::Tensor& tensor, const AllGatherOption
 at::Tensor Hierarchy::reduce_scatter(const at::Tensor& tensor,
                                      const ReduceScatterOptions& options) const {
   const detail::GroupInfo info = flat_info(levels_, ranks_);
-  detail::ops::Arguments arguments(info, "reduce_scatter");
+  detail::ops::Arguments arguments(info, detail::Operation::kReduceScatter);
   arguments.sends(tensor);
   if (!options.sizes.empty())
     arguments.refuse("a hierarchy takes no `sizes`; for unequal shares, use the flat group");

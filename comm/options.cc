@@ -4,7 +4,7 @@
 #include <array>
 
 #include "rankmesh/topology/error.h"
-#include "rankmesh/topology/spelling.h"
+#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh {
 namespace {

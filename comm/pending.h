@@ -1,20 +1,27 @@
 #pragma once
 
-#include <any>
 #include <chrono>
 #include <exception>
 #include <functional>
 #include <memory>
+#include <stdexcept>
 #include <utility>
+#include <variant>
+
+#include "rankmesh/comm/options.h"
+#include "rankmesh/comm/value.h"
 
 namespace rankmesh {
 namespace detail {
+
+/// What an operation gives.
+using Result = std::variant<std::monostate, at::Tensor, Tensors, TensorDict, Value>;
 
 /// A started call, whatever its result's type. Thread-safe.
 class Completion : public std::enable_shared_from_this<Completion> {
  public:
   virtual ~Completion() = default;
-  virtual const std::any& wait() = 0;
+  virtual const Result& wait() = 0;
   /// Blocks until work on a device is done or has failed. It is wait() that throws.
   virtual void synchronize() {}
   /// The same, but work on a device times out after `limit`, if that comes before its deadline.
@@ -22,7 +29,9 @@ class Completion : public std::enable_shared_from_this<Completion> {
   virtual bool ready() = 0;
   /// Calls `callback` on some thread, once wait() would not block the host. For work on a device,
   /// the stream that it runs on is then current.
-  virtual void when_waitable(std::function<void()> callback) = 0;
+  virtual void when_waitable(const std::function<void()>& /*callback*/) {
+    throw std::logic_error("a remote call takes no callbacks");
+  }
   /// Calls `callback` on some thread once the call is over, on a device too, with its error if any.
   virtual void when_over(std::function<void(const std::exception_ptr&)> callback);
 };
@@ -39,8 +48,8 @@ inline void Completion::when_over(std::function<void(const std::exception_ptr&)>
 }
 
 template <typename T>
-T unwrap(const std::any& result) {
-  if constexpr (!std::is_void_v<T>) return std::any_cast<T>(result);
+T unwrap(const Result& result) {
+  if constexpr (!std::is_void_v<T>) return std::get<T>(result);
 }
 
 }  // namespace detail
@@ -50,7 +59,7 @@ T unwrap(const std::any& result) {
 template <typename T>
 class Pending {
  public:
-  using Unwrap = T (*)(const std::any&);
+  using Unwrap = T (*)(const detail::Result&);
 
   explicit Pending(std::shared_ptr<detail::Completion> completion,
                    Unwrap unwrap = detail::unwrap<T>)

@@ -53,15 +53,6 @@ Value bytes_value(std::string_view bytes);
 /// A view into `value`, which holds bytes.
 std::string_view bytes_in(const Value& value);
 
-enum class ObjectOperation : std::uint8_t {
-  kAllGather,
-  kBroadcast,
-  kGather,
-  kScatter,
-  kSend,
-  kRecv
-};
-
 /// The type in which an argument of type T comes back: a string literal returns as a string.
 template <typename T>
 using Owned = std::conditional_t<

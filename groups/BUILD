@@ -9,11 +9,6 @@ rankmesh_library(
     visibility = ["//visibility:public"],
     deps = [
         "//comm",
-        "//comm/backends:gloo",
-        "//comm/backends:mpi_declaration",
-        "//comm/backends:nccl",
-        "//comm/control",
-        "//comm/live",
-        "//topology",
+        "//groups/bootstrap",
     ],
 )

@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <sstream>
 #include <utility>
@@ -8,17 +6,11 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "rankmesh/comm/backends/nccl.h"
+#include "rankmesh/groups/bootstrap/device.h"
 #include "rankmesh/groups/control_plane.h"
-#include "rankmesh/groups/device.h"
-#include "rankmesh/groups/job_store.h"
-#include "rankmesh/groups/launcher.h"
-#include "rankmesh/groups/live_session.h"
-#include "rankmesh/groups/network.h"
 #include "rankmesh/groups/process_group_collection.h"
-#include "rankmesh/groups/rendezvous.h"
-#include "rankmesh/groups/transports.h"
-#include "rankmesh/topology/spelling.h"
+#include "rankmesh/groups/session.h"
+#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh {
 
@@ -66,45 +58,15 @@ void check_world_size(const Spec& spec, const Launch& launch) {
                   fmt::format("start {} ranks, or leave world_size out", *spec.world_size));
 }
 
-std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
-  std::optional<std::string> interface = process_environment("RANKMESH_INTERFACE");
-  if (!interface) interface = runtime.interface;
-  if (!interface) interface = process_environment("GLOO_SOCKET_IFNAME");
-  if (!interface) return std::nullopt;
-  return interface_address(interface->substr(0, interface->find(',')));
-}
-
-/// The store's host may know itself by a name that means loopback, which other hosts cannot reach.
-std::string reachable_address(const std::string& towards_store, const Meeting& meeting) {
-  return is_loopback(towards_store) && meeting.outside_address
-             ? address_towards(*meeting.outside_address)
-             : towards_store;
-}
-
-struct Joined {
-  JobStore store;
-  Meeting meeting;
-  std::string address;
-};
-
-/// With `may_reopen`, a lost store is looked for once more: a rank that builds again can reach the
-/// last collection's store just before its host ends it.
-Joined join(const std::function<JobStore(const Deadline&)>& open, bool may_reopen, Arrival self,
-            const Plan& plan) {
-  const std::optional<std::string> chosen = chosen_address(plan.spec().runtime);
-  const Deadline deadline(plan.spec().runtime.timeout);
-  while (true) {
-    try {
-      JobStore store = open(deadline);
-      self.address = chosen ? *chosen : address_towards(store.route_to);
-      self.hosts_store = store.hosted_here;
-      Meeting meeting = rendezvous(store.client, self, plan.settings(), deadline);
-      const std::string address = chosen ? *chosen : reachable_address(self.address, meeting);
-      return {std::move(store), std::move(meeting), address};
-    } catch (const PeerError&) {
-      if (!std::exchange(may_reopen, false)) throw;
-    }
-  }
+/// A `main` backend on the CPU carries the groups there, but not their shadows.
+void start_backends(Job& job, const Backend& cpu, const std::optional<Backend>& main,
+                    const BackendContext& context) {
+  if (context.directory) job.cpu = cpu.transport(context);
+  if (!main) return;
+  if (!context.world.device.is_cpu()) return void(job.device = main->transport(context));
+  job.cpu = [shadows = job.cpu, groups = main->transport(context)](const CommunicatorSpec& spec) {
+    return (spec.members.is_shadow ? shadows : groups)(spec);
+  };
 }
 
 }  // namespace
@@ -137,63 +99,52 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   // Whatever is wrong on this rank alone is found before it waits for the others.
   Spec spec = spec_;
   add_checks_from_environment(spec.runtime.checks);
-  check_backends(spec, foreign_ != nullptr);
+  const Backend cpu_backend = cpu_backend_of(spec);
   const at::DeviceType device_type = resolve_device(spec, device_, foreign_ != nullptr);
+  std::optional<Backend> main_backend;
+  if (foreign_ || device_type != at::kCPU)
+    main_backend = foreign_ ? *foreign_ : find_backend("nccl");
   check_world_size(spec, *launch);
   Plan plan(spec, launch->world_size);
 
-  std::optional<Joined> joined;
-  if (launch->world_size > 1) {
-    const auto open = [&](const Deadline& deadline) {
-      return store_ ? adopt_store(store_->store, deadline) : open_store(*launch, deadline);
-    };
-    const Arrival self{
-        .rank = launch->rank,
-        .world_size = launch->world_size,
-        .host = host_.value_or(process_environment("RANKMESH_HOST").value_or(host_name())),
-        .pid = getpid()};
-    joined = join(open, !store_ && !launch->launcher_hosts_store, self, plan);
-  }
-
-  const auto job = std::make_shared<Job>(rank);
+  const auto job = std::make_shared<Job>();
+  BackendContext context{.timeout = spec.runtime.timeout, .watchdog = job->watchdog};
+  Placement placement = Placement::blocks(1, 1);
   std::shared_ptr<ControlPlane> control;
-  if (joined) {
+  if (launch->world_size > 1) {
+    const std::string host =
+        host_.value_or(process_environment("RANKMESH_HOST").value_or(host_name()));
+    const JoinedJob joined = join_job(plan, *launch, host, store_ ? store_->store : nullptr);
     job->peers = control = std::make_shared<ControlPlane>(
-        std::move(joined->store), joined->meeting, whole_job(plan, rank, at::kCPU), joined->address,
-        job->recorder, spec.runtime.timeout);
+        joined, whole_job(plan, rank, at::kCPU).describe_rank, job->recorder, context.timeout);
+    job->store = joined.keys.under("user");
+    placement = joined.placement;
+    context.address = joined.address;
+    context.directory = {control->roll_call, joined.keys};
   }
   auto leave_on_failure = c10::make_scope_exit([&] {
     if (!control) return;
-    control->start(nullptr);
+    control->start({});
     control->leave(/*failure=*/true);
   });
 
-  plan = Plan(spec, joined ? joined->meeting.placement : Placement::blocks(1, 1));
+  plan = Plan(spec, placement);
   for (const std::string& warning :
        launch->rank == 0 ? plan.warnings() : std::vector<std::string>())
     fmt::print(stderr, "rankmesh: warning: {}\n", warning);
-  const at::Device device = choose_device(
-      device_type, device_, launch->local_rank.value_or(plan.placement().value().local_rank(rank)));
-  const GroupInfo world = whole_job(plan, rank, device);
-  Transport for_calls;
-  if (joined) {
-    job->store = joined->meeting.store.under("user");
-    for_calls =
-        equip(*job, world, spec.runtime, joined->meeting.store, joined->address, foreign_.get());
-  } else if (device.is_cuda() && !foreign_) {
-    job->device = nccl_transport(std::nullopt, world);
-  }
-  job->switchboard =
-      std::make_shared<Switchboard>(world, for_calls, job->peers, spec.runtime.timeout);
+  const at::Device device =
+      choose_device(device_type, device_, launch->local_rank.value_or(placement.local_rank(rank)));
+  context.world = whole_job(plan, rank, device);
+  start_backends(*job, cpu_backend, main_backend, context);
+  job->rpc =
+      control ? RpcAgent::on(control->endpoint, device) : std::make_shared<RpcAgent>(rank, device);
   leave_on_failure.release();
-  if (control) {
-    control->start(job->switchboard, [world] {
-      if (world.device.is_cuda()) dump_nccl_flight_recorder(world);
-    });
-  }
+  std::function<void()> on_failure;
+  if (main_backend && main_backend->on_failure)
+    on_failure = std::bind_front(main_backend->on_failure, context.world);
+  if (control) control->start(on_failure);
 
-  ProcessGroupCollection collection(
-      std::make_shared<LiveSession>(std::move(plan), rank, device, job));
+  ProcessGroupCollection collection(std::make_shared<Session>(std::move(plan), rank, device, job));
   if (spec.runtime.connect == RuntimeSpec::Connect::kEager) collection.connect();
   return collection;
 }

@@ -6,12 +6,12 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "rankmesh/comm/control/torch_store.h"
+#include "rankmesh/control/torch_store.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/group_options.h"
 #include "rankmesh/topology/meshes.h"
-#include "rankmesh/topology/spelling.h"
+#include "rankmesh/topology/spec/spelling.h"
 #include "rankmesh/topology/user_groups.h"
 
 namespace rankmesh {
@@ -39,7 +39,8 @@ ProcessGroupCollection::ProcessGroupCollection(std::shared_ptr<detail::Session> 
     const auto twin = std::ranges::find_if(shareable, [&](const auto& earlier) {
       return earlier.first.ranks() == *members && earlier.second == options;
     });
-    const Group group = twin != shareable.end() ? twin->first : make_group(name, *members, options);
+    const Group group =
+        twin != shareable.end() ? twin->first : session_->make_group(name, *members, options);
     groups_.emplace(name, group);
     if (plan().spec().runtime.share_communicators && group.size() > 1)
       shareable.emplace_back(group, options);
@@ -113,7 +114,7 @@ ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) con
 }
 
 c10::intrusive_ptr<c10d::Store> ProcessGroupCollection::store() const {
-  const std::optional<detail::StoreClient> client = session().store();
+  const std::optional<detail::StoreClient>& client = session().job->store;
   return client ? detail::torch_store(*client, plan().spec().runtime.timeout)
                 : c10::intrusive_ptr<c10d::Store>();
 }
@@ -156,7 +157,7 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
     }
   }
   if (!options.timeout) options.timeout = plan().spec().runtime.timeout;
-  return groups_.emplace(name, make_group(full, ranks, options)).first->second;
+  return groups_.emplace(name, session_->make_group(full, ranks, options)).first->second;
 }
 
 // All ranks go through the names in one order, so none waits for a group that another has yet to
@@ -223,16 +224,6 @@ detail::Session& ProcessGroupCollection::session() const {
     throw Error(
         "this collection was filled by hand, so it has no plan, rank or device; use its Builder");
   return *session_;
-}
-
-Group ProcessGroupCollection::make_group(const std::string& name, const Ranks& members,
-                                         const GroupOptions& options) const {
-  Group group = session_->make_group(name, members, options);
-  for (const Group& each : {group, group.cpu()}) {
-    each.set_checks(session_->checks);
-    each.set_timing(session_->timing);
-  }
-  return group;
 }
 
 std::vector<Group> ProcessGroupCollection::groups_and_shadows() const {

@@ -18,7 +18,7 @@ class Store;
 namespace rankmesh {
 namespace detail {
 class Session;
-struct ForeignBackend;
+struct Backend;
 }  // namespace detail
 
 /// One rank's groups, by name. Build one from a spec, or start empty and set its fields by hand.
@@ -123,10 +123,10 @@ class ProcessGroupCollection {
   /// Cuts unfinished calls short, and waits for no peer for more than seconds.
   void close_after_failure() const;
 
- private:
+  /// No part of the public interface.
   [[nodiscard]] detail::Session& session() const;
-  Group make_group(const std::string& name, const Ranks& members,
-                   const GroupOptions& options) const;
+
+ private:
   /// Each once.
   [[nodiscard]] std::vector<Group> groups_and_shadows() const;
   [[noreturn]] void throw_unset(std::string_view name) const;
@@ -151,7 +151,7 @@ class ProcessGroupCollection::Builder {
   Builder& host(std::string name);
 
   /// For the Python package, which gives a device too.
-  Builder& backend(std::shared_ptr<const detail::ForeignBackend> backend) {
+  Builder& backend(std::shared_ptr<const detail::Backend> backend) {
     foreign_ = std::move(backend);
     return *this;
   }
@@ -165,7 +165,7 @@ class ProcessGroupCollection::Builder {
 
   Spec spec_;
   std::shared_ptr<const GivenStore> store_;
-  std::shared_ptr<const detail::ForeignBackend> foreign_;
+  std::shared_ptr<const detail::Backend> foreign_;
   std::optional<at::Device> device_;
   std::optional<std::string> host_;
 };

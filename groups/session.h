@@ -1,11 +1,13 @@
 #pragma once
 
 #include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <string>
 
-#include "rankmesh/comm/control/store_client.h"
-#include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/group.h"
+#include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::detail {
@@ -17,31 +19,39 @@ GroupInfo whole_job(const Plan& plan, GlobalRank rank, at::Device device);
 /// What a built collection owns: one rank's groups in one job. Copies of the collection share it.
 class Session {
  public:
-  Session(Plan plan, GlobalRank rank, at::Device device)
-      : plan(std::move(plan)),
-        rank(rank),
-        device(device),
-        checks(this->plan.spec().runtime.checks) {}
+  Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
-  virtual ~Session() = default;
+  ~Session() { close(std::uncaught_exceptions() > exceptions_at_start_); }
 
   /// Makes a group that holds this rank. Nothing is connected.
-  virtual Group make_group(const std::string& name, const Ranks& members,
-                           const GroupOptions& options) = 0;
+  Group make_group(const std::string& name, const Ranks& members, const GroupOptions& options);
+
+  /// Every rank calls it, while none of its threads starts a call. It ends the calls in flight as
+  /// close() does, drops every communicator, and waits for the other ranks. Then every group is
+  /// usable, a failed one too, and connects again on first use. If it throws, the groups refuse
+  /// calls until every rank has called it again.
+  void next_generation();
   /// Idempotent, and never throws. After a `failure`, unfinished calls are cut short.
-  virtual void close(bool failure) = 0;
-
-  [[nodiscard]] virtual std::optional<StoreClient> store() const { return std::nullopt; }
-
-  [[nodiscard]] GroupInfo group_info(const std::string& name, const Ranks& members) const;
+  void close(bool failure);
 
   const Plan plan;
   const GlobalRank rank;
   const at::Device device;
+  const std::shared_ptr<Job> job;
   /// What new groups start with.
   std::atomic<RuntimeSpec::Checks> checks;
   std::atomic<bool> timing = false;
+
+ private:
+  /// By name, which gives all ranks one order in which to close them.
+  [[nodiscard]] std::vector<std::shared_ptr<GroupImpl>> sorted_groups() const;
+
+  int exceptions_at_start_ = std::uncaught_exceptions();
+  std::once_flag closing_;
+  std::mutex mutex_;
+  bool closed_ = false;
+  std::map<std::string, std::shared_ptr<GroupImpl>> groups_;
 };
 
 }  // namespace rankmesh::detail

@@ -16,8 +16,8 @@ rankmesh_library(
     local_defines = ["USE_C10D_NCCL"] if HAS_NCCL else [],
     target_compatible_with = NEEDS_PYTHON,
     deps = [
-        "//comm/backends:issue",
-        "//comm/backends:nccl",
+        "//comm/backends:common",
+        "//comm/backends/nccl",
         "//testing:ranks",
         "@libtorch//:cuda",
         "@libtorch//:python",

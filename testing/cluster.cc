@@ -47,17 +47,12 @@ class Cluster::Neighbours final : public Peers {
     return cluster->verdicts_[self_][call];
   }
 
-  bool has_ended(GlobalRank rank) override {
+  void agree_on(int generation, const Deadline& deadline) override {
     const auto cluster = cluster_.lock();
-    if (!cluster) return true;
-    const std::scoped_lock lock(cluster->mutex_);
-    return cluster->ranks_[rank.value()].dead;
-  }
-
-  void ask_to_answer(GlobalRank rank, int link) override {
-    const auto cluster = cluster_.lock();
-    if (!cluster || !cluster->job(rank)->switchboard->answer(self_, link))
-      throw PeerError("it has closed its collection");
+    if (!cluster) throw AbortedError("the run of the ranks has ended");
+    GroupInfo world = whole_job(cluster->plan_, self_, at::kCPU);
+    world.name = "the next generation";
+    cluster->hub_.transport()({.members = world, .generation = generation})->connect(deadline);
   }
 
   void begin_closing() override {
@@ -81,12 +76,14 @@ class Cluster::Neighbours final : public Peers {
 std::shared_ptr<Cluster> Cluster::make(const Plan& plan) {
   const auto cluster = std::make_shared<Cluster>(plan);
   for (const GlobalRank rank : Ranks::range(0, plan.world_size())) {
-    const auto job = std::make_shared<Job>(rank);
-    job->cpu = cluster->hub_.transport(/*counted=*/true);
+    const auto job = std::make_shared<Job>();
+    job->cpu = cluster->hub_.transport();
     job->peers = std::make_shared<Neighbours>(cluster, rank);
-    job->switchboard = std::make_shared<Switchboard>(whole_job(plan, rank, at::kCPU),
-                                                     cluster->hub_.transport(/*counted=*/false),
-                                                     job->peers, plan.spec().runtime.timeout);
+    job->rpc = std::make_shared<RpcAgent>(
+        rank, at::kCPU, [rank, weak = std::weak_ptr(cluster)](const auto&... how) {
+          if (const auto alive = weak.lock()) return alive->dial(rank, how...);
+          throw PeerError("the run of the ranks has ended");
+        });
     cluster->ranks_.push_back({job});
   }
   return cluster;
@@ -109,11 +106,20 @@ void Cluster::finish(GlobalRank rank) {
 }
 
 void Cluster::kill(GlobalRank rank) {
-  {
-    const std::scoped_lock lock(mutex_);
-    ranks_[rank.value()].dead = true;
-  }
+  std::unique_lock lock(mutex_);
+  ranks_[rank.value()].dead = true;
+  const auto connections = std::exchange(ranks_[rank.value()].on_death, {});
+  lock.unlock();
   hub_.kill(rank);
+  for (const RpcAgent::Lost& lost : connections) lost("a process has ended");
+}
+
+RpcAgent::Send Cluster::dial(GlobalRank caller, GlobalRank peer, const RpcAgent::Send& answered,
+                             const RpcAgent::Lost& lost) {
+  const std::scoped_lock lock(mutex_);
+  if (ranks_[peer.value()].dead) throw PeerError("its process has ended");
+  for (const GlobalRank end : {caller, peer}) ranks_[end.value()].on_death.push_back(lost);
+  return job(peer)->rpc->connect_in_process(answered);
 }
 
 void Cluster::stall(GlobalRank rank) {
@@ -185,10 +191,9 @@ bool Cluster::is_stuck() const {
 
 Verdicts Cluster::analyse_now() const {
   JobStatus job;
-  for (const Rank& rank : ranks_) {
-    RankStatus status = rank.job->recorder->status();
-    const GlobalRank number = status.rank;
-    rank.dead ? void(job.ended.insert(number)) : void(job.ranks.emplace(number, std::move(status)));
+  for (const GlobalRank rank : Ranks::range(0, plan_.world_size())) {
+    ranks_[rank.value()].dead ? void(job.dead.insert(rank))
+                              : void(job.ranks.emplace(rank, this->job(rank)->recorder->status()));
   }
   return analyse(job, [&](GlobalRank rank) { return plan_.describe(rank); });
 }

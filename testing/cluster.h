@@ -9,8 +9,8 @@
 #include <optional>
 #include <string>
 
-#include "rankmesh/comm/live/job.h"
-#include "rankmesh/comm/trace/analysis.h"
+#include "rankmesh/comm/runtime/job.h"
+#include "rankmesh/comm/runtime/verdict/analysis.h"
 #include "rankmesh/testing/hub.h"
 #include "rankmesh/topology/plan.h"
 
@@ -51,8 +51,11 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
     bool finished = false;
     bool dead = false;
     bool stalled = false;
+    std::vector<RpcAgent::Lost> on_death;
   };
 
+  RpcAgent::Send dial(GlobalRank caller, GlobalRank peer, const RpcAgent::Send& answered,
+                      const RpcAgent::Lost& lost);
   [[nodiscard]] bool is_stuck() const;
   [[nodiscard]] Verdicts analyse_now() const;
   [[nodiscard]] std::exception_ptr deadlock(const std::string& note) const;

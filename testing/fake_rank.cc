@@ -40,79 +40,61 @@ std::int64_t size_in_bytes(const Tensors& tensors) {
   return static_cast<std::int64_t>(bytes);
 }
 
-std::int64_t size_in_bytes(const std::any& thing) {
-  if (const auto* value = std::any_cast<Value>(&thing)) return std::ssize(encode_value(*value));
-  if (const auto* tensor = std::any_cast<at::Tensor>(&thing))
-    return size_in_bytes(Tensors{*tensor});
+std::int64_t size_in_bytes(const Result& thing) {
+  if (const auto* value = std::get_if<Value>(&thing)) return std::ssize(encode_value(*value));
+  if (const auto* tensor = std::get_if<at::Tensor>(&thing)) return size_in_bytes(Tensors{*tensor});
   Tensors tensors;
-  if (const auto* dict = std::any_cast<TensorDict>(&thing)) {
+  if (const auto* dict = std::get_if<TensorDict>(&thing)) {
     for (const auto& [key, tensor] : *dict) tensors.push_back(tensor);
   }
   return size_in_bytes(tensors);
 }
 
-class FakeGroup final : public StandIn {
- public:
-  FakeGroup(GroupInfo info, Duration timeout, std::shared_ptr<FakeLog> log,
-            std::shared_ptr<FakeGroup> shadow)
-      : StandIn(std::move(info), timeout), log_(std::move(log)), shadow_(std::move(shadow)) {}
+Result perform_faked(FakeLog& log, const GroupInfo& group, const Task& task) {
+  const Call& call = task.call;
+  const bool receives = stand_in::receives(group, call);
+  const std::optional<Value> arrived = receives ? log.next_for(group.name) : std::nullopt;
+  const std::optional<Result> result =
+      arrived ? stand_in::as_result(call, *arrived) : stand_in::mirror(group, task);
+  if (!result)
+    throw ArgumentError(
+        group.context(call.operation) +
+        ": only a peer knows what arrives; say so first, with FakeRank::will_receive");
 
-  std::shared_ptr<GroupImpl> shadow() override { return shadow_ ? shadow_ : shared_from_this(); }
+  std::int64_t bytes = call.sent.empty() ? size_in_bytes(call.argument) : size_in_bytes(call.sent);
+  if (receives) bytes = call.written.empty() ? size_in_bytes(*result) : size_in_bytes(call.written);
+  // What a rank hands to itself in an exchange is no communication.
+  if (call.operation != Operation::kExchange)
+    log.record({group.name, std::string(name_of(call.operation)), bytes});
+  return *result;
+}
 
- private:
-  std::any perform(const Task& task) override {
-    const Call& call = task.call;
-    const std::string operation(call.operation);
-    const bool receives = operation.starts_with("recv") ||
-                          (call.root != rank && (operation.starts_with("broadcast") ||
-                                                 operation.starts_with("scatter")));
-    const std::optional<Value> arrived = receives ? log_->next_for(name) : std::nullopt;
-    const std::optional<std::any> result =
-        arrived ? std::optional(as_result(call, *arrived)) : mirror(task);
-    if (!result)
-      throw ArgumentError(
-          context(operation) +
-          ": only a peer knows what arrives; say so first, with FakeRank::will_receive");
-
-    std::int64_t bytes =
-        call.sent.empty() ? size_in_bytes(call.argument) : size_in_bytes(call.sent);
-    if (receives)
-      bytes = call.written.empty() ? size_in_bytes(*result) : size_in_bytes(call.written);
-    // What a rank hands to itself in an exchange is no communication.
-    if (operation != "exchange") log_->record({name, operation, bytes});
-    return *result;
+Value call_own(FakeLog& log, const Handler& own, const GroupInfo& group, int peer,
+               const std::string& name, const CallArguments& arguments) {
+  std::int64_t bytes = 0;
+  for (const Value& value : arguments.positional) bytes += size_in_bytes(Result(value));
+  for (const auto& [keyword, value] : arguments.keywords) bytes += size_in_bytes(Result(value));
+  log.record({group.name, "call", bytes});
+  try {
+    if (own) return own(arguments);
+    throw Error(
+        "a stand-in answers with this rank's own function, and it serves none of that name");
+  } catch (const std::exception& error) {
+    throw RemoteError(group.context(Operation::kCall) + ": '" + name + "' on " +
+                          group.describe(peer) + " failed: " + error.what(),
+                      group.ranks[peer], name, error.what());
   }
+}
 
-  Value perform(const Request& request) override {
-    std::int64_t bytes = 0;
-    for (const Value& value : request.arguments.positional) bytes += size_in_bytes(std::any(value));
-    for (const auto& [keyword, value] : request.arguments.keywords)
-      bytes += size_in_bytes(std::any(value));
-    log_->record({name, "call", bytes});
-    return call_own(request);
-  }
-
-  std::shared_ptr<FakeLog> log_;
-  std::shared_ptr<FakeGroup> shadow_;
-};
-
-class FakeSession final : public Session {
- public:
-  FakeSession(Plan plan, GlobalRank rank, std::shared_ptr<FakeLog> log)
-      : Session(std::move(plan), rank, at::kCPU), log_(std::move(log)) {}
-
-  Group make_group(const std::string& name, const Ranks& members,
-                   const GroupOptions& options) override {
-    const Duration timeout = options.timeout.value();
-    const auto shadow =
-        std::make_shared<FakeGroup>(group_info(name + ".cpu", members), timeout, log_, nullptr);
-    return Group(std::make_shared<FakeGroup>(group_info(name, members), timeout, log_, shadow));
-  }
-  void close(bool /*failure*/) override {}
-
- private:
-  std::shared_ptr<FakeLog> log_;
-};
+std::shared_ptr<Job> faked_job(GlobalRank rank, const std::shared_ptr<FakeLog>& log) {
+  auto job = stand_in::job_with(
+      rank, {.perform = [log](const auto&... call) { return perform_faked(*log, call...); }});
+  job->hooks.call = [log, &server = job->rpc->server()](const GroupInfo& group, int peer,
+                                                        const auto& name, const auto& arguments) {
+    return call_own(*log, server.find(group.name, name), group, peer, name, arguments);
+  };
+  return job;
+}
 
 Plan on_one_node_unless_placed(const Spec& spec, std::optional<int> world_size) {
   const Plan plan(spec, world_size);
@@ -129,8 +111,9 @@ std::ostream& operator<<(std::ostream& out, const RecordedCall& call) {
 
 FakeRank::FakeRank(const Spec& spec, int rank, std::optional<int> world_size)
     : log_(std::make_shared<detail::FakeLog>()),
-      groups_(std::make_shared<detail::FakeSession>(
-          detail::on_one_node_unless_placed(spec, world_size), GlobalRank(rank), log_)) {}
+      groups_(std::make_shared<detail::Session>(detail::on_one_node_unless_placed(spec, world_size),
+                                                GlobalRank(rank), at::kCPU,
+                                                detail::faked_job(GlobalRank(rank), log_))) {}
 
 std::vector<RecordedCall> FakeRank::calls() const {
   const std::scoped_lock lock(log_->mutex);

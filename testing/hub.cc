@@ -6,7 +6,6 @@
 #include <map>
 #include <mutex>
 #include <set>
-#include <tuple>
 #include <utility>
 
 #include "rankmesh/comm/errors.h"
@@ -103,7 +102,7 @@ std::exception_ptr lost_peer() {
 
 struct Hub::State {
   std::mutex mutex;
-  std::map<std::tuple<std::string, bool, std::vector<int>>, Room> rooms;
+  std::map<std::string, Room> rooms;
   std::vector<int> parked;
   std::vector<GlobalRank> dead;
   std::exception_ptr shut_down;
@@ -118,7 +117,7 @@ class HubWork final : public Work {
 
   void wait(const Deadline& deadline) override {
     std::unique_lock lock(hub_->mutex);
-    if (!part_->done && parked_ != nullptr) ++*(part_->parked = parked_);
+    if (!part_->done) ++*(part_->parked = parked_);
     if (!part_->ended.wait_until(lock, deadline.at(), [&] { return part_->done; }))
       part_->end(std::make_exception_ptr(
           TimeoutError("timed out after " + format_duration(deadline.timeout()))));
@@ -133,13 +132,13 @@ class HubWork final : public Work {
 
 class HubCommunicator final : public Communicator {
  public:
-  HubCommunicator(std::shared_ptr<Hub::State> hub, const CommunicatorSpec& spec, bool counted)
+  HubCommunicator(std::shared_ptr<Hub::State> hub, const CommunicatorSpec& spec)
       : hub_(std::move(hub)), member_(spec.members.rank) {
     const Ranks& members = spec.members.ranks;
-    std::tuple key(spec.members.name, spec.is_link, members.to_vector());
+    std::string key = spec.key();
     const std::scoped_lock lock(hub_->mutex);
     room_ = &hub_->rooms.try_emplace(std::move(key), Room{members}).first->second;
-    if (counted) parked_ = &hub_->parked[members[member_].value()];
+    parked_ = &hub_->parked[members[member_].value()];
     if (hub_->shut_down) room_->lose(hub_->shut_down);
     if (std::ranges::any_of(hub_->dead, [&](GlobalRank rank) { return members.contains(rank); }))
       room_->lose(lost_peer());
@@ -196,9 +195,9 @@ Hub::Hub(int world_size) : state_(std::make_shared<State>()) {
   state_->parked.resize(world_size);
 }
 
-Transport Hub::transport(bool counted) const {
-  return [hub = state_, counted](const CommunicatorSpec& spec) {
-    return std::make_shared<HubCommunicator>(hub, spec, counted);
+Transport Hub::transport() const {
+  return [hub = state_](const CommunicatorSpec& spec) {
+    return std::make_shared<HubCommunicator>(hub, spec);
   };
 }
 

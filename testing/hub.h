@@ -15,12 +15,11 @@ class Hub {
  public:
   explicit Hub(int world_size);
 
-  /// Waits on communicators that are not `counted` are left out of what freeze() reports.
-  [[nodiscard]] Transport transport(bool counted) const;
+  [[nodiscard]] Transport transport() const;
 
   /// Every communicator that holds `rank` is lost, now and later.
   void kill(GlobalRank rank) const;
-  /// The counted waits that are in progress time out.
+  /// The waits that are in progress time out.
   void expire_waits() const;
   /// Everything is aborted, now and later.
   void shut_down() const;

@@ -10,10 +10,10 @@
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
-#include "rankmesh/comm/core/failure.h"
-#include "rankmesh/groups/launcher.h"
-#include "rankmesh/groups/live_session.h"
+#include "rankmesh/control/failure.h"
+#include "rankmesh/groups/session.h"
 #include "rankmesh/testing/cluster.h"
+#include "rankmesh/topology/spec/environment.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -94,7 +94,8 @@ class Interference {
     const std::scoped_lock lock(mutex_);
     for (Fault& fault : faults_) {
       if ((fault.group.empty() || fault.group == group.name) &&
-          (fault.operation.empty() || fault.operation == call.operation) && --fault.occurrence == 0)
+          (fault.operation.empty() || fault.operation == name_of(call.operation)) &&
+          --fault.occurrence == 0)
         return fault.kind;
     }
     return std::nullopt;
@@ -123,12 +124,12 @@ void be_rank(Cluster& cluster, const Plan& plan, GlobalRank rank, const RankBody
              const std::string& label) {
   cluster.adopt_thread();
   at::init_num_threads();
-  const auto session = std::make_shared<LiveSession>(plan, rank, at::kCPU, cluster.job(rank));
+  const auto session = std::make_shared<Session>(plan, rank, at::kCPU, cluster.job(rank));
   try {
     ProcessGroupCollection pgs(session);
     if (plan.spec().runtime.connect == RuntimeSpec::Connect::kEager) pgs.connect();
     body(pgs, label);
-    cluster.job(rank)->switchboard->drain();
+    cluster.job(rank)->rpc->drain();
   } catch (...) {
     if (!cluster.is_out(rank)) {
       cluster.fail(std::make_exception_ptr(RankError(
@@ -160,7 +161,7 @@ void run_in_process(const Spec& spec, const RankBody& body, const RunOptions& op
     for (const GlobalRank rank : Ranks::range(0, plan.world_size())) {
       const auto interference = interferences.emplace_back(
           std::make_shared<Interference>(cluster, rank, seed, options.faults));
-      cluster->job(rank)->before_call = std::bind_front(&Interference::before, interference);
+      cluster->job(rank)->hooks.before_call = std::bind_front(&Interference::before, interference);
       threads.emplace_back([&, rank, interference] {
         interference->delay();
         be_rank(*cluster, plan, rank, body, plan.describe(rank) + note);

@@ -1,115 +1,98 @@
 #include "rankmesh/testing/scripted_group.h"
 
-#include <atomic>
-
 #include <fmt/format.h>
 
+#include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/testing/stand_in.h"
 
 namespace rankmesh {
+namespace {
 
-class ScriptedGroup::Impl final : public detail::StandIn {
- public:
-  using StandIn::StandIn;
+using detail::Operation;
 
-  std::atomic<ScriptedGroup*> script = nullptr;
-
- private:
-  ScriptedGroup& owner() const {
-    if (ScriptedGroup* alive = script) return *alive;
-    throw AbortedError("the mock behind the group " + name + " is gone");
+/// None, where the method has left the result open.
+template <typename T>
+Value given(const T& result) {
+  if constexpr (std::same_as<T, at::Tensor>) {
+    return result.defined() ? result : Value();
+  } else {
+    return result.empty() ? Value() : to_value(result);
   }
+}
 
-  std::any perform(const detail::Task& task) override {
-    const detail::Call& call = task.call;
-    if (call.operation == "exchange") return *mirror(task);
-    if (perform_without_result(call)) return Value();
-    // torch() copies a result into place within the algorithm, so that runs in any case.
-    const Value scripted = perform_with_result(call);
-    const std::optional<std::any> mirrored = mirror(task);
-    if (!scripted.isNone()) return as_result(call, scripted);
-    if (mirrored) return *mirrored;
-    if (call.operation.ends_with("_object")) return Value();
-    if (call.operation.ends_with("_dict")) return TensorDict();
-    throw ArgumentError(context(call.operation) +
-                        ": only the root knows the result; have the mock return one");
+/// Calls the method for `call`. Nothing, if that has no result.
+std::optional<Value> call_method(ScriptedGroup& script, const detail::Call& call) {
+  using enum Operation;
+  const int peer = call.route ? call.route->peer : call.root.value_or(0);
+  const auto* list = std::get_if<Tensors>(&call.argument);
+  const auto* dict = std::get_if<TensorDict>(&call.argument);
+  const auto* object = std::get_if<Value>(&call.argument);
+  // clang-format off
+  switch (call.operation) {
+    case kAllReduce: script.all_reduce(call.uniform[0], *call.op); break;
+    case kAllReduceFused: script.all_reduce_fused(call.uniform, *call.op); break;
+    case kReduce: script.reduce(call.uniform[0], peer, *call.op); break;
+    case kBroadcast: script.broadcast(call.uniform[0], peer); break;
+    case kBarrier: script.barrier(); break;
+    case kSend: script.send(call.uniform[0], peer); break;
+    case kRecv: script.recv(call.uniform[0].zero_(), peer); break;
+    case kSendDict: script.send_dict(*dict, peer); break;
+    case kSendObject: script.send_object(*object, peer); break;
+    case kAllGather: return given(script.all_gather(call.sent[0], call.dim));
+    case kAllGatherV: return given(script.all_gather_v(call.sent[0]));
+    case kReduceScatter: return given(script.reduce_scatter(call.sent[0], *call.op, call.dim));
+    case kGather: return given(script.gather(call.sent[0], peer));
+    case kScatter: return given(script.scatter(*list, peer));
+    case kAllToAll: return list != nullptr ? given(script.all_to_all_list(*list))
+                                           : given(script.all_to_all(call.sent[0]));
+    case kRecvDict: return given(script.recv_dict(peer));
+    case kBroadcastDict: return given(script.broadcast_dict(*dict, peer));
+    case kAllGatherObject: return given(script.all_gather_object(*object));
+    case kBroadcastObject: return script.broadcast_object(*object, peer);
+    case kGatherObject: return given(script.gather_object(*object, peer));
+    case kScatterObject: return script.scatter_object(object->toListRef().vec(), peer);
+    case kRecvObject: return script.recv_object(peer);
+    default: return Value();  // what a rank hands to itself in an exchange
   }
+  // clang-format on
+  return std::nullopt;
+}
 
-  Value perform(const detail::Request& request) override {
-    return owner().call(request.peer, request.name, request.arguments.positional);
-  }
+detail::Result perform(ScriptedGroup& script, const detail::GroupInfo& group,
+                       const detail::Task& task) {
+  const detail::Call& call = task.call;
+  const std::optional<Value> scripted = call_method(script, call);
+  if (!scripted) return Value();
+  // torch() copies a result into place within the algorithm, so that runs in any case.
+  const std::optional<detail::Result> mirrored = detail::stand_in::mirror(group, task);
+  if (!scripted->isNone()) return detail::stand_in::as_result(call, *scripted);
+  if (mirrored) return *mirrored;
+  if (std::holds_alternative<Value>(call.argument)) return Value();
+  if (call.operation != Operation::kScatter) return TensorDict();
+  throw ArgumentError(group.context(call.operation) +
+                      ": only the root knows the result; have the mock return one");
+}
 
-  bool perform_without_result(const detail::Call& call) const {
-    const std::string_view operation = call.operation;
-    if (operation == "all_reduce")
-      owner().all_reduce(call.uniform[0], *call.op);
-    else if (operation == "all_reduce_fused")
-      owner().all_reduce_fused(call.uniform, *call.op);
-    else if (operation == "reduce")
-      owner().reduce(call.uniform[0], *call.root, *call.op);
-    else if (operation == "broadcast")
-      owner().broadcast(call.uniform[0], *call.root);
-    else if (operation == "barrier")
-      owner().barrier();
-    else if (operation == "send")
-      owner().send(call.uniform[0], call.route->peer);
-    else if (operation == "recv")
-      owner().recv(call.uniform[0].zero_(), call.route->peer);
-    else if (operation == "send_dict")
-      owner().send_dict(std::any_cast<TensorDict>(call.argument), call.route->peer);
-    else if (operation == "send_object")
-      owner().send_object(std::any_cast<Value>(call.argument), call.route->peer);
-    else
-      return false;
-    return true;
-  }
-
-  [[nodiscard]] Value perform_with_result(const detail::Call& call) const {
-    const auto given = []<typename T>(const T& result) -> Value {
-      if constexpr (std::same_as<T, at::Tensor>) {
-        return result.defined() ? result : Value();
-      } else {
-        return result.empty() ? Value() : to_value(result);
-      }
-    };
-    const std::string_view operation = call.operation;
-    const auto* list = std::any_cast<Tensors>(&call.argument);
-    const auto* object = std::any_cast<Value>(&call.argument);
-    if (operation == "all_gather") return given(owner().all_gather(call.sent[0], call.dim));
-    if (operation == "all_gather_v") return given(owner().all_gather_v(call.sent[0]));
-    if (operation == "reduce_scatter")
-      return given(owner().reduce_scatter(call.sent[0], *call.op, call.dim));
-    if (operation == "gather") return given(owner().gather(call.sent[0], *call.root));
-    if (operation == "scatter") return given(owner().scatter(*list, *call.root));
-    if (operation == "all_to_all")
-      return list != nullptr ? given(owner().all_to_all_list(*list))
-                             : given(owner().all_to_all(call.sent[0]));
-    if (operation == "recv_dict") return given(owner().recv_dict(call.route->peer));
-    if (operation == "broadcast_dict")
-      return given(owner().broadcast_dict(std::any_cast<TensorDict>(call.argument), *call.root));
-    if (operation == "all_gather_object") return given(owner().all_gather_object(*object));
-    if (operation == "broadcast_object") return owner().broadcast_object(*object, *call.root);
-    if (operation == "gather_object") return given(owner().gather_object(*object, *call.root));
-    if (operation == "scatter_object")
-      return owner().scatter_object(object->toListRef().vec(), *call.root);
-    return owner().recv_object(call.route->peer);
-  }
-};
+}  // namespace
 
 ScriptedGroup::ScriptedGroup(int rank, int size, const std::string& name) {
   if (rank < 0 || rank >= size)
     throw ArgumentError(fmt::format("there is no rank {} in a group of {}", rank, size));
-  impl_ = std::make_shared<Impl>(detail::GroupInfo{name, Ranks::range(0, size), rank},
-                                 RuntimeSpec().timeout);
-  impl_->script = this;
-}
-
-ScriptedGroup::~ScriptedGroup() {
-  impl_->script = nullptr;
-}
-
-Group ScriptedGroup::group() const {
-  return Group(impl_);
+  const auto script = [this, alive = std::weak_ptr(alive_), name]() -> ScriptedGroup& {
+    if (alive.expired()) throw AbortedError("the mock behind the group " + name + " is gone");
+    return *this;
+  };
+  const detail::Hooks hooks{
+      .perform = [=](const auto& group,
+                     const auto& task) { return perform(script(), group, task); },
+      .call =
+          [=](const auto& /*group*/, int peer, const auto& function, const auto& arguments) {
+            return script().call(peer, function, arguments.positional);
+          }};
+  impl_ =
+      std::make_shared<detail::GroupImpl>(detail::GroupInfo{name, Ranks::range(0, size), rank},
+                                          detail::stand_in::job_with(GlobalRank(rank), hooks),
+                                          GroupOptions{.timeout = RuntimeSpec().timeout}, nullptr);
 }
 
 }  // namespace rankmesh

@@ -20,10 +20,10 @@ class ScriptedGroup {
   ScriptedGroup(int rank, int size, const std::string& name = "mock");
   ScriptedGroup(const ScriptedGroup&) = delete;
   ScriptedGroup& operator=(const ScriptedGroup&) = delete;
-  virtual ~ScriptedGroup();
+  virtual ~ScriptedGroup() = default;
 
   /// Its calls throw once this object is gone.
-  [[nodiscard]] Group group() const;
+  [[nodiscard]] Group group() const { return Group(impl_); }
   // NOLINTNEXTLINE(google-explicit-constructor): pgs.set("tp", mock)
   operator Group() const { return group(); }
 
@@ -53,9 +53,8 @@ class ScriptedGroup {
   virtual Value call(int peer, const std::string& name, const Values& arguments) = 0;
 
  private:
-  class Impl;
-
-  std::shared_ptr<Impl> impl_;
+  std::shared_ptr<int> alive_ = std::make_shared<int>();
+  std::shared_ptr<detail::GroupImpl> impl_;
 };
 
 }  // namespace rankmesh

@@ -3,130 +3,64 @@
 #include <utility>
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "rankmesh/comm/core/joined.h"
-#include "rankmesh/comm/live/checks.h"
 #include "rankmesh/testing/local_primitives.h"
 
-namespace rankmesh::detail {
+namespace rankmesh::detail::stand_in {
 namespace {
 
-class MirrorWire final : public Wire {
- public:
-  explicit MirrorWire(const GroupInfo& group) : group_(group) {}
-
-  const GroupInfo& group() const override { return group_; }
-  bool checking() const override { return false; }
-  void run(Primitive primitive) override { run_mirrored(primitive, group_.rank, group_.size()); }
-  void then(std::function<void()> step) override { step(); }
-
- private:
-  const GroupInfo& group_;
-};
-
-class Failed final : public Completion {
- public:
-  explicit Failed(std::exception_ptr error) : error_(std::move(error)) {}
-
-  const std::any& wait() override { std::rethrow_exception(error_); }
-  bool ready() override { return true; }
-  void when_waitable(std::function<void()> callback) override { callback(); }
-
- private:
-  std::exception_ptr error_;
-};
+using enum Operation;
 
 /// A rank that is not the root may pass what it expects, and then that is what it gets.
-std::optional<std::any> own_guess(const Call& call, int rank) {
-  if (call.operation == "broadcast") return std::any();
-  if (call.operation == "broadcast_object") return call.argument;
-  if (call.operation == "broadcast_dict") {
-    if (!std::any_cast<const TensorDict&>(call.argument).empty()) return call.argument;
-  } else if (call.operation == "scatter_object") {
-    const auto values = std::any_cast<const Value&>(call.argument).toListRef();
+std::optional<Result> own_guess(const Call& call, int rank) {
+  if (call.operation == kBroadcast || call.operation == kBroadcastObject) return call.argument;
+  if (call.operation == kBroadcastDict) {
+    if (!std::get<TensorDict>(call.argument).empty()) return call.argument;
+  } else if (call.operation == kScatterObject) {
+    const auto values = std::get<Value>(call.argument).toListRef();
     if (!values.empty()) return values[rank];
-  } else if (const auto& tensors = std::any_cast<const Tensors&>(call.argument); !tensors.empty()) {
-    return call.written.empty() ? tensors[rank].clone() : call.written[0].copy_(tensors[rank]);
-  } else if (!call.written.empty()) {
-    return call.written[0].zero_();
+  } else if (call.operation == kScatter) {
+    if (const auto& tensors = std::get<Tensors>(call.argument); !tensors.empty())
+      return call.written.empty() ? tensors[rank].clone() : call.written[0].copy_(tensors[rank]);
+    if (!call.written.empty()) return call.written[0].zero_();
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-std::shared_ptr<Completion> StandIn::start(Task task) {
-  admit(task.call);
-  const at::AutoDispatchBelowADInplaceOrView outside_autograd;
-  return join({}, perform(task));
+std::shared_ptr<Job> job_with(GlobalRank rank, Hooks hooks) {
+  auto job = std::make_shared<Job>();
+  job->rpc = std::make_shared<RpcAgent>(rank, at::kCPU);
+  job->hooks = std::move(hooks);
+  job->hooks.perform = [perform = job->hooks.perform](const GroupInfo& group, const Task& task) {
+    const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+    return perform(group, task);
+  };
+  return job;
 }
 
-std::shared_ptr<Completion> StandIn::start(Batch batch) {
-  for (const Task& task : batch.tasks) admit(task.call);
-  const at::AutoDispatchBelowADInplaceOrView outside_autograd;
-  for (const Task& task : batch.tasks) perform(task);
-  return join({}, std::move(batch.result));
+bool receives(const GroupInfo& group, const Call& call) {
+  if (call.route)
+    return call.operation != kExchange && call.route->direction == Transfer::Direction::kRecv;
+  return call.root && call.root != group.rank && call.operation != kReduce &&
+         call.operation != kGather && call.operation != kGatherObject;
 }
 
-c10::intrusive_ptr<c10d::Store> StandIn::store() {
-  return {};
-}
-
-std::shared_ptr<GroupImpl> StandIn::split(const std::shared_ptr<const void>& /*request*/,
-                                          const std::vector<int>& /*members*/,
-                                          Duration /*timeout*/) {
-  throw ArgumentError(context("split_group") + ": a stand-in cannot be split; use run_ranks");
-}
-
-void StandIn::serve(const std::string& function, Handler handler, const ServeOptions& /*options*/) {
-  const std::scoped_lock lock(mutex_);
-  if (!handler) return void(served_.erase(function));
-  if (!served_.emplace(function, std::move(handler)).second)
-    throw ArgumentError(context("serve") + ": '" + function + "' is served already");
-}
-
-std::shared_ptr<Completion> StandIn::call(Request request) {
-  admit({.operation = "call"});
-  try {
-    return join({}, perform(request));
-  } catch (const Error&) {
-    return std::make_shared<Failed>(std::current_exception());
-  }
-}
-
-std::optional<std::any> StandIn::mirror(const Task& task) {
+std::optional<Result> mirror(const GroupInfo& group, const Task& task) {
   const Call& call = task.call;
-  const std::string_view operation = call.operation;
-  if (operation == "recv_object" || operation == "recv_dict") return std::nullopt;
-  if (call.root != rank && (operation.starts_with("broadcast") || operation.starts_with("scatter")))
-    return own_guess(call, rank);
-  if (call.root == rank && operation == "gather_object")
-    return to_value(Values(size(), std::any_cast<Value>(call.argument)));
-  MirrorWire wire(*this);
+  if (receives(group, call) && call.operation != kRecv) return own_guess(call, group.rank);
+  if (call.root == group.rank && call.operation == kGatherObject)
+    return to_value(Values(group.size(), std::get<Value>(call.argument)));
+  const auto run = [&](Primitive& primitive) { run_mirrored(primitive, group.rank, group.size()); };
+  Wire wire(group, /*checking=*/false, run);
   return task.algorithm(wire);
 }
 
-Value StandIn::call_own(const Request& request) {
-  try {
-    std::unique_lock lock(mutex_);
-    const auto found = served_.find(request.name);
-    if (found == served_.end())
-      throw Error(
-          "a stand-in answers with this rank's own function, and it serves none of that name");
-    const Handler handler = found->second;
-    lock.unlock();
-    return handler(request.arguments);
-  } catch (const std::exception& error) {
-    throw RemoteError(context("call") + ": '" + request.name + "' on " + describe(request.peer) +
-                          " failed: " + error.what(),
-                      ranks[request.peer], request.name, error.what());
-  }
-}
-
-std::any StandIn::as_result(const Call& call, const Value& arrived) {
-  if (call.operation.ends_with("_object")) return arrived;
-  if (call.operation.ends_with("_dict")) return from_value<TensorDict>(arrived);
+Result as_result(const Call& call, const Value& arrived) {
+  if (std::holds_alternative<Value>(call.argument)) return arrived;
+  if (call.operation == kRecvDict || call.operation == kBroadcastDict)
+    return from_value<TensorDict>(arrived);
   if (!arrived.isTensor()) {
     auto tensors = from_value<Tensors>(arrived);
     for (std::size_t i = 0; i < call.written.size(); ++i)
@@ -136,9 +70,4 @@ std::any StandIn::as_result(const Call& call, const Value& arrived) {
   return call.written.empty() ? arrived.toTensor() : call.written[0].copy_(arrived.toTensor());
 }
 
-void StandIn::admit(const Call& call) const {
-  if (aborted_) throw AbortedError(context(call.operation) + ": the group was aborted or closed");
-  if (checks.load().nan) refuse_nan(*this, call);
-}
-
-}  // namespace rankmesh::detail
+}  // namespace rankmesh::detail::stand_in

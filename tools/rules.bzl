@@ -39,12 +39,13 @@ def rankmesh_library(name, srcs = [], copts = [], **kwargs):
         **kwargs
     )
 
-def rankmesh_test(name, srcs, deps, size = "medium", local_defines = [], **kwargs):
+def rankmesh_test(name, srcs, deps, size = "medium", hdrs = [], local_defines = [], **kwargs):
     """A GoogleTest program. Its main() comes from `srcs` or `deps`."""
     rankmesh_library(
         name = name + "_cases",
         testonly = True,
         srcs = srcs,
+        hdrs = hdrs,
         copts = TEST_COPTS,
         deps = deps + ["@rankmesh_libraries//:gmock"],
         local_defines = local_defines,

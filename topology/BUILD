@@ -3,8 +3,8 @@ load("//tools:rules.bzl", "rankmesh_library")
 # A spec becomes a plan. No libtorch and no sockets.
 rankmesh_library(
     name = "topology",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     visibility = ["//visibility:public"],
     deps = [
         "@rankmesh_libraries//:fmt",

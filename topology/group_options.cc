@@ -8,7 +8,7 @@
 #include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/meshes.h"
 #include "rankmesh/topology/node_span.h"
-#include "rankmesh/topology/spelling.h"
+#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -32,17 +32,14 @@ void inherit(GroupOptions& options, const GroupOptions& outer) {
   inherit(options.nccl.sharp, outer.nccl.sharp);
 }
 
-/// The length of the "trainer." in "trainer.tp". With several meshes, most built-ins need one.
-std::size_t mesh_prefix(const Plan& plan, const std::string& name) {
-  const std::vector<std::string> meshes = plan.mesh_names();
-  if (meshes.empty() || name == "node" || name == "cross_node") return 0;
-  const auto dot = name.find('.');
-  return dot != std::string::npos && std::ranges::count(meshes, name.substr(0, dot)) > 0
-             ? dot + 1
-             : name.size();
+/// With several meshes, most built-ins need the name of one, as in "trainer.tp".
+bool names_a_builtin(const Meshes& meshes, const std::string& name) {
+  const MeshPtr mesh = meshes.around(name);
+  return name == "node" || name == "cross_node" ||
+         (mesh && is_builtin_group(name.substr(qualify(mesh->name(), "").size())));
 }
 
-void check_target(const Plan& plan, const GroupSpec& entry) {
+void check_target(const Plan& plan, const Meshes& meshes, const GroupSpec& entry) {
   const std::string& name = entry.name;
   const SourceLocation where = plan.spec().where("groups." + name);
   if (plan.has_group(name) && plan.owner_of(name) != name && entry.options != GroupOptions{}) {
@@ -51,9 +48,7 @@ void check_target(const Plan& plan, const GroupSpec& entry) {
                                 plan.owner_of(name)),
                     "set the options on " + plan.owner_of(name));
   }
-  if (plan.has_group(name) || plan.has_group(name + ".0") ||
-      is_builtin_group(name.substr(mesh_prefix(plan, name))))
-    return;
+  if (plan.has_group(name) || plan.has_group(name + ".0") || names_a_builtin(meshes, name)) return;
   throw SpecError(where, fmt::format("there is no group {} to set options for", quote(name)),
                   "define it with `axes`, `split` or `ranks`, or mend the name: " +
                       suggest(name, plan.group_names()));
@@ -75,12 +70,13 @@ GroupOptions resolve_options(const Spec& spec, const std::string& name) {
   return options;
 }
 
-void check_group_options(const Plan& plan, const std::vector<GroupRule>& rules) {
+void check_group_options(const Plan& plan, const Meshes& meshes,
+                         const std::vector<GroupRule>& rules) {
   const Spec& spec = plan.spec();
   if (const auto problem = problem_with_options({.timeout = spec.runtime.timeout})) {
     throw SpecError(spec.where("runtime.timeout"), *problem, "change runtime.timeout");
   }
-  for (const GroupSpec& entry : spec.groups) check_target(plan, entry);
+  for (const GroupSpec& entry : spec.groups) check_target(plan, meshes, entry);
   for (const GroupRule& rule : rules) {
     const std::string& name = rule.name;
     const GroupOptions options = plan.options(name);

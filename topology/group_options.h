@@ -3,6 +3,7 @@
 #include <string>
 
 #include "rankmesh/topology/group_rule.h"
+#include "rankmesh/topology/meshes.h"
 #include "rankmesh/topology/plan.h"
 #include "rankmesh/topology/spec.h"
 
@@ -13,7 +14,8 @@ GroupOptions resolve_options(const Spec& spec, const std::string& name);
 
 /// Throws SpecError for options that would have no effect, that NCCL would refuse, or that the
 /// placement does not honour.
-void check_group_options(const Plan& plan, const std::vector<GroupRule>& rules);
+void check_group_options(const Plan& plan, const Meshes& meshes,
+                         const std::vector<GroupRule>& rules);
 
 /// If such a group spans nodes, and the spec has not said whether it may.
 std::optional<std::string> crossing_warning(const Plan& plan, const GroupRule& rule);

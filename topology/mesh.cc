@@ -7,7 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/topology/mesh_sizes.h"
-#include "rankmesh/topology/spelling.h"
+#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh {
 namespace {

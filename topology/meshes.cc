@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/topology/builtin_groups.h"
-#include "rankmesh/topology/spelling.h"
+#include "rankmesh/topology/spec/spelling.h"
 #include "rankmesh/topology/user_groups.h"
 
 namespace rankmesh::detail {

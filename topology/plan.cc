@@ -10,7 +10,7 @@
 #include "rankmesh/topology/group_options.h"
 #include "rankmesh/topology/meshes.h"
 #include "rankmesh/topology/settings.h"
-#include "rankmesh/topology/spelling.h"
+#include "rankmesh/topology/spec/spelling.h"
 #include "rankmesh/topology/user_groups.h"
 
 namespace rankmesh {
@@ -101,7 +101,7 @@ Plan::Plan(Spec spec, std::optional<int> world_size, std::optional<Placement> pl
   detail::add_user_groups(spec, meshes, rules);
   state_ = std::make_shared<State>(
       State{std::move(spec), std::move(meshes), std::move(placement), std::move(rules)});
-  detail::check_group_options(*this, state_->rules);
+  detail::check_group_options(*this, state_->meshes, state_->rules);
 }
 
 const Spec& Plan::spec() const {

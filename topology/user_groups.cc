@@ -10,7 +10,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/topology/builtin_groups.h"
-#include "rankmesh/topology/spelling.h"
+#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <ATen/ops/empty.h>
 
+#include "rankmesh/comm/core/call.h"
 #include "rankmesh/comm/core/combine.h"
-#include "rankmesh/comm/core/task.h"
 
 namespace rankmesh::detail {
 

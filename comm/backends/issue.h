@@ -8,6 +8,16 @@
 
 namespace rankmesh::detail {
 
+/// A backend's own timeout may close its sockets, which would tell the peers "lost" before this
+/// rank has found out why it waits. So ours comes first, and the backend's only frees its worker.
+inline constexpr Duration kBackendTimeoutLag = std::chrono::seconds(5);
+
+/// Gloo, for one, uses the inputs of a reduce as scratch space off the root.
+inline void protect_input(Primitive& primitive, int rank) {
+  if (primitive.kind == Primitive::Kind::kReduce && primitive.peer != rank)
+    primitive.output = primitive.input.clone();
+}
+
 inline c10d::ReduceOp reduce_op_of(const Primitive& primitive) {
   using Op = c10d::ReduceOp;
   constexpr std::array kOps = {Op::SUM, Op::PRODUCT, Op::MIN, Op::MAX,

@@ -33,10 +33,6 @@ class ByteReader {
  public:
   explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
 
-  [[noreturn]] static void malformed(const std::string& why) {
-    throw Error("malformed message: " + why);
-  }
-
   template <typename T>
     requires std::is_arithmetic_v<T>
   T number() {
@@ -50,7 +46,7 @@ class ByteReader {
   /// A number of items that each take a byte or more, so it cannot ask for a huge allocation.
   std::size_t count() {
     const auto items = number<std::uint64_t>();
-    if (items > rest_.size()) malformed("it is cut short");
+    if (items > rest_.size()) throw MalformedMessage("it is cut short");
     return items;
   }
 
@@ -59,7 +55,7 @@ class ByteReader {
 
  private:
   std::string_view take(std::uint64_t count) {
-    if (count > rest_.size()) malformed("it is cut short");
+    if (count > rest_.size()) throw MalformedMessage("it is cut short");
     const std::string_view taken = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return taken;

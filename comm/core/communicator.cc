@@ -1,6 +1,8 @@
 #include "rankmesh/comm/core/communicator.h"
 
-#include <algorithm>
+#include <fmt/ranges.h>
+
+#include "rankmesh/control/hash.h"
 
 namespace rankmesh::detail {
 
@@ -11,11 +13,12 @@ std::unique_ptr<Work> Communicator::start_in_stream(std::span<const Primitive> p
   return work;
 }
 
-GroupInfo link_within(GroupInfo group, int peer) {
-  const int low = std::min(group.rank, peer);
-  group.ranks = group.ranks.select(Ranks::range(low, 2, std::abs(group.rank - peer)));
-  group.rank = group.rank == low ? 0 : 1;
-  return group;
+std::string CommunicatorSpec::key() const {
+  return fmt::format("{}/{}/{}", generation, is_link ? "link" : "group", unique_name(members));
+}
+
+std::string unique_name(const GroupInfo& group) {
+  return group.name + "/" + stable_hash(fmt::format("{}", group.ranks.to_vector()));
 }
 
 }  // namespace rankmesh::detail

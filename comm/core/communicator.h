@@ -10,9 +10,9 @@
 #include <c10/core/Stream.h>
 #include <c10/util/intrusive_ptr.h>
 
-#include "rankmesh/comm/core/deadline.h"
+#include "rankmesh/comm/core/call.h"
 #include "rankmesh/comm/core/primitive.h"
-#include "rankmesh/comm/core/task.h"
+#include "rankmesh/control/deadline.h"
 
 namespace c10d {
 class Backend;
@@ -41,8 +41,8 @@ class Work {
   virtual void extend() {}
 };
 
-/// A backend for one set of members. Failures are a TimeoutError or a PeerError with the bare
-/// cause, to which the group adds its name.
+/// The one interface between a group and a backend, for one set of members. Failures are a
+/// TimeoutError or a PeerError with the bare cause, to which the group adds its name.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -82,10 +82,14 @@ struct CommunicatorSpec {
   bool is_link = false;
   Duration timeout;
   NcclOptions nccl;
+  int generation = 0;
+
+  /// The same on its members, and on no other communicator of the job with that backend.
+  [[nodiscard]] std::string key() const;
 };
 
-/// The link between `group`'s own rank and another member, with the lower of them as rank 0.
-GroupInfo link_within(GroupInfo group, int peer);
+/// From its name and its members, so that ranks need not make the same groups, or in one order.
+std::string unique_name(const GroupInfo& group);
 
 /// Makes a communicator without connecting it, so at no cost.
 using Transport = std::function<std::shared_ptr<Communicator>(const CommunicatorSpec&)>;

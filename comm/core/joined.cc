@@ -13,11 +13,11 @@ namespace {
 
 class Joined final : public Completion {
  public:
-  Joined(std::vector<std::shared_ptr<Completion>> parts, std::any result)
-      : parts_(std::move(parts)), result_(std::move(result)) {}
+  Joined(std::vector<std::shared_ptr<Completion>> parts, Result result, std::exception_ptr error)
+      : parts_(std::move(parts)), result_(std::move(result)), error_(std::move(error)) {}
 
-  const std::any& wait() override {
-    std::exception_ptr cause;
+  const Result& wait() override {
+    std::exception_ptr cause = error_;
     std::exception_ptr consequence;
     for (const auto& part : parts_) {
       try {
@@ -42,10 +42,10 @@ class Joined final : public Completion {
 
   bool ready() override { return std::ranges::all_of(parts_, &Completion::ready); }
 
-  void when_waitable(std::function<void()> callback) override {
+  void when_waitable(const std::function<void()>& callback) override {
     if (parts_.empty()) return callback();
     const auto left = std::make_shared<std::atomic<std::size_t>>(parts_.size());
-    const auto count_down = [left, callback = std::move(callback)] {
+    const auto count_down = [left, callback] {
       if (--*left == 0) callback();
     };
     for (const auto& part : parts_) part->when_waitable(count_down);
@@ -63,13 +63,15 @@ class Joined final : public Completion {
 
  private:
   std::vector<std::shared_ptr<Completion>> parts_;
-  std::any result_;
+  Result result_;
+  std::exception_ptr error_;
 };
 
 }  // namespace
 
-std::shared_ptr<Completion> join(std::vector<std::shared_ptr<Completion>> parts, std::any result) {
-  return std::make_shared<Joined>(std::move(parts), std::move(result));
+std::shared_ptr<Completion> join(std::vector<std::shared_ptr<Completion>> parts, Result result,
+                                 std::exception_ptr error) {
+  return std::make_shared<Joined>(std::move(parts), std::move(result), std::move(error));
 }
 
 }  // namespace rankmesh::detail

@@ -46,6 +46,13 @@ struct Primitive {
     const at::Tensor& tensor = input.defined() ? input : output;
     return tensor.defined() && !tensor.is_cpu();
   }
+  /// What it comes to in a group of one.
+  void run_alone() const {
+    const at::Tensor& from = kind == Kind::kScatter ? pieces[0] : input;
+    const at::Tensor& to = kind == Kind::kGather ? pieces[0] : output;
+    if (to.defined() && to.const_data_ptr() != from.const_data_ptr()) to.copy_(from);
+    if (factor.defined()) to.mul_(factor);
+  }
 };
 
 }  // namespace rankmesh::detail

@@ -19,8 +19,7 @@ std::string describe(const at::Tensor& tensor) {
 
 }  // namespace
 
-Arguments::Arguments(const GroupInfo& group, std::string_view operation,
-                     std::optional<Duration> timeout)
+Arguments::Arguments(const GroupInfo& group, Operation operation, std::optional<Duration> timeout)
     : call{.operation = operation, .timeout = timeout}, group_(group) {
   if (const auto problem = problem_with_options({.timeout = timeout})) refuse(*problem);
 }

@@ -14,7 +14,7 @@ namespace rankmesh::detail::ops {
 /// ArgumentError that names the group, the operation and the rank.
 class Arguments {
  public:
-  Arguments(const GroupInfo& group, std::string_view operation,
+  Arguments(const GroupInfo& group, Operation operation,
             std::optional<Duration> timeout = std::nullopt);
 
   [[noreturn]] void refuse(const std::string& why) const;

@@ -150,7 +150,7 @@ class Decoder {
 
   Value value(int depth) {
     if (depth > kMaxValueDepth)
-      ByteReader::malformed(fmt::format("it nests deeper than the limit of {}", kMaxValueDepth));
+      throw MalformedMessage(fmt::format("it nests deeper than the limit of {}", kMaxValueDepth));
     switch (static_cast<Tag>(in.number<std::uint8_t>())) {
       case Tag::kNone:
         return {};
@@ -175,7 +175,7 @@ class Decoder {
       case Tag::kDict:
         return dict(depth);
     }
-    ByteReader::malformed("it holds an unknown kind of value");
+    throw MalformedMessage("it holds an unknown kind of value");
   }
 
   ByteReader in;
@@ -184,13 +184,13 @@ class Decoder {
  private:
   const ElementType& element_type() {
     const auto code = in.number<std::uint8_t>();
-    if (code >= element_types().size()) ByteReader::malformed("it names an unknown element type");
+    if (code >= element_types().size()) throw MalformedMessage("it names an unknown element type");
     return element_types()[code];
   }
 
   Value element(const ElementType& type, int depth) {
     Value item = value(depth + 1);
-    if (!type.holds(item)) ByteReader::malformed("an element is not of its container's type");
+    if (!type.holds(item)) throw MalformedMessage("an element is not of its container's type");
     return item;
   }
 
@@ -198,7 +198,7 @@ class Decoder {
     const TensorMeta meta = TensorMeta::read(in);
     const std::string_view data = in.string();
     if (data.size() != meta.bytes())
-      ByteReader::malformed("a tensor's data does not match its shape");
+      throw MalformedMessage("a tensor's data does not match its shape");
     const at::Tensor tensor = meta.allocate(at::kCPU);
     std::ranges::copy(data, static_cast<char*>(tensor.data_ptr()));
     return meta.on_device ? tensor.to(device_) : tensor;
@@ -207,7 +207,7 @@ class Decoder {
   at::Tensor attached_tensor() {
     const TensorMeta meta = TensorMeta::read(in);
     if (attachments.empty() || attachments.front().nbytes() != meta.bytes())
-      ByteReader::malformed("a tensor's data does not match its shape");
+      throw MalformedMessage("a tensor's data does not match its shape");
     const at::Tensor tensor =
         at::empty({0}, meta.dtype).set_(attachments.front().storage(), 0, meta.shape);
     attachments = attachments.slice(1);
@@ -233,7 +233,7 @@ class Decoder {
     c10::impl::GenericDict dict(key_type.type, value_type.type);
     for (std::size_t left = in.count(); left > 0; --left) {
       Value key = element(key_type, depth);
-      if (!can_be_key(key)) ByteReader::malformed("a key is not a string, a number or a bool");
+      if (!can_be_key(key)) throw MalformedMessage("a key is not a string, a number or a bool");
       dict.insert(std::move(key), element(value_type, depth));
     }
     return dict;
@@ -254,7 +254,7 @@ Value decode_value(std::string_view bytes, at::Device device, at::TensorList att
   Decoder decoder(bytes, device, attachments);
   Value value = decoder.value(0);
   if (!decoder.in.at_end() || !decoder.attachments.empty())
-    ByteReader::malformed("it has bytes after its end");
+    throw MalformedMessage("it has bytes after its end");
   return value;
 }
 

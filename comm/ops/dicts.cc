@@ -45,7 +45,7 @@ Tensors bytes_of_each(const TensorDict& tensors) {
 
 Task send_dict(const GroupInfo& group, const TensorDict& tensors, Peer to,
                const CallOptions& options) {
-  Arguments arguments(group, "send_dict", options.timeout);
+  Arguments arguments(group, Operation::kSendDict, options.timeout);
   const int peer = arguments.route(to, Transfer::Direction::kSend);
   const std::string message = outline(arguments, tensors);
   arguments.call.argument = tensors;
@@ -53,15 +53,15 @@ Task send_dict(const GroupInfo& group, const TensorDict& tensors, Peer to,
             send_message(wire, message, peer);
             for (const at::Tensor& bytes : bytes_of_each(tensors))
               wire.run({.kind = Kind::kSend, .input = bytes, .peer = peer});
-            return std::any();
+            return Result();
           }};
 }
 
 Task recv_dict(const GroupInfo& group, Peer from, const CallOptions& options) {
-  Arguments arguments(group, "recv_dict", options.timeout);
+  Arguments arguments(group, Operation::kRecvDict, options.timeout);
   const int peer = arguments.route(from, Transfer::Direction::kRecv);
   arguments.call.on_device = !group.device.is_cpu();
-  return {std::move(arguments.call), [=](Wire& wire) -> std::any {
+  return {std::move(arguments.call), [=](Wire& wire) -> Result {
             TensorDict tensors = allocate(wire, recv_message(wire, peer));
             for (const at::Tensor& bytes : bytes_of_each(tensors))
               wire.run({.kind = Kind::kRecv, .output = bytes, .peer = peer});
@@ -71,13 +71,13 @@ Task recv_dict(const GroupInfo& group, Peer from, const CallOptions& options) {
 
 Task broadcast_dict(const GroupInfo& group, const TensorDict& tensors, Peer root,
                     const CallOptions& options) {
-  Arguments arguments(group, "broadcast_dict", options.timeout);
+  Arguments arguments(group, Operation::kBroadcastDict, options.timeout);
   const int from = arguments.root(root);
   const bool is_root = from == group.rank;
   const std::string message = is_root ? outline(arguments, tensors) : "";
   arguments.call.argument = tensors;
   if (!is_root) arguments.call.on_device = !group.device.is_cpu();
-  return {std::move(arguments.call), [=](Wire& wire) -> std::any {
+  return {std::move(arguments.call), [=](Wire& wire) -> Result {
             const std::string arrived = broadcast_message(wire, message, from);
             TensorDict result = is_root ? tensors : allocate(wire, arrived);
             for (const at::Tensor& bytes : bytes_of_each(result)) {

@@ -41,7 +41,7 @@ void reduce_uneven_shares(Wire& wire, const Reduction& reduction, const Tensors&
 
 Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOptions& options,
                 const at::Tensor& factor) {
-  Arguments arguments(group, "all_reduce", options.timeout);
+  Arguments arguments(group, Operation::kAllReduce, options.timeout);
   arguments.sends(tensor);
   arguments.writes(tensor);
   const Reduction reduction(arguments, tensor, options.op, factor);
@@ -51,7 +51,7 @@ Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOp
             const at::Tensor flat = flat_input(tensor);
             reduction.all_reduce(wire, flat);
             deliver(wire, flat, tensor);
-            return std::any();
+            return Result();
           }};
 }
 
@@ -63,7 +63,7 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
   };
   // NCCL fuses by itself. On the CPU, copying pays only for small tensors.
   constexpr std::size_t kLargestToCopy = 1 << 20;
-  Arguments arguments(group, "all_reduce_fused", options.timeout);
+  Arguments arguments(group, Operation::kAllReduceFused, options.timeout);
   std::vector<Bucket> buckets;
   std::map<at::ScalarType, std::size_t> shared_bucket;
   for (const at::Tensor& tensor : tensors) {
@@ -89,13 +89,13 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
           reduction.all_reduce(wire, flats[i]);
           parts.size() == 1 ? deliver(wire, flats[i], parts[0]) : deliver(wire, flats[i], parts);
         }
-        return std::any();
+        return Result();
       }};
 }
 
 Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
             const ReduceOptions& options, const at::Tensor& factor) {
-  Arguments arguments(group, "reduce", options.timeout);
+  Arguments arguments(group, Operation::kReduce, options.timeout);
   const int to = arguments.root(root);
   arguments.sends(tensor);
   if (to == group.rank) arguments.writes(tensor);
@@ -106,13 +106,13 @@ Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
             const at::Tensor flat = flat_input(tensor);
             reduction.reduce(wire, flat, to);
             if (to == wire.group().rank) deliver(wire, flat, tensor);
-            return std::any();
+            return Result();
           }};
 }
 
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
                     const ReduceScatterOptions& options, const at::Tensor& factor) {
-  Arguments arguments(group, "reduce_scatter", options.timeout);
+  Arguments arguments(group, Operation::kReduceScatter, options.timeout);
   arguments.sends(tensor);
   const Reduction reduction(arguments, tensor, options.op, factor);
   const std::int64_t dim = arguments.dim(options.dim, tensor);
@@ -126,7 +126,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   arguments.call.dim = dim;
   arguments.call.detail =
       even ? fmt::format("dim {}", dim) : fmt::format("dim {}, sizes {}", dim, shares);
-  return {std::move(arguments.call), [=](Wire& wire) -> std::any {
+  return {std::move(arguments.call), [=](Wire& wire) -> Result {
             if (!even) {
               reduce_uneven_shares(wire, reduction, tensor.split_with_sizes(shares, dim), result);
               return result;
@@ -142,7 +142,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
 
 Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
                const CallOptions& options) {
-  Arguments arguments(group, "broadcast", options.timeout);
+  Arguments arguments(group, Operation::kBroadcast, options.timeout);
   const int from = arguments.root(root);
   const bool is_root = from == group.rank;
   is_root ? arguments.sends(tensor) : arguments.writes(tensor);
@@ -152,12 +152,12 @@ Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
             const at::Tensor bytes = bytes_of(flat);
             wire.run({.kind = Kind::kBroadcast, .input = bytes, .output = bytes, .peer = from});
             if (!is_root) deliver(wire, flat, tensor);
-            return std::any();
+            return Result();
           }};
 }
 
 Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGatherOptions& options) {
-  Arguments arguments(group, "all_gather", options.timeout);
+  Arguments arguments(group, Operation::kAllGather, options.timeout);
   arguments.sends(tensor);
   const at::Tensor part = tensor.dim() == 0 ? tensor.unsqueeze(0) : tensor;
   const std::int64_t dim = arguments.dim(options.dim, part);
@@ -168,7 +168,7 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
   arguments.call.dim = dim;
   arguments.call.detail = fmt::format("dim {}", dim);
   return {
-      std::move(arguments.call), [=](Wire& wire) -> std::any {
+      std::move(arguments.call), [=](Wire& wire) -> Result {
         const at::Tensor parts = parts_first(result, dim, wire.group().size());
         const at::Tensor output = flat_output(parts);
         at::Tensor input = flat_input(tensor);
@@ -180,11 +180,11 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
 }
 
 Task barrier(const GroupInfo& group, const CallOptions& options) {
-  Arguments arguments(group, "barrier", options.timeout);
+  Arguments arguments(group, Operation::kBarrier, options.timeout);
   if (group.device.is_cpu()) {
     return {std::move(arguments.call), [](Wire& wire) {
               wire.run({.kind = Kind::kBarrier});
-              return std::any();
+              return Result();
             }};
   }
   // Frameworks count on a barrier to connect NCCL.
@@ -193,7 +193,7 @@ Task barrier(const GroupInfo& group, const CallOptions& options) {
             const at::Tensor token =
                 at::zeros({1}, at::dtype(at::kFloat).device(wire.group().device));
             wire.run({.kind = Kind::kAllReduce, .input = token, .output = token});
-            return std::any();
+            return Result();
           }};
 }
 

@@ -29,30 +29,30 @@ Value decode_each(const Wire& wire, const Messages& messages) {
 }
 
 Task all_gather_object(const GroupInfo& group, const Value& value, const CallOptions& options) {
-  const Arguments arguments(group, "all_gather_object", options.timeout);
-  return {arguments.call, [mine = encode(arguments, value)](Wire& wire) -> std::any {
+  const Arguments arguments(group, Operation::kAllGatherObject, options.timeout);
+  return {arguments.call, [mine = encode(arguments, value)](Wire& wire) -> Result {
             return decode_each(wire, all_gather_messages(wire, mine));
           }};
 }
 
 Task broadcast_object(const GroupInfo& group, const Value& value, Peer root,
                       const CallOptions& options) {
-  Arguments arguments(group, "broadcast_object", options.timeout);
+  Arguments arguments(group, Operation::kBroadcastObject, options.timeout);
   const int from = arguments.root(root);
   return {
       arguments.call,
-      [from, message = from == group.rank ? encode(arguments, value) : ""](Wire& wire) -> std::any {
+      [from, message = from == group.rank ? encode(arguments, value) : ""](Wire& wire) -> Result {
         return decode(wire, broadcast_message(wire, message, from));
       }};
 }
 
 Task gather_object(const GroupInfo& group, const Value& value, Peer root,
                    const CallOptions& options) {
-  Arguments arguments(group, "gather_object", options.timeout);
+  Arguments arguments(group, Operation::kGatherObject, options.timeout);
   const int to = arguments.root(root);
   Messages outgoing(group.size());
   outgoing[to] = encode(arguments, value);
-  return {arguments.call, [to, outgoing = std::move(outgoing)](Wire& wire) -> std::any {
+  return {arguments.call, [to, outgoing = std::move(outgoing)](Wire& wire) -> Result {
             const Messages arrived = all_to_all_messages(wire, outgoing);
             return to == wire.group().rank ? decode_each(wire, arrived) : decode_each(wire, {});
           }};
@@ -60,55 +60,54 @@ Task gather_object(const GroupInfo& group, const Value& value, Peer root,
 
 Task scatter_object(const GroupInfo& group, c10::ArrayRef<Value> values, Peer root,
                     const CallOptions& options) {
-  Arguments arguments(group, "scatter_object", options.timeout);
+  Arguments arguments(group, Operation::kScatterObject, options.timeout);
   const int from = arguments.root(root);
   if (from == group.rank || !values.empty()) arguments.one_per_member("the list", values.size());
   Messages outgoing(group.size());
   for (int to = 0; from == group.rank && to < group.size(); ++to)
     outgoing[to] = encode(arguments, values[to]);
-  return {arguments.call, [from, outgoing = std::move(outgoing)](Wire& wire) -> std::any {
+  return {arguments.call, [from, outgoing = std::move(outgoing)](Wire& wire) -> Result {
             return decode(wire, all_to_all_messages(wire, outgoing)[from]);
           }};
 }
 
 Task send_object(const GroupInfo& group, const Value& value, Peer to, const CallOptions& options) {
-  Arguments arguments(group, "send_object", options.timeout);
+  Arguments arguments(group, Operation::kSendObject, options.timeout);
   const int peer = arguments.route(to, Transfer::Direction::kSend);
-  return {arguments.call, [peer, message = encode(arguments, value)](Wire& wire) -> std::any {
+  return {arguments.call, [peer, message = encode(arguments, value)](Wire& wire) -> Result {
             send_message(wire, message, peer);
             return Value();
           }};
 }
 
 Task recv_object(const GroupInfo& group, Peer from, const CallOptions& options) {
-  Arguments arguments(group, "recv_object", options.timeout);
+  Arguments arguments(group, Operation::kRecvObject, options.timeout);
   const int peer = arguments.route(from, Transfer::Direction::kRecv);
   return {arguments.call,
-          [peer](Wire& wire) -> std::any { return decode(wire, recv_message(wire, peer)); }};
+          [peer](Wire& wire) -> Result { return decode(wire, recv_message(wire, peer)); }};
 }
 
-Task task_for(const GroupInfo& group, ObjectOperation operation, const Value& value, Peer peer,
+Task task_for(const GroupInfo& group, Operation operation, const Value& value, Peer peer,
               const CallOptions& options) {
   switch (operation) {
-    case ObjectOperation::kAllGather:
+    case Operation::kAllGatherObject:
       return all_gather_object(group, value, options);
-    case ObjectOperation::kBroadcast:
+    case Operation::kBroadcastObject:
       return broadcast_object(group, value, peer, options);
-    case ObjectOperation::kGather:
+    case Operation::kGatherObject:
       return gather_object(group, value, peer, options);
-    case ObjectOperation::kScatter:
+    case Operation::kScatterObject:
       return scatter_object(group, value.toListRef(), peer, options);
-    case ObjectOperation::kSend:
+    case Operation::kSendObject:
       return send_object(group, value, peer, options);
-    case ObjectOperation::kRecv:
-      break;
+    default:
+      return recv_object(group, peer, options);
   }
-  return recv_object(group, peer, options);
 }
 
 }  // namespace
 
-Task object(const GroupInfo& group, ObjectOperation operation, const Value& value, Peer peer,
+Task object(const GroupInfo& group, Operation operation, const Value& value, Peer peer,
             const CallOptions& options) {
   Task task = task_for(group, operation, value, peer, options);
   task.call.argument = value;

@@ -16,14 +16,14 @@ TensorMeta TensorMeta::read(ByteReader& reader) {
   const auto code = reader.number<std::uint8_t>();
   const auto dtype = static_cast<at::ScalarType>(code);
   if (code >= static_cast<int>(at::ScalarType::Undefined) || c10::isQIntType(dtype)) {
-    ByteReader::malformed("a tensor has an unknown dtype");
+    throw MalformedMessage("a tensor has an unknown dtype");
   }
   TensorMeta meta{dtype, reader.number<std::uint8_t>() != 0, Shape(reader.count())};
   auto extent = static_cast<std::int64_t>(c10::elementSize(dtype));
   for (std::int64_t& size : meta.shape) {
     size = reader.number<std::int64_t>();
     if (size < 0 || __builtin_mul_overflow(extent, std::max<std::int64_t>(size, 1), &extent)) {
-      ByteReader::malformed("a tensor has an impossible shape");
+      throw MalformedMessage("a tensor has an impossible shape");
     }
   }
   return meta;

@@ -17,7 +17,7 @@ using Direction = Transfer::Direction;
 
 /// Nothing travels, but as a task the copy is made in the right order and after every check.
 Task copy_to_self(const GroupInfo& group, const at::Tensor& from, const at::Tensor& to) {
-  Arguments arguments(group, "exchange");
+  Arguments arguments(group, Operation::kExchange);
   arguments.sends(from);
   arguments.writes(to);
   if (TensorMeta::of(from) != TensorMeta::of(to)) {
@@ -27,7 +27,7 @@ Task copy_to_self(const GroupInfo& group, const at::Tensor& from, const at::Tens
   arguments.call.route = {group.rank, Direction::kRecv};
   return {std::move(arguments.call), [=](Wire& /*wire*/) {
             to.copy_(from);
-            return std::any();
+            return Result();
           }};
 }
 
@@ -35,7 +35,7 @@ Task copy_to_self(const GroupInfo& group, const at::Tensor& from, const at::Tens
 
 Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallOptions& options,
           int tag) {
-  Arguments arguments(group, "send", options.timeout);
+  Arguments arguments(group, Operation::kSend, options.timeout);
   const int peer = arguments.route(to, Direction::kSend, tag);
   arguments.sends(tensor);
   arguments.call.uniform = {tensor};
@@ -44,13 +44,13 @@ Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallO
                       .input = bytes_of(flat_input(tensor)),
                       .peer = peer,
                       .tag = tag});
-            return std::any();
+            return Result();
           }};
 }
 
 Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const CallOptions& options,
           int tag) {
-  Arguments arguments(group, "recv", options.timeout);
+  Arguments arguments(group, Operation::kRecv, options.timeout);
   const int peer = arguments.route(from, Direction::kRecv, tag);
   arguments.writes(tensor);
   arguments.call.uniform = {tensor};
@@ -60,13 +60,13 @@ Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const Cal
         wire.run(
             {.kind = Primitive::Kind::kRecv, .output = bytes_of(flat), .peer = peer, .tag = tag});
         deliver(wire, flat, tensor);
-        return std::any();
+        return Result();
       }};
 }
 
 Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
                const ExchangeOptions& options, const std::vector<int>& tags) {
-  Arguments arguments(group, "exchange", options.timeout);
+  Arguments arguments(group, Operation::kExchange, options.timeout);
   for (const auto& [direction, tensor, peer] : transfers) {
     direction == Direction::kSend ? arguments.sends(tensor) : arguments.writes(tensor);
   }
@@ -105,7 +105,7 @@ Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
 
 Batch ring_shift(const GroupInfo& group, const at::Tensor& tensor,
                  const RingShiftOptions& options) {
-  Arguments arguments(group, "ring_shift", options.timeout);
+  Arguments arguments(group, Operation::kRingShift, options.timeout);
   arguments.sends(tensor);
   const at::Tensor result = arguments.output(options.out, tensor.sizes().vec(), tensor);
   const int size = group.size();

@@ -25,7 +25,7 @@ using Counts = std::vector<std::int64_t>;
 
 /// The shapes of the members' tensors, which must agree in dtype and device and, with `rows`, in
 /// every dimension but the first.
-Shapes shapes_in(const Wire& wire, std::string_view operation, const Messages& messages,
+Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages,
                  bool rows = false) {
   const auto without_free_sizes = [&](TensorMeta meta) {
     rows && !meta.shape.empty() ? void(meta.shape[0] = 0) : meta.shape.clear();
@@ -47,7 +47,7 @@ Shapes shapes_in(const Wire& wire, std::string_view operation, const Messages& m
   return shapes;
 }
 
-Shapes gather_shapes(Wire& wire, std::string_view operation, const at::Tensor& tensor,
+Shapes gather_shapes(Wire& wire, Operation operation, const at::Tensor& tensor,
                      const Shapes& given) {
   if (!given.empty() && !wire.checking()) return given;
   return shapes_in(wire, operation, all_gather_messages(wire, TensorMeta::of(tensor).encode()));
@@ -56,27 +56,26 @@ Shapes gather_shapes(Wire& wire, std::string_view operation, const at::Tensor& t
 Shapes trade_shapes(Wire& wire, const Tensors& outgoing, bool rows) {
   Messages messages;
   for (const at::Tensor& tensor : outgoing) messages.push_back(TensorMeta::of(tensor).encode());
-  return shapes_in(wire, "all_to_all", all_to_all_messages(wire, messages), rows);
+  return shapes_in(wire, Operation::kAllToAll, all_to_all_messages(wire, messages), rows);
 }
 
 /// What this rank alone expected turned out wrong. It is said after the data has moved, so that the
 /// other members finish and the group stays in step.
-void expect(const Wire& wire, std::string_view operation, const std::string& expected,
+void expect(const Wire& wire, Operation operation, const std::string& expected,
             const std::string& arrived) {
   if (expected == arrived) return;
   throw MismatchError(fmt::format("{}: expected {}, but {} arrived",
                                   wire.group().context(operation), expected, arrived));
 }
 
-void expect_shapes(const Wire& wire, std::string_view operation, const Shapes& given,
+void expect_shapes(const Wire& wire, Operation operation, const Shapes& given,
                    const Shapes& arrived) {
   if (given.empty() || given == arrived) return;
   expect(wire, operation, fmt::format("the shapes {}", given), fmt::format("{}", arrived));
 }
 
 /// The result of a call: `arrived` itself, or the caller's `out` filled with it.
-at::Tensor into(Wire& wire, std::string_view operation, const at::Tensor& arrived,
-                const at::Tensor& out) {
+at::Tensor into(Wire& wire, Operation operation, const at::Tensor& arrived, const at::Tensor& out) {
   if (!out.defined() || out.is_same(arrived)) return arrived;
   expect(wire, operation, TensorMeta::of(out).describe() + " for `out`",
          TensorMeta::of(arrived).describe() + " for `out`");
@@ -84,7 +83,7 @@ at::Tensor into(Wire& wire, std::string_view operation, const at::Tensor& arrive
   return out;
 }
 
-Tensors into(Wire& wire, std::string_view operation, Tensors arrived, const Tensors& out) {
+Tensors into(Wire& wire, Operation operation, Tensors arrived, const Tensors& out) {
   for (std::size_t i = 0; i < out.size(); ++i)
     arrived[i] = into(wire, operation, arrived[i], out[i]);
   return arrived;
@@ -283,37 +282,38 @@ Shape concatenated(const Shapes& shapes) {
 }  // namespace
 
 Task all_gather_v(const GroupInfo& group, const at::Tensor& tensor, const GatherOptions& options) {
-  Arguments arguments(group, "all_gather_v", options.timeout);
+  Arguments arguments(group, Operation::kAllGatherV, options.timeout);
   arguments.sends(tensor);
   check_list_result(arguments, options, tensor);
   check_own_shape(arguments, options.shapes, group.rank, tensor);
-  return {std::move(arguments.call), [=](Wire& wire) -> std::any {
-            const Shapes shapes = gather_shapes(wire, "all_gather_v", tensor, options.shapes);
+  return {std::move(arguments.call), [=](Wire& wire) -> Result {
+            const Shapes shapes =
+                gather_shapes(wire, Operation::kAllGatherV, tensor, options.shapes);
             Tensors arrived = all_gather_shaped(wire, tensor, shapes);
-            expect_shapes(wire, "all_gather_v", options.shapes, shapes);
-            return into(wire, "all_gather_v", std::move(arrived), options.out);
+            expect_shapes(wire, Operation::kAllGatherV, options.shapes, shapes);
+            return into(wire, Operation::kAllGatherV, std::move(arrived), options.out);
           }};
 }
 
 Task gather(const GroupInfo& group, const at::Tensor& tensor, Peer root,
             const GatherOptions& options) {
-  Arguments arguments(group, "gather", options.timeout);
+  Arguments arguments(group, Operation::kGather, options.timeout);
   const int to = arguments.root(root);
   arguments.sends(tensor);
   const Tensors out = to == group.rank ? options.out : Tensors();
   check_list_result(arguments, {options.shapes, out}, tensor);
   check_own_shape(arguments, options.shapes, group.rank, tensor);
-  return {std::move(arguments.call), [=, given = options.shapes](Wire& wire) -> std::any {
-            const Shapes shapes = gather_shapes(wire, "gather", tensor, given);
+  return {std::move(arguments.call), [=, given = options.shapes](Wire& wire) -> Result {
+            const Shapes shapes = gather_shapes(wire, Operation::kGather, tensor, given);
             Tensors arrived = gather_shaped(wire, tensor, shapes, to, out);
-            expect_shapes(wire, "gather", given, shapes);
-            return into(wire, "gather", std::move(arrived), out);
+            expect_shapes(wire, Operation::kGather, given, shapes);
+            return into(wire, Operation::kGather, std::move(arrived), out);
           }};
 }
 
 Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
              const ScatterOptions& options) {
-  Arguments arguments(group, "scatter", options.timeout);
+  Arguments arguments(group, Operation::kScatter, options.timeout);
   const int from = arguments.root(root);
   const Tensors outgoing = from == group.rank ? tensors : Tensors();
   if (from == group.rank) arguments.sends_to_each(tensors);
@@ -333,35 +333,35 @@ Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
     arguments.call.detail = "shapes given";
   }
   return {
-      std::move(arguments.call), [=](Wire& wire) -> std::any {
+      std::move(arguments.call), [=](Wire& wire) -> Result {
         const auto [mine, shapes] = options.shapes.empty() || wire.checking()
                                         ? announce(wire, outgoing, from)
                                         : std::pair(TensorMeta::of(options.out), options.shapes);
         const at::Tensor arrived = landing(wire, mine, options.out);
         scatter_counted(wire, outgoing, byte_counts(shapes, arrived.element_size()), from, arrived);
-        expect_shapes(wire, "scatter", options.shapes, shapes);
-        return into(wire, "scatter", arrived, options.out);
+        expect_shapes(wire, Operation::kScatter, options.shapes, shapes);
+        return into(wire, Operation::kScatter, arrived, options.out);
       }};
 }
 
 Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOptions& options) {
-  Arguments arguments(group, "all_to_all", options.timeout);
+  Arguments arguments(group, Operation::kAllToAll, options.timeout);
   arguments.sends_to_each(tensors);
   arguments.call.argument = tensors;
   check_list_result(arguments, options, tensors[0]);
   check_own_shape(arguments, options.shapes, group.rank, tensors[group.rank]);
-  return {std::move(arguments.call), [=](Wire& wire) -> std::any {
+  return {std::move(arguments.call), [=](Wire& wire) -> Result {
             const Shapes shapes = options.shapes.empty() || wire.checking()
                                       ? trade_shapes(wire, tensors, false)
                                       : options.shapes;
             Tensors arrived = all_to_all_listed(wire, tensors, shapes, options.out);
-            expect_shapes(wire, "all_to_all", options.shapes, shapes);
-            return into(wire, "all_to_all", std::move(arrived), options.out);
+            expect_shapes(wire, Operation::kAllToAll, options.shapes, shapes);
+            return into(wire, Operation::kAllToAll, std::move(arrived), options.out);
           }};
 }
 
 Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAllOptions& options) {
-  Arguments arguments(group, "all_to_all", options.timeout);
+  Arguments arguments(group, Operation::kAllToAll, options.timeout);
   arguments.sends(tensor);
   const Counts sent =
       arguments.shares("`send_sizes`", options.send_sizes, tensor, arguments.dim(0, tensor));
@@ -380,7 +380,7 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
   if (even) arguments.call.uniform = {tensor};
   if (!even) arguments.call.detail = given.empty() ? "send_sizes given" : "recv_sizes given";
   return {
-      std::move(arguments.call), [=, out = options.out](Wire& wire) -> std::any {
+      std::move(arguments.call), [=, out = options.out](Wire& wire) -> Result {
         const Shapes shapes = given.empty() || wire.checking()
                                   ? trade_shapes(wire, tensor.split_with_sizes(sent), true)
                                   : given;
@@ -393,8 +393,8 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
                   {.kind = Kind::kAllToAll, .input = bytes_of(input), .output = bytes_of(output)})
             : all_to_all_flat(wire, input, with_rows(tensor, sent), output, shapes);
         deliver(wire, output, arrived);
-        expect_shapes(wire, "all_to_all", given, shapes);
-        return into(wire, "all_to_all", arrived, out);
+        expect_shapes(wire, Operation::kAllToAll, given, shapes);
+        return into(wire, Operation::kAllToAll, arrived, out);
       }};
 }
 

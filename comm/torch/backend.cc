@@ -7,13 +7,13 @@
 #include <ATen/ops/scalar_tensor.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "rankmesh/comm/core/failure.h"
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/group.h"
 #include "rankmesh/comm/ops/layout.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/torch/tasks.h"
 #include "rankmesh/comm/torch/work.h"
+#include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -91,11 +91,11 @@ class TorchBackend final : public c10d::Backend {
     if (const auto group = group_.lock()) group->release();
   }
   c10::intrusive_ptr<Options> getBackendOptions() override {
-    return c10::make_intrusive<Options>("rankmesh", group()->timeout());
+    return c10::make_intrusive<Options>("rankmesh", group()->channels()->timeout());
   }
   c10d::ErrorType getError() override {
     using enum c10d::ErrorType;
-    const std::exception_ptr failure = group()->failure();
+    const std::exception_ptr failure = group()->channels()->cause();
     return !failure ? SUCCESS : is_timeout(failure) ? TIMEOUT : COMM_ERROR;
   }
 
@@ -105,8 +105,8 @@ class TorchBackend final : public c10d::Backend {
                                     const std::vector<int>& ranks,
                                     const c10::intrusive_ptr<Options>& options) override {
     const std::shared_ptr<const void> request(store.get(), [store](const void* /*kept*/) {});
-    const auto made =
-        group()->split(request, ranks, timeout_of(*options).value_or(group()->timeout()));
+    const auto made = group()->split(request, ranks,
+                                     timeout_of(*options).value_or(group()->channels()->timeout()));
     return made ? Group(made).torch()->getBackend(device_) : nullptr;
   }
 

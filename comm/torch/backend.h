@@ -5,7 +5,7 @@
 #include <c10/core/DeviceType.h>
 #include <c10/util/intrusive_ptr.h>
 
-#include "rankmesh/comm/core/group_impl.h"
+#include "rankmesh/comm/runtime/group_impl.h"
 
 namespace rankmesh::detail {
 

@@ -13,40 +13,48 @@ namespace rankmesh {
 namespace detail {
 namespace {
 
-using ProcessGroupPtr = c10::intrusive_ptr<c10d::ProcessGroup>;
-
-ProcessGroupPtr make_process_group(const std::shared_ptr<GroupImpl>& group) {
-  using Type = c10d::ProcessGroup::BackendType;
-  c10::intrusive_ptr<c10d::Store> store = group->store();
-  if (!store) store = c10::make_intrusive<c10d::HashStore>();
-  auto process_group = c10::make_intrusive<c10d::ProcessGroup>(store, group->rank, group->size());
-
-  const at::DeviceType device = group->device.type();
-  c10::intrusive_ptr<c10d::Backend> backend = torch_backend(group, device);
-  c10d::Backend* nccl = group->device_backend(*backend);
-  if (nccl != nullptr) {
-    process_group->setBackend(at::kCPU, Type::CUSTOM, torch_backend(group, at::kCPU));
-    process_group->setBackend(device, Type::NCCL,
-                              c10::intrusive_ptr<c10d::Backend>::reclaim_copy(nccl));
-  } else {
-    for (const at::DeviceType each : {at::kCPU, device})
-      process_group->setBackend(each, Type::CUSTOM, backend);
+class TorchGroup final : public c10d::ProcessGroup {
+ public:
+  TorchGroup(const c10::intrusive_ptr<c10d::Store>& store, const std::shared_ptr<GroupImpl>& group)
+      : ProcessGroup(store, group->rank, group->size()) {
+    const at::DeviceType device = group->device.type();
+    front_ = torch_backend(group, device);
+    const bool has_nccl = take_nccl_of(*group);
+    setBackend(at::kCPU, CUSTOM, has_nccl ? torch_backend(group, at::kCPU) : front_);
+    if (!has_nccl) setBackend(device, CUSTOM, front_);
+    setDefaultBackend(has_nccl ? NCCL : CUSTOM);
+    setGroupName(group->torch_name());
+    setGroupDesc(group->name);
   }
-  process_group->setDefaultBackend(nccl != nullptr ? Type::NCCL : Type::CUSTOM);
-  process_group->setGroupName(group->torch_name());
-  process_group->setGroupDesc(group->name);
-  return process_group;
-}
+
+  /// The ProcessGroupNCCL of this generation, if there is one, replaces that of the last. Whoever
+  /// still holds that one can go on making calls, since it passes them to the front.
+  bool take_nccl_of(GroupImpl& group) {
+    c10d::Backend* nccl = group.device_backend(*front_);
+    if (nccl == nullptr) return false;
+    if (backendTypeToBackend_.erase(NCCL) > 0) nccl->setGroupUid(getGroupName());
+    setBackend(group.device.type(), NCCL, c10::intrusive_ptr<c10d::Backend>::reclaim_copy(nccl));
+    return true;
+  }
+
+ private:
+  c10::intrusive_ptr<c10d::Backend> front_;
+};
 
 }  // namespace
 }  // namespace detail
 
 c10::intrusive_ptr<c10d::ProcessGroup> Group::torch() const {
-  std::call_once(impl_->torch_once, [&] {
-    impl_->torch_group =
-        std::make_shared<detail::ProcessGroupPtr>(detail::make_process_group(impl_));
-  });
-  return *std::static_pointer_cast<detail::ProcessGroupPtr>(impl_->torch_group);
+  using Pointer = c10::intrusive_ptr<detail::TorchGroup>;
+  const std::scoped_lock lock(impl_->torch_mutex);
+  if (!impl_->torch_group) {
+    c10::intrusive_ptr<c10d::Store> store = impl_->store();
+    if (!store) store = c10::make_intrusive<c10d::HashStore>();
+    const auto made = c10::make_intrusive<detail::TorchGroup>(store, impl_);
+    impl_->torch_group = std::make_shared<Pointer>(made);
+    impl_->on_reopen = [made, &group = *impl_] { made->take_nccl_of(group); };
+  }
+  return *std::static_pointer_cast<Pointer>(impl_->torch_group);
 }
 
 c10::intrusive_ptr<c10d::Backend> Group::backend() const {

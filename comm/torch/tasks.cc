@@ -19,7 +19,7 @@ Task into_any_shape(const at::Tensor& out, const Shape& shape, const Make& make)
   const at::Tensor flat = ops::flat_output(out.detach());
   Task task = make(flat.view(shape));
   task.algorithm = [flat, out, fill = std::move(task.algorithm)](Wire& wire) {
-    std::any result = fill(wire);
+    Result result = fill(wire);
     ops::deliver(wire, flat, out);
     return result;
   };
@@ -48,7 +48,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::
 
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const Tensors& inputs,
                     const Reducing& reducing) {
-  ops::Arguments(group, "reduce_scatter").sends_to_each(inputs);
+  ops::Arguments(group, Operation::kReduceScatter).sends_to_each(inputs);
   std::vector<std::int64_t> sizes;
   for (const at::Tensor& input : inputs) sizes.push_back(input.numel());
   const auto [op, timeout] = reducing.options;
@@ -64,7 +64,7 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tens
   // c10d lets each side's rows have a width of their own, so sizes are counted in elements.
   const auto elements = [&](const char* what, const std::vector<std::int64_t>& rows,
                             const at::Tensor& tensor) {
-    const ops::Arguments arguments(group, "all_to_all");
+    const ops::Arguments arguments(group, Operation::kAllToAll);
     std::vector<std::int64_t> counts =
         arguments.shares(what, rows, tensor, arguments.dim(0, tensor));
     for (std::int64_t& count : counts)

@@ -6,8 +6,8 @@
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "rankmesh/comm/core/deadline.h"
-#include "rankmesh/comm/core/failure.h"
+#include "rankmesh/control/deadline.h"
+#include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
 namespace {

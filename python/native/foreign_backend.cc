@@ -6,8 +6,8 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "rankmesh/comm/backends/issue.h"
-#include "rankmesh/comm/control/thread.h"
-#include "rankmesh/comm/core/failure.h"
+#include "rankmesh/control/failure.h"
+#include "rankmesh/control/thread.h"
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
 
@@ -110,12 +110,9 @@ class ForeignCommunicator final : public detail::Communicator {
     });
     Works works;
     for (Primitive primitive : primitives) {
-      // A backend may use the other ranks' inputs as scratch space.
-      if (primitive.kind == Primitive::Kind::kReduce && primitive.peer != engine_->getRank())
-        primitive.output = primitive.input.clone();
-      // A backend's own timeout may close its sockets, which must come after the verdict.
+      detail::protect_input(primitive, engine_->getRank());
       works.push_back(
-          detail::issue(*engine_, primitive, deadline.remaining() + std::chrono::seconds(5)));
+          detail::issue(*engine_, primitive, deadline.remaining() + detail::kBackendTimeoutLag));
     }
     end_if_thrown.release();
     return batching != nullptr ? Works{batching->endCoalescing()} : works;
@@ -128,11 +125,13 @@ class ForeignCommunicator final : public detail::Communicator {
 
 }  // namespace
 
-std::shared_ptr<const detail::ForeignBackend> foreign_backend(py::object create) {
-  const auto connect = [create = share(std::move(create))](
-                           const c10::intrusive_ptr<c10d::Store>& store,
-                           const detail::CommunicatorSpec& spec,
-                           const Deadline& /*deadline*/) -> std::shared_ptr<detail::Communicator> {
+std::shared_ptr<const detail::Backend> foreign_backend(py::object create) {
+  const auto connect =
+      [create = share(std::move(create))](
+          const detail::Rendezvous& rendezvous) -> std::shared_ptr<detail::Communicator> {
+    rendezvous.call_the_roll();
+    const auto store = rendezvous.store();
+    const detail::CommunicatorSpec& spec = rendezvous.spec;
     const detail::GroupInfo& members = spec.members;
     c10::OptionalDeviceGuard on_device;
     if (!members.device.is_cpu()) on_device.reset_device(members.device);
@@ -147,7 +146,9 @@ std::shared_ptr<const detail::ForeignBackend> foreign_backend(py::object create)
       throw PeerError("the backend could not be made: " + describe_error(error));
     }
   };
-  return std::make_shared<const detail::ForeignBackend>(detail::ForeignBackend{connect});
+  return std::make_shared<const detail::Backend>(detail::Backend{[connect](const auto& context) {
+    return context.directory ? lazy_transport("foreign", *context.directory, connect) : nullptr;
+  }});
 }
 
 }  // namespace rankmesh::python

@@ -3,7 +3,7 @@
 #include "rankmesh/python/native/module.h"
 
 #ifdef USE_C10D_NCCL
-#include "rankmesh/comm/backends/nccl_backend.h"
+#include "rankmesh/comm/backends/nccl/process_group.h"
 #endif
 
 namespace rankmesh::python {

@@ -10,8 +10,9 @@ from . import _load_torch  # noqa: F401  (it must come before the extension)
 from . import autograd, testing
 from ._build import init
 from ._collection import ProcessGroupCollection
-from ._group import Group, Pending, Transfer
+from ._group import Group
 from ._hierarchy import Hierarchy
+from ._pending import Pending, Transfer
 from ._plan import Coordinates, ExpertCoordinates, Mesh, Plan, Sizes, plan
 from ._ranks import GlobalRank
 from ._remote import remote

@@ -225,11 +225,14 @@ class ProcessGroupCollection(Controls):
     def device_mesh(self, *names: str | Sequence[str]) -> DeviceMesh:
         """torch's DeviceMesh whose dimensions are these groups, outermost first."""
         flat = [name for each in names for name in ([each] if isinstance(each, str) else each)]
-        return make_device_mesh(self, flat)
+        return make_device_mesh(self.plan(), flat, [self[name] for name in flat])
 
     def to_megatron(self) -> Any:
         """Megatron-Core's own ProcessGroupCollection, with every field of the installed release."""
-        return make_megatron_collection(self)
+        if self._job is not None:
+            self.coordinates()  # Raises for a job with several meshes, and outside the mesh.
+        built_in = {name: vars(self).get(name) for name in _BUILT_IN}
+        return make_megatron_collection(built_in | self._own, self._job)
 
     def close(self) -> None:
         """Finishes the calls that have started, and frees every thread and socket. Idempotent."""

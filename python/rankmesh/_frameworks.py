@@ -1,20 +1,21 @@
-"""A collection in the forms that other libraries take."""
+"""Groups in the forms that other libraries take."""
 
 from __future__ import annotations
 
 import dataclasses
 import importlib
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from ._group import Group
+from ._job import Job
+from ._plan import Plan
 from .errors import ArgumentError, Error
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
-
-    from ._collection import ProcessGroupCollection
 
 # Megatron's fields for features that a mesh lacks, and what they are with the feature off.
 _MEGATRON_ALIASES = {
@@ -29,30 +30,24 @@ _MEGATRON_ALONE = ("gtp_remat", "expt_gtp_remat")
 _MEGATRON_EMPTY = ("dynamic_cp", "dynamic_tp_cp")
 
 
-def make_megatron_collection(pgs: ProcessGroupCollection) -> Any:
-    if pgs._job is not None:
-        pgs.coordinates()  # Raises for a job with several meshes, and on a rank outside the mesh.
+def make_megatron_collection(groups: Mapping[str, object], job: Job | None) -> Any:
+    """`groups` has None for each built-in group that this rank lacks."""
     result = importlib.import_module("megatron.core.process_groups_config").ProcessGroupCollection()
     for field in dataclasses.fields(result):
-        setattr(result, field.name, _megatron_field(pgs, field.name))
+        setattr(result, field.name, _megatron_field(groups, job, field.name))
     return result
 
 
-def _megatron_field(pgs: ProcessGroupCollection, field: str) -> object:
+def _megatron_field(groups: Mapping[str, object], job: Job | None, field: str) -> object:
     if field in _MEGATRON_NONE:
         return None
     if field in _MEGATRON_ALONE:
-        return pgs._job and Group(pgs._job.alone, pgs._job).torch()
+        return job and Group(job.alone, job).torch()
     if field in _MEGATRON_EMPTY:
         return {}
     name = _MEGATRON_ALIASES.get(field, field.removesuffix("_gloo"))
-    if pgs.has(name):
-        shadow = field.endswith("_gloo")
-        if name == "hcp":
-            return [_as_torch(level, shadow) for level in pgs.hcp]
-        return _as_torch(pgs[name], shadow)
-    if name in type(pgs).__annotations__:
-        return None
+    if name in groups:
+        return _as_torch(groups[name], shadow=field.endswith("_gloo"))
     # Megatron takes an unset field for "not needed", and then computes wrong gradients.
     raise Error(
         f"this release of Megatron-Core has a group {field!r} that rankmesh does not know; "
@@ -62,28 +57,28 @@ def _megatron_field(pgs: ProcessGroupCollection, field: str) -> object:
 
 
 def _as_torch(group: object, shadow: bool) -> object:
+    if isinstance(group, list):
+        return [_as_torch(level, shadow) for level in group]
     if not isinstance(group, Group):
         return group
     return (group.cpu() if shadow else group).torch()
 
 
-def make_device_mesh(pgs: ProcessGroupCollection, names: list[str]) -> DeviceMesh:
+def make_device_mesh(plan: Plan, names: list[str], groups: list[Group]) -> DeviceMesh:
     from torch.distributed.device_mesh import DeviceMesh
 
     if not names:
         raise ArgumentError('name the dimensions, as in device_mesh("dp", "tp")')
-    groups = [pgs[name] for name in names]
     return DeviceMesh.from_group(
         [group.torch() for group in groups],
         groups[0].device().type,
-        _grid_of(pgs, groups),
+        _grid_of(plan, groups),
         mesh_dim_names=tuple(names),
     )
 
 
-def _grid_of(pgs: ProcessGroupCollection, groups: list[Group]) -> torch.Tensor:
+def _grid_of(plan: Plan, groups: list[Group]) -> torch.Tensor:
     """The ranks around this one, with a dimension for each group."""
-    plan = pgs.plan()
     ranks = groups[0].ranks()
     for group in groups[1:]:
         ranks = [member for rank in ranks for member in plan.group_of(group.name(), rank) or ()]

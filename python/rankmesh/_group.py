@@ -4,17 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Concatenate,
-    Generic,
-    NamedTuple,
-    ParamSpec,
-    TypeAlias,
-    TypeVar,
-    overload,
-)
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, overload
 
 import torch.distributed as dist
 from torch import Tensor
@@ -22,56 +12,15 @@ from torch import device as Device
 
 from . import _native, _remote
 from ._controls import Controls, Timeout
+from ._job import Job
+from ._pending import Pending, Transfer
 from ._ranks import GlobalRank
 from .errors import ArgumentError
-
-if TYPE_CHECKING:
-    from ._job import Job
 
 T = TypeVar("T")
 P = ParamSpec("P")
 Op: TypeAlias = "str | dist.ReduceOp | dist.ReduceOp.RedOpType"
 Shapes: TypeAlias = Sequence[Sequence[int]]
-
-
-class Pending(Generic[T]):
-    """An operation in progress. It keeps its tensors alive, and dropping it is safe."""
-
-    def __init__(self, native: Any) -> None:
-        self._native: _native.Pending[T] = native
-
-    def __repr__(self) -> str:
-        return f"<Pending, {'ready' if self.ready() else 'in progress'}>"
-
-    def wait(self) -> T:
-        """The result. For CUDA tensors it orders the current stream and does not block the host."""
-        return self._native.wait(False)
-
-    def synchronize(self) -> T:
-        """Like `wait`, but blocks the host until a CUDA operation is done."""
-        return self._native.wait(True)
-
-    def ready(self) -> bool:
-        """Whether it has finished or failed. Call `wait` before using its tensors."""
-        return self._native.ready()
-
-
-class Transfer(NamedTuple):
-    """One send or receive of an exchange."""
-
-    sends: bool
-    tensor: Tensor
-    peer: int
-
-    @staticmethod
-    def send(tensor: Tensor, peer: int) -> Transfer:
-        """Sends the tensor to `peer`."""
-        return Transfer(True, tensor, peer)
-
-    @staticmethod
-    def recv(tensor: Tensor, peer: int) -> Transfer:
-        """Fills the tensor from `peer`."""
-        return Transfer(False, tensor, peer)
 
 
 def _asynchronous(

@@ -5,15 +5,23 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from . import _native
 from ._controls import Timeout
+from ._job import Job
 from .errors import ArgumentError
 
-if TYPE_CHECKING:
-    from ._group import Group
-
 Function = Callable[..., Any]
+
+
+class Group(Protocol):
+    """What the decorator needs of a group, whose own `remote` calls it."""
+
+    _native: _native.Group
+    _job: Job
+
+    def serve(self, name: str, function: Function, *, ordered: bool) -> None: ...
 
 
 def remote(
@@ -59,12 +67,13 @@ class _Options:
     ordered: bool
 
     def wrap(self, group: Group, name: str, function: Function) -> Function:
-        if self.peer is None and group.size() != 2:
+        native = group._native
+        if self.peer is None and native.size() != 2:
             raise ArgumentError(
-                f"{group.name()} has {group.size()} members, so there is no one other; give "
+                f"{native.name()} has {native.size()} members, so there is no one other; give "
                 "the `peer`"
             )
-        peer = group.next() if self.peer is None else self.peer
+        peer = 1 - native.rank() if self.peer is None else self.peer
 
         @functools.wraps(function)
         def run_here(*arguments: Any, **keywords: Any) -> Any:
@@ -76,7 +85,7 @@ class _Options:
             if self.preprocess:
                 given = self.preprocess(*arguments, **keywords)
                 arguments, keywords = given if isinstance(given, tuple) else (given,), {}
-            return group._native.call(peer, name, arguments, keywords, self.timeout)
+            return native.call(peer, name, arguments, keywords, self.timeout)
 
         group.serve(name, run_here, ordered=self.ordered)
         return run_there
@@ -105,7 +114,7 @@ class _RemoteMethod:
     def bind(self, instance: object) -> Function:
         group = self._group(instance) if callable(self._group) else self._group
         # The service keeps the object alive, so its id stays its own.
-        bound = group._job.remote_methods.setdefault((group.name(), self._name), {})
+        bound = group._job.remote_methods.setdefault((group._native.name(), self._name), {})
         if id(instance) not in bound:
             name = f"{self._name}#{len(bound) + 1}" if bound else self._name
             bound[id(instance)] = self._options.wrap(group, name, self._function.__get__(instance))

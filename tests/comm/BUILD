@@ -6,7 +6,7 @@ rankmesh_test(
     deps = [
         "//cli:check",
         "//comm/ops",
-        "//comm/remote",
+        "//comm/rpc",
         "//tests/support",
         "//tests/support:main",
     ],

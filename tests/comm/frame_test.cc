@@ -1,6 +1,5 @@
-#include "rankmesh/comm/remote/frame.h"
+#include "rankmesh/comm/rpc/frame.h"
 
-#include <cstring>
 #include <random>
 
 #include "rankmesh/comm/ops/codec.h"
@@ -12,49 +11,38 @@ namespace {
 
 using detail::Frame;
 
-/// Reads messages as a link does. One that is not the size that the reader expects ends the link.
-CallArguments arguments_in(const Tensors& messages) {
-  const at::Tensor slot = at::zeros({detail::kSlotBytes}, at::kByte);
-  slot.narrow(0, 0, messages[0].numel()).copy_(messages[0]);
-  std::size_t next = 1;
-  const Frame frame = detail::read_frame(slot, [&](const at::Tensor& buffer) {
-    if (next == messages.size() || messages[next].numel() != buffer.numel())
-      throw Error("the link is out of step");
-    buffer.copy_(messages[next++]);
-  });
-  return detail::take_arguments(frame, at::kCPU);
+CallArguments arguments_in(detail::Message message) {
+  return detail::take_arguments(detail::frame_of(std::move(message)), at::kCPU);
 }
 
-Tensors request_of(const Value& extra) {
+detail::Message request_of(const Value& extra) {
   Frame frame{.call = 7, .group = "tp", .function = "f"};
   const auto nest = std::map<std::string, std::tuple<Tensors, Bytes, double>>{
       {"k", {{values_of(1, {2, 3}), values_of(2, {5000})}, Bytes(3), 0.5}}};
   detail::put_arguments(frame, {{to_value(nest), extra}, {{"flag", true}}});
-  return detail::messages_of(frame);
+  return detail::message_of(detail::with_own_memory(frame));
 }
 
-TEST(Frames, SurviveAtEverySizeAroundTheSlot) {
-  for (std::int64_t size = detail::kSlotBytes - 400; size < detail::kSlotBytes; ++size) {
-    const CallArguments arguments = arguments_in(request_of(std::string(size, 'x')));
-    ASSERT_EQ(arguments.positional.at(1).toStringRef().size(), size);
-    ASSERT_EQ(arguments.keywords.at(0).first, "flag");
-  }
+TEST(Frames, ALargeTensorArrivesAsAnyOtherAndCanGrow) {
+  const at::Tensor sent = values_of(3, {10'000});
+  const CallArguments arguments = arguments_in(request_of(sent));
+  EXPECT_EQ(arguments.keywords.at(0).first, "flag");
+  EXPECT_TRUE(
+      same(arguments.positional.at(1).toTensor().resize_({20'000}).slice(0, 0, 10'000), sent));
 }
 
 TEST(Frames, SeededMutationsGiveAnErrorOrAValue) {
   std::mt19937 random(4);
-  const Tensors clean = request_of("text");
+  const detail::Message clean = request_of("text");
   int refused = 0;
   for (int round = 0; round < 20'000; ++round) {
-    Tensors messages = clean;
-    const std::int64_t size = clean[0].numel();
-    messages[0] = clean[0].narrow(0, 0, round % 8 == 0 ? 1 + (random() % size) : size).clone();
-    for (unsigned flips = 1 + (random() % 3); flips > 0; --flips) {
-      messages[0].data_ptr<std::uint8_t>()[random() % messages[0].numel()] =
-          round % 2 == 0 ? random() : 255;
-    }
+    detail::Message message = clean;
+    std::string& body = message.body;
+    if (round % 8 == 0) body.resize(1 + (random() % body.size()));
+    for (unsigned flips = 1 + (random() % 3); flips > 0; --flips)
+      body[random() % body.size()] = static_cast<char>(round % 2 == 0 ? random() : 255);
     try {
-      arguments_in(messages);
+      arguments_in(message);
     } catch (const Error&) {
       ++refused;
     }
@@ -62,12 +50,7 @@ TEST(Frames, SeededMutationsGiveAnErrorOrAValue) {
   EXPECT_THAT(refused, testing::AllOf(testing::Gt(10'000), testing::Lt(20'000)));
 }
 
-TEST(Frames, PastTheLimitsTheyAreRefusedAtBothEnds) {
-  const Tensors messages = request_of("text");
-  const std::uint64_t huge = std::uint64_t{5} << 30;
-  std::memcpy(messages[0].data_ptr<std::uint8_t>() + 4, &huge, sizeof(huge));
-  EXPECT_THAT([&] { arguments_in(messages); }, Raises<Error>("limit of 4 GiB"));
-
+TEST(Frames, PastTheLimitsTheyAreNotSent) {
   Frame frame;
   const Tensors many(5, at::empty({1 << 30}, at::kByte));
   EXPECT_THAT([&] { detail::put_value(frame, to_value(many)); }, Raises<ArgumentError>("4 GiB"));

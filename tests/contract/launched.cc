@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "rankmesh/cli/run_command.h"
-#include "rankmesh/comm/backends/nccl.h"
-#include "rankmesh/groups/launcher.h"
+#include "rankmesh/comm/backends/nccl/nccl.h"
+#include "rankmesh/groups/bootstrap/launcher.h"
 #include "rankmesh/tests/contract/contract.h"
 
 namespace rankmesh::test {

@@ -8,8 +8,8 @@ rankmesh_test(
     linkopts = ["-lrt"],
     shard_count = 4,
     deps = [
+        "//testing:ranks",
         "//tests/support",
-        "//tests/support:counting_store",
         "//tests/support:main",
     ],
 )

@@ -1,10 +1,10 @@
-#include "rankmesh/groups/launcher.h"
+#include "rankmesh/groups/bootstrap/launcher.h"
 
 #include <map>
 
 #include "rankmesh/comm/errors.h"
-#include "rankmesh/groups/device.h"
-#include "rankmesh/groups/slurm.h"
+#include "rankmesh/groups/bootstrap/device.h"
+#include "rankmesh/groups/bootstrap/slurm.h"
 #include "rankmesh/tests/support/matchers.h"
 
 namespace rankmesh::test {

@@ -1,7 +1,10 @@
+#include <latch>
 #include <thread>
 
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "rankmesh/groups/session.h"
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/support/ranks.h"
 #include "rankmesh/tests/support/tensors.h"
@@ -62,12 +65,40 @@ TEST(Connecting, GroupsOfOneAndUnusedGroupsCostNothing) {
     EXPECT_LE(after.threads, before.threads);
     EXPECT_EQ(after.descriptors, before.descriptors);
     EXPECT_FALSE(pgs.tp().is_initialized());
+    measured.add();
+    measured.wait_for(4);
 
     pgs.tp().barrier();
     EXPECT_GT(Resources::now().descriptors, before.descriptors);
     EXPECT_TRUE(pgs.tp().is_initialized());
     EXPECT_FALSE(pgs.tp().cpu().is_initialized());
     pgs.tp().barrier();
+  });
+}
+
+TEST(Connecting, SmallGroupsShareAnEventThreadAndStillFailApart) {
+  on_processes(2, [](int rank) {
+    ProcessGroupCollection pgs = build(on_cpu("{tp: 2}"));
+    pgs.tp().barrier();
+    const int threads = Resources::now().threads;
+    const Group other = pgs.new_group("other", {0, 1});
+    other.barrier();
+    pgs.tp().barrier();
+    EXPECT_LE(Resources::now().threads, threads + 1);
+    other.abort();
+    EXPECT_THAT(pgs.tp().all_gather_object(rank), ElementsAre(0, 1));
+  });
+}
+
+TEST(Connecting, ATransferOnTheBareBackendKeepsTheGroupsTimeout) {
+  const SharedCounter done;
+  on_processes(2, [&](int rank) {
+    const ProcessGroupCollection pgs = build(on_cpu("{tp: 2}", "2s"));
+    const auto backend = pgs.tp().backend();
+    if (rank == 1) return done.wait_for(1);
+    Tensors tensors = {at::ones({1})};
+    EXPECT_THAT([&] { backend->recv(tensors, 1, 0)->wait(); }, Raises<std::exception>("2000ms"));
+    done.add();
   });
 }
 
@@ -88,6 +119,40 @@ TEST(Closing, AHundredCyclesLeakNoThreadOrDescriptor) {
         EXPECT_EQ(Resources::now(), before);
       },
       -1, 200s);
+}
+
+// The hook holds a call between its admission and its queue.
+TEST(Closing, ACallThatIsStartingFinishesFirst) {
+  with_thread_ranks("world_size: 2", [](ProcessGroupCollection& pgs) {
+    std::latch admitted(1);
+    pgs.session().job->hooks.before_call = [&](const auto&... /*call*/) {
+      admitted.count_down();
+      std::this_thread::sleep_for(300ms);
+    };
+    const std::jthread closer([&] {
+      admitted.wait();
+      pgs.close();
+    });
+    const at::Tensor tensor = at::ones({1});
+    pgs.dp().all_reduce_async(tensor).wait();
+    EXPECT_EQ(tensor.item<float>(), 2);
+    EXPECT_THAT([&] { pgs.dp().barrier(); }, Raises<AbortedError>("the group is closed"));
+  });
+}
+
+TEST(Closing, CallsThatRaceWithItFinishOrAreRefused) {
+  for (int round = 0; round < 30; ++round) {
+    with_thread_ranks("world_size: 2", [&](ProcessGroupCollection& pgs) {
+      const auto call_until_refused = [](const Group& group) {
+        EXPECT_THROW(while (true) ASSERT_EQ(group.all_gather(at::ones({1})).sum().item<float>(), 2),
+                     Error);
+      };
+      const std::jthread one(call_until_refused, pgs.dp());
+      const std::jthread other(call_until_refused, pgs.world().cpu());
+      std::this_thread::sleep_for(round * 500us);
+      pgs.close_after_failure();
+    });
+  }
 }
 
 TEST(Closing, TwoCollectionsLiveInOneProcess) {

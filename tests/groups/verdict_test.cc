@@ -98,7 +98,7 @@ TEST(Verdict, ShowsACycle) {
   });
 }
 
-TEST(Verdict, SaysWhenTheStoreIsGone) {
+TEST(Verdict, NeedsNeitherRankZeroNorItsStore) {
   for (const int signal : {SIGKILL, SIGSTOP}) {
     const SharedCounter ready;
     const auto body = [&](int rank) {
@@ -106,8 +106,8 @@ TEST(Verdict, SaysWhenTheStoreIsGone) {
       ready.add();
       ready.wait_for(4);
       if (rank == 0) std::raise(signal);
-      expect_verdict([&] { pgs.world().barrier(); }, Cause::kStoreLost, {0},
-                     "the store at 127.0.0.1");
+      expect_verdict([&] { pgs.world().barrier(); }, Cause::kDeadOrFrozen, {0},
+                     signal == SIGKILL ? "is dead" : "does not answer");
     };
     on_processes(4, body, 0);
   }

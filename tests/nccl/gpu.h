@@ -5,7 +5,7 @@
 
 #include <gtest/gtest.h>
 
-#include "rankmesh/comm/backends/nccl.h"
+#include "rankmesh/comm/backends/nccl/nccl.h"
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/support/ranks.h"
 #include "rankmesh/tests/support/tensors.h"

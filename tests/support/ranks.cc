@@ -12,7 +12,7 @@
 #include <gtest/gtest.h>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
-#include "rankmesh/groups/network.h"
+#include "rankmesh/control/network.h"
 
 namespace rankmesh::test {
 namespace {
@@ -29,9 +29,7 @@ void run_rank(int rank, const std::function<void(int)>& body) {
 }
 
 int free_port() {
-  const detail::Listener listener = detail::listen_for("127.0.0.1", 0).value();
-  close(listener.descriptor);
-  return listener.port;
+  return detail::listen_on("127.0.0.1").port();
 }
 
 [[noreturn]] void be_rank(int rank, int count, int port, const std::function<void(int)>& body) {

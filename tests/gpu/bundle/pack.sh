@@ -20,7 +20,7 @@ cp -RL "$built/python/site/rankmesh" "${@/%//.}" "$bundle/site"
 "$(<"$built/python/site/interpreter")" -c 'import sys; print(sys.implementation.cache_tag)' \
   >"$bundle/python_version"
 ldd "$bundle/bin/nccl_test" |
-  awk '$1 ~ /^lib(stdc\+\+|gcc_s|fmt|yaml-cpp|gtest|gmock)\./ { print $3 }' |
+  awk '$1 ~ /^lib(stdc\+\+|gcc_s|fmt|sodium|yaml-cpp|gtest|gmock)\./ { print $3 }' |
   xargs cp -L -t "$bundle/lib"
 chmod -R u+w "$bundle"
 tar -czf "$archive" --exclude=__pycache__ -C "$work" rankmesh-gpu-tests

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "rankmesh/comm/runtime/lazy_communicator.h"
+#include "rankmesh/control/watchdog.h"
+
+namespace rankmesh::detail {
+
+/// What a rank gives a backend, once the ranks have met.
+struct BackendContext {
+  GroupInfo world;
+  Duration timeout;
+  std::string address;  ///< of this host, by which its peers reach it
+  std::shared_ptr<Watchdog> watchdog;
+  std::optional<Directory> directory;  ///< unset in a job of one rank
+};
+
+/// A way to communicate. Each has a folder beside this file, and a line in registry.cc.
+struct Backend {
+  /// Every rank calls it.
+  std::function<Transport(const BackendContext&)> transport;
+  /// Why this process cannot use it, if it cannot. Asked before the ranks meet.
+  std::optional<std::string> why_not;
+  /// If set, runs on a background thread whenever some rank of the job has run into a failure.
+  std::function<void(const GroupInfo& world)> on_failure;
+};
+
+/// Nothing, if this program has no backend of that name.
+std::optional<Backend> find_backend(std::string_view name);
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,103 @@
+#include <limits>
+#include <utility>
+
+#include "rankmesh/comm/backends/backend.h"
+#include "rankmesh/comm/backends/direct_collective.h"
+#include "rankmesh/comm/backends/gloo/process_group.h"
+#include "rankmesh/comm/backends/gloo/work.h"
+#include "rankmesh/comm/backends/issue.h"
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/control/failure.h"
+#include "rankmesh/control/thread.h"
+
+namespace rankmesh::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = Primitive::Kind;
+
+class GlooCommunicator final : public Communicator {
+ public:
+  GlooCommunicator(c10::intrusive_ptr<c10d::Backend> backend, std::shared_ptr<Watchdog> watchdog)
+      : backend_(std::move(backend)), in_flight_(std::make_shared<InFlight>(std::move(watchdog))) {}
+
+  std::unique_ptr<Work> start(std::span<const Primitive> primitives,
+                              const Deadline& deadline) override {
+    const Primitive& primitive = primitives.front();
+    if (!primitive.is_transfer())
+      return start_collective(primitive, deadline.remaining() + kBackendTimeoutLag);
+    try {
+      const SigpipeGuard guard;
+      return in_flight_->transfer(issue(*backend_, primitive, {}));
+    } catch (const std::exception& error) {
+      throw PeerError("lost a peer: " + cause_of(error));
+    }
+  }
+
+  void set_timeout(Duration timeout) override { backend_->setTimeout(timeout); }
+
+  void abort() override {
+    in_flight_->abort([&] { close_sockets(); });
+  }
+
+  void close() override {
+    // The destructor waits for a collective that a dead peer has left half done.
+    Thread("rankmesh-close", [abandoned = in_flight_->take_abandoned(),
+                              backend = std::move(backend_)](const std::stop_token&) {
+    }).stop();
+  }
+
+  c10d::Backend* backend() const override { return backend_.get(); }
+
+ private:
+  std::unique_ptr<Work> start_collective(Primitive primitive, Duration timeout) {
+    if (DirectCollective::takes(primitive, backend_->getSize()))
+      return std::make_unique<DirectCollective>(*this, backend_->getRank(), backend_->getSize(),
+                                                std::move(primitive));
+    std::function<void()> finish;
+    protect_input(primitive, backend_->getRank());
+    if (primitive.kind == Kind::kReduceScatter) {
+      // This is how c10d does it too, but there it has no future and cannot be interrupted.
+      const at::Tensor whole = primitive.input.clone();
+      finish = [whole, part = primitive.output, rank = backend_->getRank()] {
+        part.copy_(whole.narrow(0, rank * part.numel(), part.numel()));
+      };
+      primitive = {.kind = Kind::kAllReduce, .input = whole, .output = whole, .op = primitive.op};
+    }
+    return in_flight_->collective(*issue(*backend_, primitive, timeout), std::move(finish));
+  }
+
+  /// Gloo's abort() does nothing, but a receive that times out closes every socket of the group.
+  void close_sockets() {
+    constexpr int kUnusedTag = std::numeric_limits<int>::max();
+    const SigpipeGuard guard;
+    Tensors nothing = {at::empty({1}, at::kByte)};
+    try {
+      // One from any source neither dials a peer nor fails early on one that is gone.
+      backend_->recvAnysource(nothing, kUnusedTag)->wait(1ms);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the timeout
+    }
+  }
+
+  c10::intrusive_ptr<c10d::Backend> backend_;
+  std::shared_ptr<InFlight> in_flight_;
+};
+
+Transport gloo_transport(const BackendContext& context) {
+  const auto connector = std::make_shared<GlooConnector>(context.address);
+  return lazy_transport("gloo", context.directory.value(),
+                        [connector, watchdog = context.watchdog](const Rendezvous& rendezvous) {
+                          auto communicator = std::make_shared<GlooCommunicator>(
+                              connector->connect(rendezvous), watchdog);
+                          communicator->set_timeout(rendezvous.spec.timeout);
+                          return communicator;
+                        });
+}
+
+}  // namespace
+
+Backend gloo_backend() {
+  return {gloo_transport};
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "rankmesh/comm/runtime/lazy_communicator.h"
+
+namespace rankmesh::detail {
+
+/// Connects one rank's ProcessGroupGloos, without the job's store. Thread-safe.
+class GlooConnector {
+ public:
+  /// They listen on `address`.
+  explicit GlooConnector(std::string address) : address_(std::move(address)) {}
+
+  c10::intrusive_ptr<c10d::Backend> connect(const Rendezvous& rendezvous);
+
+ private:
+  std::string address_;
+  std::mutex mutex_;
+  std::weak_ptr<void> shared_device_;  // an event thread and a listening socket
+};
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,128 @@
+#include "rankmesh/comm/backends/gloo/work.h"
+
+#include <utility>
+
+#include <c10/util/ScopeExit.h>
+
+#include "rankmesh/comm/backends/issue.h"
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/control/failure.h"
+
+namespace rankmesh::detail {
+
+/// Waits on the future and not on the c10d::Work, whose wait nothing can interrupt.
+class InFlight::Collective final : public Work {
+ public:
+  Collective(std::shared_ptr<InFlight> owner, c10d::Work& work, std::function<void()> finish)
+      : owner_(std::move(owner)), future_(work.getFuture()), finish_(std::move(finish)) {
+    {
+      const std::scoped_lock lock(owner_->mutex_);
+      ++owner_->collectives_;
+    }
+    future_->addCallback([owner = owner_](c10::ivalue::Future& /*future*/) {
+      {
+        const std::scoped_lock lock(owner->mutex_);
+        --owner->collectives_;
+      }
+      owner->changed_.notify_all();
+    });
+  }
+
+  void wait(const Deadline& deadline) override {
+    {
+      std::unique_lock lock(owner_->mutex_);
+      owner_->changed_.wait_until(lock, deadline.at(),
+                                  [&] { return future_->completed() || owner_->aborted_; });
+      if (owner_->aborted_) throw AbortedError("aborted");
+    }
+    if (!future_->completed()) throw_timeout(deadline);
+    if (future_->hasError())
+      throw PeerError("lost a peer: " +
+                      cause_of(std::runtime_error(future_->tryRetrieveErrorMessage())));
+    if (finish_) finish_();
+  }
+
+ private:
+  std::shared_ptr<InFlight> owner_;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+  std::function<void()> finish_;
+};
+
+/// Has no future, so another thread must wake it at its deadline.
+class InFlight::Transfer final : public Work {
+ public:
+  Transfer(std::shared_ptr<InFlight> owner, c10::intrusive_ptr<c10d::Work> work)
+      : owner_(std::move(owner)), work_(std::move(work)) {}
+
+  ~Transfer() override {
+    if (finished_) return;
+    const std::scoped_lock lock(owner_->mutex_);
+    if (!owner_->aborted_) owner_->abandoned_.push_back(std::move(work_));
+  }
+
+  void wait(const Deadline& deadline) override {
+    enlist(deadline);
+    const auto leave = c10::make_scope_exit([&] {
+      const std::scoped_lock lock(owner_->mutex_);
+      owner_->awaited_.erase(work_.get());
+    });
+    try {
+      finished_ = work_->wait(deadline.remaining() + kBackendTimeoutLag);
+    } catch (const std::exception& error) {
+      if (!deadline.expired()) throw PeerError("lost a peer: " + cause_of(error));
+    }
+    if (!finished_) deadline.expired() ? throw_timeout(deadline) : throw AbortedError("aborted");
+  }
+
+ private:
+  void enlist(const Deadline& deadline) {
+    const std::scoped_lock lock(owner_->mutex_);
+    if (owner_->aborted_) work_->abort();
+    owner_->awaited_.emplace(work_.get(), deadline);
+    if (deadline.timeout() <= kMaxTimeout && !std::exchange(owner_->watched_, true)) {
+      owner_->watchdog_->watch([weak = owner_->weak_from_this()] {
+        const auto owner = weak.lock();
+        return owner && owner->wake_late_transfers();
+      });
+    }
+  }
+
+  std::shared_ptr<InFlight> owner_;
+  c10::intrusive_ptr<c10d::Work> work_;
+  bool finished_ = false;
+};
+
+std::unique_ptr<Work> InFlight::collective(c10d::Work& work, std::function<void()> finish) {
+  return std::make_unique<Collective>(shared_from_this(), work, std::move(finish));
+}
+
+std::unique_ptr<Work> InFlight::transfer(c10::intrusive_ptr<c10d::Work> work) {
+  return std::make_unique<Transfer>(shared_from_this(), std::move(work));
+}
+
+void InFlight::abort(const std::function<void()>& close_sockets) {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(aborted_, true)) return;
+  lock.unlock();
+  close_sockets();
+  lock.lock();
+  for (const auto& [transfer, deadline] : awaited_) transfer->abort();
+  // The worker should be off the caller's tensors before the caller is released.
+  changed_.wait_for(lock, std::chrono::milliseconds(200), [&] { return collectives_ == 0; });
+  changed_.notify_all();
+}
+
+std::vector<c10::intrusive_ptr<c10d::Work>> InFlight::take_abandoned() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(abandoned_, {});
+}
+
+bool InFlight::wake_late_transfers() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [transfer, deadline] : awaited_) {
+    if (deadline.expired()) transfer->abort();
+  }
+  return watched_ = !awaited_.empty();
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,15 @@
+load("//tools:rules.bzl", "rankmesh_library")
+
+# "manual" keeps `//...` from needing MPI.
+rankmesh_library(
+    name = "mpi",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    tags = ["manual"],
+    visibility = ["//:__pkg__"],
+    deps = [
+        "//comm/backends:common",
+        "@rankmesh_mpi",
+    ],
+    alwayslink = True,
+)

@@ -1,0 +1,135 @@
+#include <cstdlib>
+#include <mutex>
+
+#include <fmt/format.h>
+
+#include "rankmesh/comm/backends/backend.h"
+#include "rankmesh/comm/backends/direct_collective.h"
+#include "rankmesh/comm/backends/mpi/work.h"
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/control/hash.h"
+#include "rankmesh/topology/spec/environment.h"
+
+namespace rankmesh::detail {
+namespace {
+
+bool is_finalized() {
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  return finalized != 0;
+}
+
+void free_comm(MPI_Comm& comm) {
+  if (comm != MPI_COMM_NULL && !is_finalized()) MPI_Comm_free(&comm);
+}
+
+void initialize() {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (is_finalized())
+    throw SetupError("cpu_backend is mpi, but this program has called MPI_Finalize");
+  int initialized = 0;
+  int level = MPI_THREAD_SINGLE;
+  MPI_Initialized(&initialized);
+  if (initialized == 0) {
+    // Otherwise Open MPI's finalize waits for every rank, frozen ones too.
+    setenv("OMPI_MCA_async_mpi_finalize", "1", /*replace=*/0);
+    check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level));
+    std::atexit([] { std::ignore = is_finalized() || MPI_Finalize() == MPI_SUCCESS; });
+  }
+  MPI_Query_thread(&level);
+  if (level < MPI_THREAD_MULTIPLE) {
+    throw SetupError(
+        "rankmesh calls MPI from several threads, and MPI was initialised for one; call "
+        "MPI_Init_thread with "
+        "MPI_THREAD_MULTIPLE, or leave initialising to rankmesh");
+  }
+}
+
+class MpiCommunicator final : public Communicator {
+ public:
+  /// Only the members call MPI. The tag tells apart the groups that connect at the same time.
+  MpiCommunicator(MPI_Comm world, const CommunicatorSpec& spec)
+      : self_{.rank = spec.members.rank, .size = spec.members.size()} {
+    constexpr std::uint64_t kTags = 1 << 20;
+    const std::vector<int> ranks = spec.members.ranks.to_vector();
+    const std::uint64_t hash = fnv1a(spec.key());
+    MPI_Group everyone = MPI_GROUP_NULL;
+    MPI_Group members = MPI_GROUP_NULL;
+    check_mpi(MPI_Comm_group(world, &everyone));
+    check_mpi(MPI_Group_incl(everyone, self_.size, ranks.data(), &members));
+    check_mpi(MPI_Comm_create_group(world, members, static_cast<int>(hash % kTags), &self_.comm));
+    MPI_Group_free(&members);
+    MPI_Group_free(&everyone);
+    check_mpi(MPI_Comm_set_errhandler(self_.comm, MPI_ERRORS_RETURN));
+  }
+
+  std::unique_ptr<Work> start(std::span<const Primitive> primitives,
+                              const Deadline& deadline) override {
+    if (self_.aborted) throw AbortedError("aborted");
+    const Primitive& primitive = primitives.front();
+    // MPI's nonblocking collectives, which a timeout needs, are half as fast as its blocking ones.
+    if (DirectCollective::takes(primitive, self_.size) && !DirectCollective::is_small(primitive))
+      return std::make_unique<DirectCollective>(*this, self_.rank, self_.size, primitive);
+    return std::make_unique<MpiWork>(self_, primitive, deadline);
+  }
+
+  void abort() override { self_.aborted = true; }
+
+  /// One that was aborted may have requests pending, which its successor must not meet.
+  void close() override {
+    if (!self_.aborted.exchange(true)) free_comm(self_.comm);
+  }
+
+  c10d::Backend* backend() const override { return nullptr; }
+
+ private:
+  MpiMember self_;
+};
+
+/// It initialises MPI unless the program has, and then also finalises it at exit.
+Transport mpi_transport(const BackendContext& context) {
+  const int rank = context.world.rank;
+  const int world_size = context.world.size();
+  initialize();
+  int mpi_rank = 0;
+  int mpi_size = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &mpi_rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &mpi_size);
+  if (mpi_rank != rank || mpi_size != world_size) {
+    throw SetupError(
+        fmt::format("cpu_backend is mpi, and this process is rank {} of {}, but to MPI it is rank "
+                    "{} of {}; start the job with the "
+                    "mpirun of the MPI that rankmesh was built with",
+                    rank, world_size, mpi_rank, mpi_size));
+  }
+
+  // A copy of the world keeps the program's own messages apart. MPI may write it after a timeout.
+  auto* copy = new MPI_Comm(MPI_COMM_NULL);
+  const std::atomic<bool> never_aborted = false;
+  MpiRequests requests(Deadline(context.timeout), never_aborted);
+  check_mpi(MPI_Comm_idup(MPI_COMM_WORLD, copy, requests.add()));
+  requests.wait();
+  const std::shared_ptr<MPI_Comm> world(copy, [](MPI_Comm* comm) {
+    free_comm(*comm);
+    delete comm;
+  });
+  check_mpi(MPI_Comm_set_errhandler(*world, MPI_ERRORS_RETURN));
+
+  return lazy_transport("mpi", context.directory.value(), [world](const Rendezvous& rendezvous) {
+    rendezvous.call_the_roll();
+    return std::make_shared<MpiCommunicator>(*world, rendezvous.spec);
+  });
+}
+
+}  // namespace
+
+Backend mpi_backend() {
+  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK"}) {
+    if (process_environment(variable)) return {mpi_transport};
+  }
+  return {.why_not =
+              "cpu_backend is mpi, but no MPI launcher started this process; start it with mpirun"};
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,15 @@
+load("@libtorch//:config.bzl", "HAS_NCCL")
+load("//tools:rules.bzl", "rankmesh_library")
+
+rankmesh_library(
+    name = "nccl",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["not_built.cc"],
+    ) if HAS_NCCL else ["not_built.cc"],
+    hdrs = glob(["*.h"]),
+    implementation_deps = ["@libtorch//:cuda"],
+    local_defines = ["USE_C10D_NCCL"],
+    visibility = ["//:internal"],
+    deps = ["//comm/backends:common"],
+)

@@ -1,0 +1,24 @@
+#include "rankmesh/comm/core/call.h"
+
+#include <c10/core/ScalarType.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace rankmesh::detail {
+
+std::string GroupInfo::context(Operation operation) const {
+  return fmt::format("{} {} on {}", name, name_of(operation), describe(rank));
+}
+
+GroupInfo GroupInfo::link_to(int peer) const {
+  GroupInfo link = *this;
+  link.ranks = ranks.select(Ranks::range(std::min(rank, peer), 2, std::abs(rank - peer)));
+  link.rank = 1 - rank_in_link(peer);
+  return link;
+}
+
+std::string describe_tensor(at::ScalarType dtype, at::IntArrayRef shape) {
+  return fmt::format("{}[{}]", c10::getDtypeNames(dtype).first, fmt::join(shape, ", "));
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <compare>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rankmesh/comm/operation.h"
+#include "rankmesh/comm/pending.h"
+#include "rankmesh/control/describe.h"
+
+namespace rankmesh::detail {
+
+/// What a group is, apart from how it communicates.
+struct GroupInfo {
+  std::string name;
+  Ranks ranks;
+  int rank = 0;
+  at::Device device = at::kCPU;
+  DescribeRank describe_rank = describe_plainly;
+  bool is_shadow = false;
+
+  [[nodiscard]] int size() const { return ranks.size(); }
+  /// What c10d calls it. NCCL's flight recorder notes the members under this, once, as it connects.
+  [[nodiscard]] std::string torch_name() const { return "rankmesh:" + name; }
+  /// "rank 5 (tp 1, pp 1)" for a member.
+  [[nodiscard]] std::string describe(int member) const { return describe_rank(ranks[member]); }
+  /// "tp all_reduce on rank 5 (tp 1, pp 1)", with which every error begins.
+  [[nodiscard]] std::string context(Operation operation) const;
+
+  /// The link between this rank and another member, with the lower of them as rank 0.
+  [[nodiscard]] GroupInfo link_to(int peer) const;
+  [[nodiscard]] int rank_in_link(int peer) const { return peer < rank ? 0 : 1; }
+};
+
+/// Tags come only through torch(). Those above this one are the library's own.
+inline constexpr int kLargestTag = (1 << 29) - 1;
+/// Of the route that stands for remote calls to a peer.
+inline constexpr int kRemoteCallTag = -1;
+
+/// One direction between this rank and a peer. Calls on a route run in order.
+struct Route {
+  int peer;
+  Transfer::Direction direction;
+  int tag = 0;
+
+  auto operator<=>(const Route&) const = default;
+};
+
+/// A call as its user made it: what checks, traces and mocks see.
+struct Call {
+  Operation operation;
+  Tensors sent;     ///< the tensors whose values leave this rank
+  Tensors written;  ///< the caller's tensors that it fills
+  std::optional<int> root;
+  std::optional<ReduceOp> op;
+  std::optional<Route> route;  ///< unset for a collective
+  Tensors uniform;             ///< those whose dtype and shape must be the same on every rank
+  std::string detail;          ///< anything else that must be, such as "dim 1"
+  bool on_device = false;      ///< it may involve the device, so it starts on the caller's thread
+  bool blocks_host = false;    ///< waiting for it lasts until the device has finished it
+  /// Its transfers on the device take the group's communicator, which every member must connect.
+  bool without_links = false;
+  std::optional<Duration> timeout;
+  /// For stand-ins that have no peers: the dimension, and the object, dictionary or list as given.
+  std::int64_t dim = 0;
+  Result argument;
+};
+
+/// "float32[2, 3]"
+std::string describe_tensor(at::ScalarType dtype, at::IntArrayRef shape);
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,84 @@
+#include "rankmesh/comm/core/record.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace rankmesh::detail {
+namespace {
+
+TensorTypes types_of(const Tensors& tensors, std::size_t most) {
+  TensorTypes types;
+  for (const at::Tensor& tensor : std::span(tensors).first(std::min(most, tensors.size())))
+    types.push_back({tensor.scalar_type(), !tensor.is_cpu(), c10::DimVector(tensor.sizes())});
+  return types;
+}
+
+std::vector<TraceEntry::Tensor> traced(const TensorTypes& types) {
+  std::vector<TraceEntry::Tensor> list;
+  for (const TensorType& type : types)
+    list.push_back({type.dtype, {type.shape.begin(), type.shape.end()}});
+  return list;
+}
+
+}  // namespace
+
+Signature::Signature(const Call& call, std::size_t most)
+    : operation(call.operation),
+      uniform(types_of(call.uniform, most)),
+      root(call.root),
+      op(call.op),
+      detail(call.detail) {}
+
+std::string Signature::to_string() const {
+  std::vector<std::string> parts;
+  for (const auto& [dtype, on_device, shape] : uniform)
+    parts.push_back(describe_tensor(dtype, shape) + (on_device ? " on the GPU" : ""));
+  if (op) parts.emplace_back(op->name());
+  if (root) parts.push_back(fmt::format("root {}", *root));
+  if (!detail.empty()) parts.push_back(detail);
+  return fmt::format("{}({})", name_of(operation), fmt::join(parts, ", "));
+}
+
+bool transfers_match(std::string_view one, std::string_view other) {
+  constexpr std::size_t kVerb = name_of(Operation::kSend).size();
+  return one.substr(kVerb) == other.substr(kVerb);
+}
+
+Record::Record(std::shared_ptr<const GroupInfo> group, const Call& call, Deadline deadline,
+               bool timed)
+    : group(std::move(group)),
+      signature(call, kTracedTensors),
+      route(call.route),
+      deadline(deadline),
+      on_device(call.on_device),
+      timed(timed),
+      inputs_(types_of(call.sent, kTracedTensors)),
+      outputs_(types_of(call.written, kTracedTensors)) {}
+
+std::string Record::name() const {
+  return fmt::format("{} {} #{}", group->name, name_of(operation()), sequence);
+}
+
+TraceEntry Record::as_entry() const {
+  TraceEntry entry{.id = id,
+                   .rank = group->ranks[group->rank],
+                   .group = group->name,
+                   .operation = std::string(name_of(operation())),
+                   .sequence = sequence,
+                   .signature = signature.to_string(),
+                   .inputs = traced(inputs_),
+                   .outputs = traced(outputs_),
+                   .state = state_};
+  if (route) entry.peer = group->ranks[route->peer];
+  if (timed && entry.state != State::kStarted) entry.duration.emplace(nanoseconds_);
+  return entry;
+}
+
+void Record::close(bool failed) {
+  if (timed && is_open() && nanoseconds_ == 0)
+    nanoseconds_ = std::chrono::nanoseconds(deadline.elapsed()).count();
+  State started = State::kStarted;
+  state_.compare_exchange_strong(started, failed ? State::kFailed : State::kCompleted);
+}
+
+}  // namespace rankmesh::detail

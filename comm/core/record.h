@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include <c10/util/DimVector.h>
+#include <c10/util/ScopeExit.h>
+
+#include "rankmesh/comm/core/call.h"
+#include "rankmesh/comm/trace.h"
+#include "rankmesh/control/deadline.h"
+
+namespace rankmesh::detail {
+
+/// Tensors without their data. A usual call's allocate nothing.
+struct TensorType {
+  at::ScalarType dtype;
+  bool on_device;
+  c10::DimVector shape;
+};
+using TensorTypes = c10::SmallVector<TensorType, 1>;
+
+/// What must agree between the ranks in a call.
+struct Signature {
+  /// It keeps the first `most` tensors.
+  explicit Signature(const Call& call, std::size_t most = SIZE_MAX);
+
+  /// "all_reduce(float32[2, 3], sum)"
+  [[nodiscard]] std::string to_string() const;
+
+  Operation operation;
+  TensorTypes uniform;
+  std::optional<int> root;
+  std::optional<ReduceOp> op;
+  std::string detail;
+};
+
+/// Whether the signatures of a send and a receive go together.
+bool transfers_match(std::string_view one, std::string_view other);
+
+/// A call that has started: its numbers, its deadline and how it stands. It holds no tensor, so the
+/// recorder can keep it. Thread-safe.
+class Record {
+ public:
+  using State = TraceEntry::State;
+
+  Record(std::shared_ptr<const GroupInfo> group, const Call& call, Deadline deadline, bool timed);
+
+  [[nodiscard]] Operation operation() const { return signature.operation; }
+  /// "tp all_reduce #12"
+  [[nodiscard]] std::string name() const;
+  [[nodiscard]] bool is_open() const { return state_ == State::kStarted; }
+  [[nodiscard]] TraceEntry as_entry() const;
+
+  /// While the result lives, the calling thread counts as blocked in the call.
+  [[nodiscard]] auto waiting() {
+    ++waiters;
+    return c10::make_scope_exit([this] { --waiters; });
+  }
+  /// Time measured on a device, which then stands in place of the host's.
+  void add_device_time(std::chrono::nanoseconds time) { nanoseconds_ += time.count(); }
+  /// Only the first has an effect.
+  void close(bool failed);
+
+  const std::shared_ptr<const GroupInfo> group;
+  const Signature signature;
+  const std::optional<Route> route;
+  const Deadline deadline;
+  const bool on_device;
+  const bool timed;
+  /// As in a TraceEntry. The recorder sets them before anything else sees the record.
+  std::int64_t id = 0, sequence = 0;
+  std::atomic<int> waiters = 0;
+  /// The rank depends on the call, though no thread may be blocked in it.
+  std::atomic<bool> awaited = false;
+
+ private:
+  TensorTypes inputs_;
+  TensorTypes outputs_;
+  std::atomic<State> state_ = State::kStarted;
+  std::atomic<std::int64_t> nanoseconds_ = 0;
+};
+
+}  // namespace rankmesh::detail

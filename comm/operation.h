@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace rankmesh::detail {
+
+/// What can be asked of a group, in the order of kOperationNames.
+// clang-format off
+enum class Operation : std::uint8_t {
+  kAllReduce, kAllReduceFused, kReduce, kReduceScatter, kBroadcast, kBarrier,
+  kAllGather, kAllGatherV, kGather, kScatter, kAllToAll,
+  kSend, kRecv, kExchange, kRingShift,
+  kSendDict, kRecvDict, kBroadcastDict,
+  kAllGatherObject, kBroadcastObject, kGatherObject, kScatterObject, kSendObject, kRecvObject,
+  kCall, kServe, kRemote,
+  kConnect, kSetTimeout, kHierarchy, kScatterToRegion, kSplitGroup,
+};
+
+inline constexpr std::array kOperationNames = {
+  "all_reduce", "all_reduce_fused", "reduce", "reduce_scatter", "broadcast", "barrier",
+  "all_gather", "all_gather_v", "gather", "scatter", "all_to_all",
+  "send", "recv", "exchange", "ring_shift",
+  "send_dict", "recv_dict", "broadcast_dict",
+  "all_gather_object", "broadcast_object", "gather_object", "scatter_object", "send_object", "recv_object",
+  "call", "serve", "remote",
+  "connect", "set_timeout", "Hierarchy", "scatter_to_region", "split_group",
+};
+// clang-format on
+static_assert(kOperationNames.size() == static_cast<std::size_t>(Operation::kSplitGroup) + 1);
+
+constexpr std::string_view name_of(Operation operation) {
+  return kOperationNames.at(static_cast<std::size_t>(operation));
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,13 @@
+load("//tools:rules.bzl", "rankmesh_library")
+
+# Remote calls.
+rankmesh_library(
+    name = "rpc",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:internal"],
+    deps = [
+        "//comm/ops",
+        "//control:endpoint",
+    ],
+)

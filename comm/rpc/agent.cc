@@ -1,0 +1,127 @@
+#include "rankmesh/comm/rpc/agent.h"
+
+#include <utility>
+
+namespace rankmesh::detail {
+namespace {
+
+/// Freeing a tensor may need Python's lock, so the event loop leaves that to a worker.
+RpcAgent::Send sender(ConnectionPtr connection, std::shared_ptr<Server> server) {
+  return [connection = std::move(connection), server = std::move(server)](Frame frame) {
+    if (!frame.attachments.empty()) {
+      const std::shared_ptr<void> owner(nullptr, [server, held = frame.attachments](void*) mutable {
+        server->run_later([held = std::move(held)] {});
+      });
+      for (Attachment& attachment : frame.attachments) attachment.owner = owner;
+    }
+    connection->send(message_of(std::move(frame)));
+  };
+}
+
+}  // namespace
+
+std::shared_ptr<RpcAgent> RpcAgent::on(const std::shared_ptr<Endpoint>& endpoint,
+                                       at::Device device) {
+  const auto agent = std::make_shared<RpcAgent>(GlobalRank(endpoint->rank()), device);
+  const std::shared_ptr<Server>& server = agent->server_;
+  agent->dial_ = [endpoint, server](GlobalRank peer, const Send& answered, const Lost& lost) {
+    ConnectionPtr connection = endpoint->connect(
+        peer.value(), {[=](Message message) { answered(frame_of(std::move(message))); },
+                       [=](PeerState /*state*/, const std::string& why) { lost(why); }});
+    endpoint->check();
+    return sender(std::move(connection), server);
+  };
+  endpoint->listen(kRpcTopic, [server](Message message, const ConnectionPtr& from) {
+    Frame request = frame_of(std::move(message));
+    if (request.kind != Frame::Kind::kRequest) throw MalformedMessage("it is no request");
+    server->take(std::move(request), sender(from, server));
+  });
+  return agent;
+}
+
+RpcAgent::Send RpcAgent::connect_in_process(Send answered) const {
+  return [server = server_, answered = std::move(answered)](Frame request) {
+    server->take(with_own_memory(std::move(request)),
+                 [answered](Frame answer) { answered(with_own_memory(std::move(answer))); });
+  };
+}
+
+std::shared_ptr<Completion> RpcAgent::call(const std::shared_ptr<Record>& record,
+                                           const CallArguments& arguments) {
+  const auto call = std::make_shared<OutgoingCall>(record);
+  Frame request{
+      .call = record->id, .group = call->group().name, .function = record->signature.detail};
+  try {
+    put_arguments(request, arguments);
+    request.patience = record->deadline.remaining().count();
+    std::unique_lock lock(mutex_);
+    const Send send = connection_to(call->peer());
+    calls_[record->id] = call;
+    lock.unlock();
+    send(std::move(request));
+  } catch (const PeerError& error) {
+    call->fail<PeerError>(std::string("was not sent: ") + error.what());
+  } catch (const ArgumentError& error) {
+    record->close(/*failed=*/true);
+    throw ArgumentError(call->group().context(Operation::kCall) + ": " + error.what());
+  } catch (const std::exception&) {
+    record->close(/*failed=*/true);
+    throw;
+  }
+  return OutgoingCall::completion(call);
+}
+
+void RpcAgent::abort(const std::string& group) {
+  for (const auto& [id, call] : unanswered()) {
+    if (call->group().name == group)
+      call->fail<AbortedError>("was given up: the group was aborted");
+  }
+}
+
+void RpcAgent::drain() {
+  for (const auto& [id, call] : unanswered()) call->wait();
+}
+
+void RpcAgent::close() {
+  for (const auto& [id, call] : unanswered())
+    call->fail<AbortedError>("was given up: the collection was closed");
+  server_->close();
+}
+
+RpcAgent::Send RpcAgent::connection_to(GlobalRank peer) {
+  if (const auto found = connections_.find(peer); found != connections_.end()) return found->second;
+  const Send answered = [weak = weak_from_this()](Frame answer) {
+    if (const auto agent = weak.lock()) agent->take_answer(std::move(answer));
+  };
+  const Lost lost = [weak = weak_from_this(), peer](const std::string& why) {
+    if (const auto agent = weak.lock()) agent->lose(peer, why);
+  };
+  Send send = peer == self_ ? connect_in_process(answered) : dial_(peer, answered, lost);
+  return connections_[peer] = std::move(send);
+}
+
+void RpcAgent::take_answer(Frame answer) {
+  std::unique_lock lock(mutex_);
+  const auto found = calls_.find(answer.call);
+  if (found == calls_.end()) return;
+  const std::shared_ptr<OutgoingCall> call = found->second;
+  if (answer.kind != Frame::Kind::kNotice) calls_.erase(found);
+  lock.unlock();
+  call->take(std::move(answer));
+}
+
+void RpcAgent::lose(GlobalRank peer, const std::string& why) {
+  const std::scoped_lock lock(mutex_);
+  connections_.erase(peer);
+  std::erase_if(calls_, [&](const Calls::value_type& entry) {
+    if (entry.second->peer() == peer) entry.second->fail<PeerError>("was cut off: " + why);
+    return entry.second->peer() == peer;
+  });
+}
+
+RpcAgent::Calls RpcAgent::unanswered() {
+  const std::scoped_lock lock(mutex_);
+  return calls_;
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "rankmesh/comm/rpc/outgoing_call.h"
+#include "rankmesh/comm/rpc/server.h"
+#include "rankmesh/control/endpoint.h"
+
+namespace rankmesh::detail {
+
+/// One rank's remote calls, on all its groups. A caller connects to a peer with its first call, and
+/// again if that connection is lost. Thread-safe.
+class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
+ public:
+  /// Never blocks.
+  using Send = std::function<void(Frame)>;
+  using Lost = std::function<void(const std::string& why)>;
+  /// Returns the way to send requests to `peer`, or throws PeerError. It calls neither of the two.
+  using Dial = std::function<Send(GlobalRank peer, Send answered, Lost lost)>;
+
+  /// `dial` is needed only for other ranks than `self`.
+  RpcAgent(GlobalRank self, at::Device device, Dial dial = {})
+      : self_(self), dial_(std::move(dial)), server_(std::make_shared<Server>(device)) {}
+  /// One that calls and serves over `endpoint`, which has yet to start.
+  static std::shared_ptr<RpcAgent> on(const std::shared_ptr<Endpoint>& endpoint, at::Device device);
+
+  [[nodiscard]] Server& server() const { return *server_; }
+  /// The way to send requests to this agent from within its process.
+  [[nodiscard]] Send connect_in_process(Send answered) const;
+
+  /// The record names the group, the peer and the function.
+  std::shared_ptr<Completion> call(const std::shared_ptr<Record>& record,
+                                   const CallArguments& arguments);
+  /// Fails the group's calls, here. They may still run on their peers.
+  void abort(const std::string& group);
+  /// Waits for the calls that have started, each until its deadline.
+  void drain();
+  void close();
+
+ private:
+  using Calls = std::map<std::int64_t, std::shared_ptr<OutgoingCall>>;
+
+  Send connection_to(GlobalRank peer);
+  void take_answer(Frame answer);
+  void lose(GlobalRank peer, const std::string& why);
+  Calls unanswered();
+
+  GlobalRank self_;
+  Dial dial_;
+  std::shared_ptr<Server> server_;
+
+  std::mutex mutex_;
+  std::map<GlobalRank, Send> connections_;
+  Calls calls_;  // by their records' ids
+};
+
+}  // namespace rankmesh::detail

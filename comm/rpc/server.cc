@@ -1,0 +1,162 @@
+#include "rankmesh/comm/rpc/server.h"
+
+#include <algorithm>
+#include <vector>
+
+#include <c10/core/DeviceGuard.h>
+#include <c10/util/Exception.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace rankmesh::detail {
+namespace {
+
+constexpr Duration kLongestWaitForName = std::chrono::seconds(30);
+constexpr std::size_t kMostEarlyCalls = 1024;
+
+}  // namespace
+
+bool Server::serve(const std::string& group, const std::string& name, Handler handler,
+                   const ServeOptions& options) {
+  const std::scoped_lock lock(mutex_);
+  if (services_.contains({group, name})) return false;
+  const auto service = services_[{group, name}] =
+      std::make_shared<Service>(Service{std::move(handler), options});
+  early_.remove_if([&](Early& early) {
+    const Frame& request = early.call.request;
+    if (request.group != group || request.function != name || early.deadline.expired())
+      return false;
+    early.call.tell(Frame::Kind::kNotice);
+    dispatch(service, std::move(early.call));
+    return true;
+  });
+  return true;
+}
+
+void Server::unserve(const std::string& group, const std::string& name) {
+  decltype(services_)::node_type ended;  // destroyed outside the lock, with the user's objects
+  const std::scoped_lock lock(mutex_);
+  ended = services_.extract({group, name});
+}
+
+Handler Server::find(const std::string& group, const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = services_.find({group, name});
+  return found == services_.end() ? Handler() : found->second->handler;
+}
+
+bool Server::serves_anything() {
+  const std::scoped_lock lock(mutex_);
+  return !services_.empty();
+}
+
+void Server::take(Frame request, Reply reply) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = services_.find({request.group, request.function});
+  Incoming call{std::move(request), std::move(reply)};
+  if (closed_) return call.tell(Frame::Kind::kClosed);
+  found == services_.end() ? park(std::move(call)) : dispatch(found->second, std::move(call));
+}
+
+void Server::close() {
+  watchdog_.stop();
+  decltype(services_) services;
+  {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+    services.swap(services_);
+    for (auto& [key, service] : services) {
+      for (const Incoming& call : std::exchange(service->queue, {}))
+        call.tell(Frame::Kind::kClosed);
+    }
+    for (const Early& early : std::exchange(early_, {})) early.call.tell(Frame::Kind::kClosed);
+  }
+  workers_.stop();
+}
+
+void Server::dispatch(const std::shared_ptr<Service>& service, Incoming call) {
+  if (service->pending >= service->options.max_pending) {
+    return call.tell(
+        Frame::Kind::kError,
+        fmt::format("its queue is full, with {} calls; wait for some, or raise max_pending",
+                    service->pending));
+  }
+  if (service->pending++ > 0 && service->options.ordered)
+    return service->queue.push_back(std::move(call));
+  const Incoming refusable{call.request.answer(Frame::Kind::kError), call.reply};
+  try {
+    start(service, std::move(call));
+  } catch (const std::system_error& error) {
+    --service->pending;
+    refusable.tell(Frame::Kind::kError, std::string("no thread can run it: ") + error.what());
+  }
+}
+
+void Server::start(const std::shared_ptr<Service>& service, Incoming call) {
+  workers_.post([self = shared_from_this(), service, call = std::move(call)]() mutable {
+    for (bool more = true; more;) {
+      Frame answer = self->run(*service, std::exchange(call.request, {}));
+      const Reply reply = std::move(call.reply);
+      std::unique_lock lock(self->mutex_);
+      --service->pending;
+      more = !service->queue.empty();
+      if (more) call = std::move(service->queue.front());
+      if (more) service->queue.pop_front();
+      lock.unlock();
+      reply(std::move(answer));
+    }
+  });
+}
+
+Frame Server::run(const Service& service, const Frame& request) const {
+  try {
+    c10::OptionalDeviceGuard on_device;
+    if (!device_.is_cpu()) on_device.reset_device(device_);
+    Frame result = request.answer(Frame::Kind::kResult);
+    put_value(result, service.handler(take_arguments(request, device_)));
+    // The next call may change what this one returned, while that is still being sent.
+    return service.options.ordered ? with_own_memory(std::move(result)) : std::move(result);
+  } catch (const c10::Error& error) {
+    return request.answer(Frame::Kind::kError, error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    return request.answer(Frame::Kind::kError, error.what());
+  } catch (...) {
+    // The unwinding of a thread that is being ended has no exception_ptr, and must go on.
+    if (!std::current_exception()) throw;
+    return request.answer(Frame::Kind::kError, "it threw something that is no std::exception");
+  }
+}
+
+void Server::park(Incoming call) {
+  const std::string why = not_served(call.request.group);
+  if (early_.size() >= kMostEarlyCalls)
+    return call.tell(Frame::Kind::kError, "the queue of calls that came early is full, and " + why);
+  call.tell(Frame::Kind::kNotice, why);
+  const Deadline deadline(std::min(Duration(call.request.patience), kLongestWaitForName));
+  early_.push_back({std::move(call), deadline});
+  if (!std::exchange(watched_, true))
+    watchdog_.watch([self = shared_from_this()] { return self->refuse_expired(); });
+}
+
+bool Server::refuse_expired() {
+  const std::scoped_lock lock(mutex_);
+  early_.remove_if([&](const Early& early) {
+    if (!early.deadline.expired()) return false;
+    early.call.tell(Frame::Kind::kError,
+                    fmt::format("after {}, {}", format_duration(early.deadline.timeout()),
+                                not_served(early.call.request.group)));
+    return true;
+  });
+  return watched_ = !early_.empty();
+}
+
+std::string Server::not_served(const std::string& group) const {
+  std::vector<std::string> names;
+  for (const auto& [key, service] : services_) {
+    if (key.first == group) names.push_back(key.second);
+  }
+  return fmt::format("it serves no function of that name; on {} it serves {}", group,
+                     names.empty() ? "nothing" : fmt::format("{}", fmt::join(names, ", ")));
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "rankmesh/comm/rpc/frame.h"
+#include "rankmesh/control/deadline.h"
+#include "rankmesh/control/watchdog.h"
+#include "rankmesh/control/worker_pool.h"
+
+namespace rankmesh::detail {
+
+/// The functions that a rank serves, and the calls to them. Thread-safe.
+class Server : public std::enable_shared_from_this<Server> {
+ public:
+  /// Sends a frame to the caller, without blocking.
+  using Reply = std::function<void(Frame)>;
+
+  explicit Server(at::Device device) : device_(device) {}
+
+  /// Returns false if the name is taken.
+  bool serve(const std::string& group, const std::string& name, Handler handler,
+             const ServeOptions& options);
+  void unserve(const std::string& group, const std::string& name);
+  /// Empty if the name is not served.
+  [[nodiscard]] Handler find(const std::string& group, const std::string& name);
+  [[nodiscard]] bool serves_anything();
+
+  /// Never blocks. The request gets one answer, beside any notices.
+  void take(Frame request, Reply reply);
+  void run_later(std::function<void()> job) { workers_.post(std::move(job)); }
+  void close();
+
+ private:
+  struct Incoming {
+    Frame request;
+    Reply reply;
+
+    void tell(Frame::Kind kind, const std::string& text = "") const {
+      reply(request.answer(kind, text));
+    }
+  };
+  struct Service {
+    Handler handler;
+    ServeOptions options;
+    int pending = 0;
+    std::deque<Incoming> queue;  ///< of an ordered one
+  };
+  struct Early {
+    Incoming call;
+    Deadline deadline;
+  };
+
+  void dispatch(const std::shared_ptr<Service>& service, Incoming call);
+  void start(const std::shared_ptr<Service>& service, Incoming call);
+  [[nodiscard]] Frame run(const Service& service, const Frame& request) const;
+  void park(Incoming call);
+  bool refuse_expired();
+  [[nodiscard]] std::string not_served(const std::string& group) const;
+
+  at::Device device_;
+  std::mutex mutex_;
+  std::map<std::pair<std::string, std::string>, std::shared_ptr<Service>> services_;
+  std::list<Early> early_;  ///< calls to names that are not served yet
+  bool watched_ = false;
+  bool closed_ = false;
+  Watchdog watchdog_;
+  WorkerPool workers_{"rankmesh-serve"};
+};
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,189 @@
+#include "rankmesh/comm/runtime/channels.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/control/failure.h"
+
+namespace rankmesh::detail {
+namespace {
+
+std::exception_ptr same_kind(const std::exception& cause, const std::string& message,
+                             const Verdict& verdict) {
+  if (dynamic_cast<const TimeoutError*>(&cause) != nullptr)
+    return std::make_exception_ptr(TimeoutError(message, verdict));
+  if (dynamic_cast<const PeerError*>(&cause) != nullptr)
+    return std::make_exception_ptr(PeerError(message, verdict));
+  if (dynamic_cast<const AbortedError*>(&cause) != nullptr)
+    return std::make_exception_ptr(AbortedError(message));
+  return std::make_exception_ptr(Error(message));
+}
+
+}  // namespace
+
+Channels::Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> job,
+                   Duration timeout, NcclOptions nccl)
+    : group_(std::move(group)),
+      job_(std::move(job)),
+      generation_(job_->generation),
+      nccl_(std::move(nccl)),
+      timeout_(timeout) {}
+
+std::shared_ptr<Communicator> Channels::communicator(bool on_device, std::optional<int> peer) {
+  const std::scoped_lock lock(mutex_);
+  if (failed_ || released_) throw AbortedError("the group was aborted or closed");
+  std::shared_ptr<Communicator>& communicator = communicators_[{on_device, peer}];
+  if (!communicator) {
+    communicator = (on_device ? job_->device : job_->cpu)(
+        {peer ? group_->link_to(*peer) : *group_, peer.has_value(), timeout_, nccl_, generation_});
+  }
+  return communicator;
+}
+
+bool Channels::connected(bool on_device) {
+  const auto all = communicators();
+  const auto found = all.find({on_device, std::nullopt});
+  return found != all.end() && found->second->connected();
+}
+
+SerialQueue& Channels::queue(const std::optional<Route>& route) {
+  const std::scoped_lock lock(mutex_);
+  return queues_.try_emplace(route, "rankmesh-queue").first->second;
+}
+
+void Channels::set_timeout(Duration timeout) {
+  timeout_ = timeout;
+  const std::scoped_lock lock(teardown_);
+  for (const auto& [key, communicator] : communicators()) communicator->set_timeout(timeout);
+}
+
+void Channels::refuse(Operation operation) {
+  if (!closed_) raise(failure(operation));
+  throw AbortedError(group_->context(operation) +
+                     ": the group is closed; keep its collection open while it is in use");
+}
+
+std::exception_ptr Channels::fail(Record& call, const std::exception& cause) {
+  const Failure explained = explain(call, cause);
+  return note(explained, true) ? explained.error : failure(call.operation());
+}
+
+std::string Channels::fail_unobserved(Record& call, const std::exception& cause) {
+  const Failure explained = explain(call, cause);
+  note(explained, false);
+  return explained.message;
+}
+
+std::exception_ptr Channels::failure(Operation operation) {
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(unobserved_, false)) return first_failure_.error;
+  return std::make_exception_ptr(
+      AbortedError(group_->context(operation) +
+                   ": the group cannot be used until the collection is rebuilt, because " +
+                   first_failure_.message));
+}
+
+std::exception_ptr Channels::cause() {
+  const std::scoped_lock lock(mutex_);
+  return first_failure_.error;
+}
+
+void Channels::give_up() {
+  std::unique_lock lock(mutex_);
+  const std::string why = first_failure_.message;
+  lock.unlock();
+  const std::scoped_lock teardown(teardown_);
+  for (const auto& [key, communicator] : communicators()) {
+    if (key.first) communicator->give_up(why);
+  }
+}
+
+void Channels::raise(const std::exception_ptr& error) {
+  if (failed_) abort_communicators(true);
+  std::rethrow_exception(error);
+}
+
+void Channels::abort() {
+  job_->recorder->note_failure(*group_, "", {});
+  note({std::make_exception_ptr(AbortedError(group_->name + " was aborted")), "it was aborted"},
+       true);
+  abort_communicators(true);
+}
+
+void Channels::refuse_calls(bool cut_short) {
+  closed_ = true;
+  if (cut_short && (starting_ > 0 || !std::ranges::all_of(queues(), &SerialQueue::idle))) abort();
+}
+
+void Channels::finish_host_calls(bool cut_short) {
+  refuse_calls(cut_short);
+  while (starting_ > 0) std::this_thread::sleep_for(Duration(1));
+  for (SerialQueue* queue : queues()) queue->drain();
+}
+
+void Channels::close(bool cut_short) {
+  finish_host_calls(cut_short);
+  const std::scoped_lock teardown(teardown_);
+  std::map<Key, std::shared_ptr<Communicator>> closing;
+  {
+    const std::scoped_lock lock(mutex_);
+    released_ = true;
+    closing.swap(communicators_);
+  }
+  // A device communicator's orderly end waits for its peers, and its abort for its kernels, which
+  // may be queued behind another's.
+  for (const auto& [key, communicator] : closing) {
+    if (failed_ || (cut_short && key.first)) communicator->abort();
+  }
+  for (const auto& [key, communicator] : closing) communicator->close();
+}
+
+std::vector<SerialQueue*> Channels::queues() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<SerialQueue*> all;
+  for (auto& [route, queue] : queues_) all.push_back(&queue);
+  return all;
+}
+
+Channels::Failure Channels::explain(Record& call, const std::exception& cause) {
+  std::string message = group_->context(call.operation()) + ": " + cause_of(cause);
+  const auto* wait = dynamic_cast<const CommunicationError*>(&cause);
+  Verdict verdict = wait != nullptr ? wait->verdict() : Verdict();
+  if (!failed_ && job_->peers && wait != nullptr && verdict.cause == Verdict::Cause::kUnknown) {
+    call.awaited = true;
+    verdict = job_->peers->investigate(call.id);
+    message += "\n  verdict: " + verdict.text;
+  }
+  if (!failed_) job_->recorder->note_failure(*group_, call.name(), verdict);
+  call.close(/*failed=*/true);
+  return {same_kind(cause, message, verdict), message};
+}
+
+bool Channels::note(Failure failure, bool observed) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (failed_) return false;
+    first_failure_ = std::move(failure);
+    unobserved_ = !observed;
+    failed_ = true;
+  }
+  job_->failed = true;
+  abort_communicators(false);
+  return true;
+}
+
+void Channels::abort_communicators(bool on_device) {
+  if (on_device) device_aborted_ = true;
+  const std::scoped_lock lock(teardown_);
+  for (const auto& [key, communicator] : communicators()) {
+    if (key.first == on_device) communicator->abort();
+  }
+}
+
+std::map<Channels::Key, std::shared_ptr<Communicator>> Channels::communicators() {
+  const std::scoped_lock lock(mutex_);
+  return communicators_;
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/runtime/job.h"
+#include "rankmesh/control/serial_queue.h"
+
+namespace rankmesh::detail {
+
+/// One group's communicators and queues in one generation, each made on first use, and whether they
+/// can still be used. They fail together: a call cut off half-way leaves the members out of step.
+/// Thread-safe.
+class Channels {
+ public:
+  Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> job, Duration timeout,
+           NcclOptions nccl);
+
+  [[nodiscard]] const GroupInfo& group() const { return *group_; }
+  [[nodiscard]] Job& job() const { return *job_; }
+  [[nodiscard]] bool connected(bool on_device);
+
+  /// The communicator of the whole group or, given a peer, of the link to it.
+  std::shared_ptr<Communicator> communicator(bool on_device,
+                                             std::optional<int> peer = std::nullopt);
+  /// Where CPU work is kept in order: one queue for the collectives, and one for each route.
+  SerialQueue& queue(const std::optional<Route>& route);
+
+  [[nodiscard]] Duration timeout() const { return timeout_; }
+  void set_timeout(Duration timeout);
+
+  [[nodiscard]] bool failed() const { return failed_; }
+  /// The first failure, if there has been one.
+  [[nodiscard]] std::exception_ptr cause();
+  /// Throws if the group has failed or is closed. While the result lives, closing waits.
+  [[nodiscard]] auto admit(Operation operation) {
+    ++starting_;
+    auto admission = c10::make_scope_exit([this] { --starting_; });
+    if (closed_ || failed_) refuse(operation);
+    return admission;
+  }
+  /// Fails the call and the group, unless it has failed already, and returns what the caller is to
+  /// be thrown. A timeout or a lost peer is investigated first, while the peers still see this rank
+  /// waiting. Then CPU work is released.
+  std::exception_ptr fail(Record& call, const std::exception& cause);
+  /// The same where no caller waits. The next one is thrown this error, whose text is returned.
+  std::string fail_unobserved(Record& call, const std::exception& cause);
+  /// What to throw from `operation` on a group that has failed.
+  std::exception_ptr failure(Operation operation);
+  /// Throws `error` to the user. Only now are a failed group's kernels released: earlier, whatever
+  /// is queued behind them would compute on garbage with nobody told.
+  [[noreturn]] void raise(const std::exception_ptr& error);
+
+  /// Whether the kernels have been released.
+  [[nodiscard]] bool device_aborted() const { return device_aborted_; }
+  /// See Communicator::give_up.
+  void give_up();
+
+  void abort();
+
+  // The steps of closing, each of which takes in those before. With `cut_short`, calls that have
+  // started are aborted; what has already been sent is still delivered.
+
+  void refuse_calls(bool cut_short);
+  /// Each within its deadline.
+  void finish_host_calls(bool cut_short);
+  void close(bool cut_short);
+
+ private:
+  using Key = std::pair<bool, std::optional<int>>;
+
+  struct Failure {
+    std::exception_ptr error;
+    std::string message;
+  };
+
+  [[noreturn]] void refuse(Operation operation);
+  std::vector<SerialQueue*> queues();
+  Failure explain(Record& call, const std::exception& cause);
+  bool note(Failure failure, bool observed);
+  void abort_communicators(bool on_device);
+  std::map<Key, std::shared_ptr<Communicator>> communicators();
+
+  std::shared_ptr<const GroupInfo> group_;
+  std::shared_ptr<Job> job_;
+  int generation_;
+  NcclOptions nccl_;
+  std::atomic<Duration> timeout_;
+  std::atomic<bool> failed_ = false;
+  std::atomic<bool> closed_ = false;
+  std::atomic<int> starting_ = 0;  // calls that have been admitted, and are in no queue yet
+  std::atomic<bool> device_aborted_ = false;
+
+  std::mutex mutex_;
+  Failure first_failure_;
+  bool unobserved_ = false;
+  std::map<Key, std::shared_ptr<Communicator>> communicators_;
+  std::map<std::optional<Route>, SerialQueue> queues_;
+  bool released_ = false;
+
+  std::mutex teardown_;  // so that a communicator is not aborted while it closes
+};
+
+}  // namespace rankmesh::detail

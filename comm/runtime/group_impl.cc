@@ -1,0 +1,318 @@
+#include "rankmesh/comm/runtime/group_impl.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <ATen/record_function.h>
+#include <fmt/format.h>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "rankmesh/comm/core/joined.h"
+#include "rankmesh/comm/ops/arguments.h"
+#include "rankmesh/comm/runtime/checks.h"
+#include "rankmesh/control/torch_store.h"
+
+namespace rankmesh::detail {
+namespace {
+
+/// A range called "rankmesh:GROUP:OPERATION" in the PyTorch profiler, if that is running.
+class ProfilerRange {
+ public:
+  ProfilerRange(const GroupInfo& group, Operation operation) {
+    if (range_.isActive())
+      range_.before(fmt::format("{}:{}", group.torch_name(), name_of(operation)));
+  }
+
+ private:
+  at::RecordFunction range_{at::RecordScope::USER_SCOPE};
+};
+
+Operation operation_of(const Batch& batch) {
+  const bool transfers =
+      batch.tasks.size() != 1 && (batch.tasks.empty() || batch.tasks[0].call.route);
+  return transfers ? Operation::kExchange : batch.tasks[0].call.operation;
+}
+
+bool succeeds(Completion& completion) {
+  try {
+    completion.wait();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<GroupImpl> GroupImpl::with_shadow(const GroupInfo& info,
+                                                  const std::shared_ptr<Job>& job,
+                                                  const GroupOptions& options) {
+  GroupInfo shadow = info;
+  shadow.name += ".cpu";
+  shadow.device = at::kCPU;
+  shadow.is_shadow = true;
+  return std::make_shared<GroupImpl>(info, job, options,
+                                     std::make_shared<GroupImpl>(shadow, job, options, nullptr));
+}
+
+GroupImpl::GroupImpl(const GroupInfo& info, std::shared_ptr<Job> job, const GroupOptions& options,
+                     std::shared_ptr<GroupImpl> shadow)
+    : GroupInfo(info),
+      info_(std::make_shared<const GroupInfo>(info)),
+      job_(std::move(job)),
+      nccl_(options.nccl),
+      shadow_(std::move(shadow)),
+      watch_(std::make_shared<DeviceWatch>(
+          std::make_shared<Channels>(info_, job_, options.timeout.value(), nccl_))) {}
+
+std::shared_ptr<Completion> GroupImpl::start(Task task) {
+  const ProfilerRange range(*this, task.call.operation);
+  return start(std::move(task), Blocking::kNo);
+}
+
+std::shared_ptr<Completion> GroupImpl::start(Batch batch) {
+  const ProfilerRange range(*this, operation_of(batch));
+  return start(std::move(batch), Blocking::kNo);
+}
+
+Result GroupImpl::run(Task task) {
+  const ProfilerRange range(*this, task.call.operation);
+  return start(std::move(task), Blocking::kYes)->wait();
+}
+
+Result GroupImpl::run(Batch batch) {
+  const ProfilerRange range(*this, operation_of(batch));
+  return start(std::move(batch), Blocking::kYes)->wait();
+}
+
+void GroupImpl::serve(const std::string& function, Handler handler, const ServeOptions& options) {
+  const auto current = channels();
+  if (!handler) return job_->rpc->server().unserve(name, function);
+  const auto admission = current->admit(Operation::kServe);
+  if (!job_->rpc->server().serve(name, function, std::move(handler), options)) {
+    throw ArgumentError(
+        fmt::format("{}: '{}' is served already; unserve it, or choose another name",
+                    context(Operation::kServe), function));
+  }
+}
+
+std::shared_ptr<Completion> GroupImpl::call(int peer, const std::string& function,
+                                            const CallArguments& arguments,
+                                            const CallOptions& options) {
+  const ProfilerRange range(*this, Operation::kCall);
+  const Call call{.operation = Operation::kCall,
+                  .route = Route{peer, Transfer::Direction::kSend, kRemoteCallTag},
+                  .detail = function,
+                  .timeout = options.timeout};
+  const auto current = channels();
+  const auto admission = current->admit(call.operation);
+  check(call);
+  if (!job_->hooks.call) return job_->rpc->call(open(*current, call), arguments);
+  try {
+    return join({}, job_->hooks.call(*this, peer, function, arguments));
+  } catch (const Error&) {
+    return join({}, {}, std::current_exception());
+  }
+}
+
+std::shared_ptr<Communicator> GroupImpl::connect(std::optional<int> peer) {
+  const auto current = channels();
+  const auto admission = current->admit(Operation::kConnect);
+  if (size() == 1 || peer == rank || job_->hooks.perform) return nullptr;
+  Call call{.operation = Operation::kConnect};
+  if (peer) call.route = {*peer, Transfer::Direction::kSend};
+  const std::shared_ptr<Record> record = open(*current, call);
+  try {
+    const auto waiting = record->waiting();
+    std::shared_ptr<Communicator> communicator = current->communicator(!device.is_cpu(), peer);
+    communicator->connect(record->deadline);
+    record->close(/*failed=*/false);
+    return communicator;
+  } catch (const std::exception& error) {
+    current->raise(current->fail(*record, error));
+  }
+}
+
+bool GroupImpl::is_initialized() {
+  return size() == 1 || job_->hooks.perform || channels()->connected(!device.is_cpu());
+}
+
+void GroupImpl::abort() {
+  channels()->abort();
+  job_->rpc->abort(name);
+  for (const auto& group : splits()) group->abort();
+}
+
+std::vector<TraceEntry> GroupImpl::trace() {
+  watch()->sweep();
+  return job_->recorder->trace(*info_);
+}
+
+// Kernels queue behind those of other groups, so every group takes one step before any takes the
+// next.
+void GroupImpl::close(std::span<const std::shared_ptr<GroupImpl>> groups,
+                      const std::function<bool()>& cut_short) {
+  const auto on_all = [&](const std::function<void(Channels&, DeviceWatch&)>& step) {
+    for (const auto& group : groups)
+      group->for_each_in_family([&](GroupImpl& each) { step(*each.channels(), *each.watch()); });
+  };
+  on_all([&](Channels& channels, DeviceWatch&) { channels.refuse_calls(cut_short()); });
+  on_all([&](Channels& channels, DeviceWatch&) { channels.finish_host_calls(cut_short()); });
+  on_all([&](Channels&, DeviceWatch& watch) { cut_short() ? void() : watch.drain(); });
+  on_all([](Channels& channels, DeviceWatch& watch) { watch.idle() ? void() : channels.abort(); });
+  on_all([&](Channels& channels, DeviceWatch& watch) {
+    channels.close(cut_short());
+    watch.free_spent();
+  });
+}
+
+void GroupImpl::reopen() {
+  if (released_) return;
+  auto fresh = std::make_shared<DeviceWatch>(
+      std::make_shared<Channels>(info_, job_, channels()->timeout(), nccl_));
+  {
+    const std::scoped_lock lock(mutex_);
+    watch_.swap(fresh);
+  }
+  if (shadow_) shadow_->reopen();
+  for (const auto& group : splits()) group->reopen();
+  const std::scoped_lock lock(torch_mutex);
+  if (on_reopen) on_reopen();
+}
+
+c10::intrusive_ptr<c10d::Store> GroupImpl::store() {
+  if (!job_->store) return {};
+  return torch_store(job_->store->under("rankmesh").under(unique_name(*this)),
+                     channels()->timeout());
+}
+
+c10d::Backend* GroupImpl::device_backend(c10d::Backend& front) try {
+  return device.is_cpu() || !job_->device ? nullptr
+                                          : channels()->communicator(true)->in_front_of(front);
+} catch (const AbortedError&) {
+  return nullptr;  // Every call will say why.
+}
+
+std::shared_ptr<GroupImpl> GroupImpl::split(const std::shared_ptr<const void>& request,
+                                            const std::vector<int>& members, Duration timeout) {
+  const auto current = channels();
+  const auto admission = current->admit(Operation::kSplitGroup);
+  const ops::Arguments arguments(*this, Operation::kSplitGroup, timeout);
+  if (job_->hooks.perform) arguments.refuse("a stand-in cannot be split; use run_ranks");
+  for (const int member : members) std::ignore = arguments.member("member", member);
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(last_split_request_, request) == request) return splits_.back();
+
+  std::shared_ptr<GroupImpl>& made = splits_.emplace_back();
+  const auto place = std::ranges::find(members, rank);
+  if (place == members.end()) return nullptr;
+  GroupInfo info = *info_;
+  info.name = fmt::format("{}.split{}", name, splits_.size() - 1);
+  info.ranks = ranks.select(Ranks(members));
+  info.rank = static_cast<int>(place - members.begin());
+  made = with_shadow(info, job_, {.timeout = timeout, .nccl = nccl_});
+  made->is_split_ = true;
+  made->checks = checks.load();
+  made->timing = timing.load();
+  return made;
+}
+
+void GroupImpl::release() {
+  if (!is_split_) return;
+  released_ = true;
+  close(std::array{shared_from_this()}, [&] { return channels()->failed(); });
+}
+
+std::shared_ptr<DeviceWatch> GroupImpl::watch() {
+  const std::scoped_lock lock(mutex_);
+  return watch_;
+}
+
+void GroupImpl::check(const Call& call) {
+  if (checks.load().nan) refuse_nan(*this, call);
+  if (job_->hooks.before_call) job_->hooks.before_call(*this, call);
+}
+
+std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& call) {
+  auto record = std::make_shared<Record>(
+      info_, call, Deadline(call.timeout.value_or(channels.timeout())), timing);
+  job_->recorder->add(record);
+  return record;
+}
+
+std::shared_ptr<Completion> GroupImpl::start(Task task, Blocking blocking) {
+  const auto current = watch();
+  const auto admission = current->channels()->admit(task.call.operation);
+  check(task.call);
+  if (job_->hooks.perform) return join({}, job_->hooks.perform(*this, task));
+  task.record = open(*current->channels(), task.call);
+  return task.call.on_device ? start_device(*current, {&task, 1}, blocking)
+                             : start_host(*current, std::move(task), blocking);
+}
+
+std::shared_ptr<Completion> GroupImpl::start(Batch batch, Blocking blocking) {
+  const auto current = watch();
+  const auto admission = current->channels()->admit(operation_of(batch));
+  // All are checked before any starts, so a refusal leaves nothing half sent.
+  for (const Task& task : batch.tasks) check(task.call);
+
+  std::vector<std::shared_ptr<Completion>> parts;
+  std::vector<Task> on_device;
+  for (Task& task : batch.tasks) {
+    if (job_->hooks.perform) {
+      job_->hooks.perform(*this, task);
+      continue;
+    }
+    task.record = open(*current->channels(), task.call);
+    task.call.on_device ? on_device.push_back(std::move(task))
+                        : parts.push_back(start_host(*current, std::move(task), Blocking::kNo));
+  }
+  if (!on_device.empty()) parts.push_back(start_device(*current, on_device, blocking));
+  return join(std::move(parts), std::move(batch.result));
+}
+
+std::shared_ptr<Completion> GroupImpl::start_host(const DeviceWatch& watch, Task task,
+                                                  Blocking blocking) {
+  const bool checking = checks.load().mismatch;
+  if (checking) {
+    task.algorithm = [mine = task.call, rest = std::move(task.algorithm)](Wire& wire) {
+      agree(wire, mine);
+      return rest(wire);
+    };
+  }
+  return start_on_host(watch.channels(), std::move(task), checking, blocking);
+}
+
+std::shared_ptr<Completion> GroupImpl::start_device(DeviceWatch& watch, std::span<Task> tasks,
+                                                    Blocking blocking) {
+  if (!checks.load().mismatch) return start_on_device(watch, tasks, false, blocking);
+
+  // The comparisons of a batch run side by side, as its transfers will, and those that pass go
+  // ahead.
+  std::vector<std::shared_ptr<Completion>> parts;
+  for (const Task& task : tasks) {
+    const auto nothing_more = [](Wire& /*wire*/) { return Result(); };
+    parts.push_back(start_host(watch, {task.call, nothing_more, task.record}, Blocking::kNo));
+  }
+  std::vector<Task> agreed;
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    if (succeeds(*parts[i])) agreed.push_back(std::move(tasks[i]));
+  }
+  if (!agreed.empty()) parts.push_back(start_on_device(watch, agreed, true, blocking));
+  return agreed.size() == tasks.size() ? parts.back() : join(std::move(parts), {});
+}
+
+std::vector<std::shared_ptr<GroupImpl>> GroupImpl::splits() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::shared_ptr<GroupImpl>> groups = splits_;
+  std::erase(groups, nullptr);
+  return groups;
+}
+
+void GroupImpl::for_each_in_family(const std::function<void(GroupImpl&)>& step) {
+  step(*this);
+  if (shadow_) step(*shadow_);
+  for (const auto& group : splits()) group->for_each_in_family(step);
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "rankmesh/comm/runtime/device_call.h"
+
+namespace c10d {
+class Store;
+}  // namespace c10d
+
+namespace rankmesh::detail {
+
+/// What stands behind a Group, in every generation. It checks each task, and hands it to the host
+/// or to the device. The methods mean what Group's do.
+class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImpl> {
+ public:
+  /// `options.timeout` must be set. Nothing is connected yet.
+  static std::shared_ptr<GroupImpl> with_shadow(const GroupInfo& info,
+                                                const std::shared_ptr<Job>& job,
+                                                const GroupOptions& options);
+  /// A null `shadow` makes the group its own.
+  GroupImpl(const GroupInfo& info, std::shared_ptr<Job> job, const GroupOptions& options,
+            std::shared_ptr<GroupImpl> shadow);
+
+  std::shared_ptr<Completion> start(Task task);
+  std::shared_ptr<Completion> start(Batch batch);
+  Result run(Task task);
+  Result run(Batch batch);
+
+  /// An empty handler ends the service.
+  void serve(const std::string& function, Handler handler, const ServeOptions& options);
+  /// The completion's result is a Value.
+  std::shared_ptr<Completion> call(int peer, const std::string& function,
+                                   const CallArguments& arguments, const CallOptions& options);
+
+  std::shared_ptr<GroupImpl> shadow() { return shadow_ ? shadow_ : shared_from_this(); }
+  /// Connects the group, or its link to `peer`. Returns null where there is nothing to connect.
+  std::shared_ptr<Communicator> connect(std::optional<int> peer);
+  bool is_initialized();
+  void abort();
+  std::vector<TraceEntry> trace();
+  void reset_trace() { job_->recorder->reset(*info_); }
+  /// This generation's.
+  std::shared_ptr<Channels> channels() { return watch()->channels(); }
+
+  /// Finishes the calls that have started, and frees every communicator, of the shadows and of the
+  /// groups that were split off too. Once `cut_short` holds, calls are aborted instead.
+  static void close(std::span<const std::shared_ptr<GroupImpl>> groups,
+                    const std::function<bool()>& cut_short);
+  /// After close(): the same groups take calls again, in the job's present generation.
+  void reopen();
+
+  // For torch().
+
+  /// A part of the job's store that is the group's own. Null where the ranks share none.
+  c10::intrusive_ptr<c10d::Store> store();
+  /// See Communicator::in_front_of.
+  c10d::Backend* device_backend(c10d::Backend& front);
+  /// A new group of these members, or null on the others. Every member of this one calls it. The
+  /// last `request`, repeated, gets the same answer.
+  std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& request,
+                                   const std::vector<int>& members, Duration timeout);
+  /// Closes a group that split() made, for good. Any other lasts as long as its collection.
+  void release();
+
+  std::atomic<RuntimeSpec::Checks> checks;
+  std::atomic<bool> timing = false;
+
+  /// Where Group::torch() keeps its one c10d::ProcessGroup, whose header is too heavy for this one.
+  std::mutex torch_mutex;
+  std::shared_ptr<void> torch_group;
+  std::function<void()> on_reopen;
+
+ private:
+  std::shared_ptr<DeviceWatch> watch();
+  void check(const Call& call);
+  std::shared_ptr<Record> open(const Channels& channels, const Call& call);
+  std::shared_ptr<Completion> start(Task task, Blocking blocking);
+  std::shared_ptr<Completion> start(Batch batch, Blocking blocking);
+  std::shared_ptr<Completion> start_host(const DeviceWatch& watch, Task task, Blocking blocking);
+  std::shared_ptr<Completion> start_device(DeviceWatch& watch, std::span<Task> tasks,
+                                           Blocking blocking);
+  std::vector<std::shared_ptr<GroupImpl>> splits();
+  /// This group, its shadow, and those that were split off.
+  void for_each_in_family(const std::function<void(GroupImpl&)>& step);
+
+  std::shared_ptr<const GroupInfo> info_;
+  std::shared_ptr<Job> job_;
+  NcclOptions nccl_;
+  std::shared_ptr<GroupImpl> shadow_;
+  bool is_split_ = false;
+  std::atomic<bool> released_ = false;
+
+  std::mutex mutex_;
+  std::shared_ptr<DeviceWatch> watch_;  // and through it, the channels
+  std::shared_ptr<const void> last_split_request_;
+  std::vector<std::shared_ptr<GroupImpl>> splits_;  // null for those that left this rank out
+};
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,135 @@
+#include "rankmesh/comm/runtime/host_call.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "rankmesh/comm/errors.h"
+
+namespace rankmesh::detail {
+namespace {
+
+class HostCall final : public Completion {
+ public:
+  HostCall(std::shared_ptr<Channels> channels, Task task, bool checking)
+      : channels_(std::move(channels)),
+        task_(std::move(task)),
+        record_(task_.record),
+        deadline_(record_->deadline),
+        checking_(checking) {}
+
+  void execute() {
+    started_ = true;
+    const std::exception_ptr error =
+        channels_->failed() ? channels_->failure(record_->operation()) : attempt();
+    if (error || !task_.call.on_device) record_->close(error != nullptr);
+    task_ = {};
+    std::vector<std::function<void()>> callbacks;
+    {
+      const std::scoped_lock lock(mutex_);
+      if (!error_) error_ = error;
+      done_ = true;
+      callbacks.swap(callbacks_);
+    }
+    finished_.notify_all();
+    for (const auto& callback : callbacks) callback();
+  }
+
+  const Result& wait() override {
+    const auto waiting = record_->waiting();
+    std::unique_lock lock(mutex_);
+    const auto done = [&] { return done_; };
+    // Once it runs, a call keeps its own deadline. In the queue, it is kept here.
+    if (!finished_.wait_until(lock, deadline_.at(), done) && !started_) {
+      lock.unlock();
+      const std::exception_ptr error = channels_->fail(
+          *record_, TimeoutError("timed out after " + format_duration(deadline_.timeout()) +
+                                 ", behind an earlier call that has not finished"));
+      lock.lock();
+      error_ = error;
+    }
+    finished_.wait(lock, done);
+    const std::exception_ptr error = error_;
+    lock.unlock();
+    if (error) channels_->raise(error);
+    return result_;
+  }
+
+  bool ready() override {
+    const std::scoped_lock lock(mutex_);
+    return done_;
+  }
+
+  void when_waitable(const std::function<void()>& callback) override {
+    record_->awaited = true;
+    {
+      const std::scoped_lock lock(mutex_);
+      if (!done_) return callbacks_.push_back(callback);
+    }
+    callback();
+  }
+
+ private:
+  std::exception_ptr attempt() {
+    try {
+      // Collectives are outside autograd, and may write to parameters and inference tensors.
+      const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+      const GroupInfo& group = channels_->group();
+      c10::OptionalDeviceGuard on_device;
+      if (!group.device.is_cpu()) on_device.reset_device(group.device);
+      const auto run_on_cpu = std::bind_front(&HostCall::run, this);
+      Wire wire(group, checking_, run_on_cpu);
+      result_ = task_.algorithm(wire);
+      return nullptr;
+    } catch (const MismatchError&) {
+      return std::current_exception();
+    } catch (const std::exception& error) {
+      return channels_->fail(*record_, error);
+    }
+  }
+
+  void run(Primitive& primitive) {
+    std::optional<int> link;
+    if (primitive.is_transfer())
+      link = std::exchange(primitive.peer, channels_->group().rank_in_link(primitive.peer));
+    channels_->communicator(false, link)->start({&primitive, 1}, deadline_)->wait(deadline_);
+  }
+
+  std::shared_ptr<Channels> channels_;
+  Task task_;
+  std::shared_ptr<Record> record_;
+  Deadline deadline_;
+  bool checking_;
+  std::atomic<bool> started_ = false;
+  Result result_;
+
+  std::mutex mutex_;
+  std::condition_variable finished_;
+  bool done_ = false;
+  std::exception_ptr error_;
+  std::vector<std::function<void()>> callbacks_;
+};
+
+}  // namespace
+
+std::shared_ptr<Completion> start_on_host(const std::shared_ptr<Channels>& channels, Task task,
+                                          bool checking, Blocking blocking) {
+  const std::shared_ptr<Record> record = task.record;
+  const auto call = std::make_shared<HostCall>(channels, std::move(task), checking);
+  const auto job = [call] { call->execute(); };
+  if (channels->group().size() == 1) {
+    job();
+  } else if (blocking == Blocking::kYes) {
+    const auto waiting = record->waiting();
+    channels->queue(record->route).run_or_post(job);
+  } else {
+    channels->queue(record->route).post(job);
+  }
+  return call;
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,173 @@
+#include "rankmesh/comm/runtime/lazy_communicator.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+
+#include <fmt/format.h>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/control/failure.h"
+#include "rankmesh/control/thread.h"
+#include "rankmesh/control/torch_store.h"
+
+namespace rankmesh::detail {
+namespace {
+
+/// How long past a deadline the connecting thread may take to say who was missing.
+constexpr Duration kTimeToExplain = std::chrono::seconds(2);
+
+class LazyCommunicator final : public Communicator {
+ public:
+  LazyCommunicator(std::string backend, Directory directory, Connect connect, CommunicatorSpec spec,
+                   std::shared_ptr<Communicator> ahead)
+      : backend_(std::move(backend)),
+        directory_(std::move(directory)),
+        connect_(std::move(connect)),
+        spec_(std::move(spec)),
+        ahead_(std::move(ahead)) {}
+
+  void connect(const Deadline& deadline) override { std::ignore = connected_by(deadline); }
+  bool connected() const override { return current() != nullptr; }
+
+  std::unique_ptr<Work> start(std::span<const Primitive> primitives,
+                              const Deadline& deadline) override {
+    return connected_by(deadline)->start(primitives, deadline);
+  }
+
+  std::unique_ptr<Work> start_in_stream(std::span<const Primitive> primitives,
+                                        const Deadline& deadline) override {
+    return connected_by(deadline)->start_in_stream(primitives, deadline);
+  }
+
+  bool waits_block_host() const override { return ahead_ && ahead_->waits_block_host(); }
+
+  void set_timeout(Duration timeout) override {
+    if (const auto communicator = ahead_ ? ahead_ : current()) communicator->set_timeout(timeout);
+  }
+
+  void start_timing() override {
+    if (const auto communicator = current()) communicator->start_timing();
+  }
+
+  void abort() override {
+    cancel();
+    if (const auto communicator = current()) communicator->abort();
+  }
+
+  void give_up(const std::string& why) override {
+    if (const auto communicator = current()) communicator->give_up(why);
+  }
+
+  void close() override {
+    cancel();
+    thread_.stop();
+    if (const auto communicator = current()) communicator->close();
+  }
+
+  c10d::Backend* backend() const override {
+    const auto communicator = current();
+    return communicator ? communicator->backend() : nullptr;
+  }
+
+  c10d::Backend* in_front_of(c10d::Backend& front) override {
+    return ahead_ ? ahead_->in_front_of(front) : nullptr;
+  }
+
+ private:
+  struct Outcome {
+    std::mutex mutex;
+    std::condition_variable settled;
+    std::shared_ptr<Communicator> communicator;
+    std::exception_ptr error;
+
+    /// The first outcome stands. Returns whether this was it.
+    bool settle(const std::shared_ptr<Communicator>& made, const std::exception_ptr& failure) {
+      const std::scoped_lock lock(mutex);
+      if (communicator || error) return false;
+      communicator = made;
+      error = failure;
+      settled.notify_all();
+      return true;
+    }
+  };
+
+  [[nodiscard]] std::shared_ptr<Communicator> current() const {
+    const std::scoped_lock lock(outcome_->mutex);
+    return outcome_->communicator;
+  }
+
+  void cancel() {
+    outcome_->settle(nullptr, std::make_exception_ptr(AbortedError("connecting was cancelled")));
+    const std::scoped_lock lock(outcome_->mutex);
+    thread_.request_stop();
+  }
+
+  std::shared_ptr<Communicator> connected_by(const Deadline& deadline) {
+    std::unique_lock lock(outcome_->mutex);
+    const auto settled = [&] { return outcome_->communicator || outcome_->error; };
+    if (!settled() && !std::exchange(started_, true)) thread_ = connecting_thread(deadline);
+    if (!outcome_->settled.wait_until(lock, deadline.at() + kTimeToExplain, settled)) {
+      throw TimeoutError(fmt::format("every member came, but connecting did not finish within {}",
+                                     format_duration(deadline.timeout())));
+    }
+    if (outcome_->error) std::rethrow_exception(outcome_->error);
+    return outcome_->communicator;
+  }
+
+  [[nodiscard]] Thread connecting_thread(const Deadline& deadline) const {
+    return {"rankmesh-dial",
+            [directory = directory_, backend = backend_, deadline, connect = connect_, spec = spec_,
+             outcome = outcome_](const std::stop_token& stop) {
+              try {
+                const auto made =
+                    connect({directory, backend + "/" + spec.key(), spec, deadline, stop});
+                if (!outcome->settle(made, nullptr)) made->abort();
+              } catch (const Error&) {
+                outcome->settle(nullptr, std::current_exception());
+              } catch (const std::exception& error) {
+                outcome->settle(nullptr, std::make_exception_ptr(
+                                             PeerError("could not connect: " + cause_of(error))));
+              }
+            }};
+  }
+
+  std::string backend_;
+  Directory directory_;
+  Connect connect_;
+  CommunicatorSpec spec_;
+  std::shared_ptr<Communicator> ahead_;
+  std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
+  bool started_ = false;
+  Thread thread_;
+};
+
+}  // namespace
+
+std::vector<std::string> Rendezvous::call_the_roll(std::string payload) const {
+  return directory.roll_call->call(key, spec.members.ranks, std::move(payload), deadline, stop);
+}
+
+c10::intrusive_ptr<c10d::Store> Rendezvous::store() const {
+  const StoreClient own = directory.store.under(key);
+  // If the store is lost, a backend would bury that in an error of its own.
+  std::ignore = own.until(deadline).find("");
+  return torch_store(own, deadline.timeout(), stop);
+}
+
+Transport lazy_transport(const std::string& backend, const Directory& directory, Connect connect) {
+  return [backend, directory, connect = std::move(connect)](const CommunicatorSpec& spec) {
+    return lazy_communicator(backend, directory, connect, spec, nullptr);
+  };
+}
+
+std::shared_ptr<Communicator> lazy_communicator(const std::string& backend,
+                                                const Directory& directory, Connect connect,
+                                                const CommunicatorSpec& spec,
+                                                std::shared_ptr<Communicator> ahead) {
+  return std::make_shared<LazyCommunicator>(backend, directory, std::move(connect), spec,
+                                            std::move(ahead));
+}
+
+}  // namespace rankmesh::detail

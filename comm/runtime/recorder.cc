@@ -1,0 +1,128 @@
+#include "rankmesh/comm/runtime/recorder.h"
+
+#include <ranges>
+#include <set>
+
+#include <fmt/format.h>
+
+namespace rankmesh::detail {
+namespace {
+
+/// As this rank names it or, `at_peer`, as the others do.
+std::string stream_of(const Record& record, bool at_peer = false) {
+  const GroupInfo& group = *record.group;
+  if (!record.route) return group.name;
+  const auto [peer, direction, tag] = *record.route;
+  return fmt::format("{} {} {} {}", group.name,
+                     (direction == Transfer::Direction::kSend) != at_peer ? "to" : "from",
+                     group.ranks[at_peer ? group.rank : peer].value(), tag);
+}
+
+RankStatus::OpenCall as_open_call(const Record& record) {
+  using Kind = RankStatus::OpenCall::Kind;
+  const Operation operation = record.operation();
+  const Ranks& members = record.group->ranks;
+  return {.id = record.id,
+          .kind = operation == Operation::kCall ? Kind::kRemoteCall
+                  : record.route                ? Kind::kTransfer
+                                                : Kind::kCollective,
+          .group = record.group->name,
+          .stream = stream_of(record),
+          .peer_stream = stream_of(record, /*at_peer=*/true),
+          .sequence = record.sequence,
+          .name = record.name(),
+          .signature = operation == Operation::kConnect ? "" : record.signature.to_string(),
+          .others = record.route ? members.select(Ranks::range(record.route->peer, 1)) : members,
+          .awaited = record.on_device || record.awaited || record.waiters > 0};
+}
+
+}  // namespace
+
+void Recorder::add(const std::shared_ptr<Record>& record) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<Record>& last = last_in_stream_[{record->group.get(), record->route}];
+  record->id = ++last_id_;
+  record->sequence = last ? last->sequence + 1 : 1;
+  if (open_.size() == open_.capacity()) {
+    std::erase_if(open_, std::not_fn(&Record::is_open));
+    open_.reserve(2 * open_.size());
+  }
+  open_.push_back(record);
+  if (record->operation() == Operation::kConnect) return;
+  last = record;
+  if (ring_.size() == kTraceLength) ring_.pop_front();
+  ring_.push_back(record);
+}
+
+void Recorder::note_failure(const GroupInfo& group, const std::string& call,
+                            const Verdict& verdict) {
+  const std::scoped_lock lock(mutex_);
+  standing_.failed_groups.insert(group.name);
+  if (!standing_.failure && !call.empty())
+    standing_.failure = {call, {verdict.cause, verdict.culprits, "", verdict.finding}};
+}
+
+void Recorder::note_closing() {
+  const std::scoped_lock lock(mutex_);
+  standing_.closed = true;
+}
+
+void Recorder::note_generation(int generation) {
+  const std::scoped_lock lock(mutex_);
+  standing_ = {.generation = generation};
+  last_in_stream_.clear();
+}
+
+std::vector<TraceEntry> Recorder::trace(const GroupInfo& group) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<TraceEntry> entries;
+  for (const auto& record : ring_) {
+    if (record->group.get() == &group) entries.push_back(record->as_entry());
+  }
+  return entries;
+}
+
+void Recorder::reset(const GroupInfo& group) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(ring_, [&](const auto& record) { return record->group.get() == &group; });
+}
+
+RankStatus Recorder::status() const {
+  // A host can run thousands of calls ahead of its GPU, and only the first few can be the cause.
+  constexpr std::size_t kMostUnwaited = 32;
+  const std::scoped_lock lock(mutex_);
+  RankStatus status = standing_;
+  const Record* latest = nullptr;
+  for (const auto& [key, last] : last_in_stream_) {
+    if (!last) continue;
+    status.streams[stream_of(*last)] = {last->sequence, last->signature.to_string()};
+    if (latest == nullptr || latest->id < last->id) latest = last.get();
+  }
+  if (latest != nullptr) status.last_call = latest->name();
+
+  std::map<std::string, std::int64_t> first_in_stream;
+  std::int64_t first_on_device = 0;
+  for (const auto& record : open_ | std::views::filter(&Record::is_open)) {
+    const auto [first, is_first] = first_in_stream.emplace(stream_of(*record), record->id);
+    if (!is_first && status.calls.size() >= kMostUnwaited && record->waiters == 0) continue;
+    RankStatus::OpenCall& call = status.calls.emplace_back(as_open_call(*record));
+    if (record->on_device) call.behind = first_on_device;
+    if (record->on_device && first_on_device == 0) first_on_device = record->id;
+    if (!is_first && record->operation() != Operation::kCall) call.behind = first->second;
+  }
+  return status;
+}
+
+Recorder::Activity Recorder::activity() const {
+  const std::scoped_lock lock(mutex_);
+  std::set<StreamKey> busy;
+  Activity activity;
+  for (const auto& record : open_ | std::views::filter(&Record::is_open)) {
+    busy.emplace(record->group.get(), record->route);
+    activity.waiting_threads += record->waiters;
+  }
+  activity.busy_streams = static_cast<int>(busy.size());
+  return activity;
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,60 @@
+#include "rankmesh/comm/runtime/verdict/inquiry.h"
+
+namespace rankmesh::detail {
+namespace {
+
+JobStatus job_status(const Replies& replies, const Inquiry::Context& context) {
+  JobStatus job;
+  bool can_tell = true;
+  for (const auto& [number, reply] : replies) {
+    std::optional<std::string> status;
+    if (reply.state == PeerState::kAnswers) status = reply.body;
+    try {
+      if (reply.state == PeerState::kEnded && can_tell) status = context.last_status(number);
+    } catch (const Error&) {
+      can_tell = false;
+    }
+    const GlobalRank rank(number);
+    if (status) {
+      job.ranks.emplace(rank, decode_status(*status));
+    } else if (reply.state == PeerState::kEnded) {
+      const bool surely_dead = can_tell || rank == context.store_host;
+      (surely_dead ? job.dead : job.dead_or_closed).insert(rank);
+    } else if (reply.state == PeerState::kUnreachable) {
+      job.unreachable.emplace(rank, reply.body);
+    }
+  }
+  return job;
+}
+
+}  // namespace
+
+Inquiry::Inquiry(const std::shared_ptr<Endpoint>& endpoint, const Context& context)
+    : patience_(endpoint->patience()),
+      survey_(
+          endpoint, "verdict", [context] { return encode_status(context.own_status()); },
+          [context](const Replies& replies) {
+            std::map<int, std::string> results;
+            for (const auto& [rank, verdicts] :
+                 analyse(job_status(replies, context), context.describe))
+              results[rank.value()] = encode_verdicts(verdicts);
+            return results;
+          }) {}
+
+Verdict Inquiry::investigate(std::int64_t call) {
+  // Time for a second round, should the first be too early for the call or lose its coordinator.
+  const Deadline deadline(4 * patience_);
+  std::string text = "there is no verdict, because the ranks could not be asked in time";
+  try {
+    std::optional<std::string> result = survey_.recent(2 * patience_).value_or("");
+    for (; result; result = deadline.expired() ? std::nullopt : survey_.next(deadline)) {
+      const CallVerdicts verdicts = result->empty() ? CallVerdicts() : decode_verdicts(*result);
+      if (const auto found = verdicts.find(call); found != verdicts.end()) return found->second;
+    }
+  } catch (const Error& error) {
+    text = std::string("there is no verdict, because ") + error.what();
+  }
+  return {.text = text, .finding = text};
+}
+
+}  // namespace rankmesh::detail

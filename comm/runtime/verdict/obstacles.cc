@@ -1,0 +1,222 @@
+#include "rankmesh/comm/runtime/verdict/obstacles.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/comm/core/record.h"
+
+namespace rankmesh::detail {
+namespace {
+
+using Cause = Verdict::Cause;
+using CallKind = RankStatus::OpenCall::Kind;
+
+/// The members of one call, sorted by what they are doing.
+class Attendance {
+ public:
+  Attendance(const JobStatus& job, GlobalRank rank, const RankStatus::OpenCall& call,
+             const DescribeRank& describe)
+      : job_(job), generation_(job.ranks.at(rank).generation), call_(call), describe_(describe) {
+    if (call.kind == CallKind::kTransfer) note_present(rank, &call, call.signature);
+    for (const GlobalRank member : call.others) {
+      const auto found = job.ranks.find(member);
+      if (found == job.ranks.end()) {
+        note_unanswered(member);
+      } else if (call.kind != CallKind::kRemoteCall) {
+        note(member, found->second);
+      }
+    }
+  }
+
+  [[nodiscard]] Obstacles obstacles() const {
+    return {ending(), absent_holds_.empty() && late_.empty() ? queued_holds_ : absent_holds_};
+  }
+
+ private:
+  void note_unanswered(GlobalRank rank) {
+    if (job_.dead.contains(rank)) return dead_.push_back(rank);
+    if (job_.dead_or_closed.contains(rank)) return dead_or_closed_.push_back(rank);
+    (job_.unreachable.contains(rank) ? unreachable_ : silent_).push_back(rank);
+  }
+
+  void note(GlobalRank rank, const RankStatus& status) {
+    if (status.generation != generation_)
+      return (status.generation > generation_ ? gave_up_ : late_).push_back(rank);
+    const auto same = std::ranges::find_if(status.calls, [&](const RankStatus::OpenCall& other) {
+      return other.stream == call_.peer_stream && other.sequence == call_.sequence;
+    });
+    if (same != status.calls.end()) return note_present(rank, &*same, same->signature);
+
+    const auto stream = status.streams.find(call_.peer_stream);
+    const RankStatus::Progress progress =
+        stream == status.streams.end() ? RankStatus::Progress() : stream->second;
+    if (status.failed_groups.contains(call_.group)) return gave_up_.push_back(rank);
+    if (progress.entered >= call_.sequence)
+      return note_present(rank, nullptr,
+                          progress.entered == call_.sequence ? progress.last_signature : "");
+    if (status.closed) return (status.failure ? gave_up_ : left_).push_back(rank);
+
+    const std::size_t before = absent_holds_.size();
+    for (const RankStatus::OpenCall& other : status.calls) {
+      if (other.awaited) absent_holds_.push_back({rank, &other, false});
+    }
+    if (absent_holds_.size() == before) (status.failure ? gave_up_ : late_).push_back(rank);
+  }
+
+  void note_present(GlobalRank rank, const RankStatus::OpenCall* open,
+                    const std::string& signature) {
+    if (!signature.empty()) camps_[signature].push_back(rank);
+    if (open == nullptr) return;
+    const RankStatus& status = job_.ranks.at(rank);
+    const auto ahead = std::ranges::find(status.calls, open->behind, &RankStatus::OpenCall::id);
+    if (ahead != status.calls.end()) queued_holds_.push_back({rank, &*ahead, true});
+  }
+
+  [[nodiscard]] std::optional<Ending> ending() const {
+    if (!dead_.empty()) return of_silent(dead_, "is dead: its process ended without closing");
+    if (!silent_.empty()) return of_silent(silent_, "does not answer: it is dead or frozen");
+    if (!unreachable_.empty()) {
+      return of_silent(unreachable_,
+                       "is out of reach: " + job_.unreachable.at(unreachable_.front()) +
+                           "; its host is down, or runtime.interface must name a network that "
+                           "joins the hosts",
+                       Cause::kUnreachable);
+    }
+    if (!dead_or_closed_.empty())
+      return of_silent(dead_or_closed_, "is dead or has closed; without the store, none can tell");
+    if (auto different = of_different_calls()) return different;
+    if (!left_.empty())
+      return of_absent(left_, Cause::kLeftEarly, "left early: it has closed its collection");
+    if (!gave_up_.empty()) return of_failed(gave_up_.front());
+    if (!late_.empty())
+      return of_absent(late_, Cause::kLate, "is alive but late: it is in no call");
+    if (call_.kind != CallKind::kRemoteCall) return std::nullopt;
+    return about({call_.others[0]}, Cause::kLate,
+                 "is alive but late: it has not returned from " + call_.signature);
+  }
+
+  /// Says `predicate` of the first of `ranks`, and names the rest.
+  [[nodiscard]] Ending about(const std::vector<GlobalRank>& ranks, Cause cause,
+                             std::string predicate) const {
+    if (ranks.size() > 1)
+      predicate +=
+          ". The same goes for " + describe_all({ranks.begin() + 1, ranks.end()}, describe_);
+    const std::string who = describe_(ranks.front());
+    return {.cause = cause,
+            .lasting = cause != Cause::kLate,
+            .culprits = first_culprits(ranks),
+            .finding = who + " " + predicate,
+            .alone = fmt::format("{} never entered {}: it {}", who, call_.name, predicate),
+            .after_wait = fmt::format(" for {}, which {}", who, predicate)};
+  }
+
+  [[nodiscard]] Ending of_silent(const std::vector<GlobalRank>& ranks, const std::string& predicate,
+                                 Cause cause = Cause::kDeadOrFrozen) const {
+    Ending ending = about(ranks, cause, predicate);
+    ending.alone = call_.name + " waits" + ending.after_wait;
+    return ending;
+  }
+
+  [[nodiscard]] Ending of_absent(const std::vector<GlobalRank>& ranks, Cause cause,
+                                 const std::string& predicate) const {
+    const std::string& last = job_.ranks.at(ranks.front()).last_call;
+    return about(
+        ranks, cause,
+        predicate + (last.empty() ? ", and has made no call" : ", and its last call was " + last));
+  }
+
+  /// A rank whose own operation failed passes on what it found then.
+  [[nodiscard]] Ending of_failed(GlobalRank rank) const {
+    const auto& failure = job_.ranks.at(rank).failure;
+    const bool explained = failure && failure->verdict.cause != Cause::kUnknown;
+    std::string predicate = "left early: it has aborted " + call_.group;
+    if (failure) predicate = "gave up when " + failure->call + " failed";
+    if (explained) predicate += ", because " + failure->verdict.finding;
+    Ending ending = about({rank}, Cause::kLeftEarly, predicate);
+    ending.alone = ending.finding;
+    if (explained) {
+      ending.cause = failure->verdict.cause;
+      ending.culprits = failure->verdict.culprits;
+      ending.finding = failure->verdict.finding;
+    }
+    return ending;
+  }
+
+  [[nodiscard]] std::optional<Ending> of_different_calls() const {
+    if (call_.kind == CallKind::kTransfer && camps_.size() == 2 &&
+        transfers_match(camps_.begin()->first, camps_.rbegin()->first))
+      return std::nullopt;
+    const auto disagreement = find_disagreement(camps_, describe_);
+    if (!disagreement) return std::nullopt;
+    const std::string finding = fmt::format("the ranks are in different operations at {} #{}: {}",
+                                            call_.group, call_.sequence, disagreement->text);
+    return Ending{.cause = Cause::kDifferentOperation,
+                  .lasting = true,
+                  .culprits = first_culprits(disagreement->odd),
+                  .finding = finding,
+                  .alone = finding,
+                  .after_wait = ", where " + finding};
+  }
+
+  const JobStatus& job_;
+  int generation_;
+  const RankStatus::OpenCall& call_;
+  const DescribeRank& describe_;
+  std::vector<GlobalRank> dead_, silent_, unreachable_, dead_or_closed_, left_, gave_up_, late_;
+  std::map<std::string, std::vector<GlobalRank>> camps_;
+  std::vector<Hold> absent_holds_, queued_holds_;
+};
+
+}  // namespace
+
+Obstacles find_obstacles(const JobStatus& job, GlobalRank rank, const RankStatus::OpenCall& call,
+                         const DescribeRank& describe) {
+  return Attendance(job, rank, call, describe).obstacles();
+}
+
+Ending all_entered(const RankStatus::OpenCall& call) {
+  const std::string advice =
+      "; one came only just now, or the network or a device is slow or broken";
+  const std::string finding = "every member has entered " + call.name + advice;
+  return {.finding = finding,
+          .alone = finding,
+          .after_wait = ", which every member has entered" + advice};
+}
+
+std::vector<GlobalRank> first_culprits(std::vector<GlobalRank> ranks) {
+  constexpr std::size_t kMostCulprits = 64;
+  ranks.resize(std::min(ranks.size(), kMostCulprits), GlobalRank(0));
+  return ranks;
+}
+
+std::optional<Disagreement> find_disagreement(
+    const std::map<std::string, std::vector<GlobalRank>>& camps, const DescribeRank& describe) {
+  constexpr std::size_t kMostShown = 6;
+  if (camps.size() < 2) return std::nullopt;
+  std::vector<std::pair<std::string, std::vector<GlobalRank>>> sorted(camps.begin(), camps.end());
+  std::ranges::sort(sorted, {}, [](const auto& camp) {
+    return std::pair(camp.second.size(), -camp.second.front().value());
+  });
+  const auto sentence = [&](const auto& camp) {
+    return fmt::format("{} call{} {}", describe_all(camp.second, describe),
+                       camp.second.size() == 1 ? "s" : "", camp.first);
+  };
+  const std::string most = sentence(sorted.back());
+  sorted.pop_back();
+
+  Disagreement disagreement;
+  std::vector<std::string> parts;
+  for (const auto& camp : sorted) {
+    disagreement.odd.insert(disagreement.odd.end(), camp.second.begin(), camp.second.end());
+    if (parts.size() < kMostShown) parts.push_back(sentence(camp));
+  }
+  if (sorted.size() > kMostShown)
+    parts.push_back(fmt::format("{} more differ", sorted.size() - kMostShown));
+  disagreement.text = fmt::format("{}, while {}", fmt::join(parts, ", "), most);
+  return disagreement;
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "rankmesh/control/errors.h"
+
+namespace rankmesh::detail {
+
+/// What one rank is doing, as far as its peers' waits can depend on it.
+///
+/// A *stream* is a run of calls that are numbered together: a group's collectives, or its sends to
+/// or receives from one peer.
+struct RankStatus {
+  struct OpenCall {
+    enum class Kind : std::uint8_t { kCollective, kTransfer, kRemoteCall };
+
+    std::int64_t id = 0;
+    Kind kind = Kind::kCollective;
+    std::string group;
+    std::string stream;
+    std::string peer_stream;  ///< the stream in which the others answer it
+    std::int64_t sequence = 0;
+    std::string name;         ///< such as "tp all_reduce #12"
+    std::string signature;    ///< empty if it goes with any
+    Ranks others;             ///< whom it needs; this rank may be among them
+    bool awaited = false;     ///< the rank cannot go on until it is done
+    std::int64_t behind = 0;  ///< the id of an open call that must finish first, if any
+
+    auto fields() {
+      return std::tie(id, kind, group, stream, peer_stream, sequence, name, signature, others,
+                      awaited, behind);
+    }
+  };
+  struct Progress {
+    std::int64_t entered = 0;
+    std::string last_signature;
+
+    auto fields() { return std::tie(entered, last_signature); }
+  };
+  /// The first operation that failed on the rank.
+  struct Failure {
+    std::string call;
+    Verdict verdict;
+
+    auto fields() { return std::tie(call, verdict); }
+  };
+
+  int generation = 0;
+  bool closed = false;
+  std::vector<OpenCall> calls;
+  std::map<std::string, Progress> streams;
+  std::string last_call;
+  std::set<std::string> failed_groups;
+  std::optional<Failure> failure;
+
+  auto fields() {
+    return std::tie(generation, closed, calls, streams, last_call, failed_groups, failure);
+  }
+};
+
+/// By the call's id.
+using CallVerdicts = std::map<std::int64_t, Verdict>;
+
+/// Its size grows with the runs of equal steps among a group's members, not with their number.
+std::string encode_status(const RankStatus& status);
+RankStatus decode_status(std::string_view bytes);
+std::string encode_verdicts(const CallVerdicts& verdicts);
+CallVerdicts decode_verdicts(std::string_view bytes);
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#define MSGPACK_NO_BOOST
+#include <msgpack.hpp>
+
+#include "rankmesh/control/errors.h"
+
+/// What ranks tell one another is MessagePack. A struct takes part by having
+/// `auto fields() { return std::tie(...); }`.
+namespace rankmesh::detail {
+
+template <typename T>
+concept HasFields = requires(T value) { value.fields(); };
+
+template <typename T>
+std::string encode(const T& value) {
+  struct {
+    std::string bytes;
+    void write(const char* data, std::size_t size) { bytes.append(data, size); }
+  } out;
+  msgpack::pack(out, value);
+  return std::move(out.bytes);
+}
+
+/// Reads the value at `offset`, and moves that past it. Throws MalformedMessage, having allocated
+/// no more than a fixed multiple of the length of `bytes`.
+template <typename T>
+T decode(std::string_view bytes, std::size_t& offset) try {
+  constexpr std::size_t kMostDepth = 16;
+  const std::size_t most = bytes.size();
+  const auto in_place = [](auto... /*any*/) { return true; };
+  T value;
+  msgpack::unpack(bytes.data(), most, offset, in_place, nullptr,
+                  msgpack::unpack_limit(most, most, most, most, 0, kMostDepth))
+      ->convert(value);
+  return value;
+} catch (const msgpack::unpack_error& error) {
+  throw MalformedMessage(error.what());
+} catch (const msgpack::type_error&) {
+  throw MalformedMessage("a field has the wrong type");
+}
+
+template <typename T>
+T decode(std::string_view bytes) {
+  std::size_t offset = 0;
+  return decode<T>(bytes, offset);
+}
+
+}  // namespace rankmesh::detail
+
+template <typename T>
+struct msgpack::adaptor::pack<T, std::enable_if_t<rankmesh::detail::HasFields<T>>> {
+  auto& operator()(auto& out, const T& value) const {
+    return out.pack(const_cast<T&>(value).fields());
+  }
+};
+
+template <typename T>
+struct msgpack::adaptor::convert<T, std::enable_if_t<rankmesh::detail::HasFields<T>>> {
+  const auto& operator()(const msgpack::object& in, T& value) const {
+    if (in.type != type::ARRAY || in.via.array.size != std::tuple_size_v<decltype(value.fields())>)
+      throw type_error();
+    const msgpack::object* next = in.via.array.ptr;
+    std::apply([&](auto&... fields) { ((next++)->convert(fields), ...); }, value.fields());
+    return in;
+  }
+};

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "rankmesh/topology/error.h"
+#include "rankmesh/topology/ranks.h"
+
+namespace rankmesh {
+
+/// Why an operation timed out or lost a peer, found by following the ranks' waits to their cause.
+struct Verdict {
+  enum class Cause : std::uint8_t {
+    kUnknown,
+    kDeadOrFrozen,
+    kLate,
+    kLeftEarly,  ///< it closed its collection, or aborted the group
+    kDifferentOperation,
+    kCycle,
+    kUnreachable,  ///< the network does not lead to it
+    kStoreLost,    ///< the members need the store to connect
+  };
+
+  Cause cause = Cause::kUnknown;
+  std::vector<GlobalRank> culprits;  ///< at most 64
+  std::string text;                  ///< the waits that lead to the cause
+  std::string finding;               ///< the cause alone
+};
+
+/// A wait for other ranks failed. The message ends with the verdict's text.
+class CommunicationError : public Error {
+ public:
+  explicit CommunicationError(const std::string& message, Verdict verdict = {})
+      : Error(message), verdict_(std::make_shared<const Verdict>(std::move(verdict))) {}
+
+  [[nodiscard]] const Verdict& verdict() const { return *verdict_; }
+
+ private:
+  std::shared_ptr<const Verdict> verdict_;
+};
+
+/// A deadline passed. After an operation times out, its group throws until the collection is
+/// rebuilt. A remote call that times out harms nothing.
+class TimeoutError : public CommunicationError {
+ public:
+  using CommunicationError::CommunicationError;
+};
+
+/// The connection to a peer, or to the store, was lost or could not be made.
+class PeerError : public CommunicationError {
+ public:
+  using CommunicationError::CommunicationError;
+};
+
+/// The group was aborted or closed, or an earlier operation on it failed.
+class AbortedError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The job cannot start: its launcher, its device or its ranks are not what the spec needs.
+class SetupError : public Error {
+ public:
+  using Error::Error;
+};
+
+namespace detail {
+
+/// Bytes from a peer are not what this release would have sent.
+class MalformedMessage : public Error {
+ public:
+  explicit MalformedMessage(const std::string& why) : Error("malformed message: " + why) {}
+};
+
+}  // namespace detail
+}  // namespace rankmesh

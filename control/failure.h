@@ -1,0 +1,34 @@
+#pragma once
+
+#include <algorithm>
+#include <exception>
+#include <string>
+#include <string_view>
+
+#include "rankmesh/control/deadline.h"
+#include "rankmesh/control/errors.h"
+
+namespace rankmesh::detail {
+
+/// A backend's message on one line, without the stack trace and the advice that libtorch appends.
+inline std::string cause_of(const std::exception& error) {
+  const std::string_view text = error.what();
+  std::string cause(text.substr(
+      0, std::min(text.find("\nException raised from"), text.find(". This is typically"))));
+  std::ranges::replace(cause, '\n', ' ');
+  return cause;
+}
+
+inline bool is_timeout(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& thrown) {
+    return dynamic_cast<const TimeoutError*>(&thrown) != nullptr;
+  }
+}
+
+[[noreturn]] inline void throw_timeout(const Deadline& deadline) {
+  throw TimeoutError("timed out after " + format_duration(deadline.timeout()));
+}
+
+}  // namespace rankmesh::detail

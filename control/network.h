@@ -1,0 +1,50 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "rankmesh/control/deadline.h"
+
+/// Addresses are numeric, IPv4 or IPv6. Failures are a SetupError.
+namespace rankmesh::detail {
+
+std::string host_name();
+bool is_loopback(const std::string& address);
+
+/// The address of an interface of this host. The error for an unknown one lists those that exist.
+std::string interface_address(const std::string& interface);
+/// The address of this host from which `host` is reached. Nothing is sent.
+std::string address_towards(const std::string& host);
+
+/// A listening socket.
+class Listener {
+ public:
+  Listener(int descriptor, std::uint16_t port) : descriptor_(descriptor), port_(port) {}
+  Listener(Listener&& other) noexcept : Listener(other.release(), other.port_) {}
+  ~Listener() { descriptor_ < 0 || close(descriptor_); }
+
+  [[nodiscard]] std::uint16_t port() const { return port_; }
+  int release() { return std::exchange(descriptor_, -1); }
+
+ private:
+  int descriptor_;
+  std::uint16_t port_;
+};
+
+/// Listens on loopback alone if `host` is a loopback address or "localhost", else on every
+/// interface. Nothing, if the port is taken.
+std::optional<Listener> listen_for(const std::string& host, std::uint16_t port);
+/// Listens on a free port of that address alone.
+Listener listen_on(const std::string& address);
+/// Whether this process is one that listens on `port`.
+bool listens_here(std::uint16_t port);
+
+/// Waits until `host` accepts connections on `port`, trying at least once. Returns why it did not.
+std::optional<std::string> wait_for_listener(const std::string& host, std::uint16_t port,
+                                             const Deadline& deadline);
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "rankmesh/control/describe.h"
+#include "rankmesh/control/endpoint.h"
+
+namespace rankmesh::detail {
+
+/// Finds out that some ranks have all come to one point, as they must before a backend connects:
+/// backends cannot say who is missing, nor be cancelled. Members report up a tree, and the outcome
+/// comes down it. The first failure stands, so a latecomer does not go on alone.
+class RollCall {
+ public:
+  /// Listens on `endpoint`, which must stop before this is destroyed.
+  RollCall(std::shared_ptr<Endpoint> endpoint, DescribeRank describe);
+
+  /// Returns every member's payload. A `name` serves once in a generation. Throws TimeoutError,
+  /// PeerError, or AbortedError on `stop`. Thread-safe.
+  std::vector<std::string> call(const std::string& name, const Ranks& members, std::string payload,
+                                const Deadline& deadline, const std::stop_token& stop = {});
+
+ private:
+  struct Outcome;
+  struct Roll;
+  using Key = std::pair<int, std::string>;
+
+  Roll& roll(const Key& key);
+  void take_report(const Message& message, const ConnectionPtr& child);
+  void advance(const Key& key);
+  void expire(const Key& key, Duration timeout);
+  void settle(const Key& key, const Outcome& outcome);
+
+  std::shared_ptr<Endpoint> endpoint_;
+  DescribeRank describe_;
+  std::map<Key, std::shared_ptr<Roll>> rolls_;  // by generation and name; the loop's own
+};
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include <c10/util/intrusive_ptr.h>
+
+#include "rankmesh/control/deadline.h"
+#include "rankmesh/topology/ranks.h"
+
+namespace c10d {
+class Store;
+}  // namespace c10d
+
+namespace rankmesh::detail {
+
+/// A c10d store that is safe to depend on. A frozen server blocks c10d's client for ever, so calls
+/// run on a thread of their own while the caller waits on a deadline. A lost store is a PeerError
+/// and a silent one a TimeoutError, after which it may still recover. Thread-safe; copies share one
+/// connection.
+class StoreClient {
+ public:
+  using Open = std::function<c10::intrusive_ptr<c10d::Store>()>;
+
+  /// `open` makes the connection. `name` says in errors which store this is.
+  StoreClient(const Open& open, std::string name, Duration timeout);
+
+  /// The same connection, with keys under `prefix` and a "/".
+  [[nodiscard]] StoreClient under(const std::string& prefix) const;
+  /// The same connection, whose calls give up at `deadline`, or soon after they start if later.
+  [[nodiscard]] StoreClient until(const Deadline& deadline) const;
+
+  void set(const std::string& key, const std::string& value) const;
+  void append(const std::string& key, const std::string& value) const;
+  std::int64_t add(const std::string& key, std::int64_t amount) const;
+  /// Sets `key` unless it has a value, and returns the value that it has then.
+  std::string set_once(const std::string& key, const std::string& value) const {
+    return compare_set(key, "", value);
+  }
+  std::string compare_set(const std::string& key, const std::string& expected,
+                          const std::string& value) const;
+  bool remove(const std::string& key) const;
+  /// Of the whole store, whatever the prefix.
+  [[nodiscard]] std::int64_t count_keys() const;
+  [[nodiscard]] std::optional<std::string> find(const std::string& key) const;
+
+  /// Waits for `key`, by polling, so the connection stays free. Nothing, at the deadline or on
+  /// `stop`.
+  [[nodiscard]] std::optional<std::string> poll(const std::string& key, const Deadline& deadline,
+                                                const std::stop_token& stop = {}) const;
+  /// Waits for `key` in one request, which holds the connection. Nothing, at the deadline.
+  [[nodiscard]] std::optional<std::string> wait(const std::string& key,
+                                                const Deadline& deadline) const;
+
+  /// The culprit, should the store be lost.
+  void set_host(std::optional<GlobalRank> rank) const;
+  /// Lets its thread go, until the next call.
+  void rest() const;
+  /// Ends the connection for every copy. Later calls are a PeerError.
+  void close() const;
+
+ private:
+  struct Connection;
+
+  template <typename Call>
+  auto call(Call call) const;
+
+  std::shared_ptr<Connection> connection_;
+  std::string prefix_;
+  std::optional<Deadline> deadline_;
+};
+
+}  // namespace rankmesh::detail

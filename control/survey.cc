@@ -1,0 +1,147 @@
+#include "rankmesh/control/survey.h"
+
+#include <ranges>
+#include <utility>
+
+#include "rankmesh/control/encoding.h"
+
+namespace rankmesh::detail {
+namespace {
+
+/// Its ancestors, nearest first, and then a few of the root's children. Each has a place before
+/// this rank's own, so requests cannot go round in a circle.
+std::vector<int> candidates_of(int rank, int world_size) {
+  constexpr std::size_t kMostDeputies = 3;
+  const std::vector<Subtree> path = path_to(rank, world_size);
+  std::vector<int> ranks;
+  for (const Subtree& above : path | std::views::reverse | std::views::drop(1))
+    ranks.push_back(above.root);
+  const std::vector<Subtree> deputies = path.front().children();
+  for (const Subtree& deputy : deputies | std::views::take(rank == 0 ? 0 : kMostDeputies)) {
+    if (deputy.root == rank) break;
+    if (deputy.root != path[1].root) ranks.push_back(deputy.root);
+  }
+  return ranks;
+}
+
+}  // namespace
+
+Survey::Survey(std::shared_ptr<Endpoint> endpoint, std::string topic, Report report, Decide decide)
+    : endpoint_(std::move(endpoint)),
+      topic_(std::move(topic)),
+      report_(std::move(report)),
+      decide_(std::move(decide)),
+      candidates_(candidates_of(endpoint_->rank(), endpoint_->world_size())) {
+  endpoint_->listen(topic_, std::bind_front(&Survey::answer, this));
+  // A request lasts as long as its connection.
+  endpoint_->listen(topic_ + "?", [this](const Message& /*empty*/, const ConnectionPtr& from) {
+    requests_from_below_.push_back(from);
+    from->on_lost([this, from](auto... /*why*/) { std::erase(requests_from_below_, from); });
+    request();
+  });
+}
+
+std::optional<std::string> Survey::next(const Deadline& deadline, Duration delay) {
+  std::int64_t before = 0;
+  endpoint_->signal([&] { before = rounds_; });
+  endpoint_->post_after(delay, [=, this] {
+    if (rounds_ != before) return;
+    wanted_until_ = std::max(wanted_until_, deadline.at());
+    request();
+  });
+  Result result;
+  if (!endpoint_->wait([&] { return result = result_, rounds_ != before; }, deadline))
+    return std::nullopt;
+  if (!result.error.empty()) throw Error(result.error);
+  return result.body;
+}
+
+std::optional<std::string> Survey::recent(Duration age) {
+  std::optional<std::string> body;
+  endpoint_->signal([&] {
+    if (rounds_ > 0 && result_.error.empty() && Deadline::Clock::now() - result_dates_from_ < age)
+      body = result_.body;
+  });
+  return body;
+}
+
+void Survey::request(std::size_t candidate) {
+  const bool wanted = !requests_from_below_.empty() || Deadline::Clock::now() < wanted_until_;
+  if (!wanted || request_ || coordinating_) return;
+  if (candidate == candidates_.size()) return coordinate();
+
+  const auto opened = std::make_shared<bool>(false);
+  const auto lost = [=, this](auto... /*why*/) {
+    request_.reset();
+    request(*opened ? 0 : candidate + 1);
+  };
+  request_ = endpoint_->connect(candidates_[candidate], {nullptr, lost, [=] { *opened = true; }});
+  request_->send({topic_ + "?"});
+  endpoint_->post_after(Sweep::tick(*endpoint_), [opened, connection = request_] {
+    if (!*opened) connection->give_up();
+  });
+  // In case it freezes later. A round that waits for a frozen rank ends before this.
+  endpoint_->post_after(2 * endpoint_->patience(),
+                        [connection = request_] { connection->give_up(); });
+}
+
+void Survey::coordinate() {
+  coordinating_ = true;
+  const auto decide = [this](Replies replies) {
+    decider_ = Thread("rankmesh-survey", [this, endpoint = endpoint_, decide = decide_,
+                                          replies = std::move(replies)](const std::stop_token&) {
+      std::map<int, std::string> results;
+      const std::string error = run_reporting([&] { results = decide(replies); });
+      for (const auto& [rank, reply] : replies) {
+        const bool listens = reply.state == PeerState::kAnswers || rank == endpoint->rank();
+        listens ? void(results[rank] = encode(Result{results[rank], error}))
+                : void(results.erase(rank));
+      }
+      endpoint->post([this, results = std::move(results)] { scatter(results); });
+    });
+  };
+  std::make_shared<Sweep>(*endpoint_, topic_, std::map<int, std::string>(), decide)
+      ->start({{0, endpoint_->world_size()}}, nullptr);
+}
+
+// The coordinator comes last, since it may close as soon as it knows.
+void Survey::scatter(std::map<int, std::string> results) {
+  std::string own = std::move(results.extract(endpoint_->rank()).mapped());
+  const auto done = [this, own = std::move(own)](const Replies& /*receipts*/) {
+    coordinating_ = false;
+    deliver(own);
+  };
+  if (results.empty()) return done({});
+  std::make_shared<Sweep>(*endpoint_, topic_, std::move(results), done)
+      ->start({{0, endpoint_->world_size()}}, nullptr);
+}
+
+void Survey::answer(const Message& message, const ConnectionPtr& asker) {
+  auto [end, results] = decode<Question>(message.body);
+  const int rank = endpoint_->rank();
+  const bool gathers = results.empty();
+  if (end <= rank || end > endpoint_->world_size() || (!gathers && !results.contains(rank)))
+    throw MalformedMessage("it is for other ranks");
+  if (gathers) reported_ = Deadline::Clock::now();
+  const auto done = [=, this, own = gathers ? report_() : results[rank]](Replies replies) {
+    if (gathers) replies[rank].body = own;
+    asker->send({topic_, encode(replies)});
+    if (!gathers) deliver(own);
+  };
+  std::make_shared<Sweep>(*endpoint_, topic_, std::move(results), done)
+      ->start(Subtree{rank, end}.children(), asker);
+}
+
+// Those below have their results by now. Any that still wants one asks again.
+void Survey::deliver(const std::string& result) {
+  wanted_until_ = {};
+  for (const ConnectionPtr& below : std::exchange(requests_from_below_, {})) below->close();
+  if (request_) std::exchange(request_, nullptr)->close();
+  endpoint_->signal([&] {
+    result_ = decode<Result>(result);
+    result_dates_from_ = reported_;
+    ++rounds_;
+  });
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <signal.h>
+
+#include <functional>
+#include <future>
+#include <stop_token>
+#include <string>
+#include <thread>
+
+#include "rankmesh/topology/spec.h"
+
+namespace rankmesh::detail {
+
+/// A library thread. A frozen peer can block a call into libtorch for ever, so a thread that does
+/// not end in time is left behind; its body must own everything that it uses.
+class Thread {
+ public:
+  static constexpr Duration kPatience = std::chrono::seconds(1);
+
+  Thread() = default;
+  /// The thread, and any that it starts, takes no signals. What `body` throws is reported.
+  Thread(const char* name, std::function<void(const std::stop_token&)> body);
+  Thread(Thread&&) = default;
+  Thread& operator=(Thread&& other) noexcept;
+  ~Thread() { stop(); }
+
+  void request_stop() { thread_.request_stop(); }
+  /// Asks the body to stop and joins it. Returns false if it had to be left behind.
+  bool stop(Duration patience = kPatience);
+
+ private:
+  std::future<void> ended_;
+  std::jthread thread_;
+};
+
+/// Prints the error of a background thread, which has no caller to throw it to.
+void report_error(const std::string& message);
+/// Runs `job`, and reports what it throws. Returns that text, which is empty after a success.
+std::string run_reporting(const std::function<void()>& job);
+
+/// Returns false if it was cut short by `stop`.
+bool sleep_for(std::chrono::nanoseconds duration, const std::stop_token& stop);
+
+/// While it lives, a write by this thread to a dead peer fails instead of ending the process.
+class SigpipeGuard {
+ public:
+  SigpipeGuard();
+  SigpipeGuard(const SigpipeGuard&) = delete;
+  SigpipeGuard& operator=(const SigpipeGuard&) = delete;
+  ~SigpipeGuard();
+
+ private:
+  sigset_t sigpipe_{};
+  sigset_t before_{};
+};
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,145 @@
+#include "rankmesh/groups/bootstrap/job_store.h"
+
+#include <fmt/format.h>
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/control/encoding.h"
+#include "rankmesh/control/network.h"
+
+namespace rankmesh::detail {
+namespace {
+
+using StorePtr = c10::intrusive_ptr<c10d::Store>;
+
+constexpr const char* kLoopback = "127.0.0.1";
+
+/// What rank 0 sets in a store that it hosts: its job's identity.
+constexpr const char* kHostKey = "rankmesh/host";
+
+/// A process, by its host and its id, and its endpoint.
+using Member = std::tuple<std::string, int, Address>;
+
+std::string member_key(int rank) {
+  return fmt::format("rankmesh/member/{}", rank);
+}
+
+/// Without a listener, it shares the server that this process has on the port.
+StorePtr serve(const std::string& host, c10d::TCPStoreOptions options,
+               std::optional<Listener>& listener) {
+  options.isServer = options.multiTenant = true;
+  if (listener) options.masterListenFd = listener->release();
+  try {
+    return c10::make_intrusive<c10d::TCPStore>(host, options);
+  } catch (const c10::DistError&) {
+    if (listener) throw;
+    options.isServer = false;  // The program's own, which was not made for sharing.
+    return c10::make_intrusive<c10d::TCPStore>(host, options);
+  }
+}
+
+/// Whether a job has started at the store, in which this process has no place and cannot take a
+/// dead one's.
+bool is_stranger(const StoreClient& store, int rank) {
+  if (!store.find("rankmesh/latest")) return false;
+  const auto found = store.find(member_key(rank));
+  if (!found) return true;
+  const auto [host, pid, endpoint] = decode<Member>(*found);
+  return (host != host_name() || pid != getpid()) &&
+         !wait_for_listener(endpoint.host, endpoint.port, Deadline(Duration::zero()));
+}
+
+}  // namespace
+
+JobStore open_store(const Launch& launch, const Deadline& deadline) {
+  const std::string& host = launch.store_host;
+  const std::uint16_t port = launch.store_port;
+  const std::string name = fmt::format("the store at {}:{}", host, port);
+  const auto open = [&](Duration timeout, std::optional<Listener> listener, bool serves) {
+    const c10d::TCPStoreOptions options{.port = port, .waitWorkers = false, .timeout = timeout};
+    const auto make = [=, held = std::make_shared<std::optional<Listener>>(std::move(listener))] {
+      return serves ? serve(host, options, *held)
+                    : StorePtr(c10::make_intrusive<c10d::TCPStore>(host, options));
+    };
+    return JobStore{StoreClient(make, name, timeout), serves, !launch.launcher_hosts_store, host};
+  };
+  const auto absent = [&](const std::string& why) {
+    return TimeoutError(fmt::format(
+        "rank {} could not reach {} within {} ({}): {}, which hosts it, never arrived, or "
+        "MASTER_ADDR and MASTER_PORT are wrong",
+        launch.rank, name, format_duration(deadline.timeout()), why,
+        launch.launcher_hosts_store ? "the launcher" : "rank 0"));
+  };
+  const auto taken = [&](const std::string& by) {
+    return SetupError(fmt::format(
+        "rank {} cannot start the job: port {} of {} belongs to {}; choose another MASTER_PORT",
+        launch.rank, port, host, by));
+  };
+
+  if (launch.rank == 0 && !launch.launcher_hosts_store) {
+    if (auto listener = listen_for(host, port); listener || listens_here(port)) {
+      JobStore store = open(deadline.timeout(), std::move(listener), true);
+      store.client.set(kHostKey, "job " + launch.identity);
+      return store;
+    }
+    // At a job that is just starting, this may be a second rank 0, which the rendezvous names.
+    try {
+      const Deadline brief(std::chrono::seconds(1));
+      const StoreClient theirs = open(brief.timeout(), std::nullopt, false).client;
+      if (theirs.poll(kHostKey, brief) == "job " + launch.identity &&
+          !theirs.find("rankmesh/latest"))
+        return open(deadline.timeout(), std::nullopt, false);
+    } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch): it is no store
+    }
+    throw taken("another process");
+  }
+
+  if (const auto why_not = wait_for_listener(host, port, deadline)) throw absent(*why_not);
+  JobStore store = open(deadline.timeout(), std::nullopt, false);
+  if (launch.launcher_hosts_store) return store;
+  const auto job = store.client.wait(kHostKey, deadline);
+  if (!job) throw absent("the store that is there may be another job's");
+  if (job != "job " + launch.identity) throw taken("another job, or RANKMESH_SECRET differs");
+  if (is_stranger(store.client.until(deadline), launch.rank)) throw taken("a job that is running");
+  return store;
+}
+
+void enrol(const StoreClient& store, int rank, const Address& endpoint) {
+  store.set(member_key(rank), encode(Member(host_name(), getpid(), endpoint)));
+}
+
+JobStore adopt_store(const StorePtr& store, const Deadline& deadline) {
+  StorePtr base = store;
+  if (auto* prefixed = dynamic_cast<c10d::PrefixStore*>(store.get()))
+    base = prefixed->getUnderlyingNonPrefixStore();
+  const auto* tcp = dynamic_cast<const c10d::TCPStore*>(base.get());
+  const std::string name = tcp != nullptr
+                               ? fmt::format("the store at {}:{}", tcp->getHost(), tcp->getPort())
+                               : "the store";
+
+  JobStore adopted{StoreClient([store] { return store->clone(); }, name, deadline.timeout())};
+  if (tcp != nullptr) {
+    // Its description is the only place where a TCPStore tells.
+    adopted.hosted_here = tcp->repr().find("server=TCPServer") != std::string::npos;
+    adopted.route_to = tcp->getHost();
+  } else {
+    adopted.route_to =
+        dynamic_cast<const c10d::HashStore*>(base.get()) != nullptr ? kLoopback : host_name();
+  }
+  adopted.keep_alive = std::make_shared<StorePtr>(store);
+  return adopted;
+}
+
+LocalStore serve_local_store() {
+  Listener listener = listen_on(kLoopback);
+  const c10d::TCPStoreOptions options{.port = listener.port(),
+                                      .isServer = true,
+                                      .waitWorkers = false,
+                                      .masterListenFd = listener.release()};
+  return {std::make_shared<StorePtr>(c10::make_intrusive<c10d::TCPStore>(kLoopback, options)),
+          listener.port()};
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "rankmesh/control/address_book.h"
+#include "rankmesh/control/store_client.h"
+#include "rankmesh/groups/bootstrap/launcher.h"
+
+namespace rankmesh::detail {
+
+/// A rank's way to the job's store.
+struct JobStore {
+  StoreClient client;
+  bool hosted_here = false;
+  bool rank_0_hosts = false;
+  /// A host by whose route this rank finds the address that its peers can reach.
+  std::string route_to;
+  /// The user's own store, whose server must outlive our connection to it.
+  std::shared_ptr<void> keep_alive;
+};
+
+/// Joins the launcher's store. If the launcher has none, rank 0 starts it, or shares one that its
+/// process has. Where the port is another job's, it throws and has written nothing there.
+JobStore open_store(const Launch& launch, const Deadline& deadline);
+/// In a store that rank 0 hosts, notes this process as the job's `rank`, for open_store to tell.
+void enrol(const StoreClient& store, int rank, const Address& endpoint);
+
+/// Takes a connection of its own to the user's store.
+JobStore adopt_store(const c10::intrusive_ptr<c10d::Store>& store, const Deadline& deadline);
+
+/// A store on a free loopback port, for ranks on this machine. It serves while `server` lives.
+struct LocalStore {
+  std::shared_ptr<void> server;
+  std::uint16_t port;
+};
+LocalStore serve_local_store();
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,74 @@
+#include "rankmesh/groups/bootstrap/join.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "rankmesh/groups/bootstrap/rendezvous.h"
+
+namespace rankmesh::detail {
+namespace {
+
+std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
+  std::optional<std::string> interface = process_environment("RANKMESH_INTERFACE");
+  if (!interface) interface = runtime.interface;
+  if (!interface) interface = process_environment("GLOO_SOCKET_IFNAME");
+  if (!interface) return std::nullopt;
+  return interface_address(interface->substr(0, interface->find(',')));
+}
+
+JoinedJob meet_at(JobStore store, Arrival self, const std::optional<std::string>& chosen,
+                  const Plan& plan, const Deadline& deadline) {
+  const std::string secret = process_environment("RANKMESH_SECRET").value_or("");
+  Settings settings = plan.settings();
+  if (!secret.empty()) settings["the fingerprint of RANKMESH_SECRET"] = fingerprint_of(secret);
+  self.hosts_store = store.hosted_here;
+  self.needs_host = store.rank_0_hosts;
+  self.address.host = chosen ? *chosen : address_towards(store.route_to);
+
+  for (bool first = true;; first = false) {
+    Listener listener = listen_on(self.address.host);
+    self.address.port = listener.port();
+    Meeting meeting = rendezvous(store.client, self, settings, deadline);
+    // The store's host may know itself by a name that means loopback, which other hosts cannot
+    // reach. Then all meet again, and its ranks listen where the others are.
+    const std::vector<std::string>& hosts = meeting.addresses.hosts();
+    const auto outside = std::ranges::find_if_not(hosts, is_loopback);
+    if (first && outside != hosts.end() && std::ranges::any_of(hosts, is_loopback)) {
+      if (!chosen && is_loopback(self.address.host)) self.address.host = address_towards(*outside);
+      continue;
+    }
+    if (store.rank_0_hosts) enrol(store.client, self.rank, self.address);
+    store.client.set_host(meeting.store_host);
+    store.client.rest();
+    auto endpoint =
+        std::make_shared<Endpoint>(std::move(listener), Identity{meeting.job, self.rank, secret},
+                                   std::move(meeting.addresses), plan.spec().runtime.timeout);
+    return {std::move(store),  meeting.store,     meeting.store_host,
+            meeting.placement, self.address.host, std::move(endpoint)};
+  }
+}
+
+}  // namespace
+
+JoinedJob join_job(const Plan& plan, const Launch& launch, const std::string& host,
+                   const c10::intrusive_ptr<c10d::Store>& given) {
+  const std::optional<std::string> chosen = chosen_address(plan.spec().runtime);
+  const Deadline deadline(plan.spec().runtime.timeout);
+  const Arrival self{
+      .rank = launch.rank, .world_size = launch.world_size, .host = host, .pid = getpid()};
+  // A rank that builds again can reach the last collection's store just before its host ends it.
+  for (bool may_reopen = !given && !launch.launcher_hosts_store;; may_reopen = false) {
+    try {
+      return meet_at(given ? adopt_store(given, deadline) : open_store(launch, deadline), self,
+                     chosen, plan, deadline);
+    } catch (const PeerError&) {
+      if (!may_reopen) throw;
+    }
+  }
+}
+
+}  // namespace rankmesh::detail

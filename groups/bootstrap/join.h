@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "rankmesh/control/endpoint.h"
+#include "rankmesh/groups/bootstrap/job_store.h"
+#include "rankmesh/topology/plan.h"
+
+namespace rankmesh::detail {
+
+/// What a rank has once it has met the others.
+struct JoinedJob {
+  JobStore store;
+  StoreClient keys;  ///< under a prefix that no earlier job has used
+  std::optional<GlobalRank> store_host;
+  Placement placement;
+  std::string address;
+  std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start
+};
+
+/// Meets the other ranks at the `given` store, or else where the launcher says. `host` tells which
+/// ranks share a node. Throws SetupError, TimeoutError or PeerError.
+JoinedJob join_job(const Plan& plan, const Launch& launch, const std::string& host,
+                   const c10::intrusive_ptr<c10d::Store>& given);
+
+}  // namespace rankmesh::detail

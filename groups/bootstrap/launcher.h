@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "rankmesh/topology/spec/environment.h"
+
+namespace rankmesh::detail {
+
+/// What a launcher tells each process that it starts.
+struct Launch {
+  int rank = 0;
+  int world_size = 1;
+  std::optional<int> local_rank;
+  std::string store_host;
+  std::uint16_t store_port = 0;
+  bool launcher_hosts_store = false;  ///< otherwise rank 0 does
+  /// Such as "WORLD_SIZE, as torchrun sets it". Empty where there is no launcher.
+  std::string source;
+  /// Whatever sets this job apart from others, and is the same on all its ranks. It may be empty.
+  std::string identity;
+};
+
+using Getenv = std::function<std::optional<std::string>(const std::string& name)>;
+
+/// Nothing, if no launcher started this process. A partial or malformed environment is a
+/// SetupError.
+std::optional<Launch> read_launcher(const Getenv& getenv = process_environment);
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,171 @@
+// Attempts are numbered, and each has its own keys. In an attempt, a rank
+//   1. claims its rank and adds itself to the roster; the last to come sets "full";
+//   2. waits for "full", then confirms; the last to confirm judges the roster;
+//   3. waits for "outcome".
+// A process that died in an earlier run may be on the roster, but it never confirms. Its successor
+// finds the rank claimed and settles the attempt as "again", which moves everyone on to the next.
+// That one began after all who join it had started, so there a second claim is a true duplicate.
+
+#include "rankmesh/groups/bootstrap/rendezvous.h"
+
+#include <random>
+#include <set>
+#include <sstream>
+#include <thread>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/control/encoding.h"
+#include "rankmesh/control/hash.h"
+
+namespace rankmesh::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct Outcome {
+  enum Kind : std::uint8_t { kAgain, kAgreed, kConflict, kAbsence };
+
+  int kind = kAgain;
+  std::string text;  ///< the objections, or else the placement
+  int store_host = -1;
+  std::uint64_t job = 0;
+  AddressBook addresses;
+
+  auto fields() { return std::tie(kind, text, store_host, job, addresses); }
+};
+
+Outcome agreement(std::vector<Arrival> arrivals) {
+  std::ranges::sort(arrivals, {}, &Arrival::rank);
+  std::random_device random;
+  Outcome outcome{.kind = Outcome::kAgreed,
+                  .job = std::uniform_int_distribution<std::uint64_t>()(random)};
+  std::vector<std::string> hosts;
+  for (const Arrival& arrival : arrivals) {
+    hosts.push_back(arrival.host);
+    outcome.addresses.add(arrival.address);
+    if (arrival.hosts_store && outcome.store_host < 0) outcome.store_host = arrival.rank;
+  }
+  outcome.text = Placement::from_hosts(hosts).encode();
+  return outcome;
+}
+
+class Attempt {
+ public:
+  Attempt(const StoreClient& store, const Arrival& self, const Deadline& deadline)
+      : store_(store.until(deadline)), self_(self), deadline_(deadline) {}
+
+  /// `fresh` says that no process from an earlier run can be on the roster.
+  Outcome attend(const std::string& settings, bool fresh) {
+    if (store_.add(fmt::format("claim/{}", self_.rank), 1) > 1 && !fresh)
+      return unless_agreed(settle({}));
+    if (store_.add("holders/" + self_.fingerprint, 1) == 1)
+      store_.set("settings/" + self_.fingerprint, settings);
+    store_.append("roster", encode(self_));
+    const std::int64_t place = store_.add("arrived", 1);
+    if (place >= self_.world_size) store_.set("full", "yes");
+
+    if (!store_.wait("full", deadline_)) return settle(judge(false));
+    store_.append("confirmers", fmt::format("{} ", self_.rank));
+    if (store_.add("confirmed", 1) >= self_.world_size)
+      store_.set_once("outcome", encode(judge(true)));
+    const auto found = store_.wait("outcome", deadline_);
+    const Outcome outcome = found ? decode<Outcome>(*found) : settle(judge(false));
+    // One process too many, which came just as the others agreed.
+    return place > self_.world_size ? unless_agreed(outcome) : outcome;
+  }
+
+  /// The store must outlast a failure long enough for the others to read of it.
+  void wait_until_informed() const {
+    store_.add("informed", 1);
+    for (const Deadline patience(2s); self_.hosts_store && !patience.expired();
+         std::this_thread::sleep_for(10ms)) {
+      if (store_.add("informed", 0) >= store_.add("arrived", 0)) return;
+    }
+  }
+
+ private:
+  /// For a rank that is no part of the agreement, if that is what there was.
+  static Outcome unless_agreed(const Outcome& outcome) {
+    return outcome.kind == Outcome::kAgreed ? Outcome() : outcome;
+  }
+
+  /// The first outcome stands.
+  Outcome settle(const Outcome& proposal) const {
+    const std::string outcome = store_.set_once("outcome", encode(proposal));
+    store_.set("full", "yes");
+    return decode<Outcome>(outcome);
+  }
+
+  [[nodiscard]] Outcome judge(bool all_confirmed) const {
+    // When many time out together, the first to get here has done the work for the rest.
+    if (auto outcome = all_confirmed ? std::nullopt : store_.find("outcome"))
+      return decode<Outcome>(*outcome);
+    const std::string roster = store_.find("roster").value_or(encode(self_));
+    std::vector<Arrival> arrivals;
+    for (std::size_t offset = 0; offset < roster.size();)
+      arrivals.push_back(decode<Arrival>(roster, offset));
+    auto [lines, absence] = find_objections(arrivals, [&](const std::string& fingerprint) {
+      return decode<Settings>(store_.find("settings/" + fingerprint).value_or(encode(Settings())));
+    });
+    const Outcome::Kind kind = lines.empty() ? Outcome::kAbsence : Outcome::kConflict;
+    if (absence) {
+      lines.push_back(
+          all_confirmed ? *absence
+                        : fmt::format("{} within {}; see whether they were started, and their logs",
+                                      *absence, format_duration(deadline_.timeout())));
+    }
+    if (lines.empty() && all_confirmed) return agreement(arrivals);
+    if (lines.empty())
+      lines.push_back("every rank arrived, but then " + unconfirmed(arrivals) +
+                      " stopped answering");
+    return {kind, fmt::format("{}", fmt::join(lines, "\n  "))};
+  }
+
+  [[nodiscard]] std::string unconfirmed(const std::vector<Arrival>& arrivals) const {
+    std::set<int> ranks;
+    for (const Arrival& arrival : arrivals) ranks.insert(arrival.rank);
+    std::istringstream in(store_.find("confirmers").value_or(""));
+    for (int rank = 0; in >> rank;) ranks.erase(rank);
+    return ranks.empty() ? "one" : name_ranks(ranks);
+  }
+
+  StoreClient store_;
+  const Arrival& self_;
+  Deadline deadline_;
+};
+
+}  // namespace
+
+Meeting rendezvous(const StoreClient& store, Arrival self, const Settings& settings,
+                   const Deadline& deadline) {
+  const std::string text = encode(settings);
+  self.fingerprint = stable_hash(text);
+  const StoreClient root = store.under("rankmesh");
+  bool fresh = false;
+  // "latest" only saves walking through the attempts that are over.
+  for (std::int64_t number = std::stoll(root.until(deadline).find("latest").value_or("0"));;
+       ++number) {
+    const StoreClient keys = root.under(std::to_string(number));
+    const auto over = keys.until(deadline).find("outcome");
+    if (over && (!fresh || decode<Outcome>(*over).kind == Outcome::kAgreed)) continue;
+    Attempt attempt(keys, self, deadline);
+    auto [kind, said, store_host, job, addresses] = attempt.attend(text, fresh);
+    fresh = kind == Outcome::kAgain;
+    if (fresh) continue;
+    if (kind == Outcome::kAgreed) {
+      if (self.rank == 0) root.until(deadline).set("latest", std::to_string(number));
+      return {keys, Placement::decode(said),
+              store_host < 0 ? std::nullopt : std::optional(GlobalRank(store_host)), job,
+              std::move(addresses)};
+    }
+
+    attempt.wait_until_informed();
+    const std::string message = fmt::format("rank {} cannot start the job:\n  {}", self.rank, said);
+    kind == Outcome::kAbsence ? throw TimeoutError(message) : throw SetupError(message);
+  }
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "rankmesh/control/store_client.h"
+#include "rankmesh/groups/bootstrap/roster.h"
+#include "rankmesh/topology/placement.h"
+
+namespace rankmesh::detail {
+
+/// What the ranks agreed on.
+struct Meeting {
+  StoreClient store;  ///< under a prefix that no earlier attempt has used
+  Placement placement;
+  std::optional<GlobalRank> store_host;
+  std::uint64_t job;  ///< a random number
+  AddressBook addresses;
+};
+
+/// Meets the other ranks, in a constant number of store operations. Every rank that is there gets
+/// the same outcome: a SetupError for duplicate ranks or different settings, a TimeoutError for
+/// ranks that never came. The store may hold the keys of earlier attempts, finished or not.
+///
+/// A PeerError means that the store went away first.
+Meeting rendezvous(const StoreClient& store, Arrival self, const Settings& settings,
+                   const Deadline& deadline);
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "rankmesh/control/address_book.h"
+
+namespace rankmesh::detail {
+
+using Settings = std::map<std::string, std::string>;
+
+/// What a process says about itself on arrival.
+struct Arrival {
+  int rank = 0;
+  int world_size = 1;
+  std::string fingerprint;  ///< of its settings
+  std::string host;
+  int pid = 0;
+  Address address;
+  bool hosts_store = false;
+  bool needs_host = false;  ///< the store is another job's unless one of the ranks hosts it
+
+  auto fields() {
+    return std::tie(rank, world_size, fingerprint, host, pid, address, hosts_store, needs_host);
+  }
+};
+
+/// "rank 3", or "ranks 0-2, 5".
+std::string name_ranks(const std::set<int>& ranks);
+
+/// Why these arrivals do not make a job, in lines that name the ranks.
+struct Objections {
+  std::vector<std::string> conflicts;  ///< duplicate ranks, and settings that differ
+  std::optional<std::string> absence;
+};
+
+Objections find_objections(
+    const std::vector<Arrival>& arrivals,
+    const std::function<Settings(const std::string& fingerprint)>& settings_of);
+
+}  // namespace rankmesh::detail
