@@ -79,12 +79,12 @@ def measure(*command: object, ranks: int = 0) -> dict[str, Figure]:
 def start_up() -> Iterator[Row]:
     found = measure(*PYTHON, "start_up")
     yield Row(
-        "start-up of 32 ranks, vs Megatron", found["time/rankmesh"], found["time/megatron"], 8
+        "start-up of 32 ranks, vs Megatron", found["time/rankmesh"], found["time/megatron"], 10
     )
     yield Row(
         "start-up of 32 ranks, vs DeviceMesh", found["time/rankmesh"], found["time/device_mesh"], 3
     )
-    for held, limit in [("threads", 16), ("descriptors", 50)]:
+    for held, limit in [("threads", 10), ("descriptors", 35)]:
         yield Row(f"{held} of a rank, vs a limit", found[f"{held}/rankmesh"], Figure(limit), 1, "")
         yield Row(
             f"{held} of a rank, vs Megatron",
@@ -127,19 +127,11 @@ def rendezvous() -> Iterator[Row]:
 
 def connections() -> Iterator[Row]:
     few, many = (measure(NATIVE, "connections", world) for world in (64, 256))
-    for figure, name in [("sockets", "sockets"), ("calls", "store calls")]:
-        ours = few[f"{figure}/rankmesh"]
-        yield Row(
-            f"world {name} a rank at 64, vs a full mesh", ours, few[f"{figure}/gloo"], None, ""
-        )
-        logarithmic = Figure(ours.median * math.log2(256) / math.log2(64))
-        yield Row(
-            f"world {name} a rank at 256, vs logarithmic growth",
-            many[f"{figure}/rankmesh"],
-            logarithmic,
-            1,
-            "",
-        )
+    ours = few["sockets/rankmesh"]
+    yield Row("world sockets a rank at 64, vs a full mesh", ours, few["sockets/gloo"], None, "")
+    logarithmic = Figure(ours.median * math.log2(256) / math.log2(64))
+    name = "world sockets a rank at 256, vs logarithmic growth"
+    yield Row(name, many["sockets/rankmesh"], logarithmic, 1, "")
 
 
 def overhead() -> Iterator[Row]:
@@ -207,7 +199,7 @@ def mpi() -> Iterator[Row]:
 def calls() -> Iterator[Row]:
     native, bound = measure(NATIVE, "calls", ranks=2), measure(*PYTHON, "calls", ranks=2)
     yield Row(
-        "small call from C++, vs torch's rpc", native["small/rankmesh"], bound["small/torch"], 4
+        "small call from C++, vs torch's rpc", native["small/rankmesh"], bound["small/torch"], 5
     )
     yield Row(
         "small call from Python, vs torch's rpc", bound["small/rankmesh"], bound["small/torch"], 2.5

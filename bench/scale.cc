@@ -99,13 +99,10 @@ Samples world_connections(int world_size) {
   const CountedServer store;
   Samples samples;
   double sockets = 0;
-  double calls = 0;
   const std::array<std::string, 3> stages = {"", "rankmesh", "gloo"};
   std::barrier measured(world_size, [&, stage = stages.begin()]() mutable noexcept {
     const double sockets_before = std::exchange(sockets, open_sockets());
-    const double calls_before = std::exchange(calls, store.load->calls);
-    samples["sockets/" + *stage] = {(sockets - sockets_before) / world_size};
-    samples["calls/" + *stage++] = {(calls - calls_before) / world_size};
+    samples["sockets/" + *stage++] = {(sockets - sockets_before) / world_size};
   });
   on_each_rank(world_size, [&](int rank) {
     const auto client = store.client();

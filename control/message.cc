@@ -2,8 +2,9 @@
 
 #include "rankmesh/control/message.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
-#include <new>
 #include <tuple>
 
 #include "rankmesh/control/encoding.h"
@@ -18,10 +19,17 @@ using Header = std::tuple<std::string, int, std::uint64_t, std::vector<std::uint
 
 }  // namespace
 
+// Faulting in a large one takes longer than receiving it. So it is aligned by hand, since malloc
+// does not reuse a block that it has aligned, and asks for huge pages.
 Attachment Attachment::allocate(std::size_t size) {
-  static constexpr std::align_val_t kAlignment{64};
-  auto* bytes = static_cast<char*>(operator new(size, kAlignment));
-  return {{bytes, size}, {bytes, [](char* held) { operator delete(held, kAlignment); }}};
+  constexpr std::size_t kHugePage = 2 << 20;
+  const std::size_t alignment = size < 2 * kHugePage ? 64 : kHugePage;
+  std::size_t room = size + alignment;
+  const std::shared_ptr<void> block(operator new(room), [](void* held) { operator delete(held); });
+  void* start = block.get();
+  std::align(alignment, size, start, room);
+  if (alignment == kHugePage) madvise(start, size, MADV_HUGEPAGE);
+  return {{static_cast<char*>(start), size}, block};
 }
 
 std::string header_of(const Message& message) {

@@ -120,7 +120,8 @@ std::optional<Listener> listen_for(const std::string& host, std::uint16_t port) 
 }
 
 Listener listen_on(const std::string& address) {
-  if (auto listener = listen_on_first(resolve(address), 0)) return std::move(*listener);
+  if (auto listener = listen_on_first({asio::ip::make_address(address)}, 0))
+    return std::move(*listener);
   throw SetupError("no port is free on " + address);
 }
 

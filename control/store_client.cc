@@ -19,7 +19,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// What a call is given even past its deadline, so that a timeout can still be explained.
-constexpr Duration kLeastPatience = 1s;
+constexpr Duration kLeastPatience = 2s;
 
 }  // namespace
 

@@ -3,7 +3,6 @@
 #include <semaphore.h>
 #include <signal.h>
 
-#include <future>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -83,18 +82,6 @@ AbortOnInterrupt::AbortOnInterrupt(c10::ArrayRef<Group> groups)
 
 AbortOnInterrupt::~AbortOnInterrupt() {
   if (watch_ != nullptr) watch_->set({});
-}
-
-void wait_interruptibly(std::function<void()> job) {
-  std::packaged_task<void()> task(std::move(job));
-  std::future<void> done = task.get_future();
-  std::thread(std::move(task)).detach();
-  const auto is_done = [&] {
-    const py::gil_scoped_release released;
-    return done.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
-  };
-  while (!is_done()) raise_pending_signal();
-  done.get();
 }
 
 std::shared_ptr<py::object> share(py::object object) {

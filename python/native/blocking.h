@@ -1,7 +1,8 @@
 #pragma once
 
-#include <functional>
+#include <future>
 #include <memory>
+#include <thread>
 
 #include "rankmesh/comm/group.h"
 #include "rankmesh/python/native/module.h"
@@ -44,7 +45,18 @@ auto blocking(c10::ArrayRef<Group> groups, const Call& call) {
 }
 
 /// For what no abort can end. It runs on a thread of its own, which Ctrl-C leaves behind.
-void wait_interruptibly(std::function<void()> job);
+template <typename Job>
+auto interruptibly(Job job) {
+  std::packaged_task<decltype(job())()> task(std::move(job));
+  auto done = task.get_future();
+  std::thread(std::move(task)).detach();
+  const auto is_done = [&] {
+    const py::gil_scoped_release released;
+    return done.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
+  };
+  while (!is_done()) raise_pending_signal();
+  return done.get();
+}
 
 /// A Python object that any thread may copy or drop. Using it takes the GIL.
 std::shared_ptr<py::object> share(py::object object);

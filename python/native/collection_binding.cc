@@ -20,11 +20,10 @@ Collection build(const Spec& spec, const std::optional<GivenStore>& store,
   if (device) builder.device(*device);
   if (host) builder.host(*host);
   if (!create_backend.is_none()) builder.backend(foreign_backend(create_backend));
-  const auto built = std::make_shared<Collection>();
-  wait_interruptibly([builder, built] { *built = builder.build(); });
-  if (!built->device().is_cpu())
-    c10::impl::VirtualGuardImpl(built->device().type()).setDevice(built->device());
-  return *built;
+  Collection built = interruptibly([builder] { return builder.build(); });
+  if (!built.device().is_cpu())
+    c10::impl::VirtualGuardImpl(built.device().type()).setDevice(built.device());
+  return built;
 }
 
 }  // namespace
@@ -65,7 +64,7 @@ void bind_collection(py::module_& module) {
       .def("reset_trace", &Collection::reset_trace, released)
       .def("set_timing", &Collection::set_timing)
       .def("close", [](const Collection& self, bool failure) {
-        wait_interruptibly([=] { failure ? self.close_after_failure() : self.close(); });
+        interruptibly([=] { failure ? self.close_after_failure() : self.close(); });
       });
   module.def("build", build);
 }

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/casters.h"
 #include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/plan.h"
@@ -14,9 +15,14 @@ void bind_spec(py::module_& module) {
         return std::array{"auto", "cpu", "cuda"}.at(static_cast<std::size_t>(self.runtime.device));
       });
   module
-      .def("load_spec", [](const std::string& file,
-                           const Overrides& overrides) { return load_spec(file, overrides); })
-      .def("parse_spec", parse_spec)
+      .def("load_spec",
+           [](const std::string& file, const Overrides& overrides) {
+             return interruptibly([=] { return load_spec(file, overrides); });
+           })
+      .def("parse_spec",
+           [](const std::string& text, const std::string& file, const Overrides& overrides) {
+             return interruptibly([=] { return parse_spec(text, file, overrides); });
+           })
       .def("builtin_group_names", detail::builtin_group_names);
 }
 
