@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -11,10 +10,10 @@
 #include "rankmesh/cli/check_report.h"
 #include "rankmesh/cli/measure.h"
 #include "rankmesh/cli/verify.h"
+#include "rankmesh/control/encoding.h"
 #include "rankmesh/groups/process_group_collection.h"
 
-namespace rankmesh {
-namespace cli {
+namespace rankmesh::cli {
 namespace {
 
 /// What one rank found of its group of one name.
@@ -22,27 +21,9 @@ struct Finding {
   std::optional<std::string> fault;
   std::optional<std::string> shadow_fault;
   Speed speed;
+
+  auto fields() { return std::tie(fault, shadow_fault, speed.latency_us, speed.bandwidth_gbps); }
 };
-
-}  // namespace
-}  // namespace cli
-
-template <>
-struct Convert<cli::Finding> {
-  using Fields = std::tuple<std::optional<std::string>, std::optional<std::string>, double, double>;
-
-  static Value to_value(const cli::Finding& found) {
-    return rankmesh::to_value(Fields(found.fault, found.shadow_fault, found.speed.latency_us,
-                                     found.speed.bandwidth_gbps));
-  }
-  static cli::Finding from_value(const Value& value) {
-    const auto [fault, shadow_fault, latency, bandwidth] = rankmesh::from_value<Fields>(value);
-    return {fault, shadow_fault, {latency, bandwidth}};
-  }
-};
-
-namespace cli {
-namespace {
 
 /// Every rank calls it, so that one kind's traffic does not slow another's.
 Finding examine(const ProcessGroupCollection& pgs, const std::string& name,
@@ -114,8 +95,11 @@ bool check_job(const Spec& spec, const CheckOptions& options) {
   std::erase_if(names, [&](const std::string& name) { return plan.summary(name).count == 0; });
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (reports) fmt::print(stderr, "checking {} ({} of {})\n", names[i], i + 1, names.size());
-    const std::vector<Finding> by_rank = pgs.world().cpu().gather_object(
-        examine(pgs, names[i], options.timed ? std::optional(report.bytes) : std::nullopt), 0);
+    const auto bytes = options.timed ? std::optional(report.bytes) : std::nullopt;
+    std::vector<Finding> by_rank;
+    for (const auto& each :
+         pgs.world().cpu().gather_object(detail::encode(examine(pgs, names[i], bytes)), 0))
+      by_rank.push_back(detail::decode<Finding>(each));
     if (reports) report.kinds.push_back(summarize_kind(plan, names[i], by_rank, options.timed));
   }
   if (options.timed)
@@ -126,5 +110,4 @@ bool check_job(const Spec& spec, const CheckOptions& options) {
   return pgs.world().cpu().broadcast_object(report.passed(), 0);
 }
 
-}  // namespace cli
-}  // namespace rankmesh
+}  // namespace rankmesh::cli

@@ -4,7 +4,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "rankmesh/topology/error.h"
 #include "rankmesh/topology/spec/document.h"

@@ -1,6 +1,5 @@
 #include "rankmesh/cli/import_command.h"
 
-#include <algorithm>
 #include <array>
 #include <set>
 #include <utility>

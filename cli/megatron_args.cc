@@ -1,7 +1,6 @@
 #include "rankmesh/cli/megatron_args.h"
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include <fmt/format.h>

@@ -1,7 +1,6 @@
 #include "rankmesh/cli/plan_command.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 #include <vector>
 

@@ -10,7 +10,8 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/control/errors.h"
+#include "rankmesh/control/thread.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -23,11 +24,6 @@ constexpr Duration kTimeToSpeak = 1s;
 constexpr Duration kTimeToStop = 5s;
 /// After a signal from outside, on which a rank may write a checkpoint.
 constexpr Duration kTimeToSave = 30s;
-
-void report(const std::string& text) {
-  // Not fmt::print, which throws where the reader has gone.
-  std::fputs(fmt::format("rankmesh: {}\n", text).c_str(), stderr);
-}
 
 }  // namespace
 
@@ -74,8 +70,8 @@ int Supervisor::wait() {
 
   const auto& [rank, ending] = failures_.front();
   const std::size_t more = failures_.size() - 1;
-  report(fmt::format("rank {} failed first: it {}{}", rank, ending.describe(),
-                     more > 0 ? fmt::format("; {} more failed after it", more) : ""));
+  detail::report_error(fmt::format("rank {} failed first: it {}{}", rank, ending.describe(),
+                                   more > 0 ? fmt::format("; {} more failed after it", more) : ""));
   return ending.exit_status();
 }
 

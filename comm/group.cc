@@ -85,176 +85,62 @@ void Group::set_timing(bool on) const {
   impl_->timing = on;
 }
 
-void Group::all_reduce(const at::Tensor& tensor, const ReduceOptions& options) const {
-  impl_->run(ops::all_reduce(*impl_, tensor, options));
-}
+// Defines NAME and NAME_async, which both hand ops::NAME's task to the group.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define RANKMESH_OPERATION(T, NAME, parameters, ...)                 \
+  T Group::NAME parameters const {                                   \
+    return unwrap<T>(impl_->run(ops::NAME(*impl_, __VA_ARGS__)));    \
+  }                                                                  \
+  Pending<T> Group::NAME##_async parameters const {                  \
+    return Pending<T>(impl_->start(ops::NAME(*impl_, __VA_ARGS__))); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
 
-Pending<void> Group::all_reduce_async(const at::Tensor& tensor,
-                                      const ReduceOptions& options) const {
-  return Pending<void>(impl_->start(ops::all_reduce(*impl_, tensor, options)));
-}
+RANKMESH_OPERATION(void, all_reduce, (const at::Tensor& tensor, const ReduceOptions& options),
+                   tensor, options)
+RANKMESH_OPERATION(void, all_reduce_fused, (const Tensors& tensors, const ReduceOptions& options),
+                   tensors, options)
+RANKMESH_OPERATION(void, reduce,
+                   (const at::Tensor& tensor, Peer root, const ReduceOptions& options), tensor,
+                   root, options)
+RANKMESH_OPERATION(void, broadcast,
+                   (const at::Tensor& tensor, Peer root, const CallOptions& options), tensor, root,
+                   options)
+RANKMESH_OPERATION(void, barrier, (const CallOptions& options), options)
+RANKMESH_OPERATION(at::Tensor, all_gather,
+                   (const at::Tensor& tensor, const AllGatherOptions& options), tensor, options)
+RANKMESH_OPERATION(Tensors, all_gather_v, (const at::Tensor& tensor, const GatherOptions& options),
+                   tensor, options)
+RANKMESH_OPERATION(at::Tensor, reduce_scatter,
+                   (const at::Tensor& tensor, const ReduceScatterOptions& options), tensor, options)
+RANKMESH_OPERATION(Tensors, gather,
+                   (const at::Tensor& tensor, Peer root, const GatherOptions& options), tensor,
+                   root, options)
+RANKMESH_OPERATION(at::Tensor, scatter,
+                   (const Tensors& tensors, Peer root, const ScatterOptions& options), tensors,
+                   root, options)
+RANKMESH_OPERATION(Tensors, all_to_all, (const Tensors& tensors, const GatherOptions& options),
+                   tensors, options)
+RANKMESH_OPERATION(at::Tensor, all_to_all,
+                   (const at::Tensor& tensor, const AllToAllOptions& options), tensor, options)
+RANKMESH_OPERATION(void, send, (const at::Tensor& tensor, Peer to, const CallOptions& options),
+                   tensor, to, options)
+RANKMESH_OPERATION(void, recv, (const at::Tensor& tensor, Peer from, const CallOptions& options),
+                   tensor, from, options)
+RANKMESH_OPERATION(void, exchange,
+                   (const std::vector<Transfer>& transfers, const ExchangeOptions& options),
+                   transfers, options)
+RANKMESH_OPERATION(at::Tensor, ring_shift,
+                   (const at::Tensor& tensor, const RingShiftOptions& options), tensor, options)
+RANKMESH_OPERATION(void, send_dict,
+                   (const TensorDict& tensors, Peer to, const CallOptions& options), tensors, to,
+                   options)
+RANKMESH_OPERATION(TensorDict, recv_dict, (Peer from, const CallOptions& options), from, options)
+RANKMESH_OPERATION(TensorDict, broadcast_dict,
+                   (const TensorDict& tensors, Peer root, const CallOptions& options), tensors,
+                   root, options)
 
-void Group::all_reduce_fused(const Tensors& tensors, const ReduceOptions& options) const {
-  impl_->run(ops::all_reduce_fused(*impl_, tensors, options));
-}
-
-Pending<void> Group::all_reduce_fused_async(const Tensors& tensors,
-                                            const ReduceOptions& options) const {
-  return Pending<void>(impl_->start(ops::all_reduce_fused(*impl_, tensors, options)));
-}
-
-void Group::reduce(const at::Tensor& tensor, Peer root, const ReduceOptions& options) const {
-  impl_->run(ops::reduce(*impl_, tensor, root, options));
-}
-
-Pending<void> Group::reduce_async(const at::Tensor& tensor, Peer root,
-                                  const ReduceOptions& options) const {
-  return Pending<void>(impl_->start(ops::reduce(*impl_, tensor, root, options)));
-}
-
-void Group::broadcast(const at::Tensor& tensor, Peer root, const CallOptions& options) const {
-  impl_->run(ops::broadcast(*impl_, tensor, root, options));
-}
-
-Pending<void> Group::broadcast_async(const at::Tensor& tensor, Peer root,
-                                     const CallOptions& options) const {
-  return Pending<void>(impl_->start(ops::broadcast(*impl_, tensor, root, options)));
-}
-
-void Group::barrier(const CallOptions& options) const {
-  impl_->run(ops::barrier(*impl_, options));
-}
-
-Pending<void> Group::barrier_async(const CallOptions& options) const {
-  return Pending<void>(impl_->start(ops::barrier(*impl_, options)));
-}
-
-at::Tensor Group::all_gather(const at::Tensor& tensor, const AllGatherOptions& options) const {
-  return unwrap<at::Tensor>(impl_->run(ops::all_gather(*impl_, tensor, options)));
-}
-
-Pending<at::Tensor> Group::all_gather_async(const at::Tensor& tensor,
-                                            const AllGatherOptions& options) const {
-  return Pending<at::Tensor>(impl_->start(ops::all_gather(*impl_, tensor, options)));
-}
-
-Tensors Group::all_gather_v(const at::Tensor& tensor, const GatherOptions& options) const {
-  return unwrap<Tensors>(impl_->run(ops::all_gather_v(*impl_, tensor, options)));
-}
-
-Pending<Tensors> Group::all_gather_v_async(const at::Tensor& tensor,
-                                           const GatherOptions& options) const {
-  return Pending<Tensors>(impl_->start(ops::all_gather_v(*impl_, tensor, options)));
-}
-
-at::Tensor Group::reduce_scatter(const at::Tensor& tensor,
-                                 const ReduceScatterOptions& options) const {
-  return unwrap<at::Tensor>(impl_->run(ops::reduce_scatter(*impl_, tensor, options)));
-}
-
-Pending<at::Tensor> Group::reduce_scatter_async(const at::Tensor& tensor,
-                                                const ReduceScatterOptions& options) const {
-  return Pending<at::Tensor>(impl_->start(ops::reduce_scatter(*impl_, tensor, options)));
-}
-
-Tensors Group::gather(const at::Tensor& tensor, Peer root, const GatherOptions& options) const {
-  return unwrap<Tensors>(impl_->run(ops::gather(*impl_, tensor, root, options)));
-}
-
-Pending<Tensors> Group::gather_async(const at::Tensor& tensor, Peer root,
-                                     const GatherOptions& options) const {
-  return Pending<Tensors>(impl_->start(ops::gather(*impl_, tensor, root, options)));
-}
-
-at::Tensor Group::scatter(const Tensors& tensors, Peer root, const ScatterOptions& options) const {
-  return unwrap<at::Tensor>(impl_->run(ops::scatter(*impl_, tensors, root, options)));
-}
-
-Pending<at::Tensor> Group::scatter_async(const Tensors& tensors, Peer root,
-                                         const ScatterOptions& options) const {
-  return Pending<at::Tensor>(impl_->start(ops::scatter(*impl_, tensors, root, options)));
-}
-
-Tensors Group::all_to_all(const Tensors& tensors, const GatherOptions& options) const {
-  return unwrap<Tensors>(impl_->run(ops::all_to_all(*impl_, tensors, options)));
-}
-
-Pending<Tensors> Group::all_to_all_async(const Tensors& tensors,
-                                         const GatherOptions& options) const {
-  return Pending<Tensors>(impl_->start(ops::all_to_all(*impl_, tensors, options)));
-}
-
-at::Tensor Group::all_to_all(const at::Tensor& tensor, const AllToAllOptions& options) const {
-  return unwrap<at::Tensor>(impl_->run(ops::all_to_all(*impl_, tensor, options)));
-}
-
-Pending<at::Tensor> Group::all_to_all_async(const at::Tensor& tensor,
-                                            const AllToAllOptions& options) const {
-  return Pending<at::Tensor>(impl_->start(ops::all_to_all(*impl_, tensor, options)));
-}
-
-void Group::send(const at::Tensor& tensor, Peer to, const CallOptions& options) const {
-  impl_->run(ops::send(*impl_, tensor, to, options));
-}
-
-Pending<void> Group::send_async(const at::Tensor& tensor, Peer to,
-                                const CallOptions& options) const {
-  return Pending<void>(impl_->start(ops::send(*impl_, tensor, to, options)));
-}
-
-void Group::recv(const at::Tensor& tensor, Peer from, const CallOptions& options) const {
-  impl_->run(ops::recv(*impl_, tensor, from, options));
-}
-
-Pending<void> Group::recv_async(const at::Tensor& tensor, Peer from,
-                                const CallOptions& options) const {
-  return Pending<void>(impl_->start(ops::recv(*impl_, tensor, from, options)));
-}
-
-void Group::exchange(const std::vector<Transfer>& transfers, const ExchangeOptions& options) const {
-  impl_->run(ops::exchange(*impl_, transfers, options));
-}
-
-Pending<void> Group::exchange_async(const std::vector<Transfer>& transfers,
-                                    const ExchangeOptions& options) const {
-  return Pending<void>(impl_->start(ops::exchange(*impl_, transfers, options)));
-}
-
-at::Tensor Group::ring_shift(const at::Tensor& tensor, const RingShiftOptions& options) const {
-  return unwrap<at::Tensor>(impl_->run(ops::ring_shift(*impl_, tensor, options)));
-}
-
-Pending<at::Tensor> Group::ring_shift_async(const at::Tensor& tensor,
-                                            const RingShiftOptions& options) const {
-  return Pending<at::Tensor>(impl_->start(ops::ring_shift(*impl_, tensor, options)));
-}
-
-void Group::send_dict(const TensorDict& tensors, Peer to, const CallOptions& options) const {
-  impl_->run(ops::send_dict(*impl_, tensors, to, options));
-}
-
-Pending<void> Group::send_dict_async(const TensorDict& tensors, Peer to,
-                                     const CallOptions& options) const {
-  return Pending<void>(impl_->start(ops::send_dict(*impl_, tensors, to, options)));
-}
-
-TensorDict Group::recv_dict(Peer from, const CallOptions& options) const {
-  return unwrap<TensorDict>(impl_->run(ops::recv_dict(*impl_, from, options)));
-}
-
-Pending<TensorDict> Group::recv_dict_async(Peer from, const CallOptions& options) const {
-  return Pending<TensorDict>(impl_->start(ops::recv_dict(*impl_, from, options)));
-}
-
-TensorDict Group::broadcast_dict(const TensorDict& tensors, Peer root,
-                                 const CallOptions& options) const {
-  return unwrap<TensorDict>(impl_->run(ops::broadcast_dict(*impl_, tensors, root, options)));
-}
-
-Pending<TensorDict> Group::broadcast_dict_async(const TensorDict& tensors, Peer root,
-                                                const CallOptions& options) const {
-  return Pending<TensorDict>(impl_->start(ops::broadcast_dict(*impl_, tensors, root, options)));
-}
+#undef RANKMESH_OPERATION
 
 Value Group::run_object(Operation operation, const Value& value, Peer peer,
                         const CallOptions& options) const {

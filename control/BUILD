@@ -3,37 +3,35 @@ load("//tools:rules.bzl", "rankmesh_library")
 package(default_visibility = ["//:internal"])
 
 THREADS = [
-    "serial_queue",
     "thread",
     "watchdog",
-    "worker_pool",
-]
-
-STORE = [
-    "store_client",
-    "torch_store",
+    "work_queue",
 ]
 
 BASE = [
     "deadline.h",
     "describe.h",
+    "encoding.h",
     "errors.h",
     "failure.h",
     "hash.h",
 ] + [name + ".h" for name in THREADS]
 
-# Errors, deadlines and threads.
+# Errors, deadlines, encoding and threads.
 rankmesh_library(
     name = "base",
     srcs = [name + ".cc" for name in THREADS],
     hdrs = BASE,
-    deps = ["//topology"],
+    deps = [
+        "//topology",
+        "@rankmesh_libraries//:msgpack",
+    ],
 )
 
 rankmesh_library(
     name = "store",
-    srcs = [name + ".cc" for name in STORE],
-    hdrs = [name + ".h" for name in STORE],
+    srcs = ["store_client.cc"],
+    hdrs = ["store_client.h"],
     deps = [
         ":base",
         "@libtorch",
@@ -45,16 +43,15 @@ rankmesh_library(
     name = "endpoint",
     srcs = glob(
         ["*.cc"],
-        exclude = [name + ".cc" for name in THREADS + STORE],
+        exclude = [name + ".cc" for name in THREADS] + ["store_client.cc"],
     ),
     hdrs = glob(
         ["*.h"],
-        exclude = BASE + [name + ".h" for name in STORE],
+        exclude = BASE + ["store_client.h"],
     ),
     deps = [
         ":base",
         "@rankmesh_libraries//:asio",
-        "@rankmesh_libraries//:msgpack",
         "@rankmesh_libraries//:sodium",
     ],
 )

@@ -11,38 +11,41 @@
 #include "rankmesh/control/errors.h"
 
 /// What ranks tell one another is MessagePack. A struct takes part by having
-/// `auto fields() { return std::tie(...); }`.
+/// `auto fields() { return std::tie(...); }`, and may have a `validate()` for what arrives.
 namespace rankmesh::detail {
+
+/// For a msgpack::packer to write into.
+struct Packed {
+  std::string bytes;
+  void write(const char* data, std::size_t size) { bytes.append(data, size); }
+};
 
 template <typename T>
 concept HasFields = requires(T value) { value.fields(); };
 
 template <typename T>
 std::string encode(const T& value) {
-  struct {
-    std::string bytes;
-    void write(const char* data, std::size_t size) { bytes.append(data, size); }
-  } out;
+  Packed out;
   msgpack::pack(out, value);
   return std::move(out.bytes);
 }
 
-/// Reads the value at `offset`, and moves that past it. Throws MalformedMessage, having allocated
-/// no more than a fixed multiple of the length of `bytes`.
-template <typename T>
-T decode(std::string_view bytes, std::size_t& offset) try {
-  constexpr std::size_t kMostDepth = 16;
+/// Gives `read` the object at `offset`, and moves that past it. Throws MalformedMessage, having
+/// allocated no more than a fixed multiple of the length of `bytes`.
+auto unpack(std::string_view bytes, std::size_t& offset, std::size_t depth, const auto& read) try {
   const std::size_t most = bytes.size();
   const auto in_place = [](auto... /*any*/) { return true; };
-  T value;
-  msgpack::unpack(bytes.data(), most, offset, in_place, nullptr,
-                  msgpack::unpack_limit(most, most, most, most, 0, kMostDepth))
-      ->convert(value);
-  return value;
+  return read(*msgpack::unpack(bytes.data(), most, offset, in_place, nullptr,
+                               msgpack::unpack_limit(most, most, most, most, 0, depth)));
 } catch (const msgpack::unpack_error& error) {
   throw MalformedMessage(error.what());
 } catch (const msgpack::type_error&) {
   throw MalformedMessage("a field has the wrong type");
+}
+
+template <typename T>
+T decode(std::string_view bytes, std::size_t& offset) {
+  return unpack(bytes, offset, /*depth=*/8, [](const msgpack::object& in) { return in.as<T>(); });
 }
 
 template <typename T>
@@ -67,6 +70,7 @@ struct msgpack::adaptor::convert<T, std::enable_if_t<rankmesh::detail::HasFields
       throw type_error();
     const msgpack::object* next = in.via.array.ptr;
     std::apply([&](auto&... fields) { ((next++)->convert(fields), ...); }, value.fields());
+    if constexpr (requires { value.validate(); }) value.validate();
     return in;
   }
 };

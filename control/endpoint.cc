@@ -124,18 +124,12 @@ struct Endpoint::Loop {
 };
 
 Endpoint::Endpoint(Listener listener, Identity self, AddressBook addresses, Duration timeout)
-    : loop_(std::make_shared<Loop>(std::move(self), std::move(addresses))),
+    : rank_(self.rank),
+      world_size_(addresses.size()),
+      loop_(std::make_shared<Loop>(std::move(self), std::move(addresses))),
       patience_(1s + (500ms * tree_height(world_size())) + std::min<Duration>(timeout / 600, 1s)) {
   const asio::ip::address own = asio::ip::make_address(loop_->addresses[rank()].host);
   loop_->acceptor.emplace(*loop_->io, own.is_v4() ? tcp::v4() : tcp::v6(), listener.release());
-}
-
-int Endpoint::rank() const {
-  return loop_->self.rank;
-}
-
-int Endpoint::world_size() const {
-  return loop_->addresses.size();
 }
 
 int Endpoint::generation() const {
@@ -148,12 +142,8 @@ void Endpoint::set_generation(int generation) {
   wait([&] { return this->generation() == generation; }, Deadline::never());
 }
 
-std::int64_t Endpoint::message_count() const {
-  return loop_->connections.messages;
-}
-
-std::int64_t Endpoint::connection_count() const {
-  return loop_->connection_count;
+Endpoint::Traffic Endpoint::traffic() const {
+  return {loop_->connections.messages, loop_->connection_count};
 }
 
 void Endpoint::listen(const std::string& topic, Handler handler) {

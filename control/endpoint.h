@@ -22,6 +22,10 @@ namespace rankmesh::detail {
 class Endpoint {
  public:
   using Handler = std::function<void(Message, const ConnectionPtr& from)>;
+  /// So far, in both directions together.
+  struct Traffic {
+    std::int64_t messages, connections;
+  };
 
   /// `timeout` is the job's.
   Endpoint(Listener listener, Identity self, AddressBook addresses, Duration timeout);
@@ -29,15 +33,13 @@ class Endpoint {
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint() { stop(); }
 
-  [[nodiscard]] int rank() const;
-  [[nodiscard]] int world_size() const;
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int world_size() const { return world_size_; }
   /// How long a rank may be silent before it counts as frozen. Its loop answers while it computes.
   [[nodiscard]] Duration patience() const { return patience_; }
   [[nodiscard]] int generation() const;
   void set_generation(int generation);
-  /// How many it has sent and received, and how many connections it has made and taken.
-  [[nodiscard]] std::int64_t message_count() const;
-  [[nodiscard]] std::int64_t connection_count() const;
+  [[nodiscard]] Traffic traffic() const;
 
   /// Call it before start(). Until then, peers that dial this rank wait.
   void listen(const std::string& topic, Handler handler);
@@ -64,6 +66,8 @@ class Endpoint {
  private:
   struct Loop;
 
+  int rank_;
+  int world_size_;
   std::shared_ptr<Loop> loop_;
   Duration patience_;
   Thread thread_;

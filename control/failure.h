@@ -19,16 +19,22 @@ inline std::string cause_of(const std::exception& error) {
   return cause;
 }
 
-inline bool is_timeout(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const std::exception& thrown) {
-    return dynamic_cast<const TimeoutError*>(&thrown) != nullptr;
-  }
+/// What a user's function threw, whole but for libtorch's stack trace.
+inline std::string text_of_current_exception() try { throw; } catch (const std::exception& error) {
+  const std::string text = error.what();
+  return text.substr(0, text.find("\nException raised from"));
+} catch (...) {
+  return "something that is no std::exception";
 }
 
-[[noreturn]] inline void throw_timeout(const Deadline& deadline) {
-  throw TimeoutError("timed out after " + format_duration(deadline.timeout()));
+inline bool is_timeout(const std::exception_ptr& error) try {
+  std::rethrow_exception(error);
+} catch (const std::exception& thrown) {
+  return dynamic_cast<const TimeoutError*>(&thrown) != nullptr;
+}
+
+inline TimeoutError timeout_error(const Deadline& deadline, const std::string& detail = "") {
+  return TimeoutError("timed out after " + format_duration(deadline.timeout()) + detail);
 }
 
 }  // namespace rankmesh::detail

@@ -11,7 +11,8 @@
 
 #include "rankmesh/control/errors.h"
 #include "rankmesh/control/failure.h"
-#include "rankmesh/control/serial_queue.h"
+#include "rankmesh/control/thread.h"
+#include "rankmesh/control/work_queue.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -29,8 +30,8 @@ struct StoreClient::Connection {
   std::optional<GlobalRank> host;
   std::mutex mutex;
   c10::intrusive_ptr<c10d::Store> store;
-  std::unique_ptr<SerialQueue> queue =
-      std::make_unique<SerialQueue>("rankmesh-store");  // null once closed
+  std::unique_ptr<WorkQueue> queue =
+      std::make_unique<WorkQueue>("rankmesh-store");  // null once closed
 
   template <typename Failure>
   Failure lost(const std::string& text) {
@@ -105,19 +106,10 @@ std::int64_t StoreClient::add(const std::string& key, std::int64_t amount) const
   return call([key = prefix_ + key, amount](c10d::Store& store) { return store.add(key, amount); });
 }
 
-std::string StoreClient::compare_set(const std::string& key, const std::string& expected,
-                                     const std::string& value) const {
-  return call([key = prefix_ + key, expected, value](c10d::Store& store) {
-    return store.compareSet(key, expected, value);
+std::string StoreClient::set_once(const std::string& key, const std::string& value) const {
+  return call([key = prefix_ + key, value](c10d::Store& store) {
+    return store.compareSet(key, "", value);
   });
-}
-
-bool StoreClient::remove(const std::string& key) const {
-  return call([key = prefix_ + key](c10d::Store& store) { return store.deleteKey(key); });
-}
-
-std::int64_t StoreClient::count_keys() const {
-  return call([](c10d::Store& store) { return store.getNumKeys(); });
 }
 
 std::optional<std::string> StoreClient::find(const std::string& key) const {
@@ -155,6 +147,61 @@ std::optional<std::string> StoreClient::wait(const std::string& key,
   return connection_->run(wait, deadline.remaining() + kLeastPatience);
 }
 
+class StoreClient::TorchStore final : public c10d::Store {
+ public:
+  using Bytes = std::vector<std::uint8_t>;
+  using Key = const std::string&;
+
+  TorchStore(StoreClient client, Duration timeout, std::stop_token stop)
+      : Store(timeout), client_(std::move(client)), stop_(std::move(stop)) {}
+
+  c10::intrusive_ptr<Store> clone() override { return client_.as_torch(timeout_, stop_); }
+  void set(Key key, const Bytes& value) override { client_.set(key, {value.begin(), value.end()}); }
+  void append(Key key, const Bytes& value) override {
+    client_.append(key, {value.begin(), value.end()});
+  }
+  Bytes compareSet(Key key, const Bytes& expected, const Bytes& value) override {
+    return client_.call([=, key = client_.prefix_ + key](Store& store) {
+      return store.compareSet(key, expected, value);
+    });
+  }
+  std::int64_t add(Key key, std::int64_t amount) override { return client_.add(key, amount); }
+  bool deleteKey(Key key) override {
+    return client_.call(
+        [key = client_.prefix_ + key](Store& store) { return store.deleteKey(key); });
+  }
+  std::int64_t getNumKeys() override { return client_.call(std::mem_fn(&Store::getNumKeys)); }
+
+  Bytes get(Key key) override { return fetch(key, deadline_for(timeout_)); }
+  bool check(const std::vector<std::string>& keys) override {
+    return std::ranges::all_of(keys, [&](Key key) { return client_.find(key).has_value(); });
+  }
+  void wait(const std::vector<std::string>& keys) override { wait(keys, timeout_); }
+  void wait(const std::vector<std::string>& keys, const Duration& timeout) override {
+    for (const Deadline deadline = deadline_for(timeout); Key key : keys) fetch(key, deadline);
+  }
+
+ private:
+  static Deadline deadline_for(Duration timeout) {
+    return timeout == kNoTimeout ? Deadline::never() : Deadline(std::min(timeout, kMaxTimeout));
+  }
+
+  Bytes fetch(Key key, const Deadline& deadline) {
+    if (const auto value = client_.poll(key, deadline, stop_))
+      return {value->begin(), value->end()};
+    throw TimeoutError(fmt::format("no peer set the store's key {} within {}", key,
+                                   format_duration(deadline.timeout())));
+  }
+
+  StoreClient client_;
+  std::stop_token stop_;
+};
+
+c10::intrusive_ptr<c10d::Store> StoreClient::as_torch(Duration timeout,
+                                                      std::stop_token stop) const {
+  return c10::make_intrusive<TorchStore>(*this, timeout, std::move(stop));
+}
+
 void StoreClient::set_host(std::optional<GlobalRank> rank) const {
   const std::scoped_lock lock(connection_->mutex);
   connection_->host = rank;
@@ -167,7 +214,7 @@ void StoreClient::rest() const {
 
 void StoreClient::close() const {
   c10::intrusive_ptr<c10d::Store> store;
-  std::unique_ptr<SerialQueue> queue;
+  std::unique_ptr<WorkQueue> queue;
   const std::scoped_lock lock(connection_->mutex);
   queue.swap(connection_->queue);
   store.swap(connection_->store);

@@ -38,14 +38,7 @@ class StoreClient {
   void append(const std::string& key, const std::string& value) const;
   std::int64_t add(const std::string& key, std::int64_t amount) const;
   /// Sets `key` unless it has a value, and returns the value that it has then.
-  std::string set_once(const std::string& key, const std::string& value) const {
-    return compare_set(key, "", value);
-  }
-  std::string compare_set(const std::string& key, const std::string& expected,
-                          const std::string& value) const;
-  bool remove(const std::string& key) const;
-  /// Of the whole store, whatever the prefix.
-  [[nodiscard]] std::int64_t count_keys() const;
+  std::string set_once(const std::string& key, const std::string& value) const;
   [[nodiscard]] std::optional<std::string> find(const std::string& key) const;
 
   /// Waits for `key`, by polling, so the connection stays free. Nothing, at the deadline or on
@@ -56,6 +49,11 @@ class StoreClient {
   [[nodiscard]] std::optional<std::string> wait(const std::string& key,
                                                 const Deadline& deadline) const;
 
+  /// This client behind c10d's interface. Its waits hold up no other user of the connection, and
+  /// end on `stop`.
+  [[nodiscard]] c10::intrusive_ptr<c10d::Store> as_torch(Duration timeout,
+                                                         std::stop_token stop = {}) const;
+
   /// The culprit, should the store be lost.
   void set_host(std::optional<GlobalRank> rank) const;
   /// Lets its thread go, until the next call.
@@ -65,6 +63,7 @@ class StoreClient {
 
  private:
   struct Connection;
+  class TorchStore;
 
   template <typename Call>
   auto call(Call call) const;

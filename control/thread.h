@@ -25,6 +25,9 @@ class Thread {
   Thread& operator=(Thread&& other) noexcept;
   ~Thread() { stop(); }
 
+  [[nodiscard]] bool ended() const {
+    return ended_.wait_for(Duration(0)) == std::future_status::ready;
+  }
   void request_stop() { thread_.request_stop(); }
   /// Asks the body to stop and joins it. Returns false if it had to be left behind.
   bool stop(Duration patience = kPatience);
@@ -34,7 +37,7 @@ class Thread {
   std::jthread thread_;
 };
 
-/// Prints the error of a background thread, which has no caller to throw it to.
+/// Prints an error that has no caller to be thrown to. Never throws, even if nobody reads.
 void report_error(const std::string& message);
 /// Runs `job`, and reports what it throws. Returns that text, which is empty after a success.
 std::string run_reporting(const std::function<void()>& job);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "rankmesh/control/encoding.h"
+#include "rankmesh/comm/runtime/verdict/status_encoding.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -88,7 +88,7 @@ void ControlPlane::wait_until_all_close(const Deadline& deadline) try {
 void ControlPlane::leave(bool failure) {
   try {
     if (hosts_store_) wait_until_all_leave(failure);
-    departures_.set(std::to_string(endpoint->rank()), encode_status(recorder_->status()));
+    departures_.set(std::to_string(endpoint->rank()), encode(recorder_->status()));
     if (departures_.add("count", 1) == endpoint->world_size() - 1) departures_.set("all", "yes");
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // The store is lost, and a job can do without it.

@@ -7,7 +7,7 @@
 #include "rankmesh/comm/runtime/recorder.h"
 #include "rankmesh/comm/runtime/verdict/inquiry.h"
 #include "rankmesh/control/roll_call.h"
-#include "rankmesh/control/serial_queue.h"
+#include "rankmesh/control/work_queue.h"
 #include "rankmesh/groups/bootstrap/join.h"
 
 namespace rankmesh::detail {
@@ -44,7 +44,7 @@ class ControlPlane final : public Peers {
   std::shared_ptr<Recorder> recorder_;
   std::atomic<bool> closing_ = false;
   std::function<void()> on_failure_;
-  SerialQueue failure_queue_{"rankmesh-dump"};
+  WorkQueue failure_queue_{"rankmesh-dump"};
   Inquiry inquiry_;
   Survey census_;
 };

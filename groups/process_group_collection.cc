@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "rankmesh/control/torch_store.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/group_options.h"
@@ -115,7 +114,7 @@ ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) con
 
 c10::intrusive_ptr<c10d::Store> ProcessGroupCollection::store() const {
   const std::optional<detail::StoreClient>& client = session().job->store;
-  return client ? detail::torch_store(*client, plan().spec().runtime.timeout)
+  return client ? client->as_torch(plan().spec().runtime.timeout)
                 : c10::intrusive_ptr<c10d::Store>();
 }
 

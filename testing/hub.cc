@@ -8,7 +8,7 @@
 #include <set>
 #include <utility>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/control/failure.h"
 #include "rankmesh/testing/local_primitives.h"
 
 namespace rankmesh::detail {
@@ -119,8 +119,7 @@ class HubWork final : public Work {
     std::unique_lock lock(hub_->mutex);
     if (!part_->done) ++*(part_->parked = parked_);
     if (!part_->ended.wait_until(lock, deadline.at(), [&] { return part_->done; }))
-      part_->end(std::make_exception_ptr(
-          TimeoutError("timed out after " + format_duration(deadline.timeout()))));
+      part_->end(std::make_exception_ptr(timeout_error(deadline)));
     if (part_->error) std::rethrow_exception(part_->error);
   }
 

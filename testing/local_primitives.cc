@@ -1,6 +1,5 @@
 #include "rankmesh/testing/local_primitives.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include <ATen/ops/cat.h>

@@ -1,7 +1,6 @@
 #include "rankmesh/testing/run_ranks.h"
 
 #include <charconv>
-#include <deque>
 #include <mutex>
 #include <random>
 #include <thread>
@@ -107,18 +106,6 @@ class Interference {
   std::optional<std::minstd_rand> random_;
   std::vector<Fault> faults_;
 };
-
-std::string text_of_current_exception() {
-  try {
-    throw;
-  } catch (const c10::Error& error) {
-    return error.what_without_backtrace();
-  } catch (const std::exception& error) {
-    return error.what();
-  } catch (...) {
-    return "something that is no std::exception";
-  }
-}
 
 void be_rank(Cluster& cluster, const Plan& plan, GlobalRank rank, const RankBody& body,
              const std::string& label) {

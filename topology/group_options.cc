@@ -1,7 +1,6 @@
 #include "rankmesh/topology/group_options.h"
 
 #include <algorithm>
-#include <set>
 
 #include <fmt/format.h>
 

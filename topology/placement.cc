@@ -1,7 +1,6 @@
 #include "rankmesh/topology/placement.h"
 
 #include <algorithm>
-#include <sstream>
 #include <unordered_map>
 #include <utility>
 
@@ -35,10 +34,6 @@ Placement Placement::from_hosts(const std::vector<std::string>& hosts) {
   for (const std::string& host : hosts) {
     node_of.push_back(numbers.emplace(host, numbers.size()).first->second);
   }
-  return from_nodes(std::move(node_of));
-}
-
-Placement Placement::from_nodes(std::vector<int> node_of) {
   Placement placement(static_cast<int>(node_of.size()),
                       static_cast<int>(std::ranges::count(node_of, 0)));
   bool regular = true;
@@ -52,34 +47,6 @@ Placement Placement::from_nodes(std::vector<int> node_of) {
         std::make_shared<Irregular>(Irregular{std::move(node_of), std::move(ranks_on)});
   }
   return placement;
-}
-
-// "blocks WORLD PER_NODE", or "runs" followed by a node and a count for each run of ranks.
-std::string Placement::encode() const {
-  if (!irregular_) return fmt::format("blocks {} {}", world_size_, ranks_per_node_);
-  std::string text = "runs";
-  const std::vector<int>& nodes = irregular_->node_of;
-  for (auto run = nodes.begin(); run != nodes.end();) {
-    const auto next = std::find_if(run, nodes.end(), [&](int node) { return node != *run; });
-    text += fmt::format(" {} {}", *run, next - run);
-    run = next;
-  }
-  return text;
-}
-
-Placement Placement::decode(const std::string& text) {
-  std::istringstream in(text);
-  std::string form;
-  int first = 0;
-  int second = 0;
-  in >> form;
-  if (form == "blocks" && in >> first >> second) return blocks(first, second);
-  std::vector<int> node_of;
-  while (form == "runs" && in >> first >> second && first >= 0 && second > 0) {
-    node_of.insert(node_of.end(), second, first);
-  }
-  if (node_of.empty() || !in.eof()) throw ArgumentError("not an encoded placement: " + text);
-  return from_nodes(std::move(node_of));
 }
 
 Placement Placement::slice(int first, int count) const {

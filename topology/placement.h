@@ -16,10 +16,6 @@ class Placement {
   /// `hosts[r]` names the host of rank r.
   static Placement from_hosts(const std::vector<std::string>& hosts);
 
-  /// A run-length encoding, of constant size when nodes are filled one after the other.
-  [[nodiscard]] std::string encode() const;
-  static Placement decode(const std::string& text);
-
   [[nodiscard]] int world_size() const { return world_size_; }
   /// Whether nodes are filled one after the other, with equally many ranks on all but the last.
   [[nodiscard]] bool is_blocks() const { return !irregular_; }
@@ -34,13 +30,10 @@ class Placement {
   /// The placement of `count` ranks from `first` on, as if they were a job of their own.
   [[nodiscard]] Placement slice(int first, int count) const;
 
-  bool operator==(const Placement& other) const { return encode() == other.encode(); }
-
  private:
   struct Irregular;
 
   Placement(int world_size, int ranks_per_node);
-  static Placement from_nodes(std::vector<int> node_of);
 
   int world_size_;
   int ranks_per_node_;

@@ -27,7 +27,8 @@ std::optional<Placement> checked_placement(const Spec& spec, int world,
     throw SpecError(where, "cluster.ranks_per_node must be at least 1", "write 1 or more");
 
   Placement planned = Placement::blocks(world, per_node);
-  for (int node = 0; real && *real != planned; ++node) {
+  const bool agrees = !real || (real->is_blocks() && real->ranks_on(0) == planned.ranks_on(0));
+  for (int node = 0; !agrees; ++node) {
     if (real->ranks_on(node) == planned.ranks_on(node)) continue;
     throw SpecError(
         where,

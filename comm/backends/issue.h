@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "rankmesh/comm/core/communicator.h"

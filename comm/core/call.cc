@@ -17,8 +17,9 @@ GroupInfo GroupInfo::link_to(int peer) const {
   return link;
 }
 
-std::string describe_tensor(at::ScalarType dtype, at::IntArrayRef shape) {
-  return fmt::format("{}[{}]", c10::getDtypeNames(dtype).first, fmt::join(shape, ", "));
+std::string describe_tensor(at::ScalarType dtype, at::IntArrayRef shape, bool on_device) {
+  return fmt::format("{}[{}]{}", c10::getDtypeNames(dtype).first, fmt::join(shape, ", "),
+                     on_device ? " on the GPU" : "");
 }
 
 }  // namespace rankmesh::detail

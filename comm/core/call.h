@@ -3,7 +3,6 @@
 #include <compare>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "rankmesh/comm/operation.h"
 #include "rankmesh/comm/pending.h"
@@ -67,7 +66,7 @@ struct Call {
   Result argument;
 };
 
-/// "float32[2, 3]"
-std::string describe_tensor(at::ScalarType dtype, at::IntArrayRef shape);
+/// "float32[2, 3]", and then " on the GPU" if asked.
+std::string describe_tensor(at::ScalarType dtype, at::IntArrayRef shape, bool on_device = false);
 
 }  // namespace rankmesh::detail

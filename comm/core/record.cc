@@ -32,7 +32,7 @@ Signature::Signature(const Call& call, std::size_t most)
 std::string Signature::to_string() const {
   std::vector<std::string> parts;
   for (const auto& [dtype, on_device, shape] : uniform)
-    parts.push_back(describe_tensor(dtype, shape) + (on_device ? " on the GPU" : ""));
+    parts.push_back(describe_tensor(dtype, shape, on_device));
   if (op) parts.emplace_back(op->name());
   if (root) parts.push_back(fmt::format("root {}", *root));
   if (!detail.empty()) parts.push_back(detail);

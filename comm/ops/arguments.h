@@ -17,6 +17,7 @@ class Arguments {
   Arguments(const GroupInfo& group, Operation operation,
             std::optional<Duration> timeout = std::nullopt);
 
+  [[nodiscard]] const GroupInfo& group() const { return group_; }
   [[noreturn]] void refuse(const std::string& why) const;
 
   /// A tensor whose values leave this rank.

@@ -1,31 +1,30 @@
+// A value is a MessagePack object, and then the bytes of its strings and tensors, which may be
+// longer than MessagePack allows. None, bools and integers are themselves. Anything else is an
+// array of a tag, a detail that depends on it, and a container's items.
+
 #include "rankmesh/comm/ops/codec.h"
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
+#include <bit>
+#include <span>
 
-#include <ATen/ops/empty.h>
 #include <fmt/format.h>
 
-#include "rankmesh/comm/core/bytes.h"
-#include "rankmesh/comm/ops/layout.h"
 #include "rankmesh/comm/ops/tensor_meta.h"
 
 namespace rankmesh::detail {
 namespace {
 
-enum class Tag : std::uint8_t {
-  kNone,
-  kBool,
-  kInt,
+enum Tag : std::uint8_t {
   kDouble,
   kString,
+  kBytes,
   kTensor,
+  kAttachedTensor,
   kList,
   kTuple,
-  kDict,
-  kBytes,
-  kAttachedTensor,
+  kDict
 };
 
 /// A smaller tensor is cheaper to copy than to send by itself.
@@ -54,60 +53,47 @@ bool can_be_key(const Value& value) {
   return value.isString() || value.isInt() || value.isBool() || value.isDouble();
 }
 
-class Encoder {
- public:
-  explicit Encoder(Tensors* attachments) : attachments_(attachments) {}
+std::size_t code_of(const c10::TypePtr& type) {
+  const auto& types = element_types();
+  const auto* found = std::ranges::find(
+      types, type->kind(), [](const ElementType& known) { return known.type->kind(); });
+  return found == types.end() ? 0 : found - types.begin();
+}
+
+struct Encoder {
+  Tensors* attachments;
+  Packed head;
+  std::string tail;
+  msgpack::packer<Packed> out{head};
 
   void value(const Value& value, int depth) {
     if (depth > kMaxValueDepth)
       throw ArgumentError(
           fmt::format("the value nests deeper than the limit of {}", kMaxValueDepth));
-    if (value.isNone()) {
-      out.number(Tag::kNone);
-    } else if (value.isBool()) {
-      tagged(Tag::kBool, static_cast<std::uint8_t>(value.toBool()));
-    } else if (value.isInt()) {
-      tagged(Tag::kInt, value.toInt());
-    } else if (value.isDouble()) {
-      tagged(Tag::kDouble, value.toDouble());
-    } else if (value.isString()) {
-      out.number(Tag::kString);
-      out.string(value.toStringRef());
-    } else if (value.isStorage()) {
-      out.number(Tag::kBytes);
-      out.string(bytes_in(value));
-    } else if (value.isTensor()) {
-      tensor(value.toTensor());
-    } else if (value.isList()) {
-      tagged(Tag::kList, type_code(value.toList().elementType()));
-      items(value.toListRef(), depth);
-    } else if (value.isTuple()) {
-      out.number(Tag::kTuple);
-      items(value.toTupleRef().elements(), depth);
-    } else if (value.isGenericDict()) {
-      dict(value.toGenericDict(), depth);
-    } else {
-      throw ArgumentError(fmt::format(
-          "a value of kind {} cannot travel; send none, bools, numbers, strings, bytes, "
-          "tensors, and lists, tuples and dictionaries of these",
-          value.tagKind()));
+    if (value.isNone()) return void(out.pack_nil());
+    if (value.isBool()) return void(out.pack(value.toBool()));
+    if (value.isInt()) return void(out.pack(value.toInt()));
+    // Some releases of the library would pack 2.0 as an integer.
+    if (value.isDouble()) return tagged(kDouble, std::bit_cast<std::uint64_t>(value.toDouble()));
+    if (value.isTensor()) return tensor(value.toTensor());
+    if (value.isString() || value.isStorage()) {
+      const std::string_view bytes = value.isString() ? value.toStringView() : bytes_in(value);
+      tail += bytes;
+      return tagged(value.isString() ? kString : kBytes, bytes.size());
     }
+    if (value.isList())
+      return tagged(kList, code_of(value.toList().elementType()), value.toListRef(), depth);
+    if (value.isTuple()) return tagged(kTuple, 0, value.toTupleRef().elements(), depth);
+    if (value.isGenericDict()) return dict(value.toGenericDict(), depth);
+    throw ArgumentError(
+        fmt::format("a value of kind {} cannot travel; send none, bools, numbers, strings, bytes, "
+                    "tensors, and lists, tuples and dictionaries of these",
+                    value.tagKind()));
   }
 
-  ByteWriter out;
-
- private:
-  template <typename T>
-  void tagged(Tag tag, T number) {
-    out.number(tag);
-    out.number(number);
-  }
-
-  static std::uint8_t type_code(const c10::TypePtr& type) {
-    const auto& types = element_types();
-    const auto* found = std::ranges::find(
-        types, type->kind(), [](const ElementType& known) { return known.type->kind(); });
-    return found == types.end() ? 0 : found - types.begin();
+  void tagged(int tag, const auto& detail, c10::ArrayRef<Value> items = {}, int depth = 0) {
+    out.pack_array(2 + items.size()).pack(tag).pack(detail);
+    for (const Value& item : items) value(item, depth + 1);
   }
 
   void tensor(const at::Tensor& tensor) {
@@ -116,146 +102,118 @@ class Encoder {
       throw ArgumentError("undefined, sparse, quantized, nested and meta tensors cannot travel");
     }
     const at::Tensor flat = ops::flat_input(tensor.detach()).cpu();
-    const bool attached = attachments_ != nullptr && flat.nbytes() >= kSmallestAttachment;
-    out.number(attached ? Tag::kAttachedTensor : Tag::kTensor);
-    TensorMeta::of(tensor).write(out);
-    attached ? attachments_->push_back(ops::bytes_of(flat))
-             : out.string({static_cast<const char*>(flat.const_data_ptr()), flat.nbytes()});
-  }
-
-  void items(c10::ArrayRef<Value> items, int depth) {
-    out.number<std::uint64_t>(items.size());
-    for (const Value& item : items) value(item, depth + 1);
+    const bool attached = attachments != nullptr && flat.nbytes() >= kSmallestAttachment;
+    tagged(attached ? kAttachedTensor : kTensor, TensorMeta::of(tensor));
+    attached ? attachments->push_back(ops::bytes_of(flat))
+             : void(tail.append(static_cast<const char*>(flat.const_data_ptr()), flat.nbytes()));
   }
 
   void dict(const c10::impl::GenericDict& dict, int depth) {
-    tagged(Tag::kDict, type_code(dict.keyType()));
-    out.number(type_code(dict.valueType()));
-    out.number<std::uint64_t>(dict.size());
+    std::vector<Value> items;
     for (const auto& entry : dict) {
       if (!can_be_key(entry.key()))
         throw ArgumentError("a dictionary's keys must be strings, numbers or bools");
-      value(entry.key(), depth + 1);
-      value(entry.value(), depth + 1);
+      items.insert(items.end(), {entry.key(), entry.value()});
     }
+    tagged(kDict, std::pair(code_of(dict.keyType()), code_of(dict.valueType())), items, depth);
   }
-
-  Tensors* attachments_;
 };
 
-class Decoder {
- public:
-  Decoder(std::string_view bytes, at::Device device, at::TensorList attachments)
-      : in(bytes), attachments(attachments), device_(device) {}
+struct Decoder {
+  std::string_view tail;       ///< what is left of it
+  at::TensorList attachments;  ///< those that are left
+  at::Device device;
 
-  Value value(int depth) {
-    if (depth > kMaxValueDepth)
-      throw MalformedMessage(fmt::format("it nests deeper than the limit of {}", kMaxValueDepth));
-    switch (static_cast<Tag>(in.number<std::uint8_t>())) {
-      case Tag::kNone:
-        return {};
-      case Tag::kBool:
-        return in.number<std::uint8_t>() != 0;
-      case Tag::kInt:
-        return in.number<std::int64_t>();
-      case Tag::kDouble:
-        return in.number<double>();
-      case Tag::kString:
-        return std::string(in.string());
-      case Tag::kTensor:
-        return tensor();
-      case Tag::kAttachedTensor:
-        return attached_tensor();
-      case Tag::kBytes:
-        return bytes_value(in.string());
-      case Tag::kList:
-        return list(depth);
-      case Tag::kTuple:
-        return tuple(depth);
-      case Tag::kDict:
-        return dict(depth);
-    }
-    throw MalformedMessage("it holds an unknown kind of value");
+  static void expect(bool holds, const char* otherwise) {
+    if (!holds) throw MalformedMessage(otherwise);
   }
 
-  ByteReader in;
-  at::TensorList attachments;  ///< those that are left
+  Value value(const msgpack::object& in) {
+    if (in.is_nil()) return {};
+    if (in.type == msgpack::type::BOOLEAN) return in.as<bool>();
+    if (in.type != msgpack::type::ARRAY) return in.as<std::int64_t>();
+    const std::span parts(in.via.array.ptr, in.via.array.size);
+    expect(parts.size() >= 2, "a value has no tag");
+    const auto tag = parts[0].as<std::uint8_t>();
+    const msgpack::object& detail = parts[1];
+    if (tag == kDouble) return std::bit_cast<double>(detail.as<std::uint64_t>());
+    if (tag == kString) return std::string(take(detail.as<std::size_t>()));
+    if (tag == kBytes) return bytes_value(take(detail.as<std::size_t>()));
+    if (tag == kTensor || tag == kAttachedTensor) {
+      const auto meta = detail.as<TensorMeta>();
+      const at::Tensor tensor = tag == kTensor ? copied(meta) : attached(meta);
+      return meta.on_device ? tensor.to(device) : tensor;
+    }
 
- private:
-  const ElementType& element_type() {
-    const auto code = in.number<std::uint8_t>();
-    if (code >= element_types().size()) throw MalformedMessage("it names an unknown element type");
+    std::vector<Value> items;
+    for (const msgpack::object& item : parts.subspan(2)) items.push_back(value(item));
+    if (tag == kTuple) return c10::ivalue::Tuple::create(std::move(items));
+    if (tag == kList) return list(type_of(detail.as<std::size_t>()), items);
+    expect(tag == kDict && items.size() % 2 == 0, "it holds an unknown kind of value");
+    const auto [keys, values] = detail.as<std::pair<std::size_t, std::size_t>>();
+    return dict(type_of(keys), type_of(values), items);
+  }
+
+  std::string_view take(std::size_t count) {
+    expect(count <= tail.size(), "it is cut short");
+    return std::exchange(tail, tail.substr(count)).substr(0, count);
+  }
+
+  at::Tensor copied(const TensorMeta& meta) {
+    const std::string_view data = take(meta.bytes());
+    at::Tensor tensor = meta.allocate(at::kCPU);
+    std::ranges::copy(data, static_cast<char*>(tensor.data_ptr()));
+    return tensor;
+  }
+
+  at::Tensor attached(const TensorMeta& meta) {
+    expect(!attachments.empty() && attachments.front().nbytes() == meta.bytes(),
+           "a tensor's data does not match its shape");
+    const at::Tensor bytes = std::exchange(attachments, attachments.slice(1)).front();
+    return at::empty({0}, meta.dtype).set_(bytes.storage(), 0, meta.shape);
+  }
+
+  static const ElementType& type_of(std::size_t code) {
+    expect(code < element_types().size(), "it names an unknown element type");
     return element_types()[code];
   }
 
-  Value element(const ElementType& type, int depth) {
-    Value item = value(depth + 1);
-    if (!type.holds(item)) throw MalformedMessage("an element is not of its container's type");
-    return item;
-  }
-
-  at::Tensor tensor() {
-    const TensorMeta meta = TensorMeta::read(in);
-    const std::string_view data = in.string();
-    if (data.size() != meta.bytes())
-      throw MalformedMessage("a tensor's data does not match its shape");
-    const at::Tensor tensor = meta.allocate(at::kCPU);
-    std::ranges::copy(data, static_cast<char*>(tensor.data_ptr()));
-    return meta.on_device ? tensor.to(device_) : tensor;
-  }
-
-  at::Tensor attached_tensor() {
-    const TensorMeta meta = TensorMeta::read(in);
-    if (attachments.empty() || attachments.front().nbytes() != meta.bytes())
-      throw MalformedMessage("a tensor's data does not match its shape");
-    const at::Tensor tensor =
-        at::empty({0}, meta.dtype).set_(attachments.front().storage(), 0, meta.shape);
-    attachments = attachments.slice(1);
-    return meta.on_device ? tensor.to(device_) : tensor;
-  }
-
-  Value list(int depth) {
-    const ElementType& type = element_type();
+  static Value list(const ElementType& type, const std::vector<Value>& items) {
+    expect(std::ranges::all_of(items, type.holds), "an element is not of its list's type");
     c10::impl::GenericList list(type.type);
-    for (std::size_t left = in.count(); left > 0; --left) list.push_back(element(type, depth));
+    for (const Value& item : items) list.push_back(item);
     return list;
   }
 
-  Value tuple(int depth) {
-    std::vector<Value> items;
-    for (std::size_t left = in.count(); left > 0; --left) items.push_back(value(depth + 1));
-    return c10::ivalue::Tuple::create(std::move(items));
-  }
-
-  Value dict(int depth) {
-    const ElementType& key_type = element_type();
-    const ElementType& value_type = element_type();
-    c10::impl::GenericDict dict(key_type.type, value_type.type);
-    for (std::size_t left = in.count(); left > 0; --left) {
-      Value key = element(key_type, depth);
-      if (!can_be_key(key)) throw MalformedMessage("a key is not a string, a number or a bool");
-      dict.insert(std::move(key), element(value_type, depth));
+  static Value dict(const ElementType& keys, const ElementType& values,
+                    const std::vector<Value>& items) {
+    c10::impl::GenericDict dict(keys.type, values.type);
+    for (std::size_t i = 0; i < items.size(); i += 2) {
+      expect(can_be_key(items[i]) && keys.holds(items[i]) && values.holds(items[i + 1]),
+             "an entry is not of its dictionary's type");
+      dict.insert(items[i], items[i + 1]);
     }
     return dict;
   }
-
-  at::Device device_;
 };
 
 }  // namespace
 
 std::string encode_value(const Value& value, Tensors* attachments) {
-  Encoder encoder(attachments);
+  Encoder encoder{attachments};
   encoder.value(value, 0);
-  return std::move(encoder.out.bytes);
+  return std::move(encoder.head.bytes) + std::move(encoder.tail);
 }
 
 Value decode_value(std::string_view bytes, at::Device device, at::TensorList attachments) {
-  Decoder decoder(bytes, device, attachments);
-  Value value = decoder.value(0);
-  if (!decoder.in.at_end() || !decoder.attachments.empty())
-    throw MalformedMessage("it has bytes after its end");
-  return value;
+  constexpr int kLevelsOfATensor = 3;
+  std::size_t offset = 0;
+  return unpack(bytes, offset, kMaxValueDepth + kLevelsOfATensor, [&](const msgpack::object& in) {
+    Decoder decoder{bytes.substr(offset), attachments, device};
+    Value value = decoder.value(in);
+    Decoder::expect(decoder.tail.empty() && decoder.attachments.empty(), "it has bytes to spare");
+    return value;
+  });
 }
 
 }  // namespace rankmesh::detail

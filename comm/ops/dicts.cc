@@ -12,24 +12,22 @@ namespace rankmesh::detail::ops {
 namespace {
 
 using Kind = Primitive::Kind;
+using Metas = std::map<std::string, TensorMeta>;
 
 /// Checks the tensors, and returns their keys and shapes as a message.
 std::string outline(Arguments& arguments, const TensorDict& tensors) {
-  ByteWriter writer;
+  Metas metas;
   for (const auto& [key, tensor] : tensors) {
     arguments.sends(tensor);
-    writer.string(key);
-    TensorMeta::of(tensor).write(writer);
+    metas[key] = TensorMeta::of(tensor);
   }
-  return std::move(writer.bytes);
+  return encode(metas);
 }
 
 TensorDict allocate(const Wire& wire, const std::string& outline) {
   TensorDict tensors;
-  for (ByteReader reader(outline); !reader.at_end();) {
-    const std::string key(reader.string());
-    tensors[key] = TensorMeta::read(reader).allocate(wire.group().device);
-  }
+  for (const auto& [key, meta] : decode<Metas>(outline))
+    tensors[key] = meta.allocate(wire.group().device);
   return tensors;
 }
 

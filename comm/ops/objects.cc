@@ -10,7 +10,7 @@ namespace rankmesh::detail::ops {
 namespace {
 
 /// On the caller's thread, so that a value that cannot travel is refused before anything is sent.
-std::string encode(const Arguments& arguments, const Value& value) {
+std::string encode_object(const Arguments& arguments, const Value& value) {
   try {
     return encode_value(value);
   } catch (const ArgumentError& error) {
@@ -18,90 +18,74 @@ std::string encode(const Arguments& arguments, const Value& value) {
   }
 }
 
-Value decode(const Wire& wire, const std::string& message) {
+Value decode_object(const Wire& wire, const std::string& message) {
   return decode_value(message, wire.group().device);
 }
 
 Value decode_each(const Wire& wire, const Messages& messages) {
   c10::impl::GenericList values(c10::AnyType::get());
-  for (const std::string& message : messages) values.push_back(decode(wire, message));
+  for (const std::string& message : messages) values.push_back(decode_object(wire, message));
   return values;
 }
 
-Task all_gather_object(const GroupInfo& group, const Value& value, const CallOptions& options) {
-  const Arguments arguments(group, Operation::kAllGatherObject, options.timeout);
-  return {arguments.call, [mine = encode(arguments, value)](Wire& wire) -> Result {
-            return decode_each(wire, all_gather_messages(wire, mine));
-          }};
+using Algorithm = std::function<Result(Wire&)>;
+
+Algorithm all_gather_object(const Arguments& arguments, const Value& value) {
+  return [mine = encode_object(arguments, value)](Wire& wire) {
+    return decode_each(wire, all_gather_messages(wire, mine));
+  };
 }
 
-Task broadcast_object(const GroupInfo& group, const Value& value, Peer root,
-                      const CallOptions& options) {
-  Arguments arguments(group, Operation::kBroadcastObject, options.timeout);
-  const int from = arguments.root(root);
-  return {
-      arguments.call,
-      [from, message = from == group.rank ? encode(arguments, value) : ""](Wire& wire) -> Result {
-        return decode(wire, broadcast_message(wire, message, from));
-      }};
+Algorithm broadcast_object(const Arguments& arguments, const Value& value, int root) {
+  return [root, message = root == arguments.group().rank ? encode_object(arguments, value) : ""](
+             Wire& wire) { return decode_object(wire, broadcast_message(wire, message, root)); };
 }
 
-Task gather_object(const GroupInfo& group, const Value& value, Peer root,
-                   const CallOptions& options) {
-  Arguments arguments(group, Operation::kGatherObject, options.timeout);
-  const int to = arguments.root(root);
+Algorithm gather_object(const Arguments& arguments, const Value& value, int root) {
+  Messages outgoing(arguments.group().size());
+  outgoing[root] = encode_object(arguments, value);
+  return [root, outgoing = std::move(outgoing)](Wire& wire) {
+    const Messages arrived = all_to_all_messages(wire, outgoing);
+    return root == wire.group().rank ? decode_each(wire, arrived) : decode_each(wire, {});
+  };
+}
+
+Algorithm scatter_object(const Arguments& arguments, c10::ArrayRef<Value> values, int root) {
+  const GroupInfo& group = arguments.group();
+  if (root == group.rank || !values.empty()) arguments.one_per_member("the list", values.size());
   Messages outgoing(group.size());
-  outgoing[to] = encode(arguments, value);
-  return {arguments.call, [to, outgoing = std::move(outgoing)](Wire& wire) -> Result {
-            const Messages arrived = all_to_all_messages(wire, outgoing);
-            return to == wire.group().rank ? decode_each(wire, arrived) : decode_each(wire, {});
-          }};
+  for (int to = 0; root == group.rank && to < group.size(); ++to)
+    outgoing[to] = encode_object(arguments, values[to]);
+  return [root, outgoing = std::move(outgoing)](Wire& wire) {
+    return decode_object(wire, all_to_all_messages(wire, outgoing)[root]);
+  };
 }
 
-Task scatter_object(const GroupInfo& group, c10::ArrayRef<Value> values, Peer root,
-                    const CallOptions& options) {
-  Arguments arguments(group, Operation::kScatterObject, options.timeout);
-  const int from = arguments.root(root);
-  if (from == group.rank || !values.empty()) arguments.one_per_member("the list", values.size());
-  Messages outgoing(group.size());
-  for (int to = 0; from == group.rank && to < group.size(); ++to)
-    outgoing[to] = encode(arguments, values[to]);
-  return {arguments.call, [from, outgoing = std::move(outgoing)](Wire& wire) -> Result {
-            return decode(wire, all_to_all_messages(wire, outgoing)[from]);
-          }};
+Algorithm send_object(const Arguments& arguments, const Value& value, int to) {
+  return [to, message = encode_object(arguments, value)](Wire& wire) {
+    send_message(wire, message, to);
+    return Value();
+  };
 }
 
-Task send_object(const GroupInfo& group, const Value& value, Peer to, const CallOptions& options) {
-  Arguments arguments(group, Operation::kSendObject, options.timeout);
-  const int peer = arguments.route(to, Transfer::Direction::kSend);
-  return {arguments.call, [peer, message = encode(arguments, value)](Wire& wire) -> Result {
-            send_message(wire, message, peer);
-            return Value();
-          }};
+Algorithm recv_object(int from) {
+  return [from](Wire& wire) { return decode_object(wire, recv_message(wire, from)); };
 }
 
-Task recv_object(const GroupInfo& group, Peer from, const CallOptions& options) {
-  Arguments arguments(group, Operation::kRecvObject, options.timeout);
-  const int peer = arguments.route(from, Transfer::Direction::kRecv);
-  return {arguments.call,
-          [peer](Wire& wire) -> Result { return decode(wire, recv_message(wire, peer)); }};
-}
-
-Task task_for(const GroupInfo& group, Operation operation, const Value& value, Peer peer,
-              const CallOptions& options) {
-  switch (operation) {
+Algorithm algorithm_for(Arguments& arguments, const Value& value, Peer peer) {
+  switch (arguments.call.operation) {
     case Operation::kAllGatherObject:
-      return all_gather_object(group, value, options);
+      return all_gather_object(arguments, value);
     case Operation::kBroadcastObject:
-      return broadcast_object(group, value, peer, options);
+      return broadcast_object(arguments, value, arguments.root(peer));
     case Operation::kGatherObject:
-      return gather_object(group, value, peer, options);
+      return gather_object(arguments, value, arguments.root(peer));
     case Operation::kScatterObject:
-      return scatter_object(group, value.toListRef(), peer, options);
+      return scatter_object(arguments, value.toListRef(), arguments.root(peer));
     case Operation::kSendObject:
-      return send_object(group, value, peer, options);
+      return send_object(arguments, value, arguments.route(peer, Transfer::Direction::kSend));
     default:
-      return recv_object(group, peer, options);
+      return recv_object(arguments.route(peer, Transfer::Direction::kRecv));
   }
 }
 
@@ -109,9 +93,10 @@ Task task_for(const GroupInfo& group, Operation operation, const Value& value, P
 
 Task object(const GroupInfo& group, Operation operation, const Value& value, Peer peer,
             const CallOptions& options) {
-  Task task = task_for(group, operation, value, peer, options);
-  task.call.argument = value;
-  return task;
+  Arguments arguments(group, operation, options.timeout);
+  arguments.call.argument = value;
+  Algorithm algorithm = algorithm_for(arguments, value, peer);
+  return {std::move(arguments.call), std::move(algorithm)};
 }
 
 }  // namespace rankmesh::detail::ops

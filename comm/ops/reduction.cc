@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <fmt/format.h>
 
+#include "rankmesh/comm/core/combine.h"
 #include "rankmesh/comm/ops/layout.h"
 
 namespace rankmesh::detail::ops {
@@ -170,11 +171,7 @@ void Reduction::fold_bits(Wire& wire, const at::Tensor& input, const at::Tensor&
   if (!output.defined()) return;
   wire.then([all, members, result = bytes_of(output), op = op_] {
     result.copy_(all[0]);
-    for (int member = 1; member < members; ++member) {
-      if (op == ReduceOp::kBitAnd) result.bitwise_and_(all[member]);
-      if (op == ReduceOp::kBitOr) result.bitwise_or_(all[member]);
-      if (op == ReduceOp::kBitXor) result.bitwise_xor_(all[member]);
-    }
+    for (int member = 1; member < members; ++member) combine(result, result, all[member], op);
   });
 }
 

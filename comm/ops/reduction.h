@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/ops/arguments.h"
 

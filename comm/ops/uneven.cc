@@ -5,7 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include <ATen/ops/empty.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -31,10 +30,10 @@ Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages
     rows && !meta.shape.empty() ? void(meta.shape[0] = 0) : meta.shape.clear();
     return meta;
   };
-  const TensorMeta first = TensorMeta::decode(messages[0]);
+  const TensorMeta first = decode<TensorMeta>(messages[0]);
   Shapes shapes;
   for (const std::string& message : messages) {
-    TensorMeta meta = TensorMeta::decode(message);
+    TensorMeta meta = decode<TensorMeta>(message);
     if (without_free_sizes(meta) != without_free_sizes(first)) {
       const GroupInfo& group = wire.group();
       throw MismatchError(fmt::format("{}: {} sends {}, but {} sends {}; only {} may differ",
@@ -50,12 +49,12 @@ Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages
 Shapes gather_shapes(Wire& wire, Operation operation, const at::Tensor& tensor,
                      const Shapes& given) {
   if (!given.empty() && !wire.checking()) return given;
-  return shapes_in(wire, operation, all_gather_messages(wire, TensorMeta::of(tensor).encode()));
+  return shapes_in(wire, operation, all_gather_messages(wire, encode(TensorMeta::of(tensor))));
 }
 
 Shapes trade_shapes(Wire& wire, const Tensors& outgoing, bool rows) {
   Messages messages;
-  for (const at::Tensor& tensor : outgoing) messages.push_back(TensorMeta::of(tensor).encode());
+  for (const at::Tensor& tensor : outgoing) messages.push_back(encode(TensorMeta::of(tensor)));
   return shapes_in(wire, Operation::kAllToAll, all_to_all_messages(wire, messages), rows);
 }
 
@@ -231,16 +230,12 @@ void scatter_counted(Wire& wire, const Tensors& tensors, const Counts& counts, i
 
 /// Tells every member the dtype, the device and all shapes of the root's list.
 std::pair<TensorMeta, Shapes> announce(Wire& wire, const Tensors& tensors, int root) {
-  ByteWriter writer;
-  for (const at::Tensor& tensor : tensors) TensorMeta::of(tensor).write(writer);
-  const std::string message = broadcast_message(wire, writer.bytes, root);
-  ByteReader reader(message);
   std::vector<TensorMeta> metas;
+  for (const at::Tensor& tensor : tensors) metas.push_back(TensorMeta::of(tensor));
+  metas = decode<std::vector<TensorMeta>>(broadcast_message(wire, encode(metas), root));
   Shapes shapes;
-  for (int member = 0; member < wire.group().size(); ++member) {
-    shapes.push_back(metas.emplace_back(TensorMeta::read(reader)).shape);
-  }
-  return {metas[wire.group().rank], shapes};
+  for (const TensorMeta& meta : metas) shapes.push_back(meta.shape);
+  return {metas.at(wire.group().rank), shapes};
 }
 
 void all_to_all_flat(Wire& wire, const at::Tensor& input, const Shapes& outgoing,

@@ -4,9 +4,10 @@
 #include <vector>
 
 #include <c10/core/DeviceGuard.h>
-#include <c10/util/Exception.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+
+#include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -116,14 +117,10 @@ Frame Server::run(const Service& service, const Frame& request) const {
     put_value(result, service.handler(take_arguments(request, device_)));
     // The next call may change what this one returned, while that is still being sent.
     return service.options.ordered ? with_own_memory(std::move(result)) : std::move(result);
-  } catch (const c10::Error& error) {
-    return request.answer(Frame::Kind::kError, error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    return request.answer(Frame::Kind::kError, error.what());
   } catch (...) {
     // The unwinding of a thread that is being ended has no exception_ptr, and must go on.
     if (!std::current_exception()) throw;
-    return request.answer(Frame::Kind::kError, "it threw something that is no std::exception");
+    return request.answer(Frame::Kind::kError, text_of_current_exception());
   }
 }
 

@@ -12,7 +12,7 @@
 #include "rankmesh/comm/rpc/frame.h"
 #include "rankmesh/control/deadline.h"
 #include "rankmesh/control/watchdog.h"
-#include "rankmesh/control/worker_pool.h"
+#include "rankmesh/control/work_queue.h"
 
 namespace rankmesh::detail {
 
@@ -71,7 +71,7 @@ class Server : public std::enable_shared_from_this<Server> {
   bool watched_ = false;
   bool closed_ = false;
   Watchdog watchdog_;
-  WorkerPool workers_{"rankmesh-serve"};
+  WorkQueue workers_{"rankmesh-serve", SIZE_MAX};  // so that calls may wait for one another
 };
 
 }  // namespace rankmesh::detail

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <thread>
 
-#include "rankmesh/comm/errors.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
@@ -47,7 +46,7 @@ bool Channels::connected(bool on_device) {
   return found != all.end() && found->second->connected();
 }
 
-SerialQueue& Channels::queue(const std::optional<Route>& route) {
+WorkQueue& Channels::queue(const std::optional<Route>& route) {
   const std::scoped_lock lock(mutex_);
   return queues_.try_emplace(route, "rankmesh-queue").first->second;
 }
@@ -113,13 +112,13 @@ void Channels::abort() {
 
 void Channels::refuse_calls(bool cut_short) {
   closed_ = true;
-  if (cut_short && (starting_ > 0 || !std::ranges::all_of(queues(), &SerialQueue::idle))) abort();
+  if (cut_short && (starting_ > 0 || !std::ranges::all_of(queues(), &WorkQueue::idle))) abort();
 }
 
 void Channels::finish_host_calls(bool cut_short) {
   refuse_calls(cut_short);
   while (starting_ > 0) std::this_thread::sleep_for(Duration(1));
-  for (SerialQueue* queue : queues()) queue->drain();
+  for (WorkQueue* queue : queues()) queue->drain();
 }
 
 void Channels::close(bool cut_short) {
@@ -139,9 +138,9 @@ void Channels::close(bool cut_short) {
   for (const auto& [key, communicator] : closing) communicator->close();
 }
 
-std::vector<SerialQueue*> Channels::queues() {
+std::vector<WorkQueue*> Channels::queues() {
   const std::scoped_lock lock(mutex_);
-  std::vector<SerialQueue*> all;
+  std::vector<WorkQueue*> all;
   for (auto& [route, queue] : queues_) all.push_back(&queue);
   return all;
 }

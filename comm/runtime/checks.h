@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "rankmesh/comm/core/task.h"
 
 namespace rankmesh::detail {

@@ -1,14 +1,11 @@
 #include "rankmesh/comm/runtime/device_watch.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
-#include <fmt/format.h>
 
 #include "rankmesh/comm/errors.h"
 
@@ -189,7 +186,7 @@ void DeviceWatch::fail_if_stuck() {
            : channels_->fail_unobserved(*call, timeout_on_device(call->deadline));
   give_up_at_.emplace(kTimeToNotice);
   if (!launching() && !channels_->device_aborted())
-    fmt::print(stderr, "rankmesh: {}\nThe group's next call throws this.\n", message);
+    report_error(message + "\nThe group's next call throws this.");
 }
 
 bool DeviceWatch::launching() {

@@ -10,7 +10,6 @@
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/runtime/checks.h"
-#include "rankmesh/control/torch_store.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -182,8 +181,7 @@ void GroupImpl::reopen() {
 
 c10::intrusive_ptr<c10d::Store> GroupImpl::store() {
   if (!job_->store) return {};
-  return torch_store(job_->store->under("rankmesh").under(unique_name(*this)),
-                     channels()->timeout());
+  return job_->store->under("rankmesh").under(unique_name(*this)).as_torch(channels()->timeout());
 }
 
 c10d::Backend* GroupImpl::device_backend(c10d::Backend& front) try {

@@ -9,6 +9,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "rankmesh/comm/errors.h"
+#include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -47,8 +48,7 @@ class HostCall final : public Completion {
     if (!finished_.wait_until(lock, deadline_.at(), done) && !started_) {
       lock.unlock();
       const std::exception_ptr error = channels_->fail(
-          *record_, TimeoutError("timed out after " + format_duration(deadline_.timeout()) +
-                                 ", behind an earlier call that has not finished"));
+          *record_, timeout_error(deadline_, ", behind an earlier call that has not finished"));
       lock.lock();
       error_ = error;
     }

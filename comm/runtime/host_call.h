@@ -5,7 +5,6 @@
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/pending.h"
 #include "rankmesh/comm/runtime/channels.h"
-#include "rankmesh/control/deadline.h"
 
 namespace rankmesh::detail {
 

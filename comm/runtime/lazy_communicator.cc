@@ -7,10 +7,8 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "rankmesh/comm/errors.h"
 #include "rankmesh/control/failure.h"
 #include "rankmesh/control/thread.h"
-#include "rankmesh/control/torch_store.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -20,13 +18,10 @@ constexpr Duration kTimeToExplain = std::chrono::seconds(2);
 
 class LazyCommunicator final : public Communicator {
  public:
-  LazyCommunicator(std::string backend, Directory directory, Connect connect, CommunicatorSpec spec,
-                   std::shared_ptr<Communicator> ahead)
-      : backend_(std::move(backend)),
-        directory_(std::move(directory)),
-        connect_(std::move(connect)),
-        spec_(std::move(spec)),
-        ahead_(std::move(ahead)) {}
+  using Make = std::function<std::shared_ptr<Communicator>(const Deadline&, std::stop_token)>;
+
+  LazyCommunicator(Make make, std::shared_ptr<Communicator> ahead)
+      : make_(std::move(make)), ahead_(std::move(ahead)) {}
 
   void connect(const Deadline& deadline) override { std::ignore = connected_by(deadline); }
   bool connected() const override { return current() != nullptr; }
@@ -118,11 +113,9 @@ class LazyCommunicator final : public Communicator {
 
   [[nodiscard]] Thread connecting_thread(const Deadline& deadline) const {
     return {"rankmesh-dial",
-            [directory = directory_, backend = backend_, deadline, connect = connect_, spec = spec_,
-             outcome = outcome_](const std::stop_token& stop) {
+            [make = make_, deadline, outcome = outcome_](const std::stop_token& stop) {
               try {
-                const auto made =
-                    connect({directory, backend + "/" + spec.key(), spec, deadline, stop});
+                const auto made = make(deadline, stop);
                 if (!outcome->settle(made, nullptr)) made->abort();
               } catch (const Error&) {
                 outcome->settle(nullptr, std::current_exception());
@@ -133,10 +126,7 @@ class LazyCommunicator final : public Communicator {
             }};
   }
 
-  std::string backend_;
-  Directory directory_;
-  Connect connect_;
-  CommunicatorSpec spec_;
+  Make make_;
   std::shared_ptr<Communicator> ahead_;
   std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
   bool started_ = false;
@@ -153,7 +143,7 @@ c10::intrusive_ptr<c10d::Store> Rendezvous::store() const {
   const StoreClient own = directory.store.under(key);
   // If the store is lost, a backend would bury that in an error of its own.
   std::ignore = own.until(deadline).find("");
-  return torch_store(own, deadline.timeout(), stop);
+  return own.as_torch(deadline.timeout(), stop);
 }
 
 Transport lazy_transport(const std::string& backend, const Directory& directory, Connect connect) {
@@ -166,8 +156,10 @@ std::shared_ptr<Communicator> lazy_communicator(const std::string& backend,
                                                 const Directory& directory, Connect connect,
                                                 const CommunicatorSpec& spec,
                                                 std::shared_ptr<Communicator> ahead) {
-  return std::make_shared<LazyCommunicator>(backend, directory, std::move(connect), spec,
-                                            std::move(ahead));
+  const auto make = [=, connect = std::move(connect)](const Deadline& by, std::stop_token stop) {
+    return connect({directory, backend + "/" + spec.key(), spec, by, std::move(stop)});
+  };
+  return std::make_shared<LazyCommunicator>(make, std::move(ahead));
 }
 
 }  // namespace rankmesh::detail

@@ -2,7 +2,6 @@
 
 #include <sys/socket.h>
 
-#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <limits>

@@ -29,12 +29,13 @@ struct Outcome {
   enum Kind : std::uint8_t { kAgain, kAgreed, kConflict, kAbsence };
 
   int kind = kAgain;
-  std::string text;  ///< the objections, or else the placement
+  std::string text;  ///< the objections
   int store_host = -1;
   std::uint64_t job = 0;
   AddressBook addresses;
+  std::vector<std::pair<std::string, int>> hosts;  ///< runs of ranks, each with its length
 
-  auto fields() { return std::tie(kind, text, store_host, job, addresses); }
+  auto fields() { return std::tie(kind, text, store_host, job, addresses, hosts); }
 };
 
 Outcome agreement(std::vector<Arrival> arrivals) {
@@ -42,13 +43,12 @@ Outcome agreement(std::vector<Arrival> arrivals) {
   std::random_device random;
   Outcome outcome{.kind = Outcome::kAgreed,
                   .job = std::uniform_int_distribution<std::uint64_t>()(random)};
-  std::vector<std::string> hosts;
-  for (const Arrival& arrival : arrivals) {
-    hosts.push_back(arrival.host);
+  for (auto& runs = outcome.hosts; const Arrival& arrival : arrivals) {
+    if (runs.empty() || runs.back().first != arrival.host) runs.emplace_back(arrival.host, 0);
+    ++runs.back().second;
     outcome.addresses.add(arrival.address);
     if (arrival.hosts_store && outcome.store_host < 0) outcome.store_host = arrival.rank;
   }
-  outcome.text = Placement::from_hosts(hosts).encode();
   return outcome;
 }
 
@@ -152,12 +152,14 @@ Meeting rendezvous(const StoreClient& store, Arrival self, const Settings& setti
     const auto over = keys.until(deadline).find("outcome");
     if (over && (!fresh || decode<Outcome>(*over).kind == Outcome::kAgreed)) continue;
     Attempt attempt(keys, self, deadline);
-    auto [kind, said, store_host, job, addresses] = attempt.attend(text, fresh);
+    auto [kind, said, store_host, job, addresses, runs] = attempt.attend(text, fresh);
     fresh = kind == Outcome::kAgain;
     if (fresh) continue;
     if (kind == Outcome::kAgreed) {
       if (self.rank == 0) root.until(deadline).set("latest", std::to_string(number));
-      return {keys, Placement::decode(said),
+      std::vector<std::string> hosts;
+      for (const auto& [host, length] : runs) hosts.insert(hosts.end(), length, host);
+      return {keys, Placement::from_hosts(hosts),
               store_host < 0 ? std::nullopt : std::optional(GlobalRank(store_host)), job,
               std::move(addresses)};
     }

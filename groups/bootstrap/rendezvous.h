@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
 #include "rankmesh/control/store_client.h"
 #include "rankmesh/groups/bootstrap/roster.h"

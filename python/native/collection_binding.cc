@@ -2,7 +2,6 @@
 
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/python/native/blocking.h"
-#include "rankmesh/python/native/casters.h"
 #include "rankmesh/python/native/foreign_backend.h"
 #include "rankmesh/python/native/group_binding.h"
 
@@ -29,9 +28,9 @@ Collection build(const Spec& spec, const std::optional<GivenStore>& store,
 }  // namespace
 
 void bind_collection(py::module_& module) {
-  const py::call_guard<py::gil_scoped_release> released;
-  py::class_<Collection>(module, "Collection")
-      .def(py::init<>())
+  py::class_<Collection> collection(module, "Collection");
+  bind_controls(collection, std::identity());
+  collection.def(py::init<>())
       .def("names", &Collection::names)
       .def("get",
            [](const Collection& self, const std::string& name) { return BoundGroup{self[name]}; })
@@ -46,23 +45,7 @@ void bind_collection(py::module_& module) {
       .def("geometry", [](const Collection& self) { return self.mesh(); })
       .def("part", [](const Collection& self, const std::string& name) { return self.mesh(name); })
       .def("rank", [](const Collection& self) { return self.rank().value(); })
-      .def("device", &Collection::device)
       .def("store", &Collection::store)
-      .def(
-          "set_timeout",
-          [](const Collection& self, Timeout timeout) { self.set_timeout(timeout.duration); },
-          released)
-      .def("timeout_ms", [](const Collection& self) { return self.timeout().count(); })
-      .def("abort", &Collection::abort, released)
-      .def("set_checks", [](const Collection& self, bool mismatch,
-                            bool nan) { self.set_checks({mismatch, nan}); })
-      .def("checks",
-           [](const Collection& self) {
-             return std::pair(self.checks().mismatch, self.checks().nan);
-           })
-      .def("dump_trace", &Collection::dump_trace, released)
-      .def("reset_trace", &Collection::reset_trace, released)
-      .def("set_timing", &Collection::set_timing)
       .def("close", [](const Collection& self, bool failure) {
         interruptibly([=] { failure ? self.close_after_failure() : self.close(); });
       });

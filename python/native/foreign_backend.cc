@@ -23,7 +23,7 @@ template <typename Step>
 auto translated(const Deadline& deadline, const Step& step) try {
   return step();
 } catch (const std::exception& error) {
-  if (deadline.expired()) detail::throw_timeout(deadline);
+  if (deadline.expired()) throw detail::timeout_error(deadline);
   throw PeerError("the backend failed: " + detail::cause_of(error));
 }
 

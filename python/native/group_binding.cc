@@ -3,7 +3,6 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "rankmesh/python/native/blocking.h"
-#include "rankmesh/python/native/casters.h"
 #include "rankmesh/python/native/errors.h"
 #include "rankmesh/python/native/values.h"
 
@@ -57,12 +56,11 @@ py::object run_or_start(Self self, const Run& run, const Start& start, Convert c
       self, [&] { return self.group.operation(__VA_ARGS__); }, \
       [&] { return self.group.operation##_async(__VA_ARGS__); }, convert)
 
-void bind_controls(py::class_<BoundGroup>& group) {
+void bind_basics(py::class_<BoundGroup>& group) {
   group.def("name", [](Self self) { return self.group.name(); })
       .def("rank", [](Self self) { return self.group.rank(); })
       .def("size", [](Self self) { return self.group.size(); })
       .def("ranks", [](Self self) { return self.group.ranks().to_vector(); })
-      .def("device", [](Self self) { return self.group.device(); })
       .def("describe", [](Self self) { return c10::str(self.group); })
       .def("cpu", [](Self self) { return BoundGroup{self.group.cpu()}; })
       .def("starter", [](Self self) { return BoundGroup{self.group, true}; })
@@ -72,25 +70,8 @@ void bind_controls(py::class_<BoundGroup>& group) {
            [](Self self, std::optional<Peer> peer) {
              blocking(self.group, [&] { peer ? self.group.connect(*peer) : self.group.connect(); });
            })
-      .def(
-          "is_initialized", [](Self self) { return self.group.is_initialized(); }, Released())
-      .def(
-          "set_timeout",
-          [](Self self, Timeout timeout) { self.group.set_timeout(timeout.duration); }, Released())
-      .def("timeout_ms", [](Self self) { return self.group.timeout().count(); })
-      .def(
-          "abort", [](Self self) { self.group.abort(); }, Released())
-      .def("set_checks",
-           [](Self self, bool mismatch, bool nan) { self.group.set_checks({mismatch, nan}); })
-      .def("checks",
-           [](Self self) {
-             return std::pair(self.group.checks().mismatch, self.group.checks().nan);
-           })
-      .def(
-          "dump_trace", [](Self self) { return self.group.dump_trace(); }, Released())
-      .def(
-          "reset_trace", [](Self self) { self.group.reset_trace(); }, Released())
-      .def("set_timing", [](Self self, bool on) { self.group.set_timing(on); });
+      .def("is_initialized", [](Self self) { return self.group.is_initialized(); }, Released());
+  bind_controls(group, std::mem_fn(&BoundGroup::group));
 }
 
 void bind_collectives(py::class_<BoundGroup>& group) {
@@ -244,7 +225,7 @@ void bind_group(py::module_& module) {
       .def("ready", [](const BoundPending& self) { return self.ready(); }, Released());
 
   py::class_<BoundGroup> group(module, "Group");
-  bind_controls(group);
+  bind_basics(group);
   bind_collectives(group);
   bind_transfers(group);
   bind_objects(group);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rankmesh/comm/group.h"
+#include "rankmesh/python/native/casters.h"
 
 namespace rankmesh::python {
 
@@ -9,5 +10,23 @@ struct BoundGroup {
   Group group;
   bool starts = false;
 };
+
+/// What a group and a collection both have. `of` gives the one that a `T` stands for.
+template <typename T>
+void bind_controls(py::class_<T>& bound, auto of) {
+  const py::call_guard<py::gil_scoped_release> released;
+  const auto def = [&](const char* name, auto method) { bound.def(name, method, released); };
+  def("device", [=](T& self) { return of(self).device(); });
+  def("set_timeout", [=](T& self, Timeout timeout) { of(self).set_timeout(timeout.duration); });
+  def("timeout_ms", [=](T& self) { return of(self).timeout().count(); });
+  def("abort", [=](T& self) { of(self).abort(); });
+  def("set_checks",
+      [=](T& self, bool mismatch, bool nan) { of(self).set_checks({mismatch, nan}); });
+  def("checks",
+      [=](T& self) { return std::pair(of(self).checks().mismatch, of(self).checks().nan); });
+  def("dump_trace", [=](T& self) { return of(self).dump_trace(); });
+  def("reset_trace", [=](T& self) { of(self).reset_trace(); });
+  def("set_timing", [=](T& self, bool on) { of(self).set_timing(on); });
+}
 
 }  // namespace rankmesh::python

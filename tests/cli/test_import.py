@@ -106,6 +106,10 @@ def test_what_cannot_be_resolved_is_never_a_default(imported, text, phrases):
         assert phrase in result.stderr
 
 
+def test_a_size_may_be_a_float_as_in_a_spec(imported):
+    assert "tp: 2\n" in imported("model: {tensor_model_parallel_size: 2.0}").stdout
+
+
 def test_set_and_world_size_reach_the_printed_spec(imported, rankmesh, spec):
     text = imported(
         NEMO,

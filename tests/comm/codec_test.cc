@@ -47,11 +47,24 @@ TEST(Codec, NestingHasALimit) {
   EXPECT_THAT([&] { detail::encode_value(list); }, Raises<ArgumentError>("nests deeper"));
   list.clear();
 
+  Value deepest = at::ones({2});
+  for (int level = 0; level < detail::kMaxValueDepth; ++level)
+    deepest = to_value(std::vector{deepest});
+  EXPECT_TRUE(detail::decode_value(detail::encode_value(deepest), at::kCPU).isList());
+
   std::string one_more_level = detail::encode_value(to_value(std::tuple(Value())));
   one_more_level.pop_back();
   std::string deep;
   for (int level = 0; level < 100'000; ++level) deep += one_more_level;
-  EXPECT_THAT([&] { detail::decode_value(deep, at::kCPU); }, Raises<Error>("nests deeper"));
+  EXPECT_THAT([&] { detail::decode_value(deep, at::kCPU); }, Raises<Error>("depth"));
+}
+
+TEST(Codec, AWholeFloatStaysAFloatAndAZeroKeepsItsSign) {
+  const auto again = [](double number) {
+    return detail::decode_value(detail::encode_value(number), at::kCPU);
+  };
+  EXPECT_TRUE(again(2).isDouble());
+  EXPECT_TRUE(std::signbit(again(-0.0).toDouble()));
 }
 
 TEST(Value, AnIntegerThatDoesNotFitIsAnError) {

@@ -9,8 +9,8 @@
 #include <random>
 
 #include "rankmesh/control/roll_call.h"
-#include "rankmesh/control/serial_queue.h"
 #include "rankmesh/control/survey.h"
+#include "rankmesh/control/work_queue.h"
 #include "rankmesh/tests/control/endpoints.h"
 
 namespace rankmesh::test {
@@ -167,7 +167,7 @@ TEST(BackgroundErrors, OneInASurveysDecisionReachesEveryRankThatAsked) {
 
 TEST(BackgroundErrors, OneInAQueuedJobIsReportedAndTheNextStillRuns) {
   testing::internal::CaptureStderr();
-  detail::SerialQueue queue("test");
+  detail::WorkQueue queue("test");
   bool ran = false;
   queue.post([] { throw std::logic_error("a bug"); });
   queue.post([&] { ran = true; });
@@ -199,7 +199,7 @@ TEST_F(Rolls, EveryMemberGetsEveryPayloadInTheGroupsOrder) {
     const auto all = rolls[rank].call("tp", backwards, std::to_string(rank), Deadline(1min));
     ASSERT_EQ(all.size(), kRanks);
     for (int i = 0; i < kRanks; ++i) ASSERT_EQ(all[i], std::to_string(kRanks - 1 - i));
-    EXPECT_LE(job[rank]->connection_count(), detail::kFanOut + 1);
+    EXPECT_LE(job[rank]->traffic().connections, detail::kFanOut + 1);
   });
 }
 

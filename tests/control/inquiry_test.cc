@@ -52,8 +52,8 @@ Effort ask_why(int world, const std::set<int>& frozen, const std::set<int>& dead
   EXPECT_LE(rounds, 4);
   Effort effort;
   for (int rank = 0; rank < world; ++rank) {
-    effort.messages = std::max(effort.messages, job[rank]->message_count() / rounds);
-    effort.connections = std::max(effort.connections, job[rank]->connection_count() / rounds);
+    effort.messages = std::max(effort.messages, job[rank]->traffic().messages / rounds);
+    effort.connections = std::max(effort.connections, job[rank]->traffic().connections / rounds);
   }
   std::cout << world << " ranks: at most " << effort.messages << " messages and "
             << effort.connections << " connections a rank\n";

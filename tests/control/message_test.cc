@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "rankmesh/comm/runtime/verdict/status.h"
+#include "rankmesh/comm/runtime/verdict/status_encoding.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/handshake.h"
 #include "rankmesh/control/tree.h"
@@ -85,15 +85,15 @@ TEST(Messages, SeededMutationsGiveAnErrorOrMessages) {
 TEST(Messages, SeededMutationsOfAStatusGiveAnErrorOrAStatus) {
   std::mt19937 random(3);
   const Ranks members({4, 2, 0, 9, 10, 11, 7});
-  const std::string clean = detail::encode_status(
+  const std::string clean = detail::encode<detail::RankStatus>(
       {.calls = {{.id = 1, .group = "tp", .others = members}},
        .streams = {{"tp", {2, "barrier()"}}},
        .failure = detail::RankStatus::Failure{"dp send #1", {.culprits = {GlobalRank(3)}}}});
-  EXPECT_EQ(detail::decode_status(clean).calls.at(0).others, members);
+  EXPECT_EQ(detail::decode<detail::RankStatus>(clean).calls.at(0).others, members);
   int refused = 0;
   for (int round = 0; round < 10'000; ++round) {
     try {
-      detail::decode_status(mutated(clean, random));
+      detail::decode<detail::RankStatus>(mutated(clean, random));
     } catch (const MalformedMessage&) {
       ++refused;
     }

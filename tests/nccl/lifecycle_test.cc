@@ -1,5 +1,8 @@
 #include <thread>
 
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "rankmesh/groups/session.h"
 #include "rankmesh/tests/nccl/gpu.h"
 
 namespace rankmesh::test {
@@ -40,6 +43,26 @@ TEST_F(NcclLifecycle, ClosingGivesBackThreadsAndDescriptors) {
     const Resources after = Resources::now();
     EXPECT_LE(after.threads, before.threads);
     EXPECT_LE(after.descriptors, before.descriptors);
+  });
+}
+
+TEST_F(NcclLifecycle, AHandleThatAFrameworkKeepsOutlastsGenerations) {
+  on_processes(2, [](int rank) {
+    const ProcessGroupCollection pgs = build("runtime: {device: cuda, timeout: 30s}");
+    const auto kept = pgs.dp().torch();
+    const auto kept_backend = kept->getBackend(at::kCUDA);
+    int threads = 0;
+    for (int generation = 0; generation < 4; ++generation) {
+      EXPECT_FALSE(pgs.dp().is_initialized());
+      Tensors tensors = {at::full({4}, rank + 1.0F, pgs.device())};
+      kept->allreduce(tensors)->wait();
+      kept_backend->allreduce(tensors)->wait();
+      const at::Tensor shifted = pgs.dp().ring_shift(tensors[0]);
+      pgs.session().next_generation();
+      EXPECT_TRUE(same(shifted, at::full({4}, 6.0F)));
+      if (generation == 0) threads = Resources::now().threads;
+      EXPECT_LE(Resources::now().threads, threads);
+    }
   });
 }
 

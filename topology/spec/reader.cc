@@ -1,7 +1,6 @@
 // The keys of a spec: their names, Megatron's spellings of them, and the form of their values.
 
 #include <cerrno>
-#include <cstdlib>
 #include <sstream>
 #include <system_error>
 

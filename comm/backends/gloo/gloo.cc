@@ -6,7 +6,6 @@
 #include "rankmesh/comm/backends/gloo/process_group.h"
 #include "rankmesh/comm/backends/gloo/work.h"
 #include "rankmesh/comm/backends/issue.h"
-#include "rankmesh/comm/errors.h"
 #include "rankmesh/control/failure.h"
 #include "rankmesh/control/thread.h"
 

@@ -2,7 +2,6 @@
 
 #include <sched.h>
 
-#include <map>
 #include <utility>
 
 #include <torch/csrc/distributed/c10d/HashStore.hpp>

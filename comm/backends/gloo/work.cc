@@ -5,7 +5,6 @@
 #include <c10/util/ScopeExit.h>
 
 #include "rankmesh/comm/backends/issue.h"
-#include "rankmesh/comm/errors.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
@@ -35,7 +34,7 @@ class InFlight::Collective final : public Work {
                                   [&] { return future_->completed() || owner_->aborted_; });
       if (owner_->aborted_) throw AbortedError("aborted");
     }
-    if (!future_->completed()) throw_timeout(deadline);
+    if (!future_->completed()) throw timeout_error(deadline);
     if (future_->hasError())
       throw PeerError("lost a peer: " +
                       cause_of(std::runtime_error(future_->tryRetrieveErrorMessage())));
@@ -71,7 +70,8 @@ class InFlight::Transfer final : public Work {
     } catch (const std::exception& error) {
       if (!deadline.expired()) throw PeerError("lost a peer: " + cause_of(error));
     }
-    if (!finished_) deadline.expired() ? throw_timeout(deadline) : throw AbortedError("aborted");
+    if (!finished_)
+      deadline.expired() ? throw timeout_error(deadline) : throw AbortedError("aborted");
   }
 
  private:

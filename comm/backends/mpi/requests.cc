@@ -1,7 +1,6 @@
 #include "rankmesh/comm/backends/mpi/requests.h"
 
 #include <array>
-#include <limits>
 #include <thread>
 #include <utility>
 
@@ -33,8 +32,10 @@ MPI_Op aten_op(ReduceOp op) {
   return kOps.at(op.kind());
 }
 
+}  // namespace
+
 // MPI has no 16-bit floats, and Open MPI's vectorised sums of bytes saturate where torch's wrap.
-std::pair<MPI_Datatype, MPI_Op> type_and_op(at::ScalarType dtype, ReduceOp op) {
+std::pair<MPI_Datatype, MPI_Op> mpi_reduction(at::ScalarType dtype, ReduceOp op) {
   const std::array<MPI_Op, 8> ops = {MPI_SUM,     MPI_PROD, MPI_MIN, MPI_MAX,
                                      MPI_OP_NULL, MPI_BAND, MPI_BOR, MPI_BXOR};
   MPI_Op own = ops.at(op.kind());
@@ -59,8 +60,6 @@ std::pair<MPI_Datatype, MPI_Op> type_and_op(at::ScalarType dtype, ReduceOp op) {
   }
 }
 
-}  // namespace
-
 void check_mpi(int code) {
   if (code == MPI_SUCCESS) return;
   std::array<char, MPI_MAX_ERROR_STRING> text{};
@@ -83,7 +82,7 @@ void MpiRequests::wait() {
     }
     if (aborted_) throw AbortedError("aborted");
     const auto now = Deadline::Clock::now();
-    if (now >= deadline_.at()) throw_timeout(deadline_);
+    if (now >= deadline_.at()) throw timeout_error(deadline_);
     if (!start) start = now;
     const std::chrono::nanoseconds waited = now - *start;
     waited < 10ms
@@ -109,10 +108,6 @@ MpiBytes::MpiBytes(std::size_t bytes) {
 
 MpiBytes::~MpiBytes() {
   if (type != MPI_BYTE) MPI_Type_free(&type);
-}
-
-MpiReduction::MpiReduction(at::ScalarType dtype, ReduceOp reduction) {
-  std::tie(type, op) = type_and_op(dtype, reduction);
 }
 
 }  // namespace rankmesh::detail

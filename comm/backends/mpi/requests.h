@@ -3,7 +3,6 @@
 #include <mpi.h>
 
 #include <atomic>
-#include <vector>
 
 #include <ATen/core/Tensor.h>
 
@@ -46,11 +45,6 @@ class MpiBytes {
 };
 
 /// A primitive's reduction in MPI's terms.
-struct MpiReduction {
-  MpiReduction(at::ScalarType dtype, ReduceOp reduction);
-
-  MPI_Datatype type;
-  MPI_Op op;
-};
+std::pair<MPI_Datatype, MPI_Op> mpi_reduction(at::ScalarType dtype, ReduceOp op);
 
 }  // namespace rankmesh::detail

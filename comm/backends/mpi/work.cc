@@ -96,7 +96,7 @@ void MpiWork::run() {
 void MpiWork::reduce(const at::Tensor& in, const at::Tensor& out, std::optional<int> root) {
   constexpr std::size_t kPieceBytes = 256 << 10;
   constexpr std::size_t kPiecesAtOnce = 4;
-  const auto [type, op] = MpiReduction(in.scalar_type(), primitive_.op);
+  const auto [type, op] = mpi_reduction(in.scalar_type(), primitive_.op);
   const bool receives = root.value_or(self_.rank) == self_.rank;
   for (std::size_t done = 0; done < in.nbytes(); done += kPieceBytes) {
     if (done > 0 && done % (kPieceBytes * kPiecesAtOnce) == 0) requests_.wait();

@@ -1,7 +1,6 @@
 #include "rankmesh/comm/backends/nccl/nccl.h"
 
 #include <atomic>
-#include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <utility>
@@ -14,7 +13,6 @@
 
 #include "rankmesh/comm/backends/backend.h"
 #include "rankmesh/comm/backends/nccl/work.h"
-#include "rankmesh/comm/errors.h"
 #include "rankmesh/control/failure.h"
 #include "rankmesh/control/thread.h"
 
@@ -95,8 +93,7 @@ class NcclCommunicator final : public Communicator {
     const c10d::ErrorHandlingMode mode = backend_->error_handling();
     if (mode == c10d::CleanUpOnly) abort();
     if (mode == c10d::CleanUpOnly || mode == c10d::NoHandling) return;
-    fmt::print(stderr, "rankmesh: ending the process, since no call came to be thrown this: {}\n",
-               why);
+    report_error("ending the process, since no call came to be thrown this: " + why);
     std::abort();
   }
 
@@ -147,7 +144,7 @@ class NcclCommunicator final : public Communicator {
          {.kind = Primitive::Kind::kRecv, .output = nothing, .peer = peer}}};
     const std::unique_ptr<Work> work = start(transfers, deadline);
     while (!work->done()) {
-      if (deadline.expired()) throw_timeout(deadline);
+      if (deadline.expired()) throw timeout_error(deadline);
       std::this_thread::sleep_for(100us);
     }
     work->retire();
@@ -161,9 +158,8 @@ class NcclCommunicator final : public Communicator {
                 c10::cuda::set_device(device.index());
                 step(*backend);
               } catch (const std::exception& error) {
-                fmt::print(stderr,
-                           "rankmesh: the NCCL communicator of {} did not end cleanly: {}\n",
-                           backend->getGroupDesc(), cause_of(error));
+                report_error(fmt::format("the NCCL communicator of {} did not end cleanly: {}",
+                                         backend->getGroupDesc(), cause_of(error)));
               }
             }};
   }
@@ -212,7 +208,7 @@ void dump_flight_recorder(const GroupInfo& world) {
       C10_CUDA_CHECK(cudaThreadExchangeStreamCaptureMode(&relaxed));
       c10d::DebugInfoWriter::getWriter(world.rank).write(c10d::dump_nccl_trace(true, false, false));
     } catch (const std::exception& error) {
-      fmt::print(stderr, "rankmesh: cannot dump NCCL's flight recorder: {}\n", cause_of(error));
+      report_error("cannot dump NCCL's flight recorder: " + cause_of(error));
     }
   });
 }

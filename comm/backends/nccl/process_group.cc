@@ -1,7 +1,6 @@
 #include "rankmesh/comm/backends/nccl/process_group.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include <c10/cuda/CUDAGuard.h>

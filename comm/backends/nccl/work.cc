@@ -4,7 +4,6 @@
 
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 
-#include "rankmesh/comm/errors.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {

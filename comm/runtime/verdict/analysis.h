@@ -1,10 +1,8 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "rankmesh/comm/core/call.h"
 #include "rankmesh/comm/runtime/verdict/status.h"

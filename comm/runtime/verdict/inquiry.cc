@@ -1,5 +1,7 @@
 #include "rankmesh/comm/runtime/verdict/inquiry.h"
 
+#include "rankmesh/comm/runtime/verdict/status_encoding.h"
+
 namespace rankmesh::detail {
 namespace {
 
@@ -16,7 +18,7 @@ JobStatus job_status(const Replies& replies, const Inquiry::Context& context) {
     }
     const GlobalRank rank(number);
     if (status) {
-      job.ranks.emplace(rank, decode_status(*status));
+      job.ranks.emplace(rank, decode<RankStatus>(*status));
     } else if (reply.state == PeerState::kEnded) {
       const bool surely_dead = can_tell || rank == context.store_host;
       (surely_dead ? job.dead : job.dead_or_closed).insert(rank);
@@ -32,12 +34,12 @@ JobStatus job_status(const Replies& replies, const Inquiry::Context& context) {
 Inquiry::Inquiry(const std::shared_ptr<Endpoint>& endpoint, const Context& context)
     : patience_(endpoint->patience()),
       survey_(
-          endpoint, "verdict", [context] { return encode_status(context.own_status()); },
+          endpoint, "verdict", [context] { return encode(context.own_status()); },
           [context](const Replies& replies) {
             std::map<int, std::string> results;
             for (const auto& [rank, verdicts] :
                  analyse(job_status(replies, context), context.describe))
-              results[rank.value()] = encode_verdicts(verdicts);
+              results[rank.value()] = encode(verdicts);
             return results;
           }) {}
 
@@ -48,7 +50,8 @@ Verdict Inquiry::investigate(std::int64_t call) {
   try {
     std::optional<std::string> result = survey_.recent(2 * patience_).value_or("");
     for (; result; result = deadline.expired() ? std::nullopt : survey_.next(deadline)) {
-      const CallVerdicts verdicts = result->empty() ? CallVerdicts() : decode_verdicts(*result);
+      const CallVerdicts verdicts =
+          result->empty() ? CallVerdicts() : decode<CallVerdicts>(*result);
       if (const auto found = verdicts.find(call); found != verdicts.end()) return found->second;
     }
   } catch (const Error& error) {

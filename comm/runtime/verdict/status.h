@@ -67,10 +67,4 @@ struct RankStatus {
 /// By the call's id.
 using CallVerdicts = std::map<std::int64_t, Verdict>;
 
-/// Its size grows with the runs of equal steps among a group's members, not with their number.
-std::string encode_status(const RankStatus& status);
-RankStatus decode_status(std::string_view bytes);
-std::string encode_verdicts(const CallVerdicts& verdicts);
-CallVerdicts decode_verdicts(std::string_view bytes);
-
 }  // namespace rankmesh::detail

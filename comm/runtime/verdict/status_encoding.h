@@ -1,15 +1,17 @@
-#include "rankmesh/comm/runtime/verdict/status.h"
+#pragma once
 
 #include <algorithm>
 #include <memory>
 
+#include "rankmesh/comm/runtime/verdict/status.h"
 #include "rankmesh/control/encoding.h"
+
+// With these, encode() and decode() take a RankStatus and a Verdict.
 
 MSGPACK_ADD_ENUM(rankmesh::Verdict::Cause);
 MSGPACK_ADD_ENUM(rankmesh::detail::RankStatus::OpenCall::Kind);
 
 namespace rankmesh::detail {
-namespace {
 
 /// Members as they travel. They stay folded, since every member of a large group sends them.
 class Runs final : public Sequence {
@@ -53,7 +55,6 @@ class Runs final : public Sequence {
 
 using VerdictFields = std::tuple<Verdict::Cause, std::vector<int>, std::string, std::string>;
 
-}  // namespace
 }  // namespace rankmesh::detail
 
 template <>
@@ -89,23 +90,3 @@ struct msgpack::adaptor::convert<rankmesh::Verdict> {
     return in;
   }
 };
-
-namespace rankmesh::detail {
-
-std::string encode_status(const RankStatus& status) {
-  return encode(status);
-}
-
-RankStatus decode_status(std::string_view bytes) {
-  return decode<RankStatus>(bytes);
-}
-
-std::string encode_verdicts(const CallVerdicts& verdicts) {
-  return encode(verdicts);
-}
-
-CallVerdicts decode_verdicts(std::string_view bytes) {
-  return decode<CallVerdicts>(bytes);
-}
-
-}  // namespace rankmesh::detail
