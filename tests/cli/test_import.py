@@ -79,9 +79,15 @@ def test_the_layout_is_taken_and_the_rest_ignored(imported, rankmesh, spec, text
     ("text", "phrases"),
     [
         (MEGATRON, [":7:33: --tensor-model-parallel-size", "${TP}", "export TP"]),
-        ("model: {context_parallel_size: '???'}", ["context_parallel_size", "no size"]),
-        ("model: {tensor_model_parallel_size: null}", ["tensor_model_parallel_size", "no size"]),
-        ("model: {tensor_model_parallel_size: [2, 4]}", ["no size"]),
+        (
+            "model: {context_parallel_size: '???'}",
+            ["context_parallel_size", "must be a whole number"],
+        ),
+        (
+            "model: {tensor_model_parallel_size: null}",
+            ["tensor_model_parallel_size", "must be a whole number"],
+        ),
+        ("model: {tensor_model_parallel_size: [2, 4]}", ["must be a whole number"]),
         (
             "a: ${b}\nb: ${a}\nmodel:\n  context_parallel_size: ${a}",
             ["context_parallel_size", "circle"],

@@ -49,7 +49,8 @@ Effort ask_why(int world, const std::set<int>& frozen, const std::set<int>& dead
   job.stop();
 
   const int rounds = (reports + world - 1) / world;
-  EXPECT_LE(rounds, 4);
+  // Where all who should coordinate are dead, each survivor may take a round of its own.
+  EXPECT_LE(rounds, dead.empty() ? 4 : world - std::ssize(dead));
   Effort effort;
   for (int rank = 0; rank < world; ++rank) {
     effort.messages = std::max(effort.messages, job[rank]->traffic().messages / rounds);

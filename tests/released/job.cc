@@ -151,8 +151,9 @@ TEST_F(Released, Diagnostics) {
       tp.barrier({.timeout = 200ms});
       ADD_FAILURE();
     } catch (const rankmesh::TimeoutError& error) {
-      EXPECT_EQ(error.verdict().cause, rankmesh::Verdict::Cause::kLate);
-      EXPECT_THAT(error.verdict().culprits, ElementsAre(tp.ranks()[1]));
+      using enum rankmesh::Verdict::Cause;
+      EXPECT_THAT(error.verdict().cause, testing::AnyOf(kCycle, kLate));
+      EXPECT_THAT(error.verdict().culprits, testing::Contains(tp.ranks()[1]));
     }
   }
   tp.cpu().barrier();

@@ -17,6 +17,9 @@ def interrupt(call):
         call()
 
 
+# A shell starts its background jobs with the signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 with rankmesh.init(tp=2) as pgs:
     pgs.tp.barrier()
     if pgs.rank() == 0:
