@@ -19,6 +19,7 @@
 #include "rankmesh/cli/run_command.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/groups/bootstrap/launcher.h"
+#include "rankmesh/topology/spec/overrides.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -187,6 +188,11 @@ int dispatch(int argc, char** argv) {
   if (takes_program && (!arguments.misplaced_program.empty() || end - dashes < 2))
     throw ArgumentError(
         fmt::format("give the program after `--`: rankmesh {} SPEC -- PROGRAM ...", command));
+
+  if (auto& [file, overrides] = arguments.spec; command != "import") {
+    const Overrides inherited = detail::inherited_overrides(file);
+    overrides.insert(overrides.begin(), inherited.begin(), inherited.end());
+  }
 
   if (app.got_subcommand("check")) return check(arguments);
   if (command == "run")

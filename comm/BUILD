@@ -32,6 +32,8 @@ rankmesh_library(
         "group_calls.cc",
     ] + glob(["torch/*.cc"]),
     hdrs = ["group.h"] + glob(["torch/*.h"]),
+    implementation_deps = ["//third_party/gloo:declarations"],
+    local_defines = ["USE_C10D_GLOO"],
     visibility = ["//visibility:public"],
     deps = [
         ":types",

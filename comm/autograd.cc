@@ -6,6 +6,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "rankmesh/comm/ops/arguments.h"
+#include "rankmesh/comm/ops/layout.h"
 
 namespace rankmesh::autograd {
 namespace {
@@ -38,7 +39,10 @@ struct Collective : torch::autograd::Function<Collective> {
 };
 
 at::Tensor differentiable(const at::Tensor& tensor, Map forward, Map adjoint) {
-  if (!tensor.defined()) throw ArgumentError("the tensor is undefined");
+  // These two kinds can pass through a map that sends nothing, or sends a plain copy.
+  const bool may_pass = tensor.key_set().has(c10::DispatchKey::Python) || tensor.is_meta();
+  if (const auto problem = detail::ops::problem_with(tensor); problem && !may_pass)
+    throw ArgumentError(*problem);
   return Collective::apply(tensor,
                            c10::make_intrusive<LinearMap>(std::move(forward), std::move(adjoint)));
 }

@@ -65,6 +65,14 @@ void Group::abort() const {
   impl_->abort();
 }
 
+void Group::close() const {
+  impl_->release();
+}
+
+bool Group::is_closed() const {
+  return impl_->is_released();
+}
+
 void Group::set_checks(RuntimeSpec::Checks checks) const {
   impl_->checks = checks;
 }

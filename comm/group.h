@@ -69,6 +69,11 @@ class Group {
   [[nodiscard]] Duration timeout() const;
   /// Releases every blocked call with an AbortedError. Any thread may call it.
   void abort() const;
+  /// Finishes the calls that have started, frees the threads and sockets of the group and its
+  /// shadow, and ends their services. Its name is then free. Every member calls it. Idempotent.
+  void close() const;
+  /// Whether close() has been called on the group itself.
+  [[nodiscard]] bool is_closed() const;
   /// Every member must switch `mismatch` between the same two calls.
   void set_checks(RuntimeSpec::Checks checks) const;
   [[nodiscard]] RuntimeSpec::Checks checks() const;
@@ -208,6 +213,18 @@ class Group {
     return call_all<Result>(name, CallOptions(), arguments...);
   }
 
+  /// The same, but throws the first error as soon as it comes. The other calls go on.
+  template <typename Result = Value, typename... Arguments>
+  auto call_all_checked(const std::string& name, const CallOptions& options,
+                        const Arguments&... arguments) const {
+    [[maybe_unused]] const Value results = call_each_checked(name, pack(arguments...), options);
+    if constexpr (!std::is_void_v<Result>) return from_value<std::vector<Result>>(results);
+  }
+  template <typename Result = Value, typename... Arguments>
+  auto call_all_checked(const std::string& name, const Arguments&... arguments) const {
+    return call_all_checked<Result>(name, CallOptions(), arguments...);
+  }
+
   /// Serves `function`, and returns one that runs the peer's function of that name. Give `Result`
   /// if `postprocess` changes the type.
   template <typename Result = detail::Deduced, typename Function>
@@ -297,6 +314,8 @@ class Group {
   }
 
  private:
+  friend class Hierarchy;
+
   Value run_object(detail::Operation operation, const Value& value, Peer peer,
                    const CallOptions& options) const;
   std::shared_ptr<detail::Completion> start_object(detail::Operation operation, const Value& value,
@@ -310,6 +329,8 @@ class Group {
   std::vector<std::pair<Value, std::exception_ptr>> call_each(const std::string& name,
                                                               const CallArguments& arguments,
                                                               const CallOptions& options) const;
+  Value call_each_checked(const std::string& name, const CallArguments& arguments,
+                          const CallOptions& options) const;
   StartCall wrap(const std::string& name, Handler function, const RemoteOptions& options) const;
 
   static CallArguments pack(const CallArguments& arguments) { return arguments; }

@@ -1,5 +1,6 @@
 // Group's remote calls: the checks of their arguments, and what is built on a single call.
 
+#include <map>
 #include <utility>
 
 #include <fmt/format.h>
@@ -53,6 +54,25 @@ std::vector<std::pair<Value, std::exception_ptr>> Group::call_each(
     }
   }
   return outcomes;
+}
+
+Value Group::call_each_checked(const std::string& name, const CallArguments& arguments,
+                               const CallOptions& options) const {
+  std::map<int, Pending<Value>> calls;
+  for (int member = 0; member < size(); ++member)
+    calls.emplace(member, start_call(member, name, arguments, options));
+  Values results(size());
+  const auto collect = [&](const auto& entry) {
+    const auto& [member, call] = entry;
+    if (!call.ready()) return false;
+    results[member] = call.wait();
+    return true;
+  };
+  // Each call is ready by its own deadline.
+  for (const auto waiting = detail::Deadline::never(); !calls.empty();
+       std::erase_if(calls, collect))
+    waiting.pause();
+  return to_value(results);
 }
 
 Group::StartCall Group::wrap(const std::string& name, Handler function,

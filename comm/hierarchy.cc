@@ -13,6 +13,7 @@
 
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/runtime/group_impl.h"
 
 namespace rankmesh {
 namespace {
@@ -53,11 +54,15 @@ Hierarchy::Hierarchy(std::vector<Group> levels) : levels_(std::move(levels)) {
   const std::set<int> distinct(flat.begin(), flat.end());
   bool is_grid = flat.size() == expected && distinct.size() == expected &&
                  distinct == std::set<int>(stacked.begin(), stacked.end());
-  // Up the levels and down again, so that what one rank finds wrong reaches all.
+  bool crosses_nodes = levels_.back().cpu().name().ends_with("cross_node.cpu");
+  // Up the levels and down again, so that what one rank finds reaches all.
   for (std::size_t step = 0; step < 2 * levels_.size(); ++step) {
     const Group& level = levels_[std::min(step, (2 * levels_.size()) - 1 - step)];
-    const auto views = level.all_gather_object(is_grid ? stacked : std::vector<int>());
-    is_grid = std::ranges::count(views, stacked) == level.size();
+    const std::pair view(is_grid ? stacked : std::vector<int>(), crosses_nodes);
+    for (const auto& [their_order, they_cross] : level.all_gather_object(view)) {
+      is_grid = is_grid && their_order == stacked;
+      crosses_nodes = crosses_nodes && they_cross;
+    }
   }
   if (!is_grid) {
     throw MismatchError(
@@ -65,14 +70,13 @@ Hierarchy::Hierarchy(std::vector<Group> levels) : levels_(std::move(levels)) {
         ": the levels are no grid; the groups of a level must be of one size, and "
         "cross the other levels' groups");
   }
-  // A split keeps its parent's order. Nodes are not split from the world, and ranks may be dealt to
-  // them in turn.
-  if (std::ranges::any_of(levels_, [](const Group& level) {
-        return level.name() == "cross_node" || level.name() == "cross_node.cpu";
-      })) {
-    std::ranges::sort(flat);
-  }
+  // A split keeps its parent's order. Other levels, such as nodes to which ranks are dealt in turn,
+  // make up a group whose members ascend. Only where the plan has both orders does the name decide.
   ranks_ = Ranks(std::move(flat));
+  const Ranks ascending(std::vector(distinct.begin(), distinct.end()));
+  const auto& is_planned = levels_[0].impl_->is_planned;
+  if (is_planned(ascending) && (!is_planned(ranks_) || crosses_nodes) && levels_.size() > 1)
+    ranks_ = ascending;
   stacked_ = Ranks(stacked);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <thread>
 
 #include "rankmesh/topology/spec.h"
 
@@ -24,6 +25,12 @@ class Deadline {
   /// Never zero, which c10d reads as "no timeout".
   [[nodiscard]] Duration remaining() const {
     return std::max(Duration(1), std::chrono::ceil<Duration>(at_ - Clock::now()));
+  }
+
+  /// For a wait that polls: sleeps for a small part of what has passed.
+  void pause() const {
+    using namespace std::chrono_literals;
+    std::this_thread::sleep_for(std::clamp<Clock::duration>(elapsed() / 16, 50us, 10ms));
   }
 
  private:

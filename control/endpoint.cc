@@ -132,6 +132,10 @@ Endpoint::Endpoint(Listener listener, Identity self, AddressBook addresses, Dura
   loop_->acceptor.emplace(*loop_->io, own.is_v4() ? tcp::v4() : tcp::v6(), listener.release());
 }
 
+const AddressBook& Endpoint::addresses() const {
+  return loop_->addresses;
+}
+
 int Endpoint::generation() const {
   return loop_->connections.generation;
 }

@@ -35,6 +35,7 @@ class Endpoint {
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int world_size() const { return world_size_; }
+  [[nodiscard]] const AddressBook& addresses() const;
   /// How long a rank may be silent before it counts as frozen. Its loop answers while it computes.
   [[nodiscard]] Duration patience() const { return patience_; }
   [[nodiscard]] int generation() const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -26,6 +27,8 @@ struct Message {
   std::string body;
   std::vector<Attachment> attachments;
   int generation = 0;  ///< its sender's, which the endpoint fills in
+  /// If none of it has left by then, it may be dropped.
+  std::chrono::steady_clock::time_point expiry = std::chrono::steady_clock::time_point::max();
 };
 
 /// The bytes that come before the message's body, which its attachments follow.

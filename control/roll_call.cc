@@ -74,8 +74,8 @@ std::vector<std::string> RollCall::call(const std::string& name, const Ranks& me
   if (!endpoint_->wait(settled, deadline, stop) && !stop.stop_requested())
     unless_settled([=, this] { expire(key, deadline.timeout()); });
   if (!endpoint_->wait(settled, Deadline(endpoint_->patience() / 2), stop)) {
-    const std::string late =
-        "not every member came to connect within " + format_duration(deadline.timeout());
+    const std::string late = "not every member came to connect within the timeout of " +
+                             format_duration(deadline.timeout());
     const Outcome own{stop.stop_requested() ? "a member stopped connecting" : late,
                       !stop.stop_requested()};
     unless_settled([=, this] { settle(key, own); });
@@ -136,7 +136,7 @@ void RollCall::expire(const Key& key, Duration timeout) {
     absent.push_back(own.members[child.root]);
     are_leaves = are_leaves && child.size() == 1;
   }
-  settle(key, {fmt::format("{} did not come to connect within {}",
+  settle(key, {fmt::format("{} did not come to connect within the timeout of {}",
                            are_leaves ? describe_all(absent, describe_) : "some members",
                            format_duration(timeout)),
                true});

@@ -112,16 +112,29 @@ void TcpConnection::send(Message message) {
   if (closed_) return;
   ++context_.messages;
   message.generation = context_.generation;
+  // A frozen peer must not make this rank keep the tensors of every call that it has given up.
+  if (!queued_.empty() && !message.attachments.empty()) {
+    std::erase_if(queued_, [now = std::chrono::steady_clock::now()](const Message& earlier) {
+      return earlier.expiry < now;
+    });
+  }
+  queued_.push_back(std::move(message));
+  if (writable_) write();
+}
+
+void TcpConnection::begin_next_message() {
+  Message& message = queued_.front();
   for (std::string& part : std::array{header_of(message), std::move(message.body)}) {
     const auto owner = std::make_shared<std::string>(std::move(part));
     unsent_.push_back({*owner, owner});
   }
   std::ranges::move(message.attachments, std::back_inserter(unsent_));
-  if (writable_) write();
+  queued_.pop_front();
 }
 
 // One write at a time, so that a large message keeps the loop from nothing else.
 void TcpConnection::write() {
+  if (unsent_.empty() && !queued_.empty()) begin_next_message();
   std::array<iovec, 64> pieces;
   msghdr header{.msg_iov = pieces.data(), .msg_iovlen = std::min(pieces.size(), unsent_.size())};
   for (std::size_t i = 0; i < header.msg_iovlen; ++i)
@@ -135,10 +148,10 @@ void TcpConnection::write() {
   std::size_t left = std::max<ssize_t>(sent, 0);
   for (; !unsent_.empty() && unsent_.front().bytes.size() <= left; unsent_.pop_front())
     left -= unsent_.front().bytes.size();
-  writable_ = unsent_.empty();
+  writable_ = unsent_.empty() && queued_.empty();
   if (writable_) return;
 
-  unsent_.front().bytes = unsent_.front().bytes.subspan(left);
+  if (left > 0) unsent_.front().bytes = unsent_.front().bytes.subspan(left);
   asio::post(socket_->get_executor(), [this, self = shared_from_this()] {
     if (closed_) return;
     socket_->async_wait(asio::socket_base::wait_write, [this, self](const asio::error_code&) {
@@ -157,6 +170,7 @@ void TcpConnection::close() {
     if (socket_) shutdown(socket_->native_handle(), SHUT_RDWR);
     socket_.reset();
     unsent_.clear();
+    queued_.clear();
   }
   events_.reset();
   context_.open.erase(self);

@@ -46,6 +46,7 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
   void take_handshake(std::size_t count);
   void take_messages(std::size_t count);
   /// With the mutex held.
+  void begin_next_message();
   void write();
 
   Context& context_;
@@ -58,7 +59,8 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
 
   std::mutex mutex_;
   std::optional<asio::ip::tcp::socket> socket_;
-  std::deque<Attachment> unsent_;
+  std::deque<Attachment> unsent_;  // what is left of one message
+  std::deque<Message> queued_;
   bool writable_ = false;  // the handshake is done, and the loop is not waiting for room
   bool closed_ = false;
 };

@@ -45,6 +45,17 @@ std::string run_reporting(const std::function<void()>& job);
 /// Returns false if it was cut short by `stop`.
 bool sleep_for(std::chrono::nanoseconds duration, const std::stop_token& stop);
 
+/// That of the thread which makes it. A library thread adopts it before it runs the program's own
+/// code, since the processes that this starts would inherit the library's.
+class SignalMask {
+ public:
+  SignalMask() { pthread_sigmask(SIG_SETMASK, nullptr, &mask_); }
+  void adopt() const { pthread_sigmask(SIG_SETMASK, &mask_, nullptr); }
+
+ private:
+  sigset_t mask_{};
+};
+
 /// While it lives, a write by this thread to a dead peer fails instead of ending the process.
 class SigpipeGuard {
  public:

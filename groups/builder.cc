@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "rankmesh/control/descriptors.h"
 #include "rankmesh/groups/bootstrap/device.h"
 #include "rankmesh/groups/control_plane.h"
 #include "rankmesh/groups/process_group_collection.h"
@@ -62,6 +63,7 @@ void check_world_size(const Spec& spec, const Launch& launch) {
 void start_backends(Job& job, const Backend& cpu, const std::optional<Backend>& main,
                     const BackendContext& context) {
   if (context.directory) job.cpu = cpu.transport(context);
+  if (context.directory && cpu.largest_tag) job.largest_cpu_tag = cpu.largest_tag();
   if (!main) return;
   if (!context.world.device.is_cpu()) return void(job.device = main->transport(context));
   job.cpu = [shadows = job.cpu, groups = main->transport(context)](const CommunicatorSpec& spec) {
@@ -107,6 +109,7 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   check_world_size(spec, *launch);
   Plan plan(spec, launch->world_size);
 
+  raise_descriptor_limit();
   const auto job = std::make_shared<Job>();
   BackendContext context{.timeout = spec.runtime.timeout, .watchdog = job->watchdog};
   Placement placement = Placement::blocks(1, 1);
@@ -119,7 +122,7 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
         joined, whole_job(plan, rank, at::kCPU).describe_rank, job->recorder, context.timeout);
     job->store = joined.keys.under("user");
     placement = joined.placement;
-    context.address = joined.address;
+    context.addresses = &joined.endpoint->addresses();
     context.directory = {control->roll_call, joined.keys};
   }
   auto leave_on_failure = c10::make_scope_exit([&] {

@@ -49,6 +49,8 @@ ProcessGroupCollection::ProcessGroupCollection(std::shared_ptr<detail::Session> 
 Group ProcessGroupCollection::operator[](std::string_view name) const {
   const auto found = groups_.find(name);
   if (found == groups_.end()) throw_unset(name);
+  if (found->second.is_closed())
+    throw UnsetGroupError(detail::quote(name) + " is unset, because it was closed");
   return found->second;
 }
 
@@ -64,13 +66,16 @@ std::vector<Group> ProcessGroupCollection::levels(std::string_view name) const {
 }
 
 bool ProcessGroupCollection::has(std::string_view name) const {
-  return groups_.contains(name) || groups_.contains(level_name(name, 0));
+  const auto found = groups_.find(name);
+  return found != groups_.end() ? !found->second.is_closed()
+                                : groups_.contains(level_name(name, 0));
 }
 
 std::vector<std::string> ProcessGroupCollection::names() const {
   std::vector<std::string> names;
-  names.reserve(groups_.size());
-  for (const auto& [name, group] : groups_) names.push_back(name);
+  for (const auto& [name, group] : groups_) {
+    if (!group.is_closed()) names.push_back(name);
+  }
   return names;
 }
 
@@ -156,18 +161,19 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
     }
   }
   if (!options.timeout) options.timeout = plan().spec().runtime.timeout;
+  std::erase_if(groups_, [](const auto& entry) { return entry.second.is_closed(); });
   return groups_.emplace(name, session_->make_group(full, ranks, options)).first->second;
 }
 
 // All ranks go through the names in one order, so none waits for a group that another has yet to
 // reach.
 void ProcessGroupCollection::connect() const {
-  for (const auto& [name, group] : groups_) group.connect();
+  for (const std::string& name : names()) (*this)[name].connect();
 }
 
 bool ProcessGroupCollection::is_initialized() const {
-  return std::ranges::all_of(groups_,
-                             [](const auto& entry) { return entry.second.is_initialized(); });
+  return std::ranges::all_of(names(),
+                             [&](const auto& name) { return (*this)[name].is_initialized(); });
 }
 
 void ProcessGroupCollection::set_timeout(Duration timeout) const {
@@ -245,9 +251,9 @@ void ProcessGroupCollection::throw_unset(std::string_view name) const {
         quoted + " is unset, because this collection was filled by hand and it was never set");
   const std::string full = detail::qualify(mesh_, name);
   const bool removed = plan().has_group(full) && plan().group_of(full, rank());
-  throw UnsetGroupError(fmt::format("{} is unset on {}, because {}", quoted,
-                                    plan().describe(rank()),
-                                    removed ? "it was removed by hand" : plan().why_unset(full)));
+  throw UnsetGroupError(
+      fmt::format("{} is unset on {}, because {}", quoted, plan().describe(rank()),
+                  removed ? "it was closed, or removed by hand" : plan().why_unset(full)));
 }
 
 }  // namespace rankmesh

@@ -1,15 +1,26 @@
 #include "rankmesh/groups/session.h"
 
+#include <algorithm>
 #include <ranges>
 #include <utility>
 
+#include "rankmesh/comm/runtime/any_source.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 
 namespace rankmesh::detail {
 
 GroupInfo whole_job(const Plan& plan, GlobalRank rank, at::Device device) {
-  return {"world", Ranks::range(0, plan.world_size()), rank.value(), device,
-          [plan](GlobalRank described) { return plan.describe(described); }};
+  const auto is_planned = [plan, rank](const Ranks& members) {
+    return std::ranges::any_of(plan.group_names(), [&](const std::string& name) {
+      return plan.group_of(name, rank) == members;
+    });
+  };
+  return {"world",
+          Ranks::range(0, plan.world_size()),
+          rank.value(),
+          device,
+          [plan](GlobalRank described) { return plan.describe(described); },
+          is_planned};
 }
 
 Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job)
@@ -17,7 +28,9 @@ Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<
       rank(rank),
       device(device),
       job(std::move(job)),
-      checks(this->plan.spec().runtime.checks) {}
+      checks(this->plan.spec().runtime.checks) {
+  answer_receivers(*this->job);
+}
 
 Group Session::make_group(const std::string& name, const Ranks& members,
                           const GroupOptions& options) {
@@ -27,9 +40,13 @@ Group Session::make_group(const std::string& name, const Ranks& members,
   info.rank = members.index_of(rank).value();
   const std::scoped_lock lock(mutex_);
   if (closed_) throw AbortedError("cannot make the group " + name + ": the collection is closed");
+  std::erase_if(groups_, [](const auto& entry) { return entry.second->is_released(); });
   if (groups_.contains(name)) throw ArgumentError("this rank already has a group called " + name);
+  const bool is_temporary = !plan.has_group(name);
+  if (is_temporary) info.incarnation = times_made_[unique_name(info)]++;
   const auto& group = groups_[name] = GroupImpl::with_shadow(info, job, options);
   for (const auto& each : {group, group->shadow()}) {
+    each->is_temporary = is_temporary;
     each->checks = checks.load();
     each->timing = timing.load();
   }
@@ -61,6 +78,7 @@ void Session::close(bool failure) {
       closed_ = true;
     }
     GroupImpl::close(sorted_groups(), cut_short);
+    job->callbacks.stop();
     job->rpc->close();
     job->watchdog->stop();
     if (job->peers) job->peers->leave(cut_short());

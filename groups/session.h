@@ -52,6 +52,7 @@ class Session {
   std::mutex mutex_;
   bool closed_ = false;
   std::map<std::string, std::shared_ptr<GroupImpl>> groups_;
+  std::map<std::string, int> times_made_;  // by name and members
 };
 
 }  // namespace rankmesh::detail

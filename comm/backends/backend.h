@@ -14,7 +14,7 @@ namespace rankmesh::detail {
 struct BackendContext {
   GroupInfo world;
   Duration timeout;
-  std::string address;  ///< of this host, by which its peers reach it
+  const AddressBook* addresses = nullptr;  ///< null in a job of one rank
   std::shared_ptr<Watchdog> watchdog;
   std::optional<Directory> directory;  ///< unset in a job of one rank
 };
@@ -27,6 +27,8 @@ struct Backend {
   std::optional<std::string> why_not;
   /// If set, runs on a background thread whenever some rank of the job has run into a failure.
   std::function<void(const GroupInfo& world)> on_failure;
+  /// If it is below kLargestTag. Asked once the transport is made.
+  std::function<int()> largest_tag;
 };
 
 /// Nothing, if this program has no backend of that name.

@@ -17,7 +17,10 @@ struct GroupInfo {
   int rank = 0;
   at::Device device = at::kCPU;
   DescribeRank describe_rank = describe_plainly;
+  /// Whether the plan gives this rank a group of these members, in this order.
+  std::function<bool(const Ranks&)> is_planned = [](const Ranks& /*members*/) { return false; };
   bool is_shadow = false;
+  int incarnation = 0;  ///< how many groups of this name and these members were closed before it
 
   [[nodiscard]] int size() const { return ranks.size(); }
   /// What c10d calls it. NCCL's flight recorder notes the members under this, once, as it connects.
@@ -36,6 +39,9 @@ struct GroupInfo {
 inline constexpr int kLargestTag = (1 << 29) - 1;
 /// Of the route that stands for remote calls to a peer.
 inline constexpr int kRemoteCallTag = -1;
+
+/// Of the route of a receive from any source, until that is known.
+inline constexpr int kAnyPeer = -1;
 
 /// One direction between this rank and a peer. Calls on a route run in order.
 struct Route {

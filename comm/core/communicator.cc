@@ -18,7 +18,8 @@ std::string CommunicatorSpec::key() const {
 }
 
 std::string unique_name(const GroupInfo& group) {
-  return group.name + "/" + stable_hash(fmt::format("{}", group.ranks.to_vector()));
+  return group.name + "/" +
+         stable_hash(fmt::format("{} {}", group.ranks.to_vector(), group.incarnation));
 }
 
 }  // namespace rankmesh::detail

@@ -69,7 +69,7 @@ TraceEntry Record::as_entry() const {
                    .inputs = traced(inputs_),
                    .outputs = traced(outputs_),
                    .state = state_};
-  if (route) entry.peer = group->ranks[route->peer];
+  if (route && route->peer != kAnyPeer) entry.peer = group->ranks[route->peer];
   if (timed && entry.state != State::kStarted) entry.duration.emplace(nanoseconds_);
   return entry;
 }

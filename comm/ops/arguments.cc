@@ -29,10 +29,7 @@ void Arguments::refuse(const std::string& why) const {
 }
 
 void Arguments::check_tensor(const at::Tensor& tensor) {
-  if (!tensor.defined()) refuse("the tensor is undefined");
-  if (tensor.layout() != at::kStrided || tensor.is_quantized() || tensor.is_nested()) {
-    refuse("sparse, quantized and nested tensors cannot be sent; convert it to a dense one");
-  }
+  if (const auto problem = problem_with(tensor)) refuse(*problem);
   if (tensor.is_cpu()) return;
   if (tensor.device() != group_.device) {
     refuse(fmt::format("the tensor is on {}, but this group takes tensors on {}; move it there",
@@ -105,10 +102,14 @@ int Arguments::route(Peer peer, Transfer::Direction direction, int tag) {
   const int index = member("peer", peer);
   if (index == group_.rank)
     refuse("the peer is this rank itself; use exchange, with the send and its receive");
-  if (tag < 0 || tag > kLargestTag)
-    refuse(fmt::format("tag {} is not from 0 to {}", tag, kLargestTag));
-  call.route = {index, direction, tag};
+  route({index, direction, tag});
   return index;
+}
+
+void Arguments::route(const Route& route) {
+  if (route.tag < 0 || route.tag > kLargestTag)
+    refuse(fmt::format("tag {} is not from 0 to {}", route.tag, kLargestTag));
+  call.route = route;
 }
 
 void Arguments::one_per_member(std::string_view what, std::size_t count) const {

@@ -20,6 +20,8 @@ class Arguments {
   [[nodiscard]] const GroupInfo& group() const { return group_; }
   [[noreturn]] void refuse(const std::string& why) const;
 
+  /// For a tensor that must be looked at before it is given to one of the next three.
+  void check_tensor(const at::Tensor& tensor);
   /// A tensor whose values leave this rank.
   void sends(const at::Tensor& tensor);
   /// A tensor that the call fills.
@@ -33,6 +35,7 @@ class Arguments {
   [[nodiscard]] int member(std::string_view role, Peer peer) const;
   int root(Peer peer);
   int route(Peer peer, Transfer::Direction direction, int tag = 0);
+  void route(const Route& route);
 
   void one_per_member(std::string_view what, std::size_t count) const;
   void shapes(const std::vector<Shape>& shapes) const;
@@ -46,8 +49,6 @@ class Arguments {
   Call call;
 
  private:
-  void check_tensor(const at::Tensor& tensor);
-
   const GroupInfo& group_;
 };
 

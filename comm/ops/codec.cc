@@ -97,10 +97,7 @@ struct Encoder {
   }
 
   void tensor(const at::Tensor& tensor) {
-    if (!tensor.defined() || tensor.layout() != at::kStrided || tensor.is_quantized() ||
-        tensor.is_nested() || tensor.is_meta()) {
-      throw ArgumentError("undefined, sparse, quantized, nested and meta tensors cannot travel");
-    }
+    if (const auto problem = ops::problem_with(tensor)) throw ArgumentError(*problem);
     const at::Tensor flat = ops::flat_input(tensor.detach()).cpu();
     const bool attached = attachments != nullptr && flat.nbytes() >= kSmallestAttachment;
     tagged(attached ? kAttachedTensor : kTensor, TensorMeta::of(tensor));

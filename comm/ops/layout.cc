@@ -36,6 +36,29 @@ std::int64_t extent(const at::Tensor& tensor) {
 
 }  // namespace
 
+std::optional<std::string> problem_with(const at::Tensor& tensor) {
+  if (!tensor.defined()) return "the tensor is undefined";
+  if (tensor.layout() != at::kStrided || tensor.is_quantized() || tensor.is_nested())
+    return "sparse, quantized and nested tensors cannot be sent; convert it to a dense one";
+  // Whatever else changes how a tensor dispatches may keep its values anywhere.
+  using enum c10::DispatchKey;
+  const c10::DispatchKeySet special =
+      tensor.key_set() - c10::autograd_dispatch_keyset_with_ADInplaceOrView -
+      c10::autocast_dispatch_keyset - c10::DispatchKeySet({Dense, Conjugate, Negative});
+  if (special.has(Python)) {
+    return "the tensor is of a subclass whose memory need not hold its values; pass a plain one, "
+           "such as a DTensor's to_local(), or wait() of a functional collective's result";
+  }
+  if (const c10::DispatchKey key = special.highestFunctionalityKey(); key != Undefined)
+    return c10::str("the tensor is a ", key,
+                    " one, whose memory is not its values; pass a plain one");
+  if (tensor.is_meta()) return "the tensor is on meta, and has no values";
+  if (tensor.numel() > 0 &&
+      (tensor.storage_offset() + extent(tensor)) * tensor.itemsize() > tensor.storage().nbytes())
+    return "the tensor's storage has been freed or shrunk, as FSDP does between uses";
+  return std::nullopt;
+}
+
 bool overlaps_itself(const at::Tensor& tensor) {
   if (tensor.numel() == 0 || tensor.is_non_overlapping_and_dense()) return false;
   if (tensor.numel() > extent(tensor)) return true;

@@ -143,7 +143,7 @@ void check_list_result(Arguments& arguments, const GatherOptions& options, const
   }
   if (!options.out.empty()) arguments.one_per_member("`out`", options.out.size());
   for (std::size_t i = 0; i < options.out.size(); ++i) {
-    if (!options.out[i].defined()) arguments.refuse("`out` holds an undefined tensor");
+    arguments.check_tensor(options.out[i]);
     arguments.output(options.out[i],
                      options.shapes.empty() ? options.out[i].sizes().vec() : options.shapes[i],
                      like);
@@ -369,6 +369,7 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
                                  sent[group.rank], given[group.rank][0]));
   }
   if (options.out.defined()) {
+    arguments.check_tensor(options.out);
     arguments.output(options.out, given.empty() ? options.out.sizes().vec() : concatenated(given),
                      tensor);
   }

@@ -49,14 +49,13 @@ RpcAgent::Send RpcAgent::connect_in_process(Send answered) const {
 std::shared_ptr<Completion> RpcAgent::call(const std::shared_ptr<Record>& record,
                                            const CallArguments& arguments) {
   const auto call = std::make_shared<OutgoingCall>(record);
-  Frame request{
-      .call = record->id, .group = call->group().name, .function = record->signature.detail};
+  Frame request{.group = call->group().name, .function = record->signature.detail};
   try {
     put_arguments(request, arguments);
     request.patience = record->deadline.remaining().count();
     std::unique_lock lock(mutex_);
     const Send send = connection_to(call->peer());
-    calls_[record->id] = call;
+    calls_[request.call = ++last_call_] = call;
     lock.unlock();
     send(std::move(request));
   } catch (const PeerError& error) {
@@ -79,7 +78,9 @@ void RpcAgent::abort(const std::string& group) {
 }
 
 void RpcAgent::drain() {
-  for (const auto& [id, call] : unanswered()) call->wait();
+  for (const auto& [id, call] : unanswered()) {
+    if (call->group().name != Server::kOwnGroup) call->wait();
+  }
 }
 
 void RpcAgent::close() {

@@ -55,7 +55,8 @@ class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
 
   std::mutex mutex_;
   std::map<GlobalRank, Send> connections_;
-  Calls calls_;  // by their records' ids
+  std::int64_t last_call_ = 0;
+  Calls calls_;  // by number
 };
 
 }  // namespace rankmesh::detail

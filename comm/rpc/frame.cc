@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/ops/codec.h"
+#include "rankmesh/control/deadline.h"
 #include "rankmesh/control/encoding.h"
 
 MSGPACK_ADD_ENUM(rankmesh::detail::Frame::Kind);
@@ -50,7 +51,9 @@ Frame with_own_memory(Frame frame) {
 }
 
 Message message_of(Frame frame) {
-  return {kRpcTopic, encode(frame), std::move(frame.attachments)};
+  Message message{kRpcTopic, encode(frame), std::move(frame.attachments)};
+  if (frame.kind == Frame::Kind::kRequest) message.expiry = Deadline(Duration(frame.patience)).at();
+  return message;
 }
 
 Frame frame_of(Message message) {

@@ -40,6 +40,14 @@ void Server::unserve(const std::string& group, const std::string& name) {
   ended = services_.extract({group, name});
 }
 
+void Server::unserve_all(const std::string& group) {
+  decltype(services_) ended;
+  const std::scoped_lock lock(mutex_);
+  auto service = services_.lower_bound({group, ""});
+  while (service != services_.end() && service->first.first == group)
+    ended.insert(services_.extract(service++));
+}
+
 Handler Server::find(const std::string& group, const std::string& name) {
   const std::scoped_lock lock(mutex_);
   const auto found = services_.find({group, name});
@@ -48,7 +56,7 @@ Handler Server::find(const std::string& group, const std::string& name) {
 
 bool Server::serves_anything() {
   const std::scoped_lock lock(mutex_);
-  return !services_.empty();
+  return !services_.empty() && services_.rbegin()->first.first != kOwnGroup;
 }
 
 void Server::take(Frame request, Reply reply) {
@@ -95,6 +103,7 @@ void Server::dispatch(const std::shared_ptr<Service>& service, Incoming call) {
 
 void Server::start(const std::shared_ptr<Service>& service, Incoming call) {
   workers_.post([self = shared_from_this(), service, call = std::move(call)]() mutable {
+    self->programs_signals_.adopt();
     for (bool more = true; more;) {
       Frame answer = self->run(*service, std::exchange(call.request, {}));
       const Reply reply = std::move(call.reply);

@@ -22,14 +22,19 @@ class Server : public std::enable_shared_from_this<Server> {
   /// Sends a frame to the caller, without blocking.
   using Reply = std::function<void(Frame)>;
 
+  /// Of the functions that the library itself serves. No group has this name.
+  static constexpr const char* kOwnGroup = "";
+
   explicit Server(at::Device device) : device_(device) {}
 
   /// Returns false if the name is taken.
   bool serve(const std::string& group, const std::string& name, Handler handler,
              const ServeOptions& options);
   void unserve(const std::string& group, const std::string& name);
+  void unserve_all(const std::string& group);
   /// Empty if the name is not served.
   [[nodiscard]] Handler find(const std::string& group, const std::string& name);
+  /// Of the program's.
   [[nodiscard]] bool serves_anything();
 
   /// Never blocks. The request gets one answer, beside any notices.
@@ -65,6 +70,7 @@ class Server : public std::enable_shared_from_this<Server> {
   [[nodiscard]] std::string not_served(const std::string& group) const;
 
   at::Device device_;
+  SignalMask programs_signals_;
   std::mutex mutex_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<Service>> services_;
   std::list<Early> early_;  ///< calls to names that are not served yet

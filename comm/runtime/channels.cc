@@ -1,6 +1,7 @@
 #include "rankmesh/comm/runtime/channels.h"
 
 #include <algorithm>
+#include <ranges>
 #include <thread>
 
 #include "rankmesh/control/failure.h"
@@ -16,6 +17,8 @@ std::exception_ptr same_kind(const std::exception& cause, const std::string& mes
     return std::make_exception_ptr(PeerError(message, verdict));
   if (dynamic_cast<const AbortedError*>(&cause) != nullptr)
     return std::make_exception_ptr(AbortedError(message));
+  if (dynamic_cast<const SetupError*>(&cause) != nullptr)
+    return std::make_exception_ptr(SetupError(message));
   return std::make_exception_ptr(Error(message));
 }
 
@@ -46,9 +49,18 @@ bool Channels::connected(bool on_device) {
   return found != all.end() && found->second->connected();
 }
 
-WorkQueue& Channels::queue(const std::optional<Route>& route) {
+std::shared_ptr<WorkQueue> Channels::queue(const std::optional<Route>& route) {
   const std::scoped_lock lock(mutex_);
-  return queues_.try_emplace(route, "rankmesh-queue").first->second;
+  if (const auto found = queues_.find(route); found != queues_.end()) return found->second;
+  // A program may use each tag once, and an idle queue keeps its thread for a while.
+  constexpr std::size_t kMostKept = 16;
+  if (queues_.size() >= kMostKept) {
+    std::erase_if(queues_, [](const auto& entry) {
+      const auto& [its_route, queue] = entry;
+      return its_route && its_route->tag != 0 && queue.use_count() == 1 && queue->idle();
+    });
+  }
+  return queues_[route] = std::make_shared<WorkQueue>("rankmesh-queue");
 }
 
 void Channels::set_timeout(Duration timeout) {
@@ -60,7 +72,7 @@ void Channels::set_timeout(Duration timeout) {
 void Channels::refuse(Operation operation) {
   if (!closed_) raise(failure(operation));
   throw AbortedError(group_->context(operation) +
-                     ": the group is closed; keep its collection open while it is in use");
+                     ": the group is closed; keep it and its collection open while it is in use");
 }
 
 std::exception_ptr Channels::fail(Record& call, const std::exception& cause) {
@@ -118,7 +130,7 @@ void Channels::refuse_calls(bool cut_short) {
 void Channels::finish_host_calls(bool cut_short) {
   refuse_calls(cut_short);
   while (starting_ > 0) std::this_thread::sleep_for(Duration(1));
-  for (WorkQueue* queue : queues()) queue->drain();
+  for (const auto& queue : queues()) queue->drain();
 }
 
 void Channels::close(bool cut_short) {
@@ -138,11 +150,10 @@ void Channels::close(bool cut_short) {
   for (const auto& [key, communicator] : closing) communicator->close();
 }
 
-std::vector<WorkQueue*> Channels::queues() {
+std::vector<std::shared_ptr<WorkQueue>> Channels::queues() {
   const std::scoped_lock lock(mutex_);
-  std::vector<WorkQueue*> all;
-  for (auto& [route, queue] : queues_) all.push_back(&queue);
-  return all;
+  const auto all = std::views::values(queues_);
+  return {all.begin(), all.end()};
 }
 
 Channels::Failure Channels::explain(Record& call, const std::exception& cause) {

@@ -31,7 +31,7 @@ class Channels {
   std::shared_ptr<Communicator> communicator(bool on_device,
                                              std::optional<int> peer = std::nullopt);
   /// Where CPU work is kept in order: one queue for the collectives, and one for each route.
-  WorkQueue& queue(const std::optional<Route>& route);
+  std::shared_ptr<WorkQueue> queue(const std::optional<Route>& route);
 
   [[nodiscard]] Duration timeout() const { return timeout_; }
   void set_timeout(Duration timeout);
@@ -82,7 +82,7 @@ class Channels {
   };
 
   [[noreturn]] void refuse(Operation operation);
-  std::vector<WorkQueue*> queues();
+  std::vector<std::shared_ptr<WorkQueue>> queues();
   Failure explain(Record& call, const std::exception& cause);
   bool note(Failure failure, bool observed);
   void abort_communicators(bool on_device);
@@ -102,7 +102,7 @@ class Channels {
   Failure first_failure_;
   bool unobserved_ = false;
   std::map<Key, std::shared_ptr<Communicator>> communicators_;
-  std::map<std::optional<Route>, WorkQueue> queues_;
+  std::map<std::optional<Route>, std::shared_ptr<WorkQueue>> queues_;
   bool released_ = false;
 
   std::mutex teardown_;  // so that a communicator is not aborted while it closes

@@ -53,7 +53,7 @@ void agree(Wire& wire, const Call& call) {
     for (int member = 0; member < group.size(); ++member)
       camps[signatures[member]].push_back(group.ranks[member]);
     disagreement = find_disagreement(camps, group.describe_rank).value_or(Disagreement()).text;
-  } else if (call.route->peer != group.rank) {
+  } else if (call.route->peer != group.rank && call.route->peer != kAnyPeer) {
     const std::string theirs = trade_signatures(wire, *call.route, mine);
     if (!transfers_match(mine, theirs)) {
       disagreement = fmt::format("this rank calls {}, while {} calls {}", mine,

@@ -179,6 +179,16 @@ void GroupImpl::reopen() {
   if (on_reopen) on_reopen();
 }
 
+void GroupImpl::release() {
+  if (released_.exchange(true)) return;
+  close(std::array{shared_from_this()}, [&] { return channels()->failed(); });
+  for_each_in_family([&](GroupImpl& each) {
+    each.released_ = true;
+    job_->rpc->server().unserve_all(each.name);
+    job_->recorder->forget(each.name);
+  });
+}
+
 c10::intrusive_ptr<c10d::Store> GroupImpl::store() {
   if (!job_->store) return {};
   return job_->store->under("rankmesh").under(unique_name(*this)).as_torch(channels()->timeout());
@@ -201,6 +211,8 @@ std::shared_ptr<GroupImpl> GroupImpl::split(const std::shared_ptr<const void>& r
   const std::scoped_lock lock(mutex_);
   if (std::exchange(last_split_request_, request) == request) return splits_.back();
 
+  std::ranges::replace_if(
+      splits_, [](const auto& each) { return each && each->released_; }, nullptr);
   std::shared_ptr<GroupImpl>& made = splits_.emplace_back();
   const auto place = std::ranges::find(members, rank);
   if (place == members.end()) return nullptr;
@@ -209,16 +221,10 @@ std::shared_ptr<GroupImpl> GroupImpl::split(const std::shared_ptr<const void>& r
   info.ranks = ranks.select(Ranks(members));
   info.rank = static_cast<int>(place - members.begin());
   made = with_shadow(info, job_, {.timeout = timeout, .nccl = nccl_});
-  made->is_split_ = true;
+  made->is_temporary = true;
   made->checks = checks.load();
   made->timing = timing.load();
   return made;
-}
-
-void GroupImpl::release() {
-  if (!is_split_) return;
-  released_ = true;
-  close(std::array{shared_from_this()}, [&] { return channels()->failed(); });
 }
 
 std::shared_ptr<DeviceWatch> GroupImpl::watch() {
@@ -227,6 +233,11 @@ std::shared_ptr<DeviceWatch> GroupImpl::watch() {
 }
 
 void GroupImpl::check(const Call& call) {
+  if (call.route && !call.on_device && call.route->tag > job_->largest_cpu_tag) {
+    throw ArgumentError(
+        fmt::format("{}: tag {} is past {}, the largest that MPI_TAG_UB allows here",
+                    context(call.operation), call.route->tag, job_->largest_cpu_tag));
+  }
   if (checks.load().nan) refuse_nan(*this, call);
   if (job_->hooks.before_call) job_->hooks.before_call(*this, call);
 }

@@ -54,6 +54,9 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
                     const std::function<bool()>& cut_short);
   /// After close(): the same groups take calls again, in the job's present generation.
   void reopen();
+  /// Closes this group for good, and ends its services.
+  void release();
+  [[nodiscard]] bool is_released() const { return released_; }
 
   // For torch().
 
@@ -65,9 +68,9 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   /// last `request`, repeated, gets the same answer.
   std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& request,
                                    const std::vector<int>& members, Duration timeout);
-  /// Closes a group that split() made, for good. Any other lasts as long as its collection.
-  void release();
 
+  /// Whether it was made after its collection, so that torch may destroy it.
+  bool is_temporary = false;
   std::atomic<RuntimeSpec::Checks> checks;
   std::atomic<bool> timing = false;
 
@@ -93,13 +96,12 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::shared_ptr<Job> job_;
   NcclOptions nccl_;
   std::shared_ptr<GroupImpl> shadow_;
-  bool is_split_ = false;
   std::atomic<bool> released_ = false;
 
   std::mutex mutex_;
   std::shared_ptr<DeviceWatch> watch_;  // and through it, the channels
   std::shared_ptr<const void> last_split_request_;
-  std::vector<std::shared_ptr<GroupImpl>> splits_;  // null for those that left this rank out
+  std::vector<std::shared_ptr<GroupImpl>> splits_;  // null if closed, or without this rank
 };
 
 }  // namespace rankmesh::detail

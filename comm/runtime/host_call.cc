@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 
 #include "rankmesh/comm/errors.h"
@@ -37,12 +38,13 @@ class HostCall final : public Completion {
       callbacks.swap(callbacks_);
     }
     finished_.notify_all();
-    for (const auto& callback : callbacks) callback();
+    if (!callbacks.empty()) channels_->job().callbacks.run(std::move(callbacks));
   }
 
   const Result& wait() override {
     const auto waiting = record_->waiting();
     std::unique_lock lock(mutex_);
+    if (!done_) Callbacks::note_call();
     const auto done = [&] { return done_; };
     // Once it runs, a call keeps its own deadline. In the queue, it is kept here.
     if (!finished_.wait_until(lock, deadline_.at(), done) && !started_) {
@@ -78,6 +80,8 @@ class HostCall final : public Completion {
     try {
       // Collectives are outside autograd, and may write to parameters and inference tensors.
       const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+      // A backend's own ranges would show the steps of the call as if they were calls.
+      const at::DisableRecordFunctionGuard outside_profiles;
       const GroupInfo& group = channels_->group();
       c10::OptionalDeviceGuard on_device;
       if (!group.device.is_cpu()) on_device.reset_device(group.device);
@@ -125,9 +129,10 @@ std::shared_ptr<Completion> start_on_host(const std::shared_ptr<Channels>& chann
     job();
   } else if (blocking == Blocking::kYes) {
     const auto waiting = record->waiting();
-    channels->queue(record->route).run_or_post(job);
+    channels->queue(record->route)->run_or_post(job);
   } else {
-    channels->queue(record->route).post(job);
+    channels->queue(record->route)->post(job);
+    Callbacks::note_call();
   }
   return call;
 }

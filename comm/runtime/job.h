@@ -7,6 +7,7 @@
 #include "rankmesh/comm/core/communicator.h"
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/rpc/agent.h"
+#include "rankmesh/comm/runtime/callbacks.h"
 #include "rankmesh/comm/runtime/peers.h"
 #include "rankmesh/comm/runtime/recorder.h"
 #include "rankmesh/control/store_client.h"
@@ -26,12 +27,14 @@ struct Hooks {
 /// What the groups of one rank share.
 struct Job {
   Transport cpu;
-  Transport device;                  ///< unset in a job without GPUs
+  Transport device;  ///< unset in a job without GPUs
+  int largest_cpu_tag = kLargestTag;
   std::shared_ptr<Peers> peers;      ///< null in a job of one rank
   std::optional<StoreClient> store;  ///< unset where the ranks need none
   std::shared_ptr<RpcAgent> rpc;
   std::shared_ptr<Recorder> recorder = std::make_shared<Recorder>();
   std::shared_ptr<Watchdog> watchdog = std::make_shared<Watchdog>();
+  Callbacks callbacks;
   Hooks hooks;
   std::atomic<int> generation = 0;
   std::atomic<bool> failed = false;  ///< whether any group has, in this generation

@@ -16,6 +16,9 @@ namespace {
 /// How long past a deadline the connecting thread may take to say who was missing.
 constexpr Duration kTimeToExplain = std::chrono::seconds(2);
 
+/// Begins the payload of a member that can connect. Any other payload is a refusal.
+constexpr char kPresent = '+';
+
 class LazyCommunicator final : public Communicator {
  public:
   using Make = std::function<std::shared_ptr<Communicator>(const Deadline&, std::stop_token)>;
@@ -135,8 +138,23 @@ class LazyCommunicator final : public Communicator {
 
 }  // namespace
 
-std::vector<std::string> Rendezvous::call_the_roll(std::string payload) const {
-  return directory.roll_call->call(key, spec.members.ranks, std::move(payload), deadline, stop);
+std::vector<std::string> Rendezvous::call_the_roll(const std::string& payload) const {
+  std::vector<std::string> payloads =
+      directory.roll_call->call(key, spec.members.ranks, kPresent + payload, deadline, stop);
+  for (std::string& each : payloads) {
+    if (!each.starts_with(kPresent)) throw SetupError(each);
+    each.erase(0, 1);
+  }
+  return payloads;
+}
+
+void Rendezvous::refuse(const std::string& predicate) const {
+  const std::string why = spec.members.describe(spec.members.rank) + " " + predicate;
+  try {
+    directory.roll_call->call(key, spec.members.ranks, why, deadline, stop);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the others learn of it by the verdict
+  }
+  throw SetupError(why);
 }
 
 c10::intrusive_ptr<c10d::Store> Rendezvous::store() const {

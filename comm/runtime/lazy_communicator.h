@@ -26,7 +26,9 @@ struct Rendezvous {
 
   /// Call it once, before anything that waits for a peer. Returns each member's `payload`, once all
   /// have come.
-  std::vector<std::string> call_the_roll(std::string payload = "") const;
+  std::vector<std::string> call_the_roll(const std::string& payload = "") const;
+  /// In its place. Every member then throws a SetupError, of this rank and then `predicate`.
+  [[noreturn]] void refuse(const std::string& predicate) const;
   /// A part of the job's store that is this communicator's own.
   [[nodiscard]] c10::intrusive_ptr<c10d::Store> store() const;
 };

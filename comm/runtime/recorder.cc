@@ -13,15 +13,26 @@ std::string stream_of(const Record& record, bool at_peer = false) {
   const GroupInfo& group = *record.group;
   if (!record.route) return group.name;
   const auto [peer, direction, tag] = *record.route;
+  if (peer == kAnyPeer)
+    return fmt::format("{} {} any {}", group.name, at_peer ? "to" : "from", tag);
   return fmt::format("{} {} {} {}", group.name,
                      (direction == Transfer::Direction::kSend) != at_peer ? "to" : "from",
                      group.ranks[at_peer ? group.rank : peer].value(), tag);
 }
 
+Ranks others_of(const Record& record) {
+  const GroupInfo& group = *record.group;
+  if (!record.route) return group.ranks;
+  if (record.route->peer != kAnyPeer)
+    return group.ranks.select(Ranks::range(record.route->peer, 1));
+  std::vector<int> others = group.ranks.to_vector();
+  others.erase(others.begin() + group.rank);
+  return Ranks(std::move(others));
+}
+
 RankStatus::OpenCall as_open_call(const Record& record) {
   using Kind = RankStatus::OpenCall::Kind;
   const Operation operation = record.operation();
-  const Ranks& members = record.group->ranks;
   return {.id = record.id,
           .kind = operation == Operation::kCall ? Kind::kRemoteCall
                   : record.route                ? Kind::kTransfer
@@ -32,7 +43,7 @@ RankStatus::OpenCall as_open_call(const Record& record) {
           .sequence = record.sequence,
           .name = record.name(),
           .signature = operation == Operation::kConnect ? "" : record.signature.to_string(),
-          .others = record.route ? members.select(Ranks::range(record.route->peer, 1)) : members,
+          .others = others_of(record),
           .awaited = record.on_device || record.awaited || record.waiters > 0};
 }
 
@@ -40,16 +51,17 @@ RankStatus::OpenCall as_open_call(const Record& record) {
 
 void Recorder::add(const std::shared_ptr<Record>& record) {
   const std::scoped_lock lock(mutex_);
-  std::shared_ptr<Record>& last = last_in_stream_[{record->group.get(), record->route}];
+  Stream& stream = streams_[record->group->name][record->route];
   record->id = ++last_id_;
-  record->sequence = last ? last->sequence + 1 : 1;
+  record->sequence = stream.started + 1;
   if (open_.size() == open_.capacity()) {
     std::erase_if(open_, std::not_fn(&Record::is_open));
     open_.reserve(2 * open_.size());
   }
   open_.push_back(record);
   if (record->operation() == Operation::kConnect) return;
-  last = record;
+  ++stream.started;
+  if (!record->route || record->route->tag <= 0) stream.last = record;
   if (ring_.size() == kTraceLength) ring_.pop_front();
   ring_.push_back(record);
 }
@@ -70,7 +82,13 @@ void Recorder::note_closing() {
 void Recorder::note_generation(int generation) {
   const std::scoped_lock lock(mutex_);
   standing_ = {.generation = generation};
-  last_in_stream_.clear();
+  streams_.clear();
+}
+
+void Recorder::forget(const std::string& group) {
+  const std::scoped_lock lock(mutex_);
+  standing_.failed_groups.erase(group);
+  streams_.erase(group);
 }
 
 std::vector<TraceEntry> Recorder::trace(const GroupInfo& group) const {
@@ -92,8 +110,9 @@ RankStatus Recorder::status() const {
   constexpr std::size_t kMostUnwaited = 32;
   const std::scoped_lock lock(mutex_);
   RankStatus status = standing_;
-  const Record* latest = nullptr;
-  for (const auto& [key, last] : last_in_stream_) {
+  const Record* latest = ring_.empty() ? nullptr : ring_.back().get();
+  for (const auto& [route, stream] : streams_ | std::views::values | std::views::join) {
+    const std::shared_ptr<Record>& last = stream.last;
     if (!last) continue;
     status.streams[stream_of(*last)] = {last->sequence, last->signature.to_string()};
     if (latest == nullptr || latest->id < last->id) latest = last.get();
@@ -115,7 +134,7 @@ RankStatus Recorder::status() const {
 
 Recorder::Activity Recorder::activity() const {
   const std::scoped_lock lock(mutex_);
-  std::set<StreamKey> busy;
+  std::set<std::pair<const GroupInfo*, std::optional<Route>>> busy;
   Activity activity;
   for (const auto& record : open_ | std::views::filter(&Record::is_open)) {
     busy.emplace(record->group.get(), record->route);
@@ -123,6 +142,14 @@ Recorder::Activity Recorder::activity() const {
   }
   activity.busy_streams = static_cast<int>(busy.size());
   return activity;
+}
+
+std::int64_t Recorder::started(const std::string& group, const Route& route) const {
+  const std::scoped_lock lock(mutex_);
+  const auto streams = streams_.find(group);
+  if (streams == streams_.end()) return 0;
+  const auto stream = streams->second.find(route);
+  return stream == streams->second.end() ? 0 : stream->second.started;
 }
 
 }  // namespace rankmesh::detail

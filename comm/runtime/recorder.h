@@ -12,7 +12,7 @@
 namespace rankmesh::detail {
 
 /// One rank's calls: the last kTraceLength for the user, and those in flight for its peers'
-/// verdicts. Groups are told apart by the address of their GroupInfo. Thread-safe.
+/// verdicts. Thread-safe.
 class Recorder {
  public:
   /// Whether the rank could be making progress by itself.
@@ -29,20 +29,27 @@ class Recorder {
   void note_closing();
   /// Forgets the failures, and counts every stream from the start.
   void note_generation(int generation);
+  /// The group is closed for good, and another may take its name.
+  void forget(const std::string& group);
 
   [[nodiscard]] std::vector<TraceEntry> trace(const GroupInfo& group) const;
   void reset(const GroupInfo& group);
   [[nodiscard]] RankStatus status() const;
   [[nodiscard]] Activity activity() const;
+  /// How many calls the group has started on the route.
+  [[nodiscard]] std::int64_t started(const std::string& group, const Route& route) const;
 
  private:
-  using StreamKey = std::pair<const GroupInfo*, std::optional<Route>>;
+  struct Stream {
+    std::int64_t started = 0;
+    std::shared_ptr<Record> last;  ///< not kept for a tag, since a program may use each only once
+  };
 
   mutable std::mutex mutex_;
   std::int64_t last_id_ = 0;
   std::deque<std::shared_ptr<Record>> ring_;
   std::vector<std::shared_ptr<Record>> open_;  // and some that have closed since
-  std::map<StreamKey, std::shared_ptr<Record>> last_in_stream_;
+  std::map<std::string, std::map<std::optional<Route>, Stream>> streams_;  // by group
   RankStatus standing_;  // all but its calls and streams
 };
 

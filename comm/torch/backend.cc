@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include <ATen/ops/scalar_tensor.h>
@@ -11,6 +12,8 @@
 #include "rankmesh/comm/group.h"
 #include "rankmesh/comm/ops/layout.h"
 #include "rankmesh/comm/ops/ops.h"
+#include "rankmesh/comm/runtime/any_source.h"
+#include "rankmesh/comm/torch/gloo_likeness.h"
 #include "rankmesh/comm/torch/tasks.h"
 #include "rankmesh/comm/torch/work.h"
 #include "rankmesh/control/failure.h"
@@ -65,6 +68,14 @@ int root_of(std::int64_t rank) {
   return static_cast<int>(std::clamp<std::int64_t>(rank, -1, kMaxWorldSize));
 }
 
+std::span<Task> tasks_of(Task& task) {
+  return {&task, 1};
+}
+
+std::span<Task> tasks_of(Batch& batch) {
+  return batch.tasks;
+}
+
 /// The calls between startCoalescing and endCoalescing.
 struct Coalesced {
   Tasks collectives;
@@ -88,8 +99,9 @@ class TorchBackend final : public c10d::Backend {
   void eagerConnectSingleDevice(at::Device /*device*/) override { group()->connect(std::nullopt); }
   void abort() override { group()->abort(); }
   void shutdown() override {
-    if (const auto group = group_.lock()) group->release();
+    if (const auto group = group_.lock(); group && group->is_temporary) group->release();
   }
+  std::uint64_t getSequenceNumberForGroup() override { return sequence_; }
   c10::intrusive_ptr<Options> getBackendOptions() override {
     return c10::make_intrusive<Options>("rankmesh", group()->channels()->timeout());
   }
@@ -118,7 +130,9 @@ class TorchBackend final : public c10d::Backend {
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
     return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
       const auto [how, factor] = reducing_of(options);
-      return ops::all_reduce(group, only(tensors), how, factor);
+      if (only(tensors).is_sparse())
+        return torch_tasks::all_reduce_sparse(group, tensors[0], {how, factor});
+      return ops::all_reduce(group, tensors[0], how, factor);
     });
   }
   WorkPtr allreduce_coalesced(Tensors& tensors,
@@ -139,13 +153,29 @@ class TorchBackend final : public c10d::Backend {
       return ops::barrier(group, {timeout_of(options)});
     });
   }
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool name_all) override {
+    const bool is_set = options.timeout >= Duration::zero();
+    monitored_barrier(*group(), is_set ? options.timeout : group()->channels()->timeout(),
+                      name_all);
+  }
 
   WorkPtr allgather(TensorLists& outputs, Tensors& inputs,
                     const c10d::AllgatherOptions& options) override {
     const Tensors out = outputs.empty() ? Tensors() : outputs[0];
-    return submit(out, options.asyncOp, [&](const GroupInfo& group) {
+    const auto make = [&](const GroupInfo& group) {
       return ops::all_gather_v(group, only(inputs),
                                {ops::shapes_of(only(outputs)), out, timeout_of(options)});
+    };
+    // As NCCL does, on which DDP's quantizing hooks count.
+    const bool stacks = std::ranges::all_of(
+        out, [&](const at::Tensor& each) { return each.is_cuda() && each.is_same_size(out[0]); });
+    return submit(out, options.asyncOp, make, stacks);
+  }
+  WorkPtr allgather_coalesced(TensorLists& outputs, Tensors& inputs,
+                              const c10d::AllgatherOptions& options) override {
+    const auto all = std::views::join(outputs);
+    return submit({all.begin(), all.end()}, options.asyncOp, [&](const GroupInfo& group) {
+      return torch_tasks::all_gather_each(group, outputs, inputs, {timeout_of(options)});
     });
   }
   WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
@@ -222,11 +252,14 @@ class TorchBackend final : public c10d::Backend {
 
   WorkPtr send(Tensors& tensors, int to, int tag) override {
     if (coalesced_) return collect(Transfer::Direction::kSend, tensors, to, tag);
-    return start(ops::send(*group(), only(tensors), to, {}, tag), tensors, true);
+    return start(ops::send(*group(), only(tensors), to, {}, tag), {.outputs = tensors}, true);
   }
   WorkPtr recv(Tensors& tensors, int from, int tag) override {
     if (coalesced_) return collect(Transfer::Direction::kRecv, tensors, from, tag);
-    return start(ops::recv(*group(), only(tensors), from, {}, tag), tensors, true);
+    return start(ops::recv(*group(), only(tensors), from, {}, tag), {tensors, from}, true);
+  }
+  WorkPtr recvAnysource(Tensors& tensors, int tag) override {
+    return start(recv_from_any(group(), only(tensors), tag), {tensors, kAnyPeer}, true);
   }
 
   bool supportsCoalescing() const override { return true; }
@@ -238,20 +271,20 @@ class TorchBackend final : public c10d::Backend {
     if (calls.refusal) std::rethrow_exception(calls.refusal);
     Batch batch = ops::exchange(*group(), calls.transfers, {.links = false}, calls.tags);
     std::ranges::move(calls.collectives, std::back_inserter(batch.tasks));
-    return start(std::move(batch), calls.outputs, calls.async);
+    return start(std::move(batch), {.outputs = calls.outputs}, calls.async);
   }
 
  private:
   [[nodiscard]] std::shared_ptr<GroupImpl> group() const {
     if (auto group = group_.lock()) return group;
     throw AbortedError(
-        "this process group's collection is gone; keep it while its groups are in use");
+        "this process group is closed, or its collection is gone; keep both while it is in use");
   }
 
   /// `make` returns a task or several.
   template <typename Make>
-  WorkPtr submit(const Tensors& outputs, bool async, const Make& make) {
-    if (!coalesced_) return start(make(*group()), outputs, async);
+  WorkPtr submit(const Tensors& outputs, bool async, const Make& make, bool stacks = false) {
+    if (!coalesced_) return start(make(*group()), {.outputs = outputs, .stacks = stacks}, async);
     return collect(outputs, async, [&] {
       for (Task& task : Tasks{make(*group())}) coalesced_->collectives.push_back(std::move(task));
     });
@@ -277,21 +310,24 @@ class TorchBackend final : public c10d::Backend {
     return {};
   }
 
-  WorkPtr start(Tasks tasks, const Tensors& outputs, bool async) {
-    return start(Batch{std::move(tasks)}, outputs, async);
+  WorkPtr start(Tasks tasks, WorkFacts facts, bool async) {
+    return start(Batch{std::move(tasks)}, std::move(facts), async);
   }
 
   template <typename TaskOrBatch>
-  WorkPtr start(TaskOrBatch calls, const Tensors& outputs, bool async) {
-    if (async) return torch_work(group()->start(std::move(calls)), outputs);
+  WorkPtr start(TaskOrBatch calls, WorkFacts facts, bool async) {
+    std::ranges::for_each(tasks_of(calls), profile_like_gloo);
+    facts.sequence = ++sequence_;
+    if (async) return torch_work(group()->start(std::move(calls)), std::move(facts));
     group()->run(std::move(calls));
     // ProcessGroupNCCL has no work for a call that is ordered already.
-    return device_ == at::kCUDA ? nullptr : torch_work(join({}, {}), outputs);
+    return device_ == at::kCUDA ? nullptr : torch_work(join({}, {}), std::move(facts));
   }
 
   std::weak_ptr<GroupImpl> group_;
   c10::DeviceType device_;
   std::optional<Coalesced> coalesced_;
+  std::atomic<std::uint64_t> sequence_ = 0;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "rankmesh/comm/core/communicator.h"
 #include "rankmesh/comm/group.h"
 #include "rankmesh/comm/torch/backend.h"
+#include "rankmesh/comm/torch/gloo_likeness.h"
 
 namespace rankmesh {
 namespace detail {
@@ -22,10 +23,21 @@ class TorchGroup final : public c10d::ProcessGroup {
     const bool has_nccl = take_nccl_of(*group);
     setBackend(at::kCPU, CUSTOM, has_nccl ? torch_backend(group, at::kCPU) : front_);
     if (!has_nccl) setBackend(device, CUSTOM, front_);
+    if (device == at::kCPU) backendTypeToBackend_[GLOO] = inert_gloo();
     setDefaultBackend(has_nccl ? NCCL : CUSTOM);
     setGroupName(group->torch_name());
     setGroupDesc(group->name);
   }
+
+  // NOLINTNEXTLINE(readability-const-return-type): c10d's signature
+  const std::string getBackendName() const override {
+    return backendTypeToBackend_.contains(GLOO) ? "gloo" : ProcessGroup::getBackendName();
+  }
+  std::uint64_t getSequenceNumberForGroup() override {
+    return getDefaultBackend()->getSequenceNumberForGroup();
+  }
+  /// Every member counts from zero. Later releases of libtorch have no such method to override.
+  void setSequenceNumberForGroup() {}  // NOLINT(modernize-use-override)
 
   /// The ProcessGroupNCCL of this generation, if there is one, replaces that of the last. Whoever
   /// still holds that one can go on making calls, since it passes them to the front.

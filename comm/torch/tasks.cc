@@ -3,8 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include <ATen/ops/cat.h>
+#include <ATen/ops/sparse_coo_tensor.h>
+
 #include "rankmesh/comm/ops/arguments.h"
+#include "rankmesh/comm/ops/codec.h"
 #include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/messages.h"
 #include "rankmesh/comm/ops/ops.h"
 
 namespace rankmesh::detail::torch_tasks {
@@ -14,7 +19,8 @@ namespace {
 /// the shape that it expects, through a buffer if `out` has no such view.
 template <typename Make>
 Task into_any_shape(const at::Tensor& out, const Shape& shape, const Make& make) {
-  if (out.sizes() == shape || out.numel() != ops::numel_of(shape) || ops::overlaps_itself(out))
+  if (ops::problem_with(out) || out.sizes() == shape || out.numel() != ops::numel_of(shape) ||
+      ops::overlaps_itself(out))
     return make(out);
   const at::Tensor flat = ops::flat_output(out.detach());
   Task task = make(flat.view(shape));
@@ -37,8 +43,60 @@ Task all_gather(const GroupInfo& group, const at::Tensor& output, const at::Tens
   });
 }
 
+Task all_gather_each(const GroupInfo& group, const std::vector<Tensors>& outputs,
+                     const Tensors& inputs, const CallOptions& options) {
+  ops::Arguments arguments(group, Operation::kAllGather, options.timeout);
+  arguments.one_per_member("the list of outputs", outputs.size());
+  if (std::ranges::any_of(outputs,
+                          [&](const Tensors& list) { return list.size() != inputs.size(); }))
+    arguments.refuse("each member's list of outputs must be as long as the list of inputs");
+  std::vector<Task> parts;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    Tensors out;
+    for (const Tensors& list : outputs) arguments.writes(out.emplace_back(list[i]));
+    arguments.sends(inputs[i]);
+    parts.push_back(ops::all_gather_v(group, inputs[i], {ops::shapes_of(out), out}));
+  }
+  return {std::move(arguments.call), [parts = std::move(parts)](Wire& wire) {
+            for (const Task& part : parts) part.algorithm(wire);
+            return Result();
+          }};
+}
+
+Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor, const Reducing& reducing) {
+  ops::Arguments arguments(group, Operation::kAllReduce, reducing.options.timeout);
+  if (!tensor.is_cpu() || reducing.options.op.kind() != ReduceOp::kSum || reducing.factor.defined())
+    arguments.refuse("a sparse tensor can only be summed, and only on the CPU");
+  const at::Tensor mine = tensor.detach().coalesce();
+  arguments.sends(mine._values());
+  arguments.call.uniform = {tensor};
+  arguments.call.detail = "sparse";
+  return {
+      std::move(arguments.call), [tensor, mine](Wire& wire) {
+        const Value entries =
+            to_value(std::tuple(mine._indices(), mine._values(), mine.sizes().vec()));
+        Tensors indices;
+        Tensors values;
+        for (const std::string& message : ops::all_gather_messages(wire, encode_value(entries))) {
+          const auto [where, what, shape] = from_value<std::tuple<at::Tensor, at::Tensor, Shape>>(
+              decode_value(message, at::kCPU));
+          if (shape != mine.sizes() || what.dtype() != mine.dtype() ||
+              where.size(0) != mine.sparse_dim())
+            throw MismatchError(wire.group().context(Operation::kAllReduce) +
+                                ": the members' sparse tensors differ in shape or dtype");
+          indices.push_back(where);
+          values.push_back(what);
+        }
+        tensor.copy_(at::sparse_coo_tensor(at::cat(indices, 1), at::cat(values), mine.sizes(),
+                                           mine.options())
+                         .coalesce());
+        return Result();
+      }};
+}
+
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
                     const Reducing& reducing) {
+  ops::Arguments(group, Operation::kReduceScatter).check_tensor(input);
   const auto [op, timeout] = reducing.options;
   return into_any_shape(output, {input.numel() / group.size()}, [&](const at::Tensor& out) {
     return ops::reduce_scatter(group, input.reshape(-1), {op, 0, {}, out, timeout},
@@ -64,7 +122,8 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tens
   // c10d lets each side's rows have a width of their own, so sizes are counted in elements.
   const auto elements = [&](const char* what, const std::vector<std::int64_t>& rows,
                             const at::Tensor& tensor) {
-    const ops::Arguments arguments(group, Operation::kAllToAll);
+    ops::Arguments arguments(group, Operation::kAllToAll);
+    arguments.check_tensor(tensor);
     std::vector<std::int64_t> counts =
         arguments.shares(what, rows, tensor, arguments.dim(0, tensor));
     for (std::int64_t& count : counts)
@@ -79,7 +138,9 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tens
     shares = {.timeout = options.timeout};
   return into_any_shape(output, {output.numel()}, [&](const at::Tensor& out) {
     shares.out = out;
-    return ops::all_to_all(group, input.reshape(-1), shares);
+    Task task = ops::all_to_all(group, input.reshape(-1), shares);
+    if (input.is_cpu()) task.call.sent = {input};  // for traces, in the caller's shape
+    return task;
   });
 }
 

@@ -15,6 +15,11 @@ struct Reducing {
 
 Task all_gather(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
                 const CallOptions& options);
+/// outputs[member][i] gets that member's inputs[i].
+Task all_gather_each(const GroupInfo& group, const std::vector<Tensors>& outputs,
+                     const Tensors& inputs, const CallOptions& options);
+/// Of a COO tensor on the CPU. The members' entries are gathered, and added in one order.
+Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor, const Reducing& reducing);
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
                     const Reducing& reducing);
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const Tensors& inputs,

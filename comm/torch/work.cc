@@ -4,8 +4,10 @@
 #include <thread>
 #include <utility>
 
+#include <ATen/ops/stack.h>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
+#include "rankmesh/comm/core/call.h"
 #include "rankmesh/control/deadline.h"
 #include "rankmesh/control/failure.h"
 
@@ -16,11 +18,24 @@ using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 
 class TorchWork final : public c10d::Work {
  public:
-  TorchWork(std::shared_ptr<Completion> completion, Tensors outputs)
-      : completion_(std::move(completion)), outputs_(std::move(outputs)) {}
+  TorchWork(std::shared_ptr<Completion> completion, WorkFacts facts)
+      : completion_(std::move(completion)), facts_(std::move(facts)) {}
 
   bool isCompleted() override { return completion_->ready(); }
-  Tensors result() override { return outputs_; }
+  bool isSuccess() const override { return !exception(); }
+  std::exception_ptr exception() const override try {
+    if (completion_->ready()) completion_->wait();
+    return nullptr;
+  } catch (const Error&) {
+    return std::current_exception();
+  }
+  std::uint64_t getSequencenumber() const override { return facts_.sequence; }
+  int sourceRank() const override {
+    if (!facts_.source) throw ArgumentError("only a receive has a source");
+    return *facts_.source != kAnyPeer ? *facts_.source
+                                      : from_value<int>(std::get<Value>(completion_->wait()));
+  }
+  Tensors result() override { return facts_.outputs; }
   void synchronize() override { completion_->wait(); }
 
   /// As with c10d's backends, giving a timeout blocks the host. Running into it harms nothing on
@@ -35,15 +50,16 @@ class TorchWork final : public c10d::Work {
   FuturePtr getFuture() override {
     std::call_once(future_once_, [&] {
       std::vector<at::Device> devices;
-      if (!outputs_.empty() && !outputs_[0].is_cpu()) devices.push_back(outputs_[0].device());
+      if (!facts_.outputs.empty() && !facts_.outputs[0].is_cpu())
+        devices.push_back(facts_.outputs[0].device());
       future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
-      completion_->when_waitable([future = future_, completion = completion_, outputs = outputs_] {
+      completion_->when_waitable([future = future_, completion = completion_, facts = facts_] {
         try {
           completion->wait();
         } catch (const Error&) {
           return future->setError(std::current_exception());
         }
-        future->markCompleted(outputs);
+        future->markCompleted(facts.stacks ? Tensors{at::stack(facts.outputs)} : facts.outputs);
       });
     });
     return future_;
@@ -73,7 +89,7 @@ class TorchWork final : public c10d::Work {
   }
 
   std::shared_ptr<Completion> completion_;
-  Tensors outputs_;
+  WorkFacts facts_;
   std::once_flag future_once_;
   FuturePtr future_;
   std::once_flag result_once_;
@@ -82,8 +98,8 @@ class TorchWork final : public c10d::Work {
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion, Tensors outputs) {
-  return c10::make_intrusive<TorchWork>(std::move(completion), std::move(outputs));
+c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion, WorkFacts facts) {
+  return c10::make_intrusive<TorchWork>(std::move(completion), std::move(facts));
 }
 
 }  // namespace rankmesh::detail

@@ -13,7 +13,15 @@ class Work;
 
 namespace rankmesh::detail {
 
+/// What c10d can ask about a call.
+struct WorkFacts {
+  Tensors outputs;
+  std::optional<int> source;  ///< of a receive; kAnyPeer if it is the call's result
+  bool stacks = false;        ///< its future holds the outputs as one tensor
+  std::uint64_t sequence = 0;
+};
+
 /// A started call behind c10d's interface.
-c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion, Tensors outputs);
+c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion, WorkFacts facts);
 
 }  // namespace rankmesh::detail

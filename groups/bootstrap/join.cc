@@ -47,8 +47,8 @@ JoinedJob meet_at(JobStore store, Arrival self, const std::optional<std::string>
     auto endpoint =
         std::make_shared<Endpoint>(std::move(listener), Identity{meeting.job, self.rank, secret},
                                    std::move(meeting.addresses), plan.spec().runtime.timeout);
-    return {std::move(store),  meeting.store,     meeting.store_host,
-            meeting.placement, self.address.host, std::move(endpoint)};
+    return {std::move(store), meeting.store, meeting.store_host, meeting.placement,
+            std::move(endpoint)};
   }
 }
 

@@ -15,7 +15,6 @@ struct JoinedJob {
   StoreClient keys;  ///< under a prefix that no earlier job has used
   std::optional<GlobalRank> store_host;
   Placement placement;
-  std::string address;
   std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start
 };
 

@@ -4,6 +4,8 @@
 #include <memory>
 #include <thread>
 
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
 #include "rankmesh/comm/group.h"
 #include "rankmesh/python/native/module.h"
 
@@ -31,12 +33,16 @@ inline void raise_pending_signal() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
-/// Runs a call on `groups` without the GIL.
+/// Runs a call on `groups` without the GIL, and outside functorch's transforms and dispatch modes,
+/// which would wrap the buffers that it makes.
 template <typename Call>
 auto blocking(c10::ArrayRef<Group> groups, const Call& call) {
   try {
     const AbortOnInterrupt interruptible(groups);
     const py::gil_scoped_release released;
+    const auto keys = c10::impl::tls_local_dispatch_key_set();
+    const c10::impl::ForceDispatchKeyGuard plain(keys.included_ & c10::default_included_set,
+                                                 keys.excluded_);
     return call();
   } catch (const Error&) {
     raise_pending_signal();

@@ -70,6 +70,8 @@ void bind_basics(py::class_<BoundGroup>& group) {
            [](Self self, std::optional<Peer> peer) {
              blocking(self.group, [&] { peer ? self.group.connect(*peer) : self.group.connect(); });
            })
+      .def("close", [](Self self) { blocking(self.group, [&] { self.group.close(); }); })
+      .def("is_closed", [](Self self) { return self.group.is_closed(); })
       .def("is_initialized", [](Self self) { return self.group.is_initialized(); }, Released());
   bind_controls(group, std::mem_fn(&BoundGroup::group));
 }
@@ -211,6 +213,13 @@ void bind_calls(py::class_<BoundGroup>& group) {
          }))
       results.append(outcome.ok() ? object_of(outcome.value()) : python_error(outcome.error()));
     return results;
+  });
+  group.def("call_all_checked", [](Self self, const std::string& name, const py::tuple& positional,
+                                   const py::dict& keywords, CallTimeout timeout) {
+    const CallArguments arguments = arguments_of(positional, keywords);
+    return object_of(to_value(blocking(self.group, [&] {
+      return self.group.call_all_checked(name, CallOptions{timeout.duration}, arguments);
+    })));
   });
 }
 

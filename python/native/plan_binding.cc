@@ -10,6 +10,13 @@ namespace {
 
 void bind_spec(py::module_& module) {
   py::class_<Spec>(module, "Spec")
+      .def("expect_world_size",
+           [](Spec& self, int world_size) {
+             // The plan refuses the two, and names the place.
+             if (self.world_size.value_or(world_size) != world_size)
+               std::ignore = Plan(self, world_size);
+             self.world_size = world_size;
+           })
       .def("backend", [](const Spec& self) { return self.runtime.backend; })
       .def("device", [](const Spec& self) {
         return std::array{"auto", "cpu", "cuda"}.at(static_cast<std::size_t>(self.runtime.device));

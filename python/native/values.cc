@@ -9,6 +9,13 @@
 namespace rankmesh::python {
 namespace {
 
+/// A functional collective returns a wrapper, which gives its values once they have arrived.
+at::Tensor tensor_of(py::handle object) {
+  const bool pending = !THPVariable_CheckExact(object.ptr()) && py::hasattr(object, "trigger_wait");
+  return pending ? object.attr("trigger_wait")().cast<at::Tensor>()
+                 : THPVariable_Unpack(object.ptr());
+}
+
 Value nested_value_of(py::handle object, int depth) {
   if (depth > detail::kMaxValueDepth)
     throw ArgumentError("the value nests deeper than the limit of " +
@@ -26,7 +33,7 @@ Value nested_value_of(py::handle object, int depth) {
   if (PyUnicode_Check(raw)) return std::string(py::reinterpret_borrow<py::str>(object));
   if (PyBytes_Check(raw) || PyByteArray_Check(raw))
     return detail::bytes_value(object.cast<std::string_view>());
-  if (THPVariable_Check(raw)) return THPVariable_Unpack(raw);
+  if (THPVariable_Check(raw)) return tensor_of(object);
   if (PyList_Check(raw) || PyTuple_Check(raw)) {
     Values items;
     for (const py::handle item : object) items.push_back(nested_value_of(item, depth + 1));

@@ -6,6 +6,7 @@ import torch.distributed as dist
 
 from . import _native
 from ._collection import ProcessGroupCollection
+from ._device_mesh import teach_device_mesh
 from ._foreign import find_backend
 from ._job import Job
 from ._spec import SpecSource, read_spec
@@ -46,11 +47,14 @@ def init(
             dist.get_world_size(),
         )
 
-    parsed = read_spec(spec, mesh, world_size)
+    parsed = read_spec(spec, mesh)
+    if world_size is not None:
+        parsed.expect_world_size(world_size)
     chosen = None if device is None else torch.device(device)
     create = None
     if (backend := parsed.backend()) not in (None, "gloo", "nccl"):
         create, kind = find_backend(str(backend), chosen.type if chosen else parsed.device())
         chosen = chosen or kind
     native = _native.build(parsed, meeting, chosen, host, create)
+    teach_device_mesh()
     return ProcessGroupCollection._built(native, Job(native, owns_process=True))

@@ -9,9 +9,10 @@ import torch
 
 from . import _native
 from ._controls import Controls, Timeout
-from ._frameworks import make_device_mesh, make_megatron_collection
+from ._device_mesh import make_device_mesh
 from ._group import Group
 from ._job import Job
+from ._megatron import make_megatron_collection
 from ._plan import Coordinates, Mesh, Plan
 from ._ranks import GlobalRank
 from .errors import ArgumentError, Error, UnsetGroupError
@@ -139,6 +140,8 @@ class ProcessGroupCollection(Controls):
         if levels not in self._home(levels):
             return False
         found = self._home(levels)[levels]
+        if _is_closed(found):
+            return False
         return index is None or (isinstance(found, list) and index < len(found))
 
     def names(self) -> list[str]:
@@ -149,7 +152,7 @@ class ProcessGroupCollection(Controls):
             names += (
                 [f"{name}.{i}" for i in range(len(found))] if isinstance(found, list) else [name]
             )
-        return sorted(names)
+        return sorted(filter(self.has, names))
 
     def levels(self, name: str) -> list[Group]:
         """The groups NAME.0, NAME.1 and so on."""
@@ -168,9 +171,13 @@ class ProcessGroupCollection(Controls):
         within_node: bool | None = None,
     ) -> Group:
         """Adds a group of these job-wide ranks, in this order. Only its members call it."""
-        group = self[name] = Group(
-            self._native.new_group(name, ranks, timeout, within_node), self._live_job()
-        )
+        job = self._live_job()
+        group = Group(self._native.new_group(name, ranks, timeout, within_node), job)
+        self._own = {key: kept for key, kept in self._own.items() if not _is_closed(kept)}
+        for served in list(job.remote_methods):
+            if served[0].removesuffix(".cpu") == group.name():
+                del job.remote_methods[served]
+        self[name] = group
         return group
 
     def plan(self) -> Plan:
@@ -225,7 +232,9 @@ class ProcessGroupCollection(Controls):
     def device_mesh(self, *names: str | Sequence[str]) -> DeviceMesh:
         """torch's DeviceMesh whose dimensions are these groups, outermost first."""
         flat = [name for each in names for name in ([each] if isinstance(each, str) else each)]
-        return make_device_mesh(self.plan(), flat, [self[name] for name in flat])
+        return make_device_mesh(
+            self._live_job().tables, flat, [self[name]._native for name in flat]
+        )
 
     def to_megatron(self) -> Any:
         """Megatron-Core's own ProcessGroupCollection, with every field of the installed release."""
@@ -264,6 +273,10 @@ class ProcessGroupCollection(Controls):
         except UnsetGroupError as error:
             return error
         return UnsetGroupError(f"{name!r} is unset, because it was removed by hand")
+
+
+def _is_closed(group: object) -> bool:
+    return type(group) is Group and group.is_closed()
 
 
 def _split_level(name: str) -> tuple[str, int | None]:

@@ -111,6 +111,18 @@ class Group(Controls):
         """Whether the communicator is connected. A group of one needs none, so it is."""
         return self._native.is_initialized()
 
+    def close(self) -> None:
+        """Finishes the calls that have started, and frees the group, its shadow and its name.
+
+        Every member calls it.
+        """
+        self._native.close()
+        self._job.tables.remove_closed()
+
+    def is_closed(self) -> bool:
+        """Whether the group itself has been closed, or destroyed by torch."""
+        return self._native.is_closed()
+
     def all_reduce(self, tensor: Tensor, op: Op = "sum", *, timeout: Timeout | None = None) -> None:
         """Reduces in place."""
         return self._native.all_reduce(tensor, op, timeout)
@@ -337,6 +349,12 @@ class Group(Controls):
     ) -> list[Any]:
         """Calls every member at once, and returns each one's result or rankmesh.Error."""
         return self._native.call_all(name, arguments, keywords, timeout)
+
+    def call_all_checked(
+        self, name: str, /, *arguments: object, timeout: Timeout | None = None, **keywords: object
+    ) -> list[Any]:
+        """Like `call_all`, but raises the first error as soon as it comes."""
+        return self._native.call_all_checked(name, arguments, keywords, timeout)
 
     def remote(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         """`rankmesh.remote` on this group: `@group.remote`, or `@group.remote(peer=0)`."""

@@ -4,7 +4,6 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from . import _native
@@ -23,9 +22,10 @@ class Job:
         if owns_process:
             atexit.register(self._close_at_exit)
 
-    @cached_property
     def alone(self) -> _native.Group:
         """A group of this rank by itself."""
+        if "rankmesh_alone" in self.native.names():
+            return self.native.get("rankmesh_alone")
         return self.native.new_group("rankmesh_alone", [self.native.rank()], None, None)
 
     def close(self, *, failure: bool) -> None:

@@ -12,13 +12,9 @@ from . import _native
 SpecSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
-def read_spec(
-    source: SpecSource, mesh: Mapping[str, Any], world_size: int | None = None
-) -> _native.Spec:
+def read_spec(source: SpecSource, mesh: Mapping[str, Any]) -> _native.Spec:
     """Reads a file or a mapping, in which `mesh` then replaces keys of the mesh section."""
     overrides = [f"mesh.{key}={_to_json(value)}" for key, value in mesh.items()]
-    if world_size is not None:
-        overrides.append(f"world_size={world_size}")
     if source is None or isinstance(source, Mapping):
         return _native.parse_spec(_to_json(source or {}), "<dict>", overrides)
     return _native.load_spec(os.fsencode(source), overrides)

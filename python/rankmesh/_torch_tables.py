@@ -41,8 +41,9 @@ class TorchTables:
     _in_use: ClassVar[list["TorchTables"]] = []
 
     def __init__(self, collection: _native.Collection, *, may_be_default: bool) -> None:
+        self.collection = collection
         self._world = collection.get("world") if may_be_default else None
-        self._entered: list[dist.ProcessGroup] = []
+        self._entered: dict[dist.ProcessGroup, _native.Group] = {}
         self._closed = False
         if may_be_default and collection.device().type == "cuda":
             vars(dist)["split_group"] = _c10d.split_group = _split_group
@@ -52,16 +53,38 @@ class TorchTables:
         """Whether torch's default group is one of ours."""
         return any(dist.group.WORLD in tables._entered for tables in cls._in_use)
 
+    @classmethod
+    def find(cls, torch_name: str) -> "tuple[TorchTables, _native.Group] | None":
+        """The group that torch knows by this name, if it is one of ours, and its job's tables."""
+        with cls._lock:
+            for tables in cls._in_use:
+                for process_group, group in tables._entered.items():
+                    if process_group.group_name == torch_name:
+                        return tables, group
+        return None
+
     def enter(self, group: _native.Group) -> dist.ProcessGroup:
         """The group's ProcessGroup, entered anew if `destroy_process_group` has removed it."""
         with self._lock:
-            if self._closed:
+            if self._closed or group.is_closed():
                 return group.torch()
+            if group.torch() not in self._entered:
+                self.remove_closed()
             if self not in self._in_use:
                 self._in_use.append(self)
             if self._world is not None and not dist.is_initialized():
                 _c10d._update_default_pg(self._enter(self._world))
             return self._enter(group)
+
+    def remove_closed(self) -> None:
+        """The default group stays, since torch would destroy all others with it."""
+        with self._lock:
+            for process_group, group in list(self._entered.items()):
+                if group.is_closed() and process_group is not dist.group.WORLD:
+                    del self._entered[process_group]
+                    if process_group in _c10d._world.pg_map:
+                        dist.destroy_process_group(process_group)
+                    _c10d._world.tags_to_pg.pop(f"ptd:{process_group.group_name}", None)
 
     def leave(self) -> None:
         """Removes the entries. If one was the default group, another job's world succeeds it."""
@@ -102,5 +125,5 @@ class TorchTables:
         for tag in ("", f"ptd:{name}"):
             tables.tags_to_pg.setdefault(tag, []).append(process_group)
         _c10d._register_process_group(name, process_group)
-        self._entered.append(process_group)
+        self._entered[process_group] = group
         return process_group

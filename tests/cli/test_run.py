@@ -134,3 +134,27 @@ def test_a_job_that_cannot_start_says_why_once(rankmesh, spec, text, program, ph
     result = rankmesh("run", spec(text), *program)
     assert result.returncode != 0
     assert result.stderr.count(phrase) == 1
+
+
+@pytest.mark.parametrize("names_the_spec", [True, False])
+def test_inherited_overrides_come_before_the_commands_own(rankmesh, spec, names_the_spec):
+    path = spec(THREE)
+    variables = os.environ | {"RANKMESH_SET": "world_size=2\nmesh.tp=3"}
+    variables["RANKMESH_SPEC"] = path if names_the_spec else ""
+
+    def output(command, *rest):
+        return rankmesh(command, path, "--set", "mesh.tp=2", *rest, env=variables).stdout
+
+    assert (
+        output("run", "--", "sh", "-c", "echo $RANKMESH_SET").count(
+            "world_size=2 mesh.tp=3 mesh.tp=2"
+        )
+        == 2
+    )
+    assert json.loads(output("check", "--json", "--no-timing"))["world_size"] == 2
+    assert "world_size=2\n" in output("launch", "--with", "slurm", "--dry-run", "--", "train")
+    variables["RANKMESH_SPEC"] = __file__
+    assert (
+        "world_size"
+        not in rankmesh("run", path, "--", "printenv", "RANKMESH_SET", env=variables).stdout
+    )

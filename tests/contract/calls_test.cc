@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <latch>
 #include <numeric>
 #include <thread>
 
@@ -268,6 +269,26 @@ TEST(Calls, ARemoteMethodRunsOnThePeersOwnObject) {
       EXPECT_EQ(deposit(group.rank() + 1), (100 * group.next()) + group.rank() + 1);
     }
     EXPECT_EQ(account.balance, (100 * group.rank()) + group.prev() + 1);
+  });
+}
+
+TEST(Calls, ACheckedCallOfAllThrowsWhileTheOthersStillRun) {
+  on_every_rank([](const ProcessGroupCollection& pgs) {
+    const Group world = pgs.world();
+    const auto released = std::make_shared<std::latch>(1);
+    world.serve("last_fails", [released, rank = world.rank()](bool fail) {
+      if (fail && rank == 4) throw std::runtime_error("no data");
+      if (fail) released->wait();
+      return rank;
+    });
+    if (world.rank() == 0) {
+      EXPECT_THAT(world.call_all_checked<int>("last_fails", false),
+                  testing::ElementsAre(0, 1, 2, 3, 4));
+      EXPECT_THAT([&] { world.call_all_checked<void>("last_fails", true); },
+                  Raises<RemoteError>("rank 4", "no data"));
+    }
+    world.cpu().barrier();
+    released->count_down();
   });
 }
 

@@ -129,5 +129,98 @@ TEST(Torch, CoalescedTransfersAreOneExchange) {
   });
 }
 
+TEST(Torch, GathersSeveralTensorsInOneCall) {
+  for_each_group([](const Group& group, std::mt19937&) {
+    Tensors inputs = {mine(group, {2, 3}).t(), mine(group, {0}), mine(group, {4}, at::kLong)};
+    std::vector<Tensors> outputs(group.size());
+    for (Tensors& list : outputs) {
+      for (const at::Tensor& input : inputs) list.push_back(at::zeros_like(input));
+    }
+    group.torch()->allgather_coalesced(outputs, inputs)->wait();
+    for (int member = 0; member < group.size(); ++member) {
+      EXPECT_TRUE(same(outputs[member], {values_of(member, {2, 3}).t(), values_of(member, {0}),
+                                         values_of(member, {4}, at::kLong)}));
+    }
+  });
+}
+
+TEST(Torch, SumsSparseTensorsWhoseEntriesDiffer) {
+  for_each_group([](const Group& group, std::mt19937&) {
+    const auto sparse_of = [](int member) {
+      const at::Tensor rows = at::arange(member * 2).remainder(3).unsqueeze(0);
+      return at::sparse_coo_tensor(rows, values_of(member, {rows.numel(), 2}), {5, 2});
+    };
+    at::Tensor expected = at::zeros({5, 2});
+    for (int member = 0; member < group.size(); ++member) expected += sparse_of(member).to_dense();
+    Tensors tensors = {sparse_of(group.rank())};
+    group.torch()->allreduce(tensors)->wait();
+    EXPECT_TRUE(same(tensors[0].to_dense(), expected));
+    EXPECT_THAT([&] { group.torch()->allreduce(tensors, {.reduceOp = c10d::ReduceOp::MAX}); },
+                Raises<ArgumentError>("only be summed"));
+  });
+}
+
+void receive_from_any_source(const Group& group, std::mt19937& /*random*/) {
+  constexpr int kRounds = 3;
+  const auto torch = group.torch();
+  std::vector<int> received(group.size());
+  for (int round = 0; group.rank() > 0 && round < kRounds; ++round) {
+    Tensors other_tag = {at::full({2}, -1.0)};
+    Tensors message = {at::full({2}, (group.rank() * 10.0) + round)};
+    const auto ahead = torch->send(other_tag, 0, 8 + round);
+    torch->send(message, 0, 7)->wait();
+    ahead->wait();
+  }
+  for (int count = 0; group.rank() == 0 && count < kRounds * (group.size() - 1); ++count) {
+    Tensors message = {at::zeros({2, 2}).select(1, 0)};
+    const auto work = torch->recvAnysource(message, 7);
+    work->wait();
+    const int source = work->sourceRank();
+    EXPECT_TRUE(same(message[0], at::full({2}, (source * 10.0) + received[source])));
+    const auto directed = torch->recv(message, source, 8 + received[source]++);
+    directed->wait();
+    EXPECT_EQ(directed->sourceRank(), source);
+    EXPECT_TRUE(same(message[0], at::full({2}, -1.0)));
+  }
+  torch->monitoredBarrier({});
+}
+
+TEST(Torch, ReceivesFromAnySourceByTagAndInEachSendersOrder) {
+  for_each_group(receive_from_any_source);
+  for_each_checked_group(receive_from_any_source);
+}
+
+TEST(Torch, NumbersItsCalls) {
+  for_each_group([](const Group& group, std::mt19937&) {
+    const auto torch = group.cpu().torch();
+    const std::uint64_t before = torch->getSequenceNumberForGroup();
+    const auto work = torch->barrier();
+    work->wait();
+    EXPECT_EQ(work->getSequencenumber(), before + 1);
+    EXPECT_EQ(torch->getSequenceNumberForGroup(), before + 1);
+  });
+}
+
+TEST(Torch, AClosedGroupFinishesItsCallsAndFreesItsName) {
+  on_every_rank([](const ProcessGroupCollection& built) {
+    ProcessGroupCollection pgs = built;
+    for (int round = 0; round < 3 && pgs.rank().value() < 3; ++round) {
+      const Group group = pgs.new_group("brief", {2, 0, 1});
+      group.serve("round", [=] { return round; });
+      group.cpu().barrier();
+      EXPECT_EQ(group.call<int>(group.next(), "round"), round);
+      group.cpu().barrier();
+      const auto gathered = group.all_gather_async(mine(group, {3}));
+      round == 0 ? group.torch()->shutdown() : group.close();
+      EXPECT_TRUE(same(gathered.wait(), at::cat(values_of_all(3, {3}))));
+      EXPECT_THAT([&] { group.cpu().barrier(); }, Raises<AbortedError>("closed"));
+      EXPECT_THAT([&] { std::ignore = pgs["brief"]; }, Raises<UnsetGroupError>("closed"));
+      EXPECT_FALSE(pgs.has("brief"));
+    }
+    pgs.world().torch()->shutdown();
+    expect_usable(pgs.world());
+  });
+}
+
 }  // namespace
 }  // namespace rankmesh::test

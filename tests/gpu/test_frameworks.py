@@ -1,17 +1,24 @@
 """torch's own wrappers, unchanged, on our groups and on its own."""
 
 import importlib
+import json
 
 import pytest
 import torch
 import torch.distributed as dist
-from support import cost, on_mesh, on_stock_torch
+from support import beside_stock_torch, cost, on_mesh, on_stock_torch
+from torch.distributed.algorithms.ddp_comm_hooks import (
+    default_hooks,
+    powerSGD_hook,
+    quantization_hooks,
+)
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn import Linear, Sequential, Tanh
 from torch.nn.parallel import DistributedDataParallel
+from torch.profiler import ProfilerActivity
 
 # Imported before the fork, or every rank would do it for its optimizer.
 importlib.import_module("torch._dynamo")
@@ -87,3 +94,52 @@ def test_gives_stock_torchs_results_at_no_more_cost(client):
         # When memory is freed depends on how far the GPU has got.
         del allowed["memory"]
         assert all(used[name] <= allowed[name] for name in allowed), (used, allowed)
+
+
+def test_ddps_hooks_give_stock_torchs_gradients():
+    def gradients(group, hook):
+        model = DistributedDataParallel(new_model(), process_group=group)
+        compressing = powerSGD_hook.PowerSGDState(group, start_powerSGD_iter=2)
+        model.register_comm_hook(
+            compressing if hook is powerSGD_hook.powerSGD_hook else group, hook
+        )
+        torch.manual_seed(group.rank())
+        for _ in range(3):
+            model(torch.randn(4, 8).cuda()).square().mean().backward()
+        return [weight.grad.tolist() for weight in model.parameters()]
+
+    hooks = [
+        default_hooks.fp16_compress_hook,
+        default_hooks.bf16_compress_hook,
+        powerSGD_hook.powerSGD_hook,
+        quantization_hooks.quantization_pertensor_hook,
+        quantization_hooks.quantization_perchannel_hook,
+    ]
+    ours, stock = beside_stock_torch(2, lambda group: [gradients(group, hook) for hook in hooks])
+    assert ours == stock
+
+
+def test_profiles_hold_what_trace_analysers_read(tmp_path):
+    def traced(group):
+        x, path = torch.ones(2, 4, device="cuda"), tmp_path / f"{dist.get_rank()}.json"
+        dist.all_reduce(x, group=group)
+        with torch.profiler.profile(activities=[ProfilerActivity.CPU], record_shapes=True) as run:
+            dist.all_reduce(x, group=group)
+            dist.broadcast(x, 0, group=group)
+            dist.all_gather_into_tensor(x.repeat(2, 1), x, group=group)
+            dist.reduce_scatter_tensor(x[:1].clone(), x, group=group)
+            dist.all_to_all_single(x.clone(), x, group=group)
+        run.export_chrome_trace(str(path))
+        events = json.loads(path.read_text())["traceEvents"]
+        calls = [e["args"] for e in events if e["name"] == "record_param_comms"]
+        return [e["name"] for e in events if e["name"].startswith("nccl:")], [
+            (call["Collective name"], call["Group size"], bytes_of(call)) for call in calls
+        ]
+
+    def bytes_of(call):
+        size = {"Byte": 1, "Float": 4}[call["dtype"]]
+        return call["In msg nelems"] * size, call["Out msg nelems"] * size
+
+    ours, stock = beside_stock_torch(2, traced)
+    assert ours == stock
+    assert len(stock[0][0]) == 5

@@ -61,7 +61,8 @@ TEST(Faults, AMemberThatNeverConnectsIsNamedAndOtherGroupsLive) {
     // The latecomer is told too, and does not connect to members that have left.
     EXPECT_THAT(
         [&] { pgs.dp().barrier({.timeout = 1s}); },
-        Raises<TimeoutError>("dp barrier", "rank 1 (dp 1) did not come to connect within 1s"));
+        Raises<TimeoutError>("dp barrier",
+                             "rank 1 (dp 1) did not come to connect within the timeout of 1s"));
     given_up.add();
     EXPECT_EQ(pgs.dp().cpu().broadcast_object(rank, 2), 2);
   });

@@ -4,6 +4,8 @@
 
 #include <thread>
 
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/support/ranks.h"
 #include "rankmesh/tests/support/tensors.h"
@@ -75,8 +77,31 @@ TEST(Mpi, TakesMoreElementsThanAnIntCounts) {
   expect_all(6);
 }
 
+TEST(Mpi, RefusesATagPastItsBound) {
+  const ProcessGroupCollection pgs = build(kOnMpi);
+  pgs.set_checks({.mismatch = true});
+  const auto transfer = [&](int tag) {
+    Tensors tensors = {values_of(pgs.dp().rank(), {2})};
+    const auto torch = pgs.dp().torch();
+    (torch->getRank() == 0 ? torch->send(tensors, 1, tag) : torch->recv(tensors, 0, tag))->wait();
+    return tensors[0];
+  };
+  EXPECT_THAT([&] { transfer(16'384); }, Raises<ArgumentError>("16383", "MPI_TAG_UB"));
+  EXPECT_TRUE(same(transfer(16'383), values_of(0, {2})));
+}
+
 }  // namespace
 }  // namespace rankmesh::test
+
+/// Through the profiling interface, makes this an MPI with the fewest tags that the standard
+/// allows.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+int MPI_Comm_get_attr(MPI_Comm comm, int key, void* value, int* found) {
+  static int least_bound = 32'767;
+  const int code = PMPI_Comm_get_attr(comm, key, value, found);
+  if (key == MPI_TAG_UB) *static_cast<int**>(value) = &least_bound;
+  return code;
+}
 
 int main(int argc, char** argv) {
   testing::InitGoogleMock(&argc, argv);

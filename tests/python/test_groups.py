@@ -230,3 +230,29 @@ def test_deadlocks_and_injected_faults():
             return error.verdict.culprits
 
     assert run_ranks({"world_size": 2}, body, faults=[Fault("stall", rank=1)]) == [[1], None]
+
+
+@pytest.mark.parametrize("hosts", ["abab", "abba", "aabb"])
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_hierarchy_has_its_flat_groups_order_wherever_the_ranks_sit(hosts, shared):
+    def body(pgs):
+        mesh = pgs.mesh("trainer")
+        flat_groups = [
+            ([mesh.node, mesh.cross_node], mesh.world),
+            ([pgs.node.cpu(), pgs.cross_node.cpu()], pgs.world),
+            ([mesh.dp, mesh.tp], mesh.tp_dp),
+            (pgs.levels("halves"), pgs["backwards"]),
+        ]
+        for levels, flat in flat_groups:
+            gathered = rankmesh.Hierarchy(levels).all_gather(torch.tensor([pgs.rank()]))
+            assert gathered.tolist() == flat.ranks()
+
+    spec = {
+        "meshes": {"trainer": {"size": 4, "tp": 2}},
+        "groups": {
+            "backwards": {"ranks": [[3, 2, 1, 0]]},
+            "halves": {"split": "backwards", "sizes": [2, 2]},
+        },
+        "runtime": {"share_communicators": shared},
+    }
+    run_ranks(spec, body, hosts=list(hosts))

@@ -17,6 +17,8 @@ JOBS = Path(__file__).with_name("jobs")
     [
         (4, "with_torch.py rankmesh_alone"),
         (4, "with_torch.py torch_first"),
+        (8, "derived_meshes.py"),
+        (2, "futures.py"),
         (2, "foreign_backend.py"),
         (2, "interrupted.py"),
         (2, "never_closes.py"),
@@ -27,6 +29,12 @@ def test_job(rankmesh, spec, ranks, program):
     result = rankmesh("run", path, "--", sys.executable, *program.split(), cwd=JOBS)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("] done\n") == ranks
+
+
+def test_a_brief_soak_leaks_nothing_and_prints_nothing(rankmesh):
+    result = rankmesh("run", "soak.yaml", "--", sys.executable, "soak.py", "4000", cwd=JOBS)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.count("] done\n") == 3
 
 
 def test_the_example(rankmesh):

@@ -61,3 +61,12 @@ def test_every_public_name_has_a_docstring():
         members = vars(thing) if isinstance(thing, type) else {}
         for each in [thing, *(v for k, v in members.items() if callable(v) and k[0] != "_")]:
             assert each.__doc__, each
+
+
+def test_init_refuses_a_world_size_that_the_spec_contradicts():
+    with pytest.raises(rankmesh.SpecError, match="world_size 4"):
+        rankmesh.init({"world_size": 4}, store=dist.HashStore(), rank=0, world_size=1)
+    with pytest.raises(rankmesh.SpecError, match="world_size 4"):
+        rankmesh.init({"world_size": 4}, world_size=1)
+    with rankmesh.init({"world_size": 1}, world_size=1) as pgs:
+        assert pgs.world_size() == 1

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "rankmesh/topology/error.h"
+#include "rankmesh/topology/spec/environment.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
@@ -72,6 +73,16 @@ Node::Ptr with_override(const Node::Ptr& document, const std::string& assignment
   if (document->kind != Node::Kind::kMap && document->kind != Node::Kind::kNull) return document;
   return with_value(*document, path,
                     from_origin(*parse_document(assignment.substr(equals + 1), *origin), origin));
+}
+
+Overrides inherited_overrides(const std::filesystem::path& file) {
+  const auto launched = process_environment("RANKMESH_SPEC");
+  std::error_code missing;
+  if (launched && !std::filesystem::equivalent(file, *launched, missing)) return {};
+  Overrides overrides;
+  std::istringstream in(process_environment("RANKMESH_SET").value_or(""));
+  for (std::string line; std::getline(in, line);) overrides.push_back(line);
+  return overrides;
 }
 
 }  // namespace rankmesh::detail

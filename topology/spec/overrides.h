@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "rankmesh/topology/spec.h"
 #include "rankmesh/topology/spec/document.h"
 
 namespace rankmesh::detail {
@@ -9,5 +10,8 @@ namespace rankmesh::detail {
 /// The document with one `KEY=VALUE` in force, such as "mesh.tp=4". The value is YAML, and replaces
 /// the document's under any spelling of the key. Throws SpecError.
 Node::Ptr with_override(const Node::Ptr& document, const std::string& assignment);
+
+/// The lines of $RANKMESH_SET, unless $RANKMESH_SPEC says that they are for another file.
+Overrides inherited_overrides(const std::filesystem::path& file);
 
 }  // namespace rankmesh::detail

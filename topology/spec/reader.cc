@@ -1,7 +1,6 @@
 // The keys of a spec: their names, Megatron's spellings of them, and the form of their values.
 
 #include <cerrno>
-#include <sstream>
 #include <system_error>
 
 #include <fmt/format.h>
@@ -177,17 +176,6 @@ void read_runtime(const Field& section, RuntimeSpec& runtime) {
   });
 }
 
-Overrides inherited_overrides(const std::filesystem::path& file) {
-  const auto launched = detail::process_environment("RANKMESH_SPEC");
-  const auto lines = detail::process_environment("RANKMESH_SET");
-  std::error_code missing;
-  if (!launched || !lines || !std::filesystem::equivalent(file, *launched, missing)) return {};
-  Overrides overrides;
-  std::istringstream in(*lines);
-  for (std::string line; std::getline(in, line);) overrides.push_back(line);
-  return overrides;
-}
-
 void check_version(const Field& field) {
   if (const int version = field.integer(1); version != kSpecVersion) {
     field.fail(fmt::format("this spec is version {}, and this rankmesh reads version {}", version,
@@ -228,7 +216,8 @@ Spec parse_spec(std::string_view text, const std::string& file, const Overrides&
 }
 
 Spec load_spec(const std::filesystem::path& file, const Overrides& overrides) {
-  Overrides all = inherited_overrides(file);
+  Overrides all = detail::process_environment("RANKMESH_SPEC") ? detail::inherited_overrides(file)
+                                                               : Overrides();
   all.insert(all.end(), overrides.begin(), overrides.end());
   return parse_spec(detail::read_document(file), file.string(), all);
 }

@@ -1,6 +1,8 @@
 #include <limits>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "rankmesh/comm/backends/backend.h"
 #include "rankmesh/comm/backends/direct_collective.h"
 #include "rankmesh/comm/backends/gloo/process_group.h"
@@ -82,8 +84,27 @@ class GlooCommunicator final : public Communicator {
   std::shared_ptr<InFlight> in_flight_;
 };
 
+void require_one_family(const AddressBook& addresses, const DescribeRank& describe) {
+  const auto is_ipv6 = [](const std::string& host) { return host.find(':') != std::string::npos; };
+  const auto& hosts = addresses.hosts();
+  if (std::ranges::all_of(hosts, is_ipv6) || std::ranges::none_of(hosts, is_ipv6)) return;
+  std::array<std::vector<GlobalRank>, 2> ranks;
+  for (int rank = 0; rank < addresses.size(); ++rank)
+    ranks[is_ipv6(addresses[rank].host) ? 1 : 0].emplace_back(rank);
+  const auto family = [&](const std::vector<GlobalRank>& members) {
+    return fmt::format("{} at {}{}", describe_all(members, describe),
+                       addresses[members[0].value()].host, members.size() > 1 ? " and so on" : "");
+  };
+  throw SetupError(fmt::format(
+      "Gloo cannot join IPv4 ({}) with IPv6 ({}); give every rank a MASTER_ADDR of one family, or "
+      "a runtime.interface that has it",
+      family(ranks[0]), family(ranks[1])));
+}
+
 Transport gloo_transport(const BackendContext& context) {
-  const auto connector = std::make_shared<GlooConnector>(context.address);
+  const AddressBook& addresses = *context.addresses;
+  require_one_family(addresses, context.world.describe_rank);
+  const auto connector = std::make_shared<GlooConnector>(addresses[context.world.rank].host);
   return lazy_transport("gloo", context.directory.value(),
                         [connector, watchdog = context.watchdog](const Rendezvous& rendezvous) {
                           auto communicator = std::make_shared<GlooCommunicator>(

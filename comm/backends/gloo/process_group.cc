@@ -9,6 +9,7 @@
 
 #include "rankmesh/comm/backends/direct_collective.h"
 #include "rankmesh/comm/backends/issue.h"
+#include "rankmesh/control/descriptors.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/topology/spec/environment.h"
 
@@ -69,6 +70,8 @@ class GlooGroup final : public ProcessGroupGloo {
 
     bool wait(Duration limit) override { return work->wait(limit == kNoTimeout ? usual : limit); }
     bool isCompleted() override { return work->isCompleted(); }
+    bool isSuccess() const override { return work->isSuccess(); }
+    std::exception_ptr exception() const override { return work->exception(); }
     int sourceRank() const override { return work->sourceRank(); }
     void abort() override { work->abort(); }
 
@@ -96,6 +99,10 @@ auto make_device(const std::string& address, bool dials_on_demand) {
 
 c10::intrusive_ptr<c10d::Backend> GlooConnector::connect(const Rendezvous& rendezvous) try {
   const CommunicatorSpec& spec = rendezvous.spec;
+  // One for each peer that it is likely to dial, one for each in the roll call, and a device's.
+  const DescriptorReservation descriptors((2 * std::min(spec.members.size(), kLargestFullMesh)) +
+                                          2);
+  if (const auto shortage = descriptors.shortage()) rendezvous.refuse(*shortage);
   const auto options = ProcessGroupGloo::Options::create();
   describe_to(*options, spec);
   options->threads = spec.is_link ? 0 : 1;

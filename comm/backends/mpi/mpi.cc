@@ -46,19 +46,31 @@ void initialize() {
   }
 }
 
+int tag_upper_bound() {
+  int* bound = nullptr;
+  int found = 0;
+  check_mpi(MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&bound), &found));
+  return *bound;
+}
+
+/// Each of a user's tags takes two of MPI's.
+int largest_tag() {
+  return (tag_upper_bound() - 1) / 2;
+}
+
 class MpiCommunicator final : public Communicator {
  public:
   /// Only the members call MPI. The tag tells apart the groups that connect at the same time.
   MpiCommunicator(MPI_Comm world, const CommunicatorSpec& spec)
       : self_{.rank = spec.members.rank, .size = spec.members.size()} {
-    constexpr std::uint64_t kTags = 1 << 20;
+    const std::uint64_t tags = std::min(tag_upper_bound(), 1 << 20);
     const std::vector<int> ranks = spec.members.ranks.to_vector();
     const std::uint64_t hash = fnv1a(spec.key());
     MPI_Group everyone = MPI_GROUP_NULL;
     MPI_Group members = MPI_GROUP_NULL;
     check_mpi(MPI_Comm_group(world, &everyone));
     check_mpi(MPI_Group_incl(everyone, self_.size, ranks.data(), &members));
-    check_mpi(MPI_Comm_create_group(world, members, static_cast<int>(hash % kTags), &self_.comm));
+    check_mpi(MPI_Comm_create_group(world, members, static_cast<int>(hash % tags), &self_.comm));
     MPI_Group_free(&members);
     MPI_Group_free(&everyone);
     check_mpi(MPI_Comm_set_errhandler(self_.comm, MPI_ERRORS_RETURN));
@@ -126,7 +138,8 @@ Transport mpi_transport(const BackendContext& context) {
 
 Backend mpi_backend() {
   for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK"}) {
-    if (process_environment(variable)) return {mpi_transport};
+    if (process_environment(variable))
+      return {.transport = mpi_transport, .largest_tag = largest_tag};
   }
   return {.why_not =
               "cpu_backend is mpi, but no MPI launcher started this process; start it with mpirun"};

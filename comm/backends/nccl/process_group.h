@@ -80,6 +80,7 @@ class NcclBackend final : public c10d::ProcessGroupNCCL {
   RANKMESH_IN_PLACE(allreduce_coalesced, AllreduceCoalescedOptions)
   RANKMESH_IN_PLACE(reduce, ReduceOptions)
   RANKMESH_INTO(allgather, std::vector<Tensors>, Tensors, AllgatherOptions)
+  RANKMESH_INTO(allgather_coalesced, std::vector<Tensors>, Tensors, AllgatherOptions)
   RANKMESH_INTO(_allgather_base, at::Tensor, at::Tensor, AllgatherOptions)
   RANKMESH_INTO(allgather_into_tensor_coalesced, Tensors, Tensors, AllgatherOptions)
   RANKMESH_INTO(reduce_scatter, Tensors, std::vector<Tensors>, ReduceScatterOptions)

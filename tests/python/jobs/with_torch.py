@@ -36,6 +36,8 @@ def check_collectives(pgs):
         work.wait()
     assert arrived.item() == other
     assert functional.all_reduce(own, "max", dp).item() == max(pgs.dp.ranks())
+    pgs.dp.serve("values", lambda x: x.tolist())
+    assert pgs.dp.call(1 - me, "values", functional.all_reduce(torch.ones(2), "sum", dp)) == [2, 2]
     dist.barrier(dp)
 
 

@@ -1,21 +1,13 @@
-"""Groups in the forms that other libraries take."""
-
-from __future__ import annotations
+"""Groups as Megatron-Core's own collection."""
 
 import dataclasses
 import importlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
-import torch
+from typing import Any
 
 from ._group import Group
 from ._job import Job
-from ._plan import Plan
-from .errors import ArgumentError, Error
-
-if TYPE_CHECKING:
-    from torch.distributed.device_mesh import DeviceMesh
+from .errors import Error
 
 # Megatron's fields for features that a mesh lacks, and what they are with the feature off.
 _MEGATRON_ALIASES = {
@@ -42,7 +34,7 @@ def _megatron_field(groups: Mapping[str, object], job: Job | None, field: str) -
     if field in _MEGATRON_NONE:
         return None
     if field in _MEGATRON_ALONE:
-        return job and Group(job.alone, job).torch()
+        return job and Group(job.alone(), job).torch()
     if field in _MEGATRON_EMPTY:
         return {}
     name = _MEGATRON_ALIASES.get(field, field.removesuffix("_gloo"))
@@ -62,39 +54,3 @@ def _as_torch(group: object, shadow: bool) -> object:
     if not isinstance(group, Group):
         return group
     return (group.cpu() if shadow else group).torch()
-
-
-def make_device_mesh(plan: Plan, names: list[str], groups: list[Group]) -> DeviceMesh:
-    from torch.distributed.device_mesh import DeviceMesh
-
-    if not names:
-        raise ArgumentError('name the dimensions, as in device_mesh("dp", "tp")')
-    return DeviceMesh.from_group(
-        [group.torch() for group in groups],
-        groups[0].device().type,
-        _grid_of(plan, groups),
-        mesh_dim_names=tuple(names),
-    )
-
-
-def _grid_of(plan: Plan, groups: list[Group]) -> torch.Tensor:
-    """The ranks around this one, with a dimension for each group."""
-    ranks = groups[0].ranks()
-    for group in groups[1:]:
-        ranks = [member for rank in ranks for member in plan.group_of(group.name(), rank) or ()]
-    shape = [group.size() for group in groups]
-    if len(ranks) == len(set(ranks)) == torch.Size(shape).numel():
-        grid = torch.tensor(ranks, device="cpu").view(shape)
-        lines = (
-            (group, line)
-            for dim, group in enumerate(groups)
-            for line in grid.movedim(dim, -1).reshape(-1, group.size()).tolist()
-        )
-        if len(groups) == 1 or all(
-            plan.group_of(group.name(), line[0]) == line for group, line in lines
-        ):
-            return grid
-    raise ArgumentError(
-        f"{', '.join(group.name() for group in groups)} are not the dimensions of one grid: "
-        "they overlap, or do not line up"
-    )

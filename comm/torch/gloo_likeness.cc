@@ -1,0 +1,105 @@
+#include "rankmesh/comm/torch/gloo_likeness.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <ATen/ThreadLocalState.h>
+#include <ATen/record_function.h>
+#include <fmt/ranges.h>
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "rankmesh/comm/ops/arguments.h"
+
+namespace rankmesh::detail {
+namespace {
+
+std::string_view gloos_name_for(const Call& call) {
+  if (call.route && call.route->peer == kAnyPeer) return "recvAnySource";
+  if (call.operation == Operation::kAllGatherV) return "all_gather";
+  return call.operation == Operation::kAllReduceFused ? "all_reduce" : name_of(call.operation);
+}
+
+std::string headline(const GroupInfo& group, const Verdict& verdict, Duration timeout,
+                     bool name_all) {
+  if (group.rank != 0) {
+    return fmt::format(
+        "Rank {} successfully reached monitoredBarrier, but received errors while waiting for "
+        "send/recv from rank 0, or for another member",
+        group.rank);
+  }
+  std::vector<int> absent;
+  for (const GlobalRank culprit : verdict.culprits) {
+    if (const auto member = group.ranks.index_of(culprit)) absent.push_back(*member);
+  }
+  if (absent.empty() || timeout == Duration::zero())
+    return fmt::format("Rank 0 timed out in monitoredBarrier after {} ms", timeout.count());
+  if (!name_all) absent.resize(1);
+  return fmt::format("Rank{} {} failed to pass monitoredBarrier in {} ms", name_all ? "s" : "",
+                     fmt::join(absent, ", "), timeout.count());
+}
+
+class InertGloo final : public c10d::ProcessGroupGloo {
+ public:
+  InertGloo() : ProcessGroupGloo(c10::make_intrusive<c10d::HashStore>(), 0, 1, without_workers()) {
+    contexts_.clear();
+    options_->devices.clear();
+    options_->threads = 2;  // a group's queue, and its Gloo worker
+  }
+
+  void setTimeout(Duration /*timeout*/) override {}
+
+ private:
+  static c10::intrusive_ptr<Options> without_workers() {
+    auto options = Options::create();
+    options->devices = {createDeviceForHostname("127.0.0.1")};
+    options->threads = 0;
+    return options;
+  }
+};
+
+}  // namespace
+
+void profile_like_gloo(Task& task) {
+  const Call& call = task.call;
+  auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE);
+  if (!callbacks || call.on_device) return;
+  const bool shows_output = call.sent.empty() && call.operation != Operation::kScatter;
+  const Tensors& shown = shows_output ? call.written : call.sent;
+  const std::vector<c10::IValue> inputs(shown.begin(), shown.end());
+
+  const auto range = std::make_shared<at::RecordFunction>(std::move(*callbacks));
+  range->_setAsync();
+  range->before(fmt::format("gloo:{}", gloos_name_for(call)), &inputs);
+  const std::shared_ptr<void> ending(nullptr, [range, state = at::ThreadLocalState()](void*) {
+    const at::ThreadLocalStateGuard as_on_the_caller(state);
+    range->end();
+  });
+  task.algorithm = [ending, algorithm = std::move(task.algorithm)](Wire& wire) {
+    return algorithm(wire);
+  };
+}
+
+void monitored_barrier(GroupImpl& group, Duration timeout, bool name_all) {
+  const auto reworded = [&](const CommunicationError& error) {
+    return headline(group, error.verdict(), timeout, name_all) + ": " + error.what();
+  };
+  const Duration bounded = std::clamp(timeout, Duration(1), kMaxTimeout);
+  try {
+    group.run(Task{ops::Arguments(group, Operation::kBarrier, bounded).call, [](Wire& wire) {
+                     wire.run({.kind = Primitive::Kind::kBarrier});
+                     return Result();
+                   }});
+  } catch (const TimeoutError& error) {
+    throw TimeoutError(reworded(error), error.verdict());
+  } catch (const PeerError& error) {
+    throw PeerError(reworded(error), error.verdict());
+  }
+}
+
+c10::intrusive_ptr<c10d::Backend> inert_gloo() {
+  static c10d::Backend* const kOnly = c10::make_intrusive<InertGloo>().release();
+  return c10::intrusive_ptr<c10d::Backend>::reclaim_copy(kOnly);
+}
+
+}  // namespace rankmesh::detail

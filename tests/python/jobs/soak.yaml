@@ -1,0 +1,2 @@
+world_size: 3
+runtime: {device: cpu, timeout: 60s}
