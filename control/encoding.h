@@ -35,6 +35,7 @@ std::string encode(const T& value) {
 auto unpack(std::string_view bytes, std::size_t& offset, std::size_t depth, const auto& read) try {
   const std::size_t most = bytes.size();
   const auto in_place = [](auto... /*any*/) { return true; };
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size follows
   return read(*msgpack::unpack(bytes.data(), most, offset, in_place, nullptr,
                                msgpack::unpack_limit(most, most, most, most, 0, depth)));
 } catch (const msgpack::unpack_error& error) {

@@ -31,7 +31,8 @@ IpAddresses resolve(const std::string& host) {
   asio::io_context io;
   asio::error_code error;
   IpAddresses addresses;
-  for (const auto& found : tcp::resolver(io).resolve(host, "0", tcp::resolver::flags(), error))
+  for (const auto& found :
+       tcp::resolver(io).resolve(host, "0", tcp::resolver::numeric_service, error))
     addresses.push_back(found.endpoint().address());
   if (error) throw SetupError(fmt::format("cannot resolve {}: {}", quote(host), error.message()));
   std::ranges::stable_partition(addresses, &asio::ip::address::is_v4);

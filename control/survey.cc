@@ -36,7 +36,7 @@ Survey::Survey(std::shared_ptr<Endpoint> endpoint, std::string topic, Report rep
   // A request lasts as long as its connection.
   endpoint_->listen(topic_ + "?", [this](const Message& /*empty*/, const ConnectionPtr& from) {
     requests_from_below_.push_back(from);
-    from->on_lost([this, from](auto... /*why*/) { std::erase(requests_from_below_, from); });
+    from->on_lost([this, from](const auto&... /*why*/) { std::erase(requests_from_below_, from); });
     request();
   });
 }
@@ -71,7 +71,7 @@ void Survey::request(std::size_t candidate) {
   if (candidate == candidates_.size()) return coordinate();
 
   const auto opened = std::make_shared<bool>(false);
-  const auto lost = [=, this](auto... /*why*/) {
+  const auto lost = [=, this](const auto&... /*why*/) {
     request_.reset();
     request(*opened ? 0 : candidate + 1);
   };

@@ -72,7 +72,8 @@ void TcpConnection::read() {
 }
 
 void TcpConnection::take_handshake(std::size_t count) {
-  if ((greeted_ += count) < greeting_.size()) return;
+  greeted_ += count;
+  if (greeted_ < greeting_.size()) return;
   greeted_ = 0;
   try {
     if (const std::string answer = handshake_.take(greeting_); !answer.empty())

@@ -27,17 +27,14 @@ std::optional<Placement> checked_placement(const Spec& spec, int world,
     throw SpecError(where, "cluster.ranks_per_node must be at least 1", "write 1 or more");
 
   Placement planned = Placement::blocks(world, per_node);
-  const bool agrees = !real || (real->is_blocks() && real->ranks_on(0) == planned.ranks_on(0));
-  for (int node = 0; !agrees; ++node) {
-    if (real->ranks_on(node) == planned.ranks_on(node)) continue;
-    throw SpecError(
-        where,
-        fmt::format("with ranks_per_node {}, node {} should hold ranks {}, but it holds {}",
-                    per_node, node, planned.ranks_on(node).to_string(),
-                    real->ranks_on(node).to_string()),
-        "launch that many consecutive ranks on each node, or change or leave out ranks_per_node");
-  }
-  return planned;
+  if (!real || (real->is_blocks() && real->ranks_on(0) == planned.ranks_on(0))) return planned;
+  int node = 0;
+  while (real->ranks_on(node) == planned.ranks_on(node)) ++node;
+  throw SpecError(
+      where,
+      fmt::format("with ranks_per_node {}, node {} should hold ranks {}, but it holds {}", per_node,
+                  node, planned.ranks_on(node).to_string(), real->ranks_on(node).to_string()),
+      "launch that many consecutive ranks on each node, or change or leave out ranks_per_node");
 }
 
 }  // namespace

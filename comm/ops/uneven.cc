@@ -30,10 +30,10 @@ Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages
     rows && !meta.shape.empty() ? void(meta.shape[0] = 0) : meta.shape.clear();
     return meta;
   };
-  const TensorMeta first = decode<TensorMeta>(messages[0]);
+  const auto first = decode<TensorMeta>(messages[0]);
   Shapes shapes;
   for (const std::string& message : messages) {
-    TensorMeta meta = decode<TensorMeta>(message);
+    auto meta = decode<TensorMeta>(message);
     if (without_free_sizes(meta) != without_free_sizes(first)) {
       const GroupInfo& group = wire.group();
       throw MismatchError(fmt::format("{}: {} sends {}, but {} sends {}; only {} may differ",

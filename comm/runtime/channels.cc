@@ -52,15 +52,15 @@ bool Channels::connected(bool on_device) {
 std::shared_ptr<WorkQueue> Channels::queue(const std::optional<Route>& route) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = queues_.find(route); found != queues_.end()) return found->second;
-  // A program may use each tag once, and an idle queue keeps its thread for a while.
-  constexpr std::size_t kMostKept = 16;
-  if (queues_.size() >= kMostKept) {
-    std::erase_if(queues_, [](const auto& entry) {
-      const auto& [its_route, queue] = entry;
-      return its_route && its_route->tag != 0 && queue.use_count() == 1 && queue->idle();
-    });
-  }
-  return queues_[route] = std::make_shared<WorkQueue>("rankmesh-queue");
+  // A program may use each tag only once, so a new one takes over an idle one's queue and thread.
+  const auto is_tagged = [](const std::optional<Route>& any) { return any && any->tag != 0; };
+  const auto spare = std::ranges::find_if(queues_, [&](const auto& entry) {
+    const auto& [its_route, queue] = entry;
+    return is_tagged(route) && is_tagged(its_route) && queue.use_count() == 1 && queue->idle();
+  });
+  auto queue = spare != queues_.end() ? std::move(queues_.extract(spare).mapped())
+                                      : std::make_shared<WorkQueue>("rankmesh-queue");
+  return queues_[route] = std::move(queue);
 }
 
 void Channels::set_timeout(Duration timeout) {

@@ -37,7 +37,8 @@ class TorchGroup final : public c10d::ProcessGroup {
     return getDefaultBackend()->getSequenceNumberForGroup();
   }
   /// Every member counts from zero. Later releases of libtorch have no such method to override.
-  void setSequenceNumberForGroup() {}  // NOLINT(modernize-use-override)
+  // NOLINTNEXTLINE(modernize-use-override, readability-identifier-naming)
+  void setSequenceNumberForGroup() {}
 
   /// The ProcessGroupNCCL of this generation, if there is one, replaces that of the last. Whoever
   /// still holds that one can go on making calls, since it passes them to the front.

@@ -50,7 +50,8 @@ def test_launch_passes_it_in_the_environment_alone(launch, text, launcher):
     assert secret not in arguments + launch(text, launcher).stdout
     assert launch(text, launcher, RANKMESH_SECRET=GIVEN).stdout.count(GIVEN) == 1
     script = launch(text, launcher, "--dry-run", RANKMESH_SECRET=GIVEN).stdout
-    assert "train" in script and GIVEN not in script
+    assert "train" in script
+    assert GIVEN not in script
 
 
 def test_open_mpi_is_told_to_carry_it_to_other_hosts(launch):

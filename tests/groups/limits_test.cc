@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -51,7 +52,7 @@ TEST(Limits, CallsToAFrozenPeerThatTimedOutDoNotPileUp) {
   const auto body = [](int rank) {
     const ProcessGroupCollection pgs = build(kPlainJob);
     pgs.world().serve("freeze", [] { std::raise(SIGSTOP); });
-    while (rank == 1) pause();
+    if (rank == 1) std::this_thread::sleep_for(1min);
     const auto times_out = [&](const std::string& function, const auto&... arguments) {
       EXPECT_THAT([&] { pgs.world().call(1, function, {.timeout = 200ms}, arguments...); },
                   Raises<TimeoutError>("200ms"));

@@ -41,7 +41,9 @@ with rankmesh.init() as pgs:
     pending = tp.all_gather_async(x, dim=1, timeout=timedelta(seconds=30))
     assert tp.cpu().all_gather_object(tp.rank()) == [0, 1]
     assert pending.wait().sum() == 12
-    assert "cp" in pgs and not hasattr(pgs, "inter_dist_opt") and len(pgs.hcp) == 2
+    assert "cp" in pgs
+    assert not hasattr(pgs, "inter_dist_opt")
+    assert len(pgs.hcp) == 2
     assert isinstance(pgs.rank(), rankmesh.GlobalRank)
     rankmesh.Hierarchy([pgs.node, pgs.cross_node]).all_reduce(x)
     assert rankmesh.autograd.reduce_from_region(tp, x).sum() == 48

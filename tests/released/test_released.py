@@ -1,4 +1,4 @@
-"""The commands and Python that the manual of spec version 1 shows. Mend the library, never these."""
+"""The commands and Python in the manual of spec version 1. Mend the library, never these."""
 
 import json
 import sys

@@ -73,7 +73,8 @@ def a_child_ends_on_sigterm(*_):
 
 def check_a_timeout_is_no_success(pgs):
     finished = start(pgs.tp.torch(), torch.ones(1))
-    assert finished.wait() and finished.is_success()
+    finished.wait()
+    assert finished.is_success()
     if pgs.rank() == 0:
         pgs.tp.set_timeout(0.2)
         work = start(pgs.tp.torch(), torch.ones(1))

@@ -18,6 +18,11 @@ import torch.distributed as dist
 
 import rankmesh
 
+LIBC = ctypes.CDLL(None)
+# Unless its threshold is fixed, glibc keeps megabytes of freed tensors for each thread.
+M_MMAP_THRESHOLD = -3
+LIBC.mallopt(M_MMAP_THRESHOLD, 1 << 17)
+
 
 def collective(pgs, number):
     pending = pgs.dp.all_gather_async(torch.tensor([number]))
@@ -29,7 +34,8 @@ def message_with_a_new_tag(pgs, number):
     sending = dist.isend(torch.tensor([number]), pgs.dp.next(), group, tag=number)
     source = pgs.dp.prev() if number % 8 else None
     assert dist.recv(arrived, source, group, tag=number) == pgs.dp.prev()
-    assert sending.wait() and arrived == number
+    sending.wait()
+    assert arrived == number
 
 
 def wait_in_a_callback(pgs, _number):
@@ -86,7 +92,7 @@ def held_at_rest(pgs):
     pgs.world.barrier()
     time.sleep(3)  # Idle threads stay for two seconds.
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    LIBC.malloc_trim(0)
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     threads, descriptors = (len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd"))
     pgs.world.barrier()
@@ -111,5 +117,6 @@ with rankmesh.init() as pgs:
     mix(pgs, range(operations // 4, operations))
     after = held_at_rest(pgs)
     print(f"threads, descriptors and MB: {before} after a quarter, and {after} at the end")
-    assert after[:2] == before[:2] and after[2] < before[2] + 10
+    assert after[:2] == before[:2]
+    assert after[2] < before[2] + 10
 print("done")
