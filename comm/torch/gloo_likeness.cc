@@ -30,11 +30,11 @@ std::string headline(const GroupInfo& group, const Verdict& verdict, Duration ti
   }
   std::vector<int> absent;
   for (const GlobalRank culprit : verdict.culprits) {
-    if (const auto member = group.ranks.index_of(culprit)) absent.push_back(*member);
+    const auto member = group.ranks.index_of(culprit);
+    if (member && (name_all || absent.empty())) absent.push_back(*member);
   }
   if (absent.empty() || timeout == Duration::zero())
     return fmt::format("Rank 0 timed out in monitoredBarrier after {} ms", timeout.count());
-  if (!name_all) absent.resize(1);
   return fmt::format("Rank{} {} failed to pass monitoredBarrier in {} ms", name_all ? "s" : "",
                      fmt::join(absent, ", "), timeout.count());
 }

@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
+#include <c10/util/Logging.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "rankmesh/groups/bootstrap/rendezvous.h"
@@ -19,6 +21,28 @@ std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
   if (!interface) return std::nullopt;
   return interface_address(interface->substr(0, interface->find(',')));
 }
+
+/// While any lives, c10d logs no warning. That for a lost store has a stack trace.
+class WithoutWarnings {
+ public:
+  WithoutWarnings() {
+    constexpr int kErrors = 2;
+    const std::scoped_lock lock(mutex);
+    if (count++ == 0)
+      usual = std::exchange(FLAGS_caffe2_log_level, std::max(FLAGS_caffe2_log_level, kErrors));
+  }
+  WithoutWarnings(const WithoutWarnings&) = delete;
+  WithoutWarnings& operator=(const WithoutWarnings&) = delete;
+  ~WithoutWarnings() {
+    const std::scoped_lock lock(mutex);
+    if (--count == 0) FLAGS_caffe2_log_level = usual;
+  }
+
+ private:
+  static inline std::mutex mutex;
+  static inline int count = 0;
+  static inline int usual = 0;
+};
 
 JoinedJob meet_at(JobStore store, Arrival self, const std::optional<std::string>& chosen,
                   const Plan& plan, const Deadline& deadline) {
@@ -62,6 +86,8 @@ JoinedJob join_job(const Plan& plan, const Launch& launch, const std::string& ho
       .rank = launch.rank, .world_size = launch.world_size, .host = host, .pid = getpid()};
   // A rank that builds again can reach the last collection's store just before its host ends it.
   for (bool may_reopen = !given && !launch.launcher_hosts_store;; may_reopen = false) {
+    std::optional<WithoutWarnings> quiet;
+    if (may_reopen && launch.rank != 0) quiet.emplace();
     try {
       return meet_at(given ? adopt_store(given, deadline) : open_store(launch, deadline), self,
                      chosen, plan, deadline);

@@ -1,6 +1,8 @@
 """The programs in jobs/ check themselves, on real processes."""
 
+import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +37,24 @@ def test_a_brief_soak_leaks_nothing_and_prints_nothing(rankmesh):
     result = rankmesh("run", "soak.yaml", "--", sys.executable, "soak.py", "4000", cwd=JOBS)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.count("] done\n") == 3
+
+
+def test_building_again_at_rank_0s_store_prints_nothing():
+    program = """
+import rankmesh
+for _ in range(12):
+    with rankmesh.init({"runtime": {"device": "cpu", "timeout": "60s"}}) as pgs:
+        pgs.dp.barrier()
+"""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    job = os.environ | {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    command = [sys.executable, "-c", program]
+    ranks = [
+        subprocess.Popen(command, env=job | {"RANK": rank}, stderr=subprocess.PIPE, text=True)
+        for rank in "012"
+    ]
+    assert [(rank.communicate()[1], rank.returncode) for rank in ranks] == [("", 0)] * 3
 
 
 def test_the_example(rankmesh):

@@ -58,7 +58,7 @@ def check_fsdp_over_a_mesh_from_another_call(pgs):
     torch.testing.assert_close(model.weight.grad.full_tensor(), whole.weight.grad)
 
 
-with rankmesh.init(cp=2, pp=2) as pgs:
+with rankmesh.init(cp=2, pp=2, device="cpu") as pgs:
     check_every_choice_of_axes(pgs)
     check_fsdp_over_a_mesh_from_another_call(pgs)
     check(
@@ -67,7 +67,7 @@ with rankmesh.init(cp=2, pp=2) as pgs:
 
 # Only the members of one mesh take part.
 meshes = {"trainer": {"size": 4, "offset": 4, "tp": 2}, "rollout": {"size": 4}}
-with rankmesh.init({"meshes": meshes}) as pgs:
+with rankmesh.init({"meshes": meshes}, device="cpu") as pgs:
     if pgs.rank() >= 4:
         check(pgs.mesh("trainer").device_mesh("dp", "tp")._flatten(), torch.arange(4, 8))
 print("done")

@@ -84,7 +84,9 @@ def check_a_timeout_is_no_success(pgs):
     pgs.world.barrier()
 
 
-with rankmesh.init(tp=2) as pgs:
+# PowerSGD cannot take CPU tensors where it sees a GPU.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+with rankmesh.init(tp=2, device="cpu") as pgs:
     world = pgs.world.torch()
     check_waiting_in_callbacks(world)
     check_ddps_hooks(world)

@@ -10,7 +10,6 @@ import random
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 import torch
@@ -18,10 +17,17 @@ import torch.distributed as dist
 
 import rankmesh
 
-LIBC = ctypes.CDLL(None)
-# Unless its threshold is fixed, glibc keeps megabytes of freed tensors for each thread.
-M_MMAP_THRESHOLD = -3
-LIBC.mallopt(M_MMAP_THRESHOLD, 1 << 17)
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = [("counters", ctypes.c_size_t * 10)]
+
+    @classmethod
+    def bytes_in_use(cls):
+        """Unlike the resident size, it leaves out what glibc keeps of freed memory."""
+        read = ctypes.CDLL(None).mallinfo2
+        read.restype = cls
+        counters = read().counters
+        return counters[4] + counters[7]  # mapped, and in the arenas
 
 
 def collective(pgs, number):
@@ -92,11 +98,9 @@ def held_at_rest(pgs):
     pgs.world.barrier()
     time.sleep(3)  # Idle threads stay for two seconds.
     gc.collect()
-    LIBC.malloc_trim(0)
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
     threads, descriptors = (len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd"))
     pgs.world.barrier()
-    return threads, descriptors, round(pages * os.sysconf("SC_PAGESIZE") / 1e6, 1)
+    return threads, descriptors, round(MallocInfo.bytes_in_use() / 1e6, 1)
 
 
 def mix(pgs, numbers):
@@ -116,7 +120,8 @@ with rankmesh.init() as pgs:
     before = held_at_rest(pgs)
     mix(pgs, range(operations // 4, operations))
     after = held_at_rest(pgs)
-    print(f"threads, descriptors and MB: {before} after a quarter, and {after} at the end")
+    print(f"threads, descriptors and heap MB: {before} after a quarter, and {after} at the end")
     assert after[:2] == before[:2]
-    assert after[2] < before[2] + 10
+    # Each tag that has been used keeps a count at both ends, and each closed group its name.
+    assert after[2] < before[2] + 2 + operations * 50 / 1e6
 print("done")
