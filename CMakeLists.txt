@@ -62,7 +62,7 @@ add_executable(command)
 set_target_properties(command PROPERTIES OUTPUT_NAME rankmesh)
 add_unit(command cli cli/*.cc)
 target_compile_options(command PRIVATE -O1)
-target_link_libraries(command PRIVATE rankmesh)
+target_link_libraries(command PRIVATE rankmesh ${linked_libraries})
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
