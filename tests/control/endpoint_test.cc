@@ -209,7 +209,7 @@ TEST_F(Rolls, WithOneAbsentAllTimeOutAndSoDoesTheLatecomer) {
   };
   job.on_each([&](int rank) {
     if (rank == 299) return;
-    EXPECT_THAT([&] { call(rank); }, Raises<TimeoutError>("to connect within 1s"));
+    EXPECT_THAT([&] { call(rank); }, Raises<TimeoutError>("within the timeout of 1s"));
   });
   EXPECT_THAT([&] { call(299); }, Raises<TimeoutError>("rank 299 did not come"));
 }
