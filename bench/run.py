@@ -7,7 +7,8 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -62,7 +63,7 @@ class Row:
         return self.peer.median / self.ours.median
 
 
-def measure(*command: object, ranks: int = 0) -> dict[str, Figure]:
+def samples_of(*command: object, ranks: int = 0) -> dict[str, list[float]]:
     launcher = (
         ["rankmesh", "run", HERE / "any_size.yaml", "--world-size", ranks, "--"] if ranks else []
     )
@@ -72,7 +73,18 @@ def measure(*command: object, ranks: int = 0) -> dict[str, Figure]:
     )
     if result.returncode != 0:
         sys.exit(f"{command} failed:\n{result.stderr[-4000:]}")
-    samples = json.loads(result.stdout.partition("SAMPLES")[2].splitlines()[0])
+    return dict(json.loads(result.stdout.partition("SAMPLES")[2].splitlines()[0]))
+
+
+def measure(*command: object, ranks: int = 0) -> dict[str, Figure]:
+    return {name: Figure.of(values) for name, values in samples_of(*command, ranks=ranks).items()}
+
+
+def pooled(runs: Iterable[dict[str, list[float]]]) -> dict[str, Figure]:
+    samples = defaultdict(list)
+    for run in runs:
+        for name, values in run.items():
+            samples[name] += values
     return {name: Figure.of(values) for name, values in samples.items()}
 
 
@@ -197,7 +209,12 @@ def mpi() -> Iterator[Row]:
 
 
 def calls() -> Iterator[Row]:
-    native, bound = measure(NATIVE, "calls", ranks=2), measure(*PYTHON, "calls", ranks=2)
+    # In turns, since the time that a thread takes to wake drifts from one program to the next.
+    turns = [
+        (samples_of(NATIVE, "calls", ranks=2), samples_of(*PYTHON, "calls", ranks=2))
+        for _ in range(5)
+    ]
+    native, bound = map(pooled, zip(*turns, strict=True))
     yield Row(
         "small call from C++, vs torch's rpc", native["small/rankmesh"], bound["small/torch"], 5
     )

@@ -1,5 +1,6 @@
 #include "rankmesh/comm/rpc/outgoing_call.h"
 
+#include <thread>
 #include <utility>
 
 #include <fmt/format.h>
@@ -54,6 +55,9 @@ void OutgoingCall::take(Frame answer) {
 
 void OutgoingCall::wait() {
   const auto waiting = record_->waiting();
+  // Waking an idle core can take longer than a small call does. Other threads may use it meanwhile.
+  constexpr std::chrono::microseconds kStayAwake(200);
+  while (record_->is_open() && record_->deadline.elapsed() < kStayAwake) std::this_thread::yield();
   std::unique_lock lock(mutex_);
   if (ended_.wait_until(lock, record_->deadline.at(), [&] { return !record_->is_open(); })) return;
   lock.unlock();
