@@ -81,7 +81,7 @@ def measure(*command: object, ranks: int = 0) -> dict[str, Figure]:
 
 
 def pooled(runs: Iterable[dict[str, list[float]]]) -> dict[str, Figure]:
-    samples = defaultdict(list)
+    samples: defaultdict[str, list[float]] = defaultdict(list)
     for run in runs:
         for name, values in run.items():
             samples[name] += values

@@ -5,11 +5,13 @@ import sys
 import pytest
 from hosts import Host, finish, require_root
 
-CALL_COUNTERPART = """
-import socket, rankmesh
+# A host's ranks share torchrun's unbuffered pipe, so each writes its line in one piece.
+CALL_COUNTERPART = r"""
+import socket, sys, rankmesh
 with rankmesh.init() as pgs:
     where = pgs.cross_node.remote(lambda: (socket.gethostname(), pgs.node.rank()), name="where")
-    print(socket.gethostname(), pgs.node.rank(), "called", *where(), flush=True)
+    host, local = where()
+    sys.stdout.write(f"{socket.gethostname()} {pgs.node.rank()} called {host} {local}\n")
 """
 
 
