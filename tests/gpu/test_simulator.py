@@ -103,11 +103,17 @@ def test_a_buffer_reused_too_early_fails(recorded):
     assert (wrong_rounds(one_round) == 0) == recorded
 
 
+def init_to_outlive_peers():
+    """By default, torch's watchdog kills a rank whose peer aborts or exits before it does."""
+    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+    dist.init_process_group("nccl")
+
+
 def finishes(launch, groups=1):
     """Whether the kernels of `launch` end within two seconds. If not, an abort must end them."""
 
     def body(rank):
-        dist.init_process_group("nccl")
+        init_to_outlive_peers()
         made = [dist.new_group() for _ in range(groups)]
         for group in made:
             dist.all_reduce(full(1, 1), group=group)
@@ -161,7 +167,7 @@ def test_init_waits_for_all_members():
 
 def test_a_dead_peer_gives_an_asynchronous_error():
     def body(rank):
-        dist.init_process_group("nccl")
+        init_to_outlive_peers()
         dist.barrier()
         if rank == 1:
             os._exit(0)
