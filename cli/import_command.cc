@@ -21,17 +21,12 @@ namespace {
 using Argument = ForeignConfig::Argument;
 
 /// Arguments that change the groups in ways that a spec cannot, and the value that does no harm.
-constexpr std::array<std::pair<const char*, const char*>, 11> kUnsupported = {{
+constexpr std::array<std::pair<const char*, const char*>, 6> kUnsupported = {{
     {"encoder_tensor_model_parallel_size", "0"},
     {"encoder_pipeline_model_parallel_size", "0"},
     {"pipeline_model_parallel_split_rank", "0"},
     {"pipeline_model_parallel_layout", "null"},
-    {"hybrid_context_parallel", "false"},
-    {"dynamic_context_parallel", "false"},
-    {"tensor_parallel_num_weight_shards", "1"},
-    {"expert_tensor_parallel_num_weight_shards", "1"},
-    {"gtp_weight_remat_size", "1"},
-    {"expert_gtp_weight_remat_size", "1"},
+    {"gtp_remat_num_sequence_shards", "1"},
     {"moe_extended_tp", "false"},
 }};
 
@@ -51,14 +46,24 @@ class Importer {
     const auto add = [&](const char* key, const auto& value) {
       if (value) lines += fmt::format("  {}: {}\n", key, *value);
     };
-    add("tp", size("tensor_model_parallel_size"));
+    const auto tp = size("tensor_model_parallel_size");
+    const auto etp = optional_size("expert_tensor_parallel_size");
+    add("tp", tp);
+    add("gtp", weight_shards("", "tp", tp.value_or(1)));
     add("cp", size("context_parallel_size"));
     add("hcp", levels());
     add("pp", size("pipeline_model_parallel_size"));
     add("vpp", virtual_stages());
     add("ep", size("expert_model_parallel_size"));
-    add("etp", optional_size("expert_tensor_parallel_size"));
+    add("etp", etp);
+    add("egtp", weight_shards("expert_", "etp", etp.value_or(tp.value_or(1))));
     add("optimizer_instances", size("num_distributed_optimizer_instances"));
+    add("expert_optimizer_instances", optional_size("expert_num_distributed_optimizer_instances"));
+    // Its name before Megatron-Core 0.21.
+    if (flag("dynamic_context_parallel") || flag("hybrid_context_parallel")) {
+      lines += "  dynamic_cp: true\n";
+      add("min_dynamic_cp", optional_size("min_dynamic_context_parallel_size"));
+    }
     if (flag("use_tp_pp_dp_mapping")) lines += "  order: tp-cp-ep-pp-dp\n";
     return lines;
   }
@@ -104,6 +109,15 @@ class Importer {
     return sizes.empty() ? std::nullopt : std::optional(sizes);
   }
 
+  /// Of each tp shard. Megatron's flag counts all of a weight's, and has the last word.
+  [[nodiscard]] std::optional<int> weight_shards(const std::string& prefix, const std::string& axis,
+                                                 int tp) const {
+    const auto all = given(prefix + "tensor_parallel_num_weight_shards");
+    const int own = all ? field(*all).quotient(axis, tp)
+                        : optional_size(prefix + "gtp_weight_remat_size").value_or(1);
+    return own > 1 ? std::optional(own) : std::nullopt;
+  }
+
   [[nodiscard]] std::optional<int> virtual_stages() const {
     for (const char* name :
          {"virtual_pipeline_model_parallel_size", "num_virtual_stages_per_pipeline_rank"}) {
@@ -132,6 +146,11 @@ class Importer {
         argument->refuse("asks for a parallel feature that a mesh cannot express",
                          "remove it, or write the spec by hand");
     }
+    const auto sequence_shards = given("tensor_parallel_num_sequence_shards");
+    const int by_tp = sequence_shards && flag("sequence_parallel") ? size("tensor_model_parallel_size").value_or(1) : 1;
+    if (sequence_shards && field(*sequence_shards).integer(1) != by_tp)
+      sequence_shards->refuse("shards sequences within GTP's groups, which a mesh cannot express",
+                              "remove it, or run the program with `python -m rankmesh.megatron`");
   }
 
   ForeignConfig config_;

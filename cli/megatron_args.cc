@@ -33,11 +33,11 @@ std::string order_flag(const Plan& plan) {
   if (has_order({})) return "";
   const Mesh::Sizes& size = plan.mesh().sizes();
   // Megatron refuses dense and expert grids that disagree on the stages, even without experts.
-  if (has_order({"tp", "cp", "ep", "pp", "dp"}) && size.tp * size.cp == size.etp * size.ep)
+  if (has_order({"tp", "cp", "ep", "pp", "dp"}) && size.dp == size.edp)
     return " --use-tp-pp-dp-mapping";
   throw SpecError(plan.spec().where("mesh.order"),
-                  "no flag gives Megatron this order: it has tp-cp-ep-dp-pp and, where tp x cp "
-                  "equals etp x ep, tp-cp-ep-pp-dp",
+                  "no flag gives Megatron this order: it has tp-cp-ep-dp-pp and, where dp "
+                  "equals edp, tp-cp-ep-pp-dp",
                   "use one of those, or hand it the groups with pgs.to_megatron()");
 }
 
@@ -70,6 +70,16 @@ std::string megatron_args(const Plan& plan) {
   if (size.vpp > 1) flags += fmt::format(" --num-virtual-stages-per-pipeline-rank {}", size.vpp);
   if (size.optimizer_instances > 1)
     flags += fmt::format(" --num-distributed-optimizer-instances {}", size.optimizer_instances);
+  if (size.expert_optimizer_instances != size.optimizer_instances)
+    flags += fmt::format(" --expert-num-distributed-optimizer-instances {}", size.expert_optimizer_instances);
+  if (size.gtp > 1)
+    flags += fmt::format(" --tensor-parallel-num-weight-shards {}", size.tp * size.gtp);
+  if (size.egtp > 1)
+    flags += fmt::format(" --expert-tensor-parallel-num-weight-shards {}", size.etp * size.egtp);
+  if (!mesh.dynamic_cp().empty()) {
+    flags += fmt::format(" --dynamic-context-parallel --min-dynamic-context-parallel-size {}",
+                         mesh.dynamic_cp().front());
+  }
   return flags + order_flag(plan);
 }
 

@@ -13,11 +13,14 @@ std::string describe_mesh(const Mesh& mesh) {
   const Mesh::Sizes& size = mesh.sizes();
   const std::string hcp =
       mesh.hcp().empty() ? "" : fmt::format(" (hcp {})", fmt::join(mesh.hcp(), " x "));
-  std::string text = fmt::format("{} rank{} = tp {} x cp {}{} x dp {} x pp {}, in the order {}\n",
-                                 size.world, size.world == 1 ? "" : "s", size.tp, size.cp, hcp,
+  const auto shards = [](const char* axis, int count) {
+    return count == 1 ? "" : fmt::format(" x {} {}", axis, count);
+  };
+  std::string text = fmt::format("{} rank{} = tp {} x cp {}{}{} x dp {} x pp {}, in the order {}\n",
+                                 size.world, size.world == 1 ? "" : "s", size.tp, size.cp, hcp, shards("gtp", size.gtp),
                                  size.dp, size.pp, fmt::join(mesh.order(), "-"));
-  if (size.ep > 1 || size.etp != size.tp) {
-    text += fmt::format("experts: etp {} x ep {} x edp {} x pp {}\n", size.etp, size.ep, size.edp,
+  if (size.ep > 1 || size.etp != size.tp || size.egtp > 1) {
+    text += fmt::format("experts: etp {} x ep {}{} x edp {} x pp {}\n", size.etp, size.ep, shards("egtp", size.egtp), size.edp,
                         size.pp);
   }
   return text;

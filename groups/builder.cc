@@ -112,6 +112,8 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   raise_descriptor_limit();
   const auto job = std::make_shared<Job>();
   BackendContext context{.timeout = spec.runtime.timeout, .watchdog = job->watchdog};
+  const auto layout = std::make_shared<Layout>(launch->world_size,
+                                               for_framework_ ? std::nullopt : std::optional(plan));
   Placement placement = Placement::blocks(1, 1);
   std::shared_ptr<ControlPlane> control;
   if (launch->world_size > 1) {
@@ -119,7 +121,7 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
         host_.value_or(process_environment("RANKMESH_HOST").value_or(host_name()));
     const JoinedJob joined = join_job(plan, *launch, host, store_ ? store_->store : nullptr);
     job->peers = control = std::make_shared<ControlPlane>(
-        joined, whole_job(plan, rank, at::kCPU).describe_rank, job->recorder, context.timeout);
+        joined, whole_job(layout, rank, at::kCPU).describe_rank, job->recorder, context.timeout);
     job->store = joined.keys.under("user");
     placement = joined.placement;
     context.addresses = &joined.endpoint->addresses();
@@ -132,12 +134,10 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   });
 
   plan = Plan(spec, placement);
-  for (const std::string& warning :
-       launch->rank == 0 ? plan.warnings() : std::vector<std::string>())
-    fmt::print(stderr, "rankmesh: warning: {}\n", warning);
+  if (!for_framework_) adopt(*layout, plan, rank);
   const at::Device device =
       choose_device(device_type, device_, launch->local_rank.value_or(placement.local_rank(rank)));
-  context.world = whole_job(plan, rank, device);
+  context.world = whole_job(layout, rank, device);
   start_backends(*job, cpu_backend, main_backend, context);
   job->rpc =
       control ? RpcAgent::on(control->endpoint, device) : std::make_shared<RpcAgent>(rank, device);
@@ -147,7 +147,7 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
     on_failure = std::bind_front(main_backend->on_failure, context.world);
   if (control) control->start(on_failure);
 
-  ProcessGroupCollection collection(std::make_shared<Session>(std::move(plan), rank, device, job));
+  ProcessGroupCollection collection(std::make_shared<Session>(std::move(plan), rank, device, job, layout));
   if (spec.runtime.connect == RuntimeSpec::Connect::kEager) collection.connect();
   return collection;
 }

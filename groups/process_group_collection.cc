@@ -23,26 +23,11 @@ std::string level_name(std::string_view list, std::size_t level) {
 }  // namespace
 
 ProcessGroupCollection::ProcessGroupCollection(std::shared_ptr<detail::Session> session)
-    : session_(std::move(session)) {
-  // All members of a group find the same earlier one to share, since all are in that one too.
-  std::vector<std::pair<Group, GroupOptions>> shareable;
-  for (const std::string& name : plan().group_names()) {
-    const std::optional<Ranks> members = plan().group_of(name, rank());
-    if (!members) continue;
-    if (const std::string owner = plan().owner_of(name); owner != name) {
-      groups_.emplace(name, (*this)[owner]);
-      continue;
-    }
-    GroupOptions options = plan().options(name);
-    options.within_node.reset();
-    const auto twin = std::ranges::find_if(shareable, [&](const auto& earlier) {
-      return earlier.first.ranks() == *members && earlier.second == options;
-    });
-    const Group group =
-        twin != shareable.end() ? twin->first : session_->make_group(name, *members, options);
-    groups_.emplace(name, group);
-    if (plan().spec().runtime.share_communicators && group.size() > 1)
-      shareable.emplace_back(group, options);
+    : session_(std::move(session)), plan_(session_->layout->plan()) {
+  if (plan_) {
+    add_planned_groups();
+  } else {
+    add_group("world", Ranks::range(0, world_size()), session_->plan.options("world"), false);
   }
 }
 
@@ -60,7 +45,7 @@ std::vector<Group> ProcessGroupCollection::levels(std::string_view name) const {
     list.push_back((*this)[level_name(name, list.size())]);
   if (!list.empty()) return list;
   if (has(name)) throw ArgumentError(fmt::format("{} is one group, not a list of levels", name));
-  throw_unset(session_ && plan().has_group(detail::qualify(mesh_, level_name(name, 0)))
+  throw_unset(plan_ && plan_->has_group(detail::qualify(mesh_, level_name(name, 0)))
                   ? level_name(name, 0)
                   : std::string(name));
 }
@@ -100,13 +85,16 @@ void ProcessGroupCollection::unset(const std::string& name) {
 }
 
 const Plan& ProcessGroupCollection::plan() const {
-  return session().plan;
+  if (plan_) return *plan_;
+  std::ignore = session();
+  throw Error("the job has no plan: its framework has not laid out the ranks, or has done so in a way that a spec cannot say");
 }
 
 ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) const {
   ProcessGroupCollection part;
   part.mesh_ = plan().mesh(name).name();
   part.session_ = session_;
+  part.plan_ = plan_;
   if (part.mesh_ == mesh_) return *this;
   if (!mesh_.empty())
     throw ArgumentError("this is the collection of mesh " + mesh_ + "; ask the job's for another");
@@ -119,12 +107,16 @@ ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) con
 
 c10::intrusive_ptr<c10d::Store> ProcessGroupCollection::store() const {
   const std::optional<detail::StoreClient>& client = session().job->store;
-  return client ? client->as_torch(plan().spec().runtime.timeout)
+  return client ? client->as_torch(session().plan.spec().runtime.timeout)
                 : c10::intrusive_ptr<c10d::Store>();
 }
 
 GlobalRank ProcessGroupCollection::rank() const {
   return session().rank;
+}
+
+int ProcessGroupCollection::world_size() const {
+  return session().plan.world_size();
 }
 
 at::Device ProcessGroupCollection::device() const {
@@ -138,20 +130,21 @@ Group ProcessGroupCollection::new_group(const std::string& name, const std::vect
 
 Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ranks,
                                         GroupOptions options) {
+  const Plan& known = plan_ ? *plan_ : session().plan;
   const auto refuse = [&](const std::string& why) {
     throw ArgumentError(
-        fmt::format("new_group({}) on {}: {}", detail::quote(name), plan().describe(rank()), why));
+        fmt::format("new_group({}) on {}: {}", detail::quote(name), session_->layout->describe(rank()), why));
   };
   if (const auto problem = detail::problem_with_group_name(name)) refuse(*problem);
   const std::string full = detail::qualify(mesh_, name);
-  if (has(name) || plan().has_group(full) || plan().has_group(level_name(full, 0)) ||
-      plan().has_group(full + ".world"))
+  if (has(name) || known.has_group(full) || known.has_group(level_name(full, 0)) ||
+      known.has_group(full + ".world"))
     refuse("that name is taken");
   if (const auto problem = detail::problem_with_options(options)) refuse(*problem);
   if (!ranks.contains(rank()))
     refuse(fmt::format("this rank is not among {}, and only members call new_group",
                        ranks.to_string()));
-  const Placement& placement = plan().placement().value();
+  const Placement& placement = known.placement().value();
   for (const GlobalRank member : ranks) {
     if (member.value() >= world_size())
       refuse(fmt::format("there is no rank {} in a world of {}", member.value(), world_size()));
@@ -160,9 +153,41 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
       refuse(fmt::format("it must stay within a node, but rank {} is on another", member.value()));
     }
   }
-  if (!options.timeout) options.timeout = plan().spec().runtime.timeout;
+  if (!options.timeout) options.timeout = known.spec().runtime.timeout;
+  return add_group(name, ranks, options, /*may_share=*/false);
+}
+
+Group ProcessGroupCollection::add_group(const std::string& name, const Ranks& members,
+                                        const GroupOptions& options, bool may_share) {
+  const std::string full = detail::qualify(mesh_, name);
+  if (const auto problem = detail::problem_with_options(options))
+    throw ArgumentError(fmt::format("group {}: {}", full, *problem));
   std::erase_if(groups_, [](const auto& entry) { return entry.second.is_closed(); });
-  return groups_.emplace(name, session_->make_group(full, ranks, options)).first->second;
+  const Group group = may_share ? session().make_or_share(full, members, options)
+                                : session().make_group(full, members, options);
+  groups_.insert_or_assign(name, group);
+  return group;
+}
+
+void ProcessGroupCollection::lay_out(std::optional<Spec> spec) {
+  if (!spec) {
+    plan_.reset();
+    return session().layout->replace(std::nullopt);
+  }
+  plan_ = Plan(std::move(*spec), session().plan.placement().value());
+  detail::adopt(*session_->layout, *plan_, rank());
+  add_planned_groups();
+}
+
+void ProcessGroupCollection::add_planned_groups() {
+  for (const std::string& name : plan().group_names()) {
+    const std::optional<Ranks> members = plan().group_of(name, rank());
+    if (!members || has(name)) continue;
+    const std::string owner = plan().owner_of(name);
+    groups_.insert_or_assign(
+        name, owner != name ? (*this)[owner]
+                            : session_->make_or_share(name, *members, plan().options(name)));
+  }
 }
 
 // All ranks go through the names in one order, so none waits for a group that another has yet to
@@ -249,6 +274,7 @@ void ProcessGroupCollection::throw_unset(std::string_view name) const {
   if (!session_)
     throw UnsetGroupError(
         quoted + " is unset, because this collection was filled by hand and it was never set");
+  if (!plan_) throw UnsetGroupError(quoted + " is unset, because the framework has not made it");
   const std::string full = detail::qualify(mesh_, name);
   const bool removed = plan().has_group(full) && plan().group_of(full, rank());
   throw UnsetGroupError(

@@ -82,7 +82,7 @@ class ProcessGroupCollection {
   /// Keys that the job's ranks share, and no earlier job did. Null where no store is needed.
   [[nodiscard]] c10::intrusive_ptr<c10d::Store> store() const;
   [[nodiscard]] GlobalRank rank() const;
-  [[nodiscard]] int world_size() const { return plan().world_size(); }
+  [[nodiscard]] int world_size() const;
   /// Fixed at build, and made the building thread's current device.
   [[nodiscard]] at::Device device() const;
 
@@ -123,15 +123,24 @@ class ProcessGroupCollection {
   /// Cuts unfinished calls short, and waits for no peer for more than seconds.
   void close_after_failure() const;
 
-  /// No part of the public interface.
+  // No part of the public interface.
+
   [[nodiscard]] detail::Session& session() const;
+  /// As new_group, under any name that is free. `options.timeout` must be set.
+  Group add_group(const std::string& name, const Ranks& members, const GroupOptions& options,
+                  bool may_share);
+  /// After Builder::for_framework: makes this spec's plan the collection's, and adds those of its
+  /// groups that are missing. Without a spec, it has no plan again.
+  void lay_out(std::optional<Spec> spec);
 
  private:
   /// Each once.
   [[nodiscard]] std::vector<Group> groups_and_shadows() const;
+  void add_planned_groups();
   [[noreturn]] void throw_unset(std::string_view name) const;
 
   std::shared_ptr<detail::Session> session_;
+  std::optional<Plan> plan_;
   std::string mesh_;  ///< empty unless this is the collection of one of `meshes`
   std::map<std::string, Group, std::less<>> groups_;
 };
@@ -156,6 +165,12 @@ class ProcessGroupCollection::Builder {
     return *this;
   }
 
+  /// For the Python package. A framework will make the groups, so there is only `world`, and no plan.
+  Builder& for_framework() {
+    for_framework_ = true;
+    return *this;
+  }
+
   /// Every rank calls it. It blocks until all have, for `runtime.timeout` at most, and connects no
   /// group unless `runtime.connect` is eager. Throws SpecError, SetupError or TimeoutError.
   [[nodiscard]] ProcessGroupCollection build() const;
@@ -168,6 +183,7 @@ class ProcessGroupCollection::Builder {
   std::shared_ptr<const detail::Backend> foreign_;
   std::optional<at::Device> device_;
   std::optional<std::string> host_;
+  bool for_framework_ = false;
 };
 
 }  // namespace rankmesh

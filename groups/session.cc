@@ -9,22 +9,9 @@
 
 namespace rankmesh::detail {
 
-GroupInfo whole_job(const Plan& plan, GlobalRank rank, at::Device device) {
-  const auto is_planned = [plan, rank](const Ranks& members) {
-    return std::ranges::any_of(plan.group_names(), [&](const std::string& name) {
-      return plan.group_of(name, rank) == members;
-    });
-  };
-  return {"world",
-          Ranks::range(0, plan.world_size()),
-          rank.value(),
-          device,
-          [plan](GlobalRank described) { return plan.describe(described); },
-          is_planned};
-}
-
-Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job)
+Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job, std::shared_ptr<Layout> layout)
     : plan(std::move(plan)),
+ layout(layout ? std::move(layout) : std::make_shared<Layout>(this->plan)),
       rank(rank),
       device(device),
       job(std::move(job)),
@@ -34,7 +21,7 @@ Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<
 
 Group Session::make_group(const std::string& name, const Ranks& members,
                           const GroupOptions& options) {
-  GroupInfo info = whole_job(plan, rank, device);
+  GroupInfo info = whole_job(layout, rank, device);
   info.name = name;
   info.ranks = members;
   info.rank = members.index_of(rank).value();
@@ -42,7 +29,7 @@ Group Session::make_group(const std::string& name, const Ranks& members,
   if (closed_) throw AbortedError("cannot make the group " + name + ": the collection is closed");
   std::erase_if(groups_, [](const auto& entry) { return entry.second->is_released(); });
   if (groups_.contains(name)) throw ArgumentError("this rank already has a group called " + name);
-  const bool is_temporary = !plan.has_group(name);
+  const bool is_temporary = layout->is_frameworks ? name != "world" : !plan.has_group(name);
   if (is_temporary) info.incarnation = times_made_[unique_name(info)]++;
   const auto& group = groups_[name] = GroupImpl::with_shadow(info, job, options);
   for (const auto& each : {group, group->shadow()}) {
@@ -51,6 +38,17 @@ Group Session::make_group(const std::string& name, const Ranks& members,
     each->timing = timing.load();
   }
   return Group(group);
+}
+
+Group Session::make_or_share(const std::string& name, const Ranks& members, GroupOptions options) {
+  if (!plan.spec().runtime.share_communicators || members.size() == 1)
+    return make_group(name, members, options);
+  options.within_node.reset();
+  std::erase_if(shareable_, [](const auto& earlier) { return earlier.first.is_closed(); });
+  for (const auto& [earlier, its_options] : shareable_) {
+    if (earlier.ranks() == members && its_options == options) return earlier;
+  }
+  return shareable_.emplace_back(make_group(name, members, options), options).first;
 }
 
 void Session::next_generation() {

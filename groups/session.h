@@ -5,27 +5,31 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "rankmesh/comm/group.h"
 #include "rankmesh/comm/runtime/job.h"
+#include "rankmesh/groups/layout.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::detail {
 
-/// All ranks of the plan as a group, from which the others take their device and their
-/// descriptions.
-GroupInfo whole_job(const Plan& plan, GlobalRank rank, at::Device device);
-
 /// What a built collection owns: one rank's groups in one job. Copies of the collection share it.
 class Session {
  public:
-  Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job);
+  /// Without a `layout`, the plan is it.
+  Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job,
+ std::shared_ptr<Layout> layout = nullptr);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() { close(std::uncaught_exceptions() > exceptions_at_start_); }
 
   /// Makes a group that holds this rank. Nothing is connected.
   Group make_group(const std::string& name, const Ranks& members, const GroupOptions& options);
+  /// The same, or under `runtime.share_communicators` an earlier one of these that has the same
+  /// members and options. All its members find the same one, since all are in that one too.
+  Group make_or_share(const std::string& name, const Ranks& members, GroupOptions options);
 
   /// Every rank calls it, while none of its threads starts a call. It ends the calls in flight as
   /// close() does, drops every communicator, and waits for the other ranks. Then every group is
@@ -35,7 +39,8 @@ class Session {
   /// Idempotent, and never throws. After a `failure`, unfinished calls are cut short.
   void close(bool failure);
 
-  const Plan plan;
+  const Plan plan;  ///< of the spec that the ranks met with
+  const std::shared_ptr<Layout> layout;
   const GlobalRank rank;
   const at::Device device;
   const std::shared_ptr<Job> job;
@@ -52,6 +57,7 @@ class Session {
   std::mutex mutex_;
   bool closed_ = false;
   std::map<std::string, std::shared_ptr<GroupImpl>> groups_;
+  std::vector<std::pair<Group, GroupOptions>> shareable_;
   std::map<std::string, int> times_made_;  // by name and members
 };
 

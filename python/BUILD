@@ -35,9 +35,11 @@ cc_binary(
 )
 
 SOURCES = glob(
-    ["rankmesh/*"],
-    exclude = ["rankmesh/__pycache__"],
+    ["rankmesh/**"],
+    exclude = ["**/__pycache__/**"],
 )
+
+COPY = " && ".join(["cp $(location {0}) $(RULEDIR)/site/{0}".format(source) for source in SOURCES])
 
 # A folder for PYTHONPATH, laid out as the wheel is.
 genrule(
@@ -48,5 +50,5 @@ genrule(
         "site/rankmesh/torch_version.txt",
         "site/interpreter",
     ],
-    cmd = "cp $(SRCS) $(RULEDIR)/site/rankmesh && cd $(RULEDIR)/site && echo {} >rankmesh/torch_version.txt && echo '{}' >interpreter".format(VERSION, PYTHON),
+    cmd = COPY + " && cp $(location :_native.so) $(RULEDIR)/site/rankmesh && cd $(RULEDIR)/site && echo {} >rankmesh/torch_version.txt && echo '{}' >interpreter".format(VERSION, PYTHON),
 )

@@ -50,7 +50,7 @@ class Cluster::Neighbours final : public Peers {
   void agree_on(int generation, const Deadline& deadline) override {
     const auto cluster = cluster_.lock();
     if (!cluster) throw AbortedError("the run of the ranks has ended");
-    GroupInfo world = whole_job(cluster->plan_, self_, at::kCPU);
+    GroupInfo world = whole_job(std::make_shared<Layout>(cluster->plan_), self_, at::kCPU);
     world.name = "the next generation";
     cluster->hub_.transport()({.members = world, .generation = generation})->connect(deadline);
   }

@@ -43,7 +43,7 @@ void check_target(const Plan& plan, const Meshes& meshes, const GroupSpec& entry
   const SourceLocation where = plan.spec().where("groups." + name);
   if (plan.has_group(name) && plan.owner_of(name) != name && entry.options != GroupOptions{}) {
     throw SpecError(where,
-                    fmt::format("with one optimizer instance, {} is the {} group itself", name,
+                    fmt::format("with this mesh, {} is the {} group itself", name,
                                 plan.owner_of(name)),
                     "set the options on " + plan.owner_of(name));
   }

@@ -32,6 +32,7 @@ Slot slot_named(const std::string& name, const Mesh::Sizes& sizes) {
   if (name == "tp") return {{"tp", sizes.tp}, {"etp", sizes.etp}};
   if (name == "cp") return {{"cp", sizes.cp}, {"cp", 1}};
   if (name == "ep") return {{"ep", 1}, {"ep", sizes.ep}};
+  if (name == "gtp") return {{"gtp", sizes.gtp}, {"egtp", sizes.egtp}};
   if (name == "dp") return {{"dp", sizes.dp}, {"edp", sizes.edp}};
   return {{"pp", sizes.pp}, {"pp", sizes.pp}};
 }
@@ -41,7 +42,7 @@ Grid::Names checked_order(const Spec& spec, const Mesh::Sizes& sizes) {
   const SourceLocation where = spec.where("mesh.order");
   Grid::Names order;
   for (const std::string& name : spec.mesh.order) {
-    if (!has(default_order(), name)) {
+    if (name != "gtp" && !has(default_order(), name)) {
       throw SpecError(where, fmt::format("order has the unknown axis {}", detail::quote(name)),
                       detail::suggest(name, default_order()));
     }
@@ -62,7 +63,14 @@ Grid::Names checked_order(const Spec& spec, const Mesh::Sizes& sizes) {
   return order;
 }
 
-Grid grid_of(const Grid::Names& order, const Mesh::Sizes& sizes, Grid::Axis Slot::* side) {
+/// Unless the order names gtp, it follows the grid's `inner` axis, or else tp, as in Megatron.
+Grid grid_of(Grid::Names order, const Mesh::Sizes& sizes, Grid::Axis Slot::* side,
+             const std::string& inner) {
+  if (!has(order, "gtp")) {
+    const auto before = std::ranges::find(order, has(order, inner) ? inner : "tp");
+    order.insert(before == order.end() ? order.begin() : before + 1, "gtp");
+  }
+  if (!has(order, "dp")) order.emplace_back("dp");
   std::vector<Grid::Axis> axes;
   for (const std::string& name : order) axes.push_back(slot_named(name, sizes).*side);
   return Grid(std::move(axes));
@@ -112,8 +120,10 @@ std::optional<int> rest_of_world(const NamedMeshSpec& named, std::optional<int> 
   return *world_size - named.offset;
 }
 
-int distance(const Grid& grid, const std::string& axis, int coordinate) {
-  return checked(axis, coordinate, grid.size(axis)) * grid.stride(axis);
+Grid::Names axes_of(const std::string& coordinate) {
+  if (coordinate == "dp") return {"gtp", "dp"};
+  if (coordinate == "edp") return {"egtp", "edp"};
+  return {coordinate};
 }
 
 }  // namespace
@@ -128,6 +138,7 @@ Mesh::Mesh(const Spec& spec, std::optional<int> world_size, std::string name, in
       offset_(offset),
       sizes_(detail::resolve_sizes(spec, world_size, !name_.empty())),
       hcp_(spec.mesh.hcp),
+      dynamic_cp_(detail::dynamic_cp_sizes(spec, sizes_)),
       order_(checked_order(spec, sizes_)),
       embedding_stages_(checked_stages(
           spec, "embedding_stages",
@@ -137,10 +148,10 @@ Mesh::Mesh(const Spec& spec, std::optional<int> world_size, std::string name, in
       position_embedding_stages_(
           checked_stages(spec, "position_embedding_stages",
                          spec.mesh.position_embedding_stages.value_or(std::vector{0}), sizes_.pp)),
-      dense_(grid_of(order_, sizes_, &Slot::dense)),
-      expert_(grid_of(order_, sizes_, &Slot::expert)) {
+      dense_(grid_of(order_, sizes_, &Slot::dense, "cp")),
+      expert_(grid_of(order_, sizes_, &Slot::expert, "ep")) {
   if (sizes_.pp == 1 || dense_.stride("pp") == expert_.stride("pp")) return;
-  if (sizes_.ep > 1 || sizes_.etp != sizes_.tp) {
+  if (sizes_.ep > 1 || sizes_.etp != sizes_.tp || sizes_.egtp > 1) {
     throw SpecError(
         spec.where("mesh.order"),
         fmt::format(
@@ -156,27 +167,28 @@ Mesh::Mesh(const Spec& spec, std::optional<int> world_size, std::string name, in
 }
 
 Coordinates Mesh::coordinates(GlobalRank rank) const {
-  const auto on = [&](const char* axis) { return dense_.coordinate(point(rank), axis); };
+  const auto on = [&](const char* axis) { return position(axis, rank); };
   return {.tp = on("tp"), .cp = on("cp"), .dp = on("dp"), .pp = on("pp")};
 }
 
 ExpertCoordinates Mesh::expert_coordinates(GlobalRank rank) const {
-  const auto on = [&](const char* axis) { return along({axis}, rank).index_of(rank).value(); };
+  const auto on = [&](const char* axis) { return position(axis, rank); };
   return {.etp = on("etp"), .ep = on("ep"), .edp = on("edp"), .pp = on("pp")};
 }
 
 GlobalRank Mesh::rank_at(const Coordinates& at) const {
-  return GlobalRank(offset_ + distance(dense_, "tp", at.tp) + distance(dense_, "cp", at.cp) +
-                    distance(dense_, "dp", at.dp) + distance(dense_, "pp", at.pp));
+  GlobalRank rank(offset_);
+  for (const auto& [coordinate, value] :
+       {std::pair{"tp", at.tp}, {"cp", at.cp}, {"dp", at.dp}, {"pp", at.pp}})
+    rank = moved(rank, coordinate, value);
+  return rank;
 }
 
 GlobalRank Mesh::rank_at_expert(const ExpertCoordinates& at) const {
   GlobalRank rank(offset_);
-  for (const auto& [axis, coordinate] :
-       {std::pair{"etp", at.etp}, {"ep", at.ep}, {"edp", at.edp}, {"pp", at.pp}}) {
-    const Ranks line = along({axis}, rank);
-    rank = line[checked(axis, coordinate, line.size())];
-  }
+  for (const auto& [coordinate, value] :
+       {std::pair{"etp", at.etp}, {"ep", at.ep}, {"edp", at.edp}, {"pp", at.pp}})
+    rank = moved(rank, coordinate, value);
   return rank;
 }
 
@@ -191,38 +203,46 @@ bool Mesh::is_last_stage(GlobalRank rank, std::optional<int> virtual_stage) cons
 }
 
 GlobalRank Mesh::next_stage(GlobalRank rank) const {
-  return stage_after(rank, 1);
+  return moved(rank, "pp", (position("pp", rank) + 1) % sizes_.pp);
 }
 
 GlobalRank Mesh::prev_stage(GlobalRank rank) const {
-  return stage_after(rank, sizes_.pp - 1);
+  return moved(rank, "pp", (position("pp", rank) + sizes_.pp - 1) % sizes_.pp);
 }
 
 Ranks Mesh::along(const std::vector<std::string>& axes, GlobalRank rank) const {
   const auto all_of = [&](const Grid::Names& grid) {
     return std::ranges::all_of(axes, [&](const std::string& axis) { return has(grid, axis); });
   };
-  if (all_of({"tp", "cp", "dp", "pp"})) return in_job(dense_.along(axes, point(rank)));
-  if (all_of({"etp", "ep", "edp", "pp"}))
+  if (all_of({"tp", "cp", "gtp", "dp", "pp"})) return in_job(dense_.along(axes, point(rank)));
+  if (all_of({"etp", "ep", "egtp", "edp", "pp"}))
     return in_job(expert_.along(in_expert_grid(axes), point(rank)));
   throw ArgumentError(fmt::format(
-      "the axes [{}] are neither all of the dense grid (tp, cp, dp, pp) nor all of the expert grid "
-      "(etp, ep, edp, pp)",
+      "the axes [{}] are neither all of the dense grid (tp, cp, gtp, dp, pp) nor all of the expert "
+      "grid (etp, ep, egtp, edp, pp)",
       fmt::join(axes, ", ")));
 }
 
+Ranks Mesh::dynamic_tp_cp(int size, GlobalRank rank) const {
+  const Grid::Names names = {"tp", "cp", "dp"};
+  std::vector<Grid::Axis> axes = dense_.axes();
+  std::erase_if(axes, [&](const Grid::Axis& axis) { return !has(names, axis.name); });
+  const int first = along({"cp", "dp"}, rank).index_of(rank).value() / size * size;
+  return along(names, rank).select(Grid(axes).slab({"cp", "dp"}, first, first + size));
+}
+
 Ranks Mesh::optimizer_instance(GlobalRank rank) const {
-  if (sizes_.optimizer_instances == 1) return ranks();
-  const int width = sizes_.edp / sizes_.optimizer_instances;
+  if (sizes_.expert_optimizer_instances == 1) return ranks();
+  const int width = sizes_.edp / sizes_.expert_optimizer_instances;
   const int first = expert_coordinates(rank).edp / width * width;
   return in_job(expert_.slab(in_expert_grid({"edp"}), first, first + width));
 }
 
 std::string Mesh::place_of(GlobalRank rank) const {
-  const int at = point(rank);
   std::vector<std::string> parts;
   for (const auto& [axis, size] : dense_.axes()) {
-    if (size > 1) parts.push_back(fmt::format("{} {}", axis, dense_.coordinate(at, axis)));
+    if (axis != "gtp" && axis != "ep" && along(axes_of(axis), rank).size() > 1)
+      parts.push_back(fmt::format("{} {}", axis, position(axis, rank)));
   }
   return fmt::format("{}{}{}", name_, name_.empty() || parts.empty() ? "" : ": ",
                      fmt::join(parts, ", "));
@@ -243,14 +263,17 @@ Grid::Names Mesh::in_expert_grid(const Grid::Names& axes) const {
   if (!expert_is_dense_) return axes;
   Grid::Names dense = axes;
   if (has(axes, "etp")) dense.emplace_back("tp");
-  if (has(axes, "edp")) dense.insert(dense.end(), {"dp", "cp"});
+  if (has(axes, "edp")) dense.insert(dense.end(), {"dp", "cp", "gtp"});
   return dense;
 }
 
-GlobalRank Mesh::stage_after(GlobalRank rank, int stages) const {
-  Coordinates at = coordinates(rank);
-  at.pp = (at.pp + stages) % sizes_.pp;
-  return rank_at(at);
+int Mesh::position(const std::string& coordinate, GlobalRank rank) const {
+  return along(axes_of(coordinate), rank).index_of(rank).value();
+}
+
+GlobalRank Mesh::moved(GlobalRank rank, const std::string& coordinate, int to) const {
+  const Ranks line = along(axes_of(coordinate), rank);
+  return line[checked(coordinate, to, line.size())];
 }
 
 }  // namespace rankmesh

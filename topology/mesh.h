@@ -10,7 +10,8 @@
 
 namespace rankmesh {
 
-/// A rank's place in the dense grid.
+/// A rank's place in the dense grid. Ranks along gtp have different data, so `dp` counts them too,
+/// as Megatron's data-parallel rank does.
 struct Coordinates {
   int tp = 0;
   int cp = 0;
@@ -21,6 +22,7 @@ struct Coordinates {
 };
 
 /// A rank's place in the expert grid, which covers the same ranks and has the same stages.
+/// `edp` counts egtp too.
 struct ExpertCoordinates {
   int etp = 0;
   int ep = 0;
@@ -37,6 +39,7 @@ class Mesh {
   struct Sizes {
     /// `world` counts this mesh's ranks.
     int world, tp, cp, pp, dp, ep, etp, edp, vpp, optimizer_instances;
+    int expert_optimizer_instances, gtp, egtp;
   };
 
   /// `world_size` is the launcher's, if there is one. Throws SpecError.
@@ -55,6 +58,8 @@ class Mesh {
 
   [[nodiscard]] const Sizes& sizes() const { return sizes_; }
   [[nodiscard]] const std::vector<int>& hcp() const { return hcp_; }
+  /// The sizes that dynamic context parallelism may choose, ascending. Empty if it is off.
+  [[nodiscard]] const std::vector<int>& dynamic_cp() const { return dynamic_cp_; }
   [[nodiscard]] const std::vector<std::string>& order() const { return order_; }
   [[nodiscard]] const std::vector<int>& embedding_stages() const { return embedding_stages_; }
   [[nodiscard]] const std::vector<int>& position_embedding_stages() const {
@@ -74,8 +79,10 @@ class Mesh {
   [[nodiscard]] GlobalRank prev_stage(GlobalRank rank) const;
 
   /// The ranks that differ from `rank` only along `axes`, which are all of the dense grid (tp, cp,
-  /// dp, pp) or all of the expert grid (etp, ep, edp, pp).
+  /// gtp, dp, pp) or all of the expert grid (etp, ep, egtp, edp, pp).
   [[nodiscard]] Ranks along(const std::vector<std::string>& axes, GlobalRank rank) const;
+  /// The run of `size` members of `dp_cp` that holds `rank`, and their tp peers.
+  [[nodiscard]] Ranks dynamic_tp_cp(int size, GlobalRank rank) const;
   /// The ranks that share an instance of the distributed optimizer with `rank`.
   [[nodiscard]] Ranks optimizer_instance(GlobalRank rank) const;
 
@@ -88,12 +95,14 @@ class Mesh {
   [[nodiscard]] Ranks in_job(const Ranks& points) const;
   [[nodiscard]] int point(GlobalRank rank) const;
   [[nodiscard]] detail::Grid::Names in_expert_grid(const detail::Grid::Names& axes) const;
-  [[nodiscard]] GlobalRank stage_after(GlobalRank rank, int stages) const;
+  [[nodiscard]] int position(const std::string& coordinate, GlobalRank rank) const;
+  [[nodiscard]] GlobalRank moved(GlobalRank rank, const std::string& coordinate, int to) const;
 
   std::string name_;
   int offset_;
   Sizes sizes_{};
   std::vector<int> hcp_;
+  std::vector<int> dynamic_cp_;
   std::vector<std::string> order_;
   std::vector<int> embedding_stages_;
   std::vector<int> position_embedding_stages_;

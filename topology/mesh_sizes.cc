@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -21,13 +22,17 @@ struct Factor {
   std::string origin;
 
   [[nodiscard]] bool given() const { return origin == "given"; }
+  /// Few meshes have weight shards, and the others' messages are clearer without.
+  [[nodiscard]] bool goes_without_saying() const { return name.ends_with("gtp") && !given(); }
   [[nodiscard]] std::string path() const { return name == "world_size" ? name : "mesh." + name; }
   [[nodiscard]] std::string text() const { return fmt::format("{} {} ({})", name, value, origin); }
 };
 
 class Product {
  public:
-  explicit Product(std::vector<Factor> factors) : factors_(std::move(factors)) {}
+  explicit Product(std::vector<Factor> factors) : factors_(std::move(factors)) {
+    std::erase_if(factors_, [](const Factor& factor) { return factor.goes_without_saying(); });
+  }
 
   /// Saturates, since anything past the largest world is as wrong as anything else.
   [[nodiscard]] int value() const {
@@ -44,6 +49,10 @@ class Product {
     for (const Factor& factor : factors_) terms.push_back(factor.text());
     return fmt::format("{} {} {}", fmt::join(terms, " x "), value() > kMaxWorldSize ? '>' : '=',
                        std::min(value(), kMaxWorldSize));
+  }
+
+  [[nodiscard]] std::string names() const {
+    return fmt::format("{}", fmt::join(std::views::transform(factors_, &Factor::name), " x "));
   }
 
   /// The factor to blame for not dividing `world`: one that fails alone, else the last above 1.
@@ -82,14 +91,20 @@ class Resolver {
         ep_(factor("ep", spec.mesh.ep)),
         etp_(spec.mesh.etp ? factor("etp", spec.mesh.etp)
                            : Factor{"etp", tp_.value, "defaulted to tp"}),
+        gtp_(factor("gtp", spec.mesh.gtp)),
+        egtp_(factor("egtp", spec.mesh.egtp)),
         vpp_(factor("vpp", spec.mesh.vpp)),
-        instances_(factor("optimizer_instances", spec.mesh.optimizer_instances)) {}
+        instances_(factor("optimizer_instances", spec.mesh.optimizer_instances)),
+        expert_instances_(
+            spec.mesh.expert_optimizer_instances
+                ? factor("expert_optimizer_instances", spec.mesh.expert_optimizer_instances)
+                : instances_) {}
 
   [[nodiscard]] Mesh::Sizes resolve(std::optional<int> launched) const {
     const Factor world = world_size(launched);
-    const Factor dp = remainder("dp", world, Product({tp_, cp_, pp_}));
+    const Factor dp = remainder("dp", world, Product({tp_, cp_, gtp_, pp_}));
     check_given_dp(world, dp);
-    const Factor edp = remainder("edp", world, Product({etp_, ep_, pp_}));
+    const Factor edp = remainder("edp", world, Product({etp_, ep_, egtp_, pp_}));
     check_instances(Product({dp, cp_}), edp);
     check_hcp();
     if (vpp_.value > 1 && pp_.value == 1) {
@@ -105,7 +120,10 @@ class Resolver {
             .etp = etp_.value,
             .edp = edp.value,
             .vpp = vpp_.value,
-            .optimizer_instances = instances_.value};
+            .optimizer_instances = instances_.value,
+            .expert_optimizer_instances = expert_instances_.value,
+            .gtp = gtp_.value,
+            .egtp = egtp_.value};
   }
 
  private:
@@ -138,10 +156,11 @@ class Resolver {
     if (launched) return factor(key, launched, is_named_ ? "the rest of the world" : "the job's");
 
     // Without a number for dp either, the job is the smallest that the sizes allow.
-    std::vector<Product> needs = {Product({tp_, cp_, pp_, factor("dp", spec_.mesh.dp)})};
+    std::vector<Product> needs = {Product({tp_, cp_, gtp_, pp_, factor("dp", spec_.mesh.dp)})};
     if (!spec_.mesh.dp) {
       needs.push_back(Product({tp_, pp_, instances_}));
-      needs.push_back(Product({etp_, ep_, pp_, instances_}));
+      needs.push_back(Product({tp_, gtp_, pp_, factor("min_dynamic_cp", spec_.mesh.min_dynamic_cp)}));
+      needs.push_back(Product({etp_, ep_, egtp_, pp_, expert_instances_}));
     }
     std::int64_t world = 1;
     for (const Product& need : needs) {
@@ -154,7 +173,7 @@ class Resolver {
       }
     }
     return {key, static_cast<int>(world),
-            spec_.mesh.dp ? "tp x cp x pp x dp" : "the smallest that fits"};
+            spec_.mesh.dp ? needs[0].names() : "the smallest that fits"};
   }
 
   /// The size of the axis that takes what `others` leave of the world.
@@ -185,17 +204,32 @@ class Resolver {
   void check_given_dp(const Factor& world, const Factor& remaining) const {
     if (spec_.mesh.dp.value_or(remaining.value) == remaining.value) return;
     const Factor dp = factor("dp", spec_.mesh.dp);
-    fail(dp, fmt::format("{}, which is not {}", Product({tp_, cp_, pp_, dp}).text(), world.text()),
+    fail(dp, fmt::format("{}, which is not {}", Product({tp_, cp_, gtp_, pp_, dp}).text(), world.text()),
          fmt::format("set `dp: {}` or `dp: auto`", remaining.value));
   }
 
   void check_instances(const Product& dp_cp, const Factor& edp) const {
-    const int shared = std::gcd(dp_cp.value(), edp.value);
-    if (shared % instances_.value == 0) return;
-    fail(instances_,
-         fmt::format("{} must divide both {} and {} after {}", instances_.text(), dp_cp.text(),
-                     edp.text(), Product({etp_, ep_, pp_}).text()),
-         fmt::format("set optimizer_instances to a divisor of {}", shared));
+    const Factor& most = std::ranges::max(instances_, expert_instances_, {}, &Factor::value);
+    const Factor& shards = std::ranges::max(gtp_, egtp_, {}, &Factor::value);
+    if (most.value > 1 && shards.value > 1) {
+      fail(most, fmt::format("Megatron cannot have both {} and {}", most.text(), shards.text()),
+           "leave one of the two out");
+    }
+    const std::string experts =
+        fmt::format("{} after {}", edp.text(), Product({etp_, ep_, egtp_, pp_}).text());
+    if (expert_instances_.name == instances_.name) {
+      check_divides(instances_, std::gcd(dp_cp.value(), edp.value),
+                    fmt::format("both {} and {}", dp_cp.text(), experts));
+    } else {
+      check_divides(instances_, dp_cp.value(), dp_cp.text());
+      check_divides(expert_instances_, edp.value, experts);
+    }
+  }
+
+  void check_divides(const Factor& part, int whole, const std::string& text) const {
+    if (whole % part.value == 0) return;
+    fail(part, fmt::format("{} must divide {}", part.text(), text),
+         fmt::format("set {} to a divisor of {}", part.name, whole));
   }
 
   void check_hcp() const {
@@ -218,13 +252,36 @@ class Resolver {
 
   const Spec& spec_;
   bool is_named_;
-  Factor tp_, cp_, pp_, ep_, etp_, vpp_, instances_;
+  Factor tp_, cp_, pp_, ep_, etp_, gtp_, egtp_, vpp_, instances_, expert_instances_;
 };
 
 }  // namespace
 
 Mesh::Sizes resolve_sizes(const Spec& spec, std::optional<int> launched_world_size, bool is_named) {
   return Resolver(spec, is_named).resolve(launched_world_size);
+}
+
+std::vector<int> dynamic_cp_sizes(const Spec& spec, const Mesh::Sizes& sizes) {
+  const int least = spec.mesh.min_dynamic_cp.value_or(1);
+  const SourceLocation where = spec.where("mesh.min_dynamic_cp");
+  if (!spec.mesh.dynamic_cp.value_or(false)) {
+    if (least == 1) return {};
+    throw SpecError(where, "min_dynamic_cp needs dynamic context parallelism",
+                    "set `dynamic_cp: true`, or leave min_dynamic_cp out");
+  }
+  const int whole = sizes.dp * sizes.cp;
+  std::vector<int> all;
+  for (int size = 1; size < whole && whole % size == 0; size *= 2) all.push_back(size);
+  all.push_back(whole);
+  const auto first = std::ranges::find(all, least);
+  if (first == all.end()) {
+    throw SpecError(where,
+                    fmt::format("min_dynamic_cp {} is neither dp {} x cp {} = {}, nor a power of "
+                                "two that divides it",
+                                least, sizes.dp, sizes.cp, whole),
+                    fmt::format("use one of {}", fmt::join(all, ", ")));
+  }
+  return {first, all.end()};
 }
 
 }  // namespace rankmesh::detail

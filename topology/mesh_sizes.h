@@ -12,4 +12,7 @@ namespace rankmesh::detail {
 /// `size`.
 Mesh::Sizes resolve_sizes(const Spec& spec, std::optional<int> launched_world_size, bool is_named);
 
+/// See Mesh::dynamic_cp. Throws SpecError.
+std::vector<int> dynamic_cp_sizes(const Spec& spec, const Mesh::Sizes& sizes);
+
 }  // namespace rankmesh::detail

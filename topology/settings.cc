@@ -32,10 +32,13 @@ void put_mesh(Settings& settings, const Mesh& mesh) {
                                    {"ep", size.ep},
                                    {"etp", size.etp},
                                    {"vpp", size.vpp},
-                                   {"optimizer_instances", size.optimizer_instances}}) {
+                                   {"optimizer_instances", size.optimizer_instances},
+ {"expert_optimizer_instances", size.expert_optimizer_instances},
+ {"gtp", size.gtp}, {"egtp", size.egtp}}) {
     settings[prefix + key] = std::to_string(value);
   }
   settings[prefix + "hcp"] = fmt::format("{}", mesh.hcp());
+  settings[prefix + "dynamic_cp"] = fmt::format("{}", mesh.dynamic_cp());
   settings[prefix + "order"] = fmt::format("{}", fmt::join(mesh.order(), "-"));
   settings[prefix + "embedding_stages"] = fmt::format("{}", mesh.embedding_stages());
   settings[prefix + "position_embedding_stages"] =

@@ -25,7 +25,8 @@ inline constexpr std::size_t kMaxMeshes = 64;
 /// Well inside the 24 days that the backends' 32-bit millisecond counts can hold.
 inline constexpr Duration kMaxTimeout = std::chrono::days(20);
 
-/// The `mesh` section. An unset size is 1, except that `etp` follows `tp` and `dp` takes the rest.
+/// The `mesh` section. An unset size is 1, except that `dp` takes the rest, and the experts'
+/// `etp` and `expert_optimizer_instances` follow `tp` and `optimizer_instances`.
 struct MeshSpec {
   std::optional<int> tp;
   std::optional<int> cp;
@@ -39,6 +40,11 @@ struct MeshSpec {
   std::vector<std::string> order;  ///< fastest axis first; empty for tp-cp-ep-dp-pp
   std::optional<std::vector<int>> embedding_stages;
   std::optional<std::vector<int>> position_embedding_stages;
+  std::optional<int> expert_optimizer_instances;
+  std::optional<int> gtp;   ///< the shards of each tp shard of a weight
+  std::optional<int> egtp;  ///< the same for the experts
+  std::optional<bool> dynamic_cp;
+  std::optional<int> min_dynamic_cp;
 
   bool operator==(const MeshSpec&) const = default;
 };

@@ -64,6 +64,8 @@ class Definer {
     const std::string own_name = group.name.substr(mesh ? qualify(mesh->name(), "").size() : 0);
     if (const auto problem = problem_with_group_name(own_name))
       fail(group, "", *problem, "choose another name");
+    if (std::ranges::count(rules_, group.name, &GroupRule::name) > 0)
+      fail(group, "", "with this mesh, that is a built-in group", "choose another name");
     if (without_level(group.name) != group.name)
       fail(group, "", "that is how levels are named", "choose another name");
     if (count_definitions(group) > 1)
@@ -124,7 +126,7 @@ class Definer {
 
   [[nodiscard]] GroupRule along(const GroupSpec& group,
                                 const std::vector<std::string>& axes) const {
-    const std::vector<std::string> known = {"tp", "cp", "dp", "pp", "etp", "ep", "edp"};
+    const std::vector<std::string> known = {"tp", "cp", "dp", "pp", "gtp", "etp", "ep", "edp", "egtp"};
     if (axes.empty()) fail(group, "axes", "`axes` is empty", suggest("", known));
     std::set<std::string> seen;
     for (const std::string& axis : axes) {

@@ -115,6 +115,16 @@ void find_store(const Variables& row, const Getenv& getenv, Launch& launch) {
   launch.launcher_hosts_store = getenv("TORCHELASTIC_USE_AGENT_STORE") == "True";
 }
 
+Launch read_ranks(const Variables& row, const Getenv& getenv) {
+  Launch launch{.source = fmt::format("{}, as {} sets it", row.world_size, row.launcher)};
+  launch.world_size = number(row.world_size, *getenv(row.world_size), 1, kMaxWorldSize);
+  launch.rank = number(row.rank, required(getenv, row.rank, fmt::format("{} is", row.world_size)),
+                       0, launch.world_size - 1);
+  if (const auto local = getenv(row.local_rank))
+    launch.local_rank = number(row.local_rank, *local, 0, kMaxWorldSize);
+  return launch;
+}
+
 }  // namespace
 
 std::optional<Launch> read_launcher(const Getenv& getenv) {
@@ -124,15 +134,27 @@ std::optional<Launch> read_launcher(const Getenv& getenv) {
       required(getenv, "WORLD_SIZE", "RANK is " + quote(*rank));
     return std::nullopt;
   }
-  Launch launch{.source = fmt::format("{}, as {} sets it", row->world_size, row->launcher)};
-  launch.world_size = number(row->world_size, *getenv(row->world_size), 1, kMaxWorldSize);
-  launch.rank =
-      number(row->rank, required(getenv, row->rank, fmt::format("{} is", row->world_size)), 0,
-             launch.world_size - 1);
-  if (const auto local = getenv(row->local_rank))
-    launch.local_rank = number(row->local_rank, *local, 0, kMaxWorldSize);
+  Launch launch = read_ranks(*row, getenv);
   if (launch.world_size > 1) find_store(*row, getenv, launch);
   return launch;
+}
+
+std::map<std::string, std::string> torchrun_variables(const Getenv& getenv) {
+  const Variables* row = find_launcher(getenv);
+  if (row == nullptr || row == &kTorchrun) return {};
+  Launch launch = read_ranks(*row, getenv);
+  std::map<std::string, std::string> variables = {
+      {kTorchrun.rank, std::to_string(launch.rank)},
+      {kTorchrun.world_size, std::to_string(launch.world_size)}};
+  if (launch.local_rank) variables[kTorchrun.local_rank] = std::to_string(*launch.local_rank);
+  try {
+    find_store(*row, getenv, launch);
+  } catch (const SetupError&) {
+    return variables;  // If it is still unknown when the ranks meet, that says why.
+  }
+  variables["MASTER_ADDR"] = launch.store_host;
+  variables["MASTER_PORT"] = std::to_string(launch.store_port);
+  return variables;
 }
 
 }  // namespace rankmesh::detail

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -28,5 +29,9 @@ using Getenv = std::function<std::optional<std::string>(const std::string& name)
 /// Nothing, if no launcher started this process. A partial or malformed environment is a
 /// SetupError.
 std::optional<Launch> read_launcher(const Getenv& getenv = process_environment);
+
+/// What torchrun would have set, for programs that know no other launcher. The store's address is
+/// left out where it is not known, since the program may yet set it.
+std::map<std::string, std::string> torchrun_variables(const Getenv& getenv = process_environment);
 
 }  // namespace rankmesh::detail

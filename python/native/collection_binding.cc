@@ -13,10 +13,11 @@ using GivenStore = std::tuple<c10::intrusive_ptr<c10d::Store>, int, int>;
 
 Collection build(const Spec& spec, const std::optional<GivenStore>& store,
                  std::optional<at::Device> device, const std::optional<std::string>& host,
-                 const py::object& create_backend) {
+                 const py::object& create_backend, bool for_framework) {
   Collection::Builder builder(spec);
   if (store) builder.store(std::get<0>(*store), std::get<1>(*store), std::get<2>(*store));
   if (device) builder.device(*device);
+  if (for_framework) builder.for_framework();
   if (host) builder.host(*host);
   if (!create_backend.is_none()) builder.backend(foreign_backend(create_backend));
   Collection built = interruptibly([builder] { return builder.build(); });
@@ -45,6 +46,7 @@ void bind_collection(py::module_& module) {
       .def("geometry", [](const Collection& self) { return self.mesh(); })
       .def("part", [](const Collection& self, const std::string& name) { return self.mesh(name); })
       .def("rank", [](const Collection& self) { return self.rank().value(); })
+      .def("world_size", &Collection::world_size)
       .def("store", &Collection::store)
       .def("close", [](const Collection& self, bool failure) {
         interruptibly([=] { failure ? self.close_after_failure() : self.close(); });

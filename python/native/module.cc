@@ -12,6 +12,7 @@ PYBIND11_MODULE(_native, module) {
   bind_group(module);
   bind_composites(module);
   bind_collection(module);
+  bind_megatron(module);
   bind_nccl(module);
   bind_testing(module);
 }

@@ -12,6 +12,7 @@ void bind_plan(py::module_& module);
 void bind_group(py::module_& module);
 void bind_composites(py::module_& module);
 void bind_collection(py::module_& module);
+void bind_megatron(py::module_& module);
 void bind_nccl(py::module_& module);
 void bind_testing(py::module_& module);
 

@@ -7,7 +7,7 @@ with rankmesh.init("mesh.yaml") as pgs:
 from . import _load_torch  # noqa: F401  (it must come before the extension)
 
 # isort: split
-from . import autograd, testing
+from . import autograd, megatron, testing
 from ._build import init
 from ._collection import ProcessGroupCollection
 from ._group import Group
@@ -59,6 +59,7 @@ __all__ = [
     "Verdict",
     "autograd",
     "init",
+    "megatron",
     "plan",
     "remote",
     "testing",

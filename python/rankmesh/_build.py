@@ -1,5 +1,5 @@
 import os
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.distributed as dist
@@ -12,6 +12,9 @@ from ._job import Job
 from ._spec import SpecSource, read_spec
 from ._torch_tables import TorchTables
 from .errors import ArgumentError
+
+# A store, this rank, and the world size.
+Meeting: TypeAlias = "tuple[dist.Store, int, int]"
 
 
 def init(
@@ -50,11 +53,24 @@ def init(
     parsed = read_spec(spec, mesh)
     if world_size is not None:
         parsed.expect_world_size(world_size)
+    job = join(parsed, meeting, device, host)
+    return ProcessGroupCollection._built(job.native, job)
+
+
+def join(
+    spec: _native.Spec,
+    meeting: "Meeting | None",
+    device: torch.device | str | None,
+    host: str | None = None,
+    *,
+    for_framework: bool = False,
+) -> Job:
+    """For a framework, which will make its own groups, the job has only `world`."""
     chosen = None if device is None else torch.device(device)
     create = None
-    if (backend := parsed.backend()) not in (None, "gloo", "nccl"):
-        create, kind = find_backend(str(backend), chosen.type if chosen else parsed.device())
+    if (backend := spec.backend()) not in (None, "gloo", "nccl"):
+        create, kind = find_backend(str(backend), chosen.type if chosen else spec.device())
         chosen = chosen or kind
-    native = _native.build(parsed, meeting, chosen, host, create)
+    native = _native.build(spec, meeting, chosen, host, create, for_framework)
     teach_device_mesh()
-    return ProcessGroupCollection._built(native, Job(native, owns_process=True))
+    return Job(native, owns_process=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, overload
 
@@ -11,10 +12,10 @@ from . import _native
 from ._controls import Controls, Timeout
 from ._device_mesh import make_device_mesh
 from ._group import Group
-from ._job import Job
-from ._megatron import make_megatron_collection
+from ._job import Job, is_failure
 from ._plan import Coordinates, Mesh, Plan
 from ._ranks import GlobalRank
+from ._to_megatron import make_megatron_collection
 from .errors import ArgumentError, Error, UnsetGroupError
 
 if TYPE_CHECKING:
@@ -81,18 +82,17 @@ class ProcessGroupCollection(Controls):
         names = ", ".join(self.names()) or "no groups"
         if self._job is None:
             return f"<ProcessGroupCollection with {names}>"
-        return (
-            f"<ProcessGroupCollection of {self.plan().describe(self.rank())} on {self.device()}, "
-            f"with {names}>"
-        )
+        place = f"rank {self.rank()}"
+        with contextlib.suppress(Error):  # A framework's job may have no plan.
+            place = self.plan().describe(self.rank())
+        return f"<ProcessGroupCollection of {place} on {self.device()}, with {names}>"
 
     def __enter__(self) -> ProcessGroupCollection:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        is_success = error is None or (isinstance(error, SystemExit) and not error.code)
         if self._job is not None:
-            self._job.close(failure=not is_success)
+            self._job.close(failure=is_failure(error))
 
     def __copy__(self) -> ProcessGroupCollection:
         """Its fields are its own, and its job is shared."""
@@ -202,7 +202,7 @@ class ProcessGroupCollection(Controls):
 
     def world_size(self) -> int:
         """How many ranks the whole job has."""
-        return self.plan().world_size()
+        return self._native.world_size()
 
     def device(self) -> torch.device:
         """Fixed at `init`, which makes it the current one."""
@@ -238,10 +238,12 @@ class ProcessGroupCollection(Controls):
 
     def to_megatron(self) -> Any:
         """Megatron-Core's own ProcessGroupCollection, with every field of the installed release."""
+        mesh = None
         if self._job is not None:
             self.coordinates()  # Raises for a job with several meshes, and outside the mesh.
+            mesh = self.mesh()
         built_in = {name: vars(self).get(name) for name in _BUILT_IN}
-        return make_megatron_collection(built_in | self._own, self._job)
+        return make_megatron_collection(built_in | self._own, self._job, mesh)
 
     def close(self) -> None:
         """Finishes the calls that have started, and frees every thread and socket. Idempotent."""

@@ -10,6 +10,10 @@ from . import _native
 from ._torch_tables import TorchTables
 
 
+def is_failure(error: BaseException | None) -> bool:
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
+
+
 class Job:
     """One rank's part in a job. Unless ranks are threads of a test, it is closed at exit."""
 

@@ -8,7 +8,7 @@ from ._spec import SpecSource, read_spec
 
 
 class Coordinates(NamedTuple):
-    """A rank's place in the dense grid."""
+    """A rank's place in the dense grid. `dp` counts gtp too, as Megatron's does."""
 
     tp: int
     cp: int
@@ -17,7 +17,7 @@ class Coordinates(NamedTuple):
 
 
 class ExpertCoordinates(NamedTuple):
-    """A rank's place in the expert grid, which has the same stages."""
+    """A rank's place in the expert grid, which has the same stages. `edp` counts egtp too."""
 
     etp: int
     ep: int
@@ -38,6 +38,9 @@ class Sizes(NamedTuple):
     edp: int
     vpp: int
     optimizer_instances: int
+    expert_optimizer_instances: int
+    gtp: int
+    egtp: int
 
 
 class Mesh:
@@ -61,6 +64,10 @@ class Mesh:
     def sizes(self) -> Sizes:
         """The size of every axis."""
         return Sizes(*self._native.sizes())
+
+    def dynamic_cp(self) -> list[int]:
+        """The sizes that dynamic context parallelism may choose. Empty if it is off."""
+        return self._native.dynamic_cp()
 
     def coordinates(self, rank: int) -> Coordinates:
         """The rank's place in the dense grid."""

@@ -83,6 +83,16 @@ int Field::integer(int least) const {
   return value;
 }
 
+int Field::quotient(const std::string& what, int divisor) const {
+  const int whole = integer(1);
+  if (whole % divisor != 0) {
+    fail(fmt::format("{} is {}, which is no multiple of {} {}",
+                     spelling_.empty() ? name() : spelling_, whole, what, divisor),
+         fmt::format("it counts the shards of {0} too: use a multiple of {1}", what, divisor));
+  }
+  return whole / divisor;
+}
+
 Duration Field::duration(std::optional<Duration> bare_unit) const {
   static const std::regex kTerm(R"(^(\d+(?:\.\d*)?|\.\d+) *([A-Za-z]*) *)");
   std::string rest = text();

@@ -39,6 +39,8 @@ class Field {
   [[nodiscard]] bool boolean() const;
   /// A decimal whole number from `least` to kMaxWorldSize.
   [[nodiscard]] int integer(int least) const;
+  /// This whole number over `divisor`, which must divide it. Errors call the divisor `what`.
+  [[nodiscard]] int quotient(const std::string& what, int divisor) const;
   /// A number with a unit, or a sum such as `1h30m`. A bare number needs `bare_unit`.
   [[nodiscard]] Duration duration(std::optional<Duration> bare_unit = std::nullopt) const;
   /// The index in `words` of this value, in any case.

@@ -1,6 +1,7 @@
 // The keys of a spec: their names, Megatron's spellings of them, and the form of their values.
 
 #include <cerrno>
+#include <iterator>
 #include <system_error>
 
 #include <fmt/format.h>
@@ -43,12 +44,29 @@ std::vector<std::string> axis_names(const Field& field) {
 void read_order(const Field& field, MeshSpec& mesh) {
   if (field.spelling() == "order") {
     mesh.order = axis_names(field);
+    std::ranges::replace(mesh.order, "gtp_remat", "gtp");
   } else if (field.boolean()) {
     mesh.order = {"tp", "cp", "ep", "pp", "dp"};
   }
 }
 
-std::vector<Field::Key> mesh_keys(MeshSpec& mesh) {
+/// Megatron's flags count all the shards of a weight, tp x gtp, so they are read after tp.
+struct WeightShards {
+  std::optional<Field> dense;
+  std::optional<Field> expert;
+};
+
+auto gtp_into(std::optional<int>& size, std::optional<Field>& all_shards) {
+  return [&](const Field& field) {
+    if (field.spelling().ends_with("num_weight_shards")) {
+      all_shards = field;
+    } else {
+      size = field.integer(1);
+    }
+  };
+}
+
+std::vector<Field::Key> mesh_keys(MeshSpec& mesh, WeightShards& shards) {
   return {
       {"tp", size_into(mesh.tp), {"tensor_model_parallel_size"}},
       {"cp", size_into(mesh.cp), {"context_parallel_size"}},
@@ -63,11 +81,39 @@ std::vector<Field::Key> mesh_keys(MeshSpec& mesh) {
       {"optimizer_instances",
        size_into(mesh.optimizer_instances),
        {"num_distributed_optimizer_instances"}},
+      {"expert_optimizer_instances",
+       size_into(mesh.expert_optimizer_instances),
+       {"expert_num_distributed_optimizer_instances"}},
+      {"gtp",
+       gtp_into(mesh.gtp, shards.dense),
+       {"gtp_remat_size", "gtp_weight_remat_size", "tensor_parallel_num_weight_shards"}},
+      {"egtp",
+       gtp_into(mesh.egtp, shards.expert),
+       {"expert_gtp_remat_size", "expert_gtp_weight_remat_size",
+        "expert_tensor_parallel_num_weight_shards"}},
+      {"dynamic_cp",
+       [&](const Field& f) { mesh.dynamic_cp = f.boolean(); },
+       {"dynamic_context_parallel"}},
+      {"min_dynamic_cp", size_into(mesh.min_dynamic_cp), {"min_dynamic_context_parallel_size"}},
       {"order", [&](const Field& f) { read_order(f, mesh); }, {"use_tp_pp_dp_mapping"}},
       {"embedding_stages", [&](const Field& f) { mesh.embedding_stages = integers(f, 0); }},
       {"position_embedding_stages",
        [&](const Field& f) { mesh.position_embedding_stages = integers(f, 0); }},
   };
+}
+
+void read_mesh(const Field& section, MeshSpec& mesh, std::vector<Field::Key> keys = {}) {
+  WeightShards shards;
+  std::ranges::move(mesh_keys(mesh, shards), std::inserter(keys, keys.begin()));
+  section.read_keys(keys);
+  if (shards.dense) {
+    mesh.tp = mesh.tp.value_or(1);
+    mesh.gtp = shards.dense->quotient("tp", *mesh.tp);
+  }
+  if (shards.expert) {
+    mesh.etp = mesh.etp.value_or(mesh.tp.value_or(1));
+    mesh.egtp = shards.expert->quotient("etp", *mesh.etp);
+  }
 }
 
 void read_nccl(const Field& section, NcclOptions& nccl) {
@@ -117,10 +163,9 @@ std::vector<std::string> mesh_names(const Field& field) {
 void read_meshes(const Field& section, std::vector<NamedMeshSpec>& meshes) {
   const auto read = [&](const std::string& name, const Field& entry) {
     NamedMeshSpec& named = meshes.emplace_back(NamedMeshSpec{.name = name});
-    std::vector<Field::Key> keys = mesh_keys(named.mesh);
-    keys.push_back({"size", [&](const Field& f) { named.size = size_or_auto(f); }});
-    keys.push_back({"offset", [&](const Field& f) { named.offset = f.integer(0); }});
-    entry.read_keys(keys);
+    read_mesh(entry, named.mesh,
+              {{"size", [&](const Field& f) { named.size = size_or_auto(f); }},
+               {"offset", [&](const Field& f) { named.offset = f.integer(0); }}});
   };
   section.read_entries([](const detail::Node& key) { return key.text; }, read);
 }
@@ -197,7 +242,8 @@ Spec parse_spec(std::string_view text, const std::string& file, const Overrides&
   };
   const auto misplaced = [&](const std::string& key) -> std::optional<std::string> {
     const auto is_key = [&](const Field::Key& known) { return known.is_spelled(key); };
-    if (std::ranges::none_of(mesh_keys(spec.mesh), is_key)) return std::nullopt;
+    WeightShards unused;
+    if (std::ranges::none_of(mesh_keys(spec.mesh, unused), is_key)) return std::nullopt;
     return "it belongs under `mesh`: put `mesh:` above it, and indent it";
   };
   Field(document, file, spec)
@@ -205,7 +251,7 @@ Spec parse_spec(std::string_view text, const std::string& file, const Overrides&
           {
               {"version", check_version},
               {"world_size", [&](const Field& f) { spec.world_size = size_or_auto(f); }},
-              {"mesh", [&](const Field& f) { f.read_keys(mesh_keys(spec.mesh)); }},
+              {"mesh", [&](const Field& f) { read_mesh(f, spec.mesh); }},
               {"meshes", [&](const Field& f) { read_meshes(f, spec.meshes); }},
               {"groups", [&](const Field& f) { read_groups(f, spec.groups); }},
               {"cluster", read_cluster},

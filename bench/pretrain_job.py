@@ -1,0 +1,104 @@
+"""Runs pretrain.py on several ranks, as it is or under rankmesh.megatron.
+
+The ranks are forked from one process that has done the imports, so that no time includes them.
+"""
+
+import dataclasses
+import importlib
+import json
+import os
+import runpy
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from gpu_ranks import SIMULATED, ledger, on_ranks
+
+import rankmesh.megatron.__main__
+
+SCRIPT = Path(__file__).with_name("pretrain.py")
+ON_CPU = torch.version.cuda is None
+# The last two lines turn off what would need Transformer Engine or Apex.
+FLAGS = """
+    --num-layers 4 --hidden-size 32 --num-attention-heads 4 --seq-length 8
+    --max-position-embeddings 8 --tokenizer-type NullTokenizer --vocab-size 64
+    --make-vocab-size-divisible-by 8 --micro-batch-size 1 --global-batch-size 4 --train-iters 4
+    --lr 0.01 --lr-decay-style constant --eval-iters 0 --eval-interval 1000 --num-workers 0
+    --transformer-impl local --no-persist-layer-norm --no-gradient-accumulation-fusion
+    --no-masked-softmax-fusion --no-rope-fusion
+    """.split() + (["--distributed-backend", "gloo", "--use-cpu-initialization"] if ON_CPU else [])
+VARIABLES = {"CUDA_DEVICE_MAX_CONNECTIONS": "1", "OMP_NUM_THREADS": "1"}
+
+
+@dataclasses.dataclass
+class Outcome:
+    """Of one rank."""
+
+    losses: list[float]  # on the last stage
+    step_ends: list[float]  # in seconds since the first rank was started
+    communicators: int
+    threads: int
+    descriptors: int
+
+
+def run(
+    contender: str, ranks: int, *flags: object, variables: Mapping[str, str] = {}
+) -> list[Outcome]:
+    """`contender` is "megatron" or "rankmesh". Later `flags` replace those in FLAGS."""
+    result = subprocess.run(
+        [sys.executable, __file__, contender, str(ranks), *FLAGS, *map(str, flags)],
+        env=os.environ | VARIABLES | dict(variables),
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode != 0:
+        raise RuntimeError(f"{contender} failed:\n{result.stderr[-6000:]}")
+    start, held = json.loads(result.stdout.rpartition("HELD")[2])
+    return [
+        Outcome(report["losses"], [end - start for end in report["step_ends"]], *own)
+        for report, own in zip(reports_in(result.stdout), held, strict=True)
+    ]
+
+
+def reports_in(output: str) -> list[dict[str, Any]]:
+    """What pretrain.py wrote, by rank."""
+    reports = [json.loads(text.splitlines()[0]) for text in output.split("REPORT ")[1:]]
+    return sorted(reports, key=lambda report: report["rank"])
+
+
+def _threads() -> list[str]:
+    return [path.read_text().strip() for path in Path("/proc/self/task").glob("*/comm")]
+
+
+def _communicators(contender: str) -> int:
+    if SIMULATED:
+        return len(ledger()["made"])
+    # c10d's Gloo backend has two workers, and ours one.
+    return _threads().count("pt_gloo_runloop") // (1 if contender == "rankmesh" else 2)
+
+
+def _be_rank(contender: str, flags: list[str]) -> tuple[int, int, int]:
+    if contender == "rankmesh":
+        sys.argv = ["rankmesh.megatron", str(SCRIPT), *flags]
+        rankmesh.megatron.__main__.main()
+    else:
+        sys.argv = [str(SCRIPT), *flags]
+        runpy.run_path(str(SCRIPT), run_name="__main__")
+    return _communicators(contender), len(_threads()), len(os.listdir("/proc/self/fd"))
+
+
+def _main(contender: str, ranks: str, *flags: str) -> None:
+    # Importing Megatron starts CUDA, which does not survive a fork.
+    for module in ["pretrain"] if ON_CPU else ["torch._dynamo", "torch.distributed.fsdp"]:
+        importlib.import_module(module)
+    start = time.monotonic()
+    held = on_ranks(int(ranks), lambda _: _be_rank(contender, list(flags)), limit=400)
+    print("HELD", json.dumps([start, held]))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -1,0 +1,48 @@
+#include "rankmesh/groups/layout.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+namespace rankmesh::detail {
+
+std::optional<Plan> Layout::plan() const {
+  const std::scoped_lock lock(mutex_);
+  return plan_;
+}
+
+void Layout::replace(std::optional<Plan> plan) {
+  const std::scoped_lock lock(mutex_);
+  plan_ = std::move(plan);
+}
+
+std::string Layout::describe(GlobalRank rank) const {
+  const std::optional<Plan> current = plan();
+  return current ? current->describe(rank) : describe_plainly(rank);
+}
+
+void adopt(Layout& layout, const Plan& plan, GlobalRank rank) {
+  layout.replace(plan);
+  if (rank.value() != 0) return;
+  for (const std::string& warning : plan.warnings())
+    fmt::print(stderr, "rankmesh: warning: {}\n", warning);
+}
+
+GroupInfo whole_job(const std::shared_ptr<const Layout>& layout, GlobalRank rank,
+                    at::Device device) {
+  const auto is_planned = [layout, rank](const Ranks& members) {
+    const std::optional<Plan> plan = layout->plan();
+    return plan && std::ranges::any_of(plan->group_names(), [&](const std::string& name) {
+             return plan->group_of(name, rank) == members;
+           });
+  };
+  return {"world",
+          Ranks::range(0, layout->world_size),
+          rank.value(),
+          device,
+          [layout](GlobalRank described) { return layout->describe(described); },
+          is_planned};
+}
+
+}  // namespace rankmesh::detail

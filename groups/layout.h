@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "rankmesh/comm/core/call.h"
+#include "rankmesh/topology/plan.h"
+
+namespace rankmesh::detail {
+
+/// The plan that says where a job's ranks sit. It is the spec's, unless a framework lays the ranks
+/// out after they have met, which it may do again and again. Any thread may use it.
+class Layout {
+ public:
+  explicit Layout(const Plan& plan) : Layout(plan.world_size(), plan) {}
+  Layout(int world_size, std::optional<Plan> plan)
+      : world_size(world_size), is_frameworks(!plan), plan_(std::move(plan)) {}
+
+  [[nodiscard]] std::optional<Plan> plan() const;
+  void replace(std::optional<Plan> plan);
+  /// Without a plan, "rank 5".
+  [[nodiscard]] std::string describe(GlobalRank rank) const;
+
+  const int world_size;
+  const bool is_frameworks;
+
+ private:
+  mutable std::mutex mutex_;
+  std::optional<Plan> plan_;
+};
+
+/// Replaces the layout's plan, and on rank 0 prints its warnings.
+void adopt(Layout& layout, const Plan& plan, GlobalRank rank);
+
+/// All ranks as a group, from which the others take their device and their descriptions.
+GroupInfo whole_job(const std::shared_ptr<const Layout>& layout, GlobalRank rank,
+                    at::Device device);
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,201 @@
+"""A job in the place of torch's default group, whose other groups the program asks for."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import operator
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .. import _native
+from .._build import Meeting, join
+from ..errors import ArgumentError
+from ._agreement import backend_of, require_agreement
+from ._layout import Layout
+from ._options import options_for
+
+_c10d: Any = dist.distributed_c10d
+
+
+class World:
+    """Its constructor takes the arguments of `init_process_group`."""
+
+    def __init__(
+        self,
+        spec: _native.Spec,
+        *,
+        device_is_chosen: bool,
+        backend: str | None = None,
+        init_method: str | None = None,
+        timeout: timedelta | None = None,
+        world_size: int = -1,
+        rank: int = -1,
+        store: dist.Store | None = None,
+        group_name: str = "",  # torch ignores it too
+        pg_options: object = None,
+        device_id: torch.device | int | None = None,
+        **others: object,
+    ) -> None:
+        if unknown := [name for name, value in others.items() if value]:
+            raise ArgumentError(f"rankmesh.megatron's init_process_group has no {unknown[0]}")
+        backend = _choose_backend(spec, backend)
+        self._written = spec
+        self._spec = _native.with_world(
+            spec, options_for(spec, "world", timeout, backend, pg_options), backend
+        )
+        meeting = _meeting(init_method, store, rank, world_size, timeout)
+        device = _choose_device(backend, device_id, device_is_chosen)
+        self.job = join(self._spec, meeting, device, for_framework=True)
+        self._backend = backend or ("gloo" if self.job.native.device().type == "cpu" else "nccl")
+        self._default = self.job.tables.enter(self.job.native.get("world"))
+        self._layout: Layout | None = None  # while Megatron's initialiser runs
+        self._laid_out: set[str] = set()
+        self._behind_shadows: dict[dist.ProcessGroup, _native.Group] = {}
+
+    def is_default(self) -> bool:
+        return dist.group.WORLD is self._default
+
+    def carries(self, backend: str | None) -> bool:
+        return backends_in(backend) <= {self._backend, "gloo"}
+
+    def new_group(
+        self,
+        ranks: Iterable[int] | None = None,
+        timeout: timedelta | None = None,
+        backend: str | None = None,
+        pg_options: object = None,
+        group_desc: str | None = None,
+        sort_ranks: bool = True,
+        **_connecting: object,
+    ) -> object:
+        """Takes the arguments of torch's. Nobody waits, and ranks outside the group do nothing."""
+        members = self._members(ranks, sort_ranks)
+        name = self._layout.note(group_desc, members) if self._layout else None
+        if self.job.native.rank() not in members:
+            return dist.GroupMember.NON_GROUP_MEMBER
+
+        wants_gloo = backends_in(backend) == {"gloo"}
+        if name and wants_gloo and name in self.job.native.names():
+            process_group = self.job.tables.enter(self.job.native.get(name).cpu())
+        else:
+            full_name = name or self._free_name(group_desc or "group", members)
+            options = options_for(
+                self._written, full_name, timeout, "gloo" if wants_gloo else self._backend, pg_options
+            )
+            group = _native.add_group(self.job.native, full_name, members, options, bool(name))
+            is_shadow = wants_gloo and self._backend != "gloo"
+            process_group = self.job.tables.enter(group.cpu() if is_shadow else group)
+            if is_shadow:
+                self._behind_shadows[process_group] = group
+        process_group._set_group_desc(group_desc or "undefined")
+        return process_group
+
+    def note_destroyed(self, process_group: dist.ProcessGroup) -> None:
+        if group := self._behind_shadows.pop(process_group, None):
+            group.close()
+
+    @contextlib.contextmanager
+    def laid_out_as(self, layout: Layout) -> Iterator[None]:
+        """The groups that are made meanwhile get Megatron's names. Then the job gets its plan."""
+        native = self.job.native
+        earlier = set(native.names())
+        self._layout = layout
+        try:
+            yield
+            _native.lay_out(native, layout.complete(self._spec, native.world_size()))
+        finally:
+            self._layout = None
+            self._laid_out |= set(native.names()) - earlier
+        if self._spec.connects_eagerly():
+            for name in native.names():
+                native.get(name).connect(None)
+
+    def drop_layout(self) -> None:
+        """Closes what Megatron has not: the spec's own groups, and before 0.21 most of its own."""
+        native = self.job.native
+        for group in [native.get(name) for name in native.names() if name in self._laid_out]:
+            group.close()
+        self._laid_out.clear()
+        self.job.tables.remove_closed()
+        _native.lay_out(native, None)
+
+    def _members(self, ranks: Iterable[int] | None, sort: bool) -> list[int]:
+        world = range(self.job.native.world_size())
+        members = list(world if ranks is None else map(operator.index, ranks))
+        if len(set(members)) < len(members) or not all(rank in world for rank in members):
+            raise ArgumentError(
+                f"new_group({members}): each rank must be from 0 to {world[-1]}, and come once"
+            )
+        return sorted(members) if sort else members
+
+    def _free_name(self, description: str, members: list[int]) -> str:
+        """Members agree on it unasked, since they have made the same earlier groups of theirs."""
+        digest = hashlib.sha256(repr(members).encode()).hexdigest()[:8]
+        stem = f"{re.sub('[^a-z0-9_]', '_', description.lower())[:40]}_{digest}"
+        taken = set(self.job.native.names())
+        names = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
+        return next(name for name in names if name not in taken)
+
+
+def backends_in(backend: str | None) -> set[str]:
+    """Of "nccl", or of "cpu:gloo,cuda:nccl"."""
+    parts = (backend or "").lower().split(",")
+    return {part.rpartition(":")[2] for part in parts} - {"", "undefined"}
+
+
+@functools.cache
+def warn_once(text: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        print(f"rankmesh: warning: {text}", file=sys.stderr)
+
+
+def _choose_backend(spec: _native.Spec, backend: str | None) -> str | None:
+    names = backends_in(backend)
+    asked = min(names - {"gloo"} or names, default=None)
+    path, written = backend_of(spec)
+    if written and asked:
+        require_agreement(spec, path, written, "init_process_group's backend", asked)
+    return written or asked
+
+
+def _choose_device(
+    backend: str | None, device_id: torch.device | int | None, is_chosen: bool
+) -> torch.device | None:
+    """None leaves it to the local rank. GPU 0 is current whether the program chose it or not."""
+    if device_id is not None:
+        return torch.device(device_id)
+    if backend in (None, "nccl") and torch.cuda.is_initialized():
+        index = torch.cuda.current_device()
+        return torch.device("cuda", index) if is_chosen or index > 0 else None
+    return None
+
+
+def _meeting(
+    init_method: str | None,
+    store: dist.Store | None,
+    rank: int,
+    world_size: int,
+    timeout: timedelta | None,
+) -> "Meeting | None":
+    """None where the ranks can meet as their launcher says."""
+    if store is not None:
+        return store, rank, world_size
+    if (
+        init_method in (None, "env://")
+        and rank in (-1, int(os.environ.get("RANK", 0)))
+        and world_size in (-1, int(os.environ.get("WORLD_SIZE", 1)))
+    ):
+        return None
+    timeout = timeout or dist.default_pg_timeout
+    found: Meeting = next(
+        _c10d.rendezvous(init_method or "env://", rank, world_size, timeout=timeout)
+    )
+    return found
