@@ -38,6 +38,9 @@ class _Stream:
 
     __init__ = wait_stream = wait_event = record = wait = synchronize = _returning(None)
 
+    def record_event(self) -> "_Stream":
+        return self
+
 
 def _pretend() -> None:
     for name in ("tensor", "empty", "zeros", "ones", "full", "rand", "arange"):
@@ -45,6 +48,7 @@ def _pretend() -> None:
     type_of: Any = torch.Tensor.type
     for name, method in {
         "cuda": lambda self, *_, **__: self,
+        "record_stream": _returning(None),
         "type": lambda self, *to: (
             type_of(self, *to) if to else type_of(self).replace("torch.", "torch.cuda.")
         ),
@@ -75,6 +79,11 @@ def _pretend() -> None:
 
     import megatron.training  # noqa: F401  (it would compile kernels if it saw a GPU)
     from megatron.core.tensor_parallel import random
+    from megatron.core.transformer.moe import token_dispatcher
+
+    token_dispatcher.maybe_move_tensor_to_cpu = lambda counts, as_numpy=False, **_: (
+        counts.numpy() if as_numpy and torch.is_tensor(counts) else counts
+    )
 
     # Megatron's generator for the GPU is the CPU's, of which it would warn on every use.
     logging.getLogger(random.__name__).setLevel(logging.ERROR)

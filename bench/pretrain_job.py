@@ -3,6 +3,7 @@
 The ranks are forked from one process that has done the imports, so that no time includes them.
 """
 
+import contextlib
 import dataclasses
 import importlib
 import json
@@ -71,7 +72,11 @@ def reports_in(output: str) -> list[dict[str, Any]]:
 
 
 def _threads() -> list[str]:
-    return [path.read_text().strip() for path in Path("/proc/self/task").glob("*/comm")]
+    names = []
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError):  # It has ended meanwhile.
+            names.append(Path("/proc/self/task", thread, "comm").read_text().strip())
+    return names
 
 
 def _communicators(contender: str) -> int:

@@ -5,7 +5,10 @@ package(default_visibility = ["//:internal"])
 # What backends are made from.
 rankmesh_library(
     name = "common",
-    srcs = ["direct_collective.cc"],
+    srcs = [
+        "direct_collective.cc",
+        "ring_order.cc",
+    ],
     hdrs = glob(["*.h"]),
     deps = ["//comm/runtime:lazy_communicator"],
 )

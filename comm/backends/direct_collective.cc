@@ -1,12 +1,10 @@
 #include "rankmesh/comm/backends/direct_collective.h"
 
 #include <algorithm>
-#include <bit>
 
 #include <ATen/ops/empty.h>
 
 #include "rankmesh/comm/core/call.h"
-#include "rankmesh/comm/core/combine.h"
 
 namespace rankmesh::detail {
 
@@ -27,72 +25,67 @@ bool DirectCollective::is_small(const Primitive& primitive) {
 
 void DirectCollective::wait(const Deadline& deadline) {
   const at::Tensor& output = primitive_.output;
-  const auto finish = [&](const Works& works) {
-    for (const auto& work : works) work->wait(deadline);
-  };
   if (primitive_.kind == kAllGather)
-    return finish(start_all_gather(primitive_.input, output, deadline));
-  if (primitive_.kind == kReduceScatter) return reduce_scatter(primitive_.input, output, deadline);
-  if (is_small(primitive_)) return all_reduce_by_doubling(deadline);
+    return finish(start_all_gather(primitive_.input, output, deadline), deadline);
+  const RingOrder order(primitive_.input, size_, primitive_.op);
+  if (primitive_.kind == kReduceScatter)
+    return reduce_scatter(primitive_.input, output, order, deadline);
+  if (is_small(primitive_)) return all_reduce_in_one_piece(order, deadline);
   // In slices: one is sent on from the cache while the next is reduced.
   Works gathering;
   const std::int64_t slices = 1 + (output.nbytes() / (kRoundBytes * size_));
   for (const at::Tensor& slice : output.tensor_split(slices)) {
-    reduce_scatter(slice, part(slice, rank_), deadline);
-    finish(std::exchange(gathering, start_all_gather(part(slice, rank_), slice, deadline)));
+    reduce_scatter(slice, part(slice, rank_), order, deadline);
+    finish(std::exchange(gathering, start_all_gather(part(slice, rank_), slice, deadline)),
+           deadline);
   }
-  finish(gathering);
+  finish(gathering, deadline);
 }
 
-// The members beyond a power of two hand their part to a proxy.
-void DirectCollective::all_reduce_by_doubling(const Deadline& deadline) {
+// Two members swap their values. More send theirs to the first, and get the result back.
+void DirectCollective::all_reduce_in_one_piece(const RingOrder& order, const Deadline& deadline) {
   const at::Tensor& mine = primitive_.output;
-  const auto core = static_cast<int>(std::bit_floor(static_cast<unsigned>(size_)));
-  if (rank_ >= core) {
-    start(kSend, mine, rank_ - core, deadline)->wait(deadline);
-    return start(kRecv, mine, rank_ - core, deadline)->wait(deadline);
+  const bool swap = size_ == 2;
+  if (rank_ > 0 && !swap) {
+    start(kSend, mine, 0, deadline)->wait(deadline);
+    return start(kRecv, mine, 0, deadline)->wait(deadline);
   }
-  const at::Tensor theirs = at::empty(mine.sizes(), mine.options());
-  const bool is_proxy = rank_ + core < size_;
-  if (is_proxy) {
-    start(kRecv, theirs, rank_ + core, deadline)->wait(deadline);
-    combine(mine, mine, theirs, primitive_.op);
+  Tensors values(size_, mine);
+  Works works;
+  for (int member = 0; member < size_; ++member) {
+    if (member == rank_) continue;
+    values[member] = at::empty(mine.sizes(), mine.options());
+    works.push_back(start(kRecv, values[member], member, deadline));
+    if (swap) works.push_back(start(kSend, mine, member, deadline));
   }
-  for (int bit = 1; bit < core; bit *= 2) {
-    const int peer = rank_ ^ bit;
-    const auto receiving = start(kRecv, theirs, peer, deadline);
-    const auto sending = start(kSend, mine, peer, deadline);
-    receiving->wait(deadline);
-    sending->wait(deadline);
-    // In one order on both sides, so that they end with the same bits.
-    combine(mine, rank_ < peer ? mine : theirs, rank_ < peer ? theirs : mine, primitive_.op);
-  }
-  if (is_proxy) start(kSend, mine, rank_ + core, deadline)->wait(deadline);
+  finish(std::exchange(works, {}), deadline);
+  order.reduce(values, rank_, 0, mine);
+  for (int member = 1; member < size_ && !swap; ++member)
+    works.push_back(start(kSend, mine, member, deadline));
+  finish(works, deadline);
 }
 
-void DirectCollective::reduce_scatter(const at::Tensor& whole, const at::Tensor& own,
-                                      const Deadline& deadline) {
+void DirectCollective::reduce_scatter(const at::Tensor& slice, const at::Tensor& own,
+                                      const RingOrder& order, const Deadline& deadline) {
   // The first part is the longest, so every member counts the same rounds.
-  const std::int64_t longest = part(whole, 0).numel();
-  const std::int64_t length = std::min(longest, kRoundBytes / whole.element_size());
-  const at::Tensor arrivals = at::empty({size_ - 1, length}, whole.options());
+  const std::int64_t longest = part(slice, 0).numel();
+  const std::int64_t length = std::min(longest, kRoundBytes / slice.element_size());
+  const at::Tensor arrivals = at::empty({size_ - 1, length}, slice.options());
   for (std::int64_t done = 0; done < longest; done += length) {
     const auto piece = [&](const at::Tensor& of) { return of.slice(0, done, done + length); };
-    const at::Tensor total = piece(own);
-    Tensors theirs;
-    Works receives;
-    Works sends;
+    const at::Tensor mine = piece(part(slice, rank_));
+    Tensors values(size_, mine);
+    Works works;
     for (int step = 1; step < size_; ++step) {
-      theirs.push_back(arrivals[step - 1].slice(0, 0, total.numel()));
-      receives.push_back(start(kRecv, theirs.back(), (rank_ + size_ - step) % size_, deadline));
+      const int from = (rank_ + size_ - step) % size_;
+      values[from] = arrivals[step - 1].slice(0, 0, mine.numel());
+      works.push_back(start(kRecv, values[from], from, deadline));
       const int to = (rank_ + step) % size_;
-      sends.push_back(start(kSend, piece(part(whole, to)), to, deadline));
+      works.push_back(start(kSend, piece(part(slice, to)), to, deadline));
     }
-    for (int i = 0; i < size_ - 1; ++i) {
-      receives[i]->wait(deadline);
-      sends[i]->wait(deadline);
-      combine(total, i == 0 ? piece(part(whole, rank_)) : total, theirs[i], primitive_.op);
-    }
+    finish(works, deadline);
+    order.reduce(values, rank_, mine.storage_offset() - primitive_.input.storage_offset(),
+                 piece(own));
   }
 }
 
@@ -108,6 +101,10 @@ DirectCollective::Works DirectCollective::start_all_gather(const at::Tensor& own
   if (const at::Tensor place = part(whole, rank_); place.const_data_ptr() != own.const_data_ptr())
     place.copy_(own);
   return works;
+}
+
+void DirectCollective::finish(const Works& works, const Deadline& deadline) {
+  for (const auto& work : works) work->wait(deadline);
 }
 
 at::Tensor DirectCollective::part(const at::Tensor& whole, int member) const {

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "rankmesh/comm/backends/ring_order.h"
 #include "rankmesh/comm/core/communicator.h"
 
 namespace rankmesh::detail {
@@ -29,9 +30,12 @@ class DirectCollective final : public Work {
  private:
   using Works = std::vector<std::unique_ptr<Work>>;
 
-  void all_reduce_by_doubling(const Deadline& deadline);
-  /// `whole` is cut into a part for each member, as equally as can be. `own` may be this member's.
-  void reduce_scatter(const at::Tensor& whole, const at::Tensor& own, const Deadline& deadline);
+  static void finish(const Works& works, const Deadline& deadline);
+  void all_reduce_in_one_piece(const RingOrder& order, const Deadline& deadline);
+  /// `slice`, a view of the input, is cut into a part for each member, as equally as can be. `own`
+  /// may be this member's.
+  void reduce_scatter(const at::Tensor& slice, const at::Tensor& own, const RingOrder& order,
+                      const Deadline& deadline);
   [[nodiscard]] Works start_all_gather(const at::Tensor& own, const at::Tensor& whole,
                                        const Deadline& deadline);
   [[nodiscard]] at::Tensor part(const at::Tensor& whole, int member) const;

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import zlib
 from datetime import timedelta
 
 import pytest
@@ -129,6 +130,22 @@ def profiles(mesh):
     return [(e.name, e.input_shapes) for e in profile.events() if e.name.startswith("gloo:")]
 
 
+def sums_round_alike(mesh):
+    torch.manual_seed(dist.get_rank())
+    three = ours.new_group("three", [0, 1, 3]).torch() if ours and dist.get_rank() != 2 else None
+    three = three if ours else dist.new_group([0, 1, 3])
+    digests = []
+    for group in [dist.group.WORLD, three][: 1 if dist.get_rank() == 2 else 2]:
+        for dtype in (torch.float32, torch.bfloat16):
+            for length in (1, 7, 100, 5001, 40_001, 1_300_003):
+                whole = torch.randn(length * group.size()).to(dtype)
+                part, odd = torch.empty(length, dtype=dtype), whole[1:].clone()
+                dist.reduce_scatter_tensor(part, whole, group=group)
+                dist.all_reduce(odd, group=group)
+                digests += [zlib.crc32(each.view(torch.uint8).numpy()) for each in (part, odd)]
+    return digests
+
+
 CLIENTS = [
     tensor_parallelism_under_fsdp2,
     checkpoints_load_in_another_layout,
@@ -139,11 +156,13 @@ CLIENTS = [
     new_groups,
     stores,
     profiles,
+    sums_round_alike,
 ]
 
 with contextlib.ExitStack() as stack:
-    if side == "ours":
-        mesh = stack.enter_context(rankmesh.init()).device_mesh("dp", "tp")
+    ours = stack.enter_context(rankmesh.init()) if side == "ours" else None
+    if ours is not None:
+        mesh = ours.device_mesh("dp", "tp")
     else:
         mesh = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
         stack.callback(dist.destroy_process_group)
