@@ -78,9 +78,12 @@ def _pretend() -> None:
         sys.modules[f"megatron.core.{needs_triton}"] = MagicMock()
 
     import megatron.training  # noqa: F401  (it would compile kernels if it saw a GPU)
+    from megatron.core import safe_globals
     from megatron.core.tensor_parallel import random
     from megatron.core.transformer.moe import token_dispatcher
 
+    # Python 3.13 has moved this class, which a checkpoint's metadata holds.
+    safe_globals.SafeDCPUnpickler._SAFE_CLASSES |= {("pathlib._local", "PosixPath")}
     token_dispatcher.maybe_move_tensor_to_cpu = lambda counts, as_numpy=False, **_: (
         counts.numpy() if as_numpy and torch.is_tensor(counts) else counts
     )

@@ -4,7 +4,9 @@ The ranks are forked from one process that has done the imports, so that no time
 """
 
 import contextlib
+import ctypes
 import dataclasses
+import gc
 import importlib
 import json
 import os
@@ -87,6 +89,8 @@ def _communicators(contender: str) -> int:
 
 
 def _be_rank(contender: str, flags: list[str]) -> tuple[int, int, int]:
+    if not ON_CPU:
+        os.environ["LOCAL_RANK"] = str(torch.cuda.current_device())  # Ranks may share a GPU.
     if contender == "rankmesh":
         sys.argv = ["rankmesh.megatron", str(SCRIPT), *flags]
         rankmesh.megatron.__main__.main()
@@ -97,9 +101,14 @@ def _be_rank(contender: str, flags: list[str]) -> tuple[int, int, int]:
 
 
 def _main(contender: str, ranks: str, *flags: str) -> None:
+    if contender == "rankmesh":
+        rankmesh.megatron.install()  # Before the imports, as the command does.
     # Importing Megatron starts CUDA, which does not survive a fork.
     for module in ["pretrain"] if ON_CPU else ["torch._dynamo", "torch.distributed.fsdp"]:
         importlib.import_module(module)
+    gc.freeze()  # Megatron collects garbage, which would make each rank copy the imports' pages.
+    # c10d would ask a name server about every connection to the store, for every contender.
+    ctypes.CDLL(None)["__nss_configure_lookup"](b"hosts", b"files")
     start = time.monotonic()
     held = on_ranks(int(ranks), lambda _: _be_rank(contender, list(flags)), limit=400)
     print("HELD", json.dumps([start, held]))

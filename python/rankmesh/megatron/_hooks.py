@@ -4,6 +4,7 @@ Megatron's own initialiser runs, so `parallel_state` holds what it always does. 
 that it asks torch for are ours.
 """
 
+import functools
 import inspect
 import os
 import sys
@@ -133,8 +134,11 @@ class Hooks:
             world.job.close(failure=failure)
 
 
+_signature = functools.cache(inspect.signature)
+
+
 def _by_name(function: Original, arguments: Any, options: Any) -> dict[str, Any]:
-    return dict(inspect.signature(function).bind(*arguments, **options).arguments)
+    return dict(_signature(function).bind(*arguments, **options).arguments)
 
 
 def _require(module: ModuleType, function: str, parameter: str = "") -> None:

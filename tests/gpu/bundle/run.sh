@@ -43,6 +43,7 @@ else
     part overhead "$python" bench/run.py gpu
   fi
   pytest megatron tests/gpu/test_benchmarks.py
+  pytest drop_in tests/drop_in &
   gtest contract_test &
   gtest nccl_test &
   pytest faults tests/gpu/test_faults.py &

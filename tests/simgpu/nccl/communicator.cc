@@ -40,6 +40,8 @@ nlohmann::json describe(int size, const ncclConfig_t& config) {
                                     {"nvlsCTAs", config.nvlsCTAs}}) {
     if (value != NCCL_CONFIG_UNDEF_INT) entry[name] = value;
   }
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): as NCCL reads it
+  if (const char* sharp = std::getenv("NCCL_COLLNET_ENABLE")) entry["collnetEnable"] = std::stoi(sharp);
   return entry;
 }
 
