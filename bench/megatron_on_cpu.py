@@ -69,7 +69,9 @@ def _pretend() -> None:
     }.items():
         setattr(torch.cuda, name, _returning(value))
     vars(torch.cuda).update(Stream=_Stream, Event=_Stream)
-    torch.accelerator.memory.empty_host_cache = torch.accelerator.empty_host_cache = _returning(None)
+    torch.accelerator.memory.empty_host_cache = torch.accelerator.empty_host_cache = _returning(
+        None
+    )
     for needs_triton in (
         "ssm.ops.common.causal_conv1d_varlen",
         "ssm.ops.mamba2.batch_invariant_decode",

@@ -1,6 +1,7 @@
 """Runs rankmesh and its peers on the same work, and prints each ratio beside its target."""
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import gpu_overhead
 import megatron_step
+import pretrain_job
 import torch
 from gpu_ranks import SIMULATED
 
@@ -235,6 +237,41 @@ def in_process() -> Iterator[Row]:
     )
 
 
+def pretrain() -> Iterator[Row]:
+    ranks, steps = 16, 10
+    layout = "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 --global-batch-size 8"
+    flags = [*layout.split(), "--use-distributed-optimizer", "--train-iters"]
+    # Ranks that wait for nobody would run ahead, so they stop after the first step.
+    free = [*flags, 1, "--fake-process-group", "--no-check-for-nan-in-loss-and-grad"]
+    samples: defaultdict[str, list[float]] = defaultdict(list)
+    for _ in range(1 if SIMULATED else 5):
+        for contender in ("rankmesh", "megatron"):
+            outcomes = pretrain_job.run(contender, ranks, *flags, steps)
+            ends = [max(rank.step_ends[step] for rank in outcomes) for step in range(steps)]
+            samples[f"first/{contender}"].append(ends[0])
+            samples[f"step/{contender}"] += [b - a for a, b in itertools.pairwise(ends[1:])]
+            for held in ("communicators", "threads", "descriptors"):
+                samples[f"{held}/{contender}"] += [getattr(rank, held) for rank in outcomes]
+        if not SIMULATED:
+            outcomes = pretrain_job.run("megatron", ranks, *free)
+            samples["first/free"].append(max(rank.step_ends[0] for rank in outcomes))
+    found = pooled([samples])
+
+    def row(name: str, figure: str, target: float | None, unit: str = "s") -> Row:
+        return Row(name, found[f"{figure}/rankmesh"], found[f"{figure}/megatron"], target, unit)
+
+    if SIMULATED:
+        yield row("simulated pretrain: communicators of a rank", "communicators", 1, "")
+        return
+    yield row("pretrain to the end of step 1, vs Megatron", "first", 3)
+    yield Row(
+        "the same with no communication at all", found["first/free"], found["first/megatron"], None
+    )
+    yield row("a later step of pretrain, vs Megatron", "step", 0.98)
+    for held in ("communicators", "threads", "descriptors"):
+        yield row(f"{held} of a rank in pretrain, vs Megatron", held, None, "")
+
+
 def cost() -> Iterator[Row]:
     figures = {"calls": "NCCL calls", "launches": "NCCL launches", "bytes": "NCCL bytes"}
     figures |= {"memory": "peak memory", "communicators": "communicators"}
@@ -275,7 +312,7 @@ def gpu() -> Iterator[Row]:
 def available_suites() -> list[Callable[[], Iterator[Row]]]:
     """Simulated GPUs count what NCCL is asked, but their times mean nothing."""
     if SIMULATED:
-        return [cost]
+        return [cost, pretrain]
     on_cpu = [
         start_up,
         collection,
@@ -286,6 +323,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         mpi,
         calls,
         in_process,
+        *([pretrain] if pretrain_job.ON_CPU else []),
     ]
     return [*on_cpu, *([gpu] if torch.cuda.device_count() > 0 else [])]
 

@@ -147,7 +147,9 @@ class Importer {
                          "remove it, or write the spec by hand");
     }
     const auto sequence_shards = given("tensor_parallel_num_sequence_shards");
-    const int by_tp = sequence_shards && flag("sequence_parallel") ? size("tensor_model_parallel_size").value_or(1) : 1;
+    const int by_tp = sequence_shards && flag("sequence_parallel")
+                          ? size("tensor_model_parallel_size").value_or(1)
+                          : 1;
     if (sequence_shards && field(*sequence_shards).integer(1) != by_tp)
       sequence_shards->refuse("shards sequences within GTP's groups, which a mesh cannot express",
                               "remove it, or run the program with `python -m rankmesh.megatron`");

@@ -71,7 +71,8 @@ std::string megatron_args(const Plan& plan) {
   if (size.optimizer_instances > 1)
     flags += fmt::format(" --num-distributed-optimizer-instances {}", size.optimizer_instances);
   if (size.expert_optimizer_instances != size.optimizer_instances)
-    flags += fmt::format(" --expert-num-distributed-optimizer-instances {}", size.expert_optimizer_instances);
+    flags += fmt::format(" --expert-num-distributed-optimizer-instances {}",
+                         size.expert_optimizer_instances);
   if (size.gtp > 1)
     flags += fmt::format(" --tensor-parallel-num-weight-shards {}", size.tp * size.gtp);
   if (size.egtp > 1)

@@ -16,12 +16,13 @@ std::string describe_mesh(const Mesh& mesh) {
   const auto shards = [](const char* axis, int count) {
     return count == 1 ? "" : fmt::format(" x {} {}", axis, count);
   };
-  std::string text = fmt::format("{} rank{} = tp {} x cp {}{}{} x dp {} x pp {}, in the order {}\n",
-                                 size.world, size.world == 1 ? "" : "s", size.tp, size.cp, hcp, shards("gtp", size.gtp),
-                                 size.dp, size.pp, fmt::join(mesh.order(), "-"));
+  std::string text =
+      fmt::format("{} rank{} = tp {} x cp {}{}{} x dp {} x pp {}, in the order {}\n", size.world,
+                  size.world == 1 ? "" : "s", size.tp, size.cp, hcp, shards("gtp", size.gtp),
+                  size.dp, size.pp, fmt::join(mesh.order(), "-"));
   if (size.ep > 1 || size.etp != size.tp || size.egtp > 1) {
-    text += fmt::format("experts: etp {} x ep {}{} x edp {} x pp {}\n", size.etp, size.ep, shards("egtp", size.egtp), size.edp,
-                        size.pp);
+    text += fmt::format("experts: etp {} x ep {}{} x edp {} x pp {}\n", size.etp, size.ep,
+                        shards("egtp", size.egtp), size.edp, size.pp);
   }
   return text;
 }

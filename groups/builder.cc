@@ -147,7 +147,8 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
     on_failure = std::bind_front(main_backend->on_failure, context.world);
   if (control) control->start(on_failure);
 
-  ProcessGroupCollection collection(std::make_shared<Session>(std::move(plan), rank, device, job, layout));
+  ProcessGroupCollection collection(
+      std::make_shared<Session>(std::move(plan), rank, device, job, layout));
   if (spec.runtime.connect == RuntimeSpec::Connect::kEager) collection.connect();
   return collection;
 }

@@ -87,7 +87,9 @@ void ProcessGroupCollection::unset(const std::string& name) {
 const Plan& ProcessGroupCollection::plan() const {
   if (plan_) return *plan_;
   std::ignore = session();
-  throw Error("the job has no plan: its framework has not laid out the ranks, or has done so in a way that a spec cannot say");
+  throw Error(
+      "the job has no plan: its framework has not laid out the ranks, or has done so in a way that "
+      "a spec cannot say");
 }
 
 ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) const {
@@ -132,8 +134,8 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
                                         GroupOptions options) {
   const Plan& known = plan_ ? *plan_ : session().plan;
   const auto refuse = [&](const std::string& why) {
-    throw ArgumentError(
-        fmt::format("new_group({}) on {}: {}", detail::quote(name), session_->layout->describe(rank()), why));
+    throw ArgumentError(fmt::format("new_group({}) on {}: {}", detail::quote(name),
+                                    session_->layout->describe(rank()), why));
   };
   if (const auto problem = detail::problem_with_group_name(name)) refuse(*problem);
   const std::string full = detail::qualify(mesh_, name);

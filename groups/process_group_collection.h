@@ -165,7 +165,8 @@ class ProcessGroupCollection::Builder {
     return *this;
   }
 
-  /// For the Python package. A framework will make the groups, so there is only `world`, and no plan.
+  /// For the Python package. A framework will make the groups, so there is only `world`, and no
+  /// plan.
   Builder& for_framework() {
     for_framework_ = true;
     return *this;

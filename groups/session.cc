@@ -9,9 +9,10 @@
 
 namespace rankmesh::detail {
 
-Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job, std::shared_ptr<Layout> layout)
+Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job,
+                 std::shared_ptr<Layout> layout)
     : plan(std::move(plan)),
- layout(layout ? std::move(layout) : std::make_shared<Layout>(this->plan)),
+      layout(layout ? std::move(layout) : std::make_shared<Layout>(this->plan)),
       rank(rank),
       device(device),
       job(std::move(job)),

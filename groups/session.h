@@ -20,7 +20,7 @@ class Session {
  public:
   /// Without a `layout`, the plan is it.
   Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job,
- std::shared_ptr<Layout> layout = nullptr);
+          std::shared_ptr<Layout> layout = nullptr);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() { close(std::uncaught_exceptions() > exceptions_at_start_); }

@@ -42,10 +42,9 @@ void check_target(const Plan& plan, const Meshes& meshes, const GroupSpec& entry
   const std::string& name = entry.name;
   const SourceLocation where = plan.spec().where("groups." + name);
   if (plan.has_group(name) && plan.owner_of(name) != name && entry.options != GroupOptions{}) {
-    throw SpecError(where,
-                    fmt::format("with this mesh, {} is the {} group itself", name,
-                                plan.owner_of(name)),
-                    "set the options on " + plan.owner_of(name));
+    throw SpecError(
+        where, fmt::format("with this mesh, {} is the {} group itself", name, plan.owner_of(name)),
+        "set the options on " + plan.owner_of(name));
   }
   if (plan.has_group(name) || plan.has_group(name + ".0") || names_a_builtin(meshes, name)) return;
   throw SpecError(where, fmt::format("there is no group {} to set options for", quote(name)),

@@ -159,7 +159,8 @@ class Resolver {
     std::vector<Product> needs = {Product({tp_, cp_, gtp_, pp_, factor("dp", spec_.mesh.dp)})};
     if (!spec_.mesh.dp) {
       needs.push_back(Product({tp_, pp_, instances_}));
-      needs.push_back(Product({tp_, gtp_, pp_, factor("min_dynamic_cp", spec_.mesh.min_dynamic_cp)}));
+      needs.push_back(
+          Product({tp_, gtp_, pp_, factor("min_dynamic_cp", spec_.mesh.min_dynamic_cp)}));
       needs.push_back(Product({etp_, ep_, egtp_, pp_, expert_instances_}));
     }
     std::int64_t world = 1;
@@ -204,8 +205,10 @@ class Resolver {
   void check_given_dp(const Factor& world, const Factor& remaining) const {
     if (spec_.mesh.dp.value_or(remaining.value) == remaining.value) return;
     const Factor dp = factor("dp", spec_.mesh.dp);
-    fail(dp, fmt::format("{}, which is not {}", Product({tp_, cp_, gtp_, pp_, dp}).text(), world.text()),
-         fmt::format("set `dp: {}` or `dp: auto`", remaining.value));
+    fail(
+        dp,
+        fmt::format("{}, which is not {}", Product({tp_, cp_, gtp_, pp_, dp}).text(), world.text()),
+        fmt::format("set `dp: {}` or `dp: auto`", remaining.value));
   }
 
   void check_instances(const Product& dp_cp, const Factor& edp) const {

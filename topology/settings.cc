@@ -33,8 +33,9 @@ void put_mesh(Settings& settings, const Mesh& mesh) {
                                    {"etp", size.etp},
                                    {"vpp", size.vpp},
                                    {"optimizer_instances", size.optimizer_instances},
- {"expert_optimizer_instances", size.expert_optimizer_instances},
- {"gtp", size.gtp}, {"egtp", size.egtp}}) {
+                                   {"expert_optimizer_instances", size.expert_optimizer_instances},
+                                   {"gtp", size.gtp},
+                                   {"egtp", size.egtp}}) {
     settings[prefix + key] = std::to_string(value);
   }
   settings[prefix + "hcp"] = fmt::format("{}", mesh.hcp());

@@ -126,7 +126,8 @@ class Definer {
 
   [[nodiscard]] GroupRule along(const GroupSpec& group,
                                 const std::vector<std::string>& axes) const {
-    const std::vector<std::string> known = {"tp", "cp", "dp", "pp", "gtp", "etp", "ep", "edp", "egtp"};
+    const std::vector<std::string> known = {"tp",  "cp", "dp",  "pp",  "gtp",
+                                            "etp", "ep", "edp", "egtp"};
     if (axes.empty()) fail(group, "axes", "`axes` is empty", suggest("", known));
     std::set<std::string> seen;
     for (const std::string& axis : axes) {

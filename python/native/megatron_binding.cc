@@ -17,7 +17,9 @@ namespace {
 /// Unlike Plan::options, it leaves the timeout unset unless the spec's text gives one.
 GroupOptions written_options(const Spec& spec, const std::string& name) {
   GroupOptions options = detail::resolve_options(spec, name);
-  const auto gives = [&](const std::string& in) { return spec.locations.contains(in + ".timeout"); };
+  const auto gives = [&](const std::string& in) {
+    return spec.locations.contains(in + ".timeout");
+  };
   if (!gives("runtime") && !gives("groups." + name) &&
       !gives("groups." + detail::without_level(name)))
     options.timeout.reset();

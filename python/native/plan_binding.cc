@@ -18,7 +18,8 @@ void bind_spec(py::module_& module) {
              self.world_size = world_size;
            })
       .def("backend", [](const Spec& self) { return self.runtime.backend; })
-      .def("connects_eagerly", [](const Spec& self) { return self.runtime.connect == RuntimeSpec::Connect::kEager; })
+      .def("connects_eagerly",
+           [](const Spec& self) { return self.runtime.connect == RuntimeSpec::Connect::kEager; })
       .def("device", [](const Spec& self) {
         return std::array{"auto", "cpu", "cuda"}.at(static_cast<std::size_t>(self.runtime.device));
       });
@@ -40,8 +41,10 @@ void bind_mesh(py::module_& module) {
       .def("offset", &Mesh::offset)
       .def("sizes",
            [](const Mesh& self) {
-             const auto [world, tp, cp, pp, dp, ep, etp, edp, vpp, instances, expert_instances, gtp, egtp] = self.sizes();
-             return std::vector{world, tp, cp, pp, dp, ep, etp, edp, vpp, instances, expert_instances, gtp, egtp};
+             const auto [world, tp, cp, pp, dp, ep, etp, edp, vpp, instances, expert_instances, gtp,
+                         egtp] = self.sizes();
+             return std::vector{
+                 world, tp, cp, pp, dp, ep, etp, edp, vpp, instances, expert_instances, gtp, egtp};
            })
       .def("dynamic_cp", &Mesh::dynamic_cp)
       .def("coordinates",

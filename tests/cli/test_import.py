@@ -63,10 +63,16 @@ def imported(rankmesh, spec):
             "\ufeff" + MEGATRON.replace("\n", "\r\n"),
             "tp: 2|cp: 4|hcp: [2, 2]|pp: 2|vpp: 3|runtime:|timeout: 30m",
         ),
+        (
+            "model: {tensor_model_parallel_size: 2, tensor_parallel_num_weight_shards: 8,\n"
+            "  expert_tensor_parallel_num_weight_shards: 2, hybrid_context_parallel: true,\n"
+            "  sequence_parallel: true, tensor_parallel_num_sequence_shards: 2}",
+            "tp: 2|gtp: 4|dynamic_cp: true",
+        ),
         (NEMO, "tp: 2|pp: 2|ep: 4|etp: 1"),
         (DOTTED, "tp: 2|cp: 4|hcp: [2, 2]|optimizer_instances: 2|order: tp-cp-ep-pp-dp"),
     ],
-    ids=["megatron", "windows", "nemo", "dotted"],
+    ids=["megatron", "windows", "weight shards", "nemo", "dotted"],
 )
 def test_the_layout_is_taken_and_the_rest_ignored(imported, rankmesh, spec, text, expected):
     result = imported(text, TP="2")
@@ -102,6 +108,14 @@ def test_the_layout_is_taken_and_the_rest_ignored(imported, rankmesh, spec, text
             ["--encoder-pipeline-model-parallel-size", "cannot express"],
         ),
         ("MODEL_ARGS:\n  --use-tp-pp-dp-mapping:", ["--use-tp-pp-dp-mapping", "true or false"]),
+        (
+            "model: {tensor_model_parallel_size: 2, tensor_parallel_num_weight_shards: 3}",
+            ["tensor_parallel_num_weight_shards is 3", "no multiple of tp 2"],
+        ),
+        (
+            "model: {tensor_parallel_num_weight_shards: 4, tensor_parallel_num_sequence_shards: 2}",
+            ["tensor_parallel_num_sequence_shards", "cannot express"],
+        ),
         ("learning_rate: 0.1", ["found no parallel size"]),
     ],
 )
@@ -136,6 +150,8 @@ def test_set_and_world_size_reach_the_printed_spec(imported, rankmesh, spec):
         "{tp: 2, cp: 4, hcp: [2, 2], pp: 2, vpp: 2, ep: 2, etp: 1, optimizer_instances: 2}",
         "{tp: 4, pp: 4, order: tp-cp-pp-dp}",
         "{tp: 4, order: pp-tp-dp}",
+        "{tp: 2, gtp: 4, ep: 2, etp: 1, egtp: 2, pp: 2}",
+        "{tp: 2, cp: 2, dynamic_cp: true, min_dynamic_cp: 4, expert_optimizer_instances: 2}",
     ],
 )
 def test_megatron_args_import_as_the_same_groups(imported, rankmesh, spec, mesh):
@@ -156,6 +172,7 @@ def test_megatron_args_import_as_the_same_groups(imported, rankmesh, spec, mesh)
     ("text", "phrase"),
     [
         ("mesh: {tp: 2, dp: 2, order: dp-tp}", "this order"),
+        ("mesh: {tp: 2, gtp: 2, order: gtp-tp-dp}", "this order"),
         ("mesh: {pp: 4, embedding_stages: [0, 1]}", "embedding_stages"),
         ("meshes: {a: {size: 2}}", "one mesh"),
     ],

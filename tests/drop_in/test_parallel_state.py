@@ -29,7 +29,11 @@ LAYOUTS = [
 ]
 # Its barriers name a GPU.
 LAYOUTS += [] if ON_CPU else [{"tensor_model_parallel_size": 2, "dynamic_context_parallel": True}]
-BEYOND_A_SPEC = {"gtp_remat_size": 2, "context_parallel_size": 2, "gtp_remat_num_sequence_shards": 2}
+BEYOND_A_SPEC = {
+    "gtp_remat_size": 2,
+    "context_parallel_size": 2,
+    "gtp_remat_num_sequence_shards": 2,
+}
 
 
 def plain(value):
@@ -209,7 +213,9 @@ def test_the_specs_runtime_options_apply():
         tp = state.get_tensor_model_parallel_group()
         assert tp is state.get_model_parallel_group()
         assert groups().dp.is_initialized()
-        with pytest.raises(RuntimeError, match=r"mp\.all_reduce.*\[1\].*\[2\]"):
+        with pytest.raises(
+            RuntimeError, match=r"mp all_reduce on rank . \(tp ., dp .\).*float32\[2\]"
+        ):
             dist.all_reduce(torch.ones(1 + tp.rank(), device=DEVICE), group=tp)
         state.destroy_model_parallel()
         return groups().names()

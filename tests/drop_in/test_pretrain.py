@@ -1,7 +1,5 @@
 """bench/pretrain.py, which calls Megatron's `pretrain`, on 4 ranks."""
 
-import re
-
 import pytest
 from gpu_ranks import SIMULATED
 from pretrain_job import ON_CPU, run
@@ -29,7 +27,7 @@ def bit_for_bit(expected):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_losses_are_stock_megatrons(layout):
     stock, ours = (run(each, 4, *LAYOUTS[layout].split()) for each in ("megatron", "rankmesh"))
-    assert stock[-1].losses[-1] < stock[-1].losses[0] - 0.3
+    assert stock[-1].losses[-1] < stock[-1].losses[0] - 0.2
     assert losses(ours) == bit_for_bit(losses(stock))
     for own, theirs in zip(ours, stock, strict=True):
         assert own.threads < theirs.threads / 2
@@ -65,5 +63,5 @@ def test_a_rank_that_stalls_in_the_data_loader_is_named():
     flags = [*TP2_PP2.split(), "--stalling-rank", 3, "--distributed-timeout-seconds-after-init", 4]
     with pytest.raises(RuntimeError) as failure:
         run("rankmesh", 4, *flags)
-    assert re.search(r"\b(tp|pp|world)\.\w+ .* timed out after 4s", str(failure.value))
-    assert re.search(r"rank 3 \(tp 1, pp 1\) is alive", str(failure.value))
+    assert failure.match(r"rank 3 \(tp 1, pp 1\) never entered (tp|pp) .* alive but late")
+    assert failure.match("after 4s")

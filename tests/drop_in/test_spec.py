@@ -38,7 +38,9 @@ def test_the_spec_supplies_the_flags_that_plan_prints(spec):
     def body(_state):
         for mesh in EVERY_SIZE:
             path = spec(f"{{world_size: 32, mesh: {mesh}}}")
-            flags = subprocess.check_output(["rankmesh", "plan", path, "--megatron-args"], text=True)
+            flags = subprocess.check_output(
+                ["rankmesh", "plan", path, "--megatron-args"], text=True
+            )
             assert parsed(path, "") == parsed({}, flags) == parsed(path, flags) != parsed({}, "")
         args = parsed({"mesh": {"gtp": 2}}, "--tensor-model-parallel-size 4")
         return args["tensor_parallel_num_weight_shards"]
@@ -71,7 +73,11 @@ def test_the_spec_supplies_the_initialisers_arguments_too():
 
 def test_an_argument_that_contradicts_the_spec_is_an_error():
     cases = [
-        ({"tp": 2}, {"tensor_model_parallel_size": 1}, "tp gives 2.*tensor_model_parallel_size is 1"),
+        (
+            {"tp": 2},
+            {"tensor_model_parallel_size": 1},
+            "tp gives 2.*tensor_model_parallel_size is 1",
+        ),
         ({"pp": 2, "vpp": 2}, {"virtual_pipeline_model_parallel_size": None}, "vpp gives 2.* is 1"),
         ({"dp": 4}, {"context_parallel_size": 2}, "dp gives 4.* is 2"),
         ({"tp": 2, "order": "dp-tp"}, {"order": "tp-dp"}, "order gives dp-tp.* is tp-dp"),

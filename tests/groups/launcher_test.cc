@@ -31,6 +31,23 @@ Variables slurm_step() {
           {"SLURM_STEP_TASKS_PER_NODE", "4(x2)"}};
 }
 
+TEST(Launchers, AnotherLaunchersVariablesBecomeTorchruns) {
+  const auto translated = [](Variables variables) {
+    return detail::torchrun_variables([&](const std::string& name) {
+      return variables.contains(name) ? std::optional(variables[name]) : std::nullopt;
+    });
+  };
+  EXPECT_EQ(translated(slurm_step()),
+            (Variables{{"RANK", "5"},
+                       {"WORLD_SIZE", "8"},
+                       {"LOCAL_RANK", "1"},
+                       {"MASTER_ADDR", "gpu03"},
+                       {"MASTER_PORT", std::to_string(launched_by(slurm_step())->store_port)}}));
+  EXPECT_EQ(translated({{"OMPI_COMM_WORLD_RANK", "1"}, {"OMPI_COMM_WORLD_SIZE", "2"}}),
+            (Variables{{"RANK", "1"}, {"WORLD_SIZE", "2"}}));
+  EXPECT_EQ(translated({{"WORLD_SIZE", "2"}, {"SLURM_STEP_NUM_TASKS", "1"}}), Variables());
+}
+
 TEST(Launchers, RankAndWorldComeFromOneLauncher) {
   Variables variables = {{"MASTER_ADDR", "head"}, {"MASTER_PORT", "29400"}, {"SLURM_PROCID", "1"}};
   EXPECT_FALSE(launched_by(variables));

@@ -41,6 +41,11 @@ def environment():
     return lambda name: Path(subprocess.check_output([ensure, name], text=True).strip())
 
 
+@pytest.fixture(scope="session")
+def megatron_path(environment):
+    return {"PYTHONPATH": f"{environment('megatron')}:{ROOT / 'bench'}:{os.environ['PYTHONPATH']}"}
+
+
 @pytest.fixture
 def with_mpi(environment):
     """The variables with which `mpirun` is that environment's, on this machine alone."""

@@ -100,7 +100,10 @@ def state_of(groups, model, adam, is_loading):
         "distrib_optim_fully_reshardable_mem_efficient": True,
     }
     weights = model.module.sharded_state_dict(metadata=metadata)
-    return {"model": weights, "adam": adam.sharded_state_dict(weights, is_loading, metadata=metadata)}
+    return {
+        "model": weights,
+        "adam": adam.sharded_state_dict(weights, is_loading, metadata=metadata),
+    }
 
 
 with rankmesh.init() as pgs:
@@ -111,11 +114,11 @@ with rankmesh.init() as pgs:
         step(pgs, groups, model, adam)
     if action == "save":
         dist_checkpointing.save(state_of(groups, model, adam, False), folder)
+        assert pgs.dp_cp.cpu().trace()
     else:
         state = dist_checkpointing.load(state_of(groups, model, adam, True), folder)
         model.module.load_state_dict(state["model"])
         adam.load_state_dict(state["adam"])
     losses = [step(pgs, groups, model, adam) for _ in range(2)]
-    assert pgs.intra_dp_cp.cpu().is_initialized()
     if pgs.rank() == pgs.world_size() - 1:
         print("RESULT", json.dumps(losses))

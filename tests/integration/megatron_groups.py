@@ -2,6 +2,8 @@
 
 import dataclasses
 import random
+from collections import Counter
+from unittest.mock import DEFAULT, patch
 
 import megatron_on_cpu  # noqa: F401
 
@@ -9,6 +11,7 @@ import megatron_on_cpu  # noqa: F401
 import torch.distributed as dist
 from megatron.core import parallel_state
 from megatron.core.process_groups_config import ProcessGroupCollection
+from torch.distributed import new_group
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import rankmesh
@@ -23,29 +26,35 @@ ARGUMENTS = {
     "hcp": "hierarchical_context_parallel_sizes",
     "optimizer_instances": "num_distributed_optimizer_instances",
     "order": "order",
+    "expert_optimizer_instances": "expert_num_distributed_optimizer_instances",
+    "gtp": "gtp_remat_size",
+    "egtp": "expert_gtp_remat_size",
+    "dynamic_cp": "dynamic_context_parallel",
+    "min_dynamic_cp": "min_dynamic_context_parallel_size",
 }
 
 
 def members(value):
     if isinstance(value, list):
         return list(map(members, value))
+    if isinstance(value, dict):
+        return {size: members(group) for size, group in value.items()}
     return dist.get_process_group_ranks(value) if value else None
 
 
 def fields_of(collection):
-    # The Gloo twins of the fake backend's groups would be real ones, and wait for their members.
     return {
         field.name: members(getattr(collection, field.name))
         for field in dataclasses.fields(collection)
-        if not field.name.endswith("_gloo")
     }
 
 
 def megatrons(mesh, world, rank):
     dist.init_process_group("fake", store=FakeStore(), rank=rank, world_size=world)
-    parallel_state.initialize_model_parallel(
-        **{ARGUMENTS[key]: value for key, value in mesh.items()}, create_gloo_process_groups=False
-    )
+    # Real Gloo twins would wait for their members, and the barriers name a GPU.
+    fake_group = lambda **options: new_group(**options | {"backend": None})  # noqa: E731
+    with patch.multiple(dist, new_group=fake_group, barrier=DEFAULT):
+        parallel_state.initialize_model_parallel(**{ARGUMENTS[key]: mesh[key] for key in mesh})
     fields = fields_of(ProcessGroupCollection.use_mpu_process_groups())
     parallel_state.destroy_model_parallel()
     dist.destroy_process_group()
@@ -60,12 +69,15 @@ def ours(mesh, world, rank):
     )[rank]
 
 
-parallel_state.destroy_model_parallel()
 draw = random.Random(7)
-compared = 0
-while compared < 40:
+compared, features = 0, Counter()
+while compared < 150:
     mesh = {key: draw.choice([1, 1, 2, 2, 3, 4]) for key in ("tp", "pp", "cp", "ep", "etp")}
-    mesh["optimizer_instances"] = draw.choice([1, 2])
+    for key in ("optimizer_instances", "expert_optimizer_instances", "gtp", "egtp"):
+        if draw.random() < 0.4:
+            mesh[key] = draw.choice([1, 2, 2, 3])
+    if draw.random() < 0.4:
+        mesh |= {"dynamic_cp": True, "min_dynamic_cp": draw.choice([1, 1, 2, 4])}
     mesh["order"] = "-".join([*draw.sample(["tp", "cp", "ep", "dp"], 4), "pp"])
     if mesh["cp"] == 4:
         mesh["hcp"] = [2, 2]
@@ -83,4 +95,6 @@ while compared < 40:
         {k: (actual[k], v) for k, v in expected.items() if actual[k] != v},
     )
     compared += 1
+    features.update(key for key, value in mesh.items() if value is True or value != 1)
+assert min(features[key] for key in ARGUMENTS) >= 5, features
 print("compared", compared)

@@ -23,6 +23,7 @@ from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
 from megatron.core.models.gpt.gpt_model import GPTModel
 from megatron.core.pipeline_parallel import schedules
 from megatron.core.pipeline_parallel.p2p_communication import P2PCommunicator
+from megatron.core.tensor_parallel import model_parallel_cuda_manual_seed
 from megatron.core.transformer.transformer_config import TransformerConfig
 
 import rankmesh
@@ -75,6 +76,8 @@ def build_model(pgs, groups):
 
 
 def train(pgs, stalling_rank):
+    parallel_state._set_global_memory_buffer()
+    model_parallel_cuda_manual_seed(1, tp_rank=pgs.tp.rank(), ep_rank=0, etp_rank=0)
     groups = pgs.to_megatron()
     model = build_model(pgs, groups)
     text = torch.randint(

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from hosts import Host, finish, require_root
+from pretrain_job import FLAGS, SCRIPT, VARIABLES, reports_in
 
 # In the first attempt, rank 1 is killed while the others wait for it.
 DIES_ONCE = """
@@ -63,6 +64,26 @@ def test_check_under_a_bare_mpirun(spec, with_mpi, mpi, name):
     report = json.loads(subprocess.check_output(command, env=with_mpi(mpi), timeout=120))
     assert (report["passed"], report["world_size"]) == (True, 4)
     assert name in report["launcher"]
+
+
+@pytest.fixture
+def megatron_job(spec, megatron_path):
+    """The arguments of a `rankmesh launch`, whose spec gives Megatron a pipeline of two stages."""
+    variables = [f"{name}={value}" for name, value in (megatron_path | VARIABLES).items()]
+    program = ["env", *variables, sys.executable, "-m", "rankmesh.megatron", str(SCRIPT), *FLAGS]
+    return [spec("{mesh: {pp: 2}, runtime: {device: cpu, timeout: 90s}}"), "--", *program]
+
+
+def losses_by_rank(output):
+    return [len(report["losses"]) for report in reports_in(output)]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "mpi"), [("torchrun", "mpi"), ("mpirun", "mpi"), ("mpirun", "mpich")]
+)
+def test_an_unchanged_megatron_program(rankmesh, megatron_job, with_mpi, launcher, mpi):
+    result = rankmesh("launch", "--with", launcher, *megatron_job, env=with_mpi(mpi))
+    assert (result.returncode, losses_by_rank(result.stdout)) == (0, [0, 16]), result.stderr
 
 
 def test_torchrun_restarts_two_agents_after_a_worker_is_killed(tmp_path):
@@ -135,6 +156,13 @@ def test_launch_with_slurm(slurm, reporting_job, tmp_path):
         *arguments,
     )
     check((tmp_path / "job output").read_text())
+
+
+def test_an_unchanged_megatron_program_under_srun(slurm, megatron_job, tmp_path):
+    slurm(
+        "rankmesh", "launch", "--with", "slurm", f"--option=--output={tmp_path}/log", *megatron_job
+    )
+    assert losses_by_rank(log := (tmp_path / "log").read_text()) == [0, 16], log
 
 
 def test_a_batch_shell_two_steps_at_once_and_torchrun_inside_a_step(slurm, spec, tmp_path):

@@ -13,13 +13,15 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="module")
-def with_megatron(environment):
+def with_megatron(megatron_path):
     def run(*command):
-        variables = os.environ | {
-            "PYTHONPATH": f"{environment('megatron')}:{os.environ['PYTHONPATH']}"
-        }
         result = subprocess.run(
-            command, env=variables, cwd=HERE, capture_output=True, text=True, timeout=400
+            command,
+            env=os.environ | megatron_path,
+            cwd=HERE,
+            capture_output=True,
+            text=True,
+            timeout=400,
         )
         assert result.returncode == 0, result.stderr
         return result.stdout
@@ -54,5 +56,23 @@ def test_a_rank_that_stalls_in_the_schedule_is_named(train):
     assert train("{tp: 2, pp: 2}", "3") == [["late", [3]]] * 3
 
 
+@pytest.mark.parametrize(
+    ("saved", "loaded", "experts"),
+    [("{tp: 2}", "{pp: 2}", "0"), ("{ep: 2}", "{ep: 2, pp: 2}", "4")],
+)
+def test_checkpoints_and_the_optimizers_gloo_groups_need_only_to_megatron(
+    with_megatron, spec, tmp_path, saved, loaded, experts
+):
+    def further_losses(action, mesh):
+        path = spec(f"{{world_size: 4, mesh: {mesh}, runtime: {{device: cpu}}}}")
+        program = [sys.executable, "megatron_checkpoint.py", action, folder, experts]
+        output = with_megatron("rankmesh", "run", path, "--", *program)
+        return json.loads(output.partition("RESULT")[2].splitlines()[0])
+
+    (folder := tmp_path / "checkpoint").mkdir()
+    unbroken = further_losses("save", saved)
+    assert further_losses("load", loaded) == pytest.approx(unbroken, abs=1e-4)
+
+
 def test_our_groups_are_megatrons(with_megatron):
-    assert "compared 40" in with_megatron(sys.executable, "megatron_groups.py")
+    assert "compared 150" in with_megatron(sys.executable, "megatron_groups.py")

@@ -34,7 +34,11 @@ if __name__ == "__main__":
 
 def python(*arguments, **options):
     return subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        **options,
     )
 
 

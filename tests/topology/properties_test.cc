@@ -25,6 +25,9 @@ std::vector<Plan> random_plans(unsigned seed) {
               .groups = {{.name = "own", .split = "dp_cp", .sizes = {upto(3), std::nullopt}}},
               .cluster = {.ranks_per_node = upto(12)}};
     if (upto(2) == 1) std::tie(spec.mesh.ep, spec.mesh.etp) = std::pair(upto(3), upto(3));
+    if (upto(3) == 1) std::tie(spec.mesh.gtp, spec.mesh.egtp) = std::pair(upto(2), upto(2));
+    if (upto(3) == 1) spec.mesh.expert_optimizer_instances = upto(2);
+    spec.mesh.dynamic_cp = upto(4) == 1;
     std::ranges::shuffle(spec.mesh.order, random);
     try {
       plans.emplace_back(spec);
@@ -68,10 +71,12 @@ TEST(Properties, CoordinatesRoundTripAndAreRanksWithinTheGroups) {
       const auto in = [&](const char* name) {
         return plan.group_of(name, rank)->index_of(rank).value();
       };
+      const int dp = in(mesh.sizes().gtp > 1 ? "dp_gtp_remat" : "dp");
+      const int edp = in(mesh.sizes().egtp > 1 ? "expt_dp_gtp_remat" : "expt_dp");
       const Coordinates at = mesh.coordinates(rank);
-      ASSERT_EQ(at, (Coordinates{in("tp"), in("cp"), in("dp"), in("pp")}));
+      ASSERT_EQ(at, (Coordinates{in("tp"), in("cp"), dp, in("pp")}));
       ASSERT_EQ(mesh.expert_coordinates(rank),
-                (ExpertCoordinates{in("expt_tp"), in("ep"), in("expt_dp"), at.pp}));
+                (ExpertCoordinates{in("expt_tp"), in("ep"), edp, at.pp}));
       ASSERT_EQ(mesh.rank_at(at), rank);
       ASSERT_EQ(mesh.rank_at_expert(mesh.expert_coordinates(rank)), rank);
       const Ranks pipeline = plan.group_of("pp", rank).value();
@@ -100,6 +105,40 @@ TEST(Properties, WithinNodeAgreesWithLookingAtEveryGroup) {
     }
   }
   EXPECT_EQ(verdicts.size(), 2);
+}
+
+TEST(Mesh, WeightShardsComeOutOfDp) {
+  const Plan plan = plan_of("{world_size: 8, mesh: {tp: 2, tensor_parallel_num_weight_shards: 4}}");
+  Tables tables = tables_of(plan);
+  EXPECT_EQ(tables["gtp_remat"], (Table{{0, 2}, {1, 3}, {4, 6}, {5, 7}}));
+  EXPECT_EQ(tables["dp"], (Table{{0, 4}, {1, 5}, {2, 6}, {3, 7}}));
+  EXPECT_EQ(tables["mp"], (Table{{0, 1, 2, 3}, {4, 5, 6, 7}}));
+  EXPECT_EQ(plan.describe(GlobalRank(7)), "rank 7 (tp 1, dp 3)");
+  EXPECT_EQ(plan_of("mesh: {tp: 2, gtp: 2, order: gtp_remat-tp-dp}").groups("tp")[0],
+            Ranks({0, 2}));
+}
+
+TEST(Mesh, DynamicContextParallelismCutsDpCpIntoRuns) {
+  const Plan plan = plan_of("mesh: {tp: 2, cp: 2, dp: 3, dynamic_cp: true, min_dynamic_cp: 2}");
+  EXPECT_EQ(plan.mesh().dynamic_cp(), (std::vector{2, 6}));
+  EXPECT_EQ(plan.group_of("dynamic_cp_2", GlobalRank(5)), Ranks({5, 7}));
+  EXPECT_EQ(plan.group_of("dynamic_tp_cp_2", GlobalRank(5)), Ranks({4, 5, 6, 7}));
+  EXPECT_EQ(plan.owner_of("dynamic_cp_6"), "dp_cp");
+}
+
+TEST(Mesh, TheGroupsOfAFeatureTakeTheirNamesOnlyWhenItIsOn) {
+  const std::string own = "groups: {gtp_remat: {axes: [dp]}, dynamic_cp_1: {axes: [tp]}}\n";
+  EXPECT_EQ(plan_of(own + "mesh: {dp: 2}").groups("gtp_remat").size(), 1);
+  for (const auto& [mesh, phrase] : std::map<std::string, std::string>{
+           {"{gtp: 2}", "that is a built-in group"},
+           {"{gtp: 2, optimizer_instances: 2}", "cannot have both optimizer_instances 2"},
+           {"{tp: 4, tensor_parallel_num_weight_shards: 2}", "no multiple of tp 4"},
+           {"{gtp: 2, gtp_remat_size: 2}", "duplicate"},
+           {"{dp: 4, egtp: 3}", "ep 1 (defaulted) x egtp 3 (given)"},
+           {"{dp: 4, expert_optimizer_instances: 3}", "expert_optimizer_instances 3 (given) must"},
+           {"{min_dynamic_cp: 2}", "set `dynamic_cp: true`"},
+           {"{dp: 6, dynamic_cp: true, min_dynamic_cp: 4}", "use one of 1, 2, 6"}})
+    EXPECT_THAT([&] { plan_of(own + "mesh: " + mesh); }, Raises<SpecError>(phrase)) << mesh;
 }
 
 TEST(Mesh, VirtualStagesAndRangeErrors) {

@@ -45,7 +45,9 @@ class Layout:
         self, spec: _native.Spec, initialiser: Callable[..., object], given: dict[str, Any]
     ) -> None:
         parameters = inspect.signature(initialiser).parameters
-        supplied = {name: value for name, value in _as_arguments(spec).items() if name in parameters}
+        supplied = {
+            name: value for name, value in _as_arguments(spec).items() if name in parameters
+        }
         self.arguments = supplied | given
         self._values = {name: each.default for name, each in parameters.items()} | self.arguments
         self._mesh = _as_mesh(self._values)

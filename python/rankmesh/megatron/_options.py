@@ -36,7 +36,9 @@ def options_for(
         options.timeout = min(timeout or default, _native.LONGEST_TIMEOUT)
     for key, value in _nccl_options(pg_options).items():
         if (written := getattr(options.nccl, key)) is not None:
-            require_agreement(spec, f"groups.{name}.nccl.{key}", written, f"Megatron's {key}", value)
+            require_agreement(
+                spec, f"groups.{name}.nccl.{key}", written, f"Megatron's {key}", value
+            )
         setattr(options.nccl, key, value)
     return options
 

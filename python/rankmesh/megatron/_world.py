@@ -88,7 +88,11 @@ class World:
         else:
             full_name = name or self._free_name(group_desc or "group", members)
             options = options_for(
-                self._written, full_name, timeout, "gloo" if wants_gloo else self._backend, pg_options
+                self._written,
+                full_name,
+                timeout,
+                "gloo" if wants_gloo else self._backend,
+                pg_options,
             )
             group = _native.add_group(self.job.native, full_name, members, options, bool(name))
             is_shadow = wants_gloo and self._backend != "gloo"

@@ -41,7 +41,8 @@ nlohmann::json describe(int size, const ncclConfig_t& config) {
     if (value != NCCL_CONFIG_UNDEF_INT) entry[name] = value;
   }
   // NOLINTNEXTLINE(concurrency-mt-unsafe): as NCCL reads it
-  if (const char* sharp = std::getenv("NCCL_COLLNET_ENABLE")) entry["collnetEnable"] = std::stoi(sharp);
+  if (const char* sharp = std::getenv("NCCL_COLLNET_ENABLE"))
+    entry["collnetEnable"] = std::stoi(sharp);
   return entry;
 }
 
