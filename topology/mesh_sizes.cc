@@ -218,6 +218,7 @@ class Resolver {
       fail(most, fmt::format("Megatron cannot have both {} and {}", most.text(), shards.text()),
            "leave one of the two out");
     }
+    if (dp_cp.value() % instances_.value == 0 && edp.value % expert_instances_.value == 0) return;
     const std::string experts =
         fmt::format("{} after {}", edp.text(), Product({etp_, ep_, egtp_, pp_}).text());
     if (expert_instances_.name == instances_.name) {

@@ -36,7 +36,9 @@ std::vector<int> divisors_near(int world, int value) {
 void vary(std::vector<Candidate>& candidates, const char* key, std::optional<int> MeshSpec::* size,
           int value, int world) {
   constexpr double kPerChange = 0.25;
-  const std::size_t unchanged = candidates.size();
+  constexpr std::size_t kMostVaried = 2500;  // the nearest so far, which keeps an error quick
+  std::ranges::stable_sort(candidates, {}, &Candidate::distance);
+  const std::size_t unchanged = std::min(candidates.size(), kMostVaried);
   for (const int other : divisors_near(world, value)) {
     for (std::size_t i = 0; i < unchanged && other != value; ++i) {
       Candidate changed = candidates[i];
@@ -48,12 +50,16 @@ void vary(std::vector<Candidate>& candidates, const char* key, std::optional<int
   }
 }
 
+/// It must pass no grid that Mesh refuses, since that would ask for the nearest sizes again.
 bool divides(const MeshSpec& mesh, int world) {
-  const int tp = mesh.tp.value_or(1);
-  for (const auto& [first, second] :
-       {std::pair(tp, mesh.cp), std::pair(mesh.etp.value_or(tp), mesh.ep)}) {
-    const std::int64_t stage = std::int64_t{first} * second.value_or(1);
-    if (world % stage != 0 || world / stage % mesh.pp.value_or(1) != 0) return false;
+  const std::optional<int> etp = mesh.etp ? mesh.etp : mesh.tp;
+  for (const auto& grid : {std::array{mesh.tp, mesh.cp, mesh.gtp, mesh.pp},
+                           std::array{etp, mesh.ep, mesh.egtp, mesh.pp}}) {
+    int rest = world;
+    for (const std::optional<int>& size : grid) {
+      if (rest % size.value_or(1) != 0) return false;
+      rest /= size.value_or(1);
+    }
   }
   return true;
 }
@@ -63,10 +69,11 @@ bool divides(const MeshSpec& mesh, int world) {
 std::vector<std::string> nearest_sizes(const Spec& spec, int world) {
   constexpr std::size_t kMostListed = 3;
   constexpr std::array kSizes = {std::pair{"tp", &MeshSpec::tp}, std::pair{"cp", &MeshSpec::cp},
-                                 std::pair{"pp", &MeshSpec::pp}, std::pair{"ep", &MeshSpec::ep}};
+                                 std::pair{"pp", &MeshSpec::pp}, std::pair{"ep", &MeshSpec::ep},
+ std::pair{"gtp", &MeshSpec::gtp}, std::pair{"egtp", &MeshSpec::egtp}};
   const MeshSpec& given = spec.mesh;
   // The lists may be long, and are put back before a candidate is judged.
-  std::vector<Candidate> candidates = {{{given.tp, given.cp, given.pp, {}, given.ep, given.etp}}};
+  std::vector<Candidate> candidates = {{{.tp = given.tp, .cp = given.cp, .pp = given.pp, .ep = given.ep, .etp = given.etp, .gtp = given.gtp, .egtp = given.egtp}}};
   for (const auto& [key, size] : kSizes) {
     if (given.*size) vary(candidates, key, size, *(given.*size), world);
   }

@@ -119,6 +119,10 @@ with rankmesh.init() as pgs:
         state = dist_checkpointing.load(state_of(groups, model, adam, True), folder)
         model.module.load_state_dict(state["model"])
         adam.load_state_dict(state["adam"])
+        # It then gives all weights one step counter, which each of them would advance.
+        for part in adam.chained_optimizers:
+            for own in part.optimizer.state.values():
+                own["step"] = own["step"].clone()
     losses = [step(pgs, groups, model, adam) for _ in range(2)]
     if pgs.rank() == pgs.world_size() - 1:
         print("RESULT", json.dumps(losses))

@@ -135,6 +135,7 @@ TEST(Mesh, TheGroupsOfAFeatureTakeTheirNamesOnlyWhenItIsOn) {
            {"{tp: 4, tensor_parallel_num_weight_shards: 2}", "no multiple of tp 4"},
            {"{gtp: 2, gtp_remat_size: 2}", "duplicate"},
            {"{dp: 4, egtp: 3}", "ep 1 (defaulted) x egtp 3 (given)"},
+           {"{tp: 2, gtp: 3}\nworld_size: 8", "{gtp: 4}"},
            {"{dp: 4, expert_optimizer_instances: 3}", "expert_optimizer_instances 3 (given) must"},
            {"{min_dynamic_cp: 2}", "set `dynamic_cp: true`"},
            {"{dp: 6, dynamic_cp: true, min_dynamic_cp: 4}", "use one of 1, 2, 6"}})
