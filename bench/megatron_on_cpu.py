@@ -92,11 +92,13 @@ def _pretend() -> None:
 
     # Megatron's generator for the GPU is the CPU's, of which it would warn on every use.
     logging.getLogger(random.__name__).setLevel(logging.ERROR)
-    torch.cuda.is_available = _returning(True)
-    torch.cuda.manual_seed = lambda seed: torch.default_generator.manual_seed(seed)
-    torch.cuda.get_rng_state = random._get_cuda_rng_state = lambda *_, **__: torch.get_rng_state()
-    torch.cuda.set_rng_state = random._set_cuda_rng_state = lambda state, *_, **__: (
-        torch.set_rng_state(state)
+    random._get_cuda_rng_state = lambda *_, **__: torch.get_rng_state()
+    random._set_cuda_rng_state = lambda state, *_, **__: torch.set_rng_state(state)
+    vars(torch.cuda).update(
+        is_available=_returning(True),
+        manual_seed=torch.default_generator.manual_seed,
+        get_rng_state=random._get_cuda_rng_state,
+        set_rng_state=random._set_cuda_rng_state,
     )
 
 

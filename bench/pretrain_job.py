@@ -26,17 +26,15 @@ import rankmesh.megatron.__main__
 SCRIPT = Path(__file__).with_name("pretrain.py")
 ON_CPU = torch.version.cuda is None
 # The last two lines turn off what would need Transformer Engine or Apex.
-FLAGS = (
-    """
+_FLAGS = """
     --num-layers 4 --hidden-size 32 --num-attention-heads 4 --seq-length 8
     --max-position-embeddings 8 --tokenizer-type NullTokenizer --vocab-size 64
     --make-vocab-size-divisible-by 8 --micro-batch-size 1 --global-batch-size 4 --train-iters 4
     --lr 0.01 --lr-decay-style constant --eval-iters 0 --eval-interval 1000 --num-workers 0
     --transformer-impl local --no-persist-layer-norm --no-gradient-accumulation-fusion
     --no-masked-softmax-fusion --no-rope-fusion
-    """.split()
-    + (["--distributed-backend", "gloo", "--use-cpu-initialization"] if ON_CPU else [])
-)
+"""
+FLAGS = (_FLAGS + ("--distributed-backend gloo --use-cpu-initialization" if ON_CPU else "")).split()
 VARIABLES = {"CUDA_DEVICE_MAX_CONNECTIONS": "1", "OMP_NUM_THREADS": "1"}
 
 

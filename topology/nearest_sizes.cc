@@ -68,12 +68,19 @@ bool divides(const MeshSpec& mesh, int world) {
 
 std::vector<std::string> nearest_sizes(const Spec& spec, int world) {
   constexpr std::size_t kMostListed = 3;
-  constexpr std::array kSizes = {std::pair{"tp", &MeshSpec::tp}, std::pair{"cp", &MeshSpec::cp},
-                                 std::pair{"pp", &MeshSpec::pp}, std::pair{"ep", &MeshSpec::ep},
- std::pair{"gtp", &MeshSpec::gtp}, std::pair{"egtp", &MeshSpec::egtp}};
+  constexpr std::array kSizes = {
+      std::pair{"tp", &MeshSpec::tp},   std::pair{"cp", &MeshSpec::cp},
+      std::pair{"pp", &MeshSpec::pp},   std::pair{"ep", &MeshSpec::ep},
+      std::pair{"gtp", &MeshSpec::gtp}, std::pair{"egtp", &MeshSpec::egtp}};
   const MeshSpec& given = spec.mesh;
   // The lists may be long, and are put back before a candidate is judged.
-  std::vector<Candidate> candidates = {{{.tp = given.tp, .cp = given.cp, .pp = given.pp, .ep = given.ep, .etp = given.etp, .gtp = given.gtp, .egtp = given.egtp}}};
+  std::vector<Candidate> candidates = {{{.tp = given.tp,
+                                         .cp = given.cp,
+                                         .pp = given.pp,
+                                         .ep = given.ep,
+                                         .etp = given.etp,
+                                         .gtp = given.gtp,
+                                         .egtp = given.egtp}}};
   for (const auto& [key, size] : kSizes) {
     if (given.*size) vary(candidates, key, size, *(given.*size), world);
   }

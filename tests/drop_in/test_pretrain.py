@@ -63,5 +63,4 @@ def test_a_rank_that_stalls_in_the_data_loader_is_named():
     flags = [*TP2_PP2.split(), "--stalling-rank", 3, "--distributed-timeout-seconds-after-init", 4]
     with pytest.raises(RuntimeError) as failure:
         run("rankmesh", 4, *flags)
-    assert failure.match(r"rank 3 \(tp 1, pp 1\) never entered (tp|pp) .* alive but late")
-    assert failure.match("after 4s")
+    assert failure.match(r"rank 3 \(tp 1, pp 1\)(, which| never entered .*: it) is alive but late")

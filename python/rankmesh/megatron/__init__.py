@@ -33,7 +33,9 @@ def install(spec: SpecSource = None) -> None:
             "torch.distributed is initialised already, and its default group cannot be replaced; "
             "call rankmesh.megatron.install() before init_process_group"
         )
-    parsed = read_spec(os.environ.get("RANKMESH_SPEC") or None if spec is None else spec, {})
+    if spec is None:
+        spec = os.environ.get("RANKMESH_SPEC") or None
+    parsed = read_spec(spec, {})
     if _native.gives(parsed, "meshes"):
         _native.refuse(
             parsed,
@@ -43,7 +45,8 @@ def install(spec: SpecSource = None) -> None:
         )
     if _hooks is None:
         _hooks = Hooks(parsed)
-    _hooks.spec = parsed
+    else:
+        _hooks.spec = parsed
 
 
 def groups() -> ProcessGroupCollection:

@@ -24,7 +24,7 @@ from ..errors import SetupError
 from ._flags import parse_flags
 from ._layout import Layout
 from ._patching import intercept, when_imported
-from ._world import World, backends_in, warn_once
+from ._world import World, backends_in
 
 SUPPORTED_RELEASES = "0.14 to 0.21"
 
@@ -73,23 +73,24 @@ class Hooks:
     def init_process_group(self, original: Original, *arguments: Any, **options: Any) -> None:
         given = _by_name(original, arguments, options)
         if dist.is_initialized():
-            return original(*arguments, **options)  # type: ignore[no-any-return]  # It refuses.
+            original(*arguments, **options)  # It refuses.
         self._close_world(failure=True)  # One whose default group was aborted.
         if "fake" in backends_in(given.get("backend")):
-            warn_once("the fake backend communicates nothing, so its groups stay torch's")
-            return original(*arguments, **options)  # type: ignore[no-any-return]
-        self.world = World(self.spec, device_is_chosen=self._device_is_chosen, **given)
-        sys.excepthook = _TracebackWithRank(dist.get_rank(), sys.excepthook)
-        return None
+            _warn_once("the fake backend communicates nothing, so its groups stay torch's")
+            original(*arguments, **options)
+        else:
+            self.world = World(self.spec, device_is_chosen=self._device_is_chosen, **given)
+            sys.excepthook = _TracebackWithRank(dist.get_rank(), sys.excepthook)
 
     def new_group(self, original: Original, *arguments: Any, **options: Any) -> Any:
         given = _by_name(original, arguments, options)
         if self.world is None or not self.world.is_default():
             return original(*arguments, **options)
-        if not self.world.carries(given.get("backend")):
-            warn_once(f"groups on the backend {given['backend']} stay torch's, without a verdict")
-            return original(*arguments, **options)
-        return self.world.new_group(**given)
+        if self.world.carries(given.get("backend")):
+            return self.world.new_group(**given)
+        _warn_once(f"groups on the backend {given['backend']} stay torch's, without a verdict")
+        self.world.note_torchs(given.get("group_desc"), given.get("ranks"))
+        return original(*arguments, **options)
 
     def destroy_process_group(self, original: Original, group: Any = None) -> None:
         original(group)
@@ -139,6 +140,12 @@ _signature = functools.cache(inspect.signature)
 
 def _by_name(function: Original, arguments: Any, options: Any) -> dict[str, Any]:
     return dict(_signature(function).bind(*arguments, **options).arguments)
+
+
+@functools.cache
+def _warn_once(text: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        print(f"rankmesh: warning: {text}", file=sys.stderr)
 
 
 def _require(module: ModuleType, function: str, parameter: str = "") -> None:

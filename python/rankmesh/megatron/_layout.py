@@ -62,11 +62,8 @@ class Layout:
     def note(self, group_desc: str | None, members: Sequence[int]) -> str | None:
         """Every rank hears of every group. Returns its name, if it is a known one."""
         name = name_of(group_desc or "")
-        mesh = self._mesh
-        if (name, mesh.expert_optimizer_instances) == (
-            "inter_expt_dist_opt",
-            mesh.optimizer_instances,
-        ):
+        alike = self._mesh.expert_optimizer_instances == self._mesh.optimizer_instances
+        if name == "inter_expt_dist_opt" and alike:
             name = "inter_dist_opt"
         if name:
             self._first_members.setdefault(name, members)

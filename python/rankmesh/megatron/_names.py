@@ -1,4 +1,4 @@
-"""Our names for the groups of Megatron's initialiser, which are those of its collection's fields."""
+"""The groups of Megatron's initialiser, under the names that its collection has for them."""
 
 import re
 

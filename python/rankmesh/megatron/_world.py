@@ -1,13 +1,11 @@
 """A job in the place of torch's default group, whose other groups the program asks for."""
 
 import contextlib
-import functools
 import hashlib
 import itertools
 import operator
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any
@@ -23,6 +21,7 @@ from ._layout import Layout
 from ._options import options_for
 
 _c10d: Any = dist.distributed_c10d
+_cuda: Any = torch.cuda
 
 
 class World:
@@ -77,7 +76,7 @@ class World:
         **_connecting: object,
     ) -> object:
         """Takes the arguments of torch's. Nobody waits, and ranks outside the group do nothing."""
-        members = self._members(ranks, sort_ranks)
+        members = self._members(ranks, sort=sort_ranks)
         name = self._layout.note(group_desc, members) if self._layout else None
         if self.job.native.rank() not in members:
             return dist.GroupMember.NON_GROUP_MEMBER
@@ -101,6 +100,11 @@ class World:
                 self._behind_shadows[process_group] = group
         process_group._set_group_desc(group_desc or "undefined")
         return process_group
+
+    def note_torchs(self, group_desc: str | None, ranks: Iterable[int] | None) -> None:
+        """A group on another backend, such as a ucc pipeline, still tells of the layout."""
+        if self._layout:
+            self._layout.note(group_desc, self._members(ranks, sort=True))
 
     def note_destroyed(self, process_group: dist.ProcessGroup) -> None:
         if group := self._behind_shadows.pop(process_group, None):
@@ -131,7 +135,7 @@ class World:
         self.job.tables.remove_closed()
         _native.lay_out(native, None)
 
-    def _members(self, ranks: Iterable[int] | None, sort: bool) -> list[int]:
+    def _members(self, ranks: Iterable[int] | None, *, sort: bool) -> list[int]:
         world = range(self.job.native.world_size())
         members = list(world if ranks is None else map(operator.index, ranks))
         if len(set(members)) < len(members) or not all(rank in world for rank in members):
@@ -155,12 +159,6 @@ def backends_in(backend: str | None) -> set[str]:
     return {part.rpartition(":")[2] for part in parts} - {"", "undefined"}
 
 
-@functools.cache
-def warn_once(text: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
-        print(f"rankmesh: warning: {text}", file=sys.stderr)
-
-
 def _choose_backend(spec: _native.Spec, backend: str | None) -> str | None:
     names = backends_in(backend)
     asked = min(names - {"gloo"} or names, default=None)
@@ -176,8 +174,8 @@ def _choose_device(
     """None leaves it to the local rank. GPU 0 is current whether the program chose it or not."""
     if device_id is not None:
         return torch.device(device_id)
-    if backend in (None, "nccl") and torch.cuda.is_initialized():
-        index = torch.cuda.current_device()
+    if backend in (None, "nccl") and _cuda.is_initialized():
+        index = _cuda.current_device()
         return torch.device("cuda", index) if is_chosen or index > 0 else None
     return None
 
