@@ -17,7 +17,7 @@ from unittest.mock import MagicMock
 os.environ["TORCHDYNAMO_DISABLE"] = "1"
 warnings.simplefilter("ignore")
 
-import torch
+import torch  # noqa: E402
 
 
 def _on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
