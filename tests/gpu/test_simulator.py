@@ -104,8 +104,10 @@ def test_a_buffer_reused_too_early_fails(recorded):
 
 
 def init_to_outlive_peers():
-    """By default, torch's watchdog kills a rank whose peer aborts or exits before it does."""
+    """By default, torch's watchdog waits a minute for dumps and then kills a rank whose peer aborts
+    or exits before it does."""
     os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+    os.environ["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"] = "1"
     dist.init_process_group("nccl")
 
 

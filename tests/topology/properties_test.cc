@@ -138,8 +138,10 @@ TEST(Mesh, TheGroupsOfAFeatureTakeTheirNamesOnlyWhenItIsOn) {
            {"{tp: 2, gtp: 3}\nworld_size: 8", "{gtp: 4}"},
            {"{dp: 4, expert_optimizer_instances: 3}", "expert_optimizer_instances 3 (given) must"},
            {"{min_dynamic_cp: 2}", "set `dynamic_cp: true`"},
-           {"{dp: 6, dynamic_cp: true, min_dynamic_cp: 4}", "use one of 1, 2, 6"}})
-    EXPECT_THAT([&] { plan_of(own + "mesh: " + mesh); }, Raises<SpecError>(phrase)) << mesh;
+           {"{dp: 6, dynamic_cp: true, min_dynamic_cp: 4}", "use one of 1, 2, 6"}}) {
+    const std::string spec = (own + "mesh: ").append(mesh);
+    EXPECT_THAT([&] { plan_of(spec); }, Raises<SpecError>(phrase)) << spec;
+  }
 }
 
 TEST(Mesh, VirtualStagesAndRangeErrors) {
