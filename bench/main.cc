@@ -43,6 +43,8 @@ int main(int argc, char** argv) try {
       {"collectives", bench::collectives},
       {"mpi", bench::mpi_all_reduce},
       {"calls", bench::remote_calls},
+      {"figures", bench::cost_of_figures},
+      {"status", std::bind_front(bench::status_of_threads, world)},
       {"in_process", bench::in_process_ranks},
       {"collection", std::bind_front(bench::collection_of, world)},
       {"rendezvous", std::bind_front(bench::rendezvous_of, world)},

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import asking
 import gpu_overhead
 import megatron_step
 import pretrain_job
@@ -46,22 +47,25 @@ class Figure:
                 if value * s >= 1 or u == "us"
             )
             value *= scale
-        return f"{value:.{0 if value >= 100 else 1}f} {unit}" + (
+        return f"{value:.{0 if value >= 100 else 1 if value >= 0.5 else 2}f} {unit}" + (
             f" ±{self.spread / 2:.0%}" if self.spread else ""
         )
 
 
 @dataclass
 class Row:
-    """Less is better in both figures. The peer may be a limit, or rankmesh in a smaller job."""
+    """The peer may be a limit, or rankmesh in a smaller job."""
 
     name: str
     ours: Figure
     peer: Figure
     target: float | None
     unit: str = "s"
+    more_is_better: bool = False
 
     def ratio(self) -> float:
+        if self.more_is_better:
+            return self.ours.median / self.peer.median
         return self.peer.median / self.ours.median
 
 
@@ -237,6 +241,25 @@ def in_process() -> Iterator[Row]:
     )
 
 
+def status() -> Iterator[Row]:
+    sleeper = Figure.of(list(asking.times_to_name_a_sleeper()))
+    yield Row("a sleeper of 16 processes is named, vs a limit", sleeper, Figure(2), 1)
+    threads = pooled(samples_of(NATIVE, "status", 512) for _ in range(3))["time/rankmesh"]
+    yield Row("a sleeper of 512 threads is named, vs a limit", threads, Figure(5), 1)
+    for name, late in [("a straggler is named alone", 0.02), ("a healthy job blames nobody", 0)]:
+        right = Figure(asking.right_answers(20, late))
+        yield Row(f"{name}, in 20 runs", right, Figure(19), 1, "", more_is_better=True)
+    found = measure(NATIVE, "figures", ranks=2)
+    yield Row(
+        "keeping the figures, vs a 4 B all_reduce", found["figures"], found["all_reduce"], 100
+    )
+    steps = pooled([asking.step_times_beside_watch()])
+    yield Row("a step under --watch, vs alone", steps["watched"], steps["alone"], 0.99)
+    yield Row(
+        "the slowest refusal, vs a limit", Figure(max(asking.times_to_refuse())), Figure(3), 1
+    )
+
+
 def pretrain() -> Iterator[Row]:
     ranks, steps = 16, 10
     layout = "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 --global-batch-size 8"
@@ -323,6 +346,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         mpi,
         calls,
         in_process,
+        status,
         *([pretrain] if pretrain_job.ON_CPU else []),
     ]
     return [*on_cpu, *([gpu] if torch.cuda.device_count() > 0 else [])]

@@ -35,5 +35,7 @@ Samples collection_of(int world_size);
 Samples rendezvous_of(int world_size);
 Samples world_connections(int world_size);
 Samples in_process_ranks();
+Samples status_of_threads(int world_size);
+Samples cost_of_figures();
 
 }  // namespace rankmesh::bench

@@ -76,6 +76,18 @@ rankmesh_library(
     ],
 )
 
+# Asking a job, live or from its dumps.
+rankmesh_library(
+    name = "status",
+    srcs = ["status_command.cc"] + glob(["trace_*.cc"]),
+    hdrs = ["status_command.h"] + glob(["trace_*.h"]),
+    copts = ["-O1"],
+    deps = [
+        ":plan",
+        "//groups",
+    ],
+)
+
 cc_binary(
     name = "rankmesh",
     srcs = ["main.cc"],
@@ -85,6 +97,7 @@ cc_binary(
         ":check",
         ":plan",
         ":run",
+        ":status",
         "@rankmesh_libraries//:cli11",
     ] + select({
         "//:with_mpi": ["//:mpi"],

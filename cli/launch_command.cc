@@ -12,21 +12,26 @@
 
 #include "rankmesh/cli/text.h"
 #include "rankmesh/comm/errors.h"
+#include "rankmesh/groups/status/announcement.h"
 
 namespace rankmesh::cli {
 namespace {
 
+using detail::shell_word;
 using Words = std::vector<std::string>;
 
 constexpr const char* kMasterAddress = R"("${MASTER_ADDR:?set it to the host of the first node}")";
 constexpr const char* kMasterPort = R"("${MASTER_PORT:-29400}")";
 /// Drawn as the script runs, so that it stands in no script and on no command line.
 constexpr const char* kExportSecret =
-    R"sh(RANKMESH_SECRET=${RANKMESH_SECRET:-$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')}
+    R"sh(export RANKMESH_ANNOUNCE=command
+[ -n "$RANKMESH_SECRET" ] || RANKMESH_ANNOUNCE=secret
+RANKMESH_SECRET=${RANKMESH_SECRET:-$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')}
 export RANKMESH_SECRET="${RANKMESH_SECRET:?could not be drawn}"
 )sh";
 /// The nodes' scripts have no way to share one.
 constexpr const char* kOnEachNode = R"(# Run this on each node.
+export RANKMESH_ANNOUNCE=command
 [ -n "$RANKMESH_SECRET" ] || echo 'rankmesh: warning: whoever reaches the ranks can call them;' \
   'export one RANKMESH_SECRET on every node' >&2
 )";
@@ -46,13 +51,6 @@ Layout layout_of(const Plan& plan) {
   throw SpecError(plan.spec().where("cluster"),
                   fmt::format("{} ranks are too many for one node", plan.world_size()),
                   "set cluster.ranks_per_node");
-}
-
-std::string shell_word(const std::string& word) {
-  const bool plain = !word.empty() && std::ranges::all_of(word, [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("_-+=/.,:@").find(c) != std::string_view::npos;
-  });
-  return plain ? word : "'" + replaced(word, '\'', R"('\'')") + "'";
 }
 
 /// Each after a space.
@@ -146,7 +144,7 @@ std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOp
   if (layout.nodes > 1) {
     script += fmt::format(
         "case $(mpirun --version) in\n  *HYDRA*) set -- -ppn {0} ;;\n  *) set -- --map-by "
-        "ppr:{0}:node -x RANKMESH_SECRET ;;\nesac\n",
+        "ppr:{0}:node -x RANKMESH_SECRET -x RANKMESH_ANNOUNCE ;;\nesac\n",
         layout.per_node);
     placing = R"( "$@")";
     variables += fmt::format(" MASTER_ADDR={} MASTER_PORT={}", kMasterAddress, kMasterPort);

@@ -17,6 +17,8 @@
 #include "rankmesh/cli/plan_command.h"
 #include "rankmesh/cli/plan_page.h"
 #include "rankmesh/cli/run_command.h"
+#include "rankmesh/cli/status_command.h"
+#include "rankmesh/cli/trace_command.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/groups/bootstrap/launcher.h"
 #include "rankmesh/topology/spec/overrides.h"
@@ -43,6 +45,9 @@ struct Arguments {
   Words launcher_options;
   bool dry_run = false;
   Words misplaced_program;
+  StatusArguments status;
+  Words dumps;
+  std::optional<std::string> output;
 
   [[nodiscard]] Plan plan() const { return Plan(spec.load(), world_size); }
 };
@@ -113,6 +118,33 @@ void add_repeated(CLI::App* command, const std::string& name, Words& values,
       ->trigger_on_parse();
 }
 
+void declare_status(CLI::App& app, StatusArguments& arguments) {
+  CLI::App* status = app.add_subcommand("status", "Ask a running job what every rank is doing.");
+  status->add_option("ADDRESS", arguments.address, "By default, MASTER_ADDR and MASTER_PORT");
+  status->add_flag("--json", arguments.json, "Print the report as JSON")
+      ->excludes(status->add_flag("--prometheus", arguments.prometheus,
+                                  "Print the figures in Prometheus's text format"));
+  status->add_flag("--watch", arguments.watch, "Keep asking");
+  status->add_option("--html", arguments.html, "Also write a page that draws the ranks' states");
+  status->add_option("--secret-file", arguments.secret_file,
+                     "Take the secret from this file, in place of RANKMESH_SECRET");
+}
+
+void declare_trace(CLI::App& app, Arguments& arguments) {
+  CLI::App* trace = app.add_subcommand(
+      "trace", "Merge flight recorders' dumps into one timeline, and give the verdict.");
+  trace->add_option("DUMP", arguments.dumps, "A dump, or a folder of them")->required();
+  trace->add_option("-o,--output", arguments.output, "The timeline's file, for Perfetto");
+  CLI::Option* spec =
+      trace->add_option("--spec", arguments.spec.file, "The job's spec, for the ranks' places");
+  trace
+      ->add_option("--world-size", arguments.world_size,
+                   "The number of ranks, where that leaves it open")
+      ->transform(decimal)
+      ->check(CLI::Range(1, kMaxWorldSize))
+      ->needs(spec);
+}
+
 void declare(CLI::App& app, Arguments& arguments) {
   app.require_subcommand(1);
   const auto add_command = [&](const std::string& name, const std::string& description) {
@@ -168,6 +200,8 @@ void declare(CLI::App& app, Arguments& arguments) {
                         "The program and its arguments, after --");
 
   add_command("import", "Print the spec for a Megatron, NeMo or Megatron-Bridge YAML file.");
+  declare_status(app, arguments.status);
+  declare_trace(app, arguments);
 }
 
 int dispatch(int argc, char** argv) {
@@ -199,6 +233,12 @@ int dispatch(int argc, char** argv) {
     return run_locally(arguments.plan(), {dashes + 1, end},
                        {arguments.spec, arguments.simulate_nodes});
   if (command == "launch") launch(arguments, {dashes + 1, end});
+  if (app.got_subcommand("status")) show_status(arguments.status);
+  if (app.got_subcommand("trace")) {
+    merge_traces(arguments.dumps,
+                 arguments.spec.file.empty() ? std::nullopt : std::optional(arguments.plan()),
+                 arguments.output);
+  }
   if (app.got_subcommand("plan")) plan(arguments);
   if (app.got_subcommand("import"))
     fmt::print("{}",

@@ -40,13 +40,15 @@ void write_plan_page(const Plan& plan, std::optional<GlobalRank> selected,
   }
   if (std::error_code absent; std::filesystem::equivalent(file, plan.spec().where("").file, absent))
     throw ArgumentError("--html names the spec itself; give the page a name of its own");
+  write_page(page_data(plan, selected), file);
+}
 
+void write_page(const nlohmann::json& data, const std::filesystem::path& file) {
   // No text may end the script element that holds it.
-  const std::string data = replaced(
-      page_data(plan, selected).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace), '<',
-      "\\u003c");
+  const std::string text =
+      replaced(data.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace), '<', "\\u003c");
   std::ofstream out(file, std::ios::binary);
-  out << kPageBeforeData << data << kPageAfterData;
+  out << kPageBeforeData << text << kPageAfterData;
   out.close();
   if (!out)
     throw Error(

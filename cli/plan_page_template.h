@@ -15,6 +15,8 @@ inline constexpr const char* kPageBeforeData = R"html(<!doctype html>
   h1 { font-size: 18px; margin: 0 0 4px; overflow-wrap: anywhere }
   #layout, #warnings { white-space: pre-line; margin: 0 0 10px }
   #warnings { color: #9a3412 }
+  #detail { white-space: pre-wrap; overflow-wrap: anywhere; font: 12px/1.5 monospace }
+  #legend span { margin-right: 10px; padding-left: 4px; border-left: 14px solid; white-space: nowrap }
   input { width: 6em; font: inherit }
   table { border-collapse: collapse; width: 100%; margin-top: 10px; font-size: 13px }
   th { text-align: left; color: #5b6575; font-weight: 500 }
@@ -31,7 +33,9 @@ inline constexpr const char* kPageBeforeData = R"html(<!doctype html>
   <h1></h1>
   <p id="layout"></p>
   <p id="warnings"></p>
+  <p id="legend"></p>
   <label>Click a rank, or type one: <input id="rank" type="number" min="0"></label>
+  <p id="detail"></p>
   <table>
     <thead><tr><th>group<th>size<th>count<th id="last"></thead>
     <tbody></tbody>
@@ -50,6 +54,10 @@ const PICKED = "#2563eb", UNLIT = "#e6e9ee", INK = "#1c2330";
 const AXES = new Map([["dp", "#f3c566"], ["ep", "#c9a6f2"], ["pp", "#6fcf97"], ["cp", "#f29cb8"],
                       ["tp", "#67cfe3"]]);
 
+const STATES = new Map([["working", "#6fcf97"], ["waiting", "#a8c5f5"], ["straggler", "#f59e0b"],
+                        ["culprit", "#ef4444"], ["no answer", "#8b93a1"], ["closed", UNLIT]]);
+const late = new Map(plan.status?.stragglers.map((each) => [each.rank, each]));
+
 for (const kind of plan.kinds) {
   kind.groupOf = new Int32Array(plan.world).fill(-1);
   kind.groups.forEach((members, index) => members.forEach((rank) => kind.groupOf[rank] = index));
@@ -60,6 +68,7 @@ const membersWith = (kind, rank) => kind.groups[kind.groupOf[rank]] ?? [];
 const nodes = named("node");
 const boxes = (nodes ?? named("world")).groups;
 let picked = plan.kinds.find((kind) => kind.colour && kind.groups[0].length > 1) ?? plan.kinds[0];
+if (plan.status) picked = null;
 let selected = plan.selected;
 let cell = 0, cells = [];
 
@@ -82,8 +91,22 @@ function arrange() {
   canvas.getContext("2d").scale(devicePixelRatio, devicePixelRatio);
 }
 
-// The picked kind's groups or, with a rank selected, that rank's own.
+// A straggler is the darker, the more of the job's time it takes.
+function stateColour({rank, state}) {
+  if (plan.status.verdict?.culprits.includes(rank)) return STATES.get("culprit");
+  if (late.has(rank)) return `hsl(38 92% ${Math.round(75 - 35 * Math.min(1, late.get(rank).share))}%)`;
+  return STATES.get(state) ?? STATES.get("no answer");
+}
+
+function describe({rank, state, host, call, stack}) {
+  const lateness = late.has(rank) ? `, ${late.get(rank).late_ms.toFixed(1)} ms late` : "";
+  const heading = `rank ${rank}${host && " on " + host}: ${state}${call && " in " + call}${lateness}`;
+  return [heading, ...stack].join("\n  ");
+}
+
+// A live job's states; or the picked kind's groups or, with a rank selected, that rank's own.
 function colours() {
+  if (!picked) return plan.status.ranks.map(stateColour);
   const hue = (group) => `hsl(${Math.round(group * 137.508 % 360)} 62% ${[70, 58, 80][group % 3]}%)`;
   if (selected < 0) return Array.from(picked.groupOf, (group) => group < 0 ? UNLIT : hue(group));
   const fills = Array(plan.world).fill(UNLIT);
@@ -114,6 +137,7 @@ function paint() {
 }
 
 function show() {
+  if (plan.status) $("#detail").textContent = selected < 0 ? "" : describe(plan.status.ranks[selected]);
   $("#last").textContent = selected < 0 ? "first group" : `with rank ${selected}`;
   for (const kind of plan.kinds) {
     const members = selected < 0 ? kind.groups[0] : membersWith(kind, selected);
@@ -143,7 +167,12 @@ for (const kind of plan.kinds) {
   kind.row = $("tbody").insertRow();
   const button = Object.assign(document.createElement("button"), {textContent: kind.name});
   for (const content of [button, "", kind.groups.length, ""]) kind.row.insertCell().append(content);
-  kind.row.onclick = () => { picked = kind; show(); };
+  kind.row.onclick = () => { picked = plan.status && picked === kind ? null : kind; show(); };
+}
+for (const [state, colour] of plan.status ? STATES : []) {
+  const key = Object.assign(document.createElement("span"), {textContent: state});
+  key.style.borderColor = colour;
+  $("#legend").append(key, " ");
 }
 $("#rank").oninput = (event) => select(event.target.valueAsNumber);
 canvas.onclick = (event) => {

@@ -13,6 +13,7 @@
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/control/handshake.h"
 #include "rankmesh/groups/bootstrap/job_store.h"
+#include "rankmesh/groups/status/announcement.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -97,6 +98,14 @@ int run_locally(const Plan& plan, const std::vector<std::string>& command,
                plan.world_size(), gpus);
 
   Environment environment = common_environment(plan, options, store.port);
+  environment.erase(detail::kAnnounceVariable);
+  std::optional<detail::Announcement> announcement;
+  if (options.prefix_output && plan.world_size() > 1) {
+    const bool was_drawn = !detail::process_environment("RANKMESH_SECRET");
+    announcement.emplace(detail::Address{"127.0.0.1", store.port},
+                         was_drawn ? std::optional(environment["RANKMESH_SECRET"]) : std::nullopt,
+                         std::filesystem::temp_directory_path());
+  }
   for (const GlobalRank rank : Ranks::range(0, plan.world_size())) {
     environment["RANK"] = environment["LOCAL_RANK"] = std::to_string(rank.value());
     if (options.simulate_nodes)

@@ -85,6 +85,10 @@ std::vector<TraceEntry> Group::trace() const {
   return impl_->trace();
 }
 
+GroupStats Group::stats() const {
+  return impl_->stats();
+}
+
 void Group::reset_trace() const {
   impl_->reset_trace();
 }

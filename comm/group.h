@@ -86,6 +86,8 @@ class Group {
   void reset_trace() const;
   /// Whether later entries get a duration.
   void set_timing(bool on) const;
+  /// This rank's calls, bytes and waiting time so far. The shadow has its own.
+  [[nodiscard]] GroupStats stats() const;
 
   // In place.
 

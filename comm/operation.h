@@ -34,4 +34,12 @@ constexpr std::string_view name_of(Operation operation) {
   return kOperationNames.at(static_cast<std::size_t>(operation));
 }
 
+/// Whether no member can finish it before every member has entered it.
+constexpr bool ends_together(Operation operation) {
+  using enum Operation;
+  return operation == kAllReduce || operation == kAllReduceFused || operation == kReduceScatter ||
+         operation == kBarrier || operation == kAllGather || operation == kAllGatherV ||
+         operation == kAllToAll || operation == kAllGatherObject;
+}
+
 }  // namespace rankmesh::detail

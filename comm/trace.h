@@ -36,9 +36,23 @@ struct TraceEntry {
   std::vector<Tensor> outputs;  ///< the caller's own tensors that it writes
   State state = State::kStarted;
   std::optional<std::chrono::nanoseconds> duration;  ///< once it has ended, if timing was on
+  Ranks members;                                     ///< of its group
+  int tag = 0;                                       ///< of a transfer through torch()
+  /// By this host's clock. Work on a GPU is seen to end up to 100 ms late.
+  std::chrono::system_clock::time_point start;
+  std::optional<std::chrono::system_clock::time_point> end;
 };
 
-/// {"version": 1, "entries": [...]}, with the entries' fields by name.
+/// What one rank has done in one group, since that was made.
+struct GroupStats {
+  std::int64_t calls = 0;
+  std::int64_t bytes = 0;  ///< of the tensors that it sent, or in a call that sends none, filled
+  /// In collectives, and blocked in transfers. On a GPU it is the device's time, and grows only
+  /// while timing is on, or someone asks for the job's status.
+  std::chrono::nanoseconds waiting{0};
+};
+
+/// {"version": 1, "entries": [...], "groups": {...}}, with the entries' fields by name.
 std::string to_json(const std::vector<TraceEntry>& trace);
 
 }  // namespace rankmesh

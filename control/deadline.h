@@ -19,9 +19,10 @@ class Deadline {
   static Deadline never() { return Deadline(std::chrono::years(50)); }
 
   [[nodiscard]] Clock::time_point at() const { return at_; }
+  [[nodiscard]] Clock::time_point start() const { return at_ - timeout_; }
   [[nodiscard]] Duration timeout() const { return timeout_; }
   [[nodiscard]] bool expired() const { return Clock::now() >= at_; }
-  [[nodiscard]] Clock::duration elapsed() const { return Clock::now() - (at_ - timeout_); }
+  [[nodiscard]] Clock::duration elapsed() const { return Clock::now() - start(); }
   /// Never zero, which c10d reads as "no timeout".
   [[nodiscard]] Duration remaining() const {
     return std::max(Duration(1), std::chrono::ceil<Duration>(at_ - Clock::now()));

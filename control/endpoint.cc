@@ -1,5 +1,6 @@
 #include "rankmesh/control/endpoint.h"
 
+#include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 #include <asio/post.hpp>
 #include <asio/steady_timer.hpp>
@@ -48,7 +49,9 @@ struct Endpoint::Loop {
   bool sweeping = false;
 
   void run() {
-    for (accept(); !io->stopped();) {
+    const auto until_stopped = asio::make_work_guard(*io);
+    if (acceptor) accept();
+    while (!io->stopped()) {
       try {
         io->run();
       } catch (const std::exception& error) {
@@ -69,7 +72,7 @@ struct Endpoint::Loop {
     asio::post(*io, [this, cause] {
       io->stop();
       // A forked child may hold the descriptor too.
-      shutdown(acceptor->native_handle(), SHUT_RDWR);
+      if (acceptor) shutdown(acceptor->native_handle(), SHUT_RDWR);
       for (const auto& connection : std::exchange(connections.open, {}))
         connection->lose(PeerState::kUnreachable, cause);
     });
@@ -132,6 +135,12 @@ Endpoint::Endpoint(Listener listener, Identity self, AddressBook addresses, Dura
   loop_->acceptor.emplace(*loop_->io, own.is_v4() ? tcp::v4() : tcp::v6(), listener.release());
 }
 
+Endpoint::Endpoint(Identity self, AddressBook addresses)
+    : rank_(self.rank),
+      world_size_(addresses.size()),
+      loop_(std::make_shared<Loop>(std::move(self), std::move(addresses))),
+      patience_(1s) {}
+
 const AddressBook& Endpoint::addresses() const {
   return loop_->addresses;
 }
@@ -178,10 +187,11 @@ ConnectionPtr Endpoint::connect(int rank, Connection::Events events) {
       std::make_shared<TcpConnection>(loop_->connections, Handshake(loop_->self, rank));
   post([this, rank, connection, events = std::move(events)]() mutable {
     const auto [host, port] = loop_->addresses[rank];
-    connection->dial(tcp::socket(*loop_->io), {asio::ip::make_address(host), port},
-                     fmt::format("its address {} cannot be reached from {}", host,
-                                 loop_->addresses[this->rank()].host),
-                     std::move(events));
+    connection->dial(
+        tcp::socket(*loop_->io), {asio::ip::make_address(host), port},
+        fmt::format("its address {} cannot be reached from {}", host,
+                    loop_->acceptor ? loop_->addresses[this->rank()].host : host_name()),
+        std::move(events));
   });
   return connection;
 }

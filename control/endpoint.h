@@ -29,6 +29,8 @@ class Endpoint {
 
   /// `timeout` is the job's.
   Endpoint(Listener listener, Identity self, AddressBook addresses, Duration timeout);
+  /// For a process outside the job, which has no rank, and only dials.
+  Endpoint(Identity self, AddressBook addresses);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint() { stop(); }

@@ -78,6 +78,16 @@ bool is_loopback(const std::string& address) {
   return address.starts_with("127.") || address == "::1";
 }
 
+bool is_this_host(const std::string& host) {
+  asio::io_context io;
+  return std::ranges::any_of(resolve(host), [&](const asio::ip::address& address) {
+    const asio::ip::udp::endpoint any_port(address, 0);
+    asio::ip::udp::socket socket(io);
+    asio::error_code error;
+    return !socket.open(any_port.protocol(), error) && !socket.bind(any_port, error);
+  });
+}
+
 std::string interface_address(const std::string& interface) {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0)

@@ -14,6 +14,8 @@ namespace rankmesh::detail {
 
 std::string host_name();
 bool is_loopback(const std::string& address);
+/// Whether the name or address is one of this host's.
+bool is_this_host(const std::string& host);
 
 /// The address of an interface of this host. The error for an unknown one lists those that exist.
 std::string interface_address(const std::string& interface);

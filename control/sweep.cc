@@ -21,8 +21,7 @@ void Sweep::start(const std::vector<Subtree>& subtrees, ConnectionPtr asker) {
   asker_ = std::move(asker);
   add(subtrees);
   advance();
-  if (done_)
-    endpoint_.post_after(tick(endpoint_), std::bind_front(&Sweep::on_tick, shared_from_this()));
+  if (done_) endpoint_.post_after(tick_, std::bind_front(&Sweep::on_tick, shared_from_this()));
 }
 
 void Sweep::add(const std::vector<Subtree>& subtrees) {
@@ -86,7 +85,7 @@ void Sweep::on_tick() {
   advance();
   if (!done_) return;
   if (asker_) asker_->send({topic_});
-  endpoint_.post_after(tick(endpoint_), std::bind_front(&Sweep::on_tick, shared_from_this()));
+  endpoint_.post_after(tick_, std::bind_front(&Sweep::on_tick, shared_from_this()));
 }
 
 }  // namespace rankmesh::detail

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 
@@ -35,8 +36,10 @@ class Sweep : public std::enable_shared_from_this<Sweep> {
  public:
   using Done = std::function<void(Replies)>;
 
-  Sweep(Endpoint& endpoint, std::string topic, std::map<int, std::string> parts, Done done)
+  Sweep(Endpoint& endpoint, std::string topic, std::map<int, std::string> parts, Done done,
+        std::optional<Duration> patience = {})
       : endpoint_(endpoint),
+        tick_(patience.value_or(endpoint.patience()) / kTicksOfPatience),
         topic_(std::move(topic)),
         parts_(std::move(parts)),
         done_(std::move(done)) {}
@@ -59,6 +62,7 @@ class Sweep : public std::enable_shared_from_this<Sweep> {
   void on_tick();
 
   Endpoint& endpoint_;
+  Duration tick_;
   std::string topic_;
   std::map<int, std::string> parts_;
   Done done_;

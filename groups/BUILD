@@ -10,5 +10,6 @@ rankmesh_library(
     deps = [
         "//comm",
         "//groups/bootstrap",
+        "//groups/status",
     ],
 )

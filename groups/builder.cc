@@ -11,6 +11,8 @@
 #include "rankmesh/groups/control_plane.h"
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/session.h"
+#include "rankmesh/groups/status/summary.h"
+#include "rankmesh/groups/status/trace_folder.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh {
@@ -71,6 +73,19 @@ void start_backends(Job& job, const Backend& cpu, const std::optional<Backend>& 
   };
 }
 
+/// What every rank does once some rank has failed. Empty if there is nothing to do.
+std::function<void()> dumps_on_failure(const std::optional<Backend>& backend,
+                                       const GroupInfo& world,
+                                       const std::shared_ptr<Recorder>& recorder) {
+  const auto folder = process_environment("RANKMESH_TRACE_DIR");
+  const auto backends_own = backend ? backend->on_failure : nullptr;
+  if (!folder && !backends_own) return {};
+  return [=] {
+    if (folder) dump_into(*folder, GlobalRank(world.rank), *recorder);
+    if (backends_own) backends_own(world);
+  };
+}
+
 }  // namespace
 
 ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::store(
@@ -116,12 +131,16 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
                                                for_framework_ ? std::nullopt : std::optional(plan));
   Placement placement = Placement::blocks(1, 1);
   std::shared_ptr<ControlPlane> control;
+  const std::string host =
+      host_.value_or(process_environment("RANKMESH_HOST").value_or(host_name()));
+  const auto own_report = [recorder = job->recorder, host,
+                           read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
+    return report_of(*recorder, read_stack, host);
+  };
   if (launch->world_size > 1) {
-    const std::string host =
-        host_.value_or(process_environment("RANKMESH_HOST").value_or(host_name()));
     const JoinedJob joined = join_job(plan, *launch, host, store_ ? store_->store : nullptr);
-    job->peers = control = std::make_shared<ControlPlane>(
-        joined, whole_job(layout, rank, at::kCPU).describe_rank, job->recorder, context.timeout);
+    job->peers = control =
+        std::make_shared<ControlPlane>(joined, layout, job->recorder, spec.runtime, own_report);
     job->store = joined.keys.under("user");
     placement = joined.placement;
     context.addresses = &joined.endpoint->addresses();
@@ -142,13 +161,13 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   job->rpc =
       control ? RpcAgent::on(control->endpoint, device) : std::make_shared<RpcAgent>(rank, device);
   leave_on_failure.release();
-  std::function<void()> on_failure;
-  if (main_backend && main_backend->on_failure)
-    on_failure = std::bind_front(main_backend->on_failure, context.world);
-  if (control) control->start(on_failure);
+  if (control) control->start(dumps_on_failure(main_backend, context.world, job->recorder));
 
   ProcessGroupCollection collection(
       std::make_shared<Session>(std::move(plan), rank, device, job, layout));
+  collection.session().status = [=] {
+    return control ? control->status() : summarise_alone(own_report(), layout->plan());
+  };
   if (spec.runtime.connect == RuntimeSpec::Connect::kEager) collection.connect();
   return collection;
 }

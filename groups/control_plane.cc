@@ -39,25 +39,47 @@ Duration census_period(int world_size) {
   return 500ms + Duration(world_size / 4);
 }
 
+DescribeRank describer_of(const std::shared_ptr<const Layout>& layout) {
+  return [layout](GlobalRank rank) { return layout->describe(rank); };
+}
+
+Inquiry::Context with_lines(Inquiry::Context context,
+                            const std::shared_ptr<StatusService>& status) {
+  context.line_of = [status](GlobalRank rank) { return status->line_of(rank); };
+  return context;
+}
+
 }  // namespace
 
-ControlPlane::ControlPlane(const JoinedJob& joined, const DescribeRank& describe,
-                           const std::shared_ptr<Recorder>& recorder, Duration timeout)
+ControlPlane::ControlPlane(const JoinedJob& joined, const std::shared_ptr<const Layout>& layout,
+                           const std::shared_ptr<Recorder>& recorder, const RuntimeSpec& runtime,
+                           std::function<RankReport()> own_report)
     : endpoint(joined.endpoint),
-      roll_call(std::make_shared<RollCall>(endpoint, describe)),
+      roll_call(std::make_shared<RollCall>(endpoint, describer_of(layout))),
       store_(joined.store),
       departures_(joined.keys.under("left").until(Deadline(0ms))),
       hosts_store_(joined.store_host == GlobalRank(endpoint->rank())),
-      timeout_(timeout),
+      timeout_(runtime.timeout),
       recorder_(recorder),
-      inquiry_(endpoint,
-               {describe, joined.store_host,
-                [=, this] {
-                  if (on_failure_) failure_queue_.post(on_failure_);
-                  return recorder->status();
-                },
-                [left = departures_](int rank) { return left.find(std::to_string(rank)); }}),
-      census_(endpoint, "census", [this] { return encode(closing_.load()); }, take_census) {}
+      inquiry_context_{describer_of(layout), joined.store_host,
+                       [=, this] {
+                         if (on_failure_) failure_queue_.post(on_failure_);
+                         return recorder->status();
+                       },
+                       [left = departures_](int rank) { return left.find(std::to_string(rank)); }},
+      status_(std::make_shared<StatusService>(
+          endpoint, StatusService::Context{inquiry_context_, std::move(own_report),
+                                           [layout] { return layout->plan(); }})),
+      inquiry_(endpoint, with_lines(inquiry_context_, status_)),
+      beacon_(joined.beacon),
+      census_(endpoint, "census", [this] { return encode(closing_.load()); }, take_census) {
+  if (runtime.warn_after) {
+    early_warning_.emplace(endpoint, with_lines(inquiry_context_, status_), recorder,
+                           *runtime.warn_after);
+  }
+  if (endpoint->rank() == 0)
+    announcement_ = Announcement::if_launched({store_.route_to, store_.port});
+}
 
 void ControlPlane::start(std::function<void()> on_failure) {
   on_failure_ = std::move(on_failure);
@@ -93,10 +115,18 @@ void ControlPlane::leave(bool failure) {
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // The store is lost, and a job can do without it.
   }
-  endpoint->stop();
+  stop_answering();
   failure_queue_.drain();
   store_.client.close();
   store_.keep_alive.reset();
+}
+
+void ControlPlane::stop_answering() {
+  announcement_.reset();
+  beacon_.reset();
+  endpoint->stop();
+  status_->stop();
+  if (early_warning_) early_warning_->stop();
 }
 
 // Rounds are counted, not seconds, in case the whole job is suspended meanwhile.

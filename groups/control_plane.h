@@ -9,15 +9,20 @@
 #include "rankmesh/control/roll_call.h"
 #include "rankmesh/control/work_queue.h"
 #include "rankmesh/groups/bootstrap/join.h"
+#include "rankmesh/groups/layout.h"
+#include "rankmesh/groups/status/announcement.h"
+#include "rankmesh/groups/status/early_warning.h"
+#include "rankmesh/groups/status/service.h"
 
 namespace rankmesh::detail {
 
 /// A rank's standing in a running job: it answers its peers, and leaves without harming them.
 class ControlPlane final : public Peers {
  public:
-  ControlPlane(const JoinedJob& joined, const DescribeRank& describe,
-               const std::shared_ptr<Recorder>& recorder, Duration timeout);
-  ~ControlPlane() override { endpoint->stop(); }
+  ControlPlane(const JoinedJob& joined, const std::shared_ptr<const Layout>& layout,
+               const std::shared_ptr<Recorder>& recorder, const RuntimeSpec& runtime,
+               std::function<RankReport()> own_report);
+  ~ControlPlane() override { stop_answering(); }
 
   /// Starts to answer the peers. `on_failure`, if set, runs whenever some rank of the job has run
   /// into a failure and asks why.
@@ -31,11 +36,14 @@ class ControlPlane final : public Peers {
   /// found dead or frozen it stays for one more timeout at most, and after a `failure` for seconds.
   void leave(bool failure) override;
 
+  JobReport status() { return status_->report(/*with_mesh=*/false); }
+
   const std::shared_ptr<Endpoint> endpoint;
   const std::shared_ptr<RollCall> roll_call;
 
  private:
   void wait_until_all_leave(bool failure);
+  void stop_answering();
 
   JobStore store_;
   StoreClient departures_;  // the status with which each rank left, and their count
@@ -45,7 +53,12 @@ class ControlPlane final : public Peers {
   std::atomic<bool> closing_ = false;
   std::function<void()> on_failure_;
   WorkQueue failure_queue_{"rankmesh-dump"};
+  Inquiry::Context inquiry_context_;
+  std::shared_ptr<StatusService> status_;
   Inquiry inquiry_;
+  std::optional<EarlyWarning> early_warning_;
+  std::shared_ptr<void> beacon_;
+  std::unique_ptr<Announcement> announcement_;
   Survey census_;
 };
 

@@ -243,6 +243,21 @@ void ProcessGroupCollection::set_timing(bool on) const {
   for (const Group& group : groups_and_shadows()) group.set_timing(on);
 }
 
+std::map<std::string, GroupStats> ProcessGroupCollection::stats() const {
+  std::map<std::string, GroupStats> used;
+  for (const Group& group : groups_and_shadows()) {
+    if (const GroupStats stats = group.stats(); stats.calls > 0) used[group.name()] = stats;
+  }
+  return used;
+}
+
+JobReport ProcessGroupCollection::status() const {
+  if (!session().status)
+    throw Error(
+        "status() asks ranks over the network, and these are in-process ranks or a stand-in");
+  return session_->status();
+}
+
 void ProcessGroupCollection::close() const {
   if (session_) session_->close(false);
 }

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "rankmesh/comm/group.h"
+#include "rankmesh/groups/status/report.h"
+#include "rankmesh/groups/status/stack.h"
 #include "rankmesh/topology/plan.h"
 #include "rankmesh/topology/spec.h"
 
@@ -115,6 +117,11 @@ class ProcessGroupCollection {
   [[nodiscard]] std::string dump_trace() const { return to_json(trace()); }
   void reset_trace() const;
   void set_timing(bool on) const;
+  /// Of the groups and shadows that this rank has used, by their own names.
+  [[nodiscard]] std::map<std::string, GroupStats> stats() const;
+
+  /// What every rank is doing, as `rankmesh status` reports it. One rank calls it, from any thread.
+  [[nodiscard]] JobReport status() const;
 
   /// Finishes the calls that have started, and frees every thread and socket. Idempotent. A rank
   /// that serves functions first waits for its peers to close, for `runtime.timeout` at most. The
@@ -165,6 +172,11 @@ class ProcessGroupCollection::Builder {
     return *this;
   }
 
+  /// For the Python package. By default, a rank's stack is that of the thread which builds.
+  Builder& stack_reader(detail::StackReader reader) {
+    read_stack_ = std::move(reader);
+    return *this;
+  }
   /// For the Python package. A framework will make the groups, so there is only `world`, and no
   /// plan.
   Builder& for_framework() {
@@ -184,6 +196,7 @@ class ProcessGroupCollection::Builder {
   std::shared_ptr<const detail::Backend> foreign_;
   std::optional<at::Device> device_;
   std::optional<std::string> host_;
+  detail::StackReader read_stack_;
   bool for_framework_ = false;
 };
 

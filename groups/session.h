@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,6 +12,7 @@
 #include "rankmesh/comm/group.h"
 #include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/groups/layout.h"
+#include "rankmesh/groups/status/report.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::detail {
@@ -44,6 +46,7 @@ class Session {
   const GlobalRank rank;
   const at::Device device;
   const std::shared_ptr<Job> job;
+  std::function<JobReport()> status;  ///< unset for in-process ranks and stand-ins
   /// What new groups start with.
   std::atomic<RuntimeSpec::Checks> checks;
   std::atomic<bool> timing = false;

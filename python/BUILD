@@ -5,6 +5,18 @@ load("//tools:rules.bzl", "rankmesh_library")
 NEEDS_PYTHON = [] if PYTHON else ["//tools:never"]
 
 rankmesh_library(
+    name = "stack",
+    srcs = ["stack/python_stack.cc"],
+    hdrs = ["stack/python_stack.h"],
+    copts = ["-O1"],
+    target_compatible_with = NEEDS_PYTHON,
+    deps = [
+        "//groups/status",
+        "@libtorch//:python",
+    ],
+)
+
+rankmesh_library(
     name = "binding",
     srcs = glob(["native/*.cc"]),
     hdrs = glob(["native/*.h"]),
@@ -16,6 +28,7 @@ rankmesh_library(
     local_defines = ["USE_C10D_NCCL"] if HAS_NCCL else [],
     target_compatible_with = NEEDS_PYTHON,
     deps = [
+        ":stack",
         "//comm/backends:common",
         "//comm/backends/nccl",
         "//testing:ranks",

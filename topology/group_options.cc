@@ -74,6 +74,9 @@ void check_group_options(const Plan& plan, const Meshes& meshes,
   if (const auto problem = problem_with_options({.timeout = spec.runtime.timeout})) {
     throw SpecError(spec.where("runtime.timeout"), *problem, "change runtime.timeout");
   }
+  if (const auto problem = problem_with_options({.timeout = spec.runtime.warn_after})) {
+    throw SpecError(spec.where("runtime.warn_after"), *problem, "change runtime.warn_after");
+  }
   for (const GroupSpec& entry : spec.groups) check_target(plan, meshes, entry);
   for (const GroupRule& rule : rules) {
     const std::string& name = rule.name;

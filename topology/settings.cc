@@ -80,6 +80,7 @@ void put_runtime(Settings& settings, const RuntimeSpec& runtime) {
   settings["runtime.cpu_backend"] =
       runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi ? "mpi" : "gloo";
   settings["runtime.timeout"] = format_duration(runtime.timeout);
+  if (runtime.warn_after) settings["runtime.warn_after"] = format_duration(*runtime.warn_after);
   settings["runtime.connect"] = runtime.connect == RuntimeSpec::Connect::kEager ? "eager" : "lazy";
   settings["runtime.share_communicators"] = fmt::format("{}", runtime.share_communicators);
   settings["runtime.checks.mismatch"] = fmt::format("{}", runtime.checks.mismatch);

@@ -119,6 +119,7 @@ struct RuntimeSpec {
   Checks checks;
   std::optional<std::string> backend;  ///< one that is registered with torch, in place of NCCL
   bool share_communicators = false;
+  std::optional<Duration> warn_after;  ///< a call that waits this long has its verdict logged
 };
 
 /// A mesh spec as it was written. Plan checks that it describes a possible job.

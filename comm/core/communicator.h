@@ -61,7 +61,8 @@ class Communicator {
   [[nodiscard]] virtual bool waits_block_host() const { return false; }
 
   virtual void set_timeout(Duration /*timeout*/) {}
-  virtual void start_timing() {}
+  /// Whether work that starts later has a duration().
+  virtual void set_timing(bool /*on*/) {}
   /// Fails what is in progress and all that follows. Any thread may call it; it is bounded in time.
   virtual void abort() = 0;
   /// Work on the device is stuck for the reason `why`, and the program has not come to be told.

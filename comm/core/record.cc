@@ -20,6 +20,19 @@ std::vector<TraceEntry::Tensor> traced(const TensorTypes& types) {
   return list;
 }
 
+std::int64_t bytes_in(const Tensors& tensors) {
+  std::int64_t bytes = 0;
+  for (const at::Tensor& tensor : tensors) bytes += tensor.numel() * tensor.element_size();
+  return bytes;
+}
+
+/// The offset is taken once, so that setting the clock cannot reorder a rank's calls.
+std::chrono::system_clock::time_point by_the_calendar(Deadline::Clock::time_point time) {
+  static const auto kOffset = std::chrono::system_clock::now().time_since_epoch() -
+                              Deadline::Clock::now().time_since_epoch();
+  return std::chrono::system_clock::time_point(time.time_since_epoch() + kOffset);
+}
+
 }  // namespace
 
 Signature::Signature(const Call& call, std::size_t most)
@@ -52,6 +65,7 @@ Record::Record(std::shared_ptr<const GroupInfo> group, const Call& call, Deadlin
       deadline(deadline),
       on_device(call.on_device),
       timed(timed),
+      bytes(bytes_in(call.sent.empty() ? call.written : call.sent)),
       inputs_(types_of(call.sent, kTracedTensors)),
       outputs_(types_of(call.written, kTracedTensors)) {}
 
@@ -68,15 +82,19 @@ TraceEntry Record::as_entry() const {
                    .signature = signature.to_string(),
                    .inputs = traced(inputs_),
                    .outputs = traced(outputs_),
-                   .state = state_};
+                   .state = state_,
+                   .members = group->ranks,
+                   .tag = route ? std::max(route->tag, 0) : 0,
+                   .start = by_the_calendar(started())};
   if (route && route->peer != kAnyPeer) entry.peer = group->ranks[route->peer];
-  if (timed && entry.state != State::kStarted) entry.duration.emplace(nanoseconds_);
+  if (entry.state == State::kStarted) return entry;
+  entry.end = by_the_calendar(ended());
+  if (timed) entry.duration = device_time_ > 0 ? device_time() : ended() - started();
   return entry;
 }
 
 void Record::close(bool failed) {
-  if (timed && is_open() && nanoseconds_ == 0)
-    nanoseconds_ = std::chrono::nanoseconds(deadline.elapsed()).count();
+  if (is_open()) ended_ = Deadline::Clock::now();
   State started = State::kStarted;
   state_.compare_exchange_strong(started, failed ? State::kFailed : State::kCompleted);
 }

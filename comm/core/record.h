@@ -51,15 +51,32 @@ class Record {
   /// "tp all_reduce #12"
   [[nodiscard]] std::string name() const;
   [[nodiscard]] bool is_open() const { return state_ == State::kStarted; }
+  [[nodiscard]] bool has_completed() const { return state_ == State::kCompleted; }
   [[nodiscard]] TraceEntry as_entry() const;
+
+  [[nodiscard]] Deadline::Clock::time_point started() const { return deadline.start(); }
+  /// Once it is no longer open.
+  [[nodiscard]] Deadline::Clock::time_point ended() const { return ended_; }
+  /// Zero unless it is `timed`.
+  [[nodiscard]] std::chrono::nanoseconds device_time() const {
+    return std::chrono::nanoseconds(device_time_);
+  }
+  /// Of a transfer or a remote call: how long threads have waited for it.
+  [[nodiscard]] std::chrono::nanoseconds blocked_time() const {
+    return std::chrono::nanoseconds(blocked_time_);
+  }
 
   /// While the result lives, the calling thread counts as blocked in the call.
   [[nodiscard]] auto waiting() {
     ++waiters;
-    return c10::make_scope_exit([this] { --waiters; });
+    const auto since = route ? Deadline::Clock::now() : Deadline::Clock::time_point();
+    return c10::make_scope_exit([this, since] {
+      if (route) blocked_time_ += std::chrono::nanoseconds(Deadline::Clock::now() - since).count();
+      --waiters;
+    });
   }
   /// Time measured on a device, which then stands in place of the host's.
-  void add_device_time(std::chrono::nanoseconds time) { nanoseconds_ += time.count(); }
+  void add_device_time(std::chrono::nanoseconds time) { device_time_ += time.count(); }
   /// Only the first has an effect.
   void close(bool failed);
 
@@ -69,6 +86,7 @@ class Record {
   const Deadline deadline;
   const bool on_device;
   const bool timed;
+  const std::int64_t bytes;  ///< as in GroupStats
   /// As in a TraceEntry. The recorder sets them before anything else sees the record.
   std::int64_t id = 0, sequence = 0;
   std::atomic<int> waiters = 0;
@@ -79,7 +97,9 @@ class Record {
   TensorTypes inputs_;
   TensorTypes outputs_;
   std::atomic<State> state_ = State::kStarted;
-  std::atomic<std::int64_t> nanoseconds_ = 0;
+  std::atomic<Deadline::Clock::time_point> ended_;
+  std::atomic<std::int64_t> device_time_ = 0;
+  std::atomic<std::int64_t> blocked_time_ = 0;
 };
 
 }  // namespace rankmesh::detail

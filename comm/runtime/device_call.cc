@@ -100,7 +100,7 @@ class DeviceCall final : public Completion {
     record_ = launch.records.front();
     const std::shared_ptr<Communicator> communicator = channels_->communicator(true, link);
     communicator->connect(deadline_);
-    if (record_->timed) communicator->start_timing();
+    communicator->set_timing(record_->timed);
     blocks_host_ |= communicator->waits_block_host();
     works_.push_back(
         watch_->launch(std::move(launch.records), in_stream_ ? nullptr : launches_, [&] {

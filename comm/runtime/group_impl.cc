@@ -144,7 +144,14 @@ void GroupImpl::abort() {
 
 std::vector<TraceEntry> GroupImpl::trace() {
   watch()->sweep();
-  return job_->recorder->trace(*info_);
+  return job_->recorder->trace(info_.get());
+}
+
+GroupStats GroupImpl::stats() {
+  watch()->sweep();
+  const WaitLedger ledger = job_->recorder->ledger();
+  const auto found = ledger.accounts().find(name);
+  return found == ledger.accounts().end() ? GroupStats() : found->second.stats;
 }
 
 // Kernels queue behind those of other groups, so every group takes one step before any takes the
@@ -243,8 +250,10 @@ void GroupImpl::check(const Call& call) {
 }
 
 std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& call) {
-  auto record = std::make_shared<Record>(
-      info_, call, Deadline(call.timeout.value_or(channels.timeout())), timing);
+  const Deadline deadline(call.timeout.value_or(channels.timeout()));
+  const bool timed =
+      timing || (call.on_device && job_->recorder->times_devices_at(deadline.start()));
+  auto record = std::make_shared<Record>(info_, call, deadline, timed);
   job_->recorder->add(record);
   return record;
 }

@@ -44,6 +44,7 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   bool is_initialized();
   void abort();
   std::vector<TraceEntry> trace();
+  GroupStats stats();
   void reset_trace() { job_->recorder->reset(*info_); }
   /// This generation's.
   std::shared_ptr<Channels> channels() { return watch()->channels(); }

@@ -45,8 +45,8 @@ class LazyCommunicator final : public Communicator {
     if (const auto communicator = ahead_ ? ahead_ : current()) communicator->set_timeout(timeout);
   }
 
-  void start_timing() override {
-    if (const auto communicator = current()) communicator->start_timing();
+  void set_timing(bool on) override {
+    if (const auto communicator = current()) communicator->set_timing(on);
   }
 
   void abort() override {

@@ -1,5 +1,6 @@
 #include "rankmesh/comm/runtime/recorder.h"
 
+#include <array>
 #include <ranges>
 #include <set>
 
@@ -30,6 +31,10 @@ Ranks others_of(const Record& record) {
   return Ranks(std::move(others));
 }
 
+bool is_awaited(const Record& record) {
+  return record.on_device || record.awaited || record.waiters > 0;
+}
+
 RankStatus::OpenCall as_open_call(const Record& record) {
   using Kind = RankStatus::OpenCall::Kind;
   const Operation operation = record.operation();
@@ -44,7 +49,7 @@ RankStatus::OpenCall as_open_call(const Record& record) {
           .name = record.name(),
           .signature = operation == Operation::kConnect ? "" : record.signature.to_string(),
           .others = others_of(record),
-          .awaited = record.on_device || record.awaited || record.waiters > 0};
+          .awaited = is_awaited(record)};
 }
 
 }  // namespace
@@ -52,6 +57,7 @@ RankStatus::OpenCall as_open_call(const Record& record) {
 void Recorder::add(const std::shared_ptr<Record>& record) {
   const std::scoped_lock lock(mutex_);
   Stream& stream = streams_[record->group->name][record->route];
+  if (stream.started == 0) ledger_.open(record->group);
   record->id = ++last_id_;
   record->sequence = stream.started + 1;
   if (open_.size() == open_.capacity()) {
@@ -62,7 +68,10 @@ void Recorder::add(const std::shared_ptr<Record>& record) {
   if (record->operation() == Operation::kConnect) return;
   ++stream.started;
   if (!record->route || record->route->tag <= 0) stream.last = record;
-  if (ring_.size() == kTraceLength) ring_.pop_front();
+  if (ring_.size() == kTraceLength) {
+    ledger_.add(*ring_.front());
+    ring_.pop_front();
+  }
   ring_.push_back(record);
 }
 
@@ -89,20 +98,25 @@ void Recorder::forget(const std::string& group) {
   const std::scoped_lock lock(mutex_);
   standing_.failed_groups.erase(group);
   streams_.erase(group);
+  reset_at_.erase(group);
+  ledger_.forget(group);
 }
 
-std::vector<TraceEntry> Recorder::trace(const GroupInfo& group) const {
+std::vector<TraceEntry> Recorder::trace(const GroupInfo* group) const {
   const std::scoped_lock lock(mutex_);
   std::vector<TraceEntry> entries;
   for (const auto& record : ring_) {
-    if (record->group.get() == &group) entries.push_back(record->as_entry());
+    if (group != nullptr && record->group.get() != group) continue;
+    const auto reset = reset_at_.find(record->group->name);
+    if (reset == reset_at_.end() || record->id > reset->second)
+      entries.push_back(record->as_entry());
   }
   return entries;
 }
 
 void Recorder::reset(const GroupInfo& group) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(ring_, [&](const auto& record) { return record->group.get() == &group; });
+  reset_at_[group.name] = last_id_;
 }
 
 RankStatus Recorder::status() const {
@@ -142,6 +156,39 @@ Recorder::Activity Recorder::activity() const {
   }
   activity.busy_streams = static_cast<int>(busy.size());
   return activity;
+}
+
+std::optional<Recorder::Wait> Recorder::longest_wait() const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(
+      open_, [](const auto& record) { return record->is_open() && is_awaited(*record); });
+  if (found == open_.end()) return std::nullopt;
+  const Record& call = **found;
+  // The longest is passed over, since it may have connected, or been an earlier stall.
+  std::array<Deadline::Clock::duration, 2> longest{};
+  for (const auto& record : ring_) {
+    if (record->group != call.group || record->route != call.route || record->is_open()) continue;
+    longest[1] = std::max(longest[1], record->ended() - record->started());
+    if (longest[1] > longest[0]) std::swap(longest[0], longest[1]);
+  }
+  return Wait{call.id,
+              fmt::format("{}.{} #{}", call.group->name, name_of(call.operation()), call.sequence),
+              std::chrono::floor<Duration>(call.deadline.elapsed()),
+              std::chrono::ceil<Duration>(longest[1])};
+}
+
+WaitLedger Recorder::ledger() const {
+  std::unique_lock lock(mutex_);
+  WaitLedger ledger = ledger_;
+  const std::vector recent(ring_.begin(), ring_.end());
+  lock.unlock();
+  for (const auto& record : recent) ledger.add(*record);
+  return ledger;
+}
+
+bool Recorder::time_devices_for(Duration span) {
+  const auto now = Deadline::Clock::now();
+  return timing_until_.exchange(now + span) <= now;
 }
 
 std::int64_t Recorder::started(const std::string& group, const Route& route) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <memory>
@@ -8,6 +9,7 @@
 
 #include "rankmesh/comm/core/record.h"
 #include "rankmesh/comm/runtime/verdict/status.h"
+#include "rankmesh/comm/runtime/wait_ledger.h"
 
 namespace rankmesh::detail {
 
@@ -21,6 +23,14 @@ class Recorder {
     int waiting_threads = 0;
   };
 
+  /// The call in flight that has held this rank up for longest.
+  struct Wait {
+    std::int64_t id = 0;
+    std::string name;  ///< such as "tp.all_reduce #12"
+    Duration age;
+    Duration usual;  ///< what the longer of its stream's recent calls have taken
+  };
+
   /// Numbers it. Connecting waits like the stream's next call, but takes no number.
   void add(const std::shared_ptr<Record>& record);
 
@@ -32,10 +42,20 @@ class Recorder {
   /// The group is closed for good, and another may take its name.
   void forget(const std::string& group);
 
-  [[nodiscard]] std::vector<TraceEntry> trace(const GroupInfo& group) const;
+  /// Of one group or, with null, of all.
+  [[nodiscard]] std::vector<TraceEntry> trace(const GroupInfo* group) const;
   void reset(const GroupInfo& group);
   [[nodiscard]] RankStatus status() const;
   [[nodiscard]] Activity activity() const;
+  [[nodiscard]] std::optional<Wait> longest_wait() const;
+  /// With every call so far.
+  [[nodiscard]] WaitLedger ledger() const;
+
+  /// Has work on the device timed for that long. Returns whether it was not being timed already.
+  bool time_devices_for(Duration span);
+  [[nodiscard]] bool times_devices_at(Deadline::Clock::time_point time) const {
+    return time < timing_until_.load();
+  }
   /// How many calls the group has started on the route.
   [[nodiscard]] std::int64_t started(const std::string& group, const Route& route) const;
 
@@ -50,6 +70,9 @@ class Recorder {
   std::deque<std::shared_ptr<Record>> ring_;
   std::vector<std::shared_ptr<Record>> open_;  // and some that have closed since
   std::map<std::string, std::map<std::optional<Route>, Stream>> streams_;  // by group
+  std::map<std::string, std::int64_t> reset_at_;  // by group: the last id that its trace hides
+  WaitLedger ledger_;  // of the calls that have left the ring, and are almost surely over
+  std::atomic<Deadline::Clock::time_point> timing_until_;
   RankStatus standing_;  // all but its calls and streams
 };
 

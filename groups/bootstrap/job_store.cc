@@ -63,7 +63,12 @@ JobStore open_store(const Launch& launch, const Deadline& deadline) {
       return serves ? serve(host, options, *held)
                     : StorePtr(c10::make_intrusive<c10d::TCPStore>(host, options));
     };
-    return JobStore{StoreClient(make, name, timeout), serves, !launch.launcher_hosts_store, host};
+    return JobStore{StoreClient(make, name, timeout),
+                    serves,
+                    !launch.launcher_hosts_store,
+                    host,
+                    nullptr,
+                    port};
   };
   const auto absent = [&](const std::string& why) {
     return TimeoutError(fmt::format(
@@ -124,6 +129,8 @@ JobStore adopt_store(const StorePtr& store, const Deadline& deadline) {
     // Its description is the only place where a TCPStore tells.
     adopted.hosted_here = tcp->repr().find("server=TCPServer") != std::string::npos;
     adopted.route_to = tcp->getHost();
+    adopted.port = tcp->getPort();
+    if (base != store) adopted.without_prefix = [base] { return base; };
   } else {
     adopted.route_to =
         dynamic_cast<const c10d::HashStore*>(base.get()) != nullptr ? kLoopback : host_name();

@@ -19,6 +19,9 @@ struct JobStore {
   std::string route_to;
   /// The user's own store, whose server must outlive our connection to it.
   std::shared_ptr<void> keep_alive;
+  std::uint16_t port = 0;  ///< unless it is no TCPStore
+  /// If `client` has a prefix of the user's: the store without.
+  StoreClient::Open without_prefix;
 };
 
 /// Joins the launcher's store. If the launcher has none, rank 0 starts it, or shares one that its

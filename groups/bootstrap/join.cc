@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <mutex>
 #include <utility>
 
-#include <c10/util/Logging.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "rankmesh/groups/bootstrap/door.h"
+#include "rankmesh/groups/bootstrap/log_floor.h"
 #include "rankmesh/groups/bootstrap/rendezvous.h"
 
 namespace rankmesh::detail {
@@ -21,28 +21,6 @@ std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
   if (!interface) return std::nullopt;
   return interface_address(interface->substr(0, interface->find(',')));
 }
-
-/// While any lives, c10d logs no warning. That for a lost store has a stack trace.
-class WithoutWarnings {
- public:
-  WithoutWarnings() {
-    constexpr int kErrors = 2;
-    const std::scoped_lock lock(mutex);
-    if (count++ == 0)
-      usual = std::exchange(FLAGS_caffe2_log_level, std::max(FLAGS_caffe2_log_level, kErrors));
-  }
-  WithoutWarnings(const WithoutWarnings&) = delete;
-  WithoutWarnings& operator=(const WithoutWarnings&) = delete;
-  ~WithoutWarnings() {
-    const std::scoped_lock lock(mutex);
-    if (--count == 0) FLAGS_caffe2_log_level = usual;
-  }
-
- private:
-  static inline std::mutex mutex;
-  static inline int count = 0;
-  static inline int usual = 0;
-};
 
 JoinedJob meet_at(JobStore store, Arrival self, const std::optional<std::string>& chosen,
                   const Plan& plan, const Deadline& deadline) {
@@ -66,13 +44,14 @@ JoinedJob meet_at(JobStore store, Arrival self, const std::optional<std::string>
       continue;
     }
     if (store.rank_0_hosts) enrol(store.client, self.rank, self.address);
+    auto beacon = open_door(store, {meeting.job, self.rank, secret}, meeting.addresses, deadline);
     store.client.set_host(meeting.store_host);
     store.client.rest();
     auto endpoint =
         std::make_shared<Endpoint>(std::move(listener), Identity{meeting.job, self.rank, secret},
                                    std::move(meeting.addresses), plan.spec().runtime.timeout);
-    return {std::move(store), meeting.store, meeting.store_host, meeting.placement,
-            std::move(endpoint)};
+    return {std::move(store),  meeting.store,       meeting.store_host,
+            meeting.placement, std::move(endpoint), std::move(beacon)};
   }
 }
 
@@ -86,8 +65,8 @@ JoinedJob join_job(const Plan& plan, const Launch& launch, const std::string& ho
       .rank = launch.rank, .world_size = launch.world_size, .host = host, .pid = getpid()};
   // A rank that builds again can reach the last collection's store just before its host ends it.
   for (bool may_reopen = !given && !launch.launcher_hosts_store;; may_reopen = false) {
-    std::optional<WithoutWarnings> quiet;
-    if (may_reopen && launch.rank != 0) quiet.emplace();
+    std::optional<LogFloor> quiet;
+    if (may_reopen && launch.rank != 0) quiet.emplace(LogFloor::Level::kError);
     try {
       return meet_at(given ? adopt_store(given, deadline) : open_store(launch, deadline), self,
                      chosen, plan, deadline);

@@ -16,6 +16,7 @@ struct JoinedJob {
   std::optional<GlobalRank> store_host;
   Placement placement;
   std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start
+  std::shared_ptr<void> beacon;        ///< see open_door
 };
 
 /// Meets the other ranks at the `given` store, or else where the launcher says. `host` tells which

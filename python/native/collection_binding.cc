@@ -4,6 +4,7 @@
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/foreign_backend.h"
 #include "rankmesh/python/native/group_binding.h"
+#include "rankmesh/python/stack/python_stack.h"
 
 namespace rankmesh::python {
 namespace {
@@ -13,10 +14,12 @@ using GivenStore = std::tuple<c10::intrusive_ptr<c10d::Store>, int, int>;
 
 Collection build(const Spec& spec, const std::optional<GivenStore>& store,
                  std::optional<at::Device> device, const std::optional<std::string>& host,
-                 const py::object& create_backend, bool for_framework) {
+                 const py::object& create_backend, bool for_framework,
+                 const std::vector<std::string>& library_folders) {
   Collection::Builder builder(spec);
   if (store) builder.store(std::get<0>(*store), std::get<1>(*store), std::get<2>(*store));
   if (device) builder.device(*device);
+  builder.stack_reader(python_stack_reader(library_folders));
   if (for_framework) builder.for_framework();
   if (host) builder.host(*host);
   if (!create_backend.is_none()) builder.backend(foreign_backend(create_backend));
@@ -47,11 +50,18 @@ void bind_collection(py::module_& module) {
       .def("part", [](const Collection& self, const std::string& name) { return self.mesh(name); })
       .def("rank", [](const Collection& self) { return self.rank().value(); })
       .def("world_size", &Collection::world_size)
+      .def("status",
+           [](const Collection& self) {
+             return interruptibly([=] { return to_json(self.status()); });
+           })
       .def("store", &Collection::store)
       .def("close", [](const Collection& self, bool failure) {
         interruptibly([=] { failure ? self.close_after_failure() : self.close(); });
       });
   module.def("build", build);
+  module.def("ask_job", [](const std::string& address, const std::optional<std::string>& secret) {
+    return interruptibly([=] { return to_json(ask_job(address, {secret})); });
+  });
 }
 
 }  // namespace rankmesh::python

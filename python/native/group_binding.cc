@@ -71,6 +71,11 @@ void bind_basics(py::class_<BoundGroup>& group) {
              blocking(self.group, [&] { peer ? self.group.connect(*peer) : self.group.connect(); });
            })
       .def("close", [](Self self) { blocking(self.group, [&] { self.group.close(); }); })
+      .def("stats",
+           [](const BoundGroup& self) {
+             const auto [calls, bytes, waiting] = self.group.stats();
+             return std::tuple(calls, bytes, std::chrono::duration<double>(waiting).count());
+           })
       .def("is_closed", [](Self self) { return self.group.is_closed(); })
       .def("is_initialized", [](Self self) { return self.group.is_initialized(); }, Released());
   bind_controls(group, std::mem_fn(&BoundGroup::group));

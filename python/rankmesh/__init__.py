@@ -10,12 +10,13 @@ from . import _load_torch  # noqa: F401  (it must come before the extension)
 from . import autograd, megatron, testing
 from ._build import init
 from ._collection import ProcessGroupCollection
-from ._group import Group
+from ._group import Group, GroupStats
 from ._hierarchy import Hierarchy
 from ._pending import Pending, Transfer
 from ._plan import Coordinates, ExpertCoordinates, Mesh, Plan, Sizes, plan
 from ._ranks import GlobalRank
 from ._remote import remote
+from ._status import status
 from .errors import (
     AbortedError,
     ArgumentError,
@@ -41,6 +42,7 @@ __all__ = [
     "ExpertCoordinates",
     "GlobalRank",
     "Group",
+    "GroupStats",
     "Hierarchy",
     "Mesh",
     "MismatchError",
@@ -62,5 +64,6 @@ __all__ = [
     "megatron",
     "plan",
     "remote",
+    "status",
     "testing",
 ]

@@ -10,6 +10,7 @@ from ._device_mesh import teach_device_mesh
 from ._foreign import find_backend
 from ._job import Job
 from ._spec import SpecSource, read_spec
+from ._status import library_folders
 from ._torch_tables import TorchTables
 from .errors import ArgumentError
 
@@ -71,6 +72,6 @@ def join(
     if (backend := spec.backend()) not in (None, "gloo", "nccl"):
         create, kind = find_backend(str(backend), chosen.type if chosen else spec.device())
         chosen = chosen or kind
-    native = _native.build(spec, meeting, chosen, host, create, for_framework)
+    native = _native.build(spec, meeting, chosen, host, create, for_framework, library_folders())
     teach_device_mesh()
     return Job(native, owns_process=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, overload
 
@@ -11,7 +12,7 @@ import torch
 from . import _native
 from ._controls import Controls, Timeout
 from ._device_mesh import make_device_mesh
-from ._group import Group
+from ._group import Group, GroupStats
 from ._job import Job, is_failure
 from ._plan import Coordinates, Mesh, Plan
 from ._ranks import GlobalRank
@@ -228,6 +229,17 @@ class ProcessGroupCollection(Controls):
     def is_initialized(self) -> bool:
         """Whether every group is connected."""
         return all(group.is_initialized() for group in self._groups())
+
+    def stats(self) -> dict[str, GroupStats]:
+        """Of the groups and shadows that this rank has used, by their own names."""
+        groups = (each for group in self._groups() for each in (group, group.cpu()))
+        return {group.name(): stats for group in groups if (stats := group.stats()).calls}
+
+    def status(self) -> dict[str, Any]:
+        """What every rank is doing, as `rankmesh.status` has it. One rank calls it, at any time."""
+        self._live_job()
+        report: dict[str, Any] = json.loads(self._native.status())
+        return report
 
     def device_mesh(self, *names: str | Sequence[str]) -> DeviceMesh:
         """torch's DeviceMesh whose dimensions are these groups, outermost first."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, overload
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar, overload
 
 import torch.distributed as dist
 from torch import Tensor
@@ -21,6 +21,14 @@ T = TypeVar("T")
 P = ParamSpec("P")
 Op: TypeAlias = "str | dist.ReduceOp | dist.ReduceOp.RedOpType"
 Shapes: TypeAlias = Sequence[Sequence[int]]
+
+
+class GroupStats(NamedTuple):
+    """What one rank has done in one group. `bytes` are those of the tensors that it sent."""
+
+    calls: int
+    bytes: int
+    waiting_s: float
 
 
 def _asynchronous(
@@ -118,6 +126,10 @@ class Group(Controls):
         """
         self._native.close()
         self._job.tables.remove_closed()
+
+    def stats(self) -> GroupStats:
+        """This rank's calls, bytes and waiting time so far. The shadow has its own."""
+        return GroupStats(*self._native.stats())
 
     def is_closed(self) -> bool:
         """Whether the group itself has been closed, or destroyed by torch."""

@@ -5,6 +5,7 @@
 #include <array>
 #include <csignal>
 #include <random>
+#include <thread>
 
 #include "rankmesh/tests/support/ranks.h"
 #include "rankmesh/tests/support/tensors.h"
@@ -115,6 +116,59 @@ INSTANTIATE_TEST_SUITE_P(Seeded, FaultSuite, testing::Range(0, fault_count()),
                                   kPhaseNames.at(static_cast<int>(strike.phase)) +
                                   std::to_string(seed.param);
                          });
+
+class StatusFaultSuite : public testing::TestWithParam<int> {};
+
+TEST_P(StatusFaultSuite, TheRankThatSleepsStopsOrDiesIsNamedAlone) {
+  using enum JobReport::Rank::State;
+  constexpr int kRanks = 16;
+  std::mt19937 random(GetParam());
+  const auto fate = std::array{kWorking, kStopped, kDead}.at(GetParam() % 3);
+  const int victim = GetParam() % 4 == 0 ? 0 : static_cast<int>(random() % kRanks);
+  const int asker = (victim + 1 + static_cast<int>(random() % (kRanks - 1))) % kRanks;
+  const SharedCounter arrived;
+  const SharedCounter asked;
+  const auto check = [&](const JobReport& report) {
+    for (const JobReport::Rank& rank : report.ranks) {
+      const bool answers = rank.state == kWorking || rank.state == kWaiting;
+      EXPECT_TRUE(rank.rank == victim ? rank.state == fate : answers) << to_text(report);
+    }
+    if (fate == kDead) return;  // The others' calls have failed, so nothing is stuck.
+    EXPECT_EQ(report.verdict.value_or(Verdict()).culprits, std::vector{GlobalRank(victim)});
+    if (fate == kWorking) {
+      EXPECT_TRUE(report.ranks[victim].line.ends_with("SharedCounter::wait_for"))
+          << to_text(report);
+    }
+  };
+  const auto body = [&](int rank) {
+    const ProcessGroupCollection pgs = build("{mesh: {tp: 4}, runtime: {device: cpu}}");
+    const auto victims_pid = pgs.world().broadcast_object(getpid(), victim);
+    pgs.tp().barrier();
+    pgs.dp().barrier();
+    arrived.add();
+    arrived.wait_for(kRanks);
+    if (rank == victim && fate == kWorking) asked.wait_for(1);
+    if (rank == victim && fate != kWorking) raise(fate == kDead ? SIGKILL : SIGSTOP);
+    std::thread asking([&] {
+      if (rank != asker) return;
+      std::this_thread::sleep_for(300ms);
+      EXPECT_NO_THROW(check(ask_job()));
+      asked.add();
+      if (fate == kStopped) kill(victims_pid, SIGCONT);
+    });
+    try {
+      pgs.tp().barrier();
+      pgs.dp().barrier();
+    } catch (const CommunicationError& error) {
+      EXPECT_EQ(fate, kDead) << error.what();
+    }
+    asking.join();
+    asked.wait_for(1);
+  };
+  on_processes(kRanks, body, fate == kDead ? victim : -1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeded, StatusFaultSuite, testing::Range(0, fault_count()));
 
 }  // namespace
 }  // namespace rankmesh::test

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -163,6 +164,22 @@ def test_an_unchanged_megatron_program_under_srun(slurm, megatron_job, tmp_path)
         "rankmesh", "launch", "--with", "slurm", f"--option=--output={tmp_path}/log", *megatron_job
     )
     assert losses_by_rank(log := (tmp_path / "log").read_text()) == [0, 16], log
+
+
+def test_a_slurm_job_prints_the_command_that_asks_it(slurm, spec, tmp_path):
+    program = (
+        "import time, rankmesh; p = rankmesh.init(); time.sleep(600 * p.rank()); p.dp.barrier()"
+    )
+    launch = ["rankmesh", "launch", spec("{world_size: 2, runtime: {device: cpu}}"), "--with=slurm"]
+    script = f"""cd {tmp_path}
+        export XDG_STATE_HOME={tmp_path}
+        job=$({shlex.join([*launch, "--option=--output=log", "--", sys.executable, "-c", program])})
+        for _ in $(seq 300); do grep -qs 'rankmesh status' log && break; sleep 0.2; done
+        sleep 2
+        sh -c "$(grep -o 'rankmesh status.*' log) --json"
+        scancel "${{job##* }}"
+    """
+    assert json.loads(slurm("bash", "-c", script))["verdict"]["culprits"] == [1]
 
 
 def test_a_batch_shell_two_steps_at_once_and_torchrun_inside_a_step(slurm, spec, tmp_path):

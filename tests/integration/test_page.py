@@ -1,4 +1,4 @@
-"""`rankmesh plan --html`, in Firefox."""
+"""`rankmesh plan --html` and `status --html`, in Firefox."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import time
 import urllib.request
 
 import pytest
+from live_job import live_job, stalling, training
 
 COLOURS = """
     const pen = document.querySelector("canvas").getContext("2d");
@@ -126,6 +127,52 @@ def test_names_stay_text_and_nothing_is_fetched(browser, show):
     assert browser.evaluate("return [document.title, document.images.length]") == [name, 0]
     assert browser.evaluate("return performance.getEntriesByType('resource').length") == 0
     assert browser.evaluate("return named('constructor').row.cells[3].textContent") == "1, 0"
+
+
+def show_status(browser, job, file):
+    assert job.ask("--html", str(file)).returncode == 0
+    browser.send("/url", {"url": file.as_uri()})
+
+
+def test_a_live_jobs_page_is_coloured_by_state_and_lateness(browser, tmp_path):
+    def step(pgs, number):
+        training({1: 0.02})(pgs, number) if number < 40 else stalling(6, 40)(pgs, number)
+
+    with live_job(
+        8, step, {"mesh": {"tp": 2}, "runtime": {"device": "cpu"}}, ranks_per_host=4
+    ) as job:
+        job.wait_for_step(40)
+        show_status(browser, job, tmp_path / "status.html")
+    waiting, late, culprit = [0, 2, 3, 4, 5, 7], [1], [6]
+    assert ranks_by_colour(browser) == [waiting, late, culprit]
+    browser.select(1)
+    assert "ms late" in browser.evaluate("return $('#detail').textContent")
+    browser.select(1)
+    browser.pick("node")
+    assert ranks_by_colour(browser) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+
+
+def test_a_live_jobs_names_stay_text(browser, tmp_path):
+    markup = "</script><img src=x onerror=alert(1)><!--"
+
+    def sleep():
+        time.sleep(600)
+
+    sleep.__code__ = sleep.__code__.replace(co_name=markup)
+
+    def step(pgs, _number):
+        with pytest.raises(ValueError, match="a name is"):
+            pgs.new_group(markup, [0, 1])
+        sleep() if pgs.rank() else pgs["__proto__"].barrier()
+
+    spec = {"groups": {"__proto__": {"ranks": [[0, 1]]}}, "runtime": {"device": "cpu"}}
+    with live_job(2, step, spec) as job:
+        time.sleep(0.5)
+        show_status(browser, job, tmp_path / "status.html")
+    browser.select(1)
+    assert browser.evaluate("return $('#detail').textContent").endswith(markup)
+    assert "waits in __proto__.barrier #1" in browser.evaluate("return $('#layout').textContent")
+    assert browser.evaluate("return [document.images.length, document.scripts.length]") == [0, 2]
 
 
 def test_16384_ranks_are_one_canvas(browser, show):

@@ -62,6 +62,21 @@ def test_two_torchrun_agents_and_a_call_between_counterparts(hosts, spec):
         assert f"beta {local} called alpha {local}" in beta
 
 
+def test_a_job_is_asked_from_another_host_than_its_stores(hosts):
+    _alpha, beta = hosts
+    program = (
+        "import time, rankmesh; p = rankmesh.init(); print('met', flush=True); time.sleep(600)"
+    )
+    job = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "alpha", "MASTER_PORT": "29500"}
+    ranks = [
+        host.start(sys.executable, "-c", program, env=job | {"RANK": str(rank)})
+        for rank, host in enumerate(hosts)
+    ]
+    assert all("met\n" in iter(rank.stdout.readline, "") for rank in ranks)
+    report = json.loads(beta.run("rankmesh", "status", "--json", env=job))
+    assert [rank["host"] for rank in report["ranks"]] == ["alpha", "beta"]
+
+
 def test_hosts_with_unequal_numbers_of_ranks(hosts, spec):
     alpha, beta = hosts
     outputs = list(map(finish, check_by_hand([alpha, beta, alpha], spec("runtime: {device: cpu}"))))

@@ -35,7 +35,8 @@ def test_job(rankmesh, spec, ranks, program):
 
 def test_a_brief_soak_leaks_nothing_and_prints_nothing(rankmesh):
     result = rankmesh("run", "soak.yaml", "--", sys.executable, "soak.py", "4000", cwd=JOBS)
-    assert (result.returncode, result.stderr) == (0, "")
+    _announcement, *errors = result.stderr.splitlines()
+    assert (result.returncode, errors) == (0, [])
     assert result.stdout.count("] done\n") == 3
 
 

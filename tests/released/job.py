@@ -22,7 +22,7 @@ with rankmesh.init() as pgs:
     tp = pgs.tp
     x = torch.full((2, 3), float(tp.rank()))
     tp.all_reduce(x, op="max")
-    # Version 1 of the trace dump.
+    # Version 1 of the trace dump, which may gain fields.
     dump = json.loads(tp.dump_trace())
     tensors = [{"dtype": "float32", "shape": [2, 3]}]
     entry = {
@@ -36,7 +36,8 @@ with rankmesh.init() as pgs:
         "inputs": tensors,
         "outputs": tensors,
     }
-    assert dump == {"version": 1, "entries": [entry]}, dump
+    [dumped] = dump["entries"]
+    assert (dump["version"], {field: dumped[field] for field in entry}) == (1, entry), dump
 
     pending = tp.all_gather_async(x, dim=1, timeout=timedelta(seconds=30))
     assert tp.cpu().all_gather_object(tp.rank()) == [0, 1]

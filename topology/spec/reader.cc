@@ -214,6 +214,7 @@ void read_runtime(const Field& section, RuntimeSpec& runtime) {
       {"backend", [&](const Field& f) { runtime.backend = f.text(); }},
       {"cpu_backend", choice_into(runtime.cpu_backend, {"gloo", "mpi"})},
       {"timeout", read_timeout, {"distributed_timeout_minutes"}},
+      {"warn_after", [&](const Field& f) { runtime.warn_after = f.duration(); }},
       {"connect", choice_into(runtime.connect, {"lazy", "eager"})},
       {"interface", [&](const Field& f) { runtime.interface = f.text(); }},
       {"checks", read_checks},

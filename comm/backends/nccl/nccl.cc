@@ -77,8 +77,7 @@ class NcclCommunicator final : public Communicator {
 
   bool waits_block_host() const override { return backend_->waits_block_host(); }
   void set_timeout(Duration timeout) override { backend_->ProcessGroupNCCL::setTimeout(timeout); }
-  /// libtorch cannot stop again.
-  void start_timing() override { backend_->enableCollectivesTiming(); }
+  void set_timing(bool on) override { backend_->set_timing(on); }
 
   /// NCCL releases the kernels at once. Then it waits for them to end, which may need the abort of
   /// other communicators, so that is left to close().

@@ -36,6 +36,10 @@ class NcclBackend final : public c10d::ProcessGroupNCCL {
   [[nodiscard]] c10::cuda::CUDAStream stream() const { return ncclStreams_.begin()->second; }
   /// Enters work that has succeeded in the flight recorder, and runs the completion hook.
   void retire(const WorkNCCL& work);
+  /// Timing that someone else has switched on stays on.
+  void set_timing(bool on) {
+    if (on != timing_is_ours_ && on != enableTiming_) enableTiming_ = timing_is_ours_ = on;
+  }
   [[nodiscard]] bool waits_block_host() const { return waits_block_host_; }
   [[nodiscard]] c10d::ErrorHandlingMode error_handling() const { return asyncErrorHandling_; }
 
@@ -124,6 +128,7 @@ class NcclBackend final : public c10d::ProcessGroupNCCL {
   c10::intrusive_ptr<c10d::Backend> front_;
   std::atomic<std::thread::id> launcher_;
   c10::intrusive_ptr<WorkNCCL> last_work_;
+  std::atomic<bool> timing_is_ours_ = false;
 };
 
 /// Whether launch() can put these on the current stream.

@@ -15,6 +15,7 @@ struct JobStatus {
   // What is known of some that did not.
   std::set<GlobalRank> dead;
   std::set<GlobalRank> dead_or_closed;
+  std::set<GlobalRank> without_dump;  ///< where the statuses come from a dead job's dumps
   std::map<GlobalRank, std::string> unreachable;  ///< with the reason
 };
 

@@ -1,11 +1,12 @@
 #include "rankmesh/comm/runtime/verdict/inquiry.h"
 
+#include <fmt/format.h>
+
 #include "rankmesh/comm/runtime/verdict/status_encoding.h"
 
 namespace rankmesh::detail {
-namespace {
 
-JobStatus job_status(const Replies& replies, const Inquiry::Context& context) {
+JobStatus Inquiry::job_status(const Replies& replies, const Context& context) {
   JobStatus job;
   bool can_tell = true;
   for (const auto& [number, reply] : replies) {
@@ -29,7 +30,23 @@ JobStatus job_status(const Replies& replies, const Inquiry::Context& context) {
   return job;
 }
 
-}  // namespace
+Verdicts Inquiry::judge(const JobStatus& job, const Context& context) {
+  // Each costs a question to that rank.
+  constexpr std::size_t kMostLocated = 4;
+  Verdicts verdicts = analyse(job, context.describe);
+  std::map<GlobalRank, std::string> lines;
+  for (auto& [rank, own] : verdicts) {
+    for (auto& [call, verdict] : own) {
+      if (verdict.cause != Verdict::Cause::kLate || !context.line_of) continue;
+      const GlobalRank culprit = verdict.culprits.front();
+      if (!lines.contains(culprit))
+        lines[culprit] = lines.size() < kMostLocated ? context.line_of(culprit) : "";
+      if (!lines[culprit].empty())
+        verdict.text += fmt::format("\n  rank {} is at {}", culprit.value(), lines[culprit]);
+    }
+  }
+  return verdicts;
+}
 
 Inquiry::Inquiry(const std::shared_ptr<Endpoint>& endpoint, const Context& context)
     : patience_(endpoint->patience()),
@@ -37,8 +54,7 @@ Inquiry::Inquiry(const std::shared_ptr<Endpoint>& endpoint, const Context& conte
           endpoint, "verdict", [context] { return encode(context.own_status()); },
           [context](const Replies& replies) {
             std::map<int, std::string> results;
-            for (const auto& [rank, verdicts] :
-                 analyse(job_status(replies, context), context.describe))
+            for (const auto& [rank, verdicts] : judge(job_status(replies, context), context))
               results[rank.value()] = encode(verdicts);
             return results;
           }) {}

@@ -18,7 +18,14 @@ class Inquiry {
     std::function<RankStatus()> own_status;
     /// The encoded status with which a rank closed, if it did. Throws Error if that cannot be told.
     std::function<std::optional<std::string>(int rank)> last_status;
+    /// "data.py:12 in load", or nothing if that cannot be told within a second or two.
+    std::function<std::string(GlobalRank)> line_of;
   };
+
+  /// `replies` hold encoded statuses.
+  static JobStatus job_status(const Replies& replies, const Context& context);
+  /// The verdicts on the job, each of which ends with the line of the rank that is late.
+  static Verdicts judge(const JobStatus& job, const Context& context);
 
   Inquiry(const std::shared_ptr<Endpoint>& endpoint, const Context& context);
 

@@ -39,6 +39,7 @@ class Attendance {
   void note_unanswered(GlobalRank rank) {
     if (job_.dead.contains(rank)) return dead_.push_back(rank);
     if (job_.dead_or_closed.contains(rank)) return dead_or_closed_.push_back(rank);
+    if (job_.without_dump.contains(rank)) return without_dump_.push_back(rank);
     (job_.unreachable.contains(rank) ? unreachable_ : silent_).push_back(rank);
   }
 
@@ -77,6 +78,8 @@ class Attendance {
 
   [[nodiscard]] std::optional<Ending> ending() const {
     if (!dead_.empty()) return of_silent(dead_, "is dead: its process ended without closing");
+    if (!without_dump_.empty())
+      return of_silent(without_dump_, "left no dump: it was dead or frozen, or had made no call");
     if (!silent_.empty()) return of_silent(silent_, "does not answer: it is dead or frozen");
     if (!unreachable_.empty()) {
       return of_silent(unreachable_,
@@ -165,7 +168,8 @@ class Attendance {
   int generation_;
   const RankStatus::OpenCall& call_;
   const DescribeRank& describe_;
-  std::vector<GlobalRank> dead_, silent_, unreachable_, dead_or_closed_, left_, gave_up_, late_;
+  std::vector<GlobalRank> dead_, silent_, unreachable_, dead_or_closed_, without_dump_, left_,
+      gave_up_, late_;
   std::map<std::string, std::vector<GlobalRank>> camps_;
   std::vector<Hold> absent_holds_, queued_holds_;
 };

@@ -1,0 +1,86 @@
+"""What it takes to ask a live job of 16 processes, and what that costs the job."""
+
+import random
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+
+import torch
+from live_job import LiveJob, live_job, stalling, training
+
+import rankmesh
+
+RANKS = 16
+SPEC = {"mesh": {"tp": 4}, "runtime": {"device": "cpu"}}
+
+
+def times_to_name_a_sleeper() -> Iterator[float]:
+    """From the moment at which it falls asleep."""
+    for sleeper in (0, 2, 7, 9, 15):
+        with live_job(RANKS, stalling(sleeper), SPEC) as job:
+            job.wait_for_step(3)
+            start = time.monotonic()
+            report = job.report()
+            yield time.monotonic() - start
+            if report["verdict"]["culprits"] != [sleeper] or "load_batch" not in report["summary"]:
+                raise RuntimeError(report["summary"])
+
+
+def right_answers(runs: int, late: float) -> int:
+    """In how many runs exactly the rank that is `late`, or else nobody, is named."""
+    right = 0
+    for seed in range(runs):
+        culprits = {random.Random(seed).randrange(RANKS): late} if late else {}
+        with live_job(RANKS, training(culprits, 0.03 - late), SPEC) as job:
+            job.wait_for_step(40)
+            report = job.report()
+        named = [straggler["rank"] for straggler in report["stragglers"]]
+        right += named == list(culprits) and report["verdict"] is None
+    return right
+
+
+def step_times_beside_watch() -> dict[str, list[float]]:
+    """Of a step that keeps every core busy, in turns of 6 seconds."""
+
+    def step(pgs: rankmesh.ProcessGroupCollection, number: int) -> None:
+        weights = torch.ones(512, 512)
+        weights @ weights
+        training(work=0)(pgs, number)
+
+    samples: dict[str, list[float]] = {"watched": [], "alone": []}
+    with live_job(RANKS, step, SPEC) as job:
+        command = ["rankmesh", "status", job.address, "--watch"]
+        watch = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        try:
+            time.sleep(3)
+            for name in ["watched", "alone", "alone", "watched"] * 4:
+                watch.send_signal(signal.SIGCONT if name == "watched" else signal.SIGSTOP)
+                start, first = time.monotonic(), job.steps[0]
+                job.wait_for_step(first + 10)
+                time.sleep(6 - (time.monotonic() - start))
+                job.wait_for_step(last := job.steps[0])
+                samples[name].append((time.monotonic() - start) / (last + 1 - first))
+            if watch.poll() is not None:
+                raise RuntimeError("--watch has ended")
+        finally:
+            watch.kill()
+            watch.wait()
+    return samples
+
+
+def times_to_refuse() -> Iterator[float]:
+    """A wrong secret, a program that never answers, and a closed port."""
+
+    def time_of(job: LiveJob) -> float:
+        start = time.monotonic()
+        if job.ask(RANKMESH_SECRET="wrong").returncode != 1:
+            raise RuntimeError(f"{job.address} was not refused")
+        return time.monotonic() - start
+
+    with live_job(2, training(), {"runtime": {"device": "cpu"}}, RANKMESH_SECRET="right") as job:
+        yield time_of(job)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        yield time_of(nobody := LiveJob(f"127.0.0.1:{mute.getsockname()[1]}", [], []))
+    yield time_of(nobody)

@@ -1,0 +1,63 @@
+#include "rankmesh/cli/status_command.h"
+
+#include <unistd.h>
+
+#include <fstream>
+#include <thread>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "rankmesh/cli/plan_page.h"
+#include "rankmesh/groups/status/report.h"
+
+namespace rankmesh::cli {
+namespace {
+
+std::string secret_in(const std::string& file) {
+  std::string secret;
+  if (!std::getline(std::ifstream(file), secret))
+    throw ArgumentError("cannot read a secret from " + file + "; the job may have ended");
+  return secret;
+}
+
+void write_status_page(const JobReport& report, const std::string& address,
+                       const std::string& file) {
+  nlohmann::json status = nlohmann::json::parse(to_json(report));
+  nlohmann::json page = {{"title", address.empty() ? "rankmesh status" : address},
+                         {"layout", status["summary"]},
+                         {"warnings", nlohmann::json::array()},
+                         {"world", report.ranks.size()},
+                         {"selected", -1},
+                         {"kinds", std::move(status["mesh"])}};
+  page["status"] = std::move(status);
+  write_page(page, file);
+}
+
+}  // namespace
+
+void show_status(const StatusArguments& arguments) {
+  constexpr std::chrono::seconds kShortestPause(2);
+  // A large job takes longer to answer, and so is asked less often, unless it is stuck anyway.
+  constexpr int kPausePerAnswer = 10;
+  StatusOptions options{.with_mesh = arguments.html.has_value()};
+  if (arguments.secret_file) options.secret = secret_in(*arguments.secret_file);
+  const bool redraws = arguments.watch && !arguments.json && isatty(STDOUT_FILENO) != 0;
+  while (true) {
+    const auto start = std::chrono::steady_clock::now();
+    JobReport report = ask_job(arguments.address, options);
+    const auto taken = std::chrono::steady_clock::now() - start;
+    if (arguments.html) write_status_page(report, arguments.address, *arguments.html);
+    report.mesh.clear();
+    const std::string text = arguments.json         ? to_json(report) + "\n"
+                             : arguments.prometheus ? to_prometheus(report)
+                                                    : to_text(report, /*with_stacks=*/!redraws);
+    fmt::print("{}{}", redraws ? "\x1b[H\x1b[2J" : "", text);
+    if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
+    if (!arguments.watch) return;
+    std::this_thread::sleep_for(std::max<std::chrono::nanoseconds>(
+        kShortestPause, report.verdict ? taken : kPausePerAnswer * taken));
+  }
+}
+
+}  // namespace rankmesh::cli

@@ -1,0 +1,123 @@
+#include "rankmesh/groups/bootstrap/door.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <fstream>
+#include <future>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include <fmt/format.h>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "rankmesh/control/encoding.h"
+#include "rankmesh/control/network.h"
+#include "rankmesh/control/thread.h"
+#include "rankmesh/groups/bootstrap/log_floor.h"
+
+namespace rankmesh::detail {
+namespace {
+
+constexpr const char* kDoorsKey = "rankmesh/doors";
+constexpr const char* kNoFingerprint = "-";
+
+std::string beacon_prefix(std::uint16_t store_port) {
+  return fmt::format("rankmesh {} ", store_port);
+}
+
+/// An abstract name needs no file, and goes with its process. Nothing listens on it.
+std::shared_ptr<void> light_beacon(std::uint16_t store_port, const Door& door) {
+  const std::string name = fmt::format(
+      "{}{} {} {} {} {}", beacon_prefix(store_port), door.job, door.rank, door.address.host,
+      door.address.port, door.fingerprint.empty() ? kNoFingerprint : door.fingerprint);
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::size_t length = name.copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
+  const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  auto beacon = std::make_shared<Listener>(descriptor, store_port);
+  const bool lit = bind(descriptor, reinterpret_cast<const sockaddr*>(&address),
+                        offsetof(sockaddr_un, sun_path) + 1 + length) == 0;
+  return lit ? beacon : nullptr;  // The store still tells.
+}
+
+}  // namespace
+
+std::shared_ptr<void> open_door(const JobStore& store, const Identity& self,
+                                const AddressBook& addresses, const Deadline& deadline) {
+  // The last is likely to be on another host.
+  const std::set<int> ranks = {0, 1, std::min(2, addresses.size() - 1), addresses.size() - 1};
+  if (store.port == 0 || !ranks.contains(self.rank)) return nullptr;
+  const auto door_at = [&](int rank) {
+    return Door{self.job, rank, addresses[rank],
+                self.secret.empty() ? "" : fingerprint_of(self.secret)};
+  };
+  if (self.rank == 0) {
+    std::vector<Door> doors;
+    std::ranges::transform(ranks, std::back_inserter(doors), door_at);
+    const StoreClient root =
+        store.without_prefix ? StoreClient(store.without_prefix, "the store", deadline.timeout())
+                             : store.client;
+    root.until(deadline).set(kDoorsKey, encode(doors));
+  }
+  return light_beacon(store.port, door_at(self.rank));
+}
+
+std::vector<Door> doors_by_beacons(std::uint16_t store_port) {
+  std::map<std::uint64_t, Door, std::greater<>> by_inode;
+  const std::string prefix = " @" + beacon_prefix(store_port);
+  std::ifstream sockets("/proc/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    const std::size_t name = line.find(prefix);
+    if (name == std::string::npos) continue;
+    std::uint64_t inode = 0;
+    Door door;
+    std::istringstream(line.substr(line.rfind(' ', name - 1))) >> inode;
+    std::istringstream fields(line.substr(name + prefix.size()));
+    fields >> door.job >> door.rank >> door.address.host >> door.address.port >> door.fingerprint;
+    if (door.fingerprint == kNoFingerprint) door.fingerprint.clear();
+    if (fields && door.rank >= 0 && door.rank < kMaxWorldSize) by_inode[inode] = door;
+  }
+  std::vector<Door> doors;
+  for (const auto& [inode, door] : by_inode) {
+    if (door.job == by_inode.begin()->second.job) doors.push_back(door);
+  }
+  return doors;
+}
+
+std::vector<Door> doors_in_store(const std::string& host, std::uint16_t port,
+                                 const Deadline& deadline) {
+  const auto no_job = [&](const std::string& why) {
+    return SetupError(fmt::format("there is no job at {}:{}: {}", host, port, why));
+  };
+  if (const auto why_not = wait_for_listener(host, port, Deadline(Duration::zero())))
+    throw no_job(*why_not + "; give the job's MASTER_ADDR and MASTER_PORT");
+  const LogFloor quiet(LogFloor::Level::kFatal);
+  // c10d would wait for ever on a program that says nothing, so the thread may be left behind.
+  const auto read = std::make_shared<std::packaged_task<std::optional<std::string>()>>([=] {
+    c10d::TCPStore store(host,
+                         {.port = port, .waitWorkers = false, .timeout = deadline.remaining() / 2});
+    return store.check({kDoorsKey}) ? std::optional(store.get_to_str(kDoorsKey)) : std::nullopt;
+  });
+  auto answer = read->get_future();
+  const bool ended = Thread("rankmesh-store", [read](const std::stop_token&) {
+                       (*read)();
+                     }).stop(deadline.remaining());
+  std::optional<std::string> doors;
+  try {
+    if (!ended) throw Error("no answer");
+    doors = answer.get();
+  } catch (const std::exception&) {
+    throw no_job(
+        "what listens there does not answer as a torch store. It is another program, or the "
+        "store's process is stopped; then ask on that host itself");
+  }
+  if (!doors) {
+    throw no_job(
+        "there is a torch store, but no ranks have met at it. The job is still starting, has one "
+        "rank, or does not use rankmesh");
+  }
+  return decode<std::vector<Door>>(*doors);
+}
+
+}  // namespace rankmesh::detail

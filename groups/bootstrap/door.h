@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "rankmesh/control/handshake.h"
+#include "rankmesh/groups/bootstrap/job_store.h"
+
+/// How a process outside a job finds a way in, knowing only the address of its store.
+namespace rankmesh::detail {
+
+/// The endpoint of one of a few ranks, any of which will speak for the job.
+struct Door {
+  std::uint64_t job = 0;
+  int rank = 0;
+  Address address;
+  std::string fingerprint;  ///< of the job's secret, if it has one
+
+  auto fields() { return std::tie(job, rank, address, fingerprint); }
+};
+
+/// Rank 0 writes the doors into the store. Since that may freeze with its host, each of them also
+/// holds a *beacon* for as long as the result lives: a local socket whose name says where it is.
+std::shared_ptr<void> open_door(const JobStore& store, const Identity& self,
+                                const AddressBook& addresses, const Deadline& deadline);
+
+/// Those whose beacons are on this host, newest first.
+std::vector<Door> doors_by_beacons(std::uint16_t store_port);
+/// Throws SetupError, which says what is at that address instead.
+std::vector<Door> doors_in_store(const std::string& host, std::uint16_t port,
+                                 const Deadline& deadline);
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,16 @@
+load("//tools:rules.bzl", "rankmesh_library")
+
+# What a running job is doing: how its ranks tell, and how anyone asks.
+rankmesh_library(
+    name = "status",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-O1"],
+    implementation_deps = ["@rankmesh_libraries//:json"],
+    linkopts = ["-ldl"],
+    visibility = ["//:internal"],
+    deps = [
+        "//comm/runtime",
+        "//groups/bootstrap",
+    ],
+)

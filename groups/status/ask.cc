@@ -1,0 +1,152 @@
+// Asking a job from outside.
+
+#include <charconv>
+
+#include <fmt/format.h>
+
+#include "rankmesh/control/encoding.h"
+#include "rankmesh/groups/bootstrap/door.h"
+#include "rankmesh/groups/status/report.h"
+#include "rankmesh/groups/status/service.h"
+#include "rankmesh/topology/spec/spelling.h"
+
+namespace rankmesh {
+namespace detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+Address parse_address(std::string text) {
+  if (text.empty()) {
+    const auto host = process_environment("MASTER_ADDR");
+    const auto port = process_environment("MASTER_PORT");
+    if (!host || !port)
+      throw ArgumentError("give the job's HOST:PORT, or set MASTER_ADDR and MASTER_PORT");
+    text = *host + ":" + *port;
+  }
+  const std::size_t colon = text.rfind(':');
+  Address address{text.substr(0, colon)};
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data() + colon + 1, last, address.port);
+  if (colon == std::string::npos || colon == 0 || error != std::errc() || end != last ||
+      address.port == 0)
+    throw ArgumentError(quote(text) + " is no HOST:PORT, such as node1:29500");
+  if (address.host.starts_with('[') && address.host.ends_with(']'))
+    address.host = address.host.substr(1, address.host.size() - 2);
+  return address;
+}
+
+void check_secret(const Door& door, const std::string& secret, const std::string& where) {
+  if (door.fingerprint.empty() || door.fingerprint == fingerprint_of(secret)) return;
+  throw SetupError(fmt::format(
+      "the job at {} has {}; set RANKMESH_SECRET to the job's, or use the command that it printed",
+      where, secret.empty() ? "a secret" : "another secret"));
+}
+
+/// Dials all the doors, and asks the first that opens.
+class Visit {
+ public:
+  Visit(const std::vector<Door>& doors, const std::string& secret, bool with_mesh)
+      : endpoint_({doors[0].job, -1, doors[0].fingerprint.empty() ? "" : secret}, book_of(doors)),
+        doors_left_(doors.size()) {
+    endpoint_.start();
+    for (const Door& door : doors) endpoint_.post([=, this] { dial(door.rank, with_mesh); });
+  }
+
+  /// The report's JSON. Nothing, if no rank is there to speak; why_not() then says why.
+  std::optional<std::string> answer() {
+    std::int64_t heard = 0;
+    bool is_over = false;
+    while (!is_over) {
+      const Deadline deadline(heard == 0 ? kTimeToOpen : kLongestSilence);
+      endpoint_.wait([&] { return answer_ || doors_left_ == 0 || heard_ != heard; }, deadline);
+      endpoint_.signal(
+          [&] { is_over = answer_ || doors_left_ == 0 || std::exchange(heard, heard_) == heard_; });
+    }
+    endpoint_.signal([&] { doors_left_ = 0; });
+    endpoint_.stop();
+    return answer_;
+  }
+
+  [[nodiscard]] const std::string& why_not() const { return why_not_; }
+
+ private:
+  static constexpr Duration kTimeToOpen = 1500ms;
+  static constexpr Duration kLongestSilence = 5s;
+
+  /// Each address is at its rank's place.
+  static AddressBook book_of(std::vector<Door> doors) {
+    std::ranges::sort(doors, {}, &Door::rank);
+    AddressBook book;
+    for (const Door& door : doors) {
+      while (book.size() <= door.rank) book.add(door.address);
+    }
+    return book;
+  }
+
+  void dial(int rank, bool with_mesh) {
+    const auto opened = [=, this] {
+      if (std::exchange(asked_, asked_.value_or(rank))) return;
+      endpoint_.signal([&] { ++heard_; });
+      connections_.at(rank)->send({kReportTopic, encode(with_mesh)});
+    };
+    const auto received = [this](Message message) {
+      endpoint_.signal([&] {
+        ++heard_;
+        if (!message.body.empty()) answer_ = std::move(message.body);
+      });
+    };
+    const auto lost = [=, this](PeerState /*state*/, const std::string& why) {
+      endpoint_.signal([&] {
+        if (doors_left_ == 0) return;
+        why_not_ = fmt::format("rank {}: {}", rank, why);
+        doors_left_ = asked_ == rank ? 0 : doors_left_ - 1;
+      });
+    };
+    connections_[rank] = endpoint_.connect(rank, {received, lost, opened});
+  }
+
+  Endpoint endpoint_;
+  // The loop's own.
+  std::map<int, ConnectionPtr> connections_;
+  std::optional<int> asked_;
+  // Changed by the endpoint's signal().
+  std::size_t doors_left_;
+  std::int64_t heard_ = 0;
+  std::optional<std::string> answer_;
+  std::string why_not_ = "its ranks are stopped or frozen";
+};
+
+}  // namespace
+}  // namespace detail
+
+JobReport ask_job(const std::string& address, const StatusOptions& options) {
+  using namespace detail;  // NOLINT(google-build-using-namespace)
+  const auto [host, port] = parse_address(address);
+  const std::string where = fmt::format("{}:{}", host, port);
+  const std::string secret =
+      options.secret.value_or(process_environment("RANKMESH_SECRET").value_or(""));
+  std::string why_not;
+  const auto ask = [&](const std::vector<Door>& doors) -> std::optional<std::string> {
+    if (doors.empty()) return std::nullopt;
+    check_secret(doors[0], secret, where);
+    Visit visit(doors, secret, options.with_mesh);
+    auto answer = visit.answer();
+    why_not = visit.why_not();
+    return answer;
+  };
+  std::optional<std::string> answer;
+  const bool is_here = is_this_host(host);
+  if (is_here) answer = ask(doors_by_beacons(port));
+  if (!answer) {
+    const auto doors = doors_in_store(host, port, Deadline(std::chrono::seconds(2)));
+    if (!is_here && !doors.empty() && is_loopback(doors[0].address.host))
+      throw SetupError(
+          fmt::format("the job at {} listens on loopback alone; ask on that host", where));
+    answer = ask(doors);
+  }
+  if (!answer) throw SetupError(fmt::format("the job at {} does not answer ({})", where, why_not));
+  return report_from_json(*answer);
+}
+
+}  // namespace rankmesh

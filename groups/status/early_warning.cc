@@ -1,0 +1,76 @@
+#include "rankmesh/groups/status/early_warning.h"
+
+#include <deque>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "rankmesh/comm/runtime/verdict/status_encoding.h"
+
+namespace rankmesh::detail {
+namespace {
+
+/// A rank's encoded status, and the id and the name of its call that has waited too long, if any.
+using Complaint = std::tuple<std::string, std::int64_t, std::string>;
+
+Survey::Decide warn_once(const Inquiry::Context& context, Duration after) {
+  constexpr std::size_t kMostRemembered = 64;
+  return [=, findings = std::make_shared<std::deque<std::string>>()](Replies replies) {
+    std::map<GlobalRank, Complaint> complaints;
+    for (auto& [rank, reply] : replies) {
+      if (reply.state != PeerState::kAnswers) continue;
+      reply.body = std::get<0>(complaints[GlobalRank(rank)] = decode<Complaint>(reply.body));
+    }
+    Verdicts verdicts = Inquiry::judge(Inquiry::job_status(replies, context), context);
+    for (const auto& [rank, complaint] : complaints) {
+      const auto& [status, id, name] = complaint;
+      const auto found = verdicts[rank].find(id);
+      if (found == verdicts[rank].end()) continue;
+      const Verdict& verdict = found->second;
+      if (std::ranges::count(*findings, verdict.finding) > 0) continue;
+      if (findings->size() == kMostRemembered) findings->pop_front();
+      findings->push_back(verdict.finding);
+      report_error(fmt::format("warning: {} has waited in {} for {}\n  verdict: {}",
+                               context.describe(rank), name, format_duration(after), verdict.text));
+    }
+    return std::map<int, std::string>();
+  };
+}
+
+}  // namespace
+
+EarlyWarning::EarlyWarning(std::shared_ptr<Endpoint> endpoint, const Inquiry::Context& context,
+                           std::shared_ptr<Recorder> recorder, Duration after)
+    : endpoint_(std::move(endpoint)),
+      recorder_(std::move(recorder)),
+      after_(after),
+      survey_(
+          endpoint_, "warning",
+          [this] {
+            const auto wait = recorder_->longest_wait();
+            const bool is_long = wait && wait->age >= after_;
+            return encode(Complaint(encode(recorder_->status()), is_long ? wait->id : 0,
+                                    is_long ? wait->name : ""));
+          },
+          warn_once(context, after)) {
+  endpoint_->post([this] { check(); });
+}
+
+// It wakes when the oldest call would become due, so an idle rank does so once in `after_`.
+void EarlyWarning::check() {
+  constexpr Duration kShortestSleep(20);
+  const auto wait = recorder_->longest_wait();
+  const bool is_due = wait && wait->age >= after_;
+  if (is_due && std::exchange(last_asked_about_, wait->id) != wait->id) {
+    asking_.post([this] {
+      try {
+        survey_.next(Deadline(4 * endpoint_->patience()));
+      } catch (const PeerError&) {  // NOLINT(bugprone-empty-catch): this rank has closed
+      }
+    });
+  }
+  const Duration sleep = wait && !is_due ? after_ - wait->age : after_;
+  endpoint_->post_after(std::max(sleep, kShortestSleep), [this] { check(); });
+}
+
+}  // namespace rankmesh::detail

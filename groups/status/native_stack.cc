@@ -1,0 +1,150 @@
+// The C library unwinds, in a signal handler on the thread itself, and libtorch names the frames.
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <filesystem>
+#include <mutex>
+#include <span>
+
+#include <c10/util/Type.h>
+#include <fmt/format.h>
+#include <torch/csrc/profiler/unwind/unwind.h>
+
+#include "rankmesh/groups/status/stack.h"
+
+namespace rankmesh::detail {
+namespace {
+
+pid_t this_thread() {
+  return static_cast<pid_t>(syscall(SYS_gettid));
+}
+
+/// A signal's handler is the process's, so there is one of these, and threads take turns.
+class Unwinder {
+ public:
+  static Unwinder& instance() {
+    static auto* unwinder = new Unwinder();
+    return *unwinder;
+  }
+
+  std::vector<void*> return_addresses_of(pid_t thread) {
+    const std::scoped_lock lock(mutex_);
+    if (!take_signal()) return {};
+    wanted_ = thread;
+    timespec limit{};
+    clock_gettime(CLOCK_REALTIME, &limit);
+    ++limit.tv_sec;
+    const bool answered =
+        syscall(SYS_tgkill, getpid(), thread, SIGURG) == 0 && sem_timedwait(&done_, &limit) == 0;
+    if (!answered && wanted_.exchange(0) == thread) return {};
+    if (!answered) sem_wait(&done_);  // The handler has only just begun.
+    std::vector<void*> found(addresses_.begin() + std::min(kHandlersFrames, count_),
+                             addresses_.begin() + count_);
+    return found;
+  }
+
+ private:
+  static constexpr int kHandlersFrames = 2;
+
+  Unwinder() {
+    sem_init(&done_, 0, 0);
+    backtrace(addresses_.data(), 1);  // Its first call loads a library, which a handler must not.
+  }
+
+  static bool take_signal() {
+    struct sigaction action{};
+    sigaction(SIGURG, nullptr, &action);
+    if (action.sa_handler != SIG_DFL) return action.sa_handler == on_signal;
+    action.sa_handler = on_signal;
+    action.sa_flags = SA_RESTART;
+    return sigaction(SIGURG, &action, nullptr) == 0;
+  }
+
+  static void on_signal(int /*number*/) {
+    Unwinder& self = instance();
+    pid_t thread = this_thread();
+    if (!self.wanted_.compare_exchange_strong(thread, 0)) return;
+    const int saved = errno;
+    self.count_ = backtrace(self.addresses_.data(), static_cast<int>(self.addresses_.size()));
+    sem_post(&self.done_);
+    errno = saved;
+  }
+
+  std::mutex mutex_;
+  std::atomic<pid_t> wanted_ = 0;
+  sem_t done_{};
+  std::array<void*, kMostFrames + kHandlersFrames> addresses_{};
+  int count_ = 0;
+};
+
+bool is_in_program(void* address) {
+  Dl_info its{};
+  Dl_info program{};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how the kernel gives it
+  return dladdr(reinterpret_cast<void*>(getauxval(AT_ENTRY)), &program) != 0 &&
+         dladdr(address, &its) != 0 && its.dli_fbase == program.dli_fbase;
+}
+
+/// Without its return type, template arguments and parameters, which can fill a screen.
+std::string short_name(const std::string& symbol) {
+  const std::string full = c10::demangle(symbol.c_str());
+  std::string name;
+  int depth = 0;
+  for (const char each : full) {
+    const bool opens = each == '<' || each == '(' || each == '{';
+    const bool closes = depth > 0 && (each == '>' || each == ')' || each == '}');
+    if (depth == 0 && !opens) name += each;
+    depth += static_cast<int>(opens) - static_cast<int>(closes);
+  }
+  for (const std::string_view noise : {" const", "::::"}) {
+    while (name.find(noise) != std::string::npos)
+      name.replace(name.find(noise), noise.size(), noise == "::::" ? "::" : "");
+  }
+  name = name.substr(0, name.find(" [clone"));
+  name.erase(0, name.rfind(' ') + 1);
+  return name.starts_with("::") ? name.substr(2) : name;
+}
+
+Stack named(const std::vector<void*>& addresses) {
+  // It keeps what it has found, so those who wait here find theirs at once.
+  static std::mutex mutex;
+  std::unique_lock lock(mutex);
+  const auto frames = torch::unwind::symbolize(addresses, torch::unwind::Mode::fast);
+  lock.unlock();
+  Stack stack;
+  for (std::size_t i = 0; i < frames.size(); ++i) {
+    const std::filesystem::path file = frames[i].filename;
+    const std::string function = short_name(frames[i].funcname);
+    // Without debug information, the file is the binary and the line an offset.
+    const auto binary = torch::unwind::libraryFor(addresses[i]);
+    const bool has_line = binary && binary->first != file && file != "??";
+    const bool is_library =
+        !is_in_program(addresses[i]) ||
+        std::ranges::any_of(std::array{"std::", "__", "at::", "c10", "rankmesh::detail::"},
+                            [&](const char* prefix) { return function.starts_with(prefix); });
+    stack.push_back(
+        {has_line ? fmt::format("{}:{} in {}", file.filename().string(), frames[i].lineno, function)
+                  : fmt::format("{} in {}", file.filename().string(), function),
+         is_library});
+  }
+  return stack;
+}
+
+}  // namespace
+
+StackReader native_stack_reader() {
+  return
+      [thread = this_thread()] { return named(Unwinder::instance().return_addresses_of(thread)); };
+}
+
+}  // namespace rankmesh::detail

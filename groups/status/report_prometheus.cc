@@ -1,0 +1,46 @@
+#include <fmt/format.h>
+
+#include "rankmesh/groups/status/report.h"
+
+namespace rankmesh {
+
+// Group names need no escaping.
+std::string to_prometheus(const JobReport& report) {
+  using State = JobReport::Rank::State;
+  std::string text;
+  std::string_view metric;
+  const auto begin = [&](const char* name, const char* type, const char* help) {
+    text += fmt::format("# HELP rankmesh_{0} {2}\n# TYPE rankmesh_{0} {1}\n", name, type, help);
+    metric = name;
+  };
+  const auto sample = [&](const std::string& labels, auto value) {
+    text += fmt::format("rankmesh_{}{} {}\n", metric, labels, value);
+  };
+  const auto of_rank = [](int rank) { return fmt::format(R"({{rank="{}"}})", rank); };
+  const auto for_each_group = [&](const auto& figure) {
+    for (const JobReport::Rank& rank : report.ranks) {
+      for (const auto& [group, stats] : rank.groups)
+        sample(fmt::format(R"({{rank="{}",group="{}"}})", rank.rank, group), figure(stats));
+    }
+  };
+
+  begin("stuck", "gauge", "Whether the job has a verdict.");
+  sample("", report.verdict ? 1 : 0);
+  begin("rank_up", "gauge", "Whether the rank answers.");
+  for (const JobReport::Rank& rank : report.ranks)
+    sample(of_rank(rank.rank),
+           rank.state == State::kWorking || rank.state == State::kWaiting ? 1 : 0);
+  begin("late_seconds", "gauge", "By how much a straggler is late, each time.");
+  for (const JobReport::Straggler& each : report.stragglers)
+    sample(of_rank(each.rank), each.late_ms / 1000);
+  begin("calls_total", "counter", "Calls that the rank has made in the group.");
+  for_each_group([](const GroupStats& stats) { return stats.calls; });
+  begin("bytes_total", "counter", "Bytes of their tensors.");
+  for_each_group([](const GroupStats& stats) { return stats.bytes; });
+  begin("waiting_seconds_total", "counter", "Time spent in them.");
+  for_each_group(
+      [](const GroupStats& stats) { return std::chrono::duration<double>(stats.waiting).count(); });
+  return text;
+}
+
+}  // namespace rankmesh

@@ -1,0 +1,148 @@
+#include "rankmesh/groups/status/summary.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "rankmesh/comm/runtime/verdict/status_encoding.h"
+#include "rankmesh/groups/status/stragglers.h"
+
+namespace rankmesh::detail {
+namespace {
+
+RankReports reports_in(const Replies& replies) {
+  RankReports reports;
+  for (const auto& [rank, reply] : replies) {
+    if (reply.state == PeerState::kAnswers) reports[rank] = decode<RankReport>(reply.body);
+  }
+  return reports;
+}
+
+bool waits_unusually_long(const RankReport& report) {
+  constexpr std::int64_t kNoticeableMs = 50;
+  return !report.call.empty() && report.waited_ms >= std::max(kNoticeableMs, 2 * report.usual_ms);
+}
+
+/// That on the call which has waited longest, of those that are overdue or can never end.
+std::optional<Verdict> verdict_if_stuck(const RankReports& reports, Verdicts verdicts) {
+  using enum Verdict::Cause;
+  std::optional<Verdict> worst;
+  std::pair<bool, std::int64_t> gravity;
+  for (const auto& [rank, report] : reports) {
+    const CallVerdicts& own = verdicts[GlobalRank(rank)];
+    const auto found = own.find(report.call_id);
+    if (found == own.end()) continue;
+    const Verdict::Cause cause = found->second.cause;
+    const bool is_overdue =
+        waits_unusually_long(report) && report.waited_ms >= kOverdueAfter.count();
+    if (!is_overdue && cause != kDeadOrFrozen && cause != kUnreachable) continue;
+    if (const std::pair its(cause != kUnknown, report.waited_ms); !worst || its > gravity) {
+      worst = found->second;
+      gravity = its;
+    }
+  }
+  return worst;
+}
+
+JobReport::Rank rank_that_answered(int rank, const RankReport& report) {
+  using enum JobReport::Rank::State;
+  JobReport::Rank result{.rank = rank,
+                         .state = report.call.empty() ? kWorking : kWaiting,
+                         .host = report.host,
+                         .call = report.call,
+                         .waited_s = static_cast<double>(report.waited_ms) / 1000,
+                         .line = report.line()};
+  if (report.call.empty() && decode<RankStatus>(report.status).closed) result.state = kClosed;
+  for (const StackFrame& frame : report.stack | std::views::reverse)
+    result.stack.push_back(frame.text);
+  for (const auto& [name, group] : report.groups)
+    result.groups[name] = {group.calls, group.bytes, std::chrono::nanoseconds(group.waiting_ns)};
+  return result;
+}
+
+JobReport::Rank rank_that_did_not(int rank, PeerState state, const JobStatus& job) {
+  using enum JobReport::Rank::State;
+  if (state == PeerState::kEnded)
+    return {.rank = rank, .state = job.ranks.contains(GlobalRank(rank)) ? kClosed : kDead};
+  return {.rank = rank, .state = state == PeerState::kSilent ? kStopped : kUnreachable};
+}
+
+/// Its pipeline stage, in each mesh that it is in.
+std::string role_in(const std::optional<Plan>& plan, int number) {
+  if (!plan) return "";
+  const GlobalRank rank(number);
+  std::string role;
+  const std::vector<std::string> names = plan->mesh_names();
+  for (const std::string& name : names.empty() ? std::vector<std::string>{""} : names) {
+    const Mesh& mesh = plan->mesh(name);
+    if (mesh.contains(rank)) role += fmt::format("{} {} ", name, mesh.coordinates(rank).pp);
+  }
+  return role;
+}
+
+std::string host_of_all_stragglers(const JobReport& report) {
+  std::set<std::string> all;
+  std::set<std::string> late;
+  for (const JobReport::Rank& rank : report.ranks) all.insert(rank.host);
+  all.erase("");
+  for (const JobReport::Straggler& each : report.stragglers)
+    late.insert(report.ranks[each.rank].host);
+  return late.size() == 1 && all.size() > 1 ? *late.begin() : "";
+}
+
+std::vector<JobReport::Kind> mesh_of(const std::optional<Plan>& plan, int world_size) {
+  if (!plan) return {{"world", {Ranks::range(0, world_size).to_vector()}}};
+  std::vector<JobReport::Kind> kinds;
+  for (const std::string& name : plan->group_names()) {
+    std::vector<std::vector<int>> groups;
+    plan->for_each_group(name,
+                         [&](const Ranks& members) { groups.push_back(members.to_vector()); });
+    if (!groups.empty()) kinds.emplace_back(name, std::move(groups));
+  }
+  return kinds;
+}
+
+}  // namespace
+
+Duration time_to_know_more(const Replies& replies) {
+  Duration longest{0};
+  bool needs_time = false;
+  for (const auto& [rank, report] : reports_in(replies)) {
+    if (waits_unusually_long(report)) longest = std::max(longest, Duration(report.waited_ms));
+    needs_time |= report.needs_time;
+  }
+  const auto is_silent = [](const auto& entry) { return entry.second.state == PeerState::kSilent; };
+  if (longest >= kOverdueAfter || std::ranges::any_of(replies, is_silent)) return {};
+  if (needs_time) return kOverdueAfter;
+  return longest > Duration(0) ? kOverdueAfter - longest : Duration(0);
+}
+
+JobReport summarise(const Replies& replies, Inquiry::Context context,
+                    const std::optional<Plan>& plan, bool with_mesh) {
+  const RankReports reports = reports_in(replies);
+  Replies statuses = replies;
+  for (const auto& [rank, report] : reports) statuses[rank].body = report.status;
+  context.line_of = [&](GlobalRank rank) {
+    return reports.contains(rank.value()) ? reports.at(rank.value()).line() : "";
+  };
+  const JobStatus job = Inquiry::job_status(statuses, context);
+
+  JobReport report{
+      .verdict = verdict_if_stuck(reports, Inquiry::judge(job, context)),
+      .stragglers = find_stragglers(reports, [&](int rank) { return role_in(plan, rank); })};
+  for (const auto& [rank, reply] : replies) {
+    report.ranks.push_back(reports.contains(rank) ? rank_that_answered(rank, reports.at(rank))
+                                                  : rank_that_did_not(rank, reply.state, job));
+  }
+  report.stragglers_host = host_of_all_stragglers(report);
+  if (with_mesh) report.mesh = mesh_of(plan, static_cast<int>(replies.size()));
+  return report;
+}
+
+JobReport summarise_alone(const RankReport& own, const std::optional<Plan>& plan) {
+  return summarise({{0, {PeerState::kAnswers, encode(own)}}}, {describe_plainly}, plan, false);
+}
+
+}  // namespace rankmesh::detail
