@@ -64,3 +64,4 @@ def test_a_rank_that_stalls_in_the_data_loader_is_named():
     with pytest.raises(RuntimeError) as failure:
         run("rankmesh", 4, *flags)
     assert failure.match(r"rank 3 \(tp 1, pp 1\)(, which| never entered .*: it) is alive but late")
+    assert failure.match(r"rank 3 is at pretrain\.py:\d+ in __getitem__")
