@@ -60,7 +60,7 @@ def run(
         text=True,
     )
     if result.returncode != 0:
-        raise RuntimeError(f"{contender} failed:\n{result.stderr[-6000:]}")
+        raise RuntimeError(f"{contender} failed:\n{result.stderr}")
     start, held = json.loads(result.stdout.rpartition("HELD")[2])
     return [
         Outcome(report["losses"], [end - start for end in report["step_ends"]], *own)
