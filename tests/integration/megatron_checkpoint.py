@@ -11,16 +11,11 @@ import megatron_on_cpu  # noqa: F401
 # isort: split
 import torch
 from megatron.core import dist_checkpointing, distributed, optimizer, parallel_state
-from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
-from megatron.core.models.gpt.gpt_model import GPTModel
-from megatron.core.pipeline_parallel import schedules
-from megatron.core.pipeline_parallel.p2p_communication import P2PCommunicator
 from megatron.core.tensor_parallel import model_parallel_cuda_manual_seed
-from megatron.core.transformer.transformer_config import TransformerConfig
+from megatron_model import LENGTH, SAMPLES, forward_backward, gpt_model
 
 import rankmesh
 
-VOCABULARY, LENGTH, SAMPLES = 32, 8, 4
 action, folder, experts = sys.argv[1], sys.argv[2], int(sys.argv[3]) or None
 
 
@@ -28,64 +23,24 @@ def build(pgs, groups):
     parallel_state._set_global_memory_buffer()
     model_parallel_cuda_manual_seed(1, tp_rank=pgs.tp.rank(), ep_rank=pgs.ep.rank(), etp_rank=0)
     torch.manual_seed(action == "load")
-    config = TransformerConfig(
-        num_layers=2,
-        hidden_size=16,
-        num_attention_heads=4,
-        hidden_dropout=0,
-        attention_dropout=0,
-        tensor_model_parallel_size=pgs.tp.size(),
-        pipeline_model_parallel_size=pgs.pp.size(),
+    model = gpt_model(
+        pgs,
+        groups,
         expert_model_parallel_size=pgs.ep.size(),
         num_moe_experts=experts,
         moe_token_dispatcher_type="alltoall",
         add_bias_linear=experts is None,
-        pipeline_dtype=torch.float32,
-        use_cpu_initialization=True,
-        finalize_model_grads_func=distributed.finalize_model_grads,
-    )
-    model = GPTModel(
-        config,
-        get_gpt_layer_local_spec(num_experts=experts),
-        VOCABULARY,
-        LENGTH,
-        pre_process=pgs.is_first_stage(),
-        post_process=pgs.is_last_stage(),
-        share_embeddings_and_output_weights=True,
-        pg_collection=groups,
     )
     sharded = distributed.DistributedDataParallelConfig(use_distributed_optimizer=True)
-    model = distributed.DistributedDataParallel(config, sharded, model, pg_collection=groups)
+    model = distributed.DistributedDataParallel(model.config, sharded, model, pg_collection=groups)
     options = optimizer.OptimizerConfig(lr=0.01, use_distributed_optimizer=True)
     return model, optimizer.get_megatron_optimizer(options, [model], pg_collection=groups)
 
 
 def step(pgs, groups, model, adam):
     text = (torch.arange(LENGTH + 1) + torch.arange(SAMPLES).view(-1, 1, 1)) % 8
-    own = text.chunk(pgs.dp.size())[pgs.dp.rank()]
-    mask = torch.ones(1, 1, LENGTH, LENGTH).triu(1).bool()
-
-    def forward(samples, model):
-        tokens = next(samples)
-        output = model(tokens[:, :-1], torch.arange(LENGTH)[None], mask, labels=tokens[:, 1:])
-        return output, lambda losses: (losses.mean(), losses.mean().detach().clone())
-
-    schedule, options = schedules.forward_backward_no_pipelining, {}
-    if pgs.pp.size() > 1:
-        schedule = schedules.forward_backward_pipelining_without_interleaving
-        options["p2p_communicator"] = P2PCommunicator(groups.pp, model.config)
-    model.zero_grad_buffer()
     adam.zero_grad()
-    losses = schedule(
-        forward_step_func=forward,
-        data_iterator=iter(own),
-        model=model,
-        num_microbatches=len(own),
-        seq_length=LENGTH,
-        micro_batch_size=1,
-        pg_collection=groups,
-        **options,
-    )
+    losses = forward_backward(pgs, groups, model, text)
     adam.step()
     loss = torch.stack(losses).mean() if losses else torch.zeros(())
     pgs.dp.all_reduce(loss, "avg")

@@ -14,21 +14,11 @@ import megatron_on_cpu  # noqa: F401
 # isort: split
 import torch
 from megatron.core import parallel_state
-from megatron.core.distributed import (
-    DistributedDataParallel,
-    DistributedDataParallelConfig,
-    finalize_model_grads,
-)
-from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
-from megatron.core.models.gpt.gpt_model import GPTModel
-from megatron.core.pipeline_parallel import schedules
-from megatron.core.pipeline_parallel.p2p_communication import P2PCommunicator
+from megatron.core.distributed import DistributedDataParallel, DistributedDataParallelConfig
 from megatron.core.tensor_parallel import model_parallel_cuda_manual_seed
-from megatron.core.transformer.transformer_config import TransformerConfig
+from megatron_model import LENGTH, SAMPLES, VOCABULARY, forward_backward, gpt_model
 
 import rankmesh
-
-VOCABULARY, LENGTH, LAYERS, SAMPLES = 32, 8, 2, 4
 
 
 def set_weights(model, pgs):
@@ -47,31 +37,10 @@ def set_weights(model, pgs):
 
 
 def build_model(pgs, groups):
-    config = TransformerConfig(
-        num_layers=LAYERS,
-        hidden_size=16,
-        num_attention_heads=4,
-        hidden_dropout=0,
-        attention_dropout=0,
-        tensor_model_parallel_size=pgs.tp.size(),
-        pipeline_model_parallel_size=pgs.pp.size(),
-        pipeline_dtype=torch.float32,
-        use_cpu_initialization=True,
-        finalize_model_grads_func=finalize_model_grads,
-    )
-    model = GPTModel(
-        config,
-        get_gpt_layer_local_spec(),
-        VOCABULARY,
-        LENGTH,
-        pre_process=pgs.is_first_stage(),
-        post_process=pgs.is_last_stage(),
-        share_embeddings_and_output_weights=True,
-        pg_collection=groups,
-    )
+    model = gpt_model(pgs, groups)
     set_weights(model, pgs)
     return DistributedDataParallel(
-        config, DistributedDataParallelConfig(), model, pg_collection=groups
+        model.config, DistributedDataParallelConfig(), model, pg_collection=groups
     )
 
 
@@ -83,36 +52,17 @@ def train(pgs, stalling_rank):
     text = torch.randint(
         VOCABULARY, (SAMPLES, 1, LENGTH + 1), generator=torch.Generator().manual_seed(1)
     )
-    own = text.chunk(pgs.dp.size())[pgs.dp.rank()]
-    mask = torch.ones(1, 1, LENGTH, LENGTH).triu(1).bool()
 
-    def forward(samples, model):
+    def stall():
         if step == 1 and pgs.rank() == stalling_rank:
             time.sleep(12)
             os._exit(0)
-        tokens = next(samples)
-        output = model(tokens[:, :-1], torch.arange(LENGTH)[None], mask, labels=tokens[:, 1:])
-        return output, lambda losses: (losses.mean(), losses.mean().detach().clone())
 
-    schedule, options = schedules.forward_backward_no_pipelining, {}
-    if pgs.pp.size() > 1:
-        schedule = schedules.forward_backward_pipelining_without_interleaving
-        options["p2p_communicator"] = P2PCommunicator(groups.pp, model.config)
     for step in range(4):
         if step == 1 and stalling_rank is not None:
             pgs.world.barrier()
             pgs.set_timeout(3)
-        model.zero_grad_buffer()
-        losses = schedule(
-            forward_step_func=forward,
-            data_iterator=iter(own),
-            model=model,
-            num_microbatches=len(own),
-            seq_length=LENGTH,
-            micro_batch_size=1,
-            pg_collection=groups,
-            **options,
-        )
+        losses = forward_backward(pgs, groups, model, text, stall)
         for weight in model.parameters():
             weight.data -= 0.1 * weight.main_grad
         if pgs.is_last_stage():
