@@ -34,6 +34,7 @@ package_group(
         "//control",
         "//groups/...",
         "//python/...",
+        "//reshard/...",
         "//testing/...",
         "//tests/...",
     ],

@@ -15,7 +15,7 @@ include(third_party/libtorch.cmake)
 # Headers are included as "rankmesh/FOLDER/FILE".
 set(include_root "${PROJECT_BINARY_DIR}/include")
 file(MAKE_DIRECTORY "${include_root}/rankmesh")
-foreach(folder cli comm control groups python testing topology)
+foreach(folder cli comm control groups python reshard testing topology)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${include_root}/rankmesh/${folder}" SYMBOLIC)
 endforeach()
 
@@ -37,7 +37,7 @@ target_link_libraries(rankmesh PUBLIC ${torch_libraries} pthread PRIVATE ${linke
 target_link_options(rankmesh PUBLIC LINKER:--allow-shlib-undefined)
 foreach(folder topology topology/spec control comm comm/backends comm/backends/gloo comm/core comm/ops
                comm/rpc comm/runtime comm/runtime/verdict comm/torch groups groups/bootstrap groups/status
-               testing)
+               reshard reshard/geometry testing)
   string(MAKE_C_IDENTIFIER ${folder} unit)
   add_unit(rankmesh ${unit} ${folder}/*.cc)
 endforeach()
@@ -85,7 +85,7 @@ if(SKBUILD)
   file(WRITE "${PROJECT_BINARY_DIR}/torch_version.txt" "${torch_version}\n")
   install(FILES "${PROJECT_BINARY_DIR}/torch_version.txt" DESTINATION .)
 else()
-  install(DIRECTORY comm control groups testing topology DESTINATION include/rankmesh FILES_MATCHING PATTERN *.h)
+  install(DIRECTORY comm control groups reshard testing topology DESTINATION include/rankmesh FILES_MATCHING PATTERN *.h)
   install(EXPORT rankmesh NAMESPACE rankmesh:: FILE rankmesh-config.cmake DESTINATION lib/cmake/rankmesh)
   include(CMakePackageConfigHelpers)
   write_basic_package_version_file(rankmesh-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -14,6 +14,7 @@ rankmesh_library(
         "options.h",
         "pending.h",
         "remote.h",
+        "reshard.h",
         "trace.h",
         "value.h",
     ],
@@ -30,6 +31,7 @@ rankmesh_library(
     srcs = [
         "group.cc",
         "group_calls.cc",
+        "group_reshard.cc",
     ] + glob(["torch/*.cc"]),
     hdrs = ["group.h"] + glob(["torch/*.h"]),
     implementation_deps = ["//third_party/gloo:declarations"],
@@ -38,6 +40,7 @@ rankmesh_library(
     deps = [
         ":types",
         "//comm/runtime",
+        "//reshard",
     ],
 )
 

@@ -13,6 +13,7 @@
 #include "rankmesh/comm/options.h"
 #include "rankmesh/comm/pending.h"
 #include "rankmesh/comm/remote.h"
+#include "rankmesh/comm/reshard.h"
 #include "rankmesh/comm/trace.h"
 #include "rankmesh/comm/value.h"
 #include "rankmesh/topology/ranks.h"
@@ -135,6 +136,12 @@ class Group {
   TensorDict recv_dict(Peer from, const CallOptions& options = {}) const;
   TensorDict broadcast_dict(const TensorDict& tensors, Peer root,
                             const CallOptions& options = {}) const;
+
+  /// Plans how to fill every member's `targets` from the members' `sources` of the same names,
+  /// whatever the two layouts. Every member calls it, and either list may be empty. Whatever is
+  /// wrong with any member's is the same MismatchError on all.
+  [[nodiscard]] ReshardPlan plan_reshard(const Shards& sources, const Shards& targets,
+                                         const ReshardOptions& options = {}) const;
 
   // Objects: a Value, or any type that converts to one (value.h). They travel over the CPU.
 
@@ -315,9 +322,10 @@ class Group {
     return pending<T>(start_object(detail::Operation::kRecvObject, {}, from, options));
   }
 
- private:
-  friend class Hierarchy;
+  /// No part of the public interface.
+  [[nodiscard]] const std::shared_ptr<detail::GroupImpl>& impl() const { return impl_; }
 
+ private:
   Value run_object(detail::Operation operation, const Value& value, Peer peer,
                    const CallOptions& options) const;
   std::shared_ptr<detail::Completion> start_object(detail::Operation operation, const Value& value,

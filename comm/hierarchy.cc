@@ -74,7 +74,7 @@ Hierarchy::Hierarchy(std::vector<Group> levels) : levels_(std::move(levels)) {
   // make up a group whose members ascend. Only where the plan has both orders does the name decide.
   ranks_ = Ranks(std::move(flat));
   const Ranks ascending(std::vector(distinct.begin(), distinct.end()));
-  const auto& is_planned = levels_[0].impl_->is_planned;
+  const auto& is_planned = levels_[0].impl()->is_planned;
   if (is_planned(ascending) && (!is_planned(ranks_) || crosses_nodes) && levels_.size() > 1)
     ranks_ = ascending;
   stacked_ = Ranks(stacked);

@@ -14,6 +14,7 @@ enum class Operation : std::uint8_t {
   kSend, kRecv, kExchange, kRingShift,
   kSendDict, kRecvDict, kBroadcastDict,
   kAllGatherObject, kBroadcastObject, kGatherObject, kScatterObject, kSendObject, kRecvObject,
+  kPlanReshard, kReshard,
   kCall, kServe, kRemote,
   kConnect, kSetTimeout, kHierarchy, kScatterToRegion, kSplitGroup,
 };
@@ -24,6 +25,7 @@ inline constexpr std::array kOperationNames = {
   "send", "recv", "exchange", "ring_shift",
   "send_dict", "recv_dict", "broadcast_dict",
   "all_gather_object", "broadcast_object", "gather_object", "scatter_object", "send_object", "recv_object",
+  "plan_reshard", "reshard",
   "call", "serve", "remote",
   "connect", "set_timeout", "Hierarchy", "scatter_to_region", "split_group",
 };

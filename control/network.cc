@@ -8,6 +8,7 @@
 #include <asio/ip/tcp.hpp>
 #include <asio/ip/udp.hpp>
 #include <asio/ip/v6_only.hpp>
+#include <charconv>
 #include <filesystem>
 #include <map>
 #include <thread>
@@ -69,6 +70,19 @@ asio::error_code try_connect(const tcp::endpoint& to, Duration patience) {
 }
 
 }  // namespace
+
+Address parse_address(const std::string& text) {
+  const std::size_t colon = text.rfind(':');
+  Address address{text.substr(0, colon)};
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data() + colon + 1, last, address.port);
+  if (colon == std::string::npos || colon == 0 || error != std::errc() || end != last ||
+      address.port == 0)
+    throw ArgumentError(quote(text) + " is no HOST:PORT, such as node1:29500");
+  if (address.host.starts_with('[') && address.host.ends_with(']'))
+    address.host = address.host.substr(1, address.host.size() - 2);
+  return address;
+}
 
 std::string host_name() {
   return asio::ip::host_name();

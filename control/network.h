@@ -7,10 +7,14 @@
 #include <string>
 #include <utility>
 
+#include "rankmesh/control/address_book.h"
 #include "rankmesh/control/deadline.h"
 
 /// Addresses are numeric, IPv4 or IPv6. Failures are a SetupError.
 namespace rankmesh::detail {
+
+/// From "HOST:PORT" or "[IPv6]:PORT". Throws ArgumentError.
+Address parse_address(const std::string& text);
 
 std::string host_name();
 bool is_loopback(const std::string& address);

@@ -109,7 +109,9 @@ ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::host(std::stri
 
 ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   std::optional<Launch> launch =
-      store_ ? Launch{.rank = store_->rank, .world_size = store_->world_size} : read_launcher();
+      venue_   ? venue_->launch
+      : store_ ? Launch{.rank = store_->rank, .world_size = store_->world_size}
+               : read_launcher();
   if (!launch) launch = launch_without_launcher(spec_);
   const GlobalRank rank(launch->rank);
 
@@ -138,7 +140,9 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
     return report_of(*recorder, read_stack, host);
   };
   if (launch->world_size > 1) {
-    const JoinedJob joined = join_job(plan, *launch, host, store_ ? store_->store : nullptr);
+    const JoinedJob joined = venue_
+                                 ? join_job(plan, *venue_, host)
+                                 : join_job(plan, *launch, host, store_ ? store_->store : nullptr);
     job->peers = control =
         std::make_shared<ControlPlane>(joined, layout, job->recorder, spec.runtime, own_report);
     job->store = joined.keys.under("user");
@@ -161,7 +165,9 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   job->rpc =
       control ? RpcAgent::on(control->endpoint, device) : std::make_shared<RpcAgent>(rank, device);
   leave_on_failure.release();
-  if (control) control->start(dumps_on_failure(main_backend, context.world, job->recorder));
+  // Dumps are named by rank, so those of joined jobs would replace each job's own.
+  if (control)
+    control->start(venue_ ? nullptr : dumps_on_failure(main_backend, context.world, job->recorder));
 
   ProcessGroupCollection collection(
       std::make_shared<Session>(std::move(plan), rank, device, job, layout));

@@ -59,6 +59,7 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const std::shared_ptr<const 
       store_(joined.store),
       departures_(joined.keys.under("left").until(Deadline(0ms))),
       hosts_store_(joined.store_host == GlobalRank(endpoint->rank())),
+      is_joint_(joined.is_joint),
       timeout_(runtime.timeout),
       recorder_(recorder),
       inquiry_context_{describer_of(layout), joined.store_host,
@@ -77,7 +78,7 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const std::shared_ptr<const 
     early_warning_.emplace(endpoint, with_lines(inquiry_context_, status_), recorder,
                            *runtime.warn_after);
   }
-  if (endpoint->rank() == 0)
+  if (endpoint->rank() == 0 && !is_joint_)
     announcement_ = Announcement::if_launched({store_.route_to, store_.port});
 }
 
@@ -98,6 +99,7 @@ void ControlPlane::agree_on(int generation, const Deadline& deadline) {
 }
 
 void ControlPlane::wait_until_all_close(const Deadline& deadline) try {
+  if (is_joint_) return;
   for (Duration pause = 0ms; const auto result = census_.next(deadline, pause);) {
     if (const auto census = decode<Census>(*result); census.working + census.silent == 0) return;
     pause = std::min(std::chrono::ceil<Duration>(deadline.elapsed() / 3),
@@ -132,9 +134,11 @@ void ControlPlane::stop_answering() {
 // Rounds are counted, not seconds, in case the whole job is suspended meanwhile.
 void ControlPlane::wait_until_all_leave(bool failure) {
   constexpr Duration kStayAfterFailure = 4s;
+  constexpr Duration kStayWhenJoint = 1s;
   const Duration period = census_period(endpoint->world_size());
   const Duration longest_silence = std::clamp<Duration>(timeout_, 2s, 10s);
   Deadline limit = failure ? Deadline(kStayAfterFailure) : Deadline::never();
+  if (is_joint_) limit = Deadline(kStayWhenJoint);
   for (Duration silence = 0ms; silence < longest_silence && !limit.expired();) {
     if (departures_.poll("all", Deadline(std::min(period, limit.remaining())))) return;
     const auto result = census_.next(limit);

@@ -34,6 +34,7 @@ class ControlPlane final : public Peers {
   void wait_until_all_close(const Deadline& deadline) override;
   /// The rank that hosts the store stays while its peers are alive and have not left. Once one is
   /// found dead or frozen it stays for one more timeout at most, and after a `failure` for seconds.
+  /// Of joined jobs either may go on for ever, so no rank waits for another's closing.
   void leave(bool failure) override;
 
   JobReport status() { return status_->report(/*with_mesh=*/false); }
@@ -48,6 +49,7 @@ class ControlPlane final : public Peers {
   JobStore store_;
   StoreClient departures_;  // the status with which each rank left, and their count
   bool hosts_store_;
+  bool is_joint_;
   Duration timeout_;
   std::shared_ptr<Recorder> recorder_;
   std::atomic<bool> closing_ = false;

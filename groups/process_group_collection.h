@@ -21,6 +21,7 @@ namespace rankmesh {
 namespace detail {
 class Session;
 struct Backend;
+struct Venue;
 }  // namespace detail
 
 /// One rank's groups, by name. Build one from a spec, or start empty and set its fields by hand.
@@ -183,6 +184,11 @@ class ProcessGroupCollection::Builder {
     for_framework_ = true;
     return *this;
   }
+  /// For join_jobs, which has found the place to meet.
+  Builder& venue(std::shared_ptr<const detail::Venue> venue) {
+    venue_ = std::move(venue);
+    return *this;
+  }
 
   /// Every rank calls it. It blocks until all have, for `runtime.timeout` at most, and connects no
   /// group unless `runtime.connect` is eager. Throws SpecError, SetupError or TimeoutError.
@@ -193,6 +199,7 @@ class ProcessGroupCollection::Builder {
 
   Spec spec_;
   std::shared_ptr<const GivenStore> store_;
+  std::shared_ptr<const detail::Venue> venue_;
   std::shared_ptr<const detail::Backend> foreign_;
   std::optional<at::Device> device_;
   std::optional<std::string> host_;

@@ -26,6 +26,7 @@ Group Session::make_group(const std::string& name, const Ranks& members,
   info.name = name;
   info.ranks = members;
   info.rank = members.index_of(rank).value();
+  if (const auto& placement = plan.placement()) info.node = placement->node_of(rank);
   const std::scoped_lock lock(mutex_);
   if (closed_) throw AbortedError("cannot make the group " + name + ": the collection is closed");
   std::erase_if(groups_, [](const auto& entry) { return entry.second->is_released(); });

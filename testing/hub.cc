@@ -38,8 +38,8 @@ struct Room {
   std::set<int> arrived;
   std::vector<PartPtr> connecting;
   std::map<int, PartPtr> collective;  ///< by member
-  /// By receiver and tag. Each queue holds only sends or only receives.
-  std::map<std::pair<int, int>, std::deque<PartPtr>> transfers;
+  /// By sender, receiver and tag. Each queue holds only sends or only receives.
+  std::map<std::tuple<int, int, int>, std::deque<PartPtr>> transfers;
   std::exception_ptr lost;
 
   void for_each_part(const std::function<void(Part&)>& visit) {
@@ -71,7 +71,8 @@ struct Room {
   void join_transfer(int member, const PartPtr& part) {
     const Primitive& mine = part->primitive;
     const bool sends = mine.kind == Primitive::Kind::kSend;
-    std::deque<PartPtr>& queue = transfers[{sends ? mine.peer : member, mine.tag}];
+    std::deque<PartPtr>& queue =
+        transfers[{sends ? member : mine.peer, sends ? mine.peer : member, mine.tag}];
     if (queue.empty() || queue.front()->primitive.kind == mine.kind) return queue.push_back(part);
     const PartPtr other = queue.front();
     queue.pop_front();

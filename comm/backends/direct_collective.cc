@@ -116,10 +116,8 @@ at::Tensor DirectCollective::part(const at::Tensor& whole, int member) const {
 
 std::unique_ptr<Work> DirectCollective::start(Primitive::Kind kind, const at::Tensor& tensor,
                                               int peer, const Deadline& deadline) {
-  // Clear of the tags that a user of the bare backend would choose.
-  constexpr int kTag = kLargestTag + 1;
   const Primitive transfer{
-      .kind = kind, .input = tensor, .output = tensor, .peer = peer, .tag = kTag};
+      .kind = kind, .input = tensor, .output = tensor, .peer = peer, .tag = kCollectiveTag};
   return communicator_.start({&transfer, 1}, deadline);
 }
 

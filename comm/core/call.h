@@ -20,6 +20,7 @@ struct GroupInfo {
   /// Whether the plan gives this rank a group of these members, in this order.
   std::function<bool(const Ranks&)> is_planned = [](const Ranks& /*members*/) { return false; };
   bool is_shadow = false;
+  int node = 0;         ///< the same on the members that share a host
   int incarnation = 0;  ///< how many groups of this name and these members were closed before it
 
   [[nodiscard]] int size() const { return ranks.size(); }
@@ -37,6 +38,8 @@ struct GroupInfo {
 
 /// Tags come only through torch(). Those above this one are the library's own.
 inline constexpr int kLargestTag = (1 << 29) - 1;
+/// Of the transfers that a collective is made of.
+inline constexpr int kCollectiveTag = kLargestTag + 1;
 /// Of the route that stands for remote calls to a peer.
 inline constexpr int kRemoteCallTag = -1;
 
@@ -62,8 +65,9 @@ struct Call {
   std::optional<Route> route;  ///< unset for a collective
   Tensors uniform;             ///< those whose dtype and shape must be the same on every rank
   std::string detail;          ///< anything else that must be, such as "dim 1"
-  bool on_device = false;      ///< it may involve the device, so it starts on the caller's thread
-  bool blocks_host = false;    ///< waiting for it lasts until the device has finished it
+  std::optional<std::int64_t> bytes;  ///< that leave this rank, if not all of `sent`
+  bool on_device = false;    ///< it may involve the device, so it starts on the caller's thread
+  bool blocks_host = false;  ///< waiting for it lasts until the device has finished it
   /// Its transfers on the device take the group's communicator, which every member must connect.
   bool without_links = false;
   std::optional<Duration> timeout;

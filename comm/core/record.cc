@@ -65,7 +65,7 @@ Record::Record(std::shared_ptr<const GroupInfo> group, const Call& call, Deadlin
       deadline(deadline),
       on_device(call.on_device),
       timed(timed),
-      bytes(bytes_in(call.sent.empty() ? call.written : call.sent)),
+      bytes(call.bytes.value_or(bytes_in(call.sent.empty() ? call.written : call.sent))),
       inputs_(types_of(call.sent, kTracedTensors)),
       outputs_(types_of(call.written, kTracedTensors)) {}
 

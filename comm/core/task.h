@@ -13,6 +13,9 @@ namespace rankmesh::detail {
 
 class Record;
 
+/// Starts sends and receives that make progress together, and returns what waits for them all.
+using StartTransfers = std::function<std::function<void()>(std::vector<Primitive>)>;
+
 /// The group, as an operation's algorithm sees it. It runs primitives on the CPU at once, and
 /// keeps those on the device, which start together once the algorithm has returned.
 class Wire {
@@ -38,6 +41,8 @@ class Wire {
     deferred.empty() ? step() : deferred.back().steps.push_back(std::move(step));
   }
 
+  /// For a collective on the CPU alone. They take the group's own communicator.
+  StartTransfers start_transfers;
   std::vector<Deferred> deferred;
 
  private:

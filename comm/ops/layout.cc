@@ -11,11 +11,6 @@
 namespace rankmesh::detail::ops {
 namespace {
 
-/// A conjugate or negated view is contiguous, but its memory does not hold its values.
-bool is_fit(const at::Tensor& tensor) {
-  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
-}
-
 at::Tensor flat_view(const at::Tensor& fit) {
   return fit.dim() == 1 && fit.stride(0) == 1 ? fit : fit.as_strided({fit.numel()}, {1});
 }
@@ -57,6 +52,10 @@ std::optional<std::string> problem_with(const at::Tensor& tensor) {
       (tensor.storage_offset() + extent(tensor)) * tensor.itemsize() > tensor.storage().nbytes())
     return "the tensor's storage has been freed or shrunk, as FSDP does between uses";
   return std::nullopt;
+}
+
+bool is_fit(const at::Tensor& tensor) {
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
 }
 
 bool overlaps_itself(const at::Tensor& tensor) {

@@ -12,6 +12,8 @@ namespace rankmesh::detail::ops {
 /// Why the tensor's memory cannot be taken for its values, if it cannot. All else here needs that.
 std::optional<std::string> problem_with(const at::Tensor& tensor);
 
+/// Whether its memory is its values, in order. That of a conjugate or negated view is not.
+bool is_fit(const at::Tensor& tensor);
 /// Whether two elements of the view are one place in memory.
 bool overlaps_itself(const at::Tensor& tensor);
 /// Whether the two may have memory in common. Views that interleave count as overlapping.

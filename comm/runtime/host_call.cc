@@ -1,5 +1,6 @@
 #include "rankmesh/comm/runtime/host_call.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
@@ -87,6 +88,7 @@ class HostCall final : public Completion {
       if (!group.device.is_cpu()) on_device.reset_device(group.device);
       const auto run_on_cpu = std::bind_front(&HostCall::run, this);
       Wire wire(group, checking_, run_on_cpu);
+      wire.start_transfers = [this](auto transfers) { return start(std::move(transfers)); };
       result_ = task_.algorithm(wire);
       return nullptr;
     } catch (const MismatchError&) {
@@ -101,6 +103,22 @@ class HostCall final : public Completion {
     if (primitive.is_transfer())
       link = std::exchange(primitive.peer, channels_->group().rank_in_link(primitive.peer));
     channels_->communicator(false, link)->start({&primitive, 1}, deadline_)->wait(deadline_);
+  }
+
+  std::function<void()> start(std::vector<Primitive> transfers) {
+    // Even with none, since the others cannot connect without this member.
+    const std::shared_ptr<Communicator> communicator = channels_->communicator(false);
+    communicator->connect(deadline_);
+    // A backend that dials on demand may block on the peer, so all take the pairs in one order.
+    std::ranges::stable_sort(transfers, {}, &Primitive::peer);
+    std::vector<std::shared_ptr<Work>> works;
+    for (Primitive& transfer : transfers) {
+      transfer.tag = kCollectiveTag;
+      works.push_back(communicator->start({&transfer, 1}, deadline_));
+    }
+    return [this, works = std::move(works)] {
+      for (const auto& work : works) work->wait(deadline_);
+    };
   }
 
   std::shared_ptr<Channels> channels_;

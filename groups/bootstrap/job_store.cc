@@ -19,6 +19,8 @@ constexpr const char* kLoopback = "127.0.0.1";
 /// What rank 0 sets in a store that it hosts: its job's identity.
 constexpr const char* kHostKey = "rankmesh/host";
 
+constexpr const char* kJointIdentity = "joint";
+
 /// A process, by its host and its id, and its endpoint.
 using Member = std::tuple<std::string, int, Address>;
 
@@ -40,6 +42,20 @@ StorePtr serve(const std::string& host, c10d::TCPStoreOptions options,
   }
 }
 
+JobStore connect_to(const Address& address, Duration timeout, std::optional<Listener> listener,
+                    bool serves) {
+  const c10d::TCPStoreOptions options{
+      .port = address.port, .waitWorkers = false, .timeout = timeout};
+  const auto make = [=, held = std::make_shared<std::optional<Listener>>(std::move(listener))] {
+    return serves ? serve(address.host, options, *held)
+                  : StorePtr(c10::make_intrusive<c10d::TCPStore>(address.host, options));
+  };
+  return {.client = {make, fmt::format("the store at {}:{}", address.host, address.port), timeout},
+          .hosted_here = serves,
+          .route_to = address.host,
+          .port = address.port};
+}
+
 /// Whether a job has started at the store, in which this process has no place and cannot take a
 /// dead one's.
 bool is_stranger(const StoreClient& store, int rank) {
@@ -58,17 +74,9 @@ JobStore open_store(const Launch& launch, const Deadline& deadline) {
   const std::uint16_t port = launch.store_port;
   const std::string name = fmt::format("the store at {}:{}", host, port);
   const auto open = [&](Duration timeout, std::optional<Listener> listener, bool serves) {
-    const c10d::TCPStoreOptions options{.port = port, .waitWorkers = false, .timeout = timeout};
-    const auto make = [=, held = std::make_shared<std::optional<Listener>>(std::move(listener))] {
-      return serves ? serve(host, options, *held)
-                    : StorePtr(c10::make_intrusive<c10d::TCPStore>(host, options));
-    };
-    return JobStore{StoreClient(make, name, timeout),
-                    serves,
-                    !launch.launcher_hosts_store,
-                    host,
-                    nullptr,
-                    port};
+    JobStore store = connect_to({host, port}, timeout, std::move(listener), serves);
+    store.rank_0_hosts = !launch.launcher_hosts_store;
+    return store;
   };
   const auto absent = [&](const std::string& why) {
     return TimeoutError(fmt::format(
@@ -109,6 +117,47 @@ JobStore open_store(const Launch& launch, const Deadline& deadline) {
   if (job != "job " + launch.identity) throw taken("another job, or RANKMESH_SECRET differs");
   if (is_stranger(store.client.until(deadline), launch.rank)) throw taken("a job that is running");
   return store;
+}
+
+JobStore host_joint_store(const Address& address, const Deadline& deadline) {
+  if (!is_this_host(address.host)) {
+    throw SetupError(fmt::format(
+        "the first job's rank 0 listens at the address, but it runs on {}, which is not {}",
+        host_name(), address.host));
+  }
+  std::optional<Listener> listener = listen_for(address.host, address.port);
+  if (!listener) {
+    throw SetupError(fmt::format(
+        "cannot join jobs at port {} of {}, which is in use; close the last collection that met "
+        "there, or choose another port",
+        address.port, address.host));
+  }
+  JobStore store = connect_to(address, deadline.timeout(), std::move(listener), true);
+  store.client.set(kHostKey, kJointIdentity);
+  return store;
+}
+
+JobStore find_joint_store(const Address& address, const std::string& hosting_job,
+                          const Deadline& deadline) {
+  const auto absent = [&](const std::string& why) {
+    return TimeoutError(fmt::format("could not join the job '{}' at {}:{} within {}: {}",
+                                    hosting_job, address.host, address.port,
+                                    format_duration(deadline.timeout()), why));
+  };
+  if (const auto why_not = wait_for_listener(address.host, address.port, deadline))
+    throw absent(*why_not + "; see that its rank 0 was started, with the same address");
+  JobStore store = connect_to(address, deadline.remaining(), std::nullopt, false);
+  const StoreClient keys = store.client.until(deadline);
+  const auto identity = keys.wait(kHostKey, deadline);
+  if (!identity) throw absent("the store there may be another program's");
+  if (identity != kJointIdentity) {
+    throw SetupError(
+        fmt::format("cannot join jobs at {}:{}, where a job has its own store; choose another port",
+                    address.host, address.port));
+  }
+  if (!keys.find("rankmesh/latest")) return store;
+  std::ignore = keys.poll("rankmesh/never", deadline);
+  throw absent("it has joined others there, and has not closed that collection");
 }
 
 void enrol(const StoreClient& store, int rank, const Address& endpoint) {

@@ -30,6 +30,13 @@ JobStore open_store(const Launch& launch, const Deadline& deadline);
 /// In a store that rank 0 hosts, notes this process as the job's `rank`, for open_store to tell.
 void enrol(const StoreClient& store, int rank, const Address& endpoint);
 
+// The store of jobs that were launched apart. It serves one meeting.
+
+JobStore host_joint_store(const Address& address, const Deadline& deadline);
+/// If the jobs there have met already, it waits for that store to end, and throws PeerError.
+JobStore find_joint_store(const Address& address, const std::string& hosting_job,
+                          const Deadline& deadline);
+
 /// Takes a connection of its own to the user's store.
 JobStore adopt_store(const c10::intrusive_ptr<c10d::Store>& store, const Deadline& deadline);
 

@@ -22,11 +22,10 @@ std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
   return interface_address(interface->substr(0, interface->find(',')));
 }
 
-JoinedJob meet_at(JobStore store, Arrival self, const std::optional<std::string>& chosen,
-                  const Plan& plan, const Deadline& deadline) {
-  const std::string secret = process_environment("RANKMESH_SECRET").value_or("");
-  Settings settings = plan.settings();
-  if (!secret.empty()) settings["the fingerprint of RANKMESH_SECRET"] = fingerprint_of(secret);
+JoinedJob meet_at(Venue venue, const std::string& host, const std::optional<std::string>& chosen,
+                  const Plan& plan, const Settings& settings) {
+  auto& [store, launch, secret, deadline] = venue;
+  Arrival self{.rank = launch.rank, .world_size = launch.world_size, .host = host, .pid = getpid()};
   self.hosts_store = store.hosted_here;
   self.needs_host = store.rank_0_hosts;
   self.address.host = chosen ? *chosen : address_towards(store.route_to);
@@ -61,19 +60,33 @@ JoinedJob join_job(const Plan& plan, const Launch& launch, const std::string& ho
                    const c10::intrusive_ptr<c10d::Store>& given) {
   const std::optional<std::string> chosen = chosen_address(plan.spec().runtime);
   const Deadline deadline(plan.spec().runtime.timeout);
-  const Arrival self{
-      .rank = launch.rank, .world_size = launch.world_size, .host = host, .pid = getpid()};
+  const std::string secret = process_environment("RANKMESH_SECRET").value_or("");
+  Settings settings = plan.settings();
+  if (!secret.empty()) settings["the fingerprint of RANKMESH_SECRET"] = fingerprint_of(secret);
   // A rank that builds again can reach the last collection's store just before its host ends it.
   for (bool may_reopen = !given && !launch.launcher_hosts_store;; may_reopen = false) {
     std::optional<LogFloor> quiet;
     if (may_reopen && launch.rank != 0) quiet.emplace(LogFloor::Level::kError);
     try {
-      return meet_at(given ? adopt_store(given, deadline) : open_store(launch, deadline), self,
-                     chosen, plan, deadline);
+      JobStore store = given ? adopt_store(given, deadline) : open_store(launch, deadline);
+      return meet_at({std::move(store), launch, secret, deadline}, host, chosen, plan, settings);
     } catch (const PeerError&) {
       if (!may_reopen) throw;
     }
   }
+}
+
+JoinedJob join_job(const Plan& plan, const Venue& venue, const std::string& host) {
+  Settings settings = plan.settings();
+  settings.erase("runtime.timeout");  // Each job has its own patience.
+  if (!venue.secret.empty()) {
+    settings
+        ["the secret, which each job draws for itself unless all are given one `secret` or "
+         "RANKMESH_SECRET,"] = fingerprint_of(venue.secret);
+  }
+  JoinedJob joined = meet_at(venue, host, chosen_address(plan.spec().runtime), plan, settings);
+  joined.is_joint = true;
+  return joined;
 }
 
 }  // namespace rankmesh::detail

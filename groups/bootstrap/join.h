@@ -17,11 +17,21 @@ struct JoinedJob {
   Placement placement;
   std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start
   std::shared_ptr<void> beacon;        ///< see open_door
+  bool is_joint = false;               ///< of jobs that were launched apart, and end apart
+};
+
+/// Where jobs that were launched apart meet, and this process's place among all their ranks.
+struct Venue {
+  JobStore store;
+  Launch launch;
+  std::string secret;
+  Deadline deadline;
 };
 
 /// Meets the other ranks at the `given` store, or else where the launcher says. `host` tells which
 /// ranks share a node. Throws SetupError, TimeoutError or PeerError.
 JoinedJob join_job(const Plan& plan, const Launch& launch, const std::string& host,
                    const c10::intrusive_ptr<c10d::Store>& given);
+JoinedJob join_job(const Plan& plan, const Venue& venue, const std::string& host);
 
 }  // namespace rankmesh::detail

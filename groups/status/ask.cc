@@ -1,7 +1,5 @@
 // Asking a job from outside.
 
-#include <charconv>
-
 #include <fmt/format.h>
 
 #include "rankmesh/control/encoding.h"
@@ -16,24 +14,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Address parse_address(std::string text) {
-  if (text.empty()) {
-    const auto host = process_environment("MASTER_ADDR");
-    const auto port = process_environment("MASTER_PORT");
-    if (!host || !port)
-      throw ArgumentError("give the job's HOST:PORT, or set MASTER_ADDR and MASTER_PORT");
-    text = *host + ":" + *port;
-  }
-  const std::size_t colon = text.rfind(':');
-  Address address{text.substr(0, colon)};
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data() + colon + 1, last, address.port);
-  if (colon == std::string::npos || colon == 0 || error != std::errc() || end != last ||
-      address.port == 0)
-    throw ArgumentError(quote(text) + " is no HOST:PORT, such as node1:29500");
-  if (address.host.starts_with('[') && address.host.ends_with(']'))
-    address.host = address.host.substr(1, address.host.size() - 2);
-  return address;
+Address job_address(const std::string& text) {
+  if (!text.empty()) return parse_address(text);
+  const auto host = process_environment("MASTER_ADDR");
+  const auto port = process_environment("MASTER_PORT");
+  if (!host || !port)
+    throw ArgumentError("give the job's HOST:PORT, or set MASTER_ADDR and MASTER_PORT");
+  return parse_address(*host + ":" + *port);
 }
 
 void check_secret(const Door& door, const std::string& secret, const std::string& where) {
@@ -122,7 +109,7 @@ class Visit {
 
 JobReport ask_job(const std::string& address, const StatusOptions& options) {
   using namespace detail;  // NOLINT(google-build-using-namespace)
-  const auto [host, port] = parse_address(address);
+  const auto [host, port] = job_address(address);
   const std::string where = fmt::format("{}:{}", host, port);
   const std::string secret =
       options.secret.value_or(process_environment("RANKMESH_SECRET").value_or(""));

@@ -1,5 +1,6 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "rankmesh/groups/join_jobs.h"
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/foreign_backend.h"
@@ -27,6 +28,21 @@ Collection build(const Spec& spec, const std::optional<GivenStore>& store,
   if (!built.device().is_cpu())
     c10::impl::VirtualGuardImpl(built.device().type()).setDevice(built.device());
   return built;
+}
+
+Collection joined(const std::string& address, const std::vector<std::string>& jobs,
+                  const std::string& job, std::optional<int> rank, std::optional<int> size,
+                  at::Device device, CallTimeout timeout, const std::optional<std::string>& secret,
+                  const std::optional<std::string>& host,
+                  const std::vector<std::string>& library_folders) {
+  const JoinOptions options{rank,
+                            size,
+                            device,
+                            timeout.duration.value_or(JoinOptions().timeout),
+                            secret,
+                            host,
+                            python_stack_reader(library_folders)};
+  return interruptibly([=] { return join_jobs(address, jobs, job, options); });
 }
 
 }  // namespace
@@ -59,6 +75,7 @@ void bind_collection(py::module_& module) {
         interruptibly([=] { failure ? self.close_after_failure() : self.close(); });
       });
   module.def("build", build);
+  module.def("join_jobs", joined);
   module.def("ask_job", [](const std::string& address, const std::optional<std::string>& secret) {
     return interruptibly([=] { return to_json(ask_job(address, {secret})); });
   });

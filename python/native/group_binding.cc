@@ -39,15 +39,19 @@ py::object result_of(const Group& group, const Call& call, Convert convert) {
   }
 }
 
-template <typename Run, typename Start, typename Convert>
-py::object run_or_start(Self self, const Run& run, const Start& start, Convert convert) {
-  if (!self.starts) return result_of(self.group, run, convert);
-  const auto pending = blocking(self.group, start);
-  const auto wait = [group = self.group, pending, convert](bool synchronize) {
+template <typename T, typename Convert>
+py::object pending_of(const Group& group, const Pending<T>& pending, Convert convert) {
+  const auto wait = [=](bool synchronize) {
     return result_of(
         group, [&] { return synchronize ? pending.synchronize() : pending.wait(); }, convert);
   };
   return py::cast(BoundPending{wait, [pending] { return pending.ready(); }});
+}
+
+template <typename Run, typename Start, typename Convert>
+py::object run_or_start(Self self, const Run& run, const Start& start, Convert convert) {
+  return self.starts ? pending_of(self.group, blocking(self.group, start), convert)
+                     : result_of(self.group, run, convert);
 }
 
 // Calls `self.group.OPERATION(...)`, or its asynchronous form.
@@ -231,6 +235,10 @@ void bind_calls(py::class_<BoundGroup>& group) {
 #undef RANKMESH_CALL
 
 }  // namespace
+
+py::object bound_pending(const Group& group, const Pending<void>& pending) {
+  return pending_of(group, pending, Cast());
+}
 
 void bind_group(py::module_& module) {
   py::class_<BoundPending>(module, "Pending")

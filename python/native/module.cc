@@ -11,6 +11,7 @@ PYBIND11_MODULE(_native, module) {
   bind_plan(module);
   bind_group(module);
   bind_composites(module);
+  bind_reshard(module);
   bind_collection(module);
   bind_megatron(module);
   bind_nccl(module);

@@ -11,6 +11,7 @@ void translate_errors();
 void bind_plan(py::module_& module);
 void bind_group(py::module_& module);
 void bind_composites(py::module_& module);
+void bind_reshard(py::module_& module);
 void bind_collection(py::module_& module);
 void bind_megatron(py::module_& module);
 void bind_nccl(py::module_& module);

@@ -12,10 +12,13 @@ from ._build import init
 from ._collection import ProcessGroupCollection
 from ._group import Group, GroupStats
 from ._hierarchy import Hierarchy
+from ._join_jobs import join_jobs
 from ._pending import Pending, Transfer
 from ._plan import Coordinates, ExpertCoordinates, Mesh, Plan, Sizes, plan
 from ._ranks import GlobalRank
 from ._remote import remote
+from ._reshard import ReshardPlan
+from ._shards import Shard
 from ._status import status
 from .errors import (
     AbortedError,
@@ -52,7 +55,9 @@ __all__ = [
     "Plan",
     "ProcessGroupCollection",
     "RemoteError",
+    "ReshardPlan",
     "SetupError",
+    "Shard",
     "Sizes",
     "SpecError",
     "TimeoutError",
@@ -61,6 +66,7 @@ __all__ = [
     "Verdict",
     "autograd",
     "init",
+    "join_jobs",
     "megatron",
     "plan",
     "remote",

@@ -15,6 +15,8 @@ from ._controls import Controls, Timeout
 from ._job import Job
 from ._pending import Pending, Transfer
 from ._ranks import GlobalRank
+from ._reshard import ReshardPlan
+from ._shards import Shards
 from .errors import ArgumentError
 
 T = TypeVar("T")
@@ -297,6 +299,23 @@ class Group(Controls):
     ) -> dict[str, Tensor]:
         """The root's tensors, in the order of the keys."""
         return self._native.broadcast_dict(dict(tensors or {}), root, timeout)
+
+    def plan_reshard(
+        self,
+        sources: Shards,
+        targets: Shards,
+        *,
+        buffer_bytes: int = _native.DEFAULT_BUFFER_BYTES,
+        timeout: Timeout | None = None,
+    ) -> ReshardPlan:
+        """Plans how to fill every member's targets from the members' sources of the same names.
+
+        Each is a dict, perhaps empty, or a function that gives one, such as `model.state_dict`. A
+        value is a whole tensor, a Shard, a DTensor, a Megatron ShardedTensor, or a list of these.
+        A run allocates `buffer_bytes` at most. Every member calls it, and whatever is wrong with
+        any member's tensors is the same MismatchError on all.
+        """
+        return ReshardPlan(self._native, sources, targets, buffer_bytes, timeout)
 
     def all_gather_object(self, value: T, *, timeout: Timeout | None = None) -> list[T]:
         """Every member's object. Like all object collectives it unpickles, so trust the peers."""

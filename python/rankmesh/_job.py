@@ -17,9 +17,13 @@ def is_failure(error: BaseException | None) -> bool:
 class Job:
     """One rank's part in a job. Unless ranks are threads of a test, it is closed at exit."""
 
-    def __init__(self, native: _native.Collection, *, owns_process: bool) -> None:
+    def __init__(
+        self, native: _native.Collection, *, owns_process: bool, is_joint: bool = False
+    ) -> None:
         self.native = native
-        self.tables = TorchTables(native, may_be_default=owns_process)
+        self.tables = TorchTables(
+            native, may_be_default=owns_process and not is_joint, is_joint=is_joint
+        )
         # By group and method, then by the id of the object.
         self.remote_methods: dict[tuple[str, str], dict[int, Callable[..., Any]]] = {}
         self._pid = os.getpid()

@@ -40,11 +40,14 @@ class TorchTables:
     _lock = threading.RLock()
     _in_use: ClassVar[list["TorchTables"]] = []
 
-    def __init__(self, collection: _native.Collection, *, may_be_default: bool) -> None:
+    def __init__(
+        self, collection: _native.Collection, *, may_be_default: bool, is_joint: bool
+    ) -> None:
         self.collection = collection
         self._world = collection.get("world") if may_be_default else None
         self._entered: dict[dist.ProcessGroup, _native.Group] = {}
-        self._closed = False
+        # torch's tables go by the default group's ranks, which those of joined jobs are not.
+        self._takes_no_entries = is_joint
         if may_be_default and collection.device().type == "cuda":
             vars(dist)["split_group"] = _c10d.split_group = _split_group
 
@@ -66,7 +69,7 @@ class TorchTables:
     def enter(self, group: _native.Group) -> dist.ProcessGroup:
         """The group's ProcessGroup, entered anew if `destroy_process_group` has removed it."""
         with self._lock:
-            if self._closed or group.is_closed():
+            if self._takes_no_entries or group.is_closed():
                 return group.torch()
             if group.torch() not in self._entered:
                 self.remove_closed()
@@ -89,7 +92,7 @@ class TorchTables:
     def leave(self) -> None:
         """Removes the entries. If one was the default group, another job's world succeeds it."""
         with self._lock:
-            self._closed = True
+            self._takes_no_entries = True
             if self in self._in_use:
                 self._in_use.remove(self)
             heir = next((tables for tables in self._in_use if tables._world is not None), None)

@@ -14,12 +14,12 @@ from megatron.core.transformer.transformer_config import TransformerConfig
 VOCABULARY, LENGTH, SAMPLES = 32, 8, 4
 
 
-def gpt_model(pgs, groups, **options):
+def gpt_model(pgs, groups, vocabulary=VOCABULARY, num_attention_heads=4, **options):
     """`options` go to its TransformerConfig."""
     config = TransformerConfig(
         num_layers=2,
         hidden_size=16,
-        num_attention_heads=4,
+        num_attention_heads=num_attention_heads,
         hidden_dropout=0,
         attention_dropout=0,
         tensor_model_parallel_size=pgs.tp.size(),
@@ -32,7 +32,7 @@ def gpt_model(pgs, groups, **options):
     return GPTModel(
         config,
         get_gpt_layer_local_spec(num_experts=config.num_moe_experts),
-        VOCABULARY,
+        vocabulary,
         LENGTH,
         pre_process=pgs.is_first_stage(),
         post_process=pgs.is_last_stage(),

@@ -74,5 +74,13 @@ def test_checkpoints_and_the_optimizers_gloo_groups_need_only_to_megatron(
     assert further_losses("load", loaded) == pytest.approx(unbroken, abs=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["dense", "gated", "experts"])
+def test_gpt_is_resharded_there_and_back_bit_for_bit(with_megatron, spec, tmp_path, kind):
+    (folder := tmp_path / "checkpoint").mkdir()
+    program = [sys.executable, "megatron_reshard.py", kind, folder]
+    output = with_megatron("rankmesh", "run", spec("world_size: 4"), "--", *program)
+    assert output.count("] done\n") == 4
+
+
 def test_our_groups_are_megatrons(with_megatron):
     assert "compared 150" in with_megatron(sys.executable, "megatron_groups.py")

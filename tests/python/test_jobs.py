@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ JOBS = Path(__file__).with_name("jobs")
         (4, "with_torch.py rankmesh_alone"),
         (4, "with_torch.py torch_first"),
         (8, "derived_meshes.py"),
+        (4, "reshard_dtensors.py"),
         (2, "futures.py"),
         (2, "foreign_backend.py"),
         (2, "interrupted.py"),
@@ -31,6 +33,25 @@ def test_job(rankmesh, spec, ranks, program):
     result = rankmesh("run", path, "--", sys.executable, *program.split(), cwd=JOBS)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("] done\n") == ranks
+
+
+@pytest.mark.parametrize("leaves", ["trainer", "server"])
+def test_jobs_that_were_launched_apart_join_and_part(rankmesh, spec, leaves):
+    path = spec("runtime: {device: cpu}")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def launch(job, ranks):
+        variables = os.environ | {"LEAVES": leaves, "GLOO_SOCKET_IFNAME": "lo"}
+        program = [sys.executable, "joins.py", address, job]
+        result = rankmesh(
+            "run", path, "--world-size", ranks, "--", *program, cwd=JOBS, env=variables
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.count("] done\n")
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(launch, ["server", "trainer"], ["2", "3"])) == [2, 3]
 
 
 def test_a_brief_soak_leaks_nothing_and_prints_nothing(rankmesh):

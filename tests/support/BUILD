@@ -24,6 +24,7 @@ rankmesh_library(
         "tensors.cc",
     ],
     hdrs = [
+        "layouts.h",
         "matchers.h",
         "ranks.h",
         "tensors.h",

@@ -1,0 +1,13 @@
+load("//tools:rules.bzl", "rankmesh_library")
+
+# Plans how to move tensors between layouts, and moves them over a group.
+rankmesh_library(
+    name = "reshard",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:internal"],
+    deps = [
+        "//comm/runtime",
+        "//reshard/geometry",
+    ],
+)

@@ -1,0 +1,62 @@
+#include "rankmesh/reshard/geometry/sharing.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace rankmesh::detail::reshard {
+namespace {
+
+/// Adds `slots` to the lightest loads, as water fills a basin. Returns the shares by sender.
+std::vector<Share> level(Replicas senders, std::int64_t slots, std::vector<std::int64_t>& loads) {
+  // Beyond a few, a sender is worth its connection only for 64 KiB or more.
+  constexpr std::int64_t kFew = 8;
+  constexpr std::int64_t kWorthwhile = 4096;
+  std::ranges::stable_sort(senders, {}, [&](int sender) { return loads[sender]; });
+  const std::int64_t most = std::min(std::ssize(senders), std::max(kFew, slots / kWorthwhile));
+  std::int64_t count = 0;
+  std::int64_t volume = slots;
+  while (count < most && loads[senders[count]] * count <= volume) volume += loads[senders[count++]];
+
+  senders.resize(count);
+  std::ranges::sort(senders);
+  std::vector<Share> shares;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t height = (volume / count) + (i < volume % count ? 1 : 0);
+    shares.push_back({senders[i], height - std::exchange(loads[senders[i]], height)});
+  }
+  return shares;
+}
+
+}  // namespace
+
+void Sharing::add(int member, const Demand& demand) {
+  for (const auto& [replicas, slots] : demand) {
+    Line& line = lines_[replicas];
+    line.total += slots;
+    if (member < receiver_) line.before += slots;
+    if (member == receiver_) line.own = slots;
+  }
+}
+
+std::map<Replicas, std::vector<Share>> Sharing::shares() const {
+  // The sets with the least choice go first, and the others make up for them.
+  std::vector<const std::pair<const Replicas, Line>*> order;
+  for (const auto& entry : lines_) order.push_back(&entry);
+  std::ranges::stable_sort(order, {}, [](const auto* entry) { return entry->first.size(); });
+
+  std::vector<std::int64_t> loads(members_);
+  std::map<Replicas, std::vector<Share>> own;
+  for (const auto* entry : order) {
+    const auto& [replicas, line] = *entry;
+    std::int64_t end = 0;
+    for (const auto [sender, slots] : level(replicas, line.total, loads)) {
+      const std::int64_t begin = std::exchange(end, end + slots);
+      const std::int64_t part =
+          std::min(end, line.before + line.own) - std::max(begin, line.before);
+      if (part > 0) own[replicas].push_back({sender, part});
+    }
+  }
+  return own;
+}
+
+}  // namespace rankmesh::detail::reshard

@@ -1,0 +1,106 @@
+#include "rankmesh/reshard/given.h"
+
+#include <algorithm>
+#include <optional>
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/util/safe_numerics.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/reshard/collisions.h"
+
+namespace rankmesh::detail::reshard {
+namespace {
+
+/// `sizes` behind as many `filler`s as make `dims`.
+c10::DimVector extended(at::IntArrayRef sizes, std::size_t dims, std::int64_t filler) {
+  c10::DimVector all(dims - sizes.size(), filler);
+  all.append(sizes.begin(), sizes.end());
+  return all;
+}
+
+std::optional<std::string> problem_with_place(const Shard& shard) {
+  const auto& [tensor, shape, offset, padded] = shard;
+  constexpr std::uint64_t kMostElements = std::uint64_t{1} << 56;
+  if (shape.size() > Pieces::kMostDims)
+    return fmt::format("it has more than {} dimensions", Pieces::kMostDims);
+  std::uint64_t numel = 0;
+  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; }) ||
+      c10::safe_multiplies_u64(shape, &numel) || numel > kMostElements)
+    return fmt::format("the global shape {} has a negative size, or more than 2^56 elements",
+                       shape);
+
+  bool fits = offset.size() == shape.size() && tensor.dim() <= std::ssize(shape);
+  if (fits && tensor.numel() > 0) {
+    const c10::DimVector sizes = extended(tensor.sizes(), shape.size(), 1);
+    for (std::size_t dim = 0; dim < shape.size(); ++dim)
+      fits &= offset[dim] >= 0 && offset[dim] <= shape[dim] - sizes[dim];
+  }
+  if (fits) return std::nullopt;
+  return fmt::format("a shard of {} at the offset {} does not fit the global shape {}",
+                     tensor.sizes(), offset, shape);
+}
+
+std::optional<std::string> problem_with_shard(const GroupInfo& group, const Shard& shard,
+                                              bool is_target) {
+  const at::Tensor& tensor = shard.tensor;
+  if (auto problem = ops::problem_with(tensor)) return problem;
+  if (!tensor.is_cpu() && tensor.device() != group.device) {
+    return fmt::format("the tensor is on {}, but the group's device is {}", tensor.device().str(),
+                       group.device.str());
+  }
+  if (is_target && ops::overlaps_itself(tensor))
+    return "the target is a view whose elements overlap; clone it first";
+  return problem_with_place(shard);
+}
+
+void add(Side& side, const NamedShard& given) {
+  const auto& [tensor, shape, offset, padded] = given.shard;
+  const c10::DimVector sizes = extended(tensor.sizes(), shape.size(), 1);
+  // An empty shard's offset means nothing, and frameworks differ on it.
+  Box box = Box::whole(sizes);
+  for (int dim = 0; dim < box.dims() && tensor.numel() > 0; ++dim)
+    box.end[dim] += box.begin[dim] = offset[dim];
+  side.holdings.push_back({given.name, shape, tensor.scalar_type(), std::move(box), padded});
+  side.tensors.push_back(tensor.as_strided(sizes, extended(tensor.strides(), shape.size(), 0)));
+}
+
+}  // namespace
+
+at::Tensor Side::view(int shard, const Box& box) const {
+  const at::Tensor& tensor = tensors[shard];
+  const Box& held = holdings[shard].box;
+  if (box == held) return tensor;
+  std::int64_t offset = tensor.storage_offset();
+  for (int dim = 0; dim < box.dims(); ++dim)
+    offset += (box.begin[dim] - held.begin[dim]) * tensor.stride(dim);
+  return tensor.as_strided(box.sizes(), tensor.strides(), offset);
+}
+
+bool Checked::any_tensor(bool on_device) const {
+  const auto is_there = [&](const at::Tensor& tensor) {
+    return tensor.numel() > 0 && tensor.is_cpu() != on_device;
+  };
+  return std::ranges::any_of(sources.tensors, is_there) ||
+         std::ranges::any_of(targets.tensors, is_there);
+}
+
+Checked check(const GroupInfo& group, const Given& given) {
+  const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+  Checked checked;
+  for (const auto& [name, why] : given.unusable) checked.problems.add(name, why, {group.rank});
+  for (const bool is_target : {false, true}) {
+    for (const NamedShard& each : is_target ? given.targets : given.sources) {
+      const auto problem = problem_with_shard(group, each.shard, is_target);
+      problem ? checked.problems.add(each.name, *problem, {group.rank})
+              : add(is_target ? checked.targets : checked.sources, each);
+    }
+  }
+  for (const auto& [name, text] : find_collisions(checked.sources, checked.targets))
+    checked.problems.add(name, text, {group.rank});
+  return checked;
+}
+
+}  // namespace rankmesh::detail::reshard

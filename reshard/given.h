@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "rankmesh/comm/reshard.h"
+#include "rankmesh/reshard/planner.h"
+
+namespace rankmesh::detail::reshard {
+
+struct NamedShard {
+  std::string name;
+  Shard shard;
+  /// It only stands for another tensor on the same storage, as a value of state_dict() does.
+  bool is_alias = false;
+};
+
+/// What the caller has at this moment, unchecked.
+struct Given {
+  std::vector<NamedShard> sources;
+  std::vector<NamedShard> targets;
+  /// By the name of a value that could not be made a shard: why not.
+  std::vector<std::pair<std::string, std::string>> unusable;
+};
+
+/// Shards that have been checked, on the storage that they had then.
+struct Side {
+  std::vector<Holding> holdings;
+  Tensors tensors;  ///< with as many dimensions as their boxes
+
+  /// The part of a shard that is in `box`.
+  [[nodiscard]] at::Tensor view(int shard, const Box& box) const;
+};
+
+struct Checked {
+  Side sources;
+  Side targets;
+  Problems problems;  ///< if there are any, shards may be missing
+
+  [[nodiscard]] bool any_tensor(bool on_device) const;
+};
+
+/// Finds whatever one member can tell alone.
+Checked check(const GroupInfo& group, const Given& given);
+
+}  // namespace rankmesh::detail::reshard

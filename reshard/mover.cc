@@ -1,0 +1,173 @@
+#include "rankmesh/reshard/mover.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <ATen/ops/empty.h>
+
+#include "rankmesh/comm/ops/layout.h"
+
+namespace rankmesh::detail::reshard {
+namespace {
+
+/// A smaller piece costs less to copy into a bucket than to send by itself.
+constexpr std::int64_t kLargeBytes = 256 << 10;
+
+/// For each direction. A round is packed, or unpacked, while another travels.
+constexpr int kRoundsUnderWay = 2;
+
+/// What it can take to start the messages of `bytes`, for `peers`, each at a slot.
+std::int64_t alignment_bytes(std::int64_t bytes, std::int64_t peers) {
+  return kSlotBytes * (peers + (bytes / kLargeBytes));
+}
+
+/// A part of a shard, and its place in a buffer.
+struct Staged {
+  at::Tensor in_shard;
+  at::Tensor in_buffer;
+};
+
+/// The routes of one direction, to or from all other members.
+class Direction {
+ public:
+  Direction(Primitive::Kind kind, const std::map<int, Pieces>& routes, Rounds rounds, int self,
+            const Side& side, at::Device wire)
+      : kind_(kind), rounds_(rounds), side_(side), wire_(wire) {
+    for (const auto& [peer, route] : routes) {
+      if (peer == self) continue;
+      peers_.push_back({peer, &route, Pieces::Reader(route)});
+      buffer_bytes_ += rounds.most_bytes(route);
+    }
+    buffer_bytes_ += alignment_bytes(buffer_bytes_, std::ssize(peers_));
+  }
+
+  /// Adds the round's transfers: for each peer a bucket of the small pieces, and then the large
+  /// ones. Each end decides for itself whether a large one needs the buffer.
+  std::vector<Staged> prepare(std::int64_t round, std::vector<Primitive>& transfers) {
+    buffer_ = &buffers_[round % buffers_.size()];
+    used_ = 0;
+    for (Peer& peer : peers_) {
+      const auto transfer = [&](const at::Tensor& bytes) {
+        transfers.push_back({.kind = kind_, .input = bytes, .output = bytes, .peer = peer.member});
+      };
+      std::vector<Piece> large;
+      const std::int64_t bucket = align(kSlotBytes);
+      peer.reader.read_to(rounds_.end_of(round, *peer.route), [&](const Piece& piece) {
+        piece.bytes() < kLargeBytes ? void(stage(piece)) : large.push_back(piece);
+      });
+      if (used_ > bucket) transfer(buffer_->slice(0, bucket, used_));
+      for (const Piece& piece : large) {
+        const at::Tensor part = side_.view(piece.shard, piece.box);
+        const bool is_fit =
+            ops::is_fit(part) && part.scalar_type() == piece.dtype && part.device() == wire_;
+        if (!is_fit) align(kSlotBytes);
+        transfer(is_fit ? ops::bytes_of(part) : stage(piece));
+      }
+    }
+    return std::exchange(staged_, {});
+  }
+
+ private:
+  struct Peer {
+    int member;
+    const Pieces* route;
+    Pieces::Reader reader;
+  };
+
+  std::int64_t align(std::int64_t bytes) { return used_ = (used_ + bytes - 1) / bytes * bytes; }
+
+  /// Returns its bytes in the buffer.
+  at::Tensor stage(const Piece& piece) {
+    if (!buffer_->defined())
+      *buffer_ = at::empty({buffer_bytes_}, at::dtype(at::kByte).device(wire_));
+    const auto width = static_cast<std::int64_t>(c10::elementSize(piece.dtype));
+    at::Tensor bytes = buffer_->narrow(0, align(width), piece.bytes());
+    staged_.push_back(
+        {side_.view(piece.shard, piece.box), bytes.view(piece.dtype).view(piece.box.sizes())});
+    used_ += piece.bytes();
+    return bytes;
+  }
+
+  Primitive::Kind kind_;
+  Rounds rounds_;
+  const Side& side_;
+  at::Device wire_;
+  std::vector<Peer> peers_;
+  std::int64_t buffer_bytes_ = 0;
+  std::array<at::Tensor, kRoundsUnderWay> buffers_;
+
+  // Of the round that is being prepared.
+  at::Tensor* buffer_ = nullptr;
+  std::int64_t used_ = 0;
+  std::vector<Staged> staged_;
+};
+
+void copy_unless_same(const at::Tensor& to, const at::Tensor& from) {
+  if (to.const_data_ptr() != from.const_data_ptr()) to.copy_(from);
+}
+
+/// The member's route to itself.
+class OwnRoute {
+ public:
+  OwnRoute(const Pieces& sent, const Pieces& received)
+      : route_(sent), sent_(sent), received_(received) {}
+
+  void copy(Rounds rounds, std::int64_t round, const Side& sources, const Side& targets) {
+    const std::int64_t end = rounds.end_of(round, route_);
+    Tensors parts;
+    sent_.read_to(
+        end, [&](const Piece& piece) { parts.push_back(sources.view(piece.shard, piece.box)); });
+    auto part = parts.begin();
+    received_.read_to(end, [&](const Piece& piece) {
+      copy_unless_same(targets.view(piece.shard, piece.box), *part++);
+    });
+  }
+
+ private:
+  const Pieces& route_;
+  Pieces::Reader sent_;
+  Pieces::Reader received_;
+};
+
+}  // namespace
+
+std::int64_t rounds_needed(const Routes& routes, std::int64_t buffer_bytes, bool on_device) {
+  // On the CPU, rounds that stay in the cache are faster, unless their messages get short.
+  constexpr std::int64_t kCacheful = 4 << 20;
+  constexpr std::int64_t kMessage = 1 << 20;
+  const std::int64_t peers = std::max(std::ssize(routes.sends), std::ssize(routes.receives));
+  std::int64_t bytes = buffer_bytes / 2 / kRoundsUnderWay;
+  if (!on_device) bytes = std::min(bytes, std::max(kCacheful, peers * kMessage));
+  return Rounds::needed(routes, bytes - alignment_bytes(bytes, peers));
+}
+
+void move_all(const Routes& routes, Rounds rounds, int self, const Side& sources,
+              const Side& targets, at::Device wire, const StartTransfers& start) {
+  Direction out(Primitive::Kind::kSend, routes.sends, rounds, self, sources, wire);
+  Direction in(Primitive::Kind::kRecv, routes.receives, rounds, self, targets, wire);
+  std::optional<OwnRoute> own;
+  if (routes.sends.contains(self)) own.emplace(routes.sends.at(self), routes.receives.at(self));
+
+  std::function<void()> finish_last = [] {};
+  for (std::int64_t round = 0; round < rounds.count(); ++round) {
+    std::vector<Primitive> transfers;
+    std::vector<Staged> arriving = in.prepare(round, transfers);
+    for (const auto& [in_shard, in_buffer] : out.prepare(round, transfers))
+      in_buffer.copy_(in_shard);
+    auto finish = [wait = start(std::move(transfers)), arriving = std::move(arriving)] {
+      wait();
+      for (const auto& [in_shard, in_buffer] : arriving) in_shard.copy_(in_buffer);
+    };
+    if (own) own->copy(rounds, round, sources, targets);
+    std::exchange(finish_last, std::move(finish))();
+  }
+  finish_last();
+
+  routes.padding.for_each(
+      [&](const Piece& piece) { targets.view(piece.shard, piece.box).zero_(); });
+  for (const auto& [from, to, box] : routes.repeats)
+    copy_unless_same(targets.view(to, box), targets.view(from, box));
+}
+
+}  // namespace rankmesh::detail::reshard

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "rankmesh/comm/core/task.h"
+#include "rankmesh/reshard/geometry/routes.h"
+#include "rankmesh/reshard/given.h"
+
+namespace rankmesh::detail::reshard {
+
+/// The least `buffer_bytes`, for each member of the group.
+inline constexpr std::int64_t kLeastBufferBytes = 256;
+
+/// The fewest rounds in which a member keeps within `buffer_bytes`.
+std::int64_t rounds_needed(const Routes& routes, std::int64_t buffer_bytes, bool on_device);
+
+/// Carries out the part of member `self`. The transfers that it starts are on the device `wire`.
+void move_all(const Routes& routes, Rounds rounds, int self, const Side& sources,
+              const Side& targets, at::Device wire, const StartTransfers& start);
+
+}  // namespace rankmesh::detail::reshard

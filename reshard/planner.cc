@@ -1,0 +1,296 @@
+#include "rankmesh/reshard/planner.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/control/encoding.h"
+#include "rankmesh/control/hash.h"
+
+MSGPACK_ADD_ENUM(c10::ScalarType);
+
+namespace rankmesh::detail::reshard {
+
+struct Planner::Layout {
+  std::string name;
+  Shape shape;
+  at::ScalarType dtype;
+  std::string cells;  ///< a Partition by member, which only those that want the tensor decode
+
+  auto fields() { return std::tie(name, shape, dtype, cells); }
+};
+
+namespace {
+
+struct Offer {
+  std::string name;
+  Shape shape;
+  at::ScalarType dtype;
+  Shape begin;
+  Shape end;
+
+  auto fields() { return std::tie(name, shape, dtype, begin, end); }
+};
+
+std::string too_intricate() {
+  return fmt::format("its shards cross so often that they cut it into more than {} parts",
+                     Partition::kMostEntries);
+}
+
+bool converts(at::ScalarType from, at::ScalarType to) {
+  const auto is_real = [](at::ScalarType dtype) {
+    return c10::isIntegralType(dtype, /*includeBool=*/true) ||
+           (c10::isFloatingType(dtype) && dtype != at::kFloat4_e2m1fn_x2);
+  };
+  return from == to || (is_real(from) && is_real(to)) ||
+         ((is_real(from) || c10::isComplexType(from)) && c10::isComplexType(to));
+}
+
+/// What a home has been offered of one tensor.
+struct Offered {
+  std::map<std::pair<Shape, at::ScalarType>, std::vector<int>> members_by_type;
+  std::vector<Partition::Owned> boxes;
+
+  [[nodiscard]] std::string disagreement(const GroupInfo& group) const {
+    constexpr std::size_t kMostShown = 4;
+    std::vector<std::string> camps;
+    for (const auto& [type, members] : members_by_type) {
+      if (camps.size() == kMostShown) break;
+      camps.push_back(describe_tensor(type.second, type.first) + " on " +
+                      describe_members(group, members));
+    }
+    return fmt::format("its sources disagree: it is {}", fmt::join(camps, ", but "));
+  }
+};
+
+/// "its sources on ranks [0, 1]"
+std::string describe_sources(const GroupInfo& group, const Shape& shape, const Partition& cells) {
+  std::vector<int> members;
+  cells.for_each_cell(Box::whole(shape), [&](const Box& /*cell*/, Partition::Owners owners) {
+    members.insert(members.end(), owners.begin(), owners.end());
+  });
+  return members.empty() ? "its sources, which are all empty"
+                         : "its sources on " + describe_members(group, members);
+}
+
+}  // namespace
+
+Planner::Planner(const GroupInfo& group, const std::vector<Holding>& sources,
+                 const std::vector<Holding>& targets, Problems known)
+    : group_(group),
+      sources_(sources),
+      targets_(targets),
+      problems_(std::move(known)),
+      tensor_of_target_(targets.size()) {
+  std::map<std::string, std::vector<int>> by_name;
+  for (int shard = 0; shard < std::ssize(sources); ++shard)
+    by_name[sources[shard].name].push_back(shard);
+  for (auto& [name, shards] : by_name) own_sources_[name] = partition(sources, std::move(shards));
+
+  std::map<std::pair<std::string, at::ScalarType>, std::vector<int>> by_type;
+  for (int shard = 0; shard < std::ssize(targets); ++shard)
+    by_type[{targets[shard].name, targets[shard].dtype}].push_back(shard);
+  for (auto& [type, shards] : by_type)
+    own_targets_.emplace(type.first, partition(targets, std::move(shards)));
+}
+
+void Planner::note(const std::string& tensor, const std::string& text) {
+  problems_.add(tensor, text, {group_.rank});
+}
+
+Planner::Own Planner::partition(const std::vector<Holding>& holdings, std::vector<int> shards) {
+  const Holding& first = holdings[shards[0]];
+  std::vector<Partition::Owned> boxes;
+  for (const int shard : shards) {
+    if (const Shape& shape = holdings[shard].shape; shape != first.shape) {
+      note(first.name,
+           fmt::format("one shard has it as {}, and another as {}", first.shape, shape));
+      return {};
+    }
+    boxes.push_back({holdings[shard].box, shard});
+  }
+  std::optional<Partition> cells = Partition::of(first.shape, boxes);
+  if (!cells) note(first.name, too_intricate());
+  return {std::move(shards), std::move(cells).value_or(Partition())};
+}
+
+Messages Planner::offer() const {
+  Messages offers(group_.size());
+  for (const auto& [name, shape, dtype, box, padded] : sources_) {
+    // FNV's low bits mix poorly.
+    offers[(fnv1a(name) >> 24) % offers.size()] +=
+        encode(Offer{name,
+                     shape,
+                     dtype,
+                     {box.begin.begin(), box.begin.end()},
+                     {box.end.begin(), box.end.end()}});
+  }
+  return offers;
+}
+
+std::string Planner::lay_out(const Messages& offers) {
+  std::map<std::string, Offered> tensors;
+  for (int member = 0; member < group_.size(); ++member) {
+    for (std::size_t offset = 0; offset < offers[member].size();) {
+      auto [name, shape, dtype, begin, end] = decode<Offer>(offers[member], offset);
+      Offered& tensor = tensors[name];
+      tensor.members_by_type[{std::move(shape), dtype}].push_back(member);
+      tensor.boxes.push_back({{{begin.begin(), begin.end()}, {end.begin(), end.end()}}, member});
+    }
+  }
+  std::vector<Layout> layouts;
+  for (const auto& [name, tensor] : tensors) {
+    const auto& [shape, dtype] = tensor.members_by_type.begin()->first;
+    if (tensor.members_by_type.size() > 1) {
+      problems_.add(name, tensor.disagreement(group_), {});
+    } else if (const std::optional<Partition> cells = Partition::of(shape, tensor.boxes)) {
+      layouts.push_back({name, shape, dtype, encode(*cells)});
+    } else {
+      problems_.add(name, too_intricate(), {});
+    }
+  }
+  return encode(std::tuple(group_.node, std::exchange(problems_, {}), layouts));
+}
+
+std::string Planner::demand(Messages layouts) {
+  std::vector<Layout> tensors;
+  for (std::string& message : layouts) {
+    auto [node, problems, laid_out] =
+        decode<std::tuple<int, Problems, std::vector<Layout>>>(std::exchange(message, {}));
+    nodes_.push_back(node);
+    problems_.add(problems);
+    std::ranges::move(laid_out, std::back_inserter(tensors));
+  }
+  problems_.raise(group_, Operation::kPlanReshard);
+
+  for (int number = 0; Layout& tensor : tensors) {
+    const auto held = own_sources_.find(tensor.name);
+    sources_by_tensor_.push_back(held == own_sources_.end() ? nullptr : &held->second);
+    while (const auto wanted = own_targets_.extract(tensor.name)) {
+      for (const int shard : wanted.mapped().shards) tensor_of_target_[shard] = number;
+      fill(wanted.mapped(), tensor, decode<Partition>(tensor.cells));
+    }
+    std::string().swap(tensor.cells);
+    ++number;
+  }
+  for (const auto& [name, unfilled] : own_targets_) note_missing(name, tensors);
+
+  Demand demand;
+  for (const auto& [replicas, pieces] : undecided_) demand[replicas] = pieces.slots();
+  return encode(std::tuple(std::exchange(problems_, {}), demand));
+}
+
+bool Planner::fits(const Holding& target, const Layout& layout, const Partition& cells) {
+  const bool same_shape =
+      target.padded ? target.shape.size() == layout.shape.size() : target.shape == layout.shape;
+  if (same_shape && converts(layout.dtype, target.dtype)) return true;
+  note(target.name, fmt::format("the target is {}, but it is {} in {}{}",
+                                describe_tensor(target.dtype, target.shape),
+                                describe_tensor(layout.dtype, layout.shape),
+                                describe_sources(group_, layout.shape, cells),
+                                same_shape ? ", and that dtype does not convert to this" : ""));
+  return false;
+}
+
+void Planner::fill(const Own& targets, const Layout& layout, const Partition& cells) {
+  if (!std::ranges::all_of(targets.shards,
+                           [&](int shard) { return fits(targets_[shard], layout, cells); }))
+    return;
+  // Either end may cast, so the narrower dtype travels.
+  const Holding& any = targets_[targets.shards[0]];
+  Piece piece{.dtype = std::ranges::min({any.dtype, layout.dtype}, {}, c10::elementSize)};
+  std::optional<Box> gap;
+  targets.cells.for_each_cell(Box::whole(any.shape), [&](const Box& wanted, auto shards) {
+    if (shards.empty()) return;
+    piece.shard = static_cast<int>(shards[0]);
+    for (const int shard : shards.subspan(1))
+      routes_.repeats.push_back({piece.shard, shard, wanted});
+    for (int dim = 0; dim < wanted.dims(); ++dim) {
+      Box beyond = wanted;
+      beyond.begin[dim] = std::max(wanted.begin[dim], layout.shape[dim]);
+      if (beyond.begin[dim] < beyond.end[dim])
+        routes_.padding.add({piece.shard, any.dtype, beyond});
+    }
+    cells.for_each_cell(intersection(wanted, Box::whole(layout.shape)),
+                        [&](const Box& cell, Partition::Owners owners) {
+                          piece.box = cell;
+                          if (!owners.empty()) return choose_sender(piece, owners);
+                          if (!gap) gap = cell;
+                        });
+  });
+  if (gap) {
+    note(layout.name,
+         fmt::format("the target needs {} of {}, which is in none of {}", gap->to_string(),
+                     layout.shape, describe_sources(group_, layout.shape, cells)));
+  }
+}
+
+void Planner::choose_sender(const Piece& piece, Partition::Owners owners) {
+  if (owners.size() == 1) return routes_.receives[static_cast<int>(owners[0])].add(piece);
+  if (std::ranges::binary_search(owners, group_.rank))
+    return routes_.receives[group_.rank].add(piece);
+  Replicas replicas;
+  std::ranges::copy_if(owners, std::back_inserter(replicas),
+                       [&](std::int64_t owner) { return nodes_[owner] == group_.node; });
+  if (replicas.empty()) replicas.assign(owners.begin(), owners.end());
+  undecided_[std::move(replicas)].add(piece);
+}
+
+void Planner::note_missing(const std::string& name, const std::vector<Layout>& layouts) {
+  // Wrappers such as DDP and torch.compile put a prefix before every name.
+  const auto similar =
+      problems_.full() ? layouts.end() : std::ranges::find_if(layouts, [&](const Layout& each) {
+        return each.name.ends_with("." + name) || name.ends_with("." + each.name);
+      });
+  note(name, "no member has a source of that name" +
+                 (similar == layouts.end() ? "" : "; is it " + quote_name(similar->name) + "?"));
+}
+
+Messages Planner::request(const Messages& demands) {
+  Sharing sharing(group_.size(), group_.rank);
+  for (int member = 0; member < group_.size(); ++member) {
+    const auto [problems, demand] = decode<std::tuple<Problems, Demand>>(demands[member]);
+    problems_.add(problems);
+    sharing.add(member, demand);
+  }
+  problems_.raise(group_, Operation::kPlanReshard);
+
+  for (const auto& [replicas, shares] : sharing.shares()) {
+    const auto decided = undecided_.extract(replicas);
+    Pieces::Reader reader(decided.mapped());
+    for (std::int64_t end = 0; const Share& share : shares) {
+      Pieces& route = routes_.receives[share.sender];
+      reader.read_to(end += share.slots, [&](const Piece& piece) { route.add(piece); });
+    }
+  }
+  Messages requests(group_.size());
+  for (const auto& [sender, route] : routes_.receives) {
+    requests[sender] = encode(Pieces(route).renumbered(
+        [&](const Piece& piece) { return tensor_of_target_[piece.shard]; }));
+  }
+  return requests;
+}
+
+Routes Planner::finish(Messages requests) {
+  // A piece lies within a cell of the tensor's layout, so some one source here holds all of it.
+  const auto source_of = [&](const Piece& piece) {
+    const Own& own = *sources_by_tensor_[piece.shard];
+    if (own.shards.size() == 1) return own.shards[0];
+    int found = 0;
+    own.cells.for_each_cell(piece.box, [&](const Box& /*cell*/, Partition::Owners shards) {
+      found = static_cast<int>(*std::ranges::find_if(
+          shards, [&](std::int64_t shard) { return sources_[shard].box.contains(piece.box); }));
+    });
+    return found;
+  };
+  for (int member = 0; member < group_.size(); ++member) {
+    if (const std::string request = std::move(requests[member]); !request.empty())
+      routes_.sends[member] = decode<Pieces>(request).renumbered(source_of);
+  }
+  return std::move(routes_);
+}
+
+}  // namespace rankmesh::detail::reshard

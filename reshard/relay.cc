@@ -1,0 +1,70 @@
+#include "rankmesh/reshard/relay.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
+
+#include "rankmesh/control/encoding.h"
+
+namespace rankmesh::detail::reshard {
+namespace {
+
+/// Sends to the member `distance` places on, and returns what comes from as far back.
+ops::Messages pass_on(Wire& wire, const ops::Messages& messages, int distance) {
+  const int rank = wire.group().rank;
+  const int size = wire.group().size();
+  const auto swap = [&](const at::Tensor& out, const at::Tensor& in) {
+    wire.start_transfers(
+        {{.kind = Primitive::Kind::kRecv, .output = in, .peer = (rank + size - distance) % size},
+         {.kind = Primitive::Kind::kSend, .input = out, .peer = (rank + distance) % size}})();
+  };
+  const std::string packed = encode(messages);
+  const at::Tensor length = at::empty({1}, at::kLong);
+  swap(at::full({1}, std::ssize(packed), at::kLong).view(at::kByte), length.view(at::kByte));
+  // The backend may outlive a failed call, so it gets memory that it can own.
+  const at::Tensor out = at::empty({std::ssize(packed)}, at::kByte);
+  std::ranges::copy(packed, static_cast<char*>(out.data_ptr()));
+  const at::Tensor in = at::empty({length.item<std::int64_t>()}, at::kByte);
+  swap(out, in);
+  return decode<ops::Messages>({static_cast<const char*>(in.const_data_ptr()), in.nbytes()});
+}
+
+/// From messages by how far back their senders are, to messages by sender.
+ops::Messages by_sender(ops::Messages messages, int rank) {
+  std::ranges::reverse(messages);
+  std::ranges::rotate(messages, messages.end() - 1 - rank);
+  return messages;
+}
+
+}  // namespace
+
+ops::Messages relay_to_all(Wire& wire, std::string mine) {
+  const int size = wire.group().size();
+  ops::Messages messages = {std::move(mine)};
+  for (int distance = 1; distance < size; distance *= 2) {
+    const ops::Messages needed(messages.begin(),
+                               messages.begin() + std::min(distance, size - distance));
+    std::ranges::move(pass_on(wire, needed, distance), std::back_inserter(messages));
+  }
+  return by_sender(std::move(messages), wire.group().rank);
+}
+
+// A message keeps its index, which is how far it has to go, and takes a step for each bit of that.
+ops::Messages relay_to_each(Wire& wire, ops::Messages outgoing) {
+  const int size = wire.group().size();
+  std::ranges::rotate(outgoing, outgoing.begin() + wire.group().rank);
+  for (int distance = 1; distance < size; distance *= 2) {
+    ops::Messages moving;
+    for (int i = distance; i < size; i = (i + 1) | distance)
+      moving.push_back(std::move(outgoing[i]));
+    moving = pass_on(wire, moving, distance);
+    for (int i = distance, next = 0; i < size; i = (i + 1) | distance)
+      outgoing[i] = std::move(moving.at(next++));
+  }
+  return by_sender(std::move(outgoing), wire.group().rank);
+}
+
+}  // namespace rankmesh::detail::reshard

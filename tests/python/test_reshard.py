@@ -1,0 +1,257 @@
+"""What Python adds to resharding, and what is refused. tests/contract has the moves themselves."""
+
+import pytest
+import torch
+from torch import nn
+
+import rankmesh
+from rankmesh import Shard
+from rankmesh.testing import Fault, run_ranks
+
+WHOLE = torch.arange(24.0).view(6, 4)
+
+
+def on(ranks, body, **options):
+    return run_ranks({"world_size": ranks}, lambda pgs: body(pgs.world), **options)
+
+
+def refusal(ranks, body):
+    """The one message that all ranks get. The group must be usable afterwards."""
+
+    def catch(group):
+        with pytest.raises(rankmesh.MismatchError) as caught:
+            body(group)
+        return group.all_gather_object(str(caught.value))
+
+    [message] = set(on(ranks, catch)[0])
+    return message
+
+
+def test_a_fused_weight_is_filled_from_three_through_strided_views():
+    groups, heads, width = 2, 3, 4
+    separate = {
+        name: torch.randn(groups, rows, width) for name, rows in [("q", heads), ("k", 1), ("v", 1)]
+    }
+
+    def body(group):
+        if group.rank() == 2:
+            return group.plan_reshard(separate, {}).run()
+        fused = nn.Parameter(torch.zeros(groups, heads + 2, 2, dtype=torch.bfloat16))
+        parts = zip(separate, fused.split([heads, 1, 1], 1), strict=True)
+        offset = (0, 0, 2 * group.rank())
+        move = group.plan_reshard({}, {n: Shard(x, separate[n].shape, offset) for n, x in parts})
+        move.run()
+        assert (move.bytes_received, move.bytes_sent, move.bytes_copied) == (fused.nbytes, 0, 0)
+        return fused
+
+    expected = torch.cat(list(separate.values()), 1).bfloat16()
+    assert torch.equal(torch.cat(on(3, body)[:2], 2), expected)
+
+
+def test_replicas_on_the_receivers_node_share_the_sending():
+    def body(group):
+        given = {"w": WHOLE.clone()}
+        move = group.plan_reshard(*((given, {}) if group.rank() else ({}, given)))
+        move.run()
+        assert group.stats().bytes == move.bytes_sent
+        return move.bytes_sent
+
+    assert on(5, body, hosts=["a", "b", "a", "b", "a"]) == [0, 0, 48, 0, 48]
+
+
+def test_a_padded_target_may_be_longer_or_shorter():
+    def body(group):
+        rows = (4, 8)[group.rank()]
+        target = torch.ones(rows, 4)
+        move = group.plan_reshard({"w": WHOLE}, {"w": Shard(target, (rows, 4), (0, 0), True)})
+        move.run()
+        return target
+
+    shorter, longer = on(2, body)
+    assert torch.equal(shorter, WHOLE[:4])
+    assert torch.equal(longer, torch.cat([WHOLE, torch.zeros(2, 4)]))
+
+
+def test_tied_weights_inference_tensors_and_conjugates_are_filled():
+    def body(group):
+        source = torch.complex(WHOLE, WHOLE)
+        with torch.inference_mode():
+            tied, conjugate = torch.zeros(6, 4), torch.zeros(6, 4, dtype=torch.cfloat).conj()
+        sources = {"in": WHOLE, "out": WHOLE, "c": source.conj()} if group.rank() else {}
+        group.plan_reshard(sources, {"in": tied, "out": tied, "c": conjugate}).run_async().wait()
+        return torch.equal(tied, WHOLE) and torch.equal(conjugate, source.conj())
+
+    assert on(2, body) == [True, True]
+
+
+def rows(first, last):
+    return Shard(WHOLE[first:last].clone(), WHOLE.shape, (first, 0))
+
+
+def swap_in_place(_rank):
+    memory = torch.zeros(3, 4)
+    return {"w": Shard(memory, (6, 4), (0, 0))}, {"w": Shard(memory, (6, 4), (3, 0))}
+
+
+def one_memory_for_two(_rank):
+    memory = torch.zeros(7, 4)
+    return {"v": WHOLE, "w": WHOLE}, {"v": memory[1:], "w": memory[:-1]}
+
+
+def freed():
+    tensor = torch.zeros(6, 4)
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+MISTAKES = [
+    (
+        lambda rank: ({"w": rows(rank, rank + 1)}, {"w": rows(0, 4)} if rank else {}),
+        '"w" on ranks [1, 2]: the target needs [3:4, 0:4] of [6, 4], which is in none of its '
+        "sources on ranks [0, 1, 2]",
+    ),
+    (
+        lambda rank: ({"module.w": WHOLE}, {"w": rows(0, 6)} if rank == 1 else {}),
+        '"w" on rank 1 (dp 1): no member has a source of that name; is it "module.w"?',
+    ),
+    (
+        lambda rank: ({"w": WHOLE if rank else WHOLE.T}, {}),
+        '"w": its sources disagree: it is float32[4, 6] on rank 0 (dp 0), but float32[6, 4] on '
+        "ranks [1, 2]",
+    ),
+    (lambda rank: ({"w": WHOLE.half() if rank else WHOLE}, {}), "float16[6, 4] on ranks [1, 2]"),
+    (lambda _: ({"w": WHOLE.cfloat()}, {"w": rows(0, 6)}), "that dtype does not convert"),
+    (lambda _: ({"w": [WHOLE, WHOLE.T]}, {}), "one shard has it as [6, 4], and another as [4, 6]"),
+    (lambda _: ({}, {str(i): rows(0, 1) for i in range(999)}), "and there are more"),
+    (swap_in_place, 'could overwrite the source "w"'),
+    (one_memory_for_two, '"w" on ranks [0, 1, 2]: filling the target could overwrite the target'),
+    (lambda _: ({"w": WHOLE}, {"w": torch.zeros(4).expand(6, 4)}), "whose elements overlap"),
+    (lambda _: ({"w": WHOLE}, {"w": freed()}), "storage has been freed"),
+    (lambda _: ({"w": WHOLE.to("meta")}, {}), "is on meta"),
+    (lambda _: ({"w": WHOLE.to_sparse()}, {}), "sparse"),
+    (lambda rank: ({"w": WHOLE.tolist() if rank == 2 else WHOLE}, {}), "2): the source is a float"),
+    (lambda _: ({7: WHOLE}, {}), "a name must be a str"),
+    (lambda _: (nn.Linear(1, 1), {}), "the sources are a Linear, not a dict; give its state_dict"),
+    (lambda _: ({"w": Shard(WHOLE, (6.0, 4), (0, 0))}, {}), "whole numbers"),
+    (lambda _: ({"w": Shard(WHOLE, (1 << 70, 4), (0, 0))}, {}), "past 2^63"),
+    (lambda _: ({"w": Shard(WHOLE, (1 << 62, 4), (0, 0))}, {}), "more than 2^56 elements"),
+    (lambda _: ({"w": Shard(WHOLE, (6, 4), (-1, 0))}, {}), "does not fit"),
+    (lambda _: ({"w": Shard(WHOLE, (6, 4), (0,))}, {}), "does not fit"),
+    (lambda _: ({"w": Shard(WHOLE, (24,), (0,))}, {}), "does not fit"),
+]
+
+
+@pytest.mark.parametrize(("arguments", "phrase"), MISTAKES)
+def test_a_mistake_is_named_alike_on_every_member(arguments, phrase):
+    assert phrase in refusal(3, lambda group: group.plan_reshard(*arguments(group.rank())))
+
+
+def test_too_small_a_buffer_is_refused():
+    message = refusal(2, lambda group: group.plan_reshard({}, {}, buffer_bytes=512 - group.rank()))
+    assert (
+        message
+        == "world plan_reshard: on rank 1 (dp 1): buffer_bytes must be 512 or more in this group"
+    )
+
+
+def test_members_that_run_different_plans_are_told():
+    def body(group):
+        plans = [group.plan_reshard({"w": WHOLE}, {}) for _ in range(2)]
+        plans[group.rank() == 1].run()
+
+    assert "on rank 1 (dp 1): it runs another plan" in refusal(3, body)
+
+
+def new_data(model):
+    model.weight.data = model.weight.data.clone()
+
+
+def new_parameter(model):
+    model.weight = nn.Parameter(model.weight.detach().clone())
+
+
+def there_and_back(model):
+    model.double().float()
+
+
+WAYS_TO_GIVE = {
+    "parameters": lambda model: dict(model.named_parameters()),
+    "function": lambda model: model.state_dict,
+    "state_dict": lambda model: model.state_dict(),
+    "detached": lambda model: {"weight": model.weight.detach()},
+    "view": lambda model: {"weight": Shard(model.weight[:], (6, 4), (0, 0))},
+}
+
+
+@pytest.mark.parametrize("changed_side", [0, 1])
+@pytest.mark.parametrize(
+    ("way", "change", "followed"),
+    [
+        *(
+            (way, change, way in ("parameters", "function"))
+            for way in WAYS_TO_GIVE
+            for change in (new_data, there_and_back)
+        ),
+        ("function", new_parameter, True),
+        ("state_dict", new_parameter, False),
+    ],
+)
+def test_other_storage_is_followed_or_refused(way, change, followed, changed_side):
+    def body(group):
+        model = nn.Linear(4, 6, bias=False)
+        model.weight.untyped_storage()
+        given = WAYS_TO_GIVE[way](model)
+        move = group.plan_reshard(*(({}, given) if group.rank() else (given, {})))
+        move.run()
+        if group.rank() == changed_side:
+            change(model)
+        if group.rank() == 0:
+            model.weight.data.copy_(WHOLE)
+        move.run()
+        return torch.equal(model.weight, WHOLE)
+
+    if followed:
+        assert on(2, body) == [True, True]
+    else:
+        assert f'"weight" on rank {changed_side} (dp {changed_side}): it was taken' in refusal(
+            2, body
+        )
+
+
+def test_views_that_come_and_go_are_no_change_and_the_dict_is_read_anew():
+    def body(group):
+        source, target = WHOLE.clone(), torch.zeros(6, 4)
+        passing = source[0], target.detach()
+        sources = {"w": source}
+        move = group.plan_reshard(sources, {"w": target})
+        del passing
+        move.run()
+        sources["w"] = -WHOLE
+        move.run()
+        assert torch.equal(target, -WHOLE)
+        del sources["w"]
+        move.run()
+
+    assert "the source has been removed since planning" in refusal(1, body)
+
+
+def test_the_nan_check_covers_the_sources():
+    def body(group):
+        group.set_checks(nan=True)
+        move = group.plan_reshard({"w": torch.tensor(torch.nan)}, {})
+        with pytest.raises(rankmesh.NanError):
+            move.run()
+
+    on(1, body)
+
+
+def test_a_member_that_dies_is_named():
+    def body(group):
+        move = group.plan_reshard(
+            {"w": rows(2 * group.rank(), 2 * group.rank() + 2)}, {"w": rows(0, 6)}
+        )
+        with pytest.raises(rankmesh.PeerError) as caught:
+            move.run()
+        return caught.value.verdict.culprits
+
+    assert on(3, body, faults=[Fault("die", 1, operation="reshard")]) == [[1], None, [1]]
