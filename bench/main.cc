@@ -1,4 +1,4 @@
-// usage: native PROGRAM [WORLD_SIZE]. Rank 0 prints "SAMPLES" and a line of JSON.
+// usage: native PROGRAM [SIZE]. Rank 0 prints "SAMPLES" and a line of JSON.
 
 #include <sys/resource.h>
 
@@ -45,6 +45,7 @@ int main(int argc, char** argv) try {
       {"calls", bench::remote_calls},
       {"figures", bench::cost_of_figures},
       {"status", std::bind_front(bench::status_of_threads, world)},
+      {"planning", std::bind_front(bench::reshard_planning, world)},
       {"in_process", bench::in_process_ranks},
       {"collection", std::bind_front(bench::collection_of, world)},
       {"rendezvous", std::bind_front(bench::rendezvous_of, world)},

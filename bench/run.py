@@ -260,6 +260,31 @@ def status() -> Iterator[Row]:
     )
 
 
+def reshard() -> Iterator[Row]:
+    program = (sys.executable, HERE / "resharding.py")
+    for half in (2, 4):
+        found = measure(*program, "fsdp_to_tp", ranks=2 * half)
+        for peer, label, target in [
+            ("gather", "gather and broadcast", 3),
+            ("checkpoint", "a checkpoint", 5),
+            ("flat", "one flat buffer", 0.77),
+        ]:
+            yield Row(f"FSDP {half} to tp {half}, vs {label}", found["rankmesh"], found[peer], target)
+    if pretrain_job.ON_CPU:
+        found = measure(*program, "megatron", ranks=4)
+        yield Row("tp 2 x pp 2 to tp 4, vs Megatron's own", found["rankmesh"], found["megatron"], None)
+
+
+def planning() -> Iterator[Row]:
+    few, many = (measure(NATIVE, "planning", tensors) for tensors in (1000, 10_000))
+    for figure, limit, scale, unit in [("time", 1, 1, "s"), ("memory", 200, 1e6, "MB")]:
+        ours, larger = (Figure(each[figure].median / scale) for each in (few, many))
+        name = f"{figure} to plan 1,000 tensors on 1,024 ranks"
+        yield Row(f"{name}, vs a limit", ours, Figure(limit), 1, unit)
+        tenfold = Figure(10 * ours.median)
+        yield Row(f"{figure} for 10,000, vs 10 times that", larger, tenfold, 0.9, unit)
+
+
 def pretrain() -> Iterator[Row]:
     ranks, steps = 16, 10
     layout = "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 --global-batch-size 8"
@@ -347,6 +372,8 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         calls,
         in_process,
         status,
+        reshard,
+        planning,
         *([pretrain] if pretrain_job.ON_CPU else []),
     ]
     return [*on_cpu, *([gpu] if torch.cuda.device_count() > 0 else [])]

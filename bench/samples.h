@@ -37,5 +37,6 @@ Samples world_connections(int world_size);
 Samples in_process_ranks();
 Samples status_of_threads(int world_size);
 Samples cost_of_figures();
+Samples reshard_planning(int tensors);
 
 }  // namespace rankmesh::bench

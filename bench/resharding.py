@@ -1,0 +1,166 @@
+"""Weights from one layout to another, by rankmesh and its peers. usage: resharding.py PROGRAM"""
+
+import json
+import sys
+import tempfile
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+
+import rankmesh
+
+samples: dict[str, list[float]] = defaultdict(list)
+
+
+def race(members: rankmesh.Group, **contenders: Callable[[], object]) -> None:
+    """In turns, each until the last member is done. The first turn connects, and does not count."""
+    order = list(contenders.items())
+    for turn in range(10):
+        for name, work in order:
+            members.barrier()
+            start = time.perf_counter()
+            work()
+            members.barrier()
+            samples[name] += [time.perf_counter() - start] if turn else []
+        order.reverse()
+
+
+def smol_lm() -> dict[str, tuple[tuple[int, ...], int | None]]:
+    """The shapes of SmolLM2-135M, each with the dimension that tensor parallelism splits."""
+    width, narrow, wide = 576, 192, 1536
+    layer: dict[str, tuple[tuple[int, ...], int | None]] = {
+        "q": ((width, width), 0),
+        "k": ((narrow, width), 0),
+        "v": ((narrow, width), 0),
+        "o": ((width, width), 1),
+        "gate": ((wide, width), 0),
+        "up": ((wide, width), 0),
+        "down": ((width, wide), 1),
+        "attention_norm": ((width,), None),
+        "mlp_norm": ((width,), None),
+    }
+    layers = {f"layers.{i}.{name}": each for i in range(30) for name, each in layer.items()}
+    return {"embedding": ((49152, width), 0), "norm": ((width,), None)} | layers
+
+
+def fsdp_to_tp() -> None:
+    """From the first half of the ranks to the second. The peers are on stock torch."""
+    dist.init_process_group("gloo")
+    rank, half = dist.get_rank(), dist.get_world_size() // 2
+    trains = rank < half
+    mesh = dist.init_device_mesh("cpu", (2, half), mesh_dim_names=("side", "own"))["own"]
+    first_and_servers = dist.new_group([0, *range(half, 2 * half)])
+    torch.manual_seed(0)
+    wholes = {name: torch.randn(shape).bfloat16() for name, (shape, _) in smol_lm().items()}
+    splits = {name: 0 if trains else dim for name, (_, dim) in smol_lm().items()}
+    weights: dict[str, DTensor] = {
+        name: distribute_tensor(
+            wholes[name].clone(), mesh, [Replicate() if dim is None else Shard(dim)], src_data_rank=None
+        )
+        for name, dim in splits.items()
+    }
+
+    def own_part(name: str, whole: torch.Tensor) -> torch.Tensor:
+        dim = splits[name]
+        return whole if dim is None else whole.chunk(half, dim)[rank % half]
+
+    def gather_and_broadcast() -> None:
+        for name, weight in weights.items():
+            whole = weight.full_tensor() if trains else torch.empty_like(wholes[name])
+            if rank == 0 or not trains:
+                dist.broadcast(whole, 0, first_and_servers)
+            if not trains:
+                weight.to_local().copy_(own_part(name, whole))
+
+    def checkpoint() -> None:
+        if trains:
+            writer = dcp.FileSystemWriter(folder, sync_files=False, overwrite=True)  # type: ignore[attr-defined]
+            dcp.save(weights, storage_writer=writer, process_group=mesh.get_group())  # type: ignore[attr-defined]
+        dist.barrier()
+        if not trains:
+            dcp.load(weights, checkpoint_id=folder, process_group=mesh.get_group())  # type: ignore[attr-defined]
+
+    with rankmesh.init(device="cpu") as pgs, tempfile.TemporaryDirectory() as own_folder:
+        folder = pgs.world.broadcast_object(own_folder, 0)
+        move = pgs.world.plan_reshard(*((weights, {}) if trains else ({}, weights)))
+        contenders = {"rankmesh": move.run, "gather": gather_and_broadcast, "checkpoint": checkpoint}
+        for name, work in contenders.items():
+            for weight in () if trains else weights.values():
+                weight.to_local().zero_()
+            work()
+            if not all(torch.equal(x.to_local(), own_part(k, wholes[k])) for k, x in weights.items()):
+                sys.exit(f"{name} gave wrong weights")
+
+        flat = torch.ones(pgs.world.broadcast_object(move.bytes_received, half), dtype=torch.uint8)
+        transfer = pgs.world.send if trains else pgs.world.recv
+        race(pgs.world, **contenders, flat=lambda: transfer(flat, (rank + half) % (2 * half)))
+
+
+def megatron() -> None:
+    """A GPTModel from tp 2 x pp 2 to tp 4, on the same 4 ranks."""
+    import megatron_on_cpu  # noqa: F401
+    from megatron.core import parallel_state
+    from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
+    from megatron.core.models.gpt.gpt_model import GPTModel
+    from megatron.core.process_groups_config import ProcessGroupCollection
+    from megatron.core.resharding.refit import swap_model_weights
+    from megatron.core.tensor_parallel import model_parallel_cuda_manual_seed
+    from megatron.core.transformer.transformer_config import TransformerConfig
+
+    def build(tp: int, pp: int) -> tuple[Any, dict[str, Any]]:
+        parallel_state.initialize_model_parallel(tp, pp)
+        model_parallel_cuda_manual_seed(tp)
+        torch.manual_seed(tp)
+        config = TransformerConfig(
+            num_layers=16,
+            hidden_size=512,
+            num_attention_heads=8,
+            gated_linear_unit=True,
+            tensor_model_parallel_size=tp,
+            pipeline_model_parallel_size=pp,
+            pipeline_dtype=torch.float32,
+            use_cpu_initialization=True,
+        )
+        model = GPTModel(
+            config,
+            get_gpt_layer_local_spec(),
+            8192,
+            8,
+            pre_process=parallel_state.is_pipeline_first_stage(),
+            post_process=parallel_state.is_pipeline_last_stage(),
+            pg_collection=ProcessGroupCollection.use_mpu_process_groups(),
+        )
+        shards = model.sharded_state_dict()
+        parallel_state._global_process_group_list = None  # The model keeps its groups.
+        parallel_state.destroy_model_parallel()
+        return model, shards
+
+    # Its copy service asks for pinned memory, which the CPU build does not have.
+    empty = torch.empty
+    vars(torch)["empty"] = lambda *shape, pin_memory=False, **options: empty(*shape, **options)
+    dist.init_process_group("gloo")
+    (trainer, sources), (server, targets) = build(2, 2), build(4, 1)
+    with rankmesh.init(device="cpu") as pgs:
+        move = pgs.world.plan_reshard(sources, targets)
+        swap_model_weights(trainer, server, "gloo")
+        theirs = [x.detach().clone() for x in server.parameters()]
+        for parameter in server.parameters():
+            parameter.data.zero_()
+        move.run()
+        if not all(map(torch.equal, theirs, server.parameters())):
+            sys.exit("the two gave different weights")
+        race(pgs.world, rankmesh=move.run, megatron=lambda: swap_model_weights(trainer, server, "gloo"))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    {program.__name__: program for program in (fsdp_to_tp, megatron)}[sys.argv[1]]()
+    if dist.get_rank() == 0:
+        print("SAMPLES", json.dumps(samples))
