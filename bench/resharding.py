@@ -1,6 +1,10 @@
-"""Weights from one layout to another, by rankmesh and its peers. usage: resharding.py PROGRAM"""
+"""Weights from one layout to another, by rankmesh and its peers. 
+
+usage: resharding.py fsdp_to_tp SIZE | megatron
+"""
 
 import json
+import logging
 import sys
 import tempfile
 import time
@@ -32,9 +36,12 @@ def race(members: rankmesh.Group, **contenders: Callable[[], object]) -> None:
         order.reverse()
 
 
-def smol_lm() -> dict[str, tuple[tuple[int, ...], int | None]]:
-    """The shapes of SmolLM2-135M, each with the dimension that tensor parallelism splits."""
-    width, narrow, wide = 576, 192, 1536
+def smol_lm(size: str) -> dict[str, tuple[tuple[int, ...], int | None]]:
+    """SmolLM2's shapes, each with the dimension that tensor parallelism splits.
+
+    Of the 24 layers of the larger, it has 4.
+    """
+    depth, width, narrow, wide = {"135M": (30, 576, 192, 1536), "1.7B": (4, 2048, 2048, 8192)}[size]
     layer: dict[str, tuple[tuple[int, ...], int | None]] = {
         "q": ((width, width), 0),
         "k": ((narrow, width), 0),
@@ -46,11 +53,11 @@ def smol_lm() -> dict[str, tuple[tuple[int, ...], int | None]]:
         "attention_norm": ((width,), None),
         "mlp_norm": ((width,), None),
     }
-    layers = {f"layers.{i}.{name}": each for i in range(30) for name, each in layer.items()}
+    layers = {f"layers.{i}.{name}": each for i in range(depth) for name, each in layer.items()}
     return {"embedding": ((49152, width), 0), "norm": ((width,), None)} | layers
 
 
-def fsdp_to_tp() -> None:
+def fsdp_to_tp(size: str) -> None:
     """From the first half of the ranks to the second. The peers are on stock torch."""
     dist.init_process_group("gloo")
     rank, half = dist.get_rank(), dist.get_world_size() // 2
@@ -58,8 +65,8 @@ def fsdp_to_tp() -> None:
     mesh = dist.init_device_mesh("cpu", (2, half), mesh_dim_names=("side", "own"))["own"]
     first_and_servers = dist.new_group([0, *range(half, 2 * half)])
     torch.manual_seed(0)
-    wholes = {name: torch.randn(shape).bfloat16() for name, (shape, _) in smol_lm().items()}
-    splits = {name: 0 if trains else dim for name, (_, dim) in smol_lm().items()}
+    wholes = {name: torch.randn(shape).bfloat16() for name, (shape, _) in smol_lm(size).items()}
+    splits = {name: 0 if trains else dim for name, (_, dim) in smol_lm(size).items()}
     weights: dict[str, DTensor] = {
         name: distribute_tensor(
             wholes[name].clone(), mesh, [Replicate() if dim is None else Shard(dim)], src_data_rank=None
@@ -145,6 +152,7 @@ def megatron() -> None:
     # Its copy service asks for pinned memory, which the CPU build does not have.
     empty = torch.empty
     vars(torch)["empty"] = lambda *shape, pin_memory=False, **options: empty(*shape, **options)
+    logging.disable(logging.INFO)
     dist.init_process_group("gloo")
     (trainer, sources), (server, targets) = build(2, 2), build(4, 1)
     with rankmesh.init(device="cpu") as pgs:
@@ -161,6 +169,6 @@ def megatron() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    {program.__name__: program for program in (fsdp_to_tp, megatron)}[sys.argv[1]]()
+    {program.__name__: program for program in (fsdp_to_tp, megatron)}[sys.argv[1]](*sys.argv[2:])
     if dist.get_rank() == 0:
         print("SAMPLES", json.dumps(samples))

@@ -262,14 +262,14 @@ def status() -> Iterator[Row]:
 
 def reshard() -> Iterator[Row]:
     program = (sys.executable, HERE / "resharding.py")
-    for half in (2, 4):
-        found = measure(*program, "fsdp_to_tp", ranks=2 * half)
+    for size, half in itertools.product(("1.7B", "135M"), (2, 4)):
+        found = measure(*program, "fsdp_to_tp", size, ranks=2 * half)
         for peer, label, target in [
             ("gather", "gather and broadcast", 3),
             ("checkpoint", "a checkpoint", 5),
             ("flat", "one flat buffer", 0.77),
         ]:
-            yield Row(f"FSDP {half} to tp {half}, vs {label}", found["rankmesh"], found[peer], target)
+            yield Row(f"{size}, FSDP {half} to tp {half}, vs {label}", found["rankmesh"], found[peer], target)
     if pretrain_job.ON_CPU:
         found = measure(*program, "megatron", ranks=4)
         yield Row("tp 2 x pp 2 to tp 4, vs Megatron's own", found["rankmesh"], found["megatron"], None)

@@ -69,14 +69,17 @@ void add(Side& side, const NamedShard& given) {
 
 }  // namespace
 
+std::int64_t Side::offset_of(int shard, const Box& box) const {
+  std::int64_t offset = 0;
+  for (int dim = 0; dim < box.dims(); ++dim)
+    offset += (box.begin[dim] - holdings[shard].box.begin[dim]) * tensors[shard].stride(dim);
+  return offset;
+}
+
 at::Tensor Side::view(int shard, const Box& box) const {
   const at::Tensor& tensor = tensors[shard];
-  const Box& held = holdings[shard].box;
-  if (box == held) return tensor;
-  std::int64_t offset = tensor.storage_offset();
-  for (int dim = 0; dim < box.dims(); ++dim)
-    offset += (box.begin[dim] - held.begin[dim]) * tensor.stride(dim);
-  return tensor.as_strided(box.sizes(), tensor.strides(), offset);
+  if (box == holdings[shard].box) return tensor;
+  return tensor.as_strided(box.sizes(), tensor.strides(), tensor.storage_offset() + offset_of(shard, box));
 }
 
 bool Checked::any_tensor(bool on_device) const {

@@ -30,6 +30,8 @@ struct Side {
 
   /// The part of a shard that is in `box`.
   [[nodiscard]] at::Tensor view(int shard, const Box& box) const;
+  /// Where that starts, in elements from the shard's first.
+  [[nodiscard]] std::int64_t offset_of(int shard, const Box& box) const;
 };
 
 struct Checked {

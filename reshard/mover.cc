@@ -7,33 +7,32 @@
 #include <ATen/ops/empty.h>
 
 #include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/reshard/staging.h"
 
 namespace rankmesh::detail::reshard {
 namespace {
 
 /// A smaller piece costs less to copy into a bucket than to send by itself.
-constexpr std::int64_t kLargeBytes = 256 << 10;
-
-/// For each direction. A round is packed, or unpacked, while another travels.
-constexpr int kRoundsUnderWay = 2;
+constexpr std::int64_t kLargeBytes = 128 << 10;
 
 /// What it can take to start the messages of `bytes`, for `peers`, each at a slot.
 std::int64_t alignment_bytes(std::int64_t bytes, std::int64_t peers) {
   return kSlotBytes * (peers + (bytes / kLargeBytes));
 }
 
-/// A part of a shard, and its place in a buffer.
-struct Staged {
-  at::Tensor in_shard;
-  at::Tensor in_buffer;
+/// What one round has in a buffer.
+struct Cargo {
+  at::Tensor buffer;  ///< undefined while nothing has needed it
+  std::vector<Staged> pieces;
 };
 
 /// The routes of one direction, to or from all other members.
 class Direction {
  public:
   Direction(Primitive::Kind kind, const std::map<int, Pieces>& routes, Rounds rounds, int self,
-            const Side& side, at::Device wire)
-      : kind_(kind), rounds_(rounds), side_(side), wire_(wire) {
+            const Side& side, Buffers& buffers)
+      : kind_(kind), rounds_(rounds), side_(side), wire_(buffers.device),
+        buffers_(kind == Primitive::Kind::kSend ? buffers.out : buffers.in) {
     for (const auto& [peer, route] : routes) {
       if (peer == self) continue;
       peers_.push_back({peer, &route, Pieces::Reader(route)});
@@ -44,7 +43,7 @@ class Direction {
 
   /// Adds the round's transfers: for each peer a bucket of the small pieces, and then the large
   /// ones. Each end decides for itself whether a large one needs the buffer.
-  std::vector<Staged> prepare(std::int64_t round, std::vector<Primitive>& transfers) {
+  Cargo prepare(std::int64_t round, std::vector<Primitive>& transfers) {
     buffer_ = &buffers_[round % buffers_.size()];
     used_ = 0;
     for (Peer& peer : peers_) {
@@ -54,18 +53,19 @@ class Direction {
       std::vector<Piece> large;
       const std::int64_t bucket = align(kSlotBytes);
       peer.reader.read_to(rounds_.end_of(round, *peer.route), [&](const Piece& piece) {
-        piece.bytes() < kLargeBytes ? void(stage(piece)) : large.push_back(piece);
+        piece.bytes() < kLargeBytes ? stage(piece) : large.push_back(piece);
       });
       if (used_ > bucket) transfer(buffer_->slice(0, bucket, used_));
       for (const Piece& piece : large) {
         const at::Tensor part = side_.view(piece.shard, piece.box);
         const bool is_fit =
             ops::is_fit(part) && part.scalar_type() == piece.dtype && part.device() == wire_;
-        if (!is_fit) align(kSlotBytes);
-        transfer(is_fit ? ops::bytes_of(part) : stage(piece));
+        const std::int64_t start = align(kSlotBytes);
+        if (!is_fit) stage(piece);
+        transfer(is_fit ? ops::bytes_of(part) : buffer_->slice(0, start, used_));
       }
     }
-    return std::exchange(staged_, {});
+    return {*buffer_, std::exchange(staged_, {})};
   }
 
  private:
@@ -77,25 +77,21 @@ class Direction {
 
   std::int64_t align(std::int64_t bytes) { return used_ = (used_ + bytes - 1) / bytes * bytes; }
 
-  /// Returns its bytes in the buffer.
-  at::Tensor stage(const Piece& piece) {
+  void stage(const Piece& piece) {
     if (!buffer_->defined())
       *buffer_ = at::empty({buffer_bytes_}, at::dtype(at::kByte).device(wire_));
     const auto width = static_cast<std::int64_t>(c10::elementSize(piece.dtype));
-    at::Tensor bytes = buffer_->narrow(0, align(width), piece.bytes());
-    staged_.push_back(
-        {side_.view(piece.shard, piece.box), bytes.view(piece.dtype).view(piece.box.sizes())});
+    staged_.push_back({piece, align(width)});
     used_ += piece.bytes();
-    return bytes;
   }
 
   Primitive::Kind kind_;
   Rounds rounds_;
   const Side& side_;
   at::Device wire_;
+  Buffers::Pair& buffers_;
   std::vector<Peer> peers_;
   std::int64_t buffer_bytes_ = 0;
-  std::array<at::Tensor, kRoundsUnderWay> buffers_;
 
   // Of the round that is being prepared.
   at::Tensor* buffer_ = nullptr;
@@ -134,30 +130,30 @@ class OwnRoute {
 
 std::int64_t rounds_needed(const Routes& routes, std::int64_t buffer_bytes, bool on_device) {
   // On the CPU, rounds that stay in the cache are faster, unless their messages get short.
-  constexpr std::int64_t kCacheful = 4 << 20;
-  constexpr std::int64_t kMessage = 1 << 20;
+  constexpr std::int64_t kCacheful = 8 << 20;
+  constexpr std::int64_t kMessage = 2 << 20;
   const std::int64_t peers = std::max(std::ssize(routes.sends), std::ssize(routes.receives));
-  std::int64_t bytes = buffer_bytes / 2 / kRoundsUnderWay;
+  std::int64_t bytes = buffer_bytes / 2 / std::ssize(Buffers::Pair());
   if (!on_device) bytes = std::min(bytes, std::max(kCacheful, peers * kMessage));
   return Rounds::needed(routes, bytes - alignment_bytes(bytes, peers));
 }
 
 void move_all(const Routes& routes, Rounds rounds, int self, const Side& sources,
-              const Side& targets, at::Device wire, const StartTransfers& start) {
-  Direction out(Primitive::Kind::kSend, routes.sends, rounds, self, sources, wire);
-  Direction in(Primitive::Kind::kRecv, routes.receives, rounds, self, targets, wire);
+              const Side& targets, Buffers& buffers, const StartTransfers& start) {
+  Direction out(Primitive::Kind::kSend, routes.sends, rounds, self, sources, buffers);
+  Direction in(Primitive::Kind::kRecv, routes.receives, rounds, self, targets, buffers);
   std::optional<OwnRoute> own;
   if (routes.sends.contains(self)) own.emplace(routes.sends.at(self), routes.receives.at(self));
 
   std::function<void()> finish_last = [] {};
   for (std::int64_t round = 0; round < rounds.count(); ++round) {
     std::vector<Primitive> transfers;
-    std::vector<Staged> arriving = in.prepare(round, transfers);
-    for (const auto& [in_shard, in_buffer] : out.prepare(round, transfers))
-      in_buffer.copy_(in_shard);
-    auto finish = [wait = start(std::move(transfers)), arriving = std::move(arriving)] {
+    Cargo arriving = in.prepare(round, transfers);
+    const Cargo leaving = out.prepare(round, transfers);
+    for (const Staged& piece : leaving.pieces) pack(sources, piece, leaving.buffer);
+    auto finish = [&, wait = start(std::move(transfers)), arriving = std::move(arriving)] {
       wait();
-      for (const auto& [in_shard, in_buffer] : arriving) in_shard.copy_(in_buffer);
+      for (const Staged& piece : arriving.pieces) unpack(targets, piece, arriving.buffer);
     };
     if (own) own->copy(rounds, round, sources, targets);
     std::exchange(finish_last, std::move(finish))();

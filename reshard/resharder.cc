@@ -13,7 +13,6 @@
 
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/control/encoding.h"
-#include "rankmesh/reshard/mover.h"
 #include "rankmesh/reshard/relay.h"
 
 namespace rankmesh::detail::reshard {
@@ -144,7 +143,7 @@ Task Resharder::first_task(const Shards& shards, const CallOptions& options) con
   call.bytes = bytes_sent();
   return {std::move(call), [self = shared_from_this(), shards](Wire& wire) {
             self->see_all_ready(wire, shards->problems);
-            if (!self->on_device_) self->move(*shards, at::kCPU, wire.start_transfers);
+            if (!self->on_device_) self->move_on_host(*shards, wire);
             return Result();
           }};
 }
@@ -171,10 +170,17 @@ void Resharder::see_all_ready(Wire& wire, const Problems& own) const {
   problems.raise(*group_, Operation::kReshard);
 }
 
-void Resharder::move(const Checked& shards, at::Device wire, const StartTransfers& start) const {
+void Resharder::move(const Checked& shards, Buffers& buffers, const StartTransfers& start) const {
   const StartTransfers alone = [](const std::vector<Primitive>& /*none*/) { return [] {}; };
-  move_all(routes_, rounds_, group_->rank, shards.sources, shards.targets, wire,
+  move_all(routes_, rounds_, group_->rank, shards.sources, shards.targets, buffers,
            group_->size() == 1 ? alone : start);
+}
+
+void Resharder::move_on_host(const Checked& shards, Wire& wire) const {
+  // After a failure the backend may still write to them, so they are then not put back.
+  Buffers buffers = std::exchange(host_buffers_, {at::kCPU});
+  move(shards, buffers, wire.start_transfers);
+  host_buffers_ = std::move(buffers);
 }
 
 // Each round is a call of its own, since a call has one launch.
@@ -195,7 +201,8 @@ std::shared_ptr<Completion> Resharder::move_on_device(const Checked& shards,
   const bool blocks = blocking == Blocking::kYes || shards.any_tensor(/*on_device=*/false);
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
   group_->connect(std::nullopt);
-  move(shards, group_->device, [&](const std::vector<Primitive>& transfers) {
+  Buffers buffers{group_->device};
+  move(shards, buffers, [&](const std::vector<Primitive>& transfers) {
     return [blocks, round = Pending<void>(launch(transfers))] {
       blocks ? round.synchronize() : round.wait();
     };

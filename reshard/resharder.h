@@ -8,6 +8,7 @@
 
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/reshard/given.h"
+#include "rankmesh/reshard/mover.h"
 #include "rankmesh/reshard/staleness.h"
 
 namespace rankmesh::detail::reshard {
@@ -36,7 +37,8 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   [[nodiscard]] Task first_task(const Shards& shards, const CallOptions& options) const;
   /// Throws the same MismatchError on all, if any has a problem or runs another plan.
   void see_all_ready(Wire& wire, const Problems& own) const;
-  void move(const Checked& shards, at::Device wire, const StartTransfers& start) const;
+  void move(const Checked& shards, Buffers& buffers, const StartTransfers& start) const;
+  void move_on_host(const Checked& shards, Wire& wire) const;
   /// On the current stream.
   [[nodiscard]] std::shared_ptr<Completion> move_on_device(const Checked& shards,
                                                            const CallOptions& options,
@@ -48,6 +50,8 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   std::vector<Holding> targets_;
   StalenessWatch staleness_;
   Routes routes_;
+  // Kept, since fresh pages cost as much as the copy. Only the group's queue uses them.
+  mutable Buffers host_buffers_{at::kCPU};
   std::optional<c10::Stream> stream_;  // of start(). The allocator keeps memory for each stream.
 
   // The same on every member.

@@ -8,19 +8,23 @@ namespace {
 using detail::reshard::Given;
 using detail::reshard::Resharder;
 
-/// A name, a tensor, a global shape, an offset, and whether it is padded and an alias.
+// As ShardReader gives them: for the sources, and then for the targets.
 using PythonShard = std::tuple<std::string, at::Tensor, Shape, Shape, bool, bool>;
-using PythonGiven = std::tuple<std::vector<PythonShard>, std::vector<PythonShard>,
-                               std::vector<std::pair<std::string, std::string>>>;
+using PythonSide = std::pair<std::vector<PythonShard>, decltype(Given::unusable)>;
+using PythonGiven = std::array<PythonSide, 2>;
 
-Given given_of(const PythonGiven& from) {
-  const auto shards_of = [](const std::vector<PythonShard>& list) {
-    std::vector<detail::reshard::NamedShard> shards;
-    for (const auto& [name, tensor, shape, offset, padded, is_alias] : list)
-      shards.push_back({name, {tensor, shape, offset, padded}, is_alias});
-    return shards;
+Given given_of(PythonGiven& sides) {
+  Given given;
+  const auto take = [&](PythonSide& side, std::vector<detail::reshard::NamedShard>& shards) {
+    for (auto& [name, tensor, shape, offset, padded, is_alias] : side.first) {
+      shards.push_back(
+          {std::move(name), {tensor, std::move(shape), std::move(offset), padded}, is_alias});
+    }
+    std::ranges::move(side.second, std::back_inserter(given.unusable));
   };
-  return {shards_of(std::get<0>(from)), shards_of(std::get<1>(from)), std::get<2>(from)};
+  take(sides[0], given.sources);
+  take(sides[1], given.targets);
+  return given;
 }
 
 struct BoundResharder {
@@ -33,7 +37,7 @@ struct BoundResharder {
 void bind_reshard(py::module_& module) {
   using Plan = const BoundResharder&;
   py::class_<BoundResharder>(module, "Resharder")
-      .def(py::init([](const BoundGroup& bound, const PythonGiven& given, std::int64_t buffer_bytes,
+      .def(py::init([](const BoundGroup& bound, PythonGiven given, std::int64_t buffer_bytes,
                        CallTimeout timeout) {
         return blocking(bound.group, [&] {
           const ReshardOptions options{buffer_bytes, timeout.duration};
@@ -42,12 +46,12 @@ void bind_reshard(py::module_& module) {
         });
       }))
       .def("run",
-           [](Plan self, const PythonGiven& given, CallTimeout timeout) {
+           [](Plan self, PythonGiven given, CallTimeout timeout) {
              blocking(self.group,
                       [&] { self.resharder->run(given_of(given), {timeout.duration}); });
            })
       .def("start",
-           [](Plan self, const PythonGiven& given, CallTimeout timeout) {
+           [](Plan self, PythonGiven given, CallTimeout timeout) {
              return bound_pending(
                  self.group, blocking(self.group, [&] {
                    return Pending<void>(self.resharder->start(given_of(given), {timeout.duration}));

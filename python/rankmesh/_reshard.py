@@ -3,7 +3,7 @@
 from . import _native
 from ._controls import Timeout
 from ._pending import Pending
-from ._shards import Shards, read
+from ._shards import ShardReader, Shards
 
 
 class ReshardPlan:
@@ -17,8 +17,8 @@ class ReshardPlan:
         buffer_bytes: int,
         timeout: Timeout | None,
     ) -> None:
-        self._given = sources, targets
-        self._native = _native.Resharder(group, read(*self._given), buffer_bytes, timeout)
+        self._readers = ShardReader(sources, "source"), ShardReader(targets, "target")
+        self._native = _native.Resharder(group, self._read(), buffer_bytes, timeout)
 
     def __repr__(self) -> str:
         return (
@@ -32,11 +32,11 @@ class ReshardPlan:
         A tensor with other storage than at planning is followed. If one cannot be, nothing is
         written, and every member gets the same MismatchError.
         """
-        self._native.run(read(*self._given), timeout)
+        self._native.run(self._read(), timeout)
 
     def run_async(self, *, timeout: Timeout | None = None) -> Pending[None]:
         """Starts `run`. With CUDA tensors it blocks until every member has called it."""
-        return Pending(self._native.start(read(*self._given), timeout))
+        return Pending(self._native.start(self._read(), timeout))
 
     @property
     def bytes_received(self) -> int:
@@ -52,3 +52,6 @@ class ReshardPlan:
     def bytes_copied(self) -> int:
         """From this rank's sources to its own targets, in one run."""
         return self._native.bytes_copied()
+
+    def _read(self) -> list[object]:
+        return [reader.read() for reader in self._readers]

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import index, itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from torch import Tensor
 from torch.nn import Module
+
+from ._dtensor_boxes import LocalLayout, local_layout
 
 Shards: TypeAlias = Mapping[str, Any] | Callable[[], Mapping[str, Any]]
 
@@ -30,53 +30,91 @@ class Shard:
     padded: bool = False
 
 
-class _Unusable(Exception):
-    """Why a value is no shard."""
+# A name, a Shard's fields, and whether its tensor only stands for another on the same storage.
+NativeShard: TypeAlias = tuple[str, Tensor, Sequence[int], Sequence[int], bool, bool]
+
+_MEGATRON = "megatron.core.dist_checkpointing.mapping"
 
 
-class _Native(NamedTuple):
-    name: str
-    tensor: Tensor
-    global_shape: Sequence[int]
-    offset: Sequence[int]
-    padded: bool
-    is_alias: bool
+class ShardReader:
+    """Reads a plan's sources or its targets, again and again."""
 
+    def __init__(self, given: Shards, role: str) -> None:
+        self._given = given
+        self._role = role
+        self._layouts: dict[object, LocalLayout] = {}
 
-def read(
-    sources: Shards, targets: Shards
-) -> tuple[list[_Native], list[_Native], list[tuple[str, str]]]:
-    """The shards as they are now, and by name why other values are none.
+    def read(self) -> tuple[list[NativeShard], list[tuple[str, str]]]:
+        """The shards as they are now, and by name why other values are none.
 
-    It raises nothing of its own, since the other members must be told too.
-    """
-    unusable: list[tuple[str, str]] = []
-
-    def shards_of(given: Shards, role: str) -> list[_Native]:
-        is_module = isinstance(given, Module)
-        values = given() if callable(given) and not is_module else given
+        It raises nothing of its own, since the other members must be told too.
+        """
+        is_module = isinstance(self._given, Module)
+        values = self._given() if callable(self._given) and not is_module else self._given
         if not isinstance(values, Mapping):
-            hint = "; give its state_dict" if is_module else ""
-            unusable.append(("", f"the {role}s are a {type(values).__name__}, not a dict{hint}"))
-            return []
-        is_state_dict = hasattr(values, "_metadata")
-        found = []
-        for key, value in values.items():
-            try:
-                if not isinstance(key, str):
-                    raise _Unusable(f"a name must be a str, not {type(key).__name__}")
-                is_alias = is_state_dict and isinstance(value, Tensor) and not value.requires_grad
-                found += [
-                    _Native(
-                        name, each.tensor, each.global_shape, each.offset, each.padded, is_alias
-                    )
-                    for name, each in _named_shards(key, value, role)
-                ]
-            except _Unusable as why:
-                unusable.append((str(key), str(why)))
-        return sorted(found, key=itemgetter(0))
+            why = f"the {self._role}s are a {type(values).__name__}, not a dict"
+            return [], [("", why + ("; give its state_dict" if is_module else ""))]
 
-    return shards_of(sources, "source"), shards_of(targets, "target"), unusable
+        is_state_dict = hasattr(values, "_metadata")
+        shards, unusable = [], []
+        for name, value in values.items():
+            try:
+                if not isinstance(name, str):
+                    raise ValueError(f"a name must be a str, not {type(name).__name__}")
+                is_alias = is_state_dict and isinstance(value, Tensor) and not value.requires_grad
+                shards += self._shards_of(name, value, is_alias)
+            except ValueError as why:
+                unusable.append((str(name), str(why)))
+        return sorted(shards, key=itemgetter(0)), unusable
+
+    def _shards_of(self, name: str, value: Any, is_alias: bool = False) -> list[NativeShard]:
+        if _is_a(value, "torch.distributed.tensor", "DTensor"):
+            return self._shards_of_dtensor(name, value, is_alias)
+        if isinstance(value, Tensor):
+            return [(name, value, value.shape, (0,) * value.dim(), False, is_alias)]
+        if isinstance(value, Shard):
+            return [_checked(name, value.tensor, value.global_shape, value.offset, value.padded)]
+        if isinstance(value, list | tuple):
+            return [shard for each in value for shard in self._shards_of(name, each)]
+        if _is_a(value, _MEGATRON, "ShardedBase"):
+            return self._shards_of_megatron(value)
+        raise ValueError(f"the {self._role} is a {type(value).__name__}, not a tensor or a Shard")
+
+    def _shards_of_dtensor(self, name: str, value: Any, is_alias: bool) -> list[NativeShard]:
+        spec, local = value._spec, value._local_tensor
+        if (layout := self._layouts.get(spec)) is None:
+            layout = self._layouts[spec] = local_layout(spec)
+        if _is_a(local, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
+            local = local.wait()
+        if layout.boxes and local.shape != layout.shape and (local.numel() or all(layout.shape)):
+            raise ValueError(
+                f"the DTensor's local shape is {list(local.shape)}, "
+                f"but its placements give {list(layout.shape)}"
+            )
+        return [
+            (name, local if within is None else local[within], spec.shape, offset, False, is_alias)
+            for offset, within in layout.boxes
+        ]
+
+    def _shards_of_megatron(self, value: Any) -> list[NativeShard]:
+        """They go by their own keys, since a dictionary's count the layers of one stage."""
+        data = value.data
+        if _is_a(value, _MEGATRON, "ShardedTensor"):
+            if value.flattened_range is not None:
+                raise ValueError("it is a flat range of a shard, which is no box")
+            place = value.global_shape, value.global_offset, value.allow_shape_mismatch
+            return [_checked(value.key, data, *place)]
+        if _is_a(value, _MEGATRON, "ShardedTensorFactory"):
+            from megatron.core.dist_checkpointing.dict_utils import nested_values
+
+            shards = self._shards_of(value.key, list(nested_values(value.build())))
+            storages = {tensor.untyped_storage() for _, tensor, *_ in shards}
+            if self._role == "target" and storages - {data.untyped_storage()}:
+                raise ValueError("its factory makes copies, so filling them would not fill it")
+            return shards
+        if data is None or (isinstance(data, Tensor) and data.numel() == 0):
+            return []
+        raise ValueError("it is an object, and only tensors move; leave it out and send it yourself")
 
 
 def _is_a(value: object, module: str, kind: str) -> bool:
@@ -84,124 +122,13 @@ def _is_a(value: object, module: str, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
-def _named_shards(name: str, value: Any, role: str) -> Iterator[tuple[str, Shard]]:
-    if isinstance(value, list | tuple):
-        for each in value:
-            yield from _named_shards(name, each, role)
-    elif _is_a(value, "torch.distributed.tensor", "DTensor"):
-        yield from ((name, shard) for shard in _shards_of_dtensor(value))
-    elif isinstance(value, Tensor):
-        yield name, Shard(value, value.shape, (0,) * value.dim())
-    elif isinstance(value, Shard):
-        yield name, _checked(value)
-    elif _is_a(value, _MEGATRON, "ShardedBase"):
-        yield from _shards_of_megatron(value, role)
-    else:
-        raise _Unusable(f"the {role} is a {type(value).__name__}, not a tensor or a Shard")
-
-
-def _checked(shard: Shard) -> Shard:
-    if not isinstance(shard.tensor, Tensor):
-        raise _Unusable(f"the Shard's tensor is a {type(shard.tensor).__name__}")
+def _checked(name: str, tensor: object, shape: Any, offset: Any, padded: object) -> NativeShard:
+    if not isinstance(tensor, Tensor):
+        raise ValueError(f"the shard's tensor is a {type(tensor).__name__}")
     try:
-        shape, offset = (tuple(map(index, each)) for each in (shard.global_shape, shard.offset))
+        shape, offset = tuple(map(index, shape)), tuple(map(index, offset))
     except TypeError:
-        raise _Unusable("a Shard's global_shape and offset are lists of whole numbers") from None
-    if any(abs(number) >> 63 for number in shape + offset):
-        raise _Unusable("the Shard's global_shape or offset is past 2^63")
-    return Shard(shard.tensor, shape, offset, bool(shard.padded))
-
-
-_MEGATRON = "megatron.core.dist_checkpointing.mapping"
-
-
-def _shards_of_megatron(value: Any, role: str) -> Iterator[tuple[str, Shard]]:
-    """They go by their own keys: a dictionary's are numbered within one pipeline stage."""
-    if _is_a(value, _MEGATRON, "ShardedTensor"):
-        if value.flattened_range is not None:
-            raise _Unusable("it is a flat range of a shard, which is no box")
-        shard = Shard(
-            value.data, value.global_shape, value.global_offset, value.allow_shape_mismatch
-        )
-        yield value.key, _checked(shard)
-    elif _is_a(value, _MEGATRON, "ShardedTensorFactory"):
-        for part in sys.modules["megatron.core.dist_checkpointing.dict_utils"].nested_values(
-            value.build()
-        ):
-            for name, shard in _shards_of_megatron(part, role):
-                if (
-                    role == "target"
-                    and shard.tensor.untyped_storage() is not value.data.untyped_storage()
-                ):
-                    raise _Unusable("its factory makes copies, so filling them would not fill it")
-                yield name, shard
-    elif value.data is not None and not (
-        isinstance(value.data, Tensor) and value.data.numel() == 0
-    ):
-        raise _Unusable(
-            "it is an object, and only tensors move; leave it out, and send it yourself"
-        )
-
-
-def _shards_of_dtensor(value: Any) -> Iterator[Shard]:
-    for placement in value.placements:
-        if placement.is_partial():
-            raise _Unusable(
-                f"the DTensor is {placement!r}, so no rank holds its values; redistribute it first"
-            )
-    coordinate = value.device_mesh.get_coordinate()
-    if coordinate is None:
-        return
-    local = value._local_tensor
-    if _is_a(local, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
-        local = local.wait()
-    shape = value.shape
-    runs = _runs_of(shape, value.placements, value.device_mesh.shape, tuple(coordinate))
-    expected = [sum(map(len, each)) for each in runs]
-    if 0 in expected and local.numel() == 0:
-        yield Shard(local.view(expected), shape, [0] * len(shape))
-        return
-    if list(local.shape) != expected:
-        raise _Unusable(
-            f"the DTensor's local shape is {list(local.shape)}, but its placements give {expected}"
-        )
-    parts = [(local, ())]
-    for dim, of_dim in enumerate(runs):
-        lengths = [len(run) for run in of_dim]
-        parts = [
-            (piece, (*offset, run.start))
-            for part, offset in parts
-            for piece, run in zip(
-                part.split(lengths, dim) if len(of_dim) > 1 else [part], of_dim, strict=True
-            )
-        ]
-    yield from (Shard(part, shape, offset) for part, offset in parts)
-
-
-@functools.lru_cache(maxsize=4096)
-def _runs_of(
-    shape: Sequence[int], placements: Sequence[Any], mesh: Sequence[int], coordinate: Sequence[int]
-) -> list[list[range]]:
-    """For each dimension, the indices that a rank has, in the order in which it has them."""
-    runs = [[range(size)] for size in shape]
-    for placement, count, own in zip(placements, mesh, coordinate, strict=True):
-        if placement.is_replicate():
-            continue
-        if type(placement).__name__ not in ("Shard", "_StridedShard"):
-            raise _Unusable(f"the DTensor's placement {placement!r} is unknown here; give Shards")
-        # FSDP2 over tensor parallelism takes its share of each of the later placement's chunks.
-        outer = int(getattr(placement, "split_factor", 1))
-        chunks = (_chunk(_chunk(runs[placement.dim], outer, i), count, own) for i in range(outer))
-        runs[placement.dim] = list(itertools.chain.from_iterable(chunks))
-    return runs
-
-
-def _chunk(runs: list[range], count: int, which: int) -> list[range]:
-    """As torch.chunk cuts them, were they one list."""
-    length = -(-sum(map(len, runs)) // count)
-    begin, end = which * length, (which + 1) * length
-    starts = itertools.accumulate(map(len, runs), initial=0)
-    parts = (
-        run[max(begin - at, 0) : max(end - at, 0)] for run, at in zip(runs, starts, strict=False)
-    )
-    return [part for part in parts if part]
+        raise ValueError("a Shard's global_shape and offset are lists of whole numbers") from None
+    if max(map(abs, shape + offset), default=0) >> 63:
+        raise ValueError("the Shard's global_shape or offset is past 2^63")
+    return name, tensor, shape, offset, bool(padded), False

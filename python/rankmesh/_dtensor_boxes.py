@@ -1,0 +1,59 @@
+"""Which boxes of a DTensor a rank holds."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+
+class LocalBox(NamedTuple):
+    offset: list[int]  # in the whole tensor
+    within: tuple[slice, ...] | None  # the local tensor, unless it is all of that
+
+
+class LocalLayout(NamedTuple):
+    shape: tuple[int, ...]
+    boxes: list[LocalBox]  # none outside the mesh
+
+
+def local_layout(spec: Any) -> LocalLayout:
+    """From a DTensorSpec. Raises ValueError where the local values are not the tensor's own."""
+    for placement in spec.placements:
+        if placement.is_partial():
+            raise ValueError(
+                f"the DTensor is {placement!r}, so no rank holds its values; redistribute it first"
+            )
+        if type(placement).__name__ not in ("Replicate", "Shard", "_StridedShard"):
+            raise ValueError(f"the DTensor's placement {placement!r} is unknown here; give Shards")
+    coordinate = spec.mesh.get_coordinate()
+    if coordinate is None:
+        return LocalLayout((), [])
+
+    # For each dimension, the indices that the rank has, in the order in which it has them.
+    runs = [[range(size)] for size in spec.shape]
+    for placement, count, own in zip(spec.placements, spec.mesh.shape, coordinate, strict=True):
+        if not placement.is_replicate():
+            # FSDP2 over tensor parallelism takes its share of each of the later placement's chunks.
+            outer = int(getattr(placement, "split_factor", 1))
+            chunks = [_chunk(runs[placement.dim], outer, i) for i in range(outer)]
+            runs[placement.dim] = [run for each in chunks for run in _chunk(each, count, own)]
+
+    shape = tuple(sum(map(len, each)) for each in runs)
+    if all(len(each) == 1 for each in runs) or 0 in shape:
+        return LocalLayout(shape, [LocalBox([each[0].start if each else 0 for each in runs], None)])
+    boxes = [
+        LocalBox([run.start for run, _ in sides], tuple(slice(at, at + len(run)) for run, at in sides))
+        for sides in itertools.product(*map(_with_positions, runs))
+    ]
+    return LocalLayout(shape, boxes)
+
+
+def _with_positions(runs: Sequence[range]) -> list[tuple[range, int]]:
+    return list(zip(runs, itertools.accumulate(map(len, runs), initial=0), strict=False))
+
+
+def _chunk(runs: Sequence[range], count: int, which: int) -> list[range]:
+    """As torch.chunk would cut them, were they one list."""
+    length = -(-sum(map(len, runs)) // count)
+    begin, end = which * length, (which + 1) * length
+    parts = (run[max(begin - at, 0) : max(end - at, 0)] for run, at in _with_positions(runs))
+    return [part for part in parts if part]

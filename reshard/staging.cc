@@ -1,0 +1,79 @@
+#include "rankmesh/reshard/staging.h"
+
+#include <cstring>
+#include <optional>
+#include <utility>
+
+namespace rankmesh::detail::reshard {
+namespace {
+
+/// A piece in host memory, as equal runs of bytes. For a small one, making two views and calling
+/// copy_ would cost more than the copy, and a model has thousands.
+class Rows {
+ public:
+  /// Nothing, if its bytes are not what travels, or the runs are too short to be worth it.
+  static std::optional<Rows> of(const Side& side, const Piece& piece, const at::Tensor& buffer) {
+    constexpr std::int64_t kShortest = 64;
+    const at::Tensor& tensor = side.tensors[piece.shard];
+    if (!tensor.is_cpu() || !buffer.is_cpu() || tensor.scalar_type() != piece.dtype ||
+        tensor.is_conj() || tensor.is_neg())
+      return std::nullopt;
+    Rows rows(tensor, piece.box.sizes(), side.offset_of(piece.shard, piece.box));
+    if (rows.length_ < kShortest && !rows.sizes_.empty()) return std::nullopt;
+    return rows;
+  }
+
+  /// Calls `copy(row, flat, length)` for each, with `flat` moving on by a row each time.
+  void for_each(std::byte* flat, const auto& copy) const { visit(0, first_, flat, copy); }
+
+ private:
+  Rows(const at::Tensor& tensor, c10::DimVector sizes, std::int64_t offset)
+      : width_(tensor.element_size()),
+        first_(static_cast<std::byte*>(tensor.data_ptr()) + (offset * width_)),
+        length_(width_),
+        sizes_(std::move(sizes)),
+        strides_(tensor.strides()) {
+    while (!sizes_.empty() && (sizes_.back() == 1 || strides_[sizes_.size() - 1] * width_ == length_))
+      length_ *= sizes_.pop_back_val();
+  }
+
+  void visit(std::size_t dim, std::byte* row, std::byte*& flat, const auto& copy) const {
+    if (dim == sizes_.size()) return void(copy(row, std::exchange(flat, flat + length_), length_));
+    for (std::int64_t i = 0; i < sizes_[dim]; ++i)
+      visit(dim + 1, row + (i * strides_[dim] * width_), flat, copy);
+  }
+
+  std::int64_t width_;
+  std::byte* first_;
+  std::int64_t length_;
+  c10::DimVector sizes_;  // of the dimensions outside a row
+  at::IntArrayRef strides_;
+};
+
+std::byte* place_in(const at::Tensor& buffer, const Staged& staged) {
+  return static_cast<std::byte*>(buffer.data_ptr()) + staged.at;
+}
+
+at::Tensor view_in(const at::Tensor& buffer, const Staged& staged) {
+  const Piece& piece = staged.piece;
+  return buffer.narrow(0, staged.at, piece.bytes()).view(piece.dtype).view(piece.box.sizes());
+}
+
+}  // namespace
+
+void pack(const Side& side, const Staged& staged, const at::Tensor& buffer) {
+  if (const auto rows = Rows::of(side, staged.piece, buffer)) {
+    return rows->for_each(place_in(buffer, staged), [](auto* row, auto* flat, std::size_t length) {
+      std::memcpy(flat, row, length);
+    });
+  }
+  view_in(buffer, staged).copy_(side.view(staged.piece.shard, staged.piece.box));
+}
+
+void unpack(const Side& side, const Staged& staged, const at::Tensor& buffer) {
+  if (const auto rows = Rows::of(side, staged.piece, buffer))
+    return rows->for_each(place_in(buffer, staged), std::memcpy);
+  side.view(staged.piece.shard, staged.piece.box).copy_(view_in(buffer, staged));
+}
+
+}  // namespace rankmesh::detail::reshard
