@@ -69,13 +69,13 @@ class Row:
         return self.peer.median / self.ours.median
 
 
-def samples_of(*command: object, ranks: int = 0) -> dict[str, list[float]]:
+def samples_of(*command: object, ranks: int = 0, within: Iterable[str] = ()) -> dict[str, list[float]]:
     launcher = (
         ["rankmesh", "run", HERE / "any_size.yaml", "--world-size", ranks, "--"] if ranks else []
     )
     variables = os.environ | {"OMP_NUM_THREADS": "1"}
     result = subprocess.run(
-        list(map(str, [*launcher, *command])), env=variables, capture_output=True, text=True
+        list(map(str, [*within, *launcher, *command])), env=variables, capture_output=True, text=True
     )
     if result.returncode != 0:
         sys.exit(f"{command} failed:\n{result.stderr[-4000:]}")
@@ -270,6 +270,15 @@ def reshard() -> Iterator[Row]:
             ("flat", "one flat buffer", 0.77),
         ]:
             yield Row(f"{size}, FSDP {half} to tp {half}, vs {label}", found["rankmesh"], found[peer], target)
+    # On bare loopback the wire is a copy by the same cores that pack, which no real link is.
+    throttle = "ip link set lo up; tc qdisc add dev lo root tbf rate 10gbit burst 1mb latency 50ms"
+    namespace = ["unshare", "--net", "--map-root-user", "sh", "-ec", f'{throttle}; exec "$@"', "sh"]
+    if subprocess.run([*namespace, "true"], capture_output=True).returncode == 0:
+        found = pooled([samples_of(*program, "fsdp_to_tp", "135M", ranks=8, within=namespace)])
+        name = "the same at 10 Gb/s, vs one flat buffer"
+        yield Row(name, found["rankmesh"], found["flat"], 0.77)
+    else:
+        print("skipped: a throttled link needs iproute2, and a network namespace", file=sys.stderr)
     if pretrain_job.ON_CPU:
         found = measure(*program, "megatron", ranks=4)
         yield Row("tp 2 x pp 2 to tp 4, vs Megatron's own", found["rankmesh"], found["megatron"], None)

@@ -34,7 +34,8 @@ struct Shard {
 using Shards = std::multimap<std::string, Shard>;
 
 struct ReshardOptions {
-  std::int64_t buffer_bytes = 256 << 20;  ///< the most that a run allocates on this rank
+  /// The most that the plan's buffers take on this rank. It keeps those on the CPU between runs.
+  std::int64_t buffer_bytes = 256 << 20;
   std::optional<Duration> timeout;        ///< of planning
 };
 

@@ -128,13 +128,9 @@ class OwnRoute {
 
 }  // namespace
 
-std::int64_t rounds_needed(const Routes& routes, std::int64_t buffer_bytes, bool on_device) {
-  // On the CPU, rounds that stay in the cache are faster, unless their messages get short.
-  constexpr std::int64_t kCacheful = 8 << 20;
-  constexpr std::int64_t kMessage = 2 << 20;
+std::int64_t rounds_needed(const Routes& routes, std::int64_t buffer_bytes) {
   const std::int64_t peers = std::max(std::ssize(routes.sends), std::ssize(routes.receives));
-  std::int64_t bytes = buffer_bytes / 2 / std::ssize(Buffers::Pair());
-  if (!on_device) bytes = std::min(bytes, std::max(kCacheful, peers * kMessage));
+  const std::int64_t bytes = buffer_bytes / 2 / std::ssize(Buffers::Pair());
   return Rounds::needed(routes, bytes - alignment_bytes(bytes, peers));
 }
 

@@ -12,7 +12,7 @@ namespace rankmesh::detail::reshard {
 inline constexpr std::int64_t kLeastBufferBytes = 256;
 
 /// The fewest rounds in which a member keeps within `buffer_bytes`.
-std::int64_t rounds_needed(const Routes& routes, std::int64_t buffer_bytes, bool on_device);
+std::int64_t rounds_needed(const Routes& routes, std::int64_t buffer_bytes);
 
 /// For each direction, those of the two rounds that are under way at a time: one is packed, or
 /// unpacked, while the other travels. Each is made when it is first needed.

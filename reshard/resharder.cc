@@ -83,13 +83,12 @@ void Resharder::plan(Wire& wire, const Checked& checked, std::int64_t buffer_byt
   routes_ = planner.finish(std::move(messages));
 
   std::random_device random;
-  const auto [id, on_device, cpu_rounds, device_rounds] = largest_of_all<4>(
-      wire, {std::uniform_int_distribution<std::int64_t>()(random), checked.any_tensor(true),
-             rounds_needed(routes_, buffer_bytes, /*on_device=*/false),
-             rounds_needed(routes_, buffer_bytes, /*on_device=*/true)});
+  const auto [id, on_device, rounds] = largest_of_all<3>(
+      wire, {std::uniform_int_distribution<std::int64_t>()(random),
+             checked.any_tensor(/*on_device=*/true) ? 1 : 0, rounds_needed(routes_, buffer_bytes)});
   id_ = id;
   on_device_ = on_device != 0;
-  rounds_ = Rounds(on_device_ ? device_rounds : cpu_rounds);
+  rounds_ = Rounds(rounds);
 }
 
 void Resharder::run(const Given& given, const CallOptions& options) const {

@@ -312,7 +312,7 @@ class Group(Controls):
 
         Each is a dict, perhaps empty, or a function that gives one, such as `model.state_dict`. A
         value is a whole tensor, a Shard, a DTensor, a Megatron ShardedTensor, or a list of these.
-        A run allocates `buffer_bytes` at most. Every member calls it, and whatever is wrong with
+        Its buffers take `buffer_bytes` at most. Every member calls it, and whatever is wrong with
         any member's tensors is the same MismatchError on all.
         """
         return ReshardPlan(self._native, sources, targets, buffer_bytes, timeout)
