@@ -29,8 +29,9 @@ std::vector<Holding> shards_of(int tensors, int parts, int part, bool is_target)
     Box box = Box::whole(shape);
     box.begin[dim] = shape[dim] / parts * part;
     box.end[dim] = shape[dim] / parts * (part + 1);
-    shards.push_back({fmt::format("model.layers.{}.self_attn.proj_{}.weight", tensor / 8, tensor % 8),
-                      shape, at::kBFloat16, box});
+    shards.push_back(
+        {fmt::format("model.layers.{}.self_attn.proj_{}.weight", tensor / 8, tensor % 8), shape,
+         at::kBFloat16, box});
   }
   return shards;
 }
@@ -66,10 +67,12 @@ std::vector<Holding> targets_of(int tensors, int rank) {
 std::pair<int, Inbox> busiest_inbox(int tensors) {
   std::vector<Messages> offers(kPlanningRanks);
   for (int rank = 0; rank < kPlanningRanks; ++rank) {
-    for (int home = 0; std::string & offer : PlanningRank(rank, sources_of(tensors, rank), {}).planner.offer())
+    for (int home = 0;
+         std::string& offer : PlanningRank(rank, sources_of(tensors, rank), {}).planner.offer())
       offers[home++].push_back(std::move(offer));
   }
-  const auto busiest = std::ranges::max_element(offers, {}, [](const Messages& in) { return in[0].size(); });
+  const auto busiest =
+      std::ranges::max_element(offers, {}, [](const Messages& in) { return in[0].size(); });
   const auto measured = static_cast<int>(busiest - offers.begin());
   Inbox inbox{.offers = *busiest};
   for (int home = 0; home < kPlanningRanks; ++home)

@@ -1,4 +1,4 @@
-"""Weights from one layout to another, by rankmesh and its peers. 
+"""Weights from one layout to another, by rankmesh and its peers.
 
 usage: resharding.py fsdp_to_tp SIZE | megatron
 """
@@ -69,7 +69,10 @@ def fsdp_to_tp(size: str) -> None:
     splits = {name: 0 if trains else dim for name, (_, dim) in smol_lm(size).items()}
     weights: dict[str, DTensor] = {
         name: distribute_tensor(
-            wholes[name].clone(), mesh, [Replicate() if dim is None else Shard(dim)], src_data_rank=None
+            wholes[name].clone(),
+            mesh,
+            [Replicate() if dim is None else Shard(dim)],
+            src_data_rank=None,
         )
         for name, dim in splits.items()
     }
@@ -97,12 +100,18 @@ def fsdp_to_tp(size: str) -> None:
     with rankmesh.init(device="cpu") as pgs, tempfile.TemporaryDirectory() as own_folder:
         folder = pgs.world.broadcast_object(own_folder, 0)
         move = pgs.world.plan_reshard(*((weights, {}) if trains else ({}, weights)))
-        contenders = {"rankmesh": move.run, "gather": gather_and_broadcast, "checkpoint": checkpoint}
+        contenders = {
+            "rankmesh": move.run,
+            "gather": gather_and_broadcast,
+            "checkpoint": checkpoint,
+        }
         for name, work in contenders.items():
             for weight in () if trains else weights.values():
                 weight.to_local().zero_()
             work()
-            if not all(torch.equal(x.to_local(), own_part(k, wholes[k])) for k, x in weights.items()):
+            if not all(
+                torch.equal(x.to_local(), own_part(k, wholes[k])) for k, x in weights.items()
+            ):
                 sys.exit(f"{name} gave wrong weights")
 
         flat = torch.ones(pgs.world.broadcast_object(move.bytes_received, half), dtype=torch.uint8)
@@ -164,7 +173,11 @@ def megatron() -> None:
         move.run()
         if not all(map(torch.equal, theirs, server.parameters())):
             sys.exit("the two gave different weights")
-        race(pgs.world, rankmesh=move.run, megatron=lambda: swap_model_weights(trainer, server, "gloo"))
+        race(
+            pgs.world,
+            rankmesh=move.run,
+            megatron=lambda: swap_model_weights(trainer, server, "gloo"),
+        )
 
 
 if __name__ == "__main__":

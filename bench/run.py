@@ -69,13 +69,18 @@ class Row:
         return self.peer.median / self.ours.median
 
 
-def samples_of(*command: object, ranks: int = 0, within: Iterable[str] = ()) -> dict[str, list[float]]:
+def samples_of(
+    *command: object, ranks: int = 0, within: Iterable[str] = ()
+) -> dict[str, list[float]]:
     launcher = (
         ["rankmesh", "run", HERE / "any_size.yaml", "--world-size", ranks, "--"] if ranks else []
     )
     variables = os.environ | {"OMP_NUM_THREADS": "1"}
     result = subprocess.run(
-        list(map(str, [*within, *launcher, *command])), env=variables, capture_output=True, text=True
+        list(map(str, [*within, *launcher, *command])),
+        env=variables,
+        capture_output=True,
+        text=True,
     )
     if result.returncode != 0:
         sys.exit(f"{command} failed:\n{result.stderr[-4000:]}")
@@ -269,7 +274,12 @@ def reshard() -> Iterator[Row]:
             ("checkpoint", "a checkpoint", 5),
             ("flat", "one flat buffer", 0.77),
         ]:
-            yield Row(f"{size}, FSDP {half} to tp {half}, vs {label}", found["rankmesh"], found[peer], target)
+            yield Row(
+                f"{size}, FSDP {half} to tp {half}, vs {label}",
+                found["rankmesh"],
+                found[peer],
+                target,
+            )
     # On bare loopback the wire is a copy by the same cores that pack, which no real link is.
     throttle = "ip link set lo up; tc qdisc add dev lo root tbf rate 10gbit burst 1mb latency 50ms"
     namespace = ["unshare", "--net", "--map-root-user", "sh", "-ec", f'{throttle}; exec "$@"', "sh"]
@@ -281,7 +291,9 @@ def reshard() -> Iterator[Row]:
         print("skipped: a throttled link needs iproute2, and a network namespace", file=sys.stderr)
     if pretrain_job.ON_CPU:
         found = measure(*program, "megatron", ranks=4)
-        yield Row("tp 2 x pp 2 to tp 4, vs Megatron's own", found["rankmesh"], found["megatron"], None)
+        yield Row(
+            "tp 2 x pp 2 to tp 4, vs Megatron's own", found["rankmesh"], found["megatron"], None
+        )
 
 
 def planning() -> Iterator[Row]:

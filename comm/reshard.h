@@ -36,7 +36,7 @@ using Shards = std::multimap<std::string, Shard>;
 struct ReshardOptions {
   /// The most that the plan's buffers take on this rank. It keeps those on the CPU between runs.
   std::int64_t buffer_bytes = 256 << 20;
-  std::optional<Duration> timeout;        ///< of planning
+  std::optional<Duration> timeout;  ///< of planning
 };
 
 /// What Group::plan_reshard gives. It keeps its tensors alive, and copies of it are the same plan.

@@ -64,7 +64,7 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const std::shared_ptr<const 
       recorder_(recorder),
       inquiry_context_{describer_of(layout), joined.store_host,
                        [=, this] {
-                         if (on_failure_) failure_queue_.post(on_failure_);
+                         react_to_failure();
                          return recorder->status();
                        },
                        [left = departures_](int rank) { return left.find(std::to_string(rank)); }},
@@ -85,6 +85,15 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const std::shared_ptr<const 
 void ControlPlane::start(std::function<void()> on_failure) {
   on_failure_ = std::move(on_failure);
   endpoint->start();
+}
+
+// Rounds of questions come faster than dumps are written, and one that has yet to start serves all.
+void ControlPlane::react_to_failure() {
+  if (!on_failure_ || reaction_waits_.exchange(true)) return;
+  failure_queue_.post([this, react = on_failure_] {
+    reaction_waits_ = false;
+    react();
+  });
 }
 
 Verdict ControlPlane::investigate(std::int64_t call) {

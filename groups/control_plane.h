@@ -43,6 +43,7 @@ class ControlPlane final : public Peers {
   const std::shared_ptr<RollCall> roll_call;
 
  private:
+  void react_to_failure();
   void wait_until_all_leave(bool failure);
   void stop_answering();
 
@@ -54,6 +55,7 @@ class ControlPlane final : public Peers {
   std::shared_ptr<Recorder> recorder_;
   std::atomic<bool> closing_ = false;
   std::function<void()> on_failure_;
+  std::atomic<bool> reaction_waits_ = false;
   WorkQueue failure_queue_{"rankmesh-dump"};
   Inquiry::Context inquiry_context_;
   std::shared_ptr<StatusService> status_;

@@ -79,7 +79,8 @@ std::int64_t Side::offset_of(int shard, const Box& box) const {
 at::Tensor Side::view(int shard, const Box& box) const {
   const at::Tensor& tensor = tensors[shard];
   if (box == holdings[shard].box) return tensor;
-  return tensor.as_strided(box.sizes(), tensor.strides(), tensor.storage_offset() + offset_of(shard, box));
+  return tensor.as_strided(box.sizes(), tensor.strides(),
+                           tensor.storage_offset() + offset_of(shard, box));
 }
 
 bool Checked::any_tensor(bool on_device) const {

@@ -31,7 +31,10 @@ class Direction {
  public:
   Direction(Primitive::Kind kind, const std::map<int, Pieces>& routes, Rounds rounds, int self,
             const Side& side, Buffers& buffers)
-      : kind_(kind), rounds_(rounds), side_(side), wire_(buffers.device),
+      : kind_(kind),
+        rounds_(rounds),
+        side_(side),
+        wire_(buffers.device),
         buffers_(kind == Primitive::Kind::kSend ? buffers.out : buffers.in) {
     for (const auto& [peer, route] : routes) {
       if (peer == self) continue;

@@ -33,7 +33,8 @@ class Rows {
         length_(width_),
         sizes_(std::move(sizes)),
         strides_(tensor.strides()) {
-    while (!sizes_.empty() && (sizes_.back() == 1 || strides_[sizes_.size() - 1] * width_ == length_))
+    while (!sizes_.empty() &&
+           (sizes_.back() == 1 || strides_[sizes_.size() - 1] * width_ == length_))
       length_ *= sizes_.pop_back_val();
   }
 

@@ -132,7 +132,8 @@ class DeviceCall final : public Completion {
 
   void block_until_finished(const Deadline& deadline) {
     const std::scoped_lock lock(mutex_);
-    if (!broken_) guarded([&] { watch_->block_until([&] { return finished(); }, deadline); });
+    if (!broken_)
+      guarded([&] { watch_->block_until([&] { return finished(); }, works_, deadline); });
   }
 
   [[nodiscard]] std::exception_ptr outcome() {
@@ -192,7 +193,7 @@ class DeviceCall final : public Completion {
   // Fixed once the call has been launched.
   bool in_stream_ = false;
   bool blocks_host_ = false;
-  std::vector<std::shared_ptr<Work>> works_;
+  Works works_;
   std::optional<c10::Event> local_work_;  // of a call that needed no communicator
   Result result_;
 

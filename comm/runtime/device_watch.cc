@@ -72,8 +72,10 @@ void DeviceWatch::sweep() try {
     over.splice(over.end(), entries_, entry);
   }
   lock.unlock();
+  // On a communicator that has failed, libtorch would log that for each of them.
+  const bool is_lost = !over.empty() && lost_peer();
   for (const Entry& entry : over) {
-    if (!channels_->device_aborted()) entry.work->retire();
+    if (!is_lost && !channels_->device_aborted()) entry.work->retire();
   }
   over.remove_if([](const Entry& entry) { return !entry.in_use; });
   lock.lock();
@@ -128,22 +130,24 @@ void DeviceWatch::finish(const Entry& entry) {
   }
 }
 
-std::optional<std::string> DeviceWatch::lost_peer() {
+std::optional<std::string> DeviceWatch::lost_peer(const Works* among) {
   const std::scoped_lock lock(mutex_);
   for (const Entry& entry : entries_) {
+    if (among != nullptr && std::ranges::count(*among, entry.work) == 0) continue;
     if (const auto error = entry.work ? entry.work->error() : std::nullopt) return error;
   }
   return std::nullopt;
 }
 
-void DeviceWatch::block_until(const std::function<bool()>& done, const Deadline& deadline) {
+void DeviceWatch::block_until(const std::function<bool()>& done, const Works& works,
+                              const Deadline& deadline) {
   for (const auto start = Deadline::Clock::now(); !done() && !channels_->failed();) {
     if (deadline.expired()) throw timeout_on_device(deadline);
     pause_since(start);
   }
   // Work that was aborted or broke counts as done, too.
   if (channels_->failed()) throw AbortedError("aborted");
-  if (const auto cause = lost_peer()) throw PeerError(*cause);
+  if (const auto cause = lost_peer(&works)) throw PeerError(*cause);
 }
 
 bool DeviceWatch::check() try {

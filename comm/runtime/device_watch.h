@@ -13,6 +13,7 @@
 namespace rankmesh::detail {
 
 using Records = std::vector<std::shared_ptr<Record>>;
+using Works = std::vector<std::shared_ptr<Work>>;
 
 /// A group's unfinished work on the device. The host does not wait for it, so the job's watchdog
 /// keeps its deadlines.
@@ -42,8 +43,8 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   void drain();
 
   /// Blocks until `done`. Throws TimeoutError at the deadline, PeerError if the device reports a
-  /// failure, and AbortedError if the group fails.
-  void block_until(const std::function<bool()>& done, const Deadline& deadline);
+  /// failure of one of `works`, and AbortedError if the group fails.
+  void block_until(const std::function<bool()>& done, const Works& works, const Deadline& deadline);
 
  private:
   struct Entry {
@@ -61,7 +62,8 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   [[nodiscard]] bool launching();
   void abandon_all(const std::exception& cause);
   void finish(const Entry& entry);
-  [[nodiscard]] std::optional<std::string> lost_peer();
+  /// Of the unfinished work, or of that `among` these.
+  [[nodiscard]] std::optional<std::string> lost_peer(const Works* among = nullptr);
 
   std::shared_ptr<Channels> channels_;
   std::mutex mutex_;

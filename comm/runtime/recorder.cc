@@ -137,7 +137,8 @@ RankStatus Recorder::status() const {
   std::int64_t first_on_device = 0;
   for (const auto& record : open_ | std::views::filter(&Record::is_open)) {
     const auto [first, is_first] = first_in_stream.emplace(stream_of(*record), record->id);
-    if (!is_first && status.calls.size() >= kMostUnwaited && record->waiters == 0) continue;
+    const bool is_waited_for = record->waiters > 0 || record->awaited;
+    if (!is_first && !is_waited_for && status.calls.size() >= kMostUnwaited) continue;
     RankStatus::OpenCall& call = status.calls.emplace_back(as_open_call(*record));
     if (record->on_device) call.behind = first_on_device;
     if (record->on_device && first_on_device == 0) first_on_device = record->id;

@@ -41,7 +41,9 @@ def local_layout(spec: Any) -> LocalLayout:
     if all(len(each) == 1 for each in runs) or 0 in shape:
         return LocalLayout(shape, [LocalBox([each[0].start if each else 0 for each in runs], None)])
     boxes = [
-        LocalBox([run.start for run, _ in sides], tuple(slice(at, at + len(run)) for run, at in sides))
+        LocalBox(
+            [run.start for run, _ in sides], tuple(slice(at, at + len(run)) for run, at in sides)
+        )
         for sides in itertools.product(*map(_with_positions, runs))
     ]
     return LocalLayout(shape, boxes)

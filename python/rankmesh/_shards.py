@@ -114,7 +114,9 @@ class ShardReader:
             return shards
         if data is None or (isinstance(data, Tensor) and data.numel() == 0):
             return []
-        raise ValueError("it is an object, and only tensors move; leave it out and send it yourself")
+        raise ValueError(
+            "it is an object, and only tensors move; leave it out and send it yourself"
+        )
 
 
 def _is_a(value: object, module: str, kind: str) -> bool:

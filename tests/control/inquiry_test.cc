@@ -83,6 +83,17 @@ TEST(Inquiry, GoesOnWithoutAnyOfThoseWhoShouldCoordinate) {
   ask_why(12, {}, {0, 1, 2, 3, 4});
 }
 
+TEST(Inquiry, DoesNotGoOnAskingAboutACallThatHasEnded) {
+  const Endpoints job(1);
+  std::atomic<int> rounds = 0;
+  const auto own_status = [&] { return ++rounds, detail::RankStatus(); };
+  detail::Inquiry inquiry(job[0], {detail::describe_plainly, {}, own_status});
+  job.start();
+  EXPECT_THAT(inquiry.investigate(1).text, testing::HasSubstr("the call had ended"));
+  job.stop();
+  EXPECT_EQ(rounds, 3);
+}
+
 TEST(Inquiry, PatienceGrowsWithTheJobAndItsTimeout) {
   const auto patience = [](int world, Duration timeout) {
     detail::AddressBook addresses;

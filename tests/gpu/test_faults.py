@@ -50,6 +50,24 @@ def test_a_handled_timeout_does_not_end_the_process():
     assert with_peer_that_gets(signal.SIGSTOP, body) == [3]
 
 
+def test_a_call_that_has_finished_is_not_blamed_for_a_later_ones_loss():
+    def body(pgs):
+        first = pgs.dp.all_reduce_async(full(1, 1))
+        torch.cuda.synchronize()
+        assert pgs.dp.trace()[-1]["state"] == "completed"
+        pgs.world.cpu().barrier()
+        if pgs.rank() == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        second = pgs.dp.all_reduce_async(full(1, 1))
+        with pytest.raises(rankmesh.CommunicationError) as caught:
+            while not second.ready():
+                first.synchronize()
+            second.synchronize()
+        return caught.value.verdict.culprits
+
+    assert on_mesh(2, body, victims=[1]) == [[1]]
+
+
 def test_a_handled_death_does_not_end_the_process():
     def body(pgs):
         pending = pgs.dp.all_reduce_async(full(1, 1))

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import threading
 
 import pytest
 import torch
@@ -60,9 +61,9 @@ def test_an_asynchronous_run_follows_the_stream_and_outlives_its_sources():
         columns = full(-1, N, N // 2)
         targets = {"w": Shard(columns, (N, N), (0, pgs.rank() * N // 2))}
         move = pgs.world.plan_reshard(sources, targets, buffer_bytes=1 << 20)
-        for step in range(1, 4):
+        torch.cuda.synchronize()
+        for step in range(1, 20):
             with torch.cuda.stream(torch.cuda.Stream()):
-                torch.cuda._sleep(10_000_000)
                 sources["w"] = Shard(full(step, N // 2, N), (N, N), sources["w"].offset)
                 pending = move.run_async()
                 sources["w"] = Shard(None, (N, N), sources["w"].offset)
@@ -93,14 +94,13 @@ def test_tensors_that_are_offloaded_are_followed_but_not_the_other_way():
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_member_that_is_lost_among_the_rounds_is_named(fate):
     def body(pgs):
-        move = rows_to_columns(pgs.world, full(1, N // 2, N), full(0, N, N // 2), buffer_bytes=1 << 20)
+        rows, columns = full(1, N // 2, N), full(0, N, N // 2)
+        move = rows_to_columns(pgs.world, rows, columns, buffer_bytes=16 << 10)
         move.run()
         if pgs.rank() == 1:
-            torch.cuda._sleep(1 << 40)
-            move.run_async()
-            os.kill(os.getpid(), fate)
+            threading.Timer(0.05, os.kill, (os.getpid(), fate)).start()
         with pytest.raises(rankmesh.CommunicationError, match="reshard") as caught:
-            move.run(timeout=2)
+            any(move.run(timeout=2) for _ in range(10_000))
         return caught.value.verdict.culprits
 
     assert on_mesh(2, body, victims=[1]) == [[1]]

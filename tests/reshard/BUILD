@@ -5,7 +5,6 @@ rankmesh_test(
     srcs = glob(["*_test.cc"]),
     deps = [
         "//reshard",
-        "//testing",
         "//tests/support",
         "//tests/support:main",
     ],

@@ -69,6 +69,12 @@ TEST(MockGroup, FitsInAnyFieldAndTakesExpectations) {
   pgs.tp().ring_shift(x);
 }
 
+TEST(StandIns, RefuseToPlanAReshardWithPeers) {
+  const MockGroup mock(0, 2);
+  EXPECT_THAT([&] { std::ignore = Group(mock).plan_reshard({}, {}); },
+              Raises<ArgumentError>("use run_ranks"));
+}
+
 TEST(Matchers, TellTensorsApart) {
   const at::Tensor x = at::arange(4, at::kFloat);
   EXPECT_THAT(x + 0.01, TensorNear(x, 0.02));

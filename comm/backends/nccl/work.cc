@@ -1,5 +1,6 @@
 #include "rankmesh/comm/backends/nccl/work.h"
 
+#include <mutex>
 #include <utility>
 
 #include <c10/cuda/CUDAGraphsC10Utils.h>
@@ -35,9 +36,12 @@ class NcclWork final : public Work {
 
   bool done() override {
     if (captured_) return true;
+    // A query takes on the communicator's error, which may be a later launch's.
+    const std::scoped_lock lock(querying_);
+    if (done_) return true;
     // Otherwise a query from here would spoil a graph that another thread is capturing.
     const c10::cuda::CUDAStreamCaptureModeGuard guard(cudaStreamCaptureModeRelaxed);
-    return work_->isCompleted();
+    return done_ = work_->isCompleted();
   }
 
   std::optional<std::string> error() override {
@@ -69,6 +73,8 @@ class NcclWork final : public Work {
   c10::intrusive_ptr<NcclBackend> backend_;
   c10::intrusive_ptr<WatchedWork> work_;
   bool captured_;
+  std::mutex querying_;
+  bool done_ = false;
 };
 
 }  // namespace

@@ -62,13 +62,19 @@ Inquiry::Inquiry(const std::shared_ptr<Endpoint>& endpoint, const Context& conte
 Verdict Inquiry::investigate(std::int64_t call) {
   // Time for a second round, should the first be too early for the call or lose its coordinator.
   const Deadline deadline(4 * patience_);
+  // A call that is in none of these has been closed by another thread, and will be in no later one.
+  constexpr int kMostRounds = 3;
   std::string text = "there is no verdict, because the ranks could not be asked in time";
   try {
     std::optional<std::string> result = survey_.recent(2 * patience_).value_or("");
-    for (; result; result = deadline.expired() ? std::nullopt : survey_.next(deadline)) {
+    for (int rounds = 0; result;
+         result = deadline.expired() ? std::nullopt : survey_.next(deadline)) {
       const CallVerdicts verdicts =
           result->empty() ? CallVerdicts() : decode<CallVerdicts>(*result);
       if (const auto found = verdicts.find(call); found != verdicts.end()) return found->second;
+      if (rounds++ < kMostRounds) continue;
+      text = "there is no verdict, because the call had ended when the ranks were asked";
+      break;
     }
   } catch (const Error& error) {
     text = std::string("there is no verdict, because ") + error.what();
