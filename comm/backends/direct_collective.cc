@@ -30,7 +30,9 @@ void DirectCollective::wait(const Deadline& deadline) {
   const RingOrder order(primitive_.input, size_, primitive_.op);
   if (primitive_.kind == kReduceScatter)
     return reduce_scatter(primitive_.input, output, order, deadline);
-  if (is_small(primitive_)) return all_reduce_in_one_piece(order, deadline);
+  // A swap sends no more than the two steps below would. It only reduces twice as much.
+  const bool is_swap_faster = size_ == 2 && output.nbytes() <= kRoundBytes / 2;
+  if (is_small(primitive_) || is_swap_faster) return all_reduce_in_one_piece(order, deadline);
   // In slices: one is sent on from the cache while the next is reduced.
   Works gathering;
   const std::int64_t slices = 1 + (output.nbytes() / (kRoundBytes * size_));
