@@ -7,12 +7,14 @@ namespace rankmesh::detail::reshard {
 namespace {
 
 /// Adds `slots` to the lightest loads, as water fills a basin. Returns the shares by sender.
-std::vector<Share> level(Replicas senders, std::int64_t slots, std::vector<std::int64_t>& loads) {
-  // Beyond a few, a sender is worth its connection only for 64 KiB or more.
+std::vector<Share> level(Replicas senders, std::int64_t slots, std::int64_t receivers,
+                         std::vector<std::int64_t>& loads) {
+  // Beyond a few, or one for each receiver, a sender is worth a connection only for 64 KiB or more.
   constexpr std::int64_t kFew = 8;
   constexpr std::int64_t kWorthwhile = 4096;
   std::ranges::stable_sort(senders, {}, [&](int sender) { return loads[sender]; });
-  const std::int64_t most = std::min(std::ssize(senders), std::max(kFew, slots / kWorthwhile));
+  const std::int64_t most =
+      std::min(std::ssize(senders), std::max({kFew, receivers, slots / kWorthwhile}));
   std::int64_t count = 0;
   std::int64_t volume = slots;
   while (count < most && loads[senders[count]] * count <= volume) volume += loads[senders[count++]];
@@ -33,6 +35,7 @@ void Sharing::add(int member, const Demand& demand) {
   for (const auto& [replicas, slots] : demand) {
     Line& line = lines_[replicas];
     line.total += slots;
+    ++line.receivers;
     if (member < receiver_) line.before += slots;
     if (member == receiver_) line.own = slots;
   }
@@ -49,7 +52,7 @@ std::map<Replicas, std::vector<Share>> Sharing::shares() const {
   for (const auto* entry : order) {
     const auto& [replicas, line] = *entry;
     std::int64_t end = 0;
-    for (const auto [sender, slots] : level(replicas, line.total, loads)) {
+    for (const auto [sender, slots] : level(replicas, line.total, line.receivers, loads)) {
       const std::int64_t begin = std::exchange(end, end + slots);
       const std::int64_t part =
           std::min(end, line.before + line.own) - std::max(begin, line.before);

@@ -32,6 +32,7 @@ class Sharing {
     std::int64_t before = 0;  ///< the receiver's
     std::int64_t own = 0;
     std::int64_t total = 0;
+    std::int64_t receivers = 0;
   };
 
   int members_;

@@ -139,6 +139,7 @@ TEST(Sharing, AReceiverHasAsFewSendersAsEvenLoadsAllow) {
 TEST(Sharing, ALittleIsNotAskedOfAThousandReplicas) {
   const Replicas all = Ranks::range(1, 1000).to_vector();
   EXPECT_EQ(shared({{{all, 2000}}}).size(), 8);
+  EXPECT_EQ(shared(std::vector<Demand>(20, {{all, 100}})).size(), 20);
   EXPECT_EQ(shared({{{all, 1 << 24}}}).size(), 1000);
 }
 
