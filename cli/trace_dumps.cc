@@ -23,8 +23,7 @@ int checked_rank(const json& value) {
 }
 
 void add_dump(const json& dump, Dumps& dumps) {
-  constexpr int kTraceVersion = 1;
-  if (dump.at("version") != kTraceVersion)
+  if (dump.at("version") != detail::kTraceVersion)
     throw ArgumentError("its version is " + dump["version"].dump() + "; upgrade rankmesh");
   for (const json& entry : dump.at("entries")) {
     RankDump& own = dumps[checked_rank(entry.at("rank"))];

@@ -23,7 +23,6 @@ std::int64_t microseconds_of(std::chrono::system_clock::time_point time) {
 }  // namespace
 
 std::string to_json(const std::vector<TraceEntry>& trace) {
-  constexpr int kTraceVersion = 1;
   constexpr std::array kStates = {"started", "completed", "failed"};
   Json entries = Json::array();
   Json groups = Json::object();
@@ -46,8 +45,9 @@ std::string to_json(const std::vector<TraceEntry>& trace) {
     if (!groups.contains(entry.group)) groups[entry.group] = entry.members.to_vector();
     entries.push_back(std::move(item));
   }
-  return Json{
-      {"version", kTraceVersion}, {"entries", std::move(entries)}, {"groups", std::move(groups)}}
+  return Json{{"version", detail::kTraceVersion},
+              {"entries", std::move(entries)},
+              {"groups", std::move(groups)}}
       .dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

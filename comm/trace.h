@@ -15,6 +15,11 @@ namespace rankmesh {
 inline constexpr std::size_t kTraceLength = 2000;
 inline constexpr std::size_t kTracedTensors = 16;
 
+namespace detail {
+/// Of the format of a dump.
+inline constexpr int kTraceVersion = 1;
+}  // namespace detail
+
 /// One operation in the flight recorder.
 struct TraceEntry {
   enum class State : std::uint8_t { kStarted, kCompleted, kFailed };
