@@ -61,7 +61,7 @@ endif()
 
 add_executable(command)
 set_target_properties(command PROPERTIES OUTPUT_NAME rankmesh)
-add_unit(command cli cli/*.cc)
+add_unit(command cli cli/*.cc cli/import/*.cc)
 target_compile_options(command PRIVATE -O1)
 target_link_libraries(command PRIVATE rankmesh ${linked_libraries})
 

@@ -31,23 +31,19 @@ rankmesh_library(
 rankmesh_library(
     name = "plan",
     srcs = [
-        "foreign_config.cc",
-        "import_command.cc",
         "megatron_args.cc",
         "plan_command.cc",
         "plan_page.cc",
         "table.cc",
-    ],
+    ] + glob(["import/*.cc"]),
     hdrs = [
-        "foreign_config.h",
-        "import_command.h",
         "megatron_args.h",
         "plan_command.h",
         "plan_page.h",
         "plan_page_template.h",
         "table.h",
         "text.h",
-    ],
+    ] + glob(["import/*.h"]),
     copts = ["-O1"],
     deps = [
         "//topology",

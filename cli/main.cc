@@ -11,7 +11,7 @@
 
 #include "rankmesh/cli/check_command.h"
 #include "rankmesh/cli/check_report.h"
-#include "rankmesh/cli/import_command.h"
+#include "rankmesh/cli/import/import_command.h"
 #include "rankmesh/cli/launch_command.h"
 #include "rankmesh/cli/megatron_args.h"
 #include "rankmesh/cli/plan_command.h"
@@ -48,6 +48,7 @@ struct Arguments {
   StatusArguments status;
   Words dumps;
   std::optional<std::string> output;
+  std::optional<std::string> model;
 
   [[nodiscard]] Plan plan() const { return Plan(spec.load(), world_size); }
 };
@@ -57,6 +58,16 @@ Plan plan_with_warnings(const Arguments& arguments) {
   for (const std::string& warning : plan.warnings())
     fmt::print(stderr, "rankmesh: warning: {}\n", warning);
   return plan;
+}
+
+void print_imported(const Arguments& arguments, const Words& flags) {
+  if (arguments.spec.file.empty() == flags.empty())
+    throw ArgumentError("give one of the two: rankmesh import FILE, or rankmesh import -- FLAGS");
+  const Imported imported = import_spec(
+      flags.empty() ? ForeignConfig::of_file(arguments.spec.file) : ForeignConfig::of_flags(flags),
+      {arguments.model, arguments.world_size, arguments.spec.overrides});
+  for (const std::string& note : imported.notes) fmt::print(stderr, "rankmesh: {}\n", note);
+  fmt::print("{}", imported.spec);
 }
 
 void plan(const Arguments& arguments) {
@@ -151,9 +162,10 @@ void declare(CLI::App& app, Arguments& arguments) {
     CLI::App* command = app.add_subcommand(name, description);
     const bool imports = name == "import";
     command
-        ->add_option(imports ? "FILE" : "SPEC", arguments.spec.file,
-                     imports ? "A YAML file" : "A YAML or JSON mesh spec")
-        ->required();
+        ->add_option(
+            imports ? "FILE" : "SPEC", arguments.spec.file,
+            imports ? "A YAML file; or after --, the program's flags" : "A YAML or JSON mesh spec")
+        ->required(!imports);
     command
         ->add_option("--world-size", arguments.world_size,
                      "The number of ranks, where the spec leaves it open")
@@ -199,7 +211,8 @@ void declare(CLI::App& app, Arguments& arguments) {
     command->add_option("PROGRAM", arguments.misplaced_program,
                         "The program and its arguments, after --");
 
-  add_command("import", "Print the spec for a Megatron, NeMo or Megatron-Bridge YAML file.");
+  add_command("import", "Print the spec for Megatron's flags, or for a YAML file that has them.")
+      ->add_option("--model", arguments.model, "The section of one model, in a file with several");
   declare_status(app, arguments.status);
   declare_trace(app, arguments);
 }
@@ -213,7 +226,8 @@ int dispatch(int argc, char** argv) {
   const std::string command = argc > 1 ? argv[1] : "";
   const bool takes_program = command == "run" || command == "launch";
   char** const end = argv + argc;
-  char** const dashes = takes_program ? std::find(argv, end, std::string_view("--")) : end;
+  char** const dashes =
+      takes_program || command == "import" ? std::find(argv, end, std::string_view("--")) : end;
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
   } catch (const CLI::ParseError& error) {
@@ -240,9 +254,7 @@ int dispatch(int argc, char** argv) {
                  arguments.output);
   }
   if (app.got_subcommand("plan")) plan(arguments);
-  if (app.got_subcommand("import"))
-    fmt::print("{}",
-               import_spec(arguments.spec.file, arguments.world_size, arguments.spec.overrides));
+  if (command == "import") print_imported(arguments, {std::min(dashes + 1, end), end});
   if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
   return 0;
 }

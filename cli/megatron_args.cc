@@ -41,6 +41,20 @@ std::string order_flag(const Plan& plan) {
                   "use one of those, or hand it the groups with pgs.to_megatron()");
 }
 
+std::string embedding_flag(const Plan& plan) {
+  const auto has_stages = [&](const std::optional<std::vector<int>>& stages) {
+    return survives(plan, {"embd", "pos_embd"}, [&](MeshSpec& mesh) {
+      mesh.embedding_stages = stages;
+      mesh.position_embedding_stages = std::nullopt;
+    });
+  };
+  if (has_stages(std::nullopt)) return "";
+  if (has_stages(std::vector{0})) return " --untie-embeddings-and-output-weights";
+  throw SpecError(plan.spec().where("mesh"),
+                  "no flag gives Megatron these embedding_stages or position_embedding_stages",
+                  "leave them out, or hand it the groups with pgs.to_megatron()");
+}
+
 }  // namespace
 
 std::string megatron_args(const Plan& plan) {
@@ -48,14 +62,6 @@ std::string megatron_args(const Plan& plan) {
     throw SpecError(plan.spec().where("meshes"),
                     "Megatron's flags describe one mesh, and the spec has `meshes`",
                     "put that mesh in a spec of its own");
-  const auto default_stages = [](MeshSpec& mesh) {
-    mesh.embedding_stages = mesh.position_embedding_stages = std::nullopt;
-  };
-  if (!survives(plan, {"embd", "pos_embd"}, default_stages)) {
-    throw SpecError(plan.spec().where("mesh"),
-                    "no flag gives Megatron these embedding_stages or position_embedding_stages",
-                    "leave them out, or hand it the groups with pgs.to_megatron()");
-  }
 
   const Mesh& mesh = plan.mesh();
   const Mesh::Sizes& size = mesh.sizes();
@@ -81,7 +87,7 @@ std::string megatron_args(const Plan& plan) {
     flags += fmt::format(" --dynamic-context-parallel --min-dynamic-context-parallel-size {}",
                          mesh.dynamic_cp().front());
   }
-  return flags + order_flag(plan);
+  return flags + embedding_flag(plan) + order_flag(plan);
 }
 
 }  // namespace rankmesh::cli

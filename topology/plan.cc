@@ -179,6 +179,10 @@ GroupOptions Plan::options(std::string_view name) const {
 
 std::vector<std::string> Plan::warnings() const {
   std::vector<std::string> warnings;
+  // Text that a program gave has a name such as "<spec>".
+  if (const std::string file = spec().where("").file;
+      spec().locations.size() == 1 && !file.starts_with('<'))
+    warnings.push_back(file + " is empty, so every size is 1 but dp, which takes all the ranks");
   for (const detail::MeshPtr& each : state_->meshes.all()) {
     for (const char* name : {"tp", "hcp.0"}) {
       const GroupRule* rule = state_->find(detail::qualify(each->name(), name));

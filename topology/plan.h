@@ -57,7 +57,8 @@ class Plan {
   /// The group's options, with the timeout always set. A level inherits from its list.
   [[nodiscard]] GroupOptions options(std::string_view name) const;
 
-  /// What is valid but likely a mistake: a tp, or an innermost hcp level, that crosses nodes.
+  /// What is valid but likely a mistake: an empty file, and a tp, or an innermost hcp level, that
+  /// crosses nodes.
   [[nodiscard]] std::vector<std::string> warnings() const;
 
   /// The resolved values on which the ranks of a job must agree, by key. Two specs that mean the

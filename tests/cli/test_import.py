@@ -46,6 +46,33 @@ dist: {use_tp_pp_dp_mapping: True}
 ddp: {num_distributed_optimizer_instances: 2}
 """
 
+NEMO_RL = """
+policy:
+  dtensor_cfg: {enabled: false, tensor_parallel_size: 8, context_parallel_size: 8}
+  megatron_cfg:
+    enabled: true
+    tensor_model_parallel_size: 4
+    distributed_data_parallel_config: {num_distributed_optimizer_instances: 2}
+teacher:
+  megatron_cfg: {tensor_model_parallel_size: 2}
+"""
+
+VERL = """
+actor_rollout_ref:
+  actor:
+    strategy: megatron
+    megatron: {tensor_model_parallel_size: 4, virtual_pipeline_model_parallel_size: null}
+  ref:
+    megatron:
+      tensor_model_parallel_size: ${oc.select:actor_rollout_ref.actor.megatron.tensor_model_parallel_size,1}
+      context_parallel_size: ${oc.select:actor_rollout_ref.actor.megatron.context_parallel_size,2}
+  rollout: {tensor_model_parallel_size: 2, expert_parallel_size: 2}
+"""
+
+PP2 = "pipeline_model_parallel_size: 2\n"
+PP4 = "pipeline_model_parallel_size: 4\n"
+UNTIED = "untie_embeddings_and_output_weights: true\n"
+
 
 @pytest.fixture
 def imported(rankmesh, spec):
@@ -79,6 +106,117 @@ def test_the_layout_is_taken_and_the_rest_ignored(imported, rankmesh, spec, text
     lines = [line.strip() for line in result.stdout.splitlines()]
     assert lines == ["version: 1", "mesh:", *expected.split("|")], result.stderr
     assert rankmesh("plan", spec(result.stdout)).returncode == 0
+
+
+def mesh_of(result):
+    assert result.returncode == 0, result.stderr
+    return "|".join(line.strip() for line in result.stdout.splitlines()[2:])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (PP2 + "hybrid_layer_pattern: M*|M*|M*|M*/M|M", "pp: 2|vpp: 2"),
+        (PP2 + "hybrid_override_pattern: M*M*", "pp: 2"),
+        (PP4 + "pipeline_model_parallel_layout: Et*3|(tt|)*6,mL", "pp: 4|vpp: 2"),
+        (PP4 + r"pipeline_model_parallel_layout: Et*3\|\(tt\|\)*2L", "pp: 4|vpp: 1"),
+        (
+            PP4 + "pipeline_model_parallel_layout: E|(t|)*5m|L",
+            "pp: 4|vpp: 2|embedding_stages: [0, 2, 3]",
+        ),
+        (
+            PP2
+            + UNTIED
+            + "pipeline_model_parallel_layout: [[embedding], [], [decoder, mtp], [loss]]",
+            "pp: 2|vpp: 2|embedding_stages: [0]",
+        ),
+        (PP4 + UNTIED, "pp: 4|embedding_stages: [0]"),
+        (PP4 + "share_embeddings_and_output_weights: False", "pp: 4|embedding_stages: [0]"),
+        (PP4 + UNTIED + "mtp_num_layers: 1", "pp: 4"),
+        (UNTIED + "tensor_model_parallel_size: 2", "tp: 2"),
+        (
+            "MODEL_ARGS: {--pipeline-model-parallel-size: 2, --context-parallel-size: false,\n"
+            "  --num-layers-per-virtual-pipeline-stage: false, --use-tp-pp-dp-mapping: false}",
+            "pp: 2",
+        ),
+        ("MODEL_ARGS: {trainer.strategy.tensor_model_parallel_size: 2}", "tp: 2"),
+        ("model_parallel: {tensor_model_parallel_size: 2}\ndata_parallel_size: 4", "tp: 2|dp: 4"),
+        ("model: Qwen/Qwen3\ndataset: [a]\ntensor_model_parallel_size: 2", "tp: 2|etp: 1"),
+        ("rlhf_type: grpo\ntrain: {tensor_model_parallel_size: 2}", "tp: 2|etp: 1"),
+        (NEMO_RL, "tp: 4|optimizer_instances: 2"),
+        (VERL, "tp: 4"),
+    ],
+)
+def test_what_bears_on_the_layout_is_understood(imported, text, expected):
+    assert mesh_of(imported(text)) == expected
+
+
+def test_it_says_where_each_size_came_from_and_which_models_it_passed_over(imported):
+    notes = imported(VERL).stderr.splitlines()
+    assert notes[0].startswith("rankmesh: tp: 4, from tensor_model_parallel_size in ")
+    assert notes[0].endswith("my mesh.yaml:5:44")
+    assert notes[1].endswith(": actor_rollout_ref.ref.megatron, actor_rollout_ref.rollout")
+
+
+def test_another_model_can_be_chosen(imported):
+    assert mesh_of(imported(NEMO_RL, "--model", "teacher")) == "tp: 2"
+    assert mesh_of(imported(VERL, "--model", "actor_rollout_ref.ref")) == "tp: 4|cp: 2"
+    assert (
+        "expert_parallel_size is no size"
+        in imported(VERL, "--model", "actor_rollout_ref.rollout").stderr
+    )
+    assert "teacher.megatron_cfg" in imported(NEMO_RL, "--model", "critic").stderr
+
+
+def test_a_file_inherits_from_its_defaults(imported, tmp_path):
+    (tmp_path / "base.yaml").write_text(NEMO_RL)
+    (tmp_path / "wide.yaml").write_text("policy: {megatron_cfg: {tensor_model_parallel_size: 8}}")
+    own = "defaults: [base.yaml, wide.yaml]\npolicy: {megatron_cfg: {context_parallel_size: 2}}"
+    result = imported(own)
+    assert mesh_of(result) == "tp: 8|cp: 2|optimizer_instances: 2"
+    assert "wide.yaml:1:" in result.stderr
+    assert mesh_of(imported(own.replace("{context", "{_override_: true, context"))) == "cp: 2"
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (
+            "torchrun --nproc-per-node 8 pretrain_gpt.py --tensor-model-parallel-size 2 --lr -1e-4 "
+            "--context-parallel-size=4 --hierarchical-context-parallel-sizes 2 2 --bf16 "
+            "--tensor-model-parallel-size 4 --use-tp-pp-dp-mapping --set x --save ${UNSET}",
+            "tp: 4|cp: 4|hcp: [2, 2]|order: tp-cp-ep-pp-dp",
+        ),
+        ("--model Qwen/Qwen3 --dataset a b --tensor_model_parallel_size 2", "tp: 2|etp: 1"),
+        ("data.x=1 +actor_rollout_ref.actor.megatron.expert_model_parallel_size=8", "ep: 8"),
+    ],
+)
+def test_flags_come_from_the_command_line(rankmesh, flags, expected):
+    assert mesh_of(rankmesh("import", "--", *flags.split())) == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "phrase"),
+    [
+        ([], "give one of the two"),
+        (["a.yaml", "--", "--bf16"], "give one of the two"),
+        (["--", "--tensor-model-parallel-size 2 --bf16"], "leave out the quotes"),
+        (["--", "--tensor-model-parallel-size", "--bf16"], "must be a whole number"),
+        (["--", "--tensor-model-parallel-size", "2", "--yaml-cfg", "a.yaml"], "import that file"),
+    ],
+)
+def test_unclear_flags_are_refused(rankmesh, words, phrase):
+    result = rankmesh("import", *words)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert phrase in result.stderr
+
+
+@pytest.mark.parametrize("name", ["train.sh", "train.sbatch"])
+def test_a_script_is_not_run(rankmesh, tmp_path, name):
+    (script := tmp_path / name).write_text("touch ran\npretrain --tensor-model-parallel-size 2\n")
+    result = rankmesh("import", script, cwd=tmp_path)
+    assert "rankmesh import -- --tensor-model-parallel-size" in result.stderr
+    assert (result.returncode, (tmp_path / "ran").exists()) == (2, False)
 
 
 @pytest.mark.parametrize(
@@ -117,6 +255,27 @@ def test_the_layout_is_taken_and_the_rest_ignored(imported, rankmesh, spec, text
             ["tensor_parallel_num_sequence_shards", "cannot express"],
         ),
         ("learning_rate: 0.1", ["found no parallel size"]),
+        (
+            "tensor_model_parallel_size: 2\ncontext_model_parallel_size: 2",
+            ["context_model", "spelling"],
+        ),
+        (PP2 + "hybrid_layer_pattern: M|M|M", ["3 stages", "no multiple of pp 2"]),
+        (PP2 + "pipeline_model_parallel_layout: E|x", ["layout is 'E|x'"]),
+        (PP2 + "pipeline_model_parallel_layout: (t*999|)*999", ["more than 16384 layers"]),
+        (
+            PP2 + "pipeline_model_parallel_layout: E|L\nvirtual_pipeline_model_parallel_size: 2",
+            ["gives vpp 1, but virtual_pipeline_model_parallel_size gives 2"],
+        ),
+        (NEMO_RL.replace("enabled: true", "enabled: false"), ["policy.megatron_cfg are not used"]),
+        (VERL.replace("strategy: megatron", "strategy: fsdp"), ["'fsdp'", "are not used"]),
+        ("rollout: {tensor_model_parallel_size: 2}", ["choose with --model: rollout"]),
+        (PP2 + "defaults: [_self_, base]", ["Hydra config 'base'", "--cfg job"]),
+        (PP2 + "defaults: [{model: llama}]", ["Hydra config 'model'"]),
+        (PP2 + "defaults: gone.yaml", ["gone.yaml, which is not there"]),
+        (PP2 + "defaults: my mesh.yaml", ["more than 32 files"]),
+        (PP2 + "model:\n\u00a0\u00a0tensor_model_parallel_size: 2", [":3:1:", "no-break space"]),
+        ("tensor_model_parallel_size: 2\u00a0", ["no-break space"]),
+        (f"```yaml\n{PP2}```\n", ["Markdown code fence"]),
     ],
 )
 def test_what_cannot_be_resolved_is_never_a_default(imported, text, phrases):
@@ -150,22 +309,17 @@ def test_set_and_world_size_reach_the_printed_spec(imported, rankmesh, spec):
         "{tp: 2, cp: 4, hcp: [2, 2], pp: 2, vpp: 2, ep: 2, etp: 1, optimizer_instances: 2}",
         "{tp: 4, pp: 4, order: tp-cp-pp-dp}",
         "{tp: 4, order: pp-tp-dp}",
+        "{pp: 4, embedding_stages: [0]}",
         "{tp: 2, gtp: 4, ep: 2, etp: 1, egtp: 2, pp: 2}",
         "{tp: 2, cp: 2, dynamic_cp: true, min_dynamic_cp: 4, expert_optimizer_instances: 2}",
     ],
 )
-def test_megatron_args_import_as_the_same_groups(imported, rankmesh, spec, mesh):
+def test_megatron_args_import_as_the_same_groups(rankmesh, spec, mesh):
     def plan(text, option):
         return rankmesh("plan", spec(text), "--world-size", "32", option).stdout
 
-    flags = [
-        flag.partition(" ")
-        for flag in plan(f"mesh: {mesh}", "--megatron-args").strip()[2:].split(" --")
-    ]
-    config = json.dumps({"MODEL_ARGS": {f"--{name}": value or True for name, _, value in flags}})
-    assert json.loads(plan(imported(config).stdout, "--json")) == json.loads(
-        plan(f"mesh: {mesh}", "--json")
-    )
+    text = rankmesh("import", "--", *plan(f"mesh: {mesh}", "--megatron-args").split()).stdout
+    assert json.loads(plan(text, "--json")) == json.loads(plan(f"mesh: {mesh}", "--json"))
 
 
 @pytest.mark.parametrize(

@@ -94,3 +94,28 @@ def test_the_page_replaces_neither_the_spec_nor_exceeds_its_limit(rankmesh, spec
         "at most 131072"
         in rankmesh("plan", path, "--world-size", "262144", "--html", tmp_path / "x").stderr
     )
+
+
+@pytest.mark.parametrize("text", ["", "# to do\n", "\ufeff\n"])
+def test_an_empty_file_is_a_mesh_with_a_warning(rankmesh, spec, text):
+    result = rankmesh("plan", spec(text), "--world-size", "4")
+    assert result.returncode == 0
+    assert "my mesh.yaml is empty, so every size is 1 but dp" in result.stderr
+    assert rankmesh("plan", spec("mesh: {dp: 4}")).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("mesh:\n\u00a0\u00a0tp: 2\n", ":2:1: there is a no-break space (U+00A0)"),
+        ("mesh:\n  tp:\u00a02\n  pp: 2\n", ":2:6: there is a no-break space"),
+        ("mesh:\n  tp: 2\u200b\n", ":2:8: there is a zero-width space"),
+        ("```yaml\nmesh:\n  tp: 2\n```\n", ":1:1: this line is a Markdown code fence"),
+        ("mesh:\n  tp: 2\n```\n", ":3:1: this line is a Markdown code fence"),
+        ("mesh:\n  tq: 2  #\u00a0a comment\n", "did you mean 'tp'"),
+    ],
+)
+def test_what_came_along_with_pasted_text_is_named(rankmesh, spec, text, phrase):
+    result = rankmesh("plan", spec(text))
+    assert result.returncode == 2
+    assert phrase in result.stderr

@@ -12,6 +12,7 @@
 #include "rankmesh/topology/spec/environment.h"
 #include "rankmesh/topology/spec/field.h"
 #include "rankmesh/topology/spec/overrides.h"
+#include "rankmesh/topology/spec/pasted.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh {
@@ -230,9 +231,7 @@ void check_version(const Field& field) {
   }
 }
 
-}  // namespace
-
-Spec parse_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
+Spec read_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
   detail::Node::Ptr document = detail::parse_document(text, file);
   for (const std::string& assignment : overrides)
     document = detail::with_override(document, assignment);
@@ -259,6 +258,14 @@ Spec parse_spec(std::string_view text, const std::string& file, const Overrides&
               {"runtime", [&](const Field& f) { read_runtime(f, spec.runtime); }},
           },
           misplaced);
+  return spec;
+}
+
+}  // namespace
+
+Spec parse_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
+  Spec spec;
+  detail::explaining_pasted(text, file, [&] { spec = read_spec(text, file, overrides); });
   return spec;
 }
 
