@@ -63,7 +63,7 @@ def fsdp_to_tp(size: str) -> None:
     rank, half = dist.get_rank(), dist.get_world_size() // 2
     trains = rank < half
     mesh = dist.init_device_mesh("cpu", (2, half), mesh_dim_names=("side", "own"))["own"]
-    first_and_servers = dist.new_group([0, *range(half, 2 * half)])
+    first_and_servers: Any = dist.new_group([0, *range(half, 2 * half)])
     torch.manual_seed(0)
     wholes = {name: torch.randn(shape).bfloat16() for name, (shape, _) in smol_lm(size).items()}
     splits = {name: 0 if trains else dim for name, (_, dim) in smol_lm(size).items()}

@@ -38,7 +38,7 @@ void Problems::raise(const GroupInfo& group, Operation operation) const {
   throw MismatchError(message + (more_ ? "\n  and there are more" : ""));
 }
 
-std::string describe_members(const GroupInfo& group, std::vector<int> members) {
+std::string describe_members(const GroupInfo& group, const std::vector<int>& members) {
   std::vector<GlobalRank> ranks;
   for (const int member : members) ranks.push_back(group.ranks[member]);
   std::ranges::sort(ranks);

@@ -40,7 +40,7 @@ class Problems {
 };
 
 /// "rank 5 (tp 1, pp 1)" or "ranks [5, 7]", for members in any order and number of times.
-std::string describe_members(const GroupInfo& group, std::vector<int> members);
+std::string describe_members(const GroupInfo& group, const std::vector<int>& members);
 
 /// A tensor's name in a message. Unlike other text of the user's, it is shown whole.
 std::string quote_name(const std::string& name);

@@ -197,17 +197,15 @@ std::string ForeignConfig::look_up(const std::string& reference, const std::stri
   std::smatch parts;
   const bool is_plain = std::regex_match(reference, parts, kNameAndDefault);
   const std::string name = is_plain ? parts[2].str() : reference;
-  const bool may_be_key = !parts[1].str().starts_with("oc.env");
-  const bool may_be_variable =
-      is_plain && !parts[1].str().starts_with("oc.select") && name.find('.') == std::string::npos;
+  const bool selects = parts[1].str().starts_with("oc.select");
+  const bool may_be_key = selects || (!parts[1].matched && !parts[3].matched);
+  const bool may_be_variable = is_plain && !selects && name.find('.') == std::string::npos;
 
   // Each leading dot after the first goes up one section.
   const auto dots = std::min(name.find_first_not_of('.'), name.size());
   std::string base = dots == 0 ? "" : section;
   for (std::size_t up = 1; up < dots; ++up) base = split_path(base).first;
-  auto leaf = may_be_key && !(may_be_variable && parts[3].matched && !parts[1].matched)
-                  ? leaves_.find(path_of(base, name.substr(dots)))
-                  : leaves_.end();
+  auto leaf = may_be_key ? leaves_.find(path_of(base, name.substr(dots))) : leaves_.end();
   if (leaf == leaves_.end() && may_be_variable) leaf = leaves_.find(path_of("env_vars", name));
   if (leaf != leaves_.end())
     return text_of(*leaf->second.value, split_path(leaf->first).first, asked, budget);

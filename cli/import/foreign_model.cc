@@ -64,7 +64,7 @@ std::string choose(const std::set<std::string>& sections, const std::optional<st
     throw SpecError(where, "no section is known to be the trained model's",
                     fmt::format("choose with --model: {}", fmt::join(named, ", ")));
   }
-  const std::string path = detail::normalize(*wanted);
+  std::string path = detail::normalize(*wanted);
   std::vector<std::string> matches;
   std::ranges::copy_if(named, std::back_inserter(matches),
                        [&](const std::string& each) { return is_within(each, path); });

@@ -64,7 +64,8 @@ actor_rollout_ref:
     megatron: {tensor_model_parallel_size: 4, virtual_pipeline_model_parallel_size: null}
   ref:
     megatron:
-      tensor_model_parallel_size: ${oc.select:actor_rollout_ref.actor.megatron.tensor_model_parallel_size,1}
+      tensor_model_parallel_size:
+        ${oc.select:actor_rollout_ref.actor.megatron.tensor_model_parallel_size,1}
       context_parallel_size: ${oc.select:actor_rollout_ref.actor.megatron.context_parallel_size,2}
   rollout: {tensor_model_parallel_size: 2, expert_parallel_size: 2}
 """

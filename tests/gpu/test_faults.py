@@ -59,10 +59,14 @@ def test_a_call_that_has_finished_is_not_blamed_for_a_later_ones_loss():
         if pgs.rank() == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         second = pgs.dp.all_reduce_async(full(1, 1))
-        with pytest.raises(rankmesh.CommunicationError) as caught:
+
+        def wait_for_both():
             while not second.ready():
                 first.synchronize()
             second.synchronize()
+
+        with pytest.raises(rankmesh.CommunicationError) as caught:
+            wait_for_both()
         return caught.value.verdict.culprits
 
     assert on_mesh(2, body, victims=[1]) == [[1]]

@@ -41,7 +41,7 @@ TEST_F(JoinJobs, TheyReshardAndCallEachOtherWhateverTheirTimeouts) {
     EXPECT_EQ(both.rank(), GlobalRank(process));
     EXPECT_EQ(both.mesh("server").has("world"), process == 2);
     const at::Tensor own = process < 2 ? values_of(process, {3}) : at::zeros({2, 3});
-    both.world().serve("weights", [&] { return own; });
+    both.world().serve("weights", [&] { return own.clone(); });
     halves_to_whole(both, own).run();
     both.world().barrier();
     const GlobalRank server(both.plan().mesh("server").offset());

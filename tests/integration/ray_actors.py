@@ -1,4 +1,4 @@
-"""Trainers and servers as Ray actors, on a Ray of this machine alone, as verl and SkyRL have them."""
+"""Trainers and servers as Ray actors, as verl and SkyRL have them, on a local Ray."""
 
 import os
 import sys
