@@ -35,7 +35,8 @@ target_include_directories(rankmesh SYSTEM PUBLIC "$<BUILD_INTERFACE:${library_i
 target_compile_definitions(rankmesh PUBLIC USE_DISTRIBUTED $<BUILD_INTERFACE:FMT_HEADER_ONLY>)
 target_link_libraries(rankmesh PUBLIC ${torch_libraries} pthread PRIVATE ${linked_libraries} dl)
 target_link_options(rankmesh PUBLIC LINKER:--allow-shlib-undefined)
-foreach(folder topology topology/spec control comm comm/backends comm/backends/gloo comm/core comm/ops
+foreach(folder topology topology/axes topology/megatron topology/placement topology/presets
+               topology/spec control comm comm/backends comm/backends/gloo comm/core comm/ops
                comm/rpc comm/runtime comm/runtime/verdict comm/torch groups groups/bootstrap groups/status
                reshard reshard/geometry testing)
   string(MAKE_C_IDENTIFIER ${folder} unit)

@@ -48,6 +48,7 @@ int main(int argc, char** argv) try {
       {"planning", std::bind_front(bench::reshard_planning, world)},
       {"in_process", bench::in_process_ranks},
       {"collection", std::bind_front(bench::collection_of, world)},
+      {"packing", std::bind_front(bench::packing_of, world)},
       {"rendezvous", std::bind_front(bench::rendezvous_of, world)},
       {"connections", std::bind_front(bench::world_connections, world)}};
   const bench::Samples samples = programs.at(argc > 1 ? argv[1] : "")();

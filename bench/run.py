@@ -306,6 +306,11 @@ def planning() -> Iterator[Row]:
         yield Row(f"{figure} for 10,000, vs 10 times that", larger, tenfold, 0.9, unit)
 
 
+def packing() -> Iterator[Row]:
+    for case, figure in measure(NATIVE, "packing", 131_072).items():
+        yield Row(f"pack 131,072 ranks, {case}, vs a limit", figure, Figure(1), 1, "s")
+
+
 def pretrain() -> Iterator[Row]:
     ranks, steps = 16, 10
     layout = "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 --global-batch-size 8"
@@ -395,6 +400,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         status,
         reshard,
         planning,
+        packing,
         *([pretrain] if pretrain_job.ON_CPU else []),
     ]
     return [*on_cpu, *([gpu] if torch.cuda.device_count() > 0 else [])]

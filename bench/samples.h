@@ -32,6 +32,7 @@ Samples remote_calls();
 
 // Each is one process.
 Samples collection_of(int world_size);
+Samples packing_of(int world_size);
 Samples rendezvous_of(int world_size);
 Samples world_connections(int world_size);
 Samples in_process_ranks();

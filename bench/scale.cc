@@ -77,7 +77,8 @@ Samples collection_of(int world_size) {
 
 Samples rendezvous_of(int world_size) {
   const CountedServer store;
-  const detail::Settings settings = Plan(parse_spec("mesh: {tp: 8}"), world_size).settings();
+  const Plan plan(parse_spec("mesh: {tp: 8}"), world_size);
+  const detail::Settings settings = plan.settings();
   on_each_rank(world_size, [&](int rank) {
     const detail::Deadline deadline(std::chrono::minutes(10));
     const detail::Arrival self{
@@ -87,7 +88,7 @@ Samples rendezvous_of(int world_size) {
         .address = {fmt::format("10.0.{}.{}", rank / 8 / 256, rank / 8 % 256), 40000}};
     detail::rendezvous(
         detail::StoreClient([&] { return store.client(); }, "the store", deadline.timeout()), self,
-        settings, deadline);
+        plan, settings, deadline);
   });
   return {{"calls/rankmesh", {static_cast<double>(store.load->calls) / world_size}},
           {"bytes/rankmesh", {static_cast<double>(store.load->bytes) / world_size}}};

@@ -12,12 +12,14 @@ rankmesh_library(
         "child.cc",
         "launch_command.cc",
         "run_command.cc",
+        "segments.cc",
         "supervisor.cc",
     ],
     hdrs = [
         "child.h",
         "launch_command.h",
         "run_command.h",
+        "segments.h",
         "supervisor.h",
     ],
     copts = UNOPTIMIZED,
@@ -34,6 +36,7 @@ rankmesh_library(
         "megatron_args.cc",
         "plan_command.cc",
         "plan_page.cc",
+        "schema.cc",
         "table.cc",
     ] + glob(["import/*.cc"]),
     hdrs = [
@@ -41,6 +44,7 @@ rankmesh_library(
         "plan_command.h",
         "plan_page.h",
         "plan_page_template.h",
+        "schema.h",
         "table.h",
         "text.h",
     ] + glob(["import/*.h"]),
@@ -48,6 +52,7 @@ rankmesh_library(
     deps = [
         "//topology",
         "@rankmesh_libraries//:json",
+        "@rankmesh_libraries//:toml",
     ],
 )
 
@@ -57,12 +62,16 @@ rankmesh_library(
         "check_command.cc",
         "check_report.cc",
         "measure.cc",
+        "pairings.cc",
+        "slow_ranks.cc",
         "verify.cc",
     ],
     hdrs = [
         "check_command.h",
         "check_report.h",
         "measure.h",
+        "pairings.h",
+        "slow_ranks.h",
         "verify.h",
     ],
     copts = UNOPTIMIZED,

@@ -9,6 +9,7 @@
 
 #include "rankmesh/cli/check_report.h"
 #include "rankmesh/cli/measure.h"
+#include "rankmesh/cli/slow_ranks.h"
 #include "rankmesh/cli/verify.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/groups/process_group_collection.h"
@@ -32,8 +33,8 @@ Finding examine(const ProcessGroupCollection& pgs, const std::string& name,
   const std::optional<Ranks> members = pgs.plan().group_of(name, pgs.rank());
   if (members) {
     // Links are made pair by pair, so they are tried where jobs use them.
-    const bool with_links =
-        name == "pp" || name == "cp" || name.ends_with(".pp") || name.ends_with(".cp");
+    const std::string own = name.substr(name.rfind('.') + 1);
+    const bool with_links = own == "pp" || own == "pipe" || own == "cp" || own == "ring";
     found.fault = verify(pgs[name], members->to_vector(), pgs.rank(), with_links);
     found.shadow_fault = verify(pgs[name].cpu(), members->to_vector(), pgs.rank(), with_links);
   }
@@ -92,7 +93,10 @@ bool check_job(const Spec& spec, const CheckOptions& options) {
                      options.bytes.value_or(pgs.device().is_cpu() ? 1 << 20 : 32 << 20)};
 
   std::vector<std::string> names = plan.group_names();
-  std::erase_if(names, [&](const std::string& name) { return plan.summary(name).count == 0; });
+  std::erase_if(names, [&](const std::string& name) {
+    const bool is_the_nodes = plan.owner_of(name).ends_with("node") && plan.owner_of(name) != name;
+    return plan.summary(name).count == 0 || (is_the_nodes && !spec.cluster.ranks_per_domain);
+  });
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (reports) fmt::print(stderr, "checking {} ({} of {})\n", names[i], i + 1, names.size());
     const auto bytes = options.timed ? std::optional(report.bytes) : std::nullopt;
@@ -102,9 +106,12 @@ bool check_job(const Spec& spec, const CheckOptions& options) {
       by_rank.push_back(detail::decode<Finding>(each));
     if (reports) report.kinds.push_back(summarize_kind(plan, names[i], by_rank, options.timed));
   }
-  if (options.timed)
+  if (options.timed) {
+    if (reports) fmt::print(stderr, "timing the ranks in pairs\n");
+    report.slow = find_slow_ranks(pgs, report.bytes);
     report.seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
   if (reports) options.json ? print_report_json(plan, report) : print_report(plan, report);
   std::fflush(stdout);
   return pgs.world().cpu().broadcast_object(report.passed(), 0);

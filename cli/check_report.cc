@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "rankmesh/cli/table.h"
+#include "rankmesh/topology/placement/crossing.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -18,6 +19,33 @@ std::string describe_fault(const std::optional<std::string>& fault) {
 
 Json to_json(const Speed& speed) {
   return {{"latency_us", speed.latency_us}, {"bandwidth_gbps", speed.bandwidth_gbps}};
+}
+
+std::string name_of(Reach reach, const Placement& placement) {
+  if (reach == Reach::kInNode) return "within the node";
+  if (reach == Reach::kInDomain) return "to the other nodes of its domain";
+  return placement.has_own_domains() ? "to other domains" : "to other nodes";
+}
+
+std::string describe_culprit(const Plan& plan, const Culprit& culprit) {
+  const Placement& placement = plan.placement();
+  const std::string node = detail::describe_part(placement, Boundary::kNode, culprit.node);
+  const std::string who =
+      culprit.is_whole_node
+          ? fmt::format("{}, with ranks {}", node, Ranks(culprit.ranks).to_string())
+          : fmt::format("{} on {}", plan.describe(GlobalRank(culprit.ranks[0])), node);
+  return fmt::format("{}: {:.3f} GB/s {}, where {:.3f} GB/s is usual", who, culprit.bandwidth_gbps,
+                     name_of(culprit.reach, placement), culprit.usual_gbps);
+}
+
+Json to_json(const Placement& placement, const Culprit& culprit) {
+  return {{"host", placement.nodes.value().name(culprit.node)},
+          {"node", culprit.node},
+          {"whole_node", culprit.is_whole_node},
+          {"ranks", culprit.ranks},
+          {"link", name_of(culprit.reach, placement)},
+          {"bandwidth_gbps", culprit.bandwidth_gbps},
+          {"usual_gbps", culprit.usual_gbps}};
 }
 
 void print_json(const Json& json) {
@@ -50,6 +78,9 @@ void print_report(const Plan& plan, const CheckReport& report) {
   }
   fmt::print("{}ranks by {}\n\n", describe_layout(plan), report.launcher);
   print_table(rows);
+  if (!report.slow.empty()) fmt::print("\n");
+  for (const Culprit& culprit : report.slow)
+    fmt::print("slow: {}\n", describe_culprit(plan, culprit));
   fmt::print("\n{}: {} groups and their shadows{}\n", report.passed() ? "verified" : "FAILED",
              groups, report.seconds ? fmt::format(" in {:.1f} s", *report.seconds) : "");
 }
@@ -67,13 +98,17 @@ void print_report_json(const Plan& plan, const CheckReport& report) {
     entry["slowest"] = to_json(kind.timing->slowest);
     entry["slowest"]["ranks"] = kind.timing->slowest_group.to_vector();
   }
+  Json slow = Json::array();
+  for (const Culprit& culprit : report.slow) slow.push_back(to_json(plan.placement(), culprit));
   print_json({{"passed", report.passed()},
               {"world_size", plan.world_size()},
-              {"nodes", plan.placement().value().node_count()},
+              {"nodes", plan.placement().nodes.value().count()},
+              {"domains", plan.placement().domains.value().count()},
               {"launcher", report.launcher},
               {"backend", report.backend},
               {"bytes", report.bytes},
               {"seconds", report.seconds ? Json(*report.seconds) : Json()},
+              {"slow", slow},
               {"groups", kinds}});
 }
 

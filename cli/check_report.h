@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "rankmesh/cli/measure.h"
+#include "rankmesh/cli/pairings.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::cli {
@@ -30,6 +31,7 @@ struct CheckReport {
   std::int64_t bytes = 0;
   std::optional<double> seconds;  ///< unset if nothing was timed
   std::vector<KindReport> kinds;
+  std::vector<Culprit> slow;
 
   [[nodiscard]] bool passed() const;
 };

@@ -17,6 +17,7 @@
 #include "rankmesh/cli/plan_command.h"
 #include "rankmesh/cli/plan_page.h"
 #include "rankmesh/cli/run_command.h"
+#include "rankmesh/cli/schema.h"
 #include "rankmesh/cli/status_command.h"
 #include "rankmesh/cli/trace_command.h"
 #include "rankmesh/comm/errors.h"
@@ -162,9 +163,9 @@ void declare(CLI::App& app, Arguments& arguments) {
     CLI::App* command = app.add_subcommand(name, description);
     const bool imports = name == "import";
     command
-        ->add_option(
-            imports ? "FILE" : "SPEC", arguments.spec.file,
-            imports ? "A YAML file; or after --, the program's flags" : "A YAML or JSON mesh spec")
+        ->add_option(imports ? "FILE" : "SPEC", arguments.spec.file,
+                     imports ? "A YAML or TOML file; or after --, the program's flags"
+                             : "A YAML or JSON mesh spec")
         ->required(!imports);
     command
         ->add_option("--world-size", arguments.world_size,
@@ -196,7 +197,7 @@ void declare(CLI::App& app, Arguments& arguments) {
       "run", "Start the spec's ranks on this machine: rankmesh run SPEC -- PROGRAM ...");
   for (CLI::App* command : {check, run}) {
     command->add_flag("--simulate-nodes", arguments.simulate_nodes,
-                      "Treat this machine as the nodes that cluster.ranks_per_node implies");
+                      "Treat this machine as the nodes and domains that `cluster` implies");
   }
 
   CLI::App* launch = add_command(
@@ -211,8 +212,10 @@ void declare(CLI::App& app, Arguments& arguments) {
     command->add_option("PROGRAM", arguments.misplaced_program,
                         "The program and its arguments, after --");
 
-  add_command("import", "Print the spec for Megatron's flags, or for a YAML file that has them.")
+  add_command("import",
+              "Print the spec for Megatron's or torchtitan's flags, or for a file of theirs.")
       ->add_option("--model", arguments.model, "The section of one model, in a file with several");
+  app.add_subcommand("schema", "Print the JSON Schema of a spec, for editors.");
   declare_status(app, arguments.status);
   declare_trace(app, arguments);
 }
@@ -254,6 +257,7 @@ int dispatch(int argc, char** argv) {
                  arguments.output);
   }
   if (app.got_subcommand("plan")) plan(arguments);
+  if (command == "schema") fmt::print("{}\n", spec_schema());
   if (command == "import") print_imported(arguments, {std::min(dashes + 1, end), end});
   if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
   return 0;

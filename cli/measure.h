@@ -16,4 +16,7 @@ struct Speed {
 /// Every member of a connected group calls it. The bandwidth is that of `bytes`.
 Speed measure(const Group& group, std::int64_t bytes);
 
+/// Both partners call it. They exchange `bytes` each way a few times. In GB/s one way.
+double measure_exchange(const Group& group, int partner, std::int64_t bytes);
+
 }  // namespace rankmesh::cli

@@ -64,6 +64,11 @@ std::string megatron_args(const Plan& plan) {
                     "put that mesh in a spec of its own");
 
   const Mesh& mesh = plan.mesh();
+  if (!mesh.is_megatrons()) {
+    throw SpecError(plan.spec().where("mesh"),
+                    "Megatron has no flags for a mesh with `axes` or a `preset`",
+                    "give the mesh Megatron's sizes, such as tp and pp");
+  }
   const Mesh::Sizes& size = mesh.sizes();
   std::string flags = fmt::format(
       "--tensor-model-parallel-size {} --pipeline-model-parallel-size {} --context-parallel-size "

@@ -8,6 +8,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/cli/table.h"
+#include "rankmesh/topology/geometry.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -18,28 +19,28 @@ std::string members_or_reason(const Plan& plan, const std::string& name, const R
                                      : "the " + plan.owner_of(name) + " group itself";
 }
 
-int nodes_under(const Ranks& members, const Placement& placement) {
-  std::vector<int> nodes;
+int parts_under(const Ranks& members, const Partition& partition) {
+  std::vector<int> parts;
   for (const GlobalRank member : members) {
-    const int node = placement.node_of(member);
-    if (nodes.empty() || nodes.back() != node) nodes.push_back(node);
+    const int part = partition.of(member);
+    if (parts.empty() || parts.back() != part) parts.push_back(part);
   }
-  std::ranges::sort(nodes);
-  return static_cast<int>(std::ranges::unique(nodes).begin() - nodes.begin());
+  std::ranges::sort(parts);
+  return static_cast<int>(std::ranges::unique(parts).begin() - parts.begin());
 }
 
-/// How many nodes a group of this kind spans. In a very large world, the first speaks for all.
-std::string describe_span(const Plan& plan, const std::string& name, const Ranks& first) {
+/// How many parts a group of this kind spans. In a very large world, the first speaks for all.
+std::string describe_span(const Plan& plan, const std::string& name, const Ranks& first,
+                          const Partition& partition) {
   constexpr int kLargestVisited = 1 << 17;
   if (first.empty()) return "-";
-  const Placement& placement = plan.placement().value();
-  int least = nodes_under(first, placement);
+  int least = parts_under(first, partition);
   int most = least;
   if (plan.world_size() > kLargestVisited) return std::to_string(most);
   plan.for_each_group(name, [&](const Ranks& members) {
-    const int nodes = nodes_under(members, placement);
-    least = std::min(least, nodes);
-    most = std::max(most, nodes);
+    const int parts = parts_under(members, partition);
+    least = std::min(least, parts);
+    most = std::max(most, parts);
   });
   return describe_range(least, most);
 }
@@ -59,12 +60,18 @@ void print_communicators(const Plan& plan, GlobalRank rank) {
 }
 
 void print_kinds(const Plan& plan) {
-  std::vector<Row> rows = {{"group", "size", "count", "communicator", "first group"}};
-  if (plan.placement()) rows[0].insert(rows[0].begin() + 3, "nodes");
+  std::vector<Row> rows = {{"group", "size", "count"}};
+  for (const Boundary boundary : kBoundaries) {
+    if (plan.placement().parts(boundary)) rows[0].push_back(fmt::format("{}s", name_of(boundary)));
+  }
+  rows[0].insert(rows[0].end(), {"communicator", "first group"});
   for (const std::string& name : plan.group_names()) {
     const GroupSummary summary = plan.summary(name);
     Row& row = rows.emplace_back(describe_kind(name, summary));
-    if (plan.placement()) row.push_back(describe_span(plan, name, summary.first));
+    for (const Boundary boundary : kBoundaries) {
+      if (const auto& parts = plan.placement().parts(boundary))
+        row.push_back(describe_span(plan, name, summary.first, *parts));
+    }
     row.emplace_back(has_communicator(plan, name, summary.largest) ? "on first use" : "-");
     row.push_back(members_or_reason(plan, name, summary.first));
   }
@@ -73,12 +80,18 @@ void print_kinds(const Plan& plan) {
 }
 
 void print_place(const Mesh& mesh, GlobalRank rank) {
-  const Coordinates at = mesh.coordinates(rank);
-  const ExpertCoordinates expert = mesh.expert_coordinates(rank);
-  fmt::print("rank {}{}: tp {}, cp {}, dp {}, pp {}; etp {}, ep {}, edp {}\n", rank.value(),
-             mesh.name().empty() ? "" : " in " + mesh.name(), at.tp, at.cp, at.dp, at.pp,
-             expert.etp, expert.ep, expert.edp);
-  if (mesh.sizes().pp == 1) return;
+  const auto listed = [&](const std::vector<Mesh::Axis>& axes) {
+    std::vector<std::string> coordinates;
+    for (const std::string& axis : mesh.geometry().directions()) {
+      if (std::ranges::count(axes, axis, &Mesh::Axis::name) > 0)
+        coordinates.push_back(fmt::format("{} {}", axis, mesh.coordinate(axis, rank)));
+    }
+    return fmt::to_string(fmt::join(coordinates, ", "));
+  };
+  const std::string others = listed(mesh.other_axes());
+  fmt::print("rank {}{}: {}{}{}\n", rank.value(), mesh.name().empty() ? "" : " in " + mesh.name(),
+             listed(mesh.axes()), others.empty() ? "" : "; ", others);
+  if (!mesh.has_stages() || mesh.next_stage(rank) == rank) return;
   fmt::print(
       "previous stage: {}; next stage: {}\n",
       mesh.is_first_stage(rank) ? "none" : fmt::format("rank {}", mesh.prev_stage(rank).value()),
@@ -90,8 +103,10 @@ void print_rank(const Plan& plan, GlobalRank rank) {
   for (const Mesh* mesh : meshes_of(plan)) {
     if (mesh->contains(rank)) print_place(*mesh, rank);
   }
-  if (const auto& placement = plan.placement())
-    fmt::print("node {}, local rank {}\n", placement->node_of(rank), placement->local_rank(rank));
+  const auto& [nodes, domains, launcher_ranks] = plan.placement();
+  if (nodes) fmt::print("node {}, local rank {}\n", nodes->of(rank), nodes->local_rank(rank));
+  if (domains) fmt::print("domain {}\n", domains->of(rank));
+  if (launcher_ranks) fmt::print("the launcher's rank {}\n", plan.placement().launcher_rank(rank));
 
   std::vector<Row> rows = {{"group", "size", "rank in it", "members"}};
   for (const std::string& name : plan.group_names()) {
@@ -113,7 +128,10 @@ void print_plan(const Plan& plan, std::optional<GlobalRank> rank) {
 
 // Written as it goes, since a large world's lists do not fit in memory. Names need no escaping.
 void print_plan_json(const Plan& plan, std::optional<GlobalRank> rank) {
-  fmt::print(R"({{"world_size": {}, "groups": {{)", plan.world_size());
+  fmt::print(R"({{"world_size": {}, )", plan.world_size());
+  if (const auto& launcher_ranks = plan.placement().launcher_ranks)
+    fmt::print(R"("launcher_ranks": {}, )", launcher_ranks->to_vector());
+  fmt::print(R"("groups": {{)");
   const char* before_name = "";
   for (const std::string& name : plan.group_names()) {
     fmt::print("{}\n  \"{}\": [", std::exchange(before_name, ","), name);

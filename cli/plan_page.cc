@@ -22,6 +22,12 @@ nlohmann::json page_data(const Plan& plan, std::optional<GlobalRank> selected) {
                {"warnings", plan.warnings()},
                {"world", plan.world_size()},
                {"selected", selected ? selected->value() : -1}};
+  for (const Mesh* mesh : meshes_of(plan)) {
+    if (mesh->is_megatrons()) continue;
+    for (const auto& axes : {mesh->axes(), mesh->other_axes()}) {
+      for (const auto& [axis, size] : axes) data["axes"].push_back(axis);
+    }
+  }
   for (const std::string& name : plan.group_names()) {
     json groups = json::array();
     plan.for_each_group(name, [&](const Ranks& members) { groups.push_back(members.to_vector()); });

@@ -53,6 +53,9 @@ const canvas = $("canvas");
 const PICKED = "#2563eb", UNLIT = "#e6e9ee", INK = "#1c2330";
 const AXES = new Map([["dp", "#f3c566"], ["ep", "#c9a6f2"], ["pp", "#6fcf97"], ["cp", "#f29cb8"],
                       ["tp", "#67cfe3"]]);
+// A mesh's own axes share the colour wheel evenly.
+[...new Set(plan.axes)].forEach((axis, i, all) =>
+    AXES.set(axis, `hsl(${Math.round(190 + 360 * i / all.length) % 360} 65% ${i % 2 ? 76 : 62}%)`));
 
 const STATES = new Map([["working", "#6fcf97"], ["waiting", "#a8c5f5"], ["straggler", "#f59e0b"],
                         ["culprit", "#ef4444"], ["no answer", "#8b93a1"], ["closed", UNLIT]]);
@@ -66,7 +69,10 @@ for (const kind of plan.kinds) {
 const named = (name) => plan.kinds.find((kind) => kind.name === name);
 const membersWith = (kind, rank) => kind.groups[kind.groupOf[rank]] ?? [];
 const nodes = named("node");
-const boxes = (nodes ?? named("world")).groups;
+const domains = named("domain")?.groups.length === nodes?.groups.length ? null : named("domain");
+const boxes = (nodes ?? domains ?? named("world")).groups;
+const whereabouts = (rank) => [nodes, domains].filter(Boolean)
+    .map((kind) => `${kind.name} ${kind.groupOf[rank]}`).join(", ");
 let picked = plan.kinds.find((kind) => kind.colour && kind.groups[0].length > 1) ?? plan.kinds[0];
 if (plan.status) picked = null;
 let selected = plan.selected;
@@ -76,14 +82,14 @@ let cell = 0, cells = [];
 function arrange() {
   const width = $("main").clientWidth - 32;
   cell = Math.max(4, Math.min(48, Math.floor(Math.sqrt(width * 620 / plan.world))));
-  const label = cell >= 24 && nodes ? 18 : 0, gap = Math.ceil(cell / 3);
+  const label = cell >= 24 && (nodes || domains) ? 18 : 0, gap = Math.ceil(cell / 3);
   const columns = Math.max(1, Math.min(boxes[0].length, Math.floor(width / cell)));
   const step = {x: columns * cell + gap, y: Math.ceil(boxes[0].length / columns) * cell + label + gap};
   const across = Math.max(1, Math.floor((width + gap) / step.x));
   boxes.forEach((members, node) => members.forEach((rank, i) => cells[rank] = {
     x: node % across * step.x + i % columns * cell,
     y: Math.floor(node / across) * step.y + label + Math.floor(i / columns) * cell,
-    label: label && i === 0 ? `node ${node}` : "",
+    label: label && i === 0 ? whereabouts(rank) : "",
   }));
   const height = Math.ceil(boxes.length / across) * step.y;
   Object.assign(canvas, {width: width * devicePixelRatio, height: height * devicePixelRatio});
@@ -181,7 +187,7 @@ canvas.onclick = (event) => {
 };
 canvas.onmousemove = (event) => {
   const rank = rankAt(event);
-  canvas.title = rank < 0 ? "" : `rank ${rank}` + (nodes ? ` on node ${nodes.groupOf[rank]}` : "");
+  canvas.title = rank < 0 ? "" : `rank ${rank}` + (whereabouts(rank) && " on " + whereabouts(rank));
 };
 onresize = () => { arrange(); show(); };
 onresize();

@@ -35,17 +35,17 @@ void check_fits_here(const Plan& plan, const LocalOptions& options) {
                     "cluster's launcher",
                     plan.world_size(), kMaxLocalRanks));
   }
+  const auto& [nodes, domains, launcher_ranks] = plan.placement();
   const SourceLocation where = plan.spec().where("cluster.ranks_per_node");
-  const auto& placement = plan.placement();
-  if (options.simulate_nodes && !placement) {
+  if (options.simulate_nodes && !nodes && !domains) {
     throw SpecError(where, "--simulate-nodes needs to know the size of a node",
                     "set cluster.ranks_per_node");
   }
-  if (!options.simulate_nodes && placement && placement->node_count() > 1) {
+  if (!options.simulate_nodes && nodes && nodes->count() > 1) {
     throw SpecError(
         where,
         fmt::format("ranks_per_node puts the ranks on {} nodes, and this is one machine",
-                    placement->node_count()),
+                    nodes->count()),
         "add --simulate-nodes to treat it as that many");
   }
 }
@@ -106,10 +106,13 @@ int run_locally(const Plan& plan, const std::vector<std::string>& command,
                          was_drawn ? std::optional(environment["RANKMESH_SECRET"]) : std::nullopt,
                          std::filesystem::temp_directory_path());
   }
+  const ClusterSpec& cluster = plan.spec().cluster;
   for (const GlobalRank rank : Ranks::range(0, plan.world_size())) {
     environment["RANK"] = environment["LOCAL_RANK"] = std::to_string(rank.value());
-    if (options.simulate_nodes)
-      environment["RANKMESH_HOST"] = fmt::format("node{}", plan.placement().value().node_of(rank));
+    if (const auto per_node = cluster.ranks_per_node; options.simulate_nodes && per_node)
+      environment["RANKMESH_HOST"] = fmt::format("node{}", rank.value() / *per_node);
+    if (const auto per_domain = cluster.ranks_per_domain; options.simulate_nodes && per_domain)
+      environment["RANKMESH_DOMAIN"] = fmt::format("domain{}", rank.value() / *per_domain);
     if (share_gpus) {
       // NCCL refuses two ranks on one GPU unless it believes them to be on different hosts.
       environment["NCCL_HOSTID"] = fmt::format("rank{}", rank.value());

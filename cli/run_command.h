@@ -24,7 +24,7 @@ struct SpecSource {
 
 struct LocalOptions {
   std::optional<SpecSource> spec;
-  /// Gives each `cluster.ranks_per_node` ranks a host name of their own.
+  /// Gives each `cluster.ranks_per_node` ranks a host name of their own, and domains likewise.
   bool simulate_nodes = false;
   /// Standard error is always prefixed with the rank.
   bool prefix_output = true;

@@ -3,31 +3,10 @@
 #include <algorithm>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
+
+#include "rankmesh/topology/geometry.h"
 
 namespace rankmesh::cli {
-
-namespace {
-
-std::string describe_mesh(const Mesh& mesh) {
-  const Mesh::Sizes& size = mesh.sizes();
-  const std::string hcp =
-      mesh.hcp().empty() ? "" : fmt::format(" (hcp {})", fmt::join(mesh.hcp(), " x "));
-  const auto shards = [](const char* axis, int count) {
-    return count == 1 ? "" : fmt::format(" x {} {}", axis, count);
-  };
-  std::string text =
-      fmt::format("{} rank{} = tp {} x cp {}{}{} x dp {} x pp {}, in the order {}\n", size.world,
-                  size.world == 1 ? "" : "s", size.tp, size.cp, hcp, shards("gtp", size.gtp),
-                  size.dp, size.pp, fmt::join(mesh.order(), "-"));
-  if (size.ep > 1 || size.etp != size.tp || size.egtp > 1) {
-    text += fmt::format("experts: etp {} x ep {}{} x edp {} x pp {}\n", size.etp, size.ep,
-                        shards("egtp", size.egtp), size.edp, size.pp);
-  }
-  return text;
-}
-
-}  // namespace
 
 void print_table(const std::vector<Row>& rows) {
   std::vector<std::size_t> widths(rows.front().size());
@@ -48,10 +27,17 @@ std::string describe_layout(const Plan& plan) {
   for (const Mesh* mesh : meshes_of(plan)) {
     if (!mesh->name().empty())
       text += fmt::format("{}, from rank {}: ", mesh->name(), mesh->offset());
-    text += describe_mesh(*mesh);
+    text += fmt::format("{} rank{} = {}\n", mesh->size(), mesh->size() == 1 ? "" : "s",
+                        mesh->geometry().describe());
   }
-  if (const auto& placement = plan.placement(); placement && placement->node_count() > 1) {
-    text += fmt::format("nodes: {}\n", placement->node_count());
+  const Placement& placement = plan.placement();
+  if (placement.nodes && placement.nodes->count() > 1)
+    text += fmt::format("nodes: {}\n", placement.nodes->count());
+  if (placement.has_own_domains())
+    text += fmt::format("domains: {}\n", placement.domains.value().count());
+  if (placement.launcher_ranks) {
+    text += fmt::format("packed: ranks 0, 1 and so on are the launcher's {}\n",
+                        placement.launcher_ranks->to_string());
   }
   return text;
 }

@@ -54,7 +54,9 @@ Hierarchy::Hierarchy(std::vector<Group> levels) : levels_(std::move(levels)) {
   const std::set<int> distinct(flat.begin(), flat.end());
   bool is_grid = flat.size() == expected && distinct.size() == expected &&
                  distinct == std::set<int>(stacked.begin(), stacked.end());
-  bool crosses_nodes = levels_.back().cpu().name().ends_with("cross_node.cpu");
+  const std::string outermost = levels_.back().cpu().name();
+  bool crosses_nodes =
+      outermost.ends_with("cross_node.cpu") || outermost.ends_with("cross_domain.cpu");
   // Up the levels and down again, so that what one rank finds reaches all.
   for (std::size_t step = 0; step < 2 * levels_.size(); ++step) {
     const Group& level = levels_[std::min(step, (2 * levels_.size()) - 1 - step)];

@@ -6,9 +6,10 @@
 
 namespace rankmesh {
 
-/// Collectives over a list of levels, innermost first: `pgs.hcp()`, the levels of a split, or
-/// `{pgs.node(), pgs.cross_node()}`. Most of the data stays within the inner levels. Results equal
-/// those of the flat group (cp, the group that was split, or the world), in the same order.
+/// Collectives over a list of levels, innermost first: `pgs.hcp()`, the levels of a split,
+/// `{pgs.node(), pgs.cross_node()}` or `{pgs.domain(), pgs.cross_domain()}`. Most of the data stays
+/// within the inner levels. Results equal those of the flat group (cp, the group that was split, or
+/// the world), in the same order.
 class Hierarchy {
  public:
   /// Every rank of the flat group constructs it, once. If the levels are no grid, as on nodes with

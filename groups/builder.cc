@@ -113,7 +113,6 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
       : store_ ? Launch{.rank = store_->rank, .world_size = store_->world_size}
                : read_launcher();
   if (!launch) launch = launch_without_launcher(spec_);
-  const GlobalRank rank(launch->rank);
 
   // Whatever is wrong on this rank alone is found before it waits for the others.
   Spec spec = spec_;
@@ -133,20 +132,21 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
                                                for_framework_ ? std::nullopt : std::optional(plan));
   Placement placement = Placement::blocks(1, 1);
   std::shared_ptr<ControlPlane> control;
-  const std::string host =
-      host_.value_or(process_environment("RANKMESH_HOST").value_or(host_name()));
-  const auto own_report = [recorder = job->recorder, host,
+  GlobalRank rank(0);
+  const Site site{host_.value_or(own_host()), own_domain(device_type == at::kCUDA)};
+  const auto own_report = [recorder = job->recorder, host = site.host,
                            read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
     return report_of(*recorder, read_stack, host);
   };
   if (launch->world_size > 1) {
     const JoinedJob joined = venue_
-                                 ? join_job(plan, *venue_, host)
-                                 : join_job(plan, *launch, host, store_ ? store_->store : nullptr);
+                                 ? join_job(plan, *venue_, site)
+                                 : join_job(plan, *launch, site, store_ ? store_->store : nullptr);
     job->peers = control =
         std::make_shared<ControlPlane>(joined, layout, job->recorder, spec.runtime, own_report);
     job->store = joined.keys.under("user");
     placement = joined.placement;
+    rank = GlobalRank(joined.endpoint->rank());
     context.addresses = &joined.endpoint->addresses();
     context.directory = {control->roll_call, joined.keys};
   }
@@ -158,9 +158,10 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
 
   plan = Plan(spec, placement);
   if (!for_framework_) adopt(*layout, plan, rank);
-  const at::Device device =
-      choose_device(device_type, device_, launch->local_rank.value_or(placement.local_rank(rank)));
+  const at::Device device = choose_device(
+      device_type, device_, launch->local_rank.value_or(placement.nodes.value().local_rank(rank)));
   context.world = whole_job(layout, rank, device);
+  context.launcher_ranks = placement.launcher_ranks.value_or(context.world.ranks);
   start_backends(*job, cpu_backend, main_backend, context);
   job->rpc =
       control ? RpcAgent::on(control->endpoint, device) : std::make_shared<RpcAgent>(rank, device);

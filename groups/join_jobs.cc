@@ -11,9 +11,9 @@
 #include "rankmesh/control/network.h"
 #include "rankmesh/groups/bootstrap/join.h"
 #include "rankmesh/groups/bootstrap/log_floor.h"
+#include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/group_options.h"
 #include "rankmesh/topology/spec/spelling.h"
-#include "rankmesh/topology/user_groups.h"
 
 namespace rankmesh {
 namespace {
@@ -24,7 +24,7 @@ namespace {
 
 void check_names(const std::vector<std::string>& jobs, const std::string& job) {
   for (std::set<std::string> seen; const std::string& name : jobs) {
-    if (const auto problem = detail::problem_with_group_name(name))
+    if (const auto problem = detail::problem_with_group_name(name, nullptr))
       refuse_to_join(fmt::format("a job cannot be called {}: {}", detail::quote(name), *problem));
     if (!seen.insert(name).second) refuse_to_join(detail::quote(name) + " is in `jobs` twice");
   }

@@ -10,8 +10,8 @@
 #include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/group_options.h"
 #include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/placement/crossing.h"
 #include "rankmesh/topology/spec/spelling.h"
-#include "rankmesh/topology/user_groups.h"
 
 namespace rankmesh {
 namespace {
@@ -117,6 +117,10 @@ GlobalRank ProcessGroupCollection::rank() const {
   return session().rank;
 }
 
+int ProcessGroupCollection::launcher_rank() const {
+  return session().plan.placement().launcher_rank(rank());
+}
+
 int ProcessGroupCollection::world_size() const {
   return session().plan.world_size();
 }
@@ -137,7 +141,10 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
     throw ArgumentError(fmt::format("new_group({}) on {}: {}", detail::quote(name),
                                     session_->layout->describe(rank()), why));
   };
-  if (const auto problem = detail::problem_with_group_name(name)) refuse(*problem);
+  const bool has_mesh = !mesh_.empty() || known.mesh_names().empty();
+  if (const auto problem =
+          detail::problem_with_group_name(name, has_mesh ? &known.mesh(mesh_) : nullptr))
+    refuse(*problem);
   const std::string full = detail::qualify(mesh_, name);
   if (has(name) || known.has_group(full) || known.has_group(level_name(full, 0)) ||
       known.has_group(full + ".world"))
@@ -146,14 +153,13 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
   if (!ranks.contains(rank()))
     refuse(fmt::format("this rank is not among {}, and only members call new_group",
                        ranks.to_string()));
-  const Placement& placement = known.placement().value();
   for (const GlobalRank member : ranks) {
     if (member.value() >= world_size())
       refuse(fmt::format("there is no rank {} in a world of {}", member.value(), world_size()));
-    if (options.within_node.value_or(false) &&
-        placement.node_of(member) != placement.node_of(rank())) {
-      refuse(fmt::format("it must stay within a node, but rank {} is on another", member.value()));
-    }
+  }
+  if (const std::optional<Boundary> boundary = options.boundary()) {
+    if (const auto crossing = detail::find_crossing(ranks, known.placement(), *boundary))
+      refuse(fmt::format("it must stay within a {}, but {}", name_of(*boundary), *crossing));
   }
   if (!options.timeout) options.timeout = known.spec().runtime.timeout;
   return add_group(name, ranks, options, /*may_share=*/false);
@@ -176,7 +182,7 @@ void ProcessGroupCollection::lay_out(std::optional<Spec> spec) {
     plan_.reset();
     return session().layout->replace(std::nullopt);
   }
-  plan_ = Plan(std::move(*spec), session().plan.placement().value());
+  plan_ = Plan(std::move(*spec), session().plan.placement());
   detail::adopt(*session_->layout, *plan_, rank());
   add_planned_groups();
 }

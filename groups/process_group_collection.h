@@ -72,6 +72,8 @@ class ProcessGroupCollection {
   [[nodiscard]] Group intra_dist_opt() const { return (*this)["intra_dist_opt"]; }
   [[nodiscard]] Group node() const { return (*this)["node"]; }
   [[nodiscard]] Group cross_node() const { return (*this)["cross_node"]; }
+  [[nodiscard]] Group domain() const { return (*this)["domain"]; }
+  [[nodiscard]] Group cross_domain() const { return (*this)["cross_domain"]; }
   [[nodiscard]] std::vector<Group> hcp() const { return levels("hcp"); }
 
   // The rest but close() needs a collection that was built.
@@ -85,10 +87,15 @@ class ProcessGroupCollection {
   /// Keys that the job's ranks share, and no earlier job did. Null where no store is needed.
   [[nodiscard]] c10::intrusive_ptr<c10d::Store> store() const;
   [[nodiscard]] GlobalRank rank() const;
+  /// The number that the launcher gave this process. It is rank(), unless the job was packed.
+  [[nodiscard]] int launcher_rank() const;
   [[nodiscard]] int world_size() const;
   /// Fixed at build, and made the building thread's current device.
   [[nodiscard]] at::Device device() const;
 
+  [[nodiscard]] int coordinate(const std::string& axis) const {
+    return mesh().coordinate(axis, rank());
+  }
   [[nodiscard]] Coordinates coordinates() const { return mesh().coordinates(rank()); }
   [[nodiscard]] bool is_first_stage(std::optional<int> virtual_stage = {}) const {
     return mesh().is_first_stage(rank(), virtual_stage);

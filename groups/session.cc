@@ -26,7 +26,7 @@ Group Session::make_group(const std::string& name, const Ranks& members,
   info.name = name;
   info.ranks = members;
   info.rank = members.index_of(rank).value();
-  if (const auto& placement = plan.placement()) info.node = placement->node_of(rank);
+  if (const auto& nodes = plan.placement().nodes) info.node = nodes->of(rank);
   const std::scoped_lock lock(mutex_);
   if (closed_) throw AbortedError("cannot make the group " + name + ": the collection is closed");
   std::erase_if(groups_, [](const auto& entry) { return entry.second->is_released(); });
@@ -46,6 +46,7 @@ Group Session::make_or_share(const std::string& name, const Ranks& members, Grou
   if (!plan.spec().runtime.share_communicators || members.size() == 1)
     return make_group(name, members, options);
   options.within_node.reset();
+  options.within.reset();
   std::erase_if(shareable_, [](const auto& earlier) { return earlier.first.is_closed(); });
   for (const auto& [earlier, its_options] : shareable_) {
     if (earlier.ranks() == members && its_options == options) return earlier;

@@ -98,8 +98,7 @@ std::shared_ptr<Job> faked_job(GlobalRank rank, const std::shared_ptr<FakeLog>& 
 
 Plan on_one_node_unless_placed(const Spec& spec, std::optional<int> world_size) {
   const Plan plan(spec, world_size);
-  return plan.placement() ? plan
-                          : Plan(spec, Placement::blocks(plan.world_size(), plan.world_size()));
+  return {spec, plan.placement().completed(plan.world_size())};
 }
 
 }  // namespace

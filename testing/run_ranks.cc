@@ -42,8 +42,12 @@ Plan placed_plan(Spec spec, const RunOptions& options) {
     if (fault.rank < 0 || fault.rank >= world)
       throw ArgumentError(fmt::format("a fault names rank {} in a world of {}", fault.rank, world));
   }
-  return {spec, hosts > 0 ? Placement::from_hosts(options.hosts)
-                          : plan.placement().value_or(Placement::blocks(world, world))};
+  if (!options.domains.empty() && std::ssize(options.domains) != hosts) {
+    throw ArgumentError(
+        fmt::format("`domains` has {} entries, and `hosts` {}", options.domains.size(), hosts));
+  }
+  return {spec, hosts > 0 ? plan.pack(Placement::from_hosts(options.hosts, options.domains))
+                          : plan.placement().completed(world)};
 }
 
 /// What is done to one rank before each of its calls: a random delay, and its faults.

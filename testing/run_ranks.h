@@ -40,6 +40,8 @@ struct RunOptions {
   /// Each rank's host. By default `cluster.ranks_per_node` places them, or all share one.
   std::vector<std::string> hosts;
   std::vector<Fault> faults;
+  /// With `hosts`, each rank's NVLink domain. By default that is its host.
+  std::vector<std::string> domains;
 };
 
 /// A rank's body threw. The message names the rank and the seed.

@@ -3,143 +3,68 @@
 #include <algorithm>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
+
+#include "rankmesh/topology/geometry.h"
 
 namespace rankmesh::detail {
 namespace {
 
-using MeshPtr = std::shared_ptr<const Mesh>;
-using Rules = std::vector<GroupRule>;
-
-Membership along(const MeshPtr& mesh, const std::vector<std::string>& axes) {
-  return [mesh, axes](GlobalRank rank) { return mesh->along(axes, rank); };
-}
-
-std::optional<std::string> itself_if(bool condition, const std::string& other) {
-  return condition ? std::optional(other) : std::nullopt;
-}
-
-GroupRule stages(const MeshPtr& mesh, const std::string& name, const std::vector<int>& listed) {
-  const Mesh::Sizes& size = mesh->sizes();
-  const auto members = [mesh, positions = Ranks(listed)](GlobalRank rank) {
-    const Ranks chosen = mesh->along({"pp"}, rank).select(positions);
-    return chosen.contains(rank) ? std::optional(chosen) : std::nullopt;
+/// A part, and a rank's counterparts in the others. Both take their names from `boundary`.
+std::vector<GroupRule> groups_of_parts(Boundary boundary, const Partition& all,
+                                       const Ranks& ranks) {
+  const Partition parts = all.slice(ranks[0].value(), ranks.size());
+  const auto own = [ranks](GlobalRank rank) { return GlobalRank(ranks.index_of(rank).value()); };
+  const auto inside = [=](GlobalRank rank) {
+    return ranks.select(parts.members(parts.of(own(rank))));
   };
-  return {.name = name,
-          .members = members,
-          .why_unset = fmt::format("only pipeline stages {} have it", listed),
-          .witnesses = Ranks::range(0, size.world),
-          .covered = size.world / size.pp * static_cast<int>(listed.size())};
-}
-
-void add_optimizer_groups(const MeshPtr& mesh, Rules& rules) {
-  const Mesh::Sizes& size = mesh->sizes();
-  const int dense = size.optimizer_instances;
-  const int expert = size.expert_optimizer_instances;
-  const auto of_dp_cp = [&](int level) {
-    return split(along(mesh, {"dp", "cp"}), {size.dp * size.cp / dense, dense}, level);
+  const auto across = [=](GlobalRank rank) {
+    return ranks.select(parts.with_local_rank(parts.local_rank(own(rank))));
   };
-  const auto of_expt_dp = [&](int level) {
-    return split(along(mesh, {"edp"}), {size.edp / expert, expert}, level);
-  };
-  const Membership nobody = [](GlobalRank) { return std::nullopt; };
-  const Membership across_instances = dense == expert ? of_expt_dp(1) : of_dp_cp(1);
-  rules.insert(
-      rules.end(),
-      {{.name = "intra_dp_cp", .members = of_dp_cp(0), .same_as = itself_if(dense == 1, "dp_cp")},
-       {.name = "intra_expt_dp",
-        .members = of_expt_dp(0),
-        .same_as = itself_if(expert == 1, "expt_dp")},
-       {.name = "inter_dist_opt",
-        .members = dense == 1 ? nobody : across_instances,
-        .why_unset = "mesh.optimizer_instances is 1",
-        .covered = dense == 1 ? 0 : size.world},
-       {"intra_dist_opt", [mesh](GlobalRank rank) { return mesh->optimizer_instance(rank); }}});
-  if (expert > 1 && expert != dense) rules.push_back({"inter_expt_dist_opt", of_expt_dp(1)});
-}
-
-void add_weight_shard_groups(const MeshPtr& mesh, Rules& rules) {
-  if (mesh->sizes().gtp > 1) {
-    rules.insert(rules.end(), {{"gtp_remat", along(mesh, {"gtp"})},
-                               {"dp_gtp_remat", along(mesh, {"gtp", "dp"})},
-                               {"dp_cp_gtp_remat", along(mesh, {"gtp", "dp", "cp"})}});
+  const std::string name = name_of(boundary);
+  std::vector<GroupRule> rules = {{name, inside}, {"cross_" + name, across}};
+  for (GroupRule& rule : rules) {
+    rule.may_differ_in_size = !parts.is_blocks() || ranks.size() % parts.members(0).size() != 0;
+    rule.follows_placement = true;
   }
-  if (mesh->sizes().egtp > 1) {
-    rules.insert(rules.end(),
-                 {{"expt_gtp_remat", along(mesh, {"egtp"})},
-                  {"expt_dp_gtp_remat", along(mesh, {"egtp", "edp"})},
-                  {"tp_ep_pp_with_egtp_remat", along(mesh, {"etp", "ep", "egtp", "pp"})}});
-  }
-}
-
-void add_dynamic_cp_groups(const MeshPtr& mesh, Rules& rules) {
-  const int whole = mesh->sizes().dp * mesh->sizes().cp;
-  for (const int size : mesh->dynamic_cp()) {
-    const GroupRule run{.name = fmt::format("dynamic_cp_{}", size),
-                        .members = split(along(mesh, {"dp", "cp"}), {size, whole / size}, 0),
-                        .same_as = itself_if(size == whole, "dp_cp")};
-    rules.push_back(run);
-    rules.push_back(
-        {.name = fmt::format("dynamic_tp_cp_{}", size),
-         .members = [mesh, size](GlobalRank rank) { return mesh->dynamic_tp_cp(size, rank); },
-         .same_as = itself_if(mesh->sizes().tp == 1, run.same_as.value_or(run.name))});
-  }
+  return rules;
 }
 
 }  // namespace
 
 std::vector<GroupRule> builtin_groups(const std::shared_ptr<const Mesh>& mesh,
-                                      const std::optional<Placement>& placement) {
-  Rules rules = {
-      {"world", along(mesh, {"tp", "cp", "gtp", "dp", "pp"})},
-      {"tp", along(mesh, {"tp"})},
-      {"pp", along(mesh, {"pp"})},
-      {"dp", along(mesh, {"dp"})},
-      {"cp", along(mesh, {"cp"})},
-      {"mp", along(mesh, {"tp", "gtp", "pp"})},
-      {"tp_cp", along(mesh, {"tp", "cp"})},
-      {"dp_cp", along(mesh, {"dp", "cp"})},
-      {"tp_dp", along(mesh, {"tp", "gtp", "dp"})},
-      {"tp_dp_cp", along(mesh, {"tp", "gtp", "dp", "cp"})},
-      stages(mesh, "embd", mesh->embedding_stages()),
-      stages(mesh, "pos_embd", mesh->position_embedding_stages()),
-      {"ep", along(mesh, {"ep"})},
-      {"expt_tp", along(mesh, {"etp"})},
-      {"expt_dp", along(mesh, {"edp"})},
-      {"tp_ep", along(mesh, {"etp", "ep"})},
-      {"tp_ep_pp", along(mesh, {"etp", "ep", "pp"})},
-  };
-  const auto cp = std::ranges::find(rules, "cp", &GroupRule::name);
-  const Rules hcp = split_levels("hcp", *cp, mesh->hcp());
-  rules.insert(cp + 1, hcp.begin(), hcp.end());
-
-  add_optimizer_groups(mesh, rules);
-  add_weight_shard_groups(mesh, rules);
-  add_dynamic_cp_groups(mesh, rules);
-  if (placement)
-    std::ranges::move(placement_groups(*placement, mesh->ranks()), std::back_inserter(rules));
+                                      const Placement& placement) {
+  std::vector<GroupRule> rules = {{"world", [mesh](GlobalRank) { return mesh->ranks(); }}};
+  std::ranges::move(mesh->geometry().groups(mesh), std::back_inserter(rules));
+  std::ranges::move(placement_groups(placement, mesh->ranks()), std::back_inserter(rules));
   return rules;
 }
 
 std::vector<GroupRule> placement_groups(const Placement& placement, const Ranks& ranks) {
-  const Placement at = placement.slice(ranks[0].value(), ranks.size());
-  const auto own = [ranks](GlobalRank rank) { return GlobalRank(ranks.index_of(rank).value()); };
-  const auto node = [=](GlobalRank rank) {
-    return ranks.select(at.ranks_on(at.node_of(own(rank))));
-  };
-  const auto cross_node = [=](GlobalRank rank) {
-    return ranks.select(at.with_local_rank(at.local_rank(own(rank))));
-  };
-  const bool uneven = !at.is_blocks() || ranks.size() % at.ranks_on(0).size() != 0;
-  return {{.name = "node", .members = node, .may_differ_in_size = uneven},
-          {.name = "cross_node", .members = cross_node, .may_differ_in_size = uneven}};
+  std::vector<GroupRule> rules;
+  for (const Boundary boundary : kBoundaries) {
+    if (const std::optional<Partition>& parts = placement.parts(boundary))
+      std::ranges::move(groups_of_parts(boundary, *parts, ranks), std::back_inserter(rules));
+  }
+  if (placement.domains && !placement.has_own_domains()) {
+    std::ranges::find(rules, "domain", &GroupRule::name)->same_as = "node";
+    std::ranges::find(rules, "cross_domain", &GroupRule::name)->same_as = "cross_node";
+  }
+  return rules;
+}
+
+std::optional<Boundary> boundary_of_group(std::string_view name) {
+  for (const Boundary boundary : kBoundaries) {
+    if (name == name_of(boundary) || name == fmt::format("cross_{}", name_of(boundary)))
+      return boundary;
+  }
+  return std::nullopt;
 }
 
 const std::vector<std::string>& builtin_group_names() {
   static const std::vector<std::string> kNames = [] {
     const auto mesh = std::make_shared<const Mesh>(Spec{.mesh = {.hcp = {1}}});
     std::vector<std::string> names;
-    for (const GroupRule& rule : builtin_groups(mesh, Placement::blocks(1, 1))) {
+    for (const GroupRule& rule : builtin_groups(mesh, {.nodes = Partition::blocks(1, 1)})) {
       names.push_back(rule.name.substr(0, rule.name.find('.')));
     }
     return names;
@@ -149,6 +74,24 @@ const std::vector<std::string>& builtin_group_names() {
 
 bool is_builtin_group(const std::string& name) {
   return std::ranges::count(builtin_group_names(), name) > 0;
+}
+
+std::optional<std::string> problem_with_name(const std::string& name) {
+  constexpr std::size_t kLongestName = 64;
+  const auto allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
+  };
+  if (!name.empty() && name.size() <= kLongestName && std::ranges::all_of(name, allowed))
+    return std::nullopt;
+  return fmt::format("a name is from 1 to {} letters, digits, '_' and '-'", kLongestName);
+}
+
+std::optional<std::string> problem_with_group_name(const std::string& name, const Mesh* mesh) {
+  const bool is_kept = mesh == nullptr || mesh->is_megatrons()
+                           ? is_builtin_group(name)
+                           : name == "world" || boundary_of_group(name) == Boundary::kNode;
+  if (is_kept) return "that is a built-in group, whose members cannot be changed";
+  return problem_with_name(name);
 }
 
 }  // namespace rankmesh::detail

@@ -3,23 +3,32 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "rankmesh/topology/group_rule.h"
 #include "rankmesh/topology/mesh.h"
-#include "rankmesh/topology/placement.h"
+#include "rankmesh/topology/placement/placement.h"
 
 namespace rankmesh::detail {
 
-/// Megatron's groups, and `world`. With a placement, also `node` and `cross_node`.
+/// `world`, the groups of the mesh's geometry, and those of the placement.
 std::vector<GroupRule> builtin_groups(const std::shared_ptr<const Mesh>& mesh,
-                                      const std::optional<Placement>& placement);
+                                      const Placement& placement);
 
-/// `node` and `cross_node`, among the consecutive `ranks` alone.
+/// `node`, `cross_node`, `domain` and `cross_domain` as far as they are known, among the
+/// consecutive `ranks` alone.
 std::vector<GroupRule> placement_groups(const Placement& placement, const Ranks& ranks);
+/// For those four names.
+std::optional<Boundary> boundary_of_group(std::string_view name);
 
-/// Every name that some spec has as a built-in group, or as a built-in list of levels.
+/// What a mesh of Megatron's sizes keeps for itself, whether or not it has such a group or list.
 const std::vector<std::string>& builtin_group_names();
 bool is_builtin_group(const std::string& name);
+
+/// Why no group, mesh or axis can be called `name`, if none can.
+std::optional<std::string> problem_with_name(const std::string& name);
+/// The same for the user's own group in `mesh`, or for what lies in no mesh.
+std::optional<std::string> problem_with_group_name(const std::string& name, const Mesh* mesh);
 
 }  // namespace rankmesh::detail

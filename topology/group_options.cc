@@ -6,7 +6,7 @@
 
 #include "rankmesh/topology/builtin_groups.h"
 #include "rankmesh/topology/meshes.h"
-#include "rankmesh/topology/node_span.h"
+#include "rankmesh/topology/placement/crossing.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
@@ -18,7 +18,10 @@ void inherit(std::optional<T>& value, const std::optional<T>& outer) {
 }
 
 void inherit(GroupOptions& options, const GroupOptions& outer) {
-  inherit(options.within_node, outer.within_node);
+  if (!options.within_node && !options.within) {
+    options.within_node = outer.within_node;
+    options.within = outer.within;
+  }
   inherit(options.timeout, outer.timeout);
   inherit(options.nccl.is_high_priority_stream, outer.nccl.is_high_priority_stream);
   inherit(options.nccl.min_ctas, outer.nccl.min_ctas);
@@ -34,14 +37,15 @@ void inherit(GroupOptions& options, const GroupOptions& outer) {
 /// With several meshes, most built-ins need the name of one, as in "trainer.tp".
 bool names_a_builtin(const Meshes& meshes, const std::string& name) {
   const MeshPtr mesh = meshes.around(name);
-  return name == "node" || name == "cross_node" ||
-         (mesh && is_builtin_group(name.substr(qualify(mesh->name(), "").size())));
+  const std::string own = name.substr(mesh ? qualify(mesh->name(), "").size() : 0);
+  return boundary_of_group(own) || (mesh && mesh->is_megatrons() && is_builtin_group(own));
 }
 
 void check_target(const Plan& plan, const Meshes& meshes, const GroupSpec& entry) {
   const std::string& name = entry.name;
   const SourceLocation where = plan.spec().where("groups." + name);
-  if (plan.has_group(name) && plan.owner_of(name) != name && entry.options != GroupOptions{}) {
+  if (plan.has_group(name) && plan.owner_of(name) != name &&
+      (entry.options.timeout || entry.options.nccl != NcclOptions{})) {
     throw SpecError(
         where, fmt::format("with this mesh, {} is the {} group itself", name, plan.owner_of(name)),
         "set the options on " + plan.owner_of(name));
@@ -52,9 +56,17 @@ void check_target(const Plan& plan, const Meshes& meshes, const GroupSpec& entry
                       suggest(name, plan.group_names()));
 }
 
-constexpr const char* kKeepWithinNode =
-    "make the group smaller, move its axes to the front of the mesh's order, or put more ranks on "
-    "a node";
+std::string how_to_keep_within(const Plan& plan, Boundary boundary) {
+  const bool may_pack = plan.spec().cluster.placement != ClusterSpec::Placing::kPack;
+  std::string fix = fmt::format(
+      "make the group smaller, move its axes to the front of the mesh's order, {}or put more ranks "
+      "{} a {}",
+      may_pack ? "set `cluster.placement: pack`, " : "", boundary == Boundary::kNode ? "on" : "in",
+      name_of(boundary));
+  if (boundary == Boundary::kDomain && !plan.placement().has_own_domains())
+    fix += ". Each node is a domain of its own here; RANKMESH_DOMAIN can name a rank's";
+  return fix;
+}
 
 }  // namespace
 
@@ -80,35 +92,41 @@ void check_group_options(const Plan& plan, const Meshes& meshes,
   for (const GroupSpec& entry : spec.groups) check_target(plan, meshes, entry);
   for (const GroupRule& rule : rules) {
     const std::string& name = rule.name;
-    const GroupOptions options = plan.options(name);
+    const GroupOptions options = resolve_options(spec, name);
     if (const auto problem = problem_with_options(options)) {
       throw SpecError(spec.where("groups." + name), fmt::format("group {}: {}", name, *problem),
                       "change the option");
     }
-    const auto& placement = plan.placement();
-    if (!options.within_node.value_or(false) || !placement) continue;
-    if (const auto crossing = find_crossing(rule, *placement)) {
-      throw SpecError(spec.where("groups." + name + ".within_node"),
-                      fmt::format("{} must stay within a node, but {}", name, *crossing),
-                      kKeepWithinNode);
+    const std::optional<Boundary> boundary = options.boundary();
+    if (const auto crossing =
+            boundary ? find_crossing(rule, plan.placement(), *boundary) : std::nullopt) {
+      throw SpecError(
+          spec.where("groups." + name + ".within"),
+          fmt::format("{} must stay within a {}, but {}", name, name_of(*boundary), *crossing),
+          how_to_keep_within(plan, *boundary));
     }
   }
 }
 
 std::optional<std::string> crossing_warning(const Plan& plan, const GroupRule& rule) {
-  if (!plan.placement() || plan.options(rule.name).within_node) return std::nullopt;
-  const auto crossing = find_crossing(rule, *plan.placement());
+  const GroupOptions options = plan.options(rule.name);
+  if (options.within_node || options.within) return std::nullopt;
+  const Boundary boundary =
+      plan.placement().has_own_domains() ? Boundary::kDomain : Boundary::kNode;
+  const auto crossing = find_crossing(rule, plan.placement(), boundary);
   if (!crossing) return std::nullopt;
   return fmt::format(
-      "{0} crosses nodes, where it is slow: {1}\n  fix: {2}; or accept it with `within_node: "
-      "false` for {0}",
-      rule.name, *crossing, kKeepWithinNode);
+      "{0} crosses {1}s, where it is slow: {2}\n  fix: make the group smaller, move its axes to "
+      "the front of the mesh's order, or give it `within: {1}` under `cluster.placement: pack`; or "
+      "accept it with `within_node: false` for {0}",
+      rule.name, name_of(boundary), *crossing);
 }
 
 std::optional<std::string> problem_with_options(const GroupOptions& options) {
   constexpr int kLargestCgaCluster = 8;
   constexpr int kLargestTrafficClass = 255;
   const NcclOptions& nccl = options.nccl;
+  if (options.within && options.within_node) return "it has both `within` and `within_node`";
   if (options.timeout && (*options.timeout <= Duration::zero() || *options.timeout > kMaxTimeout)) {
     return fmt::format("a timeout must be from 1ms to {}, not {}", format_duration(kMaxTimeout),
                        format_duration(*options.timeout));

@@ -17,7 +17,8 @@ GroupOptions resolve_options(const Spec& spec, const std::string& name);
 void check_group_options(const Plan& plan, const Meshes& meshes,
                          const std::vector<GroupRule>& rules);
 
-/// If such a group spans nodes, and the spec has not said whether it may.
+/// If such a group spans domains, or nodes where those are all that is known, and the spec has not
+/// said whether it may.
 std::optional<std::string> crossing_warning(const Plan& plan, const GroupRule& rule);
 
 /// What is wrong with these options whichever group has them, if anything.

@@ -58,7 +58,8 @@ std::vector<GroupRule> split_levels(const std::string& name, const GroupRule& pa
                       .members = split(parent.members, sizes, level),
                       .why_unset = parent.why_unset,
                       .witnesses = parent.witnesses,
-                      .covered = parent.covered});
+                      .covered = parent.covered,
+                      .follows_placement = parent.follows_placement});
   }
   return levels;
 }

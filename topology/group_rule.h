@@ -26,6 +26,8 @@ struct GroupRule {
   /// How many ranks are in such a group, if not all.
   std::optional<int> covered;
   bool may_differ_in_size = false;
+  /// Its members are cut from nodes or domains, and change with where the ranks run.
+  bool follows_placement = false;
 };
 
 /// Counts the groups without visiting the world, unless they may differ in size.

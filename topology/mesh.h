@@ -1,7 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "rankmesh/topology/grid.h"
@@ -9,6 +11,10 @@
 #include "rankmesh/topology/spec.h"
 
 namespace rankmesh {
+namespace detail {
+class Geometry;
+class MegatronGeometry;
+}  // namespace detail
 
 /// A rank's place in the dense grid. Ranks along gtp have different data, so `dp` counts them too,
 /// as Megatron's data-parallel rank does.
@@ -36,6 +42,7 @@ struct ExpertCoordinates {
 /// coordinate out of range is an ArgumentError.
 class Mesh {
  public:
+  using Axis = detail::Grid::Axis;
   struct Sizes {
     /// `world` counts this mesh's ranks.
     int world, tp, cp, pp, dp, ep, etp, edp, vpp, optimizer_instances;
@@ -51,26 +58,29 @@ class Mesh {
   [[nodiscard]] const std::string& name() const { return name_; }
   /// Its first rank. The ranks that a mesh takes and gives are job-wide.
   [[nodiscard]] int offset() const { return offset_; }
-  [[nodiscard]] Ranks ranks() const { return Ranks::range(offset_, sizes_.world); }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] Ranks ranks() const { return Ranks::range(offset_, size_); }
   [[nodiscard]] bool contains(GlobalRank rank) const {
-    return rank.value() >= offset_ && rank.value() - offset_ < sizes_.world;
+    return rank.value() >= offset_ && rank.value() - offset_ < size_;
   }
 
-  [[nodiscard]] const Sizes& sizes() const { return sizes_; }
-  [[nodiscard]] const std::vector<int>& hcp() const { return hcp_; }
-  /// The sizes that dynamic context parallelism may choose, ascending. Empty if it is off.
-  [[nodiscard]] const std::vector<int>& dynamic_cp() const { return dynamic_cp_; }
-  [[nodiscard]] const std::vector<std::string>& order() const { return order_; }
-  [[nodiscard]] const std::vector<int>& embedding_stages() const { return embedding_stages_; }
-  [[nodiscard]] const std::vector<int>& position_embedding_stages() const {
-    return position_embedding_stages_;
-  }
+  /// Those whose coordinates together name a rank, fastest first.
+  [[nodiscard]] std::vector<Axis> axes() const;
+  /// Those of the other grids over the same ranks, such as the experts'.
+  [[nodiscard]] std::vector<Axis> other_axes() const;
+  [[nodiscard]] int coordinate(const std::string& axis, GlobalRank rank) const;
+  /// The first rank that has these coordinates.
+  [[nodiscard]] GlobalRank rank_with(const std::vector<std::pair<std::string, int>>& at) const;
+  /// The ranks that differ from `rank` only along `axes`, which lie in one grid. Megatron's are the
+  /// dense one (tp, cp, gtp, dp, pp) and the experts' (etp, ep, egtp, edp, pp).
+  [[nodiscard]] Ranks along(const std::vector<std::string>& axes, GlobalRank rank) const;
+  /// "tp 1, pp 1", naming the axes that are larger than 1, after the mesh's name if it has one.
+  [[nodiscard]] std::string place_of(GlobalRank rank) const;
 
-  [[nodiscard]] Coordinates coordinates(GlobalRank rank) const;
-  [[nodiscard]] ExpertCoordinates expert_coordinates(GlobalRank rank) const;
-  [[nodiscard]] GlobalRank rank_at(const Coordinates& at) const;
-  [[nodiscard]] GlobalRank rank_at_expert(const ExpertCoordinates& at) const;
+  // The pipeline runs along the axis `pp`, or DeepSpeed's `pipe`. Without one, these throw.
 
+  [[nodiscard]] bool has_stages() const;
+  [[nodiscard]] int stage(GlobalRank rank) const;
   /// Given a `virtual_stage` (below vpp), whether that chunk is the first or last of the model.
   [[nodiscard]] bool is_first_stage(GlobalRank rank, std::optional<int> virtual_stage = {}) const;
   [[nodiscard]] bool is_last_stage(GlobalRank rank, std::optional<int> virtual_stage = {}) const;
@@ -78,38 +88,44 @@ class Mesh {
   [[nodiscard]] GlobalRank next_stage(GlobalRank rank) const;
   [[nodiscard]] GlobalRank prev_stage(GlobalRank rank) const;
 
-  /// The ranks that differ from `rank` only along `axes`, which are all of the dense grid (tp, cp,
-  /// gtp, dp, pp) or all of the expert grid (etp, ep, egtp, edp, pp).
-  [[nodiscard]] Ranks along(const std::vector<std::string>& axes, GlobalRank rank) const;
+  // The rest is Megatron's, and throws for a mesh with `axes` or a `preset`.
+
+  [[nodiscard]] bool is_megatrons() const { return megatron_ != nullptr; }
+  [[nodiscard]] const Sizes& sizes() const;
+  [[nodiscard]] const std::vector<int>& hcp() const;
+  /// The sizes that dynamic context parallelism may choose, ascending. Empty if it is off.
+  [[nodiscard]] const std::vector<int>& dynamic_cp() const;
+  [[nodiscard]] const std::vector<std::string>& order() const;
+  [[nodiscard]] const std::vector<int>& embedding_stages() const;
+  [[nodiscard]] const std::vector<int>& position_embedding_stages() const;
+
+  [[nodiscard]] Coordinates coordinates(GlobalRank rank) const;
+  [[nodiscard]] ExpertCoordinates expert_coordinates(GlobalRank rank) const;
+  [[nodiscard]] GlobalRank rank_at(const Coordinates& at) const;
+  [[nodiscard]] GlobalRank rank_at_expert(const ExpertCoordinates& at) const;
   /// The run of `size` members of `dp_cp` that holds `rank`, and their tp peers.
   [[nodiscard]] Ranks dynamic_tp_cp(int size, GlobalRank rank) const;
   /// The ranks that share an instance of the distributed optimizer with `rank`.
   [[nodiscard]] Ranks optimizer_instance(GlobalRank rank) const;
 
-  /// "tp 1, pp 1", naming the axes that are larger than 1, after the mesh's name if it has one.
-  [[nodiscard]] std::string place_of(GlobalRank rank) const;
+  /// No part of the public interface.
+  [[nodiscard]] const detail::Geometry& geometry() const { return *geometry_; }
 
  private:
   Mesh(const Spec& spec, std::optional<int> world_size, std::string name, int offset);
 
+  [[nodiscard]] const detail::MegatronGeometry& megatron() const;
   [[nodiscard]] Ranks in_job(const Ranks& points) const;
   [[nodiscard]] int point(GlobalRank rank) const;
-  [[nodiscard]] detail::Grid::Names in_expert_grid(const detail::Grid::Names& axes) const;
-  [[nodiscard]] int position(const std::string& coordinate, GlobalRank rank) const;
-  [[nodiscard]] GlobalRank moved(GlobalRank rank, const std::string& coordinate, int to) const;
+  [[nodiscard]] Ranks line(const std::string& axis, GlobalRank rank) const;
+  [[nodiscard]] Ranks pipeline(GlobalRank rank) const;
+  [[nodiscard]] int virtual_stages() const;
 
   std::string name_;
   int offset_;
-  Sizes sizes_{};
-  std::vector<int> hcp_;
-  std::vector<int> dynamic_cp_;
-  std::vector<std::string> order_;
-  std::vector<int> embedding_stages_;
-  std::vector<int> position_embedding_stages_;
-  detail::Grid dense_;
-  detail::Grid expert_;
-  /// There are no experts and their grid would move the stages, so `expert_` is the dense grid.
-  bool expert_is_dense_ = false;
+  std::shared_ptr<const detail::Geometry> geometry_;
+  const detail::MegatronGeometry* megatron_;  // the geometry, if it is one
+  int size_;
 };
 
 }  // namespace rankmesh

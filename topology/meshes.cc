@@ -7,14 +7,14 @@
 #include <fmt/format.h>
 
 #include "rankmesh/topology/builtin_groups.h"
+#include "rankmesh/topology/factor.h"
 #include "rankmesh/topology/spec/spelling.h"
-#include "rankmesh/topology/user_groups.h"
 
 namespace rankmesh::detail {
 namespace {
 
 int end_of(const Mesh& mesh) {
-  return mesh.offset() + mesh.sizes().world;
+  return mesh.offset() + mesh.size();
 }
 
 std::string name_span(int first, int end) {
@@ -35,7 +35,7 @@ void check_mesh_names(const Spec& spec) {
   std::set<std::string> taken;
   for (const GroupSpec& group : spec.groups) taken.insert(group.name);
   for (const NamedMeshSpec& mesh : spec.meshes) {
-    std::optional<std::string> problem = problem_with_group_name(mesh.name);
+    std::optional<std::string> problem = problem_with_group_name(mesh.name, nullptr);
     if (!taken.insert(mesh.name).second) problem = "a group or another mesh has that name";
     if (problem) {
       throw SpecError(spec.where("meshes." + mesh.name),
@@ -43,13 +43,6 @@ void check_mesh_names(const Spec& spec) {
                       "choose another name");
     }
   }
-}
-
-std::optional<int> stated_world(const Spec& spec, std::optional<int> launched) {
-  // A mesh that says nothing fits any world, so only the world's own size is judged.
-  const Spec bare{.world_size = spec.world_size, .locations = spec.locations};
-  return spec.world_size || launched ? std::optional(Mesh(bare, launched).sizes().world)
-                                     : std::nullopt;
 }
 
 void check_cover(const Spec& spec, std::vector<MeshPtr> meshes, int world) {
@@ -60,7 +53,7 @@ void check_cover(const Spec& spec, std::vector<MeshPtr> meshes, int world) {
       throw SpecError(spec.where("meshes." + mesh->name() + ".offset"),
                       fmt::format("mesh {} goes past the world's end: with offset {} and size {} "
                                   "it has {}, but the world has {} ranks",
-                                  mesh->name(), mesh->offset(), mesh->sizes().world,
+                                  mesh->name(), mesh->offset(), mesh->size(),
                                   name_span(mesh->offset(), end_of(*mesh)), world),
                       fmt::format("use {} ranks, or lower its offset or its size", end_of(*mesh)));
     }
@@ -92,7 +85,7 @@ GroupRule confine(GroupRule rule, const MeshPtr& mesh) {
       fmt::format("mesh {} has only {}", mesh->name(), name_span(mesh->offset(), end_of(*mesh)));
   rule.why_unset = rule.why_unset.empty() ? span : rule.why_unset + ", and " + span;
   rule.witnesses = mesh->ranks().select(rule.witnesses);
-  rule.covered = rule.covered.value_or(mesh->sizes().world);
+  rule.covered = rule.covered.value_or(mesh->size());
   return rule;
 }
 
@@ -139,12 +132,12 @@ class Spans final : public Sequence {
 Meshes::Meshes(const Spec& spec, std::optional<int> world_size) {
   if (spec.meshes.empty()) {
     all_ = {std::make_shared<const Mesh>(spec, world_size)};
-    world_size_ = all_[0]->sizes().world;
+    world_size_ = all_[0]->size();
     return;
   }
   check_mesh_names(spec);
-  if (const auto stated = stated_world(spec, world_size)) {
-    world_size_ = *stated;
+  if (const auto stated = known_world(spec, world_size, /*is_named=*/false)) {
+    world_size_ = stated->value;
   } else {
     for (const NamedMeshSpec& named : spec.meshes)
       world_size_ =
@@ -174,12 +167,12 @@ MeshPtr Meshes::around(std::string_view group) const {
   return dot == std::string_view::npos ? nullptr : find(group.substr(0, dot));
 }
 
-std::vector<GroupRule> Meshes::builtin_rules(const std::optional<Placement>& placement) const {
+std::vector<GroupRule> Meshes::builtin_rules(const Placement& placement) const {
   if (all_[0]->name().empty()) return builtin_groups(all_[0], placement);
   const Ranks world = Ranks::range(0, world_size_);
   std::vector<GroupRule> rules = {
       {"world", [world](GlobalRank /*rank*/) { return std::optional(world); }}};
-  if (placement) std::ranges::move(placement_groups(*placement, world), std::back_inserter(rules));
+  std::ranges::move(placement_groups(placement, world), std::back_inserter(rules));
   for (const MeshPtr& mesh : all_) {
     for (GroupRule& rule : builtin_groups(mesh, placement))
       rules.push_back(confine(std::move(rule), mesh));

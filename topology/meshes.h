@@ -7,7 +7,7 @@
 
 #include "rankmesh/topology/group_rule.h"
 #include "rankmesh/topology/mesh.h"
-#include "rankmesh/topology/placement.h"
+#include "rankmesh/topology/placement/placement.h"
 
 namespace rankmesh::detail {
 
@@ -28,8 +28,7 @@ class Meshes {
   [[nodiscard]] MeshPtr around(std::string_view group) const;
 
   /// The built-in groups of every mesh, after those of the whole job.
-  [[nodiscard]] std::vector<GroupRule> builtin_rules(
-      const std::optional<Placement>& placement) const;
+  [[nodiscard]] std::vector<GroupRule> builtin_rules(const Placement& placement) const;
 
  private:
   std::vector<MeshPtr> all_;

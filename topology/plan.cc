@@ -7,42 +7,23 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/topology/builtin_groups.h"
+#include "rankmesh/topology/geometry.h"
 #include "rankmesh/topology/group_options.h"
 #include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/placement/cluster.h"
+#include "rankmesh/topology/placement/pack.h"
 #include "rankmesh/topology/settings.h"
 #include "rankmesh/topology/spec/spelling.h"
 #include "rankmesh/topology/user_groups.h"
 
 namespace rankmesh {
-namespace {
 
 using detail::GroupRule;
-
-std::optional<Placement> checked_placement(const Spec& spec, int world,
-                                           std::optional<Placement> real) {
-  if (!spec.cluster.ranks_per_node) return real;
-  const int per_node = *spec.cluster.ranks_per_node;
-  const SourceLocation where = spec.where("cluster.ranks_per_node");
-  if (per_node < 1)
-    throw SpecError(where, "cluster.ranks_per_node must be at least 1", "write 1 or more");
-
-  Placement planned = Placement::blocks(world, per_node);
-  if (!real || (real->is_blocks() && real->ranks_on(0) == planned.ranks_on(0))) return planned;
-  int node = 0;
-  while (real->ranks_on(node) == planned.ranks_on(node)) ++node;
-  throw SpecError(
-      where,
-      fmt::format("with ranks_per_node {}, node {} should hold ranks {}, but it holds {}", per_node,
-                  node, planned.ranks_on(node).to_string(), real->ranks_on(node).to_string()),
-      "launch that many consecutive ranks on each node, or change or leave out ranks_per_node");
-}
-
-}  // namespace
 
 struct Plan::State {
   Spec spec;
   detail::Meshes meshes;
-  std::optional<Placement> placement;
+  Placement placement;
   std::vector<GroupRule> rules;
 
   void check_rank(GlobalRank rank) const {
@@ -69,13 +50,15 @@ struct Plan::State {
     }
     const detail::MeshPtr mesh = meshes.around(name);
     const std::string own(name.substr(mesh ? detail::qualify(mesh->name(), "").size() : 0));
-    if (mesh && own.starts_with("hcp") && mesh->hcp().empty()) return "the spec gives no mesh.hcp";
-    if (!mesh && own != "node" && own != "cross_node" &&
-        detail::is_builtin_group(detail::without_level(own)))
-      return fmt::format("each mesh has its own: ask for '{}'",
-                         detail::qualify(meshes.names()[0], own));
-    if (own == "node" || own == "cross_node") {
-      return "the placement is not known: set cluster.ranks_per_node";
+    if (const auto boundary = detail::boundary_of_group(own))
+      return fmt::format("the placement is not known: set cluster.ranks_per_{}",
+                         name_of(*boundary));
+    if (mesh && mesh->is_megatrons() && own.starts_with("hcp") && mesh->hcp().empty())
+      return "the spec gives no mesh.hcp";
+    for (const std::string& each : mesh ? std::vector<std::string>() : meshes.names()) {
+      const std::string full = detail::qualify(each, own);
+      if (find(full) != nullptr || find(full + ".0") != nullptr)
+        return fmt::format("each mesh has its own: ask for '{}'", full);
     }
     return "the spec has no such group; " + detail::suggest(name, names());
   }
@@ -86,20 +69,30 @@ struct Plan::State {
   }
 };
 
-Plan::Plan(Spec spec, std::optional<int> world_size)
-    : Plan(std::move(spec), world_size, std::nullopt) {}
+Plan::Plan(Spec spec, std::optional<int> world_size) : Plan(std::move(spec), world_size, nullptr) {}
 
 Plan::Plan(Spec spec, const Placement& placement)
-    : Plan(std::move(spec), placement.world_size(), placement) {}
+    : Plan(std::move(spec), placement.nodes.value().world_size(), &placement) {}
 
-Plan::Plan(Spec spec, std::optional<int> world_size, std::optional<Placement> placement) {
+Plan::Plan(Spec spec, std::optional<int> world_size, const Placement* real) {
   detail::Meshes meshes(spec, world_size);
-  placement = checked_placement(spec, meshes.world_size(), std::move(placement));
-  std::vector<GroupRule> rules = meshes.builtin_rules(placement);
-  detail::add_user_groups(spec, meshes, rules);
+  const auto rules_for = [&](const Placement& placement) {
+    std::vector<GroupRule> rules = meshes.builtin_rules(placement);
+    detail::add_user_groups(spec, meshes, rules);
+    return rules;
+  };
+  Placement placement = real != nullptr ? detail::with_planned_domains(spec, *real)
+                                        : detail::planned_placement(spec, meshes.world_size());
+  std::vector<GroupRule> rules = rules_for(placement);
+  if (real == nullptr) {
+    placement = detail::pack(spec, rules, placement);
+    if (placement.launcher_ranks) rules = rules_for(placement);
+  }
   state_ = std::make_shared<State>(
       State{std::move(spec), std::move(meshes), std::move(placement), std::move(rules)});
+  // A `within` that fails says more about a wrong placement than the cluster's sizes do.
   detail::check_group_options(*this, state_->meshes, state_->rules);
+  if (real != nullptr) detail::check_cluster(state_->spec, state_->placement);
 }
 
 const Spec& Plan::spec() const {
@@ -122,8 +115,12 @@ int Plan::world_size() const {
   return state_->meshes.world_size();
 }
 
-const std::optional<Placement>& Plan::placement() const {
+const Placement& Plan::placement() const {
   return state_->placement;
+}
+
+Placement Plan::pack(const Placement& launched) const {
+  return detail::pack(spec(), state_->rules, launched);
 }
 
 std::string Plan::describe(GlobalRank rank) const {
@@ -184,7 +181,7 @@ std::vector<std::string> Plan::warnings() const {
       spec().locations.size() == 1 && !file.starts_with('<'))
     warnings.push_back(file + " is empty, so every size is 1 but dp, which takes all the ranks");
   for (const detail::MeshPtr& each : state_->meshes.all()) {
-    for (const char* name : {"tp", "hcp.0"}) {
+    for (const std::string& name : each->geometry().busiest_groups()) {
       const GroupRule* rule = state_->find(detail::qualify(each->name(), name));
       if (const auto warning =
               rule != nullptr ? detail::crossing_warning(*this, *rule) : std::nullopt)

@@ -9,20 +9,21 @@
 #include <vector>
 
 #include "rankmesh/topology/mesh.h"
-#include "rankmesh/topology/placement.h"
+#include "rankmesh/topology/placement/placement.h"
 #include "rankmesh/topology/ranks.h"
 #include "rankmesh/topology/spec.h"
 
 namespace rankmesh {
 
 /// Every group of a job, as arithmetic. Building a plan and asking about one rank cost the same for
-/// any world size. Immutable, and cheap to copy. An unknown group name is an ArgumentError.
+/// any world size, unless it is packed. Immutable, and cheap to copy. An unknown group name is an
+/// ArgumentError.
 class Plan {
  public:
   /// `world_size` is the launcher's, if there is one. Where neither it nor the spec says, the world
   /// is the smallest that fits. Throws SpecError.
   explicit Plan(Spec spec, std::optional<int> world_size = std::nullopt);
-  /// For a job whose placement is known, which must agree with `cluster.ranks_per_node`.
+  /// For a job whose placement is known, which must agree with `cluster`. No rank is moved.
   Plan(Spec spec, const Placement& placement);
 
   [[nodiscard]] const Spec& spec() const;
@@ -31,8 +32,11 @@ class Plan {
   /// Empty unless the spec has `meshes`.
   [[nodiscard]] std::vector<std::string> mesh_names() const;
   [[nodiscard]] int world_size() const;
-  /// Unknown until the job runs, unless the spec has `cluster.ranks_per_node`.
-  [[nodiscard]] const std::optional<Placement>& placement() const;
+  /// Until the job runs, only what `cluster` says.
+  [[nodiscard]] const Placement& placement() const;
+  /// Under `cluster.placement: pack`, numbers the ranks anew so that every `within` holds, or
+  /// throws a SpecError that says why none can. Otherwise it changes nothing.
+  [[nodiscard]] Placement pack(const Placement& launched) const;
 
   /// "rank 5 (tp 1, pp 1)"
   [[nodiscard]] std::string describe(GlobalRank rank) const;
@@ -57,8 +61,8 @@ class Plan {
   /// The group's options, with the timeout always set. A level inherits from its list.
   [[nodiscard]] GroupOptions options(std::string_view name) const;
 
-  /// What is valid but likely a mistake: an empty file, and a tp, or an innermost hcp level, that
-  /// crosses nodes.
+  /// What is valid but likely a mistake: an empty file, and a group such as tp that leaves its
+  /// node or domain.
   [[nodiscard]] std::vector<std::string> warnings() const;
 
   /// The resolved values on which the ranks of a job must agree, by key. Two specs that mean the
@@ -68,7 +72,7 @@ class Plan {
  private:
   struct State;
 
-  Plan(Spec spec, std::optional<int> world_size, std::optional<Placement> placement);
+  Plan(Spec spec, std::optional<int> world_size, const Placement* real);
 
   std::shared_ptr<const State> state_;
 };

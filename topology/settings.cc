@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rankmesh/topology/geometry.h"
+
 namespace rankmesh::detail {
 namespace {
 
@@ -22,28 +24,9 @@ std::optional<std::vector<T>> sorted(std::optional<std::vector<T>> values) {
 }
 
 void put_mesh(Settings& settings, const Mesh& mesh) {
-  const Mesh::Sizes& size = mesh.sizes();
   const std::string prefix = mesh.name().empty() ? "mesh." : "meshes." + mesh.name() + ".";
   if (!mesh.name().empty()) settings[prefix + "offset"] = std::to_string(mesh.offset());
-  for (const auto& [key, value] : {std::pair{"tp", size.tp},
-                                   {"cp", size.cp},
-                                   {"pp", size.pp},
-                                   {"dp", size.dp},
-                                   {"ep", size.ep},
-                                   {"etp", size.etp},
-                                   {"vpp", size.vpp},
-                                   {"optimizer_instances", size.optimizer_instances},
-                                   {"expert_optimizer_instances", size.expert_optimizer_instances},
-                                   {"gtp", size.gtp},
-                                   {"egtp", size.egtp}}) {
-    settings[prefix + key] = std::to_string(value);
-  }
-  settings[prefix + "hcp"] = fmt::format("{}", mesh.hcp());
-  settings[prefix + "dynamic_cp"] = fmt::format("{}", mesh.dynamic_cp());
-  settings[prefix + "order"] = fmt::format("{}", fmt::join(mesh.order(), "-"));
-  settings[prefix + "embedding_stages"] = fmt::format("{}", mesh.embedding_stages());
-  settings[prefix + "position_embedding_stages"] =
-      fmt::format("{}", mesh.position_embedding_stages());
+  for (const auto& [key, value] : mesh.geometry().settings()) settings[prefix + key] = value;
 }
 
 void put_group(Settings& settings, const GroupSpec& group) {
@@ -57,8 +40,9 @@ void put_group(Settings& settings, const GroupSpec& group) {
     std::string& sizes = settings[prefix + "sizes"];
     sizes += (sizes.empty() ? "" : " x ") + (size ? std::to_string(*size) : "auto");
   }
-  const auto& [within_node, timeout, nccl] = group.options;
-  put(settings, prefix + "within_node", within_node);
+  const auto& [within_node, timeout, nccl, within] = group.options;
+  if (const auto boundary = group.options.boundary(); boundary || within_node)
+    settings[prefix + "within"] = boundary ? name_of(*boundary) : "anything";
   if (timeout) settings[prefix + "timeout"] = format_duration(*timeout);
   put(settings, prefix + "nccl.is_high_priority_stream", nccl.is_high_priority_stream);
   put(settings, prefix + "nccl.min_ctas", nccl.min_ctas);
@@ -94,7 +78,10 @@ Settings settings_of(const Plan& plan) {
   if (plan.mesh_names().empty()) put_mesh(settings, plan.mesh());
   for (const std::string& name : plan.mesh_names()) put_mesh(settings, plan.mesh(name));
   for (const GroupSpec& group : plan.spec().groups) put_group(settings, group);
-  put(settings, "cluster.ranks_per_node", plan.spec().cluster.ranks_per_node);
+  const auto& [per_node, per_domain, placing] = plan.spec().cluster;
+  put(settings, "cluster.ranks_per_node", per_node);
+  put(settings, "cluster.ranks_per_domain", per_domain);
+  if (placing == ClusterSpec::Placing::kPack) settings["cluster.placement"] = "pack";
   put_runtime(settings, plan.spec().runtime);
   return settings;
 }

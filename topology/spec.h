@@ -18,15 +18,34 @@ using Duration = std::chrono::milliseconds;
 
 inline constexpr std::size_t kMaxSpecBytes = std::size_t{1} << 20;
 inline constexpr int kMaxWorldSize = 1 << 24;
-/// The most levels of `hcp` or of a split, and the most entries of `groups`.
+/// The most axes, and levels of `hcp` or of a split; and the most entries of `groups`.
 inline constexpr std::size_t kMaxLevels = 24;
 inline constexpr std::size_t kMaxGroups = 256;
 inline constexpr std::size_t kMaxMeshes = 64;
 /// Well inside the 24 days that the backends' 32-bit millisecond counts can hold.
 inline constexpr Duration kMaxTimeout = std::chrono::days(20);
 
-/// The `mesh` section. An unset size is 1, except that `dp` takes the rest, and the experts'
-/// `etp` and `expert_optimizer_instances` follow `tp` and `optimizer_instances`.
+struct AxisSpec {
+  std::string name;
+  std::optional<int> size;  ///< unset for the rest of the world
+
+  bool operator==(const AxisSpec&) const = default;
+};
+
+/// Another framework's layout.
+struct PresetSpec {
+  static constexpr int kAuto = -1;
+
+  std::string name;
+  /// By the keys' short names, such as "tp". A flag is 0 or 1.
+  std::map<std::string, int> values;
+
+  bool operator==(const PresetSpec&) const = default;
+};
+
+/// The `mesh` section: Megatron's sizes, or else `axes`, or else `preset`. Of Megatron's, an unset
+/// one is 1, except that `dp` takes the rest, and the experts' `etp` and
+/// `expert_optimizer_instances` follow `tp` and `optimizer_instances`.
 struct MeshSpec {
   std::optional<int> tp;
   std::optional<int> cp;
@@ -45,6 +64,9 @@ struct MeshSpec {
   std::optional<int> egtp;  ///< the same for the experts
   std::optional<bool> dynamic_cp;
   std::optional<int> min_dynamic_cp;
+
+  std::vector<AxisSpec> axes;  ///< fastest first
+  std::optional<PresetSpec> preset;
 
   bool operator==(const MeshSpec&) const = default;
 };
@@ -75,11 +97,19 @@ struct NcclOptions {
   bool operator==(const NcclOptions&) const = default;
 };
 
+/// What a group may have to stay inside. A domain is the GPUs that NVLink joins.
+enum class Boundary : std::uint8_t { kNode, kDomain };
+
 struct GroupOptions {
-  std::optional<bool> within_node;
+  std::optional<bool> within_node;  ///< false allows a crossing that would be warned of
   std::optional<Duration> timeout;  ///< unset for `runtime.timeout`
   NcclOptions nccl;
+  std::optional<Boundary> within;  ///< not beside `within_node`
 
+  /// What either of the two asks for.
+  [[nodiscard]] std::optional<Boundary> boundary() const {
+    return within_node.value_or(false) ? Boundary::kNode : within;
+  }
   bool operator==(const GroupOptions&) const = default;
 };
 
@@ -97,7 +127,12 @@ struct GroupSpec {
 };
 
 struct ClusterSpec {
+  /// A rank's number is the launcher's, or is chosen so that every `within` holds.
+  enum class Placing : std::uint8_t { kLauncher, kPack };
+
   std::optional<int> ranks_per_node;
+  std::optional<int> ranks_per_domain;
+  Placing placement = Placing::kLauncher;
 };
 
 struct RuntimeSpec {

@@ -10,12 +10,11 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/topology/builtin_groups.h"
+#include "rankmesh/topology/geometry.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
 namespace {
-
-constexpr std::size_t kLongestName = 64;
 
 constexpr const char* kInNoSuchMesh = "this rank is in none of its meshes";
 
@@ -62,7 +61,7 @@ class Definer {
     if (!defines_group(group)) return;
     const MeshPtr mesh = meshes_.around(group.name);
     const std::string own_name = group.name.substr(mesh ? qualify(mesh->name(), "").size() : 0);
-    if (const auto problem = problem_with_group_name(own_name))
+    if (const auto problem = problem_with_group_name(own_name, mesh.get()))
       fail(group, "", *problem, "choose another name");
     if (std::ranges::count(rules_, group.name, &GroupRule::name) > 0)
       fail(group, "", "with this mesh, that is a built-in group", "choose another name");
@@ -93,13 +92,13 @@ class Definer {
   }
 
   [[nodiscard]] GroupRule paired(const GroupSpec& group, const std::vector<MeshPtr>& meshes) const {
-    const int size = meshes[0]->sizes().world;
+    const int size = meshes[0]->size();
     for (const MeshPtr& mesh : meshes) {
-      if (mesh->sizes().world == size) continue;
+      if (mesh->size() == size) continue;
       fail(group, "pair",
            fmt::format(
                "a pair joins the i-th ranks of meshes of one size, but {} has {} and {} has {}",
-               meshes[0]->name(), size, mesh->name(), mesh->sizes().world),
+               meshes[0]->name(), size, mesh->name(), mesh->size()),
            "give them one size, or join them with `union`");
     }
     const Ranks all = union_of(meshes);
@@ -125,35 +124,35 @@ class Definer {
   }
 
   [[nodiscard]] GroupRule along(const GroupSpec& group,
-                                const std::vector<std::string>& axes) const {
-    const std::vector<std::string> known = {"tp",  "cp", "dp",  "pp",  "gtp",
-                                            "etp", "ep", "edp", "egtp"};
-    if (axes.empty()) fail(group, "axes", "`axes` is empty", suggest("", known));
-    std::set<std::string> seen;
-    for (const std::string& axis : axes) {
-      if (std::ranges::count(known, axis) == 0)
-        fail(group, "axes", "unknown axis " + quote(axis), suggest(axis, known));
-      if (!seen.insert(axis).second)
-        fail(group, "axes", "`axes` repeats " + axis, "name each axis once");
-    }
+                                const std::vector<std::string>& written) const {
     const MeshPtr mesh = meshes_.around(group.name);
     if (!mesh)
       fail(group, "axes", "`axes` are a mesh's, and there are several",
            "put the mesh before the name: " + qualify(meshes_.names()[0], group.name));
+    const std::vector<std::string> known = mesh->geometry().directions();
+    if (written.empty()) fail(group, "axes", "`axes` is empty", suggest("", known));
+    std::vector<std::string> axes;
+    for (const std::string& name : written) {
+      const auto axis = std::ranges::find(known, normalize(name), normalize);
+      if (axis == known.end())
+        fail(group, "axes", "unknown axis " + quote(name), suggest(name, known));
+      if (std::ranges::count(axes, *axis) > 0)
+        fail(group, "axes", "`axes` repeats " + name, "name each axis once");
+      axes.push_back(*axis);
+    }
     try {
       std::ignore = mesh->along(axes, mesh->ranks()[0]);
     } catch (const ArgumentError& error) {
-      fail(group, "axes", error.what(), "beside ep, write etp for tp and edp for dp");
+      fail(group, "axes", error.what(),
+           mesh->is_megatrons() ? "beside ep, write etp for tp and edp for dp"
+                                : "in place of an axis that is cut, name its parts");
     }
     const auto members = [mesh, axes](GlobalRank rank) {
       return mesh->contains(rank) ? std::optional(mesh->along(axes, rank)) : std::nullopt;
     };
-    return {group.name,
-            members,
-            "this rank is outside its mesh",
-            {},
-            Ranks::range(mesh->offset(), 1),
-            mesh->sizes().world};
+    return {
+        group.name,  members, "this rank is outside its mesh", {}, Ranks::range(mesh->offset(), 1),
+        mesh->size()};
   }
 
   [[nodiscard]] GroupRule listed(const GroupSpec& group,
@@ -193,10 +192,14 @@ class Definer {
 
   GroupRule parent_of(const GroupSpec& group, const std::string& name) {
     const std::string last = name.substr(name.rfind('.') + 1);
-    if ((last == "node" || last == "cross_node") && !spec_.cluster.ranks_per_node) {
-      fail(group, "split", "the size of " + name + " is not known", "set cluster.ranks_per_node");
-    }
     const auto own = std::ranges::find(spec_.groups, without_level(name), &GroupSpec::name);
+    if (const auto boundary = boundary_of_group(last);
+        boundary && (own == spec_.groups.end() || !defines_group(*own)) &&
+        !(boundary == Boundary::kNode ? spec_.cluster.ranks_per_node
+                                      : spec_.cluster.ranks_per_domain)) {
+      fail(group, "split", "the size of " + name + " is not known",
+           fmt::format("set cluster.ranks_per_{}", name_of(*boundary)));
+    }
     if (own != spec_.groups.end()) define(*own);
     if (const auto found = std::ranges::find(rules_, name, &GroupRule::name); found != rules_.end())
       return *found;
@@ -258,6 +261,22 @@ class Definer {
   std::set<const GroupSpec*> started_;
 };
 
+/// A live job has `domain` and `cross_domain` unasked, but without `ranks_per_domain` their names
+/// are the spec's to use. And with options of their own, they are not `node` and `cross_node`.
+void fit_domain_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules) {
+  for (auto rule = rules.begin(); rule != rules.end();) {
+    const std::string& name = rule->name;
+    const auto entry = std::ranges::find(spec.groups, name, &GroupSpec::name);
+    const bool is_domains =
+        boundary_of_group(name.substr(name.rfind('.') + 1)) == Boundary::kDomain;
+    const bool has_entry = entry != spec.groups.end();
+    if (is_domains && has_entry) rule->same_as.reset();
+    const bool gives_way = is_domains && !spec.cluster.ranks_per_domain &&
+                           ((has_entry && defines_group(*entry)) || meshes.find(name));
+    rule = gives_way ? rules.erase(rule) : rule + 1;
+  }
+}
+
 }  // namespace
 
 void add_user_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules) {
@@ -267,6 +286,7 @@ void add_user_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRu
                     "give groups of one kind one name, as in `ranks: [[0, 1], [2, 3]]`");
   }
   std::set<std::string> names;
+  fit_domain_groups(spec, meshes, rules);
   Definer definer(spec, meshes, rules);
   for (const GroupSpec& group : spec.groups) {
     if (!names.insert(group.name).second) {
@@ -275,17 +295,6 @@ void add_user_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRu
     }
     definer.define(group);
   }
-}
-
-std::optional<std::string> problem_with_group_name(const std::string& name) {
-  const auto allowed = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
-  };
-  if (name.empty() || name.size() > kLongestName || !std::ranges::all_of(name, allowed)) {
-    return fmt::format("a name is from 1 to {} letters, digits, '_' and '-'", kLongestName);
-  }
-  if (is_builtin_group(name)) return "that is a built-in group, whose members cannot be changed";
-  return std::nullopt;
 }
 
 bool defines_group(const GroupSpec& group) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "rankmesh/topology/group_rule.h"
@@ -14,9 +12,6 @@ namespace rankmesh::detail {
 /// Appends the groups that the spec defines to `rules`, which holds the built-in ones. A group may
 /// split one that is defined after it. Throws SpecError.
 void add_user_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules);
-
-/// Why a group of the user's own cannot be called `name`, if it cannot.
-std::optional<std::string> problem_with_group_name(const std::string& name);
 
 /// Whether the entry defines a group, rather than setting options for one.
 bool defines_group(const GroupSpec& group);

@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/cli/import/toml.h"
 #include "rankmesh/topology/spec/environment.h"
 #include "rankmesh/topology/spec/pasted.h"
 #include "rankmesh/topology/spec/spelling.h"
@@ -48,6 +49,12 @@ std::pair<std::string, std::string> split_path(const std::string& path) {
   return {dot == std::string::npos ? "" : path.substr(0, dot), path.substr(dot + 1)};
 }
 
+detail::Field ForeignConfig::Argument::field(Spec& unused) const {
+  detail::refuse_odd_space(text, where);
+  return {std::make_shared<Node>(Node{Node::Kind::kScalar, where.line, where.column, text}),
+          where.file, unused, key};
+}
+
 ForeignConfig ForeignConfig::of_file(const std::filesystem::path& file) {
   ForeignConfig config;
   config.where_ = {file.string(), 1, 1};
@@ -56,14 +63,21 @@ ForeignConfig ForeignConfig::of_file(const std::filesystem::path& file) {
   return config;
 }
 
-ForeignConfig::Leaves ForeignConfig::read(const std::filesystem::path& file, int& files_left) {
+ForeignConfig::Leaves ForeignConfig::leaves_in(const std::filesystem::path& file) {
   const std::string text = detail::read_document(file);
-  refuse_script(file, text);
+  const bool is_toml = detail::normalize(file.extension().string()) == ".toml";
+  if (!is_toml) refuse_script(file, text);
   Leaves leaves;
   detail::explaining_pasted(text, file.string(), [&] {
-    flatten(*detail::parse_document(text, file.string(), /*foreign=*/true), "", file.string(),
-            leaves);
+    flatten(is_toml ? *parse_toml(text, file.string())
+                    : *detail::parse_document(text, file.string(), /*foreign=*/true),
+            "", file.string(), leaves);
   });
+  return leaves;
+}
+
+ForeignConfig::Leaves ForeignConfig::read(const std::filesystem::path& file, int& files_left) {
+  Leaves leaves = leaves_in(file);
   const auto defaults = leaves.extract("defaults");
   if (!defaults) return leaves;
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "rankmesh/topology/error.h"
-#include "rankmesh/topology/spec/document.h"
+#include "rankmesh/topology/spec/field.h"
 
 namespace rankmesh::cli {
 
@@ -25,9 +25,11 @@ class ForeignConfig {
     [[noreturn]] void refuse(const std::string& problem, const std::string& fix) const {
       throw SpecError(where, key + " " + problem, fix);
     }
+    /// So that it is read as a spec's own value would be. It must not outlive this, or `unused`.
+    [[nodiscard]] detail::Field field(Spec& unused) const;
   };
 
-  /// A YAML file, over the files that its `defaults` names.
+  /// A TOML or YAML file, over the files that its `defaults` names.
   static ForeignConfig of_file(const std::filesystem::path& file);
   /// `--name value`, `--name=value`, `--switch` and Hydra's `a.b=value`. Other words are passed
   /// over.
@@ -51,6 +53,7 @@ class ForeignConfig {
 
   static void flatten(const detail::Node& map, const std::string& section, const std::string& file,
                       Leaves& leaves);
+  static Leaves leaves_in(const std::filesystem::path& file);
   Leaves read(const std::filesystem::path& file, int& files_left);
   [[nodiscard]] std::string text_of(const detail::Node& value, const std::string& section,
                                     const Argument& asked, int& budget) const;

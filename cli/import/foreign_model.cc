@@ -7,7 +7,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/topology/spec/pasted.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
@@ -178,10 +177,7 @@ std::optional<ForeignModel::Argument> ForeignModel::switched(const std::string& 
 }
 
 detail::Field ForeignModel::field(const Argument& argument) const {
-  const auto& [file, line, column] = argument.where;
-  detail::refuse_odd_space(argument.text, argument.where);
-  const detail::Node node{detail::Node::Kind::kScalar, line, column, argument.text};
-  return {std::make_shared<detail::Node>(node), file, unused_, argument.key};
+  return argument.field(unused_);
 }
 
 }  // namespace rankmesh::cli

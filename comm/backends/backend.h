@@ -17,6 +17,7 @@ struct BackendContext {
   const AddressBook* addresses = nullptr;  ///< null in a job of one rank
   std::shared_ptr<Watchdog> watchdog;
   std::optional<Directory> directory;  ///< unset in a job of one rank
+  Ranks launcher_ranks;                ///< by rank: the number that the launcher gave its process
 };
 
 /// A way to communicate. Each has a folder beside this file, and a line in registry.cc.

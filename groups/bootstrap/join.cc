@@ -22,10 +22,14 @@ std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
   return interface_address(interface->substr(0, interface->find(',')));
 }
 
-JoinedJob meet_at(Venue venue, const std::string& host, const std::optional<std::string>& chosen,
+JoinedJob meet_at(Venue venue, const Site& site, const std::optional<std::string>& chosen,
                   const Plan& plan, const Settings& settings) {
   auto& [store, launch, secret, deadline] = venue;
-  Arrival self{.rank = launch.rank, .world_size = launch.world_size, .host = host, .pid = getpid()};
+  Arrival self{.rank = launch.rank,
+               .world_size = launch.world_size,
+               .host = site.host,
+               .domain = site.domain,
+               .pid = getpid()};
   self.hosts_store = store.hosted_here;
   self.needs_host = store.rank_0_hosts;
   self.address.host = chosen ? *chosen : address_towards(store.route_to);
@@ -33,7 +37,7 @@ JoinedJob meet_at(Venue venue, const std::string& host, const std::optional<std:
   for (bool first = true;; first = false) {
     Listener listener = listen_on(self.address.host);
     self.address.port = listener.port();
-    Meeting meeting = rendezvous(store.client, self, settings, deadline);
+    Meeting meeting = rendezvous(store.client, self, plan, settings, deadline);
     // The store's host may know itself by a name that means loopback, which other hosts cannot
     // reach. Then all meet again, and its ranks listen where the others are.
     const std::vector<std::string>& hosts = meeting.addresses.hosts();
@@ -43,12 +47,12 @@ JoinedJob meet_at(Venue venue, const std::string& host, const std::optional<std:
       continue;
     }
     if (store.rank_0_hosts) enrol(store.client, self.rank, self.address);
-    auto beacon = open_door(store, {meeting.job, self.rank, secret}, meeting.addresses, deadline);
+    const Identity identity{meeting.job, meeting.rank.value(), secret};
+    auto beacon = open_door(store, identity, meeting.addresses, deadline);
     store.client.set_host(meeting.store_host);
     store.client.rest();
-    auto endpoint =
-        std::make_shared<Endpoint>(std::move(listener), Identity{meeting.job, self.rank, secret},
-                                   std::move(meeting.addresses), plan.spec().runtime.timeout);
+    auto endpoint = std::make_shared<Endpoint>(
+        std::move(listener), identity, std::move(meeting.addresses), plan.spec().runtime.timeout);
     return {std::move(store),  meeting.store,       meeting.store_host,
             meeting.placement, std::move(endpoint), std::move(beacon)};
   }
@@ -56,7 +60,7 @@ JoinedJob meet_at(Venue venue, const std::string& host, const std::optional<std:
 
 }  // namespace
 
-JoinedJob join_job(const Plan& plan, const Launch& launch, const std::string& host,
+JoinedJob join_job(const Plan& plan, const Launch& launch, const Site& site,
                    const c10::intrusive_ptr<c10d::Store>& given) {
   const std::optional<std::string> chosen = chosen_address(plan.spec().runtime);
   const Deadline deadline(plan.spec().runtime.timeout);
@@ -69,14 +73,14 @@ JoinedJob join_job(const Plan& plan, const Launch& launch, const std::string& ho
     if (may_reopen && launch.rank != 0) quiet.emplace(LogFloor::Level::kError);
     try {
       JobStore store = given ? adopt_store(given, deadline) : open_store(launch, deadline);
-      return meet_at({std::move(store), launch, secret, deadline}, host, chosen, plan, settings);
+      return meet_at({std::move(store), launch, secret, deadline}, site, chosen, plan, settings);
     } catch (const PeerError&) {
       if (!may_reopen) throw;
     }
   }
 }
 
-JoinedJob join_job(const Plan& plan, const Venue& venue, const std::string& host) {
+JoinedJob join_job(const Plan& plan, const Venue& venue, const Site& site) {
   Settings settings = plan.settings();
   settings.erase("runtime.timeout");  // Each job has its own patience.
   if (!venue.secret.empty()) {
@@ -84,7 +88,7 @@ JoinedJob join_job(const Plan& plan, const Venue& venue, const std::string& host
         ["the secret, which each job draws for itself unless all are given one `secret` or "
          "RANKMESH_SECRET,"] = fingerprint_of(venue.secret);
   }
-  JoinedJob joined = meet_at(venue, host, chosen_address(plan.spec().runtime), plan, settings);
+  JoinedJob joined = meet_at(venue, site, chosen_address(plan.spec().runtime), plan, settings);
   joined.is_joint = true;
   return joined;
 }

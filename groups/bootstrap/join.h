@@ -5,6 +5,7 @@
 
 #include "rankmesh/control/endpoint.h"
 #include "rankmesh/groups/bootstrap/job_store.h"
+#include "rankmesh/groups/bootstrap/site.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::detail {
@@ -15,7 +16,7 @@ struct JoinedJob {
   StoreClient keys;  ///< under a prefix that no earlier job has used
   std::optional<GlobalRank> store_host;
   Placement placement;
-  std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start
+  std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start, and knows this rank's number
   std::shared_ptr<void> beacon;        ///< see open_door
   bool is_joint = false;               ///< of jobs that were launched apart, and end apart
 };
@@ -28,10 +29,10 @@ struct Venue {
   Deadline deadline;
 };
 
-/// Meets the other ranks at the `given` store, or else where the launcher says. `host` tells which
-/// ranks share a node. Throws SetupError, TimeoutError or PeerError.
-JoinedJob join_job(const Plan& plan, const Launch& launch, const std::string& host,
+/// Meets the other ranks at the `given` store, or else where the launcher says.
+/// Throws SetupError, TimeoutError or PeerError.
+JoinedJob join_job(const Plan& plan, const Launch& launch, const Site& site,
                    const c10::intrusive_ptr<c10d::Store>& given);
-JoinedJob join_job(const Plan& plan, const Venue& venue, const std::string& host);
+JoinedJob join_job(const Plan& plan, const Venue& venue, const Site& site);
 
 }  // namespace rankmesh::detail

@@ -33,29 +33,59 @@ struct Outcome {
   int store_host = -1;
   std::uint64_t job = 0;
   AddressBook addresses;
-  std::vector<std::pair<std::string, int>> hosts;  ///< runs of ranks, each with its length
+  std::vector<std::tuple<std::string, std::string, int>> sites;  ///< host, domain, so many ranks
+  std::vector<int> launcher_ranks;                               ///< empty unless any has moved
 
-  auto fields() { return std::tie(kind, text, store_host, job, addresses, hosts); }
+  auto fields() { return std::tie(kind, text, store_host, job, addresses, sites, launcher_ranks); }
+
+  [[nodiscard]] Placement placement() const {
+    std::vector<std::string> hosts;
+    std::vector<std::string> domains;
+    for (const auto& [host, domain, length] : sites) {
+      hosts.insert(hosts.end(), length, host);
+      domains.insert(domains.end(), length, domain);
+    }
+    Placement found = Placement::from_hosts(hosts, std::move(domains));
+    if (!launcher_ranks.empty()) found.launcher_ranks = Ranks(launcher_ranks);
+    return found;
+  }
 };
 
-Outcome agreement(std::vector<Arrival> arrivals) {
-  std::ranges::sort(arrivals, {}, &Arrival::rank);
+/// The arrivals become the job's ranks in their order.
+Outcome seated(const std::vector<Arrival>& arrivals) {
   std::random_device random;
   Outcome outcome{.kind = Outcome::kAgreed,
                   .job = std::uniform_int_distribution<std::uint64_t>()(random)};
-  for (auto& runs = outcome.hosts; const Arrival& arrival : arrivals) {
-    if (runs.empty() || runs.back().first != arrival.host) runs.emplace_back(arrival.host, 0);
-    ++runs.back().second;
+  for (auto& runs = outcome.sites; const Arrival& arrival : arrivals) {
+    if (runs.empty() || std::get<0>(runs.back()) != arrival.host ||
+        std::get<1>(runs.back()) != arrival.domain)
+      runs.emplace_back(arrival.host, arrival.domain, 0);
+    ++std::get<2>(runs.back());
+    if (arrival.hosts_store && outcome.store_host < 0)
+      outcome.store_host = outcome.addresses.size();
     outcome.addresses.add(arrival.address);
-    if (arrival.hosts_store && outcome.store_host < 0) outcome.store_host = arrival.rank;
   }
   return outcome;
 }
 
+Outcome agreement(std::vector<Arrival> arrivals, const Plan& plan) try {
+  std::ranges::sort(arrivals, {}, &Arrival::rank);
+  Outcome outcome = seated(arrivals);
+  const std::optional<Ranks> order = plan.pack(outcome.placement()).launcher_ranks;
+  if (!order) return outcome;
+  std::vector<Arrival> packed;
+  for (const GlobalRank rank : *order) packed.push_back(arrivals[rank.value()]);
+  outcome = seated(packed);
+  outcome.launcher_ranks = order->to_vector();
+  return outcome;
+} catch (const SpecError& error) {
+  return {Outcome::kConflict, error.what()};
+}
+
 class Attempt {
  public:
-  Attempt(const StoreClient& store, const Arrival& self, const Deadline& deadline)
-      : store_(store.until(deadline)), self_(self), deadline_(deadline) {}
+  Attempt(const StoreClient& store, const Arrival& self, const Plan& plan, const Deadline& deadline)
+      : store_(store.until(deadline)), self_(self), plan_(plan), deadline_(deadline) {}
 
   /// `fresh` says that no process from an earlier run can be on the roster.
   Outcome attend(const std::string& settings, bool fresh) {
@@ -117,7 +147,7 @@ class Attempt {
                         : fmt::format("{} within {}; see whether they were started, and their logs",
                                       *absence, format_duration(deadline_.timeout())));
     }
-    if (lines.empty() && all_confirmed) return agreement(arrivals);
+    if (lines.empty() && all_confirmed) return agreement(arrivals, plan_);
     if (lines.empty())
       lines.push_back("every rank arrived, but then " + unconfirmed(arrivals) +
                       " stopped answering");
@@ -134,13 +164,14 @@ class Attempt {
 
   StoreClient store_;
   const Arrival& self_;
+  const Plan& plan_;
   Deadline deadline_;
 };
 
 }  // namespace
 
-Meeting rendezvous(const StoreClient& store, Arrival self, const Settings& settings,
-                   const Deadline& deadline) {
+Meeting rendezvous(const StoreClient& store, Arrival self, const Plan& plan,
+                   const Settings& settings, const Deadline& deadline) {
   const std::string text = encode(settings);
   self.fingerprint = stable_hash(text);
   const StoreClient root = store.under("rankmesh");
@@ -151,22 +182,26 @@ Meeting rendezvous(const StoreClient& store, Arrival self, const Settings& setti
     const StoreClient keys = root.under(std::to_string(number));
     const auto over = keys.until(deadline).find("outcome");
     if (over && (!fresh || decode<Outcome>(*over).kind == Outcome::kAgreed)) continue;
-    Attempt attempt(keys, self, deadline);
-    auto [kind, said, store_host, job, addresses, runs] = attempt.attend(text, fresh);
-    fresh = kind == Outcome::kAgain;
+    Attempt attempt(keys, self, plan, deadline);
+    Outcome outcome = attempt.attend(text, fresh);
+    fresh = outcome.kind == Outcome::kAgain;
     if (fresh) continue;
-    if (kind == Outcome::kAgreed) {
+    if (outcome.kind == Outcome::kAgreed) {
       if (self.rank == 0) root.until(deadline).set("latest", std::to_string(number));
-      std::vector<std::string> hosts;
-      for (const auto& [host, length] : runs) hosts.insert(hosts.end(), length, host);
-      return {keys, Placement::from_hosts(hosts),
-              store_host < 0 ? std::nullopt : std::optional(GlobalRank(store_host)), job,
-              std::move(addresses)};
+      const Placement placement = outcome.placement();
+      const Ranks order = placement.launcher_ranks.value_or(Ranks::range(0, self.world_size));
+      return {keys,
+              placement,
+              GlobalRank(order.index_of(GlobalRank(self.rank)).value()),
+              outcome.store_host < 0 ? std::nullopt : std::optional(GlobalRank(outcome.store_host)),
+              outcome.job,
+              std::move(outcome.addresses)};
     }
 
     attempt.wait_until_informed();
-    const std::string message = fmt::format("rank {} cannot start the job:\n  {}", self.rank, said);
-    kind == Outcome::kAbsence ? throw TimeoutError(message) : throw SetupError(message);
+    const std::string message =
+        fmt::format("rank {} cannot start the job:\n  {}", self.rank, outcome.text);
+    outcome.kind == Outcome::kAbsence ? throw TimeoutError(message) : throw SetupError(message);
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include "rankmesh/control/store_client.h"
 #include "rankmesh/groups/bootstrap/roster.h"
-#include "rankmesh/topology/placement.h"
+#include "rankmesh/topology/plan.h"
 
 namespace rankmesh::detail {
 
@@ -12,17 +12,19 @@ namespace rankmesh::detail {
 struct Meeting {
   StoreClient store;  ///< under a prefix that no earlier attempt has used
   Placement placement;
+  GlobalRank rank;  ///< of this process. Here and below, ranks are numbered as `pack` has chosen.
   std::optional<GlobalRank> store_host;
   std::uint64_t job;  ///< a random number
   AddressBook addresses;
 };
 
 /// Meets the other ranks, in a constant number of store operations. Every rank that is there gets
-/// the same outcome: a SetupError for duplicate ranks or different settings, a TimeoutError for
+/// the same outcome: a SetupError for duplicate ranks, different settings or a placement that the
+/// plan cannot pack, and a TimeoutError for
 /// ranks that never came. The store may hold the keys of earlier attempts, finished or not.
 ///
 /// A PeerError means that the store went away first.
-Meeting rendezvous(const StoreClient& store, Arrival self, const Settings& settings,
-                   const Deadline& deadline);
+Meeting rendezvous(const StoreClient& store, Arrival self, const Plan& plan,
+                   const Settings& settings, const Deadline& deadline);
 
 }  // namespace rankmesh::detail

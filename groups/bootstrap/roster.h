@@ -19,13 +19,15 @@ struct Arrival {
   int world_size = 1;
   std::string fingerprint;  ///< of its settings
   std::string host;
+  std::string domain;  ///< as in Site
   int pid = 0;
   Address address;
   bool hosts_store = false;
   bool needs_host = false;  ///< the store is another job's unless one of the ranks hosts it
 
   auto fields() {
-    return std::tie(rank, world_size, fingerprint, host, pid, address, hosts_store, needs_host);
+    return std::tie(rank, world_size, fingerprint, host, domain, pid, address, hosts_store,
+                    needs_host);
   }
 };
 

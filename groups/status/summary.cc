@@ -77,7 +77,8 @@ std::string role_in(const std::optional<Plan>& plan, int number) {
   const std::vector<std::string> names = plan->mesh_names();
   for (const std::string& name : names.empty() ? std::vector<std::string>{""} : names) {
     const Mesh& mesh = plan->mesh(name);
-    if (mesh.contains(rank)) role += fmt::format("{} {} ", name, mesh.coordinates(rank).pp);
+    if (mesh.contains(rank))
+      role += fmt::format("{} {} ", name, mesh.has_stages() ? mesh.stage(rank) : 0);
   }
   return role;
 }

@@ -2,6 +2,7 @@
 
 #include "rankmesh/groups/join_jobs.h"
 #include "rankmesh/groups/process_group_collection.h"
+#include "rankmesh/groups/session.h"
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/foreign_backend.h"
 #include "rankmesh/python/native/group_binding.h"
@@ -58,13 +59,21 @@ void bind_collection(py::module_& module) {
                      const BoundGroup& group) { self.set(name, group.group); })
       .def("new_group",
            [](Collection& self, const std::string& name, const std::vector<int>& ranks,
-              CallTimeout timeout, std::optional<bool> within_node) {
-             return BoundGroup{self.new_group(name, ranks, {within_node, timeout.duration})};
+              CallTimeout timeout, std::optional<bool> within_node, std::optional<int> within) {
+             GroupOptions options{within_node, timeout.duration};
+             if (within) options.within = kBoundaries.at(*within);
+             return BoundGroup{self.new_group(name, ranks, options)};
            })
       .def("plan", &Collection::plan)
       .def("geometry", [](const Collection& self) { return self.mesh(); })
       .def("part", [](const Collection& self, const std::string& name) { return self.mesh(name); })
       .def("rank", [](const Collection& self) { return self.rank().value(); })
+      .def("launcher_rank", &Collection::launcher_rank)
+      .def("launcher_ranks",
+           [](const Collection& self) {
+             const std::optional<Ranks>& ranks = self.session().plan.placement().launcher_ranks;
+             return ranks ? std::optional(ranks->to_vector()) : std::nullopt;
+           })
       .def("world_size", &Collection::world_size)
       .def("status",
            [](const Collection& self) {

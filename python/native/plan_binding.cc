@@ -3,6 +3,7 @@
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/casters.h"
 #include "rankmesh/topology/builtin_groups.h"
+#include "rankmesh/topology/geometry.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::python {
@@ -39,6 +40,18 @@ void bind_mesh(py::module_& module) {
   py::class_<Mesh>(module, "Mesh")
       .def("name", &Mesh::name)
       .def("offset", &Mesh::offset)
+      .def("size", &Mesh::size)
+      .def("is_megatrons", &Mesh::is_megatrons)
+      .def("axes",
+           [](const Mesh& self) {
+             std::vector<std::pair<std::string, int>> all;
+             for (const auto& axes : {self.axes(), self.other_axes()}) {
+               for (const auto& [name, size] : axes) all.emplace_back(name, size);
+             }
+             return all;
+           })
+      .def("coordinate", [](const Mesh& self, const std::string& axis,
+                            int rank) { return self.coordinate(axis, GlobalRank(rank)); })
       .def("sizes",
            [](const Mesh& self) {
              const auto [world, tp, cp, pp, dp, ep, etp, edp, vpp, instances, expert_instances, gtp,
@@ -57,8 +70,11 @@ void bind_mesh(py::module_& module) {
              const auto [etp, ep, edp, pp] = self.expert_coordinates(GlobalRank(rank));
              return std::vector{etp, ep, edp, pp};
            })
-      .def("rank_at", [](const Mesh& self, int tp, int cp, int dp,
-                         int pp) { return self.rank_at({tp, cp, dp, pp}).value(); })
+      .def("rank_with",
+           [](const Mesh& self, const std::vector<std::pair<std::string, int>>& at) {
+             return self.rank_with(at).value();
+           })
+      .def("directions", [](const Mesh& self) { return self.geometry().directions(); })
       .def("is_first_stage",
            [](const Mesh& self, int rank, std::optional<int> chunk) {
              return self.is_first_stage(GlobalRank(rank), chunk);

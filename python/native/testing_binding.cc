@@ -10,8 +10,8 @@ using GivenFault = std::tuple<bool, int, std::string, std::string, int>;
 
 void run_python_ranks(const Spec& spec, const py::object& body, std::optional<int> world_size,
                       std::optional<std::uint32_t> seed, std::vector<std::string> hosts,
-                      const std::vector<GivenFault>& faults) {
-  RunOptions options{world_size, seed, std::move(hosts)};
+                      std::vector<std::string> domains, const std::vector<GivenFault>& faults) {
+  RunOptions options{world_size, seed, std::move(hosts), {}, std::move(domains)};
   for (const auto& [stalls, rank, group, operation, occurrence] : faults)
     options.faults.push_back(
         {stalls ? Fault::Kind::kStall : Fault::Kind::kDie, rank, group, operation, occurrence});

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import torch
 
@@ -22,7 +22,8 @@ from .errors import ArgumentError, Error, UnsetGroupError
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
 
-_BUILT_IN = frozenset(_native.builtin_group_names())
+_BUILT_IN = frozenset([*_native.builtin_group_names(), "domain", "cross_domain"])
+_BOUNDARIES = ("node", "domain")
 
 
 class ProcessGroupCollection(Controls):
@@ -55,9 +56,12 @@ class ProcessGroupCollection(Controls):
     intra_dist_opt: Group
     node: Group
     cross_node: Group
+    domain: Group
+    cross_domain: Group
     hcp: list[Group]
 
     def __init__(self, **groups: Any) -> None:
+        self._fields = _BUILT_IN
         self._own: dict[str, Any] = {}
         self._parts: dict[str, ProcessGroupCollection] = {}
         self._native = _native.Collection()
@@ -69,6 +73,9 @@ class ProcessGroupCollection(Controls):
     def _built(cls, native: _native.Collection, job: Job) -> ProcessGroupCollection:
         pgs = cls()
         pgs._native, pgs._job = native, job
+        with contextlib.suppress(Error):  # A job may have several meshes, or no plan.
+            if not (mesh := native.geometry()).is_megatrons():
+                pgs._fields |= set(mesh.directions()) - set(dir(pgs))
         # Sorted by length too, so that level 10 comes after level 9.
         for name in sorted(native.names(), key=len):
             group = Group(native.get(name), job)
@@ -107,7 +114,7 @@ class ProcessGroupCollection(Controls):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name in _BUILT_IN:
+            if name in vars(self).get("_fields", ()):
                 raise self._why_unset(name)
             raise AttributeError(f"{name!r} is no built-in group; your own are pgs[{name!r}]")
 
@@ -148,7 +155,7 @@ class ProcessGroupCollection(Controls):
     def names(self) -> list[str]:
         """Of the groups that are set, in alphabetical order. Levels appear one by one."""
         names = []
-        for name in [*self._own, *_BUILT_IN.intersection(vars(self))]:
+        for name in [*self._own, *self._fields.intersection(vars(self))]:
             found = self._home(name)[name]
             names += (
                 [f"{name}.{i}" for i in range(len(found))] if isinstance(found, list) else [name]
@@ -169,11 +176,15 @@ class ProcessGroupCollection(Controls):
         ranks: Sequence[int],
         *,
         timeout: Timeout | None = None,
+        within: Literal["node", "domain"] | None = None,
         within_node: bool | None = None,
     ) -> Group:
         """Adds a group of these job-wide ranks, in this order. Only its members call it."""
         job = self._live_job()
-        group = Group(self._native.new_group(name, ranks, timeout, within_node), job)
+        if within not in (None, *_BOUNDARIES):
+            raise ArgumentError(f"`within` is 'node' or 'domain', not {within!r}")
+        boundary = _BOUNDARIES.index(within) if within else None
+        group = Group(self._native.new_group(name, ranks, timeout, within_node, boundary), job)
         self._own = {key: kept for key, kept in self._own.items() if not _is_closed(kept)}
         for served in list(job.remote_methods):
             if served[0].removesuffix(".cpu") == group.name():
@@ -201,6 +212,10 @@ class ProcessGroupCollection(Controls):
         """This rank, within the whole job."""
         return GlobalRank(self._native.rank())
 
+    def launcher_rank(self) -> int:
+        """The number that the launcher gave this process. It is `rank()`, unless it was packed."""
+        return self._native.launcher_rank()
+
     def world_size(self) -> int:
         """How many ranks the whole job has."""
         return self._native.world_size()
@@ -209,8 +224,12 @@ class ProcessGroupCollection(Controls):
         """Fixed at `init`, which makes it the current one."""
         return self._native.device()
 
-    def coordinates(self) -> Coordinates:
-        """This rank's place in the dense grid."""
+    def coordinate(self, axis: str) -> int:
+        """This rank's place along one axis."""
+        return self.mesh().coordinate(axis, self.rank())
+
+    def coordinates(self) -> Coordinates | Any:
+        """This rank's place in the dense grid or, with `axes` or a `preset`, along each axis."""
         return self.mesh().coordinates(self.rank())
 
     def is_first_stage(self, virtual_stage: int | None = None) -> bool:
@@ -254,6 +273,10 @@ class ProcessGroupCollection(Controls):
         if self._job is not None:
             self.coordinates()  # Raises for a job with several meshes, and outside the mesh.
             mesh = self.mesh()
+            if not mesh._native.is_megatrons():
+                raise ArgumentError(
+                    "Megatron needs a mesh of its own sizes, not `axes` or a `preset`"
+                )
         built_in = {name: vars(self).get(name) for name in _BUILT_IN}
         return make_megatron_collection(built_in | self._own, self._job, mesh)
 
@@ -263,7 +286,7 @@ class ProcessGroupCollection(Controls):
             self._job.close(failure=False)
 
     def _home(self, name: str) -> dict[str, Any]:
-        return vars(self) if name in _BUILT_IN else self._own
+        return vars(self) if name in self._fields else self._own
 
     def _groups(self) -> list[Group]:
         return [group for name in self.names() if isinstance(group := self[name], Group)]

@@ -118,10 +118,11 @@ def _group_for(collection: _native.Collection, name: str, members: list[int]) ->
     """The group of that name, such as dp_cp, if it has these members. Otherwise a new one."""
     digest = hashlib.sha256(repr((name, members)).encode()).hexdigest()[:8]
     own_name = f"mesh_{re.sub('[^A-Za-z0-9_]', '_', name)[:40]}_{digest}"
+    names = (name, name.removesuffix("_mesh"), own_name)  # torchtitan's `loss` is "loss_mesh"
     for known in collection.names():
-        if known in (name, own_name) and (group := collection.get(known)).ranks() == members:
+        if known in names and (group := collection.get(known)).ranks() == members:
             return group
-    return collection.new_group(own_name, members, None, None)
+    return collection.new_group(own_name, members, None, None, None)
 
 
 def _concatenate(device_mesh_list: list[Any]) -> Any:

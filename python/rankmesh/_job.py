@@ -34,7 +34,7 @@ class Job:
         """A group of this rank by itself."""
         if "rankmesh_alone" in self.native.names():
             return self.native.get("rankmesh_alone")
-        return self.native.new_group("rankmesh_alone", [self.native.rank()], None, None)
+        return self.native.new_group("rankmesh_alone", [self.native.rank()], None, None, None)
 
     def close(self, *, failure: bool) -> None:
         """After a `failure`, unfinished calls are cut short."""

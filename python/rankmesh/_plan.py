@@ -1,5 +1,7 @@
 """A job's geometry. Nothing here communicates."""
 
+import collections
+import functools
 from typing import Any, NamedTuple
 
 from . import _native
@@ -43,6 +45,16 @@ class Sizes(NamedTuple):
     egtp: int
 
 
+@functools.cache
+def _record_type(name: str, fields: tuple[str, ...]) -> Any:
+    """A field that Python cannot spell is reached by its position."""
+    return collections.namedtuple(name, fields, rename=True)
+
+
+def _record(name: str, values: dict[str, int]) -> Any:
+    return _record_type(name, tuple(values))(*values.values())
+
+
 class Mesh:
     """Where a mesh's ranks are. The ranks that it takes and gives are job-wide."""
 
@@ -61,25 +73,43 @@ class Mesh:
         """Its first rank."""
         return GlobalRank(self._native.offset())
 
-    def sizes(self) -> Sizes:
-        """The size of every axis."""
+    def axes(self) -> dict[str, int]:
+        """The range of each coordinate, fastest first; then those of other grids, such as `ep`."""
+        return dict(self._native.axes())
+
+    def sizes(self) -> Sizes | Any:
+        """The size of every axis. With `axes` or a `preset`, the fields are `world` and those."""
+        if not self._native.is_megatrons():
+            return _record("Sizes", {"world": self._native.size()} | self.axes())
         return Sizes(*self._native.sizes())
 
     def dynamic_cp(self) -> list[int]:
         """The sizes that dynamic context parallelism may choose. Empty if it is off."""
         return self._native.dynamic_cp()
 
-    def coordinates(self, rank: int) -> Coordinates:
-        """The rank's place in the dense grid."""
+    def coordinate(self, axis: str, rank: int) -> int:
+        """The rank's place along one axis."""
+        return self._native.coordinate(axis, rank)
+
+    def coordinates(self, rank: int) -> Coordinates | Any:
+        """The rank's place in the dense grid or, with `axes` or a `preset`, along each axis."""
+        if not self._native.is_megatrons():
+            return _record(
+                "Coordinates", {axis: self.coordinate(axis, rank) for axis in self.axes()}
+            )
         return Coordinates(*self._native.coordinates(rank))
 
     def expert_coordinates(self, rank: int) -> ExpertCoordinates:
         """The rank's place in the expert grid."""
         return ExpertCoordinates(*self._native.expert_coordinates(rank))
 
-    def rank_at(self, tp: int = 0, cp: int = 0, dp: int = 0, pp: int = 0) -> GlobalRank:
-        """The rank with these coordinates."""
-        return GlobalRank(self._native.rank_at(tp, cp, dp, pp))
+    def rank_at(
+        self, tp: int = 0, cp: int = 0, dp: int = 0, pp: int = 0, **others: int
+    ) -> GlobalRank:
+        """The first rank with these coordinates, along any of the mesh's axes."""
+        given = {"tp": tp, "cp": cp, "dp": dp, "pp": pp}
+        at = [*((axis, value) for axis, value in given.items() if value), *others.items()]
+        return GlobalRank(self._native.rank_with(at))
 
     def is_first_stage(self, rank: int, virtual_stage: int | None = None) -> bool:
         """Given a `virtual_stage`, whether that chunk is the first of the model."""

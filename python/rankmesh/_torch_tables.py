@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from . import _native
+from .errors import SetupError
 
 _c10d: Any = dist.distributed_c10d
 _torch_split_group = _c10d.split_group
@@ -72,6 +73,7 @@ class TorchTables:
             if self._takes_no_entries or group.is_closed():
                 return group.torch()
             if group.torch() not in self._entered:
+                self._require_numbering_of_default()
                 self.remove_closed()
             if self not in self._in_use:
                 self._in_use.append(self)
@@ -105,6 +107,18 @@ class TorchTables:
                 if process_group in _c10d._world.pg_map:
                     dist.destroy_process_group(process_group)
             self._entered.clear()
+
+    def _require_numbering_of_default(self) -> None:
+        """torch's tables go by the default group's ranks, so ours must be the same."""
+        if self._world is None or not dist.is_initialized():
+            return
+        owner = next((each for each in self._in_use if dist.group.WORLD in each._entered), None)
+        if self.collection.launcher_ranks() != (owner and owner.collection.launcher_ranks()):
+            raise SetupError(
+                "`placement: pack` has numbered the ranks anew, and torch's default group does not "
+                "number them as this collection does; leave out init_process_group, since "
+                "`pgs.world.torch()` becomes the default group"
+            )
 
     def _enter(self, group: _native.Group) -> dist.ProcessGroup:
         process_group, tables = group.torch(), _c10d._world

@@ -37,6 +37,7 @@ def run_ranks(
     world_size: int | None = None,
     seed: int | None = None,
     hosts: Sequence[str] = (),
+    domains: Sequence[str] = (),
     faults: Sequence[Fault] = (),
     **mesh: Any,
 ) -> list[T | None]:
@@ -44,7 +45,7 @@ def run_ranks(
 
     The first exception releases the other ranks and is raised as the cause of a RankError. A
     mismatch or a deadlock fails at once. `seed` delays the ranks' calls at random, and `hosts`
-    names each rank's host.
+    and `domains` name each rank's host and NVLink domain.
     """
     jobs: list[Job] = []
     results: dict[int, T] = {}
@@ -60,7 +61,7 @@ def run_ranks(
 
     given = [(f.kind == "stall", f.rank, f.group, f.operation, f.occurrence) for f in faults]
     try:
-        _native.run_ranks(read_spec(spec, mesh), be_rank, world_size, seed, hosts, given)
+        _native.run_ranks(read_spec(spec, mesh), be_rank, world_size, seed, hosts, domains, given)
     except RankError as error:
         raise error from errors.get(error.rank)
     finally:

@@ -86,3 +86,16 @@ def test_dev_says_what_to_install_where_there_is_no_conda(tmp_path):
         )
         assert result.returncode == 1
         assert result.stderr.count("micromamba, mamba or conda") == 1
+
+
+def test_a_preset_on_simulated_domains(rankmesh, spec):
+    path = spec(
+        "{mesh: {preset: sglang, tp_size: 4, pp_size: 2, attn_cp_size: 2},"
+        " groups: {tp: {within: domain}}, cluster: {ranks_per_node: 2, ranks_per_domain: 4}}"
+    )
+    rows = verified_rows(rankmesh("check", path, "--simulate-nodes", "--no-timing"))
+    assert [rows[name] for name in ("moe_dp", "node", "domain")] == [
+        ["2", "4"],
+        ["2", "4"],
+        ["4", "2"],
+    ]

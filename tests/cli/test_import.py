@@ -336,3 +336,47 @@ def test_a_layout_that_no_flag_gives_is_refused(rankmesh, spec, text, phrase):
     result = rankmesh("plan", spec(text), "--megatron-args")
     assert (result.returncode, result.stdout) == (2, "")
     assert phrase in result.stderr
+
+
+TITAN = """\ufeff# A comment.\r
+[job]
+description = "--tensor-parallel-size 8, in a text"
+started = 2026-01-01T00:00:00Z
+[parallelism]
+data_parallel_shard_degree = -1
+tensor_parallel_degree = 0x2
+module_fqns_per_model_part = [["a"], ["b"]]
+[experimental]
+context_parallel_degree = 2.0
+"""
+
+
+def test_torchtitans_toml_and_flags(rankmesh, tmp_path):
+    (tmp_path / "job.toml").write_text(TITAN)
+    result = rankmesh("import", "job.toml", cwd=tmp_path)
+    mesh = "version: 1\nmesh:\n  preset: torchtitan\n  tp: 2\n"
+    assert result.stdout == mesh + "  cp: 2\n  dp_shard: auto\n"
+    assert "tp: 2, from tensor_parallel_degree in job.toml:7:26" in result.stderr
+    assert rankmesh("import", "--", "--parallelism.tensor-parallel-degree", "2").stdout == mesh
+
+
+@pytest.mark.parametrize(
+    ("more", "phrase"),
+    [
+        ("tensor_parallel_degree = 4", "given twice"),
+        ("sequence_parallel_degree = 4", "no degree of torchtitan's"),
+        ("[model]\nexpert_parallel_degree = 4", "no degree of torchtitan's"),
+        ("expert_parallel_degree = 2\nexpert_tensor_parallel_degree = 4", "torchtitan needs etp"),
+        ("pipeline_parallel_degree = true", "a whole number"),
+        ("pipeline_parallel_degree 2", "job.toml:11:"),
+        ("```", "Markdown"),
+        ("a." * 30_000 + "a = 1", "nested past the limit"),
+        ("#" * 70_000, "64 KiB"),
+    ],
+    ids=range(9),
+)
+def test_torchtitans_toml_is_understood_or_refused(rankmesh, tmp_path, more, phrase):
+    (tmp_path / "job.toml").write_text(TITAN + more)
+    result = rankmesh("import", tmp_path / "job.toml")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert phrase in result.stderr

@@ -66,3 +66,35 @@ def test_refusals(script, text, arguments, phrase):
     result = script(text, *arguments)
     assert (result.returncode, result.stdout) == (2, "")
     assert phrase in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("ranks", "options", "segment", "per_domain"),
+    [
+        (144, [], 18, None),
+        (32, [], 8, None),
+        (128, [], 16, 64),
+        (128, ["--option=--segment=4"], 4, None),
+        (76, [], 1, 4),
+    ],
+)
+def test_slurm_is_asked_for_segments_that_fit_the_domains(
+    script, ranks, options, segment, per_domain
+):
+    text = f"{{world_size: {ranks}, cluster: {{ranks_per_node: 4, ranks_per_domain: 72}}}}"
+    lines = script(text, "slurm", *options).stdout.splitlines()
+    assert [line for line in lines if "--segment" in line] == [f"#SBATCH --segment={segment}"]
+    changed = f"cluster.ranks_per_domain={per_domain}" if per_domain else "''"
+    assert f"export RANKMESH_SET={changed}" in lines
+
+
+def test_a_segment_must_let_every_within_hold(script):
+    text = """
+        world_size: 24
+        cluster: {ranks_per_node: 2, ranks_per_domain: 10}
+        groups: {these: {ranks: [MEMBERS], within: domain}}"""
+    assert "--segment=3\n" in script(text.replace("MEMBERS", "[7, 8]"), "slurm").stdout
+    refused = script(text.replace("MEMBERS", "[0, 9]"), "slurm")
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert "segments must divide the job's 12 nodes" in refused.stderr
+    assert "--segment" not in script(TWO_NODES, "slurm").stdout

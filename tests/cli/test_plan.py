@@ -119,3 +119,29 @@ def test_what_came_along_with_pasted_text_is_named(rankmesh, spec, text, phrase)
     result = rankmesh("plan", spec(text))
     assert result.returncode == 2
     assert phrase in result.stderr
+
+
+def test_it_shows_which_groups_cross_which_boundary(rankmesh, spec):
+    path = spec(
+        "{mesh: {axes: {ulysses: 4, ring: 2, cfg: 2}},"
+        " cluster: {ranks_per_node: 4, ranks_per_domain: 8}}"
+    )
+    rows = {
+        row[0]: row[3:5]
+        for row in map(str.split, rankmesh("plan", path).stdout.splitlines())
+        if row
+    }
+    assert rows["group"] == ["nodes", "domains"]
+    assert [rows[name] for name in ("ulysses", "ring", "cfg")] == [
+        ["1", "1"],
+        ["2", "1"],
+        ["2", "2"],
+    ]
+    assert "rank 9: ulysses 1, ring 0, cfg 1\nnode 2, local rank 1\ndomain 1\n" in (
+        rankmesh("plan", path, "--rank=9").stdout
+    )
+    assert "Megatron has no flags" in rankmesh("plan", path, "--megatron-args").stderr
+    packed = ["--set=cluster.placement=pack", "--set=groups.cfg.within=node", "--json"]
+    plan = json.loads(rankmesh("plan", path, *packed).stdout)
+    assert plan["groups"]["node"][0] == [0, 1, 8, 9]
+    assert [plan["launcher_ranks"][rank] for rank in (0, 1, 8, 9)] == [0, 1, 2, 3]

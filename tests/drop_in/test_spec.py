@@ -1,5 +1,6 @@
 """A spec beside Megatron's flags, and beside its initialiser's arguments."""
 
+import os
 import subprocess
 import sys
 
@@ -94,3 +95,29 @@ def test_an_argument_that_contradicts_the_spec_is_an_error():
             dist.destroy_process_group()
 
     on_megatron(4, body, initialise=False)
+
+
+def test_megatrons_groups_follow_a_packed_placement():
+    def body(state):
+        host = os.environ["RANKMESH_HOST"] = f"host{int(os.environ['RANK']) % 2}"
+        dist.init_process_group(BACKEND)
+        state.initialize_model_parallel()
+        hosts = [None, None]
+        dist.all_gather_object(hosts, host, group=state.get_tensor_model_parallel_group())
+        return dist.get_rank(), hosts == [host, host]
+
+    spec = {
+        "mesh": {"tp": 2},
+        "groups": {"tp": {"within": "node"}},
+        "cluster": {"placement": "pack"},
+    }
+    assert on_megatron(4, body, spec, initialise=False) == [(rank, True) for rank in (0, 2, 1, 3)]
+
+
+def test_a_mesh_that_is_not_megatrons_is_refused():
+    def body(_state):
+        with pytest.raises(rankmesh.SpecError, match=r"the spec has `mesh\.preset`"):
+            rankmesh.megatron.install({"mesh": {"preset": "vllm"}})
+        return True
+
+    assert on_megatron(1, body, initialise=False) == [True]

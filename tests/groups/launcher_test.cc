@@ -4,6 +4,7 @@
 
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/groups/bootstrap/device.h"
+#include "rankmesh/groups/bootstrap/site.h"
 #include "rankmesh/groups/bootstrap/slurm.h"
 #include "rankmesh/tests/support/matchers.h"
 
@@ -12,12 +13,16 @@ namespace {
 
 using Variables = std::map<std::string, std::string>;
 
+detail::Getenv reading(const Variables& variables) {
+  return [variables](const std::string& name) {
+    return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt;
+  };
+}
+
 /// Later sets add to the first, and replace nothing.
 std::optional<detail::Launch> launched_by(Variables variables, Variables inherited = {}) {
   variables.merge(inherited);
-  return detail::read_launcher([&](const std::string& name) {
-    return variables.contains(name) ? std::optional(variables[name]) : std::nullopt;
-  });
+  return detail::read_launcher(reading(variables));
 }
 
 Variables slurm_step() {
@@ -134,6 +139,17 @@ TEST(Launchers, NodeListsAreReadWithoutScontrol) {
 TEST(Launchers, ARankThatSeesOneGpuTakesIt) {
   EXPECT_EQ(detail::device_index(/*local_rank=*/5, /*visible=*/1), 0);
   EXPECT_EQ(detail::device_index(5, 8), 5);
+}
+
+TEST(Site, TheDomainIsTheUsersOrElseSlurmsBlock) {
+  Variables variables = {{"SLURM_TOPOLOGY_ADDR", "b1.gpu7"},
+                         {"SLURM_TOPOLOGY_ADDR_PATTERN", "switch.node"}};
+  const auto domain = [&] { return detail::own_domain(/*has_gpu=*/false, reading(variables)); };
+  EXPECT_EQ(domain(), "");
+  variables["SLURM_TOPOLOGY_ADDR_PATTERN"] = "block.node";
+  EXPECT_EQ(domain(), "b1");
+  variables["RANKMESH_DOMAIN"] = "rack 3";
+  EXPECT_EQ(domain(), "rack 3");
 }
 
 }  // namespace

@@ -66,3 +66,14 @@ def test_check_runs_on_mpi_and_only_under_its_launcher(rankmesh, spec, with_mpi)
         result.stderr
     )
     assert "no MPI launcher started this process" in rankmesh("check", path).stderr
+
+
+def test_a_packed_job_on_mpi(rankmesh, spec, with_mpi):
+    path = spec(ON_MPI)
+    packed = ["--set=groups.tp.within=node", "--set=cluster.placement=pack"]
+    dealt = 'RANKMESH_HOST=host$((OMPI_COMM_WORLD_RANK % 2)) exec rankmesh check "$RANKMESH_SPEC"'
+    result = rankmesh(
+        "launch", path, *packed, "--with=mpirun", "--", "sh", "-c", dealt, env=with_mpi()
+    )
+    assert "the launcher's [0, 2, 1, 3]" in result.stdout, result.stderr
+    assert "verified: " in result.stdout

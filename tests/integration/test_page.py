@@ -121,6 +121,13 @@ def test_picking_colours_the_groups_and_selecting_lights_a_ranks_own(browser, sh
     assert browser.evaluate("return named('dp').row.cells[3].textContent") == "5, 7"
 
 
+def test_each_of_a_meshs_own_axes_has_a_colour_and_domains_are_named(browser, show):
+    show("{mesh: {axes: {u: 2, r: 2, g: 2}}, cluster: {ranks_per_node: 2, ranks_per_domain: 4}}")
+    browser.select(5)
+    assert ranks_by_colour(browser) == [[0, 2, 3, 6], [1], [4], [5], [7]]
+    assert browser.evaluate("return cells[6].label") == "node 3, domain 1"
+
+
 def test_names_stay_text_and_nothing_is_fetched(browser, show):
     name = "<!--<script><img src=x onerror=alert(1)>&amp;.yaml"
     show("{world_size: 2, groups: {constructor: {ranks: [[1, 0]]}}}", name)

@@ -21,6 +21,7 @@ JOBS = Path(__file__).with_name("jobs")
         (4, "with_torch.py rankmesh_alone"),
         (4, "with_torch.py torch_first"),
         (8, "derived_meshes.py"),
+        (8, "packed.py"),
         (4, "reshard_dtensors.py"),
         (2, "futures.py"),
         (2, "foreign_backend.py"),

@@ -70,3 +70,36 @@ def test_init_refuses_a_world_size_that_the_spec_contradicts():
         rankmesh.init({"world_size": 4}, world_size=1)
     with rankmesh.init({"world_size": 1}, world_size=1) as pgs:
         assert pgs.world_size() == 1
+
+
+def test_a_meshs_own_axes_are_coordinates():
+    mesh = rankmesh.plan(axes={"ulysses": 2, "ring-attn": 3, "pp": "auto"}, world_size=12).mesh()
+    assert mesh.axes() == {"ulysses": 2, "ring-attn": 3, "pp": 2}
+    assert (mesh.sizes().world, mesh.sizes().ulysses) == (12, 2)
+    assert mesh.coordinates(9) == (1, 1, 1)
+    assert (mesh.coordinates(10).ulysses, mesh.coordinate("ring-attn", 10)) == (0, 2)
+    assert mesh.rank_at(pp=1, ulysses=1) == 7
+    titan = rankmesh.plan(preset="torchtitan", tp=2, ep=4).mesh()
+    assert (titan.coordinates(3).ep, titan.rank_at(ep=2)) == (3, 2)
+    with pytest.raises(rankmesh.ArgumentError, match="not those of one grid"):
+        titan.rank_at(tp=1, ep=2)
+
+
+def test_axes_are_attributes_unless_that_would_hide_a_method():
+    def body(pgs):
+        assert pgs.names() == sorted(
+            ["world", "ring", "rank", "node", "cross_node", "domain", "cross_domain"]
+        )
+        assert not hasattr(pgs, "tp")
+        with pytest.raises(rankmesh.ArgumentError, match="Megatron needs"):
+            pgs.to_megatron()
+        with pytest.raises(rankmesh.ArgumentError, match=r"within a node.*\([a-d]\)"):
+            pgs.new_group("tp", pgs.ring.ranks(), within="node")
+        assert pgs.new_group("tp", pgs.ring.ranks(), within="domain").ranks() == pgs.domain.ranks()
+        return pgs.launcher_rank(), pgs["rank"].ranks(), pgs.coordinate("ring")
+
+    spec = {"groups": {"ring": {"within": "domain"}}, "cluster": {"placement": "pack"}}
+    results = rankmesh.testing.run_ranks(
+        spec, body, axes={"ring": 2, "rank": 2}, hosts=list("abcd"), domains=list("XYYX")
+    )
+    assert results == [(0, [0, 2], 0), (3, [1, 3], 1), (1, [0, 2], 0), (2, [1, 3], 1)]

@@ -7,14 +7,18 @@ rankmesh_library(
     deps = [
         "//tests/support:main",
         "//topology",
+        "@rankmesh_libraries//:json",
     ],
 )
 
 rankmesh_test(
     name = "topology_test",
     srcs = [
+        "axes_test.cc",
         "megatron_test.cc",
         "meshes_test.cc",
+        "pack_test.cc",
+        "placement_test.cc",
         "properties_test.cc",
         "spec_test.cc",
     ],
@@ -22,10 +26,7 @@ rankmesh_test(
         "//configs",
         "//tests/data",
     ],
-    deps = [
-        ":tables",
-        "@rankmesh_libraries//:json",
-    ],
+    deps = [":tables"],
 )
 
 rankmesh_test(

@@ -1,19 +1,8 @@
-#include <fstream>
-
-#include <nlohmann/json.hpp>
-
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/topology/tables.h"
 
 namespace rankmesh::test {
 namespace {
-
-std::vector<nlohmann::json> records_in(const std::string& file) {
-  std::ifstream in("tests/data/" + file);
-  std::vector<nlohmann::json> records;
-  for (std::string line; std::getline(in, line);) records.push_back(nlohmann::json::parse(line));
-  return records;
-}
 
 TEST(Megatron, EveryRecordedTableMatches) {
   const auto records = records_in("megatron_groups.jsonl");

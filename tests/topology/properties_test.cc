@@ -158,21 +158,5 @@ TEST(Mesh, VirtualStagesAndRangeErrors) {
   EXPECT_THAT([&] { std::ignore = plan.groups("pq"); }, Raises<ArgumentError>("did you mean 'pp'"));
 }
 
-TEST(Placement, HostsInAnyArrangement) {
-  const Placement dealt = Placement::from_hosts({"b", "a", "b", "a", "c", "b"});
-  EXPECT_EQ(dealt.ranks_on(0), Ranks({0, 2, 5}));
-  Tables tables = tables_of(Plan(Spec(), dealt));
-  EXPECT_EQ(tables["node"], (Table{{0, 2, 5}, {1, 3}, {4}}));
-  EXPECT_EQ(tables["cross_node"], (Table{{0, 1, 4}, {2, 3}, {5}}));
-  const Placement filled = Placement::from_hosts({"x", "x", "y", "y", "z"});
-  EXPECT_TRUE(filled.is_blocks());
-  EXPECT_EQ(filled.with_local_rank(1), Ranks({1, 3}));
-  EXPECT_THAT([&] { Plan(parse_spec("cluster: {ranks_per_node: 2}"), dealt); },
-              Raises<SpecError>("node 0 should hold ranks [0, 1], but it holds [0, 2, 5]"));
-  EXPECT_THAT(
-      [&] { Plan(parse_spec("{mesh: {tp: 2}, groups: {tp: {within_node: true}}}"), dealt); },
-      Raises<SpecError>("must stay within a node"));
-}
-
 }  // namespace
 }  // namespace rankmesh::test

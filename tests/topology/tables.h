@@ -1,8 +1,11 @@
 #pragma once
 
+#include <fstream>
 #include <map>
 #include <string>
 #include <vector>
+
+#include <nlohmann/json.hpp>
 
 #include "rankmesh/topology/plan.h"
 
@@ -22,6 +25,13 @@ inline Tables tables_of(const Plan& plan) {
     for (const Ranks& members : plan.groups(name)) table.push_back(members.to_vector());
   }
   return tables;
+}
+
+inline std::vector<nlohmann::json> records_in(const std::string& file) {
+  std::ifstream in("tests/data/" + file);
+  std::vector<nlohmann::json> records;
+  for (std::string line; std::getline(in, line);) records.push_back(nlohmann::json::parse(line));
+  return records;
 }
 
 }  // namespace rankmesh::test

@@ -46,6 +46,17 @@ bool Field::is_auto() const {
   return word == "-1" || (!word.starts_with('-') && normalize(word) == "auto");
 }
 
+bool Field::is_merged() const {
+  return !node_->entries.empty() && node_->entries.back().source > 0;
+}
+
+std::optional<Field> Field::find(const std::string& key) const {
+  const auto found = std::ranges::find(
+      node_->entries, key, [](const Node::Entry& entry) { return normalize(entry.key->text); });
+  if (found == node_->entries.end() || found->value->kind == Node::Kind::kNull) return std::nullopt;
+  return child(found->value, key);
+}
+
 std::string Field::text() const {
   if (node_->kind != Node::Kind::kScalar || trim(node_->text).empty()) {
     expected("a single value", "write one, or leave the key out");
@@ -147,27 +158,6 @@ std::vector<Field> Field::list(const std::string& separators) const {
   return items;
 }
 
-void Field::read_keys(
-    const std::vector<Key>& keys,
-    const std::function<std::optional<std::string>(const std::string&)>& misplaced) const {
-  const auto canonical = [&](const Node& key) {
-    const std::string spelled = normalize(key.text);
-    std::vector<std::string> names;
-    std::vector<std::string> synonyms;
-    for (const Key& known : keys) {
-      if (known.is_spelled(spelled)) return known.name;
-      names.push_back(known.name);
-      synonyms.insert(synonyms.end(), known.synonyms.begin(), known.synonyms.end());
-    }
-    const auto hint = misplaced ? misplaced(spelled) : std::nullopt;
-    throw SpecError(location(key), fmt::format("unknown key {} in {}", quote(key.text), name()),
-                    hint.value_or(suggest(key.text, names, synonyms)));
-  };
-  read_entries(canonical, [&](const std::string& key, const Field& value) {
-    std::ranges::find(keys, key, &Key::name)->read(value);
-  });
-}
-
 void Field::read_entries(const std::function<std::string(const Node& key)>& canonical,
                          const std::function<void(const std::string&, const Field&)>& read) const {
   if (node_->kind == Node::Kind::kNull) return;
@@ -198,6 +188,10 @@ void Field::read_entries(const std::function<std::string(const Node& key)>& cano
 
 void Field::fail(const std::string& problem, const std::string& fix) const {
   throw SpecError(location(*node_), problem, fix);
+}
+
+void Field::refuse_unknown(const Node& key, const std::string& fix) const {
+  throw SpecError(location(key), fmt::format("unknown key {} in {}", quote(key.text), name()), fix);
 }
 
 Field Field::child(Node::Ptr node, const std::string& name) const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -15,17 +14,6 @@ namespace rankmesh::detail {
 /// SpecError at its place in the file.
 class Field {
  public:
-  /// A key that a map may hold, and what to do with its value.
-  struct Key {
-    std::string name;
-    std::function<void(const Field&)> read;
-    std::vector<std::string> synonyms;
-
-    [[nodiscard]] bool is_spelled(const std::string& spelling) const {
-      return name == spelling || std::ranges::count(synonyms, spelling) > 0;
-    }
-  };
-
   /// The whole document. The places of the keys that are read go into `spec.locations`.
   /// A value from another program's file has the `path` by which errors call it.
   Field(Node::Ptr root, const std::string& file, Spec& spec, std::string path = "");
@@ -34,6 +22,10 @@ class Field {
   [[nodiscard]] const std::string& spelling() const { return spelling_; }
   [[nodiscard]] bool is_auto() const;
   [[nodiscard]] bool is_list() const { return node_->kind == Node::Kind::kList; }
+  /// Whether it is a map into which `<<` has merged another.
+  [[nodiscard]] bool is_merged() const;
+  /// The value of a map's key, unless that is null or missing.
+  [[nodiscard]] std::optional<Field> find(const std::string& key) const;
 
   [[nodiscard]] std::string text() const;
   [[nodiscard]] bool boolean() const;
@@ -49,16 +41,14 @@ class Field {
   /// A YAML list, or a scalar that spells one: `2 2`, `"[2, 2]"`, or parts between `separators`.
   [[nodiscard]] std::vector<Field> list(const std::string& separators = "") const;
 
-  /// Reads a map. An unknown or repeated key is an error, and a null value is no value.
-  /// `misplaced` may know where an unknown key belongs.
-  void read_keys(
-      const std::vector<Key>& keys,
-      const std::function<std::optional<std::string>(const std::string&)>& misplaced = {}) const;
-  /// Reads a map whose keys are the user's own. `canonical` says which spellings are one key.
+  /// Reads a map. `canonical` says which spellings are one key. A repeated key is an error, and a
+  /// null value is no value.
   void read_entries(const std::function<std::string(const Node& key)>& canonical,
                     const std::function<void(const std::string&, const Field&)>& read) const;
 
   [[noreturn]] void fail(const std::string& problem, const std::string& fix) const;
+  /// For a key of this map.
+  [[noreturn]] void refuse_unknown(const Node& key, const std::string& fix) const;
 
  private:
   [[nodiscard]] Field child(Node::Ptr node, const std::string& name) const;

@@ -33,8 +33,8 @@ std::vector<std::string> split_path(const std::string& dotted) {
   return path;
 }
 
-Node::Ptr with_value(const Node& section, std::span<const std::string> path,
-                     const Node::Ptr& value) {
+Node::Ptr with_value(const Node& section, std::span<const std::string> path, const Node::Ptr& value,
+                     bool order_matters = false) {
   if (path.empty()) return value;
   const auto old =
       std::ranges::find(section.entries, normalize(path[0]),
@@ -44,12 +44,18 @@ Node::Ptr with_value(const Node& section, std::span<const std::string> path,
                      ? section
                      : Node{.kind = Node::Kind::kMap, .origin = value->origin};
   const bool descends = path.size() > 1 && old != section.entries.end();
-  const Node::Ptr inner = with_value(descends ? *old->value : absent, path.subspan(1), value);
-  if (descends) {
+  const bool holds_axes = path.size() > 1 && normalize(path[0]) == "axes";
+  if (holds_axes && descends && old->value->kind == Node::Kind::kList)
+    throw SpecError({*value->origin}, "these axes are a list", "set the whole list");
+  const Node::Ptr inner =
+      with_value(descends ? *old->value : absent, path.subspan(1), value, holds_axes);
+  const Node key{.kind = Node::Kind::kScalar, .text = path[0], .origin = value->origin};
+  if (descends || (order_matters && old != section.entries.end())) {
     changed.entries[old - section.entries.begin()].value = inner;
+  } else if (order_matters) {
+    changed.entries.push_back({std::make_shared<const Node>(key), inner});
   } else {
     // As a source that is stronger than any other, it also hides the key's other spellings.
-    const Node key{.kind = Node::Kind::kScalar, .text = path[0], .origin = value->origin};
     const int source = changed.entries.empty() ? 0 : changed.entries.front().source - 1;
     changed.entries.insert(changed.entries.begin(),
                            {std::make_shared<const Node>(key), inner, source});

@@ -8,7 +8,8 @@
 namespace rankmesh::detail {
 
 /// The document with one `KEY=VALUE` in force, such as "mesh.tp=4". The value is YAML, and replaces
-/// the document's under any spelling of the key. Throws SpecError.
+/// the document's under any spelling of the key. An axis keeps its place, and a new one
+/// comes last. Throws SpecError.
 Node::Ptr with_override(const Node::Ptr& document, const std::string& assignment);
 
 /// The lines of $RANKMESH_SET, unless $RANKMESH_SPEC says that they are for another file.

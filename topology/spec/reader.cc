@@ -1,8 +1,8 @@
-// The keys of a spec: their names, Megatron's spellings of them, and the form of their values.
+// The keys of a spec, but for those of a mesh: their names, and the form of their values.
 
-#include <cerrno>
-#include <iterator>
-#include <system_error>
+#include "rankmesh/topology/spec/reader.h"
+
+#include <algorithm>
 
 #include <fmt/format.h>
 
@@ -10,217 +10,103 @@
 #include "rankmesh/topology/meshes.h"
 #include "rankmesh/topology/spec.h"
 #include "rankmesh/topology/spec/environment.h"
-#include "rankmesh/topology/spec/field.h"
+#include "rankmesh/topology/spec/mesh_keys.h"
 #include "rankmesh/topology/spec/overrides.h"
 #include "rankmesh/topology/spec/pasted.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh {
+namespace detail {
 namespace {
-
-using detail::Field;
 
 constexpr int kSpecVersion = 1;
 
-auto size_into(std::optional<int>& size) {
-  return [&size](const Field& field) { size = field.integer(1); };
-}
-
-std::optional<int> size_or_auto(const Field& field) {
-  return field.is_auto() ? std::nullopt : std::optional(field.integer(1));
-}
-
-std::vector<int> integers(const Field& field, int least) {
-  std::vector<int> values;
-  for (const Field& item : field.list()) values.push_back(item.integer(least));
-  return values;
-}
-
-std::vector<std::string> axis_names(const Field& field) {
-  std::vector<std::string> names;
-  for (const Field& item : field.list("-")) names.push_back(detail::normalize(item.text()));
-  return names;
-}
-
-void read_order(const Field& field, MeshSpec& mesh) {
-  if (field.spelling() == "order") {
-    mesh.order = axis_names(field);
-    std::ranges::replace(mesh.order, "gtp_remat", "gtp");
-  } else if (field.boolean()) {
-    mesh.order = {"tp", "cp", "ep", "pp", "dp"};
-  }
-}
-
-/// Megatron's flags count all the shards of a weight, tp x gtp, so they are read after tp.
-struct WeightShards {
-  std::optional<Field> dense;
-  std::optional<Field> expert;
-};
-
-auto gtp_into(std::optional<int>& size, std::optional<Field>& all_shards) {
-  return [&](const Field& field) {
-    if (field.spelling().ends_with("num_weight_shards")) {
-      all_shards = field;
-    } else {
-      size = field.integer(1);
-    }
-  };
-}
-
-std::vector<Field::Key> mesh_keys(MeshSpec& mesh, WeightShards& shards) {
+Keys nccl_keys(NcclOptions& nccl) {
   return {
-      {"tp", size_into(mesh.tp), {"tensor_model_parallel_size"}},
-      {"cp", size_into(mesh.cp), {"context_parallel_size"}},
-      {"pp", size_into(mesh.pp), {"pipeline_model_parallel_size"}},
-      {"dp", [&](const Field& f) { mesh.dp = size_or_auto(f); }, {"data_parallel_size"}},
-      {"ep", size_into(mesh.ep), {"expert_model_parallel_size"}},
-      {"etp", size_into(mesh.etp), {"expert_tensor_parallel_size"}},
-      {"vpp", size_into(mesh.vpp), {"virtual_pipeline_model_parallel_size"}},
-      {"hcp",
-       [&](const Field& f) { mesh.hcp = integers(f, 1); },
-       {"hierarchical_context_parallel_sizes"}},
-      {"optimizer_instances",
-       size_into(mesh.optimizer_instances),
-       {"num_distributed_optimizer_instances"}},
-      {"expert_optimizer_instances",
-       size_into(mesh.expert_optimizer_instances),
-       {"expert_num_distributed_optimizer_instances"}},
-      {"gtp",
-       gtp_into(mesh.gtp, shards.dense),
-       {"gtp_remat_size", "gtp_weight_remat_size", "tensor_parallel_num_weight_shards"}},
-      {"egtp",
-       gtp_into(mesh.egtp, shards.expert),
-       {"expert_gtp_remat_size", "expert_gtp_weight_remat_size",
-        "expert_tensor_parallel_num_weight_shards"}},
-      {"dynamic_cp",
-       [&](const Field& f) { mesh.dynamic_cp = f.boolean(); },
-       {"dynamic_context_parallel"}},
-      {"min_dynamic_cp", size_into(mesh.min_dynamic_cp), {"min_dynamic_context_parallel_size"}},
-      {"order", [&](const Field& f) { read_order(f, mesh); }, {"use_tp_pp_dp_mapping"}},
-      {"embedding_stages", [&](const Field& f) { mesh.embedding_stages = integers(f, 0); }},
-      {"position_embedding_stages",
-       [&](const Field& f) { mesh.position_embedding_stages = integers(f, 0); }},
+      {"is_high_priority_stream", into(nccl.is_high_priority_stream, as_boolean())},
+      {"min_ctas", into(nccl.min_ctas, as_integer(1))},
+      {"max_ctas", into(nccl.max_ctas, as_integer(1))},
+      {"cga_cluster_size", into(nccl.cga_cluster_size, as_integer(0))},
+      {"net_name", into(nccl.net_name, as_text())},
+      {"cta_policy",
+       into(nccl.cta_policy, as_choice<NcclOptions::CtaPolicy>({"default", "efficiency", "zero"}))},
+      {"nvls_ctas", into(nccl.nvls_ctas, as_integer(1))},
+      {"traffic_class", into(nccl.traffic_class, as_integer(0))},
+      {"sharp", into(nccl.sharp, as_boolean())},
   };
 }
 
-void read_mesh(const Field& section, MeshSpec& mesh, std::vector<Field::Key> keys = {}) {
-  WeightShards shards;
-  std::ranges::move(mesh_keys(mesh, shards), std::inserter(keys, keys.begin()));
-  section.read_keys(keys);
-  if (shards.dense) {
-    mesh.tp = mesh.tp.value_or(1);
-    mesh.gtp = shards.dense->quotient("tp", *mesh.tp);
-  }
-  if (shards.expert) {
-    mesh.etp = mesh.etp.value_or(mesh.tp.value_or(1));
-    mesh.egtp = shards.expert->quotient("etp", *mesh.etp);
-  }
-}
-
-void read_nccl(const Field& section, NcclOptions& nccl) {
-  section.read_keys({
-      {"is_high_priority_stream",
-       [&](const Field& f) { nccl.is_high_priority_stream = f.boolean(); }},
-      {"min_ctas", size_into(nccl.min_ctas)},
-      {"max_ctas", size_into(nccl.max_ctas)},
-      {"cga_cluster_size", [&](const Field& f) { nccl.cga_cluster_size = f.integer(0); }},
-      {"net_name", [&](const Field& f) { nccl.net_name = f.text(); }},
-      {"cta_policy",
-       [&](const Field& f) {
-         nccl.cta_policy =
-             static_cast<NcclOptions::CtaPolicy>(f.choice({"default", "efficiency", "zero"}));
-       }},
-      {"nvls_ctas", size_into(nccl.nvls_ctas)},
-      {"traffic_class", [&](const Field& f) { nccl.traffic_class = f.integer(0); }},
-      {"sharp", [&](const Field& f) { nccl.sharp = f.boolean(); }},
-  });
-}
-
-std::vector<std::vector<int>> rank_lists(const Field& field) {
-  std::vector<std::vector<int>> lists;
-  for (const Field& list : field.list()) {
-    // `[0, 1]` could mean one group of two or two groups of one.
-    if (!list.is_list())
-      list.fail("`ranks` must be a list of lists", "for one group, write [[0, 1]]");
-    lists.push_back(integers(list, 0));
-  }
-  return lists;
+Parser<std::vector<int>> as_rank_list() {
+  const Parser<std::vector<int>> ranks = as_list(as_integer(0));
+  return {{.kind = Form::Kind::kBracketedList, .parts = ranks.form.parts},
+          [ranks](const Field& list) {
+            // `[0, 1]` could mean one group of two or two groups of one.
+            if (!list.is_list())
+              list.fail("`ranks` must be a list of lists", "for one group, write [[0, 1]]");
+            return ranks.parse(list);
+          }};
 }
 
 /// A built-in's name may be written in any case. The user's own names are kept as they are.
-std::string group_name(const std::string& written) {
-  const std::string list = detail::without_level(written);
+std::string group_name(const Spec& spec, const std::string& written) {
+  const std::string list = without_level(written);
   const std::size_t start = list.find('.') + 1;  // after the mesh, if one is named
-  const bool builtin = detail::is_builtin_group(detail::normalize(list.substr(start)));
-  return builtin ? written.substr(0, start) + detail::normalize(written.substr(start)) : written;
+  const auto named =
+      std::ranges::find(spec.meshes, list.substr(0, start - 1), &NamedMeshSpec::name);
+  const MeshSpec& mesh = named == spec.meshes.end() ? spec.mesh : named->mesh;
+  const bool builtin = is_builtin_group(normalize(list.substr(start))) &&
+                       std::ranges::count(mesh.axes, list.substr(start), &AxisSpec::name) == 0;
+  return builtin ? written.substr(0, start) + normalize(written.substr(start)) : written;
 }
 
-std::vector<std::string> mesh_names(const Field& field) {
-  std::vector<std::string> names;
-  for (const Field& item : field.list()) names.push_back(item.text());
-  return names;
+Keys group_keys(const Spec& spec, GroupSpec& group) {
+  const auto own_name = [&spec](const std::string& name) { return group_name(spec, name); };
+  return {
+      {"axes", into(group.axes, as_axis_names())},
+      {"split", into(group.split, as_text().then(own_name))},
+      {"sizes", into(group.sizes, as_list(as_size_or_auto()))},
+      {"ranks", into(group.ranks, as_list(as_rank_list()))},
+      {"pair", into(group.pair, as_list(as_text()))},
+      {"union", into(group.union_of, as_list(as_text()))},
+      {"within", into(group.options.within, as_choice<Boundary>({"node", "domain"}))},
+      {"within_node", into(group.options.within_node, as_boolean()), {}, "within"},
+      {"timeout", into(group.options.timeout, as_duration())},
+      {"nccl", section(nccl_keys(group.options.nccl))},
+  };
 }
 
-void read_meshes(const Field& section, std::vector<NamedMeshSpec>& meshes) {
-  const auto read = [&](const std::string& name, const Field& entry) {
-    NamedMeshSpec& named = meshes.emplace_back(NamedMeshSpec{.name = name});
-    read_mesh(entry, named.mesh,
-              {{"size", [&](const Field& f) { named.size = size_or_auto(f); }},
-               {"offset", [&](const Field& f) { named.offset = f.integer(0); }}});
-  };
-  section.read_entries([](const detail::Node& key) { return key.text; }, read);
+Value named_mesh(NamedMeshSpec& named) {
+  return mesh_section(named.mesh, {{"size", into(named.size, as_size_or_auto())},
+                                   {"offset", into(named.offset, as_integer(0))}});
 }
 
-void read_group(const Field& section, GroupSpec& group) {
-  const auto read_sizes = [&](const Field& sizes) {
-    for (const Field& size : sizes.list()) group.sizes.push_back(size_or_auto(size));
+Keys cluster_keys(ClusterSpec& cluster) {
+  return {
+      {"ranks_per_node", into(cluster.ranks_per_node, as_integer(1))},
+      {"ranks_per_domain", into(cluster.ranks_per_domain, as_integer(1))},
+      {"placement", into(cluster.placement, as_choice<ClusterSpec::Placing>({"launcher", "pack"}))},
   };
-  section.read_keys({
-      {"axes", [&](const Field& f) { group.axes = axis_names(f); }},
-      {"split", [&](const Field& f) { group.split = group_name(f.text()); }},
-      {"sizes", read_sizes},
-      {"ranks", [&](const Field& f) { group.ranks = rank_lists(f); }},
-      {"pair", [&](const Field& f) { group.pair = mesh_names(f); }},
-      {"union", [&](const Field& f) { group.union_of = mesh_names(f); }},
-      {"within_node", [&](const Field& f) { group.options.within_node = f.boolean(); }},
-      {"timeout", [&](const Field& f) { group.options.timeout = f.duration(); }},
-      {"nccl", [&](const Field& f) { read_nccl(f, group.options.nccl); }},
-  });
 }
 
-void read_groups(const Field& section, std::vector<GroupSpec>& groups) {
-  section.read_entries([](const detail::Node& key) { return group_name(key.text); },
-                       [&](const std::string& name, const Field& entry) {
-                         read_group(entry, groups.emplace_back(GroupSpec{.name = name}));
-                       });
-}
-
-void read_runtime(const Field& section, RuntimeSpec& runtime) {
-  const auto read_timeout = [&](const Field& field) {
-    runtime.timeout =
-        field.spelling() == "timeout" ? field.duration() : field.duration(std::chrono::minutes(1));
+Keys runtime_keys(RuntimeSpec& runtime) {
+  const auto as_checks =
+      as_list(as_choice<int>({"mismatch", "nan"})).then([](const std::vector<int>& chosen) {
+        return RuntimeSpec::Checks{std::ranges::count(chosen, 0) > 0,
+                                   std::ranges::count(chosen, 1) > 0};
+      });
+  return {
+      {"device", into(runtime.device, as_choice<RuntimeSpec::Device>({"auto", "cpu", "cuda"}))},
+      {"backend", into(runtime.backend, as_text())},
+      {"cpu_backend",
+       into(runtime.cpu_backend, as_choice<RuntimeSpec::CpuBackend>({"gloo", "mpi"}))},
+      {"timeout", into(runtime.timeout, as_duration())},
+      {"distributed_timeout_minutes", into(runtime.timeout, as_minutes()), {}, "timeout"},
+      {"warn_after", into(runtime.warn_after, as_duration())},
+      {"connect", into(runtime.connect, as_choice<RuntimeSpec::Connect>({"lazy", "eager"}))},
+      {"interface", into(runtime.interface, as_text())},
+      {"checks", into(runtime.checks, as_checks)},
+      {"share_communicators", into(runtime.share_communicators, as_boolean())},
   };
-  const auto read_checks = [&](const Field& checks) {
-    for (const Field& check : checks.list()) {
-      (check.choice({"mismatch", "nan"}) == 0 ? runtime.checks.mismatch : runtime.checks.nan) =
-          true;
-    }
-  };
-  // The words are in the order of the enumerators.
-  const auto choice_into = []<typename Enum>(Enum& value, const std::vector<std::string>& words) {
-    return [&value, words](const Field& field) { value = static_cast<Enum>(field.choice(words)); };
-  };
-  section.read_keys({
-      {"device", choice_into(runtime.device, {"auto", "cpu", "cuda"})},
-      {"backend", [&](const Field& f) { runtime.backend = f.text(); }},
-      {"cpu_backend", choice_into(runtime.cpu_backend, {"gloo", "mpi"})},
-      {"timeout", read_timeout, {"distributed_timeout_minutes"}},
-      {"warn_after", [&](const Field& f) { runtime.warn_after = f.duration(); }},
-      {"connect", choice_into(runtime.connect, {"lazy", "eager"})},
-      {"interface", [&](const Field& f) { runtime.interface = f.text(); }},
-      {"checks", read_checks},
-      {"share_communicators", [&](const Field& f) { runtime.share_communicators = f.boolean(); }},
-  });
 }
 
 void check_version(const Field& field) {
@@ -231,41 +117,52 @@ void check_version(const Field& field) {
   }
 }
 
-Spec read_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
-  detail::Node::Ptr document = detail::parse_document(text, file);
-  for (const std::string& assignment : overrides)
-    document = detail::with_override(document, assignment);
+Value whole_spec(Spec& spec) {
+  const Value groups = entries(
+      spec.groups, [&spec](GroupSpec& group) { return section(group_keys(spec, group)); },
+      [&spec](const std::string& name) { return group_name(spec, name); });
+  // The groups' names depend on the meshes' axes, so they are read last.
+  const auto later = std::make_shared<std::optional<Field>>();
+  const Value rest = section(
+      {
+          {"version", {{.kind = Form::Kind::kConstant, .least = kSpecVersion}, check_version}},
+          {"world_size", into(spec.world_size, as_size_or_auto())},
+          {"mesh", mesh_section(spec.mesh)},
+          {"meshes", entries(spec.meshes, named_mesh, std::identity())},
+          {"groups", {groups.form, [later](const Field& field) { *later = field; }}},
+          {"cluster", section(cluster_keys(spec.cluster))},
+          {"runtime", section(runtime_keys(spec.runtime))},
+      },
+      [](const std::string& key, const std::string& usual) -> std::string {
+        if (!is_mesh_key(key)) return usual;
+        return "it belongs under `mesh`: put `mesh:` above it, and indent it";
+      });
+  return {rest.form, [=](const Field& document) {
+            rest.read(document);
+            if (*later) groups.read(**later);
+          }};
+}
 
+Spec read_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
+  Node::Ptr document = parse_document(text, file);
+  for (const std::string& assignment : overrides) document = with_override(document, assignment);
   Spec spec;
-  const auto read_cluster = [&](const Field& section) {
-    section.read_keys({{"ranks_per_node", size_into(spec.cluster.ranks_per_node)}});
-  };
-  const auto misplaced = [&](const std::string& key) -> std::optional<std::string> {
-    const auto is_key = [&](const Field::Key& known) { return known.is_spelled(key); };
-    WeightShards unused;
-    if (std::ranges::none_of(mesh_keys(spec.mesh, unused), is_key)) return std::nullopt;
-    return "it belongs under `mesh`: put `mesh:` above it, and indent it";
-  };
-  Field(document, file, spec)
-      .read_keys(
-          {
-              {"version", check_version},
-              {"world_size", [&](const Field& f) { spec.world_size = size_or_auto(f); }},
-              {"mesh", [&](const Field& f) { read_mesh(f, spec.mesh); }},
-              {"meshes", [&](const Field& f) { read_meshes(f, spec.meshes); }},
-              {"groups", [&](const Field& f) { read_groups(f, spec.groups); }},
-              {"cluster", read_cluster},
-              {"runtime", [&](const Field& f) { read_runtime(f, spec.runtime); }},
-          },
-          misplaced);
+  whole_spec(spec).read(Field(document, file, spec));
   return spec;
 }
 
 }  // namespace
 
+Form form_of_a_spec() {
+  Spec unused;
+  return whole_spec(unused).form;
+}
+
+}  // namespace detail
+
 Spec parse_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
   Spec spec;
-  detail::explaining_pasted(text, file, [&] { spec = read_spec(text, file, overrides); });
+  detail::explaining_pasted(text, file, [&] { spec = detail::read_spec(text, file, overrides); });
   return spec;
 }
 

@@ -61,10 +61,10 @@ int largest_tag() {
 class MpiCommunicator final : public Communicator {
  public:
   /// Only the members call MPI. The tag tells apart the groups that connect at the same time.
-  MpiCommunicator(MPI_Comm world, const CommunicatorSpec& spec)
+  MpiCommunicator(MPI_Comm world, const Ranks& world_ranks, const CommunicatorSpec& spec)
       : self_{.rank = spec.members.rank, .size = spec.members.size()} {
     const std::uint64_t tags = std::min(tag_upper_bound(), 1 << 20);
-    const std::vector<int> ranks = spec.members.ranks.to_vector();
+    const std::vector<int> ranks = world_ranks.select(spec.members.ranks).to_vector();
     const std::uint64_t hash = fnv1a(spec.key());
     MPI_Group everyone = MPI_GROUP_NULL;
     MPI_Group members = MPI_GROUP_NULL;
@@ -101,7 +101,7 @@ class MpiCommunicator final : public Communicator {
 
 /// It initialises MPI unless the program has, and then also finalises it at exit.
 Transport mpi_transport(const BackendContext& context) {
-  const int rank = context.world.rank;
+  const int rank = context.launcher_ranks[context.world.rank].value();
   const int world_size = context.world.size();
   initialize();
   int mpi_rank = 0;
@@ -128,10 +128,11 @@ Transport mpi_transport(const BackendContext& context) {
   });
   check_mpi(MPI_Comm_set_errhandler(*world, MPI_ERRORS_RETURN));
 
-  return lazy_transport("mpi", context.directory.value(), [world](const Rendezvous& rendezvous) {
-    rendezvous.call_the_roll();
-    return std::make_shared<MpiCommunicator>(*world, rendezvous.spec);
-  });
+  return lazy_transport("mpi", context.directory.value(),
+                        [world, ranks = context.launcher_ranks](const Rendezvous& rendezvous) {
+                          rendezvous.call_the_roll();
+                          return std::make_shared<MpiCommunicator>(*world, ranks, rendezvous.spec);
+                        });
 }
 
 }  // namespace

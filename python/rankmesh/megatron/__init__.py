@@ -36,13 +36,14 @@ def install(spec: SpecSource = None) -> None:
     if spec is None:
         spec = os.environ.get("RANKMESH_SPEC") or None
     parsed = read_spec(spec, {})
-    if _native.gives(parsed, "meshes"):
-        _native.refuse(
-            parsed,
-            "meshes",
-            "Megatron's initialiser lays out one mesh, and the spec has `meshes`",
-            "give it one `mesh`, or use rankmesh.init and to_megatron()",
-        )
+    for key in ("meshes", "mesh.axes", "mesh.preset"):
+        if _native.gives(parsed, key):
+            _native.refuse(
+                parsed,
+                key,
+                f"Megatron's initialiser lays out one mesh of its sizes, and the spec has `{key}`",
+                "give it one `mesh` with tp, pp and so on, or use rankmesh.init",
+            )
     if _hooks is None:
         _hooks = Hooks(parsed)
     else:

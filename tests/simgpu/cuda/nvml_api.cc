@@ -1,5 +1,10 @@
 // NVML, as far as libtorch asks. PyTorch's wheels do not bring its header.
 
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <string>
+
 #include "rankmesh/tests/simgpu/cuda/device.h"
 
 namespace simgpu {
@@ -7,6 +12,15 @@ namespace {
 
 constexpr int kNvmlSuccess = 0;
 constexpr int kNvmlNotSupported = 3;
+
+/// How every version of nvmlGpuFabricInfoV_t begins.
+struct FabricInfo {
+  unsigned version;
+  std::array<std::uint8_t, 16> cluster_uuid;
+  int status;
+  unsigned clique_id;
+  std::uint8_t state;
+};
 
 }  // namespace
 
@@ -17,6 +31,27 @@ int nvmlInit() {
 }
 
 int nvmlInit_v2() {
+  return kNvmlSuccess;
+}
+
+int nvmlShutdown() {
+  return kNvmlSuccess;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned /*index*/, void** device) {
+  *device = nullptr;
+  return kNvmlSuccess;
+}
+
+/// $SIMGPU_CLIQUE puts the machine into that clique of a fabric. Clique 0 stands for a host whose
+/// NVSwitches reach no other, where the cluster's UUID is zero.
+int nvmlDeviceGetGpuFabricInfoV(void* /*device*/, FabricInfo* info) {
+  constexpr std::uint8_t kCompleted = 3;
+  const char* given = std::getenv("SIMGPU_CLIQUE");
+  if (given == nullptr) return kNvmlNotSupported;
+  const auto clique = static_cast<unsigned>(std::stoi(given));
+  *info = {
+      info->version, {static_cast<std::uint8_t>(clique != 0)}, kNvmlSuccess, clique, kCompleted};
   return kNvmlSuccess;
 }
 
@@ -34,17 +69,13 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char* /*bus*/, void** device) {
   return kNvmlSuccess;
 }
 
-// The devices have neither NVLink nor a fabric, and do not know who uses them.
+// The devices have no NVLink, and do not know who uses them.
 
 int nvmlDeviceGetNvLinkRemoteDeviceType() {
   return kNvmlNotSupported;
 }
 
 int nvmlDeviceGetNvLinkRemotePciInfo_v2() {
-  return kNvmlNotSupported;
-}
-
-int nvmlDeviceGetGpuFabricInfoV() {
   return kNvmlNotSupported;
 }
 

@@ -1,4 +1,4 @@
-#include "rankmesh/topology/nearest_sizes.h"
+#include "rankmesh/topology/megatron/nearest_sizes.h"
 
 #include <algorithm>
 #include <array>

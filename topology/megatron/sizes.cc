@@ -1,84 +1,26 @@
-#include "rankmesh/topology/mesh_sizes.h"
+#include "rankmesh/topology/megatron/sizes.h"
 
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
-#include <ranges>
 #include <string>
 #include <vector>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/topology/nearest_sizes.h"
+#include "rankmesh/topology/factor.h"
+#include "rankmesh/topology/megatron/nearest_sizes.h"
 
 namespace rankmesh::detail {
 namespace {
 
-/// A size, and where it came from.
-struct Factor {
-  std::string name;
-  int value;
-  std::string origin;
-
-  [[nodiscard]] bool given() const { return origin == "given"; }
-  /// Few meshes have weight shards, and the others' messages are clearer without.
-  [[nodiscard]] bool goes_without_saying() const { return name.ends_with("gtp") && !given(); }
-  [[nodiscard]] std::string path() const { return name == "world_size" ? name : "mesh." + name; }
-  [[nodiscard]] std::string text() const { return fmt::format("{} {} ({})", name, value, origin); }
-};
-
-class Product {
- public:
-  explicit Product(std::vector<Factor> factors) : factors_(std::move(factors)) {
-    std::erase_if(factors_, [](const Factor& factor) { return factor.goes_without_saying(); });
-  }
-
-  /// Saturates, since anything past the largest world is as wrong as anything else.
-  [[nodiscard]] int value() const {
-    std::int64_t product = 1;
-    for (const Factor& factor : factors_) {
-      product = std::min<std::int64_t>(product * factor.value, kMaxWorldSize + 1);
-    }
-    return static_cast<int>(product);
-  }
-
-  [[nodiscard]] std::string text() const {
-    std::vector<std::string> terms;
-    terms.reserve(factors_.size());
-    for (const Factor& factor : factors_) terms.push_back(factor.text());
-    return fmt::format("{} {} {}", fmt::join(terms, " x "), value() > kMaxWorldSize ? '>' : '=',
-                       std::min(value(), kMaxWorldSize));
-  }
-
-  [[nodiscard]] std::string names() const {
-    return fmt::format("{}", fmt::join(std::views::transform(factors_, &Factor::name), " x "));
-  }
-
-  /// The factor to blame for not dividing `world`: one that fails alone, else the last above 1.
-  [[nodiscard]] const Factor& culprit(int world) const {
-    const Factor* last = &factors_.front();
-    for (const Factor& factor : factors_) {
-      if (factor.given() && world % factor.value != 0) return factor;
-      if (factor.given() && factor.value > 1) last = &factor;
-    }
-    return *last;
-  }
-
-  /// The largest smaller value of `factor` with which the product divides `world`.
-  [[nodiscard]] std::optional<int> mend(const Factor& factor, int world) const {
-    std::vector<Factor> others = factors_;
-    std::erase_if(others, [&](const Factor& other) { return other.name == factor.name; });
-    const int rest = Product(std::move(others)).value();
-    if (world % rest != 0) return std::nullopt;
-    int value = std::min(factor.value, world / rest);
-    while (world / rest % value != 0) --value;
-    return value;
-  }
-
- private:
-  std::vector<Factor> factors_;
-};
+/// Few meshes have weight shards, and the others' messages are clearer without.
+Product product(std::vector<Factor> factors) {
+  std::erase_if(factors,
+                [](const Factor& each) { return each.name.ends_with("gtp") && !each.given(); });
+  return Product(std::move(factors));
+}
 
 class Resolver {
  public:
@@ -90,7 +32,7 @@ class Resolver {
         pp_(factor("pp", spec.mesh.pp)),
         ep_(factor("ep", spec.mesh.ep)),
         etp_(spec.mesh.etp ? factor("etp", spec.mesh.etp)
-                           : Factor{"etp", tp_.value, "defaulted to tp"}),
+                           : Factor{"etp", tp_.value, "defaulted to tp", "mesh.etp"}),
         gtp_(factor("gtp", spec.mesh.gtp)),
         egtp_(factor("egtp", spec.mesh.egtp)),
         vpp_(factor("vpp", spec.mesh.vpp)),
@@ -102,10 +44,10 @@ class Resolver {
 
   [[nodiscard]] Mesh::Sizes resolve(std::optional<int> launched) const {
     const Factor world = world_size(launched);
-    const Factor dp = remainder("dp", world, Product({tp_, cp_, gtp_, pp_}));
+    const Factor dp = remainder("dp", world, product({tp_, cp_, gtp_, pp_}));
     check_given_dp(world, dp);
-    const Factor edp = remainder("edp", world, Product({etp_, ep_, egtp_, pp_}));
-    check_instances(Product({dp, cp_}), edp);
+    const Factor edp = remainder("edp", world, product({etp_, ep_, egtp_, pp_}));
+    check_instances(product({dp, cp_}), edp);
     check_hcp();
     if (vpp_.value > 1 && pp_.value == 1) {
       fail(vpp_, fmt::format("{} needs a pipeline, but there is only {}", vpp_.text(), pp_.text()),
@@ -129,39 +71,23 @@ class Resolver {
  private:
   [[noreturn]] void fail(const Factor& at, const std::string& problem,
                          const std::string& fix) const {
-    throw SpecError(spec_.where(at.path()), problem, fix);
+    throw SpecError(spec_.where(at.path), problem, fix);
   }
 
-  [[nodiscard]] Factor factor(const std::string& name, std::optional<int> value,
-                              const std::string& origin = "given") const {
-    Factor result{name, value.value_or(1), value ? origin : "defaulted"};
-    if (result.value < 1 || result.value > kMaxWorldSize) {
-      fail(result, result.text() + " is out of range",
-           fmt::format("use a size from 1 to {}", kMaxWorldSize));
-    }
-    return result;
+  [[nodiscard]] Factor factor(const std::string& name, std::optional<int> value) const {
+    return factor_at(spec_, "mesh." + name, value);
   }
 
   [[nodiscard]] Factor world_size(std::optional<int> launched) const {
-    const std::string key = is_named_ ? "size" : "world_size";
-    if (spec_.world_size) {
-      Factor world = factor(key, spec_.world_size);
-      if (launched && launched != world.value) {
-        fail(world,
-             fmt::format("the spec has {}, but the job has {} ranks", world.text(), *launched),
-             fmt::format("start {} ranks, or leave world_size out", world.value));
-      }
-      return world;
-    }
-    if (launched) return factor(key, launched, is_named_ ? "the rest of the world" : "the job's");
+    if (const auto known = known_world(spec_, launched, is_named_)) return *known;
 
     // Without a number for dp either, the job is the smallest that the sizes allow.
-    std::vector<Product> needs = {Product({tp_, cp_, gtp_, pp_, factor("dp", spec_.mesh.dp)})};
+    std::vector<Product> needs = {product({tp_, cp_, gtp_, pp_, factor("dp", spec_.mesh.dp)})};
     if (!spec_.mesh.dp) {
-      needs.push_back(Product({tp_, pp_, instances_}));
+      needs.push_back(product({tp_, pp_, instances_}));
       needs.push_back(
-          Product({tp_, gtp_, pp_, factor("min_dynamic_cp", spec_.mesh.min_dynamic_cp)}));
-      needs.push_back(Product({etp_, ep_, egtp_, pp_, expert_instances_}));
+          product({tp_, gtp_, pp_, factor("min_dynamic_cp", spec_.mesh.min_dynamic_cp)}));
+      needs.push_back(product({etp_, ep_, egtp_, pp_, expert_instances_}));
     }
     std::int64_t world = 1;
     for (const Product& need : needs) {
@@ -173,7 +99,7 @@ class Resolver {
              "use smaller sizes");
       }
     }
-    return {key, static_cast<int>(world),
+    return {is_named_ ? "size" : "world_size", static_cast<int>(world),
             spec_.mesh.dp ? needs[0].names() : "the smallest that fits"};
   }
 
@@ -207,7 +133,7 @@ class Resolver {
     const Factor dp = factor("dp", spec_.mesh.dp);
     fail(
         dp,
-        fmt::format("{}, which is not {}", Product({tp_, cp_, gtp_, pp_, dp}).text(), world.text()),
+        fmt::format("{}, which is not {}", product({tp_, cp_, gtp_, pp_, dp}).text(), world.text()),
         fmt::format("set `dp: {}` or `dp: auto`", remaining.value));
   }
 
@@ -220,7 +146,7 @@ class Resolver {
     }
     if (dp_cp.value() % instances_.value == 0 && edp.value % expert_instances_.value == 0) return;
     const std::string experts =
-        fmt::format("{} after {}", edp.text(), Product({etp_, ep_, egtp_, pp_}).text());
+        fmt::format("{} after {}", edp.text(), product({etp_, ep_, egtp_, pp_}).text());
     if (expert_instances_.name == instances_.name) {
       check_divides(instances_, std::gcd(dp_cp.value(), edp.value),
                     fmt::format("both {} and {}", dp_cp.text(), experts));

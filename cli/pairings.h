@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "rankmesh/topology/placement/placement.h"
+
+/// A group is as slow as its slowest member, so its speed names nobody. Ranks are therefore also
+/// timed in pairs, each with several partners: a rank that is slow with all of them is at fault.
+namespace rankmesh::cli {
+
+/// Pairs are compared only with others of the same reach.
+enum class Reach : std::uint8_t { kInNode, kInDomain, kAcrossDomains };
+
+/// Each rank's partner, or kNobody.
+using Pairing = std::vector<int>;
+inline constexpr int kNobody = -1;
+
+/// Up to three, in which a rank's partners are on different nodes, or domains, as far as there are.
+std::vector<Pairing> pairings_for(const Placement& placement, Reach reach);
+
+/// How each rank did with its best partner.
+struct Standings {
+  std::vector<double> best_gbps;  ///< 0 for a rank that had none
+  double slow_below;              ///< this share of the usual
+
+  /// The median.
+  [[nodiscard]] double usual_gbps() const;
+  [[nodiscard]] std::vector<bool> suspects() const;
+};
+
+/// A rank, or all the ranks of a node.
+struct Culprit {
+  int node;
+  bool is_whole_node;
+  std::vector<int> ranks;
+  Reach reach;
+  double bandwidth_gbps;
+  double usual_gbps;
+};
+
+std::vector<Culprit> find_culprits(const Placement& placement, Reach reach,
+                                   const std::vector<Pairing>& pairings,
+                                   const Standings& standings);
+
+}  // namespace rankmesh::cli

@@ -1,0 +1,73 @@
+#include "rankmesh/cli/pairings.h"
+
+#include <algorithm>
+#include <set>
+
+#include "rankmesh/tests/support/matchers.h"
+
+namespace rankmesh::test {
+namespace {
+
+using cli::Reach;
+using Named = std::vector<std::vector<int>>;
+
+Placement hosts_by_letter(const std::string& hosts, const std::string& domains = "") {
+  const auto names = [](const std::string& letters) {
+    std::vector<std::string> all;
+    for (const char letter : letters) all.emplace_back(1, letter);
+    return all;
+  };
+  return Placement::from_hosts(names(hosts), names(domains));
+}
+
+/// Who is named, if a pair with any of the `slow` ranks has half the bandwidth.
+Named named_among(const Placement& placement, Reach reach, const std::set<int>& slow) {
+  const std::vector<cli::Pairing> pairings = cli::pairings_for(placement, reach);
+  std::vector<double> best(placement.nodes.value().world_size());
+  for (const cli::Pairing& pairing : pairings) {
+    for (int rank = 0; rank < std::ssize(pairing); ++rank) {
+      if (pairing[rank] == cli::kNobody) continue;
+      EXPECT_EQ(pairing[pairing[rank]], rank);
+      best[rank] =
+          std::max(best[rank], slow.contains(rank) || slow.contains(pairing[rank]) ? 1.0 : 2.0);
+    }
+  }
+  Named named;
+  for (const cli::Culprit& culprit : cli::find_culprits(placement, reach, pairings, {best, 0.6}))
+    named.push_back(culprit.ranks);
+  return named;
+}
+
+TEST(Pairings, AnyOneSlowRankOrNodeIsNamedAlone) {
+  for (const std::string hosts :
+       {"aabbcc", "aabbccdd", "aaabbbcccdddeee", "aaaabbbbcc", "abcabc"}) {
+    const Placement placement = hosts_by_letter(hosts);
+    EXPECT_EQ(named_among(placement, Reach::kAcrossDomains, {}), Named());
+    for (int rank = 0; rank < std::ssize(hosts); ++rank)
+      EXPECT_EQ(named_among(placement, Reach::kAcrossDomains, {rank}), Named{{rank}}) << hosts;
+    for (int node = 0; node < placement.nodes.value().count(); ++node) {
+      const std::vector<int> ranks = placement.nodes.value().members(node).to_vector();
+      EXPECT_EQ(named_among(placement, Reach::kAcrossDomains, {ranks.begin(), ranks.end()}),
+                Named{ranks})
+          << hosts;
+    }
+  }
+}
+
+TEST(Pairings, OfTwoNodesWithASlowLinkNeitherIsBlamed) {
+  EXPECT_EQ(named_among(hosts_by_letter("aabb"), Reach::kAcrossDomains, {2, 3}), Named());
+}
+
+TEST(Pairings, EachReachHasItsOwnPartners) {
+  const Placement racks = hosts_by_letter("aabbccddeeff", "XXXXXXYYYYYY");
+  for (const Reach reach : {Reach::kInNode, Reach::kInDomain, Reach::kAcrossDomains}) {
+    const int partner = cli::pairings_for(racks, reach).back()[2];
+    EXPECT_EQ(partner / 2 == 1, reach == Reach::kInNode);
+    EXPECT_EQ(partner >= 6, reach == Reach::kAcrossDomains);
+  }
+  EXPECT_EQ(named_among(racks, Reach::kInDomain, {8, 9}), (Named{{8, 9}}));
+  EXPECT_EQ(named_among(racks, Reach::kInNode, {4}), (Named{{4, 5}}));
+}
+
+}  // namespace
+}  // namespace rankmesh::test

@@ -1,0 +1,69 @@
+"""`rankmesh check` on hosts behind a switch, one of whose links is throttled."""
+
+import contextlib
+import json
+import os
+
+import pytest
+from hosts import Host, finish, require_root
+
+NAMES = ["alpha", "beta", "gamma", "delta"]
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    require_root("tc")
+    with contextlib.ExitStack() as stack:
+        switch = stack.enter_context(Host("switch", tmp_path))
+        switch.run(*"ip link add hub up type bridge".split())
+        found = {}
+        for number, name in enumerate(NAMES, 1):
+            host = found[name] = stack.enter_context(Host(name, tmp_path))
+            link = f"ip link add {name} up master hub type veth peer name wire netns {host.pid}"
+            switch.run(*link.split())
+            host.run(*f"ip address add 10.78.0.{number}/24 dev wire".split())
+            host.run(*"ip link set wire up".split())
+        yield found
+
+
+def throttle(host):
+    host.run(*"tc qdisc add dev wire root tbf rate 100mbit burst 32kb latency 200ms".split())
+
+
+def check(path, ranks, *options):
+    """`ranks` has each one's network and the name of its node."""
+    job = {"WORLD_SIZE": str(len(ranks)), "MASTER_ADDR": "10.78.0.1", "MASTER_PORT": "29500"}
+    started = [
+        host.start(
+            *("rankmesh", "check", path, "--bytes=262144", *options),
+            env=os.environ | job | {"RANK": str(rank), "RANKMESH_HOST": node},
+        )
+        for rank, (host, node) in enumerate(ranks)
+    ]
+    return [finish(process) for process in started][0]
+
+
+@pytest.fixture
+def path(spec):
+    return spec("{mesh: {axes: {all: auto}}, runtime: {device: cpu, timeout: 60s}}")
+
+
+def test_a_slow_node_is_named(hosts, path):
+    ranks = [(hosts[name], name) for name in NAMES for _ in range(2)]
+    assert "slow: " not in check(path, ranks)
+    throttle(hosts["gamma"])
+    lines = [line for line in check(path, ranks).splitlines() if line.startswith("slow: ")]
+    assert len(lines) == 1
+    assert lines[0].startswith("slow: node 2 (gamma), with ranks [4, 5]: 0.0")
+    assert "GB/s to other nodes" in lines[0]
+
+
+def test_a_slow_rank_is_told_from_its_node_even_among_two_nodes(hosts, path):
+    throttle(hosts["delta"])
+    ranks = [(hosts["alpha"], "near")] * 3 + [(hosts[name], "far") for name in NAMES[1:]]
+    slow = json.loads(check(path, ranks, "--json").splitlines()[-1])["slow"]
+    assert [(each["host"], each["ranks"], each["link"]) for each in slow] == [
+        ("far", [5], "within the node"),
+        ("far", [5], "to other nodes"),
+    ]
+    assert all(each["bandwidth_gbps"] < 0.02 < each["usual_gbps"] for each in slow)

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "rankmesh/topology/group_rule.h"
+#include "rankmesh/topology/placement/placement.h"
+
+namespace rankmesh::detail {
+
+/// "node 1 (gpu07)", or "node 1" if it is only planned.
+std::string describe_part(const Placement& placement, Boundary boundary, int part);
+
+/// "the group [0, 8] has rank 0 on node 0 (a) and rank 8 on node 1 (b)", if the group crosses the
+/// boundary. Nothing, too, if that is not known.
+std::optional<std::string> find_crossing(const Ranks& members, const Placement& placement,
+                                         Boundary boundary);
+/// The same for any of a rule's groups.
+std::optional<std::string> find_crossing(const GroupRule& rule, const Placement& placement,
+                                         Boundary boundary);
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,184 @@
+#include "rankmesh/topology/placement/pack.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/topology/group_options.h"
+#include "rankmesh/topology/placement/crossing.h"
+#include "rankmesh/topology/placement/seating.h"
+#include "rankmesh/topology/placement/ties.h"
+
+namespace rankmesh::detail {
+namespace {
+
+/// A boundary, its parts, and the ranks that must share one.
+struct Level {
+  Boundary boundary;
+  Partition parts;
+  Ties ties;
+
+  [[nodiscard]] bool matters() const { return !ties.names().empty(); }
+
+  [[nodiscard]] bool holds(const std::vector<int>& order) const {
+    for (int rank = 0; rank < std::ssize(order); ++rank) {
+      if (parts.of(GlobalRank(order[rank])) != parts.of(GlobalRank(order[ties.first(rank)])))
+        return false;
+    }
+    return true;
+  }
+};
+
+/// "3 nodes of 8, 1 node of 4", for so many of each size.
+std::string tally(const std::map<int, int, std::greater<>>& counts, const char* noun) {
+  constexpr std::size_t kMostShown = 6;
+  std::vector<std::string> terms;
+  for (const auto& [size, count] : counts)
+    terms.push_back(fmt::format("{} {}{} of {}", count, noun, count == 1 ? "" : "s", size));
+  terms.resize(std::min(terms.size(), kMostShown));
+  return fmt::format("{}{}", fmt::join(terms, ", "), counts.size() > kMostShown ? ", ..." : "");
+}
+
+class Packer {
+ public:
+  Packer(const Spec& spec, const std::vector<GroupRule>& rules, const Placement& launched)
+      : spec_(spec), launched_(launched) {
+    for (const Boundary boundary : {Boundary::kDomain, Boundary::kNode}) {
+      const std::optional<Partition>& parts = launched.parts(boundary);
+      if (!parts) continue;
+      Level& level = levels_.emplace_back(boundary, *parts, Ties(parts->world_size()));
+      for (const GroupRule& rule : rules) {
+        if (!rule.follows_placement && resolve_options(spec, rule.name).boundary() == boundary)
+          level.ties.add(rule);
+      }
+    }
+    // A host's GPUs may be several domains.
+    if (!inner().parts.nests_in(outer().parts)) std::ranges::reverse(levels_);
+  }
+
+  std::vector<int> order() {
+    std::vector<int> order(outer().parts.world_size());
+    std::iota(order.begin(), order.end(), 0);
+    if (std::ranges::any_of(levels_, &Level::matters) && holds(order)) return order;
+    std::ranges::stable_sort(order, {}, [&](int rank) {
+      return std::pair(outer().parts.of(GlobalRank(rank)), inner().parts.of(GlobalRank(rank)));
+    });
+    return holds(order) ? order : search(order);
+  }
+
+ private:
+  // They are the same where there is one level.
+  Level& outer() { return levels_.front(); }
+  Level& inner() { return levels_.back(); }
+
+  [[nodiscard]] bool holds(const std::vector<int>& order) const {
+    return std::ranges::all_of(levels_, [&](const Level& level) { return level.holds(order); });
+  }
+
+  std::vector<int> search(const std::vector<int>& gathered) {
+    constexpr std::int64_t kMostSteps = 20'000'000;
+    std::erase_if(levels_, [](const Level& level) { return !level.matters(); });
+    if (!inner().parts.nests_in(outer().parts)) {
+      refuse("the domains cut across the nodes, so it cannot mind both",
+             "give all ranks of a host one domain");
+    }
+    if (levels_.size() > 1) outer().ties.add(inner().ties);
+    check_room(inner());
+    if (levels_.size() > 1) check_room(outer());
+
+    const auto part_of = [](const Level& level) {
+      return [&level](int rank) { return level.parts.of(GlobalRank(rank)); };
+    };
+    const auto first_of = [](const Level& level) {
+      return [&level](int rank) { return level.ties.first(rank); };
+    };
+    SearchBudget budget{kMostSteps};
+    auto seating =
+        find_seating(nested(Ranks::range(0, static_cast<int>(gathered.size())).to_vector(),
+                            first_of(outer()), first_of(inner())),
+                     nested(gathered, part_of(outer()), part_of(inner())), budget);
+    if (seating) return std::move(*seating);
+    std::vector<std::string> facts;
+    for (const Level& level : levels_) facts.push_back(describe(level));
+    refuse(fmt::format("{}: {}",
+                       budget.is_spent() ? "there are too many ways to try, and those tried fail"
+                                         : "no way of dealing out the sets fills the machine",
+                       fmt::join(facts, "; ")),
+           "give the groups sizes that divide one another and the nodes', or drop a `within`");
+  }
+
+  /// The `ranks` by their two keys, which are below their number. Sets keep the ranks' order.
+  static NestedSets nested(const std::vector<int>& ranks, const auto& outer_key,
+                           const auto& inner_key) {
+    NestedSets all;
+    std::vector<std::optional<std::size_t>> outer_index(ranks.size());
+    std::vector<std::optional<std::size_t>> inner_index(ranks.size());
+    const auto entry = [](auto& list, std::optional<std::size_t>& index) -> auto& {
+      if (index) return list[*index];
+      index = list.size();
+      return list.emplace_back();
+    };
+    for (const int rank : ranks)
+      entry(entry(all, outer_index[outer_key(rank)]), inner_index[inner_key(rank)]).push_back(rank);
+    return all;
+  }
+
+  /// Measured in units of any set's size, the sets must not be more than the parts have room for.
+  void check_room(const Level& level) const {
+    const Sets sets = level.ties.sets();
+    std::map<int, const std::vector<int>*, std::greater<>> examples;
+    for (const std::vector<int>& set : sets) examples.emplace(set.size(), &set);
+    for (const auto& [unit, example] : examples) {
+      std::ptrdiff_t needed = 0;
+      for (const std::vector<int>& set : sets) needed += std::ssize(set) / unit;
+      std::ptrdiff_t room = 0;
+      int uneven = 0;
+      for (int part = level.parts.count(); part-- > 0;) {
+        room += level.parts.members(part).size() / unit;
+        if (level.parts.members(part).size() % unit != 0) uneven = part;
+      }
+      if (needed <= room) continue;
+      refuse(fmt::format("{}, which have room for {} of the {} sets like {}; {} has {} ranks",
+                         describe(level), room, needed, Ranks(*example).to_string(),
+                         describe_part(launched_, level.boundary, uneven),
+                         level.parts.members(uneven).size()),
+             fmt::format("give each {} a multiple of {} ranks, make the groups smaller, or drop a "
+                         "`within`",
+                         name_of(level.boundary), unit));
+    }
+  }
+
+  static std::string describe(const Level& level) {
+    std::map<int, int, std::greater<>> sets;
+    std::map<int, int, std::greater<>> parts;
+    for (const std::vector<int>& set : level.ties.sets()) ++sets[static_cast<int>(set.size())];
+    for (int part = 0; part < level.parts.count(); ++part)
+      ++parts[level.parts.members(part).size()];
+    return fmt::format("{} would need {} to lie in {}", fmt::join(level.ties.names(), " and "),
+                       tally(sets, "set"), tally(parts, name_of(level.boundary)));
+  }
+
+  [[noreturn]] void refuse(const std::string& why, const std::string& fix) const {
+    throw SpecError(spec_.where("cluster.placement"),
+                    "`pack` finds no placement in which every `within` holds: " + why, fix);
+  }
+
+  const Spec& spec_;
+  const Placement& launched_;
+  std::vector<Level> levels_;  // the outer first
+};
+
+}  // namespace
+
+Placement pack(const Spec& spec, const std::vector<GroupRule>& rules, const Placement& launched) {
+  if (spec.cluster.placement != ClusterSpec::Placing::kPack ||
+      (!launched.nodes && !launched.domains))
+    return launched;
+  return launched.reordered(Ranks(Packer(spec, rules, launched).order()));
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,42 @@
+#include "rankmesh/topology/placement/placement.h"
+
+namespace rankmesh {
+
+const char* name_of(Boundary boundary) {
+  return boundary == Boundary::kNode ? "node" : "domain";
+}
+
+Placement Placement::blocks(int world_size, int ranks_per_node) {
+  const Partition nodes = Partition::blocks(world_size, ranks_per_node);
+  return {nodes, nodes};
+}
+
+Placement Placement::from_hosts(const std::vector<std::string>& hosts,
+                                std::vector<std::string> domains) {
+  domains.resize(hosts.size());
+  for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
+    if (domains[rank].empty()) domains[rank] = hosts[rank];
+  }
+  const Partition nodes = Partition::by_names(hosts);
+  return {nodes, domains == hosts ? nodes : Partition::by_names(domains)};
+}
+
+bool Placement::has_own_domains() const {
+  return domains && !(nodes && nodes->count() == domains->count() && nodes->nests_in(*domains));
+}
+
+Placement Placement::completed(int world_size) const {
+  const Partition hosts =
+      nodes.value_or(domains.value_or(Partition::blocks(world_size, world_size)));
+  return {hosts, domains.value_or(hosts), launcher_ranks};
+}
+
+Placement Placement::reordered(const Ranks& order) const {
+  if (order == Ranks::range(0, order.size())) return *this;
+  const auto reorder = [&](const std::optional<Partition>& parts) {
+    return parts ? std::optional(parts->among(order)) : std::nullopt;
+  };
+  return {reorder(nodes), reorder(domains), order};
+}
+
+}  // namespace rankmesh

@@ -1,0 +1,63 @@
+#include "rankmesh/topology/presets/preset.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include <fmt/format.h>
+
+#include "rankmesh/topology/spec/spelling.h"
+
+namespace rankmesh::detail {
+
+Factor PresetValues::size(const std::string& key) const {
+  return find(key) == PresetSpec::kAuto ? the_rest(key)
+                                        : factor_at(spec_, "mesh." + key, find(key));
+}
+
+Factor PresetValues::size_or_rest(const std::string& key) const {
+  return has(key) ? size(key) : the_rest(key);
+}
+
+bool PresetValues::flag(const std::string& key, bool otherwise) const {
+  return has(key) ? find(key) != 0 : otherwise;
+}
+
+void PresetValues::require(bool holds, const Factor& blamed, const std::string& needs,
+                           const std::string& fix) const {
+  if (holds) return;
+  throw SpecError(spec_.where(blamed.path),
+                  fmt::format("{} needs {}", spec_.mesh.preset.value().name, needs), fix);
+}
+
+std::optional<int> PresetValues::find(const std::string& key) const {
+  const auto& values = spec_.mesh.preset.value().values;
+  const auto found = values.find(key);
+  return found == values.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<std::string> preset_names() {
+  const auto names = std::views::transform(presets(), &Preset::name);
+  return {names.begin(), names.end()};
+}
+
+// The reader has checked all this, but a spec may be built in code.
+Scheme scheme_of_preset(const Spec& spec) {
+  const auto& [name, values] = spec.mesh.preset.value();
+  const auto preset = std::ranges::find(presets(), name, &Preset::name);
+  if (preset == presets().end()) {
+    throw SpecError(spec.where("mesh.preset"), "there is no preset " + quote(name),
+                    suggest(name, preset_names()));
+  }
+  for (const auto& [key, value] : values) {
+    const auto known = std::ranges::find(preset->keys, key, &Preset::Key::name);
+    if (known == preset->keys.end()) {
+      const auto keys = std::views::transform(preset->keys, &Preset::Key::name);
+      throw SpecError(spec.where("mesh"), fmt::format("{} has no key {}", name, quote(key)),
+                      suggest(key, {keys.begin(), keys.end()}));
+    }
+    if (known->kind == Preset::Key::Kind::kSize) factor_at(spec, "mesh." + key, value);
+  }
+  return preset->scheme(PresetValues(spec));
+}
+
+}  // namespace rankmesh::detail

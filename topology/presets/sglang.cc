@@ -1,0 +1,56 @@
+// SGLang 1.0. Its tp is all the ranks of a stage, which attention and the experts each cut anew.
+
+#include <fmt/format.h>
+
+#include "rankmesh/topology/presets/preset.h"
+
+namespace rankmesh::detail {
+namespace {
+
+void check_expert_replicas(const PresetValues& given) {
+  const Factor moe_dp = given.size("moe_dp");
+  if (moe_dp.value == 1) return;
+  const auto require = [&](bool holds, const std::string& what) {
+    given.require(holds, moe_dp, fmt::format("{} beside {}", what, moe_dp.text()),
+                  "change that, or leave moe_dp out");
+  };
+  const Factor pp = given.size("pp");
+  const Factor tp = given.size("tp");
+  const Factor attn_cp = given.size("attn_cp");
+  const Factor moe_ep = given.size("moe_ep");
+  const Product experts({moe_ep, moe_dp});
+  require(pp.value == 1, pp.text() + " to be 1");
+  require(attn_cp.value == moe_dp.value, attn_cp.text() + " to be the same");
+  require(moe_ep.value == 1 || experts.value() == tp.value, experts.text() + " to be " + tp.text());
+}
+
+Scheme sglang_scheme(const PresetValues& given) {
+  check_expert_replicas(given);
+  const Factor attn_cp = given.size("attn_cp");
+  const Factor moe_dp = given.size("moe_dp");
+  Scheme scheme{.axes = {given.size("tp"), given.size("pp"), given.size("dp")},
+                .cuts = {{{"tp"}, {the_rest("attn_tp"), attn_cp, given.size("attn_dp")}},
+                         {{"tp"}, {the_rest("moe_tp"), given.size("moe_ep"), moe_dp}}},
+                .busiest_groups = {"attn_tp"}};
+  if (const Factor dcp = given.size("dcp"); dcp.value > 1)
+    scheme.cuts.push_back({{"attn_tp"}, {dcp, the_rest()}});
+  if (attn_cp.value > moe_dp.value) scheme.groups.push_back({"moe_dp", {"attn_cp"}, "attn_cp"});
+  return scheme;
+}
+
+}  // namespace
+
+Preset sglang_preset() {
+  return {"sglang",
+          {{"tp", {"tp_size", "tensor_parallel_size"}},
+           {"pp", {"pp_size", "pipeline_parallel_size"}},
+           {"dp", {"dp_size", "data_parallel_size"}, Preset::Key::Kind::kSizeOrAuto},
+           {"attn_cp", {"attn_cp_size", "attention_context_parallel_size"}},
+           {"attn_dp", {"attn_dp_size", "attention_data_parallel_size"}},
+           {"dcp", {"dcp_size", "attn_dcp_size", "decode_context_parallel_size"}},
+           {"moe_ep", {"ep", "ep_size", "moe_ep_size", "expert_parallel_size"}},
+           {"moe_dp", {"moe_dp_size", "moe_data_parallel_size"}}},
+          sglang_scheme};
+}
+
+}  // namespace rankmesh::detail

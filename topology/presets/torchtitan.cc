@@ -1,0 +1,41 @@
+// torchtitan 0.2.2 to 0.4. Each release has most of these groups, and only 0.2 has etp.
+
+#include <fmt/format.h>
+
+#include "rankmesh/topology/presets/preset.h"
+
+namespace rankmesh::detail {
+namespace {
+
+Scheme torchtitan_scheme(const PresetValues& given) {
+  const Factor tp = given.size("tp");
+  const Factor ep = given.size("ep");
+  const Factor etp = given.size("etp");
+  given.require(ep.value == 1 || etp.value == 1 || etp.value == tp.value, etp,
+                fmt::format("{} to be 1 or {} beside {}", etp.text(), tp.text(), ep.text()),
+                "leave etp out, or make it tp");
+  return {.axes = {tp, given.size("cp"), given.size_or_rest("dp_shard"), given.size("dp_replicate"),
+                   given.size("pp")},
+          .cuts = {{{"tp", "cp", "dp_shard"}, {etp, ep, the_rest("efsdp")}}},
+          .groups = {{"edp_shard", {"efsdp"}},
+                     {"fsdp", {"cp", "dp_shard"}},
+                     {"dp", {"dp_shard", "dp_replicate"}},
+                     {"batch", {"dp_shard", "dp_replicate"}},
+                     {"loss", {"cp", "dp_shard", "dp_replicate"}}}};
+}
+
+}  // namespace
+
+Preset torchtitan_preset() {
+  return {"torchtitan",
+          {{"tp", {"tensor_parallel_degree"}},
+           {"cp", {"context_parallel_degree"}},
+           {"dp_shard", {"data_parallel_shard_degree"}, Preset::Key::Kind::kSizeOrAuto},
+           {"dp_replicate", {"data_parallel_replicate_degree"}},
+           {"pp", {"pipeline_parallel_degree"}},
+           {"ep", {"expert_parallel_degree"}},
+           {"etp", {"expert_tensor_parallel_degree"}}},
+          torchtitan_scheme};
+}
+
+}  // namespace rankmesh::detail

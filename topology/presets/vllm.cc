@@ -1,0 +1,42 @@
+// vLLM 0.35 and 0.36.
+
+#include <fmt/format.h>
+
+#include "rankmesh/topology/presets/preset.h"
+
+namespace rankmesh::detail {
+namespace {
+
+Scheme vllm_scheme(const PresetValues& given) {
+  const Factor tp = given.size("tp");
+  const Factor pcp = given.size("pcp");
+  const Factor dcp = given.size("dcp");
+  Scheme scheme{.axes = {tp, pcp, given.size("pp"), given.size("dp"), the_rest("replica")},
+                .groups = {{"ep", {"tp", "pcp", "dp"}}}};
+  if (pcp.value == 1 || dcp.value == 1) {
+    scheme.cuts.push_back({{"tp"}, {dcp, the_rest()}});
+  } else if (dcp.value == pcp.value) {
+    scheme.groups.push_back({"dcp", {"pcp"}});
+  } else {
+    const Product both({tp, pcp});
+    given.require(dcp.value == both.value(), dcp,
+                  fmt::format("{} to be 1, pcp, or {}", dcp.text(), both.text()),
+                  fmt::format("set dcp to 1, {} or {}", pcp.value, both.value()));
+    scheme.groups.push_back({"dcp", {"tp", "pcp"}});
+  }
+  return scheme;
+}
+
+}  // namespace
+
+Preset vllm_preset() {
+  return {"vllm",
+          {{"tp", {"tensor_parallel_size", "tensor_model_parallel_size"}},
+           {"pcp", {"prefill_context_parallel_size", "prefill_context_model_parallel_size"}},
+           {"dcp", {"decode_context_parallel_size", "decode_context_model_parallel_size"}},
+           {"pp", {"pipeline_parallel_size", "pipeline_model_parallel_size"}},
+           {"dp", {"data_parallel_size"}}},
+          vllm_scheme};
+}
+
+}  // namespace rankmesh::detail
