@@ -10,7 +10,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/cli/segments.h"
 #include "rankmesh/cli/text.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/groups/status/announcement.h"
@@ -103,19 +102,6 @@ std::string slurm_script(const Plan& plan, const Words& program, const LaunchOpt
                       fmt::format("--ntasks-per-node={}", layout.per_node)};
   if (needs_gpu_directive(plan.spec().runtime, options.extra))
     directives.push_back(fmt::format("--gpus-per-node={}", layout.per_node));
-  SpecSource spec = options.spec;
-  const auto is_segment = [](const std::string& option) { return option.starts_with("--segment"); };
-  if (const auto segment =
-          std::ranges::any_of(options.extra, is_segment) ? std::nullopt : choose_segment(plan)) {
-    directives.push_back(fmt::format("--segment={}", segment->nodes));
-    if (segment->ranks_per_domain) {
-      spec.overrides.push_back(
-          fmt::format("cluster.ranks_per_domain={}", *segment->ranks_per_domain));
-      fmt::print(stderr,
-                 "rankmesh: Slurm's segments must divide the job's {} nodes, so it runs with {}\n",
-                 layout.nodes, spec.overrides.back());
-    }
-  }
   directives.insert(directives.end(), options.extra.begin(), options.extra.end());
   std::string script = "#!/bin/sh\n";
   for (const std::string& option : directives) script += directive(option);
@@ -126,7 +112,7 @@ std::string slurm_script(const Plan& plan, const Words& program, const LaunchOpt
   const Words command = std::ranges::count(program, ":") == 0
                             ? program
                             : Words{"sh", "-c", "exec" + shell_words(program)};
-  return script + kExportSecret + exports(spec) +
+  return script + kExportSecret + exports(options.spec) +
          "unset RANK WORLD_SIZE\nexec srun --kill-on-bad-exit=1" + in_blocks +
          shell_words(command) + "\n";
 }

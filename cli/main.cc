@@ -18,6 +18,7 @@
 #include "rankmesh/cli/plan_page.h"
 #include "rankmesh/cli/run_command.h"
 #include "rankmesh/cli/schema.h"
+#include "rankmesh/cli/segments.h"
 #include "rankmesh/cli/status_command.h"
 #include "rankmesh/cli/trace_command.h"
 #include "rankmesh/comm/errors.h"
@@ -54,8 +55,7 @@ struct Arguments {
   [[nodiscard]] Plan plan() const { return Plan(spec.load(), world_size); }
 };
 
-Plan plan_with_warnings(const Arguments& arguments) {
-  const Plan plan = arguments.plan();
+Plan with_warnings(const Plan& plan) {
   for (const std::string& warning : plan.warnings())
     fmt::print(stderr, "rankmesh: warning: {}\n", warning);
   return plan;
@@ -72,7 +72,7 @@ void print_imported(const Arguments& arguments, const Words& flags) {
 }
 
 void plan(const Arguments& arguments) {
-  const Plan plan = plan_with_warnings(arguments);
+  const Plan plan = with_warnings(arguments.plan());
   const auto rank = arguments.rank ? std::optional(GlobalRank(*arguments.rank)) : std::nullopt;
   if (rank) std::ignore = plan.describe(*rank);
   if (arguments.html) write_plan_page(plan, rank, *arguments.html);
@@ -109,10 +109,12 @@ void launch(const Arguments& arguments, const Words& program) {
   const std::map<std::string, Launcher> launchers = {{"slurm", Launcher::kSlurm},
                                                      {"torchrun", Launcher::kTorchrun},
                                                      {"mpirun", Launcher::kMpirun}};
-  const Launcher launcher = launchers.at(arguments.launcher);
-  const std::string script = launch_script(plan_with_warnings(arguments), program,
-                                           {launcher, arguments.spec, arguments.launcher_options});
-  arguments.dry_run ? fmt::print("{}", script) : hand_over(script, launcher);
+  LaunchOptions options{launchers.at(arguments.launcher), arguments.spec,
+                        arguments.launcher_options};
+  if (options.launcher == Launcher::kSlurm) options = with_segments(options, arguments.world_size);
+  const std::string script = launch_script(
+      with_warnings(Plan(options.spec.load(), arguments.world_size)), program, options);
+  arguments.dry_run ? fmt::print("{}", script) : hand_over(script, options.launcher);
 }
 
 /// CLI11 would read 010 as eight.

@@ -7,7 +7,8 @@
 namespace rankmesh::cli {
 namespace {
 
-constexpr int kRounds = 3;
+constexpr int kPartners = 3;
+constexpr int kMostRounds = 9;
 
 /// The ranks of a node, say. The teams of one league play each other.
 using Team = std::vector<int>;
@@ -39,11 +40,11 @@ void pair_up(const League& league, int round, Pairing& pairing) {
   const int teams = static_cast<int>(league.size());
   const int circle = teams % 2 == 0 ? teams - 1 : teams;
   for (int team = 0; team < circle; ++team) {
-    int opponent = (round + (kRounds * circle) - team) % circle;
+    int opponent = (round + (kMostRounds * circle) - team) % circle;
     if (opponent == team) opponent = circle;
     if (opponent < team || opponent == teams) continue;
     const auto [few, many] = std::ranges::minmax({league[team], league[opponent]}, {}, &Team::size);
-    const std::size_t shift = few.size() < many.size() ? round * few.size() : round / circle;
+    const std::size_t shift = round / circle * (few.size() < many.size() ? few.size() : 1);
     for (std::size_t i = 0; i < few.size(); ++i) {
       const int partner = many[(i + shift) % many.size()];
       pairing[few[i]] = partner;
@@ -58,11 +59,15 @@ std::vector<Pairing> pairings_for(const Placement& placement, Reach reach) {
   const std::vector<League> leagues = leagues_for(placement, reach);
   const Pairing none(placement.nodes.value().world_size(), kNobody);
   std::vector<Pairing> pairings;
-  for (int round = 0; round < kRounds; ++round) {
+  std::vector<int> partners(none.size());
+  for (int round = 0; round < kMostRounds && std::ranges::min(partners) < kPartners; ++round) {
     Pairing pairing = none;
     for (const League& league : leagues) pair_up(league, round, pairing);
-    if (pairing != none && std::ranges::count(pairings, pairing) == 0)
-      pairings.push_back(std::move(pairing));
+    if (pairing == none || std::ranges::count(pairings, pairing) > 0) continue;
+    for (const int partner : pairing) {
+      if (partner != kNobody) ++partners[partner];
+    }
+    pairings.push_back(std::move(pairing));
   }
   return pairings;
 }

@@ -16,7 +16,7 @@ enum class Reach : std::uint8_t { kInNode, kInDomain, kAcrossDomains };
 using Pairing = std::vector<int>;
 inline constexpr int kNobody = -1;
 
-/// Up to three, in which a rank's partners are on different nodes, or domains, as far as there are.
+/// Enough to give each rank three partners, on different nodes or domains as far as there are.
 std::vector<Pairing> pairings_for(const Placement& placement, Reach reach);
 
 /// How each rank did with its best partner.

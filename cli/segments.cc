@@ -4,28 +4,48 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/placement/cluster.h"
+
 namespace rankmesh::cli {
+namespace {
 
-std::optional<Segment> choose_segment(const Plan& plan) {
-  const Placement& placement = plan.placement();
-  if (!placement.nodes || !placement.has_own_domains()) return std::nullopt;
-  const int nodes = placement.nodes->count();
-  const int per_node = plan.spec().cluster.ranks_per_node.value();
-  const int most = std::min(plan.spec().cluster.ranks_per_domain.value() / per_node, nodes);
-  if (nodes % most == 0) return Segment{most};
+bool can_be_planned(const Spec& spec, int world_size) try {
+  std::ignore = Plan(spec, world_size);
+  return true;
+} catch (const SpecError&) {
+  return false;
+}
 
-  Spec smaller = plan.spec();
+}  // namespace
+
+LaunchOptions with_segments(LaunchOptions options, std::optional<int> world_size) {
+  const Spec spec = options.spec.load();
+  const int world = detail::Meshes(spec, world_size).world_size();
+  const Placement planned = detail::planned_placement(spec, world);
+  const auto is_segment = [](const std::string& option) { return option.starts_with("--segment"); };
+  if (!planned.nodes || !planned.has_own_domains() ||
+      std::ranges::any_of(options.extra, is_segment))
+    return options;
+
+  const int nodes = planned.nodes->count();
+  const int per_node = spec.cluster.ranks_per_node.value();
+  const int most = std::min(spec.cluster.ranks_per_domain.value() / per_node, nodes);
+  Spec tried = spec;
   for (int size = most; size >= 1; --size) {
-    if (nodes % size != 0) continue;
-    smaller.cluster.ranks_per_domain = size * per_node;
-    try {
-      return Segment{size, Plan(smaller, plan.world_size()).spec().cluster.ranks_per_domain};
-    } catch (const SpecError&) {
-      continue;
-    }
+    tried.cluster.ranks_per_domain = size * per_node;
+    if (nodes % size != 0 || !can_be_planned(tried, world)) continue;
+    options.extra.insert(options.extra.begin(), fmt::format("--segment={}", size));
+    if (size == most) return options;
+    options.spec.overrides.push_back(fmt::format("cluster.ranks_per_domain={}", size * per_node));
+    fmt::print(stderr,
+               "rankmesh: the largest segments that suit {} nodes have {}, so it runs with {}\n",
+               nodes, size, options.spec.overrides.back());
+    return options;
   }
+  std::ignore = Plan(spec, world);  // Its own error, if it has one, says more.
   throw SpecError(
-      plan.spec().where("cluster.ranks_per_domain"),
+      spec.where("cluster.ranks_per_domain"),
       fmt::format("Slurm's segments must divide the job's {} nodes, and with none of up to {} "
                   "nodes does every `within` hold",
                   nodes, most),

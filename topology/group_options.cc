@@ -57,15 +57,15 @@ void check_target(const Plan& plan, const Meshes& meshes, const GroupSpec& entry
 }
 
 std::string how_to_keep_within(const Plan& plan, Boundary boundary) {
-  const bool may_pack = plan.spec().cluster.placement != ClusterSpec::Placing::kPack;
-  std::string fix = fmt::format(
-      "make the group smaller, move its axes to the front of the mesh's order, {}or put more ranks "
-      "{} a {}",
-      may_pack ? "set `cluster.placement: pack`, " : "", boundary == Boundary::kNode ? "on" : "in",
-      name_of(boundary));
-  if (boundary == Boundary::kDomain && !plan.placement().has_own_domains())
-    fix += ". Each node is a domain of its own here; RANKMESH_DOMAIN can name a rank's";
-  return fix;
+  const ClusterSpec& cluster = plan.spec().cluster;
+  const bool is_packed = cluster.placement == ClusterSpec::Placing::kPack;
+  return fmt::format(
+      "make the group smaller or its axes the fastest, {}, or {}{}",
+      boundary == Boundary::kNode ? "put more ranks on a node"
+                                  : "use a number of each domain's ranks that it divides",
+      is_packed ? "give `mesh` all of a framework's sizes, since `pack` goes by those"
+                : "try `cluster.placement: pack`",
+      advice_on(plan.placement(), boundary));
 }
 
 }  // namespace

@@ -129,8 +129,11 @@ std::string Plan::describe(GlobalRank rank) const {
   for (const detail::MeshPtr& each : state_->meshes.all()) {
     if (each->contains(rank)) places.push_back(each->place_of(rank));
   }
-  return places[0].empty() ? fmt::format("rank {}", rank.value())
-                           : fmt::format("rank {} ({})", rank.value(), fmt::join(places, "; "));
+  std::erase(places, "");
+  if (placement().launcher_ranks)
+    places.push_back(fmt::format("launched as {}", placement().launcher_rank(rank)));
+  return places.empty() ? fmt::format("rank {}", rank.value())
+                        : fmt::format("rank {} ({})", rank.value(), fmt::join(places, "; "));
 }
 
 std::vector<std::string> Plan::group_names() const {

@@ -38,7 +38,7 @@ class Plan {
   /// throws a SpecError that says why none can. Otherwise it changes nothing.
   [[nodiscard]] Placement pack(const Placement& launched) const;
 
-  /// "rank 5 (tp 1, pp 1)"
+  /// "rank 5 (tp 1, pp 1)" or, in a packed job, "rank 5 (tp 1, pp 1; launched as 3)"
   [[nodiscard]] std::string describe(GlobalRank rank) const;
 
   /// Built-in groups first. Levels appear one by one, as "hcp.0" and "hcp.1", and the groups of one

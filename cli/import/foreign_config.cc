@@ -146,6 +146,12 @@ ForeignConfig ForeignConfig::of_flags(const std::vector<std::string>& words) {
       open->items.push_back(std::make_shared<Node>(Node{Node::Kind::kScalar, 0, 0, word}));
     }
   }
+  // torchtitan's flags replace the keys of its file.
+  for (const Argument& file : config.at("job.config_file")) {
+    for (const auto& [path, leaf] : leaves_in(file.text)) {
+      if (!config.leaves_.contains(path)) config.leaves_.emplace(path, leaf);
+    }
+  }
   return config;
 }
 

@@ -46,6 +46,9 @@ std::optional<ImportedLayout> import_torchtitan(const ForeignConfig& config) {
   }
   if (layout.notes.empty()) return std::nullopt;
 
+  for (const ForeignConfig::Argument& recipe : config.at("config"))
+    recipe.refuse("names Python code, which may set degrees and which rankmesh does not run",
+                  "give every degree as a flag, and leave it out");
   for (const std::string& path : unread) {
     if (!path.ends_with("_degree") && !path.ends_with("parallel_size")) continue;
     for (const ForeignConfig::Argument& argument : config.at(path)) {

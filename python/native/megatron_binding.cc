@@ -87,6 +87,8 @@ void bind_megatron(py::module_& module) {
   module.attr("LONGEST_TIMEOUT") = kMaxTimeout;
   module.def("torchrun_variables", [] { return detail::torchrun_variables(); })
       .def("mesh_of", [](const Spec& spec) { return spec.mesh; })
+      .def("is_packed",
+           [](const Spec& spec) { return spec.cluster.placement == ClusterSpec::Placing::kPack; })
       .def("written_options", written_options)
       .def("gives",
            [](const Spec& spec, const std::string& path) { return spec.locations.contains(path); })

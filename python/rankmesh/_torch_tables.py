@@ -115,9 +115,9 @@ class TorchTables:
         owner = next((each for each in self._in_use if dist.group.WORLD in each._entered), None)
         if self.collection.launcher_ranks() != (owner and owner.collection.launcher_ranks()):
             raise SetupError(
-                "`placement: pack` has numbered the ranks anew, and torch's default group does not "
-                "number them as this collection does; leave out init_process_group, since "
-                "`pgs.world.torch()` becomes the default group"
+                "torch's default group numbers the ranks otherwise than this collection, since "
+                "`placement: pack` has moved some; make this one's `world.torch()` the default "
+                "group, in place of init_process_group's or another collection's"
             )
 
     def _enter(self, group: _native.Group) -> dist.ProcessGroup:

@@ -358,6 +358,9 @@ def test_torchtitans_toml_and_flags(rankmesh, tmp_path):
     assert result.stdout == mesh + "  cp: 2\n  dp_shard: auto\n"
     assert "tp: 2, from tensor_parallel_degree in job.toml:7:26" in result.stderr
     assert rankmesh("import", "--", "--parallelism.tensor-parallel-degree", "2").stdout == mesh
+    flags = ["--job.config_file", "job.toml", "--parallelism.tensor_parallel_degree=4"]
+    assert "  tp: 4\n  cp: 2\n" in rankmesh("import", "--", *flags, cwd=tmp_path).stdout
+    assert "Python code" in rankmesh("import", "--", "--config", "llama3_70b", flags[-1]).stderr
 
 
 @pytest.mark.parametrize(

@@ -114,10 +114,12 @@ def test_megatrons_groups_follow_a_packed_placement():
     assert on_megatron(4, body, spec, initialise=False) == [(rank, True) for rank in (0, 2, 1, 3)]
 
 
-def test_a_mesh_that_is_not_megatrons_is_refused():
+def test_another_frameworks_mesh_is_refused_and_so_is_packing_without_sizes():
     def body(_state):
         with pytest.raises(rankmesh.SpecError, match=r"the spec has `mesh\.preset`"):
             rankmesh.megatron.install({"mesh": {"preset": "vllm"}})
+        with pytest.raises(rankmesh.SpecError, match="write the sizes under `mesh`"):
+            rankmesh.megatron.install({"cluster": {"placement": "pack"}})
         return True
 
     assert on_megatron(1, body, initialise=False) == [True]

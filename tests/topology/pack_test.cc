@@ -59,6 +59,41 @@ TEST(Pack, SaysWhyNoneCan) {
               Raises<SpecError>("tp and dp would need", "sets like [0, 1, 2, 3]"));
 }
 
+TEST(Pack, TheJobHasTheDomainsThatThePlanShowed) {
+  const Spec spec = parse_spec(R"(
+    mesh: {tp: 2}
+    groups: {dp: {within: domain}, rack: {split: domain, sizes: [2, 2]}, rack.0: {within: node}}
+    cluster: {ranks_per_node: 2, ranks_per_domain: 4, placement: pack})");
+  const Names dealt = {"a", "b", "c", "d", "a", "b", "c", "d"};
+  const Plan planned(spec, 8);
+  const Plan live(spec, planned.pack(Placement::from_hosts(dealt, Names(8, "one rack"))));
+  EXPECT_EQ(tables_of(live), tables_of(planned));
+  EXPECT_EQ(live.describe(GlobalRank(2)), "rank 2 (tp 0, dp 1; launched as 4)");
+  EXPECT_THAT([&] { packed(spec, dealt); }, Raises<SpecError>("RANKMESH_DOMAIN"));
+  EXPECT_THAT([&] { packed(parse_spec("cluster: {ranks_per_domain: 4}"), dealt); },
+              Raises<SpecError>("RANKMESH_DOMAIN"));
+  EXPECT_EQ(packed(parse_spec("cluster: {ranks_per_domain: 3}"), {"a", "b", "c", "d"},
+                   {"X", "Y", "X", "Y"}),
+            (std::vector{0, 2, 1, 3}));
+}
+
+TEST(Pack, NodesMayBeThePlannedDomains) {
+  const Spec spec = parse_spec(
+      "{mesh: {tp: 2}, groups: {dp: {within: domain}}, cluster: {ranks_per_domain: 2}}");
+  EXPECT_EQ(packed(spec, hosts_of({2, 2})), (std::vector{0, 2, 1, 3}));
+}
+
+TEST(Pack, PastItsLimitOnlyAPlanInOrderIsTaken) {
+  const auto plan = [](const std::string& group) {
+    return plan_of(
+        "{mesh: {tp: 2, pp: 2}, cluster: {ranks_per_node: 2, placement: pack}, groups: {" + group +
+            ": {within: node}}}",
+        kMaxWorldSize);
+  };
+  EXPECT_FALSE(plan("tp").placement().launcher_ranks);
+  EXPECT_THAT([&] { plan("pp"); }, Raises<SpecError>("its limit is 1048576"));
+}
+
 Spec sets_within_nodes(const std::vector<int>& sizes) {
   GroupSpec group{.name = "sets", .ranks = Table(), .options = {.within = Boundary::kNode}};
   int first = 0;

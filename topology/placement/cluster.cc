@@ -67,6 +67,19 @@ void check_domains(const Spec& spec, const Partition& planned, const Placement& 
   }
 }
 
+/// `blocks` over the processes, sorted by domain and node. That goes by the launcher's numbers, so
+/// it is the same before and after packing.
+Partition in_gathered_order(const Partition& blocks, const Placement& real) {
+  const int world_size = blocks.world_size();
+  std::vector<int> rank_of(world_size);
+  for (const GlobalRank rank : Ranks::range(0, world_size))
+    rank_of[real.launcher_rank(rank)] = rank.value();
+  const Placement launched = real.reordered(Ranks(rank_of));
+  std::vector<int> places(world_size);
+  for (int place = 0; const int process : launched.gathered()) places[rank_of[process]] = place++;
+  return blocks.among(Ranks(std::move(places)));
+}
+
 }  // namespace
 
 Placement planned_placement(const Spec& spec, int world_size) {
@@ -83,10 +96,12 @@ Placement planned_placement(const Spec& spec, int world_size) {
 }
 
 Placement with_planned_domains(const Spec& spec, Placement real) {
-  const Partition& found = real.domains.value();
-  const std::optional<Partition> planned = planned_placement(spec, found.world_size()).domains;
-  if (planned && !is_packed(spec) && planned->count() > found.count() && planned->nests_in(found))
-    real.domains = planned;
+  if (!real.domains) return real;
+  const std::optional<Partition> planned =
+      planned_placement(spec, real.domains->world_size()).domains;
+  if (!planned || planned->count() <= real.domains->count()) return real;
+  const Partition wanted = is_packed(spec) ? in_gathered_order(*planned, real) : *planned;
+  if (wanted.nests_in(*real.domains)) real.domains = wanted;
   return real;
 }
 
@@ -94,7 +109,11 @@ void check_cluster(const Spec& spec, const Placement& real) {
   const Placement planned = planned_placement(spec, real.nodes.value().world_size());
   if (planned.nodes)
     (is_packed(spec) ? check_node_sizes : check_node_order)(spec, *planned.nodes, real);
-  if (planned.domains && !is_packed(spec)) check_domains(spec, *planned.domains, real);
+  if (!planned.domains) return;
+  // A packed job takes domains of any sizes, but not the lack of them.
+  const bool lacks_domains =
+      !real.has_own_domains() && planned.domains->count() < real.nodes->count();
+  if (!is_packed(spec) || lacks_domains) check_domains(spec, *planned.domains, real);
 }
 
 }  // namespace rankmesh::detail

@@ -10,7 +10,7 @@ namespace rankmesh::detail {
 Placement planned_placement(const Spec& spec, int world_size);
 
 /// Where several planned domains share a real one, as Slurm's segments may, the job keeps the
-/// planned ones. A job that is packed keeps what it finds.
+/// planned ones.
 Placement with_planned_domains(const Spec& spec, Placement real);
 
 /// Throws SpecError if `real` is not what the spec says.

@@ -33,6 +33,11 @@ std::string describe_part(const Placement& placement, Boundary boundary, int par
   return fmt::format("{} {}{}", name_of(boundary), part, name.empty() ? "" : " (" + name + ")");
 }
 
+std::string advice_on(const Placement& placement, Boundary boundary) {
+  if (boundary == Boundary::kNode || placement.has_own_domains()) return "";
+  return ". Each node is a domain of its own here; RANKMESH_DOMAIN can name a rank's";
+}
+
 std::optional<std::string> find_crossing(const Ranks& members, const Placement& placement,
                                          Boundary boundary) {
   const std::optional<Partition>& parts = placement.parts(boundary);

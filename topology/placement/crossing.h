@@ -11,6 +11,9 @@ namespace rankmesh::detail {
 /// "node 1 (gpu07)", or "node 1" if it is only planned.
 std::string describe_part(const Placement& placement, Boundary boundary, int part);
 
+/// A sentence to add to a fix, if a live job may just not know of its domains. Otherwise empty.
+std::string advice_on(const Placement& placement, Boundary boundary);
+
 /// "the group [0, 8] has rank 0 on node 0 (a) and rank 8 on node 1 (b)", if the group crosses the
 /// boundary. Nothing, too, if that is not known.
 std::optional<std::string> find_crossing(const Ranks& members, const Placement& placement,

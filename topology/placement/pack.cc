@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "rankmesh/topology/group_options.h"
+#include "rankmesh/topology/placement/cluster.h"
 #include "rankmesh/topology/placement/crossing.h"
 #include "rankmesh/topology/placement/seating.h"
 #include "rankmesh/topology/placement/ties.h"
@@ -61,13 +61,14 @@ class Packer {
   }
 
   std::vector<int> order() {
-    std::vector<int> order(outer().parts.world_size());
-    std::iota(order.begin(), order.end(), 0);
-    if (std::ranges::any_of(levels_, &Level::matters) && holds(order)) return order;
-    std::ranges::stable_sort(order, {}, [&](int rank) {
-      return std::pair(outer().parts.of(GlobalRank(rank)), inner().parts.of(GlobalRank(rank)));
-    });
-    return holds(order) ? order : search(order);
+    const std::vector<int> launched = Ranks::range(0, outer().parts.world_size()).to_vector();
+    const std::vector<int> gathered = launched_.gathered();
+    // The cluster's sizes promise consecutive ranks, on which a split of `domain` relies.
+    const bool prefers_gathered = spec_.cluster.ranks_per_node || spec_.cluster.ranks_per_domain ||
+                                  std::ranges::none_of(levels_, &Level::matters);
+    if (prefers_gathered && holds(gathered)) return gathered;
+    if (holds(launched)) return launched;
+    return holds(gathered) ? gathered : search(gathered);
   }
 
  private:
@@ -148,7 +149,8 @@ class Packer {
                          level.parts.members(uneven).size()),
              fmt::format("give each {} a multiple of {} ranks, make the groups smaller, or drop a "
                          "`within`",
-                         name_of(level.boundary), unit));
+                         name_of(level.boundary), unit) +
+                 advice_on(launched_, level.boundary));
     }
   }
 
@@ -172,13 +174,34 @@ class Packer {
   std::vector<Level> levels_;  // the outer first
 };
 
+/// Whether the ranks are gathered already, and every `within` holds. It need not visit them.
+bool is_in_order(const Spec& spec, const std::vector<GroupRule>& rules,
+                 const Placement& placement) {
+  const auto is_gathered = [&](Boundary boundary) {
+    const std::optional<Partition>& parts = placement.parts(boundary);
+    return !parts || parts->is_blocks();
+  };
+  const auto crosses = [&](const GroupRule& rule) {
+    const std::optional<Boundary> boundary = resolve_options(spec, rule.name).boundary();
+    return boundary && find_crossing(rule, placement, *boundary);
+  };
+  return std::ranges::all_of(kBoundaries, is_gathered) && std::ranges::none_of(rules, crosses);
+}
+
 }  // namespace
 
 Placement pack(const Spec& spec, const std::vector<GroupRule>& rules, const Placement& launched) {
-  if (spec.cluster.placement != ClusterSpec::Placing::kPack ||
-      (!launched.nodes && !launched.domains))
-    return launched;
-  return launched.reordered(Ranks(Packer(spec, rules, launched).order()));
+  constexpr int kMostPacked = 1 << 20;
+  if (spec.cluster.placement != ClusterSpec::Placing::kPack) return launched;
+  const Placement found = with_planned_domains(spec, launched);
+  if (is_in_order(spec, rules, found)) return launched;
+  if ((found.nodes ? found.nodes : found.domains).value().world_size() > kMostPacked) {
+    throw SpecError(
+        spec.where("cluster.placement"),
+        fmt::format("`pack` would have to move ranks, and its limit is {}", kMostPacked),
+        "leave it out, and order the mesh so that every `within` holds");
+  }
+  return launched.reordered(Ranks(Packer(spec, rules, found).order()));
 }
 
 }  // namespace rankmesh::detail

@@ -1,5 +1,8 @@
 #include "rankmesh/topology/placement/placement.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace rankmesh {
 
 const char* name_of(Boundary boundary) {
@@ -29,6 +32,17 @@ Placement Placement::completed(int world_size) const {
   const Partition hosts =
       nodes.value_or(domains.value_or(Partition::blocks(world_size, world_size)));
   return {hosts, domains.value_or(hosts), launcher_ranks};
+}
+
+std::vector<int> Placement::gathered() const {
+  const Partition* outer = &(domains ? domains : nodes).value();
+  const Partition* inner = &(nodes ? nodes : domains).value();
+  if (!inner->nests_in(*outer)) std::swap(inner, outer);
+  std::vector<int> ranks = Ranks::range(0, outer->world_size()).to_vector();
+  std::ranges::stable_sort(ranks, {}, [&](int rank) {
+    return std::pair(outer->of(GlobalRank(rank)), inner->of(GlobalRank(rank)));
+  });
+  return ranks;
 }
 
 Placement Placement::reordered(const Ranks& order) const {

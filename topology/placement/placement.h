@@ -34,6 +34,9 @@ struct Placement {
   }
   /// For a job that is only imagined. What is not known is the other boundary, or one part.
   [[nodiscard]] Placement completed(int world_size) const;
+  /// The ranks, sorted by their domain and then their node, or the other way round where a host's
+  /// GPUs are several domains.
+  [[nodiscard]] std::vector<int> gathered() const;
   /// With the launcher's ranks numbered anew in this order.
   [[nodiscard]] Placement reordered(const Ranks& order) const;
 

@@ -31,7 +31,9 @@ Preset deepspeed_preset() {
            {"expert_parallel", {"expert_parallel_size", "ep_size"}},
            {"use_data_before_expert_parallel", {"use_data_before_expert_parallelism"}, kFlag},
            {"enable_expert_tensor_parallelism", {}, kFlag}},
-          deepspeed_scheme};
+          deepspeed_scheme,
+          {{"sequence_parallel_size",
+            "the preset has no sequence parallelism; use `axes` in its place"}}};
 }
 
 }  // namespace rankmesh::detail

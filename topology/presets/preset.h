@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -45,6 +46,8 @@ struct Preset {
   std::string name;
   std::vector<Key> keys;
   Scheme (*scheme)(const PresetValues& given);
+  /// For keys that its users may try, and that it lacks.
+  std::map<std::string, std::string> advice;
 };
 
 const std::vector<Preset>& presets();

@@ -35,7 +35,9 @@ Preset torchtitan_preset() {
            {"pp", {"pipeline_parallel_degree"}},
            {"ep", {"expert_parallel_degree"}},
            {"etp", {"expert_tensor_parallel_degree"}}},
-          torchtitan_scheme};
+          torchtitan_scheme,
+          {{"dp", "dp is dp_shard x dp_replicate; give those"},
+           {"fsdp", "fsdp is cp x dp_shard; give those"}}};
 }
 
 }  // namespace rankmesh::detail

@@ -30,13 +30,17 @@ Scheme vllm_scheme(const PresetValues& given) {
 }  // namespace
 
 Preset vllm_preset() {
+  constexpr const char* kEpFollows = "leave it out: ep is always tp x pcp x dp";
   return {"vllm",
           {{"tp", {"tensor_parallel_size", "tensor_model_parallel_size"}},
            {"pcp", {"prefill_context_parallel_size", "prefill_context_model_parallel_size"}},
            {"dcp", {"decode_context_parallel_size", "decode_context_model_parallel_size"}},
            {"pp", {"pipeline_parallel_size", "pipeline_model_parallel_size"}},
-           {"dp", {"data_parallel_size"}}},
-          vllm_scheme};
+           {"dp", {"data_parallel_size"}},
+           // The group is there either way.
+           {"enable_expert_parallel", {}, Preset::Key::Kind::kFlag}},
+          vllm_scheme,
+          {{"ep", kEpFollows}, {"expert_parallel_size", kEpFollows}}};
 }
 
 }  // namespace rankmesh::detail

@@ -22,6 +22,7 @@ class Field {
   [[nodiscard]] const std::string& spelling() const { return spelling_; }
   [[nodiscard]] bool is_auto() const;
   [[nodiscard]] bool is_list() const { return node_->kind == Node::Kind::kList; }
+  [[nodiscard]] bool is_map() const { return node_->kind == Node::Kind::kMap; }
   /// Whether it is a map into which `<<` has merged another.
   [[nodiscard]] bool is_merged() const;
   /// The value of a map's key, unless that is null or missing.

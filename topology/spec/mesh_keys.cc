@@ -14,6 +14,8 @@ namespace {
 
 using Order = std::vector<std::string>;
 
+constexpr const char* kLikeThis = "write, for example, `axes: {tp: 2, dp: auto}`";
+
 /// Megatron's flags count all the shards of a weight, tp x gtp, so they are read after tp.
 struct WeightShards {
   std::optional<Field> dense;
@@ -77,9 +79,11 @@ Key axes_key(std::vector<AxisSpec>& axes) {
   const auto read = [map, &axes](const Field& field) {
     if (field.is_merged())
       field.fail("`<<` leaves the order of the axes open", "write them out, fastest first");
-    for (const Field& each : field.is_list() ? field.list() : std::vector{field}) map.read(each);
-    if (axes.empty())
-      field.fail("`axes` is empty", "write, for example, `axes: {tp: 2, dp: auto}`");
+    for (const Field& each : field.is_list() ? field.list() : std::vector{field}) {
+      if (!each.is_map()) each.fail("each axis needs a size", kLikeThis);
+      map.read(each);
+    }
+    if (axes.empty()) field.fail("`axes` is empty", kLikeThis);
   };
   return {.name = "axes",
           .value = {{.kind = Form::Kind::kAnyOf, .parts = {map.form, list}}, read},
@@ -132,7 +136,7 @@ Value mesh_section(MeshSpec& mesh, const Keys& more) {
         field.fail("a mesh has `axes` or a `preset`, not both", "keep one of the two");
       };
       if (std::ranges::count(keys, name, &Key::name) == 0)
-        keys.push_back({name, {{Form::Kind::kAnyOf}, refuse}});
+        keys.push_back({name, {{Form::Kind::kAnyOf}, refuse}, {}, name});
     }
     return section(std::move(keys), std::move(misplaced));
   };
@@ -143,8 +147,13 @@ Value mesh_section(MeshSpec& mesh, const Keys& more) {
   });
   Form form{.kind = Form::Kind::kAnyOf, .parts = {megatron.form, axes.form}};
   std::vector<Value> by_preset;
-  for (const Preset& preset : presets())
-    form.parts.push_back(by_preset.emplace_back(variant(preset_keys(preset, mesh.preset))).form);
+  for (const Preset& preset : presets()) {
+    const auto advise = [&preset](const std::string& key, const std::string& usual) {
+      return preset.advice.contains(key) ? preset.advice.at(key) : usual;
+    };
+    by_preset.push_back(variant(preset_keys(preset, mesh.preset), advise));
+    form.parts.push_back(by_preset.back().form);
+  }
 
   return {form, [=, &mesh](const Field& field) {
             if (const auto preset = field.find("preset")) {

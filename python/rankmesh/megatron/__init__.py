@@ -44,6 +44,13 @@ def install(spec: SpecSource = None) -> None:
                 f"Megatron's initialiser lays out one mesh of its sizes, and the spec has `{key}`",
                 "give it one `mesh` with tp, pp and so on, or use rankmesh.init",
             )
+    if _native.is_packed(parsed) and not _native.gives(parsed, "mesh"):
+        _native.refuse(
+            parsed,
+            "cluster.placement",
+            "`pack` places the ranks as they meet, before Megatron has given its sizes",
+            "write the sizes under `mesh`",
+        )
     if _hooks is None:
         _hooks = Hooks(parsed)
     else:
