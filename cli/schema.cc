@@ -53,9 +53,9 @@ class SchemaWriter {
 
   /// A key whose value is null counts as left out.
   Schema nullable(const Form& form) {
-    const Schema null = {{"type", "null"}};
+    Schema null = {{"type", "null"}};
     if (form.kind == Form::Kind::kAnyOf && form.parts.empty()) return null;
-    const Schema strict = of(form);
+    Schema strict = of(form);
     if (form.is_required) return strict;
     if (!strict.contains("$ref")) return any_of({strict, null});
     const std::string target = strict["$ref"];

@@ -31,7 +31,7 @@ std::optional<Factor> known_world(const Spec& spec, std::optional<int> launched,
     if (!launched) return std::nullopt;
     return factor_at(spec, path, launched, is_named ? "the rest of the world" : "the job's");
   }
-  const Factor world = factor_at(spec, path, spec.world_size);
+  Factor world = factor_at(spec, path, spec.world_size);
   if (launched.value_or(world.value) == world.value) return world;
   throw SpecError(spec.where(path),
                   fmt::format("the spec has {}, but the job has {} ranks", world.text(), *launched),

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "rankmesh/topology/presets/preset.h"
+#include "rankmesh/topology/presets/registry.h"
 #include "rankmesh/topology/spec/field.h"
 
 namespace rankmesh::cli {

@@ -97,7 +97,10 @@ def test_a_segment_must_let_every_within_hold(script):
     refused = script(text.replace("MEMBERS", "[0, 9]"), "slurm")
     assert (refused.returncode, refused.stdout) == (2, "")
     assert "segments must divide the job's 12 nodes" in refused.stderr
-    wide = "{mesh: {tp: 16}, groups: {tp: {within: domain}}, cluster: {ranks_per_node: 4, ranks_per_domain: 72}}"
+    wide = """
+        mesh: {tp: 16}
+        groups: {tp: {within: domain}}
+        cluster: {ranks_per_node: 4, ranks_per_domain: 72}"""
     assert "--segment=16\n" in script(wide, "slurm", "--world-size=128").stdout
     assert "--segment=12\n" in script(wide, "slurm", "--world-size=144").stdout
     assert "--segment" not in script(TWO_NODES, "slurm").stdout

@@ -10,24 +10,28 @@ from hosts import Host, finish, require_root
 NAMES = ["alpha", "beta", "gamma", "delta"]
 
 
+def configure(host, command):
+    host.run(*command.split())
+
+
 @pytest.fixture
 def hosts(tmp_path):
     require_root("tc")
     with contextlib.ExitStack() as stack:
         switch = stack.enter_context(Host("switch", tmp_path))
-        switch.run(*"ip link add hub up type bridge".split())
+        configure(switch, "ip link add hub up type bridge")
         found = {}
         for number, name in enumerate(NAMES, 1):
             host = found[name] = stack.enter_context(Host(name, tmp_path))
             link = f"ip link add {name} up master hub type veth peer name wire netns {host.pid}"
-            switch.run(*link.split())
-            host.run(*f"ip address add 10.78.0.{number}/24 dev wire".split())
-            host.run(*"ip link set wire up".split())
+            configure(switch, link)
+            configure(host, f"ip address add 10.78.0.{number}/24 dev wire")
+            configure(host, "ip link set wire up")
         yield found
 
 
 def throttle(host):
-    host.run(*"tc qdisc add dev wire root tbf rate 100mbit burst 32kb latency 200ms".split())
+    configure(host, "tc qdisc add dev wire root tbf rate 100mbit burst 32kb latency 200ms")
 
 
 def check(path, ranks, *options):
@@ -40,7 +44,8 @@ def check(path, ranks, *options):
         )
         for rank, (host, node) in enumerate(ranks)
     ]
-    return [finish(process) for process in started][0]
+    report, *_ = map(finish, started)
+    return report
 
 
 @pytest.fixture

@@ -78,8 +78,8 @@ TEST(Pack, TheJobHasTheDomainsThatThePlanShowed) {
 }
 
 TEST(Pack, NodesMayBeThePlannedDomains) {
-  const Spec spec = parse_spec(
-      "{mesh: {tp: 2}, groups: {dp: {within: domain}}, cluster: {ranks_per_domain: 2}}");
+  const Spec spec =
+      parse_spec("{mesh: {tp: 2}, groups: {dp: {within: domain}}, cluster: {ranks_per_domain: 2}}");
   EXPECT_EQ(packed(spec, hosts_of({2, 2})), (std::vector{0, 2, 1, 3}));
 }
 

@@ -61,8 +61,8 @@ class Packer {
   }
 
   std::vector<int> order() {
-    const std::vector<int> launched = Ranks::range(0, outer().parts.world_size()).to_vector();
-    const std::vector<int> gathered = launched_.gathered();
+    std::vector<int> launched = Ranks::range(0, outer().parts.world_size()).to_vector();
+    std::vector<int> gathered = launched_.gathered();
     // The cluster's sizes promise consecutive ranks, on which a split of `domain` relies.
     const bool prefers_gathered = spec_.cluster.ranks_per_node || spec_.cluster.ranks_per_domain ||
                                   std::ranges::none_of(levels_, &Level::matters);

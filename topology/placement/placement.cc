@@ -25,7 +25,7 @@ Placement Placement::from_hosts(const std::vector<std::string>& hosts,
 }
 
 bool Placement::has_own_domains() const {
-  return domains && !(nodes && nodes->count() == domains->count() && nodes->nests_in(*domains));
+  return domains && (!nodes || nodes->count() != domains->count() || !nodes->nests_in(*domains));
 }
 
 Placement Placement::completed(int world_size) const {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "rankmesh/topology/presets/preset.h"
+#include "rankmesh/topology/presets/registry.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/topology/presets/registry.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {

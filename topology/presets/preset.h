@@ -33,7 +33,7 @@ class PresetValues {
   const Spec& spec_;
 };
 
-/// A framework's layout. Each has a file beside this one, and a line in registry.cc.
+/// A framework's layout. Each has a file beside this one, and is named in registry.h.
 struct Preset {
   struct Key {
     enum class Kind : std::uint8_t { kSize, kSizeOrAuto, kFlag };
@@ -50,7 +50,6 @@ struct Preset {
   std::map<std::string, std::string> advice;
 };
 
-const std::vector<Preset>& presets();
 std::vector<std::string> preset_names();
 
 /// Throws SpecError.

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/topology/presets/preset.h"
+#include "rankmesh/topology/presets/registry.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/topology/presets/preset.h"
+#include "rankmesh/topology/presets/registry.h"
 
 namespace rankmesh::detail {
 namespace {
 
 /// Its users say only whether the two halves of guidance run side by side.
 Factor guidance_size(const PresetValues& given) {
-  const Factor cfg = given.size("cfg");
+  Factor cfg = given.size("cfg");
   if (!given.has("use_cfg_parallel")) return cfg;
   const int size = given.flag("use_cfg_parallel") ? 2 : 1;
   given.require(!cfg.given() || cfg.value == size, cfg,

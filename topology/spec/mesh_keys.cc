@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/topology/presets/preset.h"
+#include "rankmesh/topology/presets/registry.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
