@@ -67,6 +67,20 @@ Spec spec_of_all(const detail::StoreClient& store, const std::vector<std::string
   return spec;
 }
 
+/// Unlike a job's own build, it leaves the current GPU as it was.
+ProcessGroupCollection build_at(detail::Venue venue, Spec spec, at::Device device,
+                                const JoinOptions& options) {
+  spec.runtime.timeout = options.timeout;
+  ProcessGroupCollection::Builder builder(std::move(spec));
+  builder.venue(std::make_shared<detail::Venue>(std::move(venue)));
+  builder.device(device).stack_reader(options.read_stack);
+  if (options.host) builder.host(*options.host);
+  c10::OptionalDeviceGuard keeps_the_current_one;
+  if (device.is_cuda() && !detail::why_no_nccl())
+    keeps_the_current_one.reset_device(own_device({}));
+  return builder.build();
+}
+
 }  // namespace
 
 ProcessGroupCollection join_jobs(const std::string& address, const std::vector<std::string>& jobs,
@@ -80,32 +94,27 @@ ProcessGroupCollection join_jobs(const std::string& address, const std::vector<s
   const bool hosts = job == jobs[0] && own.rank == 0;
   const std::string secret =
       options.secret.value_or(detail::process_environment("RANKMESH_SECRET").value_or(""));
+  const detail::Deadline deadline(options.timeout);
 
+  const auto meet = [&] {
+    std::optional<detail::LogFloor> quiet;
+    if (!hosts) quiet.emplace(detail::LogFloor::Level::kError);
+    const detail::JobStore store = hosts ? detail::host_joint_store(place, deadline)
+                                         : detail::find_joint_store(place, jobs[0], deadline);
+    const Spec spec = spec_of_all(store.client, jobs, job, own.world_size, deadline);
+    const detail::Launch launch{
+        .rank = std::ranges::find(spec.meshes, job, &NamedMeshSpec::name)->offset + own.rank,
+        .world_size = spec.world_size.value()};
+    return build_at({store, launch, secret, deadline}, spec, device, options);
+  };
   // The store that a guest finds may be the last meeting's, which ends when its host closes that.
-  for (const detail::Deadline deadline(options.timeout);;) try {
-      std::optional<detail::LogFloor> quiet;
-      if (!hosts) quiet.emplace(detail::LogFloor::Level::kError);
-      const detail::JobStore store = hosts ? detail::host_joint_store(place, deadline)
-                                           : detail::find_joint_store(place, jobs[0], deadline);
-      Spec spec = spec_of_all(store.client, jobs, job, own.world_size, deadline);
-      spec.runtime.timeout = options.timeout;
-      const detail::Launch launch{
-          .rank = std::ranges::find(spec.meshes, job, &NamedMeshSpec::name)->offset + own.rank,
-          .world_size = *spec.world_size};
-
-      ProcessGroupCollection::Builder builder(spec);
-      builder.venue(
-          std::make_shared<detail::Venue>(detail::Venue{store, launch, secret, deadline}));
-      builder.device(device).stack_reader(options.read_stack);
-      if (options.host) builder.host(*options.host);
-      c10::OptionalDeviceGuard keeps_the_current_one;
-      if (device.is_cuda() && !detail::why_no_nccl())
-        keeps_the_current_one.reset_device(own_device({}));
-      return builder.build();
+  for (;; deadline.pause()) {
+    try {
+      return meet();
     } catch (const PeerError&) {
       if (hosts || deadline.expired()) throw;
-      deadline.pause();
     }
+  }
 }
 
 }  // namespace rankmesh

@@ -24,12 +24,9 @@ ops::Messages pass_on(Wire& wire, const ops::Messages& messages, int distance) {
   const std::string packed = encode(messages);
   const at::Tensor length = at::empty({1}, at::kLong);
   swap(at::full({1}, std::ssize(packed), at::kLong).view(at::kByte), length.view(at::kByte));
-  // The backend may outlive a failed call, so it gets memory that it can own.
-  const at::Tensor out = at::empty({std::ssize(packed)}, at::kByte);
-  std::ranges::copy(packed, static_cast<char*>(out.data_ptr()));
-  const at::Tensor in = at::empty({length.item<std::int64_t>()}, at::kByte);
-  swap(out, in);
-  return decode<ops::Messages>({static_cast<const char*>(in.const_data_ptr()), in.nbytes()});
+  const at::Tensor in = ops::buffer_of(length.item<std::int64_t>());
+  swap(ops::tensor_of(packed), in);
+  return decode<ops::Messages>(ops::view_of(in));
 }
 
 /// From messages by how far back their senders are, to messages by sender.

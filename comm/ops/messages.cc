@@ -14,20 +14,6 @@ namespace {
 
 using Kind = Primitive::Kind;
 
-at::Tensor buffer_of(std::size_t bytes) {
-  return at::empty({static_cast<std::int64_t>(bytes)}, at::kByte);
-}
-
-at::Tensor tensor_of(std::string_view bytes) {
-  at::Tensor tensor = buffer_of(bytes.size());
-  std::ranges::copy(bytes, static_cast<char*>(tensor.data_ptr()));
-  return tensor;
-}
-
-std::string_view view_of(const at::Tensor& bytes) {
-  return {static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()};
-}
-
 /// The first round's fixed-size unit: a header, and as much of the message as fits.
 class Slot {
  public:
@@ -128,6 +114,20 @@ std::string move_message(std::string_view message, bool sending, const Move& mov
 }
 
 }  // namespace
+
+at::Tensor buffer_of(std::size_t bytes) {
+  return at::empty({static_cast<std::int64_t>(bytes)}, at::kByte);
+}
+
+at::Tensor tensor_of(std::string_view bytes) {
+  at::Tensor tensor = buffer_of(bytes.size());
+  std::ranges::copy(bytes, static_cast<char*>(tensor.data_ptr()));
+  return tensor;
+}
+
+std::string_view view_of(const at::Tensor& bytes) {
+  return {static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()};
+}
 
 Messages all_gather_messages(Wire& wire, const std::string& mine) {
   const int members = wire.group().size();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "rankmesh/comm/core/task.h"
@@ -10,6 +11,11 @@
 namespace rankmesh::detail::ops {
 
 using Messages = std::vector<std::string>;
+
+// Bytes as a backend takes them. It may outlive a failed call, so it gets memory that it can own.
+at::Tensor buffer_of(std::size_t bytes);
+at::Tensor tensor_of(std::string_view bytes);
+std::string_view view_of(const at::Tensor& bytes);
 
 Messages all_gather_messages(Wire& wire, const std::string& mine);
 /// Sends outgoing[i] to member i, and returns what each member sent here.
