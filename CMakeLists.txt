@@ -37,8 +37,8 @@ target_link_libraries(rankmesh PUBLIC ${torch_libraries} pthread PRIVATE ${linke
 target_link_options(rankmesh PUBLIC LINKER:--allow-shlib-undefined)
 foreach(folder topology topology/axes topology/megatron topology/placement topology/presets
                topology/spec control comm comm/backends comm/backends/gloo comm/core comm/ops
-               comm/rpc comm/runtime comm/runtime/verdict comm/torch groups groups/bootstrap groups/status
-               reshard reshard/geometry testing)
+               comm/rpc comm/runtime comm/runtime/verdict comm/torch groups groups/bootstrap
+               groups/recovery groups/status reshard reshard/geometry testing)
   string(MAKE_C_IDENTIFIER ${folder} unit)
   add_unit(rankmesh ${unit} ${folder}/*.cc)
 endforeach()
@@ -46,7 +46,8 @@ endforeach()
 target_include_directories(rankmesh SYSTEM PRIVATE third_party/gloo/include)
 target_compile_definitions(rankmesh PRIVATE USE_C10D_GLOO)
 if(cuda_libraries)
-  add_unit(rankmesh nccl comm/backends/nccl/nccl.cc comm/backends/nccl/process_group.cc comm/backends/nccl/work.cc)
+  add_unit(rankmesh nccl comm/backends/nccl/nccl.cc comm/backends/nccl/offload.cc
+           comm/backends/nccl/process_group.cc comm/backends/nccl/work.cc)
   target_include_directories(rankmesh SYSTEM PRIVATE ${cuda_includes})
   target_compile_definitions(rankmesh PRIVATE USE_C10D_NCCL)
   target_link_libraries(rankmesh PRIVATE ${cuda_libraries})

@@ -32,8 +32,8 @@ def ledger() -> dict[str, Any]:
     """What this process has used of the simulated GPUs."""
     read = ctypes.CDLL(None).simgpu_ledger
     read.restype = ctypes.c_char_p
-    unused = {"communicators": 0, "launches": 0, "calls": 0, "bytes": 0, "made": []}
-    return unused | dict(json.loads(read()))
+    unused = dict.fromkeys(["communicators", "suspended", "launches", "calls", "bytes"], 0)
+    return unused | {"made": []} | dict(json.loads(read()))
 
 
 def on_ranks(

@@ -37,7 +37,7 @@ export RANKMESH_ANNOUNCE=command
 )";
 
 struct Layout {
-  int ranks;
+  int ranks;  ///< with the spares
   int nodes;
   int per_node;
 
@@ -46,17 +46,16 @@ struct Layout {
 
 Layout layout_of(const Plan& plan) {
   const ClusterSpec& cluster = plan.spec().cluster;
-  if (const auto& nodes = plan.placement().nodes) {
-    return {plan.world_size(), nodes->count(),
-            std::min(cluster.ranks_per_node.value(), plan.world_size())};
-  }
+  const int count = plan.process_count();
+  if (const std::optional<int> per_node = cluster.ranks_per_node)
+    return {count, Partition::blocks(count, *per_node).count(), std::min(*per_node, count)};
   if (cluster.ranks_per_domain) {
     throw SpecError(plan.spec().where("cluster"), "a launcher counts nodes, and not domains",
                     "set cluster.ranks_per_node too");
   }
-  if (plan.world_size() <= kMaxLocalRanks) return {plan.world_size(), 1, plan.world_size()};
+  if (count <= kMaxLocalRanks) return {count, 1, count};
   throw SpecError(plan.spec().where("cluster"),
-                  fmt::format("{} ranks are too many for one node", plan.world_size()),
+                  fmt::format("{} ranks are too many for one node", count),
                   "set cluster.ranks_per_node");
 }
 
@@ -102,6 +101,8 @@ std::string slurm_script(const Plan& plan, const Words& program, const LaunchOpt
                       fmt::format("--ntasks-per-node={}", layout.per_node)};
   if (needs_gpu_directive(plan.spec().runtime, options.extra))
     directives.push_back(fmt::format("--gpus-per-node={}", layout.per_node));
+  const bool recovers = plan.spec().runtime.spares.has_value();
+  if (recovers) directives.emplace_back("--no-kill");
   directives.insert(directives.end(), options.extra.begin(), options.extra.end());
   std::string script = "#!/bin/sh\n";
   for (const std::string& option : directives) script += directive(option);
@@ -112,13 +113,19 @@ std::string slurm_script(const Plan& plan, const Words& program, const LaunchOpt
   const Words command = std::ranges::count(program, ":") == 0
                             ? program
                             : Words{"sh", "-c", "exec" + shell_words(program)};
-  return script + kExportSecret + exports(options.spec) +
-         "unset RANK WORLD_SIZE\nexec srun --kill-on-bad-exit=1" + in_blocks +
-         shell_words(command) + "\n";
+  return script + kExportSecret + exports(options.spec) + "unset RANK WORLD_SIZE\nexec srun " +
+         (recovers ? "--kill-on-bad-exit=0 --no-kill --wait=0 --mpi=none"
+                   : "--kill-on-bad-exit=1") +
+         in_blocks + shell_words(command) + "\n";
 }
 
 std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions& options) {
   const Layout layout = layout_of(plan);
+  if (plan.spec().runtime.spares) {
+    throw SpecError(plan.spec().where("runtime.spares"),
+                    "torchrun ends every rank as soon as one dies, so the job could never regroup",
+                    "launch with slurm or mpirun, or leave spares out");
+  }
   if (!layout.is_even()) {
     throw SpecError(
         plan.spec().where("cluster.ranks_per_node"),

@@ -81,12 +81,13 @@ void plan(const Arguments& arguments) {
 }
 
 int check_as_rank(const Arguments& arguments, const detail::Launch& launch) try {
-  if (arguments.world_size.value_or(launch.world_size) != launch.world_size) {
+  const Spec spec = arguments.spec.load();
+  const int ranks = launch.world_size - spec.runtime.spares.value_or(0);
+  if (arguments.world_size.value_or(ranks) != ranks) {
     throw ArgumentError(fmt::format("--world-size is {}, but the launcher started {} ranks",
-                                    *arguments.world_size, launch.world_size));
+                                    *arguments.world_size, ranks));
   }
-  return check_job(arguments.spec.load(),
-                   {arguments.json, arguments.bytes, !arguments.no_timing, launch.source})
+  return check_job(spec, {arguments.json, arguments.bytes, !arguments.no_timing, launch.source})
              ? 0
              : kFailed;
 } catch (const Error& error) {

@@ -14,6 +14,7 @@
 #include "rankmesh/control/handshake.h"
 #include "rankmesh/groups/bootstrap/job_store.h"
 #include "rankmesh/groups/status/announcement.h"
+#include "rankmesh/groups/store_keeper.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -29,11 +30,11 @@ Environment own_environment() {
 }
 
 void check_fits_here(const Plan& plan, const LocalOptions& options) {
-  if (plan.world_size() > kMaxLocalRanks) {
+  if (plan.process_count() > kMaxLocalRanks) {
     throw SetupError(
         fmt::format("the spec has {} ranks, and at most {} are started on one machine; use a "
                     "cluster's launcher",
-                    plan.world_size(), kMaxLocalRanks));
+                    plan.process_count(), kMaxLocalRanks));
   }
   const auto& [nodes, domains, launcher_ranks] = plan.placement();
   const SourceLocation where = plan.spec().where("cluster.ranks_per_node");
@@ -52,7 +53,7 @@ void check_fits_here(const Plan& plan, const LocalOptions& options) {
 
 /// What torchrun sets, so a program that calls torch.distributed runs too.
 Environment common_environment(const Plan& plan, const LocalOptions& options, std::uint16_t port) {
-  const int world = plan.world_size();
+  const int world = plan.process_count();
   Environment environment = {
       {"WORLD_SIZE", std::to_string(world)},
       {"LOCAL_WORLD_SIZE", std::to_string(world)},
@@ -76,6 +77,16 @@ Environment common_environment(const Plan& plan, const LocalOptions& options, st
   return environment;
 }
 
+Outlook outlook_of(const Plan& plan, const detail::RecoveryNotes& notes) {
+  const std::vector<int> first =
+      Ranks::range(0, notes.has_met ? plan.world_size() : plan.process_count()).to_vector();
+  Outlook outlook{notes.seated.value_or(std::set(first.begin(), first.end()))};
+  // One timeout to notice the loss, and one for all to come.
+  if (notes.has_met && (notes.has_begun || plan.spec().runtime.spares))
+    outlook.time_to_recover = 2 * plan.spec().runtime.timeout + std::chrono::seconds(10);
+  return outlook;
+}
+
 }  // namespace
 
 Environment SpecSource::variables() const {
@@ -92,22 +103,22 @@ int run_locally(const Plan& plan, const std::vector<std::string>& command,
   const detail::LocalStore store = detail::serve_local_store();
   const int gpus =
       plan.spec().runtime.device == RuntimeSpec::Device::kCpu ? 0 : detail::visible_gpus();
-  const bool share_gpus = gpus > 0 && gpus < plan.world_size();
+  const bool share_gpus = gpus > 0 && gpus < plan.process_count();
   if (share_gpus)
     fmt::print(stderr, "rankmesh: {} ranks share {} GPU(s), so NCCL will use sockets\n",
-               plan.world_size(), gpus);
+               plan.process_count(), gpus);
 
   Environment environment = common_environment(plan, options, store.port);
   environment.erase(detail::kAnnounceVariable);
   std::optional<detail::Announcement> announcement;
-  if (options.prefix_output && plan.world_size() > 1) {
+  if (options.prefix_output && plan.process_count() > 1) {
     const bool was_drawn = !detail::process_environment("RANKMESH_SECRET");
     announcement.emplace(detail::Address{"127.0.0.1", store.port},
                          was_drawn ? std::optional(environment["RANKMESH_SECRET"]) : std::nullopt,
                          std::filesystem::temp_directory_path());
   }
   const ClusterSpec& cluster = plan.spec().cluster;
-  for (const GlobalRank rank : Ranks::range(0, plan.world_size())) {
+  for (const GlobalRank rank : Ranks::range(0, plan.process_count())) {
     environment["RANK"] = environment["LOCAL_RANK"] = std::to_string(rank.value());
     if (const auto per_node = cluster.ranks_per_node; options.simulate_nodes && per_node)
       environment["RANKMESH_HOST"] = fmt::format("node{}", rank.value() / *per_node);
@@ -120,7 +131,8 @@ int run_locally(const Plan& plan, const std::vector<std::string>& command,
     }
     supervisor.start(command, environment, options.prefix_output);
   }
-  return supervisor.wait();
+  return supervisor.wait(
+      [&] { return outlook_of(plan, detail::RecoveryNotes::read(store.client)); });
 }
 
 }  // namespace rankmesh::cli

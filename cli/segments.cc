@@ -28,8 +28,8 @@ LaunchOptions with_segments(LaunchOptions options, std::optional<int> world_size
       std::ranges::any_of(options.extra, is_segment))
     return options;
 
-  const int nodes = planned.nodes->count();
   const int per_node = spec.cluster.ranks_per_node.value();
+  const int nodes = Partition::blocks(world + spec.runtime.spares.value_or(0), per_node).count();
   const int most = std::min(spec.cluster.ranks_per_domain.value() / per_node, nodes);
   Spec tried = spec;
   for (int size = most; size >= 1; --size) {

@@ -24,6 +24,7 @@ constexpr Duration kTimeToSpeak = 1s;
 constexpr Duration kTimeToStop = 5s;
 /// After a signal from outside, on which a rank may write a checkpoint.
 constexpr Duration kTimeToSave = 30s;
+constexpr Duration kReviewPeriod = 100ms;
 
 }  // namespace
 
@@ -55,10 +56,11 @@ void Supervisor::start(const std::vector<std::string>& command, const Environmen
   ended_.push_back(false);
 }
 
-int Supervisor::wait() {
+int Supervisor::wait(const std::function<Outlook()>& outlook) {
   while (std::ranges::count(ended_, false) > 0) {
     relay_until_something_happens();
     take_signal();
+    if (is_reviewing()) review(outlook());
     if (next_step_ && next_step_->expired()) escalate();
   }
   signal_all(SIGKILL);
@@ -68,7 +70,7 @@ int Supervisor::wait() {
   }
   if (failures_.empty()) return stopped_by_ ? Ending{true, *stopped_by_}.exit_status() : 0;
 
-  const auto& [rank, ending] = failures_.front();
+  const auto& [rank, ending, time] = failures_.front();
   const std::size_t more = failures_.size() - 1;
   detail::report_error(fmt::format("rank {} failed first: it {}{}", rank, ending.describe(),
                                    more > 0 ? fmt::format("; {} more failed after it", more) : ""));
@@ -85,8 +87,10 @@ void Supervisor::relay_until_something_happens() {
     }
   }
   watched.push_back({.fd = signals_, .events = POLLIN});
-  poll(watched.data(), watched.size(),
-       next_step_ ? static_cast<int>(next_step_->remaining().count()) : -1);
+  const Duration longest = is_reviewing() ? kReviewPeriod
+                           : next_step_   ? next_step_->remaining()
+                                          : Duration(-1);
+  poll(watched.data(), watched.size(), static_cast<int>(longest.count()));
   for (std::size_t i = 0; i < relays.size(); ++i) {
     if (watched[i].revents != 0) relays[i]->pump();
   }
@@ -119,8 +123,30 @@ void Supervisor::note_ending(int rank) {
   if (ended_[rank] || !ending) return;
   ended_[rank] = true;
   if (ending->exit_status() == 0 || told_to_stop_) return;
-  failures_.emplace_back(rank, *ending);
-  if (!next_step_) next_step_.emplace(kTimeToSpeak);
+  failures_.push_back({rank, *ending, detail::Deadline::Clock::now()});
+}
+
+bool Supervisor::is_reviewing() const {
+  return !told_to_stop_ && std::ranges::count(ended_, true) > 0;
+}
+
+void Supervisor::review(const Outlook& outlook) {
+  std::erase_if(failures_, [&](const Failure& failure) {
+    if (outlook.needed.contains(failure.rank)) return false;
+    detail::report_error(
+        fmt::format("the process started as rank {} {}; the job goes on without it", failure.rank,
+                    failure.ending.describe()));
+    return true;
+  });
+  if (!std::ranges::all_of(outlook.needed, [&](int rank) { return ended_.at(rank); })) {
+    time_for_the_rest_.reset();
+  } else if (!time_for_the_rest_) {
+    time_for_the_rest_.emplace(kTimeToStop);
+  }
+  const bool is_beyond_recovery =
+      !failures_.empty() && detail::Deadline::Clock::now() - failures_.front().time >=
+                                outlook.time_to_recover.value_or(kTimeToSpeak);
+  if (is_beyond_recovery || (time_for_the_rest_ && time_for_the_rest_->expired())) escalate();
 }
 
 void Supervisor::escalate() {

@@ -3,7 +3,9 @@
 #include <signal.h>
 
 #include <deque>
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,8 +14,14 @@
 
 namespace rankmesh::cli {
 
-/// Watches over local ranks: relays their output, passes signals on, and when one fails stops the
-/// rest. It takes over the signals, so make it before any thread.
+/// What a job can do about a failure, as far as is known by now.
+struct Outlook {
+  std::set<int> needed;  ///< its ranks, and not its spares or those that it has replaced
+  std::optional<Duration> time_to_recover;
+};
+
+/// Watches over local ranks: relays their output, passes signals on, and when one fails that the
+/// job cannot do without, stops the rest. It takes over the signals, so make it before any thread.
 class Supervisor {
  public:
   Supervisor();
@@ -25,13 +33,21 @@ class Supervisor {
   void start(const std::vector<std::string>& command, const Environment& environment,
              bool prefix_output);
 
-  /// Returns once all have ended, with the exit status of the first that failed.
-  int wait();
+  /// Returns once all have ended, with the exit status of the first needed one that failed.
+  int wait(const std::function<Outlook()>& outlook);
 
  private:
+  struct Failure {
+    int rank;
+    Ending ending;
+    detail::Deadline::Clock::time_point time;
+  };
+
+  [[nodiscard]] bool is_reviewing() const;
   void relay_until_something_happens();
   void take_signal();
   void note_ending(int rank);
+  void review(const Outlook& outlook);
   void escalate();
   void signal_all(int number) const;
 
@@ -39,9 +55,10 @@ class Supervisor {
   int signals_ = -1;
   std::deque<Child> children_;
   std::vector<bool> ended_;
-  std::vector<std::pair<int, Ending>> failures_;  ///< those that came of their own accord, in order
-  std::optional<int> stopped_by_;                 ///< the signal that asked this process to end
+  std::vector<Failure> failures_;  ///< those that came of their own accord, in order
+  std::optional<int> stopped_by_;  ///< the signal that asked this process to end
   bool told_to_stop_ = false;
+  std::optional<detail::Deadline> time_for_the_rest_;  ///< once all that are needed have ended
   std::optional<detail::Deadline> next_step_;
 };
 

@@ -35,7 +35,7 @@ class GroupImpl;
 /// tensors over Gloo, each connected on first use. Tensors may have any strides and any dtype.
 ///
 /// Bad arguments throw ArgumentError before anything is sent, and the group stays usable. After a
-/// TimeoutError or a PeerError it throws AbortedError until the collection is rebuilt.
+/// TimeoutError or a PeerError it throws AbortedError until the ranks have regrouped.
 class Group {
  public:
   explicit Group(std::shared_ptr<detail::GroupImpl> impl);

@@ -16,7 +16,7 @@ enum class Operation : std::uint8_t {
   kAllGatherObject, kBroadcastObject, kGatherObject, kScatterObject, kSendObject, kRecvObject,
   kPlanReshard, kReshard,
   kCall, kServe, kRemote,
-  kConnect, kSetTimeout, kHierarchy, kScatterToRegion, kSplitGroup,
+  kConnect, kSuspend, kResume, kSetTimeout, kHierarchy, kScatterToRegion, kSplitGroup,
 };
 
 inline constexpr std::array kOperationNames = {
@@ -27,13 +27,19 @@ inline constexpr std::array kOperationNames = {
   "all_gather_object", "broadcast_object", "gather_object", "scatter_object", "send_object", "recv_object",
   "plan_reshard", "reshard",
   "call", "serve", "remote",
-  "connect", "set_timeout", "Hierarchy", "scatter_to_region", "split_group",
+  "connect", "suspend", "resume", "set_timeout", "Hierarchy", "scatter_to_region", "split_group",
 };
 // clang-format on
 static_assert(kOperationNames.size() == static_cast<std::size_t>(Operation::kSplitGroup) + 1);
 
 constexpr std::string_view name_of(Operation operation) {
   return kOperationNames.at(static_cast<std::size_t>(operation));
+}
+
+/// Whether it acts on a communicator itself. It waits like the next call, but takes no number.
+constexpr bool is_upkeep(Operation operation) {
+  using enum Operation;
+  return operation == kConnect || operation == kSuspend || operation == kResume;
 }
 
 /// Whether no member can finish it before every member has entered it.

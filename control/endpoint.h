@@ -14,11 +14,17 @@
 
 namespace rankmesh::detail {
 
+class EventLoop;
+struct EndpointState;
+
 /// A rank's one listening socket and event loop. Whatever runs on the loop must not block, nor
 /// take Python's lock. Thread-safe.
 ///
 /// A MalformedMessage from a handler ends that connection. Any other exception on the loop is
 /// reported and stops the endpoint, which fails everything that waits on it.
+///
+/// The constructor's ranks are the job's processes, as they met. Each *generation* of the job has a
+/// further endpoint on the same socket and loop, with ranks and handlers of its own.
 class Endpoint {
  public:
   using Handler = std::function<void(Message, const ConnectionPtr& from)>;
@@ -35,19 +41,23 @@ class Endpoint {
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint() { stop(); }
 
+  /// The endpoint whose rank r is `processes[r]` of this one. From now on, whoever sends a message
+  /// of an earlier generation is refused, and their endpoint stops with the verdict kReplaced.
+  std::shared_ptr<Endpoint> for_generation(int generation, std::vector<int> processes);
+
   [[nodiscard]] int rank() const { return rank_; }
-  [[nodiscard]] int world_size() const { return world_size_; }
+  [[nodiscard]] int world_size() const { return addresses().size(); }
+  /// By rank.
   [[nodiscard]] const AddressBook& addresses() const;
   /// How long a rank may be silent before it counts as frozen. Its loop answers while it computes.
   [[nodiscard]] Duration patience() const { return patience_; }
-  [[nodiscard]] int generation() const;
-  void set_generation(int generation);
   [[nodiscard]] Traffic traffic() const;
 
   /// Call it before start(). Until then, peers that dial this rank wait.
   void listen(const std::string& topic, Handler handler);
   void start();
-  /// Loses every connection and frees the port. Once it returns, nothing runs on the loop.
+  /// Loses its connections. Once it returns, nothing of its own runs on the loop. The first
+  /// endpoint also stops those of the generations, and frees the port.
   void stop();
   /// Throws PeerError, with the cause, if it has stopped.
   void check() const;
@@ -67,11 +77,12 @@ class Endpoint {
   void signal(const std::function<void()>& change);
 
  private:
-  struct Loop;
+  Endpoint(std::shared_ptr<EventLoop> loop, std::shared_ptr<EndpointState> state, int rank,
+           Duration patience);
 
+  std::shared_ptr<EventLoop> loop_;
+  std::shared_ptr<EndpointState> state_;
   int rank_;
-  int world_size_;
-  std::shared_ptr<Loop> loop_;
   Duration patience_;
   Thread thread_;
 };

@@ -21,6 +21,7 @@ struct Verdict {
     kCycle,
     kUnreachable,  ///< the network does not lead to it
     kStoreLost,    ///< the members need the store to connect
+    kReplaced,     ///< the other ranks have regrouped without this one
   };
 
   Cause cause = Cause::kUnknown;
@@ -41,8 +42,8 @@ class CommunicationError : public Error {
   std::shared_ptr<const Verdict> verdict_;
 };
 
-/// A deadline passed. After an operation times out, its group throws until the collection is
-/// rebuilt. A remote call that times out harms nothing.
+/// A deadline passed. After an operation times out, its group throws until the ranks have
+/// regrouped. A remote call that times out harms nothing.
 class TimeoutError : public CommunicationError {
  public:
   using CommunicationError::CommunicationError;
@@ -52,6 +53,18 @@ class TimeoutError : public CommunicationError {
 class PeerError : public CommunicationError {
  public:
   using CommunicationError::CommunicationError;
+};
+
+/// The job could not regroup or shrink. Every rank that tried gets the same one.
+class RecoveryError : public CommunicationError {
+ public:
+  using CommunicationError::CommunicationError;
+};
+
+/// The job goes on without this process, whose collection is closed.
+class ExcludedError : public Error {
+ public:
+  using Error::Error;
 };
 
 /// The group was aborted or closed, or an earlier operation on it failed.
@@ -67,6 +80,11 @@ class SetupError : public Error {
 };
 
 namespace detail {
+
+inline Verdict left_behind() {
+  const std::string text = "this rank was replaced: the others have regrouped without it";
+  return {Verdict::Cause::kReplaced, {}, text, text};
+}
 
 /// Bytes from a peer are not what this release would have sent.
 class MalformedMessage : public Error {

@@ -26,7 +26,7 @@ struct Message {
   std::string topic;
   std::string body;
   std::vector<Attachment> attachments;
-  int generation = 0;  ///< its sender's, which the endpoint fills in
+  int generation = 0;  ///< that of the endpoint which dialed, and which fills it in
   /// If none of it has left by then, it may be dropped.
   std::chrono::steady_clock::time_point expiry = std::chrono::steady_clock::time_point::max();
 };

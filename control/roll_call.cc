@@ -55,7 +55,6 @@ RollCall::RollCall(std::shared_ptr<Endpoint> endpoint, DescribeRank describe)
 std::vector<std::string> RollCall::call(const std::string& name, const Ranks& members,
                                         std::string payload, const Deadline& deadline,
                                         const std::stop_token& stop) {
-  const Key key(endpoint_->generation(), name);
   const int index = members.index_of(GlobalRank(endpoint_->rank())).value();
   const auto outcome = std::make_shared<std::optional<Outcome>>();
   const auto settled = [&] { return outcome->has_value(); };
@@ -64,21 +63,21 @@ std::vector<std::string> RollCall::call(const std::string& name, const Ranks& me
   };
   if (stop.stop_requested()) throw AbortedError("connecting was cancelled");
   endpoint_->post([=, this, payload = std::move(payload)] {
-    Roll& own = roll(key);
+    Roll& own = roll(name);
     own.payloads[index] = payload;
     own.members = members;
     own.path = path_to(index, members.size());
     own.caller = outcome;
-    advance(key);
+    advance(name);
   });
   if (!endpoint_->wait(settled, deadline, stop) && !stop.stop_requested())
-    unless_settled([=, this] { expire(key, deadline.timeout()); });
+    unless_settled([=, this] { expire(name, deadline.timeout()); });
   if (!endpoint_->wait(settled, Deadline(endpoint_->patience() / 2), stop)) {
     const std::string late = "not every member came to connect within the timeout of " +
                              format_duration(deadline.timeout());
     const Outcome own{stop.stop_requested() ? "a member stopped connecting" : late,
                       !stop.stop_requested()};
-    unless_settled([=, this] { settle(key, own); });
+    unless_settled([=, this] { settle(name, own); });
     own.timed_out ? throw TimeoutError(late) : throw AbortedError("connecting was cancelled");
   }
 
@@ -88,45 +87,44 @@ std::vector<std::string> RollCall::call(const std::string& name, const Ranks& me
   return {all.begin(), all.end()};
 }
 
-RollCall::Roll& RollCall::roll(const Key& key) {
-  std::shared_ptr<Roll>& found = rolls_[key];
+RollCall::Roll& RollCall::roll(const std::string& name) {
+  std::shared_ptr<Roll>& found = rolls_[name];
   return *(found ? found : found = std::make_shared<Roll>());
 }
 
 void RollCall::take_report(const Message& message, const ConnectionPtr& child) {
   auto report = decode<Report>(message.body);
-  const Key key(message.generation, report.name);
-  if (report.timeout > 0) return expire(key, Duration(report.timeout));
-  roll(key).payloads.merge(report.payloads);
-  roll(key).children.push_back(child);
-  child->on_lost([this, key](PeerState /*state*/, const std::string& /*why*/) {
-    if (rolls_.contains(key)) settle(key, {"a member stopped connecting"});
+  const std::string name = report.name;
+  if (report.timeout > 0) return expire(name, Duration(report.timeout));
+  roll(name).payloads.merge(report.payloads);
+  roll(name).children.push_back(child);
+  child->on_lost([this, name](PeerState /*state*/, const std::string& /*why*/) {
+    if (rolls_.contains(name)) settle(name, {"a member stopped connecting"});
   });
-  advance(key);
+  advance(name);
 }
 
-void RollCall::advance(const Key& key) {
-  Roll& own = roll(key);
-  if (own.failure) return settle(key, *own.failure);
+void RollCall::advance(const std::string& name) {
+  Roll& own = roll(name);
+  if (own.failure) return settle(name, *own.failure);
   if (!own.caller || own.parent || std::ssize(own.payloads) < own.path.back().size()) return;
-  if (own.path.size() == 1) return settle(key, {.payloads = std::move(own.payloads)});
+  if (own.path.size() == 1) return settle(name, {.payloads = std::move(own.payloads)});
 
   const GlobalRank parent = own.members[own.path[own.path.size() - 2].root];
   own.parent = endpoint_->connect(
       parent.value(),
-      {[this, key](const Message& message) { settle(key, decode<Outcome>(message.body)); },
-       [this, key, parent](PeerState /*state*/, const std::string& why) {
-         settle(key, {fmt::format("cannot connect to {}: {}", describe_(parent), why)});
+      {[this, name](const Message& message) { settle(name, decode<Outcome>(message.body)); },
+       [this, name, parent](PeerState /*state*/, const std::string& why) {
+         settle(name, {fmt::format("cannot connect to {}: {}", describe_(parent), why)});
        }});
-  own.parent->send({kRollTopic, encode(Report{key.second, std::move(own.payloads)})});
+  own.parent->send({kRollTopic, encode(Report{name, std::move(own.payloads)})});
 }
 
 // The first member up the tree that is still waiting for some knows who they are.
-void RollCall::expire(const Key& key, Duration timeout) {
-  if (!rolls_.contains(key)) return;
-  const Roll& own = roll(key);
-  if (own.parent)
-    return own.parent->send({kRollTopic, encode(Report{key.second, {}, timeout.count()})});
+void RollCall::expire(const std::string& name, Duration timeout) {
+  if (!rolls_.contains(name)) return;
+  const Roll& own = roll(name);
+  if (own.parent) return own.parent->send({kRollTopic, encode(Report{name, {}, timeout.count()})});
 
   std::vector<GlobalRank> absent;
   bool are_leaves = true;
@@ -136,17 +134,17 @@ void RollCall::expire(const Key& key, Duration timeout) {
     absent.push_back(own.members[child.root]);
     are_leaves = are_leaves && child.size() == 1;
   }
-  settle(key, {fmt::format("{} did not come to connect within the timeout of {}",
-                           are_leaves ? describe_all(absent, describe_) : "some members",
-                           format_duration(timeout)),
-               true});
+  settle(name, {fmt::format("{} did not come to connect within the timeout of {}",
+                            are_leaves ? describe_all(absent, describe_) : "some members",
+                            format_duration(timeout)),
+                true});
 }
 
-void RollCall::settle(const Key& key, const Outcome& outcome) {
-  roll(key);
-  const std::shared_ptr<Roll> own = std::move(rolls_.extract(key).mapped());
+void RollCall::settle(const std::string& name, const Outcome& outcome) {
+  roll(name);
+  const std::shared_ptr<Roll> own = std::move(rolls_.extract(name).mapped());
   const Outcome& first = own->failure ? *own->failure : outcome;
-  if (!first.failure.empty()) roll(key).failure = first;
+  if (!first.failure.empty()) roll(name).failure = first;
   const std::string body = own->children.empty() ? "" : encode(first);
   for (const ConnectionPtr& child : own->children) child->send({kRollTopic, body});
   if (own->parent) own->parent->close();

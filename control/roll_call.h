@@ -19,7 +19,7 @@ class RollCall {
   /// Listens on `endpoint`, which must stop before this is destroyed.
   RollCall(std::shared_ptr<Endpoint> endpoint, DescribeRank describe);
 
-  /// Returns every member's payload. A `name` serves once in a generation. Throws TimeoutError,
+  /// Returns every member's payload. A `name` serves once on an endpoint. Throws TimeoutError,
   /// PeerError, or AbortedError on `stop`. Thread-safe.
   std::vector<std::string> call(const std::string& name, const Ranks& members, std::string payload,
                                 const Deadline& deadline, const std::stop_token& stop = {});
@@ -27,17 +27,16 @@ class RollCall {
  private:
   struct Outcome;
   struct Roll;
-  using Key = std::pair<int, std::string>;
 
-  Roll& roll(const Key& key);
+  Roll& roll(const std::string& name);
   void take_report(const Message& message, const ConnectionPtr& child);
-  void advance(const Key& key);
-  void expire(const Key& key, Duration timeout);
-  void settle(const Key& key, const Outcome& outcome);
+  void advance(const std::string& name);
+  void expire(const std::string& name, Duration timeout);
+  void settle(const std::string& name, const Outcome& outcome);
 
   std::shared_ptr<Endpoint> endpoint_;
   DescribeRank describe_;
-  std::map<Key, std::shared_ptr<Roll>> rolls_;  // by generation and name; the loop's own
+  std::map<std::string, std::shared_ptr<Roll>> rolls_;  // by name; the loop's own
 };
 
 }  // namespace rankmesh::detail

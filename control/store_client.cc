@@ -25,13 +25,20 @@ constexpr Duration kLeastPatience = 2s;
 }  // namespace
 
 struct StoreClient::Connection {
-  std::string name;
+  /// One store, which only the queue's thread uses.
+  struct Client {
+    Open open;
+    std::string name;
+    c10::intrusive_ptr<c10d::Store> store;
+
+    c10d::Store& opened() { return *(store ? store : store = open()); }
+  };
+
   Duration timeout;
   std::optional<GlobalRank> host;
   std::mutex mutex;
-  c10::intrusive_ptr<c10d::Store> store;
-  std::unique_ptr<WorkQueue> queue =
-      std::make_unique<WorkQueue>("rankmesh-store");  // null once closed
+  std::shared_ptr<Client> client;
+  std::unique_ptr<WorkQueue> queue;  // null once closed
 
   template <typename Failure>
   Failure lost(const std::string& text) {
@@ -42,13 +49,15 @@ struct StoreClient::Connection {
 
   template <typename Job>
   auto run(Job job, Duration patience) {
-    using Result = decltype(job(store));
+    using Result = decltype(job(client->opened()));
     std::future<Result> result;
+    std::string name;
     {
       const std::scoped_lock lock(mutex);
+      name = client->name;
       if (!queue) throw PeerError("the connection to " + name + " was closed");
       auto task = std::make_shared<std::packaged_task<Result()>>(
-          [job = std::move(job), client = store] { return job(client); });
+          [job = std::move(job), client = client] { return job(client->opened()); });
       result = task->get_future();
       queue->post([task] { (*task)(); });
     }
@@ -67,17 +76,25 @@ struct StoreClient::Connection {
 
 StoreClient::StoreClient(const Open& open, std::string name, Duration timeout)
     : connection_(std::make_shared<Connection>()) {
-  connection_->name = std::move(name);
   connection_->timeout = timeout;
-  connection_->store = connection_->run([open](const auto& /*none yet*/) { return open(); },
-                                        timeout + kLeastPatience);
+  move_to(open, std::move(name));
+  connection_->run([](c10d::Store& /*now open*/) {}, timeout + kLeastPatience);
+}
+
+// The last queue's thread may be blocked on the last store for ever.
+void StoreClient::move_to(Open open, std::string name) const {
+  auto client = std::make_shared<Connection::Client>();
+  *client = {std::move(open), std::move(name)};
+  auto queue = std::make_unique<WorkQueue>("rankmesh-store");
+  const std::scoped_lock lock(connection_->mutex);
+  queue.swap(connection_->queue);
+  client.swap(connection_->client);
 }
 
 template <typename Call>
 auto StoreClient::call(Call call) const {
   const Duration patience = deadline_ ? deadline_->remaining() : connection_->timeout;
-  return connection_->run([call = std::move(call)](const auto& store) { return call(*store); },
-                          std::max(patience, kLeastPatience));
+  return connection_->run(std::move(call), std::max(patience, kLeastPatience));
 }
 
 StoreClient StoreClient::under(const std::string& prefix) const {
@@ -136,13 +153,13 @@ std::optional<std::string> StoreClient::poll(const std::string& key, const Deadl
 std::optional<std::string> StoreClient::wait(const std::string& key,
                                              const Deadline& deadline) const {
   const auto wait = [key = prefix_ + key,
-                     deadline](const auto& store) -> std::optional<std::string> {
+                     deadline](c10d::Store& store) -> std::optional<std::string> {
     try {
-      store->wait({key}, deadline.remaining());
+      store.wait({key}, deadline.remaining());
     } catch (const c10::DistStoreError&) {
       return std::nullopt;
     }
-    return store->get_to_str(key);
+    return store.get_to_str(key);
   };
   return connection_->run(wait, deadline.remaining() + kLeastPatience);
 }
@@ -213,11 +230,12 @@ void StoreClient::rest() const {
 }
 
 void StoreClient::close() const {
-  c10::intrusive_ptr<c10d::Store> store;
+  auto client = std::make_shared<Connection::Client>();
   std::unique_ptr<WorkQueue> queue;
   const std::scoped_lock lock(connection_->mutex);
+  client->name = connection_->client->name;
   queue.swap(connection_->queue);
-  store.swap(connection_->store);
+  client.swap(connection_->client);
 }
 
 }  // namespace rankmesh::detail

@@ -54,6 +54,8 @@ class StoreClient {
   [[nodiscard]] c10::intrusive_ptr<c10d::Store> as_torch(Duration timeout,
                                                          std::stop_token stop = {}) const;
 
+  /// Every copy goes on with another store, to which its first call connects.
+  void move_to(Open open, std::string name) const;
   /// The culprit, should the store be lost.
   void set_host(std::optional<GlobalRank> rank) const;
   /// Lets its thread go, until the next call.

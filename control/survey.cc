@@ -100,7 +100,7 @@ void Survey::coordinate() {
       endpoint->post([this, results = std::move(results)] { scatter(results); });
     });
   };
-  std::make_shared<Sweep>(*endpoint_, topic_, std::map<int, std::string>(), decide)
+  std::make_shared<Sweep>(*endpoint_, topic_, Question(), decide)
       ->start({{0, endpoint_->world_size()}}, nullptr);
 }
 
@@ -112,24 +112,22 @@ void Survey::scatter(std::map<int, std::string> results) {
     deliver(own);
   };
   if (results.empty()) return done({});
-  std::make_shared<Sweep>(*endpoint_, topic_, std::move(results), done)
+  std::make_shared<Sweep>(*endpoint_, topic_, Question{std::move(results)}, done)
       ->start({{0, endpoint_->world_size()}}, nullptr);
 }
 
 void Survey::answer(const Message& message, const ConnectionPtr& asker) {
-  auto [end, results] = decode<Question>(message.body);
-  const int rank = endpoint_->rank();
-  const bool gathers = results.empty();
-  if (end <= rank || end > endpoint_->world_size() || (!gathers && !results.contains(rank)))
-    throw MalformedMessage("it is for other ranks");
+  auto [question, subtree] = read_question(message, *endpoint_);
+  const int rank = subtree.root;
+  const bool gathers = question.parts.empty();
   if (gathers) reported_ = Deadline::Clock::now();
-  const auto done = [=, this, own = gathers ? report_() : results[rank]](Replies replies) {
+  const auto done = [=, this, own = gathers ? report_() : question.parts[rank]](Replies replies) {
     if (gathers) replies[rank].body = own;
     asker->send({topic_, encode(replies)});
     if (!gathers) deliver(own);
   };
-  std::make_shared<Sweep>(*endpoint_, topic_, std::move(results), done)
-      ->start(Subtree{rank, end}.children(), asker);
+  std::make_shared<Sweep>(*endpoint_, topic_, std::move(question), done)
+      ->start(subtree.children(), asker);
 }
 
 // Those below have their results by now. Any that still wants one asks again.

@@ -2,10 +2,6 @@
 
 #include <utility>
 
-#include "rankmesh/control/encoding.h"
-
-MSGPACK_ADD_ENUM(rankmesh::detail::PeerState);
-
 namespace rankmesh::detail {
 
 struct Sweep::Branch {
@@ -17,6 +13,28 @@ struct Sweep::Branch {
   int quiet_ticks = 0;
 };
 
+std::pair<Question, Subtree> read_question(const Message& message, const Endpoint& endpoint) {
+  auto [question, end] = decode<std::pair<Question, int>>(message.body);
+  const int rank = endpoint.rank();
+  if (end <= rank || end > endpoint.world_size() ||
+      (!question.parts.empty() && !question.parts.contains(rank)))
+    throw MalformedMessage("it is for other ranks");
+  return {std::move(question), {rank, end}};
+}
+
+std::optional<Replies> Sweep::gather(Endpoint& endpoint, const std::string& topic,
+                                     const Question& question, const Deadline& deadline,
+                                     std::optional<Duration> patience) {
+  const auto result = std::make_shared<std::optional<Replies>>();
+  const auto done = [&endpoint, result](Replies replies) {
+    endpoint.signal([&] { *result = std::move(replies); });
+  };
+  const auto sweep = std::make_shared<Sweep>(endpoint, topic, question, done, patience);
+  endpoint.post([sweep, all = Subtree{0, endpoint.world_size()}] { sweep->start({all}, nullptr); });
+  if (!endpoint.wait([&] { return result->has_value(); }, deadline)) return std::nullopt;
+  return std::move(*result);
+}
+
 void Sweep::start(const std::vector<Subtree>& subtrees, ConnectionPtr asker) {
   asker_ = std::move(asker);
   add(subtrees);
@@ -25,11 +43,12 @@ void Sweep::start(const std::vector<Subtree>& subtrees, ConnectionPtr asker) {
 }
 
 void Sweep::add(const std::vector<Subtree>& subtrees) {
+  const auto& parts = question_.parts;
   for (const Subtree& subtree : subtrees) {
-    const auto next = parts_.lower_bound(subtree.root);
-    if (parts_.empty() || parts_.contains(subtree.root)) {
+    const auto next = parts.lower_bound(subtree.root);
+    if (parts.empty() || parts.contains(subtree.root)) {
       waiting_.push_back(subtree);
-    } else if (next != parts_.end() && next->first < subtree.end) {
+    } else if (next != parts.end() && next->first < subtree.end) {
       add(subtree.children());
     }
   }
@@ -50,8 +69,9 @@ void Sweep::ask(const Subtree& subtree) {
     branch->opened = true;
     branch->quiet_ticks = 0;
     const auto [root, end] = branch->subtree;
-    const Question question{end, {self->parts_.lower_bound(root), self->parts_.lower_bound(end)}};
-    branch->connection->send({self->topic_, encode(question)});
+    const auto& [parts, common] = self->question_;
+    const Question question{{parts.lower_bound(root), parts.lower_bound(end)}, common};
+    branch->connection->send({self->topic_, encode(std::pair(question, end))});
   };
   const auto received = [self, branch](const Message& message) {
     branch->quiet_ticks = 0;

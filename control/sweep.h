@@ -8,8 +8,11 @@
 #include <string>
 #include <tuple>
 
+#include "rankmesh/control/encoding.h"
 #include "rankmesh/control/endpoint.h"
 #include "rankmesh/control/tree.h"
+
+MSGPACK_ADD_ENUM(rankmesh::detail::PeerState);
 
 namespace rankmesh::detail {
 
@@ -21,14 +24,17 @@ struct Reply {
 };
 using Replies = std::map<int, Reply>;  // by rank
 
-/// For the subtree whose root receives it.
 struct Question {
-  int end = 0;
   /// If there are any, each is for one rank, and only those ranks are asked.
   std::map<int, std::string> parts;
+  std::string common;
 
-  auto fields() { return std::tie(end, parts); }
+  auto fields() { return std::tie(parts, common); }
 };
+
+/// The question in a sweep's message, and the subtree that it is for. Throws MalformedMessage
+/// unless this rank is the root of that.
+std::pair<Question, Subtree> read_question(const Message& message, const Endpoint& endpoint);
 
 /// One rank's share in passing a question down the tree, and the replies up. Where a root is gone,
 /// or slow to answer, this rank asks its children itself. It lives on the event loop.
@@ -36,16 +42,21 @@ class Sweep : public std::enable_shared_from_this<Sweep> {
  public:
   using Done = std::function<void(Replies)>;
 
-  Sweep(Endpoint& endpoint, std::string topic, std::map<int, std::string> parts, Done done,
+  Sweep(Endpoint& endpoint, std::string topic, Question question, Done done,
         std::optional<Duration> patience = {})
       : endpoint_(endpoint),
         tick_(patience.value_or(endpoint.patience()) / kTicksOfPatience),
         topic_(std::move(topic)),
-        parts_(std::move(parts)),
+        question_(std::move(question)),
         done_(std::move(done)) {}
 
   /// Until it is done, it keeps telling `asker`, if there is one, that this rank is alive.
   void start(const std::vector<Subtree>& subtrees, ConnectionPtr asker);
+
+  /// Sweeps the whole tree, for a thread other than the loop's. Nothing, at the deadline.
+  static std::optional<Replies> gather(Endpoint& endpoint, const std::string& topic,
+                                       const Question& question, const Deadline& deadline,
+                                       std::optional<Duration> patience = {});
 
   /// After how long a silent rank is passed by. It counts as frozen only later.
   static Duration tick(const Endpoint& endpoint) { return endpoint.patience() / kTicksOfPatience; }
@@ -64,7 +75,7 @@ class Sweep : public std::enable_shared_from_this<Sweep> {
   Endpoint& endpoint_;
   Duration tick_;
   std::string topic_;
-  std::map<int, std::string> parts_;
+  Question question_;
   Done done_;
   ConnectionPtr asker_;
   std::deque<Subtree> waiting_;

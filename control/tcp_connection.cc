@@ -91,10 +91,6 @@ void TcpConnection::take_handshake(std::size_t count) {
 }
 
 void TcpConnection::take_messages(std::size_t count) {
-  const auto refuse = [&](const std::string& why) {
-    report_error("a control connection was closed: " + why);
-    lose(PeerState::kEnded, why);
-  };
   try {
     for (Message& message : parser_->commit(count)) {
       ++context_.messages;
@@ -108,11 +104,16 @@ void TcpConnection::take_messages(std::size_t count) {
   }
 }
 
+void TcpConnection::refuse(const std::string& why) {
+  report_error("a control connection was closed: " + why);
+  lose(PeerState::kEnded, why);
+}
+
 void TcpConnection::send(Message message) {
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
   ++context_.messages;
-  message.generation = context_.generation;
+  message.generation = generation;
   // A frozen peer must not make this rank keep the tensors of every call that it has given up.
   if (!queued_.empty() && !message.attachments.empty()) {
     std::erase_if(queued_, [now = std::chrono::steady_clock::now()](const Message& earlier) {

@@ -18,12 +18,11 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
   /// What an endpoint's connections have in common. It outlives those that are not closed.
   struct Context {
     std::unordered_set<std::shared_ptr<TcpConnection>> open;
-    std::atomic<int> generation = 0;
     std::atomic<std::int64_t> messages = 0;  ///< sent and received
   };
 
-  TcpConnection(Context& context, Handshake handshake)
-      : context_(context), handshake_(std::move(handshake)) {}
+  TcpConnection(Context& context, Handshake handshake, int generation)
+      : generation(generation), context_(context), handshake_(std::move(handshake)) {}
 
   // On the event loop. One of the first two starts it.
 
@@ -33,11 +32,16 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
             Events events);
   [[nodiscard]] bool in_handshake() const { return !closed_ && handshake_.wanted() > 0; }
   void lose(PeerState state, const std::string& why);
+  /// Loses it for what the peer has sent, and reports that.
+  void refuse(const std::string& why);
 
   void send(Message message) override;
   void close() override;
   void give_up() override;
   void on_lost(Lost lost) override;
+
+  /// That of the endpoint which uses it, and with which it ends.
+  std::atomic<int> generation;
 
  private:
   void adopt(asio::ip::tcp::socket socket, Events events);

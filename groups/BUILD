@@ -10,6 +10,7 @@ rankmesh_library(
     deps = [
         "//comm",
         "//groups/bootstrap",
+        "//groups/recovery",
         "//groups/status",
     ],
 )

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 #include <sstream>
 #include <utility>
 
@@ -8,11 +9,10 @@
 
 #include "rankmesh/control/descriptors.h"
 #include "rankmesh/groups/bootstrap/device.h"
-#include "rankmesh/groups/control_plane.h"
+#include "rankmesh/groups/live_membership.h"
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/groups/status/summary.h"
-#include "rankmesh/groups/status/trace_folder.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh {
@@ -28,7 +28,7 @@ namespace {
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
 Launch launch_without_launcher(const Spec& spec) {
-  const int needed = Plan(spec).world_size();
+  const int needed = Plan(spec).process_count();
   if (needed == 1) return {};
   const std::string file =
       spec.where("").file == SourceLocation().file ? "SPEC" : spec.where("").file;
@@ -52,38 +52,80 @@ void add_checks_from_environment(RuntimeSpec::Checks& checks) {
 }
 
 /// The plan would refuse it too, but could not say where the job's size came from.
-void check_world_size(const Spec& spec, const Launch& launch) {
-  if (launch.source.empty() || spec.world_size.value_or(launch.world_size) == launch.world_size)
-    return;
-  throw SpecError(spec.where("world_size"),
-                  fmt::format("the spec has world_size {} (given), but the job has {} ranks by {}",
-                              *spec.world_size, launch.world_size, launch.source),
-                  fmt::format("start {} ranks, or leave world_size out", *spec.world_size));
+int world_size_of(const Spec& spec, const Launch& launch) {
+  const int spares = spec.runtime.spares.value_or(0);
+  const int world_size = launch.world_size - spares;
+  if (world_size < 1) {
+    throw SpecError(spec.where("runtime.spares"),
+                    fmt::format("the job has {} processes, which leaves no rank beside {} spare(s)",
+                                launch.world_size, spares),
+                    "start one for each rank and one for each spare");
+  }
+  if (launch.source.empty() || spec.world_size.value_or(world_size) == world_size)
+    return world_size;
+  throw SpecError(
+      spec.where("world_size"),
+      fmt::format("the spec has world_size {} (given){}, but the job has {} ranks by {}",
+                  *spec.world_size, spares > 0 ? fmt::format(" and {} spare(s)", spares) : "",
+                  launch.world_size, launch.source),
+      fmt::format("start {} ranks, or leave world_size out", *spec.world_size + spares));
 }
 
-/// A `main` backend on the CPU carries the groups there, but not their shadows.
-void start_backends(Job& job, const Backend& cpu, const std::optional<Backend>& main,
-                    const BackendContext& context) {
-  if (context.directory) job.cpu = cpu.transport(context);
-  if (context.directory && cpu.largest_tag) job.largest_cpu_tag = cpu.largest_tag();
-  if (!main) return;
-  if (!context.world.device.is_cpu()) return void(job.device = main->transport(context));
-  job.cpu = [shadows = job.cpu, groups = main->transport(context)](const CommunicatorSpec& spec) {
-    return (spec.members.is_shadow ? shadows : groups)(spec);
+/// What a process has before it meets the others.
+struct Outfit {
+  Plan plan;  ///< which does not know yet where the ranks are
+  Backends backends;
+  bool for_framework;
+  std::function<at::Device(int local_rank)> choose_device;
+  std::function<RankReport()> own_report;
+  std::shared_ptr<Job> job;
+
+  [[nodiscard]] std::shared_ptr<Layout> layout_of(const Plan& placed, GlobalRank rank) const {
+    auto layout = std::make_shared<Layout>(placed.world_size(),
+                                           for_framework ? std::nullopt : std::optional(placed));
+    if (!for_framework) adopt(*layout, placed, rank);
+    return layout;
+  }
+};
+
+std::shared_ptr<Session> start_alone(const Outfit& outfit) {
+  const GlobalRank rank(0);
+  const Plan plan(outfit.plan.spec(), Placement::blocks(1, 1));
+  const auto layout = outfit.layout_of(plan, rank);
+  const at::Device device = outfit.choose_device(0);
+  Job& job = *outfit.job;
+  job.rpc = std::make_shared<RpcAgent>(rank, device);
+  job.enter(outfit.backends.start(job, {.world = whole_job(layout, rank, device),
+                                        .timeout = plan.spec().runtime.timeout,
+                                        .watchdog = job.watchdog,
+                                        .launcher_ranks = Ranks::range(0, 1)}));
+  auto session = std::make_shared<Session>(plan, rank, device, outfit.job, layout);
+  session->status = [report = outfit.own_report, layout] {
+    return summarise_alone(report(), layout->plan());
   };
+  return session;
 }
 
-/// What every rank does once some rank has failed. Empty if there is nothing to do.
-std::function<void()> dumps_on_failure(const std::optional<Backend>& backend,
-                                       const GroupInfo& world,
-                                       const std::shared_ptr<Recorder>& recorder) {
-  const auto folder = process_environment("RANKMESH_TRACE_DIR");
-  const auto backends_own = backend ? backend->on_failure : nullptr;
-  if (!folder && !backends_own) return {};
-  return [=] {
-    if (folder) dump_into(*folder, GlobalRank(world.rank), *recorder);
-    if (backends_own) backends_own(world);
-  };
+/// Null on a spare that was never needed.
+std::shared_ptr<Session> start_among_peers(const Outfit& outfit, JoinedJob joined) {
+  const auto membership = std::make_shared<LiveMembership>(
+      std::move(joined), outfit.plan, outfit.job, outfit.backends, outfit.own_report);
+  auto abandon = c10::make_scope_exit([&] { membership->abandon(); });
+  const Charter& charter = membership->charter;
+  const int process = membership->voter.process;
+  Plan plan = charter.plan_of(charter.first);
+  const at::Device device =
+      outfit.choose_device(charter.sites.nodes.value().local_rank(GlobalRank(process)));
+
+  const std::optional<Seating> seating = membership->wait_for_seat();
+  if (!seating) return nullptr;
+  if (!seating->dropped.empty()) plan = charter.plan_of(*seating);
+  const GlobalRank rank = seating->rank_of(process).value();
+  outfit.job->rpc = std::make_shared<RpcAgent>(rank, device);
+  auto session =
+      Session::enter(membership, *seating, plan, device, outfit.job, outfit.layout_of(plan, rank));
+  abandon.release();
+  return session;
 }
 
 }  // namespace
@@ -108,6 +150,12 @@ ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::host(std::stri
 }
 
 ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
+  if (std::optional<ProcessGroupCollection> built = try_build()) return *std::move(built);
+  if (!store_) std::exit(EXIT_SUCCESS);  // NOLINT(concurrency-mt-unsafe): its threads have ended
+  throw ExcludedError("the job has ended without needing this spare; see Builder::try_build");
+}
+
+std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build() const {
   std::optional<Launch> launch =
       venue_   ? venue_->launch
       : store_ ? Launch{.rank = store_->rank, .world_size = store_->world_size}
@@ -117,65 +165,44 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   // Whatever is wrong on this rank alone is found before it waits for the others.
   Spec spec = spec_;
   add_checks_from_environment(spec.runtime.checks);
-  const Backend cpu_backend = cpu_backend_of(spec);
+  Backends backends{cpu_backend_of(spec)};
   const at::DeviceType device_type = resolve_device(spec, device_, foreign_ != nullptr);
-  std::optional<Backend> main_backend;
   if (foreign_ || device_type != at::kCPU)
-    main_backend = foreign_ ? *foreign_ : find_backend("nccl");
-  check_world_size(spec, *launch);
-  Plan plan(spec, launch->world_size);
+    backends.main = foreign_ ? *foreign_ : find_backend("nccl");
+  if (for_framework_ && spec.runtime.spares > 0) {
+    throw SpecError(spec.where("runtime.spares"),
+                    "a framework that lays the ranks out itself would count the spares among them",
+                    "leave spares out");
+  }
+  const Site site{host_.value_or(own_host()), own_domain(device_type == at::kCUDA)};
+  const auto job = std::make_shared<Job>();
+  const Outfit outfit{.plan = Plan(spec, world_size_of(spec, *launch)),
+                      .backends = std::move(backends),
+                      .for_framework = for_framework_,
+                      .choose_device =
+                          [&](int local_rank) {
+                            return choose_device(device_type, device_,
+                                                 launch->local_rank.value_or(local_rank));
+                          },
+                      .own_report =
+                          [recorder = job->recorder, host = site.host,
+                           read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
+                            return report_of(*recorder, read_stack, host);
+                          },
+                      .job = job};
 
   raise_descriptor_limit();
-  const auto job = std::make_shared<Job>();
-  BackendContext context{.timeout = spec.runtime.timeout, .watchdog = job->watchdog};
-  const auto layout = std::make_shared<Layout>(launch->world_size,
-                                               for_framework_ ? std::nullopt : std::optional(plan));
-  Placement placement = Placement::blocks(1, 1);
-  std::shared_ptr<ControlPlane> control;
-  GlobalRank rank(0);
-  const Site site{host_.value_or(own_host()), own_domain(device_type == at::kCUDA)};
-  const auto own_report = [recorder = job->recorder, host = site.host,
-                           read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
-    return report_of(*recorder, read_stack, host);
+  const auto join = [&] {
+    return venue_ ? join_job(outfit.plan, *venue_, site)
+                  : join_job(outfit.plan, *launch, site, store_ ? store_->store : nullptr);
   };
-  if (launch->world_size > 1) {
-    const JoinedJob joined = venue_
-                                 ? join_job(plan, *venue_, site)
-                                 : join_job(plan, *launch, site, store_ ? store_->store : nullptr);
-    job->peers = control =
-        std::make_shared<ControlPlane>(joined, layout, job->recorder, spec.runtime, own_report);
-    job->store = joined.keys.under("user");
-    placement = joined.placement;
-    rank = GlobalRank(joined.endpoint->rank());
-    context.addresses = &joined.endpoint->addresses();
-    context.directory = {control->roll_call, joined.keys};
-  }
-  auto leave_on_failure = c10::make_scope_exit([&] {
-    if (!control) return;
-    control->start({});
-    control->leave(/*failure=*/true);
-  });
-
-  plan = Plan(spec, placement);
-  if (!for_framework_) adopt(*layout, plan, rank);
-  const at::Device device = choose_device(
-      device_type, device_, launch->local_rank.value_or(placement.nodes.value().local_rank(rank)));
-  context.world = whole_job(layout, rank, device);
-  context.launcher_ranks = placement.launcher_ranks.value_or(context.world.ranks);
-  start_backends(*job, cpu_backend, main_backend, context);
-  job->rpc =
-      control ? RpcAgent::on(control->endpoint, device) : std::make_shared<RpcAgent>(rank, device);
-  leave_on_failure.release();
-  // Dumps are named by rank, so those of joined jobs would replace each job's own.
-  if (control)
-    control->start(venue_ ? nullptr : dumps_on_failure(main_backend, context.world, job->recorder));
-
-  ProcessGroupCollection collection(
-      std::make_shared<Session>(std::move(plan), rank, device, job, layout));
-  collection.session().status = [=] {
-    return control ? control->status() : summarise_alone(own_report(), layout->plan());
-  };
-  if (spec.runtime.connect == RuntimeSpec::Connect::kEager) collection.connect();
+  const auto session =
+      launch->world_size > 1 ? start_among_peers(outfit, join()) : start_alone(outfit);
+  if (!session) return std::nullopt;
+  ProcessGroupCollection collection(session);
+  // A spare's peers connect on first use.
+  if (spec.runtime.connect == RuntimeSpec::Connect::kEager && collection.generation() == 0)
+    collection.connect();
   return collection;
 }
 

@@ -51,18 +51,19 @@ Inquiry::Context with_lines(Inquiry::Context context,
 
 }  // namespace
 
-ControlPlane::ControlPlane(const JoinedJob& joined, const std::shared_ptr<const Layout>& layout,
+ControlPlane::ControlPlane(const JoinedJob& joined, const Seating& seating,
+                           const std::shared_ptr<const Layout>& layout,
                            const std::shared_ptr<Recorder>& recorder, const RuntimeSpec& runtime,
                            std::function<RankReport()> own_report)
-    : endpoint(joined.endpoint),
+    : endpoint(joined.endpoint->for_generation(seating.generation, seating.processes())),
       roll_call(std::make_shared<RollCall>(endpoint, describer_of(layout))),
-      store_(joined.store),
-      departures_(joined.keys.under("left").until(Deadline(0ms))),
-      hosts_store_(joined.store_host == GlobalRank(endpoint->rank())),
+      store_host(seating.store_host ? seating.rank_of(*seating.store_host) : std::nullopt),
+      departures_(
+          joined.keys.under("left" + std::to_string(seating.generation)).until(Deadline(0ms))),
       is_joint_(joined.is_joint),
       timeout_(runtime.timeout),
       recorder_(recorder),
-      inquiry_context_{describer_of(layout), joined.store_host,
+      inquiry_context_{describer_of(layout), store_host,
                        [=, this] {
                          react_to_failure();
                          return recorder->status();
@@ -72,14 +73,11 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const std::shared_ptr<const 
           endpoint, StatusService::Context{inquiry_context_, std::move(own_report),
                                            [layout] { return layout->plan(); }})),
       inquiry_(endpoint, with_lines(inquiry_context_, status_)),
-      beacon_(joined.beacon),
       census_(endpoint, "census", [this] { return encode(closing_.load()); }, take_census) {
   if (runtime.warn_after) {
     early_warning_.emplace(endpoint, with_lines(inquiry_context_, status_), recorder,
                            *runtime.warn_after);
   }
-  if (endpoint->rank() == 0 && !is_joint_)
-    announcement_ = Announcement::if_launched({store_.route_to, store_.port});
 }
 
 void ControlPlane::start(std::function<void()> on_failure) {
@@ -102,11 +100,6 @@ Verdict ControlPlane::investigate(std::int64_t call) {
   return verdict;
 }
 
-void ControlPlane::agree_on(int generation, const Deadline& deadline) {
-  endpoint->set_generation(generation);
-  roll_call->call("generation", Ranks::range(0, endpoint->world_size()), "", deadline);
-}
-
 void ControlPlane::wait_until_all_close(const Deadline& deadline) try {
   if (is_joint_) return;
   for (Duration pause = 0ms; const auto result = census_.next(deadline, pause);) {
@@ -120,7 +113,7 @@ void ControlPlane::wait_until_all_close(const Deadline& deadline) try {
 
 void ControlPlane::leave(bool failure) {
   try {
-    if (hosts_store_) wait_until_all_leave(failure);
+    if (store_host == GlobalRank(endpoint->rank())) wait_until_all_leave(failure);
     departures_.set(std::to_string(endpoint->rank()), encode(recorder_->status()));
     if (departures_.add("count", 1) == endpoint->world_size() - 1) departures_.set("all", "yes");
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
@@ -128,13 +121,9 @@ void ControlPlane::leave(bool failure) {
   }
   stop_answering();
   failure_queue_.drain();
-  store_.client.close();
-  store_.keep_alive.reset();
 }
 
 void ControlPlane::stop_answering() {
-  announcement_.reset();
-  beacon_.reset();
   endpoint->stop();
   status_->stop();
   if (early_warning_) early_warning_->stop();

@@ -10,16 +10,18 @@
 #include "rankmesh/control/work_queue.h"
 #include "rankmesh/groups/bootstrap/join.h"
 #include "rankmesh/groups/layout.h"
-#include "rankmesh/groups/status/announcement.h"
+#include "rankmesh/groups/recovery/seating.h"
 #include "rankmesh/groups/status/early_warning.h"
 #include "rankmesh/groups/status/service.h"
 
 namespace rankmesh::detail {
 
-/// A rank's standing in a running job: it answers its peers, and leaves without harming them.
+/// A rank's standing in one generation of a running job: it answers its peers, and leaves without
+/// harming them.
 class ControlPlane final : public Peers {
  public:
-  ControlPlane(const JoinedJob& joined, const std::shared_ptr<const Layout>& layout,
+  ControlPlane(const JoinedJob& joined, const Seating& seating,
+               const std::shared_ptr<const Layout>& layout,
                const std::shared_ptr<Recorder>& recorder, const RuntimeSpec& runtime,
                std::function<RankReport()> own_report);
   ~ControlPlane() override { stop_answering(); }
@@ -29,27 +31,25 @@ class ControlPlane final : public Peers {
   void start(std::function<void()> on_failure);
 
   Verdict investigate(std::int64_t call) override;
-  void agree_on(int generation, const Deadline& deadline) override;
   void begin_closing() override { closing_ = true; }
   void wait_until_all_close(const Deadline& deadline) override;
   /// The rank that hosts the store stays while its peers are alive and have not left. Once one is
   /// found dead or frozen it stays for one more timeout at most, and after a `failure` for seconds.
   /// Of joined jobs either may go on for ever, so no rank waits for another's closing.
-  void leave(bool failure) override;
+  void leave(bool failure);
+  void stop_answering();
 
   JobReport status() { return status_->report(/*with_mesh=*/false); }
 
   const std::shared_ptr<Endpoint> endpoint;
   const std::shared_ptr<RollCall> roll_call;
+  const std::optional<GlobalRank> store_host;
 
  private:
   void react_to_failure();
   void wait_until_all_leave(bool failure);
-  void stop_answering();
 
-  JobStore store_;
   StoreClient departures_;  // the status with which each rank left, and their count
-  bool hosts_store_;
   bool is_joint_;
   Duration timeout_;
   std::shared_ptr<Recorder> recorder_;
@@ -61,8 +61,6 @@ class ControlPlane final : public Peers {
   std::shared_ptr<StatusService> status_;
   Inquiry inquiry_;
   std::optional<EarlyWarning> early_warning_;
-  std::shared_ptr<void> beacon_;
-  std::unique_ptr<Announcement> announcement_;
   Survey census_;
 };
 

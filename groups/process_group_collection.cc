@@ -118,7 +118,7 @@ GlobalRank ProcessGroupCollection::rank() const {
 }
 
 int ProcessGroupCollection::launcher_rank() const {
-  return session().plan.placement().launcher_rank(rank());
+  return session().launcher_rank();
 }
 
 int ProcessGroupCollection::world_size() const {
@@ -158,7 +158,7 @@ Group ProcessGroupCollection::new_group(const std::string& name, const Ranks& ra
       refuse(fmt::format("there is no rank {} in a world of {}", member.value(), world_size()));
   }
   if (const std::optional<Boundary> boundary = options.boundary()) {
-    if (const auto crossing = detail::find_crossing(ranks, known.placement(), *boundary))
+    if (const auto crossing = detail::find_crossing(ranks, session_->placement(), *boundary))
       refuse(fmt::format("it must stay within a {}, but {}", name_of(*boundary), *crossing));
   }
   if (!options.timeout) options.timeout = known.spec().runtime.timeout;
@@ -258,10 +258,44 @@ std::map<std::string, GroupStats> ProcessGroupCollection::stats() const {
 }
 
 JobReport ProcessGroupCollection::status() const {
-  if (!session().status)
-    throw Error(
-        "status() asks ranks over the network, and these are in-process ranks or a stand-in");
-  return session_->status();
+  if (std::optional<JobReport> report = session().status()) return *std::move(report);
+  throw Error("status() asks ranks over the network, and these are in-process ranks or a stand-in");
+}
+
+void ProcessGroupCollection::suspend() const {
+  session().suspend(mesh_);
+}
+
+void ProcessGroupCollection::resume() const {
+  session().resume(mesh_);
+}
+
+bool ProcessGroupCollection::is_suspended() const {
+  return session().is_suspended(mesh_);
+}
+
+Group ProcessGroupCollection::meeting_place() const {
+  return session().meeting_place(mesh_);
+}
+
+bool ProcessGroupCollection::has_failed() const {
+  return session().job->failed;
+}
+
+Change ProcessGroupCollection::regroup() const {
+  return session().regroup();
+}
+
+ProcessGroupCollection ProcessGroupCollection::shrink(const std::string& axis) const {
+  return ProcessGroupCollection(session().shrink(axis));
+}
+
+int ProcessGroupCollection::generation() const {
+  return session().generation();
+}
+
+std::optional<Change> ProcessGroupCollection::last_change() const {
+  return session().last_change();
 }
 
 void ProcessGroupCollection::close() const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "rankmesh/comm/group.h"
+#include "rankmesh/groups/change.h"
 #include "rankmesh/groups/status/report.h"
 #include "rankmesh/groups/status/stack.h"
 #include "rankmesh/topology/plan.h"
@@ -87,7 +88,8 @@ class ProcessGroupCollection {
   /// Keys that the job's ranks share, and no earlier job did. Null where no store is needed.
   [[nodiscard]] c10::intrusive_ptr<c10d::Store> store() const;
   [[nodiscard]] GlobalRank rank() const;
-  /// The number that the launcher gave this process. It is rank(), unless the job was packed.
+  /// The number that the launcher gave this process. It is rank(), unless the job was packed or
+  /// has recovered.
   [[nodiscard]] int launcher_rank() const;
   [[nodiscard]] int world_size() const;
   /// Fixed at build, and made the building thread's current device.
@@ -131,6 +133,28 @@ class ProcessGroupCollection {
   /// What every rank is doing, as `rankmesh status` reports it. One rank calls it, from any thread.
   [[nodiscard]] JobReport status() const;
 
+  /// Frees every communicator on the GPU, once its calls are done. Every rank calls it or, on the
+  /// collection of one of `meshes`, every rank of that. Handles stay valid, and shadows and remote
+  /// calls go on working. Idempotent, like resume().
+  void suspend() const;
+  void resume() const;
+  [[nodiscard]] bool is_suspended() const;
+
+  /// Whether a group has failed since the last regroup. Frameworks may hide the error's class.
+  [[nodiscard]] bool has_failed() const;
+  /// Every rank that is left calls it, after a PeerError or a TimeoutError. It releases the ranks
+  /// that are still blocked, and gives each lost rank's number to a spare. Then every handle works
+  /// again. Throws RecoveryError on all if that cannot be, and ExcludedError on a rank that was
+  /// itself replaced.
+  Change regroup() const;  // NOLINT(modernize-use-nodiscard)
+  /// The same without spares: the collection of the replicas along `axis` that are whole. This one
+  /// is closed. Ranks of the other replicas get ExcludedError.
+  [[nodiscard]] ProcessGroupCollection shrink(const std::string& axis) const;
+  /// How often the job has regrouped or shrunk.
+  [[nodiscard]] int generation() const;
+  /// Nothing, in generation 0.
+  [[nodiscard]] std::optional<Change> last_change() const;
+
   /// Finishes the calls that have started, and frees every thread and socket. Idempotent. A rank
   /// that serves functions first waits for its peers to close, for `runtime.timeout` at most. The
   /// one that hosts the store waits while they are alive and working.
@@ -141,6 +165,8 @@ class ProcessGroupCollection {
   // No part of the public interface.
 
   [[nodiscard]] detail::Session& session() const;
+  /// Where suspend() and resume() wait.
+  [[nodiscard]] Group meeting_place() const;
   /// As new_group, under any name that is free. `options.timeout` must be set.
   Group add_group(const std::string& name, const Ranks& members, const GroupOptions& options,
                   bool may_share);
@@ -199,7 +225,12 @@ class ProcessGroupCollection::Builder {
 
   /// Every rank calls it. It blocks until all have, for `runtime.timeout` at most, and connects no
   /// group unless `runtime.connect` is eager. Throws SpecError, SetupError or TimeoutError.
+  ///
+  /// On a spare it returns only once that takes a lost rank's place. If the job ends first, the
+  /// process exits with status 0 or, with store(), it throws ExcludedError.
   [[nodiscard]] ProcessGroupCollection build() const;
+  /// The same, but a spare that was never needed gets nothing.
+  [[nodiscard]] std::optional<ProcessGroupCollection> try_build() const;
 
  private:
   struct GivenStore;

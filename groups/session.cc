@@ -16,7 +16,8 @@ Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<
       rank(rank),
       device(device),
       job(std::move(job)),
-      checks(this->plan.spec().runtime.checks) {
+      checks(this->plan.spec().runtime.checks),
+      seating_{.first_size = this->plan.world_size()} {
   answer_receivers(*this->job);
 }
 
@@ -32,13 +33,17 @@ Group Session::make_group(const std::string& name, const Ranks& members,
   std::erase_if(groups_, [](const auto& entry) { return entry.second->is_released(); });
   if (groups_.contains(name)) throw ArgumentError("this rank already has a group called " + name);
   const bool is_temporary = layout->is_frameworks ? name != "world" : !plan.has_group(name);
-  if (is_temporary) info.incarnation = times_made_[unique_name(info)]++;
+  if (is_temporary) {
+    info.incarnation = times_made_[unique_name(info)]++;
+    info.generation = seating_.generation;
+  }
   const auto& group = groups_[name] = GroupImpl::with_shadow(info, job, options);
   for (const auto& each : {group, group->shadow()}) {
     each->is_temporary = is_temporary;
     each->checks = checks.load();
     each->timing = timing.load();
   }
+  align(*group);
   return Group(group);
 }
 
@@ -54,41 +59,64 @@ Group Session::make_or_share(const std::string& name, const Ranks& members, Grou
   return shareable_.emplace_back(make_group(name, members, options), options).first;
 }
 
-void Session::next_generation() {
-  const std::scoped_lock lock(mutex_);
-  if (closed_) throw AbortedError("cannot start a generation: the collection is closed");
-  GroupImpl::close(sorted_groups(), [&] { return job->failed.load(); });
-  job->recorder->note_generation(++job->generation);
-  if (job->peers) job->peers->agree_on(job->generation, Deadline(plan.spec().runtime.timeout));
-  job->failed = false;
-  for (const auto& [name, group] : groups_) group->reopen();
-}
-
 void Session::close(bool failure) {
-  if (job->hooks.perform) return;  // A stand-in holds nothing, and its groups may outlive it.
+  // A stand-in holds nothing, and its groups may outlive it.
+  if (job->hooks.perform || was_succeeded_) return;
   std::call_once(closing_, [&] {
     const auto cut_short = [&] { return failure || job->failed; };
     if (!cut_short()) job->rpc->drain();
+    if (membership_) membership_->voter.leave();
+    const std::scoped_lock changing(changing_);
+    const std::shared_ptr<Peers> peers = job->generation()->peers;
     job->recorder->note_closing();
-    if (job->peers) job->peers->begin_closing();
+    if (peers) peers->begin_closing();
     // The groups stay open meanwhile, since served functions may use them.
-    if (job->peers && !cut_short() && job->rpc->server().serves_anything())
-      job->peers->wait_until_all_close(Deadline(plan.spec().runtime.timeout));
+    if (peers && !cut_short() && job->rpc->server().serves_anything())
+      peers->wait_until_all_close(Deadline(plan.spec().runtime.timeout));
     {
       const std::scoped_lock lock(mutex_);
       closed_ = true;
     }
     GroupImpl::close(sorted_groups(), cut_short);
+    if (membership_) membership_->listen({});
     job->callbacks.stop();
     job->rpc->close();
     job->watchdog->stop();
-    if (job->peers) job->peers->leave(cut_short());
+    if (membership_) membership_->leave(cut_short());
   });
 }
 
-std::vector<std::shared_ptr<GroupImpl>> Session::sorted_groups() const {
-  const auto groups = std::views::values(groups_);
-  return {groups.begin(), groups.end()};
+int Session::launcher_rank() const {
+  if (!membership_) return plan.placement().launcher_rank(rank);
+  return membership_->charter.sites.launcher_rank(GlobalRank(membership_->voter.process));
+}
+
+Placement Session::placement() const {
+  const std::scoped_lock lock(mutex_);
+  return seating_.replaced.empty() ? plan.placement() : membership_->charter.placement_of(seating_);
+}
+
+Session::Groups Session::sorted_groups(const std::string& mesh) const {
+  const std::scoped_lock lock(mutex_);
+  Groups found;
+  for (const auto& [name, group] : groups_) {
+    if (is_of_mesh(name, mesh)) found.push_back(group);
+  }
+  return found;
+}
+
+void Session::check_open(const std::string& step) const {
+  const std::scoped_lock lock(mutex_);
+  if (closed_) throw AbortedError("cannot " + step + ": the collection is closed");
+}
+
+void Session::align(GroupImpl& group) const {
+  const auto alarm = membership_ ? membership_->voter.alarm(seating_.generation) : std::nullopt;
+  const bool is_suspended = std::ranges::any_of(
+      std::views::keys(suspended_), [&](const auto& mesh) { return is_of_mesh(group.name, mesh); });
+  group.for_each_in_family([&](GroupImpl& each) {
+    alarm ? each.channels()->interrupt(*alarm) : each.channels()->set_suspended(is_suspended);
+  });
 }
 
 }  // namespace rankmesh::detail

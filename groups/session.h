@@ -5,24 +5,35 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "rankmesh/comm/group.h"
 #include "rankmesh/comm/runtime/job.h"
+#include "rankmesh/groups/change.h"
 #include "rankmesh/groups/layout.h"
+#include "rankmesh/groups/membership.h"
 #include "rankmesh/groups/status/report.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::detail {
 
+class Suspension;
+
 /// What a built collection owns: one rank's groups in one job. Copies of the collection share it.
+/// The methods that it has in common with the collection mean the same.
 class Session {
  public:
-  /// Without a `layout`, the plan is it.
+  /// For a rank that has no peers, or only imagines them. Without a `layout`, the plan is it.
   Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job,
           std::shared_ptr<Layout> layout = nullptr);
+  /// Takes the process's seat. `plan` is that of the seating.
+  static std::shared_ptr<Session> enter(std::shared_ptr<Membership> membership,
+                                        const Seating& seating, Plan plan, at::Device device,
+                                        std::shared_ptr<Job> job,
+                                        std::shared_ptr<Layout> layout = nullptr);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() { close(std::uncaught_exceptions() > exceptions_at_start_); }
@@ -32,36 +43,73 @@ class Session {
   /// The same, or under `runtime.share_communicators` an earlier one of these that has the same
   /// members and options. All its members find the same one, since all are in that one too.
   Group make_or_share(const std::string& name, const Ranks& members, GroupOptions options);
-
-  /// Every rank calls it, while none of its threads starts a call. It ends the calls in flight as
-  /// close() does, drops every communicator, and waits for the other ranks. Then every group is
-  /// usable, a failed one too, and connects again on first use. If it throws, the groups refuse
-  /// calls until every rank has called it again.
-  void next_generation();
   /// Idempotent, and never throws. After a `failure`, unfinished calls are cut short.
   void close(bool failure);
+
+  [[nodiscard]] int launcher_rank() const;
+  /// Where the ranks run now.
+  [[nodiscard]] Placement placement() const;
+
+  // In session_recovery.cc.
+
+  Change regroup();
+  /// The result takes over the job, and this one is closed.
+  std::shared_ptr<Session> shrink(const std::string& axis);
+  [[nodiscard]] int generation() const;
+  [[nodiscard]] std::optional<Change> last_change() const;
+
+  // In session_suspension.cc. `mesh` is one of `meshes`, or empty for the whole job.
+
+  void suspend(const std::string& mesh);
+  void resume(const std::string& mesh);
+  [[nodiscard]] bool is_suspended(const std::string& mesh) const;
+  /// The group on the CPU in which the ranks wait for one another to do either.
+  Group meeting_place(const std::string& mesh);
 
   const Plan plan;  ///< of the spec that the ranks met with
   const std::shared_ptr<Layout> layout;
   const GlobalRank rank;
   const at::Device device;
   const std::shared_ptr<Job> job;
-  std::function<JobReport()> status;  ///< unset for in-process ranks and stand-ins
+  std::function<std::optional<JobReport>()> status = [] { return std::nullopt; };
   /// What new groups start with.
   std::atomic<RuntimeSpec::Checks> checks;
   std::atomic<bool> timing = false;
 
  private:
-  /// By name, which gives all ranks one order in which to close them.
-  [[nodiscard]] std::vector<std::shared_ptr<GroupImpl>> sorted_groups() const;
+  using Groups = std::vector<std::shared_ptr<GroupImpl>>;
+
+  /// By name, which gives all ranks one order in which to close or suspend them.
+  [[nodiscard]] Groups sorted_groups(const std::string& mesh = "") const;
+  void check_open(const std::string& step) const;
+
+  /// If the job goes on without this rank, it closes the session and throws ExcludedError.
+  Seating decide(const std::string& axis, std::unique_lock<std::mutex>& changing);
+  void end_generation();
+  void heed_alarm();
+  /// With the mutex held: brings a group into the state that the others are in.
+  void align(GroupImpl& group) const;
+  void mark_suspended(const std::string& mesh, std::optional<std::shared_ptr<Suspension>> state);
 
   int exceptions_at_start_ = std::uncaught_exceptions();
   std::once_flag closing_;
-  std::mutex mutex_;
+  std::shared_ptr<Membership> membership_;  // null without peers
+  std::mutex changing_;                     // held from one generation to the next, and to close
+  std::atomic<bool> was_succeeded_ = false;
+
+  mutable std::mutex mutex_;
   bool closed_ = false;
+  Seating seating_;
+  std::optional<Change> last_change_;
   std::map<std::string, std::shared_ptr<GroupImpl>> groups_;
   std::vector<std::pair<Group, GroupOptions>> shareable_;
-  std::map<std::string, int> times_made_;  // by name and members
+  std::map<std::string, int> times_made_;  // in this generation, by name and members
+  std::map<std::string, std::shared_ptr<Suspension>> suspended_;  // by mesh; null while under way
 };
+
+/// Whether the group of this name belongs to that one of `meshes`. All belong to the empty name.
+inline bool is_of_mesh(const std::string& group, const std::string& mesh) {
+  return mesh.empty() || group.starts_with(mesh + ".");
+}
 
 }  // namespace rankmesh::detail

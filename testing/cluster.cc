@@ -12,7 +12,6 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/groups/session.h"
 #include "rankmesh/testing/run_ranks.h"
 
 namespace rankmesh::detail {
@@ -34,29 +33,22 @@ int threads_named(const std::string& name) {
 
 class Cluster::Neighbours final : public Peers {
  public:
-  Neighbours(const std::shared_ptr<Cluster>& cluster, GlobalRank self)
-      : cluster_(cluster), self_(self) {}
+  Neighbours(std::weak_ptr<Cluster> cluster, int generation, GlobalRank self, int process)
+      : cluster_(std::move(cluster)), generation_(generation), self_(self), process_(process) {}
 
   Verdict investigate(std::int64_t call) override {
     const auto cluster = cluster_.lock();
     if (!cluster) return {};
     const std::scoped_lock lock(cluster->mutex_);
+    Era& era = cluster->eras_.at(generation_);
     // Waits that were cut short together share the analysis from before any had ended.
-    if (!cluster->verdicts_[self_].contains(call) && !cluster->over_)
-      return cluster->analyse_now()[self_][call];
-    return cluster->verdicts_[self_][call];
-  }
-
-  void agree_on(int generation, const Deadline& deadline) override {
-    const auto cluster = cluster_.lock();
-    if (!cluster) throw AbortedError("the run of the ranks has ended");
-    GroupInfo world = whole_job(std::make_shared<Layout>(cluster->plan_), self_, at::kCPU);
-    world.name = "the next generation";
-    cluster->hub_.transport()({.members = world, .generation = generation})->connect(deadline);
+    if (!era.verdicts[self_].contains(call) && !cluster->over_)
+      return cluster->analyse_now(era)[self_][call];
+    return era.verdicts[self_][call];
   }
 
   void begin_closing() override {
-    if (const auto cluster = cluster_.lock()) cluster->finish(self_);
+    if (const auto cluster = cluster_.lock()) cluster->finish(process_);
   }
 
   void wait_until_all_close(const Deadline& deadline) override {
@@ -66,72 +58,124 @@ class Cluster::Neighbours final : public Peers {
     cluster->ended_.wait_until(lock, deadline.at(), [&] { return cluster->over_; });
   }
 
-  void leave(bool /*failure*/) override {}
-
  private:
   std::weak_ptr<Cluster> cluster_;
+  int generation_;
   GlobalRank self_;
+  int process_;
 };
 
-std::shared_ptr<Cluster> Cluster::make(const Plan& plan) {
-  const auto cluster = std::make_shared<Cluster>(plan);
-  for (const GlobalRank rank : Ranks::range(0, plan.world_size())) {
-    const auto job = std::make_shared<Job>();
-    job->cpu = cluster->hub_.transport();
-    job->peers = std::make_shared<Neighbours>(cluster, rank);
-    job->rpc = std::make_shared<RpcAgent>(
-        rank, at::kCPU, [rank, weak = std::weak_ptr(cluster)](const auto&... how) {
-          if (const auto alive = weak.lock()) return alive->dial(rank, how...);
-          throw PeerError("the run of the ranks has ended");
+class Cluster::Member final : public Membership {
+ public:
+  Member(std::weak_ptr<Cluster> cluster, const Charter& charter, int process)
+      : Membership(charter, process), cluster_(std::move(cluster)) {}
+
+  Generation enter(const Seating& seating, const std::shared_ptr<const Layout>& layout,
+                   at::Device /*device*/) override {
+    const std::shared_ptr<Cluster> cluster = running(cluster_);
+    const Ranks processes = cluster->open_era(seating, *layout);
+    const int self = voter.process;
+    const GlobalRank rank(processes.index_of(GlobalRank(self)).value());
+    cluster->job(self)->rpc->redial(
+        rank, [=, weak = cluster_](GlobalRank peer, const auto&... how) {
+          return running(weak)->dial(self, processes[peer.value()].value(), how...);
         });
-    cluster->ranks_.push_back({job});
+    return {.number = seating.generation,
+            .cpu = cluster->hub_.transport(processes),
+            .peers = std::make_shared<Neighbours>(cluster_, seating.generation, rank, self)};
+  }
+
+ private:
+  static std::shared_ptr<Cluster> running(const std::weak_ptr<Cluster>& cluster) {
+    if (auto alive = cluster.lock()) return alive;
+    throw PeerError("the run of the ranks has ended");
+  }
+
+  Network network() override {
+    constexpr Duration kPatience(40);
+    return {std::bind_front(&Cluster::ask, running(cluster_)), kPatience,
+            /*silence_is_final=*/true};
+  }
+
+  std::weak_ptr<Cluster> cluster_;
+};
+
+std::shared_ptr<Cluster> Cluster::make(const Charter& charter, const Plan& plan) {
+  const auto cluster = std::make_shared<Cluster>(plan);
+  for (int process = 0; process < plan.process_count(); ++process) {
+    const auto job = std::make_shared<Job>();
+    job->rpc = std::make_shared<RpcAgent>(GlobalRank(process), at::kCPU);
+    cluster->processes_.push_back({job, std::make_shared<Member>(cluster, charter, process)});
   }
   return cluster;
 }
 
 Cluster::Cluster(const Plan& plan)
-    : plan_(plan),
-      hub_(plan.world_size()),
-      thread_name_(fmt::format("ranks-{}", syscall(SYS_gettid))) {}
+    : hub_(plan.process_count()),
+      thread_name_(fmt::format("ranks-{}", syscall(SYS_gettid))),
+      eras_{{0, {plan, Ranks::range(0, plan.world_size())}}} {}
 
 void Cluster::adopt_thread() const {
   pthread_setname_np(pthread_self(), thread_name_.c_str());
 }
 
-void Cluster::finish(GlobalRank rank) {
-  job(rank)->recorder->note_closing();
+void Cluster::finish(int process) {
+  job(process)->recorder->note_closing();
+  membership(process)->voter.leave();
   const std::scoped_lock lock(mutex_);
-  if (!std::exchange(ranks_[rank.value()].finished, true) && ++finished_ == plan_.world_size())
+  if (!std::exchange(processes_[process].finished, true) && ++finished_ == std::ssize(processes_))
     changed_.notify_all();
 }
 
-void Cluster::kill(GlobalRank rank) {
+void Cluster::kill(int process) {
   std::unique_lock lock(mutex_);
-  ranks_[rank.value()].dead = true;
-  const auto connections = std::exchange(ranks_[rank.value()].on_death, {});
+  processes_[process].dead = true;
+  const auto connections = std::exchange(processes_[process].on_death, {});
   lock.unlock();
-  hub_.kill(rank);
+  hub_.kill(process);
   for (const RpcAgent::Lost& lost : connections) lost("a process has ended");
 }
 
-RpcAgent::Send Cluster::dial(GlobalRank caller, GlobalRank peer, const RpcAgent::Send& answered,
+Ranks Cluster::open_era(const Seating& seating, const Layout& layout) {
+  const std::scoped_lock lock(mutex_);
+  if (!eras_.contains(seating.generation))
+    eras_.emplace(seating.generation, Era{layout.plan().value(), Ranks(seating.processes())});
+  return eras_.at(seating.generation).processes;
+}
+
+Poll Cluster::ask(const std::set<int>& processes, const Motion& motion) {
+  Poll poll;
+  for (const int process : processes) {
+    const Process& asked = processes_[process];
+    std::unique_lock lock(mutex_);
+    if (asked.dead || asked.stalled) {
+      poll.absent[process] = asked.dead ? PeerState::kEnded : PeerState::kSilent;
+    } else {
+      lock.unlock();
+      poll.votes[process] = asked.membership->voter.answer(motion);
+    }
+  }
+  return poll;
+}
+
+RpcAgent::Send Cluster::dial(int caller, int peer, const RpcAgent::Send& answered,
                              const RpcAgent::Lost& lost) {
   const std::scoped_lock lock(mutex_);
-  if (ranks_[peer.value()].dead) throw PeerError("its process has ended");
-  for (const GlobalRank end : {caller, peer}) ranks_[end.value()].on_death.push_back(lost);
+  if (processes_[peer].dead) throw PeerError("its process has ended");
+  for (const int end : {caller, peer}) processes_[end].on_death.push_back(lost);
   return job(peer)->rpc->connect_in_process(answered);
 }
 
-void Cluster::stall(GlobalRank rank) {
+void Cluster::stall(int process) {
   std::unique_lock lock(mutex_);
-  ranks_[rank.value()].stalled = true;
+  processes_[process].stalled = true;
   ++stalled_threads_;
   ended_.wait(lock, [&] { return over_; });
 }
 
-bool Cluster::is_out(GlobalRank rank) {
+bool Cluster::is_out(int process) {
   const std::scoped_lock lock(mutex_);
-  return ranks_[rank.value()].dead || ranks_[rank.value()].stalled;
+  return processes_[process].dead || processes_[process].stalled;
 }
 
 void Cluster::fail(const std::exception_ptr& failure) {
@@ -150,13 +194,16 @@ std::exception_ptr Cluster::supervise(const std::string& note,
   constexpr Duration kPeriod(5);
   std::unique_lock lock(mutex_);
   while (!failure_) {
-    const bool idle = std::ranges::all_of(ranks_, [](const Rank& rank) {
-      return (rank.finished || rank.stalled) && rank.job->recorder->activity().busy_streams == 0;
+    const bool idle = std::ranges::all_of(processes_, [](const Process& each) {
+      return (each.finished || each.stalled) && each.job->recorder->activity().busy_streams == 0;
     });
     if (idle) break;
     if (is_stuck()) {
-      verdicts_ = analyse_now();
-      stalled_threads_ > 0 ? hub_.expire_waits() : void(failure_ = deadlock(note));
+      Era& era = eras_.rbegin()->second;
+      era.verdicts = analyse_now(era);
+      const bool has_stalled = std::ranges::any_of(
+          era.processes, [&](GlobalRank process) { return processes_[process.value()].stalled; });
+      has_stalled ? hub_.expire_waits() : void(failure_ = deadlock(era, note));
     }
     if (!failure_) changed_.wait_for(lock, kPeriod);
     lock.unlock();
@@ -167,6 +214,7 @@ std::exception_ptr Cluster::supervise(const std::string& note,
   over_ = true;
   ended_.notify_all();
   hub_.shut_down();
+  for (const Process& each : processes_) each.membership->voter.leave();
   return failure_;
 }
 
@@ -177,11 +225,12 @@ bool Cluster::is_stuck() const {
   bool stuck = false;
   hub_.freeze([&](const std::vector<int>& parked) {
     int blocked_threads = finished_ + stalled_threads_;
-    for (std::size_t i = 0; i < ranks_.size(); ++i) {
-      const Rank& rank = ranks_[i];
-      const auto [busy_streams, waiting_threads] = rank.job->recorder->activity();
-      if (busy_streams != parked[i] || (waiting_threads == 0 && !rank.finished && !rank.stalled))
-        return;
+    for (int i = 0; i < std::ssize(processes_); ++i) {
+      const Process& each = processes_[i];
+      const auto [busy_streams, waiting_threads] = each.job->recorder->activity();
+      const bool is_rank = eras_.rbegin()->second.processes.contains(GlobalRank(i));
+      const bool is_working = is_rank && waiting_threads == 0 && !each.finished && !each.stalled;
+      if (busy_streams != parked[i] || is_working) return;
       blocked_threads += waiting_threads;
     }
     stuck = std::ranges::max(parked) > 0 && threads_named(thread_name_) == blocked_threads;
@@ -189,25 +238,26 @@ bool Cluster::is_stuck() const {
   return stuck;
 }
 
-Verdicts Cluster::analyse_now() const {
+Verdicts Cluster::analyse_now(const Era& era) const {
   JobStatus job;
-  for (const GlobalRank rank : Ranks::range(0, plan_.world_size())) {
-    ranks_[rank.value()].dead ? void(job.dead.insert(rank))
-                              : void(job.ranks.emplace(rank, this->job(rank)->recorder->status()));
+  for (const GlobalRank rank : Ranks::range(0, era.processes.size())) {
+    const Process& each = processes_[era.processes[rank.value()].value()];
+    each.dead ? void(job.dead.insert(rank))
+              : void(job.ranks.emplace(rank, each.job->recorder->status()));
   }
-  return analyse(job, [&](GlobalRank rank) { return plan_.describe(rank); });
+  return analyse(job, [&](GlobalRank rank) { return era.plan.describe(rank); });
 }
 
-std::exception_ptr Cluster::deadlock(const std::string& note) const {
+std::exception_ptr Cluster::deadlock(const Era& era, const std::string& note) {
   constexpr std::size_t kMostShown = 4;
   std::string message = "no rank can go on" + note;
   std::optional<Verdict> first;
   std::set<std::string> findings;
-  for (const auto& [rank, calls] : verdicts_) {
+  for (const auto& [rank, calls] : era.verdicts) {
     for (const auto& [call, verdict] : calls) {
       if (!first) first = verdict;
       if (findings.size() < kMostShown && findings.insert(verdict.finding).second)
-        message += fmt::format("\n  on {}: {}", plan_.describe(rank), verdict.text);
+        message += fmt::format("\n  on {}: {}", era.plan.describe(rank), verdict.text);
     }
   }
   return std::make_exception_ptr(DeadlockError(message, first.value_or(Verdict())));

@@ -4,37 +4,43 @@
 #include <deque>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 
 #include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/comm/runtime/verdict/analysis.h"
+#include "rankmesh/groups/membership.h"
 #include "rankmesh/testing/hub.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::detail {
 
-/// The ranks of one in-process run: their jobs, what has become of each, and whether any can still
-/// go on. Thread-safe.
+/// The ranks and spares of one in-process run: their jobs, what has become of each, and whether any
+/// can still go on. They are numbered as a Seating's processes are. Thread-safe.
 class Cluster : public std::enable_shared_from_this<Cluster> {
  public:
-  static std::shared_ptr<Cluster> make(const Plan& plan);
+  /// `plan` is that of the charter's first seating.
+  static std::shared_ptr<Cluster> make(const Charter& charter, const Plan& plan);
   explicit Cluster(const Plan& plan);
 
-  [[nodiscard]] const std::shared_ptr<Job>& job(GlobalRank rank) const {
-    return ranks_[rank.value()].job;
+  [[nodiscard]] const std::shared_ptr<Job>& job(int process) const {
+    return processes_[process].job;
+  }
+  [[nodiscard]] const std::shared_ptr<Membership>& membership(int process) const {
+    return processes_[process].membership;
   }
 
   /// Call it first on each rank's thread. Threads that this one starts are then known too.
   void adopt_thread() const;
-  /// The rank will make no more calls.
-  void finish(GlobalRank rank);
-  void kill(GlobalRank rank);
+  /// It will make no more calls.
+  void finish(int process);
+  void kill(int process);
   /// Blocks the calling thread until the run is over.
-  void stall(GlobalRank rank);
+  void stall(int process);
   /// Whether it was killed or stalled.
-  [[nodiscard]] bool is_out(GlobalRank rank);
+  [[nodiscard]] bool is_out(int process);
   /// Ends the run, and releases every rank. The first failure stands.
   void fail(const std::exception_ptr& failure);
   void wait_until_over();
@@ -45,33 +51,42 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
 
  private:
   class Neighbours;
-  struct Rank {
+  class Member;
+  struct Process {
     std::shared_ptr<Job> job;
+    std::shared_ptr<Membership> membership;
     bool finished = false;
     bool dead = false;
     bool stalled = false;
     std::vector<RpcAgent::Lost> on_death;
   };
+  /// One generation.
+  struct Era {
+    Plan plan;
+    Ranks processes;    ///< by rank
+    Verdicts verdicts;  ///< the latest
+  };
 
-  RpcAgent::Send dial(GlobalRank caller, GlobalRank peer, const RpcAgent::Send& answered,
+  Ranks open_era(const Seating& seating, const Layout& layout);
+  Poll ask(const std::set<int>& processes, const Motion& motion);
+  RpcAgent::Send dial(int caller, int peer, const RpcAgent::Send& answered,
                       const RpcAgent::Lost& lost);
   [[nodiscard]] bool is_stuck() const;
-  [[nodiscard]] Verdicts analyse_now() const;
-  [[nodiscard]] std::exception_ptr deadlock(const std::string& note) const;
+  [[nodiscard]] Verdicts analyse_now(const Era& era) const;
+  [[nodiscard]] static std::exception_ptr deadlock(const Era& era, const std::string& note);
 
-  Plan plan_;
   Hub hub_;
   std::string thread_name_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::condition_variable ended_;
-  std::deque<Rank> ranks_;
+  std::deque<Process> processes_;
+  std::map<int, Era> eras_;
   int finished_ = 0;
   int stalled_threads_ = 0;
   bool over_ = false;
   std::exception_ptr failure_;
-  Verdicts verdicts_;  ///< the latest
 };
 
 }  // namespace rankmesh::detail

@@ -34,7 +34,7 @@ using PartPtr = std::shared_ptr<Part>;
 
 /// What the members of one communicator share.
 struct Room {
-  Ranks members;
+  Ranks members;  ///< their processes
   std::set<int> arrived;
   std::vector<PartPtr> connecting;
   std::map<int, PartPtr> collective;  ///< by member
@@ -132,9 +132,10 @@ class HubWork final : public Work {
 
 class HubCommunicator final : public Communicator {
  public:
-  HubCommunicator(std::shared_ptr<Hub::State> hub, const CommunicatorSpec& spec)
+  HubCommunicator(std::shared_ptr<Hub::State> hub, const CommunicatorSpec& spec,
+                  const Ranks& processes)
       : hub_(std::move(hub)), member_(spec.members.rank) {
-    const Ranks& members = spec.members.ranks;
+    const Ranks members = processes.select(spec.members.ranks);
     std::string key = spec.key();
     const std::scoped_lock lock(hub_->mutex);
     room_ = &hub_->rooms.try_emplace(std::move(key), Room{members}).first->second;
@@ -191,21 +192,21 @@ class HubCommunicator final : public Communicator {
 
 }  // namespace
 
-Hub::Hub(int world_size) : state_(std::make_shared<State>()) {
-  state_->parked.resize(world_size);
+Hub::Hub(int process_count) : state_(std::make_shared<State>()) {
+  state_->parked.resize(process_count);
 }
 
-Transport Hub::transport() const {
-  return [hub = state_](const CommunicatorSpec& spec) {
-    return std::make_shared<HubCommunicator>(hub, spec);
+Transport Hub::transport(const Ranks& processes) const {
+  return [hub = state_, processes](const CommunicatorSpec& spec) {
+    return std::make_shared<HubCommunicator>(hub, spec, processes);
   };
 }
 
-void Hub::kill(GlobalRank rank) const {
+void Hub::kill(int process) const {
   const std::scoped_lock lock(state_->mutex);
-  state_->dead.push_back(rank);
+  state_->dead.emplace_back(process);
   for (auto& [key, room] : state_->rooms) {
-    if (room.members.contains(rank)) room.lose(lost_peer());
+    if (room.members.contains(GlobalRank(process))) room.lose(lost_peer());
   }
 }
 

@@ -12,18 +12,19 @@ namespace rankmesh::detail {
 /// completes only once all who take part have started it. Thread-safe.
 class Hub {
  public:
-  explicit Hub(int world_size);
+  explicit Hub(int process_count);
 
-  [[nodiscard]] Transport transport() const;
+  /// Of one generation, whose rank r is `processes[r]`.
+  [[nodiscard]] Transport transport(const Ranks& processes) const;
 
-  /// Every communicator that holds `rank` is lost, now and later.
-  void kill(GlobalRank rank) const;
+  /// Every communicator that holds `process` is lost, now and later.
+  void kill(int process) const;
   /// The waits that are in progress time out.
   void expire_waits() const;
   /// Everything is aborted, now and later.
   void shut_down() const;
 
-  /// Runs `inspect` while no wait can end, on the number of threads that wait for each rank.
+  /// Runs `inspect` while no wait can end, on the number of threads that wait for each process.
   void freeze(const std::function<void(const std::vector<int>& parked)>& inspect) const;
 
   struct State;

@@ -12,6 +12,7 @@
 #include "rankmesh/control/failure.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/testing/cluster.h"
+#include "rankmesh/topology/recovery.h"
 #include "rankmesh/topology/spec/environment.h"
 
 namespace rankmesh::detail {
@@ -27,39 +28,42 @@ std::optional<std::uint32_t> seed_of(const RunOptions& options) {
   return seed;
 }
 
-Plan placed_plan(Spec spec, const RunOptions& options) {
+Charter charter_of(Spec spec, const RunOptions& options) {
   constexpr int kMostThreads = 8192;
   spec.runtime.checks.mismatch = true;
   const auto hosts = static_cast<int>(options.hosts.size());
-  const Plan plan(spec, hosts > 0 ? options.world_size.value_or(hosts) : options.world_size);
-  const int world = plan.world_size();
-  if (world > kMostThreads)
+  const int spares = spec.runtime.spares.value_or(0);
+  const Plan plan(
+      spec, hosts > spares ? options.world_size.value_or(hosts - spares) : options.world_size);
+  const int count = plan.process_count();
+  if (count > kMostThreads)
     throw ArgumentError(fmt::format("run_ranks takes {} ranks at most, not {}; try a FakeRank",
-                                    kMostThreads, world));
-  if (hosts > 0 && hosts != world)
-    throw ArgumentError(fmt::format("`hosts` has {} entries for {} ranks", hosts, world));
+                                    kMostThreads, count));
+  if (hosts > 0 && hosts != count)
+    throw ArgumentError(fmt::format("`hosts` has {} entries for {} ranks", hosts, count));
   for (const Fault& fault : options.faults) {
-    if (fault.rank < 0 || fault.rank >= world)
-      throw ArgumentError(fmt::format("a fault names rank {} in a world of {}", fault.rank, world));
+    if (fault.rank < 0 || fault.rank >= count)
+      throw ArgumentError(fmt::format("a fault names rank {} in a world of {}", fault.rank, count));
   }
   if (!options.domains.empty() && std::ssize(options.domains) != hosts) {
     throw ArgumentError(
         fmt::format("`domains` has {} entries, and `hosts` {}", options.domains.size(), hosts));
   }
-  return {spec, hosts > 0 ? plan.pack(Placement::from_hosts(options.hosts, options.domains))
-                          : plan.placement().completed(world)};
+  const Placement sites =
+      hosts > 0 ? Placement::from_hosts(options.hosts, options.domains) : planned_sites(plan);
+  return {spec, packed_sites(plan, sites), Seating::first(plan.world_size(), count)};
 }
 
 /// What is done to one rank before each of its calls: a random delay, and its faults.
 class Interference {
  public:
-  Interference(const std::shared_ptr<Cluster>& cluster, GlobalRank rank,
+  Interference(const std::shared_ptr<Cluster>& cluster, int process,
                std::optional<std::uint32_t> seed, const std::vector<Fault>& faults)
-      : cluster_(cluster), rank_(rank) {
-    std::seed_seq seeds{seed.value_or(0), static_cast<std::uint32_t>(rank.value())};
+      : cluster_(cluster), process_(process) {
+    std::seed_seq seeds{seed.value_or(0), static_cast<std::uint32_t>(process)};
     if (seed) random_.emplace(seeds);
     std::ranges::copy_if(faults, std::back_inserter(faults_),
-                         [&](const Fault& fault) { return fault.rank == rank.value(); });
+                         [&](const Fault& fault) { return fault.rank == process; });
   }
 
   void delay() {
@@ -71,16 +75,17 @@ class Interference {
     std::this_thread::sleep_for(pause);
   }
 
-  void before(const GroupInfo& group, const Call& call) {
-    delay();
-    if (faults_.empty()) return;
-    const auto cluster = cluster_.lock();
-    if (cluster && !cluster->is_out(rank_)) {
-      const std::optional<Fault::Kind> fault = due(group, call);
-      if (!fault) return;
-      fault == Fault::Kind::kDie ? cluster->kill(rank_) : cluster->stall(rank_);
-    }
-    throw AbortedError(group.context(call.operation) + ": an injected fault has stopped this rank");
+  void before_call(const GroupInfo& group, const Call& call) {
+    if (is_stopped([&](const Fault& fault) {
+          return (fault.group.empty() || fault.group == group.name) &&
+                 (fault.operation.empty() || fault.operation == name_of(call.operation));
+        }))
+      throw AbortedError(group.context(call.operation) + kStopped);
+  }
+
+  void before_step(const std::string& step) {
+    if (is_stopped([&](const Fault& fault) { return fault.operation == step; }))
+      throw AbortedError(step + kStopped);
   }
 
   /// A test whose fault never struck would pass without testing anything.
@@ -88,58 +93,83 @@ class Interference {
     if (faults_.empty() ||
         std::ranges::any_of(faults_, [](const Fault& fault) { return fault.occurrence == 0; }))
       return;
-    throw ArgumentError(fmt::format("the fault on rank {} never struck: it made too few such calls",
-                                    rank_.value()));
+    throw ArgumentError(
+        fmt::format("the fault on rank {} never struck: it made too few such calls", process_));
   }
 
  private:
-  std::optional<Fault::Kind> due(const GroupInfo& group, const Call& call) {
+  using Matches = std::function<bool(const Fault&)>;
+  static constexpr const char* kStopped = ": an injected fault has stopped this rank";
+
+  bool is_stopped(const Matches& matches) {
+    delay();
+    if (faults_.empty()) return false;
+    const auto cluster = cluster_.lock();
+    if (!cluster || cluster->is_out(process_)) return true;
+    const std::optional<Fault::Kind> fault = due(matches);
+    if (fault) fault == Fault::Kind::kDie ? cluster->kill(process_) : cluster->stall(process_);
+    return fault.has_value();
+  }
+
+  std::optional<Fault::Kind> due(const Matches& matches) {
     const std::scoped_lock lock(mutex_);
     for (Fault& fault : faults_) {
-      if ((fault.group.empty() || fault.group == group.name) &&
-          (fault.operation.empty() || fault.operation == name_of(call.operation)) &&
-          --fault.occurrence == 0)
-        return fault.kind;
+      if (matches(fault) && --fault.occurrence == 0) return fault.kind;
     }
     return std::nullopt;
   }
 
   std::weak_ptr<Cluster> cluster_;
-  GlobalRank rank_;
+  int process_;
   std::mutex mutex_;
   std::optional<std::minstd_rand> random_;
   std::vector<Fault> faults_;
 };
 
-void be_rank(Cluster& cluster, const Plan& plan, GlobalRank rank, const RankBody& body,
-             const std::string& label) {
-  cluster.adopt_thread();
-  at::init_num_threads();
-  const auto session = std::make_shared<Session>(plan, rank, at::kCPU, cluster.job(rank));
+/// `first_plan` is that of generation 0.
+void be_process(Cluster& cluster, int process, const Plan& first_plan, const RankBody& body,
+                const std::string& note) {
+  const std::shared_ptr<Membership>& membership = cluster.membership(process);
+  const std::shared_ptr<Job>& job = cluster.job(process);
+  std::shared_ptr<Session> session;
+  std::string label = fmt::format("spare {}{}", process, note);
   try {
-    ProcessGroupCollection pgs(session);
-    if (plan.spec().runtime.connect == RuntimeSpec::Connect::kEager) pgs.connect();
-    body(pgs, label);
-    cluster.job(rank)->rpc->drain();
+    const std::optional<Seating> seating = membership->wait_for_seat();
+    cluster.adopt_thread();
+    at::init_num_threads();
+    if (seating) {
+      const Plan plan =
+          seating->dropped.empty() ? first_plan : membership->charter.plan_of(*seating);
+      session = Session::enter(membership, *seating, plan, at::kCPU, job);
+      label = plan.describe(session->rank) + note;
+      ProcessGroupCollection pgs(session);
+      if (plan.spec().runtime.connect == RuntimeSpec::Connect::kEager && pgs.generation() == 0)
+        pgs.connect();
+      body(pgs, label);
+      job->before_step("close");
+      job->rpc->drain();
+    }
   } catch (...) {
-    if (!cluster.is_out(rank)) {
-      cluster.fail(std::make_exception_ptr(RankError(
-          label + " threw: " + text_of_current_exception(), rank, std::current_exception())));
+    if (!cluster.is_out(process)) {
+      cluster.fail(std::make_exception_ptr(
+          RankError(label + " threw: " + text_of_current_exception(),
+                    session ? session->rank : GlobalRank(process), std::current_exception())));
     }
   }
-  cluster.finish(rank);
+  cluster.finish(process);
   cluster.wait_until_over();
-  session->close(/*failure=*/true);
+  if (session) session->close(/*failure=*/true);
 }
 
 }  // namespace
 
-void run_in_process(const Spec& spec, const RankBody& body, const RunOptions& options,
-                    const std::function<bool()>& interrupted) {
-  const Plan plan = placed_plan(spec, options);
+int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& options,
+                   const std::function<bool()>& interrupted) {
+  const Charter charter = charter_of(spec, options);
+  const Plan plan = charter.plan_of(charter.first);
   const std::optional<std::uint32_t> seed = seed_of(options);
   const std::string note = seed ? fmt::format(" with seed {}", *seed) : "";
-  const std::shared_ptr<Cluster> cluster = Cluster::make(plan);
+  const std::shared_ptr<Cluster> cluster = Cluster::make(charter, plan);
 
   // As under torchrun. Idle workers would also pass for threads that may yet make a call.
   const auto restore =
@@ -149,13 +179,14 @@ void run_in_process(const Spec& spec, const RankBody& body, const RunOptions& op
   std::vector<std::shared_ptr<Interference>> interferences;
   std::vector<std::jthread> threads;
   try {
-    for (const GlobalRank rank : Ranks::range(0, plan.world_size())) {
+    for (int process = 0; process < plan.process_count(); ++process) {
       const auto interference = interferences.emplace_back(
-          std::make_shared<Interference>(cluster, rank, seed, options.faults));
-      cluster->job(rank)->hooks.before_call = std::bind_front(&Interference::before, interference);
-      threads.emplace_back([&, rank, interference] {
+          std::make_shared<Interference>(cluster, process, seed, options.faults));
+      cluster->job(process)->hooks = {std::bind_front(&Interference::before_call, interference),
+                                      std::bind_front(&Interference::before_step, interference)};
+      threads.emplace_back([&, process, interference] {
         interference->delay();
-        be_rank(*cluster, plan, rank, body, plan.describe(rank) + note);
+        be_process(*cluster, process, plan, body, note);
       });
     }
   } catch (const std::system_error&) {
@@ -165,6 +196,7 @@ void run_in_process(const Spec& spec, const RankBody& body, const RunOptions& op
   threads.clear();
   if (failure) std::rethrow_exception(failure);
   for (const auto& interference : interferences) interference->check_struck();
+  return plan.world_size();
 }
 
 }  // namespace rankmesh::detail

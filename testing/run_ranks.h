@@ -27,17 +27,20 @@ struct Fault {
   };
 
   Kind kind = Kind::kDie;
-  int rank = 0;
-  std::string group;      ///< empty for any
-  std::string operation;  ///< such as "all_reduce"; empty for any
-  int occurrence = 1;     ///< which of the rank's calls that match
+  int rank = 0;       ///< as at the start; the spares follow the ranks
+  std::string group;  ///< empty for any
+  /// Such as "all_reduce", or empty for any. It can also be a step, whatever the group: "connect",
+  /// "suspend", "resume", "regroup", "shrink", or "close" as the body returns.
+  std::string operation;
+  int occurrence = 1;  ///< which of the rank's calls that match
 };
 
 struct RunOptions {
   std::optional<int> world_size;  ///< where the spec leaves it open
   /// Delays each rank's calls at random, differently for each seed. $RANKMESH_SEED replaces it.
   std::optional<std::uint32_t> seed;
-  /// Each rank's host. By default `cluster.ranks_per_node` places them, or all share one.
+  /// Each rank's host, and then each spare's. By default `cluster.ranks_per_node` places them, or
+  /// all share one.
   std::vector<std::string> hosts;
   std::vector<Fault> faults;
   /// With `hosts`, each rank's NVLink domain. By default that is its host.
@@ -67,9 +70,10 @@ class DeadlockError : public CommunicationError {
 namespace detail {
 
 /// `label` names the rank and the seed. `interrupted` is asked now and then, and ends the run.
+/// Returns how many ranks there were at first.
 using RankBody = std::function<void(ProcessGroupCollection& pgs, const std::string& label)>;
-void run_in_process(const Spec& spec, const RankBody& body, const RunOptions& options,
-                    const std::function<bool()>& interrupted = {});
+int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& options,
+                   const std::function<bool()>& interrupted = {});
 
 }  // namespace detail
 

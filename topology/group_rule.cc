@@ -37,7 +37,7 @@ void for_each_group(const GroupRule& rule, int world_size,
   }
 }
 
-Membership split(Membership parent, const std::vector<int>& sizes, int level) {
+MembersOf split(MembersOf parent, const std::vector<int>& sizes, int level) {
   const int size = sizes[level];
   const int stride = std::accumulate(sizes.begin(), sizes.begin() + level, 1, std::multiplies());
   return [parent = std::move(parent), size, stride](GlobalRank rank) -> std::optional<Ranks> {

@@ -10,12 +10,12 @@
 namespace rankmesh::detail {
 
 /// Gives a rank's group, or nothing if the rank is in none. It looks at no other rank.
-using Membership = std::function<std::optional<Ranks>(GlobalRank)>;
+using MembersOf = std::function<std::optional<Ranks>(GlobalRank)>;
 
 /// How one kind of group, or one level of a list such as `hcp`, divides the ranks.
 struct GroupRule {
   std::string name;
-  Membership members;
+  MembersOf members;
   /// Completes "NAME is unset, because …" for a rank that is in no such group.
   std::string why_unset;
   /// The group that this one is: the same members, handle and communicator.
@@ -39,7 +39,7 @@ void for_each_group(const GroupRule& rule, int world_size,
 
 /// Level `level` of `parent` split by `sizes`, which multiply to its size: positions are written
 /// in mixed radix, first size fastest, and a level joins the members that differ in one digit.
-Membership split(Membership parent, const std::vector<int>& sizes, int level);
+MembersOf split(MembersOf parent, const std::vector<int>& sizes, int level);
 
 /// The rules NAME.0, NAME.1 and so on, for every level of such a split.
 std::vector<GroupRule> split_levels(const std::string& name, const GroupRule& parent,

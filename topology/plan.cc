@@ -12,6 +12,7 @@
 #include "rankmesh/topology/meshes.h"
 #include "rankmesh/topology/placement/cluster.h"
 #include "rankmesh/topology/placement/pack.h"
+#include "rankmesh/topology/recovery.h"
 #include "rankmesh/topology/settings.h"
 #include "rankmesh/topology/spec/spelling.h"
 #include "rankmesh/topology/user_groups.h"
@@ -76,6 +77,7 @@ Plan::Plan(Spec spec, const Placement& placement)
 
 Plan::Plan(Spec spec, std::optional<int> world_size, const Placement* real) {
   detail::Meshes meshes(spec, world_size);
+  detail::check_spares(spec, meshes.world_size());
   const auto rules_for = [&](const Placement& placement) {
     std::vector<GroupRule> rules = meshes.builtin_rules(placement);
     detail::add_user_groups(spec, meshes, rules);

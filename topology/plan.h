@@ -20,7 +20,7 @@ namespace rankmesh {
 /// ArgumentError.
 class Plan {
  public:
-  /// `world_size` is the launcher's, if there is one. Where neither it nor the spec says, the world
+  /// `world_size` is the launcher's, less the spares. Where neither it nor the spec says, the world
   /// is the smallest that fits. Throws SpecError.
   explicit Plan(Spec spec, std::optional<int> world_size = std::nullopt);
   /// For a job whose placement is known, which must agree with `cluster`. No rank is moved.
@@ -32,6 +32,10 @@ class Plan {
   /// Empty unless the spec has `meshes`.
   [[nodiscard]] std::vector<std::string> mesh_names() const;
   [[nodiscard]] int world_size() const;
+  /// How many the launcher starts: the world, and then `runtime.spares`.
+  [[nodiscard]] int process_count() const {
+    return world_size() + spec().runtime.spares.value_or(0);
+  }
   /// Until the job runs, only what `cluster` says.
   [[nodiscard]] const Placement& placement() const;
   /// Under `cluster.placement: pack`, numbers the ranks anew so that every `within` holds, or

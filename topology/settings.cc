@@ -61,6 +61,7 @@ void put_runtime(Settings& settings, const RuntimeSpec& runtime) {
     settings["runtime.device"] = runtime.device == RuntimeSpec::Device::kCuda ? "cuda" : "cpu";
   }
   put(settings, "runtime.backend", runtime.backend);
+  put(settings, "runtime.spares", runtime.spares);
   settings["runtime.cpu_backend"] =
       runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi ? "mpi" : "gloo";
   settings["runtime.timeout"] = format_duration(runtime.timeout);

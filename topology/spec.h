@@ -155,6 +155,9 @@ struct RuntimeSpec {
   std::optional<std::string> backend;  ///< one that is registered with torch, in place of NCCL
   bool share_communicators = false;
   std::optional<Duration> warn_after;  ///< a call that waits this long has its verdict logged
+  /// Processes beyond the world, each of which waits to take a lost rank's place. Any number, 0
+  /// too, tells launchers that the job can survive a loss.
+  std::optional<int> spares;
 };
 
 /// A mesh spec as it was written. Plan checks that it describes a possible job.

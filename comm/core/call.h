@@ -21,7 +21,8 @@ struct GroupInfo {
   std::function<bool(const Ranks&)> is_planned = [](const Ranks& /*members*/) { return false; };
   bool is_shadow = false;
   int node = 0;         ///< the same on the members that share a host
-  int incarnation = 0;  ///< how many groups of this name and these members were closed before it
+  int generation = 0;   ///< in which it was made, if that was after its collection
+  int incarnation = 0;  ///< how many of this name and these members were closed in that before it
 
   [[nodiscard]] int size() const { return ranks.size(); }
   /// What c10d calls it. NCCL's flight recorder notes the members under this, once, as it connects.

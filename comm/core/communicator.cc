@@ -1,5 +1,7 @@
 #include "rankmesh/comm/core/communicator.h"
 
+#include <utility>
+
 #include <fmt/ranges.h>
 
 #include "rankmesh/control/hash.h"
@@ -13,13 +15,18 @@ std::unique_ptr<Work> Communicator::start_in_stream(std::span<const Primitive> p
   return work;
 }
 
+// A spare has not seen the groups that were closed in earlier generations.
 std::string CommunicatorSpec::key() const {
-  return fmt::format("{}/{}/{}", generation, is_link ? "link" : "group", unique_name(members));
+  GroupInfo group = members;
+  if (std::exchange(group.generation, 0) != generation) group.incarnation = 0;
+  return fmt::format("{}.{}/{}/{}", generation, predecessors, is_link ? "link" : "group",
+                     unique_name(group));
 }
 
 std::string unique_name(const GroupInfo& group) {
   return group.name + "/" +
-         stable_hash(fmt::format("{} {}", group.ranks.to_vector(), group.incarnation));
+         stable_hash(
+             fmt::format("{} {} {}", group.ranks.to_vector(), group.generation, group.incarnation));
 }
 
 }  // namespace rankmesh::detail

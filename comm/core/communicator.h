@@ -70,6 +70,16 @@ class Communicator {
   /// Delivers what was sent, and frees threads and sockets. Nothing may be in progress.
   virtual void close() = 0;
 
+  /// Of a communicator on a device, once it is connected.
+  struct Footprint {
+    std::optional<std::uint64_t> suspendable;  ///< what suspend() would free; unset if it cannot
+    bool in_graph = false;                     ///< a CUDA graph holds its kernels
+  };
+  virtual Footprint footprint() { return {}; }
+  /// Frees its memory, and takes it back. Every member calls them, while nothing is in progress.
+  virtual void suspend(const Deadline& /*deadline*/) {}
+  virtual void resume(const Deadline& /*deadline*/) {}
+
   /// The bare c10d backend, once connected, if there is one.
   [[nodiscard]] virtual c10d::Backend* backend() const = 0;
   /// Where frameworks expect the engine's own class: a backend of that class on this communicator,
@@ -84,6 +94,7 @@ struct CommunicatorSpec {
   Duration timeout;
   NcclOptions nccl;
   int generation = 0;
+  int predecessors = 0;  ///< how often a suspension has ended it in this generation
 
   /// The same on its members, and on no other communicator of the job with that backend.
   [[nodiscard]] std::string key() const;

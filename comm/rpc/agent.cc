@@ -18,25 +18,35 @@ RpcAgent::Send sender(ConnectionPtr connection, std::shared_ptr<Server> server) 
   };
 }
 
+void cut_off(OutgoingCall& call, const std::string& outcome) {
+  const Verdict replaced = left_behind();
+  outcome.ends_with(replaced.text) ? call.fail<PeerError>(outcome, replaced)
+                                   : call.blame<PeerError>(Verdict::Cause::kDeadOrFrozen, outcome);
+}
+
 }  // namespace
 
-std::shared_ptr<RpcAgent> RpcAgent::on(const std::shared_ptr<Endpoint>& endpoint,
-                                       at::Device device) {
-  const auto agent = std::make_shared<RpcAgent>(GlobalRank(endpoint->rank()), device);
-  const std::shared_ptr<Server>& server = agent->server_;
-  agent->dial_ = [endpoint, server](GlobalRank peer, const Send& answered, const Lost& lost) {
-    ConnectionPtr connection = endpoint->connect(
-        peer.value(), {[=](Message message) { answered(frame_of(std::move(message))); },
-                       [=](PeerState /*state*/, const std::string& why) { lost(why); }});
-    endpoint->check();
-    return sender(std::move(connection), server);
-  };
-  endpoint->listen(kRpcTopic, [server](Message message, const ConnectionPtr& from) {
+void RpcAgent::attach(const std::shared_ptr<Endpoint>& endpoint) {
+  redial(GlobalRank(endpoint->rank()),
+         [endpoint, server = server_](GlobalRank peer, const Send& answered, const Lost& lost) {
+           ConnectionPtr connection = endpoint->connect(
+               peer.value(), {[=](Message message) { answered(frame_of(std::move(message))); },
+                              [=](PeerState /*state*/, const std::string& why) { lost(why); }});
+           endpoint->check();
+           return sender(std::move(connection), server);
+         });
+  endpoint->listen(kRpcTopic, [server = server_](Message message, const ConnectionPtr& from) {
     Frame request = frame_of(std::move(message));
     if (request.kind != Frame::Kind::kRequest) throw MalformedMessage("it is no request");
     server->take(std::move(request), sender(from, server));
   });
-  return agent;
+}
+
+void RpcAgent::redial(GlobalRank self, Dial dial) {
+  const std::scoped_lock lock(mutex_);
+  self_ = self;
+  dial_ = std::move(dial);
+  connections_.clear();
 }
 
 RpcAgent::Send RpcAgent::connect_in_process(Send answered) const {
@@ -59,7 +69,7 @@ std::shared_ptr<Completion> RpcAgent::call(const std::shared_ptr<Record>& record
     lock.unlock();
     send(std::move(request));
   } catch (const PeerError& error) {
-    call->fail<PeerError>(std::string("was not sent: ") + error.what());
+    cut_off(*call, std::string("was not sent: ") + error.what());
   } catch (const ArgumentError& error) {
     record->close(/*failed=*/true);
     throw ArgumentError(call->group().context(Operation::kCall) + ": " + error.what());
@@ -75,6 +85,12 @@ void RpcAgent::abort(const std::string& group) {
     if (call->group().name == group)
       call->fail<AbortedError>("was given up: the group was aborted");
   }
+}
+
+void RpcAgent::interrupt(const Verdict& reason) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, call] : std::exchange(calls_, {}))
+    call->fail<PeerError>("was cut off: the job is regrouping, because " + reason.text, reason);
 }
 
 void RpcAgent::drain() {
@@ -115,7 +131,7 @@ void RpcAgent::lose(GlobalRank peer, const std::string& why) {
   const std::scoped_lock lock(mutex_);
   connections_.erase(peer);
   std::erase_if(calls_, [&](const Calls::value_type& entry) {
-    if (entry.second->peer() == peer) entry.second->fail<PeerError>("was cut off: " + why);
+    if (entry.second->peer() == peer) cut_off(*entry.second, "was cut off: " + why);
     return entry.second->peer() == peer;
   });
 }

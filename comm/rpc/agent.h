@@ -22,11 +22,14 @@ class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
   /// Returns the way to send requests to `peer`, or throws PeerError. It calls neither of the two.
   using Dial = std::function<Send(GlobalRank peer, Send answered, Lost lost)>;
 
-  /// `dial` is needed only for other ranks than `self`.
-  RpcAgent(GlobalRank self, at::Device device, Dial dial = {})
-      : self_(self), dial_(std::move(dial)), server_(std::make_shared<Server>(device)) {}
-  /// One that calls and serves over `endpoint`, which has yet to start.
-  static std::shared_ptr<RpcAgent> on(const std::shared_ptr<Endpoint>& endpoint, at::Device device);
+  /// It can call only itself, until it has a way to dial.
+  RpcAgent(GlobalRank self, at::Device device)
+      : server_(std::make_shared<Server>(device)), self_(self) {}
+
+  /// From now on it calls and serves over `endpoint`, which has yet to start.
+  void attach(const std::shared_ptr<Endpoint>& endpoint);
+  /// From now on it is that rank, and calls this way.
+  void redial(GlobalRank self, Dial dial);
 
   [[nodiscard]] Server& server() const { return *server_; }
   /// The way to send requests to this agent from within its process.
@@ -37,6 +40,8 @@ class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
                                    const CallArguments& arguments);
   /// Fails the group's calls, here. They may still run on their peers.
   void abort(const std::string& group);
+  /// Fails every call, since some rank has begun to regroup.
+  void interrupt(const Verdict& reason);
   /// Waits for the calls that have started, each until its deadline.
   void drain();
   void close();
@@ -49,11 +54,11 @@ class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
   void lose(GlobalRank peer, const std::string& why);
   Calls unanswered();
 
-  GlobalRank self_;
-  Dial dial_;
   std::shared_ptr<Server> server_;
 
   std::mutex mutex_;
+  GlobalRank self_;
+  Dial dial_;
   std::map<GlobalRank, Send> connections_;
   std::int64_t last_call_ = 0;
   Calls calls_;  // by number

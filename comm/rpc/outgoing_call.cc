@@ -47,7 +47,7 @@ void OutgoingCall::take(Frame answer) {
                             record_->signature.detail, answer.body);
     end(std::make_exception_ptr(error), {});
   } else if (answer.kind == Frame::Kind::kClosed) {
-    fail<PeerError>("was cut off: it has closed its collection");
+    blame<PeerError>(Verdict::Cause::kLeftEarly, "was cut off: it has closed its collection");
   } else {
     end(nullptr, std::move(answer));
   }
@@ -84,8 +84,11 @@ void OutgoingCall::expire_if_late() {
   if (!record_->deadline.expired()) return;
   std::unique_lock lock(mutex_);
   const std::string why = notice_.empty() ? "; it may still run" : ": " + notice_;
+  // Without a word from it, the peer may be slow or frozen.
+  const auto cause = notice_.empty() ? Verdict::Cause::kUnknown : Verdict::Cause::kLate;
   lock.unlock();
-  fail<TimeoutError>("did not return within " + format_duration(record_->deadline.timeout()) + why);
+  blame<TimeoutError>(
+      cause, "did not return within " + format_duration(record_->deadline.timeout()) + why);
 }
 
 }  // namespace rankmesh::detail

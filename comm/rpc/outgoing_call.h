@@ -26,8 +26,14 @@ class OutgoingCall {
 
   void take(Frame answer);
   template <typename Failure>
-  void fail(const std::string& cause) {
-    end(std::make_exception_ptr(Failure(context() + " " + cause)), {});
+  void fail(const std::string& cause, const auto&... verdict) {
+    end(std::make_exception_ptr(Failure(context() + " " + cause, verdict...)), {});
+  }
+  /// With a verdict on the peer. `outcome` is what became of the call.
+  template <typename Failure>
+  void blame(Verdict::Cause cause, const std::string& outcome) {
+    const std::string finding = "a remote call to " + group().describe_rank(peer()) + " " + outcome;
+    fail<Failure>(outcome, Verdict{cause, {peer()}, finding, finding});
   }
   /// Returns once it has ended, which is by its deadline.
   void wait();

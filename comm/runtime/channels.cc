@@ -28,7 +28,7 @@ Channels::Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> 
                    Duration timeout, NcclOptions nccl)
     : group_(std::move(group)),
       job_(std::move(job)),
-      generation_(job_->generation),
+      generation_(job_->generation()),
       nccl_(std::move(nccl)),
       timeout_(timeout) {}
 
@@ -37,8 +37,9 @@ std::shared_ptr<Communicator> Channels::communicator(bool on_device, std::option
   if (failed_ || released_) throw AbortedError("the group was aborted or closed");
   std::shared_ptr<Communicator>& communicator = communicators_[{on_device, peer}];
   if (!communicator) {
-    communicator = (on_device ? job_->device : job_->cpu)(
-        {peer ? group_->link_to(*peer) : *group_, peer.has_value(), timeout_, nccl_, generation_});
+    communicator = (on_device ? generation_->device : generation_->cpu)(
+        {peer ? group_->link_to(*peer) : *group_, peer.has_value(), timeout_, nccl_,
+         generation_->number, times_dropped_[{on_device, peer}]});
   }
   return communicator;
 }
@@ -70,9 +71,14 @@ void Channels::set_timeout(Duration timeout) {
 }
 
 void Channels::refuse(Operation operation) {
-  if (!closed_) raise(failure(operation));
-  throw AbortedError(group_->context(operation) +
-                     ": the group is closed; keep it and its collection open while it is in use");
+  if (failed_ && (!closed_ || first_failure_.interruption)) raise(failure(operation));
+  if (closed_) {
+    throw AbortedError(group_->context(operation) +
+                       ": the group is closed; keep it and its collection open while it is in use");
+  }
+  throw ArgumentError(group_->context(operation) +
+                      ": the GPU communicators are suspended; call resume() on every rank first, "
+                      "or use the group's cpu()");
 }
 
 std::exception_ptr Channels::fail(Record& call, const std::exception& cause) {
@@ -88,10 +94,14 @@ std::string Channels::fail_unobserved(Record& call, const std::exception& cause)
 
 std::exception_ptr Channels::failure(Operation operation) {
   const std::scoped_lock lock(mutex_);
+  if (const std::optional<Verdict>& reason = first_failure_.interruption) {
+    return std::make_exception_ptr(
+        PeerError(group_->context(operation) + ": " + first_failure_.message, *reason));
+  }
   if (std::exchange(unobserved_, false)) return first_failure_.error;
   return std::make_exception_ptr(
       AbortedError(group_->context(operation) +
-                   ": the group cannot be used until the collection is rebuilt, because " +
+                   ": the group cannot be used until the ranks have regrouped, because " +
                    first_failure_.message));
 }
 
@@ -120,6 +130,36 @@ void Channels::abort() {
   note({std::make_exception_ptr(AbortedError(group_->name + " was aborted")), "it was aborted"},
        true);
   abort_communicators(true);
+}
+
+void Channels::interrupt(const Verdict& reason) {
+  job_->recorder->note_failure(*group_, reason.finding.empty() ? "" : "another rank's call",
+                               reason);
+  const std::string message = "the job is regrouping\n  verdict: " + reason.text;
+  note({std::make_exception_ptr(PeerError(message, reason)), message, reason}, true);
+  abort_communicators(true);
+}
+
+void Channels::set_suspended(bool on) {
+  suspended_ = on;
+  while (on && starting_on_device_ > 0) std::this_thread::sleep_for(Duration(1));
+}
+
+std::map<std::optional<int>, std::shared_ptr<Communicator>> Channels::device_communicators() {
+  std::map<std::optional<int>, std::shared_ptr<Communicator>> found;
+  for (const auto& [key, communicator] : communicators()) {
+    if (key.first && communicator->connected()) found[key.second] = communicator;
+  }
+  return found;
+}
+
+void Channels::drop_device_communicator(std::optional<int> peer) {
+  const std::scoped_lock teardown(teardown_);
+  std::unique_lock lock(mutex_);
+  const auto dropped = communicators_.extract({true, peer});
+  ++times_dropped_[{true, peer}];
+  lock.unlock();
+  if (dropped) dropped.mapped()->close();
 }
 
 void Channels::refuse_calls(bool cut_short) {
@@ -160,9 +200,10 @@ Channels::Failure Channels::explain(Record& call, const std::exception& cause) {
   std::string message = group_->context(call.operation()) + ": " + cause_of(cause);
   const auto* wait = dynamic_cast<const CommunicationError*>(&cause);
   Verdict verdict = wait != nullptr ? wait->verdict() : Verdict();
-  if (!failed_ && job_->peers && wait != nullptr && verdict.cause == Verdict::Cause::kUnknown) {
+  if (!failed_ && generation_->peers && wait != nullptr &&
+      verdict.cause == Verdict::Cause::kUnknown) {
     call.awaited = true;
-    verdict = job_->peers->investigate(call.id);
+    verdict = generation_->peers->investigate(call.id);
     message += "\n  verdict: " + verdict.text;
   }
   if (!failed_) job_->recorder->note_failure(*group_, call.name(), verdict);

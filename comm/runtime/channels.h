@@ -25,6 +25,7 @@ class Channels {
 
   [[nodiscard]] const GroupInfo& group() const { return *group_; }
   [[nodiscard]] Job& job() const { return *job_; }
+  [[nodiscard]] const Generation& generation() const { return *generation_; }
   [[nodiscard]] bool connected(bool on_device);
 
   /// The communicator of the whole group or, given a peer, of the link to it.
@@ -39,11 +40,18 @@ class Channels {
   [[nodiscard]] bool failed() const { return failed_; }
   /// The first failure, if there has been one.
   [[nodiscard]] std::exception_ptr cause();
-  /// Throws if the group has failed or is closed. While the result lives, closing waits.
-  [[nodiscard]] auto admit(Operation operation) {
+  /// Throws if the group has failed or is closed, or its device is needed and suspended. While the
+  /// result lives, closing and suspending wait.
+  [[nodiscard]] auto admit(Operation operation, bool on_device = false) {
     ++starting_;
-    auto admission = c10::make_scope_exit([this] { --starting_; });
-    if (closed_ || failed_) refuse(operation);
+    if (on_device) ++starting_on_device_;
+    auto admission = c10::make_scope_exit([this, on_device] {
+      if (on_device) --starting_on_device_;
+      --starting_;
+    });
+    // Services outlast a failure, so a newcomer can set them up whatever has become of its peers.
+    if (closed_ || (failed_ && operation != Operation::kServe) || (on_device && suspended_))
+      refuse(operation);
     return admission;
   }
   /// Fails the call and the group, unless it has failed already, and returns what the caller is to
@@ -64,6 +72,17 @@ class Channels {
   void give_up();
 
   void abort();
+  /// Some rank has begun to regroup. Releases what is blocked, kernels too. Unless the group had
+  /// failed, every call throws a PeerError of this `reason`.
+  void interrupt(const Verdict& reason);
+
+  /// Refuses calls on the device, and waits until those that were admitted have been launched.
+  void set_suspended(bool on);
+  [[nodiscard]] bool is_suspended() const { return suspended_; }
+  /// Those that are connected, by the peer of their link.
+  std::map<std::optional<int>, std::shared_ptr<Communicator>> device_communicators();
+  /// Ends one of these. Its members all do, and another then takes its place on first use.
+  void drop_device_communicator(std::optional<int> peer);
 
   // The steps of closing, each of which takes in those before. With `cut_short`, calls that have
   // started are aborted; what has already been sent is still delivered.
@@ -79,6 +98,7 @@ class Channels {
   struct Failure {
     std::exception_ptr error;
     std::string message;
+    std::optional<Verdict> interruption;
   };
 
   [[noreturn]] void refuse(Operation operation);
@@ -90,18 +110,21 @@ class Channels {
 
   std::shared_ptr<const GroupInfo> group_;
   std::shared_ptr<Job> job_;
-  int generation_;
+  std::shared_ptr<const Generation> generation_;
   NcclOptions nccl_;
   std::atomic<Duration> timeout_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> closed_ = false;
   std::atomic<int> starting_ = 0;  // calls that have been admitted, and are in no queue yet
+  std::atomic<int> starting_on_device_ = 0;
+  std::atomic<bool> suspended_ = false;
   std::atomic<bool> device_aborted_ = false;
 
   std::mutex mutex_;
   Failure first_failure_;
   bool unobserved_ = false;
   std::map<Key, std::shared_ptr<Communicator>> communicators_;
+  std::map<Key, int> times_dropped_;
   std::map<std::optional<Route>, std::shared_ptr<WorkQueue>> queues_;
   bool released_ = false;
 

@@ -116,15 +116,23 @@ std::shared_ptr<Completion> GroupImpl::call(int peer, const std::string& functio
 
 std::shared_ptr<Communicator> GroupImpl::connect(std::optional<int> peer) {
   const auto current = channels();
-  const auto admission = current->admit(Operation::kConnect);
+  const auto admission = current->admit(Operation::kConnect, !device.is_cpu());
   if (size() == 1 || peer == rank || job_->hooks.perform) return nullptr;
-  Call call{.operation = Operation::kConnect};
+  job_->before_step("connect");
+  return keep_up(Operation::kConnect, peer, &Communicator::connect);
+}
+
+std::shared_ptr<Communicator> GroupImpl::keep_up(Operation operation, std::optional<int> peer,
+                                                 void (Communicator::*step)(const Deadline&)) {
+  const auto current = channels();
+  const auto admission = current->admit(operation);
+  Call call{.operation = operation};
   if (peer) call.route = {*peer, Transfer::Direction::kSend};
   const std::shared_ptr<Record> record = open(*current, call);
   try {
     const auto waiting = record->waiting();
     std::shared_ptr<Communicator> communicator = current->communicator(!device.is_cpu(), peer);
-    communicator->connect(record->deadline);
+    std::invoke(step, communicator, record->deadline);
     record->close(/*failed=*/false);
     return communicator;
   } catch (const std::exception& error) {
@@ -182,8 +190,12 @@ void GroupImpl::reopen() {
   }
   if (shadow_) shadow_->reopen();
   for (const auto& group : splits()) group->reopen();
+  renew_device_backend();
+}
+
+void GroupImpl::renew_device_backend() {
   const std::scoped_lock lock(torch_mutex);
-  if (on_reopen) on_reopen();
+  if (on_new_device_backend) on_new_device_backend();
 }
 
 void GroupImpl::release() {
@@ -202,8 +214,9 @@ c10::intrusive_ptr<c10d::Store> GroupImpl::store() {
 }
 
 c10d::Backend* GroupImpl::device_backend(c10d::Backend& front) try {
-  return device.is_cpu() || !job_->device ? nullptr
-                                          : channels()->communicator(true)->in_front_of(front);
+  return device.is_cpu() || !channels()->generation().device
+             ? nullptr
+             : channels()->communicator(true)->in_front_of(front);
 } catch (const AbortedError&) {
   return nullptr;  // Every call will say why.
 }
@@ -229,6 +242,7 @@ std::shared_ptr<GroupImpl> GroupImpl::split(const std::shared_ptr<const void>& r
   info.rank = static_cast<int>(place - members.begin());
   made = with_shadow(info, job_, {.timeout = timeout, .nccl = nccl_});
   made->is_temporary = true;
+  made->channels()->set_suspended(current->is_suspended());
   made->checks = checks.load();
   made->timing = timing.load();
   return made;
@@ -260,7 +274,7 @@ std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& ca
 
 std::shared_ptr<Completion> GroupImpl::start(Task task, Blocking blocking) {
   const auto current = watch();
-  const auto admission = current->channels()->admit(task.call.operation);
+  const auto admission = current->channels()->admit(task.call.operation, task.call.on_device);
   check(task.call);
   if (job_->hooks.perform) return join({}, job_->hooks.perform(*this, task));
   task.record = open(*current->channels(), task.call);
@@ -270,7 +284,8 @@ std::shared_ptr<Completion> GroupImpl::start(Task task, Blocking blocking) {
 
 std::shared_ptr<Completion> GroupImpl::start(Batch batch, Blocking blocking) {
   const auto current = watch();
-  const auto admission = current->channels()->admit(operation_of(batch));
+  const auto admission = current->channels()->admit(
+      operation_of(batch), std::ranges::any_of(batch.tasks, &Call::on_device, &Task::call));
   // All are checked before any starts, so a refusal leaves nothing half sent.
   for (const Task& task : batch.tasks) check(task.call);
 

@@ -41,13 +41,19 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::shared_ptr<GroupImpl> shadow() { return shadow_ ? shadow_ : shared_from_this(); }
   /// Connects the group, or its link to `peer`. Returns null where there is nothing to connect.
   std::shared_ptr<Communicator> connect(std::optional<int> peer);
+  /// Runs a `step` that waits for the other members of that communicator, as a call would.
+  std::shared_ptr<Communicator> keep_up(Operation operation, std::optional<int> peer,
+                                        void (Communicator::*step)(const Deadline&));
   bool is_initialized();
   void abort();
   std::vector<TraceEntry> trace();
   GroupStats stats();
   void reset_trace() { job_->recorder->reset(*info_); }
   /// This generation's.
+  std::shared_ptr<DeviceWatch> watch();
   std::shared_ptr<Channels> channels() { return watch()->channels(); }
+  /// This group, its shadow, and those that were split off.
+  void for_each_in_family(const std::function<void(GroupImpl&)>& step);
 
   /// Finishes the calls that have started, and frees every communicator, of the shadows and of the
   /// groups that were split off too. Once `cut_short` holds, calls are aborted instead.
@@ -65,6 +71,8 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   c10::intrusive_ptr<c10d::Store> store();
   /// See Communicator::in_front_of.
   c10d::Backend* device_backend(c10d::Backend& front);
+  /// Tells torch() that the group has another communicator.
+  void renew_device_backend();
   /// A new group of these members, or null on the others. Every member of this one calls it. The
   /// last `request`, repeated, gets the same answer.
   std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& request,
@@ -78,10 +86,9 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   /// Where Group::torch() keeps its one c10d::ProcessGroup, whose header is too heavy for this one.
   std::mutex torch_mutex;
   std::shared_ptr<void> torch_group;
-  std::function<void()> on_reopen;
+  std::function<void()> on_new_device_backend;
 
  private:
-  std::shared_ptr<DeviceWatch> watch();
   void check(const Call& call);
   std::shared_ptr<Record> open(const Channels& channels, const Call& call);
   std::shared_ptr<Completion> start(Task task, Blocking blocking);
@@ -90,8 +97,6 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::shared_ptr<Completion> start_device(DeviceWatch& watch, std::span<Task> tasks,
                                            Blocking blocking);
   std::vector<std::shared_ptr<GroupImpl>> splits();
-  /// This group, its shadow, and those that were split off.
-  void for_each_in_family(const std::function<void(GroupImpl&)>& step);
 
   std::shared_ptr<const GroupInfo> info_;
   std::shared_ptr<Job> job_;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
 
 #include "rankmesh/comm/core/communicator.h"
 #include "rankmesh/comm/core/task.h"
@@ -18,26 +19,49 @@ namespace rankmesh::detail {
 /// For tests. Each that is set runs on the caller's thread.
 struct Hooks {
   std::function<void(const GroupInfo&, const Call&)> before_call;
+  /// Before "connect", "suspend", "resume", "regroup" and "shrink".
+  std::function<void(const char* step)> before_step;
   /// A stand-in has no peers. These give its results in place of any communication.
   std::function<Result(const GroupInfo&, const Task&)> perform;
   std::function<Value(const GroupInfo&, int peer, const std::string& name, const CallArguments&)>
       call;
 };
 
-/// What the groups of one rank share.
-struct Job {
+/// How a rank reaches the others between one regrouping and the next.
+struct Generation {
+  int number = 0;
   Transport cpu;
-  Transport device;  ///< unset in a job without GPUs
+  Transport device;              ///< unset in a job without GPUs
+  std::shared_ptr<Peers> peers;  ///< null in a job of one rank
+};
+
+/// What the groups of one rank share.
+class Job {
+ public:
+  [[nodiscard]] std::shared_ptr<const Generation> generation() const {
+    const std::scoped_lock lock(mutex_);
+    return generation_;
+  }
+  void enter(Generation next) {
+    std::shared_ptr made = std::make_shared<const Generation>(std::move(next));
+    const std::scoped_lock lock(mutex_);
+    generation_.swap(made);
+    failed = false;
+  }
+  void before_step(const char* step) const { hooks.before_step ? hooks.before_step(step) : void(); }
+
   int largest_cpu_tag = kLargestTag;
-  std::shared_ptr<Peers> peers;      ///< null in a job of one rank
   std::optional<StoreClient> store;  ///< unset where the ranks need none
   std::shared_ptr<RpcAgent> rpc;
   std::shared_ptr<Recorder> recorder = std::make_shared<Recorder>();
   std::shared_ptr<Watchdog> watchdog = std::make_shared<Watchdog>();
   Callbacks callbacks;
   Hooks hooks;
-  std::atomic<int> generation = 0;
   std::atomic<bool> failed = false;  ///< whether any group has, in this generation
+
+ private:
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Generation> generation_ = std::make_shared<const Generation>();
 };
 
 }  // namespace rankmesh::detail

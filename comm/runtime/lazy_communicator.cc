@@ -64,6 +64,10 @@ class LazyCommunicator final : public Communicator {
     if (const auto communicator = current()) communicator->close();
   }
 
+  Footprint footprint() override { return current()->footprint(); }
+  void suspend(const Deadline& deadline) override { current()->suspend(deadline); }
+  void resume(const Deadline& deadline) override { current()->resume(deadline); }
+
   c10d::Backend* backend() const override {
     const auto communicator = current();
     return communicator ? communicator->backend() : nullptr;

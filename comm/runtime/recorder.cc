@@ -47,7 +47,7 @@ RankStatus::OpenCall as_open_call(const Record& record) {
           .peer_stream = stream_of(record, /*at_peer=*/true),
           .sequence = record.sequence,
           .name = record.name(),
-          .signature = operation == Operation::kConnect ? "" : record.signature.to_string(),
+          .signature = is_upkeep(operation) ? "" : record.signature.to_string(),
           .others = others_of(record),
           .awaited = is_awaited(record)};
 }
@@ -65,7 +65,7 @@ void Recorder::add(const std::shared_ptr<Record>& record) {
     open_.reserve(2 * open_.size());
   }
   open_.push_back(record);
-  if (record->operation() == Operation::kConnect) return;
+  if (is_upkeep(record->operation())) return;
   ++stream.started;
   if (!record->route || record->route->tag <= 0) stream.last = record;
   if (ring_.size() == kTraceLength) {
@@ -92,6 +92,11 @@ void Recorder::note_generation(int generation) {
   const std::scoped_lock lock(mutex_);
   standing_ = {.generation = generation};
   streams_.clear();
+}
+
+Verdict Recorder::first_verdict() const {
+  const std::scoped_lock lock(mutex_);
+  return standing_.failure ? standing_.failure->verdict : Verdict();
 }
 
 void Recorder::forget(const std::string& group) {

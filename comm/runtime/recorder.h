@@ -31,7 +31,7 @@ class Recorder {
     Duration usual;  ///< what the longer of its stream's recent calls have taken
   };
 
-  /// Numbers it. Connecting waits like the stream's next call, but takes no number.
+  /// Numbers it, unless it is upkeep.
   void add(const std::shared_ptr<Record>& record);
 
   /// `call` names the operation that failed, and is empty for an abort.
@@ -39,6 +39,8 @@ class Recorder {
   void note_closing();
   /// Forgets the failures, and counts every stream from the start.
   void note_generation(int generation);
+  /// On the first call of this generation that failed.
+  [[nodiscard]] Verdict first_verdict() const;
   /// The group is closed for good, and another may take its name.
   void forget(const std::string& group);
 

@@ -40,8 +40,8 @@ class TorchGroup final : public c10d::ProcessGroup {
   // NOLINTNEXTLINE(modernize-use-override, readability-identifier-naming)
   void setSequenceNumberForGroup() {}
 
-  /// The ProcessGroupNCCL of this generation, if there is one, replaces that of the last. Whoever
-  /// still holds that one can go on making calls, since it passes them to the front.
+  /// The ProcessGroupNCCL of the group's communicator, if there is one, replaces the last one's.
+  /// Whoever still holds that one can go on making calls, since it passes them to the front.
   bool take_nccl_of(GroupImpl& group) {
     c10d::Backend* nccl = group.device_backend(*front_);
     if (nccl == nullptr) return false;
@@ -65,7 +65,7 @@ c10::intrusive_ptr<c10d::ProcessGroup> Group::torch() const {
     if (!store) store = c10::make_intrusive<c10d::HashStore>();
     const auto made = c10::make_intrusive<detail::TorchGroup>(store, impl_);
     impl_->torch_group = std::make_shared<Pointer>(made);
-    impl_->on_reopen = [made, &group = *impl_] { made->take_nccl_of(group); };
+    impl_->on_new_device_backend = [made, &group = *impl_] { made->take_nccl_of(group); };
   }
   return *std::static_pointer_cast<Pointer>(impl_->torch_group);
 }

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <fstream>
 #include <future>
 #include <map>
@@ -44,15 +45,18 @@ std::shared_ptr<void> light_beacon(std::uint16_t store_port, const Door& door) {
 }  // namespace
 
 std::shared_ptr<void> open_door(const JobStore& store, const Identity& self,
-                                const AddressBook& addresses, const Deadline& deadline) {
+                                const std::vector<int>& processes, const AddressBook& addresses,
+                                const Deadline& deadline) {
   // The last is likely to be on another host.
-  const std::set<int> ranks = {0, 1, std::min(2, addresses.size() - 1), addresses.size() - 1};
-  if (store.port == 0 || !ranks.contains(self.rank)) return nullptr;
+  const int last = addresses.size() - 1;
+  const std::set<int> ranks = {0, std::min(1, last), std::min(2, last), last};
+  const auto own = std::ranges::find(ranks, self.rank, [&](int rank) { return processes[rank]; });
+  if (store.port == 0 || own == ranks.end()) return nullptr;
   const auto door_at = [&](int rank) {
-    return Door{self.job, rank, addresses[rank],
+    return Door{self.job, processes[rank], addresses[rank],
                 self.secret.empty() ? "" : fingerprint_of(self.secret)};
   };
-  if (self.rank == 0) {
+  if (*own == 0) {
     std::vector<Door> doors;
     std::ranges::transform(ranks, std::back_inserter(doors), door_at);
     const StoreClient root =
@@ -60,7 +64,7 @@ std::shared_ptr<void> open_door(const JobStore& store, const Identity& self,
                              : store.client;
     root.until(deadline).set(kDoorsKey, encode(doors));
   }
-  return light_beacon(store.port, door_at(self.rank));
+  return light_beacon(store.port, door_at(*own));
 }
 
 std::vector<Door> doors_by_beacons(std::uint16_t store_port) {

@@ -14,7 +14,7 @@ namespace rankmesh::detail {
 /// The endpoint of one of a few ranks, any of which will speak for the job.
 struct Door {
   std::uint64_t job = 0;
-  int rank = 0;
+  int rank = 0;  ///< the number of its process, for the handshake
   Address address;
   std::string fingerprint;  ///< of the job's secret, if it has one
 
@@ -23,8 +23,10 @@ struct Door {
 
 /// Rank 0 writes the doors into the store. Since that may freeze with its host, each of them also
 /// holds a *beacon* for as long as the result lives: a local socket whose name says where it is.
+/// `processes` and `addresses` are by rank.
 std::shared_ptr<void> open_door(const JobStore& store, const Identity& self,
-                                const AddressBook& addresses, const Deadline& deadline);
+                                const std::vector<int>& processes, const AddressBook& addresses,
+                                const Deadline& deadline);
 
 /// Those whose beacons are on this host, newest first.
 std::vector<Door> doors_by_beacons(std::uint16_t store_port);

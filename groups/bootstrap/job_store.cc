@@ -42,15 +42,24 @@ StorePtr serve(const std::string& host, c10d::TCPStoreOptions options,
   }
 }
 
-JobStore connect_to(const Address& address, Duration timeout, std::optional<Listener> listener,
-                    bool serves) {
+StoreClient::Open opener_of(const Address& address, Duration timeout,
+                            std::optional<Listener> listener, bool serves) {
   const c10d::TCPStoreOptions options{
       .port = address.port, .waitWorkers = false, .timeout = timeout};
-  const auto make = [=, held = std::make_shared<std::optional<Listener>>(std::move(listener))] {
+  return [=, held = std::make_shared<std::optional<Listener>>(std::move(listener))] {
     return serves ? serve(address.host, options, *held)
                   : StorePtr(c10::make_intrusive<c10d::TCPStore>(address.host, options));
   };
-  return {.client = {make, fmt::format("the store at {}:{}", address.host, address.port), timeout},
+}
+
+std::string name_of_store(const Address& address) {
+  return fmt::format("the store at {}:{}", address.host, address.port);
+}
+
+JobStore connect_to(const Address& address, Duration timeout, std::optional<Listener> listener,
+                    bool serves) {
+  return {.client = {opener_of(address, timeout, std::move(listener), serves),
+                     name_of_store(address), timeout},
           .hosted_here = serves,
           .route_to = address.host,
           .port = address.port};
@@ -59,7 +68,7 @@ JobStore connect_to(const Address& address, Duration timeout, std::optional<List
 /// Whether a job has started at the store, in which this process has no place and cannot take a
 /// dead one's.
 bool is_stranger(const StoreClient& store, int rank) {
-  if (!store.find("rankmesh/latest")) return false;
+  if (!have_ranks_met(store)) return false;
   const auto found = store.find(member_key(rank));
   if (!found) return true;
   const auto [host, pid, endpoint] = decode<Member>(*found);
@@ -72,7 +81,7 @@ bool is_stranger(const StoreClient& store, int rank) {
 JobStore open_store(const Launch& launch, const Deadline& deadline) {
   const std::string& host = launch.store_host;
   const std::uint16_t port = launch.store_port;
-  const std::string name = fmt::format("the store at {}:{}", host, port);
+  const std::string name = name_of_store({host, port});
   const auto open = [&](Duration timeout, std::optional<Listener> listener, bool serves) {
     JobStore store = connect_to({host, port}, timeout, std::move(listener), serves);
     store.rank_0_hosts = !launch.launcher_hosts_store;
@@ -101,8 +110,7 @@ JobStore open_store(const Launch& launch, const Deadline& deadline) {
     try {
       const Deadline brief(std::chrono::seconds(1));
       const StoreClient theirs = open(brief.timeout(), std::nullopt, false).client;
-      if (theirs.poll(kHostKey, brief) == "job " + launch.identity &&
-          !theirs.find("rankmesh/latest"))
+      if (theirs.poll(kHostKey, brief) == "job " + launch.identity && !have_ranks_met(theirs))
         return open(deadline.timeout(), std::nullopt, false);
     } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch): it is no store
     }
@@ -155,9 +163,13 @@ JobStore find_joint_store(const Address& address, const std::string& hosting_job
         fmt::format("cannot join jobs at {}:{}, where a job has its own store; choose another port",
                     address.host, address.port));
   }
-  if (!keys.find("rankmesh/latest")) return store;
+  if (!have_ranks_met(keys)) return store;
   std::ignore = keys.poll("rankmesh/never", deadline);
   throw absent("it has joined others there, and has not closed that collection");
+}
+
+bool have_ranks_met(const StoreClient& store) {
+  return store.find("rankmesh/latest").has_value();
 }
 
 void enrol(const StoreClient& store, int rank, const Address& endpoint) {
@@ -169,9 +181,8 @@ JobStore adopt_store(const StorePtr& store, const Deadline& deadline) {
   if (auto* prefixed = dynamic_cast<c10d::PrefixStore*>(store.get()))
     base = prefixed->getUnderlyingNonPrefixStore();
   const auto* tcp = dynamic_cast<const c10d::TCPStore*>(base.get());
-  const std::string name = tcp != nullptr
-                               ? fmt::format("the store at {}:{}", tcp->getHost(), tcp->getPort())
-                               : "the store";
+  const std::string name =
+      tcp != nullptr ? name_of_store({tcp->getHost(), tcp->getPort()}) : "the store";
 
   JobStore adopted{StoreClient([store] { return store->clone(); }, name, deadline.timeout())};
   if (tcp != nullptr) {
@@ -188,14 +199,28 @@ JobStore adopt_store(const StorePtr& store, const Deadline& deadline) {
   return adopted;
 }
 
+void move_store(JobStore& store, const Address& address, std::optional<Listener> listener,
+                Duration timeout) {
+  const bool serves = listener.has_value();
+  const auto open = [=, connect = opener_of(address, timeout, std::move(listener), serves)] {
+    // Its host listened before it was chosen. If that has died since, c10d would try and try again.
+    const auto why_not = wait_for_listener(address.host, address.port, Deadline(Duration::zero()));
+    return why_not ? throw std::runtime_error(*why_not) : connect();
+  };
+  store.client.move_to(open, name_of_store(address));
+  store.hosted_here = serves;
+  store.without_prefix = nullptr;
+  if (serves) std::ignore = store.client.find(kHostKey);
+}
+
 LocalStore serve_local_store() {
   Listener listener = listen_on(kLoopback);
   const c10d::TCPStoreOptions options{.port = listener.port(),
                                       .isServer = true,
                                       .waitWorkers = false,
                                       .masterListenFd = listener.release()};
-  return {std::make_shared<StorePtr>(c10::make_intrusive<c10d::TCPStore>(kLoopback, options)),
-          listener.port()};
+  const StorePtr server = c10::make_intrusive<c10d::TCPStore>(kLoopback, options);
+  return {listener.port(), {[server] { return server; }, "the local store", options.timeout}};
 }
 
 }  // namespace rankmesh::detail

@@ -7,7 +7,6 @@
 
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "rankmesh/groups/bootstrap/door.h"
 #include "rankmesh/groups/bootstrap/log_floor.h"
 #include "rankmesh/groups/bootstrap/rendezvous.h"
 
@@ -47,14 +46,11 @@ JoinedJob meet_at(Venue venue, const Site& site, const std::optional<std::string
       continue;
     }
     if (store.rank_0_hosts) enrol(store.client, self.rank, self.address);
-    const Identity identity{meeting.job, meeting.rank.value(), secret};
-    auto beacon = open_door(store, identity, meeting.addresses, deadline);
-    store.client.set_host(meeting.store_host);
-    store.client.rest();
+    const Identity identity{meeting.job, meeting.process, secret};
     auto endpoint = std::make_shared<Endpoint>(
         std::move(listener), identity, std::move(meeting.addresses), plan.spec().runtime.timeout);
-    return {std::move(store),  meeting.store,       meeting.store_host,
-            meeting.placement, std::move(endpoint), std::move(beacon)};
+    return {std::move(store), meeting.store, meeting.store_host,
+            meeting.sites,    identity,      std::move(endpoint)};
   }
 }
 

@@ -10,14 +10,14 @@
 
 namespace rankmesh::detail {
 
-/// What a rank has once it has met the others.
+/// What a process has once it has met the others. See Meeting for their numbers.
 struct JoinedJob {
   JobStore store;
   StoreClient keys;  ///< under a prefix that no earlier job has used
-  std::optional<GlobalRank> store_host;
-  Placement placement;
-  std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start, and knows this rank's number
-  std::shared_ptr<void> beacon;        ///< see open_door
+  std::optional<int> store_host;
+  Placement sites;
+  Identity self;
+  std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start
   bool is_joint = false;               ///< of jobs that were launched apart, and end apart
 };
 

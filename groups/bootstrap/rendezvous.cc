@@ -19,6 +19,7 @@
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/hash.h"
+#include "rankmesh/topology/recovery.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -71,7 +72,7 @@ Outcome seated(const std::vector<Arrival>& arrivals) {
 Outcome agreement(std::vector<Arrival> arrivals, const Plan& plan) try {
   std::ranges::sort(arrivals, {}, &Arrival::rank);
   Outcome outcome = seated(arrivals);
-  const std::optional<Ranks> order = plan.pack(outcome.placement()).launcher_ranks;
+  const std::optional<Ranks> order = packed_sites(plan, outcome.placement()).launcher_ranks;
   if (!order) return outcome;
   std::vector<Arrival> packed;
   for (const GlobalRank rank : *order) packed.push_back(arrivals[rank.value()]);
@@ -192,8 +193,8 @@ Meeting rendezvous(const StoreClient& store, Arrival self, const Plan& plan,
       const Ranks order = placement.launcher_ranks.value_or(Ranks::range(0, self.world_size));
       return {keys,
               placement,
-              GlobalRank(order.index_of(GlobalRank(self.rank)).value()),
-              outcome.store_host < 0 ? std::nullopt : std::optional(GlobalRank(outcome.store_host)),
+              order.index_of(GlobalRank(self.rank)).value(),
+              outcome.store_host < 0 ? std::nullopt : std::optional(outcome.store_host),
               outcome.job,
               std::move(outcome.addresses)};
     }

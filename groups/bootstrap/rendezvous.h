@@ -11,9 +11,10 @@ namespace rankmesh::detail {
 /// What the ranks agreed on.
 struct Meeting {
   StoreClient store;  ///< under a prefix that no earlier attempt has used
-  Placement placement;
-  GlobalRank rank;  ///< of this process. Here and below, ranks are numbered as `pack` has chosen.
-  std::optional<GlobalRank> store_host;
+  /// Here and below, processes are the ranks as `pack` has numbered them, and then the spares.
+  Placement sites;
+  int process;
+  std::optional<int> store_host;
   std::uint64_t job;  ///< a random number
   AddressBook addresses;
 };

@@ -5,8 +5,6 @@
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/groups/status/summary.h"
 
-MSGPACK_ADD_ENUM(rankmesh::detail::PeerState);
-
 namespace rankmesh::detail {
 namespace {
 
@@ -47,16 +45,7 @@ void StatusService::stop() {
 
 std::optional<Replies> StatusService::gather(const std::map<int, std::string>& only,
                                              const Deadline& deadline) {
-  const auto result = std::make_shared<std::optional<Replies>>();
-  const auto done = [this, result](Replies replies) {
-    endpoint_->signal([&] { *result = std::move(replies); });
-  };
-  endpoint_->post([=, this] {
-    std::make_shared<Sweep>(*endpoint_, kStatusTopic, only, done, patience_)
-        ->start({{0, endpoint_->world_size()}}, nullptr);
-  });
-  if (!endpoint_->wait([&] { return result->has_value(); }, deadline)) return std::nullopt;
-  return std::move(*result);
+  return Sweep::gather(*endpoint_, kStatusTopic, {only}, deadline, patience_);
 }
 
 // Its own report may take a while, to name a stack's frames, so it is made beside the subtree's.
@@ -65,9 +54,8 @@ void StatusService::answer_rank(const Message& message, const ConnectionPtr& ask
     Replies replies;
     int parts_missing = 2;
   };
-  auto [end, only] = decode<Question>(message.body);
-  const int rank = endpoint_->rank();
-  if (end <= rank || end > endpoint_->world_size()) throw MalformedMessage("it is for other ranks");
+  auto [question, subtree] = read_question(message, *endpoint_);
+  const int rank = subtree.root;
   const auto answer = std::make_shared<Answer>();
   const auto add = [answer, asker](Replies part) {
     answer->replies.merge(part);
@@ -78,8 +66,8 @@ void StatusService::answer_rank(const Message& message, const ConnectionPtr& ask
     Replies own = {{rank, {PeerState::kAnswers, encode(context_.own_report())}}};
     endpoint_->post([add, own = std::move(own)] { add(own); });
   });
-  std::make_shared<Sweep>(*endpoint_, kStatusTopic, std::move(only), add, patience_)
-      ->start(Subtree{rank, end}.children(), nullptr);
+  std::make_shared<Sweep>(*endpoint_, kStatusTopic, std::move(question), add, patience_)
+      ->start(subtree.children(), nullptr);
 }
 
 void StatusService::answer_outsider(const Message& message, const ConnectionPtr& asker) {

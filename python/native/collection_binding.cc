@@ -14,10 +14,12 @@ namespace {
 using Collection = ProcessGroupCollection;
 using GivenStore = std::tuple<c10::intrusive_ptr<c10d::Store>, int, int>;
 
-Collection build(const Spec& spec, const std::optional<GivenStore>& store,
-                 std::optional<at::Device> device, const std::optional<std::string>& host,
-                 const py::object& create_backend, bool for_framework,
-                 const std::vector<std::string>& library_folders) {
+/// Nothing, on a spare that was never needed.
+std::optional<Collection> build(const Spec& spec, const std::optional<GivenStore>& store,
+                                std::optional<at::Device> device,
+                                const std::optional<std::string>& host,
+                                const py::object& create_backend, bool for_framework,
+                                const std::vector<std::string>& library_folders) {
   Collection::Builder builder(spec);
   if (store) builder.store(std::get<0>(*store), std::get<1>(*store), std::get<2>(*store));
   if (device) builder.device(*device);
@@ -25,10 +27,18 @@ Collection build(const Spec& spec, const std::optional<GivenStore>& store,
   if (for_framework) builder.for_framework();
   if (host) builder.host(*host);
   if (!create_backend.is_none()) builder.backend(foreign_backend(create_backend));
-  Collection built = interruptibly([builder] { return builder.build(); });
-  if (!built.device().is_cpu())
-    c10::impl::VirtualGuardImpl(built.device().type()).setDevice(built.device());
+  std::optional<Collection> built = interruptibly([builder] { return builder.try_build(); });
+  if (built && !built->device().is_cpu())
+    c10::impl::VirtualGuardImpl(built->device().type()).setDevice(built->device());
   return built;
+}
+
+/// What was lost, and the ranks' previous numbers.
+std::optional<std::pair<std::vector<int>, std::vector<int>>> last_change(const Collection& self) {
+  const std::optional<Change> change = self.last_change();
+  if (!change) return std::nullopt;
+  const auto& [generation, lost, previous] = *change;
+  return {{{lost.begin(), lost.end()}, {previous.begin(), previous.end()}}};
 }
 
 Collection joined(const std::string& address, const std::vector<std::string>& jobs,
@@ -80,6 +90,19 @@ void bind_collection(py::module_& module) {
              return interruptibly([=] { return to_json(self.status()); });
            })
       .def("store", &Collection::store)
+      .def("suspend",
+           [](const Collection& self) { blocking(self.meeting_place(), [&] { self.suspend(); }); })
+      .def("resume",
+           [](const Collection& self) { blocking(self.meeting_place(), [&] { self.resume(); }); })
+      .def("is_suspended", &Collection::is_suspended)
+      .def("has_failed", &Collection::has_failed)
+      .def("regroup", [](const Collection& self) { interruptibly([=] { self.regroup(); }); })
+      .def("shrink",
+           [](const Collection& self, const std::string& axis) {
+             return interruptibly([=] { return self.shrink(axis); });
+           })
+      .def("generation", &Collection::generation)
+      .def("last_change", last_change)
       .def("close", [](const Collection& self, bool failure) {
         interruptibly([=] { failure ? self.close_after_failure() : self.close(); });
       });

@@ -12,7 +12,8 @@ namespace {
 void bind_spec(py::module_& module) {
   py::class_<Spec>(module, "Spec")
       .def("expect_world_size",
-           [](Spec& self, int world_size) {
+           [](Spec& self, int processes) {
+             const int world_size = processes - self.runtime.spares.value_or(0);
              // The plan refuses the two, and names the place.
              if (self.world_size.value_or(world_size) != world_size)
                std::ignore = Plan(self, world_size);

@@ -8,9 +8,9 @@ namespace {
 /// Whether it stalls, and then the rest of a Fault.
 using GivenFault = std::tuple<bool, int, std::string, std::string, int>;
 
-void run_python_ranks(const Spec& spec, const py::object& body, std::optional<int> world_size,
-                      std::optional<std::uint32_t> seed, std::vector<std::string> hosts,
-                      std::vector<std::string> domains, const std::vector<GivenFault>& faults) {
+int run_python_ranks(const Spec& spec, const py::object& body, std::optional<int> world_size,
+                     std::optional<std::uint32_t> seed, std::vector<std::string> hosts,
+                     std::vector<std::string> domains, const std::vector<GivenFault>& faults) {
   RunOptions options{world_size, seed, std::move(hosts), {}, std::move(domains)};
   for (const auto& [stalls, rank, group, operation, occurrence] : faults)
     options.faults.push_back(
@@ -30,13 +30,15 @@ void run_python_ranks(const Spec& spec, const py::object& body, std::optional<in
     if (PyErr_CheckSignals() != 0) interrupt.emplace();
     return interrupt.has_value();
   };
+  int ranks = 0;
   try {
     const py::gil_scoped_release released;
-    detail::run_in_process(spec, run_body, options, interrupted);
+    ranks = detail::run_in_process(spec, run_body, options, interrupted);
   } catch (const Error&) {
     if (!interrupt) throw;
   }
   if (interrupt) throw py::error_already_set(*interrupt);
+  return ranks;
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ from . import _load_torch  # noqa: F401  (it must come before the extension)
 # isort: split
 from . import autograd, megatron, testing
 from ._build import init
+from ._change import Change
 from ._collection import ProcessGroupCollection
 from ._group import Group, GroupStats
 from ._hierarchy import Hierarchy
@@ -25,9 +26,11 @@ from .errors import (
     ArgumentError,
     CommunicationError,
     Error,
+    ExcludedError,
     MismatchError,
     NanError,
     PeerError,
+    RecoveryError,
     RemoteError,
     SetupError,
     SpecError,
@@ -39,9 +42,11 @@ from .errors import (
 __all__ = [
     "AbortedError",
     "ArgumentError",
+    "Change",
     "CommunicationError",
     "Coordinates",
     "Error",
+    "ExcludedError",
     "ExpertCoordinates",
     "GlobalRank",
     "Group",
@@ -54,6 +59,7 @@ __all__ = [
     "Pending",
     "Plan",
     "ProcessGroupCollection",
+    "RecoveryError",
     "RemoteError",
     "ReshardPlan",
     "SetupError",

@@ -36,6 +36,9 @@ def init(
     The ranks meet at `store`, given with `rank` and `world_size`; or else at torch.distributed's,
     if that is initialised; or else where their launcher says. `device` replaces `runtime.device`
     and the choice of a GPU, and `host` the name by which ranks tell that they share a node.
+
+    On a spare (`runtime.spares`) it returns only once that takes a lost rank's place. If the job
+    ends first, it raises SystemExit(0).
     """
     if spec is None and not mesh:
         spec = os.environ.get("RANKMESH_SPEC") or None
@@ -73,5 +76,7 @@ def join(
         create, kind = find_backend(str(backend), chosen.type if chosen else spec.device())
         chosen = chosen or kind
     native = _native.build(spec, meeting, chosen, host, create, for_framework, library_folders())
+    if native is None:
+        raise SystemExit(0)
     teach_device_mesh()
     return Job(native, owns_process=True)

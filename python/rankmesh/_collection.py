@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import torch
 
 from . import _native
+from ._change import Change
 from ._controls import Controls, Timeout
 from ._device_mesh import make_device_mesh
 from ._group import Group, GroupStats
@@ -17,7 +18,7 @@ from ._job import Job, is_failure
 from ._plan import Coordinates, Mesh, Plan
 from ._ranks import GlobalRank
 from ._to_megatron import make_megatron_collection
-from .errors import ArgumentError, Error, UnsetGroupError
+from .errors import ArgumentError, Error, ExcludedError, UnsetGroupError
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
@@ -213,7 +214,7 @@ class ProcessGroupCollection(Controls):
         return GlobalRank(self._native.rank())
 
     def launcher_rank(self) -> int:
-        """The number that the launcher gave this process. It is `rank()`, unless it was packed."""
+        """The number that the launcher gave this process. Packing and recovery change `rank()`."""
         return self._native.launcher_rank()
 
     def world_size(self) -> int:
@@ -280,10 +281,70 @@ class ProcessGroupCollection(Controls):
         built_in = {name: vars(self).get(name) for name in _BUILT_IN}
         return make_megatron_collection(built_in | self._own, self._job, mesh)
 
+    def suspend(self) -> None:
+        """Frees every communicator on the GPU, once its calls are done. Every rank calls it.
+
+        On the collection of one of `meshes`, it is that mesh's ranks and groups. Handles stay
+        valid, and shadows and remote calls go on working.
+        """
+        self._native.suspend()
+
+    def resume(self) -> None:
+        """Brings back what `suspend` freed. Every rank calls it."""
+        self._native.resume()
+
+    def is_suspended(self) -> bool:
+        """Whether calls on the GPU are refused until `resume`."""
+        return self._native.is_suspended()
+
+    def has_failed(self) -> bool:
+        """Whether a group has failed since the last regroup. torch may hide the error's class."""
+        return self._native.has_failed()
+
+    def regroup(self) -> Change:
+        """Gives each lost rank's number to a spare. Then every handle works again.
+
+        Every rank that is left calls it, after a PeerError or a TimeoutError. It releases those
+        that are still blocked. All raise RecoveryError if the job cannot go on, and a rank that
+        was itself replaced raises ExcludedError.
+        """
+        with self._closing_if_excluded():
+            self._native.regroup()
+        return cast(Change, self.last_change())
+
+    def shrink(self, axis: str) -> ProcessGroupCollection:
+        """As `regroup`, without spares: the collection of the whole replicas along `axis`.
+
+        This collection is closed, and ranks of the other replicas raise ExcludedError. The new
+        one's `last_change()` says how the ranks were renumbered.
+        """
+        with self._closing_if_excluded():
+            native = self._native.shrink(axis)
+        return self._built(native, self._live_job().hand_over(native))
+
+    def generation(self) -> int:
+        """How often the job has regrouped or shrunk. Above 0 where `init` returned on a spare."""
+        return self._native.generation()
+
+    def last_change(self) -> Change | None:
+        """None, in generation 0."""
+        if (change := self._native.last_change()) is None:
+            return None
+        lost, previous_ranks = ([GlobalRank(rank) for rank in ranks] for ranks in change)
+        return Change(self.generation(), lost, previous_ranks)
+
     def close(self) -> None:
         """Finishes the calls that have started, and frees every thread and socket. Idempotent."""
         if self._job is not None:
             self._job.close(failure=False)
+
+    @contextlib.contextmanager
+    def _closing_if_excluded(self) -> Iterator[None]:
+        try:
+            yield
+        except ExcludedError:
+            self.close()
+            raise
 
     def _home(self, name: str) -> dict[str, Any]:
         return vars(self) if name in self._fields else self._own

@@ -26,6 +26,8 @@ class Job:
         )
         # By group and method, then by the id of the object.
         self.remote_methods: dict[tuple[str, str], dict[int, Callable[..., Any]]] = {}
+        self.successor: Job | None = None
+        self._owns_process = owns_process
         self._pid = os.getpid()
         if owns_process:
             atexit.register(self._close_at_exit)
@@ -35,6 +37,12 @@ class Job:
         if "rankmesh_alone" in self.native.names():
             return self.native.get("rankmesh_alone")
         return self.native.new_group("rankmesh_alone", [self.native.rank()], None, None, None)
+
+    def hand_over(self, native: _native.Collection) -> "Job":
+        """After a shrink, whose collection this is."""
+        self.close(failure=False)
+        self.successor = Job(native, owns_process=self._owns_process)
+        return self.successor
 
     def close(self, *, failure: bool) -> None:
         """After a `failure`, unfinished calls are cut short."""

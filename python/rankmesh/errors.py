@@ -20,6 +20,7 @@ class Verdict:
         "cycle",
         "unreachable",
         "store_lost",
+        "replaced",
     ]
     culprits: list[GlobalRank]
     text: str
@@ -60,11 +61,19 @@ class CommunicationError(Error):
 
 
 class TimeoutError(CommunicationError, builtins.TimeoutError):
-    """A deadline passed. Unless it was a remote call's, the group is unusable from now on."""
+    """A deadline passed. Unless it was a remote call's, the group is unusable until a regroup."""
 
 
 class PeerError(CommunicationError):
     """The connection to a peer, or to the store, was lost or could not be made."""
+
+
+class RecoveryError(CommunicationError):
+    """The job could not regroup or shrink. Every rank that tried gets the same one."""
+
+
+class ExcludedError(Error):
+    """The job goes on without this process, whose collection is closed."""
 
 
 class AbortedError(Error):

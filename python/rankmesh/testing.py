@@ -17,7 +17,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Fault:
-    """Makes a rank die or stall as it is about to make a call. An empty name stands for any."""
+    """Makes a rank die or stall as it is about to make a call. An empty name stands for any.
+
+    `operation` can also be a step: "connect", "suspend", "resume", "regroup", "shrink" or "close".
+    """
 
     kind: Literal["die", "stall"]
     rank: int
@@ -41,7 +44,9 @@ def run_ranks(
     faults: Sequence[Fault] = (),
     **mesh: Any,
 ) -> list[T | None]:
-    """Runs `body(pgs)` on every rank, and returns the results; a stopped rank has None.
+    """Runs `body(pgs)` on every rank, and returns the results.
+
+    A stopped rank has its spare's, or None.
 
     The first exception releases the other ranks and is raised as the cause of a RankError. A
     mismatch or a deadlock fails at once. `seed` delays the ranks' calls at random, and `hosts`
@@ -61,10 +66,14 @@ def run_ranks(
 
     given = [(f.kind == "stall", f.rank, f.group, f.operation, f.occurrence) for f in faults]
     try:
-        _native.run_ranks(read_spec(spec, mesh), be_rank, world_size, seed, hosts, domains, given)
+        parsed = read_spec(spec, mesh)
+        count = _native.run_ranks(parsed, be_rank, world_size, seed, hosts, domains, given)
     except RankError as error:
         raise error from errors.get(error.rank)
     finally:
         for job in jobs:
             job.close(failure=True)
-    return [results.get(rank) for rank in range(len(jobs))]
+            while job.successor:
+                job = job.successor
+                job.close(failure=True)
+    return [results.get(rank) for rank in range(count)]

@@ -214,15 +214,28 @@ TEST_F(Rolls, WithOneAbsentAllTimeOutAndSoDoesTheLatecomer) {
   EXPECT_THAT([&] { call(299); }, Raises<TimeoutError>("rank 299 did not come"));
 }
 
-TEST_F(Rolls, GenerationsDoNotMeet) {
-  const auto call = [&](int rank) {
-    rolls[rank].call("tp", Ranks::range(0, 2), "", Deadline(500ms));
-  };
-  job[1]->set_generation(1);
-  job.on_each([&](int rank) {
-    if (rank >= 2) return;
-    EXPECT_THROW(call(rank), TimeoutError);
+TEST(Generations, OneThatIsEarlyWaitsAndOneThatIsOverIsToldSo) {
+  const Endpoints job(3);
+  job.start();
+  const auto stale = job[2]->for_generation(0, {0, 1, 2});
+  const auto early = job[1]->for_generation(1, {0, 1});
+  detail::RollCall stale_roll(stale, detail::describe_plainly);
+  detail::RollCall early_roll(early, detail::describe_plainly);
+  stale->start();
+  early->start();
+  auto answer = std::async(std::launch::async, [&] {
+    return early_roll.call("tp", Ranks::range(0, 2), "early", Deadline(30s));
   });
+  std::this_thread::sleep_for(100ms);
+
+  const auto late = job[0]->for_generation(1, {0, 1});
+  detail::RollCall late_roll(late, detail::describe_plainly);
+  late->start();
+  EXPECT_THAT([&] { stale_roll.call("tp", Ranks({0, 2}), "stale", Deadline(30s)); },
+              Raises<PeerError>("this rank was replaced"));
+  late_roll.call("tp", Ranks::range(0, 2), "late", Deadline(30s));
+  EXPECT_THAT(answer.get(), testing::ElementsAre("late", "early"));
+  job.stop();
 }
 
 }  // namespace

@@ -5,7 +5,6 @@ rankmesh_test(
     name = "groups_test",
     size = "large",
     srcs = glob(["*_test.cc"]),
-    linkopts = ["-lrt"],
     shard_count = 4,
     deps = [
         "//testing:ranks",

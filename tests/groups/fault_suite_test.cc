@@ -1,7 +1,5 @@
 // Kills or stops one rank at a seeded moment. $RANKMESH_FAULTS says how many faults there are.
 
-#include <sys/time.h>
-
 #include <array>
 #include <csignal>
 #include <random>
@@ -46,17 +44,6 @@ struct Strike {
         phase == Phase::kRendezvous || phase == Phase::kConnecting || phase == Phase::kClosing;
     delay = 1us + std::chrono::microseconds(random() % (is_brief ? 4'000 : 60'000));
   }
-
-  /// The kernel sends the signal, wherever the process is by then.
-  void arm() const {
-    sigevent event{};
-    event.sigev_notify = SIGEV_SIGNAL;
-    event.sigev_signo = signal;
-    timer_t timer{};
-    const itimerspec when{.it_value = {.tv_nsec = std::chrono::nanoseconds(delay).count()}};
-    ASSERT_EQ(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
-    ASSERT_EQ(timer_settime(timer, 0, &when, nullptr), 0);
-  }
 };
 
 /// One round of work that needs the victim. Whatever returns must be right.
@@ -80,7 +67,7 @@ TEST_P(FaultSuite, EverySurvivorGetsAnErrorInTimeAndCanClose) {
   const Strike strike(GetParam());
   const auto body = [&](int rank) {
     const auto reach = [&](Phase phase) {
-      if (rank == strike.victim && phase == strike.phase) strike.arm();
+      if (rank == strike.victim && phase == strike.phase) signal_after(strike.signal, strike.delay);
     };
     std::optional<ProcessGroupCollection> pgs;
     auto started = std::chrono::steady_clock::now();

@@ -42,7 +42,7 @@ TEST_P(DeadOrFrozen, SurvivorsGetAnErrorAndCanClose) {
       rank == (victim + 1) % 3 ? world.recv(tensor, victim) : world.send(tensor, victim);
     };
     EXPECT_THAT(call, Raises<Error>("world ", " on rank " + std::to_string(rank)));
-    EXPECT_THAT([&] { world.barrier(); }, Raises<AbortedError>("until the collection is rebuilt"));
+    EXPECT_THAT([&] { world.barrier(); }, Raises<AbortedError>("until the ranks have regrouped"));
   };
   on_processes(3, body, victim, 30s);
 }

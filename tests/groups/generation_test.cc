@@ -2,7 +2,6 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "rankmesh/groups/session.h"
 #include "rankmesh/testing/run_ranks.h"
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/support/ranks.h"
@@ -31,15 +30,12 @@ void outlast_generations(const ProcessGroupCollection& pgs) {
   for (int generation = 0; generation < 3; ++generation) {
     EXPECT_FALSE(tp.is_initialized());
     expect_working(tp, *as_torch);
-    const at::Tensor last = at::ones({1});
-    const Pending<void> unfinished = tp.all_reduce_async(last);
-    pgs.session().next_generation();
-    unfinished.wait();
-    EXPECT_EQ(last.item<float>(), 2);
+    EXPECT_THAT(pgs.regroup().lost, testing::IsEmpty());
+    EXPECT_EQ(pgs.generation(), generation + 1);
   }
   EXPECT_EQ(tp.torch(), as_torch);
   EXPECT_EQ(tp.timeout(), 42s);
-  EXPECT_EQ(tp.trace().back().sequence, 2);
+  EXPECT_EQ(tp.trace().back().sequence, 1);
 }
 
 TEST(Generations, HandlesStayValidAndConnectAgainOnFirstUse) {
@@ -58,7 +54,7 @@ TEST(Generations, TheCommunicatorsOfTheLastAreFreed) {
     const auto after_a_generation = [&] {
       pgs.dp().all_reduce(pgs.dp().ring_shift(values_of(rank, {2})));
       const Resources connected = Resources::now();
-      pgs.session().next_generation();
+      pgs.regroup();
       const Resources dropped = Resources::now();
       EXPECT_LT(dropped.threads, connected.threads);
       return dropped.threads;
@@ -85,7 +81,7 @@ TEST(Generations, AGroupThatFailedWorksInTheNextAndItsVerdictsAreRight) {
         judged.add();
       }
       judged.wait_for(generation);
-      pgs.session().next_generation();
+      pgs.regroup();
       expect_working(dp, *dp.torch());
     }
   });
@@ -96,10 +92,11 @@ TEST(Generations, ARankThatDoesNotComeIsNamedAndAllCanTryAgain) {
   on_processes(2, [&](int rank) {
     const ProcessGroupCollection pgs = build("runtime: {device: cpu, timeout: 2s}");
     tried.wait_for(rank);
-    EXPECT_THAT([&] { pgs.session().next_generation(); }, Raises<TimeoutError>("rank 1"));
-    EXPECT_THROW(pgs.dp().barrier(), AbortedError);
+    EXPECT_THAT([&] { pgs.regroup(); },
+                Raises<RecoveryError>("rank 1 (dp 1) did not come to regroup within 2s"));
+    EXPECT_THROW(pgs.dp().barrier(), PeerError);
     tried.add();
-    pgs.session().next_generation();
+    EXPECT_EQ(pgs.regroup().generation, 1);
     EXPECT_EQ(pgs.dp().broadcast_object(rank, 1), 1);
   });
 }

@@ -20,6 +20,22 @@ with rankmesh.init() as pgs:
     print("after the restart", pgs.world.all_gather_object(pgs.rank()), flush=True)
 """
 
+# Rank 0, which hosts the store, is killed.
+RECOVERS = """
+import os, time, rankmesh
+with rankmesh.init() as pgs:
+    if pgs.generation() == 0:
+        pgs.world.barrier()
+        if pgs.rank() == 0:
+            os.kill(os.getpid(), 9)
+        try:
+            pgs.world.barrier()
+        except rankmesh.PeerError:
+            time.sleep(4)  # A launcher that ends the job has done so by then.
+            pgs.regroup()
+    print("went on with", pgs.world.all_gather_object(pgs.launcher_rank()), flush=True)
+"""
+
 SLURM_CONF = """
 ClusterName=test
 SlurmctldHost=node1(127.0.0.1)
@@ -85,6 +101,18 @@ def losses_by_rank(output):
 def test_an_unchanged_megatron_program(rankmesh, megatron_job, with_mpi, launcher, mpi):
     result = rankmesh("launch", "--with", launcher, *megatron_job, env=with_mpi(mpi))
     assert (result.returncode, losses_by_rank(result.stdout)) == (0, [0, 16]), result.stderr
+
+
+@pytest.fixture
+def recovering_job(spec):
+    path = spec("{world_size: 3, runtime: {device: cpu, timeout: 60s, spares: 2}}")
+    return [path, "--", sys.executable, "-c", RECOVERS]
+
+
+@pytest.mark.parametrize("mpi", ["mpi", "mpich"])
+def test_mpirun_lets_a_job_recover(rankmesh, recovering_job, with_mpi, mpi):
+    result = rankmesh("launch", "--with=mpirun", *recovering_job, env=with_mpi(mpi))
+    assert result.stdout.count("went on with [3, 1, 2]") == 3, result.stderr
 
 
 def test_torchrun_restarts_two_agents_after_a_worker_is_killed(tmp_path):
@@ -157,6 +185,12 @@ def test_launch_with_slurm(slurm, reporting_job, tmp_path):
         *arguments,
     )
     check((tmp_path / "job output").read_text())
+
+
+def test_a_slurm_job_outlives_its_first_task(slurm, recovering_job, tmp_path):
+    options = ["--with=slurm", f"--option=--output={tmp_path}/log"]
+    slurm("rankmesh", "launch", *options, *recovering_job)
+    assert (log := (tmp_path / "log").read_text()).count("went on with [3, 1, 2]") == 3, log
 
 
 def test_an_unchanged_megatron_program_under_srun(slurm, megatron_job, tmp_path):

@@ -2,7 +2,6 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "rankmesh/groups/session.h"
 #include "rankmesh/tests/nccl/gpu.h"
 
 namespace rankmesh::test {
@@ -58,8 +57,8 @@ TEST_F(NcclLifecycle, AHandleThatAFrameworkKeepsOutlastsGenerations) {
       kept->allreduce(tensors)->wait();
       kept_backend->allreduce(tensors)->wait();
       const at::Tensor shifted = pgs.dp().ring_shift(tensors[0]);
-      pgs.session().next_generation();
       EXPECT_TRUE(same(shifted, at::full({4}, 6.0F)));
+      pgs.regroup();
       if (generation == 0) threads = Resources::now().threads;
       EXPECT_LE(Resources::now().threads, threads);
     }

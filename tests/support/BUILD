@@ -30,6 +30,7 @@ rankmesh_library(
         "tensors.h",
     ],
     copts = TEST_COPTS,
+    linkopts = ["-lrt"],
     deps = [
         "//:rankmesh",
         "@rankmesh_libraries//:gmock",

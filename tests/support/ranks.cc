@@ -75,7 +75,7 @@ void with_thread_ranks(const std::string& spec,
   });
 }
 
-void on_processes(int count, const std::function<void(int)>& body, int victim,
+void on_processes(int count, const std::function<void(int)>& body, const std::set<int>& victims,
                   std::chrono::seconds limit) {
   const int port = free_port();
   std::fflush(nullptr);
@@ -89,18 +89,28 @@ void on_processes(int count, const std::function<void(int)>& body, int victim,
   const auto deadline = std::chrono::steady_clock::now() + limit;
   for (int rank = 0; rank < count; ++rank) {
     int status = -1;
-    while (rank != victim && waitpid(pids[rank], &status, WNOHANG) == 0 &&
+    while (!victims.contains(rank) && waitpid(pids[rank], &status, WNOHANG) == 0 &&
            std::chrono::steady_clock::now() < deadline) {
       std::this_thread::sleep_for(5ms);
     }
     if (status != -1) pids[rank] = 0;
-    EXPECT_TRUE(rank == victim || status == 0)
+    EXPECT_TRUE(victims.contains(rank) || status == 0)
         << "rank " << rank
         << (status == -1 ? " hung" : " ended with wait status " + std::to_string(status));
   }
   for (const pid_t pid : pids) {
     if (pid > 0 && kill(pid, SIGKILL) == 0) waitpid(pid, nullptr, 0);
   }
+}
+
+void signal_after(int signal, std::chrono::microseconds delay) {
+  sigevent event{};
+  event.sigev_notify = SIGEV_SIGNAL;
+  event.sigev_signo = signal;
+  timer_t timer{};
+  const itimerspec when{.it_value = {.tv_nsec = std::chrono::nanoseconds(delay).count()}};
+  ASSERT_EQ(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
+  ASSERT_EQ(timer_settime(timer, 0, &when, nullptr), 0);
 }
 
 ProcessGroupCollection build(const std::string& spec) {

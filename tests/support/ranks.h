@@ -5,6 +5,7 @@
 #include <atomic>
 #include <chrono>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,10 +24,18 @@ void with_thread_ranks(const std::string& spec,
                        const std::vector<std::string>& hosts = {});
 
 /// Forks `count` processes with a launcher's environment, in which rank 0 hosts the store. The test
-/// fails unless each passes its own assertions within `limit`. The `victim` may die or freeze, and
-/// is killed once the others have ended.
-void on_processes(int count, const std::function<void(int rank)>& body, int victim = -1,
+/// fails unless each passes its own assertions within `limit`. The `victims` may die or freeze, and
+/// are killed once the others have ended.
+void on_processes(int count, const std::function<void(int rank)>& body,
+                  const std::set<int>& victims = {},
                   std::chrono::seconds limit = std::chrono::seconds(60));
+inline void on_processes(int count, const std::function<void(int rank)>& body, int victim,
+                         std::chrono::seconds limit = std::chrono::seconds(60)) {
+  on_processes(count, body, std::set{victim}, limit);
+}
+
+/// The kernel sends this process the signal, wherever it is by then.
+void signal_after(int signal, std::chrono::microseconds delay);
 
 /// Builds from the environment.
 ProcessGroupCollection build(const std::string& spec);

@@ -11,7 +11,7 @@ namespace {
 using MeshPtr = std::shared_ptr<const Mesh>;
 using Rules = std::vector<GroupRule>;
 
-Membership along(const MeshPtr& mesh, const std::vector<std::string>& axes) {
+MembersOf along(const MeshPtr& mesh, const std::vector<std::string>& axes) {
   return [mesh, axes](GlobalRank rank) { return mesh->along(axes, rank); };
 }
 
@@ -42,8 +42,8 @@ void add_optimizer_groups(const MeshPtr& mesh, Rules& rules) {
   const auto of_expt_dp = [&](int level) {
     return split(along(mesh, {"edp"}), {size.edp / expert, expert}, level);
   };
-  const Membership nobody = [](GlobalRank) { return std::nullopt; };
-  const Membership across_instances = dense == expert ? of_expt_dp(1) : of_dp_cp(1);
+  const MembersOf nobody = [](GlobalRank) { return std::nullopt; };
+  const MembersOf across_instances = dense == expert ? of_expt_dp(1) : of_dp_cp(1);
   rules.insert(
       rules.end(),
       {{.name = "intra_dp_cp", .members = of_dp_cp(0), .same_as = itself_if(dense == 1, "dp_cp")},

@@ -45,12 +45,18 @@ std::vector<int> Placement::gathered() const {
   return ranks;
 }
 
+Placement Placement::among(const Ranks& ranks) const {
+  const auto narrow = [&](const std::optional<Partition>& parts) {
+    return parts ? std::optional(parts->among(ranks)) : std::nullopt;
+  };
+  const Ranks launched = launcher_ranks ? launcher_ranks->select(ranks) : ranks;
+  const bool has_moved = launched != Ranks::range(0, ranks.size());
+  return {narrow(nodes), narrow(domains), has_moved ? std::optional(launched) : std::nullopt};
+}
+
 Placement Placement::reordered(const Ranks& order) const {
   if (order == Ranks::range(0, order.size())) return *this;
-  const auto reorder = [&](const std::optional<Partition>& parts) {
-    return parts ? std::optional(parts->among(order)) : std::nullopt;
-  };
-  return {reorder(nodes), reorder(domains), order};
+  return Placement{nodes, domains}.among(order);
 }
 
 }  // namespace rankmesh

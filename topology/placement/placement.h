@@ -37,6 +37,8 @@ struct Placement {
   /// The ranks, sorted by their domain and then their node, or the other way round where a host's
   /// GPUs are several domains.
   [[nodiscard]] std::vector<int> gathered() const;
+  /// That of these ranks alone, which are numbered anew in their order.
+  [[nodiscard]] Placement among(const Ranks& ranks) const;
   /// With the launcher's ranks numbered anew in this order.
   [[nodiscard]] Placement reordered(const Ranks& order) const;
 

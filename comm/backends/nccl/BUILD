@@ -9,6 +9,7 @@ rankmesh_library(
     ) if HAS_NCCL else ["not_built.cc"],
     hdrs = glob(["*.h"]),
     implementation_deps = ["@libtorch//:cuda"],
+    linkopts = ["-ldl"],
     local_defines = ["USE_C10D_NCCL"],
     visibility = ["//:internal"],
     deps = ["//comm/backends:common"],

@@ -12,6 +12,7 @@
 #include <torch/csrc/distributed/c10d/FlightRecorder.hpp>
 
 #include "rankmesh/comm/backends/backend.h"
+#include "rankmesh/comm/backends/nccl/offload.h"
 #include "rankmesh/comm/backends/nccl/work.h"
 #include "rankmesh/control/failure.h"
 #include "rankmesh/control/thread.h"
@@ -75,6 +76,7 @@ class NcclCommunicator final : public Communicator {
                                             : Communicator::start_in_stream(primitives, deadline);
   }
 
+  bool connected() const override { return backend_->isInitialized(); }
   bool waits_block_host() const override { return backend_->waits_block_host(); }
   void set_timeout(Duration timeout) override { backend_->ProcessGroupNCCL::setTimeout(timeout); }
   void set_timing(bool on) override { backend_->set_timing(on); }
@@ -116,6 +118,10 @@ class NcclCommunicator final : public Communicator {
     aborted_ = true;
   }
 
+  Footprint footprint() override { return {suspendable_bytes(handle()), graphs_.any_left()}; }
+  void suspend(const Deadline& deadline) override { with_members(suspend_nccl, deadline); }
+  void resume(const Deadline& deadline) override { with_members(resume_nccl, deadline); }
+
   c10d::Backend* backend() const override { return nullptr; }
 
   c10d::Backend* in_front_of(c10d::Backend& front) override {
@@ -147,6 +153,27 @@ class NcclCommunicator final : public Communicator {
       std::this_thread::sleep_for(100us);
     }
     work->retire();
+  }
+
+  [[nodiscard]] void* handle() const {
+    const c10::cuda::CUDAGuard on_device(device_);
+    return reinterpret_cast<void*>(backend_->getCommPtr());  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  /// For a step that waits for the other members, and that only an abort can end.
+  void with_members(void (*step)(void*), const Deadline& deadline) {
+    const auto task = std::make_shared<std::packaged_task<void()>>(
+        [step, communicator = handle(), backend = backend_, device = device_] {
+          c10::cuda::set_device(device.index());
+          step(communicator);
+        });
+    std::future<void> done = task->get_future();
+    const Thread thread("rankmesh-dial", [task](const std::stop_token& /*stop*/) { (*task)(); });
+    while (done.wait_for(10ms) != std::future_status::ready) {
+      if (aborted_) throw AbortedError("aborted");
+      if (deadline.expired()) throw timeout_error(deadline);
+    }
+    done.get();
   }
 
   /// For a step that can block on a peer, or on a kernel.

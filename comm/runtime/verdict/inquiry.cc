@@ -77,6 +77,9 @@ Verdict Inquiry::investigate(std::int64_t call) {
       break;
     }
   } catch (const Error& error) {
+    const auto* stopped = dynamic_cast<const PeerError*>(&error);
+    if (stopped != nullptr && stopped->verdict().cause != Verdict::Cause::kUnknown)
+      return stopped->verdict();
     text = std::string("there is no verdict, because ") + error.what();
   }
   return {.text = text, .finding = text};

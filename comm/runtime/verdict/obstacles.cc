@@ -14,6 +14,8 @@ namespace {
 using Cause = Verdict::Cause;
 using CallKind = RankStatus::OpenCall::Kind;
 
+constexpr const char* kIsDead = "is dead: its process ended without closing";
+
 /// The members of one call, sorted by what they are doing.
 class Attendance {
  public:
@@ -49,6 +51,9 @@ class Attendance {
     const auto same = std::ranges::find_if(status.calls, [&](const RankStatus::OpenCall& other) {
       return other.stream == call_.peer_stream && other.sequence == call_.sequence;
     });
+    if (status.failure && status.failure->verdict.cause != Cause::kUnknown &&
+        status.failed_groups.contains(call_.group))
+      failed_in_it_.push_back(rank);
     if (same != status.calls.end()) return note_present(rank, &*same, same->signature);
 
     const auto stream = status.streams.find(call_.peer_stream);
@@ -77,7 +82,7 @@ class Attendance {
   }
 
   [[nodiscard]] std::optional<Ending> ending() const {
-    if (!dead_.empty()) return of_silent(dead_, "is dead: its process ended without closing");
+    if (!dead_.empty()) return of_silent(dead_, kIsDead);
     if (!without_dump_.empty())
       return of_silent(without_dump_, "left no dump: it was dead or frozen, or had made no call");
     if (!silent_.empty()) return of_silent(silent_, "does not answer: it is dead or frozen");
@@ -96,9 +101,20 @@ class Attendance {
     if (!gave_up_.empty()) return of_failed(gave_up_.front());
     if (!late_.empty())
       return of_absent(late_, Cause::kLate, "is alive but late: it is in no call");
-    if (call_.kind != CallKind::kRemoteCall) return std::nullopt;
+    if (call_.kind != CallKind::kRemoteCall) return of_outside_cause();
     return about({call_.others[0]}, Cause::kLate,
                  "is alive but late: it has not returned from " + call_.signature);
+  }
+
+  /// With every member in it, a call can still fail along with the rest of its communicator.
+  [[nodiscard]] std::optional<Ending> of_outside_cause() const {
+    if (!absent_holds_.empty() || !queued_holds_.empty()) return std::nullopt;
+    if (!failed_in_it_.empty()) return of_failed(failed_in_it_.front());
+    if (job_.dead.empty()) return std::nullopt;
+    Ending ending = about({job_.dead.begin(), job_.dead.end()}, Cause::kDeadOrFrozen, kIsDead);
+    ending.alone = fmt::format("every member has entered {}, but {}", call_.name, ending.finding);
+    ending.after_wait = ", which every member has entered, but " + ending.finding;
+    return ending;
   }
 
   /// Says `predicate` of the first of `ranks`, and names the rest.
@@ -169,7 +185,7 @@ class Attendance {
   const RankStatus::OpenCall& call_;
   const DescribeRank& describe_;
   std::vector<GlobalRank> dead_, silent_, unreachable_, dead_or_closed_, without_dump_, left_,
-      gave_up_, late_;
+      gave_up_, late_, failed_in_it_;
   std::map<std::string, std::vector<GlobalRank>> camps_;
   std::vector<Hold> absent_holds_, queued_holds_;
 };

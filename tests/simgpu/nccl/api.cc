@@ -127,6 +127,25 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
   return ncclGroupEnd();
 }
 
+#if NCCL_VERSION_CODE < NCCL_VERSION(2, 29, 7)
+enum ncclCommMemStat_t : int { ncclStatGpuMemSuspend };  // NOLINT(*-enum-size, *-naming)
+#endif
+
+// These came with NCCL 2.29.7. They are here for any version, so that both ways are tested.
+ncclResult_t ncclCommMemStats(ncclComm_t /*handle*/, ncclCommMemStat_t stat, std::uint64_t* value) {
+  if (stat != ncclStatGpuMemSuspend) fatal("this statistic of NCCL's is not simulated");
+  *value = Communicator::suspendable();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommSuspend(ncclComm_t handle, int flags) {
+  return flags == 1 ? communicator_of(handle).set_suspended(true) : ncclInvalidArgument;
+}
+
+ncclResult_t ncclCommResume(ncclComm_t handle) {
+  return communicator_of(handle).set_suspended(false);
+}
+
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* error) {
   *error = communicator_of(handle).error();
   return ncclSuccess;

@@ -85,6 +85,7 @@ ncclResult_t Communicator::launch_kernel(std::vector<Operation> operations, cuda
     warn("an NCCL call was given a stream of another device than its communicator's");
     return ncclUnhandledCudaError;
   }
+  if (suspended_) fatal("a kernel was launched on a communicator that is suspended");
   if (const ncclResult_t result = connect(channels_of(operations, rank, size))) return result;
   update_ledger([&](nlohmann::json& ledger) {
     ledger["last_stream"] = reinterpret_cast<std::uintptr_t>(stream);
@@ -109,6 +110,21 @@ ncclResult_t Communicator::launch_kernel(std::vector<Operation> operations, cuda
   return ncclSuccess;
 }
 
+std::int64_t Communicator::suspendable() {
+  const char* cumem = std::getenv("NCCL_CUMEM_ENABLE");  // NOLINT(concurrency-mt-unsafe)
+  return cumem != nullptr && cumem == std::string_view("0") ? 0 : kMemory / 16 * 15;
+}
+
+ncclResult_t Communicator::set_suspended(bool on) {
+  if (suspended_ == on) return ncclInvalidUsage;
+  finalize();
+  if (sockets()->all_gather(rank).empty()) return error_ = ncclRemoteError;
+  if (!charge(device, on ? -suspendable() : suspendable())) return ncclUnhandledCudaError;
+  suspended_ = on;
+  count("suspended", on ? 1 : -1);
+  return ncclSuccess;
+}
+
 void Communicator::abort() {
   sockets()->interrupt();
 }
@@ -125,7 +141,8 @@ void Communicator::destroy() {
   finalize();
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(sockets_, nullptr)) fatal("a communicator was destroyed twice");
-  charge(device, -kMemory);
+  charge(device, (suspended_ ? suspendable() : 0) - kMemory);
+  if (suspended_) count("suspended", -1);
   count("communicators", -1);
 }
 

@@ -33,6 +33,11 @@ class Communicator {
   /// A kernel that loses a peer sets this, and spins until it is aborted.
   [[nodiscard]] ncclResult_t error() const { return error_; }
 
+  /// What suspending frees: all but a sixteenth, or nothing under NCCL_CUMEM_ENABLE=0.
+  [[nodiscard]] static std::int64_t suspendable();
+  /// Waits for its kernels, and for the other members.
+  ncclResult_t set_suspended(bool on);
+
   /// Makes its kernels give up, leaving their outputs as they are.
   void abort();
   /// Waits for its kernels, and then until no graph that holds one is left.
@@ -53,6 +58,7 @@ class Communicator {
   std::set<Channel> connected_;
   std::atomic<ncclResult_t> error_ = ncclSuccess;
   std::atomic<int> graphs_ = 0;
+  std::atomic<bool> suspended_ = false;
 
   std::mutex mutex_;
   std::shared_ptr<const Sockets> sockets_;  // null once destroyed

@@ -1,0 +1,52 @@
+#include "rankmesh/comm/runtime/suspension.h"
+
+namespace rankmesh::detail {
+
+Suspension::Suspension(const std::vector<std::shared_ptr<GroupImpl>>& groups) {
+  for (const auto& group : groups)
+    group->for_each_in_family(std::bind_front(&Suspension::add, this));
+}
+
+// Each rank takes its links by ascending peer, which is one order of all pairs.
+void Suspension::add(GroupImpl& group) {
+  const std::shared_ptr<DeviceWatch> watch = group.watch();
+  Channels& channels = *watch->channels();
+  for (const Deadline waited = Deadline::never(); !watch->idle() && !channels.failed();)
+    waited.pause();
+  if (!watch->idle()) channels.raise(channels.failure(Operation::kSuspend));
+  watch->free_spent();
+  const auto object = [&](const std::string& predicate) {
+    report_.objection = group.name + " on " + group.describe(group.rank) + " " + predicate;
+  };
+  for (const auto& [peer, communicator] : channels.device_communicators()) {
+    if (channels.failed()) return object("has failed; regroup first");
+    const auto [suspendable, in_graph] = communicator->footprint();
+    report_.can_keep &= suspendable.has_value();
+    report_.keeping_frees |= suspendable > 0U;
+    if (in_graph)
+      object("is used by a CUDA graph, which would be left dangling; delete that first");
+    held_.push_back({group.shared_from_this(), peer});
+  }
+}
+
+void Suspension::free(bool keep) {
+  kept_ = keep;
+  for (const auto& [group, peer] : held_) {
+    if (keep) {
+      group->keep_up(Operation::kSuspend, peer, &Communicator::suspend);
+    } else {
+      group->channels()->drop_device_communicator(peer);
+      if (!peer) group->renew_device_backend();
+    }
+  }
+}
+
+void Suspension::restore() {
+  for (const auto& [group, peer] : held_) {
+    if (!group->is_released())
+      group->keep_up(Operation::kResume, peer,
+                     kept_ ? &Communicator::resume : &Communicator::connect);
+  }
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,29 @@
+#include "rankmesh/control/canvass.h"
+
+#include <utility>
+
+namespace rankmesh::detail {
+
+Canvass::Canvass(std::shared_ptr<Endpoint> endpoint, std::string topic, Answer answer)
+    : endpoint_(std::move(endpoint)), topic_(std::move(topic)), answer_(std::move(answer)) {
+  endpoint_->listen(topic_, std::bind_front(&Canvass::pass_on, this));
+}
+
+Replies Canvass::ask(const std::vector<int>& ranks, const std::string& question) const {
+  if (ranks.empty()) return {};
+  Question asked{.common = question};
+  for (const int rank : ranks) asked.parts[rank];
+  return Sweep::gather(*endpoint_, topic_, asked, Deadline::never()).value();
+}
+
+void Canvass::pass_on(const Message& message, const ConnectionPtr& asker) const {
+  auto [question, subtree] = read_question(message, *endpoint_);
+  const auto done = [this, asker, own = answer_(question.common)](Replies replies) {
+    replies[endpoint_->rank()].body = own;
+    asker->send({topic_, encode(replies)});
+  };
+  std::make_shared<Sweep>(*endpoint_, topic_, std::move(question), done)
+      ->start(subtree.children(), asker);
+}
+
+}  // namespace rankmesh::detail

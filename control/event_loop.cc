@@ -1,0 +1,160 @@
+#include "rankmesh/control/event_loop.h"
+
+#include <asio/executor_work_guard.hpp>
+#include <asio/post.hpp>
+#include <asio/steady_timer.hpp>
+#include <utility>
+
+#include <fmt/format.h>
+
+namespace rankmesh::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using asio::ip::tcp;
+
+// Strangers cost a descriptor each, and under a kilobyte.
+constexpr std::size_t kMostStrangers = 256;
+constexpr Duration kTimeToGreet = 10s;
+constexpr Duration kTimeToGreetInACrowd = 500ms;
+
+std::function<void()> unless_over(const EventLoop::State& state, std::function<void()> job) {
+  return [state, job = std::move(job)] { state->is_over ? void() : job(); };
+}
+
+}  // namespace
+
+EventLoop::EventLoop(Identity self, State first, std::optional<Listener> listener)
+    : self(std::move(self)), first(std::move(first)) {
+  if (!listener) return;
+  const auto own = asio::ip::make_address(this->first->addresses[this->self.rank].host);
+  acceptor_.emplace(*io_, own.is_v4() ? tcp::v4() : tcp::v6(), listener->release());
+}
+
+void EventLoop::run() {
+  const auto until_stopped = asio::make_work_guard(*io_);
+  if (acceptor_) accept();
+  while (!io_->stopped()) {
+    try {
+      io_->run();
+    } catch (const std::exception& error) {
+      const std::string cause =
+          fmt::format("the control endpoint of rank {} has failed: {}", self.rank, error.what());
+      report_error(cause);
+      stop(first, PeerError(cause));
+    }
+  }
+  const std::scoped_lock lock(mutex);
+  is_running = false;
+  changed.notify_all();
+}
+
+void EventLoop::stop(const State& state, const PeerError& cause) {
+  const std::scoped_lock lock(mutex);
+  post(state, [this, state, why = std::string(cause.what())] {
+    const bool is_all = state == first;
+    if (is_all) io_->stop();
+    // A forked child may hold the descriptor too.
+    if (is_all && acceptor_) shutdown(acceptor_->native_handle(), SHUT_RDWR);
+    for (const auto& connection : std::vector(connections.open.begin(), connections.open.end())) {
+      if (is_all || connection->generation == state->generation)
+        connection->lose(PeerState::kUnreachable, why);
+    }
+    const std::scoped_lock ending(mutex);
+    state->is_over = true;
+    changed.notify_all();
+  });
+  if (!state->stopped) state->stopped = cause;
+  changed.notify_all();
+}
+
+void EventLoop::free() {
+  strangers_.clear();
+  early_.clear();
+  acceptor_.reset();
+  io_.reset();
+}
+
+void EventLoop::post(const State& state, std::function<void()> job) {
+  if (!why_stopped(*state)) asio::post(*io_, unless_over(state, std::move(job)));
+}
+
+void EventLoop::post_after(const State& state, Duration delay, std::function<void()> job) {
+  if (!why_stopped(*state)) after(delay, unless_over(state, std::move(job)));
+}
+
+void EventLoop::serve(const State& state) {
+  served_ = state;
+  for (auto& [message, from] : std::exchange(early_, {})) {
+    try {
+      dispatch(std::move(message), from);
+    } catch (const MalformedMessage& error) {
+      from->refuse(error.what());
+    }
+  }
+}
+
+void EventLoop::dial(TcpConnection& connection, const Address& address, Connection::Events events) {
+  connection.dial(tcp::socket(*io_), {asio::ip::make_address(address.host), address.port},
+                  fmt::format("its address {} cannot be reached from {}", address.host,
+                              acceptor_ ? first->addresses[self.rank].host : host_name()),
+                  std::move(events));
+}
+
+void EventLoop::after(Duration delay, std::function<void()> job) {
+  const auto timer = std::make_shared<asio::steady_timer>(*io_, delay);
+  timer->async_wait([timer, job = std::move(job)](const asio::error_code& /*never*/) { job(); });
+}
+
+// In a crowd, or without descriptors, newcomers wait in the kernel's backlog.
+void EventLoop::accept() {
+  const auto later = [this] { after(20ms, [this] { accept(); }); };
+  turn_away_strangers(strangers_.size() < kMostStrangers ? kTimeToGreet : kTimeToGreetInACrowd);
+  if (strangers_.size() >= kMostStrangers) return later();
+  acceptor_->async_accept([this, later](const asio::error_code& error, tcp::socket socket) {
+    if (error) turn_away_strangers(kTimeToGreetInACrowd);
+    if (error) return later();
+    ++connection_count;
+    const auto connection = std::make_shared<TcpConnection>(
+        connections, Handshake(self, std::nullopt), EndpointState::kNoGeneration);
+    connection->accept(std::move(socket), {[this, weak = std::weak_ptr(connection)](Message in) {
+                         dispatch(std::move(in), weak.lock());
+                       }});
+    strangers_.push_back({connection, Deadline::Clock::now()});
+    if (!std::exchange(sweeping_, true)) sweep();
+    accept();
+  });
+}
+
+void EventLoop::sweep() {
+  after(1s, [this] {
+    turn_away_strangers(kTimeToGreet);
+    sweeping_ = !strangers_.empty();
+    if (sweeping_) sweep();
+  });
+}
+
+void EventLoop::turn_away_strangers(Duration older_than) {
+  std::erase_if(strangers_, [&, now = Deadline::Clock::now()](const Stranger& stranger) {
+    const auto& [connection, came] = stranger;
+    if (connection->in_handshake() && now - came > older_than) connection->close();
+    return !connection->in_handshake();
+  });
+}
+
+void EventLoop::dispatch(Message message, const Accepted& from) {
+  const int newest = newest_generation;
+  const int generation =
+      message.generation == EndpointState::kOutsider ? newest : message.generation;
+  const bool is_for_first = generation == EndpointState::kNoGeneration;
+  if (!is_for_first && generation < newest) return from->send({kOverTopic});
+  const EndpointState& to = is_for_first ? *first : *served_;
+  if (generation > to.generation) return void(early_.emplace_back(std::move(message), from));
+  if (to.is_over) return from->close();
+  from->generation = generation;
+  const auto handler = to.handlers.find(message.topic);
+  if (handler == to.handlers.end()) throw MalformedMessage("its topic is unknown");
+  handler->second(std::move(message), from);
+}
+
+}  // namespace rankmesh::detail

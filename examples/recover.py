@@ -1,0 +1,79 @@
+"""Trains with DDP, loses a rank, and ends with the weights that it would have had anyway.
+
+usage: rankmesh run recover.yaml -- python recover.py [RANK STEP]
+
+That rank kills itself in the middle of that step. A spare takes its place, and is refilled from the
+memory of another replica. The digest at the end is the same with and without.
+"""
+
+import hashlib
+import os
+import signal
+import sys
+from typing import Any
+
+import torch
+from torch.nn import Linear, Sequential, Tanh
+from torch.nn.parallel import DistributedDataParallel
+
+import rankmesh
+
+STEPS = 12
+LOSS = tuple(map(int, sys.argv[1:]))
+
+
+class Replica:
+    def __init__(self, device: torch.device) -> None:
+        torch.manual_seed(0)
+        self.model = Sequential(Linear(32, 64), Tanh(), Linear(64, 1)).to(device)
+        self.optimizer = torch.optim.Adam(self.model.parameters(), lr=0.01, foreach=False)
+        self.step = 0
+
+    def state(self) -> list[Any]:
+        return [self.step, self.model.state_dict(), self.optimizer.state_dict()]
+
+
+def refilled(own: Replica, dp: rankmesh.Group) -> Replica:
+    """A copy of the replica that is furthest on. A failed step may have ended on some ranks."""
+    steps = dp.all_gather_object(own.step)
+    fresh = Replica(dp.device())
+    fresh.step, weights, moments = dp.broadcast_object(own.state(), steps.index(max(steps)))
+    fresh.model.load_state_dict(weights)
+    fresh.optimizer.load_state_dict(moments)
+    return fresh
+
+
+def train(replica: Replica, pgs: rankmesh.ProcessGroupCollection) -> None:
+    # Otherwise DDP regroups its buckets after its first step, which changes the order of the sums.
+    model = DistributedDataParallel(
+        replica.model, process_group=pgs.dp.torch(), find_unused_parameters=True
+    )
+    while replica.step < STEPS:
+        data = torch.Generator().manual_seed(replica.step * pgs.world_size() + pgs.rank())
+        batch = torch.randn(16, 32, generator=data).to(pgs.device())
+        loss = (model(batch) - batch.sum(1, keepdim=True)).square().mean()
+        if (pgs.rank(), replica.step) == LOSS and pgs.generation() == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        replica.optimizer.zero_grad()
+        loss.backward()
+        # On a GPU nothing else waits for the gradients, which are garbage if their call failed.
+        pgs.dp.barrier()
+        replica.optimizer.step()
+        replica.step += 1
+
+
+replica = Replica(torch.device("cpu"))  # A spare pays for torch's imports before it is needed.
+with rankmesh.init() as pgs:
+    while True:
+        try:
+            replica = refilled(replica, pgs.dp)
+            train(replica, pgs)
+            break
+        except RuntimeError:  # What comes through autograd has lost its class.
+            if not pgs.has_failed():
+                raise
+        change = pgs.regroup()
+        print(f"ranks {change.lost} were replaced at step {replica.step}")
+
+    weights = [weight.tolist() for weight in replica.model.parameters()]
+    print("digest", hashlib.sha256(repr(weights).encode()).hexdigest()[:16])

@@ -1,0 +1,34 @@
+#include "rankmesh/groups/backends.h"
+
+#include "rankmesh/groups/status/trace_folder.h"
+#include "rankmesh/topology/spec/environment.h"
+
+namespace rankmesh::detail {
+
+Generation Backends::start(Job& job, const BackendContext& context) const {
+  Generation generation;
+  if (context.directory) generation.cpu = cpu.transport(context);
+  if (context.directory && cpu.largest_tag) job.largest_cpu_tag = cpu.largest_tag();
+  if (main && !context.world.device.is_cpu()) {
+    generation.device = main->transport(context);
+  } else if (main) {
+    generation.cpu = [shadows = generation.cpu,
+                      groups = main->transport(context)](const CommunicatorSpec& spec) {
+      return (spec.members.is_shadow ? shadows : groups)(spec);
+    };
+  }
+  return generation;
+}
+
+std::function<void()> Backends::dumps_on_failure(const GroupInfo& world,
+                                                 const std::shared_ptr<Recorder>& recorder) const {
+  const auto folder = process_environment("RANKMESH_TRACE_DIR");
+  const auto backends_own = main ? main->on_failure : nullptr;
+  if (!folder && !backends_own) return {};
+  return [=] {
+    if (folder) dump_into(*folder, GlobalRank(world.rank), *recorder);
+    if (backends_own) backends_own(world);
+  };
+}
+
+}  // namespace rankmesh::detail

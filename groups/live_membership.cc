@@ -1,0 +1,144 @@
+#include "rankmesh/groups/live_membership.h"
+
+#include <utility>
+
+#include "rankmesh/comm/runtime/verdict/status_encoding.h"
+#include "rankmesh/groups/bootstrap/door.h"
+
+namespace rankmesh::detail {
+
+LiveMembership::LiveMembership(JoinedJob joined, const Plan& plan, std::shared_ptr<Job> job,
+                               Backends backends, std::function<RankReport()> own_report)
+    : Membership({plan.spec(), joined.sites,
+                  Seating::first(plan.world_size(), plan.process_count(), joined.store_host)},
+                 joined.self.rank),
+      joined_(std::move(joined)),
+      job_(std::move(job)),
+      backends_(std::move(backends)),
+      own_report_(std::move(own_report)),
+      store_keeper_(joined_, charter),
+      canvass_(joined_.endpoint, "motion", [this](const std::string& motion) {
+        return encode(voter.answer(decode<Motion>(motion)));
+      }) {
+  job_->store = joined_.keys.under("user");
+  if (voter.process == 0 && !joined_.is_joint)
+    announcement_ = Announcement::if_launched({joined_.store.route_to, joined_.store.port});
+  joined_.endpoint->start();
+}
+
+LiveMembership::~LiveMembership() {
+  joined_.endpoint->stop();
+  alarms_.stop();
+}
+
+Seating LiveMembership::decide(Plea plea) {
+  store_keeper_.offer(plea.wish);
+  return Membership::decide(std::move(plea));
+}
+
+Generation LiveMembership::enter(const Seating& seating,
+                                 const std::shared_ptr<const Layout>& layout, at::Device device) {
+  open_control(seating, layout);
+  const std::shared_ptr<ControlPlane> plane = control();
+  job_->rpc->attach(plane->endpoint);
+  const GroupInfo world = whole_job(layout, GlobalRank(plane->endpoint->rank()), device);
+  // Dumps are named by rank, so those of joined jobs would replace each job's own.
+  if (!joined_.is_joint) on_failure_ = backends_.dumps_on_failure(world, job_->recorder);
+  Generation generation = backends_.start(
+      *job_,
+      {.world = world,
+       .timeout = charter.spec.runtime.timeout,
+       .addresses = &plane->endpoint->addresses(),
+       .watchdog = job_->watchdog,
+       .directory = Directory{plane->roll_call, joined_.keys},
+       .launcher_ranks = charter.placement_of(seating).launcher_ranks.value_or(world.ranks)});
+  generation.number = seating.generation;
+  generation.peers = plane;
+  return generation;
+}
+
+void LiveMembership::begin() {
+  control()->start(on_failure_);
+}
+
+void LiveMembership::leave(bool failure) {
+  voter.leave();
+  const Seating last = voter.view().in_force;
+  // A spare that answers has read all that it needs from the store.
+  if (joined_.store.hosted_here && !last.spares.empty())
+    run_reporting(
+        [&] { network().ask({last.spares.begin(), last.spares.end()}, {.in_force = last}); });
+  if (const auto plane = control()) {
+    last.rank_of(voter.process) ? plane->leave(failure) : plane->stop_answering();
+  }
+  announcement_.reset();
+  beacon_.reset();
+  joined_.endpoint->stop();
+  alarms_.stop();
+  joined_.store.client.close();
+  joined_.store.keep_alive.reset();
+}
+
+std::optional<JobReport> LiveMembership::status() {
+  return control()->status();
+}
+
+void LiveMembership::abandon() {
+  const Seating& first = charter.first;
+  if (!control() && first.rank_of(voter.process)) {
+    run_reporting(
+        [&] { open_control(first, std::make_shared<Layout>(first.world_size(), std::nullopt)); });
+  }
+  if (const auto plane = control()) plane->start({});
+  leave(/*failure=*/true);
+}
+
+Network LiveMembership::network() {
+  const auto ask = [this](const std::set<int>& processes, const Motion& motion) {
+    Poll poll;
+    for (const auto& [process, reply] :
+         canvass_.ask({processes.begin(), processes.end()}, encode(motion))) {
+      if (reply.state == PeerState::kAnswers) {
+        poll.votes[process] = decode<Vote>(reply.body);
+      } else {
+        poll.absent[process] = reply.state;
+      }
+    }
+    return poll;
+  };
+  return {ask, joined_.endpoint->patience()};
+}
+
+// Releasing a GPU's kernels takes too long for the event loop.
+void LiveMembership::on_alarm() {
+  alarms_.post([this] { tell_listener(); });
+}
+
+// The new plane comes first, so that a straggler is told why the old one is gone.
+void LiveMembership::open_control(const Seating& seating,
+                                  const std::shared_ptr<const Layout>& layout) {
+  store_keeper_.follow(seating);
+  const auto plane = std::make_shared<ControlPlane>(joined_, seating, layout, job_->recorder,
+                                                    charter.spec.runtime, own_report_);
+  if (const auto last = control()) last->stop_answering();
+  {
+    const std::scoped_lock lock(control_mutex_);
+    control_ = plane;
+  }
+  joined_.store.client.set_host(plane->store_host);
+  beacon_.reset();
+  try {
+    beacon_ = open_door(joined_.store, joined_.self, seating.processes(),
+                        plane->endpoint->addresses(), Deadline(plane->endpoint->patience()));
+  } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch)
+    // The store is lost, which the first group to connect will say.
+  }
+  joined_.store.client.rest();
+}
+
+std::shared_ptr<ControlPlane> LiveMembership::control() {
+  const std::scoped_lock lock(control_mutex_);
+  return control_;
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "rankmesh/control/canvass.h"
+#include "rankmesh/groups/backends.h"
+#include "rankmesh/groups/control_plane.h"
+#include "rankmesh/groups/membership.h"
+#include "rankmesh/groups/status/announcement.h"
+#include "rankmesh/groups/store_keeper.h"
+
+namespace rankmesh::detail {
+
+/// That of a process which has met the others over the network. It votes from the start.
+class LiveMembership final : public Membership {
+ public:
+  LiveMembership(JoinedJob joined, const Plan& plan, std::shared_ptr<Job> job, Backends backends,
+                 std::function<RankReport()> own_report);
+  ~LiveMembership() override;
+
+  Seating decide(Plea plea) override;
+  Generation enter(const Seating& seating, const std::shared_ptr<const Layout>& layout,
+                   at::Device device) override;
+  void begin() override;
+  void leave(bool failure) override;
+  std::optional<JobReport> status() override;
+
+  /// Leaves after a failure before begin(), in such a way that the others learn of it.
+  void abandon();
+
+ private:
+  Network network() override;
+  void on_alarm() override;
+  void open_control(const Seating& seating, const std::shared_ptr<const Layout>& layout);
+  std::shared_ptr<ControlPlane> control();
+
+  JoinedJob joined_;
+  std::shared_ptr<Job> job_;
+  Backends backends_;
+  std::function<RankReport()> own_report_;
+  StoreKeeper store_keeper_;
+  Canvass canvass_;
+  WorkQueue alarms_{"rankmesh-alarm"};
+  std::function<void()> on_failure_;
+  std::shared_ptr<void> beacon_;
+  std::unique_ptr<Announcement> announcement_;
+
+  std::mutex control_mutex_;
+  std::shared_ptr<ControlPlane> control_;  // null on a spare
+};
+
+}  // namespace rankmesh::detail

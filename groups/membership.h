@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "rankmesh/comm/runtime/job.h"
+#include "rankmesh/groups/layout.h"
+#include "rankmesh/groups/recovery/council.h"
+#include "rankmesh/groups/status/report.h"
+
+namespace rankmesh::detail {
+
+/// A process's part in a job, through all its generations, as a rank or as a spare.
+class Membership {
+ public:
+  Membership(Charter charter, int process)
+      : charter(std::move(charter)), voter(process, this->charter.first, [this] { on_alarm(); }) {}
+  virtual ~Membership() = default;
+
+  /// See Council.
+  virtual Seating decide(Plea plea) { return Council(charter, voter, network()).decide(plea); }
+  /// Returns at once, unless this process is a spare.
+  std::optional<Seating> wait_for_seat() {
+    return Council(charter, voter, network()).wait_for_seat();
+  }
+
+  /// Takes this process's seat, and ends its part in the last generation. It also turns the job's
+  /// remote calls to the new ranks.
+  virtual Generation enter(const Seating& seating, const std::shared_ptr<const Layout>& layout,
+                           at::Device device) = 0;
+  /// Starts to answer the other ranks, once the groups are ready for them.
+  virtual void begin() {}
+  /// The last thing that a process does.
+  virtual void leave(bool /*failure*/) {}
+  /// Nothing, unless the ranks are on a network.
+  virtual std::optional<JobReport> status() { return std::nullopt; }
+
+  /// `listener` runs whenever Voter::alarm may have changed. Once this returns, the last one is not
+  /// running.
+  void listen(std::function<void()> listener) {
+    const std::scoped_lock lock(mutex_);
+    listener_ = std::move(listener);
+  }
+
+  const Charter charter;
+  Voter voter;
+
+ protected:
+  virtual Network network() = 0;
+  virtual void on_alarm() { tell_listener(); }
+  void tell_listener() {
+    const std::scoped_lock lock(mutex_);
+    if (listener_) listener_();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::function<void()> listener_;
+};
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "rankmesh/control/connection.h"
+#include "rankmesh/control/encoding.h"
+#include "rankmesh/groups/recovery/seating.h"
+
+/// What processes say to one another as they decide on the next seating. That is one round of
+/// Paxos, so at most one seating follows each, whoever dies, freezes or is cut off meanwhile.
+namespace rankmesh::detail {
+
+struct Ballot {
+  int round = 0;
+  int leader = -1;
+
+  /// Of two that begin together, the lower process goes on.
+  auto operator<=>(const Ballot& other) const {
+    return std::pair(round, other.leader) <=> std::pair(other.round, leader);
+  }
+  bool operator==(const Ballot&) const = default;
+  auto fields() { return std::tie(round, leader); }
+};
+
+struct Motion {
+  enum class Kind : std::uint8_t { kQuery, kPrepare, kAccept, kGiveUp };
+
+  Kind kind = Kind::kQuery;
+  Seating in_force;  ///< A voter that is behind adopts it, which is how a decision spreads.
+  Ballot ballot;
+  std::optional<Seating> proposal;  ///< to accept
+  /// To prepare: why the ranks are to be released from their calls. To give up: why.
+  std::optional<Verdict> reason;
+
+  auto fields() { return std::tie(kind, in_force, ballot, proposal, reason); }
+};
+
+/// What a rank that has called regroup or shrink asks for, and what it offers.
+struct Wish {
+  std::string axis;  ///< to shrink; empty to regroup
+  bool finds_store_lost = false;
+  std::uint16_t store_port = 0;  ///< at which it could host the store
+
+  auto fields() { return std::tie(axis, finds_store_lost, store_port); }
+};
+
+struct Vote {
+  std::optional<Seating> newer;  ///< than the motion's; the ballots are then for the one after
+  Ballot promised;
+  Ballot accepted_in;
+  std::optional<Seating> accepted;
+  std::optional<Wish> wish;  ///< while it waits for a decision
+  bool is_overdue = false;   ///< it has waited for the whole timeout
+  bool is_leaving = false;
+
+  auto fields() {
+    return std::tie(newer, promised, accepted_in, accepted, wish, is_overdue, is_leaving);
+  }
+};
+
+/// What came of a motion, by process.
+struct Poll {
+  std::map<int, Vote> votes;
+  std::map<int, PeerState> absent;
+};
+
+}  // namespace rankmesh::detail
+
+MSGPACK_ADD_ENUM(rankmesh::detail::Motion::Kind);

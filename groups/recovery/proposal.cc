@@ -1,0 +1,168 @@
+#include "rankmesh/groups/recovery/proposal.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/control/describe.h"
+#include "rankmesh/topology/recovery.h"
+
+namespace rankmesh::detail {
+namespace {
+
+using Cause = Verdict::Cause;
+
+const Wish* wish_of(const Poll& poll, int process) {
+  const auto found = poll.votes.find(process);
+  if (found == poll.votes.end()) return nullptr;
+  const std::optional<Wish>& wish = found->second.wish;
+  return wish ? &*wish : nullptr;
+}
+
+std::pair<Cause, std::string> fate_of(const Poll& poll, int process, Duration timeout) {
+  if (const auto vote = poll.votes.find(process); vote != poll.votes.end()) {
+    if (vote->second.is_leaving) return {Cause::kLeftEarly, "closed the collection"};
+    return {Cause::kLate, "did not come to regroup within " + format_duration(timeout)};
+  }
+  const PeerState state = poll.absent.at(process);
+  if (state == PeerState::kUnreachable) return {Cause::kUnreachable, "cannot be reached"};
+  return {Cause::kDeadOrFrozen, state == PeerState::kEnded ? "ended" : "stopped answering"};
+}
+
+/// "rank 2 (dp 2) ended; ranks [4, 5] cannot be reached"
+Verdict verdict_on(const std::vector<int>& lost, const Plan& plan, const Seating& now,
+                   const Poll& poll) {
+  constexpr std::size_t kMostCulprits = 64;
+  const std::vector<int> processes = now.processes();
+  std::map<std::pair<Cause, std::string>, std::vector<GlobalRank>> by_fate;
+  Verdict verdict;
+  for (const int rank : lost) {
+    by_fate[fate_of(poll, processes[rank], plan.spec().runtime.timeout)].emplace_back(rank);
+    if (verdict.culprits.size() < kMostCulprits) verdict.culprits.emplace_back(rank);
+  }
+  std::vector<std::string> findings;
+  for (const auto& [fate, ranks] : by_fate) {
+    if (findings.empty()) verdict.cause = fate.first;
+    findings.push_back(describe_all(ranks, [&](GlobalRank rank) { return plan.describe(rank); }) +
+                       " " + fate.second);
+  }
+  verdict.text = verdict.finding = fmt::format("{}", fmt::join(findings, "; "));
+  return verdict;
+}
+
+Verdict refusal_for(Verdict losses, const std::string& why) {
+  losses.text = "the job cannot go on: " + why;
+  if (!losses.finding.empty()) losses.text += "\n  verdict: " + losses.finding;
+  return losses;
+}
+
+std::string common_axis(const Poll& poll, const std::vector<int>& processes) {
+  std::map<std::string, std::vector<GlobalRank>> camps;
+  for (int rank = 0; rank < std::ssize(processes); ++rank) {
+    if (const Wish* wish = wish_of(poll, processes[rank])) camps[wish->axis].emplace_back(rank);
+  }
+  if (camps.size() == 1) return camps.begin()->first;
+  std::vector<std::string> calls;
+  for (const auto& [axis, ranks] : camps) {
+    calls.push_back(fmt::format("{} called {}", describe_all(ranks, describe_plainly),
+                                axis.empty() ? "regroup()" : "shrink('" + axis + "')"));
+  }
+  throw Error(fmt::format("{}", fmt::join(calls, ", but ")));
+}
+
+void seat_spares(Seating& next, const Charter& charter, const Plan& plan) {
+  if (next.spares.size() < next.lost.size()) {
+    throw Error(fmt::format(
+        "it has lost {} of its ranks, and has {} spare(s) left; shrink it, or start it with more "
+        "runtime.spares",
+        next.lost.size(), next.spares.size()));
+  }
+  const std::vector<int> origins = next.origins();
+  const std::vector<int> chosen =
+      choose_spares(charter.sites, next.processes(), next.lost, next.spares);
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    next.replaced[origins[next.lost[i]]] = chosen[i];
+    std::erase(next.spares, chosen[i]);
+  }
+  if (const auto broken = broken_within(plan, charter.placement_of(next), next.lost))
+    throw Error("with the spares that are left, " + *broken);
+}
+
+void drop_replicas(Seating& next, const Plan& plan, const std::string& axis) {
+  const Ranks kept = whole_replicas(plan, axis, next.lost);
+  const std::vector<int> origins = next.origins();
+  next.dropped.insert(origins.begin(), origins.end());
+  for (const GlobalRank rank : kept) next.dropped.erase(origins[rank.value()]);
+}
+
+void keep_a_store(Seating& next, const Poll& poll) {
+  const auto finds_it_lost = [](const Vote& vote) {
+    return vote.wish && vote.wish->finds_store_lost;
+  };
+  if (next.store_host ? next.voters().contains(*next.store_host)
+                      : std::ranges::none_of(std::views::values(poll.votes), finds_it_lost))
+    return;
+  for (const int process : next.processes()) {
+    if (const Wish* wish = wish_of(poll, process)) {
+      next.store_host = process;
+      next.store_port = wish->store_port;
+      return;
+    }
+  }
+}
+
+}  // namespace
+
+bool has_quorum(const Poll& poll) {
+  const auto& [votes, absent] = poll;
+  const auto has_ended = [](PeerState state) { return state == PeerState::kEnded; };
+  return std::ranges::all_of(std::views::values(absent), has_ended) ||
+         votes.size() > absent.size() ||
+         (votes.size() == absent.size() && votes.begin()->first < absent.begin()->first);
+}
+
+Verdict absences(const Charter& charter, const Seating& now, const Poll& poll) {
+  const std::vector<int> processes = now.processes();
+  std::vector<int> absent;
+  for (int rank = 0; rank < std::ssize(processes); ++rank) {
+    if (poll.absent.contains(processes[rank])) absent.push_back(rank);
+  }
+  return absent.empty() ? Verdict() : verdict_on(absent, charter.plan_of(now), now, poll);
+}
+
+Verdict lack_of_quorum(const Charter& charter, const Seating& now, const Poll& poll) {
+  return refusal_for(absences(charter, now, poll),
+                     fmt::format("only {} of its {} processes answer here, and the others may be "
+                                 "going on without them",
+                                 poll.votes.size(), poll.votes.size() + poll.absent.size()));
+}
+
+Seating propose(const Charter& charter, const Seating& now, const Poll& poll) {
+  const Plan plan = charter.plan_of(now);
+  const std::vector<int> processes = now.processes();
+  Seating next = now;
+  next.lost.clear();
+  next.refusal.reset();
+  for (int rank = 0; rank < std::ssize(processes); ++rank) {
+    if (wish_of(poll, processes[rank]) == nullptr) next.lost.push_back(rank);
+  }
+  std::erase_if(next.spares, [&](int spare) {
+    return !poll.votes.contains(spare) || poll.votes.at(spare).is_leaving;
+  });
+  try {
+    const std::string axis = common_axis(poll, processes);
+    axis.empty() ? seat_spares(next, charter, plan) : drop_replicas(next, plan, axis);
+    keep_a_store(next, poll);
+    ++next.generation;
+  } catch (const Error& why) {
+    Verdict refusal = refusal_for(verdict_on(next.lost, plan, now, poll), why.what());
+    next = now;
+    next.refusal = std::move(refusal);
+  }
+  ++next.serial;
+  return next;
+}
+
+}  // namespace rankmesh::detail

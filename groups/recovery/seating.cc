@@ -1,0 +1,53 @@
+#include "rankmesh/groups/recovery/seating.h"
+
+#include <algorithm>
+
+#include "rankmesh/topology/recovery.h"
+
+namespace rankmesh::detail {
+
+Seating Seating::first(int world_size, int process_count, std::optional<int> store_host) {
+  Seating seating{.first_size = world_size, .store_host = store_host};
+  for (int spare = world_size; spare < process_count; ++spare) seating.spares.push_back(spare);
+  return seating;
+}
+
+std::vector<int> Seating::origins() const {
+  std::vector<int> kept = Ranks::range(0, first_size).to_vector();
+  std::erase_if(kept, [&](int origin) { return dropped.contains(origin); });
+  return kept;
+}
+
+std::vector<int> Seating::processes() const {
+  std::vector<int> seated = origins();
+  for (int& process : seated) {
+    if (const auto found = replaced.find(process); found != replaced.end()) process = found->second;
+  }
+  return seated;
+}
+
+std::optional<GlobalRank> Seating::rank_of(int process) const {
+  const std::vector<int> seated = processes();
+  const auto found = std::ranges::find(seated, process);
+  if (found == seated.end()) return std::nullopt;
+  return GlobalRank(static_cast<int>(found - seated.begin()));
+}
+
+std::set<int> Seating::voters() const {
+  const std::vector<int> seated = processes();
+  std::set<int> all(seated.begin(), seated.end());
+  all.insert(spares.begin(), spares.end());
+  return all;
+}
+
+Plan Charter::plan_of(const Seating& seating) const {
+  const Plan plan(spec, placement_of(first));
+  return seating.dropped.empty() ? plan : plan_among(plan, Ranks(seating.origins()));
+}
+
+Placement Charter::placement_of(const Seating& seating) const {
+  const bool all_sit_as_they_met = first.spares.empty() && seating.dropped.empty();
+  return all_sit_as_they_met ? sites : sites.among(Ranks(seating.processes()));
+}
+
+}  // namespace rankmesh::detail

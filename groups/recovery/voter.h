@@ -1,0 +1,70 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include "rankmesh/control/deadline.h"
+#include "rankmesh/groups/recovery/motion.h"
+
+namespace rankmesh::detail {
+
+/// What one process has promised, accepted and learned. It answers whatever its program is doing.
+/// Thread-safe.
+class Voter {
+ public:
+  /// `on_alarm` runs, with no lock held, whenever alarm() may have changed.
+  Voter(int process, Seating first, std::function<void()> on_alarm)
+      : process(process), on_alarm_(std::move(on_alarm)), in_force_(std::move(first)) {}
+
+  /// Never blocks.
+  Vote answer(const Motion& motion);
+  /// From another's vote on a motion in which `asked_in` was in force.
+  void learn(const Vote& vote, const Seating& asked_in);
+  /// Why no more calls can be made in that generation, once that is so.
+  [[nodiscard]] std::optional<Verdict> alarm(int generation) const;
+  /// For good.
+  void leave();
+
+  // For the one thread that wants a decision.
+
+  void attend(const Wish& wish, const Deadline& deadline);
+  void withdraw();
+  /// Returns early, and true, if take() has something to say.
+  bool wait(Deadline::Clock::duration longest);
+  /// The latest decision, unless it was taken before. Throws RecoveryError if the leader has given
+  /// up, and AbortedError after leave().
+  std::optional<Seating> take();
+
+  struct View {
+    Seating in_force;
+    Ballot promised;
+    std::int64_t motions = 0;  ///< that leaders have made so far
+  };
+  [[nodiscard]] View view() const;
+
+  const int process;
+
+ private:
+  /// These return whether the alarm has changed.
+  bool adopt(const Seating& seating);
+  bool follow(const Motion& motion);
+  [[nodiscard]] bool has_news() const;
+
+  std::function<void()> on_alarm_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  Seating in_force_;
+  int taken_ = 0;  // the serial
+  Ballot promised_;
+  Ballot accepted_in_;
+  std::optional<Seating> accepted_;
+  std::int64_t motions_ = 0;
+  std::optional<Verdict> alarm_;  // in the generation in force
+  std::optional<std::pair<Wish, Deadline>> attending_;
+  std::optional<Verdict> given_up_;
+  bool is_leaving_ = false;
+};
+
+}  // namespace rankmesh::detail

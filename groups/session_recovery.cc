@@ -1,0 +1,148 @@
+// How a session goes from one generation to the next.
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "rankmesh/comm/runtime/group_impl.h"
+#include "rankmesh/groups/session.h"
+#include "rankmesh/topology/recovery.h"
+
+namespace rankmesh::detail {
+namespace {
+
+Change change_between(const Seating& last, const Seating& next) {
+  Change change{next.generation};
+  for (const int rank : next.lost) change.lost.emplace_back(rank);
+  const std::vector<int> before = last.origins();
+  for (const int origin : next.origins()) {
+    change.previous_ranks.emplace_back(
+        static_cast<int>(std::ranges::lower_bound(before, origin) - before.begin()));
+  }
+  return change;
+}
+
+}  // namespace
+
+std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
+                                        const Seating& seating, Plan plan, at::Device device,
+                                        std::shared_ptr<Job> job, std::shared_ptr<Layout> layout) {
+  const GlobalRank rank = seating.rank_of(membership->voter.process).value();
+  if (!layout) layout = std::make_shared<Layout>(plan);
+  job->enter(membership->enter(seating, layout, device));
+  job->recorder->note_generation(seating.generation);
+
+  auto session =
+      std::make_shared<Session>(std::move(plan), rank, device, std::move(job), std::move(layout));
+  session->seating_ = seating;
+  if (seating.generation > 0) session->last_change_ = change_between(seating, seating);
+  session->status = [membership] { return membership->status(); };
+  session->membership_ = std::move(membership);
+  session->membership_->listen(std::bind_front(&Session::heed_alarm, session.get()));
+  session->membership_->begin();
+  return session;
+}
+
+Change Session::regroup() {
+  job->before_step("regroup");
+  std::unique_lock changing(changing_);
+  const Seating next = decide("", changing);
+  end_generation();
+  Generation generation =
+      membership_ ? membership_->enter(next, layout, device) : *job->generation();
+  generation.number = next.generation;
+
+  const std::scoped_lock lock(mutex_);
+  job->enter(std::move(generation));
+  job->recorder->note_generation(next.generation);
+  last_change_ = change_between(std::exchange(seating_, next), next);
+  suspended_.clear();
+  times_made_.clear();
+  for (const auto& [name, group] : groups_) {
+    if (group->is_released()) continue;
+    // As on a spare, which is about to make it.
+    if (group->is_temporary) times_made_[unique_name({name, group->ranks})] = 1;
+    group->reopen();
+    align(*group);
+  }
+  if (membership_) membership_->begin();
+  return *last_change_;
+}
+
+std::shared_ptr<Session> Session::shrink(const std::string& axis) {
+  if (layout->is_frameworks)
+    throw ArgumentError("cannot shrink: the framework has laid the ranks out, and not the spec");
+  check_shrinkable(plan, axis);
+  job->before_step("shrink");
+  std::unique_lock changing(changing_);
+  const Seating next = decide(axis, changing);
+  end_generation();
+  if (membership_) membership_->listen({});
+  for (const auto& group : sorted_groups()) group->release();
+
+  std::shared_ptr<Session> successor;
+  if (membership_) {
+    successor = enter(membership_, next, membership_->charter.plan_of(next), device, job);
+  } else {
+    Generation generation = *job->generation();
+    generation.number = next.generation;
+    job->enter(std::move(generation));
+    successor = std::make_shared<Session>(plan, rank, device, job);
+    successor->status = status;
+    successor->seating_ = next;
+  }
+  successor->checks = checks.load();
+  successor->timing = timing.load();
+  successor->last_change_ = change_between(seating_, next);
+  const std::scoped_lock lock(mutex_);
+  closed_ = was_succeeded_ = true;
+  return successor;
+}
+
+int Session::generation() const {
+  const std::scoped_lock lock(mutex_);
+  return seating_.generation;
+}
+
+std::optional<Change> Session::last_change() const {
+  const std::scoped_lock lock(mutex_);
+  return last_change_;
+}
+
+Seating Session::decide(const std::string& axis, std::unique_lock<std::mutex>& changing) {
+  check_open("regroup");
+  if (!membership_) return {.generation = generation() + 1, .first_size = plan.world_size()};
+
+  Verdict reason = job->recorder->first_verdict();
+  reason.text =
+      reason.finding.empty() ? layout->describe(rank) + " has asked for it" : reason.finding;
+  Seating next = membership_->decide({{axis}, std::move(reason), job->failed});
+  const bool is_seated = next.rank_of(membership_->voter.process).has_value();
+  if (is_seated && (!axis.empty() || next.world_size() == plan.world_size())) return next;
+
+  const bool has_shrunk = next.world_size() < plan.world_size();
+  changing.unlock();
+  close(/*failure=*/true);
+  throw ExcludedError(fmt::format(
+      "{} {} in generation {}, and its collection is closed; end this process",
+      layout->describe(rank),
+      has_shrunk ? "was left out as the job shrank" : "was replaced by a spare", next.generation));
+}
+
+void Session::end_generation() {
+  heed_alarm();
+  GroupImpl::close(sorted_groups(), [] { return true; });
+}
+
+void Session::heed_alarm() {
+  const std::scoped_lock lock(mutex_);
+  const auto alarm = membership_ ? membership_->voter.alarm(seating_.generation) : std::nullopt;
+  if (!alarm) return;
+  for (const auto& [name, group] : groups_) {
+    if (!group->is_released()) align(*group);
+  }
+  job->rpc->interrupt(*alarm);
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,100 @@
+// How a session frees its device communicators, and brings them back.
+
+#include <span>
+#include <utility>
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+
+#include "rankmesh/comm/runtime/suspension.h"
+#include "rankmesh/groups/session.h"
+#include "rankmesh/topology/meshes.h"
+
+namespace rankmesh::detail {
+namespace {
+
+/// Returns whether all communicators are to be kept. Every member throws alike if one objects.
+bool agree_to_suspend(const Group& all, const Suspension::Report& own) {
+  const std::int64_t objector = own.objection.empty() ? -1 : all.rank();
+  const at::Tensor most = at::tensor(
+      {objector, std::int64_t{own.can_keep ? 0 : 1}, std::int64_t{own.keeping_frees ? 1 : 0}});
+  all.all_reduce(most, {.op = ReduceOp::kMax});
+  const std::span found(most.const_data_ptr<std::int64_t>(), 3);
+  if (found[0] < 0) return found[1] == 0 && found[2] == 1;
+  throw ArgumentError("cannot suspend: " +
+                      all.broadcast_object(own.objection, static_cast<int>(found[0])));
+}
+
+}  // namespace
+
+void Session::suspend(const std::string& mesh) {
+  job->before_step("suspend");
+  const Group all = meeting_place(mesh);
+  {
+    const std::scoped_lock lock(mutex_);
+    if (suspended_.contains(mesh)) return;
+    if (mesh.empty() ? !suspended_.empty() : suspended_.contains(""))
+      throw ArgumentError("cannot suspend both the job and one of its meshes; resume first");
+  }
+  mark_suspended(mesh, nullptr);
+  try {
+    const auto suspension = std::make_shared<Suspension>(sorted_groups(mesh));
+    suspension->free(agree_to_suspend(all, suspension->report()));
+    mark_suspended(mesh, suspension);
+  } catch (const std::exception&) {
+    mark_suspended(mesh, std::nullopt);
+    throw;
+  }
+}
+
+void Session::resume(const std::string& mesh) {
+  job->before_step("resume");
+  const Group all = meeting_place(mesh);
+  std::shared_ptr<Suspension> suspension;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!mesh.empty() && suspended_.contains(""))
+      throw ArgumentError("cannot resume one mesh, since the whole job was suspended");
+    if (suspended_.contains(mesh)) suspension = suspended_[mesh];
+  }
+  if (!suspension) return;
+  all.barrier();
+  suspension->restore();
+  mark_suspended(mesh, std::nullopt);
+}
+
+bool Session::is_suspended(const std::string& mesh) const {
+  const std::scoped_lock lock(mutex_);
+  return suspended_.contains(mesh) || suspended_.contains("");
+}
+
+Group Session::meeting_place(const std::string& mesh) {
+  check_open("suspend or resume");
+  const std::string name = qualify(mesh, "suspend/resume");
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = groups_.find(name); found != groups_.end())
+      return Group(found->second).cpu();
+  }
+  const Ranks members = mesh.empty() ? Ranks::range(0, plan.world_size()) : plan.mesh(mesh).ranks();
+  if (!members.contains(rank)) {
+    throw ArgumentError(fmt::format("{} is not in the mesh {}, whose ranks alone suspend it",
+                                    layout->describe(rank), mesh));
+  }
+  return make_group(name, members, {.timeout = plan.spec().runtime.timeout}).cpu();
+}
+
+// A call that is being launched is waited for, and may need the mutex to be released from a peer.
+void Session::mark_suspended(const std::string& mesh,
+                             std::optional<std::shared_ptr<Suspension>> state) {
+  {
+    const std::scoped_lock lock(mutex_);
+    state ? void(suspended_[mesh] = *state) : void(suspended_.erase(mesh));
+  }
+  for (const auto& group : sorted_groups(mesh)) {
+    group->for_each_in_family(
+        [&](GroupImpl& each) { each.channels()->set_suspended(state.has_value()); });
+  }
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,157 @@
+import os
+import threading
+import time
+
+import pytest
+import torch
+from gpu_ranks import SIMULATED, ledger
+from support import counts_nccl, full, nccl_of, on_mesh
+from test_frameworks import new_model
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import rankmesh
+
+
+@pytest.fixture(params=["by NCCL", "by destroying"], autouse=True)
+def is_kept(request, monkeypatch):
+    """Without cuMem, NCCL's own suspend would free nothing."""
+    if request.param == "by destroying":
+        monkeypatch.setenv("NCCL_CUMEM_ENABLE", "0")
+    elif not SIMULATED and torch.cuda.nccl.version() < (2, 29, 7):
+        pytest.skip("this NCCL cannot suspend")
+    return request.param == "by NCCL"
+
+
+def use_groups(pgs):
+    pgs.tp.all_reduce(x := full(1, 4))
+    torch.distributed.all_reduce(x, group=pgs.dp.torch())
+    assert pgs.world.ring_shift(x).tolist() == [4] * 4
+
+
+def resources():
+    time.sleep(0.1)
+    used = [len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")]
+    return [*used, -torch.cuda.mem_get_info()[0] if SIMULATED else 0]
+
+
+@counts_nccl
+def test_every_communicator_is_freed_and_comes_back(is_kept):
+    def body(pgs):
+        use_groups(pgs)
+        before, free = ledger(), torch.cuda.mem_get_info()[0]
+        pgs.suspend()
+        during, freed = ledger(), torch.cuda.mem_get_info()[0] - free
+        pgs.resume()
+        count = before["communicators"]
+        assert count == 4
+        assert during["suspended"] == during["communicators"] == (count if is_kept else 0)
+        assert freed == count * (480 if is_kept else 512) << 20
+        assert (ledger()["communicators"], ledger()["suspended"]) == (count, 0)
+        use_groups(pgs)
+        assert ledger()["communicators"] == count
+
+    on_mesh(4, body, tp=2)
+
+
+def test_a_hundred_cycles_leave_memory_threads_and_descriptors_flat():
+    def body(pgs):
+        def cycles(count):
+            for _ in range(count):
+                use_groups(pgs)
+                pgs.suspend()
+                pgs.resume()
+            return resources()
+
+        return cycles(2), cycles(100 if SIMULATED else 3)
+
+    for before, after in on_mesh(4, body, tp=2):
+        assert all(a <= b for a, b in zip(after, before, strict=True)), (before, after)
+
+
+def test_only_calls_on_the_gpu_are_refused():
+    def body(pgs):
+        kept = nccl_of(pgs.dp.torch())
+        pgs.dp.serve("double", lambda number: 2 * number)
+        pending = pgs.dp.all_reduce_async(x := full(1, 1))
+        pgs.suspend()
+        pending.wait()
+        late = pgs.new_group("late", [0, 1])
+        for call in (pgs.dp.all_reduce, late.all_reduce, lambda y: kept.allreduce([y]).wait()):
+            with pytest.raises(rankmesh.ArgumentError, match="suspended; call resume"):
+                call(x)
+        pgs.dp.cpu().all_reduce(y := torch.ones(1))
+        assert pgs.dp.call(1 - pgs.rank(), "double", y.item()) == 4
+        pgs.resume()
+        kept.allreduce([x]).wait()
+        late.all_reduce(x)
+        return x.item()
+
+    assert on_mesh(2, body) == [8, 8]
+
+
+def test_a_graph_on_one_rank_stops_all_until_it_is_deleted():
+    def body(pgs):
+        pgs.dp.all_reduce(x := full(1, 1))
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            pgs.dp.all_reduce(x)
+        if pgs.rank() == 0:
+            graph.reset()
+        with pytest.raises(rankmesh.ArgumentError, match=r"dp on rank 1 .* CUDA graph"):
+            pgs.suspend()
+        pgs.dp.all_reduce(x)
+        if pgs.rank() == 1:
+            graph.reset()
+        pgs.suspend()
+        return x.item()
+
+    assert on_mesh(2, body) == [4, 4]
+
+
+def test_a_rank_that_does_not_resume_is_named_and_a_regroup_ends_the_suspension():
+    def body(pgs):
+        named = threading.Event()
+        pgs.dp.serve("named", named.set)
+        pgs.dp.all_reduce(x := full(1, 1))
+        pgs.suspend()
+        if pgs.rank() == 0:
+            with pytest.raises(rankmesh.TimeoutError, match=r"rank 1 .* late"):
+                pgs.resume()
+            pgs.dp.call(1, "named")
+        else:
+            named.wait()
+        pgs.regroup()
+        pgs.dp.all_reduce(x)
+        return x.item(), pgs.is_suspended()
+
+    assert (
+        on_mesh(2, body, runtime={"timeout": "10s" if not SIMULATED else "3s"}) == [(4, False)] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda pgs: DistributedDataParallel(new_model(), process_group=pgs.dp.torch()),
+        lambda pgs: fully_shard(new_model(), mesh=pgs.device_mesh("dp")),
+    ],
+    ids=["DDP", "FSDP2"],
+)
+def test_training_gives_the_same_losses(wrap):
+    def losses(pgs, suspends):
+        model = wrap(pgs)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, foreach=False)
+        torch.manual_seed(pgs.rank())
+        for _ in range(4):
+            optimizer.zero_grad()
+            (loss := model(torch.randn(4, 8).cuda()).square().mean()).backward()
+            optimizer.step()
+            if suspends:
+                pgs.suspend()
+                pgs.resume()
+            yield loss.item()
+
+    for without, along in on_mesh(2, lambda pgs: [list(losses(pgs, on)) for on in (False, True)]):
+        assert along == without
+        assert len(set(along)) == 4

@@ -1,0 +1,132 @@
+// The protocol alone, on a network whose processes die and whose links fail between any two
+// messages.
+
+#include "rankmesh/groups/recovery/council.h"
+
+#include <deque>
+#include <mutex>
+#include <random>
+#include <thread>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/tests/support/matchers.h"
+
+namespace rankmesh::test {
+namespace {
+
+using namespace std::chrono_literals;
+using detail::Seating;
+
+class Parliament {
+ public:
+  /// Runs before each message, with its sender, and may change the network.
+  using Mischief = std::function<void(int sender)>;
+
+  Parliament(int world, int spares)
+      : charter_{parse_spec(fmt::format("runtime: {{timeout: 200ms, spares: {}}}", spares)),
+                 Placement::blocks(world + spares, world + spares),
+                 Seating::first(world, world + spares)} {
+    for (int process = 0; process < world + spares; ++process)
+      voters_.emplace_back(process, charter_.first, [] {});
+  }
+
+  /// Every rank that is not dead regroups, and gets a seating or an error.
+  std::map<int, std::variant<Seating, std::string>> regroup(const Mischief& mischief = nullptr) {
+    std::map<int, std::variant<Seating, std::string>> outcomes;
+    std::vector<int> ranks = charter_.first.processes();
+    std::erase_if(ranks, [&](int rank) { return dead.contains(rank); });
+    for (const int rank : ranks) outcomes[rank];
+    std::vector<std::jthread> threads;
+    for (auto& [rank, outcome] : outcomes) {
+      threads.emplace_back([&] {
+        const auto ask = std::bind_front(&Parliament::ask, this, mischief, rank);
+        try {
+          outcome =
+              detail::Council(charter_, voters_[rank], {ask, 20ms}).decide({.is_urgent = true});
+        } catch (const Error& error) {
+          outcome = error.what();
+        }
+      });
+    }
+    threads.clear();
+    return outcomes;
+  }
+
+  std::set<int> dead;
+  std::set<int> cut_off;  ///< they reach only one another
+
+ private:
+  detail::Poll ask(const Mischief& mischief, int sender, const std::set<int>& processes,
+                   const detail::Motion& motion) {
+    detail::Poll poll;
+    for (const int process : processes) {
+      std::this_thread::yield();
+      const std::scoped_lock lock(mutex_);
+      if (mischief) mischief(sender);
+      if (dead.contains(sender)) throw Error("dead");
+      if (cut_off.contains(sender) != cut_off.contains(process)) {
+        poll.absent[process] = detail::PeerState::kUnreachable;
+      } else if (dead.contains(process)) {
+        poll.absent[process] = detail::PeerState::kEnded;
+      } else {
+        poll.votes[process] = voters_[process].answer(motion);
+      }
+    }
+    return poll;
+  }
+
+  detail::Charter charter_;
+  std::deque<detail::Voter> voters_;
+  std::mutex mutex_;
+};
+
+TEST(Council, OfTwoEqualHalvesThatWithTheLowestProcessGoesOn) {
+  Parliament parliament(4, 4);
+  parliament.cut_off = {1, 3, 6, 7};
+  const auto outcomes = parliament.regroup();
+  for (const int rank : {0, 2})
+    EXPECT_THAT(std::get<Seating>(outcomes.at(rank)).processes(), testing::ElementsAre(0, 4, 2, 5));
+  for (const int rank : {1, 3}) {
+    EXPECT_THAT(std::get<std::string>(outcomes.at(rank)),
+                testing::AllOf(testing::HasSubstr("only 4 of its 8 processes answer"),
+                               testing::HasSubstr("ranks [0, 2] cannot be reached")));
+  }
+}
+
+TEST(Council, AMinorityGoesOnIfAllOthersHaveSurelyEnded) {
+  Parliament parliament(2, 4);
+  parliament.dead = {0, 2, 3, 4};
+  EXPECT_THAT(std::get<Seating>(parliament.regroup().at(1)).processes(),
+              testing::ElementsAre(5, 1));
+}
+
+TEST(Council, NoTwoProcessesThatLiveGetDifferentSeatings) {
+  int decided = 0;
+  for (int seed = 0; seed < 300; ++seed) {
+    std::mt19937 random(seed);
+    Parliament parliament(5, 4);
+    int events = 4;
+    const auto outcomes = parliament.regroup([&](int sender) {
+      if (random() % 12 != 0 || events-- <= 0) return;
+      if (random() % 3 == 0) return void(parliament.dead.insert(sender));
+      parliament.cut_off.clear();
+      for (int process = 0; process < 9; ++process) {
+        if (random() % 2 == 0) parliament.cut_off.insert(process);
+      }
+    });
+    std::set<std::vector<int>> seatings;
+    for (const auto& [rank, outcome] : outcomes) {
+      const Seating* seating = std::get_if<Seating>(&outcome);
+      if (seating != nullptr && seating->serial == 1 && !parliament.dead.contains(rank))
+        seatings.insert(seating->processes());
+    }
+    EXPECT_LE(seatings.size(), 1) << fmt::format("seed {}: {}", seed, seatings);
+    decided += static_cast<int>(seatings.size());
+  }
+  EXPECT_GT(decided, 150);
+}
+
+}  // namespace
+}  // namespace rankmesh::test
