@@ -52,7 +52,10 @@ class Outcome:
 def run(
     contender: str, ranks: int, *flags: object, variables: Mapping[str, str] = {}
 ) -> list[Outcome]:
-    """`contender` is "megatron" or "rankmesh". Later `flags` replace those in FLAGS."""
+    """`contender` is "megatron", "rankmesh", or "suspending", which is rankmesh paused at each step.
+
+    Later `flags` replace those in FLAGS.
+    """
     result = subprocess.run(
         [sys.executable, __file__, contender, str(ranks), *FLAGS, *map(str, flags)],
         env=os.environ | VARIABLES | dict(variables),
@@ -86,13 +89,29 @@ def _communicators(contender: str) -> int:
     if SIMULATED:
         return len(ledger()["made"])
     # c10d's Gloo backend has two workers, and ours one.
-    return _threads().count("pt_gloo_runloop") // (1 if contender == "rankmesh" else 2)
+    return _threads().count("pt_gloo_runloop") // (2 if contender == "megatron" else 1)
+
+
+def _suspend_after_each_step() -> None:
+    def step_and_pause(*arguments: object, **options: object) -> object:
+        result = train_step(*arguments, **options)
+        rankmesh.megatron.groups().suspend()
+        if SIMULATED and ledger()["communicators"] != ledger()["suspended"]:
+            raise RuntimeError("a communicator still holds its memory")
+        rankmesh.megatron.groups().resume()
+        return result
+
+    importlib.import_module("pretrain")
+    training = vars(importlib.import_module("megatron.training.training"))
+    train_step, training["train_step"] = training["train_step"], step_and_pause
 
 
 def _be_rank(contender: str, flags: list[str]) -> tuple[int, int, int]:
     if not ON_CPU:
         os.environ["LOCAL_RANK"] = str(torch.cuda.current_device())  # Ranks may share a GPU.
-    if contender == "rankmesh":
+    if contender == "suspending":
+        _suspend_after_each_step()
+    if contender != "megatron":
         sys.argv = ["rankmesh.megatron", str(SCRIPT), *flags]
         rankmesh.megatron.__main__.main()
     else:
@@ -102,7 +121,7 @@ def _be_rank(contender: str, flags: list[str]) -> tuple[int, int, int]:
 
 
 def _main(contender: str, ranks: str, *flags: str) -> None:
-    if contender == "rankmesh":
+    if contender != "megatron":
         rankmesh.megatron.install()  # Before the imports, as the command does.
     # Importing Megatron starts CUDA, which does not survive a fork.
     for module in ["pretrain"] if ON_CPU else ["torch._dynamo", "torch.distributed.fsdp"]:

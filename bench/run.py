@@ -87,6 +87,13 @@ def samples_of(
     return dict(json.loads(result.stdout.partition("SAMPLES")[2].splitlines()[0]))
 
 
+def own_network(setup: str = "true") -> list[str]:
+    """What runs a command in a network namespace with only loopback. Empty if that cannot be."""
+    script = f'ip link set lo up; {setup}; exec "$@"'
+    prefix = ["unshare", "--net", "--map-root-user", "sh", "-ec", script, "sh"]
+    return prefix if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0 else []
+
+
 def measure(*command: object, ranks: int = 0) -> dict[str, Figure]:
     return {name: Figure.of(values) for name, values in samples_of(*command, ranks=ranks).items()}
 
@@ -281,9 +288,8 @@ def reshard() -> Iterator[Row]:
                 target,
             )
     # On bare loopback the wire is a copy by the same cores that pack, which no real link is.
-    throttle = "ip link set lo up; tc qdisc add dev lo root tbf rate 10gbit burst 1mb latency 50ms"
-    namespace = ["unshare", "--net", "--map-root-user", "sh", "-ec", f'{throttle}; exec "$@"', "sh"]
-    if subprocess.run([*namespace, "true"], capture_output=True).returncode == 0:
+    throttle = "tc qdisc add dev lo root tbf rate 10gbit burst 1mb latency 50ms"
+    if namespace := own_network(throttle):
         found = pooled([samples_of(*program, "fsdp_to_tp", "135M", ranks=8, within=namespace)])
         name = "the same at 10 Gb/s, vs one flat buffer"
         yield Row(name, found["rankmesh"], found["flat"], 0.77)
@@ -309,6 +315,21 @@ def planning() -> Iterator[Row]:
 def packing() -> Iterator[Row]:
     for case, figure in measure(NATIVE, "packing", 131_072).items():
         yield Row(f"pack 131,072 ranks, {case}, vs a limit", figure, Figure(1), 1, "s")
+
+
+def recovery() -> Iterator[Row]:
+    peers = {"torchrun": 5.0, "torchft": None}
+    if namespace := own_network():
+        subprocess.check_output([HERE.parent / "third_party/environments/ensure", "torchft"])
+    else:
+        del peers["torchft"]
+        print("skipped: torchft needs iproute2, and a network namespace", file=sys.stderr)
+    program = (sys.executable, HERE / "recovery.py", "rankmesh", *peers)
+    found = pooled(samples_of(*program, within=namespace) for _ in range(3))
+    name = "training resumes after a kill"
+    yield Row(f"{name}, vs a limit", found["rankmesh"], Figure(3), 1)
+    for peer, target in peers.items():
+        yield Row(f"{name}, vs {peer}", found["rankmesh"], found[peer], target)
 
 
 def pretrain() -> Iterator[Row]:
@@ -401,6 +422,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         reshard,
         planning,
         packing,
+        recovery,
         *([pretrain] if pretrain_job.ON_CPU else []),
     ]
     return [*on_cpu, *([gpu] if torch.cuda.device_count() > 0 else [])]

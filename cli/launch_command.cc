@@ -151,22 +151,33 @@ std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions
 std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
   const Layout layout = layout_of(plan);
   std::string script = std::string("#!/bin/sh\n") + kExportSecret;
-  std::string placing;
+  std::string for_mpich;
+  std::string for_open_mpi;
   std::string variables;
+  std::string command = "exec" + shell_words(program);
   for (const auto& [name, value] : options.spec.variables())
     variables += fmt::format(" {}={}", name, shell_word(value));
   if (layout.nodes > 1) {
-    script += fmt::format(
-        "case $(mpirun --version) in\n  *HYDRA*) set -- -ppn {0} ;;\n  *) set -- --map-by "
-        "ppr:{0}:node -x RANKMESH_SECRET -x RANKMESH_ANNOUNCE ;;\nesac\n",
-        layout.per_node);
-    placing = R"( "$@")";
+    for_mpich = fmt::format(" -ppn {}", layout.per_node);
+    for_open_mpi = fmt::format(" --map-by ppr:{}:node -x RANKMESH_SECRET -x RANKMESH_ANNOUNCE",
+                               layout.per_node);
     variables += fmt::format(" MASTER_ADDR={} MASTER_PORT={}", kMasterAddress, kMasterPort);
+  }
+  if (plan.spec().runtime.spares) {
+    for_mpich += " -disable-auto-cleanup";
+    for_open_mpi += " --enable-recovery";
+    // MPICH ends the job anyway if it sees a process die of a signal, and tells the others by one.
+    command = "trap '' USR1; (" + command + "); exit";
+  }
+  if (!for_mpich.empty()) {
+    script +=
+        fmt::format("case $(mpirun --version) in\n  *HYDRA*) set --{} ;;\n  *) set --{} ;;\nesac\n",
+                    for_mpich, for_open_mpi);
   }
   return script +
          fmt::format("exec mpirun -n {}{} --bind-to none{} env -u RANK -u WORLD_SIZE{} sh -c {}\n",
-                     layout.ranks, placing, shell_words(options.extra), variables,
-                     shell_word("exec" + shell_words(program)));
+                     layout.ranks, for_mpich.empty() ? "" : R"( "$@")", shell_words(options.extra),
+                     variables, shell_word(command));
 }
 
 }  // namespace

@@ -30,6 +30,8 @@ std::string describe_layout(const Plan& plan) {
     text += fmt::format("{} rank{} = {}\n", mesh->size(), mesh->size() == 1 ? "" : "s",
                         mesh->geometry().describe());
   }
+  if (const int spares = plan.process_count() - plan.world_size(); spares > 0)
+    text += fmt::format("spares: {}, so the launcher starts {}\n", spares, plan.process_count());
   const Placement& placement = plan.placement();
   if (placement.nodes && placement.nodes->count() > 1)
     text += fmt::format("nodes: {}\n", placement.nodes->count());

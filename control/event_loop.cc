@@ -115,8 +115,8 @@ void EventLoop::accept() {
     if (error) turn_away_strangers(kTimeToGreetInACrowd);
     if (error) return later();
     ++connection_count;
-    const auto connection = std::make_shared<TcpConnection>(
-        connections, Handshake(self, std::nullopt), EndpointState::kNoGeneration);
+    const auto connection =
+        std::make_shared<TcpConnection>(connections, Handshake(self, std::nullopt), kNoGeneration);
     connection->accept(std::move(socket), {[this, weak = std::weak_ptr(connection)](Message in) {
                          dispatch(std::move(in), weak.lock());
                        }});
@@ -146,7 +146,7 @@ void EventLoop::dispatch(Message message, const Accepted& from) {
   const int newest = newest_generation;
   const int generation =
       message.generation == EndpointState::kOutsider ? newest : message.generation;
-  const bool is_for_first = generation == EndpointState::kNoGeneration;
+  const bool is_for_first = generation == kNoGeneration;
   if (!is_for_first && generation < newest) return from->send({kOverTopic});
   const EndpointState& to = is_for_first ? *first : *served_;
   if (generation > to.generation) return void(early_.emplace_back(std::move(message), from));

@@ -19,8 +19,7 @@ namespace rankmesh::detail {
 
 /// What one of the endpoints on a loop has for itself.
 struct EndpointState {
-  /// Of the first endpoint, and of one outside the job, whose messages go to the newest.
-  static constexpr int kNoGeneration = -1;
+  /// The generation of an endpoint outside the job, whose messages go to the newest.
   static constexpr int kOutsider = -2;
 
   int generation = kNoGeneration;
@@ -69,7 +68,7 @@ class EventLoop {
   const State first;
   TcpConnection::Context connections;
   std::atomic<std::int64_t> connection_count = 0;
-  std::atomic<int> newest_generation = EndpointState::kNoGeneration;
+  std::atomic<int> newest_generation = kNoGeneration;
 
   std::mutex mutex;
   std::condition_variable_any changed;

@@ -22,11 +22,14 @@ struct Attachment {
   static Attachment allocate(std::size_t size);
 };
 
+/// Of what processes say to one another whatever their ranks.
+inline constexpr int kNoGeneration = -1;
+
 struct Message {
   std::string topic;
   std::string body;
   std::vector<Attachment> attachments;
-  int generation = 0;  ///< that of the endpoint which dialed, and which fills it in
+  int generation = kNoGeneration;  ///< that of the endpoint which dialed, and which fills it in
   /// If none of it has left by then, it may be dropped.
   std::chrono::steady_clock::time_point expiry = std::chrono::steady_clock::time_point::max();
 };

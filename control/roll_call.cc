@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/control/encoding.h"
-#include "rankmesh/control/tree.h"
+#include "rankmesh/control/sweep.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -39,6 +39,7 @@ struct RollCall::Roll {
   Payloads payloads;
   std::vector<ConnectionPtr> children;
   ConnectionPtr parent;
+  std::vector<ConnectionPtr> watched;
   std::optional<Outcome> failure;
 
   // Once this rank has come.
@@ -69,6 +70,8 @@ std::vector<std::string> RollCall::call(const std::string& name, const Ranks& me
     own.path = path_to(index, members.size());
     own.caller = outcome;
     advance(name);
+    endpoint_->post_after(Sweep::tick(*endpoint_),
+                          [=, this] { *outcome ? void() : watch_absent(name); });
   });
   if (!endpoint_->wait(settled, deadline, stop) && !stop.stop_requested())
     unless_settled([=, this] { expire(name, deadline.timeout()); });
@@ -120,6 +123,21 @@ void RollCall::advance(const std::string& name) {
   own.parent->send({kRollTopic, encode(Report{name, std::move(own.payloads)})});
 }
 
+// A child that has ended will never dial, so only dialling it can tell it from one that is late.
+void RollCall::watch_absent(const std::string& name) {
+  Roll& own = roll(name);
+  if (own.parent) return;
+  for (const Subtree& child : own.path.back().children()) {
+    if (own.payloads.contains(child.root)) continue;
+    const GlobalRank absent = own.members[child.root];
+    const auto lost = [this, name, absent](PeerState state, const std::string& why) {
+      if (state == PeerState::kEnded)
+        settle(name, {fmt::format("cannot connect to {}: {}", describe_(absent), why)});
+    };
+    own.watched.push_back(endpoint_->connect(absent.value(), {nullptr, lost}));
+  }
+}
+
 // The first member up the tree that is still waiting for some knows who they are.
 void RollCall::expire(const std::string& name, Duration timeout) {
   if (!rolls_.contains(name)) return;
@@ -148,6 +166,7 @@ void RollCall::settle(const std::string& name, const Outcome& outcome) {
   const std::string body = own->children.empty() ? "" : encode(first);
   for (const ConnectionPtr& child : own->children) child->send({kRollTopic, body});
   if (own->parent) own->parent->close();
+  for (const ConnectionPtr& watched : own->watched) watched->close();
   if (own->caller) endpoint_->signal([&] { *own->caller = first; });
 }
 

@@ -31,6 +31,7 @@ class RollCall {
   Roll& roll(const std::string& name);
   void take_report(const Message& message, const ConnectionPtr& child);
   void advance(const std::string& name);
+  void watch_absent(const std::string& name);
   void expire(const std::string& name, Duration timeout);
   void settle(const std::string& name, const Outcome& outcome);
 

@@ -1,11 +1,13 @@
 #include "rankmesh/control/store_client.h"
 
 #include <algorithm>
+#include <atomic>
 #include <future>
 #include <mutex>
 #include <utility>
 #include <vector>
 
+#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
@@ -30,6 +32,7 @@ struct StoreClient::Connection {
     Open open;
     std::string name;
     c10::intrusive_ptr<c10d::Store> store;
+    std::atomic<int> unfinished = 0;  ///< calls
 
     c10d::Store& opened() { return *(store ? store : store = open()); }
   };
@@ -56,8 +59,12 @@ struct StoreClient::Connection {
       const std::scoped_lock lock(mutex);
       name = client->name;
       if (!queue) throw PeerError("the connection to " + name + " was closed");
-      auto task = std::make_shared<std::packaged_task<Result()>>(
-          [job = std::move(job), client = client] { return job(client->opened()); });
+      auto task =
+          std::make_shared<std::packaged_task<Result()>>([job = std::move(job), client = client] {
+            const auto finished = c10::make_scope_exit([&] { --client->unfinished; });
+            return job(client->opened());
+          });
+      ++client->unfinished;
       result = task->get_future();
       queue->post([task] { (*task)(); });
     }
@@ -84,7 +91,8 @@ StoreClient::StoreClient(const Open& open, std::string name, Duration timeout)
 // The last queue's thread may be blocked on the last store for ever.
 void StoreClient::move_to(Open open, std::string name) const {
   auto client = std::make_shared<Connection::Client>();
-  *client = {std::move(open), std::move(name)};
+  client->open = std::move(open);
+  client->name = std::move(name);
   auto queue = std::make_unique<WorkQueue>("rankmesh-store");
   const std::scoped_lock lock(connection_->mutex);
   queue.swap(connection_->queue);
@@ -226,7 +234,7 @@ void StoreClient::set_host(std::optional<GlobalRank> rank) const {
 
 void StoreClient::rest() const {
   const std::scoped_lock lock(connection_->mutex);
-  if (connection_->queue && connection_->queue->idle()) connection_->queue->drain();
+  if (connection_->queue && connection_->client->unfinished == 0) connection_->queue->drain();
 }
 
 void StoreClient::close() const {

@@ -65,7 +65,7 @@ void TcpConnection::read() {
   socket_->async_read_some(
       asio::buffer(space.data(), space.size()),
       [this, self = shared_from_this()](const asio::error_code& error, std::size_t count) {
-        if (error) lose(PeerState::kEnded, kEnded);
+        if (error) lose_to(error);
         if (!closed_) parser_ ? take_messages(count) : take_handshake(count);
         if (!closed_) read();
       });
@@ -102,6 +102,16 @@ void TcpConnection::take_messages(std::size_t count) {
   } catch (const std::bad_alloc&) {
     refuse("there is no memory for a message");
   }
+}
+
+// Who counts as ended cannot be part of another quorum, so a network that fails must not pass for
+// it.
+void TcpConnection::lose_to(const asio::error_code& error) {
+  const bool was_hung_up = error == asio::error::eof || error == asio::error::connection_reset ||
+                           error == asio::error::broken_pipe;
+  was_hung_up
+      ? lose(PeerState::kEnded, kEnded)
+      : lose(PeerState::kUnreachable, "the connection has failed (" + error.message() + ")");
 }
 
 void TcpConnection::refuse(const std::string& why) {

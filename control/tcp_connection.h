@@ -45,6 +45,7 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
 
  private:
   void adopt(asio::ip::tcp::socket socket, Events events);
+  void lose_to(const asio::error_code& error);
   void greet();
   void read();
   void take_handshake(std::size_t count);

@@ -221,6 +221,7 @@ Duration ProcessGroupCollection::timeout() const {
 
 void ProcessGroupCollection::abort() const {
   for (const Group& group : groups_and_shadows()) group.abort();
+  if (session_) session_->abort_meeting(mesh_);
 }
 
 void ProcessGroupCollection::set_checks(RuntimeSpec::Checks checks) const {

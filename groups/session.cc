@@ -6,6 +6,7 @@
 
 #include "rankmesh/comm/runtime/any_source.h"
 #include "rankmesh/comm/runtime/group_impl.h"
+#include "rankmesh/topology/meshes.h"
 
 namespace rankmesh::detail {
 
@@ -103,6 +104,17 @@ Session::Groups Session::sorted_groups(const std::string& mesh) const {
     if (is_of_mesh(name, mesh)) found.push_back(group);
   }
   return found;
+}
+
+std::optional<Group> Session::find_group(const std::string& name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = groups_.find(name);
+  return found != groups_.end() ? std::optional(Group(found->second)) : std::nullopt;
+}
+
+Duration Session::timeout_of(const std::string& mesh) const {
+  const std::optional<Group> world = find_group(qualify(mesh, "world"));
+  return world ? world->timeout() : plan.spec().runtime.timeout;
 }
 
 void Session::check_open(const std::string& step) const {

@@ -65,6 +65,7 @@ class Session {
   [[nodiscard]] bool is_suspended(const std::string& mesh) const;
   /// The group on the CPU in which the ranks wait for one another to do either.
   Group meeting_place(const std::string& mesh);
+  void abort_meeting(const std::string& mesh) const;
 
   const Plan plan;  ///< of the spec that the ranks met with
   const std::shared_ptr<Layout> layout;
@@ -81,6 +82,9 @@ class Session {
 
   /// By name, which gives all ranks one order in which to close or suspend them.
   [[nodiscard]] Groups sorted_groups(const std::string& mesh = "") const;
+  [[nodiscard]] std::optional<Group> find_group(const std::string& name) const;
+  /// That of its `world`, which the program may have changed.
+  [[nodiscard]] Duration timeout_of(const std::string& mesh) const;
   void check_open(const std::string& step) const;
 
   /// If the job goes on without this rank, it closes the session and throws ExcludedError.

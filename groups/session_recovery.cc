@@ -117,7 +117,7 @@ Seating Session::decide(const std::string& axis, std::unique_lock<std::mutex>& c
   Verdict reason = job->recorder->first_verdict();
   reason.text =
       reason.finding.empty() ? layout->describe(rank) + " has asked for it" : reason.finding;
-  Seating next = membership_->decide({{axis}, std::move(reason), job->failed});
+  Seating next = membership_->decide({{axis}, std::move(reason), timeout_of(""), job->failed});
   const bool is_seated = next.rank_of(membership_->voter.process).has_value();
   if (is_seated && (!axis.empty() || next.world_size() == plan.world_size())) return next;
 

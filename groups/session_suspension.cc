@@ -13,6 +13,8 @@
 namespace rankmesh::detail {
 namespace {
 
+constexpr const char* kMeetingPlace = "suspend/resume";
+
 /// Returns whether all communicators are to be kept. Every member throws alike if one objects.
 bool agree_to_suspend(const Group& all, const Suspension::Report& own) {
   const std::int64_t objector = own.objection.empty() ? -1 : all.rank();
@@ -70,18 +72,21 @@ bool Session::is_suspended(const std::string& mesh) const {
 
 Group Session::meeting_place(const std::string& mesh) {
   check_open("suspend or resume");
-  const std::string name = qualify(mesh, "suspend/resume");
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = groups_.find(name); found != groups_.end())
-      return Group(found->second).cpu();
-  }
   const Ranks members = mesh.empty() ? Ranks::range(0, plan.world_size()) : plan.mesh(mesh).ranks();
   if (!members.contains(rank)) {
     throw ArgumentError(fmt::format("{} is not in the mesh {}, whose ranks alone suspend it",
                                     layout->describe(rank), mesh));
   }
-  return make_group(name, members, {.timeout = plan.spec().runtime.timeout}).cpu();
+  const std::string name = qualify(mesh, kMeetingPlace);
+  const std::optional<Group> made = find_group(name);
+  Group place = (made ? *made : make_group(name, members, {.timeout = timeout_of(mesh)})).cpu();
+  place.set_timeout(timeout_of(mesh));
+  return place;
+}
+
+void Session::abort_meeting(const std::string& mesh) const {
+  if (const std::optional<Group> place = find_group(qualify(mesh, kMeetingPlace)))
+    place->cpu().abort();
 }
 
 // A call that is being launched is waited for, and may need the mutex to be released from a peer.

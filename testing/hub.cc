@@ -32,6 +32,10 @@ struct Part {
 };
 using PartPtr = std::shared_ptr<Part>;
 
+std::exception_ptr lost_peer() {
+  return std::make_exception_ptr(PeerError("lost a peer"));
+}
+
 /// What the members of one communicator share.
 struct Room {
   Ranks members;  ///< their processes
@@ -41,6 +45,7 @@ struct Room {
   /// By sender, receiver and tag. Each queue holds only sends or only receives.
   std::map<std::tuple<int, int, int>, std::deque<PartPtr>> transfers;
   std::exception_ptr lost;
+  std::set<int> dead;
 
   void for_each_part(const std::function<void(Part&)>& visit) {
     for (const PartPtr& part : connecting) visit(*part);
@@ -53,6 +58,19 @@ struct Room {
   void lose(const std::exception_ptr& error) {
     if (!lost) lost = error;
     for_each_part([&](Part& part) { part.end(lost); });
+  }
+
+  /// As on Gloo, transfers between the others go on.
+  void bury(GlobalRank process) {
+    const std::optional<int> member = members.index_of(process);
+    if (!member) return;
+    dead.insert(*member);
+    for_each_part(
+        [&](Part& part) { needs_the_dead(part.primitive) ? part.end(lost_peer()) : void(); });
+  }
+
+  [[nodiscard]] bool needs_the_dead(const Primitive& primitive) const {
+    return primitive.is_transfer() ? dead.contains(primitive.peer) : !dead.empty();
   }
 
   void arrive(int member) {
@@ -94,10 +112,6 @@ struct Room {
     for (const PartPtr& part : parts) part->end(error);
   }
 };
-
-std::exception_ptr lost_peer() {
-  return std::make_exception_ptr(PeerError("lost a peer"));
-}
 
 }  // namespace
 
@@ -141,8 +155,7 @@ class HubCommunicator final : public Communicator {
     room_ = &hub_->rooms.try_emplace(std::move(key), Room{members}).first->second;
     parked_ = &hub_->parked[members[member_].value()];
     if (hub_->shut_down) room_->lose(hub_->shut_down);
-    if (std::ranges::any_of(hub_->dead, [&](GlobalRank rank) { return members.contains(rank); }))
-      room_->lose(lost_peer());
+    for (const GlobalRank process : hub_->dead) room_->bury(process);
   }
 
   void connect(const Deadline& deadline) override {
@@ -179,6 +192,8 @@ class HubCommunicator final : public Communicator {
     part->primitive = primitive;
     const std::scoped_lock lock(hub_->mutex);
     if (room_->lost) std::rethrow_exception(room_->lost);
+    if (room_->needs_the_dead(primitive) || room_->dead.contains(member_))
+      std::rethrow_exception(lost_peer());
     room_->arrive(member_);
     join(part);
     return std::make_unique<HubWork>(hub_, part, parked_);
@@ -205,9 +220,7 @@ Transport Hub::transport(const Ranks& processes) const {
 void Hub::kill(int process) const {
   const std::scoped_lock lock(state_->mutex);
   state_->dead.emplace_back(process);
-  for (auto& [key, room] : state_->rooms) {
-    if (room.members.contains(GlobalRank(process))) room.lose(lost_peer());
-  }
+  for (auto& [key, room] : state_->rooms) room.bury(GlobalRank(process));
 }
 
 void Hub::expire_waits() const {

@@ -17,7 +17,7 @@ class Hub {
   /// Of one generation, whose rank r is `processes[r]`.
   [[nodiscard]] Transport transport(const Ranks& processes) const;
 
-  /// Every communicator that holds `process` is lost, now and later.
+  /// Whatever needs `process` fails, now and later.
   void kill(int process) const;
   /// The waits that are in progress time out.
   void expire_waits() const;

@@ -39,7 +39,7 @@ std::optional<Seating> latest_accepted(const Poll& poll) {
 
 Seating Council::decide(const Plea& plea) {
   // A rank may first have to wait for the verdict on its own call.
-  const Duration timeout = std::max(charter_.spec.runtime.timeout, 4 * network_.patience);
+  const Duration timeout = std::max(plea.timeout, 4 * network_.patience);
   // Leaders keep to the timeout, and each that is lost costs about the patience.
   const Deadline limit(timeout + (8 * network_.patience));
   voter_.withdraw();

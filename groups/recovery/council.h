@@ -21,6 +21,7 @@ struct Network {
 struct Plea {
   Wish wish;
   Verdict reason;
+  Duration timeout;  ///< for ranks that are alive to come
   /// A call has failed. Otherwise the other ranks get a moment to finish theirs, and come.
   bool is_urgent = false;
 };
@@ -32,8 +33,8 @@ class Council {
   Council(const Charter& charter, Voter& voter, Network network)
       : charter_(charter), voter_(voter), network_(std::move(network)) {}
 
-  /// The next decision, which may be without this process. It waits for ranks that are alive for
-  /// the spec's timeout. Throws RecoveryError, or AbortedError once the voter leaves.
+  /// The next decision, which may be without this process. Throws RecoveryError, or AbortedError
+  /// once the voter leaves.
   Seating decide(const Plea& plea);
   /// For a spare: the seating that makes it a rank. Nothing, once the job has ended or gone on
   /// without it. Throws PeerError if half the ranks are silent, and none works, for the spec's

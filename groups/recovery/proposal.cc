@@ -21,10 +21,10 @@ const Wish* wish_of(const Poll& poll, int process) {
   return wish ? &*wish : nullptr;
 }
 
-std::pair<Cause, std::string> fate_of(const Poll& poll, int process, Duration timeout) {
+std::pair<Cause, std::string> fate_of(const Poll& poll, int process) {
   if (const auto vote = poll.votes.find(process); vote != poll.votes.end()) {
     if (vote->second.is_leaving) return {Cause::kLeftEarly, "closed the collection"};
-    return {Cause::kLate, "did not come to regroup within " + format_duration(timeout)};
+    return {Cause::kLate, "did not come to regroup within the timeout"};
   }
   const PeerState state = poll.absent.at(process);
   if (state == PeerState::kUnreachable) return {Cause::kUnreachable, "cannot be reached"};
@@ -39,7 +39,7 @@ Verdict verdict_on(const std::vector<int>& lost, const Plan& plan, const Seating
   std::map<std::pair<Cause, std::string>, std::vector<GlobalRank>> by_fate;
   Verdict verdict;
   for (const int rank : lost) {
-    by_fate[fate_of(poll, processes[rank], plan.spec().runtime.timeout)].emplace_back(rank);
+    by_fate[fate_of(poll, processes[rank])].emplace_back(rank);
     if (verdict.culprits.size() < kMostCulprits) verdict.culprits.emplace_back(rank);
   }
   std::vector<std::string> findings;

@@ -1,6 +1,7 @@
 #include "rankmesh/groups/recovery/seating.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "rankmesh/topology/recovery.h"
 
@@ -38,6 +39,13 @@ std::set<int> Seating::voters() const {
   std::set<int> all(seated.begin(), seated.end());
   all.insert(spares.begin(), spares.end());
   return all;
+}
+
+void Seating::validate() const {
+  const auto is_origin = [&](int origin) { return origin >= 0 && origin < first_size; };
+  if (first_size > kMaxWorldSize || world_size() < 1 || !std::ranges::all_of(dropped, is_origin) ||
+      !std::ranges::all_of(std::views::keys(replaced), is_origin))
+    throw MalformedMessage("its seating has ranks that cannot be");
 }
 
 Plan Charter::plan_of(const Seating& seating) const {

@@ -43,6 +43,7 @@ struct Seating {
     return std::tie(serial, generation, first_size, replaced, dropped, spares, lost, store_host,
                     store_port, refusal);
   }
+  void validate() const;
 };
 
 /// What all processes have known since they met.

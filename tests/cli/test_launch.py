@@ -60,6 +60,7 @@ def test_a_short_last_node(script):
         ("world_size: 4096", ["slurm"], "set cluster.ranks_per_node"),
         (TWO_NODES, ["slurm", "--option=--time=1\nrm x"], "one line"),
         (TWO_NODES, ["pbs"], "slurm"),
+        ("{world_size: 2, runtime: {spares: 1}}", ["torchrun"], "could never regroup"),
     ],
 )
 def test_refusals(script, text, arguments, phrase):
@@ -86,6 +87,12 @@ def test_slurm_is_asked_for_segments_that_fit_the_domains(
     assert [line for line in lines if "--segment" in line] == [f"#SBATCH --segment={segment}"]
     changed = f"cluster.ranks_per_domain={per_domain}" if per_domain else "''"
     assert f"export RANKMESH_SET={changed}" in lines
+
+
+def test_slurm_is_asked_for_the_spares_and_not_to_end_the_job(script):
+    text = "{world_size: 16, cluster: {ranks_per_node: 8}, runtime: {spares: 8}}"
+    words = script(text, "slurm").stdout.split()
+    assert {"--nodes=3", "--ntasks=24", "--no-kill", "--kill-on-bad-exit=0"} <= set(words)
 
 
 def test_a_segment_must_let_every_within_hold(script):

@@ -34,6 +34,14 @@ def test_the_losses_are_stock_megatrons(layout):
         assert own.communicators <= theirs.communicators
 
 
+def test_suspending_after_every_step_changes_no_loss():
+    expected = bit_for_bit(losses(run("rankmesh", 4, *TP2_PP2.split())))
+    # Without cuMem, the communicators are destroyed.
+    for cumem in "0" if ON_CPU else "01":
+        paused = run("suspending", 4, *TP2_PP2.split(), variables={"NCCL_CUMEM_ENABLE": cumem})
+        assert losses(paused) == expected
+
+
 def test_a_spec_stands_in_for_the_flags(spec):
     variables = {"RANKMESH_SPEC": spec("mesh: {tp: 2, pp: 2, vpp: 2}")}
     stock = run("megatron", 4, *TP2_PP2.split(), "--num-virtual-stages-per-pipeline-rank", 2)

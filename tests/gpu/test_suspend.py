@@ -26,6 +26,7 @@ def is_kept(request, monkeypatch):
 def use_groups(pgs):
     pgs.tp.all_reduce(x := full(1, 4))
     torch.distributed.all_reduce(x, group=pgs.dp.torch())
+    pgs.tp.send(x, 1) if pgs.tp.rank() == 0 else pgs.tp.recv(x.zero_(), 0)
     assert pgs.world.ring_shift(x).tolist() == [4] * 4
 
 

@@ -90,10 +90,11 @@ TEST(Generations, AGroupThatFailedWorksInTheNextAndItsVerdictsAreRight) {
 TEST(Generations, ARankThatDoesNotComeIsNamedAndAllCanTryAgain) {
   const SharedCounter tried;
   on_processes(2, [&](int rank) {
-    const ProcessGroupCollection pgs = build("runtime: {device: cpu, timeout: 2s}");
+    const ProcessGroupCollection pgs = build("runtime: {device: cpu}");
+    pgs.set_timeout(2s);
     tried.wait_for(rank);
     EXPECT_THAT([&] { pgs.regroup(); },
-                Raises<RecoveryError>("rank 1 (dp 1) did not come to regroup within 2s"));
+                Raises<RecoveryError>("rank 1 (dp 1) did not come to regroup within the timeout"));
     EXPECT_THROW(pgs.dp().barrier(), PeerError);
     tried.add();
     EXPECT_EQ(pgs.regroup().generation, 1);

@@ -14,6 +14,20 @@ with rankmesh.init() as pgs:
     sys.stdout.write(f"{socket.gethostname()} {pgs.node.rank()} called {host} {local}\n")
 """
 
+SHRINKS = """
+import rankmesh
+with rankmesh.init({"runtime": {"device": "cpu"}}) as pgs:
+    pgs.world.barrier()
+    pgs.set_timeout(2)
+    print("met", flush=True)
+    try:
+        while True:
+            pgs.world.barrier()
+    except rankmesh.CommunicationError:
+        pass
+    print("went on with", pgs.shrink("dp").world.all_gather_object(pgs.rank()))
+"""
+
 
 @pytest.fixture
 def hosts(tmp_path):
@@ -75,6 +89,20 @@ def test_a_job_is_asked_from_another_host_than_its_stores(hosts):
     assert all("met\n" in iter(rank.stdout.readline, "") for rank in ranks)
     report = json.loads(beta.run("rankmesh", "status", "--json", env=job))
     assert [rank["host"] for rank in report["ranks"]] == ["alpha", "beta"]
+
+
+@pytest.mark.parametrize(("on_alpha", "winners"), [(2, [0, 1]), (1, [1, 2, 3])])
+def test_only_one_side_of_a_cut_cable_goes_on(hosts, on_alpha, winners):
+    job = os.environ | {"WORLD_SIZE": "4", "MASTER_ADDR": "alpha", "MASTER_PORT": "29500"}
+    ranks = [
+        hosts[rank >= on_alpha].start(sys.executable, "-c", SHRINKS, env=job | {"RANK": str(rank)})
+        for rank in range(4)
+    ]
+    assert all("met\n" in iter(rank.stdout.readline, "") for rank in ranks)
+    hosts[0].run("ip", "link", "set", "wire", "down")
+    for rank, process in enumerate(ranks):
+        phrase = f"went on with {winners}" if rank in winners else "may be going on without them"
+        assert phrase in finish(process, succeeds=rank in winners)
 
 
 def test_hosts_with_unequal_numbers_of_ranks(hosts, spec):

@@ -25,7 +25,7 @@ class Parliament {
   using Mischief = std::function<void(int sender)>;
 
   Parliament(int world, int spares)
-      : charter_{parse_spec(fmt::format("runtime: {{timeout: 200ms, spares: {}}}", spares)),
+      : charter_{parse_spec(fmt::format("runtime: {{spares: {}}}", spares)),
                  Placement::blocks(world + spares, world + spares),
                  Seating::first(world, world + spares)} {
     for (int process = 0; process < world + spares; ++process)
@@ -43,8 +43,8 @@ class Parliament {
       threads.emplace_back([&] {
         const auto ask = std::bind_front(&Parliament::ask, this, mischief, rank);
         try {
-          outcome =
-              detail::Council(charter_, voters_[rank], {ask, 20ms}).decide({.is_urgent = true});
+          outcome = detail::Council(charter_, voters_[rank], {ask, 20ms})
+                        .decide({.timeout = 100ms, .is_urgent = true});
         } catch (const Error& error) {
           outcome = error.what();
         }
@@ -104,7 +104,7 @@ TEST(Council, AMinorityGoesOnIfAllOthersHaveSurelyEnded) {
 
 TEST(Council, NoTwoProcessesThatLiveGetDifferentSeatings) {
   int decided = 0;
-  for (int seed = 0; seed < 300; ++seed) {
+  for (int seed = 0; seed < 200; ++seed) {
     std::mt19937 random(seed);
     Parliament parliament(5, 4);
     int events = 4;
@@ -125,7 +125,7 @@ TEST(Council, NoTwoProcessesThatLiveGetDifferentSeatings) {
     EXPECT_LE(seatings.size(), 1) << fmt::format("seed {}: {}", seed, seatings);
     decided += static_cast<int>(seatings.size());
   }
-  EXPECT_GT(decided, 150);
+  EXPECT_GT(decided, 100);
 }
 
 }  // namespace

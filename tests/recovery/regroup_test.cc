@@ -107,6 +107,30 @@ TEST(Regroup, AFrozenRankThatWakesIsToldAndNothingThatItSendsIsTaken) {
   });
 }
 
+TEST(Regroup, ARankThatDiesBeforeItsGroupConnectsIsNotWaitedFor) {
+  const auto body = [](int process) {
+    const Collection pgs = build("runtime: {device: cpu, spares: 1}");
+    if (process == 1) raise(SIGKILL);
+    if (process == 0) {
+      EXPECT_THAT([&] { pgs.dp().barrier(); }, Raises<PeerError>("rank 1 (dp 1)", "is dead"));
+      pgs.regroup();
+    }
+    EXPECT_THAT(launcher_ranks(pgs), ElementsAre(0, 2));
+  };
+  on_processes(3, body, 1, 30s);
+}
+
+TEST(Regroup, HundredsOfRanksAgreeOverTheNetwork) {
+  with_thread_ranks("{world_size: 300, mesh: {tp: 2}, runtime: {timeout: 2m}}",
+                    [](const Collection& pgs) {
+                      for (const int generation : {1, 2}) {
+                        const Change change = pgs.regroup();
+                        EXPECT_EQ(change.generation, generation);
+                        EXPECT_THAT(change.lost, testing::IsEmpty());
+                      }
+                    });
+}
+
 TEST(Regroup, AWholeNodeIsReplacedByAWholeNode) {
   RunOptions options = killing({0, 1});
   options.hosts = {"a", "a", "b", "b", "c", "d", "d"};
@@ -240,7 +264,8 @@ TEST(Shrink, WhereNoReplicaIsWholeAllGetOneError) {
 TEST(Suspend, ARankThatDoesNotComeIsNamed) {
   const SharedCounter judged;
   on_processes(3, [&](int rank) {
-    const Collection pgs = build("runtime: {device: cpu, timeout: 2s}");
+    const Collection pgs = build("runtime: {device: cpu}");
+    pgs.set_timeout(2s);
     if (rank != 2) {
       EXPECT_THAT([&] { pgs.suspend(); }, Raises<TimeoutError>("suspend", "rank 2 (dp 2)"));
       EXPECT_FALSE(pgs.is_suspended());
@@ -250,6 +275,19 @@ TEST(Suspend, ARankThatDoesNotComeIsNamed) {
     pgs.regroup();
     pgs.suspend();
     EXPECT_TRUE(pgs.is_suspended());
+  });
+}
+
+TEST(Suspend, AnAbortReleasesIt) {
+  const SharedCounter released;
+  on_processes(2, [&](int rank) {
+    const Collection pgs = build("runtime: {device: cpu}");
+    if (rank == 1) return released.wait_for(1);
+    const std::jthread aborter([&] {
+      for (; released.value() == 0; std::this_thread::sleep_for(100ms)) pgs.abort();
+    });
+    EXPECT_THROW(pgs.suspend(), AbortedError);
+    released.add();
   });
 }
 

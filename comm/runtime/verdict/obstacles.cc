@@ -14,8 +14,6 @@ namespace {
 using Cause = Verdict::Cause;
 using CallKind = RankStatus::OpenCall::Kind;
 
-constexpr const char* kIsDead = "is dead: its process ended without closing";
-
 /// The members of one call, sorted by what they are doing.
 class Attendance {
  public:
@@ -82,7 +80,7 @@ class Attendance {
   }
 
   [[nodiscard]] std::optional<Ending> ending() const {
-    if (!dead_.empty()) return of_silent(dead_, kIsDead);
+    if (!dead_.empty()) return of_silent(dead_, "is dead: its process ended without closing");
     if (!without_dump_.empty())
       return of_silent(without_dump_, "left no dump: it was dead or frozen, or had made no call");
     if (!silent_.empty()) return of_silent(silent_, "does not answer: it is dead or frozen");
@@ -99,22 +97,12 @@ class Attendance {
     if (!left_.empty())
       return of_absent(left_, Cause::kLeftEarly, "left early: it has closed its collection");
     if (!gave_up_.empty()) return of_failed(gave_up_.front());
+    if (!failed_in_it_.empty()) return of_failed(failed_in_it_.front());
     if (!late_.empty())
       return of_absent(late_, Cause::kLate, "is alive but late: it is in no call");
-    if (call_.kind != CallKind::kRemoteCall) return of_outside_cause();
+    if (call_.kind != CallKind::kRemoteCall) return std::nullopt;
     return about({call_.others[0]}, Cause::kLate,
                  "is alive but late: it has not returned from " + call_.signature);
-  }
-
-  /// With every member in it, a call can still fail along with the rest of its communicator.
-  [[nodiscard]] std::optional<Ending> of_outside_cause() const {
-    if (!absent_holds_.empty() || !queued_holds_.empty()) return std::nullopt;
-    if (!failed_in_it_.empty()) return of_failed(failed_in_it_.front());
-    if (job_.dead.empty()) return std::nullopt;
-    Ending ending = about({job_.dead.begin(), job_.dead.end()}, Cause::kDeadOrFrozen, kIsDead);
-    ending.alone = fmt::format("every member has entered {}, but {}", call_.name, ending.finding);
-    ending.after_wait = ", which every member has entered, but " + ending.finding;
-    return ending;
   }
 
   /// Says `predicate` of the first of `ranks`, and names the rest.
