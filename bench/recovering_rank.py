@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 VICTIM, FATAL_STEP = 5, 4
 FOLDER = Path(sys.argv[2])
@@ -118,11 +119,15 @@ def with_torchft(replica: Replica) -> None:
         hostname="127.0.0.1",
         init_sync=False,
     )
-    model = torchft.DistributedDataParallel(manager, replica.model)
+    weights = list(replica.model.parameters())
     optimizer = torchft.Optimizer(manager, replica.optimizer)
     while replica.step <= FATAL_STEP:
         optimizer.zero_grad()
-        replica.backward(model, rank)
+        replica.backward(replica.model, rank)
+        # Its DistributedDataParallel fails an assertion when a peer dies, so this is one bucket.
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        manager.allreduce(bucket := parameters_to_vector(gradients)).wait()
+        vector_to_parameters(bucket, gradients)
         optimizer.step()
         replica.step = manager.current_step()
     note("resumed")
