@@ -10,6 +10,18 @@ Canvass::Canvass(std::shared_ptr<Endpoint> endpoint, std::string topic, Answer a
 }
 
 Replies Canvass::ask(const std::vector<int>& ranks, const std::string& question) const {
+  Replies replies = ask_once(ranks, question);
+  // One that is alive hangs up too, if this process freezes between dialling and greeting it.
+  std::vector<int> ended;
+  for (const auto& [rank, reply] : replies) {
+    if (reply.state == PeerState::kEnded) ended.push_back(rank);
+  }
+  Replies confirmed = ask_once(ended, question);
+  confirmed.merge(replies);
+  return confirmed;
+}
+
+Replies Canvass::ask_once(const std::vector<int>& ranks, const std::string& question) const {
   if (ranks.empty()) return {};
   Question asked{.common = question};
   for (const int rank : ranks) asked.parts[rank];

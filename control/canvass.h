@@ -18,10 +18,12 @@ class Canvass {
   /// Listens on `endpoint`, which must stop before this is destroyed.
   Canvass(std::shared_ptr<Endpoint> endpoint, std::string topic, Answer answer);
 
+  /// A rank counts as ended only if two tries find it so.
   /// Takes the endpoint's patience if one is frozen. Throws PeerError if the endpoint stops.
   [[nodiscard]] Replies ask(const std::vector<int>& ranks, const std::string& question) const;
 
  private:
+  [[nodiscard]] Replies ask_once(const std::vector<int>& ranks, const std::string& question) const;
   void pass_on(const Message& message, const ConnectionPtr& asker) const;
 
   std::shared_ptr<Endpoint> endpoint_;

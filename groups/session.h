@@ -93,6 +93,8 @@ class Session {
   void heed_alarm();
   /// With the mutex held: brings a group into the state that the others are in.
   void align(GroupImpl& group) const;
+  /// With the mutex held. Null if there is none.
+  [[nodiscard]] std::shared_ptr<Suspension> suspension_of(const std::string& mesh) const;
   void mark_suspended(const std::string& mesh, std::optional<std::shared_ptr<Suspension>> state);
 
   int exceptions_at_start_ = std::uncaught_exceptions();
@@ -108,7 +110,7 @@ class Session {
   std::map<std::string, std::shared_ptr<GroupImpl>> groups_;
   std::vector<std::pair<Group, GroupOptions>> shareable_;
   std::map<std::string, int> times_made_;  // in this generation, by name and members
-  std::map<std::string, std::shared_ptr<Suspension>> suspended_;  // by mesh; null while under way
+  std::map<std::string, std::shared_ptr<Suspension>> suspended_;  // by mesh; null if half done
 };
 
 /// Whether the group of this name belongs to that one of `meshes`. All belong to the empty name.

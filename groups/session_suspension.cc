@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include "rankmesh/comm/runtime/suspension.h"
@@ -34,35 +35,39 @@ void Session::suspend(const std::string& mesh) {
   const Group all = meeting_place(mesh);
   {
     const std::scoped_lock lock(mutex_);
-    if (suspended_.contains(mesh)) return;
+    if (suspension_of(mesh)) return;
     if (mesh.empty() ? !suspended_.empty() : suspended_.contains(""))
       throw ArgumentError("cannot suspend both the job and one of its meshes; resume first");
   }
   mark_suspended(mesh, nullptr);
-  try {
-    const auto suspension = std::make_shared<Suspension>(sorted_groups(mesh));
-    suspension->free(agree_to_suspend(all, suspension->report()));
-    mark_suspended(mesh, suspension);
-  } catch (const std::exception&) {
-    mark_suspended(mesh, std::nullopt);
-    throw;
-  }
+  auto unmark = c10::make_scope_exit([&] { mark_suspended(mesh, std::nullopt); });
+  const auto suspension = std::make_shared<Suspension>(sorted_groups(mesh));
+  const bool keep = agree_to_suspend(all, suspension->report());
+  unmark.release();
+  suspension->free(keep);
+  mark_suspended(mesh, suspension);
 }
 
 void Session::resume(const std::string& mesh) {
   job->before_step("resume");
   const Group all = meeting_place(mesh);
-  std::shared_ptr<Suspension> suspension;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (!mesh.empty() && suspended_.contains(""))
-      throw ArgumentError("cannot resume one mesh, since the whole job was suspended");
-    if (suspended_.contains(mesh)) suspension = suspended_[mesh];
-  }
+  std::unique_lock lock(mutex_);
+  if (!mesh.empty() && suspended_.contains(""))
+    throw ArgumentError("cannot resume one mesh, since the whole job was suspended");
+  const std::shared_ptr<Suspension> suspension = suspension_of(mesh);
+  lock.unlock();
   if (!suspension) return;
   all.barrier();
+  mark_suspended(mesh, nullptr);
   suspension->restore();
   mark_suspended(mesh, std::nullopt);
+}
+
+std::shared_ptr<Suspension> Session::suspension_of(const std::string& mesh) const {
+  const auto found = suspended_.find(mesh);
+  if (found == suspended_.end()) return nullptr;
+  if (found->second) return found->second;
+  throw AbortedError("an earlier suspend() or resume() has not finished; if it failed, regroup");
 }
 
 bool Session::is_suspended(const std::string& mesh) const {

@@ -13,13 +13,15 @@ namespace {
 constexpr const char* kRegroupingKey = "rankmesh/regrouping";
 constexpr const char* kSeatedKey = "rankmesh/seated";
 
-/// Returns whether the store took it within seconds.
-bool leave_note(const StoreClient& store, const char* key, const std::string& text) try {
+/// Returns whether the store took it within seconds. The second try is in case this process was the
+/// one that paused.
+bool leave_note(const StoreClient& store, const char* key, const std::string& text,
+                int tries = 2) try {
   const StoreClient briefly = store.until(Deadline(Duration::zero()));
   briefly.set(key, text);
   return briefly.find(key).has_value();
 } catch (const CommunicationError&) {
-  return false;
+  return tries > 1 && leave_note(store, key, text, tries - 1);
 }
 
 }  // namespace
@@ -37,6 +39,12 @@ void StoreKeeper::follow(const Seating& seating) {
   std::optional<Listener> listener = std::move(reserved_);
   reserved_.reset();
   const int self = joined_.self.rank;
+  if (seating.generation > 0 && !last.store_host && seating.rank_of(self) == GlobalRank(0)) {
+    std::set<int> seated;
+    for (const int process : seating.processes())
+      seated.insert(charter_.sites.launcher_rank(GlobalRank(process)));
+    leave_note(joined_.store.client, kSeatedKey, encode(seated), seating.store_host ? 1 : 2);
+  }
   if (seating.store_host &&
       (seating.store_host != last.store_host || seating.store_port != last.store_port)) {
     const Address address{joined_.endpoint->addresses()[*seating.store_host].host,
@@ -46,12 +54,6 @@ void StoreKeeper::follow(const Seating& seating) {
     if (seating.store_host == self)
       report_error(fmt::format("the job's store has moved to {}:{}", address.host, address.port));
   }
-  if (seating.generation == 0 || seating.store_host || seating.rank_of(self) != GlobalRank(0))
-    return;
-  std::set<int> seated;
-  for (const int process : seating.processes())
-    seated.insert(charter_.sites.launcher_rank(GlobalRank(process)));
-  leave_note(joined_.store.client, kSeatedKey, encode(seated));
 }
 
 RecoveryNotes RecoveryNotes::read(const StoreClient& store) {

@@ -83,8 +83,11 @@ class Communicator {
   /// The bare c10d backend, once connected, if there is one.
   [[nodiscard]] virtual c10d::Backend* backend() const = 0;
   /// Where frameworks expect the engine's own class: a backend of that class on this communicator,
-  /// which passes its calls to `front`. Connects nothing.
-  virtual c10d::Backend* in_front_of(c10d::Backend& /*front*/) { return nullptr; }
+  /// which passes its calls to `front`. It has the options of the `last` one, which a framework may
+  /// have changed. Connects nothing.
+  virtual c10d::Backend* in_front_of(c10d::Backend& /*front*/, c10d::Backend* /*last*/) {
+    return nullptr;
+  }
 };
 
 /// What a communicator is for: a whole group, or a link between two of its members.

@@ -217,9 +217,9 @@ bool Channels::note(Failure failure, bool observed) {
     if (failed_) return false;
     first_failure_ = std::move(failure);
     unobserved_ = !observed;
+    job_->failed = true;  // first, for whoever is thrown the group's failure
     failed_ = true;
   }
-  job_->failed = true;
   abort_communicators(false);
   return true;
 }

@@ -187,6 +187,7 @@ void GroupImpl::reopen() {
   {
     const std::scoped_lock lock(mutex_);
     watch_.swap(fresh);
+    times_split_ = 0;
   }
   if (shadow_) shadow_->reopen();
   for (const auto& group : splits()) group->reopen();
@@ -213,10 +214,10 @@ c10::intrusive_ptr<c10d::Store> GroupImpl::store() {
   return job_->store->under("rankmesh").under(unique_name(*this)).as_torch(channels()->timeout());
 }
 
-c10d::Backend* GroupImpl::device_backend(c10d::Backend& front) try {
+c10d::Backend* GroupImpl::device_backend(c10d::Backend& front, c10d::Backend* last) try {
   return device.is_cpu() || !channels()->generation().device
              ? nullptr
-             : channels()->communicator(true)->in_front_of(front);
+             : channels()->communicator(true)->in_front_of(front, last);
 } catch (const AbortedError&) {
   return nullptr;  // Every call will say why.
 }
@@ -234,10 +235,13 @@ std::shared_ptr<GroupImpl> GroupImpl::split(const std::shared_ptr<const void>& r
   std::ranges::replace_if(
       splits_, [](const auto& each) { return each && each->released_; }, nullptr);
   std::shared_ptr<GroupImpl>& made = splits_.emplace_back();
+  const int number = times_split_++;
   const auto place = std::ranges::find(members, rank);
   if (place == members.end()) return nullptr;
   GroupInfo info = *info_;
-  info.name = fmt::format("{}.split{}", name, splits_.size() - 1);
+  info.name = fmt::format("{}.split{}", name, number);
+  // A spare knows of no earlier generation's.
+  if (const int now = current->generation().number; now > 0) info.name += fmt::format("g{}", now);
   info.ranks = ranks.select(Ranks(members));
   info.rank = static_cast<int>(place - members.begin());
   made = with_shadow(info, job_, {.timeout = timeout, .nccl = nccl_});

@@ -70,7 +70,7 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   /// A part of the job's store that is the group's own. Null where the ranks share none.
   c10::intrusive_ptr<c10d::Store> store();
   /// See Communicator::in_front_of.
-  c10d::Backend* device_backend(c10d::Backend& front);
+  c10d::Backend* device_backend(c10d::Backend& front, c10d::Backend* last);
   /// Tells torch() that the group has another communicator.
   void renew_device_backend();
   /// A new group of these members, or null on the others. Every member of this one calls it. The
@@ -107,6 +107,7 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::mutex mutex_;
   std::shared_ptr<DeviceWatch> watch_;  // and through it, the channels
   std::shared_ptr<const void> last_split_request_;
+  int times_split_ = 0;                             // in this generation
   std::vector<std::shared_ptr<GroupImpl>> splits_;  // null if closed, or without this rank
 };
 

@@ -73,8 +73,8 @@ class LazyCommunicator final : public Communicator {
     return communicator ? communicator->backend() : nullptr;
   }
 
-  c10d::Backend* in_front_of(c10d::Backend& front) override {
-    return ahead_ ? ahead_->in_front_of(front) : nullptr;
+  c10d::Backend* in_front_of(c10d::Backend& front, c10d::Backend* last) override {
+    return ahead_ ? ahead_->in_front_of(front, last) : nullptr;
   }
 
  private:

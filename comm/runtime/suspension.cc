@@ -9,17 +9,17 @@ Suspension::Suspension(const std::vector<std::shared_ptr<GroupImpl>>& groups) {
 
 // Each rank takes its links by ascending peer, which is one order of all pairs.
 void Suspension::add(GroupImpl& group) {
+  if (group.is_released()) return;
   const std::shared_ptr<DeviceWatch> watch = group.watch();
   Channels& channels = *watch->channels();
   for (const Deadline waited = Deadline::never(); !watch->idle() && !channels.failed();)
     waited.pause();
-  if (!watch->idle()) channels.raise(channels.failure(Operation::kSuspend));
   watch->free_spent();
   const auto object = [&](const std::string& predicate) {
     report_.objection = group.name + " on " + group.describe(group.rank) + " " + predicate;
   };
+  if (channels.failed()) return object("has failed; regroup first");
   for (const auto& [peer, communicator] : channels.device_communicators()) {
-    if (channels.failed()) return object("has failed; regroup first");
     const auto [suspendable, in_graph] = communicator->footprint();
     report_.can_keep &= suspendable.has_value();
     report_.keeping_frees |= suspendable > 0U;

@@ -43,7 +43,9 @@ class TorchGroup final : public c10d::ProcessGroup {
   /// The ProcessGroupNCCL of the group's communicator, if there is one, replaces the last one's.
   /// Whoever still holds that one can go on making calls, since it passes them to the front.
   bool take_nccl_of(GroupImpl& group) {
-    c10d::Backend* nccl = group.device_backend(*front_);
+    const auto last = backendTypeToBackend_.find(NCCL);
+    c10d::Backend* nccl = group.device_backend(
+        *front_, last != backendTypeToBackend_.end() ? last->second.get() : nullptr);
     if (nccl == nullptr) return false;
     if (backendTypeToBackend_.erase(NCCL) > 0) nccl->setGroupUid(getGroupName());
     setBackend(group.device.type(), NCCL, c10::intrusive_ptr<c10d::Backend>::reclaim_copy(nccl));

@@ -26,8 +26,12 @@ def test_a_spare_joins_the_communicators_behind_the_handles(fate):
             pgs.world.barrier()
             return x.tolist()
 
+        def split():
+            return torch.distributed.split_group(pgs.world.torch(), [[0, 3], [1, 2]])
+
         if pgs.generation() == 0:
             step()
+            split()
             pgs.world.cpu().barrier()
             if pgs.rank() == 0:
                 os.kill(os.getpid(), fate)
@@ -37,9 +41,10 @@ def test_a_spare_joins_the_communicators_behind_the_handles(fate):
             assert pgs.regroup().lost == [0]
             assert not SIMULATED or ledger()["communicators"] == 0
             pgs.set_timeout(60)
-        return step()
+        split().allreduce([ones := full(1, 1)]).wait()
+        return step(), ones.item()
 
-    assert on_mesh(5, body, runtime={"spares": 1}, victims=[0], tp=2) == [[6, 6]] * 4
+    assert on_mesh(5, body, runtime={"spares": 1}, victims=[0], tp=2) == [([6, 6], 2)] * 4
 
 
 def test_the_example_ends_with_the_weights_of_an_undisturbed_run(capfd, monkeypatch):

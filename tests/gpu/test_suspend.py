@@ -91,6 +91,21 @@ def test_only_calls_on_the_gpu_are_refused():
     assert on_mesh(2, body) == [8, 8]
 
 
+def test_a_split_keeps_its_options():
+    def body(pgs):
+        options = torch.distributed.ProcessGroupNCCL.Options()
+        options.config.max_ctas = 3
+        part = torch.distributed.split_group(pgs.world.torch(), [[0, 1]], pg_options=options)
+        part.allreduce([x := full(1, 1)]).wait()
+        pgs.suspend()
+        pgs.resume()
+        part.allreduce([x]).wait()
+        assert not SIMULATED or {made.get("maxCTAs") for made in ledger()["made"]} == {3}
+        return nccl_of(part).options.config.max_ctas, x.item()
+
+    assert on_mesh(2, body) == [(3, 4)] * 2
+
+
 def test_a_graph_on_one_rank_stops_all_until_it_is_deleted():
     def body(pgs):
         pgs.dp.all_reduce(x := full(1, 1))

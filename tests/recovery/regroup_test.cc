@@ -278,6 +278,14 @@ TEST(Suspend, ARankThatDoesNotComeIsNamed) {
   });
 }
 
+TEST(Suspend, AGroupThatHasFailedOnOneRankStopsAll) {
+  run_ranks("world_size: 2", [](const Collection& pgs) {
+    if (pgs.rank().value() == 1) pgs.dp().abort();
+    EXPECT_THAT([&] { pgs.suspend(); }, Raises<ArgumentError>("dp on rank 1 (dp 1) has failed"));
+    EXPECT_FALSE(pgs.is_suspended());
+  });
+}
+
 TEST(Suspend, AnAbortReleasesIt) {
   const SharedCounter released;
   on_processes(2, [&](int rank) {

@@ -52,6 +52,12 @@ class Graphs {
   Share share_ = std::make_shared<int>();
 };
 
+/// Keeps a communicator from being ended while NCCL is called on it behind libtorch's back.
+struct BareUse {
+  std::mutex mutex;
+  bool is_over = false;
+};
+
 class NcclCommunicator final : public Communicator {
  public:
   explicit NcclCommunicator(const CommunicatorSpec& spec)
@@ -124,7 +130,8 @@ class NcclCommunicator final : public Communicator {
 
   c10d::Backend* backend() const override { return nullptr; }
 
-  c10d::Backend* in_front_of(c10d::Backend& front) override {
+  c10d::Backend* in_front_of(c10d::Backend& front, c10d::Backend* last) override {
+    if (last != nullptr) backend_->take_options(*last->getBackendOptions());
     backend_->set_front(front);
     return backend_.get();
   }
@@ -160,10 +167,13 @@ class NcclCommunicator final : public Communicator {
     return reinterpret_cast<void*>(backend_->getCommPtr());  // NOLINT(performance-no-int-to-ptr)
   }
 
-  /// For a step that waits for the other members, and that only an abort can end.
+  /// For a step that waits for the other members. An abort would free the communicator under it,
+  /// so if it never ends, both are left behind.
   void with_members(void (*step)(void*), const Deadline& deadline) {
     const auto task = std::make_shared<std::packaged_task<void()>>(
-        [step, communicator = handle(), backend = backend_, device = device_] {
+        [step, communicator = handle(), backend = backend_, device = device_, use = use_] {
+          const std::scoped_lock lock(use->mutex);
+          if (use->is_over) throw AbortedError("aborted");
           c10::cuda::set_device(device.index());
           step(communicator);
         });
@@ -176,10 +186,12 @@ class NcclCommunicator final : public Communicator {
     done.get();
   }
 
-  /// For a step that can block on a peer, or on a kernel.
+  /// For the last step, which can block on a peer, or on a kernel.
   Thread on_own_thread(void (*step)(NcclBackend&)) {
-    return {"rankmesh-close",
-            [backend = backend_, device = device_, step](const std::stop_token& /*stop*/) {
+    return {"rankmesh-close", [backend = backend_, device = device_, use = use_,
+                               step](const std::stop_token& /*stop*/) {
+              const std::scoped_lock lock(use->mutex);
+              use->is_over = true;
               try {
                 c10::cuda::set_device(device.index());
                 step(*backend);
@@ -194,6 +206,7 @@ class NcclCommunicator final : public Communicator {
   c10::Device device_;
   std::mutex launching_;
   Graphs graphs_;
+  std::shared_ptr<BareUse> use_ = std::make_shared<BareUse>();
   std::atomic<bool> aborted_ = false;
 
   // The group aborts and closes from one thread at a time.

@@ -166,13 +166,17 @@ c10::intrusive_ptr<c10d::Backend> NcclBackend::split(
     const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
     const c10::intrusive_ptr<Backend::Options>& options) {
   c10::intrusive_ptr<Backend> made = front_->split(store, ranks, options);
-  const auto* given = dynamic_cast<const Options*>(options.get());
-  if (auto* nccl = dynamic_cast<NcclBackend*>(made.get()); nccl != nullptr && given != nullptr) {
-    nccl->options_->is_high_priority_stream = given->is_high_priority_stream;
-    ncclConfig_t& config = nccl->options_->config = given->config;
-    if (config.netName != nullptr) config.netName = strdup(config.netName);
-  }
+  if (auto* nccl = dynamic_cast<NcclBackend*>(made.get()); nccl != nullptr && options)
+    nccl->take_options(*options);
   return made;
+}
+
+void NcclBackend::take_options(const Backend::Options& options) {
+  const auto* given = dynamic_cast<const Options*>(&options);
+  if (given == nullptr || given == options_.get()) return;
+  options_->is_high_priority_stream = given->is_high_priority_stream;
+  ncclConfig_t& config = options_->config = given->config;
+  if (config.netName != nullptr) config.netName = strdup(config.netName);
 }
 
 /// A link has no front, and the watchdog's loop may ask.

@@ -28,6 +28,8 @@ class NcclBackend final : public c10d::ProcessGroupNCCL {
 
   // For the communicator.
 
+  /// Those that are NCCL's, before it connects.
+  void take_options(const Backend::Options& options);
   void set_front(c10d::Backend& front);
   /// Blocks until every member has called it.
   void connect(const c10::intrusive_ptr<c10d::Store>& store);
