@@ -52,7 +52,7 @@ class Outcome:
 def run(
     contender: str, ranks: int, *flags: object, variables: Mapping[str, str] = {}
 ) -> list[Outcome]:
-    """`contender` is "megatron", "rankmesh", or "suspending", which is rankmesh paused at each step.
+    """`contender` is "megatron", "rankmesh", or "suspending", which pauses it at each step.
 
     Later `flags` replace those in FLAGS.
     """

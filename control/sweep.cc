@@ -19,7 +19,7 @@ std::pair<Question, Subtree> read_question(const Message& message, const Endpoin
   if (end <= rank || end > endpoint.world_size() ||
       (!question.parts.empty() && !question.parts.contains(rank)))
     throw MalformedMessage("it is for other ranks");
-  return {std::move(question), {rank, end}};
+  return {std::move(question), Subtree{rank, end}};
 }
 
 std::optional<Replies> Sweep::gather(Endpoint& endpoint, const std::string& topic,

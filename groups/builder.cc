@@ -80,10 +80,11 @@ struct Outfit {
   std::function<RankReport()> own_report;
   std::shared_ptr<Job> job;
 
-  [[nodiscard]] std::shared_ptr<Layout> layout_of(const Plan& placed, GlobalRank rank) const {
+  [[nodiscard]] std::shared_ptr<Layout> layout_of(const Plan& placed, GlobalRank rank,
+                                                  int generation = 0) const {
     auto layout = std::make_shared<Layout>(placed.world_size(),
                                            for_framework ? std::nullopt : std::optional(placed));
-    if (!for_framework) adopt(*layout, placed, rank);
+    if (!for_framework && generation == 0) adopt(*layout, placed, rank);
     return layout;
   }
 };
@@ -122,8 +123,8 @@ std::shared_ptr<Session> start_among_peers(const Outfit& outfit, JoinedJob joine
   if (!seating->dropped.empty()) plan = charter.plan_of(*seating);
   const GlobalRank rank = seating->rank_of(process).value();
   outfit.job->rpc = std::make_shared<RpcAgent>(rank, device);
-  auto session =
-      Session::enter(membership, *seating, plan, device, outfit.job, outfit.layout_of(plan, rank));
+  auto session = Session::enter(membership, *seating, plan, device, outfit.job,
+                                outfit.layout_of(plan, rank, seating->generation));
   abandon.release();
   return session;
 }

@@ -17,9 +17,15 @@ void Layout::replace(std::optional<Plan> plan) {
   plan_ = std::move(plan);
 }
 
+void Layout::reseat(Placement real) {
+  const std::scoped_lock lock(mutex_);
+  real_ = std::move(real);
+}
+
 std::string Layout::describe(GlobalRank rank) const {
-  const std::optional<Plan> current = plan();
-  return current ? current->describe(rank) : describe_plainly(rank);
+  const std::scoped_lock lock(mutex_);
+  return plan_ ? plan_->describe(rank, real_ ? *real_ : plan_->placement())
+               : describe_plainly(rank);
 }
 
 void adopt(Layout& layout, const Plan& plan, GlobalRank rank) {

@@ -20,6 +20,8 @@ class Layout {
 
   [[nodiscard]] std::optional<Plan> plan() const;
   void replace(std::optional<Plan> plan);
+  /// After a recovery, so that a rank is described by the process that it is now.
+  void reseat(Placement real);
   /// Without a plan, "rank 5".
   [[nodiscard]] std::string describe(GlobalRank rank) const;
 
@@ -29,6 +31,7 @@ class Layout {
  private:
   mutable std::mutex mutex_;
   std::optional<Plan> plan_;
+  std::optional<Placement> real_;
 };
 
 /// Replaces the layout's plan, and on rank 0 prints its warnings.

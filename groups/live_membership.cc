@@ -31,9 +31,10 @@ LiveMembership::~LiveMembership() {
   alarms_.stop();
 }
 
-Seating LiveMembership::decide(Plea plea) {
-  store_keeper_.offer(plea.wish);
-  return Membership::decide(std::move(plea));
+Seating LiveMembership::decide(const Plea& plea) {
+  Plea with_offer = plea;
+  store_keeper_.offer(with_offer.wish);
+  return Membership::decide(with_offer);
 }
 
 Generation LiveMembership::enter(const Seating& seating,

@@ -20,7 +20,7 @@ class LiveMembership final : public Membership {
                  std::function<RankReport()> own_report);
   ~LiveMembership() override;
 
-  Seating decide(Plea plea) override;
+  Seating decide(const Plea& plea) override;
   Generation enter(const Seating& seating, const std::shared_ptr<const Layout>& layout,
                    at::Device device) override;
   void begin() override;

@@ -21,7 +21,9 @@ class Membership {
   virtual ~Membership() = default;
 
   /// See Council.
-  virtual Seating decide(Plea plea) { return Council(charter, voter, network()).decide(plea); }
+  virtual Seating decide(const Plea& plea) {
+    return Council(charter, voter, network()).decide(plea);
+  }
   /// Returns at once, unless this process is a spare.
   std::optional<Seating> wait_for_seat() {
     return Council(charter, voter, network()).wait_for_seat();

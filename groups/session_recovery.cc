@@ -30,6 +30,7 @@ std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
                                         std::shared_ptr<Job> job, std::shared_ptr<Layout> layout) {
   const GlobalRank rank = seating.rank_of(membership->voter.process).value();
   if (!layout) layout = std::make_shared<Layout>(plan);
+  if (seating.generation > 0) layout->reseat(membership->charter.placement_of(seating));
   job->enter(membership->enter(seating, layout, device));
   job->recorder->note_generation(seating.generation);
 
@@ -49,6 +50,7 @@ Change Session::regroup() {
   std::unique_lock changing(changing_);
   const Seating next = decide("", changing);
   end_generation();
+  if (membership_) layout->reseat(membership_->charter.placement_of(next));
   Generation generation =
       membership_ ? membership_->enter(next, layout, device) : *job->generation();
   generation.number = next.generation;

@@ -126,14 +126,19 @@ Placement Plan::pack(const Placement& launched) const {
 }
 
 std::string Plan::describe(GlobalRank rank) const {
+  return describe(rank, placement());
+}
+
+std::string Plan::describe(GlobalRank rank, const Placement& real) const {
   state_->check_rank(rank);
   std::vector<std::string> places;
   for (const detail::MeshPtr& each : state_->meshes.all()) {
     if (each->contains(rank)) places.push_back(each->place_of(rank));
   }
   std::erase(places, "");
-  if (placement().launcher_ranks)
-    places.push_back(fmt::format("launched as {}", placement().launcher_rank(rank)));
+  if (const int launched = real.launcher_rank(rank);
+      placement().launcher_ranks || launched != rank.value())
+    places.push_back(fmt::format("launched as {}", launched));
   return places.empty() ? fmt::format("rank {}", rank.value())
                         : fmt::format("rank {} ({})", rank.value(), fmt::join(places, "; "));
 }

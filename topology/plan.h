@@ -44,6 +44,8 @@ class Plan {
 
   /// "rank 5 (tp 1, pp 1)" or, in a packed job, "rank 5 (tp 1, pp 1; launched as 3)"
   [[nodiscard]] std::string describe(GlobalRank rank) const;
+  /// The same where the processes have changed, and now sit as in `real`.
+  [[nodiscard]] std::string describe(GlobalRank rank, const Placement& real) const;
 
   /// Built-in groups first. Levels appear one by one, as "hcp.0" and "hcp.1", and the groups of one
   /// of `meshes` as "trainer.tp".

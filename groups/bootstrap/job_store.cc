@@ -219,8 +219,10 @@ LocalStore serve_local_store() {
                                       .isServer = true,
                                       .waitWorkers = false,
                                       .masterListenFd = listener.release()};
-  const StorePtr server = c10::make_intrusive<c10d::TCPStore>(kLoopback, options);
-  return {listener.port(), {[server] { return server; }, "the local store", options.timeout}};
+  const auto serve_it = [options] {
+    return StorePtr(c10::make_intrusive<c10d::TCPStore>(kLoopback, options));
+  };
+  return {listener.port(), {serve_it, "the local store", options.timeout}};
 }
 
 }  // namespace rankmesh::detail

@@ -66,7 +66,7 @@ std::optional<Seating> Council::wait_for_seat() {
   const auto is_working = [](const auto& entry) { return !entry.second.is_leaving; };
   std::optional<int> witness;  // a rank that shows that the job is running
   for (Duration silence = 0ms; silence < timeout; voter_.wait(network_.patience / 4)) {
-    const Seating now = voter_.take().value_or(voter_.view().in_force);
+    Seating now = voter_.take().value_or(voter_.view().in_force);
     if (now.rank_of(voter_.process)) return now;
     if (!now.voters().contains(voter_.process)) return std::nullopt;
     if (witness && now.rank_of(*witness) &&

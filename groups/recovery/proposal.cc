@@ -32,8 +32,10 @@ std::pair<Cause, std::string> fate_of(const Poll& poll, int process) {
 }
 
 /// "rank 2 (dp 2) ended; ranks [4, 5] cannot be reached"
-Verdict verdict_on(const std::vector<int>& lost, const Plan& plan, const Seating& now,
+Verdict verdict_on(const std::vector<int>& lost, const Charter& charter, const Seating& now,
                    const Poll& poll) {
+  const auto describe = [plan = charter.plan_of(now), real = charter.placement_of(now)](
+                            GlobalRank rank) { return plan.describe(rank, real); };
   constexpr std::size_t kMostCulprits = 64;
   const std::vector<int> processes = now.processes();
   std::map<std::pair<Cause, std::string>, std::vector<GlobalRank>> by_fate;
@@ -45,8 +47,7 @@ Verdict verdict_on(const std::vector<int>& lost, const Plan& plan, const Seating
   std::vector<std::string> findings;
   for (const auto& [fate, ranks] : by_fate) {
     if (findings.empty()) verdict.cause = fate.first;
-    findings.push_back(describe_all(ranks, [&](GlobalRank rank) { return plan.describe(rank); }) +
-                       " " + fate.second);
+    findings.push_back(describe_all(ranks, describe) + " " + fate.second);
   }
   verdict.text = verdict.finding = fmt::format("{}", fmt::join(findings, "; "));
   return verdict;
@@ -129,7 +130,7 @@ Verdict absences(const Charter& charter, const Seating& now, const Poll& poll) {
   for (int rank = 0; rank < std::ssize(processes); ++rank) {
     if (poll.absent.contains(processes[rank])) absent.push_back(rank);
   }
-  return absent.empty() ? Verdict() : verdict_on(absent, charter.plan_of(now), now, poll);
+  return absent.empty() ? Verdict() : verdict_on(absent, charter, now, poll);
 }
 
 Verdict lack_of_quorum(const Charter& charter, const Seating& now, const Poll& poll) {
@@ -157,7 +158,7 @@ Seating propose(const Charter& charter, const Seating& now, const Poll& poll) {
     keep_a_store(next, poll);
     ++next.generation;
   } catch (const Error& why) {
-    Verdict refusal = refusal_for(verdict_on(next.lost, plan, now, poll), why.what());
+    Verdict refusal = refusal_for(verdict_on(next.lost, charter, now, poll), why.what());
     next = now;
     next.refusal = std::move(refusal);
   }

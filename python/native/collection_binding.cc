@@ -78,6 +78,8 @@ void bind_collection(py::module_& module) {
       .def("geometry", [](const Collection& self) { return self.mesh(); })
       .def("part", [](const Collection& self, const std::string& name) { return self.mesh(name); })
       .def("rank", [](const Collection& self) { return self.rank().value(); })
+      .def("describe",
+           [](const Collection& self) { return self.session().layout->describe(self.rank()); })
       .def("launcher_rank", &Collection::launcher_rank)
       .def("launcher_ranks",
            [](const Collection& self) {

@@ -91,9 +91,7 @@ class ProcessGroupCollection(Controls):
         names = ", ".join(self.names()) or "no groups"
         if self._job is None:
             return f"<ProcessGroupCollection with {names}>"
-        place = f"rank {self.rank()}"
-        with contextlib.suppress(Error):  # A framework's job may have no plan.
-            place = self.plan().describe(self.rank())
+        place = self._native.describe()
         return f"<ProcessGroupCollection of {place} on {self.device()}, with {names}>"
 
     def __enter__(self) -> ProcessGroupCollection:

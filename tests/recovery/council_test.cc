@@ -39,8 +39,8 @@ class Parliament {
     std::erase_if(ranks, [&](int rank) { return dead.contains(rank); });
     for (const int rank : ranks) outcomes[rank];
     std::vector<std::jthread> threads;
-    for (auto& [rank, outcome] : outcomes) {
-      threads.emplace_back([&] {
+    for (const int rank : ranks) {
+      threads.emplace_back([&, rank, &outcome = outcomes.at(rank)] {
         const auto ask = std::bind_front(&Parliament::ask, this, mischief, rank);
         try {
           outcome = detail::Council(charter_, voters_[rank], {ask, 20ms})

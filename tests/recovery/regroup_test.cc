@@ -65,6 +65,10 @@ TEST(Regroup, ASpareTakesThePlaceOfTheStoresHostAndTheOtherEndsWithTheJob) {
     kept->allreduce(ones)->wait();
     EXPECT_EQ(ones[0].item<float>(), 2);
     pair.barrier();
+    if (process == 4) {
+      EXPECT_THAT([&] { pgs->tp().send(ones[0], 7); },
+                  Raises<ArgumentError>("rank 0 (tp 0, dp 0; launched as 4)"));
+    }
     pgs->store()->add("count", 1);
     pgs->world().barrier();
     EXPECT_EQ(pgs->store()->add("count", 0), 4);
