@@ -103,6 +103,7 @@ std::shared_ptr<Completion> GroupImpl::call(int peer, const std::string& functio
                   .route = Route{peer, Transfer::Direction::kSend, kRemoteCallTag},
                   .detail = function,
                   .timeout = options.timeout};
+  job_->before_call(*this, call);
   const auto current = channels();
   const auto admission = current->admit(call.operation);
   check(call);
@@ -115,10 +116,10 @@ std::shared_ptr<Completion> GroupImpl::call(int peer, const std::string& functio
 }
 
 std::shared_ptr<Communicator> GroupImpl::connect(std::optional<int> peer) {
+  job_->before_step("connect");
   const auto current = channels();
   const auto admission = current->admit(Operation::kConnect, !device.is_cpu());
   if (size() == 1 || peer == rank || job_->hooks.perform) return nullptr;
-  job_->before_step("connect");
   return keep_up(Operation::kConnect, peer, &Communicator::connect);
 }
 
@@ -264,7 +265,6 @@ void GroupImpl::check(const Call& call) {
                     context(call.operation), call.route->tag, job_->largest_cpu_tag));
   }
   if (checks.load().nan) refuse_nan(*this, call);
-  if (job_->hooks.before_call) job_->hooks.before_call(*this, call);
 }
 
 std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& call) {
@@ -277,6 +277,7 @@ std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& ca
 }
 
 std::shared_ptr<Completion> GroupImpl::start(Task task, Blocking blocking) {
+  job_->before_call(*this, task.call);
   const auto current = watch();
   const auto admission = current->channels()->admit(task.call.operation, task.call.on_device);
   check(task.call);
@@ -287,6 +288,7 @@ std::shared_ptr<Completion> GroupImpl::start(Task task, Blocking blocking) {
 }
 
 std::shared_ptr<Completion> GroupImpl::start(Batch batch, Blocking blocking) {
+  for (const Task& task : batch.tasks) job_->before_call(*this, task.call);
   const auto current = watch();
   const auto admission = current->channels()->admit(
       operation_of(batch), std::ranges::any_of(batch.tasks, &Call::on_device, &Task::call));

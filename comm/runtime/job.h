@@ -48,6 +48,10 @@ class Job {
     generation_.swap(made);
     failed = false;
   }
+  /// Also for a call that is then refused, so that a test's count of calls depends on no race.
+  void before_call(const GroupInfo& group, const Call& call) const {
+    if (hooks.before_call) hooks.before_call(group, call);
+  }
   void before_step(const char* step) const { hooks.before_step ? hooks.before_step(step) : void(); }
 
   int largest_cpu_tag = kLargestTag;
