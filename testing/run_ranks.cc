@@ -182,8 +182,9 @@ int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& opt
     for (int process = 0; process < plan.process_count(); ++process) {
       const auto interference = interferences.emplace_back(
           std::make_shared<Interference>(cluster, process, seed, options.faults));
-      cluster->job(process)->hooks = {std::bind_front(&Interference::before_call, interference),
-                                      std::bind_front(&Interference::before_step, interference)};
+      cluster->job(process)->hooks = {
+          .before_call = std::bind_front(&Interference::before_call, interference),
+          .before_step = std::bind_front(&Interference::before_step, interference)};
       threads.emplace_back([&, process, interference] {
         interference->delay();
         be_process(*cluster, process, plan, body, note);

@@ -265,6 +265,7 @@ void GroupImpl::check(const Call& call) {
                     context(call.operation), call.route->tag, job_->largest_cpu_tag));
   }
   if (checks.load().nan) refuse_nan(*this, call);
+  if (job_->hooks.once_admitted) job_->hooks.once_admitted();
 }
 
 std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& call) {

@@ -25,6 +25,8 @@ struct Hooks {
   std::function<Result(const GroupInfo&, const Task&)> perform;
   std::function<Value(const GroupInfo&, int peer, const std::string& name, const CallArguments&)>
       call;
+  /// When a call can no longer be refused for closing, and has not yet started.
+  std::function<void()> once_admitted;
 };
 
 /// How a rank reaches the others between one regrouping and the next.

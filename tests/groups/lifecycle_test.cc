@@ -125,7 +125,7 @@ TEST(Closing, AHundredCyclesLeakNoThreadOrDescriptor) {
 TEST(Closing, ACallThatIsStartingFinishesFirst) {
   with_thread_ranks("world_size: 2", [](ProcessGroupCollection& pgs) {
     std::latch admitted(1);
-    pgs.session().job->hooks.before_call = [&](const auto&... /*call*/) {
+    pgs.session().job->hooks.once_admitted = [&] {
       admitted.count_down();
       std::this_thread::sleep_for(300ms);
     };
