@@ -78,4 +78,4 @@ with rankmesh.init() as pgs:
         print(f"ranks {change.lost} were replaced at step {replica.step}")
 
     weights = [weight.tolist() for weight in replica.model.parameters()]
-    print("digest", hashlib.sha256(repr(weights).encode()).hexdigest()[:16])
+    print(f"digest {hashlib.sha256(repr(weights).encode()).hexdigest()[:16]}")

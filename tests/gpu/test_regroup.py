@@ -58,7 +58,7 @@ def test_the_example_ends_with_the_weights_of_an_undisturbed_run(capfd, monkeypa
             assert torch.cuda.max_memory_allocated() > 0
 
         on_ranks(5, run, victims=[victim])
-        return re.findall(r"digest (\w+)", capfd.readouterr().out)
+        return re.findall(r"digest (\w{16})", capfd.readouterr().out)
 
     undisturbed = digests(4)
     assert undisturbed == undisturbed[:1] * 4

@@ -17,7 +17,7 @@ with rankmesh.init() as pgs:
     if pgs.rank() == 1 and not (mark := pathlib.Path("died")).exists():
         mark.touch()
         os.kill(os.getpid(), 9)
-    print("after the restart", pgs.world.all_gather_object(pgs.rank()), flush=True)
+    print(f"after the restart {pgs.world.all_gather_object(pgs.rank())}", flush=True)
 """
 
 # Rank 0, which hosts the store, is killed.
@@ -33,7 +33,7 @@ with rankmesh.init() as pgs:
         except rankmesh.PeerError:
             time.sleep(4)  # A launcher that ends the job has done so by then.
             pgs.regroup()
-    print("went on with", pgs.world.all_gather_object(pgs.launcher_rank()), flush=True)
+    print(f"went on with {pgs.world.all_gather_object(pgs.launcher_rank())}", flush=True)
 """
 
 SLURM_CONF = """
