@@ -87,7 +87,7 @@ AbortOnInterrupt::~AbortOnInterrupt() {
 std::shared_ptr<py::object> share(py::object object) {
   return {new py::object(std::move(object)), [](py::object* shared) {
             if (Py_IsInitialized() == 0) return;
-            const py::gil_scoped_acquire held;
+            const WithGil held;
             delete shared;
           }};
 }

@@ -7,6 +7,7 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include "rankmesh/comm/group.h"
+#include "rankmesh/python/native/gil.h"
 #include "rankmesh/python/native/module.h"
 
 namespace rankmesh::python {
@@ -39,7 +40,7 @@ template <typename Call>
 auto blocking(c10::ArrayRef<Group> groups, const Call& call) {
   try {
     const AbortOnInterrupt interruptible(groups);
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     const auto keys = c10::impl::tls_local_dispatch_key_set();
     const c10::impl::ForceDispatchKeyGuard plain(keys.included_ & c10::default_included_set,
                                                  keys.excluded_);
@@ -57,7 +58,7 @@ auto interruptibly(Job job) {
   auto done = task.get_future();
   std::thread(std::move(task)).detach();
   const auto is_done = [&] {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     return done.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
   };
   while (!is_done()) raise_pending_signal();

@@ -10,6 +10,7 @@
 #include "rankmesh/control/thread.h"
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
+#include "rankmesh/python/native/gil.h"
 
 namespace rankmesh::python {
 namespace {
@@ -135,7 +136,7 @@ std::shared_ptr<const detail::Backend> foreign_backend(py::object create) {
     const detail::GroupInfo& members = spec.members;
     c10::OptionalDeviceGuard on_device;
     if (!members.device.is_cpu()) on_device.reset_device(members.device);
-    const py::gil_scoped_acquire held;
+    const WithGil held;
     try {
       const py::object made = (*create)(store, members.rank, members.ranks.to_vector(),
                                         members.name, spec.timeout.count());

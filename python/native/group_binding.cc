@@ -4,6 +4,7 @@
 
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
+#include "rankmesh/python/native/gil.h"
 #include "rankmesh/python/native/values.h"
 
 namespace rankmesh::python {
@@ -14,7 +15,7 @@ using Sizes = std::vector<std::int64_t>;
 using Shapes = std::vector<Shape>;
 using Tensor = const at::Tensor&;
 using Self = const BoundGroup&;
-using Released = py::call_guard<py::gil_scoped_release>;
+using Released = py::call_guard<WithoutGil>;
 
 /// A Pending of any type.
 struct BoundPending {
@@ -203,7 +204,7 @@ void bind_calls(py::class_<BoundGroup>& group) {
   group.def("serve", [](Self self, const std::string& name, py::object function, bool ordered,
                         int max_pending) {
     const Handler handler = handler_of(std::move(function));
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     self.group.serve(name, handler, {ordered, max_pending});
   });
   group.def(

@@ -2,6 +2,7 @@
 
 #include "rankmesh/comm/group.h"
 #include "rankmesh/python/native/casters.h"
+#include "rankmesh/python/native/gil.h"
 
 namespace rankmesh::python {
 
@@ -17,7 +18,7 @@ py::object bound_pending(const Group& group, const Pending<void>& pending);
 /// What a group and a collection both have. `of` gives the one that a `T` stands for.
 template <typename T>
 void bind_controls(py::class_<T>& bound, auto of) {
-  const py::call_guard<py::gil_scoped_release> released;
+  const py::call_guard<WithoutGil> released;
   const auto def = [&](const char* name, auto method) { bound.def(name, method, released); };
   def("device", [=](T& self) { return of(self).device(); });
   def("set_timeout", [=](T& self, Timeout timeout) { of(self).set_timeout(timeout.duration); });

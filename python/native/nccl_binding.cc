@@ -4,6 +4,7 @@
 
 #ifdef USE_C10D_NCCL
 #include "rankmesh/comm/backends/nccl/process_group.h"
+#include "rankmesh/python/native/gil.h"
 #endif
 
 namespace rankmesh::python {
@@ -11,7 +12,7 @@ namespace rankmesh::python {
 void bind_nccl([[maybe_unused]] py::module_& module) {
 #ifdef USE_C10D_NCCL
   using detail::NcclBackend;
-  const py::call_guard<py::gil_scoped_release> released;
+  const py::call_guard<WithoutGil> released;
   const py::object base =
       py::module_::import("torch._C._distributed_c10d").attr("ProcessGroupNCCL");
   py::class_<NcclBackend, c10d::ProcessGroupNCCL, c10::intrusive_ptr<NcclBackend>> backend(

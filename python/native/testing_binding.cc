@@ -1,5 +1,6 @@
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
+#include "rankmesh/python/native/gil.h"
 #include "rankmesh/testing/run_ranks.h"
 
 namespace rankmesh::python {
@@ -17,7 +18,7 @@ int run_python_ranks(const Spec& spec, const py::object& body, std::optional<int
         {stalls ? Fault::Kind::kStall : Fault::Kind::kDie, rank, group, operation, occurrence});
 
   const auto run_body = [&](ProcessGroupCollection& pgs, const std::string& /*label*/) {
-    const py::gil_scoped_acquire held;
+    const WithGil held;
     try {
       body(py::cast(pgs, py::return_value_policy::copy));
     } catch (const py::error_already_set& error) {
@@ -26,13 +27,13 @@ int run_python_ranks(const Spec& spec, const py::object& body, std::optional<int
   };
   std::optional<py::error_already_set> interrupt;
   const auto interrupted = [&] {
-    const py::gil_scoped_acquire held;
+    const WithGil held;
     if (PyErr_CheckSignals() != 0) interrupt.emplace();
     return interrupt.has_value();
   };
   int ranks = 0;
   try {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     ranks = detail::run_in_process(spec, run_body, options, interrupted);
   } catch (const Error&) {
     if (!interrupt) throw;

@@ -5,6 +5,7 @@
 #include "rankmesh/comm/ops/codec.h"
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
+#include "rankmesh/python/native/gil.h"
 
 namespace rankmesh::python {
 namespace {
@@ -60,11 +61,16 @@ Value nested_value_of(py::handle object, int depth) {
 /// call.
 class ThreadState {
  public:
-  ThreadState() { py::gil_scoped_acquire().inc_ref(); }
+  ThreadState() {
+    const WithGil held;
+    py::gil_scoped_acquire().inc_ref();
+  }
   ThreadState(const ThreadState&) = delete;
   ThreadState& operator=(const ThreadState&) = delete;
   ~ThreadState() {  // NOLINT(bugprone-exception-escape): pybind11's own assertions
-    if (Py_IsInitialized() != 0) py::gil_scoped_acquire().dec_ref();
+    if (Py_IsInitialized() == 0) return;
+    const WithGil held;
+    py::gil_scoped_acquire().dec_ref();
   }
 };
 
@@ -107,12 +113,13 @@ CallArguments arguments_of(const py::tuple& positional, const py::dict& keywords
 Handler handler_of(py::object function) {
   return [function = share(std::move(function))](const CallArguments& arguments) -> Value {
     static thread_local const ThreadState kKept;
-    const py::gil_scoped_acquire held;
+    const WithGil held;
     try {
       py::dict keywords;
       for (const auto& [name, value] : arguments.keywords)
         keywords[py::str(name)] = object_of(value);
-      return value_of((*function)(*list_of(arguments.positional, object_of), **keywords));
+      const py::tuple positional(list_of(arguments.positional, object_of));
+      return value_of(call_python(*function, positional, keywords));
     } catch (const py::error_already_set& error) {
       throw std::runtime_error(describe_error(error));
     }

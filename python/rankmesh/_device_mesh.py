@@ -86,7 +86,12 @@ def teach_device_mesh() -> None:
 
 
 def _init_process_groups(
-    mesh: Any, layout: Any, rank_map: torch.Tensor, names: Sequence[str], overrides: Sequence[Any]
+    mesh: Any,
+    layout: Any,
+    rank_map: torch.Tensor,
+    names: Sequence[str],
+    overrides: Sequence[Any],
+    *since_2_15: Any,
 ) -> Any:
     """The groups of flattened and unflattened dimensions.
 
@@ -95,7 +100,7 @@ def _init_process_groups(
     root_groups = getattr(mesh._get_root_mesh(), "_dim_group_names", None)
     found = TorchTables.find(root_groups[0]) if root_groups else None
     if found is None:
-        return _torch_init_process_groups(layout, rank_map, names, overrides)
+        return _torch_init_process_groups(layout, rank_map, names, overrides, *since_2_15)
     tables, _ = found
     grids = layout.remap_to_tensor(rank_map)
     grid, *place = (grids == tables.collection.rank()).nonzero()[0].tolist()
@@ -105,7 +110,9 @@ def _init_process_groups(
         if override == (None, None):
             torch_names.append(tables.enter(_group_for(tables.collection, name, line)).group_name)
         elif line == sorted(line):
-            torch_names.append(_Mesh._init_one_process_group(layout[dim], rank_map, name, override))
+            torch_names.append(
+                _Mesh._init_one_process_group(layout[dim], rank_map, name, override, *since_2_15)
+            )
         else:
             raise ArgumentError(
                 f"with a backend_override torch makes the group {name!r}, and would sort its "
