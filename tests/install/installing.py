@@ -1,0 +1,44 @@
+"""What the tests of installing share."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+DEBIAN_PACKAGES = (
+    "libasio-dev libcli11-dev libfmt-dev libmsgpack-cxx-dev nlohmann-json3-dev libsodium-dev "
+    "libtomlplusplus-dev libyaml-cpp-dev"
+)
+HIDE_THE_SYSTEMS_LIBRARIES = "-DCMAKE_IGNORE_PREFIX_PATH=/usr/local;/usr;/"
+
+
+def run(*command, **options):
+    result = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+    assert result.returncode == 0, result.stdout[-6000:]
+    return result.stdout
+
+
+def environment(name):
+    return Path(run(ROOT / "third_party/environments/ensure", name).splitlines()[-1])
+
+
+def without_conda(folder):
+    """The variables of a machine with no conda, nothing that conda installed, and no CUDA."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("CONDA", "MAMBA", "RANKMESH", "LIBTORCH", "PYTHON"))
+    }
+    nothing = str(folder / "nothing")
+    return kept | {"PATH": "/usr/bin:/bin", "RANKMESH_CACHE": nothing, "CUDA_HOME": nothing}
+
+
+def need_debians_packages():
+    packages = f"{DEBIAN_PACKAGES} cmake g++ python3-dev python3-venv"
+    query = subprocess.run(f"dpkg -s {packages}", shell=True, capture_output=True)
+    if query.returncode != 0:
+        pytest.skip(f"needs: apt-get install {packages}")

@@ -1,0 +1,82 @@
+"""Each way to install with pip ends in a job of several ranks. Each takes minutes."""
+
+import os
+import subprocess
+import sys
+
+from installing import ROOT, environment, need_debians_packages, run, without_conda
+
+OLDEST_TORCH, NEWEST_TORCH = "2.10", "2.15"
+JOB = """
+import torch, rankmesh
+with rankmesh.init() as pgs:
+    torch.distributed.all_reduce(x := torch.ones(1, device=pgs.device()), group=pgs.tp.torch())
+    print("sum", x.item(), pgs.tp.remote(lambda: pgs.rank(), name="rank")())
+"""
+
+
+def virtual_environment(python, project, *flags):
+    run(python, "-m", "venv", *flags, project / "venv")
+    return project / "venv/bin"
+
+
+def check_package(programs, project, variables=None):
+    command, options = programs / "rankmesh", {"cwd": project, "env": variables}
+    output = run(command, "run", "hello.yaml", "--", programs / "python", "-c", JOB, **options)
+    assert "[rank 3] sum 2.0 2" in output
+    assert "verified: " in run(command, "check", "hello.yaml", **options)
+
+    # These lean on what differs between versions: torch's DeviceMesh, and how Python shuts down.
+    run(programs / "pip", "install", "pytest", "numpy", env=variables)
+    for ranks, job in ((8, "derived_meshes.py"), (2, "never_closes.py")):
+        spec = project / "job.yaml"
+        spec.write_text(
+            f"{{world_size: {ranks}, mesh: {{tp: {ranks // 2}}}, runtime: {{device: cpu}}}}"
+        )
+        program = [programs / "python", ROOT / "tests/python/jobs" / job]
+        assert run(command, "run", spec, "--", *program, **options).count("] done\n") == ranks
+
+
+def check_nccl_is_built_in(programs, variables):
+    needs_gpu = [programs / "python", "-c", "import rankmesh; rankmesh.init(device='cuda')"]
+    result = subprocess.run(
+        needs_gpu, env=variables | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True
+    )
+    assert "no GPU is visible" in result.stderr
+
+
+def test_an_sdist_on_condas_torch_and_libraries(project):
+    programs = virtual_environment(sys.executable, project, "--system-site-packages")
+    run(programs / "pip", "install", "build")
+    run(programs / "python", "-m", "build", "--sdist", "--outdir", project, ROOT)
+    variables = os.environ | {"RANKMESH_LIBRARIES": str(environment("libraries"))}
+    run(programs / "pip", "install", *project.glob("*.tar.gz"), env=variables)
+    check_package(programs, project)
+
+
+def test_a_git_url_on_the_newest_torch_without_conda(project):
+    need_debians_packages()
+    variables = without_conda(project)
+    programs = virtual_environment("/usr/bin/python3", project)
+    run(programs / "pip", "install", "--no-compile", f"torch=={NEWEST_TORCH}.*", env=variables)
+    run(programs / "pip", "install", f"git+{ROOT.as_uri()}", env=variables)
+    check_package(programs, project, variables)
+    check_nccl_is_built_in(programs, variables)
+
+
+def test_a_wheel_for_the_oldest_torch_and_python_needs_only_torch(project):
+    """The wheel is built from an sdist, without conda, in an environment that is then gone."""
+    need_debians_packages()
+    python = environment("oldest_python") / "bin/python"
+    variables = without_conda(project) | {"PYTHON": str(python)}
+    run(ROOT / "tools/build_wheels.sh", project, OLDEST_TORCH, env=variables)
+    (wheel,) = project.glob(f"rankmesh-*+torch{OLDEST_TORCH}-cp310-*manylinux*.whl")
+    programs = virtual_environment(python, project)
+    run(programs / "pip", "install", "--no-compile", wheel, env=variables)
+    check_package(programs, project, variables)
+    check_nccl_is_built_in(programs, variables)
+
+    (command,) = project.glob("venv/lib/python3.10/site-packages/rankmesh/bin/rankmesh")
+    loaded = run("ldd", command, env=variables).splitlines()
+    bundled = [line for line in loaded if "libyaml-cpp" in line or "libsodium" in line]
+    assert [str(project) in line for line in bundled] == [True, True]
