@@ -51,4 +51,8 @@ with rankmesh.join_jobs(address, ["trainer", "server"], job, device="cpu", secre
 
 total(ones := torch.ones(1))
 assert (ones.item(), dist.group.WORLD) == (own.size(), default)
+if job == "trainer":
+    # On older Pythons, stock Gloo aborts the process if its thread drops a tensor during exit.
+    del default
+    dist.destroy_process_group()
 print("done")
