@@ -13,7 +13,8 @@ def test_the_reference_has_the_public_names_alone(tmp_path):
     subprocess.run([ROOT / "dev", "docs", folder], check=True)
 
     python = (folder / "python/rankmesh.html").read_text()
-    assert [name for name in rankmesh.__all__ if f'id="{name}"' not in python] == []
+    elsewhere = {name for name in rankmesh.__all__ if f'id="{name}"' not in python}
+    assert elsewhere == {page.stem for page in folder.glob("python/rankmesh/*.html")}
     assert 'id="Group.all_reduce"' in python
 
     classes = (folder / "cpp/annotated.html").read_text()
