@@ -17,21 +17,22 @@ libraries=("$PWD/lib" "$torch/lib" "$torch"/../nvidia/*/lib)
 LD_LIBRARY_PATH=$(IFS=: && echo "${libraries[*]}")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export LD_LIBRARY_PATH PYTHONPATH=$PWD/site PATH=$PWD/bin:$PATH PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 
-reports=$(mktemp -d)
-trap 'rm -r "$reports"' EXIT
+reports=$PWD/reports
+rm -rf "$reports" && mkdir "$reports"
 
 # usage: part NAME COMMAND...
-# Shows the end of its output. A part that failed without saying where counts as one failure.
+# Shows the end of its output. A part that failed without saying where, or that was interrupted
+# $TIME_LIMIT seconds after the start, counts as one failure.
 part() {
-  local start=$SECONDS lines=12
-  if ! "${@:2}" >"$reports/$1.log" 2>&1; then
+  local start=$SECONDS lines=12 left=$((${TIME_LIMIT:-3600} - SECONDS))
+  if ! timeout --signal=INT --kill-after=10 $((left > 0 ? left : 1)) "${@:2}" >"$reports/$1.log" 2>&1; then
     lines=80
     grep -qs '<failure' "$reports/$1.xml" || echo '<testcase><error/></testcase>' >"$reports/$1-exit.xml"
   fi
   printf '== %s (%d s)\n%s\n' "$1" $((SECONDS - start)) "$(tail -n $lines "$reports/$1.log")"
 }
-gtest() { part "$1" "$1" --gtest_brief --gtest_output="xml:$reports/$1.xml"; }
-pytest() { part "$1" "$python" -m pytest --tb=short --junitxml="$reports/$1.xml" "${@:2}"; }
+gtest() { part "$1" "$1" --gtest_output="xml:$reports/$1.xml"; }
+pytest() { part "$1" "$python" -m pytest -vv --tb=short --durations=5 --junitxml="$reports/$1.xml" "${@:2}"; }
 
 if (($# > 0)); then
   pytest python "$@"
@@ -42,17 +43,19 @@ else
   else
     part overhead "$python" bench/run.py gpu
   fi
-  pytest megatron tests/gpu/test_benchmarks.py
+  pytest memory tests/gpu/test_benchmarks.py -k device_memory
+  pytest megatron tests/gpu/test_benchmarks.py -k 'not device_memory' &
   pytest drop_in tests/drop_in &
   gtest contract_test &
   gtest nccl_test &
-  pytest faults tests/gpu/test_faults.py &
-  pytest python tests/gpu --ignore=tests/gpu/test_{benchmarks,faults}.py &
+  pytest recovery tests/gpu/test_{faults,regroup,status,suspend}.py &
+  pytest backend tests/gpu/test_backend.py &
+  pytest python tests/gpu --ignore=tests/gpu/test_{backend,benchmarks,faults,regroup,status,suspend}.py &
   part check rankmesh check --no-timing configs/tp2_pp2.yaml
   for example in train_transformer context_parallel_attention; do
     part "$example" rankmesh run "examples/$example.yaml" -- "$example"
   done
   wait
 fi
-echo "All of it took $SECONDS s."
+echo "All of it took $SECONDS s. The whole logs are in $reports."
 "$python" tools/count_tests.py "$reports"
