@@ -40,9 +40,9 @@ target_compile_definitions(rankmesh PUBLIC USE_DISTRIBUTED $<BUILD_INTERFACE:FMT
 target_link_libraries(rankmesh PUBLIC ${torch_libraries} pthread PRIVATE ${linked_libraries} dl)
 target_link_options(rankmesh PUBLIC LINKER:--allow-shlib-undefined)
 foreach(folder topology topology/axes topology/megatron topology/placement topology/presets
-               topology/spec control comm comm/backends comm/backends/gloo comm/core comm/ops
-               comm/rpc comm/runtime comm/runtime/verdict comm/torch groups groups/bootstrap
-               groups/recovery groups/status reshard reshard/geometry testing)
+               topology/spec control comm comm/backends comm/backends/gloo comm/backends/shm
+               comm/core comm/ops comm/rpc comm/runtime comm/runtime/verdict comm/torch groups
+               groups/bootstrap groups/recovery groups/status reshard reshard/geometry testing)
   string(MAKE_C_IDENTIFIER ${folder} unit)
   add_unit(rankmesh ${unit} ${folder}/*.cc)
 endforeach()

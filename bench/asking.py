@@ -18,7 +18,7 @@ SPEC = {"mesh": {"tp": 4}, "runtime": {"device": "cpu"}}
 
 def times_to_name_a_sleeper() -> Iterator[float]:
     """From the moment at which it falls asleep."""
-    for sleeper in (0, 2, 7, 9, 15):
+    for sleeper in (0, 7, 15):
         with live_job(RANKS, stalling(sleeper), SPEC) as job:
             job.wait_for_step(3)
             start = time.monotonic()
@@ -31,8 +31,8 @@ def times_to_name_a_sleeper() -> Iterator[float]:
 def right_answers(runs: int, late: float) -> int:
     """In how many runs exactly the rank that is `late`, or else nobody, is named."""
     right = 0
-    for seed in range(runs):
-        culprits = {random.Random(seed).randrange(RANKS): late} if late else {}
+    for _ in range(runs):
+        culprits = {random.randrange(RANKS): late} if late else {}
         with live_job(RANKS, training(culprits, 0.03 - late), SPEC) as job:
             job.wait_for_step(40)
             report = job.report()
@@ -42,7 +42,7 @@ def right_answers(runs: int, late: float) -> int:
 
 
 def step_times_beside_watch() -> dict[str, list[float]]:
-    """Of a step that keeps every core busy, in turns of 6 seconds."""
+    """Of a step that keeps every core busy, in turns of 3 seconds."""
 
     def step(pgs: rankmesh.ProcessGroupCollection, number: int) -> None:
         weights = torch.ones(512, 512)
@@ -55,11 +55,11 @@ def step_times_beside_watch() -> dict[str, list[float]]:
         watch = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         try:
             time.sleep(3)
-            for name in ["watched", "alone", "alone", "watched"] * 4:
+            for name in ["watched", "alone", "alone", "watched"] * 2:
                 watch.send_signal(signal.SIGCONT if name == "watched" else signal.SIGSTOP)
                 start, first = time.monotonic(), job.steps[0]
                 job.wait_for_step(first + 10)
-                time.sleep(6 - (time.monotonic() - start))
+                time.sleep(3 - (time.monotonic() - start))
                 job.wait_for_step(last := job.steps[0])
                 samples[name].append((time.monotonic() - start) / (last + 1 - first))
             if watch.poll() is not None:

@@ -14,10 +14,11 @@ namespace rankmesh::bench {
 
 void race(const Group& members, const std::string& name, const Contenders& contenders,
           Samples& samples) {
-  constexpr int kTurns = 41;
+  constexpr int kTurns = 21;
   std::vector<std::tuple<std::string, std::function<void()>, int>> order;
   for (const auto& [contender, work] : contenders) {
     seconds_of(work, 2);
+    members.barrier();
     const int calls = std::max(1, static_cast<int>(0.01 / seconds_of(work, 3)));
     order.emplace_back(name + "/" + contender, work, members.broadcast_object(calls, 0));
   }
@@ -40,8 +41,10 @@ int main(int argc, char** argv) try {
 
   const int world = argc > 2 ? std::stoi(argv[2]) : 0;
   const std::map<std::string, std::function<bench::Samples()>> programs = {
-      {"collectives", bench::collectives},
-      {"mpi", bench::mpi_all_reduce},
+      {"beside_mpi", bench::shared_memory_beside_mpi},
+      {"beside_gloo", bench::shared_memory_beside_gloo},
+      {"on_gloo", bench::collectives_on_gloo},
+      {"on_mpi", bench::all_reduce_on_mpi},
       {"calls", bench::remote_calls},
       {"figures", bench::cost_of_figures},
       {"status", std::bind_front(bench::status_of_threads, world)},

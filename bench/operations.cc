@@ -14,28 +14,69 @@ ProcessGroupCollection build_with(const std::string& runtime) {
   return ProcessGroupCollection::Builder(parse_spec("runtime: {" + runtime + "}")).build();
 }
 
-std::string name_of(std::int64_t bytes) {
-  if (bytes < 1 << 10) return std::to_string(bytes) + " B";
-  return bytes < 1 << 20 ? std::to_string(bytes >> 10) + " KiB"
-                         : std::to_string(bytes >> 20) + " MiB";
+using Sizes = std::initializer_list<std::int64_t>;
+
+std::string case_of(const std::string& operation, std::int64_t bytes) {
+  return operation + " " + std::to_string(bytes);
+}
+
+/// Races an all-reduce on `pgs` against c10d's Gloo and the `others`.
+Samples all_reduces(const ProcessGroupCollection& pgs, Sizes sizes,
+                    const std::map<std::string, std::function<void(at::Tensor&)>>& others) {
+  const Group group = pgs.dp();
+  const auto gloo = bare_gloo(pgs.store(), group.rank(), group.size());
+  Samples samples;
+  for (const std::int64_t bytes : sizes) {
+    Tensors tensors = {at::zeros({bytes / 4})};
+    Contenders contenders = {{"rankmesh", [&] { group.all_reduce(tensors[0]); }},
+                             {"Gloo", [&] { gloo->allreduce(tensors)->wait(); }}};
+    for (const auto& [name, other] : others) contenders[name] = std::bind_front(other, tensors[0]);
+    race(pgs.world(), case_of("all_reduce", bytes), contenders, samples);
+  }
+  return samples;
+}
+
+void raw_mpi_all_reduce(at::Tensor& tensor) {
+  MPI_Allreduce(MPI_IN_PLACE, tensor.data_ptr(), static_cast<int>(tensor.numel()), MPI_FLOAT,
+                MPI_SUM, MPI_COMM_WORLD);
 }
 
 }  // namespace
 
-Samples collectives() {
-  const ProcessGroupCollection pgs = build_with("device: cpu");
+Samples shared_memory_beside_mpi() {
+  MPI_Init(nullptr, nullptr);
+  Samples samples =
+      all_reduces(build_with("device: cpu"), {4, 1 << 10, 8 << 10, 64 << 10, 1 << 20, 16 << 20},
+                  {{"Open MPI", raw_mpi_all_reduce}});
+  MPI_Finalize();
+  return samples;
+}
+
+Samples shared_memory_beside_gloo() {
+  const ProcessGroupCollection on_gloo = build_with("device: cpu, cpu_backend: gloo");
+  const Group group = on_gloo.dp();
+  return all_reduces(build_with("device: cpu"), {4, 64 << 10, 4 << 20},
+                     {{"ours on Gloo", [&](at::Tensor& tensor) { group.all_reduce(tensor); }}});
+}
+
+Samples all_reduce_on_mpi() {
+  return all_reduces(build_with("device: cpu, cpu_backend: mpi"), {4, 16 << 20},
+                     {{"Open MPI", raw_mpi_all_reduce}});
+}
+
+Samples collectives_on_gloo() {
+  const ProcessGroupCollection pgs = build_with("device: cpu, cpu_backend: gloo");
   const Group group = pgs.dp();
   const auto backend = group.backend();
   Samples samples;
-  for (const std::int64_t bytes : {4, 4 << 10, 64 << 10, 256 << 10, 4 << 20, 64 << 20}) {
-    at::Tensor part =
-        at::zeros({std::max<std::int64_t>(1, bytes / 4 / group.size())}, pgs.device());
-    at::Tensor whole = at::zeros({part.numel() * group.size()}, pgs.device());
-    Tensors reduced = {at::zeros({bytes / 4}, pgs.device())};
+  for (const std::int64_t bytes : {4, 64 << 10, 16 << 20}) {
+    at::Tensor part = at::zeros({std::max<std::int64_t>(1, bytes / 4 / group.size())});
+    at::Tensor whole = at::zeros({part.numel() * group.size()});
+    Tensors reduced = {at::zeros({bytes / 4})};
     const auto compare = [&](const std::string& operation, const std::function<void()>& ours,
                              const std::function<void()>& bare) {
-      race(pgs.world().cpu(), operation + " " + name_of(bytes),
-           {{"rankmesh", ours}, {"c10d", bare}}, samples);
+      race(pgs.world().cpu(), case_of(operation, bytes), {{"rankmesh", ours}, {"c10d", bare}},
+           samples);
     };
     compare(
         "all_reduce", [&] { group.all_reduce(reduced[0]); },
@@ -46,26 +87,6 @@ Samples collectives() {
     compare(
         "reduce_scatter", [&] { group.reduce_scatter(whole, {.out = part}); },
         [&] { backend->_reduce_scatter_base(part, whole)->wait(); });
-  }
-  return samples;
-}
-
-Samples mpi_all_reduce() {
-  const ProcessGroupCollection pgs = build_with("device: cpu, cpu_backend: mpi");
-  const Group group = pgs.dp();
-  const auto gloo = bare_gloo(pgs.store(), group.rank(), group.size());
-  Samples samples;
-  for (const std::int64_t bytes : {4, 16 << 20}) {
-    Tensors tensors = {at::zeros({bytes / 4})};
-    race(pgs.world(), name_of(bytes),
-         {{"rankmesh", [&] { group.all_reduce(tensors[0]); }},
-          {"gloo", [&] { gloo->allreduce(tensors)->wait(); }},
-          {"raw",
-           [&] {
-             MPI_Allreduce(MPI_IN_PLACE, tensors[0].data_ptr(), static_cast<int>(bytes / 4),
-                           MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-           }}},
-         samples);
   }
   return samples;
 }

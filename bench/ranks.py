@@ -13,6 +13,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from unittest.mock import MagicMock
 
@@ -48,44 +49,37 @@ def race(members: rankmesh.Group, name: str, **contenders: Work) -> None:
 
 def collectives() -> None:
     dist.init_process_group("gloo")
-    with rankmesh.init(device="cpu") as pgs:
-
-        def all_reduce(name: str, x: torch.Tensor) -> None:
-            race(
-                pgs.world,
-                name,
-                rankmesh=lambda: pgs.dp.all_reduce(x),
-                torch=lambda: dist.all_reduce(x),
-            )
-
-        all_reduce("4 B", torch.zeros(1))
-        all_reduce("1 KiB", torch.zeros(256))
+    with (
+        rankmesh.init(device="cpu") as pgs,
+        rankmesh.init({"runtime": {"device": "cpu", "cpu_backend": "gloo"}}) as on_gloo,
+    ):
+        group, x = pgs.dp, torch.zeros(1)
+        others: dict[str, Work] = {
+            "on Gloo": partial(on_gloo.dp.all_reduce, x),
+            "torch()": partial(dist.all_reduce, x, group=group.torch()),
+        }
+        ours, stock = partial(group.all_reduce, x), partial(dist.all_reduce, x)
+        race(pgs.world, "all_reduce", rankmesh=ours, torch=stock, **others)
         if pgs.world_size() > 2:
             return
-        x, many, small = (
-            torch.zeros(1),
-            [torch.zeros(256) for _ in range(100)],
-            {"step": 7, "loss": 0.5},
-        )
-        race(
-            pgs.world,
-            "broadcast",
-            rankmesh=lambda: pgs.dp.broadcast(x, 0),
-            torch=lambda: dist.broadcast(x, 0),
-        )
-        race(
-            pgs.world,
-            "fused",
-            rankmesh=lambda: pgs.dp.all_reduce_fused(many),
-            loop=lambda: list(map(dist.all_reduce, many)),
-            torch=lambda: dist.all_reduce_coalesced(many),
-        )
-        race(
-            pgs.world,
-            "object",
-            rankmesh=lambda: pgs.dp.all_gather_object(small),
-            torch=lambda: dist.all_gather_object([small] * 2, small),
-        )
+        many, small = [torch.zeros(256) for _ in range(100)], {"step": 7, "loss": 0.5}
+        cases: dict[str, tuple[Work, Work]] = {
+            "broadcast": (partial(group.broadcast, x, 0), partial(dist.broadcast, x, 0)),
+            "fused": (
+                partial(group.all_reduce_fused, many),
+                partial(dist.all_reduce_coalesced, many),
+            ),
+            "broadcast_object": (
+                partial(group.broadcast_object, small, 0),
+                partial(dist.broadcast_object_list, [small], 0),
+            ),
+            "all_gather_object": (
+                partial(group.all_gather_object, small),
+                partial(dist.all_gather_object, [small] * 2, small),
+            ),
+        }
+        for name, works in cases.items():
+            race(pgs.world, name, rankmesh=works[0], torch=works[1])
 
 
 def add(a: int, b: int) -> int:
@@ -181,7 +175,7 @@ def start_up() -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     # c10d would ask a name server about every connection to the store, for every contender.
     ctypes.CDLL(None)["__nss_configure_lookup"](b"hosts", b"files")
-    for contender in ["rankmesh", "megatron", "device_mesh"] * 5:
+    for contender in ["rankmesh", "megatron", "device_mesh"] * 3:
         listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         port = listener.getsockname()[1]
         children = []

@@ -20,13 +20,15 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 
 import rankmesh
 
+# As its peers are, and as it is between hosts.
+ON_GLOO = {"runtime": {"device": "cpu", "cpu_backend": "gloo"}}
 samples: dict[str, list[float]] = defaultdict(list)
 
 
 def race(members: rankmesh.Group, **contenders: Callable[[], object]) -> None:
     """In turns, each until the last member is done. The first turn connects, and does not count."""
     order = list(contenders.items())
-    for turn in range(10):
+    for turn in range(6):
         for name, work in order:
             members.barrier()
             start = time.perf_counter()
@@ -97,7 +99,7 @@ def fsdp_to_tp(size: str) -> None:
         if not trains:
             dcp.load(weights, checkpoint_id=folder, process_group=mesh.get_group())  # type: ignore[attr-defined]
 
-    with rankmesh.init(device="cpu") as pgs, tempfile.TemporaryDirectory() as own_folder:
+    with rankmesh.init(ON_GLOO) as pgs, tempfile.TemporaryDirectory() as own_folder:
         folder = pgs.world.broadcast_object(own_folder, 0)
         move = pgs.world.plan_reshard(*((weights, {}) if trains else ({}, weights)))
         contenders = {
@@ -164,7 +166,7 @@ def megatron() -> None:
     logging.disable(logging.INFO)
     dist.init_process_group("gloo")
     (trainer, sources), (server, targets) = build(2, 2), build(4, 1)
-    with rankmesh.init(device="cpu") as pgs:
+    with rankmesh.init(ON_GLOO) as pgs:
         move = pgs.world.plan_reshard(sources, targets)
         swap_model_weights(trainer, server, "gloo")
         theirs = [x.detach().clone() for x in server.parameters()]

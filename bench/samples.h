@@ -26,8 +26,10 @@ void race(const Group& members, const std::string& name, const Contenders& conte
           Samples& samples);
 
 // Each is a rank of a launched job.
-Samples collectives();
-Samples mpi_all_reduce();
+Samples shared_memory_beside_mpi();
+Samples shared_memory_beside_gloo();
+Samples collectives_on_gloo();
+Samples all_reduce_on_mpi();
 Samples remote_calls();
 
 // Each is one process.

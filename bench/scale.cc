@@ -107,7 +107,7 @@ Samples world_connections(int world_size) {
   });
   on_each_rank(world_size, [&](int rank) {
     const auto client = store.client();
-    const auto pgs = ProcessGroupCollection::Builder(Spec())
+    const auto pgs = ProcessGroupCollection::Builder(parse_spec("runtime: {cpu_backend: gloo}"))
                          .store(client, rank, world_size)
                          .device(at::kCPU)
                          .build();

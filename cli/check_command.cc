@@ -21,9 +21,12 @@ namespace {
 struct Finding {
   std::optional<std::string> fault;
   std::optional<std::string> shadow_fault;
+  std::optional<std::string> backend;
   Speed speed;
 
-  auto fields() { return std::tie(fault, shadow_fault, speed.latency_us, speed.bandwidth_gbps); }
+  auto fields() {
+    return std::tie(fault, shadow_fault, backend, speed.latency_us, speed.bandwidth_gbps);
+  }
 };
 
 /// Every rank calls it, so that one kind's traffic does not slow another's.
@@ -37,6 +40,7 @@ Finding examine(const ProcessGroupCollection& pgs, const std::string& name,
     const bool with_links = own == "pp" || own == "pipe" || own == "cp" || own == "ring";
     found.fault = verify(pgs[name], members->to_vector(), pgs.rank(), with_links);
     found.shadow_fault = verify(pgs[name].cpu(), members->to_vector(), pgs.rank(), with_links);
+    found.backend = pgs[name].backend_name();
   }
   pgs.world().cpu().barrier();
   if (bytes && members && members->size() > 1) found.speed = measure(pgs[name], *bytes);
@@ -73,13 +77,16 @@ KindReport summarize_kind(const Plan& plan, const std::string& name,
     if (found == by_rank.end()) return std::nullopt;
     return fmt::format("{} on rank {}", *((*found).*fault), found - by_rank.begin());
   };
-  return {name, plan.summary(name), first(&Finding::fault), first(&Finding::shadow_fault),
+  std::set<std::string> backends;
+  for (const Finding& each : by_rank) {
+    if (each.backend) backends.insert(*each.backend);
+  }
+  return {name,
+          plan.summary(name),
+          backends,
+          first(&Finding::fault),
+          first(&Finding::shadow_fault),
           timed ? summarize_speeds(plan, name, by_rank) : std::nullopt};
-}
-
-std::string backend_of(const ProcessGroupCollection& pgs) {
-  if (pgs.device().is_cuda()) return "nccl";
-  return pgs.plan().spec().runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi ? "mpi" : "gloo";
 }
 
 }  // namespace
@@ -89,8 +96,8 @@ bool check_job(const Spec& spec, const CheckOptions& options) {
   const ProcessGroupCollection pgs = ProcessGroupCollection::Builder(spec).build();
   const Plan& plan = pgs.plan();
   const bool reports = pgs.rank() == GlobalRank(0);
-  CheckReport report{backend_of(pgs), options.launcher,
-                     options.bytes.value_or(pgs.device().is_cpu() ? 1 << 20 : 32 << 20)};
+  CheckReport report{.launcher = options.launcher,
+                     .bytes = options.bytes.value_or(pgs.device().is_cpu() ? 1 << 20 : 32 << 20)};
 
   std::vector<std::string> names = plan.group_names();
   std::erase_if(names, [&](const std::string& name) {
@@ -106,6 +113,7 @@ bool check_job(const Spec& spec, const CheckOptions& options) {
       by_rank.push_back(detail::decode<Finding>(each));
     if (reports) report.kinds.push_back(summarize_kind(plan, names[i], by_rank, options.timed));
   }
+  report.backend = pgs.world().backend_name();
   if (options.timed) {
     if (reports) fmt::print(stderr, "timing the ranks in pairs\n");
     report.slow = find_slow_ranks(pgs, report.bytes);

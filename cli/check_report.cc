@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "rankmesh/cli/table.h"
@@ -60,12 +61,13 @@ bool CheckReport::passed() const {
 }
 
 void print_report(const Plan& plan, const CheckReport& report) {
-  std::vector<Row> rows = {{"group", "size", "count", "latency", "bandwidth", "slowest group",
-                            report.backend, "shadow"}};
+  std::vector<Row> rows = {{"group", "size", "count", "backend", "latency", "bandwidth",
+                            "slowest group", "result", "shadow"}};
   int groups = 0;
   for (const KindReport& kind : report.kinds) {
     groups += kind.summary.count;
     Row& row = rows.emplace_back(describe_kind(kind.name, kind.summary));
+    row.push_back(kind.backends.empty() ? "-" : fmt::format("{}", fmt::join(kind.backends, ", ")));
     if (const auto& timing = kind.timing) {
       row.insert(row.end(), {fmt::format("{:.0f} us", timing->median.latency_us),
                              fmt::format("{:.3f} GB/s", timing->median.bandwidth_gbps),
@@ -90,6 +92,7 @@ void print_report_json(const Plan& plan, const CheckReport& report) {
   for (const KindReport& kind : report.kinds) {
     Json& entry = kinds[kind.name] = {{"size", kind.summary.largest},
                                       {"count", kind.summary.count},
+                                      {"backends", kind.backends},
                                       {"passed", !kind.fault && !kind.shadow_fault}};
     if (kind.fault) entry["fault"] = *kind.fault;
     if (kind.shadow_fault) entry["shadow_fault"] = *kind.shadow_fault;
@@ -105,7 +108,7 @@ void print_report_json(const Plan& plan, const CheckReport& report) {
               {"nodes", plan.placement().nodes.value().count()},
               {"domains", plan.placement().domains.value().count()},
               {"launcher", report.launcher},
-              {"backend", report.backend},
+              {"backend", report.backend ? Json(*report.backend) : Json()},
               {"bytes", report.bytes},
               {"seconds", report.seconds ? Json(*report.seconds) : Json()},
               {"slow", slow},

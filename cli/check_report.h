@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,13 +21,14 @@ struct KindReport {
 
   std::string name;
   GroupSummary summary;
+  std::set<std::string> backends;    ///< that carry them; none for groups of one
   std::optional<std::string> fault;  ///< such as "all_gather on rank 3"
   std::optional<std::string> shadow_fault;
   std::optional<Timing> timing;  ///< unset for groups of one
 };
 
 struct CheckReport {
-  std::string backend;
+  std::optional<std::string> backend;  ///< the world's
   std::string launcher;
   std::int64_t bytes = 0;
   std::optional<double> seconds;  ///< unset if nothing was timed

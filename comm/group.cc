@@ -52,6 +52,11 @@ bool Group::is_initialized() const {
   return impl_->is_initialized();
 }
 
+std::optional<std::string> Group::backend_name() const {
+  const auto communicator = impl_->channels()->connected(!device().is_cpu());
+  return communicator ? std::optional(communicator->name()) : std::nullopt;
+}
+
 void Group::set_timeout(Duration timeout) const {
   std::ignore = ops::Arguments(*impl_, Operation::kSetTimeout, timeout);
   impl_->channels()->set_timeout(timeout);

@@ -56,8 +56,11 @@ class Group {
   /// This group behind c10d's interface, with the same lazy connection and the same checks.
   [[nodiscard]] c10::intrusive_ptr<c10d::ProcessGroup> torch() const;
   /// Connects, and returns the c10d backend for device(). A group of one has none, and gives null.
-  /// For NCCL, MPI and in-process ranks it is the one behind torch().
+  /// On Gloo it is the bare one, and otherwise the one behind torch().
   [[nodiscard]] c10::intrusive_ptr<c10d::Backend> backend() const;
+  /// What carries its collectives on device(), such as "nccl", "shm" or "gloo". The members settle
+  /// that as they connect, so until then there is none.
+  [[nodiscard]] std::optional<std::string> backend_name() const;
 
   /// Connects the communicator for device() now, as a CUDA graph needs. Every member calls it.
   void connect() const;

@@ -45,14 +45,15 @@ Generation LiveMembership::enter(const Seating& seating,
   const GroupInfo world = whole_job(layout, GlobalRank(plane->endpoint->rank()), device);
   // Dumps are named by rank, so those of joined jobs would replace each job's own.
   if (!joined_.is_joint) on_failure_ = backends_.dumps_on_failure(world, job_->recorder);
-  Generation generation = backends_.start(
-      *job_,
-      {.world = world,
-       .timeout = charter.spec.runtime.timeout,
-       .addresses = &plane->endpoint->addresses(),
-       .watchdog = job_->watchdog,
-       .directory = Directory{plane->roll_call, joined_.keys},
-       .launcher_ranks = charter.placement_of(seating).launcher_ranks.value_or(world.ranks)});
+  const Placement placement = charter.placement_of(seating);
+  Generation generation =
+      backends_.start(*job_, {.world = world,
+                              .timeout = charter.spec.runtime.timeout,
+                              .addresses = &plane->endpoint->addresses(),
+                              .watchdog = job_->watchdog,
+                              .directory = Directory{plane->roll_call, joined_.keys},
+                              .launcher_ranks = placement.launcher_ranks.value_or(world.ranks),
+                              .nodes = placement.nodes});
   generation.number = seating.generation;
   generation.peers = plane;
   return generation;

@@ -158,6 +158,8 @@ class HubCommunicator final : public Communicator {
     for (const GlobalRank process : hub_->dead) room_->bury(process);
   }
 
+  std::string name() const override { return "in-process"; }
+
   void connect(const Deadline& deadline) override {
     enter({}, [&](const PartPtr& part) {
       std::ssize(room_->arrived) < room_->members.size() ? room_->connecting.push_back(part)

@@ -64,7 +64,7 @@ void check_spares(const Spec& spec, int world_size) {
   }
   if (spec.runtime.spares && spec.runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi) {
     throw SpecError(where, "MPI cannot go on without one of its processes",
-                    "use `cpu_backend: gloo`, or leave spares out");
+                    "leave cpu_backend or spares out");
   }
 }
 
@@ -134,7 +134,7 @@ void check_shrinkable(const Plan& plan, const std::string& axis) {
   };
   if (!plan.mesh_names().empty()) refuse("it needs a spec with one `mesh`, and this has `meshes`");
   if (plan.spec().runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi)
-    refuse("MPI cannot go on without one of its processes; use `cpu_backend: gloo`");
+    refuse("MPI cannot go on without one of its processes; leave cpu_backend out");
   const Mesh& mesh = plan.mesh();
   std::vector<std::string> axes;
   for (const auto& [name, size] : mesh.axes()) {

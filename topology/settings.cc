@@ -62,8 +62,7 @@ void put_runtime(Settings& settings, const RuntimeSpec& runtime) {
   }
   put(settings, "runtime.backend", runtime.backend);
   put(settings, "runtime.spares", runtime.spares);
-  settings["runtime.cpu_backend"] =
-      runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi ? "mpi" : "gloo";
+  settings["runtime.cpu_backend"] = name_of(runtime.cpu_backend);
   settings["runtime.timeout"] = format_duration(runtime.timeout);
   if (runtime.warn_after) settings["runtime.warn_after"] = format_duration(*runtime.warn_after);
   settings["runtime.connect"] = runtime.connect == RuntimeSpec::Connect::kEager ? "eager" : "lazy";

@@ -1,5 +1,7 @@
 #include "rankmesh/topology/spec.h"
 
+#include <array>
+
 #include <fmt/format.h>
 
 namespace rankmesh {
@@ -11,6 +13,10 @@ SourceLocation Spec::where(std::string_view path) const {
     const auto dot = path.rfind('.');
     path = path.substr(0, dot == std::string_view::npos ? 0 : dot);
   }
+}
+
+const char* name_of(RuntimeSpec::CpuBackend backend) {
+  return std::array{"auto", "gloo", "mpi"}.at(static_cast<std::size_t>(backend));
 }
 
 std::string format_duration(Duration duration) {

@@ -137,7 +137,8 @@ struct ClusterSpec {
 
 struct RuntimeSpec {
   enum class Device : std::uint8_t { kAuto, kCpu, kCuda };
-  enum class CpuBackend : std::uint8_t { kGloo, kMpi };
+  /// kAuto is shared memory for a group within a node, and otherwise Gloo.
+  enum class CpuBackend : std::uint8_t { kAuto, kGloo, kMpi };
   enum class Connect : std::uint8_t { kLazy, kEager };
   struct alignas(2) Checks {  // so that it fits an atomic
     bool mismatch = false;
@@ -147,7 +148,7 @@ struct RuntimeSpec {
   };
 
   Device device = Device::kAuto;
-  CpuBackend cpu_backend = CpuBackend::kGloo;
+  CpuBackend cpu_backend = CpuBackend::kAuto;
   Duration timeout = std::chrono::minutes(10);
   Connect connect = Connect::kLazy;
   std::optional<std::string> interface;
@@ -159,6 +160,9 @@ struct RuntimeSpec {
   /// too, tells launchers that the job can survive a loss.
   std::optional<int> spares;
 };
+
+/// As a spec spells it.
+const char* name_of(RuntimeSpec::CpuBackend backend);
 
 /// A mesh spec as it was written. Plan checks that it describes a possible job.
 struct Spec {

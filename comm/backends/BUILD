@@ -19,5 +19,6 @@ rankmesh_library(
     deps = [
         "//comm/backends/gloo",
         "//comm/backends/nccl",
+        "//comm/backends/shm",
     ],
 )

@@ -7,6 +7,7 @@
 
 #include "rankmesh/comm/runtime/lazy_communicator.h"
 #include "rankmesh/control/watchdog.h"
+#include "rankmesh/topology/placement/partition.h"
 
 namespace rankmesh::detail {
 
@@ -18,6 +19,7 @@ struct BackendContext {
   std::shared_ptr<Watchdog> watchdog;
   std::optional<Directory> directory;  ///< unset in a job of one rank
   Ranks launcher_ranks;                ///< by rank: the number that the launcher gave its process
+  std::optional<Partition> nodes;      ///< unset in a job of one rank
 };
 
 /// A way to communicate. Each has a folder beside this file, and a line in registry.cc.

@@ -61,7 +61,7 @@ void DirectCollective::all_reduce_in_one_piece(const RingOrder& order, const Dea
     if (swap) works.push_back(start(kSend, mine, member, deadline));
   }
   finish(std::exchange(works, {}), deadline);
-  order.reduce(values, rank_, 0, mine);
+  reduce(order, values, 0, mine);
   for (int member = 1; member < size_ && !swap; ++member)
     works.push_back(start(kSend, mine, member, deadline));
   finish(works, deadline);
@@ -86,9 +86,16 @@ void DirectCollective::reduce_scatter(const at::Tensor& slice, const at::Tensor&
       works.push_back(start(kSend, piece(part(slice, to)), to, deadline));
     }
     finish(works, deadline);
-    order.reduce(values, rank_, mine.storage_offset() - primitive_.input.storage_offset(),
-                 piece(own));
+    reduce(order, values, mine.storage_offset() - primitive_.input.storage_offset(), piece(own));
   }
+}
+
+void DirectCollective::reduce(const RingOrder& order, const Tensors& values, std::int64_t offset,
+                              const at::Tensor& out) const {
+  const auto start_of = [](const at::Tensor& of) { return static_cast<std::byte*>(of.data_ptr()); };
+  const at::Tensor scratch = size_ > 2 ? at::empty(out.sizes(), out.options()) : out;
+  order.reduce([&](int member) { return start_of(values[member]); }, offset * out.itemsize(),
+               out.nbytes(), start_of(scratch), start_of(out));
 }
 
 DirectCollective::Works DirectCollective::start_all_gather(const at::Tensor& own,

@@ -36,6 +36,9 @@ class DirectCollective final : public Work {
   /// may be this member's.
   void reduce_scatter(const at::Tensor& slice, const at::Tensor& own, const RingOrder& order,
                       const Deadline& deadline);
+  /// `values` has, by member, the elements of the input from `offset` on.
+  void reduce(const RingOrder& order, const Tensors& values, std::int64_t offset,
+              const at::Tensor& out) const;
   [[nodiscard]] Works start_all_gather(const at::Tensor& own, const at::Tensor& whole,
                                        const Deadline& deadline);
   [[nodiscard]] at::Tensor part(const at::Tensor& whole, int member) const;

@@ -24,23 +24,24 @@ std::int64_t chunk_length(const at::Tensor& whole, int members) {
 RingOrder::RingOrder(const at::Tensor& whole, int members, ReduceOp op)
     : members_(members),
       op_(op),
-      chunk_length_(members > 2 && whole.is_floating_point() ? chunk_length(whole, members)
-                                                             : whole.numel()) {}
+      dtype_(whole.scalar_type()),
+      chunk_bytes_(members > 2 && whole.is_floating_point()
+                       ? chunk_length(whole, members) * whole.itemsize()
+                       : whole.nbytes()) {}
 
-void RingOrder::reduce(const Tensors& values, int kept, std::int64_t offset,
-                       const at::Tensor& out) const {
-  for (std::int64_t begin = 0, end = 0; begin < out.numel(); begin = end) {
-    const auto chunk = static_cast<int>((offset + begin) / chunk_length_);
-    end = std::min(out.numel(), ((chunk + 1) * chunk_length_) - offset);
-    const auto cut = [&](const at::Tensor& of) {
-      return end - begin == of.numel() ? of : of.narrow(0, begin, end - begin);
+void RingOrder::reduce(c10::function_ref<const std::byte*(int member)> values_of,
+                       std::size_t offset, std::size_t bytes, std::byte* scratch,
+                       std::byte* out) const {
+  for (std::size_t begin = 0, end = 0; begin < bytes; begin = end) {
+    const auto chunk = static_cast<int>((offset + begin) / chunk_bytes_);
+    end = std::min(bytes, ((chunk + 1) * chunk_bytes_) - offset);
+    const auto values_at = [&](int step) {
+      return values_of((chunk + members_ - 1 - step) % members_) + begin;
     };
-    const auto member_at = [&](int step) { return (chunk + members_ - 1 - step) % members_; };
-    const at::Tensor scratch = cut(values[member_at(member_at(0) == kept ? 1 : 0)]);
-    at::Tensor so_far = cut(values[member_at(0)]);
+    const std::byte* so_far = values_at(0);
     for (int step = 1; step < members_; ++step) {
-      const at::Tensor into = step == members_ - 1 ? cut(out) : scratch;
-      combine(into, so_far, cut(values[member_at(step)]), op_);
+      std::byte* into = (step == members_ - 1 ? out : scratch) + begin;
+      combine({into, end - begin}, so_far, values_at(step), dtype_, op_);
       so_far = into;
     }
   }

@@ -1,6 +1,8 @@
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
+
+#include <c10/util/FunctionRef.h>
 
 #include "rankmesh/comm/core/primitive.h"
 
@@ -15,14 +17,16 @@ class RingOrder {
  public:
   RingOrder(const at::Tensor& whole, int members, ReduceOp op);
 
-  /// `values` has, by member, the elements of the whole from `offset` on. All but the `kept` one
-  /// are overwritten, and `out` may be that one.
-  void reduce(const Tensors& values, int kept, std::int64_t offset, const at::Tensor& out) const;
+  /// Each member's values are the `bytes` of the whole from `offset` on. `out` may be one member's,
+  /// and `scratch`, which two members do not need, may be `out` if that is none's.
+  void reduce(c10::function_ref<const std::byte*(int member)> values_of, std::size_t offset,
+              std::size_t bytes, std::byte* scratch, std::byte* out) const;
 
  private:
   int members_;
   ReduceOp op_;
-  std::int64_t chunk_length_;
+  at::ScalarType dtype_;
+  std::size_t chunk_bytes_;
 };
 
 }  // namespace rankmesh::detail

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstddef>
+#include <span>
+
 #include <ATen/core/Tensor.h>
 
 #include "rankmesh/comm/options.h"
@@ -8,5 +11,8 @@ namespace rankmesh::detail {
 
 /// One step of a primitive's reduction. `out` may be either operand.
 void combine(at::Tensor out, const at::Tensor& first, const at::Tensor& second, ReduceOp op);
+/// The same on the CPU, for memory that is no tensor.
+void combine(std::span<std::byte> out, const std::byte* first, const std::byte* second,
+             at::ScalarType dtype, ReduceOp op);
 
 }  // namespace rankmesh::detail

@@ -47,6 +47,9 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
+  /// Such as "gloo". Ask once it is connected.
+  [[nodiscard]] virtual std::string name() const = 0;
+
   /// Blocks until every member has called it. start() calls it too.
   virtual void connect(const Deadline& /*deadline*/) {}
   [[nodiscard]] virtual bool connected() const { return true; }

@@ -44,10 +44,10 @@ std::shared_ptr<Communicator> Channels::communicator(bool on_device, std::option
   return communicator;
 }
 
-bool Channels::connected(bool on_device) {
+std::shared_ptr<Communicator> Channels::connected(bool on_device) {
   const auto all = communicators();
   const auto found = all.find({on_device, std::nullopt});
-  return found != all.end() && found->second->connected();
+  return found != all.end() && found->second->connected() ? found->second : nullptr;
 }
 
 std::shared_ptr<WorkQueue> Channels::queue(const std::optional<Route>& route) {

@@ -26,7 +26,8 @@ class Channels {
   [[nodiscard]] const GroupInfo& group() const { return *group_; }
   [[nodiscard]] Job& job() const { return *job_; }
   [[nodiscard]] const Generation& generation() const { return *generation_; }
-  [[nodiscard]] bool connected(bool on_device);
+  /// The whole group's communicator, or null if that is not connected.
+  [[nodiscard]] std::shared_ptr<Communicator> connected(bool on_device);
 
   /// The communicator of the whole group or, given a peer, of the link to it.
   std::shared_ptr<Communicator> communicator(bool on_device,

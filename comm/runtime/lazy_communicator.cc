@@ -26,6 +26,7 @@ class LazyCommunicator final : public Communicator {
   LazyCommunicator(Make make, std::shared_ptr<Communicator> ahead)
       : make_(std::move(make)), ahead_(std::move(ahead)) {}
 
+  std::string name() const override { return current()->name(); }
   void connect(const Deadline& deadline) override { std::ignore = connected_by(deadline); }
   bool connected() const override { return current() != nullptr; }
 

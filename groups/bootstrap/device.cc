@@ -48,11 +48,10 @@ c10::DeviceType resolve_device(Spec& spec, std::optional<c10::Device> given, boo
 }
 
 Backend cpu_backend_of(const Spec& spec) {
-  const bool mpi = spec.runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi;
-  const std::optional<Backend> found = find_backend(mpi ? "mpi" : "gloo");
+  const std::optional<Backend> found = find_backend(name_of(spec.runtime.cpu_backend));
   if (found && !found->why_not) return *found;
   throw SetupError(fmt::format(
-      "{}: {}, or use `cpu_backend: gloo`", spec.where("runtime.cpu_backend").to_string(),
+      "{}: {}, or leave cpu_backend out", spec.where("runtime.cpu_backend").to_string(),
       found ? *found->why_not
             : "this program has no MPI backend; link //:mpi, or build with RANKMESH_WITH_MPI=1"));
 }

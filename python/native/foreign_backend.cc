@@ -73,6 +73,8 @@ class ForeignCommunicator final : public detail::Communicator {
   ForeignCommunicator(const py::object& made, at::Device device)
       : owner_(share(made)), engine_(made.cast<Engine*>()), device_(device) {}
 
+  std::string name() const override { return engine_->getBackendName(); }
+
   std::unique_ptr<detail::Work> start(std::span<const Primitive> primitives,
                                       const Deadline& deadline) override {
     return std::make_unique<ForeignWork>(

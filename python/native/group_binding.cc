@@ -82,6 +82,8 @@ void bind_basics(py::class_<BoundGroup>& group) {
              return std::tuple(calls, bytes, std::chrono::duration<double>(waiting).count());
            })
       .def("is_closed", [](Self self) { return self.group.is_closed(); })
+      .def(
+          "backend_name", [](Self self) { return self.group.backend_name(); }, Released())
       .def("is_initialized", [](Self self) { return self.group.is_initialized(); }, Released());
   bind_controls(group, std::mem_fn(&BoundGroup::group));
 }

@@ -121,6 +121,10 @@ class Group(Controls):
         """Whether the communicator is connected. A group of one needs none, so it is."""
         return self._native.is_initialized()
 
+    def backend_name(self) -> str | None:
+        """What carries its collectives, such as "nccl", "shm" or "gloo". None until it connects."""
+        return self._native.backend_name()
+
     def close(self) -> None:
         """Finishes the calls that have started, and frees the group, its shadow and its name.
 

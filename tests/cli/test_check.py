@@ -61,7 +61,8 @@ def test_json_has_speeds_and_set_reaches_the_ranks(rankmesh):
     )
     report = json.loads(result.stdout)
     assert report["passed"]
-    assert report["groups"]["rollout.tp"] == {"size": 1, "count": 3, "passed": True}
+    assert report["groups"]["rollout.tp"] == {"size": 1, "count": 3, "backends": [], "passed": True}
+    assert (report["backend"], report["groups"]["world"]["backends"]) == ("shm", ["shm"])
     tp = report["groups"]["trainer.tp"]
     assert tp["slowest"]["ranks"] in ([0, 1], [2, 3])
     assert 0 < tp["slowest"]["bandwidth_gbps"] <= tp["bandwidth_gbps"]

@@ -35,6 +35,12 @@ rankmesh_test(
 )
 
 rankmesh_test(
+    name = "shm_test",
+    srcs = ["shm_main.cc"],
+    deps = [":launched"],
+)
+
+rankmesh_test(
     name = "in_process_test",
     srcs = ["in_process_main.cc"],
     deps = [

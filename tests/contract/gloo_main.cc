@@ -1,5 +1,7 @@
 #include "rankmesh/tests/contract/launched.h"
 
 int main(int argc, char** argv) {
-  return rankmesh::test::run_contract_on_processes(argc, argv, rankmesh::RuntimeSpec::Device::kCpu);
+  using Runtime = rankmesh::RuntimeSpec;
+  return rankmesh::test::run_contract_on_processes(argc, argv, Runtime::Device::kCpu,
+                                                   Runtime::CpuBackend::kGloo);
 }

@@ -103,21 +103,22 @@ TEST(Collection, UnequalNodesAreNoHierarchy) {
 }
 
 TEST(Collection, TimeoutsReachTheBackend) {
-  with_thread_ranks("{mesh: {tp: 2}, groups: {tp: {timeout: 45s}}, runtime: {timeout: 50s}}",
-                    [](const ProcessGroupCollection& pgs) {
-                      const auto backends = [](const Group& group) {
-                        return group.backend()->getBackendOptions()->timeout;
-                      };
-                      EXPECT_EQ(pgs.tp().backend()->getBackendName(), "gloo");
-                      EXPECT_EQ(backends(pgs.tp()), 45s);
-                      EXPECT_EQ(backends(pgs.tp().cpu()), 45s);
-                      EXPECT_EQ(backends(pgs.world()), 50s);
-                      EXPECT_NE(pgs.tp().backend(), pgs.tp().cpu().backend());
-                      EXPECT_FALSE(pgs.dp().backend());
-                      pgs.set_timeout(55s);
-                      EXPECT_EQ(backends(pgs.tp()), 55s);
-                      EXPECT_EQ(pgs.mp().cpu().timeout(), 55s);
-                    });
+  with_thread_ranks(
+      "{mesh: {tp: 2}, groups: {tp: {timeout: 45s}}, runtime: {timeout: 50s, cpu_backend: gloo}}",
+      [](const ProcessGroupCollection& pgs) {
+        const auto backends = [](const Group& group) {
+          return group.backend()->getBackendOptions()->timeout;
+        };
+        EXPECT_EQ(pgs.tp().backend()->getBackendName(), "gloo");
+        EXPECT_EQ(backends(pgs.tp()), 45s);
+        EXPECT_EQ(backends(pgs.tp().cpu()), 45s);
+        EXPECT_EQ(backends(pgs.world()), 50s);
+        EXPECT_NE(pgs.tp().backend(), pgs.tp().cpu().backend());
+        EXPECT_FALSE(pgs.dp().backend());
+        pgs.set_timeout(55s);
+        EXPECT_EQ(backends(pgs.tp()), 55s);
+        EXPECT_EQ(pgs.mp().cpu().timeout(), 55s);
+      });
 }
 
 TEST(Collection, GroupsWithEqualMembersAndOptionsMayBeOne) {

@@ -61,10 +61,10 @@ void work(const Group& world, const Strike& strike, Phase phase) {
   }
 }
 
-class FaultSuite : public testing::TestWithParam<int> {};
+class FaultSuite : public testing::TestWithParam<std::tuple<int, CpuBackend>> {};
 
 TEST_P(FaultSuite, EverySurvivorGetsAnErrorInTimeAndCanClose) {
-  const Strike strike(GetParam());
+  const Strike strike(std::get<0>(GetParam()));
   const auto body = [&](int rank) {
     const auto reach = [&](Phase phase) {
       if (rank == strike.victim && phase == strike.phase) signal_after(strike.signal, strike.delay);
@@ -73,7 +73,8 @@ TEST_P(FaultSuite, EverySurvivorGetsAnErrorInTimeAndCanClose) {
     auto started = std::chrono::steady_clock::now();
     try {
       reach(Phase::kRendezvous);
-      pgs = build("runtime: {device: cpu, timeout: " + format_duration(kFaultTimeout) + "}");
+      pgs = build("runtime: {device: cpu, timeout: " + format_duration(kFaultTimeout) + "}",
+                  std::get<1>(GetParam()));
       pgs->world().serve("echo", [](const at::Tensor& tensor) { return tensor; });
       reach(Phase::kConnecting);
       for (int round = 0; round < 1 || strike.phase != Phase::kClosing; ++round) {
@@ -95,14 +96,17 @@ int fault_count() {
   return given == nullptr ? 12 : std::stoi(given);
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeded, FaultSuite, testing::Range(0, fault_count()),
-                         [](const auto& seed) {
-                           const Strike strike(seed.param);
-                           return std::string(strike.signal == SIGKILL ? "Kill" : "Stop") +
-                                  std::to_string(strike.victim) + "In" +
-                                  kPhaseNames.at(static_cast<int>(strike.phase)) +
-                                  std::to_string(seed.param);
-                         });
+std::string name_of_fault(const testing::TestParamInfo<FaultSuite::ParamType>& info) {
+  const auto [seed, backend] = info.param;
+  const Strike strike(seed);
+  return c10::str(strike.signal == SIGKILL ? "Kill" : "Stop", strike.victim, "In",
+                  kPhaseNames.at(static_cast<int>(strike.phase)), seed, "_", name_of(backend));
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeded, FaultSuite,
+                         testing::Combine(testing::Range(0, fault_count()),
+                                          testing::ValuesIn(kCpuBackends)),
+                         name_of_fault);
 
 class StatusFaultSuite : public testing::TestWithParam<int> {};
 

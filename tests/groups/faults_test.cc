@@ -20,7 +20,7 @@ enum class Moment : std::uint8_t {
   kBeforeClosing
 };
 
-class DeadOrFrozen : public testing::TestWithParam<std::tuple<int, int, Moment>> {};
+class DeadOrFrozen : public testing::TestWithParam<std::tuple<int, int, Moment, CpuBackend>> {};
 
 // That no survivor hangs is checked by on_processes.
 TEST_P(DeadOrFrozen, SurvivorsGetAnErrorAndCanClose) {
@@ -29,7 +29,7 @@ TEST_P(DeadOrFrozen, SurvivorsGetAnErrorAndCanClose) {
   const Moment moment = std::get<2>(GetParam());
   const SharedCounter ready;
   const auto body = [&](int rank) {
-    const ProcessGroupCollection pgs = build(kImpatient);
+    const ProcessGroupCollection pgs = build(kImpatient, std::get<3>(GetParam()));
     const Group world = pgs.world();
     const at::Tensor tensor = at::ones({100'000});
     if (moment != Moment::kBeforeConnecting) world.all_reduce(world.ring_shift(tensor));
@@ -51,7 +51,8 @@ INSTANTIATE_TEST_SUITE_P(
     Faults, DeadOrFrozen,
     testing::Combine(testing::Values(SIGKILL, SIGSTOP), testing::Values(0, 2),
                      testing::Values(Moment::kBeforeConnecting, Moment::kInACollective,
-                                     Moment::kInATransfer, Moment::kBeforeClosing)));
+                                     Moment::kInATransfer, Moment::kBeforeClosing),
+                     testing::ValuesIn(kCpuBackends)));
 
 TEST(Faults, AMemberThatNeverConnectsIsNamedAndOtherGroupsLive) {
   const SharedCounter given_up;
@@ -68,9 +69,12 @@ TEST(Faults, AMemberThatNeverConnectsIsNamedAndOtherGroupsLive) {
   });
 }
 
-TEST(Faults, ClosingAfterAFailureStillDeliversWhatOtherGroupsSent) {
+class FaultsOfABackend : public testing::TestWithParam<CpuBackend> {};
+INSTANTIATE_TEST_SUITE_P(OnEach, FaultsOfABackend, testing::ValuesIn(kCpuBackends));
+
+TEST_P(FaultsOfABackend, ClosingAfterAFailureStillDeliversWhatOtherGroupsSent) {
   on_processes(2, [](int rank) {
-    const ProcessGroupCollection pgs = build(kPatient);
+    const ProcessGroupCollection pgs = build(kPatient, GetParam());
     pgs.dp().abort();
     const at::Tensor tensor = values_of(rank, {8'000'000});
     pgs.world().broadcast(tensor, 1);
@@ -92,9 +96,9 @@ TEST(Faults, ACallsOwnTimeoutHoldsWhileItIsQueued) {
   });
 }
 
-TEST(Faults, RaisingTheTimeoutReachesConnectedLinksAndCollectives) {
+TEST_P(FaultsOfABackend, RaisingTheTimeoutReachesConnectedLinksAndCollectives) {
   on_processes(2, [](int rank) {
-    const ProcessGroupCollection pgs = build(kImpatient);
+    const ProcessGroupCollection pgs = build(kImpatient, GetParam());
     const at::Tensor tensor = values_of(rank, {2});
     pgs.dp().all_gather(pgs.dp().ring_shift(tensor));
     pgs.dp().set_timeout(30s);
@@ -106,10 +110,10 @@ TEST(Faults, RaisingTheTimeoutReachesConnectedLinksAndCollectives) {
   });
 }
 
-TEST(Faults, AbortReleasesEveryBlockedCall) {
+TEST_P(FaultsOfABackend, AbortReleasesEveryBlockedCall) {
   const SharedCounter done;
   on_processes(2, [&](int rank) {
-    const ProcessGroupCollection pgs = build(kPatient);
+    const ProcessGroupCollection pgs = build(kPatient, GetParam());
     pgs.dp().all_reduce(pgs.dp().ring_shift(at::ones({1})));
     if (rank == 1) return done.wait_for(1);
     const std::vector<Pending<void>> blocked = {pgs.dp().recv_async(at::ones({1}), 1),

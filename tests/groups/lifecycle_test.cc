@@ -78,7 +78,7 @@ TEST(Connecting, GroupsOfOneAndUnusedGroupsCostNothing) {
 
 TEST(Connecting, SmallGroupsShareAnEventThreadAndStillFailApart) {
   on_processes(2, [](int rank) {
-    ProcessGroupCollection pgs = build(on_cpu("{tp: 2}"));
+    ProcessGroupCollection pgs = build(on_cpu("{tp: 2}"), CpuBackend::kGloo);
     pgs.tp().barrier();
     const int threads = Resources::now().threads;
     const Group other = pgs.new_group("other", {0, 1});
@@ -93,7 +93,7 @@ TEST(Connecting, SmallGroupsShareAnEventThreadAndStillFailApart) {
 TEST(Connecting, ATransferOnTheBareBackendKeepsTheGroupsTimeout) {
   const SharedCounter done;
   on_processes(2, [&](int rank) {
-    const ProcessGroupCollection pgs = build(on_cpu("{tp: 2}", "2s"));
+    const ProcessGroupCollection pgs = build(on_cpu("{tp: 2}", "2s"), CpuBackend::kGloo);
     const auto backend = pgs.tp().backend();
     if (rank == 1) return done.wait_for(1);
     Tensors tensors = {at::ones({1})};
@@ -102,12 +102,15 @@ TEST(Connecting, ATransferOnTheBareBackendKeepsTheGroupsTimeout) {
   });
 }
 
-TEST(Closing, AHundredCyclesLeakNoThreadOrDescriptor) {
+class ClosingABackend : public testing::TestWithParam<CpuBackend> {};
+INSTANTIATE_TEST_SUITE_P(OnEach, ClosingABackend, testing::ValuesIn(kCpuBackends));
+
+TEST_P(ClosingABackend, AHundredCyclesLeakNoThreadOrDescriptor) {
   on_processes(
       3,
       [](int rank) {
         const auto cycle = [&] {
-          const ProcessGroupCollection pgs = build(on_cpu("{pp: 3}"));
+          const ProcessGroupCollection pgs = build(on_cpu("{pp: 3}"), GetParam());
           EXPECT_THAT(pgs.pp().cpu().all_gather_object_async(rank).wait(), ElementsAre(0, 1, 2));
           EXPECT_TRUE(
               same(pgs.pp().ring_shift(values_of(rank, {2})), values_of(pgs.pp().prev(), {2})));

@@ -24,7 +24,7 @@ TEST(Limits, TheSoftLimitOfDescriptorsIsRaisedAndTheHardOneNamedToEveryMember) {
   on_processes(2, [](int rank) {
     rlimit limit{.rlim_cur = 64, .rlim_max = 300};
     setrlimit(RLIMIT_NOFILE, &limit);
-    const ProcessGroupCollection pgs = build(kPlainJob);
+    const ProcessGroupCollection pgs = build(kPlainJob, CpuBackend::kGloo);
     getrlimit(RLIMIT_NOFILE, &limit);
     EXPECT_EQ(limit.rlim_cur, 300);
     pgs.world().barrier();

@@ -5,9 +5,12 @@
 namespace rankmesh::test {
 namespace {
 
-TEST(Scale, AGroupTooLargeForAFullMeshHasEveryOperationAndCanBeAborted) {
+class LargeGroup : public testing::TestWithParam<CpuBackend> {};
+INSTANTIATE_TEST_SUITE_P(OnEach, LargeGroup, testing::ValuesIn(kCpuBackends));
+
+TEST_P(LargeGroup, AGroupTooLargeForAFullMeshHasEveryOperationAndCanBeAborted) {
   on_processes(19, [](int rank) {
-    const ProcessGroupCollection pgs = build("runtime: {device: cpu, timeout: 60s}");
+    const ProcessGroupCollection pgs = build("runtime: {device: cpu, timeout: 60s}", GetParam());
     const Group world = pgs.world();
     const Resources before = Resources::now();
     world.barrier();

@@ -159,6 +159,8 @@ TEST_P(OnProcesses, TheJobGoesOn) {
   const auto delay =
       1us + std::chrono::microseconds(random() % (random() % 2 == 0 ? 2'000 : 20'000));
   const bool has_second = point == "regroup" || point == "spare";
+  Spec spec = parse_spec("{mesh: {tp: 2}, runtime: {device: cpu, timeout: 3s, spares: 2}}");
+  spec.runtime.cpu_backend = kCpuBackends.at(random() % kCpuBackends.size());
 
   const SharedCounter built;
   const SharedCounter finished;
@@ -177,9 +179,7 @@ TEST_P(OnProcesses, TheJobGoesOn) {
       built.add();
       kill(getpid(), signal);
     });
-    const auto pgs =
-        Builder(parse_spec("{mesh: {tp: 2}, runtime: {device: cpu, timeout: 3s, spares: 2}}"))
-            .try_build();
+    const auto pgs = Builder(spec).try_build();
     if (!pgs) return;
     if (process < kWorld) built.add();
     if (survivor.run(*pgs)) finished.add();

@@ -113,8 +113,10 @@ void signal_after(int signal, std::chrono::microseconds delay) {
   ASSERT_EQ(timer_settime(timer, 0, &when, nullptr), 0);
 }
 
-ProcessGroupCollection build(const std::string& spec) {
-  return Builder(parse_spec(spec)).build();
+ProcessGroupCollection build(const std::string& spec, std::optional<CpuBackend> backend) {
+  Spec parsed = parse_spec(spec);
+  parsed.runtime.cpu_backend = backend.value_or(parsed.runtime.cpu_backend);
+  return Builder(parsed).build();
 }
 
 SharedCounter::SharedCounter()

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <functional>
@@ -37,8 +38,12 @@ inline void on_processes(int count, const std::function<void(int rank)>& body, i
 /// The kernel sends this process the signal, wherever it is by then.
 void signal_after(int signal, std::chrono::microseconds delay);
 
-/// Builds from the environment.
-ProcessGroupCollection build(const std::string& spec);
+using CpuBackend = RuntimeSpec::CpuBackend;
+/// On one node, the first is shared memory.
+inline constexpr std::array kCpuBackends = {CpuBackend::kAuto, CpuBackend::kGloo};
+
+/// Builds from the environment, with `backend` in place of the spec's if it is given.
+ProcessGroupCollection build(const std::string& spec, std::optional<CpuBackend> backend = {});
 
 /// A counter that the processes of a test share. Make it before they are forked.
 class SharedCounter {

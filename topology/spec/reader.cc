@@ -98,7 +98,7 @@ Keys runtime_keys(RuntimeSpec& runtime) {
       {"device", into(runtime.device, as_choice<RuntimeSpec::Device>({"auto", "cpu", "cuda"}))},
       {"backend", into(runtime.backend, as_text())},
       {"cpu_backend",
-       into(runtime.cpu_backend, as_choice<RuntimeSpec::CpuBackend>({"gloo", "mpi"}))},
+       into(runtime.cpu_backend, as_choice<RuntimeSpec::CpuBackend>({"auto", "gloo", "mpi"}))},
       {"timeout", into(runtime.timeout, as_duration())},
       {"distributed_timeout_minutes", into(runtime.timeout, as_minutes()), {}, "timeout"},
       {"warn_after", into(runtime.warn_after, as_duration())},

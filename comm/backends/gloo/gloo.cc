@@ -1,9 +1,10 @@
+#include "rankmesh/comm/backends/gloo/gloo.h"
+
 #include <limits>
 #include <utility>
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/backends/backend.h"
 #include "rankmesh/comm/backends/direct_collective.h"
 #include "rankmesh/comm/backends/gloo/process_group.h"
 #include "rankmesh/comm/backends/gloo/work.h"
@@ -21,6 +22,8 @@ class GlooCommunicator final : public Communicator {
  public:
   GlooCommunicator(c10::intrusive_ptr<c10d::Backend> backend, std::shared_ptr<Watchdog> watchdog)
       : backend_(std::move(backend)), in_flight_(std::make_shared<InFlight>(std::move(watchdog))) {}
+
+  std::string name() const override { return "gloo"; }
 
   std::unique_ptr<Work> start(std::span<const Primitive> primitives,
                               const Deadline& deadline) override {
@@ -101,23 +104,24 @@ void require_one_family(const AddressBook& addresses, const DescribeRank& descri
       family(ranks[0]), family(ranks[1])));
 }
 
-Transport gloo_transport(const BackendContext& context) {
+}  // namespace
+
+Connect gloo_connect(const BackendContext& context) {
   const AddressBook& addresses = *context.addresses;
   require_one_family(addresses, context.world.describe_rank);
   const auto connector = std::make_shared<GlooConnector>(addresses[context.world.rank].host);
-  return lazy_transport("gloo", context.directory.value(),
-                        [connector, watchdog = context.watchdog](const Rendezvous& rendezvous) {
-                          auto communicator = std::make_shared<GlooCommunicator>(
-                              connector->connect(rendezvous), watchdog);
-                          communicator->set_timeout(rendezvous.spec.timeout);
-                          return communicator;
-                        });
+  return [connector, watchdog = context.watchdog](const Rendezvous& rendezvous) {
+    auto communicator =
+        std::make_shared<GlooCommunicator>(connector->connect(rendezvous), watchdog);
+    communicator->set_timeout(rendezvous.spec.timeout);
+    return communicator;
+  };
 }
 
-}  // namespace
-
 Backend gloo_backend() {
-  return {gloo_transport};
+  return {[](const BackendContext& context) {
+    return lazy_transport("gloo", context.directory.value(), gloo_connect(context));
+  }};
 }
 
 }  // namespace rankmesh::detail

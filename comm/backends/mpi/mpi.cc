@@ -76,6 +76,8 @@ class MpiCommunicator final : public Communicator {
     check_mpi(MPI_Comm_set_errhandler(self_.comm, MPI_ERRORS_RETURN));
   }
 
+  std::string name() const override { return "mpi"; }
+
   std::unique_ptr<Work> start(std::span<const Primitive> primitives,
                               const Deadline& deadline) override {
     if (self_.aborted) throw AbortedError("aborted");

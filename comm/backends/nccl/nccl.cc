@@ -63,6 +63,8 @@ class NcclCommunicator final : public Communicator {
   explicit NcclCommunicator(const CommunicatorSpec& spec)
       : backend_(c10::make_intrusive<NcclBackend>(spec)), device_(spec.members.device) {}
 
+  std::string name() const override { return "nccl"; }
+
   void dial(const Rendezvous& rendezvous) {
     rendezvous.call_the_roll();
     c10::cuda::set_device(device_.index());

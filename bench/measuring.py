@@ -1,0 +1,52 @@
+"""Starts the programs that measure, and reads their samples."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+HERE = Path(__file__).parent
+NATIVE = Path(os.environ.get("RANKMESH_BUILT", ""), "bench/native")
+PYTHON = (sys.executable, HERE / "ranks.py")
+MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm"
+
+
+def samples_of(
+    *command: object, ranks: int = 0, within: Iterable[str] = ()
+) -> dict[str, list[float]]:
+    launcher = (
+        ["rankmesh", "run", HERE / "any_size.yaml", "--world-size", ranks, "--"] if ranks else []
+    )
+    variables = os.environ | {"OMP_NUM_THREADS": "1"}
+    result = subprocess.run(
+        list(map(str, [*within, *launcher, *command])),
+        env=variables,
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode != 0:
+        sys.exit(f"{command} failed:\n{result.stderr[-4000:]}")
+    return dict(json.loads(result.stdout.partition("SAMPLES")[2].splitlines()[0]))
+
+
+def own_network(setup: str = "true") -> list[str]:
+    """What runs a command in a network namespace with only loopback. Empty if that cannot be."""
+    script = f'ip link set lo up; {setup}; exec "$@"'
+    prefix = ["unshare", "--net", "--map-root-user", "sh", "-ec", script, "sh"]
+    return prefix if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0 else []
+
+
+def medians(*runs: dict[str, list[float]]) -> dict[str, float]:
+    samples: defaultdict[str, list[float]] = defaultdict(list)
+    for run in runs:
+        for name, values in run.items():
+            samples[name] += values
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def measure(*command: object, ranks: int = 0, within: Iterable[str] = ()) -> dict[str, float]:
+    return medians(samples_of(*command, ranks=ranks, within=within))

@@ -1,0 +1,34 @@
+"""Time against size, for rankmesh and its peers."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from rows import Row
+
+
+def draw(rows: Iterable[Row], file: Path) -> None:
+    """A line through the medians of the runs, in a band from their least to their most."""
+    curves: defaultdict[str, defaultdict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        if row.point:
+            peer, size = row.point
+            curves["rankmesh"][size].append(row.ours * 1e6)
+            curves[peer][size].append(row.peer * 1e6)
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, times in curves.items():
+        sizes, runs = list(times), times.values()
+        axes.loglog(sizes, list(map(statistics.median, runs)), marker="o", label=name)
+        axes.fill_between(sizes, list(map(min, runs)), list(map(max, runs)), alpha=0.2)
+    axes.set_xticks([4, 1 << 10, 64 << 10, 1 << 20, 16 << 20])
+    axes.set_xticklabels(["4 B", "1 KiB", "64 KiB", "1 MiB", "16 MiB"])
+    axes.minorticks_off()
+    axes.set(title="All-reduce on two ranks of one host", ylabel="microseconds")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(file)

@@ -1,0 +1,1 @@
+"""Each function of these modules is a suite: it runs some programs, and yields rows."""

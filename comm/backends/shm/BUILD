@@ -1,0 +1,12 @@
+load("//tools:rules.bzl", "rankmesh_library")
+
+rankmesh_library(
+    name = "shm",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:internal"],
+    deps = [
+        "//comm/backends:common",
+        "//comm/backends/gloo",
+    ],
+)

@@ -1,0 +1,220 @@
+#include "rankmesh/comm/backends/shm/collective.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "rankmesh/comm/backends/ring_order.h"
+#include "rankmesh/control/failure.h"
+
+namespace rankmesh::detail::shm {
+namespace {
+
+using Bytes = std::span<std::byte>;
+using BytesOf = c10::function_ref<Bytes(int member)>;
+
+/// Up to this much for all members together, each reduces everything, which saves a round.
+constexpr std::size_t kSmallReduction = 32 << 10;
+
+void put(Bytes from, std::byte* to) {
+  if (from.data() != to) std::ranges::copy(from, to);
+}
+
+void get(const std::byte* from, Bytes to) {
+  std::copy_n(from, to.size(), to.data());
+}
+
+class Collective {
+ public:
+  Collective(const Members& members, Rounds& rounds, const Primitive& primitive,
+             const Deadline& deadline)
+      : rank_(members.rank()),
+        size_(members.size()),
+        rounds_(rounds),
+        primitive_(primitive),
+        deadline_(deadline),
+        input_(memory_of(primitive.input)),
+        output_(memory_of(primitive.output)),
+        terms_{.kind = primitive.kind, .op = primitive.op.kind(), .root = primitive.peer} {}
+
+  void run() {
+    using enum Primitive::Kind;
+    const int root = primitive_.peer;
+    const bool is_root = rank_ == root;
+    const auto roots_piece = [&](int member) {
+      return is_root ? memory_of(primitive_.pieces[member]) : Bytes();
+    };
+    const auto from_root = [&](int member) { return member == root ? output_ : Bytes(); };
+    switch (primitive_.kind) {
+      case kAllReduce:
+        return reduce(/*receives=*/true);
+      case kReduce:
+        return reduce(is_root);
+      case kReduceScatter:
+        return reduce_scatter();
+      case kBroadcast:
+        return spread(input_.size(), is_root ? input_ : Bytes(), from_root);
+      case kAllGather:
+        return spread(input_.size(), input_, [&](int member) {
+          return output_.subspan(member * input_.size(), input_.size());
+        });
+      case kGather:
+        return spread(input_.size(), input_, roots_piece);
+      case kScatter:
+        return exchange(roots_piece, from_root);
+      case kAllToAll:
+        return exchange(
+            [parts = cut(input_, primitive_.send_counts)](int member) { return parts[member]; },
+            [parts = cut(output_, primitive_.recv_counts)](int member) { return parts[member]; });
+      default:
+        meet();
+    }
+  }
+
+ private:
+  static std::vector<Bytes> cut(Bytes whole, const std::vector<std::int64_t>& counts) {
+    std::vector<Bytes> parts;
+    for (const std::int64_t count : counts) {
+      parts.push_back(whole.first(count));
+      whole = whole.subspan(count);
+    }
+    return parts;
+  }
+
+  bool meet(bool has_more = false) {
+    // A long call whose rounds never wait would not notice its deadline.
+    if (std::exchange(has_met_, true) && deadline_.expired()) throw timeout_error(deadline_);
+    return rounds_.meet(terms_, deadline_, has_more);
+  }
+
+  [[nodiscard]] std::byte* slot_for(int member) const {
+    return rounds_.own_board() + (member * rounds_.slot_bytes());
+  }
+  [[nodiscard]] const std::byte* slot_on(int member, int slot) const {
+    return rounds_.board_of(member) + (slot * rounds_.slot_bytes());
+  }
+
+  /// Each member shows all its `own` bytes or none, and takes what it `wants` of each other's.
+  void spread(std::size_t bytes, Bytes own, BytesOf wants) {
+    terms_.bytes = bytes;
+    const std::size_t step = rounds_.board_bytes();
+    for (std::size_t done = 0; done < bytes || !has_met_; done += step) {
+      const Bytes shown = piece_of(own, done, step);
+      put(shown, rounds_.own_board());
+      meet();
+      for (int member = 0; member < size_; ++member) {
+        const Bytes to = piece_of(wants(member), done, step);
+        member == rank_ ? put(shown.first(to.size()), to.data())
+                        : get(rounds_.board_of(member), to);
+      }
+    }
+  }
+
+  /// Only the two ends know each length, so it travels at the start of the slot.
+  void exchange(BytesOf outgoing, BytesOf incoming) {
+    using Length = std::uint64_t;
+    const std::size_t step = rounds_.slot_bytes() - sizeof(Length);
+    bool more = true;
+    for (std::size_t done = 0; more; done += step) {
+      more = false;
+      for (int member = 0; member < size_; ++member) {
+        const Length length = outgoing(member).size();
+        std::memcpy(slot_for(member), &length, sizeof(length));
+        if (member == rank_) continue;
+        put(piece_of(outgoing(member), done, step), slot_for(member) + sizeof(length));
+        more = more || done + step < length;
+      }
+      more = meet(more);
+      for (int member = 0; member < size_; ++member) {
+        Length length = 0;
+        std::memcpy(&length, slot_on(member, rank_), sizeof(length));
+        if (length != incoming(member).size())
+          throw PeerError("the members disagree on how much one sends to another");
+        if (member != rank_)
+          get(slot_on(member, rank_) + sizeof(length), piece_of(incoming(member), done, step));
+      }
+    }
+    put(outgoing(rank_), incoming(rank_).data());
+  }
+
+  RingOrder begin_reduction() {
+    terms_.bytes = input_.size();
+    terms_.dtype = primitive_.input.scalar_type();
+    return {primitive_.input, size_, primitive_.op};
+  }
+
+  /// Combines `own`, a piece of the input, with what the others left in this member's slots.
+  void reduce_slots(const RingOrder& order, Bytes own, std::byte* out) const {
+    const auto values_of = [&](int member) {
+      return member == rank_ ? own.data() : slot_on(member, rank_);
+    };
+    order.reduce(values_of, own.data() - input_.data(), own.size(), slot_for(rank_), out);
+  }
+
+  void reduce(bool receives) {
+    const RingOrder order = begin_reduction();
+    if (input_.size() * size_ > kSmallReduction) return reduce_in_parts(order, receives);
+    put(input_, rounds_.own_board());
+    meet();
+    if (!receives) return;
+    order.reduce([&](int member) { return rounds_.board_of(member); }, 0, output_.size(),
+                 output_.data(), output_.data());
+  }
+
+  // Each member reduces one part of every stretch. The result goes out a round later, in the slot
+  // that it would have had for itself.
+  void reduce_in_parts(const RingOrder& order, bool receives) {
+    const std::size_t fair_share = (input_.size() / size_ / kApart + 1) * kApart;
+    const std::size_t length = std::min(rounds_.slot_bytes(), fair_share);
+    const std::size_t stretches = (input_.size() - 1) / (length * size_) + 1;
+    const auto part = [&](std::size_t stretch, int member) {
+      return piece_of(input_, (stretch * size_ + member) * length, length);
+    };
+    for (std::size_t stretch = 0; stretch <= stretches; ++stretch) {
+      for (int member = 0; member < size_; ++member) {
+        if (member != rank_) put(part(stretch, member), slot_for(member));
+      }
+      meet();
+      for (int member = 0; receives && stretch > 0 && member < size_; ++member) {
+        if (member != rank_) get(slot_on(member, member), part(stretch - 1, member));
+      }
+      const Bytes own = part(stretch, rank_);
+      reduce_slots(order, own, receives ? own.data() : slot_for(rank_));
+      if (receives) put(own, slot_for(rank_));
+    }
+  }
+
+  void reduce_scatter() {
+    const RingOrder order = begin_reduction();
+    const std::size_t share = output_.size();
+    const std::size_t step = rounds_.slot_bytes();
+    for (std::size_t done = 0; done < share || !has_met_; done += step) {
+      const auto part = [&](int member) {
+        return piece_of(input_.subspan(member * share, share), done, step);
+      };
+      for (int member = 0; member < size_; ++member) {
+        if (member != rank_) put(part(member), slot_for(member));
+      }
+      meet();
+      reduce_slots(order, part(rank_), output_.data() + done);
+    }
+  }
+
+  int rank_;
+  int size_;
+  Rounds& rounds_;
+  const Primitive& primitive_;
+  const Deadline& deadline_;
+  Bytes input_;
+  Bytes output_;
+  Rounds::Terms terms_;
+  bool has_met_ = false;
+};
+
+}  // namespace
+
+void run_collective(const Members& members, Rounds& rounds, const Primitive& primitive,
+                    const Deadline& deadline) {
+  Collective(members, rounds, primitive, deadline).run();
+}
+
+}  // namespace rankmesh::detail::shm

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "rankmesh/comm/backends/shm/members.h"
+#include "rankmesh/comm/core/primitive.h"
+
+namespace rankmesh::detail::shm {
+
+/// How collectives move data. In a round every member writes on a board of its own, they meet, and
+/// each may then read all boards. A member has two and takes them in turn: by the time it comes
+/// back to one, all have met again, and so have finished reading it. For one thread at a time.
+class Rounds {
+ public:
+  /// What must be the same on the members of a round.
+  struct Terms {
+    Primitive::Kind kind;
+    ReduceOp::Kind op;
+    at::ScalarType dtype;
+    int root;
+    std::uint64_t bytes;
+
+    bool operator==(const Terms&) const = default;
+  };
+
+  static std::size_t bytes_for(int size) { return 2UL * size * board_stride(size); }
+  Rounds(const Members& members, std::byte* memory);
+
+  /// A board is a slot for each member.
+  [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
+  [[nodiscard]] std::size_t board_bytes() const { return slot_bytes_ * members_.size(); }
+  /// This member's, for the next round.
+  [[nodiscard]] std::byte* own_board() const { return board(members_.rank(), round_ + 1); }
+  /// As that member wrote it for the last round.
+  [[nodiscard]] const std::byte* board_of(int member) const { return board(member, round_); }
+
+  /// Returns once all have come, with whether any of them `has_more`.
+  bool meet(const Terms& terms, const Deadline& deadline, bool has_more = false);
+
+ private:
+  /// Right before its board, so that a small call moves one pair of cache lines.
+  struct alignas(kApart / 2) Heading {
+    std::atomic<std::uint64_t> round;
+    Terms terms;
+    bool has_more;
+  };
+
+  static std::size_t slot_bytes_for(int size);
+  static std::size_t board_stride(int size) { return kApart + (size * slot_bytes_for(size)); }
+  [[nodiscard]] Heading& heading(int member, std::uint64_t round) const {
+    return *reinterpret_cast<Heading*>(memory_ + ((2UL * member + round % 2) * stride_));
+  }
+  [[nodiscard]] std::byte* board(int member, std::uint64_t round) const {
+    return reinterpret_cast<std::byte*>(&heading(member, round) + 1);
+  }
+
+  const Members& members_;
+  std::byte* memory_;
+  std::size_t slot_bytes_;
+  std::size_t stride_;
+  std::uint64_t round_ = 0;
+};
+
+}  // namespace rankmesh::detail::shm

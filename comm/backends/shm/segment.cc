@@ -1,0 +1,97 @@
+#include "rankmesh/comm/backends/shm/segment.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <random>
+#include <system_error>
+
+#include <fmt/format.h>
+
+namespace rankmesh::detail::shm {
+namespace {
+
+void check_call(bool succeeded, const std::string& what) {
+  if (!succeeded) throw std::system_error(errno, std::generic_category(), what);
+}
+
+std::string random_name() {
+  std::random_device random;
+  return fmt::format("rankmesh-{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
+std::string path_of(int descriptor) {
+  // Not getpid(), since /proc may number processes as another namespace does.
+  return fmt::format("/proc/{}/fd/{}", std::filesystem::read_symlink("/proc/self").string(),
+                     descriptor);
+}
+
+std::shared_ptr<std::byte> map_file(int descriptor, std::size_t bytes, bool for_children) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  check_call(start != MAP_FAILED, "mmap");
+  const auto unmap = [bytes, for_children, process = getpid()](std::byte* memory) {
+    if (for_children || getpid() == process) munmap(memory, bytes);
+  };
+  std::shared_ptr<std::byte> memory(static_cast<std::byte*>(start), unmap);
+  check_call(for_children || madvise(start, bytes, MADV_DONTFORK) == 0, "madvise");
+  return memory;
+}
+
+struct flock lock_of(int member) {
+  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
+}
+
+}  // namespace
+
+Segment::File::File(int descriptor, const std::string& what) : descriptor_(descriptor) {
+  check_call(descriptor >= 0, what);
+}
+
+Segment::Segment(std::size_t bytes)
+    : ticket_{.name = random_name()},
+      file_(memfd_create(ticket_.name.c_str(), MFD_CLOEXEC), "memfd_create") {
+  // Going past that limit would end the process.
+  rlimit largest{};
+  if (getrlimit(RLIMIT_FSIZE, &largest) == 0 && largest.rlim_cur < bytes)
+    throw std::runtime_error(fmt::format("`ulimit -f` allows no file of {} bytes", bytes));
+  check_call(fchmod(file_.get(), S_IRUSR | S_IWUSR) == 0, "fchmod");
+  check_call(ftruncate(file_.get(), static_cast<off_t>(bytes)) == 0, "ftruncate");
+  take_part(bytes, 0);
+}
+
+Segment::Segment(const Ticket& ticket, std::size_t bytes, int member)
+    : ticket_(ticket), file_(open_by(ticket)) {
+  take_part(bytes, member);
+}
+
+// In another container that path is some other process's file, which even opening could disturb.
+Segment::File Segment::open_by(const Ticket& ticket) {
+  if (std::filesystem::read_symlink(ticket.path).string().find(ticket.name) == std::string::npos)
+    throw std::runtime_error(ticket.path + " is another file here, as between containers");
+  return {open(ticket.path.c_str(), O_RDWR | O_CLOEXEC), ticket.path};
+}
+
+// A member locks one byte, through an opening of the file that only a mapping keeps. Children do
+// not get that mapping, so a data loader's workers cannot make a dead member look alive.
+void Segment::take_part(std::size_t bytes, int member) {
+  ticket_.path = path_of(file_.get());
+  memory_ = map_file(file_.get(), bytes, /*for_children=*/true);
+  {
+    const File again = open_by(ticket_);
+    struct flock lock = lock_of(member);
+    check_call(fcntl(again.get(), F_OFD_SETLK, &lock) == 0, "locking");
+    hold_ = map_file(again.get(), 1, /*for_children=*/false);
+  }
+  if (!is_held_by(member)) throw std::runtime_error("this kernel keeps no lock for a mapping");
+}
+
+bool Segment::is_held_by(int member) const {
+  struct flock lock = lock_of(member);
+  check_call(fcntl(file_.get(), F_OFD_GETLK, &lock) == 0, "asking for a lock");
+  return lock.l_type != F_UNLCK;
+}
+
+}  // namespace rankmesh::detail::shm

@@ -1,0 +1,124 @@
+// Shared memory for the groups within one node, and Gloo for the others.
+
+#include <algorithm>
+#include <optional>
+#include <variant>
+
+#include <fmt/format.h>
+
+#include "rankmesh/comm/backends/gloo/gloo.h"
+#include "rankmesh/comm/backends/shm/collective.h"
+#include "rankmesh/comm/backends/shm/transfers.h"
+#include "rankmesh/control/encoding.h"
+#include "rankmesh/control/thread.h"
+
+namespace rankmesh::detail {
+namespace shm {
+namespace {
+
+/// Every member reads every other's board, which stops paying at some size.
+constexpr int kMostMembers = 256;
+
+class ShmCommunicator final : public Communicator {
+ public:
+  static std::size_t bytes_for(int size) {
+    return Members::bytes_for(size) + Rounds::bytes_for(size) + Transfers::bytes_for(size);
+  }
+
+  ShmCommunicator(Segment segment, int rank, int size)
+      : segment_(std::move(segment)),
+        members_(segment_, rank, size),
+        rounds_(members_, segment_.at(Members::bytes_for(size))),
+        transfers_(members_, segment_.at(Members::bytes_for(size) + Rounds::bytes_for(size))) {}
+
+  std::string name() const override { return "shm"; }
+
+  std::unique_ptr<Work> start(std::span<const Primitive> primitives,
+                              const Deadline& deadline) override {
+    struct Finished final : Work {
+      void wait(const Deadline& /*deadline*/) override {}
+    };
+    if (primitives.front().is_transfer()) return transfers_.start(primitives.front());
+    run_collective(members_, rounds_, primitives.front(), deadline);
+    return std::make_unique<Finished>();
+  }
+
+  void abort() override {
+    members_.leave();
+    transfers_.drop_all();
+  }
+  /// What was sent stays in the segment for as long as its receiver has that.
+  void close() override { abort(); }
+
+  c10d::Backend* backend() const override { return nullptr; }
+
+ private:
+  Segment segment_;
+  Members members_;
+  Rounds rounds_;
+  Transfers transfers_;
+};
+
+Rendezvous step_of(Rendezvous rendezvous, std::string_view step) {
+  rendezvous.key += fmt::format("/{}", step);
+  return rendezvous;
+}
+
+/// The first member makes a segment, the others map it, and all hear whether all could. So either
+/// every member gets it, or every member gets the same reason why not.
+std::variant<Segment, std::string> share_segment(const Rendezvous& rendezvous) {
+  const GroupInfo& members = rendezvous.spec.members;
+  const std::size_t bytes = ShmCommunicator::bytes_for(members.size());
+  std::optional<Segment> segment;
+  std::string obstacle;
+  const auto attempt = [&](const auto&... arguments) {
+    try {
+      segment.emplace(arguments...);
+    } catch (const std::runtime_error& error) {
+      obstacle = fmt::format("{} cannot map it ({})", members.describe(members.rank), error.what());
+    }
+  };
+  if (members.rank == 0) attempt(bytes);
+  const std::string ticket =
+      step_of(rendezvous, "ticket").call_the_roll(segment ? encode(segment->ticket()) : "").front();
+  if (members.rank > 0 && !ticket.empty()) attempt(decode<Ticket>(ticket), bytes, members.rank);
+  for (std::string& any : step_of(rendezvous, "mapped").call_the_roll(obstacle)) {
+    if (!any.empty()) return std::move(any);
+  }
+  return std::move(segment).value();
+}
+
+bool is_within_a_node(const GroupInfo& members, const Partition& nodes) {
+  return members.size() <= kMostMembers && std::ranges::all_of(members.ranks, [&](GlobalRank rank) {
+           return nodes.of(rank) == nodes.of(members.ranks[0]);
+         });
+}
+
+Transport transport(const BackendContext& context) {
+  const auto connect = [gloo = gloo_connect(context), nodes = context.nodes.value(),
+                        warned = std::make_shared<std::atomic<bool>>()](
+                           const Rendezvous& rendezvous) -> std::shared_ptr<Communicator> {
+    const GroupInfo& members = rendezvous.spec.members;
+    if (!is_within_a_node(members, nodes)) return gloo(rendezvous);
+    auto shared = share_segment(rendezvous);
+    if (auto* segment = std::get_if<Segment>(&shared))
+      return std::make_shared<ShmCommunicator>(std::move(*segment), members.rank, members.size());
+    if (members.rank == 0 && !warned->exchange(true)) {
+      report_error(
+          fmt::format("warning: {} takes Gloo in place of shared memory, since {}; "
+                      "`runtime.cpu_backend: gloo` chooses that without trying",
+                      members.name, std::get<std::string>(shared)));
+    }
+    return gloo(rendezvous);
+  };
+  return lazy_transport("cpu", context.directory.value(), connect);
+}
+
+}  // namespace
+}  // namespace shm
+
+Backend shm_or_gloo_backend() {
+  return {shm::transport};
+}
+
+}  // namespace rankmesh::detail
