@@ -29,7 +29,7 @@ def samples_of(
         text=True,
     )
     if result.returncode != 0:
-        sys.exit(f"{command} failed:\n{result.stderr[-4000:]}")
+        sys.exit(f"{command} failed:\n{result.stdout[-4000:]}{result.stderr[-4000:]}")
     return dict(json.loads(result.stdout.partition("SAMPLES")[2].splitlines()[0]))
 
 

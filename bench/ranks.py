@@ -209,3 +209,5 @@ if __name__ == "__main__":
     ]()
     if os.environ.get("RANK", "0") == "0":
         print("SAMPLES", json.dumps(samples))
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -28,7 +28,7 @@ samples: dict[str, list[float]] = defaultdict(list)
 def race(members: rankmesh.Group, **contenders: Callable[[], object]) -> None:
     """In turns, each until the last member is done. The first turn connects, and does not count."""
     order = list(contenders.items())
-    for turn in range(6):
+    for turn in range(4):
         for name, work in order:
             members.barrier()
             start = time.perf_counter()
@@ -187,3 +187,4 @@ if __name__ == "__main__":
     {program.__name__: program for program in (fsdp_to_tp, megatron)}[sys.argv[1]](*sys.argv[2:])
     if dist.get_rank() == 0:
         print("SAMPLES", json.dumps(samples))
+    dist.destroy_process_group()

@@ -166,8 +166,8 @@ TEST(SharedMemory, NeedsNoRoomInDevShm) {
 /// All take Gloo, and the first member warns once, with `why`.
 void expect_gloo_because(const std::string& why, const std::function<void(int rank)>& prepare) {
   on_processes(3, [&](int rank) {
-    testing::internal::CaptureStderr();
     prepare(rank);
+    testing::internal::CaptureStderr();
     const ProcessGroupCollection pgs = build(kByDefault);
     for (const Group& group : {pgs.dp(), pgs.world()}) {
       EXPECT_EQ(group.broadcast_object(rank, 2), 2);

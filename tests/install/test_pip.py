@@ -20,6 +20,12 @@ def virtual_environment(python, project, *flags):
     return project / "venv/bin"
 
 
+def build_sdist(programs, project):
+    run(programs / "pip", "install", "build")
+    run(programs / "python", "-m", "build", "--sdist", "--outdir", project, ROOT)
+    return next(project.glob("*.tar.gz"))
+
+
 def check_package(programs, project, variables=None):
     command, options = programs / "rankmesh", {"cwd": project, "env": variables}
     output = run(command, "run", "hello.yaml", "--", programs / "python", "-c", JOB, **options)
@@ -47,11 +53,20 @@ def check_nccl_is_built_in(programs, variables):
 
 def test_an_sdist_on_condas_torch_and_libraries(project):
     programs = virtual_environment(sys.executable, project, "--system-site-packages")
-    run(programs / "pip", "install", "build")
-    run(programs / "python", "-m", "build", "--sdist", "--outdir", project, ROOT)
     variables = os.environ | {"RANKMESH_LIBRARIES": str(environment("libraries"))}
-    run(programs / "pip", "install", *project.glob("*.tar.gz"), env=variables)
+    run(programs / "pip", "install", build_sdist(programs, project), env=variables)
     check_package(programs, project)
+
+
+def test_an_sdist_without_conda(project):
+    """The environment that lends its Python and pip's torch has none of the libraries."""
+    need_debians_packages()
+    variables = without_conda(project)
+    python = environment("cuda") / "bin/python"
+    programs = virtual_environment(python, project, "--system-site-packages")
+    run(programs / "pip", "install", build_sdist(programs, project), env=variables)
+    check_package(programs, project, variables)
+    check_nccl_is_built_in(programs, variables)
 
 
 def test_a_git_url_on_the_newest_torch_without_conda(project):
