@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import pytest
 from installing import ROOT, environment, run
 
 CMAKE_CONSUMER = """
@@ -37,6 +38,7 @@ def test_cmake_find_package(project):
     )
 
 
+@pytest.mark.lengthy
 def test_another_bazel_workspace_with_the_hosts_compiler(project):
     (project / "WORKSPACE").write_text(WORKSPACE)
     (project / "BUILD").write_text(

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from installing import ROOT, environment, need_debians_packages, run, without_conda
 
 OLDEST_TORCH, NEWEST_TORCH = "2.10", "2.15"
@@ -51,6 +52,7 @@ def check_nccl_is_built_in(programs, variables):
     assert "no GPU is visible" in result.stderr
 
 
+@pytest.mark.lengthy
 def test_an_sdist_on_condas_torch_and_libraries(project):
     programs = virtual_environment(sys.executable, project, "--system-site-packages")
     variables = os.environ | {"RANKMESH_LIBRARIES": str(environment("libraries"))}
@@ -69,6 +71,7 @@ def test_an_sdist_without_conda(project):
     check_nccl_is_built_in(programs, variables)
 
 
+@pytest.mark.lengthy
 def test_a_git_url_on_the_newest_torch_without_conda(project):
     need_debians_packages()
     variables = without_conda(project)
@@ -79,6 +82,7 @@ def test_a_git_url_on_the_newest_torch_without_conda(project):
     check_nccl_is_built_in(programs, variables)
 
 
+@pytest.mark.lengthy
 def test_a_wheel_for_the_oldest_torch_and_python_needs_only_torch(project):
     """The wheel is built from an sdist, without conda, in an environment that is then gone."""
     need_debians_packages()

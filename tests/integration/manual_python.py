@@ -110,11 +110,12 @@ def resharding_4(run):
     if RANK < 3:
 
         def join_jobs(_, jobs, job):
-            return rankmesh.join_jobs(address, jobs, job, rank=RANK, size=3)
+            return rankmesh.join_jobs(address, jobs, job, rank=RANK, size=3, device="cpu")
 
         run(model=model, rankmesh=types.SimpleNamespace(join_jobs=join_jobs))
         return
-    with rankmesh.join_jobs(address, ["trainer", "server"], "server", rank=0, size=1) as both:
+    jobs = ["trainer", "server"]
+    with rankmesh.join_jobs(address, jobs, "server", rank=0, size=1, device="cpu") as both:
         both.world.serve("update_weights", lambda: None)
         both.world.plan_reshard({}, model.state_dict).run()
     assert model.weight.unique().item() == 7

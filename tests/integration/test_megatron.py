@@ -52,13 +52,17 @@ def test_gpt_matches_an_unsharded_run(train, mesh):
     assert train(mesh)[-1] == pytest.approx(unsharded, abs=1e-4)
 
 
+@pytest.mark.lengthy
 def test_a_rank_that_stalls_in_the_schedule_is_named(train):
     assert train("{tp: 2, pp: 2}", "3") == [["late", [3]]] * 3
 
 
 @pytest.mark.parametrize(
     ("saved", "loaded", "experts"),
-    [("{tp: 2}", "{pp: 2}", "0"), ("{ep: 2}", "{ep: 2, pp: 2}", "4")],
+    [
+        pytest.param("{tp: 2}", "{pp: 2}", "0", marks=pytest.mark.lengthy),
+        ("{ep: 2}", "{ep: 2, pp: 2}", "4"),
+    ],
 )
 def test_checkpoints_and_the_optimizers_gloo_groups_need_only_to_megatron(
     with_megatron, spec, tmp_path, saved, loaded, experts

@@ -182,6 +182,7 @@ def test_a_live_jobs_names_stay_text(browser, tmp_path):
     assert browser.evaluate("return [document.images.length, document.scripts.length]") == [0, 2]
 
 
+@pytest.mark.lengthy
 def test_16384_ranks_are_one_canvas(browser, show):
     show("{world_size: 16384, mesh: {tp: 8, pp: 16}, cluster: {ranks_per_node: 8}}")
     browser.select(100)

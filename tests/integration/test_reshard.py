@@ -19,6 +19,7 @@ def with_addon(environment, name):
     return os.environ | {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{environment(name)}"}
 
 
+@pytest.mark.lengthy
 def test_a_pretrained_model_goes_from_fsdp_to_tensor_parallelism(environment):
     variables = with_addon(environment, "transformers") | {"GLOO_SOCKET_IFNAME": "lo"}
     variables.setdefault("HF_HOME", f"{os.environ['RANKMESH_CACHE']}/models")
@@ -39,6 +40,7 @@ AutoTokenizer.from_pretrained({MODEL!r}), AutoModelForCausalLM.from_pretrained({
     assert trained < pretrained - 0.1 < 6  # Random weights have 10.8.
 
 
+@pytest.mark.lengthy
 def test_ranks_may_be_ray_actors_that_come_and_go(environment, tmp_path):
     require_root()
     variables = with_addon(environment, "ray") | {

@@ -63,12 +63,17 @@ def test_a_slow_node_is_named(hosts, path):
     assert "GB/s to other nodes" in lines[0]
 
 
-def test_a_slow_rank_is_told_from_its_node_even_among_two_nodes(hosts, path):
+@pytest.mark.parametrize(
+    ("backend", "links"),
+    [("gloo", ["within the node", "to other nodes"]), ("auto", ["to other nodes"])],
+)
+def test_a_slow_rank_is_told_from_its_node_even_among_two_nodes(hosts, path, backend, links):
+    """Shared memory goes around the slow wire."""
     throttle(hosts["delta"])
     ranks = [(hosts["alpha"], "near")] * 3 + [(hosts[name], "far") for name in NAMES[1:]]
-    slow = json.loads(check(path, ranks, "--json").splitlines()[-1])["slow"]
+    report = check(path, ranks, "--json", "--set", f"runtime.cpu_backend={backend}")
+    slow = json.loads(report.splitlines()[-1])["slow"]
     assert [(each["host"], each["ranks"], each["link"]) for each in slow] == [
-        ("far", [5], "within the node"),
-        ("far", [5], "to other nodes"),
+        ("far", [5], link) for link in links
     ]
     assert all(each["bandwidth_gbps"] < 0.02 < each["usual_gbps"] for each in slow)
