@@ -71,7 +71,10 @@ Samples collection_of(int world_size) {
   };
   const ProcessGroupCollection kept = build();
   samples["memory/rankmesh"] = {resident_bytes()};
-  for (int turn = 0; turn < 41; ++turn) samples["time/rankmesh"].push_back(seconds_of(build, 10));
+  for (int turn = 0; turn < 41; ++turn) {
+    std::vector<ProcessGroupCollection> open;  // closing is not timed, as it is not for the peer
+    samples["time/rankmesh"].push_back(seconds_of([&] { open.push_back(build()); }, 10));
+  }
   return samples;
 }
 

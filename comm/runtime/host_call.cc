@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -82,7 +83,9 @@ class HostCall final : public Completion {
       // Collectives are outside autograd, and may write to parameters and inference tensors.
       const at::AutoDispatchBelowADInplaceOrView outside_autograd;
       // A backend's own ranges would show the steps of the call as if they were calls.
-      const at::DisableRecordFunctionGuard outside_profiles;
+      // Switching them off costs a fifth of a small call, so only while somebody listens.
+      std::optional<at::DisableRecordFunctionGuard> outside_profiles;
+      if (at::hasCallbacks()) outside_profiles.emplace();
       const GroupInfo& group = channels_->group();
       c10::OptionalDeviceGuard on_device;
       if (!group.device.is_cpu()) on_device.reset_device(group.device);

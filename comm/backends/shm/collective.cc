@@ -46,9 +46,8 @@ class Collective {
     const auto from_root = [&](int member) { return member == root ? output_ : Bytes(); };
     switch (primitive_.kind) {
       case kAllReduce:
-        return reduce(/*receives=*/true);
       case kReduce:
-        return reduce(is_root);
+        return reduce();
       case kReduceScatter:
         return reduce_scatter();
       case kBroadcast:
@@ -89,7 +88,7 @@ class Collective {
   [[nodiscard]] std::byte* slot_for(int member) const {
     return rounds_.own_board() + (member * rounds_.slot_bytes());
   }
-  [[nodiscard]] const std::byte* slot_on(int member, int slot) const {
+  [[nodiscard]] std::byte* slot_on(int member, int slot) const {
     return rounds_.board_of(member) + (slot * rounds_.slot_bytes());
   }
 
@@ -144,25 +143,31 @@ class Collective {
 
   /// Combines `own`, a piece of the input, with what the others left in this member's slots.
   void reduce_slots(const RingOrder& order, Bytes own, std::byte* out) const {
-    const auto values_of = [&](int member) {
+    const auto values_of = [&](int member) -> const std::byte* {
       return member == rank_ ? own.data() : slot_on(member, rank_);
     };
     order.reduce(values_of, own.data() - input_.data(), own.size(), slot_for(rank_), out);
   }
 
-  void reduce(bool receives) {
+  [[nodiscard]] bool gets_result(int member) const {
+    return primitive_.kind == Primitive::Kind::kAllReduce || member == primitive_.peer;
+  }
+
+  void reduce() {
     const RingOrder order = begin_reduction();
-    if (input_.size() * size_ > kSmallReduction) return reduce_in_parts(order, receives);
+    if (input_.size() * size_ > kSmallReduction) return reduce_in_parts(order);
     put(input_, rounds_.own_board());
     meet();
-    if (!receives) return;
+    if (!gets_result(rank_)) return;
     order.reduce([&](int member) { return rounds_.board_of(member); }, 0, output_.size(),
                  output_.data(), output_.data());
   }
 
-  // Each member reduces one part of every stretch. The result goes out a round later, in the slot
-  // that it would have had for itself.
-  void reduce_in_parts(const RingOrder& order, bool receives) {
+  // Each member reduces one part of every stretch, and leaves the result in the slots that it has
+  // just read, whose owners take it a round later. A cache line then changes cores half as often as
+  // it would with a slot for each direction.
+  void reduce_in_parts(const RingOrder& order) {
+    const bool receives = gets_result(rank_);
     const std::size_t fair_share = (input_.size() / size_ / kApart + 1) * kApart;
     const std::size_t length = std::min(rounds_.slot_bytes(), fair_share);
     const std::size_t stretches = (input_.size() - 1) / (length * size_) + 1;
@@ -175,11 +180,14 @@ class Collective {
       }
       meet();
       for (int member = 0; receives && stretch > 0 && member < size_; ++member) {
-        if (member != rank_) get(slot_on(member, member), part(stretch - 1, member));
+        if (member != rank_) get(slot_for(member), part(stretch - 1, member));
       }
       const Bytes own = part(stretch, rank_);
-      reduce_slots(order, own, receives ? own.data() : slot_for(rank_));
-      if (receives) put(own, slot_for(rank_));
+      const Bytes result = receives ? own : Bytes(slot_for(rank_), own.size());
+      reduce_slots(order, own, result.data());
+      for (int member = 0; member < size_; ++member) {
+        if (member != rank_ && gets_result(member)) put(result, slot_on(member, rank_));
+      }
     }
   }
 

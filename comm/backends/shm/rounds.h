@@ -29,8 +29,9 @@ class Rounds {
   [[nodiscard]] std::size_t board_bytes() const { return slot_bytes_ * members_.size(); }
   /// This member's, for the next round.
   [[nodiscard]] std::byte* own_board() const { return board(members_.rank(), round_ + 1); }
-  /// As that member wrote it for the last round.
-  [[nodiscard]] const std::byte* board_of(int member) const { return board(member, round_); }
+  /// As that member wrote it for the last round. An answer that is written there before the next
+  /// round is on that member's own_board() after it.
+  [[nodiscard]] std::byte* board_of(int member) const { return board(member, round_); }
 
   /// Returns once all have come, with whether any of them `has_more`.
   bool meet(const Terms& terms, const Deadline& deadline, bool has_more = false);
