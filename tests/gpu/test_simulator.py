@@ -2,6 +2,7 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -127,7 +128,9 @@ def finishes(launch, groups=1):
         while not (done := torch.cuda.current_stream().query()) and time.monotonic() < deadline:
             time.sleep(0.01)
         dist.barrier(dist.new_group(backend="gloo"))
-        dist.distributed_c10d._abort_process_group()
+        # All at once: an abort waits for its kernel, which may be queued behind another group's.
+        with ThreadPoolExecutor(groups) as threads:
+            list(threads.map(dist.ProcessGroup.abort, made))
         torch.cuda.synchronize()
         return done
 

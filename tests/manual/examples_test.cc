@@ -84,9 +84,11 @@ TEST_F(Manual, Resharding) {
 }
 
 TEST_F(Manual, Plan) {
-#pragma GCC diagnostic ignored "-Wunused-result"
 #include "rankmesh/tests/manual/spec_1.h"
-  EXPECT_EQ(plan.mesh().next_stage(rank), GlobalRank(37 + 512));
+  EXPECT_EQ(members.value().size(), 256);
+  EXPECT_EQ(stage, 0);
+  EXPECT_EQ(other, GlobalRank(1 + 512));
+  EXPECT_EQ(next, GlobalRank(37 + 512));
 }
 
 }  // namespace

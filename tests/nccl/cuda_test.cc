@@ -55,7 +55,9 @@ TEST_F(Cuda, OptionsAndTimeoutsReachTheBackend) {
     EXPECT_STREQ(tp->config.netName, "Socket");
     EXPECT_EQ(options_of(pgs.world())->timeout, 50s);
     EXPECT_FALSE(options_of(pgs.world())->is_high_priority_stream);
-    EXPECT_EQ(pgs.tp().cpu().backend()->getBackendName(), "gloo");
+    EXPECT_EQ(pgs.tp().backend_name(), "nccl");
+    pgs.tp().cpu().connect();
+    EXPECT_EQ(pgs.tp().cpu().backend_name(), "shm");
   });
 }
 
