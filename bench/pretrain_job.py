@@ -10,6 +10,7 @@ import gc
 import importlib
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -89,7 +90,9 @@ def _communicators(contender: str) -> int:
     if SIMULATED:
         return len(ledger()["made"])
     # c10d's Gloo backend has two workers, and ours one.
-    return _threads().count("pt_gloo_runloop") // (2 if contender == "megatron" else 1)
+    on_gloo = _threads().count("pt_gloo_runloop") // (2 if contender == "megatron" else 1)
+    shared = set(re.findall(r"memfd:rankmesh-\w+", Path("/proc/self/maps").read_text()))
+    return on_gloo + len(shared)
 
 
 def _suspend_after_each_step() -> None:

@@ -31,7 +31,7 @@ def test_the_losses_are_stock_megatrons(layout):
     assert losses(ours) == bit_for_bit(losses(stock))
     for own, theirs in zip(ours, stock, strict=True):
         assert own.threads < theirs.threads / 2
-        assert own.communicators <= theirs.communicators
+        assert 0 < own.communicators <= theirs.communicators
 
 
 def test_suspending_after_every_step_changes_no_loss():

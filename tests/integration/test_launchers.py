@@ -98,6 +98,7 @@ def losses_by_rank(output):
 @pytest.mark.parametrize(
     ("launcher", "mpi"), [("torchrun", "mpi"), ("mpirun", "mpi"), ("mpirun", "mpich")]
 )
+@pytest.mark.lengthy
 def test_an_unchanged_megatron_program(rankmesh, megatron_job, with_mpi, launcher, mpi):
     result = rankmesh("launch", "--with", launcher, *megatron_job, env=with_mpi(mpi))
     assert (result.returncode, losses_by_rank(result.stdout)) == (0, [0, 16]), result.stderr
@@ -110,6 +111,7 @@ def recovering_job(spec):
 
 
 @pytest.mark.parametrize("mpi", ["mpi", "mpich"])
+@pytest.mark.lengthy
 def test_mpirun_lets_a_job_recover(rankmesh, recovering_job, with_mpi, mpi):
     result = rankmesh("launch", "--with=mpirun", *recovering_job, env=with_mpi(mpi))
     assert result.stdout.count("went on with [3, 1, 2]") == 3, result.stderr

@@ -45,7 +45,9 @@ def train(with_megatron, tmp_path_factory):
     return results
 
 
-@pytest.mark.parametrize("mesh", ["{tp: 2, pp: 2}", "{tp: 2, dp: 2}"])
+@pytest.mark.parametrize(
+    "mesh", ["{tp: 2, pp: 2}", pytest.param("{tp: 2, dp: 2}", marks=pytest.mark.lengthy)]
+)
 def test_gpt_matches_an_unsharded_run(train, mesh):
     [unsharded] = train("{tp: 1}")
     assert unsharded[-1] < unsharded[0] - 0.1
@@ -78,6 +80,7 @@ def test_checkpoints_and_the_optimizers_gloo_groups_need_only_to_megatron(
     assert further_losses("load", loaded) == pytest.approx(unbroken, abs=1e-4)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("kind", ["dense", "gated", "experts"])
 def test_gpt_is_resharded_there_and_back_bit_for_bit(with_megatron, spec, tmp_path, kind):
     (folder := tmp_path / "checkpoint").mkdir()

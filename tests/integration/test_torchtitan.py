@@ -79,16 +79,11 @@ def write_corpus(folder):
     ("parallelism", "used"),
     [
         ("tensor_parallel_degree = 2", {"tp", "fsdp", "loss"}),
-        pytest.param(
-            "pipeline_parallel_degree = 2", {"pp", "fsdp", "loss"}, marks=pytest.mark.lengthy
-        ),
-        pytest.param(
-            "data_parallel_replicate_degree = 2",
-            {"dp_replicate", "fsdp", "loss"},
-            marks=pytest.mark.lengthy,
-        ),
+        ("pipeline_parallel_degree = 2", {"pp", "fsdp", "loss"}),
+        ("data_parallel_replicate_degree = 2", {"dp_replicate", "fsdp", "loss"}),
     ],
 )
+@pytest.mark.lengthy
 def test_the_debug_model_trains_to_the_same_losses(
     rankmesh, with_torchtitan, tmp_path, parallelism, used
 ):
