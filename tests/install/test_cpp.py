@@ -19,6 +19,12 @@ load("@rankmesh//third_party:dependencies.bzl", "rankmesh_dependencies")
 rankmesh_dependencies()
 local_repository(name = "rules_cc", path = "{ROOT}/third_party/rules_cc")
 """
+BAZELRC = f"""
+common --noenable_bzlmod --override_repository=rules_java_builtin={ROOT}/third_party/rules_java
+build --cxxopt=-std=c++20
+# The sandbox has a /tmp of its own, which would hide a checkout there.
+build --sandbox_add_mount_pair=/tmp
+"""
 
 
 def test_cmake_find_package(project):
@@ -44,11 +50,7 @@ def test_another_bazel_workspace_with_the_hosts_compiler(project):
     (project / "BUILD").write_text(
         'cc_binary(name = "hello", srcs = ["hello.cc"], deps = ["@rankmesh"])'
     )
-    (project / ".bazelrc").write_text(
-        "common --noenable_bzlmod "
-        f"--override_repository=rules_java_builtin={ROOT}/third_party/rules_java\nbuild "
-        "--cxxopt=-std=c++20\n"
-    )
+    (project / ".bazelrc").write_text(BAZELRC)
     tools = environment("bazel")
     bazel = [
         tools / "bin/bazel-real",
