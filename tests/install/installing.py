@@ -7,10 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-DEBIAN_PACKAGES = (
-    "libasio-dev libcli11-dev libfmt-dev libmsgpack-cxx-dev nlohmann-json3-dev libsodium-dev "
-    "libtomlplusplus-dev libyaml-cpp-dev"
-)
+DEBIAN_PACKAGES = Path(__file__).with_name("debian_packages.txt").read_text().split()
 HIDE_THE_SYSTEMS_LIBRARIES = "-DCMAKE_IGNORE_PREFIX_PATH=/usr/local;/usr;/"
 
 
@@ -38,7 +35,7 @@ def without_conda(folder):
 
 
 def need_debians_packages():
-    packages = f"{DEBIAN_PACKAGES} cmake g++ python3-dev python3-venv"
+    packages = " ".join(DEBIAN_PACKAGES)
     query = subprocess.run(f"dpkg -s {packages}", shell=True, capture_output=True)
     if query.returncode != 0:
         pytest.skip(f"needs: apt-get install {packages}")

@@ -54,6 +54,8 @@ def test_a_prefix_that_is_given_is_the_only_one(configure, tmp_path):
 
 
 def test_the_error_gives_the_line_that_the_manual_gives(configure, tmp_path):
-    line = f"apt-get install {DEBIAN_PACKAGES}\n"
-    assert line in configure(without_conda(tmp_path), HIDE_THE_SYSTEMS_LIBRARIES).stderr
-    assert line in (ROOT / "docs/building.md").read_text()
+    error = configure(without_conda(tmp_path), HIDE_THE_SYSTEMS_LIBRARIES).stderr
+    line = re.search(r"apt-get install (.*)\n", error)
+    tools = ["cmake", "g++", "python3-dev", "python3-venv"]
+    assert sorted(line[1].split() + tools) == DEBIAN_PACKAGES
+    assert line[0] in (ROOT / "docs/building.md").read_text()

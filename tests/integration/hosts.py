@@ -13,7 +13,7 @@ def require_root(*programs):
         pytest.skip("it needs root, to make network namespaces")
     for program in ("ip", "unshare", "nsenter", *programs):
         if not shutil.which(program):
-            pytest.skip(f"it needs {program}; .ci/run names the Debian packages")
+            pytest.skip(f"it needs {program}; see tests/integration/debian_packages.txt")
     if (
         subprocess.run(
             ["unshare", "--net", "--uts", "--mount", "true"], capture_output=True
