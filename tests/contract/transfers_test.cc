@@ -1,3 +1,4 @@
+#include <optional>
 #include <thread>
 
 #include "rankmesh/tests/contract/contract.h"
@@ -102,6 +103,24 @@ TEST(Async, ADroppedCallStillRunsAndLandsItsResult) {
     barrier.wait();
     EXPECT_TRUE(barrier.ready());
     EXPECT_TRUE(same(strided.view, total_of(group, {50, 40})));
+  });
+}
+
+TEST(Async, ACpuTransferMovesOnWhileItsCallerWaitsOnAnotherGroup) {
+  on_every_rank([](const ProcessGroupCollection& pgs) {
+    const Group group = pgs["world"].cpu();
+    const Shape shape = {3'000'000};
+    for (const int waiter : {0, 4}) {
+      const at::Tensor tensor = mine(group, shape);
+      std::optional<Pending<void>> transfer;
+      if (group.rank() == 0) transfer = group.send_async(tensor, 4);
+      if (group.rank() == 4) transfer = group.recv_async(tensor, 0);
+      if (group.rank() == waiter) transfer.value().wait();
+      if (pgs.has("two")) pgs["two"].cpu().barrier();
+      if (!transfer) continue;
+      transfer->wait();
+      EXPECT_TRUE(same(tensor, values_of(0, shape)));
+    }
   });
 }
 
