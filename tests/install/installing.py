@@ -9,6 +9,13 @@ import pytest
 ROOT = Path(__file__).parents[2]
 DEBIAN_PACKAGES = Path(__file__).with_name("debian_packages.txt").read_text().split()
 HIDE_THE_SYSTEMS_LIBRARIES = "-DCMAKE_IGNORE_PREFIX_PATH=/usr/local;/usr;/"
+CMAKE_CLIENT = """
+cmake_minimum_required(VERSION 3.24)
+project(client CXX)
+find_package(rankmesh 0.1 REQUIRED)
+add_executable(hello hello.cc)
+target_link_libraries(hello rankmesh::rankmesh)
+"""
 
 
 def run(*command, **options):
@@ -39,3 +46,12 @@ def need_debians_packages():
     query = subprocess.run(f"dpkg -s {packages}", shell=True, capture_output=True)
     if query.returncode != 0:
         pytest.skip(f"needs: apt-get install {packages}")
+
+
+def check_cmake_client(prefix, project, variables=None):
+    options = {"cwd": project, "env": variables}
+    (project / "CMakeLists.txt").write_text(CMAKE_CLIENT)
+    run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", **options)
+    run("cmake", "--build", "build", **options)
+    output = run(prefix / "bin/rankmesh", "run", "hello.yaml", "--", "build/hello", **options)
+    assert output.count("x is 2") == 4

@@ -4,15 +4,8 @@ import os
 import shutil
 
 import pytest
-from installing import ROOT, environment, run
+from installing import ROOT, check_cmake_client, environment, run
 
-CMAKE_CONSUMER = """
-cmake_minimum_required(VERSION 3.24)
-project(consumer CXX)
-find_package(rankmesh 0.1 REQUIRED)
-add_executable(hello hello.cc)
-target_link_libraries(hello rankmesh::rankmesh)
-"""
 WORKSPACE = f"""
 local_repository(name = "rankmesh", path = "{ROOT}")
 load("@rankmesh//third_party:dependencies.bzl", "rankmesh_dependencies")
@@ -27,21 +20,14 @@ build --sandbox_add_mount_pair=/tmp
 """
 
 
+@pytest.mark.lengthy
 def test_cmake_find_package(project):
     prefix = project / "prefix"
     run("cmake", "-S", ROOT, "-B", project / "library", f"-DLIBTORCH={environment('cuda')}")
     run("cmake", "--build", project / "library", "--parallel", str(os.cpu_count()))
     run("cmake", "--install", project / "library", "--prefix", prefix)
     shutil.rmtree(project / "library")
-    (project / "CMakeLists.txt").write_text(CMAKE_CONSUMER)
-    run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=project)
-    run("cmake", "--build", "build", cwd=project)
-    assert (
-        run(prefix / "bin/rankmesh", "run", "hello.yaml", "--", "build/hello", cwd=project).count(
-            "x is 2"
-        )
-        == 4
-    )
+    check_cmake_client(prefix, project)
 
 
 @pytest.mark.lengthy

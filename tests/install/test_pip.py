@@ -1,11 +1,19 @@
 """Each way to install with pip ends in a job of several ranks. Each takes minutes."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
-from installing import ROOT, environment, need_debians_packages, run, without_conda
+from installing import (
+    ROOT,
+    check_cmake_client,
+    environment,
+    need_debians_packages,
+    run,
+    without_conda,
+)
 
 OLDEST_TORCH, NEWEST_TORCH = "2.10", "2.15"
 JOB = """
@@ -33,7 +41,10 @@ def check_package(programs, project, variables=None):
     assert "[rank 3] sum 2.0 2" in output
     assert "verified: " in run(command, "check", "hello.yaml", **options)
 
-    # These lean on what differs between versions: torch's DeviceMesh, and how Python shuts down.
+
+def check_what_differs_between_versions(programs, project, variables):
+    """That is torch's DeviceMesh, and how Python shuts down."""
+    command, options = programs / "rankmesh", {"cwd": project, "env": variables}
     run(programs / "pip", "install", "pytest", "numpy", env=variables)
     for ranks, job in ((8, "derived_meshes.py"), (2, "never_closes.py")):
         spec = project / "job.yaml"
@@ -60,15 +71,24 @@ def test_an_sdist_on_condas_torch_and_libraries(project):
     check_package(programs, project)
 
 
-def test_an_sdist_without_conda(project):
+def test_an_sdist_without_conda_serves_python_and_a_cmake_client(project):
     """The environment that lends its Python and pip's torch has none of the libraries."""
     need_debians_packages()
     variables = without_conda(project)
     python = environment("cuda") / "bin/python"
     programs = virtual_environment(python, project, "--system-site-packages")
-    run(programs / "pip", "install", build_sdist(programs, project), env=variables)
+    scratch, prefix = project / "scratch", project / "prefix"
+    shutil.unpack_archive(build_sdist(programs, project), scratch, filter="data")
+    (source,) = scratch.iterdir()
+    build = scratch / "build"
+    run(programs / "pip", "install", f"--config-settings=build-dir={build}", source, env=variables)
+    for component in ("runtime", "development"):
+        run("cmake", "--install", build, "--prefix", prefix, "--component", component)
+    shutil.rmtree(scratch)
+
     check_package(programs, project, variables)
     check_nccl_is_built_in(programs, variables)
+    check_cmake_client(prefix, project, variables)
 
 
 @pytest.mark.lengthy
@@ -79,6 +99,7 @@ def test_a_git_url_on_the_newest_torch_without_conda(project):
     run(programs / "pip", "install", "--no-compile", f"torch=={NEWEST_TORCH}.*", env=variables)
     run(programs / "pip", "install", f"git+{ROOT.as_uri()}", env=variables)
     check_package(programs, project, variables)
+    check_what_differs_between_versions(programs, project, variables)
     check_nccl_is_built_in(programs, variables)
 
 
@@ -93,6 +114,7 @@ def test_a_wheel_for_the_oldest_torch_and_python_needs_only_torch(project):
     programs = virtual_environment(python, project)
     run(programs / "pip", "install", "--no-compile", wheel, env=variables)
     check_package(programs, project, variables)
+    check_what_differs_between_versions(programs, project, variables)
     check_nccl_is_built_in(programs, variables)
 
     (command,) = project.glob("venv/lib/python3.10/site-packages/rankmesh/bin/rankmesh")
