@@ -48,6 +48,7 @@ def test_a_spec_stands_in_for_the_flags(spec):
     assert losses(run("rankmesh", 4, variables=variables)) == bit_for_bit(losses(stock))
 
 
+@pytest.mark.lengthy
 def test_checkpoints_pass_between_layouts_and_between_stock_and_ours(tmp_path):
     common = ["--hidden-dropout", 0, "--attention-dropout", 0, "--no-save-rng", "--no-load-rng"]
     for saver in ("megatron", "rankmesh"):

@@ -117,6 +117,7 @@ def test_mpirun_lets_a_job_recover(rankmesh, recovering_job, with_mpi, mpi):
     assert result.stdout.count("went on with [3, 1, 2]") == 3, result.stderr
 
 
+@pytest.mark.lengthy
 def test_torchrun_restarts_two_agents_after_a_worker_is_killed(tmp_path):
     require_root()
     torchrun = (
@@ -189,12 +190,14 @@ def test_launch_with_slurm(slurm, reporting_job, tmp_path):
     check((tmp_path / "job output").read_text())
 
 
+@pytest.mark.lengthy
 def test_a_slurm_job_outlives_its_first_task(slurm, recovering_job, tmp_path):
     options = ["--with=slurm", f"--option=--output={tmp_path}/log"]
     slurm("rankmesh", "launch", *options, *recovering_job)
     assert (log := (tmp_path / "log").read_text()).count("went on with [3, 1, 2]") == 3, log
 
 
+@pytest.mark.lengthy
 def test_an_unchanged_megatron_program_under_srun(slurm, megatron_job, tmp_path):
     slurm(
         "rankmesh", "launch", "--with", "slurm", f"--option=--output={tmp_path}/log", *megatron_job

@@ -45,9 +45,8 @@ def train(with_megatron, tmp_path_factory):
     return results
 
 
-@pytest.mark.parametrize(
-    "mesh", ["{tp: 2, pp: 2}", pytest.param("{tp: 2, dp: 2}", marks=pytest.mark.lengthy)]
-)
+@pytest.mark.lengthy
+@pytest.mark.parametrize("mesh", ["{tp: 2, pp: 2}", "{tp: 2, dp: 2}"])
 def test_gpt_matches_an_unsharded_run(train, mesh):
     [unsharded] = train("{tp: 1}")
     assert unsharded[-1] < unsharded[0] - 0.1
@@ -62,10 +61,11 @@ def test_a_rank_that_stalls_in_the_schedule_is_named(train):
 @pytest.mark.parametrize(
     ("saved", "loaded", "experts"),
     [
-        pytest.param("{tp: 2}", "{pp: 2}", "0", marks=pytest.mark.lengthy),
+        ("{tp: 2}", "{pp: 2}", "0"),
         ("{ep: 2}", "{ep: 2, pp: 2}", "4"),
     ],
 )
+@pytest.mark.lengthy
 def test_checkpoints_and_the_optimizers_gloo_groups_need_only_to_megatron(
     with_megatron, spec, tmp_path, saved, loaded, experts
 ):
@@ -89,5 +89,6 @@ def test_gpt_is_resharded_there_and_back_bit_for_bit(with_megatron, spec, tmp_pa
     assert output.count("] done\n") == 4
 
 
+@pytest.mark.lengthy
 def test_our_groups_are_megatrons(with_megatron):
     assert "compared 150" in with_megatron(sys.executable, "megatron_groups.py")

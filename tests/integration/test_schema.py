@@ -63,6 +63,7 @@ def test_the_file_is_what_the_readers_tables_give(rankmesh):
     assert PUBLISHED.read_text() == rankmesh("schema").stdout, "write `rankmesh schema` into it"
 
 
+@pytest.mark.lengthy
 def test_it_agrees_with_the_reader_on_every_key_with_many_values(validator):
     verdicts = {True: 0, False: 0}
     for make in specs_with_a_key(validator.schema):

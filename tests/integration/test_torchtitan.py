@@ -48,6 +48,7 @@ def with_torchtitan(environment):
     return os.environ | {"PYTHONPATH": path, "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
 
+@pytest.mark.lengthy
 def test_the_preset_has_its_groups_and_refuses_what_it_refuses(with_torchtitan):
     command = [sys.executable, HERE / "torchtitan_groups.py"]
     lines = subprocess.check_output(command, env=with_torchtitan, text=True).splitlines()

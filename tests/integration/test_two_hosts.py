@@ -91,9 +91,8 @@ def test_a_job_is_asked_from_another_host_than_its_stores(hosts):
     assert [rank["host"] for rank in report["ranks"]] == ["alpha", "beta"]
 
 
-@pytest.mark.parametrize(
-    ("on_alpha", "winners"), [pytest.param(2, [0, 1], marks=pytest.mark.lengthy), (1, [1, 2, 3])]
-)
+@pytest.mark.lengthy
+@pytest.mark.parametrize(("on_alpha", "winners"), [(2, [0, 1]), (1, [1, 2, 3])])
 def test_only_one_side_of_a_cut_cable_goes_on(hosts, on_alpha, winners):
     job = os.environ | {"WORLD_SIZE": "4", "MASTER_ADDR": "alpha", "MASTER_PORT": "29500"}
     ranks = [
