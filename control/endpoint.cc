@@ -9,10 +9,14 @@
 namespace rankmesh::detail {
 using namespace std::chrono_literals;
 
-Endpoint::Endpoint(Listener listener, Identity self, AddressBook addresses, Duration timeout)
+Duration patience_for(int world_size, Duration timeout) {
+  return 1s + (500ms * tree_height(world_size)) + std::min<Duration>(timeout / 600, 1s);
+}
+
+Endpoint::Endpoint(Listener listener, Identity self, AddressBook addresses, Duration patience)
     : state_(std::make_shared<EndpointState>(EndpointState{.addresses = std::move(addresses)})),
       rank_(self.rank),
-      patience_(1s + (500ms * tree_height(world_size())) + std::min<Duration>(timeout / 600, 1s)) {
+      patience_(patience) {
   loop_ = std::make_shared<EventLoop>(std::move(self), state_, std::move(listener));
 }
 

@@ -17,6 +17,9 @@ namespace rankmesh::detail {
 class EventLoop;
 struct EndpointState;
 
+/// How long a rank of a job with this size and timeout may be silent before it counts as frozen.
+Duration patience_for(int world_size, Duration timeout);
+
 /// A rank's one listening socket and event loop. Whatever runs on the loop must not block, nor
 /// take Python's lock. Thread-safe.
 ///
@@ -33,8 +36,7 @@ class Endpoint {
     std::int64_t messages, connections;
   };
 
-  /// `timeout` is the job's.
-  Endpoint(Listener listener, Identity self, AddressBook addresses, Duration timeout);
+  Endpoint(Listener listener, Identity self, AddressBook addresses, Duration patience);
   /// For a process outside the job, which has no rank, and only dials.
   Endpoint(Identity self, AddressBook addresses);
   Endpoint(const Endpoint&) = delete;

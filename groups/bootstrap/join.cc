@@ -47,8 +47,9 @@ JoinedJob meet_at(Venue venue, const Site& site, const std::optional<std::string
     }
     if (store.rank_0_hosts) enrol(store.client, self.rank, self.address);
     const Identity identity{meeting.job, meeting.process, secret};
-    auto endpoint = std::make_shared<Endpoint>(
-        std::move(listener), identity, std::move(meeting.addresses), plan.spec().runtime.timeout);
+    const Duration patience = patience_for(meeting.addresses.size(), plan.spec().runtime.timeout);
+    auto endpoint = std::make_shared<Endpoint>(std::move(listener), identity,
+                                               std::move(meeting.addresses), patience);
     return {std::move(store), meeting.store, meeting.store_host,
             meeting.sites,    identity,      std::move(endpoint)};
   }

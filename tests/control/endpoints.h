@@ -23,7 +23,8 @@ class Endpoints {
  public:
   static constexpr std::uint64_t kJob = 7;
 
-  explicit Endpoints(int count, const std::string& secret = "") {
+  /// By default, so patient that no load on the machine makes a rank seem slow.
+  explicit Endpoints(int count, const std::string& secret = "", Duration patience = 10min) {
     rlimit files{};
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
@@ -34,7 +35,7 @@ class Endpoints {
       addresses.add({"127.0.0.1", listeners.emplace_back(detail::listen_on("127.0.0.1")).port()});
     for (int rank = 0; rank < count; ++rank) {
       all_.push_back(std::make_shared<Endpoint>(
-          std::move(listeners[rank]), detail::Identity{kJob, rank, secret}, addresses, 10min));
+          std::move(listeners[rank]), detail::Identity{kJob, rank, secret}, addresses, patience));
     }
   }
   Endpoints(const Endpoints&) = delete;

@@ -18,7 +18,8 @@ struct Effort {
 
 /// Every rank but those that are `frozen` or `dead` has timed out in one barrier, and asks why.
 Effort ask_why(int world, const std::set<int>& frozen, const std::set<int>& dead = {}) {
-  const Endpoints job(world);
+  // Others do a slow rank's work, and these ranks are slow in proportion: they share a few cores.
+  const Endpoints job(world, "", std::max(detail::patience_for(world, 10min), world * 30ms));
   const detail::RankStatus status{.calls = {{.id = 1,
                                              .group = "world",
                                              .stream = "world",
@@ -95,14 +96,9 @@ TEST(Inquiry, DoesNotGoOnAskingAboutACallThatHasEnded) {
 }
 
 TEST(Inquiry, PatienceGrowsWithTheJobAndItsTimeout) {
-  const auto patience = [](int world, Duration timeout) {
-    detail::AddressBook addresses;
-    for (int rank = 0; rank < world; ++rank) addresses.add({"127.0.0.1", 1});
-    return Endpoint(detail::listen_on("127.0.0.1"), {}, addresses, timeout).patience();
-  };
-  EXPECT_EQ(patience(4, 60s), 1600ms);
-  EXPECT_EQ(patience(4, 10min), 2500ms);
-  EXPECT_EQ(patience(16'384, 10h), 4s);
+  EXPECT_EQ(detail::patience_for(4, 60s), 1600ms);
+  EXPECT_EQ(detail::patience_for(4, 10min), 2500ms);
+  EXPECT_EQ(detail::patience_for(16'384, 10h), 4s);
 }
 
 }  // namespace
