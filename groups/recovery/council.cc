@@ -52,7 +52,7 @@ Seating Council::decide(const Plea& plea) {
       if (!decided->refusal || !decided->rank_of(voter_.process)) return *decided;
       throw RecoveryError(decided->refusal->text, *decided->refusal);
     }
-    if (view.motions == before.motions && !has_other_leader(view)) lead(view, plea);
+    if (view.motions == before.motions && !leaves_it_to_another(view)) lead(view, plea);
   }
   if (const std::optional<Seating> decided = voter_.take(); decided && !decided->refusal)
     return *decided;
@@ -94,21 +94,33 @@ Poll Council::put(const Motion& motion, std::set<int> processes) {
   return poll;
 }
 
+int Council::rank_in(const Voter::View& view) const {
+  return view.in_force.rank_of(voter_.process).value_or(GlobalRank(0)).value();
+}
+
 // By the square root, few try at once, and yet the last of a large job does not wait for long.
 Deadline::Clock::duration Council::turn_to_lead(const Voter::View& view) const {
-  const int world_size = view.in_force.world_size();
-  const int rank = view.in_force.rank_of(voter_.process).value_or(GlobalRank(0)).value();
+  const int height = tree_height(view.in_force.world_size());
   const double patiences =
-      (std::sqrt(rank) * tree_height(world_size) / 150) + (view.promised.round > 0 ? 1.0 / 8 : 0);
+      (std::sqrt(rank_in(view)) * height / 150) + (view.promised.round > 0 ? 1.0 / 8 : 0);
   return std::chrono::duration_cast<Deadline::Clock::duration>(patiences * network_.patience);
 }
 
-bool Council::has_other_leader(const Voter::View& view) {
+// Each leader asks everyone, so were all to lead when one is slow, none would ever finish. A rank
+// leaves it to its senior, and so at most kFanOut lead at once while all are waiting.
+bool Council::leaves_it_to_another(const Voter::View& view) {
   const int leader = view.promised.leader;
-  if (leader < 0 || leader == voter_.process) return false;
-  const Poll poll = put({.in_force = view.in_force}, {leader});
+  if (leader == voter_.process) return false;
+  const int senior = rank_in(view) / kFanOut;
+  if (senior > 0 && is_waiting(view.in_force.processes()[senior], view)) return true;
+  return leader >= 0 && is_waiting(leader, view);
+}
+
+// Or else something has happened since `view`, which is as good a reason not to lead.
+bool Council::is_waiting(int process, const Voter::View& view) {
+  const Poll poll = put({.in_force = view.in_force}, {process});
   return voter_.wait(0ms) || voter_.view().promised != view.promised ||
-         (poll.votes.contains(leader) && poll.votes.at(leader).wish);
+         (poll.votes.contains(process) && poll.votes.at(process).wish);
 }
 
 void Council::lead(const Voter::View& view, const Plea& plea) {

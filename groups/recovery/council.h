@@ -43,8 +43,10 @@ class Council {
 
  private:
   Poll put(const Motion& motion, std::set<int> processes);
+  [[nodiscard]] int rank_in(const Voter::View& view) const;
   [[nodiscard]] Deadline::Clock::duration turn_to_lead(const Voter::View& view) const;
-  bool has_other_leader(const Voter::View& view);
+  bool leaves_it_to_another(const Voter::View& view);
+  bool is_waiting(int process, const Voter::View& view);
   void lead(const Voter::View& view, const Plea& plea);
   std::optional<Poll> assemble(Motion& prepare, const Plea& plea);
   /// Nothing, if another leader or a decision has overtaken the motion.

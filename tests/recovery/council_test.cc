@@ -44,7 +44,7 @@ class Parliament {
         const auto ask = std::bind_front(&Parliament::ask, this, mischief, rank);
         try {
           outcome = detail::Council(charter_, voters_[rank], {ask, 20ms})
-                        .decide({.timeout = 100ms, .is_urgent = true});
+                        .decide({.timeout = timeout, .is_urgent = true});
         } catch (const Error& error) {
           outcome = error.what();
         }
@@ -56,10 +56,15 @@ class Parliament {
 
   std::set<int> dead;
   std::set<int> cut_off;  ///< they reach only one another
+  Duration timeout = 100ms;
+  Duration first_lag = 0ms;  ///< before each leader's first motion reaches anyone
+  std::set<int> leaders;
 
  private:
   detail::Poll ask(const Mischief& mischief, int sender, const std::set<int>& processes,
                    const detail::Motion& motion) {
+    if (motion.kind == detail::Motion::Kind::kPrepare && is_new_leader(sender))
+      std::this_thread::sleep_for(first_lag);
     detail::Poll poll;
     for (const int process : processes) {
       std::this_thread::yield();
@@ -75,6 +80,11 @@ class Parliament {
       }
     }
     return poll;
+  }
+
+  bool is_new_leader(int process) {
+    const std::scoped_lock lock(mutex_);
+    return leaders.insert(process).second;
   }
 
   detail::Charter charter_;
@@ -100,6 +110,25 @@ TEST(Council, AMinorityGoesOnIfAllOthersHaveSurelyEnded) {
   parliament.dead = {0, 2, 3, 4};
   EXPECT_THAT(std::get<Seating>(parliament.regroup().at(1)).processes(),
               testing::ElementsAre(5, 1));
+}
+
+// Each leader asks everyone, so many of them would make a slow network slower still.
+TEST(Council, ASlowLeaderDoesNotMakeEveryRankLead) {
+  Parliament parliament(256, 0);
+  parliament.timeout = 1min;
+  parliament.first_lag = 500ms;
+  for (const auto& [rank, outcome] : parliament.regroup())
+    EXPECT_EQ(std::get<Seating>(outcome).generation, 1) << rank;
+  // 16, and any that came before the rank that it would have followed.
+  EXPECT_LT(parliament.leaders.size(), 64);
+}
+
+TEST(Council, AHighRankLeadsIfThoseThatItWouldFollowAreDead) {
+  Parliament parliament(40, 16);
+  parliament.timeout = 1min;
+  for (int rank = 0; rank < 16; ++rank) parliament.dead.insert(rank);
+  for (const auto& [rank, outcome] : parliament.regroup())
+    EXPECT_EQ(std::get<Seating>(outcome).processes().front(), 40) << rank;
 }
 
 TEST(Council, NoTwoProcessesThatLiveGetDifferentSeatings) {

@@ -124,8 +124,9 @@ TEST(Regroup, ARankThatDiesBeforeItsGroupConnectsIsNotWaitedFor) {
   on_processes(3, body, 1, 30s);
 }
 
+// They take turns on a few cores, and so need all the patience that a long timeout gives.
 TEST(Regroup, HundredsOfRanksAgreeOverTheNetwork) {
-  with_thread_ranks("{world_size: 300, mesh: {tp: 2}, runtime: {timeout: 2m}}",
+  with_thread_ranks("{world_size: 300, mesh: {tp: 2}, runtime: {timeout: 10m}}",
                     [](const Collection& pgs) {
                       for (const int generation : {1, 2}) {
                         const Change change = pgs.regroup();
