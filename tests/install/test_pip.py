@@ -15,7 +15,8 @@ from installing import (
     without_conda,
 )
 
-OLDEST_TORCH, NEWEST_TORCH = "2.10", "2.15"
+NEWEST_TORCH = "2.15"
+OTHERWISE_UNTESTED_TORCH = ("2.10", "2.12", "2.13")
 JOB = """
 import torch, rankmesh
 with rankmesh.init() as pgs:
@@ -104,13 +105,14 @@ def test_a_git_url_on_the_newest_torch_without_conda(project):
 
 
 @pytest.mark.lengthy
-def test_a_wheel_for_the_oldest_torch_and_python_needs_only_torch(project):
+@pytest.mark.parametrize("torch", OTHERWISE_UNTESTED_TORCH)
+def test_a_wheel_for_the_oldest_python_needs_only_torch(project, torch):
     """The wheel is built from an sdist, without conda, in an environment that is then gone."""
     need_debians_packages()
     python = environment("oldest_python") / "bin/python"
     variables = without_conda(project) | {"PYTHON": str(python)}
-    run(ROOT / "tools/build_wheels.sh", project, OLDEST_TORCH, env=variables)
-    (wheel,) = project.glob(f"rankmesh-*+torch{OLDEST_TORCH}-cp310-*manylinux*.whl")
+    run(ROOT / "tools/build_wheels.sh", project, torch, env=variables)
+    (wheel,) = project.glob(f"rankmesh-*+torch{torch}-cp310-*manylinux*.whl")
     programs = virtual_environment(python, project)
     run(programs / "pip", "install", "--no-compile", wheel, env=variables)
     check_package(programs, project, variables)
