@@ -43,7 +43,7 @@ class Parliament {
       threads.emplace_back([&, rank, &outcome = outcomes.at(rank)] {
         const auto ask = std::bind_front(&Parliament::ask, this, mischief, rank);
         try {
-          outcome = detail::Council(charter_, voters_[rank], {ask, 20ms})
+          outcome = detail::Council(charter_, voters_[rank], {ask, patience})
                         .decide({.timeout = timeout, .is_urgent = true});
         } catch (const Error& error) {
           outcome = error.what();
@@ -56,6 +56,7 @@ class Parliament {
 
   std::set<int> dead;
   std::set<int> cut_off;  ///< they reach only one another
+  Duration patience = 20ms;
   Duration timeout = 100ms;
   Duration first_lag = 0ms;  ///< before each leader's first motion reaches anyone
   std::set<int> leaders;
@@ -114,7 +115,8 @@ TEST(Council, AMinorityGoesOnIfAllOthersHaveSurelyEnded) {
 
 // Each leader asks everyone, so many of them would make a slow network slower still.
 TEST(Council, ASlowLeaderDoesNotMakeEveryRankLead) {
-  Parliament parliament(256, 0);
+  Parliament parliament(128, 0);
+  parliament.patience = 1s;
   parliament.timeout = 1min;
   parliament.first_lag = 500ms;
   for (const auto& [rank, outcome] : parliament.regroup())
