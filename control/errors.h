@@ -22,6 +22,8 @@ struct Verdict {
     kUnreachable,  ///< the network does not lead to it
     kStoreLost,    ///< the members need the store to connect
     kReplaced,     ///< the other ranks have regrouped without this one
+    kGpuStuck,     ///< its host has launched the call, but its GPU has not reached it
+    kGpuError,     ///< it had a CUDA error, or ran out of GPU memory
   };
 
   Cause cause = Cause::kUnknown;
@@ -51,6 +53,12 @@ class TimeoutError : public CommunicationError {
 
 /// The connection to a peer, or to the store, was lost or could not be made.
 class PeerError : public CommunicationError {
+ public:
+  using CommunicationError::CommunicationError;
+};
+
+/// This rank's own GPU has failed: CUDA reported an error, or NCCL ran out of memory.
+class GpuError : public CommunicationError {
  public:
   using CommunicationError::CommunicationError;
 };

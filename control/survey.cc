@@ -26,11 +26,13 @@ std::vector<int> candidates_of(int rank, int world_size) {
 
 }  // namespace
 
-Survey::Survey(std::shared_ptr<Endpoint> endpoint, std::string topic, Report report, Decide decide)
+Survey::Survey(std::shared_ptr<Endpoint> endpoint, std::string topic, Report report, Decide decide,
+               Listener listener)
     : endpoint_(std::move(endpoint)),
       topic_(std::move(topic)),
       report_(std::move(report)),
       decide_(std::move(decide)),
+      listener_(std::move(listener)),
       candidates_(candidates_of(endpoint_->rank(), endpoint_->world_size())) {
   endpoint_->listen(topic_, std::bind_front(&Survey::answer, this));
   // A request lasts as long as its connection.
@@ -41,7 +43,7 @@ Survey::Survey(std::shared_ptr<Endpoint> endpoint, std::string topic, Report rep
   });
 }
 
-std::optional<std::string> Survey::next(const Deadline& deadline, Duration delay) {
+std::int64_t Survey::ask(const Deadline& deadline, Duration delay) {
   std::int64_t before = 0;
   endpoint_->signal([&] { before = rounds_; });
   endpoint_->post_after(delay, [=, this] {
@@ -49,6 +51,11 @@ std::optional<std::string> Survey::next(const Deadline& deadline, Duration delay
     wanted_until_ = std::max(wanted_until_, deadline.at());
     request();
   });
+  return before;
+}
+
+std::optional<std::string> Survey::next(const Deadline& deadline, Duration delay) {
+  const std::int64_t before = ask(deadline, delay);
   Result result;
   if (!endpoint_->wait([&] { return result = result_, rounds_ != before; }, deadline))
     return std::nullopt;
@@ -140,6 +147,7 @@ void Survey::deliver(const std::string& result) {
     result_dates_from_ = reported_;
     ++rounds_;
   });
+  if (listener_ && result_.error.empty()) listener_(result_.body);
 }
 
 }  // namespace rankmesh::detail

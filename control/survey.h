@@ -21,10 +21,16 @@ class Survey {
   using Report = std::function<std::string()>;
   /// Gives results by rank. It runs on a thread of its own, and must own whatever it uses.
   using Decide = std::function<std::map<int, std::string>(const Replies&)>;
+  /// Runs on the event loop with this rank's result of every round, whoever asked for that round.
+  using Listener = std::function<void(const std::string& result)>;
 
   /// Listens on `endpoint`, which must stop before this is destroyed.
-  Survey(std::shared_ptr<Endpoint> endpoint, std::string topic, Report report, Decide decide);
+  Survey(std::shared_ptr<Endpoint> endpoint, std::string topic, Report report, Decide decide,
+         Listener listener = {});
 
+  /// Asks for a round, unless one ends within `delay`, and gives up asking at the deadline. It does
+  /// not wait for the result. Returns how many rounds have ended so far. Thread-safe.
+  std::int64_t ask(const Deadline& deadline, Duration delay = {});
   /// This rank's result of the next round to end, which it asks for unless one ends within `delay`.
   /// Nothing, at the deadline. Throws if the endpoint or the decision has failed. Thread-safe.
   std::optional<std::string> next(const Deadline& deadline, Duration delay = {});
@@ -49,6 +55,7 @@ class Survey {
   std::string topic_;
   Report report_;
   Decide decide_;
+  Listener listener_;
   std::vector<int> candidates_;  // whom this rank asks for a round, in order
 
   // The loop's own.

@@ -18,6 +18,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include "rankmesh/tests/simgpu/aten/host_call.h"
+#include "rankmesh/tests/simgpu/cuda/device.h"
 #include "rankmesh/tests/simgpu/cuda/launch.h"
 #include "rankmesh/tests/simgpu/cuda/report.h"
 
@@ -89,6 +90,7 @@ class DeviceCall {
  private:
   static void run(const c10::OperatorHandle& op, const Stack& arguments, std::uint64_t seed,
                   const Stack& outputs) try {
+    if (sticky_error != cudaSuccess) return;
     const std::shared_lock lock(exiting());
     const Stack results = call_on_host(op, arguments, seed);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -98,6 +100,9 @@ class DeviceCall {
         output.copy_(values[j++]);
       }
     }
+  } catch (const c10::IndexError& error) {
+    warn(fmt::format("device-side assert in {}: {}", op.schema().name(), error.msg()));
+    sticky_error = cudaErrorAssert;
   } catch (const std::exception& error) {
     fatal(fmt::format("{} failed on the device: {}", op.schema().name(), error.what()));
   }
@@ -176,6 +181,9 @@ class DeviceCall {
 };
 
 void simulate(const c10::OperatorHandle& op, Stack* stack) {
+  // An operator that works in place returns its first argument, or nothing.
+  if (const c10::FunctionSchema& schema = op.schema(); instant && writes(schema.arguments()[0]))
+    return torch::jit::drop(*stack, schema.arguments().size() - schema.returns().size());
   const Stack arguments = torch::jit::pop(*stack, op.schema().arguments().size());
   std::ranges::move(DeviceCall(op, arguments).start(), std::back_inserter(*stack));
 }

@@ -59,6 +59,7 @@ GraphHandle& graph_of(void* handle) {
 }  // namespace
 
 void launch(cudaStream_t stream, Step step) {
+  if (instant) return;
   Stream& target = stream_of(stream);
   const std::scoped_lock lock(captures().mutex);
   Capture* capture = captures().of(target);

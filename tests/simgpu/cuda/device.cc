@@ -26,6 +26,18 @@ Context& context_of(int device) {
 
 }  // namespace
 
+std::atomic<cudaError_t> sticky_error = cudaSuccess;
+std::atomic<bool> instant = false;
+
+extern "C" void simgpu_set_instant(bool on) {
+  instant = on;
+}
+
+std::int64_t device_memory() {
+  const char* mebibytes = std::getenv("SIMGPU_MEMORY_MIB");
+  return (mebibytes != nullptr ? std::stoll(mebibytes) : 80LL << 10) << 20;
+}
+
 int machine_devices() {
   const char* devices = std::getenv("SIMGPU_DEVICES");
   return devices != nullptr ? std::stoi(devices) : 8;
@@ -74,7 +86,7 @@ bool has_context(int device) {
 bool charge(int device, std::int64_t bytes) {
   use_device(device);
   std::atomic<std::int64_t>& memory = context_of(device).memory;
-  if (memory.fetch_add(bytes) + bytes > kDeviceMemory) {
+  if (memory.fetch_add(bytes) + bytes > device_memory()) {
     memory -= bytes;
     return false;
   }

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <cstdint>
 #include <vector>
 
@@ -9,7 +10,8 @@
 
 namespace simgpu {
 
-inline constexpr std::int64_t kDeviceMemory = std::int64_t{80} << 30;
+/// Each GPU has $SIMGPU_MEMORY_MIB of memory, or 80 GiB by default.
+std::int64_t device_memory();
 
 /// The machine's $SIMGPU_DEVICES GPUs (8 by default) that $CUDA_VISIBLE_DEVICES leaves. Everywhere
 /// else, a device is an index into this list.
@@ -35,5 +37,13 @@ void synchronize_device(int device);
 
 /// Returns `error`, and leaves it for cudaGetLastError.
 cudaError_t fail(cudaError_t error);
+
+/// The error of a kernel that has failed. From then on no kernel of the process runs, and every
+/// call that touches a stream or an event returns this error.
+extern std::atomic<cudaError_t> sticky_error;
+
+/// While this is set, kernels and NCCL calls do nothing and events complete at once, so that a
+/// benchmark measures the host's code alone. `simgpu_set_instant()` sets it.
+extern std::atomic<bool> instant;
 
 }  // namespace simgpu

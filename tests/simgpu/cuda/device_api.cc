@@ -43,10 +43,10 @@ const char* cudaGetErrorString(cudaError_t error) {
   thread_local std::string text;
   const bool of_capture =
       error >= cudaErrorStreamCaptureUnsupported && error <= cudaErrorStreamCaptureWrongThread;
-  text = error == cudaErrorMemoryAllocation
-             ? "out of memory"
-             : fmt::format("cudaError_t {}{}", fmt::underlying(error),
-                           of_capture ? ", in a stream capture" : "");
+  if (error == cudaErrorMemoryAllocation) return "out of memory";
+  if (error == cudaErrorAssert) return "device-side assert triggered";
+  text = fmt::format("cudaError_t {}{}", fmt::underlying(error),
+                     of_capture ? ", in a stream capture" : "");
   return text.c_str();
 }
 
@@ -88,7 +88,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {.name = "Simulated GPU"};
   properties->uuid.bytes[0] = static_cast<char>(visible_devices().at(device));
   properties->pciBusID = visible_devices().at(device);
-  properties->totalGlobalMem = kDeviceMemory;
+  properties->totalGlobalMem = device_memory();
   properties->major = 9;
   properties->multiProcessorCount = 1;
   properties->maxThreadsPerBlock = properties->maxThreadsPerMultiProcessor = 1024;

@@ -1,12 +1,16 @@
-// Compiled kernels cannot run here. They are registered only so that a launch can name one.
+// Compiled kernels cannot run here. They are registered so that a launch can name one. The only
+// one that is simulated is that of torch.cuda._sleep, which stands for a kernel that hangs.
 
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
-#include <string>
+#include <cstdint>
+#include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "rankmesh/tests/simgpu/cuda/launch.h"
 #include "rankmesh/tests/simgpu/cuda/report.h"
 
 namespace simgpu {
@@ -19,10 +23,17 @@ std::vector<Kernel>& kernels() {
   return all;
 }
 
-[[noreturn]] void refuse_launch(const void* function) {
+thread_local cudaStream_t configured_stream = nullptr;
+
+cudaError_t launch_compiled(const void* function, void** arguments, cudaStream_t stream) {
   const auto found = std::ranges::find(kernels(), function, &Kernel::first);
-  fatal(fmt::format("a real kernel was launched, and simulated GPUs cannot run it: {}",
-                    found == kernels().end() ? "its name is unknown" : found->second));
+  const std::string_view name = found == kernels().end() ? "its name is unknown" : found->second;
+  if (name.find("spin_kernel") == std::string_view::npos)
+    fatal(fmt::format("a real kernel was launched, and simulated GPUs cannot run it: {}", name));
+  // Its argument is a number of cycles, and the clock runs at 2 GHz.
+  const std::chrono::nanoseconds time(*static_cast<const std::int64_t*>(arguments[0]) / 2);
+  launch(stream, [time] { std::this_thread::sleep_for(time); });
+  return cudaSuccess;
 }
 
 }  // namespace
@@ -41,26 +52,36 @@ void __cudaRegisterFunction(void** /*binary*/, const char* function, const char*
   kernels().emplace_back(function, name);
 }
 
-unsigned __cudaPushCallConfiguration() {
+unsigned __cudaPushCallConfiguration(dim3 /*grid*/, dim3 /*block*/, size_t /*shared*/,
+                                     cudaStream_t stream) {
+  configured_stream = stream;
   return 0;
 }
 
-cudaError_t __cudaPopCallConfiguration() {
+cudaError_t __cudaPopCallConfiguration(dim3* /*grid*/, dim3* /*block*/, size_t* /*shared*/,
+                                       cudaStream_t* stream) {
+  *stream = configured_stream;
   return cudaSuccess;
 }
 
-cudaError_t __cudaGetKernel(cudaKernel_t* /*kernel*/, const void* function) {
-  refuse_launch(function);
+cudaError_t __cudaGetKernel(const void** kernel, const void* function) {
+  *kernel = function;
+  return cudaSuccess;
 }
 
-cudaError_t cudaLaunchKernel(const void* function, dim3 /*grid*/, dim3 /*block*/,
-                             void** /*arguments*/, size_t /*shared*/, cudaStream_t /*stream*/) {
-  refuse_launch(function);
+cudaError_t __cudaLaunchKernel(const void* kernel, dim3 /*grid*/, dim3 /*block*/, void** arguments,
+                               size_t /*shared*/, cudaStream_t stream) {
+  return launch_compiled(kernel, arguments, stream);
 }
 
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* /*config*/, const void* function,
-                                void** /*arguments*/) {
-  refuse_launch(function);
+cudaError_t cudaLaunchKernel(const void* function, dim3 /*grid*/, dim3 /*block*/, void** arguments,
+                             size_t /*shared*/, cudaStream_t stream) {
+  return launch_compiled(function, arguments, stream);
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function,
+                                void** arguments) {
+  return launch_compiled(function, arguments, config->stream);
 }
 
 }  // extern "C"

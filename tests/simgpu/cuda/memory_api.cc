@@ -79,8 +79,8 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 }
 
 cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
-  *available = kDeviceMemory - memory_in_use(current_device());
-  *total = kDeviceMemory;
+  *available = device_memory() - memory_in_use(current_device());
+  *total = device_memory();
   return cudaSuccess;
 }
 

@@ -33,7 +33,13 @@ Recording recording_of(cudaEvent_t handle) {
   return event_of(handle).recording;
 }
 
+cudaError_t check_device() {
+  const cudaError_t error = sticky_error;
+  return error == cudaSuccess ? error : fail(error);
+}
+
 cudaError_t check_readable(const Recording& recording) {
+  if (const cudaError_t error = check_device()) return error;
   return recording.captured ? fail(cudaErrorCapturedEvent) : check_uncapturable_call();
 }
 
@@ -54,6 +60,10 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  return cudaStreamCreateWithPriority(stream, flags, 0);
+}
+
 cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
   *priority = stream_of(stream).priority;
   return cudaSuccess;
@@ -65,6 +75,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) {
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   if (const cudaError_t error = check_uncapturable_call(stream_of(stream))) return error;
+  if (const cudaError_t error = check_device()) return error;
   return stream_of(stream).idle() ? cudaSuccess : cudaErrorNotReady;
 }
 
@@ -72,13 +83,13 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   Stream& target = stream_of(stream);
   if (const cudaError_t error = check_uncapturable_call(target)) return error;
   if (!target.idle()) target.mark()->wait();
-  return cudaSuccess;
+  return check_device();
 }
 
 cudaError_t cudaDeviceSynchronize() {
   if (const cudaError_t error = check_uncapturable_call()) return error;
   synchronize_device(current_device());
-  return cudaSuccess;
+  return check_device();
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
@@ -115,8 +126,9 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   Stream& target = stream_of(stream);
   if (target.device != event_of(event).device) return fail(cudaErrorInvalidResourceHandle);
+  if (const cudaError_t error = check_device()) return error;
   Recording recording{.captured = captured_point(target)};
-  if (!recording.captured) recording.marker = target.mark();
+  if (!recording.captured && !instant) recording.marker = target.mark();
   const std::scoped_lock lock(event_of(event).mutex);
   event_of(event).recording = std::move(recording);
   return cudaSuccess;
@@ -130,14 +142,14 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const Recording recording = recording_of(event);
   if (const cudaError_t error = check_readable(recording)) return error;
-  return !recording.marker || recording.marker->reached() ? cudaSuccess : cudaErrorNotReady;
+  return !recording.marker || recording.marker->reached() ? check_device() : cudaErrorNotReady;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const Recording recording = recording_of(event);
   if (const cudaError_t error = check_readable(recording)) return error;
   if (recording.marker) recording.marker->wait();
-  return cudaSuccess;
+  return check_device();
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {

@@ -1,6 +1,7 @@
-// NCCL's functions. Its version and its error strings are left to the real library.
+// NCCL's functions. Its version and the names of its results are left to the real library.
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <random>
@@ -28,6 +29,7 @@ struct OpenGroup {
 };
 
 thread_local OpenGroup open_group;
+std::atomic<const char*> last_error = "";
 
 Communicator& communicator_of(ncclComm_t handle) {
   if (handle == nullptr) fatal("NCCL was given a null communicator");
@@ -40,6 +42,7 @@ ncclResult_t hand_out(Communicator* made, ncclComm_t* handle) {
 }
 
 ncclResult_t submit(Operation operation, ncclComm_t handle, cudaStream_t stream) {
+  if (instant) return ncclSuccess;
   Communicator& communicator = communicator_of(handle);
   if (const auto found = open_group.factors.find(operation.op); found != open_group.factors.end()) {
     operation.factor = found->second;
@@ -74,11 +77,17 @@ ncclResult_t ncclGroupEnd() {
   if (open_group.depth == 0) return ncclInvalidUsage;
   if (--open_group.depth > 0) return ncclSuccess;
   for (Communicator* communicator : std::exchange(open_group.aborted, {})) communicator->destroy();
-  for (auto& [communicator, stream, operations] : std::exchange(open_group.launches, {})) {
-    if (const ncclResult_t result = communicator->launch_kernel(std::move(operations), stream))
-      return result;
+  ncclResult_t result = ncclSuccess;
+  for (const OpenGroup::Launch& launch : std::exchange(open_group.launches, {})) {
+    result = launch.communicator->call(
+        [launch] { return launch.communicator->launch_kernel(launch.operations, launch.stream); });
+    if (result != ncclSuccess && result != ncclInProgress) break;
   }
-  return ncclSuccess;
+  return result;
+}
+
+const char* ncclGetLastError(ncclComm_t /*handle*/) {
+  return last_error;
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
@@ -91,6 +100,12 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
   const ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
+  // The other members go on waiting for this one.
+  if (!charge(current_device(), Communicator::kMemory)) {
+    last_error = "Cuda failure 2 'out of memory'";
+    *handle = nullptr;
+    return ncclUnhandledCudaError;
+  }
   return hand_out(new Communicator(id.internal, rank, size, config != nullptr ? *config : defaults),
                   handle);
 }
@@ -117,33 +132,40 @@ ncclResult_t ncclCommFinalize(ncclComm_t handle) {
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
+  communicator_of(handle).wait_for_members_to_end();
   communicator_of(handle).destroy();
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
+  if (handle == nullptr) return ncclSuccess;
   ncclGroupStart();
   open_group.aborted.emplace_back(&communicator_of(handle))->abort();
   return ncclGroupEnd();
 }
 
 #if NCCL_VERSION_CODE < NCCL_VERSION(2, 29, 7)
-enum ncclCommMemStat_t : int { ncclStatGpuMemSuspend };  // NOLINT(*-enum-size, *-naming)
+enum ncclCommMemStat_t : int {};  // NOLINT(*-enum-size, *-naming)
 #endif
 
 // These came with NCCL 2.29.7. They are here for any version, so that both ways are tested.
-ncclResult_t ncclCommMemStats(ncclComm_t /*handle*/, ncclCommMemStat_t stat, std::uint64_t* value) {
-  if (stat != ncclStatGpuMemSuspend) fatal("this statistic of NCCL's is not simulated");
-  *value = Communicator::suspendable();
+ncclResult_t ncclCommMemStats(ncclComm_t handle, ncclCommMemStat_t stat, std::uint64_t* value) {
+  const Communicator& communicator = communicator_of(handle);
+  const std::int64_t suspendable = communicator.suspendable();
+  const std::array<std::int64_t, 4> stats = {suspendable, communicator.is_suspended() ? 1 : 0,
+                                             Communicator::kMemory - suspendable,
+                                             Communicator::kMemory};
+  *value = stats.at(stat);
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommSuspend(ncclComm_t handle, int flags) {
-  return flags == 1 ? communicator_of(handle).set_suspended(true) : ncclInvalidArgument;
+  if (flags != 1) return ncclInvalidArgument;
+  return communicator_of(handle).call([=] { return communicator_of(handle).set_suspended(true); });
 }
 
 ncclResult_t ncclCommResume(ncclComm_t handle) {
-  return communicator_of(handle).set_suspended(false);
+  return communicator_of(handle).call([=] { return communicator_of(handle).set_suspended(false); });
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* error) {

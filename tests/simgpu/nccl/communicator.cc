@@ -49,9 +49,7 @@ nlohmann::json describe(int size, const ncclConfig_t& config) {
 }  // namespace
 
 Communicator::Communicator(std::string token, int rank, int size, const ncclConfig_t& config)
-    : rank(rank), size(size), token_(std::move(token)) {
-  if (config.blocking == 0) fatal("NCCL's non-blocking communicators are not simulated");
-  if (!charge(device, kMemory)) fatal("the device has no memory left for a communicator");
+    : rank(rank), size(size), token_(std::move(token)), blocking_(config.blocking != 0) {
   sockets_ = std::make_shared<Sockets>(token_, rank, size);
   const std::vector<Seat> seats = sockets_->all_gather(Seat::of(device));
   if (seats.empty()) error_ = ncclRemoteError;
@@ -59,6 +57,7 @@ Communicator::Communicator(std::string token, int rank, int size, const ncclConf
     warn("Duplicate GPU detected: two members of a communicator are on one device");
     error_ = ncclInvalidUsage;
   }
+  over_nvlink_ = std::ranges::all_of(seats, [&](Seat seat) { return seat.host == seats[0].host; });
   count("communicators");
   update_ledger([&](nlohmann::json& ledger) { ledger["made"].push_back(describe(size, config)); });
 }
@@ -76,6 +75,7 @@ Communicator* Communicator::split(int color, int key, const ncclConfig_t& config
   if (color == NCCL_SPLIT_NOCOLOR) return nullptr;
   std::erase_if(wishes, [&](const Wish& wish) { return wish.color != color; });
   const auto before = std::ranges::count_if(wishes, [&](const Wish& wish) { return wish < mine; });
+  if (!charge(device, kMemory)) fatal("running out of memory in a split is not simulated");
   return new Communicator(fmt::format("{}.{}", meeting, color), static_cast<int>(before),
                           static_cast<int>(wishes.size()), config);
 }
@@ -85,6 +85,7 @@ ncclResult_t Communicator::launch_kernel(std::vector<Operation> operations, cuda
     warn("an NCCL call was given a stream of another device than its communicator's");
     return ncclUnhandledCudaError;
   }
+  if (sticky_error != cudaSuccess) return ncclUnhandledCudaError;
   if (suspended_) fatal("a kernel was launched on a communicator that is suspended");
   if (const ncclResult_t result = connect(channels_of(operations, rank, size))) return result;
   update_ledger([&](nlohmann::json& ledger) {
@@ -110,9 +111,24 @@ ncclResult_t Communicator::launch_kernel(std::vector<Operation> operations, cuda
   return ncclSuccess;
 }
 
-std::int64_t Communicator::suspendable() {
+ncclResult_t Communicator::call(const std::function<ncclResult_t()>& body) {
+  if (blocking_) return body();
+  if (in_progress_.exchange(true)) fatal("a non-blocking communicator was used while in progress");
+  std::thread([this, body] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    current_device() = device;
+    if (const ncclResult_t result = body()) error_ = result;
+    in_progress_ = false;
+  }).detach();
+  return ncclInProgress;
+}
+
+std::int64_t Communicator::suspendable() const {
+  constexpr std::int64_t kTables = std::int64_t{2} << 20;
+  constexpr std::int64_t kPeerBuffers = std::int64_t{256} << 20;
   const char* cumem = std::getenv("NCCL_CUMEM_ENABLE");  // NOLINT(concurrency-mt-unsafe)
-  return cumem != nullptr && cumem == std::string_view("0") ? 0 : kMemory / 16 * 15;
+  if (cumem != nullptr && cumem == std::string_view("0")) return 0;
+  return kTables + (over_nvlink_ && size > 1 ? kPeerBuffers : 0);
 }
 
 ncclResult_t Communicator::set_suspended(bool on) {
@@ -122,6 +138,7 @@ ncclResult_t Communicator::set_suspended(bool on) {
   if (!charge(device, on ? -suspendable() : suspendable())) return ncclUnhandledCudaError;
   suspended_ = on;
   count("suspended", on ? 1 : -1);
+  count("offloaded", on ? suspendable() : -suspendable());
   return ncclSuccess;
 }
 
@@ -137,12 +154,22 @@ void Communicator::finalize() {
   while (graphs_ > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
+void Communicator::wait_for_members_to_end() {
+  if (NCCL_VERSION_CODE < NCCL_VERSION(2, 31, 2) || !over_nvlink_) return;
+  finalize();
+  if (sockets()->all_gather(rank).empty()) sockets()->wait_for_interrupt();
+}
+
 void Communicator::destroy() {
+  while (in_progress_) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   finalize();
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(sockets_, nullptr)) fatal("a communicator was destroyed twice");
-  charge(device, (suspended_ ? suspendable() : 0) - kMemory);
-  if (suspended_) count("suspended", -1);
+  if (suspended_) {
+    warn("NCCL WARN: a suspended communicator was ended, and its memory has leaked");
+  } else {
+    charge(device, -kMemory);
+  }
   count("communicators", -1);
 }
 
@@ -167,10 +194,11 @@ ncclResult_t Communicator::connect(const std::vector<Channel>& channels) {
 }
 
 void Communicator::run(const std::vector<Operation>& operations) {
+  if (sticky_error != cudaSuccess) return;
   const std::scoped_lock one_at_a_time(running_);
   const std::shared_ptr<const Sockets> sockets = this->sockets();
   if (run_kernel(operations, *sockets, rank, size) != Sockets::Outcome::kPeerLost) return;
-  error_ = ncclRemoteError;
+  if (!over_nvlink_) error_ = ncclRemoteError;
   sockets->wait_for_interrupt();
 }
 

@@ -3,6 +3,7 @@
 #include <nccl.h>
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -20,7 +21,8 @@ class Communicator {
   /// What users report of a real one, whatever its size.
   static constexpr std::int64_t kMemory = std::int64_t{512} << 20;
 
-  /// Blocks until all members have come. Then see error().
+  /// Takes over kMemory that was charged already. Blocks until all members have come. Then see
+  /// error().
   Communicator(std::string token, int rank, int size, const ncclConfig_t& config);
 
   /// Every member calls it. Null for NCCL_SPLIT_NOCOLOR.
@@ -30,11 +32,18 @@ class Communicator {
   /// The first use of a channel blocks the host until the other end launches too.
   ncclResult_t launch_kernel(std::vector<Operation> operations, cudaStream_t stream);
 
-  /// A kernel that loses a peer sets this, and spins until it is aborted.
-  [[nodiscard]] ncclResult_t error() const { return error_; }
+  /// A kernel that loses a peer spins until it is aborted. It sets this error only if the members
+  /// are on several hosts. Within one they use NVLink, which has no socket to close.
+  [[nodiscard]] ncclResult_t error() const { return in_progress_ ? ncclInProgress : error_.load(); }
 
-  /// What suspending frees: all but a sixteenth, or nothing under NCCL_CUMEM_ENABLE=0.
-  [[nodiscard]] static std::int64_t suspendable();
+  /// Runs a call. A non-blocking communicator does that a moment later, on another thread, and is
+  /// ncclInProgress until then.
+  ncclResult_t call(const std::function<ncclResult_t()>& body);
+
+  /// What suspending frees and copies to pinned host memory: the channels' tables, and the buffers
+  /// for peers on NVLink. Under NCCL_CUMEM_ENABLE=0 it is nothing.
+  [[nodiscard]] std::int64_t suspendable() const;
+  [[nodiscard]] bool is_suspended() const { return suspended_; }
   /// Waits for its kernels, and for the other members.
   ncclResult_t set_suspended(bool on);
 
@@ -42,6 +51,10 @@ class Communicator {
   void abort();
   /// Waits for its kernels, and then until no graph that holds one is left.
   void finalize();
+  /// From NCCL 2.31.2, an orderly end waits for the host's other members, and for ever if one of
+  /// them has aborted.
+  void wait_for_members_to_end();
+  /// The memory of a suspended communicator leaks.
   void destroy();
 
   const int rank;
@@ -54,6 +67,9 @@ class Communicator {
   void run(const std::vector<Operation>& operations);
 
   std::string token_;
+  bool blocking_;
+  bool over_nvlink_ = false;
+  std::atomic<bool> in_progress_ = false;
   int splits_ = 0;
   std::set<Channel> connected_;
   std::atomic<ncclResult_t> error_ = ncclSuccess;

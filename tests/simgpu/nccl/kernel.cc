@@ -14,17 +14,16 @@ namespace {
 using Kind = Operation::Kind;
 using Bytes = std::span<std::byte>;
 
+/// Members that differ in a collective's dtype, size or reduction are not told apart. They finish
+/// with wrong values, as they did on a real GPU.
 Message::Label label_of(const Operation& operation) {
-  constexpr std::array kNames = {"all-reduce", "reduce",     "reduce-scatter", "broadcast",
-                                 "all-gather", "all-to-all", "a transfer",     "a transfer"};
+  constexpr std::array kNames = {"all-reduce", "reduce",     "reduce-scatter",
+                                 "broadcast",  "all-gather", "all-to-all"};
   Message::Label label{};
   const std::string text =
-      fmt::format("{} of {} bytes", kNames.at(static_cast<int>(operation.kind)),
-                  operation.count * size_of(operation.type)) +
-      (operation.reduces() ? fmt::format(", type {}, op {}", fmt::underlying(operation.type),
-                                         fmt::underlying(operation.op))
-                           : "") +
-      (operation.is_transfer() ? "" : fmt::format(", root {}", operation.peer));
+      operation.is_transfer()
+          ? fmt::format("a transfer of {} bytes", operation.bytes(1))
+          : fmt::format("{}, root {}", kNames.at(static_cast<int>(operation.kind)), operation.peer);
   text.copy(label.data(), label.size() - 1);
   return label;
 }

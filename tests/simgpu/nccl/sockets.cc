@@ -51,16 +51,16 @@ int dial(const Address& address, Introduction self) {
   return dialed;
 }
 
-/// The reads and writes that are left on one socket. The receiver of a message writes its label,
+/// The reads and writes that are left on one socket. The receiver of a message writes its request,
 /// and the sender reads and compares that before it writes the bytes.
 class Conversation {
  public:
   void add(const Message& message) {
     const bool outgoing = message.channel.outgoing;
-    Message::Label& label = labels_.emplace_back(message.label);
-    parts_.push_back(
-        {as_writable_bytes(std::span(label)), !outgoing, outgoing ? &message : nullptr, &label});
-    if (!message.bytes.empty()) parts_.push_back({message.bytes, outgoing});
+    Request& request = requests_.emplace_back(message.label, message.bytes.size());
+    parts_.push_back({as_writable_bytes(std::span(&request, 1)), !outgoing,
+                      outgoing ? &message : nullptr, &request});
+    if (!outgoing && !message.bytes.empty()) parts_.push_back({message.bytes, false});
   }
 
   /// Goes as far as it can without blocking. False if the peer is gone.
@@ -73,14 +73,8 @@ class Conversation {
               : recv(socket, part.left.data(), part.left.size(), MSG_DONTWAIT);
       if (moved <= 0) return moved < 0 && (errno == EAGAIN || errno == EINTR);
       part.left = part.left.subspan(moved);
-      if (!part.left.empty()) continue;
-      disagreed_ = part.to_send != nullptr && *part.label != part.to_send->label;
-      if (!disagreed_) {
-        parts_.pop_front();
-        continue;
-      }
-      warn(fmt::format("NCCL hangs: this rank is in {}, and member {} in {}",
-                       part.to_send->label.data(), part.to_send->channel.peer, part.label->data()));
+      if (part.left.empty() && part.to_send != nullptr) part = answer(*part.to_send, *part.request);
+      if (part.left.empty() && !disagreed_) parts_.pop_front();
     }
     return true;
   }
@@ -91,15 +85,32 @@ class Conversation {
   }
 
  private:
+  struct Request {
+    Message::Label label;
+    std::size_t size;
+  };
   struct Part {
     std::span<std::byte> left;
     bool writes;
-    const Message* to_send = nullptr;  ///< if this part reads the receiver's label
-    const Message::Label* label = nullptr;
+    const Message* to_send = nullptr;  ///< if this part reads the receiver's request
+    const Request* request = nullptr;
   };
 
+  Part answer(const Message& message, const Request& request) {
+    disagreed_ = request.label != message.label;
+    if (disagreed_) {
+      warn(fmt::format("NCCL hangs: this rank is in {}, and member {} in {}", message.label.data(),
+                       message.channel.peer, request.label.data()));
+    }
+    if (request.size == message.bytes.size()) return {message.bytes, true};
+    std::vector<std::byte>& resized = resized_.emplace_back(message.bytes.begin(), message.bytes.end());
+    resized.resize(request.size, std::byte{0xff});
+    return {resized, true};
+  }
+
   std::deque<Part> parts_;
-  std::list<Message::Label> labels_;
+  std::list<Request> requests_;
+  std::list<std::vector<std::byte>> resized_;
   bool disagreed_ = false;
 };
 

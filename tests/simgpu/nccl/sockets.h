@@ -21,9 +21,10 @@ struct Channel {
   auto operator<=>(const Channel&) const = default;
 };
 
-/// Leaves only once the other end has reached a message of its own, with the same label.
+/// Leaves only once the other end has reached a message of its own, with the same label. If that
+/// one has another size, what is missing is made up and the rest is dropped.
 struct Message {
-  using Label = std::array<char, 64>;
+  using Label = std::array<char, 56>;
 
   Channel channel;
   Label label{};
@@ -41,8 +42,8 @@ class Sockets {
   Sockets& operator=(const Sockets&) = delete;
   ~Sockets();
 
-  /// Moves all messages side by side, but those of one channel in order. Where the two ends
-  /// disagree, it says so and hangs. Calls may overlap if their channels differ.
+  /// Moves all messages side by side, but those of one channel in order. Where the two ends'
+  /// labels differ, it says so and hangs. Calls may overlap if their channels differ.
   Outcome move(std::span<const Message> messages) const;
 
   /// Ends every move() that is in progress or comes later.
