@@ -17,6 +17,7 @@ enum class Operation : std::uint8_t {
   kPlanReshard, kReshard,
   kCall, kServe, kRemote,
   kConnect, kSuspend, kResume, kSetTimeout, kHierarchy, kScatterToRegion, kSplitGroup,
+  kCommitStep,
 };
 
 inline constexpr std::array kOperationNames = {
@@ -28,9 +29,10 @@ inline constexpr std::array kOperationNames = {
   "plan_reshard", "reshard",
   "call", "serve", "remote",
   "connect", "suspend", "resume", "set_timeout", "Hierarchy", "scatter_to_region", "split_group",
+  "commit_step",
 };
 // clang-format on
-static_assert(kOperationNames.size() == static_cast<std::size_t>(Operation::kSplitGroup) + 1);
+static_assert(kOperationNames.size() == static_cast<std::size_t>(Operation::kCommitStep) + 1);
 
 constexpr std::string_view name_of(Operation operation) {
   return kOperationNames.at(static_cast<std::size_t>(operation));

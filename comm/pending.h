@@ -4,6 +4,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 #include <variant>
@@ -27,6 +28,8 @@ class Completion : public std::enable_shared_from_this<Completion> {
   /// The same, but work on a device times out after `limit`, if that comes before its deadline.
   virtual void synchronize_within(std::chrono::milliseconds /*limit*/) {}
   virtual bool ready() = 0;
+  /// How long a device took for it, once it is done and if it was timed.
+  virtual std::optional<std::chrono::nanoseconds> duration() { return std::nullopt; }
   /// Calls `callback` on some thread, once wait() would not block the host. For work on a device,
   /// the stream that it runs on is then current.
   virtual void when_waitable(const std::function<void()>& /*callback*/) {

@@ -37,4 +37,8 @@ inline TimeoutError timeout_error(const Deadline& deadline, const std::string& d
   return TimeoutError("timed out after " + format_duration(deadline.timeout()) + detail);
 }
 
+inline TimeoutError timeout_on_device(const Deadline& deadline) {
+  return TimeoutError("timed out on the GPU after " + format_duration(deadline.timeout()));
+}
+
 }  // namespace rankmesh::detail

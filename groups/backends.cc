@@ -11,6 +11,7 @@ Generation Backends::start(Job& job, const BackendContext& context) const {
   if (context.directory && cpu.largest_tag) job.largest_cpu_tag = cpu.largest_tag();
   if (main && !context.world.device.is_cpu()) {
     generation.device = main->transport(context);
+    if (main->gpu) generation.gpu = main->gpu(context.world.device);
   } else if (main) {
     generation.cpu = [shadows = generation.cpu,
                       groups = main->transport(context)](const CommunicatorSpec& spec) {
@@ -27,7 +28,7 @@ std::function<void()> Backends::dumps_on_failure(const GroupInfo& world,
   if (!folder && !backends_own) return {};
   return [=] {
     if (folder) dump_into(*folder, GlobalRank(world.rank), *recorder);
-    if (backends_own) backends_own(world);
+    if (backends_own) backends_own(world, recorder->calls_on_device());
   };
 }
 

@@ -34,6 +34,30 @@ std::map<int, std::string> take_census(const Replies& replies) {
   return results;
 }
 
+/// One rank's part of the GpuNews.
+struct GpuReport {
+  std::optional<GpuFailure> failure;
+  bool has_left = false;
+
+  auto fields() { return std::tie(failure, has_left); }
+};
+
+std::map<int, std::string> gather_gpu_news(const Replies& replies) {
+  GpuNews news;
+  std::vector<int> gone;
+  for (const auto& [rank, reply] : replies) {
+    const bool answers = reply.state == PeerState::kAnswers;
+    const GpuReport report = answers ? decode<GpuReport>(reply.body) : GpuReport();
+    if (!news.failure) news.failure = report.failure;
+    if (report.has_left || reply.state == PeerState::kEnded) gone.push_back(rank);
+  }
+  news.gone = Ranks(std::move(gone));
+  const std::string result = encode(news);
+  std::map<int, std::string> results;
+  for (const auto& [rank, reply] : replies) results[rank] = result;
+  return results;
+}
+
 /// A census costs every rank a little, so large jobs take fewer.
 Duration census_period(int world_size) {
   return 500ms + Duration(world_size / 4);
@@ -53,7 +77,7 @@ Inquiry::Context with_lines(Inquiry::Context context,
 
 ControlPlane::ControlPlane(const JoinedJob& joined, const Seating& seating,
                            const std::shared_ptr<const Layout>& layout,
-                           const std::shared_ptr<Recorder>& recorder, const RuntimeSpec& runtime,
+                           const Job& job, const RuntimeSpec& runtime,
                            std::function<RankReport()> own_report)
     : endpoint(joined.endpoint->for_generation(seating.generation, seating.processes())),
       roll_call(std::make_shared<RollCall>(endpoint, describer_of(layout))),
@@ -62,20 +86,24 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const Seating& seating,
           joined.keys.under("left" + std::to_string(seating.generation)).until(Deadline(0ms))),
       is_joint_(joined.is_joint),
       timeout_(runtime.timeout),
-      recorder_(recorder),
+      recorder_(job.recorder),
       inquiry_context_{describer_of(layout), store_host,
-                       [=, this] {
+                       [this] {
                          react_to_failure();
-                         return recorder->status();
+                         return recorder_->status();
                        },
                        [left = departures_](int rank) { return left.find(std::to_string(rank)); }},
       status_(std::make_shared<StatusService>(
           endpoint, StatusService::Context{inquiry_context_, std::move(own_report),
                                            [layout] { return layout->plan(); }})),
       inquiry_(endpoint, with_lines(inquiry_context_, status_)),
-      census_(endpoint, "census", [this] { return encode(closing_.load()); }, take_census) {
+      census_(endpoint, "census", [this] { return encode(closing_.load()); }, take_census),
+      gpu_survey_(
+          endpoint, "gpus",
+          [this, &job] { return encode(GpuReport{job.generation()->watch->failure(), has_left_}); },
+          gather_gpu_news, std::bind_front(&ControlPlane::hear_about_gpus, this, std::cref(job))) {
   if (runtime.warn_after) {
-    early_warning_.emplace(endpoint, with_lines(inquiry_context_, status_), recorder,
+    early_warning_.emplace(endpoint, with_lines(inquiry_context_, status_), recorder_,
                            *runtime.warn_after);
   }
 }
@@ -100,6 +128,40 @@ Verdict ControlPlane::investigate(std::int64_t call) {
   return verdict;
 }
 
+void ControlPlane::ask_about_gpus() {
+  // A death is to be noticed within 2 seconds, however large the job is.
+  const Duration period = std::min<Duration>(census_period(endpoint->world_size()), 1s);
+  const auto now = Deadline::Clock::now();
+  if (now - last_asked_about_gpus_.load() < period) return;
+  last_asked_about_gpus_ = now;
+  gpu_survey_.ask(Deadline(period));
+}
+
+// Another rank's question has served this one too.
+void ControlPlane::hear_about_gpus(const Job& job, const std::string& result) {
+  last_asked_about_gpus_ = Deadline::Clock::now();
+  const auto news = decode<GpuNews>(result);
+  if (news.failure) react_to_failure();
+  job.generation()->watch->hear(news);
+}
+
+// A round that was under way may have passed this rank before its failure.
+void ControlPlane::announce_gpu_failure() try {
+  for (const Deadline deadline(3 * endpoint->patience());
+       const auto result = gpu_survey_.next(deadline);) {
+    if (decode<GpuNews>(*result).failure) return;
+  }
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  // The endpoint has stopped, because the job has regrouped or this rank has closed.
+}
+
+std::optional<RankStatus> ControlPlane::last_status(GlobalRank rank) try {
+  const std::optional<std::string> status = inquiry_context_.last_status(rank.value());
+  return status ? std::optional(decode<RankStatus>(*status)) : std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
 void ControlPlane::wait_until_all_close(const Deadline& deadline) try {
   if (is_joint_) return;
   for (Duration pause = 0ms; const auto result = census_.next(deadline, pause);) {
@@ -113,8 +175,9 @@ void ControlPlane::wait_until_all_close(const Deadline& deadline) try {
 
 void ControlPlane::leave(bool failure) {
   try {
-    if (store_host == GlobalRank(endpoint->rank())) wait_until_all_leave(failure);
     departures_.set(std::to_string(endpoint->rank()), encode(recorder_->status()));
+    has_left_ = true;
+    if (store_host == GlobalRank(endpoint->rank())) wait_until_all_leave(failure);
     if (departures_.add("count", 1) == endpoint->world_size() - 1) departures_.set("all", "yes");
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // The store is lost, and a job can do without it.

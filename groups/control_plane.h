@@ -3,8 +3,7 @@
 #include <atomic>
 #include <memory>
 
-#include "rankmesh/comm/runtime/peers.h"
-#include "rankmesh/comm/runtime/recorder.h"
+#include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/comm/runtime/verdict/inquiry.h"
 #include "rankmesh/control/roll_call.h"
 #include "rankmesh/control/work_queue.h"
@@ -20,9 +19,10 @@ namespace rankmesh::detail {
 /// harming them.
 class ControlPlane final : public Peers {
  public:
+  /// `job` must outlive stop_answering().
   ControlPlane(const JoinedJob& joined, const Seating& seating,
                const std::shared_ptr<const Layout>& layout,
-               const std::shared_ptr<Recorder>& recorder, const RuntimeSpec& runtime,
+               const Job& job, const RuntimeSpec& runtime,
                std::function<RankReport()> own_report);
   ~ControlPlane() override { stop_answering(); }
 
@@ -31,6 +31,9 @@ class ControlPlane final : public Peers {
   void start(std::function<void()> on_failure);
 
   Verdict investigate(std::int64_t call) override;
+  void ask_about_gpus() override;
+  void announce_gpu_failure() override;
+  std::optional<RankStatus> last_status(GlobalRank rank) override;
   void begin_closing() override { closing_ = true; }
   void wait_until_all_close(const Deadline& deadline) override;
   /// The rank that hosts the store stays while its peers are alive and have not left. Once one is
@@ -47,6 +50,7 @@ class ControlPlane final : public Peers {
 
  private:
   void react_to_failure();
+  void hear_about_gpus(const Job& job, const std::string& result);
   void wait_until_all_leave(bool failure);
 
   StoreClient departures_;  // the status with which each rank left, and their count
@@ -62,6 +66,9 @@ class ControlPlane final : public Peers {
   Inquiry inquiry_;
   std::optional<EarlyWarning> early_warning_;
   Survey census_;
+  std::atomic<bool> has_left_ = false;
+  std::atomic<Deadline::Clock::time_point> last_asked_about_gpus_;
+  Survey gpu_survey_;
 };
 
 }  // namespace rankmesh::detail

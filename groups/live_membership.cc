@@ -120,7 +120,7 @@ void LiveMembership::on_alarm() {
 void LiveMembership::open_control(const Seating& seating,
                                   const std::shared_ptr<const Layout>& layout) {
   store_keeper_.follow(seating);
-  const auto plane = std::make_shared<ControlPlane>(joined_, seating, layout, job_->recorder,
+  const auto plane = std::make_shared<ControlPlane>(joined_, seating, layout, *job_,
                                                     charter.spec.runtime, own_report_);
   if (const auto last = control()) last->stop_answering();
   {

@@ -221,7 +221,7 @@ Duration ProcessGroupCollection::timeout() const {
 
 void ProcessGroupCollection::abort() const {
   for (const Group& group : groups_and_shadows()) group.abort();
-  if (session_) session_->abort_meeting(mesh_);
+  if (session_) session_->abort_meetings(mesh_);
 }
 
 void ProcessGroupCollection::set_checks(RuntimeSpec::Checks checks) const {
@@ -263,8 +263,8 @@ JobReport ProcessGroupCollection::status() const {
   throw Error("status() asks ranks over the network, and these are in-process ranks or a stand-in");
 }
 
-void ProcessGroupCollection::suspend() const {
-  session().suspend(mesh_);
+void ProcessGroupCollection::suspend(const SuspendOptions& options) const {
+  session().suspend(mesh_, options.offload);
 }
 
 void ProcessGroupCollection::resume() const {
@@ -275,8 +275,17 @@ bool ProcessGroupCollection::is_suspended() const {
   return session().is_suspended(mesh_);
 }
 
-Group ProcessGroupCollection::meeting_place() const {
-  return session().meeting_place(mesh_);
+Group ProcessGroupCollection::suspending_group() const {
+  return session().meeting_place(mesh_, detail::Session::kSuspending).cpu();
+}
+
+std::vector<Group> ProcessGroupCollection::committing_groups() const {
+  const Group place = session().meeting_place(mesh_, detail::Session::kCommitting);
+  return {place, place.cpu()};
+}
+
+void ProcessGroupCollection::commit_step() const {
+  session().commit_step(mesh_);
 }
 
 bool ProcessGroupCollection::has_failed() const {
@@ -300,7 +309,7 @@ std::optional<Change> ProcessGroupCollection::last_change() const {
 }
 
 void ProcessGroupCollection::close() const {
-  if (session_) session_->close(false);
+  if (session_) session_->close_or_throw();
 }
 
 void ProcessGroupCollection::close_after_failure() const {

@@ -25,6 +25,12 @@ struct Backend;
 struct Venue;
 }  // namespace detail
 
+struct SuspendOptions {
+  /// Has NCCL copy the communicators' buffers to pinned host memory, in place of destroying the
+  /// communicators. It needs NCCL 2.29.7, and can take tens of GB on a node.
+  bool offload = false;
+};
+
 /// One rank's groups, by name. Build one from a spec, or start empty and set its fields by hand.
 ///
 /// A plain value. Copies of a built collection share its job, which closes with the last of them.
@@ -136,9 +142,14 @@ class ProcessGroupCollection {
   /// Frees every communicator on the GPU, once its calls are done. Every rank calls it or, on the
   /// collection of one of `meshes`, every rank of that. Handles stay valid, and shadows and remote
   /// calls go on working. Idempotent, like resume().
-  void suspend() const;
+  void suspend(const SuspendOptions& options = {}) const;
   void resume() const;
   [[nodiscard]] bool is_suspended() const;
+
+  /// Every rank calls it before the optimizer's step or, on the collection of one of `meshes`, every
+  /// rank of that. It returns only if all GPU work so far has finished well on all of them: the calls
+  /// of every group, and whatever is on the current stream. Otherwise it throws.
+  void commit_step() const;
 
   /// Whether a group has failed since the last regroup. Frameworks may hide the error's class.
   [[nodiscard]] bool has_failed() const;
@@ -157,7 +168,8 @@ class ProcessGroupCollection {
 
   /// Finishes the calls that have started, and frees every thread and socket. Idempotent. A rank
   /// that serves functions first waits for its peers to close, for `runtime.timeout` at most. The
-  /// one that hosts the store waits while they are alive and working.
+  /// one that hosts the store waits while they are alive and working. If GPU work has failed and no
+  /// call has thrown that yet, this one does, once it has closed.
   void close() const;
   /// Cuts unfinished calls short, and waits for no peer for more than seconds.
   void close_after_failure() const;
@@ -165,8 +177,9 @@ class ProcessGroupCollection {
   // No part of the public interface.
 
   [[nodiscard]] detail::Session& session() const;
-  /// Where suspend() and resume() wait.
-  [[nodiscard]] Group meeting_place() const;
+  /// The groups in which suspend() and resume() wait, and those in which commit_step() does.
+  [[nodiscard]] Group suspending_group() const;
+  [[nodiscard]] std::vector<Group> committing_groups() const;
   /// As new_group, under any name that is free. `options.timeout` must be set.
   Group add_group(const std::string& name, const Ranks& members, const GroupOptions& options,
                   bool may_share);

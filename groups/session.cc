@@ -4,6 +4,8 @@
 #include <ranges>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "rankmesh/comm/runtime/any_source.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/topology/meshes.h"
@@ -60,16 +62,35 @@ Group Session::make_or_share(const std::string& name, const Ranks& members, Grou
   return shareable_.emplace_back(make_group(name, members, options), options).first;
 }
 
-void Session::close(bool failure) {
+void Session::close_or_throw() {
+  if (const std::exception_ptr untold = close(/*failure=*/false)) std::rethrow_exception(untold);
+}
+
+void Session::close_at_end(bool failure) {
+  const std::exception_ptr untold = close(failure);
+  if (!untold || failure) return;
+  try {
+    std::rethrow_exception(untold);
+  } catch (const std::exception& error) {
+    const std::string why = "the GPU work below failed, and the program has dropped its collection "
+                            "without being told. Its results may be wrong.\n";
+    if (!job->can_recover) end_process(why + error.what());
+    report_error(why + error.what());
+  }
+}
+
+std::exception_ptr Session::close(bool failure) {
   // A stand-in holds nothing, and its groups may outlive it.
-  if (job->hooks.perform || was_succeeded_) return;
+  if (job->hooks.perform || was_succeeded_) return nullptr;
+  std::exception_ptr untold;
   std::call_once(closing_, [&] {
     const auto cut_short = [&] { return failure || job->failed; };
+    job->generation()->watch->fail_if_gpu_is_broken();
     if (!cut_short()) job->rpc->drain();
     if (membership_) membership_->voter.leave();
     const std::scoped_lock changing(changing_);
     const std::shared_ptr<Peers> peers = job->generation()->peers;
-    job->recorder->note_closing();
+    job->recorder->note_closing(failure);
     if (peers) peers->begin_closing();
     // The groups stay open meanwhile, since served functions may use them.
     if (peers && !cut_short() && job->rpc->server().serves_anything())
@@ -79,12 +100,16 @@ void Session::close(bool failure) {
       closed_ = true;
     }
     GroupImpl::close(sorted_groups(), cut_short);
+    const std::shared_ptr<DeviceWatch> watch = job->generation()->watch;
+    watch->stop();
+    untold = watch->untold_failure();
     if (membership_) membership_->listen({});
     job->callbacks.stop();
     job->rpc->close();
     job->watchdog->stop();
     if (membership_) membership_->leave(cut_short());
   });
+  return untold;
 }
 
 int Session::launcher_rank() const {
@@ -115,6 +140,31 @@ std::optional<Group> Session::find_group(const std::string& name) const {
 Duration Session::timeout_of(const std::string& mesh) const {
   const std::optional<Group> world = find_group(qualify(mesh, "world"));
   return world ? world->timeout() : plan.spec().runtime.timeout;
+}
+
+Group Session::meeting_place(const std::string& mesh, const std::string& purpose) {
+  check_open(purpose);
+  const Ranks members = mesh.empty() ? Ranks::range(0, plan.world_size()) : plan.mesh(mesh).ranks();
+  if (!members.contains(rank)) {
+    throw ArgumentError(fmt::format("{} is not in the mesh {}, whose ranks alone call its {}",
+                                    layout->describe(rank), mesh, purpose));
+  }
+  const std::string name = qualify(mesh, purpose);
+  const std::optional<Group> made = find_group(name);
+  const Duration timeout = timeout_of(mesh);
+  Group place = made ? *made : make_group(name, members, {.timeout = timeout});
+  place.set_timeout(timeout);
+  place.cpu().set_timeout(timeout);
+  return place;
+}
+
+void Session::abort_meetings(const std::string& mesh) const {
+  for (const char* purpose : {kSuspending, kCommitting}) {
+    if (const std::optional<Group> place = find_group(qualify(mesh, purpose))) {
+      place->abort();
+      place->cpu().abort();
+    }
+  }
 }
 
 void Session::check_open(const std::string& step) const {

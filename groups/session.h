@@ -36,19 +36,35 @@ class Session {
                                         std::shared_ptr<Layout> layout = nullptr);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
-  ~Session() { close(std::uncaught_exceptions() > exceptions_at_start_); }
+  ~Session() { close_at_end(std::uncaught_exceptions() > exceptions_at_start_); }
 
   /// Makes a group that holds this rank. Nothing is connected.
   Group make_group(const std::string& name, const Ranks& members, const GroupOptions& options);
   /// The same, or under `runtime.share_communicators` an earlier one of these that has the same
   /// members and options. All its members find the same one, since all are in that one too.
   Group make_or_share(const std::string& name, const Ranks& members, GroupOptions options);
-  /// Idempotent, and never throws. After a `failure`, unfinished calls are cut short.
-  void close(bool failure);
+  /// Idempotent, and never throws. After a `failure`, unfinished calls are cut short. Returns the
+  /// failure of GPU work that the program has not been told of, if there is one.
+  std::exception_ptr close(bool failure);
+  /// The same, but it throws that failure.
+  void close_or_throw();
+  /// The same where nothing can be thrown. In a job that cannot recover, that failure ends the
+  /// process.
+  void close_at_end(bool failure);
 
   [[nodiscard]] int launcher_rank() const;
   /// Where the ranks run now.
   [[nodiscard]] Placement placement() const;
+
+  // The ranks of a mesh, or of the whole job, wait for one another in a group for each purpose.
+  static constexpr const char* kSuspending = "suspend/resume";
+  static constexpr const char* kCommitting = "commit_step";
+  Group meeting_place(const std::string& mesh, const std::string& purpose);
+  void abort_meetings(const std::string& mesh) const;
+
+  // In session_commit.cc.
+
+  void commit_step(const std::string& mesh);
 
   // In session_recovery.cc.
 
@@ -60,12 +76,9 @@ class Session {
 
   // In session_suspension.cc. `mesh` is one of `meshes`, or empty for the whole job.
 
-  void suspend(const std::string& mesh);
+  void suspend(const std::string& mesh, bool offload);
   void resume(const std::string& mesh);
   [[nodiscard]] bool is_suspended(const std::string& mesh) const;
-  /// The group on the CPU in which the ranks wait for one another to do either.
-  Group meeting_place(const std::string& mesh);
-  void abort_meeting(const std::string& mesh) const;
 
   const Plan plan;  ///< of the spec that the ranks met with
   const std::shared_ptr<Layout> layout;

@@ -31,6 +31,7 @@ std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
   const GlobalRank rank = seating.rank_of(membership->voter.process).value();
   if (!layout) layout = std::make_shared<Layout>(plan);
   if (seating.generation > 0) layout->reseat(membership->charter.placement_of(seating));
+  job->can_recover = plan.spec().runtime.spares.has_value();
   job->enter(membership->enter(seating, layout, device));
   job->recorder->note_generation(seating.generation);
 
@@ -114,6 +115,14 @@ std::optional<Change> Session::last_change() const {
 
 Seating Session::decide(const std::string& axis, std::unique_lock<std::mutex>& changing) {
   check_open("regroup");
+  if (const std::optional<std::string> error = job->generation()->gpu.error()) {
+    changing.unlock();
+    close(/*failure=*/true);
+    throw ExcludedError(fmt::format(
+        "{} had a CUDA error, after which a process cannot use its GPU again: {}. Its collection "
+        "is closed, so that the job can go on without it; end this process",
+        layout->describe(rank), *error));
+  }
   if (!membership_) return {.generation = generation() + 1, .first_size = plan.world_size()};
 
   Verdict reason = job->recorder->first_verdict();
@@ -144,7 +153,7 @@ void Session::heed_alarm() {
   for (const auto& [name, group] : groups_) {
     if (!group->is_released()) align(*group);
   }
-  job->rpc->interrupt(*alarm);
+  job->rpc->interrupt("the job is regrouping", *alarm);
 }
 
 }  // namespace rankmesh::detail

@@ -14,25 +14,28 @@
 namespace rankmesh::detail {
 namespace {
 
-constexpr const char* kMeetingPlace = "suspend/resume";
-
-/// Returns whether all communicators are to be kept. Every member throws alike if one objects.
-bool agree_to_suspend(const Group& all, const Suspension::Report& own) {
-  const std::int64_t objector = own.objection.empty() ? -1 : all.rank();
-  const at::Tensor most = at::tensor(
-      {objector, std::int64_t{own.can_keep ? 0 : 1}, std::int64_t{own.keeping_frees ? 1 : 0}});
+/// Every member throws alike if one objects, or if they differ in `offload`.
+void agree_to_suspend(const Group& all, const Suspension& own) {
+  const std::int64_t objector = own.objection().empty() ? -1 : all.rank();
+  const std::int64_t offloader = own.offloads() ? all.rank() : -1;
+  const at::Tensor most = at::tensor({objector, offloader, own.offloads() ? -1L : all.rank()});
   all.all_reduce(most, {.op = ReduceOp::kMax});
   const std::span found(most.const_data_ptr<std::int64_t>(), 3);
-  if (found[0] < 0) return found[1] == 0 && found[2] == 1;
+  if (found[1] >= 0 && found[2] >= 0) {
+    throw ArgumentError(fmt::format("cannot suspend: rank {} asks for `offload`, and rank {} does not",
+                                    all.ranks()[static_cast<int>(found[1])].value(),
+                                    all.ranks()[static_cast<int>(found[2])].value()));
+  }
+  if (found[0] < 0) return;
   throw ArgumentError("cannot suspend: " +
-                      all.broadcast_object(own.objection, static_cast<int>(found[0])));
+                      all.broadcast_object(own.objection(), static_cast<int>(found[0])));
 }
 
 }  // namespace
 
-void Session::suspend(const std::string& mesh) {
+void Session::suspend(const std::string& mesh, bool offload) {
   job->before_step("suspend");
-  const Group all = meeting_place(mesh);
+  const Group all = meeting_place(mesh, kSuspending).cpu();
   {
     const std::scoped_lock lock(mutex_);
     if (suspension_of(mesh)) return;
@@ -41,16 +44,16 @@ void Session::suspend(const std::string& mesh) {
   }
   mark_suspended(mesh, nullptr);
   auto unmark = c10::make_scope_exit([&] { mark_suspended(mesh, std::nullopt); });
-  const auto suspension = std::make_shared<Suspension>(sorted_groups(mesh));
-  const bool keep = agree_to_suspend(all, suspension->report());
+  const auto suspension = std::make_shared<Suspension>(sorted_groups(mesh), offload);
+  agree_to_suspend(all, *suspension);
   unmark.release();
-  suspension->free(keep);
+  suspension->free();
   mark_suspended(mesh, suspension);
 }
 
 void Session::resume(const std::string& mesh) {
   job->before_step("resume");
-  const Group all = meeting_place(mesh);
+  const Group all = meeting_place(mesh, kSuspending).cpu();
   std::unique_lock lock(mutex_);
   if (!mesh.empty() && suspended_.contains(""))
     throw ArgumentError("cannot resume one mesh, since the whole job was suspended");
@@ -73,25 +76,6 @@ std::shared_ptr<Suspension> Session::suspension_of(const std::string& mesh) cons
 bool Session::is_suspended(const std::string& mesh) const {
   const std::scoped_lock lock(mutex_);
   return suspended_.contains(mesh) || suspended_.contains("");
-}
-
-Group Session::meeting_place(const std::string& mesh) {
-  check_open("suspend or resume");
-  const Ranks members = mesh.empty() ? Ranks::range(0, plan.world_size()) : plan.mesh(mesh).ranks();
-  if (!members.contains(rank)) {
-    throw ArgumentError(fmt::format("{} is not in the mesh {}, whose ranks alone suspend it",
-                                    layout->describe(rank), mesh));
-  }
-  const std::string name = qualify(mesh, kMeetingPlace);
-  const std::optional<Group> made = find_group(name);
-  Group place = (made ? *made : make_group(name, members, {.timeout = timeout_of(mesh)})).cpu();
-  place.set_timeout(timeout_of(mesh));
-  return place;
-}
-
-void Session::abort_meeting(const std::string& mesh) const {
-  if (const std::optional<Group> place = find_group(qualify(mesh, kMeetingPlace)))
-    place->cpu().abort();
 }
 
 // A call that is being launched is waited for, and may need the mutex to be released from a peer.

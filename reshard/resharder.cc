@@ -137,8 +137,8 @@ Resharder::Shards Resharder::compare(const Given& given) const {
 
 Task Resharder::first_task(const Shards& shards, const CallOptions& options) const {
   Call call = ops::Arguments(*group_, Operation::kReshard, options.timeout).call;
-  call.sent = shards->sources.tensors;
-  call.written = shards->targets.tensors;
+  call.sent = TensorList(shards->sources.tensors);
+  call.written = TensorList(shards->targets.tensors);
   call.bytes = bytes_sent();
   return {std::move(call), [self = shared_from_this(), shards](Wire& wire) {
             self->see_all_ready(wire, shards->problems);

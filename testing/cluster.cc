@@ -120,7 +120,7 @@ void Cluster::adopt_thread() const {
 }
 
 void Cluster::finish(int process) {
-  job(process)->recorder->note_closing();
+  job(process)->recorder->note_closing(/*after_failure=*/false);
   membership(process)->voter.leave();
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(processes_[process].finished, true) && ++finished_ == std::ssize(processes_))

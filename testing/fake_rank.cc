@@ -34,7 +34,7 @@ struct FakeLog {
 
 namespace {
 
-std::int64_t size_in_bytes(const Tensors& tensors) {
+std::int64_t size_in_bytes(at::TensorList tensors) {
   std::size_t bytes = 0;
   for (const at::Tensor& tensor : tensors) bytes += tensor.nbytes();
   return static_cast<std::int64_t>(bytes);
@@ -42,12 +42,12 @@ std::int64_t size_in_bytes(const Tensors& tensors) {
 
 std::int64_t size_in_bytes(const Result& thing) {
   if (const auto* value = std::get_if<Value>(&thing)) return std::ssize(encode_value(*value));
-  if (const auto* tensor = std::get_if<at::Tensor>(&thing)) return size_in_bytes(Tensors{*tensor});
+  if (const auto* tensor = std::get_if<at::Tensor>(&thing)) return size_in_bytes(at::TensorList(*tensor));
   Tensors tensors;
   if (const auto* dict = std::get_if<TensorDict>(&thing)) {
     for (const auto& [key, tensor] : *dict) tensors.push_back(tensor);
   }
-  return size_in_bytes(tensors);
+  return size_in_bytes(at::TensorList(tensors));
 }
 
 Result perform_faked(FakeLog& log, const GroupInfo& group, const Task& task) {

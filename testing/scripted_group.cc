@@ -30,7 +30,7 @@ std::optional<Value> call_method(ScriptedGroup& script, const detail::Call& call
   // clang-format off
   switch (call.operation) {
     case kAllReduce: script.all_reduce(call.uniform[0], *call.op); break;
-    case kAllReduceFused: script.all_reduce_fused(call.uniform, *call.op); break;
+    case kAllReduceFused: script.all_reduce_fused(at::TensorList(call.uniform).vec(), *call.op); break;
     case kReduce: script.reduce(call.uniform[0], peer, *call.op); break;
     case kBroadcast: script.broadcast(call.uniform[0], peer); break;
     case kBarrier: script.barrier(); break;

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "rankmesh/comm/core/gpu.h"
+#include "rankmesh/comm/core/record.h"
 #include "rankmesh/comm/runtime/lazy_communicator.h"
 #include "rankmesh/control/watchdog.h"
 #include "rankmesh/topology/placement/partition.h"
@@ -29,9 +31,12 @@ struct Backend {
   /// Why this process cannot use it, if it cannot. Asked before the ranks meet.
   std::optional<std::string> why_not;
   /// If set, runs on a background thread whenever some rank of the job has run into a failure.
-  std::function<void(const GroupInfo& world)> on_failure;
+  /// It is given this rank's recent calls on the device.
+  std::function<void(const GroupInfo& world, const DeviceCalls& calls)> on_failure;
   /// If it is below kLargestTag. Asked once the transport is made.
   std::function<int()> largest_tag;
+  /// If set, it describes the rank's device.
+  std::function<Gpu(at::Device)> gpu;
 };
 
 /// Nothing, if this program has no backend of that name.

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include <c10/util/SmallVector.h>
+
 #include "rankmesh/comm/operation.h"
 #include "rankmesh/comm/pending.h"
 #include "rankmesh/control/describe.h"
@@ -56,15 +58,18 @@ struct Route {
   auto operator<=>(const Route&) const = default;
 };
 
+/// Most calls have one tensor in each role, and then this allocates nothing.
+using TensorList = c10::SmallVector<at::Tensor, 1>;
+
 /// A call as its user made it: what checks, traces and mocks see.
 struct Call {
   Operation operation;
-  Tensors sent;     ///< the tensors whose values leave this rank
-  Tensors written;  ///< the caller's tensors that it fills
+  TensorList sent;     ///< the tensors whose values leave this rank
+  TensorList written;  ///< the caller's tensors that it fills
   std::optional<int> root;
   std::optional<ReduceOp> op;
   std::optional<Route> route;  ///< unset for a collective
-  Tensors uniform;             ///< those whose dtype and shape must be the same on every rank
+  TensorList uniform;             ///< those whose dtype and shape must be the same on every rank
   std::string detail;          ///< anything else that must be, such as "dim 1"
   std::optional<std::int64_t> bytes;  ///< that leave this rank, if not all of `sent`
   bool on_device = false;    ///< it may involve the device, so it starts on the caller's thread

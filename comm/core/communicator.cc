@@ -8,10 +8,11 @@
 
 namespace rankmesh::detail {
 
-std::unique_ptr<Work> Communicator::start_in_stream(std::span<const Primitive> primitives,
-                                                    const Deadline& deadline) {
-  std::unique_ptr<Work> work = start(primitives, deadline);
-  work->wait(deadline);
+std::shared_ptr<Work> Communicator::launch(const DeviceLaunch& launch) {
+  std::vector<Primitive> flat(launch.primitives.begin(), launch.primitives.end());
+  for (Primitive& primitive : flat) primitive.flatten();
+  std::shared_ptr<Work> work = start(flat, launch.deadline);
+  if (launch.in_stream) work->wait(launch.deadline);
   return work;
 }
 

@@ -26,19 +26,30 @@ class Work {
   virtual ~Work() = default;
   /// On the CPU, blocks until they are done; call it once. On a device, orders the current stream.
   virtual void wait(const Deadline& deadline) = 0;
-  /// Whether work on a device has finished. Any thread may ask.
+  /// Whether work on a device has finished. Any thread may ask this and the next three.
   virtual bool done() { return false; }
-  /// Once done(): what went wrong on the device, if anything did.
+  /// Whether the device has finished what was ahead of it.
+  virtual bool reached() { return true; }
+  /// What has gone wrong on its communicator, if anything has.
   virtual std::optional<std::string> error() { return std::nullopt; }
-  /// Once done(): how long the device took, if the communicator was timing.
+  /// Once done(): how long the device took, if the launch was timed.
   virtual std::optional<std::chrono::nanoseconds> duration() { return std::nullopt; }
-  /// Once done() without an error: lets the backend enter that in its own records.
-  virtual void retire() {}
+  /// Whether it went into a CUDA graph. It then counts as done, and its replays are not seen.
+  [[nodiscard]] virtual bool is_captured() const { return false; }
 
   /// On a device: a stream, other than the caller's, on which what is enqueued follows the work.
   virtual c10::Stream stream() { throw std::logic_error("work on the CPU has no stream"); }
   /// Makes what has been enqueued on stream() part of the work.
   virtual void extend() {}
+};
+
+/// Primitives on a device that make progress together.
+struct DeviceLaunch {
+  std::span<const Primitive> primitives;
+  Deadline deadline;
+  std::int64_t sequence = 0;  ///< of its first call, for the profiler
+  bool in_stream = false;     ///< what follows on the current stream is to come after it
+  bool timed = false;
 };
 
 /// The one interface between a group and a backend, for one set of members. Failures are a
@@ -54,32 +65,31 @@ class Communicator {
   virtual void connect(const Deadline& /*deadline*/) {}
   [[nodiscard]] virtual bool connected() const { return true; }
 
-  /// Starts one primitive or, on a device, several that make progress together.
+  /// Starts one flattened primitive or, on a device, several that make progress together.
   virtual std::unique_ptr<Work> start(std::span<const Primitive> primitives,
                                       const Deadline& deadline) = 0;
-  /// The same on a device, where what follows on the current stream is to come after them.
-  virtual std::unique_ptr<Work> start_in_stream(std::span<const Primitive> primitives,
-                                                const Deadline& deadline);
+  /// Starts work on the current device, behind that on the current stream. By default it flattens
+  /// the primitives for start().
+  virtual std::shared_ptr<Work> launch(const DeviceLaunch& launch);
   /// Whether the user has asked that waiting for work on the device should block the host.
   [[nodiscard]] virtual bool waits_block_host() const { return false; }
 
   virtual void set_timeout(Duration /*timeout*/) {}
-  /// Whether work that starts later has a duration().
-  virtual void set_timing(bool /*on*/) {}
   /// Fails what is in progress and all that follows. Any thread may call it; it is bounded in time.
   virtual void abort() = 0;
-  /// Work on the device is stuck for the reason `why`, and the program has not come to be told.
-  virtual void give_up(const std::string& /*why*/) {}
+  /// Returns at once. It lets a close() that must wait for the other members start that wait early,
+  /// so that a rank's communicators all wait at the same time.
+  virtual void begin_closing() {}
   /// Delivers what was sent, and frees threads and sockets. Nothing may be in progress.
   virtual void close() = 0;
 
   /// Of a communicator on a device, once it is connected.
   struct Footprint {
-    std::optional<std::uint64_t> suspendable;  ///< what suspend() would free; unset if it cannot
+    bool can_offload = false;  ///< suspend() would free some memory
     bool in_graph = false;                     ///< a CUDA graph holds its kernels
   };
   virtual Footprint footprint() { return {}; }
-  /// Frees its memory, and takes it back. Every member calls them, while nothing is in progress.
+  /// Moves its memory to the host, and back. Every member calls them, while nothing is in progress.
   virtual void suspend(const Deadline& /*deadline*/) {}
   virtual void resume(const Deadline& /*deadline*/) {}
 

@@ -9,8 +9,9 @@
 
 namespace rankmesh::detail {
 
-/// What a backend is asked to do, in the one form that every backend gets right: tensors are flat
-/// and contiguous, reductions are on a dtype that the backend has, and all else moves as bytes.
+/// What a backend is asked to do. Its tensors are contiguous, and a reduction's are of a dtype that
+/// the backend has. NCCL takes them with any shape and dtype. Every other backend gets them after
+/// flatten(), which is the one form that they all get right.
 struct Primitive {
   enum class Kind : std::uint8_t {
     kAllReduce,      ///< `input` is `output`
@@ -20,7 +21,7 @@ struct Primitive {
     kReduceScatter,  ///< equal sizes
     kGather,         ///< equal sizes, from `input` into the root's `pieces`
     kScatter,        ///< equal sizes, from the root's `pieces` into `output`
-    kAllToAll,       ///< `send_counts` and `recv_counts` elements; on a device, see below
+    kAllToAll,       ///< `send_counts` and `recv_counts` bytes; on a device, see below
     kBarrier,
     kSend,
     kRecv,
@@ -39,20 +40,29 @@ struct Primitive {
   // On a device alone. An all-to-all there may also leave out its counts, for equal shares.
   at::Tensor factor;  ///< by which each member multiplies its input to a sum
   Tensors arriving;   ///< makes an all-to-all one from `pieces` into these
+  bool is_device_barrier = false;
 
   [[nodiscard]] bool is_transfer() const { return kind == Kind::kSend || kind == Kind::kRecv; }
+  [[nodiscard]] bool reduces() const {
+    return kind == Kind::kAllReduce || kind == Kind::kReduce || kind == Kind::kReduceScatter;
+  }
   [[nodiscard]] bool on_device() const {
-    if (!arriving.empty()) return true;
     const at::Tensor& tensor = input.defined() ? input : output;
-    return tensor.defined() && !tensor.is_cpu();
+    return tensor.defined() ? !tensor.is_cpu() : is_device_barrier || !arriving.empty();
   }
-  /// What it comes to in a group of one.
-  void run_alone() const {
-    const at::Tensor& from = kind == Kind::kScatter ? pieces[0] : input;
-    const at::Tensor& to = kind == Kind::kGather ? pieces[0] : output;
-    if (to.defined() && to.const_data_ptr() != from.const_data_ptr()) to.copy_(from);
-    if (factor.defined()) to.mul_(factor);
-  }
+  /// Makes every tensor one-dimensional and, unless the primitive reduces, a view of its bytes.
+  void flatten();
+  /// What it comes to in a group of one. Call flatten() first.
+  void run_alone() const;
 };
+
+/// A contiguous tensor's memory, as elements of `dtype` in this shape. The view is outside autograd,
+/// and does not go through the dispatcher, which would cost as much as the rest of a small call.
+at::Tensor view_of_memory(const at::Tensor& contiguous, at::ScalarType dtype, at::IntArrayRef shape);
+/// The same in one dimension. A tensor that is in that form already is returned itself.
+at::Tensor flat_view(const at::Tensor& contiguous, at::ScalarType dtype);
+inline at::Tensor flat_view(const at::Tensor& contiguous) {
+  return flat_view(contiguous, contiguous.scalar_type());
+}
 
 }  // namespace rankmesh::detail

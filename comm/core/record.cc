@@ -6,10 +6,10 @@
 namespace rankmesh::detail {
 namespace {
 
-TensorTypes types_of(const Tensors& tensors, std::size_t most) {
+TensorTypes types_of(const TensorList& tensors, std::size_t most) {
   TensorTypes types;
-  for (const at::Tensor& tensor : std::span(tensors).first(std::min(most, tensors.size())))
-    types.push_back({tensor.scalar_type(), !tensor.is_cpu(), c10::DimVector(tensor.sizes())});
+  for (const at::Tensor& tensor : std::span(tensors.data(), std::min(most, tensors.size())))
+    types.emplace_back(tensor);
   return types;
 }
 
@@ -20,7 +20,7 @@ std::vector<TraceEntry::Tensor> traced(const TensorTypes& types) {
   return list;
 }
 
-std::int64_t bytes_in(const Tensors& tensors) {
+std::int64_t bytes_in(const TensorList& tensors) {
   std::int64_t bytes = 0;
   for (const at::Tensor& tensor : tensors) bytes += tensor.numel() * tensor.element_size();
   return bytes;
@@ -65,12 +65,20 @@ Record::Record(std::shared_ptr<const GroupInfo> group, const Call& call, Deadlin
       deadline(deadline),
       on_device(call.on_device),
       timed(timed),
-      bytes(call.bytes.value_or(bytes_in(call.sent.empty() ? call.written : call.sent))),
+      bytes(call.bytes ? *call.bytes : bytes_in(call.sent.empty() ? call.written : call.sent)),
       inputs_(types_of(call.sent, kTracedTensors)),
       outputs_(types_of(call.written, kTracedTensors)) {}
 
 std::string Record::name() const {
   return fmt::format("{} {} #{}", group->name, name_of(operation()), sequence);
+}
+
+Ranks Record::others() const {
+  if (!route) return group->ranks;
+  if (route->peer != kAnyPeer) return group->ranks.select(Ranks::range(route->peer, 1));
+  std::vector<int> members = group->ranks.to_vector();
+  members.erase(members.begin() + group->rank);
+  return Ranks(std::move(members));
 }
 
 TraceEntry Record::as_entry() const {

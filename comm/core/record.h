@@ -15,6 +15,9 @@ namespace rankmesh::detail {
 
 /// Tensors without their data. A usual call's allocate nothing.
 struct TensorType {
+  explicit TensorType(const at::Tensor& tensor)
+      : dtype(tensor.scalar_type()), on_device(!tensor.is_cpu()), shape(tensor.sizes()) {}
+
   at::ScalarType dtype;
   bool on_device;
   c10::DimVector shape;
@@ -50,6 +53,8 @@ class Record {
   [[nodiscard]] Operation operation() const { return signature.operation; }
   /// "tp all_reduce #12"
   [[nodiscard]] std::string name() const;
+  /// The ranks that it needs. This one may be among them.
+  [[nodiscard]] Ranks others() const;
   [[nodiscard]] bool is_open() const { return state_ == State::kStarted; }
   [[nodiscard]] bool has_completed() const { return state_ == State::kCompleted; }
   [[nodiscard]] TraceEntry as_entry() const;
@@ -79,6 +84,12 @@ class Record {
   void add_device_time(std::chrono::nanoseconds time) { device_time_ += time.count(); }
   /// Only the first has an effect.
   void close(bool failed);
+  /// A call on a device has parts: its start on the host, and one for each launch. The end of the
+  /// last part closes it, and so does the end of one that has failed.
+  void add_part() { ++parts_; }
+  void end_part(bool failed) {
+    if (--parts_ == 0 || failed) close(failed);
+  }
 
   const std::shared_ptr<const GroupInfo> group;
   const Signature signature;
@@ -92,14 +103,22 @@ class Record {
   std::atomic<int> waiters = 0;
   /// The rank depends on the call, though no thread may be blocked in it.
   std::atomic<bool> awaited = false;
+  /// The host has launched it, but the GPU had not reached it when that was last asked.
+  std::atomic<bool> gpu_is_behind = false;
+  /// Some thread has found that it failed, and is asking the other ranks why.
+  std::atomic<bool> is_failing = false;
 
  private:
   TensorTypes inputs_;
   TensorTypes outputs_;
+  std::atomic<int> parts_ = 1;
   std::atomic<State> state_ = State::kStarted;
   std::atomic<Deadline::Clock::time_point> ended_;
   std::atomic<std::int64_t> device_time_ = 0;
   std::atomic<std::int64_t> blocked_time_ = 0;
 };
+
+using DeviceCalls = std::vector<std::shared_ptr<const Record>>;
+using Records = c10::SmallVector<std::shared_ptr<Record>, 2>;
 
 }  // namespace rankmesh::detail

@@ -16,39 +16,51 @@ class Record;
 /// Starts sends and receives that make progress together, and returns what waits for them all.
 using StartTransfers = std::function<std::function<void()>(std::vector<Primitive>)>;
 
-/// The group, as an operation's algorithm sees it. It runs primitives on the CPU at once, and
-/// keeps those on the device, which start together once the algorithm has returned.
+/// Collects what an algorithm asks of the device. It starts together once the algorithm returns.
+class DeviceSteps {
+ public:
+  virtual void add(Primitive&& primitive) = 0;
+  /// Runs `step` behind the last primitive, or at once if there has been none.
+  virtual void then(std::function<void()>&& step) = 0;
+
+ protected:
+  ~DeviceSteps() = default;
+};
+
+/// The group, as an operation's algorithm sees it. It runs primitives on the CPU at once, and hands
+/// those on the device to `device`. Without that, `run_at_once` gets them all.
 class Wire {
  public:
-  struct Deferred {
-    Primitive primitive;
-    std::vector<std::function<void()>> steps;
-  };
-
-  Wire(const GroupInfo& group, bool checking, c10::function_ref<void(Primitive&)> run_on_cpu)
-      : group_(group), checking_(checking), run_on_cpu_(run_on_cpu) {}
+  Wire(const GroupInfo& group, bool checking, c10::function_ref<void(Primitive&)> run_at_once,
+       DeviceSteps* device = nullptr)
+      : group_(group), checking_(checking), run_at_once_(run_at_once), device_(device) {}
 
   [[nodiscard]] const GroupInfo& group() const { return group_; }
   /// Whether sizes that the caller gave should be compared between ranks all the same.
   [[nodiscard]] bool checking() const { return checking_; }
 
   void run(Primitive primitive) {
-    if (group_.size() == 1) return primitive.run_alone();
-    primitive.on_device() ? deferred.push_back({std::move(primitive)}) : run_on_cpu_(primitive);
+    const bool alone = group_.size() == 1;
+    if (!alone && device_ != nullptr && primitive.on_device())
+      return device_->add(std::move(primitive));
+    primitive.flatten();
+    if (alone) return primitive.run_alone();
+    run_at_once_(primitive);
   }
   /// Runs `step` after the primitives so far. Whatever reads their output on the device goes here.
   void then(std::function<void()> step) {
-    deferred.empty() ? step() : deferred.back().steps.push_back(std::move(step));
+    if (device_ != nullptr) return device_->then(std::move(step));
+    step();
   }
 
   /// For a collective on the CPU alone. They take the group's own communicator.
   StartTransfers start_transfers;
-  std::vector<Deferred> deferred;
 
  private:
   const GroupInfo& group_;
   bool checking_;
-  c10::function_ref<void(Primitive&)> run_on_cpu_;
+  c10::function_ref<void(Primitive&)> run_at_once_;
+  DeviceSteps* device_;
 };
 
 /// A call and how to carry it out. The algorithm returns the call's result, whose tensors may be

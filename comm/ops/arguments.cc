@@ -21,6 +21,7 @@ std::string describe(const at::Tensor& tensor) {
 
 Arguments::Arguments(const GroupInfo& group, Operation operation, std::optional<Duration> timeout)
     : call{.operation = operation, .timeout = timeout}, group_(group) {
+  if (!timeout) return;
   if (const auto problem = problem_with_options({.timeout = timeout})) refuse(*problem);
 }
 
@@ -55,7 +56,12 @@ void Arguments::writes(const at::Tensor& tensor) {
   call.written.push_back(tensor);
 }
 
-at::Tensor Arguments::output(const at::Tensor& out, const Shape& shape, const at::Tensor& like) {
+void Arguments::updates(const at::Tensor& tensor) {
+  writes(tensor);
+  call.sent.push_back(tensor);
+}
+
+at::Tensor Arguments::output(const at::Tensor& out, at::IntArrayRef shape, const at::Tensor& like) {
   if (!out.defined()) return at::empty(shape, like.options());
   writes(out);
   if (out.sizes() != shape || out.scalar_type() != like.scalar_type() ||
@@ -136,18 +142,24 @@ std::int64_t Arguments::dim(std::int64_t dim, const at::Tensor& tensor) const {
   return dim < 0 ? dim + tensor.dim() : dim;
 }
 
+std::int64_t Arguments::equal_share(std::string_view what, const at::Tensor& tensor,
+                                    std::int64_t dim) const {
+  const std::int64_t whole = tensor.size(dim);
+  if (whole % group_.size() != 0) {
+    refuse(fmt::format("dimension {} has size {}, which {} members cannot share equally; give {}",
+                       dim, whole, group_.size(), what));
+  }
+  return whole / group_.size();
+}
+
 std::vector<std::int64_t> Arguments::shares(std::string_view what,
                                             const std::vector<std::int64_t>& sizes,
                                             const at::Tensor& tensor, std::int64_t dim) const {
-  const std::int64_t whole = tensor.size(dim);
   if (sizes.empty()) {
-    if (whole % group_.size() != 0) {
-      refuse(fmt::format("dimension {} has size {}, which {} members cannot share equally; give {}",
-                         dim, whole, group_.size(), what));
-    }
-    std::vector<std::int64_t> equal(group_.size(), whole / group_.size());
+    std::vector<std::int64_t> equal(group_.size(), equal_share(what, tensor, dim));
     return equal;
   }
+  const std::int64_t whole = tensor.size(dim);
   one_per_member(what, sizes.size());
   std::int64_t left = whole;
   for (const std::int64_t size : sizes) left = size < 0 || size > left ? -1 : left - size;

@@ -26,8 +26,10 @@ class Arguments {
   void sends(const at::Tensor& tensor);
   /// A tensor that the call fills.
   void writes(const at::Tensor& tensor);
+  /// One that is both.
+  void updates(const at::Tensor& tensor);
   /// The caller's `out`, checked against the result, or a new tensor if there is none.
-  at::Tensor output(const at::Tensor& out, const Shape& shape, const at::Tensor& like);
+  at::Tensor output(const at::Tensor& out, at::IntArrayRef shape, const at::Tensor& like);
   /// One tensor for each member, all of one dtype on one device.
   void sends_to_each(const Tensors& tensors);
 
@@ -41,6 +43,9 @@ class Arguments {
   void shapes(const std::vector<Shape>& shapes) const;
   /// `dim` counted from the front.
   [[nodiscard]] std::int64_t dim(std::int64_t dim, const at::Tensor& tensor) const;
+  /// A member's share of `dim`, where all are equal. `what` is the option that gives other shares.
+  [[nodiscard]] std::int64_t equal_share(std::string_view what, const at::Tensor& tensor,
+                                         std::int64_t dim) const;
   /// Each member's share of `dim`: `sizes`, or equal shares if that is empty.
   [[nodiscard]] std::vector<std::int64_t> shares(std::string_view what,
                                                  const std::vector<std::int64_t>& sizes,

@@ -31,12 +31,12 @@ TensorDict allocate(const Wire& wire, const std::string& outline) {
   return tensors;
 }
 
-Tensors bytes_of_each(const TensorDict& tensors) {
-  Tensors bytes;
+Tensors buffers_of(const TensorDict& tensors) {
+  Tensors buffers;
   for (const auto& [key, tensor] : tensors) {
-    if (tensor.numel() > 0) bytes.push_back(bytes_of(flat_input(tensor)));
+    if (tensor.numel() > 0) buffers.push_back(fit_input(tensor));
   }
-  return bytes;
+  return buffers;
 }
 
 }  // namespace
@@ -49,8 +49,8 @@ Task send_dict(const GroupInfo& group, const TensorDict& tensors, Peer to,
   arguments.call.argument = tensors;
   return {std::move(arguments.call), [=](Wire& wire) {
             send_message(wire, message, peer);
-            for (const at::Tensor& bytes : bytes_of_each(tensors))
-              wire.run({.kind = Kind::kSend, .input = bytes, .peer = peer});
+            for (const at::Tensor& buffer : buffers_of(tensors))
+              wire.run({.kind = Kind::kSend, .input = buffer, .peer = peer});
             return Result();
           }};
 }
@@ -61,8 +61,8 @@ Task recv_dict(const GroupInfo& group, Peer from, const CallOptions& options) {
   arguments.call.on_device = !group.device.is_cpu();
   return {std::move(arguments.call), [=](Wire& wire) -> Result {
             TensorDict tensors = allocate(wire, recv_message(wire, peer));
-            for (const at::Tensor& bytes : bytes_of_each(tensors))
-              wire.run({.kind = Kind::kRecv, .output = bytes, .peer = peer});
+            for (const at::Tensor& buffer : buffers_of(tensors))
+              wire.run({.kind = Kind::kRecv, .output = buffer, .peer = peer});
             return tensors;
           }};
 }
@@ -78,8 +78,8 @@ Task broadcast_dict(const GroupInfo& group, const TensorDict& tensors, Peer root
   return {std::move(arguments.call), [=](Wire& wire) -> Result {
             const std::string arrived = broadcast_message(wire, message, from);
             TensorDict result = is_root ? tensors : allocate(wire, arrived);
-            for (const at::Tensor& bytes : bytes_of_each(result)) {
-              wire.run({.kind = Kind::kBroadcast, .input = bytes, .output = bytes, .peer = from});
+            for (const at::Tensor& buffer : buffers_of(result)) {
+              wire.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = from});
             }
             return result;
           }};

@@ -4,7 +4,6 @@
 #include <map>
 #include <utility>
 
-#include <ATen/ops/zeros.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -25,6 +24,10 @@ bool is_own_part(const at::Tensor& part, const at::Tensor& whole, int rank) {
   return part.const_data_ptr() == start + (rank * part.nbytes());
 }
 
+std::string describe_dim(std::int64_t dim) {
+  return dim == 0 ? "dim 0" : fmt::format("dim {}", dim);
+}
+
 void reduce_uneven_shares(Wire& wire, const Reduction& reduction, const Tensors& shares,
                           const at::Tensor& result) {
   const int rank = wire.group().rank;
@@ -42,15 +45,14 @@ void reduce_uneven_shares(Wire& wire, const Reduction& reduction, const Tensors&
 Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOptions& options,
                 const at::Tensor& factor) {
   Arguments arguments(group, Operation::kAllReduce, options.timeout);
-  arguments.sends(tensor);
-  arguments.writes(tensor);
+  arguments.updates(tensor);
   const Reduction reduction(arguments, tensor, options.op, factor);
   arguments.call.op = options.op;
-  arguments.call.uniform = {tensor};
+  arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [=](Wire& wire) {
-            const at::Tensor flat = flat_input(tensor);
-            reduction.all_reduce(wire, flat);
-            deliver(wire, flat, tensor);
+            const at::Tensor buffer = fit_input(tensor);
+            reduction.all_reduce(wire, buffer);
+            deliver(wire, buffer, tensor);
             return Result();
           }};
 }
@@ -67,8 +69,7 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
   std::vector<Bucket> buckets;
   std::map<at::ScalarType, std::size_t> shared_bucket;
   for (const at::Tensor& tensor : tensors) {
-    arguments.sends(tensor);
-    arguments.writes(tensor);
+    arguments.updates(tensor);
     const Reduction reduction(arguments, tensor, options.op, factor);
     std::size_t index = buckets.size();
     if (tensor.is_cpu() && tensor.nbytes() <= kLargestToCopy)
@@ -77,13 +78,13 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
     buckets[index].tensors.push_back(tensor);
   }
   arguments.call.op = options.op;
-  arguments.call.uniform = tensors;
+  arguments.call.uniform.assign(tensors.begin(), tensors.end());
   return {
       std::move(arguments.call),
       [buckets = std::move(buckets), in_place = !any_overlap(tensors)](Wire& wire) {
         Tensors flats;
         for (const auto& [reduction, parts] : buckets)
-          flats.push_back(in_place && parts.size() == 1 ? flat_input(parts[0]) : flat_input(parts));
+          flats.push_back(in_place && parts.size() == 1 ? fit_input(parts[0]) : flat_input(parts));
         for (std::size_t i = 0; i < buckets.size(); ++i) {
           const auto& [reduction, parts] = buckets[i];
           reduction.all_reduce(wire, flats[i]);
@@ -101,11 +102,11 @@ Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   if (to == group.rank) arguments.writes(tensor);
   const Reduction reduction(arguments, tensor, options.op, factor);
   arguments.call.op = options.op;
-  arguments.call.uniform = {tensor};
+  arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [=](Wire& wire) {
-            const at::Tensor flat = flat_input(tensor);
-            reduction.reduce(wire, flat, to);
-            if (to == wire.group().rank) deliver(wire, flat, tensor);
+            const at::Tensor buffer = fit_input(tensor);
+            reduction.reduce(wire, buffer, to);
+            if (to == wire.group().rank) deliver(wire, buffer, tensor);
             return Result();
           }};
 }
@@ -116,24 +117,25 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   arguments.sends(tensor);
   const Reduction reduction(arguments, tensor, options.op, factor);
   const std::int64_t dim = arguments.dim(options.dim, tensor);
-  const std::vector<std::int64_t> shares = arguments.shares("`sizes`", options.sizes, tensor, dim);
-  const bool even = std::ranges::count(shares, shares[0]) == group.size();
-  Shape shape = tensor.sizes().vec();
-  shape[dim] = shares[group.rank];
+  const std::vector<std::int64_t> shares =
+      options.sizes.empty() ? Shape() : arguments.shares("`sizes`", options.sizes, tensor, dim);
+  const bool even = shares.empty() || std::ranges::count(shares, shares[0]) == group.size();
+  c10::DimVector shape(tensor.sizes());
+  shape[dim] = even ? arguments.equal_share("`sizes`", tensor, dim) : shares[group.rank];
   const at::Tensor result = arguments.output(options.out, shape, tensor);
   arguments.call.op = options.op;
-  arguments.call.uniform = {tensor};
+  arguments.call.uniform.push_back(tensor);
   arguments.call.dim = dim;
   arguments.call.detail =
-      even ? fmt::format("dim {}", dim) : fmt::format("dim {}, sizes {}", dim, shares);
+      even ? describe_dim(dim) : fmt::format("dim {}, sizes {}", dim, shares);
   return {std::move(arguments.call), [=](Wire& wire) -> Result {
             if (!even) {
               reduce_uneven_shares(wire, reduction, tensor.split_with_sizes(shares, dim), result);
               return result;
             }
-            const at::Tensor output = flat_output(result);
-            at::Tensor input = flat_input(parts_first(tensor, dim, wire.group().size()));
-            if (!is_own_part(output, input, wire.group().rank)) input = flat_input(input, output);
+            const at::Tensor output = fit_output(result);
+            at::Tensor input = fit_input(parts_first(tensor, dim, wire.group().size()));
+            if (!is_own_part(output, input, wire.group().rank)) input = fit_input(input, output);
             reduction.reduce_scatter(wire, input, output);
             deliver(wire, output, result);
             return result;
@@ -146,12 +148,11 @@ Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   const int from = arguments.root(root);
   const bool is_root = from == group.rank;
   is_root ? arguments.sends(tensor) : arguments.writes(tensor);
-  arguments.call.uniform = {tensor};
+  arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [=](Wire& wire) {
-            const at::Tensor flat = is_root ? flat_input(tensor) : flat_output(tensor);
-            const at::Tensor bytes = bytes_of(flat);
-            wire.run({.kind = Kind::kBroadcast, .input = bytes, .output = bytes, .peer = from});
-            if (!is_root) deliver(wire, flat, tensor);
+            const at::Tensor buffer = is_root ? fit_input(tensor) : fit_output(tensor);
+            wire.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = from});
+            if (!is_root) deliver(wire, buffer, tensor);
             return Result();
           }};
 }
@@ -161,19 +162,19 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
   arguments.sends(tensor);
   const at::Tensor part = tensor.dim() == 0 ? tensor.unsqueeze(0) : tensor;
   const std::int64_t dim = arguments.dim(options.dim, part);
-  Shape shape = part.sizes().vec();
+  c10::DimVector shape(part.sizes());
   shape[dim] *= group.size();
   const at::Tensor result = arguments.output(options.out, shape, tensor);
-  arguments.call.uniform = {tensor};
+  arguments.call.uniform.push_back(tensor);
   arguments.call.dim = dim;
-  arguments.call.detail = fmt::format("dim {}", dim);
+  arguments.call.detail = describe_dim(dim);
   return {
       std::move(arguments.call), [=](Wire& wire) -> Result {
         const at::Tensor parts = parts_first(result, dim, wire.group().size());
-        const at::Tensor output = flat_output(parts);
-        at::Tensor input = flat_input(tensor);
-        if (!is_own_part(input, output, wire.group().rank)) input = flat_input(input, output);
-        wire.run({.kind = Kind::kAllGather, .input = bytes_of(input), .output = bytes_of(output)});
+        const at::Tensor output = fit_output(parts);
+        at::Tensor input = fit_input(tensor);
+        if (!is_own_part(input, output, wire.group().rank)) input = fit_input(input, output);
+        wire.run({.kind = Kind::kAllGather, .input = std::move(input), .output = output});
         deliver(wire, output, parts);
         return result;
       }};
@@ -181,18 +182,11 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
 
 Task barrier(const GroupInfo& group, const CallOptions& options) {
   Arguments arguments(group, Operation::kBarrier, options.timeout);
-  if (group.device.is_cpu()) {
-    return {std::move(arguments.call), [](Wire& wire) {
-              wire.run({.kind = Kind::kBarrier});
-              return Result();
-            }};
-  }
   // Frameworks count on a barrier to connect NCCL.
-  arguments.call.on_device = arguments.call.blocks_host = true;
-  return {std::move(arguments.call), [](Wire& wire) {
-            const at::Tensor token =
-                at::zeros({1}, at::dtype(at::kFloat).device(wire.group().device));
-            wire.run({.kind = Kind::kAllReduce, .input = token, .output = token});
+  const bool on_device = !group.device.is_cpu();
+  arguments.call.on_device = arguments.call.blocks_host = on_device;
+  return {std::move(arguments.call), [on_device](Wire& wire) {
+            wire.run({.kind = Kind::kBarrier, .is_device_barrier = on_device});
             return Result();
           }};
 }

@@ -11,10 +11,6 @@
 namespace rankmesh::detail::ops {
 namespace {
 
-at::Tensor flat_view(const at::Tensor& fit) {
-  return fit.dim() == 1 && fit.stride(0) == 1 ? fit : fit.as_strided({fit.numel()}, {1});
-}
-
 at::Tensor flat_copy(const at::Tensor& tensor) {
   at::Tensor flat = at::empty({tensor.numel()}, tensor.options());
   flat.view(tensor.sizes()).copy_(tensor);
@@ -23,6 +19,7 @@ at::Tensor flat_copy(const at::Tensor& tensor) {
 
 /// The distance in elements from the first to one past the last.
 std::int64_t extent(const at::Tensor& tensor) {
+  if (tensor.is_contiguous()) return tensor.numel();
   std::int64_t last = 0;
   for (std::int64_t dim = 0; dim < tensor.dim(); ++dim)
     last += (tensor.size(dim) - 1) * tensor.stride(dim);
@@ -104,13 +101,13 @@ at::Tensor flat_input(const at::Tensor& tensor) {
   return is_fit(tensor) ? flat_view(tensor) : flat_copy(tensor);
 }
 
-at::Tensor flat_input(const at::Tensor& tensor, const at::Tensor& output) {
-  return may_overlap(tensor, output) ? flat_copy(tensor) : flat_input(tensor);
+at::Tensor fit_input(const at::Tensor& tensor) {
+  return is_fit(tensor) ? tensor : flat_copy(tensor);
 }
 
-at::Tensor flat_input(const at::Tensor& tensor, const Tensors& outputs) {
+at::Tensor fit_input(const at::Tensor& tensor, at::TensorList outputs) {
   const auto overlaps = [&](const at::Tensor& output) { return may_overlap(tensor, output); };
-  return std::ranges::any_of(outputs, overlaps) ? flat_copy(tensor) : flat_input(tensor);
+  return is_fit(tensor) && std::ranges::none_of(outputs, overlaps) ? tensor : flat_copy(tensor);
 }
 
 at::Tensor flat_input(const Tensors& tensors) {
@@ -124,7 +121,12 @@ at::Tensor flat_output(const at::Tensor& tensor) {
   return is_fit(tensor) ? flat_view(tensor) : at::empty({tensor.numel()}, tensor.options());
 }
 
+at::Tensor fit_output(const at::Tensor& tensor) {
+  return is_fit(tensor) ? tensor : at::empty({tensor.numel()}, tensor.options());
+}
+
 void deliver(Wire& wire, const at::Tensor& flat, const at::Tensor& tensor) {
+  if (flat.is_same(tensor)) return;
   if (is_fit(tensor) && flat.const_data_ptr() == tensor.const_data_ptr()) return;
   wire.then([flat, tensor] { tensor.copy_(flat.view(tensor.sizes())); });
 }
@@ -157,10 +159,10 @@ std::vector<Shape> shapes_of(const Tensors& tensors) {
 }
 
 at::Tensor bytes_of(const at::Tensor& flat) {
-  return flat_view(flat).view(at::kByte);
+  return flat_view(flat, at::kByte);
 }
 
-std::int64_t numel_of(const Shape& shape) {
+std::int64_t numel_of(at::IntArrayRef shape) {
   return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
 }
 

@@ -23,15 +23,19 @@ bool any_overlap(Tensors tensors);
 
 /// The values of `tensor`, flat and in row-major order.
 at::Tensor flat_input(const at::Tensor& tensor);
-/// The same, but never in memory that the backend is about to write as `output`.
-at::Tensor flat_input(const at::Tensor& tensor, const at::Tensor& output);
-/// The same, beside several outputs.
-at::Tensor flat_input(const at::Tensor& tensor, const Tensors& outputs);
 /// A copy of the values of all `tensors`, which have one dtype, end to end.
 at::Tensor flat_input(const Tensors& tensors);
 
 /// A flat buffer for a backend to fill. Call `deliver` after the primitive that does.
 at::Tensor flat_output(const at::Tensor& tensor);
+
+// These are for a primitive, which takes any shape. They return a fit tensor itself.
+
+at::Tensor fit_input(const at::Tensor& tensor);
+/// The same, but never in memory that the backend is about to write as one of the `outputs`.
+at::Tensor fit_input(const at::Tensor& tensor, at::TensorList outputs);
+at::Tensor fit_output(const at::Tensor& tensor);
+
 /// Once the wire has filled `flat`, makes its values those of `tensor`.
 void deliver(Wire& wire, const at::Tensor& flat, const at::Tensor& tensor);
 /// The same for tensors that lie end to end in `flat`.
@@ -41,7 +45,7 @@ void deliver(Wire& wire, const at::Tensor& flat, const Tensors& tensors);
 Tensors unflatten(const at::Tensor& flat, const std::vector<Shape>& shapes);
 std::vector<Shape> shapes_of(const Tensors& tensors);
 at::Tensor bytes_of(const at::Tensor& flat);
-std::int64_t numel_of(const Shape& shape);
+std::int64_t numel_of(at::IntArrayRef shape);
 
 /// A view of `tensor` whose row-major order lists the `parts` of `dim` one after the other.
 at::Tensor parts_first(const at::Tensor& tensor, std::int64_t dim, int parts);

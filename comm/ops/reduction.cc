@@ -73,7 +73,7 @@ ReduceOp on_booleans(ReduceOp op) {
 }
 
 at::Tensor real_view(const at::Tensor& flat) {
-  return flat.is_complex() ? flat.view(c10::toRealValueType(flat.scalar_type())) : flat;
+  return flat.is_complex() ? flat_view(flat, c10::toRealValueType(flat.scalar_type())) : flat;
 }
 
 }  // namespace
@@ -99,7 +99,7 @@ Reduction::Reduction(const Arguments& arguments, const at::Tensor& tensor, Reduc
       !(factor.is_cpu() || factor.device() == tensor.device()))
     arguments.refuse(
         "the factor of PREMUL_SUM must be one real number, on the CPU or beside the tensor");
-  // libtorch hands NCCL a float where it reads a bfloat16.
+  // NCCL would round the factor to bfloat16, and torch's own backends garble it.
   const bool native = tensor.is_cuda() && carrier_ != at::kBFloat16 &&
                       (factor.is_cpu() || factor.scalar_type() == carrier_);
   (native ? backend_factor_ : own_factor_) = factor.detach().reshape({});
@@ -149,7 +149,7 @@ void Reduction::reduce_scatter(Wire& wire, const at::Tensor& input,
 at::Tensor Reduction::carrier(const at::Tensor& flat) const {
   if (flat.scalar_type() == carrier_) return flat;
   const at::Tensor real = real_view(flat);
-  return real.itemsize() == c10::elementSize(carrier_) ? real.view(carrier_) : real.to(carrier_);
+  return real.itemsize() == c10::elementSize(carrier_) ? flat_view(real, carrier_) : real.to(carrier_);
 }
 
 at::Tensor Reduction::contribution(const at::Tensor& flat, bool may_change) const {
@@ -160,7 +160,7 @@ at::Tensor Reduction::contribution(const at::Tensor& flat, bool may_change) cons
 
 void Reduction::finish(Wire& wire, const at::Tensor& carried, const at::Tensor& flat) const {
   if (divides_) wire.then([carried, members = wire.group().size()] { carried.div_(members); });
-  deliver(wire, carried, real_view(flat));
+  if (!carried.is_same(flat)) deliver(wire, carried, real_view(flat));
 }
 
 void Reduction::fold_bits(Wire& wire, const at::Tensor& input, const at::Tensor& output) const {

@@ -5,7 +5,7 @@
 
 namespace rankmesh::detail::ops {
 
-/// One reduction on one dtype, carried out with what the backend has. Buffers are flat.
+/// One reduction on one dtype, carried out with what the backend has. Buffers are fit.
 class Reduction {
  public:
   /// Refuses a pair of dtype and operation that has no meaning or no exact form. Each member's
@@ -19,7 +19,7 @@ class Reduction {
   void reduce_scatter(Wire& wire, const at::Tensor& input, const at::Tensor& output) const;
 
  private:
-  /// `flat` as the backend reduces it: a view where the bits can stay, else a wider copy.
+  /// A buffer as the backend reduces it: itself, a view where the bits can stay, else a wider copy.
   [[nodiscard]] at::Tensor carrier(const at::Tensor& flat) const;
   /// The carrier of an input, times the factor unless the backend sees to that.
   [[nodiscard]] at::Tensor contribution(const at::Tensor& flat, bool may_change) const;

@@ -38,10 +38,10 @@ Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallO
   Arguments arguments(group, Operation::kSend, options.timeout);
   const int peer = arguments.route(to, Direction::kSend, tag);
   arguments.sends(tensor);
-  arguments.call.uniform = {tensor};
+  arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [=](Wire& wire) {
             wire.run({.kind = Primitive::Kind::kSend,
-                      .input = bytes_of(flat_input(tensor)),
+                      .input = fit_input(tensor),
                       .peer = peer,
                       .tag = tag});
             return Result();
@@ -53,13 +53,13 @@ Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const Cal
   Arguments arguments(group, Operation::kRecv, options.timeout);
   const int peer = arguments.route(from, Direction::kRecv, tag);
   arguments.writes(tensor);
-  arguments.call.uniform = {tensor};
+  arguments.call.uniform.push_back(tensor);
   return {
       std::move(arguments.call), [=](Wire& wire) {
-        const at::Tensor flat = flat_output(tensor);
+        const at::Tensor buffer = fit_output(tensor);
         wire.run(
-            {.kind = Primitive::Kind::kRecv, .output = bytes_of(flat), .peer = peer, .tag = tag});
-        deliver(wire, flat, tensor);
+            {.kind = Primitive::Kind::kRecv, .output = buffer, .peer = peer, .tag = tag});
+        deliver(wire, buffer, tensor);
         return Result();
       }};
 }
@@ -70,13 +70,14 @@ Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
   for (const auto& [direction, tensor, peer] : transfers) {
     direction == Direction::kSend ? arguments.sends(tensor) : arguments.writes(tensor);
   }
-  const Tensors& written = arguments.call.written;
+  const TensorList& written = arguments.call.written;
   const auto overwritten = [&](const at::Tensor& tensor) {
     return std::ranges::any_of(written,
                                [&](const at::Tensor& other) { return may_overlap(tensor, other); });
   };
 
   Batch batch;
+  batch.tasks.reserve(transfers.size());
   Tensors to_self;
   Tensors from_self;
   for (std::size_t i = 0; i < transfers.size(); ++i) {
@@ -107,7 +108,7 @@ Batch ring_shift(const GroupInfo& group, const at::Tensor& tensor,
                  const RingShiftOptions& options) {
   Arguments arguments(group, Operation::kRingShift, options.timeout);
   arguments.sends(tensor);
-  const at::Tensor result = arguments.output(options.out, tensor.sizes().vec(), tensor);
+  const at::Tensor result = arguments.output(options.out, tensor.sizes(), tensor);
   const int size = group.size();
   const int shift = options.shift % size;
   Batch batch = exchange(group,

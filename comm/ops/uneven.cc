@@ -93,24 +93,24 @@ at::Tensor landing(const Wire& wire, const TensorMeta& meta, const at::Tensor& o
   return out.defined() && TensorMeta::of(out) == meta ? out : meta.allocate(wire.group().device);
 }
 
-/// Where a list of results is received, and the flat bytes of each for a backend to fill.
+/// Where a list of results is received, and a fit buffer for each that a backend can fill.
 struct Landings {
   Landings(const Wire& wire, const Shapes& shapes, const at::Tensor& like, const Tensors& out) {
     for (std::size_t i = 0; i < shapes.size(); ++i) {
       tensors.push_back(landing(wire, {like.scalar_type(), !like.is_cpu(), shapes[i]},
                                 out.empty() ? at::Tensor() : out[i]));
-      bytes.push_back(bytes_of(flat_output(tensors.back())));
+      buffers.push_back(fit_output(tensors.back()));
     }
   }
 
   Tensors delivered(Wire& wire) const {
     for (std::size_t i = 0; i < tensors.size(); ++i)
-      deliver(wire, bytes[i].view(tensors[i].scalar_type()), tensors[i]);
+      deliver(wire, buffers[i], tensors[i]);
     return tensors;
   }
 
   Tensors tensors;
-  Tensors bytes;
+  Tensors buffers;
 };
 
 Counts byte_counts(const Shapes& shapes, std::int64_t element_size) {
@@ -175,14 +175,14 @@ Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& sh
   result[wire.group().rank].copy_(tensor);
   if (padded) {
     wire.run({.kind = Kind::kAllGather,
-              .input = bytes_of(rows[wire.group().rank]),
-              .output = bytes_of(rows)});
+              .input = rows[wire.group().rank],
+              .output = rows});
     return result;
   }
   for (int member = 0; member < members; ++member) {
-    const at::Tensor bytes = bytes_of(result[member]);
+    const at::Tensor& buffer = result[member];
     if (counts[member] > 0)
-      wire.run({.kind = Kind::kBroadcast, .input = bytes, .output = bytes, .peer = member});
+      wire.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = member});
   }
   return result;
 }
@@ -194,17 +194,16 @@ Tensors gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes
   if (all_equal(counts)) {
     const Landings landings(wire, is_root ? shapes : Shapes(), tensor, out);
     wire.run({.kind = Kind::kGather,
-              .input = bytes_of(flat_input(tensor, landings.bytes)),
-              .pieces = landings.bytes,
+              .input = fit_input(tensor, landings.buffers),
+              .pieces = landings.buffers,
               .peer = root});
     return landings.delivered(wire);
   }
   const at::Tensor room = room_for(is_root ? shapes : Shapes(), tensor);
-  const at::Tensor input = bytes_of(flat_input(tensor));
   wire.run({.kind = Kind::kAllToAll,
-            .input = input,
-            .output = bytes_of(room),
-            .send_counts = only(root, counts, input.numel()),
+            .input = fit_input(tensor),
+            .output = room,
+            .send_counts = only(root, counts, counts[wire.group().rank]),
             .recv_counts = is_root ? counts : Counts(counts.size())});
   return is_root ? unflatten(room, shapes) : Tensors();
 }
@@ -212,18 +211,17 @@ Tensors gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes
 /// Sends `tensors`, which the root alone has, of `counts` bytes each.
 void scatter_counted(Wire& wire, const Tensors& tensors, const Counts& counts, int root,
                      const at::Tensor& result) {
-  const at::Tensor output = flat_output(result);
-  const at::Tensor bytes = bytes_of(output);
+  const at::Tensor output = fit_output(result);
   if (all_equal(counts)) {
     Tensors pieces;
-    for (const at::Tensor& tensor : tensors) pieces.push_back(bytes_of(flat_input(tensor, output)));
-    wire.run({.kind = Kind::kScatter, .output = bytes, .pieces = std::move(pieces), .peer = root});
+    for (const at::Tensor& tensor : tensors) pieces.push_back(fit_input(tensor, output));
+    wire.run({.kind = Kind::kScatter, .output = output, .pieces = std::move(pieces), .peer = root});
   } else {
     wire.run({.kind = Kind::kAllToAll,
-              .input = tensors.empty() ? room_for({}, bytes) : bytes_of(flat_input(tensors)),
-              .output = bytes,
+              .input = tensors.empty() ? room_for({}, output) : flat_input(tensors),
+              .output = output,
               .send_counts = tensors.empty() ? Counts(counts.size()) : counts,
-              .recv_counts = only(root, counts, bytes.numel())});
+              .recv_counts = only(root, counts, output.numel() * output.element_size())});
   }
   deliver(wire, output, result);
 }
@@ -241,8 +239,8 @@ std::pair<TensorMeta, Shapes> announce(Wire& wire, const Tensors& tensors, int r
 void all_to_all_flat(Wire& wire, const at::Tensor& input, const Shapes& outgoing,
                      const at::Tensor& output, const Shapes& incoming) {
   wire.run({.kind = Kind::kAllToAll,
-            .input = bytes_of(input),
-            .output = bytes_of(output),
+            .input = input,
+            .output = output,
             .send_counts = byte_counts(outgoing, input.element_size()),
             .recv_counts = byte_counts(incoming, input.element_size())});
 }
@@ -257,9 +255,22 @@ Tensors all_to_all_listed(Wire& wire, const Tensors& tensors, const Shapes& inco
   const Landings landings(wire, incoming, tensors[0], out);
   Tensors pieces;
   for (const at::Tensor& tensor : tensors)
-    pieces.push_back(bytes_of(flat_input(tensor, landings.bytes)));
-  wire.run({.kind = Kind::kAllToAll, .pieces = std::move(pieces), .arriving = landings.bytes});
+    pieces.push_back(fit_input(tensor, landings.buffers));
+  wire.run({.kind = Kind::kAllToAll, .pieces = std::move(pieces), .arriving = landings.buffers});
   return landings.delivered(wire);
+}
+
+/// On a device, where the primitive needs no counts.
+Task all_to_all_evenly(Arguments& arguments, const at::Tensor& tensor, const at::Tensor& out) {
+  std::ignore = arguments.equal_share("`send_sizes`", tensor, arguments.dim(0, tensor));
+  at::Tensor result = arguments.output(out, tensor.sizes(), tensor);
+  arguments.call.uniform.push_back(tensor);
+  return {std::move(arguments.call), [tensor, result = std::move(result)](Wire& wire) -> Result {
+            const at::Tensor output = fit_output(result);
+            wire.run({.kind = Kind::kAllToAll, .input = fit_input(tensor, output), .output = output});
+            deliver(wire, output, result);
+            return result;
+          }};
 }
 
 Shapes with_rows(const at::Tensor& tensor, const Counts& rows) {
@@ -358,10 +369,11 @@ Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOpti
 Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAllOptions& options) {
   Arguments arguments(group, Operation::kAllToAll, options.timeout);
   arguments.sends(tensor);
-  const Counts sent =
-      arguments.shares("`send_sizes`", options.send_sizes, tensor, arguments.dim(0, tensor));
   // Equal shares out, with nothing said about the way in, are equal shares in.
   const bool even = options.send_sizes.empty() && options.recv_sizes.empty();
+  if (even && !tensor.is_cpu()) return all_to_all_evenly(arguments, tensor, options.out);
+  const Counts sent =
+      arguments.shares("`send_sizes`", options.send_sizes, tensor, arguments.dim(0, tensor));
   const Shapes given = with_rows(tensor, even ? sent : options.recv_sizes);
   if (!given.empty()) arguments.shapes(given);
   if (!given.empty() && given[group.rank][0] != sent[group.rank]) {
@@ -382,12 +394,8 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
                                   : given;
         const at::Tensor arrived =
             landing(wire, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
-        const at::Tensor output = flat_output(arrived);
-        const at::Tensor input = flat_input(tensor, output);
-        even && !tensor.is_cpu()
-            ? wire.run(
-                  {.kind = Kind::kAllToAll, .input = bytes_of(input), .output = bytes_of(output)})
-            : all_to_all_flat(wire, input, with_rows(tensor, sent), output, shapes);
+        const at::Tensor output = fit_output(arrived);
+        all_to_all_flat(wire, fit_input(tensor, output), with_rows(tensor, sent), output, shapes);
         deliver(wire, output, arrived);
         expect_shapes(wire, Operation::kAllToAll, given, shapes);
         return into(wire, Operation::kAllToAll, arrived, out);

@@ -87,10 +87,10 @@ void RpcAgent::abort(const std::string& group) {
   }
 }
 
-void RpcAgent::interrupt(const Verdict& reason) {
+void RpcAgent::interrupt(const std::string& what, const Verdict& reason) {
   const std::scoped_lock lock(mutex_);
   for (const auto& [id, call] : std::exchange(calls_, {}))
-    call->fail<PeerError>("was cut off: the job is regrouping, because " + reason.text, reason);
+    call->fail<PeerError>("was cut off: " + what + ", because " + reason.text, reason);
 }
 
 void RpcAgent::drain() {

@@ -40,8 +40,8 @@ class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
                                    const CallArguments& arguments);
   /// Fails the group's calls, here. They may still run on their peers.
   void abort(const std::string& group);
-  /// Fails every call, since some rank has begun to regroup.
-  void interrupt(const Verdict& reason);
+  /// Fails every call, since `what` has happened to the whole job.
+  void interrupt(const std::string& what, const Verdict& reason);
   /// Waits for the calls that have started, each until its deadline.
   void drain();
   void close();

@@ -15,6 +15,8 @@ std::exception_ptr same_kind(const std::exception& cause, const std::string& mes
     return std::make_exception_ptr(TimeoutError(message, verdict));
   if (dynamic_cast<const PeerError*>(&cause) != nullptr)
     return std::make_exception_ptr(PeerError(message, verdict));
+  if (dynamic_cast<const GpuError*>(&cause) != nullptr)
+    return std::make_exception_ptr(GpuError(message, verdict));
   if (dynamic_cast<const AbortedError*>(&cause) != nullptr)
     return std::make_exception_ptr(AbortedError(message));
   if (dynamic_cast<const SetupError*>(&cause) != nullptr)
@@ -22,15 +24,39 @@ std::exception_ptr same_kind(const std::exception& cause, const std::string& mes
   return std::make_exception_ptr(Error(message));
 }
 
+std::exception_ptr same_kind(const std::exception_ptr& cause, const std::string& message,
+                             const Verdict& verdict) try {
+  std::rethrow_exception(cause);
+} catch (const std::exception& thrown) {
+  return same_kind(thrown, message, verdict);
+}
+
+/// What the other ranks are told where this one stops for a reason that needed no investigation.
+Verdict blame_on_self(const GroupInfo& group, const std::string& predicate) {
+  const std::string finding = group.describe(group.rank) + " " + predicate;
+  return {Verdict::Cause::kLeftEarly, {group.ranks[group.rank]}, finding, finding};
+}
+
 }  // namespace
 
+std::shared_ptr<Channels> Channels::make(std::shared_ptr<const GroupInfo> group,
+                                         std::shared_ptr<Job> job, Duration timeout,
+                                         NcclOptions nccl, std::shared_ptr<Observers> observers) {
+  auto made = std::make_shared<Channels>(std::move(group), std::move(job), timeout, std::move(nccl),
+                                         std::move(observers));
+  made->generation_->watch->add(made);
+  return made;
+}
+
 Channels::Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> job,
-                   Duration timeout, NcclOptions nccl)
+                   Duration timeout, NcclOptions nccl, std::shared_ptr<Observers> observers)
     : group_(std::move(group)),
       job_(std::move(job)),
       generation_(job_->generation()),
       nccl_(std::move(nccl)),
-      timeout_(timeout) {}
+      timeout_(timeout),
+      observers_(std::move(observers)),
+      work_([this](const Record& call) { observers_->tell_of_completion(call); }) {}
 
 std::shared_ptr<Communicator> Channels::communicator(bool on_device, std::optional<int> peer) {
   const std::scoped_lock lock(mutex_);
@@ -71,7 +97,7 @@ void Channels::set_timeout(Duration timeout) {
 }
 
 void Channels::refuse(Operation operation) {
-  if (failed_ && (!closed_ || first_failure_.interruption)) raise(failure(operation));
+  if (failed_ && (!closed_ || first_failure_.source == Failure::Source::kRegroup)) raise(failure(operation));
   if (closed_) {
     throw AbortedError(group_->context(operation) +
                        ": the group is closed; keep it and its collection open while it is in use");
@@ -83,20 +109,21 @@ void Channels::refuse(Operation operation) {
 
 std::exception_ptr Channels::fail(Record& call, const std::exception& cause) {
   const Failure explained = explain(call, cause);
-  return note(explained, true) ? explained.error : failure(call.operation());
+  return note_call_failed(call, explained, true) ? explained.error : failure(call.operation());
 }
 
 std::string Channels::fail_unobserved(Record& call, const std::exception& cause) {
   const Failure explained = explain(call, cause);
-  note(explained, false);
+  note_call_failed(call, explained, false);
   return explained.message;
 }
 
 std::exception_ptr Channels::failure(Operation operation) {
   const std::scoped_lock lock(mutex_);
-  if (const std::optional<Verdict>& reason = first_failure_.interruption) {
-    return std::make_exception_ptr(
-        PeerError(group_->context(operation) + ": " + first_failure_.message, *reason));
+  if (first_failure_.source != Failure::Source::kOwn) {
+    return same_kind(first_failure_.error,
+                     group_->context(operation) + ": " + first_failure_.message,
+                     first_failure_.verdict);
   }
   if (std::exchange(unobserved_, false)) return first_failure_.error;
   return std::make_exception_ptr(
@@ -110,34 +137,58 @@ std::exception_ptr Channels::cause() {
   return first_failure_.error;
 }
 
-void Channels::give_up() {
-  std::unique_lock lock(mutex_);
-  const std::string why = first_failure_.message;
-  lock.unlock();
-  const std::scoped_lock teardown(teardown_);
-  for (const auto& [key, communicator] : communicators()) {
-    if (key.first) communicator->give_up(why);
-  }
+void Channels::raise(const std::exception_ptr& error) {
+  if (failed_) release_kernels_of_failed_group();
+  std::rethrow_exception(error);
 }
 
-void Channels::raise(const std::exception_ptr& error) {
-  if (failed_) abort_communicators(true);
-  std::rethrow_exception(error);
+void Channels::share_failure(const GpuFailure& failure, const std::exception_ptr& error) {
+  job_->recorder->note_failure(*group_, failure.call.empty() ? "the GPU's work" : failure.call,
+                               failure.verdict);
+  mark_failed({error, "the job's GPU work has failed: " + failure.message, failure.verdict,
+               Failure::Source::kGpuFailure},
+              false);
+}
+
+void Channels::release_host_calls() {
+  abort_communicators(false);
+  observers_->tell_of_failure();
+}
+
+void Channels::release_kernels() {
+  work_.mark_released();
+  abort_communicators(true);
+}
+
+// An aborted kernel leaves garbage, which the kernels behind it pass on to other ranks.
+void Channels::release_kernels_of_failed_group() {
+  DeviceWatch& watch = *generation_->watch;
+  if (!watch.has_failed() && !work_.is_released() && (!work_.idle() || work_.was_captured())) {
+    const Verdict verdict =
+        blame_on_self(*group_, "has aborted " + group_->name + " before its GPU work was done");
+    watch.fail({.message = verdict.text, .verdict = verdict},
+               std::make_exception_ptr(AbortedError(verdict.text)));
+  }
+  if (watch.has_failed()) return watch.note_told();
+  release_kernels();
 }
 
 void Channels::abort() {
   job_->recorder->note_failure(*group_, "", {});
   note({std::make_exception_ptr(AbortedError(group_->name + " was aborted")), "it was aborted"},
        true);
-  abort_communicators(true);
+  release_kernels_of_failed_group();
 }
 
 void Channels::interrupt(const Verdict& reason) {
   job_->recorder->note_failure(*group_, reason.finding.empty() ? "" : "another rank's call",
                                reason);
   const std::string message = "the job is regrouping\n  verdict: " + reason.text;
-  note({std::make_exception_ptr(PeerError(message, reason)), message, reason}, true);
-  abort_communicators(true);
+  note({std::make_exception_ptr(PeerError(message, reason)), message, reason,
+        Failure::Source::kRegroup},
+       true);
+  generation_->watch->note_regrouping();
+  release_kernels();
 }
 
 void Channels::set_suspended(bool on) {
@@ -173,8 +224,27 @@ void Channels::finish_host_calls(bool cut_short) {
   for (const auto& queue : queues()) queue->drain();
 }
 
-void Channels::close(bool cut_short) {
+void Channels::finish_device_work() {
+  for (const Deadline waited = Deadline::never(); !job_->failed && !work_.idle();) waited.pause();
+}
+
+// A device communicator's orderly end waits for its peers, and its abort for its kernels, which
+// may be queued behind another's.
+void Channels::begin_closing(bool cut_short) {
   finish_host_calls(cut_short);
+  if (!generation_->watch->is_regrouping()) generation_->watch->finish_announcing();
+  const std::scoped_lock teardown(teardown_);
+  for (const auto& [key, communicator] : communicators()) {
+    if (failed_ || (cut_short && key.first)) {
+      communicator->abort();
+    } else {
+      communicator->begin_closing();
+    }
+  }
+}
+
+void Channels::close(bool cut_short) {
+  begin_closing(cut_short);
   const std::scoped_lock teardown(teardown_);
   std::map<Key, std::shared_ptr<Communicator>> closing;
   {
@@ -182,12 +252,8 @@ void Channels::close(bool cut_short) {
     released_ = true;
     closing.swap(communicators_);
   }
-  // A device communicator's orderly end waits for its peers, and its abort for its kernels, which
-  // may be queued behind another's.
-  for (const auto& [key, communicator] : closing) {
-    if (failed_ || (cut_short && key.first)) communicator->abort();
-  }
   for (const auto& [key, communicator] : closing) communicator->close();
+  work_.mark_released();
 }
 
 std::vector<std::shared_ptr<WorkQueue>> Channels::queues() {
@@ -196,7 +262,14 @@ std::vector<std::shared_ptr<WorkQueue>> Channels::queues() {
   return {all.begin(), all.end()};
 }
 
-Channels::Failure Channels::explain(Record& call, const std::exception& cause) {
+Channels::Failure Channels::explain(Record& call, const std::exception& given) {
+  call.is_failing = true;
+  // After a CUDA error, NCCL and torch fail in many ways that do not name it.
+  const std::optional<Verdict> broken =
+      call.on_device ? generation_->watch->gpu_error(*group_) : std::nullopt;
+  const GpuError of_gpu(broken ? broken->text : "", broken.value_or(Verdict()));
+  const std::exception& cause = broken ? of_gpu : given;
+
   std::string message = group_->context(call.operation()) + ": " + cause_of(cause);
   const auto* wait = dynamic_cast<const CommunicationError*>(&cause);
   Verdict verdict = wait != nullptr ? wait->verdict() : Verdict();
@@ -206,26 +279,39 @@ Channels::Failure Channels::explain(Record& call, const std::exception& cause) {
     verdict = generation_->peers->investigate(call.id);
     message += "\n  verdict: " + verdict.text;
   }
+  if (call.on_device && wait == nullptr)
+    verdict = blame_on_self(*group_, "gave up when " + call.name() + " failed: " + cause_of(cause));
   if (!failed_) job_->recorder->note_failure(*group_, call.name(), verdict);
   call.close(/*failed=*/true);
-  return {same_kind(cause, message, verdict), message};
+  return {same_kind(cause, message, verdict), message, verdict};
 }
 
-bool Channels::note(Failure failure, bool observed) {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (failed_) return false;
-    first_failure_ = std::move(failure);
-    unobserved_ = !observed;
-    job_->failed = true;  // first, for whoever is thrown the group's failure
-    failed_ = true;
-  }
-  abort_communicators(false);
+bool Channels::mark_failed(Failure failure, bool observed) {
+  const std::scoped_lock lock(mutex_);
+  if (failed_) return false;
+  first_failure_ = std::move(failure);
+  unobserved_ = !observed;
+  job_->failed = true;  // first, for whoever is thrown the group's failure
+  work_.mark_failed();
+  failed_ = true;
   return true;
 }
 
+bool Channels::note(const Failure& failure, bool observed) {
+  if (!mark_failed(failure, observed)) return false;
+  abort_communicators(false);
+  observers_->tell_of_failure();
+  return true;
+}
+
+bool Channels::note_call_failed(const Record& call, const Failure& failure, bool observed) {
+  if (!call.on_device || work_.is_released()) return note(failure, observed);
+  return generation_->watch->fail(
+      {call.name(), failure.message, failure.verdict, is_timeout(failure.error)}, failure.error,
+      [&] { return mark_failed(failure, observed); });
+}
+
 void Channels::abort_communicators(bool on_device) {
-  if (on_device) device_aborted_ = true;
   const std::scoped_lock lock(teardown_);
   for (const auto& [key, communicator] : communicators()) {
     if (key.first == on_device) communicator->abort();

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/runtime/device_work.h"
 #include "rankmesh/comm/runtime/job.h"
+#include "rankmesh/comm/runtime/observers.h"
 #include "rankmesh/control/work_queue.h"
 
 namespace rankmesh::detail {
@@ -20,12 +22,17 @@ namespace rankmesh::detail {
 /// Thread-safe.
 class Channels {
  public:
+  /// In the job's present generation, and under its DeviceWatch.
+  static std::shared_ptr<Channels> make(std::shared_ptr<const GroupInfo> group,
+                                        std::shared_ptr<Job> job, Duration timeout,
+                                        NcclOptions nccl, std::shared_ptr<Observers> observers);
   Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> job, Duration timeout,
-           NcclOptions nccl);
+           NcclOptions nccl, std::shared_ptr<Observers> observers);
 
   [[nodiscard]] const GroupInfo& group() const { return *group_; }
   [[nodiscard]] Job& job() const { return *job_; }
   [[nodiscard]] const Generation& generation() const { return *generation_; }
+  [[nodiscard]] DeviceWork& work() { return work_; }
   /// The whole group's communicator, or null if that is not connected.
   [[nodiscard]] std::shared_ptr<Communicator> connected(bool on_device);
 
@@ -55,9 +62,10 @@ class Channels {
       refuse(operation);
     return admission;
   }
+  [[nodiscard]] bool is_starting_a_call() const { return starting_ > 0; }
   /// Fails the call and the group, unless it has failed already, and returns what the caller is to
   /// be thrown. A timeout or a lost peer is investigated first, while the peers still see this rank
-  /// waiting. Then CPU work is released.
+  /// waiting. Then CPU work is released. A call on the device fails the whole job.
   std::exception_ptr fail(Record& call, const std::exception& cause);
   /// The same where no caller waits. The next one is thrown this error, whose text is returned.
   std::string fail_unobserved(Record& call, const std::exception& cause);
@@ -67,11 +75,14 @@ class Channels {
   /// is queued behind them would compute on garbage with nobody told.
   [[noreturn]] void raise(const std::exception_ptr& error);
 
-  /// Whether the kernels have been released.
-  [[nodiscard]] bool device_aborted() const { return device_aborted_; }
-  /// See Communicator::give_up.
-  void give_up();
+  // The steps of a GPU failure, which DeviceWatch describes.
 
+  /// Fails the group, and does not block. Its next call throws an error of the class of `error`.
+  void share_failure(const GpuFailure& failure, const std::exception_ptr& error);
+  void release_host_calls();
+  void release_kernels();
+
+  /// If the group has unfinished work on the device, that fails the whole job.
   void abort();
   /// Some rank has begun to regroup. Releases what is blocked, kernels too. Unless the group had
   /// failed, every call throws a PeerError of this `reason`.
@@ -91,6 +102,10 @@ class Channels {
   void refuse_calls(bool cut_short);
   /// Each within its deadline.
   void finish_host_calls(bool cut_short);
+  /// Returns once it is idle, or once some group of the job has failed.
+  void finish_device_work();
+  /// Call it on all groups before close(), so that their communicators end at the same time.
+  void begin_closing(bool cut_short);
   void close(bool cut_short);
 
  private:
@@ -99,13 +114,19 @@ class Channels {
   struct Failure {
     std::exception_ptr error;
     std::string message;
-    std::optional<Verdict> interruption;
+    Verdict verdict;
+    /// Where it came from, if not from this group's own call.
+    enum class Source : std::uint8_t { kOwn, kGpuFailure, kRegroup } source = Source::kOwn;
   };
 
   [[noreturn]] void refuse(Operation operation);
   std::vector<std::shared_ptr<WorkQueue>> queues();
   Failure explain(Record& call, const std::exception& cause);
-  bool note(Failure failure, bool observed);
+  /// These return whether it was the group's first failure. The first does not block.
+  bool mark_failed(Failure failure, bool observed);
+  bool note(const Failure& failure, bool observed);
+  bool note_call_failed(const Record& call, const Failure& failure, bool observed);
+  void release_kernels_of_failed_group();
   void abort_communicators(bool on_device);
   std::map<Key, std::shared_ptr<Communicator>> communicators();
 
@@ -119,7 +140,8 @@ class Channels {
   std::atomic<int> starting_ = 0;  // calls that have been admitted, and are in no queue yet
   std::atomic<int> starting_on_device_ = 0;
   std::atomic<bool> suspended_ = false;
-  std::atomic<bool> device_aborted_ = false;
+  std::shared_ptr<Observers> observers_;
+  DeviceWork work_;
 
   std::mutex mutex_;
   Failure first_failure_;

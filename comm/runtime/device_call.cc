@@ -1,8 +1,8 @@
 #include "rankmesh/comm/runtime/device_call.h"
 
 #include <algorithm>
-#include <map>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -11,35 +11,94 @@
 #include <c10/core/StreamGuard.h>
 
 #include "rankmesh/comm/errors.h"
+#include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
 namespace {
 
 c10::Stream current_stream(at::Device device) {
-  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+  return c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
 }
+
+/// Sleeps for a share of the time waited so far, which bounds the delay that polling adds.
+void pause_since(Deadline::Clock::time_point start) {
+  constexpr int kShare = 16;
+  constexpr std::chrono::nanoseconds kLongest = std::chrono::milliseconds(1);
+  std::this_thread::sleep_for(std::min(kLongest, (Deadline::Clock::now() - start) / kShare));
+}
+
+/// What a call asks of one communicator, and the steps that use what arrives. It owns the tensors.
+struct Part {
+  explicit Part(std::optional<int> link) : link(link) {}
+
+  std::optional<int> link;  ///< the peer of the link; the group's own communicator has none
+  c10::SmallVector<Primitive, 2> primitives;
+  std::vector<std::function<void()>> steps;
+  Records records;
+};
+
+/// Sorts the primitives of a call's tasks by communicator.
+class Parts final : public DeviceSteps {
+ public:
+  explicit Parts(const GroupInfo& group) : group_(group) {}
+
+  void begin(const Task& task) {
+    task_ = &task;
+    last_ = nullptr;
+  }
+
+  void add(Primitive&& primitive) override {
+    std::optional<int> link;
+    if (primitive.is_transfer() && !task_->call.without_links)
+      link = std::exchange(primitive.peer, group_.rank_in_link(primitive.peer));
+    // Links are taken in ascending order on both ends, so connecting them cannot deadlock.
+    last_ = std::ranges::lower_bound(list, link, {}, &Part::link);
+    if (last_ == list.end()) {
+      last_ = &list.emplace_back(link);
+    } else if (last_->link != link) {
+      last_ = list.insert(last_, Part(link));
+    }
+    last_->primitives.push_back(std::move(primitive));
+    if (last_->records.empty() || last_->records.back() != task_->record)
+      last_->records.push_back(task_->record);
+  }
+
+  void then(std::function<void()>&& step) override {
+    if (last_ == nullptr) return step();
+    last_->steps.push_back(std::move(step));
+  }
+
+  c10::SmallVector<Part, 1> list;
+
+ private:
+  const GroupInfo& group_;
+  const Task* task_ = nullptr;
+  Part* last_ = nullptr;
+};
 
 class DeviceCall final : public Completion {
  public:
-  DeviceCall(DeviceWatch& watch, const Deadline& deadline, bool checking)
-      : channels_(watch.channels()),
-        watch_(watch.shared_from_this()),
+  DeviceCall(std::shared_ptr<Channels> channels, const Deadline& deadline, bool checking)
+      : channels_(std::move(channels)),
         deadline_(deadline),
         checking_(checking),
-        issuing_(current_stream(channels_->group().device)) {}
+        issuing_(current_stream(group().device)) {}
 
   void launch(std::span<const Task> tasks, Blocking blocking) {
     const c10::DeviceGuard on_device(group().device);
+    const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+    parts_ = std::make_shared<Parts>(group());
     for (const Task& task : tasks) run_algorithm(task);
-    in_stream_ = blocking == Blocking::kYes && launches_->size() <= 1;
-    // Links are taken in ascending order on both ends, so connecting them cannot deadlock.
-    for (auto& entry : *launches_) {
-      if (!broken_) guarded([&] { start(entry.first, entry.second); });
+    in_stream_ = blocking == Blocking::kYes && parts_->list.size() <= 1;
+    for (Part& part : parts_->list) {
+      if (!broken_) guarded([&] { start(part); });
     }
-    if (launches_->empty() && (blocks_host_ || !in_stream_))
-      local_work_.emplace(issuing_.device_type()).record(issuing_);
-    if (in_stream_) launches_->clear();
-    for (const Task& task : tasks) watch_->close_when_done(task.record, error_ != nullptr);
+    if (parts_->list.empty() && (blocks_host_ || !in_stream_) && !broken_)
+      guarded([&] { local_work_.emplace(issuing_.device_type()).record(issuing_); });
+    if (in_stream_) parts_.reset();
+    // Nothing else watches work that needs no communicator, so its record stays open meanwhile.
+    if (local_work_ && in_stream_) synchronize();
+    for (const Task& task : tasks) task.record->end_part(error_ != nullptr);
     // The watch may have released the kernels for this caller's sake, so it cannot be told later.
     if (channels_->failed()) wait();
   }
@@ -47,8 +106,8 @@ class DeviceCall final : public Completion {
   const Result& wait() override {
     if (blocks_host_) synchronize();
     const std::scoped_lock lock(mutex_);
-    if (!error_ && channels_->failed()) error_ = channels_->failure(record_->operation());
     if (!broken_ && !in_stream_) guarded([&] { order(current_stream(group().device)); });
+    if (!error_ && channels_->failed()) error_ = channels_->failure(record_->operation());
     if (error_) channels_->raise(error_);
     return result_;
   }
@@ -59,7 +118,12 @@ class DeviceCall final : public Completion {
     block_until_finished(limit < deadline_.remaining() ? Deadline(limit) : deadline_);
   }
 
-  bool ready() override { return broken_ || channels_->failed() || finished(); }
+  bool ready() override try {
+    return broken_ || channels_->failed() || finished();
+  } catch (const c10::Error&) {
+    if (!channels_->generation().watch->fail_if_gpu_is_broken()) throw;
+    return true;
+  }
 
   void when_waitable(const std::function<void()>& callback) override {
     const c10::StreamGuard behind_the_work(works_.empty() ? issuing_ : works_.back()->stream());
@@ -74,20 +138,14 @@ class DeviceCall final : public Completion {
     });
   }
 
- private:
-  /// What the call asks of one communicator, and the steps that use what arrives.
-  struct Launch {
-    std::vector<Primitive> primitives;
-    std::vector<std::function<void()>> steps;
-    Records records;
-  };
-  /// By the peer of the link; the group's own communicator has none.
-  using Launches = std::map<std::optional<int>, Launch>;
+  std::optional<std::chrono::nanoseconds> duration() override {
+    return !works_.empty() && finished() ? works_.back()->duration() : std::nullopt;
+  }
 
+ private:
   template <typename Step>
   void guarded(const Step& step) {
     try {
-      const at::AutoDispatchBelowADInplaceOrView outside_autograd;
       step();
     } catch (const MismatchError&) {
       error_ = std::current_exception();
@@ -96,32 +154,29 @@ class DeviceCall final : public Completion {
     }
   }
 
-  void start(std::optional<int> link, Launch& launch) {
-    record_ = launch.records.front();
-    const std::shared_ptr<Communicator> communicator = channels_->communicator(true, link);
-    communicator->connect(deadline_);
-    communicator->set_timing(record_->timed);
+  void start(Part& part) {
+    if (record_ != part.records.front()) record_ = part.records.front();
+    const auto watched = channels_->work().launching(record_);
+    const std::shared_ptr<Communicator> communicator = channels_->communicator(true, part.link);
     blocks_host_ |= communicator->waits_block_host();
-    works_.push_back(
-        watch_->launch(std::move(launch.records), in_stream_ ? nullptr : launches_, [&] {
-          std::unique_ptr<Work> work =
-              in_stream_ ? communicator->start_in_stream(launch.primitives, deadline_)
-                         : communicator->start(launch.primitives, deadline_);
-          if (launch.steps.empty()) return work;
-          const c10::StreamGuard behind_the_work(in_stream_ ? issuing_ : work->stream());
-          for (const auto& step : launch.steps) step();
-          if (!in_stream_) work->extend();
-          return work;
-        }));
+    const std::shared_ptr<Work>& work = works_.emplace_back(communicator->launch(
+        {part.primitives, deadline_, record_->sequence, in_stream_, record_->timed}));
+    const auto hand_over = c10::make_scope_exit([&] {
+      channels_->work().add(std::move(part.records), work, in_stream_ ? nullptr : parts_);
+    });
+    if (part.steps.empty()) return;
+    const c10::StreamGuard behind_the_work(in_stream_ ? issuing_ : work->stream());
+    for (const auto& step : part.steps) step();
+    if (!in_stream_) work->extend();
   }
 
   void order(const c10::Stream& waiting) {
     for (const auto& work : works_) work->wait(deadline_);
     if (local_work_) local_work_->block(waiting);
     // The allocator hands freed memory to the issuing stream at once. Unless that is the one that
-    // has waited, the watch keeps the tensors until the work is done.
-    if (launches_ && waiting == issuing_) launches_->clear();
-    launches_.reset();
+    // has waited, the group keeps the tensors until the work is done.
+    if (parts_ && waiting == issuing_) parts_->list.clear();
+    parts_.reset();
   }
 
   [[nodiscard]] bool finished() const {
@@ -130,17 +185,36 @@ class DeviceCall final : public Completion {
     return std::ranges::all_of(works_, &Work::done) && (!local_work_ || local_work_->query());
   }
 
+  /// A call that has finished well is not blamed for what happens to its communicator later.
+  [[nodiscard]] std::optional<std::string> error_on_device() const {
+    for (const auto& work : works_) {
+      if (auto error = record_->is_open() ? work->error() : std::nullopt) return error;
+    }
+    return std::nullopt;
+  }
+
   void block_until_finished(const Deadline& deadline) {
     const std::scoped_lock lock(mutex_);
-    if (!broken_)
-      guarded([&] { watch_->block_until([&] { return finished(); }, works_, deadline); });
+    if (!broken_) guarded([&] { poll_until_finished(deadline); });
+  }
+
+  void poll_until_finished(const Deadline& deadline) {
+    std::optional<Deadline::Clock::time_point> start;
+    while (true) {
+      // Work that was aborted or broke can count as done, so the other two are asked afterwards.
+      const bool done = finished();
+      if (channels_->failed()) throw AbortedError("aborted");
+      if (const auto error = error_on_device()) throw PeerError(*error);
+      if (local_work_) record_->gpu_is_behind = !done;
+      if (done) return;
+      if (deadline.expired()) throw timeout_on_device(deadline);
+      pause_since(start ? *start : start.emplace(Deadline::Clock::now()));
+    }
   }
 
   [[nodiscard]] std::exception_ptr outcome() {
     if (std::exception_ptr cause = channels_->cause()) return cause;
-    for (const auto& work : works_) {
-      if (const auto cause = work->error()) return std::make_exception_ptr(PeerError(*cause));
-    }
+    if (const auto error = error_on_device()) return std::make_exception_ptr(PeerError(*error));
     const std::scoped_lock lock(mutex_);
     return error_;
   }
@@ -152,18 +226,9 @@ class DeviceCall final : public Completion {
     record_ = task.record;
     blocks_host_ |= task.call.blocks_host;
     const auto run_on_cpu = std::bind_front(&DeviceCall::run_on_host, this);
-    Wire wire(group(), checking_, run_on_cpu);
+    parts_->begin(task);
+    Wire wire(group(), checking_, run_on_cpu, parts_.get());
     if (!broken_) guarded([&] { result_ = task.algorithm(wire); });
-    for (auto& [primitive, steps] : wire.deferred) {
-      std::optional<int> link;
-      if (primitive.is_transfer() && !task.call.without_links)
-        link = std::exchange(primitive.peer, group().rank_in_link(primitive.peer));
-      Launch& launch = (*launches_)[link];
-      launch.primitives.push_back(std::move(primitive));
-      std::ranges::move(steps, std::back_inserter(launch.steps));
-      if (launch.records.empty() || launch.records.back() != record_)
-        launch.records.push_back(record_);
-    }
   }
 
   void run_on_host(const Primitive& primitive) {
@@ -182,32 +247,32 @@ class DeviceCall final : public Completion {
   }
 
   std::shared_ptr<Channels> channels_;
-  std::shared_ptr<DeviceWatch> watch_;
   Deadline deadline_;
   bool checking_;
   c10::Stream issuing_;
 
-  // Of the task whose algorithm is running, or ran last.
+  // Of the task whose algorithm is running, or of the last launch.
   std::shared_ptr<Record> record_;
 
   // Fixed once the call has been launched.
   bool in_stream_ = false;
   bool blocks_host_ = false;
-  Works works_;
+  c10::SmallVector<std::shared_ptr<Work>, 1> works_;
   std::optional<c10::Event> local_work_;  // of a call that needed no communicator
   Result result_;
 
   std::mutex mutex_;
-  std::shared_ptr<Launches> launches_ = std::make_shared<Launches>();  // which own the tensors
+  std::shared_ptr<Parts> parts_;
   std::exception_ptr error_;
   std::atomic<bool> broken_ = false;  // the error is the group's failure, not a mismatch
 };
 
 }  // namespace
 
-std::shared_ptr<Completion> start_on_device(DeviceWatch& watch, std::span<const Task> tasks,
-                                            bool checking, Blocking blocking) {
-  const auto call = std::make_shared<DeviceCall>(watch, tasks.front().record->deadline, checking);
+std::shared_ptr<Completion> start_on_device(const std::shared_ptr<Channels>& channels,
+                                            std::span<const Task> tasks, bool checking,
+                                            Blocking blocking) {
+  auto call = std::make_shared<DeviceCall>(channels, tasks.front().record->deadline, checking);
   call->launch(tasks, blocking);
   return call;
 }

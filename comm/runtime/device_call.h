@@ -5,7 +5,6 @@
 
 #include "rankmesh/comm/pending.h"
 #include "rankmesh/comm/runtime/channels.h"
-#include "rankmesh/comm/runtime/device_watch.h"
 #include "rankmesh/comm/runtime/host_call.h"
 
 namespace rankmesh::detail {
@@ -13,7 +12,7 @@ namespace rankmesh::detail {
 /// Launches one task or more on the calling thread, behind the work on its current stream: one
 /// launch for each communicator that they use. The result is that of the last task. A `blocking`
 /// caller waits at once, so its work may run on that stream itself.
-std::shared_ptr<Completion> start_on_device(DeviceWatch& watch, std::span<const Task> tasks,
-                                            bool checking, Blocking blocking);
+std::shared_ptr<Completion> start_on_device(const std::shared_ptr<Channels>& channels,
+                                            std::span<const Task> tasks, bool checking, Blocking blocking);
 
 }  // namespace rankmesh::detail

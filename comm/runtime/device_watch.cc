@@ -1,201 +1,227 @@
 #include "rankmesh/comm/runtime/device_watch.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <thread>
 #include <utility>
 
-#include <c10/core/DeviceGuard.h>
-#include <c10/util/ScopeExit.h>
+#include <fmt/format.h>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/runtime/channels.h"
+#include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
-namespace {
 
-using namespace std::chrono_literals;
-
-/// Sleeps for a share of the time waited so far, which bounds the delay that polling adds.
-void pause_since(Deadline::Clock::time_point start) {
-  constexpr int kShare = 16;
-  std::this_thread::sleep_for(
-      std::min<std::chrono::nanoseconds>((Deadline::Clock::now() - start) / kShare, 10ms));
+void end_process(const std::string& why) {
+  report_error("Ending the process: " + why);
+  std::abort();
 }
 
-TimeoutError timeout_on_device(const Deadline& deadline) {
-  return TimeoutError("timed out on the GPU after " + format_duration(deadline.timeout()));
-}
-
-}  // namespace
-
-std::shared_ptr<Work> DeviceWatch::launch(Records records, std::shared_ptr<void> in_use,
-                                          const std::function<std::unique_ptr<Work>()>& start) {
-  std::list<Entry> spent;
-  std::list<Entry>::iterator entry;
-  {
-    const std::scoped_lock lock(mutex_);
-    spent.swap(spent_);
-    for (const auto& record : records) ++open_[record.get()].works;
-    entry = entries_.insert(entries_.end(), {std::move(records), std::move(in_use)});
-    if (!std::exchange(watched_, true))
-      channels_->job().watchdog->watch([self = shared_from_this()] { return self->check(); });
-  }
-  std::shared_ptr<Work> work;
-  const auto settle = c10::make_scope_exit([&] {
-    const std::scoped_lock lock(mutex_);
-    work ? void(entry->work = work) : spent.splice(spent.end(), entries_, entry);
+void DeviceWatch::start(Watchdog& watchdog) {
+  watchdog.watch([weak = weak_from_this()] {
+    const auto self = weak.lock();
+    if (!self || self->stopped_) return false;
+    run_reporting([&] { self->check(); });
+    return true;
   });
-  work = start();
-  return work;
 }
 
-void DeviceWatch::close_when_done(const std::shared_ptr<Record>& record, bool failed) {
+void DeviceWatch::add(const std::shared_ptr<Channels>& group) {
   const std::scoped_lock lock(mutex_);
-  Open& open = open_[record.get()];
-  open.launching = false;
-  if (!failed && open.works > 0) return;
-  open_.erase(record.get());
-  record->close(failed);
+  std::erase_if(groups_, [](const auto& earlier) { return earlier.expired(); });
+  groups_.push_back(group);
+  if (failure_) group->share_failure(*failure_, error_);
 }
 
-void DeviceWatch::sweep() try {
-  std::unique_lock lock(mutex_);
-  if (entries_.empty()) return;
-  const c10::DeviceGuard on_device(channels_->group().device);
-  std::list<Entry> over;
-  for (auto next = entries_.begin(); next != entries_.end();) {
-    const auto entry = next++;
-    // Work that broke counts as done, but its kernel spins until it is aborted.
-    if (!entry->work || !entry->work->done() ||
-        (entry->work->error() && !channels_->device_aborted()))
-      continue;
-    finish(*entry);
-    over.splice(over.end(), entries_, entry);
-  }
-  lock.unlock();
-  // On a communicator that has failed, libtorch would log that for each of them.
-  const bool is_lost = !over.empty() && lost_peer();
-  for (const Entry& entry : over) {
-    if (!is_lost && !channels_->device_aborted()) entry.work->retire();
-  }
-  over.remove_if([](const Entry& entry) { return !entry.in_use; });
-  lock.lock();
-  spent_.splice(spent_.end(), over);
-} catch (const c10::Error& error) {
-  abandon_all(error);
-}
-
-/// The device itself has failed, or the process is exiting.
-void DeviceWatch::abandon_all(const std::exception& cause) {
-  Records calls;
-  {
-    const std::scoped_lock lock(mutex_);
-    for (auto next = entries_.begin(); next != entries_.end();) {
-      const auto entry = next++;
-      if (!entry->work) continue;
-      calls.insert(calls.end(), entry->records.begin(), entry->records.end());
-      spent_.splice(spent_.end(), entries_, entry);
-    }
-  }
-  for (const auto& call : calls) channels_->fail_unobserved(*call, cause);
-}
-
-void DeviceWatch::free_spent() {
-  sweep();
-  std::list<Entry> spent;
+DeviceWatch::Groups DeviceWatch::groups() {
+  Groups alive;
   const std::scoped_lock lock(mutex_);
-  spent.swap(spent_);
-}
-
-bool DeviceWatch::idle() {
-  sweep();
-  const std::scoped_lock lock(mutex_);
-  return entries_.empty();
-}
-
-void DeviceWatch::drain() {
-  for (const auto start = Deadline::Clock::now(); !idle() && !channels_->job().failed;)
-    pause_since(start);
-}
-
-void DeviceWatch::finish(const Entry& entry) {
-  const bool failed = channels_->failed();
-  for (const auto& record : entry.records) {
-    const auto open = open_.find(record.get());
-    if (open == open_.end()) continue;
-    if (const auto time = record->timed && !failed ? entry.work->duration() : std::nullopt)
-      record->add_device_time(*time);
-    if (--open->second.works > 0 || open->second.launching) continue;
-    open_.erase(open);
-    record->close(failed);
+  for (const auto& group : groups_) {
+    if (auto locked = group.lock()) alive.push_back(std::move(locked));
   }
+  return alive;
 }
 
-std::optional<std::string> DeviceWatch::lost_peer(const Works* among) {
-  const std::scoped_lock lock(mutex_);
-  for (const Entry& entry : entries_) {
-    if (among != nullptr && std::ranges::count(*among, entry.work) == 0) continue;
-    if (const auto error = entry.work ? entry.work->error() : std::nullopt) return error;
-  }
-  return std::nullopt;
+bool DeviceWatch::fail(GpuFailure failure, const std::exception_ptr& error,
+                       const std::function<bool()>& mark_source) {
+  return adopt(std::move(failure), error, /*is_own=*/true, mark_source);
 }
 
-void DeviceWatch::block_until(const std::function<bool()>& done, const Works& works,
-                              const Deadline& deadline) {
-  for (const auto start = Deadline::Clock::now(); !done() && !channels_->failed();) {
-    if (deadline.expired()) throw timeout_on_device(deadline);
-    pause_since(start);
-  }
-  // Work that was aborted or broke counts as done, too.
-  if (channels_->failed()) throw AbortedError("aborted");
-  if (const auto cause = lost_peer(&works)) throw PeerError(*cause);
+std::optional<Verdict> DeviceWatch::gpu_error(const GroupInfo& group) const {
+  const std::optional<std::string> error = context_.gpu.error();
+  if (!error) return std::nullopt;
+  const std::string finding = group.describe(group.rank) + " had a CUDA error: " + *error;
+  return Verdict{Verdict::Cause::kGpuError, {group.ranks[group.rank]}, finding, finding};
 }
 
-bool DeviceWatch::check() try {
-  sweep();
-  {
-    const std::scoped_lock lock(mutex_);
-    watched_ = !entries_.empty();
-    if (!watched_) return false;
-  }
-  if (channels_->device_aborted()) return true;
-  if (!give_up_at_) fail_if_stuck();
-  // A launch may be blocked behind the failure. Its caller is thrown that as soon as it returns.
-  if (channels_->failed() && launching()) channels_->abort();
-  if (give_up_at_ && give_up_at_->expired()) {
-    give_up_at_ = Deadline::never();
-    channels_->give_up();
-  }
-  return true;
-} catch (const std::exception& error) {
-  report_error("cannot watch the GPU work of " + channels_->group().name + ": " + error.what());
-  abandon_all(error);
+bool DeviceWatch::fail_if_gpu_is_broken() {
+  const Groups all = groups();
+  const std::optional<Verdict> verdict = all.empty() ? std::nullopt : gpu_error(all[0]->group());
+  if (!verdict) return false;
+  fail({.message = verdict->text, .verdict = *verdict},
+       std::make_exception_ptr(GpuError(verdict->text, *verdict)));
   return true;
 }
 
-void DeviceWatch::fail_if_stuck() {
-  // A caller that blocks on the work gets to report it first.
-  constexpr Duration kHeadStart = 200ms;
-  const std::optional<std::string> lost = lost_peer();
-  std::shared_ptr<Record> call;
-  {
-    const std::scoped_lock lock(mutex_);
-    const auto late = std::ranges::find_if(entries_, [&](const Entry& entry) {
-      return lost || entry.records[0]->deadline.at() + kHeadStart < Deadline::Clock::now();
-    });
-    if (late == entries_.end()) return;
-    call = late->records[0];
-  }
-  const std::string message =
-      lost ? channels_->fail_unobserved(*call, PeerError(*lost))
-           : channels_->fail_unobserved(*call, timeout_on_device(call->deadline));
-  give_up_at_.emplace(kTimeToNotice);
-  if (!launching() && !channels_->device_aborted())
-    report_error(message + "\nThe group's next call throws this.");
+std::optional<GpuFailure> DeviceWatch::failure() {
+  const std::scoped_lock lock(mutex_);
+  return failure_;
 }
 
-bool DeviceWatch::launching() {
+void DeviceWatch::hear(const GpuNews& news) {
+  if (const std::optional<GpuFailure>& failure = news.failure) {
+    adopt(*failure,
+          failure->timed_out
+              ? std::make_exception_ptr(TimeoutError(failure->message, failure->verdict))
+              : std::make_exception_ptr(PeerError(failure->message, failure->verdict)),
+          /*is_own=*/false);
+  }
   const std::scoped_lock lock(mutex_);
-  return std::ranges::any_of(entries_, [](const Entry& entry) { return !entry.work; });
+  gone_ = news.gone;
+}
+
+bool DeviceWatch::adopt(GpuFailure failure, const std::exception_ptr& error, bool is_own,
+                        const std::function<bool()>& mark_source) {
+  Groups all;
+  const std::scoped_lock lock(mutex_);
+  if (failure_) return false;
+  failure_ = std::move(failure);
+  error_ = error;
+  // This comes first, so that the release which a thread asks for on being thrown comes behind it.
+  steps_.post([self = shared_from_this(), is_own] { self->spread(is_own); });
+  has_failed_ = true;
+  const bool is_marked = mark_source && mark_source();
+  for (const auto& weak : groups_) {
+    const auto& group = all.emplace_back(weak.lock());
+    if (!group) continue;
+    may_have_garbage_ |= group->work().may_be_busy() || group->work().was_captured();
+    group->share_failure(*failure_, error_);
+  }
+  return is_marked;
+}
+
+void DeviceWatch::spread(bool is_own) {
+  // A round's result reaches the ranks at slightly different times.
+  constexpr Duration kTimeForAllToHear = std::chrono::milliseconds(50);
+  const Verdict verdict = failure().value().verdict;
+  for (const auto& group : groups()) group->release_host_calls();
+  if (context_.rpc) context_.rpc->interrupt("the job's GPU work has failed", verdict);
+  if (context_.peers) {
+    if (is_own) context_.peers->announce_gpu_failure();
+    std::this_thread::sleep_for(kTimeForAllToHear);
+  }
+  if (context_.can_recover || context_.gpu.if_untold == Gpu::IfUntold::kReleaseKernels)
+    release_kernels();
+}
+
+void DeviceWatch::note_told() {
+  is_told_ = true;
+  release_kernels();
+}
+
+void DeviceWatch::release_kernels() {
+  if (is_releasing_.exchange(true)) return;
+  steps_.post([self = shared_from_this()] {
+    for (const auto& group : self->groups()) group->release_kernels();
+  });
+}
+
+std::exception_ptr DeviceWatch::untold_failure() {
+  const std::scoped_lock lock(mutex_);
+  return may_have_garbage_ && !is_told_ ? error_ : nullptr;
+}
+
+void DeviceWatch::check() {
+  if (!has_failed_) fail_if_gpu_is_broken();
+  bool has_blocked_caller = false;
+  bool waits_for_peers = false;
+  for (const auto& group : groups()) {
+    const DeviceWork::Findings findings = group->work().sweep();
+    has_blocked_caller |= group->is_starting_a_call();
+    if (has_failed_ || group->work().is_released()) continue;
+    waits_for_peers |= !findings.stalled.empty() || group->work().was_captured();
+    fail_if_stuck(*group, findings);
+  }
+  if (!has_failed_) {
+    if (waits_for_peers && context_.peers) context_.peers->ask_about_gpus();
+    return;
+  }
+  // A thread that NCCL or CUDA blocks in a launch is thrown the error as soon as that returns.
+  if (has_blocked_caller) release_kernels();
+  act_on_untold_failure();
+}
+
+void DeviceWatch::fail_if_stuck(Channels& group, const DeviceWork::Findings& findings) {
+  const auto fail_call = [&](Record& call, const std::exception& cause) {
+    if (call.is_failing || has_failed_) return;
+    const std::string message = group.fail_unobserved(call, cause);
+    if (!is_told_ && !group.is_starting_a_call())
+      report_error(message + "\nThe next call on any group throws this.");
+  };
+  if (findings.broken) return fail_call(*findings.broken, PeerError(findings.error));
+  if (findings.overdue)
+    return fail_call(*findings.overdue, timeout_on_device(findings.overdue->deadline));
+  for (const auto& call : findings.stalled) {
+    if (needs_a_rank_that_is_gone(*call))
+      return fail_call(*call, PeerError("lost a peer while the GPU was waiting"));
+  }
+  if (group.work().was_captured()) fail_if_a_graph_needs_a_dead_rank(group.group());
+}
+
+// NCCL does not report this over NVLink, which has no socket to close.
+bool DeviceWatch::needs_a_rank_that_is_gone(const Record& call) {
+  const Ranks others = call.others();
+  return std::ranges::any_of(gone(), [&](GlobalRank rank) {
+    if (!others.contains(rank)) return false;
+    const std::optional<RankStatus>& closed = last_status(rank);
+    return !closed || !took_part_in(*closed, call);
+  });
+}
+
+// Nothing tells whether a replay is waiting, so the death of a member is enough.
+void DeviceWatch::fail_if_a_graph_needs_a_dead_rank(const GroupInfo& group) {
+  for (const GlobalRank rank : gone()) {
+    if (!group.ranks.contains(rank)) continue;
+    const std::optional<RankStatus>& closed = last_status(rank);
+    if (closed && !closed->closed_after_failure) continue;
+    const std::string finding =
+        group.describe_rank(rank) +
+        (closed ? " has left after a failure" : " is dead: its process ended without closing");
+    const Verdict verdict{closed ? Verdict::Cause::kLeftEarly : Verdict::Cause::kDeadOrFrozen,
+                          {rank},
+                          finding,
+                          finding};
+    const std::string message =
+        fmt::format("a CUDA graph on {} holds calls of {}, which has lost a member\n  verdict: {}",
+                    group.describe(group.rank), group.name, finding);
+    fail({.message = message, .verdict = verdict},
+         std::make_exception_ptr(PeerError(message, verdict)));
+    return;
+  }
+}
+
+const std::optional<RankStatus>& DeviceWatch::last_status(GlobalRank rank) {
+  const auto [known, is_new] = last_statuses_.try_emplace(rank);
+  if (is_new) known->second = context_.peers->last_status(rank);
+  return known->second;
+}
+
+Ranks DeviceWatch::gone() {
+  const std::scoped_lock lock(mutex_);
+  return gone_;
+}
+
+void DeviceWatch::act_on_untold_failure() {
+  if (context_.can_recover || is_regrouping_ ||
+      context_.gpu.if_untold != Gpu::IfUntold::kEndProcess || !untold_failure())
+    return;
+  if (!time_to_notice_) time_to_notice_.emplace(kTimeToNotice);
+  if (!time_to_notice_->expired()) return;
+  end_process(fmt::format(
+      "the GPU work below failed {} ago, and the program has made no call since from which the "
+      "error could be thrown. It is probably blocked behind that work. A job with runtime.spares "
+      "is released instead.\n{}",
+      format_duration(kTimeToNotice), failure().value().message));
 }
 
 }  // namespace rankmesh::detail

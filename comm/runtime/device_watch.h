@@ -1,77 +1,121 @@
 #pragma once
 
+#include <atomic>
+#include <exception>
 #include <functional>
-#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
-#include "rankmesh/comm/runtime/channels.h"
+#include "rankmesh/comm/core/gpu.h"
+#include "rankmesh/comm/runtime/device_work.h"
+#include "rankmesh/comm/runtime/peers.h"
+#include "rankmesh/control/watchdog.h"
+#include "rankmesh/control/work_queue.h"
 
 namespace rankmesh::detail {
 
-using Records = std::vector<std::shared_ptr<Record>>;
-using Works = std::vector<std::shared_ptr<Work>>;
+class Channels;
+class Recorder;
+class RpcAgent;
 
-/// A group's unfinished work on the device. The host does not wait for it, so the job's watchdog
-/// keeps its deadlines.
+/// Watches the GPU work of all of a rank's groups in one generation, and handles its failure.
+/// Thread-safe.
+///
+/// The kernels of all groups queue on the same streams, so a failure is the whole job's. It goes
+/// through three steps:
+///
+/// 1. Every group of this rank fails, which throws the error to whoever waits in a call.
+/// 2. The other ranks are told, and do the same.
+/// 3. The stuck kernels are released, by aborting the communicators. What is queued behind them
+///    then computes on garbage, and can send that to peers, which is why this comes last. In a job
+///    that cannot recover, it also waits until the program has been thrown the error.
 class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
  public:
-  /// How long after a failure the program has to come and be thrown it.
+  /// How long after a failure the program has to make a call and be thrown it.
   static constexpr Duration kTimeToNotice = std::chrono::seconds(10);
 
-  explicit DeviceWatch(std::shared_ptr<Channels> channels) : channels_(std::move(channels)) {}
+  struct Context {
+    std::shared_ptr<Recorder> recorder;
+    std::shared_ptr<RpcAgent> rpc;
+    std::shared_ptr<Peers> peers;  ///< null in a job of one rank
+    Gpu gpu;
+    bool can_recover = false;
+  };
 
-  [[nodiscard]] const std::shared_ptr<Channels>& channels() const { return channels_; }
+  explicit DeviceWatch(Context context) : context_(std::move(context)) {}
 
-  /// Launches work for these calls under watch, since a launch can itself block on a frozen peer.
-  /// `in_use`, which owns their tensors, is kept until the work is done.
-  std::shared_ptr<Work> launch(Records records, std::shared_ptr<void> in_use,
-                               const std::function<std::unique_ptr<Work>()>& start);
-  /// For a call that will launch no more.
-  void close_when_done(const std::shared_ptr<Record>& record, bool failed);
-  /// Closes the records of finished calls, which otherwise happens a moment later.
-  void sweep();
-  /// Lets go of what finished work used. Freeing a tensor may need Python's lock, so the watchdog
-  /// leaves that to the program's threads.
-  void free_spent();
+  void start(Watchdog& watchdog);
+  void stop() { stopped_ = true; }
+  /// If the job has failed already, the group fails at once.
+  void add(const std::shared_ptr<Channels>& group);
 
-  [[nodiscard]] bool idle();
-  /// Returns once idle(), or once some group of the job has failed.
-  void drain();
+  /// Fails the job, unless it has failed already, and returns at once. This rank's groups throw
+  /// errors of the class of `error`. Before they are failed, `mark_source` runs, so that the group
+  /// whose call has failed can keep its own error. Returns what that returns, or false.
+  bool fail(GpuFailure failure, const std::exception_ptr& error,
+            const std::function<bool()>& mark_source = {});
+  /// Fails the job if this rank has had a CUDA error, and returns whether it has.
+  bool fail_if_gpu_is_broken();
+  [[nodiscard]] bool has_failed() const { return has_failed_; }
+  /// Whether CUDA has reported an error from which this process cannot recover.
+  [[nodiscard]] std::optional<Verdict> gpu_error(const GroupInfo& group) const;
 
-  /// Blocks until `done`. Throws TimeoutError at the deadline, PeerError if the device reports a
-  /// failure of one of `works`, and AbortedError if the group fails.
-  void block_until(const std::function<bool()>& done, const Works& works, const Deadline& deadline);
+  /// The program knows of the failure, so the kernels may be released.
+  void note_told();
+  /// Some rank has begun to regroup, which releases the kernels. This process is then not ended.
+  void note_regrouping() { is_regrouping_ = true; }
+  [[nodiscard]] bool is_regrouping() const { return is_regrouping_; }
+  /// For closing: returns once the other ranks have been told, if there is a failure to tell.
+  void finish_announcing() { steps_.drain(); }
+  /// The failure, if this rank's GPU work may have given garbage and the program does not know.
+  [[nodiscard]] std::exception_ptr untold_failure();
+
+  // These two do not block, and are for the event loop.
+
+  [[nodiscard]] std::optional<GpuFailure> failure();
+  void hear(const GpuNews& news);
 
  private:
-  struct Entry {
-    Records records;
-    std::shared_ptr<void> in_use;
-    std::shared_ptr<Work> work;  ///< null while it is being launched
-  };
-  struct Open {
-    int works = 0;
-    bool launching = true;
-  };
+  using Groups = std::vector<std::shared_ptr<Channels>>;
 
-  bool check();
-  void fail_if_stuck();
-  [[nodiscard]] bool launching();
-  void abandon_all(const std::exception& cause);
-  void finish(const Entry& entry);
-  /// Of the unfinished work, or of that `among` these.
-  [[nodiscard]] std::optional<std::string> lost_peer(const Works* among = nullptr);
+  Groups groups();
+  bool adopt(GpuFailure failure, const std::exception_ptr& error, bool is_own,
+             const std::function<bool()>& mark_source = {});
+  void spread(bool is_own);
+  void release_kernels();
 
-  std::shared_ptr<Channels> channels_;
+  void check();
+  void fail_if_stuck(Channels& group, const DeviceWork::Findings& findings);
+  [[nodiscard]] bool needs_a_rank_that_is_gone(const Record& call);
+  void fail_if_a_graph_needs_a_dead_rank(const GroupInfo& group);
+  const std::optional<RankStatus>& last_status(GlobalRank rank);
+  [[nodiscard]] Ranks gone();
+  void act_on_untold_failure();
+
+  const Context context_;
+  std::atomic<bool> stopped_ = false;
+  std::atomic<bool> has_failed_ = false;
+  std::atomic<bool> is_told_ = false;
+  std::atomic<bool> is_regrouping_ = false;
+  std::atomic<bool> is_releasing_ = false;
+  WorkQueue steps_{"rankmesh-fail"};  // the second step, and then the third
+
   std::mutex mutex_;
-  std::list<Entry> entries_;
-  std::list<Entry> spent_;
-  std::map<const Record*, Open> open_;
-  bool watched_ = false;
-  std::optional<Deadline> give_up_at_;  // the watchdog's own
+  std::vector<std::weak_ptr<Channels>> groups_;
+  std::optional<GpuFailure> failure_;
+  std::exception_ptr error_;
+  bool may_have_garbage_ = false;  // GPU work was unfinished when the job failed
+  Ranks gone_;
+
+  // The watchdog's own.
+  std::map<GlobalRank, std::optional<RankStatus>> last_statuses_;
+  std::optional<Deadline> time_to_notice_;
 };
+
+/// Ends the process, whose program would otherwise go on with garbage. It prints `why` first.
+[[noreturn]] void end_process(const std::string& why);
 
 }  // namespace rankmesh::detail

@@ -10,6 +10,7 @@
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/runtime/checks.h"
+#include "rankmesh/topology/spec/environment.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -18,18 +19,24 @@ namespace {
 class ProfilerRange {
  public:
   ProfilerRange(const GroupInfo& group, Operation operation) {
-    if (range_.isActive())
-      range_.before(fmt::format("{}:{}", group.torch_name(), name_of(operation)));
+    if (auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE)) {
+      range_ = std::make_unique<at::RecordFunction>(std::move(*callbacks));
+      range_->before(fmt::format("{}:{}", group.torch_name(), name_of(operation)));
+    }
   }
 
  private:
-  at::RecordFunction range_{at::RecordScope::USER_SCOPE};
+  std::unique_ptr<at::RecordFunction> range_;
 };
 
 Operation operation_of(const Batch& batch) {
   const bool transfers =
       batch.tasks.size() != 1 && (batch.tasks.empty() || batch.tasks[0].call.route);
   return transfers ? Operation::kExchange : batch.tasks[0].call.operation;
+}
+
+bool is_switched_on(const char* variable) {
+  return process_environment(variable) == "1";
 }
 
 bool succeeds(Completion& completion) {
@@ -57,29 +64,31 @@ std::shared_ptr<GroupImpl> GroupImpl::with_shadow(const GroupInfo& info,
 GroupImpl::GroupImpl(const GroupInfo& info, std::shared_ptr<Job> job, const GroupOptions& options,
                      std::shared_ptr<GroupImpl> shadow)
     : GroupInfo(info),
+      checks_device_for_nan(is_switched_on("TORCH_NCCL_NAN_CHECK") ||
+                            is_switched_on("TORCH_DIST_NAN_CHECK")),
+      times_device(is_switched_on("TORCH_NCCL_ENABLE_TIMING")),
       info_(std::make_shared<const GroupInfo>(info)),
       job_(std::move(job)),
       nccl_(options.nccl),
       shadow_(std::move(shadow)),
-      watch_(std::make_shared<DeviceWatch>(
-          std::make_shared<Channels>(info_, job_, options.timeout.value(), nccl_))) {}
+      channels_(Channels::make(info_, job_, options.timeout.value(), nccl_, observers)) {}
 
-std::shared_ptr<Completion> GroupImpl::start(Task task) {
+std::shared_ptr<Completion> GroupImpl::start(Task&& task) {
   const ProfilerRange range(*this, task.call.operation);
   return start(std::move(task), Blocking::kNo);
 }
 
-std::shared_ptr<Completion> GroupImpl::start(Batch batch) {
+std::shared_ptr<Completion> GroupImpl::start(Batch&& batch) {
   const ProfilerRange range(*this, operation_of(batch));
   return start(std::move(batch), Blocking::kNo);
 }
 
-Result GroupImpl::run(Task task) {
+Result GroupImpl::run(Task&& task) {
   const ProfilerRange range(*this, task.call.operation);
   return start(std::move(task), Blocking::kYes)->wait();
 }
 
-Result GroupImpl::run(Batch batch) {
+Result GroupImpl::run(Batch&& batch) {
   const ProfilerRange range(*this, operation_of(batch));
   return start(std::move(batch), Blocking::kYes)->wait();
 }
@@ -127,11 +136,12 @@ std::shared_ptr<Communicator> GroupImpl::keep_up(Operation operation, std::optio
                                                  void (Communicator::*step)(const Deadline&)) {
   const auto current = channels();
   const auto admission = current->admit(operation);
-  Call call{.operation = operation};
+  Call call{.operation = operation, .on_device = !device.is_cpu()};
   if (peer) call.route = {*peer, Transfer::Direction::kSend};
   const std::shared_ptr<Record> record = open(*current, call);
   try {
     const auto waiting = record->waiting();
+    const auto watched = current->work().launching(record);
     std::shared_ptr<Communicator> communicator = current->communicator(!device.is_cpu(), peer);
     std::invoke(step, communicator, record->deadline);
     record->close(/*failed=*/false);
@@ -152,12 +162,12 @@ void GroupImpl::abort() {
 }
 
 std::vector<TraceEntry> GroupImpl::trace() {
-  watch()->sweep();
+  channels()->work().sweep();
   return job_->recorder->trace(info_.get());
 }
 
 GroupStats GroupImpl::stats() {
-  watch()->sweep();
+  channels()->work().sweep();
   const WaitLedger ledger = job_->recorder->ledger();
   const auto found = ledger.accounts().find(name);
   return found == ledger.accounts().end() ? GroupStats() : found->second.stats;
@@ -167,27 +177,31 @@ GroupStats GroupImpl::stats() {
 // next.
 void GroupImpl::close(std::span<const std::shared_ptr<GroupImpl>> groups,
                       const std::function<bool()>& cut_short) {
-  const auto on_all = [&](const std::function<void(Channels&, DeviceWatch&)>& step) {
+  const auto on_all = [&](const std::function<void(Channels&)>& step) {
     for (const auto& group : groups)
-      group->for_each_in_family([&](GroupImpl& each) { step(*each.channels(), *each.watch()); });
+      group->for_each_in_family([&](GroupImpl& each) { step(*each.channels()); });
   };
-  on_all([&](Channels& channels, DeviceWatch&) { channels.refuse_calls(cut_short()); });
-  on_all([&](Channels& channels, DeviceWatch&) { channels.finish_host_calls(cut_short()); });
-  on_all([&](Channels&, DeviceWatch& watch) { cut_short() ? void() : watch.drain(); });
-  on_all([](Channels& channels, DeviceWatch& watch) { watch.idle() ? void() : channels.abort(); });
-  on_all([&](Channels& channels, DeviceWatch& watch) {
+  on_all([&](Channels& channels) { channels.refuse_calls(cut_short()); });
+  on_all([&](Channels& channels) { channels.finish_host_calls(cut_short()); });
+  on_all([&](Channels& channels) {
+    if (!cut_short()) channels.finish_device_work();
+  });
+  on_all([](Channels& channels) {
+    if (!channels.generation().watch->has_failed() && !channels.work().idle()) channels.abort();
+  });
+  on_all([&](Channels& channels) { channels.begin_closing(cut_short()); });
+  on_all([&](Channels& channels) {
     channels.close(cut_short());
-    watch.free_spent();
+    channels.work().free_spent();
   });
 }
 
 void GroupImpl::reopen() {
   if (released_) return;
-  auto fresh = std::make_shared<DeviceWatch>(
-      std::make_shared<Channels>(info_, job_, channels()->timeout(), nccl_));
+  auto fresh = Channels::make(info_, job_, channels()->timeout(), nccl_, observers);
   {
     const std::scoped_lock lock(mutex_);
-    watch_.swap(fresh);
+    channels_.swap(fresh);
     times_split_ = 0;
   }
   if (shadow_) shadow_->reopen();
@@ -253,9 +267,9 @@ std::shared_ptr<GroupImpl> GroupImpl::split(const std::shared_ptr<const void>& r
   return made;
 }
 
-std::shared_ptr<DeviceWatch> GroupImpl::watch() {
+std::shared_ptr<Channels> GroupImpl::channels() {
   const std::scoped_lock lock(mutex_);
-  return watch_;
+  return channels_;
 }
 
 void GroupImpl::check(const Call& call) {
@@ -264,37 +278,47 @@ void GroupImpl::check(const Call& call) {
         fmt::format("{}: tag {} is past {}, the largest that MPI_TAG_UB allows here",
                     context(call.operation), call.route->tag, job_->largest_cpu_tag));
   }
-  if (checks.load().nan) refuse_nan(*this, call);
+  if (checks.load().nan || (call.on_device && checks_device_for_nan)) refuse_nan(*this, call);
   if (job_->hooks.once_admitted) job_->hooks.once_admitted();
 }
 
 std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& call) {
-  const Deadline deadline(call.timeout.value_or(channels.timeout()));
-  const bool timed =
-      timing || (call.on_device && job_->recorder->times_devices_at(deadline.start()));
-  auto record = std::make_shared<Record>(info_, call, deadline, timed);
+  std::shared_ptr<Record> record = timeout_extensions.apply([&](Duration extension) {
+    const Deadline deadline(call.timeout.value_or(channels.timeout()) + extension);
+    const bool timed =
+        timing || (call.on_device && (times_device || job_->recorder->times_devices_at(deadline.start())));
+    return std::make_shared<Record>(info_, call, deadline, timed);
+  });
   job_->recorder->add(record);
   return record;
 }
 
-std::shared_ptr<Completion> GroupImpl::start(Task task, Blocking blocking) {
+std::shared_ptr<Completion> GroupImpl::start(Task&& task, Blocking blocking) {
   job_->before_call(*this, task.call);
-  const auto current = watch();
-  const auto admission = current->channels()->admit(task.call.operation, task.call.on_device);
+  const auto current = channels();
+  const auto admission = current->admit(task.call.operation, task.call.on_device);
   check(task.call);
   if (job_->hooks.perform) return join({}, job_->hooks.perform(*this, task));
-  task.record = open(*current->channels(), task.call);
-  return task.call.on_device ? start_device(*current, {&task, 1}, blocking)
-                             : start_host(*current, std::move(task), blocking);
+  task.record = open(*current, task.call);
+  return task.call.on_device ? start_device(current, {&task, 1}, blocking)
+                             : start_host(current, std::move(task), blocking);
 }
 
-std::shared_ptr<Completion> GroupImpl::start(Batch batch, Blocking blocking) {
+std::shared_ptr<Completion> GroupImpl::start(Batch&& batch, Blocking blocking) {
   for (const Task& task : batch.tasks) job_->before_call(*this, task.call);
-  const auto current = watch();
-  const auto admission = current->channels()->admit(
+  const auto current = channels();
+  const auto admission = current->admit(
       operation_of(batch), std::ranges::any_of(batch.tasks, &Call::on_device, &Task::call));
   // All are checked before any starts, so a refusal leaves nothing half sent.
   for (const Task& task : batch.tasks) check(task.call);
+
+  const bool all_on_device = std::ranges::all_of(batch.tasks, &Call::on_device, &Task::call);
+  if (all_on_device && !batch.tasks.empty() && !job_->hooks.perform) {
+    for (Task& task : batch.tasks) task.record = open(*current, task.call);
+    std::shared_ptr<Completion> launched = start_device(current, batch.tasks, blocking);
+    if (std::holds_alternative<std::monostate>(batch.result)) return launched;
+    return join({std::move(launched)}, std::move(batch.result));
+  }
 
   std::vector<std::shared_ptr<Completion>> parts;
   std::vector<Task> on_device;
@@ -303,15 +327,15 @@ std::shared_ptr<Completion> GroupImpl::start(Batch batch, Blocking blocking) {
       job_->hooks.perform(*this, task);
       continue;
     }
-    task.record = open(*current->channels(), task.call);
+    task.record = open(*current, task.call);
     task.call.on_device ? on_device.push_back(std::move(task))
-                        : parts.push_back(start_host(*current, std::move(task), Blocking::kNo));
+                        : parts.push_back(start_host(current, std::move(task), Blocking::kNo));
   }
-  if (!on_device.empty()) parts.push_back(start_device(*current, on_device, blocking));
+  if (!on_device.empty()) parts.push_back(start_device(current, on_device, blocking));
   return join(std::move(parts), std::move(batch.result));
 }
 
-std::shared_ptr<Completion> GroupImpl::start_host(const DeviceWatch& watch, Task task,
+std::shared_ptr<Completion> GroupImpl::start_host(const std::shared_ptr<Channels>& channels, Task task,
                                                   Blocking blocking) {
   const bool checking = checks.load().mismatch;
   if (checking) {
@@ -320,25 +344,25 @@ std::shared_ptr<Completion> GroupImpl::start_host(const DeviceWatch& watch, Task
       return rest(wire);
     };
   }
-  return start_on_host(watch.channels(), std::move(task), checking, blocking);
+  return start_on_host(channels, std::move(task), checking, blocking);
 }
 
-std::shared_ptr<Completion> GroupImpl::start_device(DeviceWatch& watch, std::span<Task> tasks,
+std::shared_ptr<Completion> GroupImpl::start_device(const std::shared_ptr<Channels>& channels, std::span<Task> tasks,
                                                     Blocking blocking) {
-  if (!checks.load().mismatch) return start_on_device(watch, tasks, false, blocking);
+  if (!checks.load().mismatch) return start_on_device(channels, tasks, false, blocking);
 
   // The comparisons of a batch run side by side, as its transfers will, and those that pass go
   // ahead.
   std::vector<std::shared_ptr<Completion>> parts;
   for (const Task& task : tasks) {
     const auto nothing_more = [](Wire& /*wire*/) { return Result(); };
-    parts.push_back(start_host(watch, {task.call, nothing_more, task.record}, Blocking::kNo));
+    parts.push_back(start_host(channels, {task.call, nothing_more, task.record}, Blocking::kNo));
   }
   std::vector<Task> agreed;
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     if (succeeds(*parts[i])) agreed.push_back(std::move(tasks[i]));
   }
-  if (!agreed.empty()) parts.push_back(start_on_device(watch, agreed, true, blocking));
+  if (!agreed.empty()) parts.push_back(start_on_device(channels, agreed, true, blocking));
   return agreed.size() == tasks.size() ? parts.back() : join(std::move(parts), {});
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "rankmesh/comm/runtime/device_call.h"
+#include "rankmesh/comm/runtime/timeout_extensions.h"
 
 namespace c10d {
 class Store;
@@ -27,10 +28,10 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   GroupImpl(const GroupInfo& info, std::shared_ptr<Job> job, const GroupOptions& options,
             std::shared_ptr<GroupImpl> shadow);
 
-  std::shared_ptr<Completion> start(Task task);
-  std::shared_ptr<Completion> start(Batch batch);
-  Result run(Task task);
-  Result run(Batch batch);
+  std::shared_ptr<Completion> start(Task&& task);
+  std::shared_ptr<Completion> start(Batch&& batch);
+  Result run(Task&& task);
+  Result run(Batch&& batch);
 
   /// An empty handler ends the service.
   void serve(const std::string& function, Handler handler, const ServeOptions& options);
@@ -50,8 +51,7 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   GroupStats stats();
   void reset_trace() { job_->recorder->reset(*info_); }
   /// This generation's.
-  std::shared_ptr<DeviceWatch> watch();
-  std::shared_ptr<Channels> channels() { return watch()->channels(); }
+  std::shared_ptr<Channels> channels();
   /// This group, its shadow, and those that were split off.
   void for_each_in_family(const std::function<void(GroupImpl&)>& step);
 
@@ -82,6 +82,11 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   bool is_temporary = false;
   std::atomic<RuntimeSpec::Checks> checks;
   std::atomic<bool> timing = false;
+  /// What torch's own switches for its NCCL groups ask, for calls on the device alone.
+  std::atomic<bool> checks_device_for_nan;
+  const bool times_device;
+  TimeoutExtensions timeout_extensions;
+  const std::shared_ptr<Observers> observers = std::make_shared<Observers>();
 
   /// Where Group::torch() keeps its one c10d::ProcessGroup, whose header is too heavy for this one.
   std::mutex torch_mutex;
@@ -91,10 +96,10 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
  private:
   void check(const Call& call);
   std::shared_ptr<Record> open(const Channels& channels, const Call& call);
-  std::shared_ptr<Completion> start(Task task, Blocking blocking);
-  std::shared_ptr<Completion> start(Batch batch, Blocking blocking);
-  std::shared_ptr<Completion> start_host(const DeviceWatch& watch, Task task, Blocking blocking);
-  std::shared_ptr<Completion> start_device(DeviceWatch& watch, std::span<Task> tasks,
+  std::shared_ptr<Completion> start(Task&& task, Blocking blocking);
+  std::shared_ptr<Completion> start(Batch&& batch, Blocking blocking);
+  std::shared_ptr<Completion> start_host(const std::shared_ptr<Channels>& channels, Task task, Blocking blocking);
+  std::shared_ptr<Completion> start_device(const std::shared_ptr<Channels>& channels, std::span<Task> tasks,
                                            Blocking blocking);
   std::vector<std::shared_ptr<GroupImpl>> splits();
 
@@ -105,7 +110,7 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::atomic<bool> released_ = false;
 
   std::mutex mutex_;
-  std::shared_ptr<DeviceWatch> watch_;  // and through it, the channels
+  std::shared_ptr<Channels> channels_;
   std::shared_ptr<const void> last_split_request_;
   int times_split_ = 0;                             // in this generation
   std::vector<std::shared_ptr<GroupImpl>> splits_;  // null if closed, or without this rank

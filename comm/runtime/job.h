@@ -6,9 +6,11 @@
 #include <mutex>
 
 #include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/gpu.h"
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/rpc/agent.h"
 #include "rankmesh/comm/runtime/callbacks.h"
+#include "rankmesh/comm/runtime/device_watch.h"
 #include "rankmesh/comm/runtime/peers.h"
 #include "rankmesh/comm/runtime/recorder.h"
 #include "rankmesh/control/store_client.h"
@@ -19,7 +21,7 @@ namespace rankmesh::detail {
 /// For tests. Each that is set runs on the caller's thread.
 struct Hooks {
   std::function<void(const GroupInfo&, const Call&)> before_call;
-  /// Before "connect", "suspend", "resume", "regroup" and "shrink".
+  /// Before "connect", "suspend", "resume", "commit_step", "regroup" and "shrink".
   std::function<void(const char* step)> before_step;
   /// A stand-in has no peers. These give its results in place of any communication.
   std::function<Result(const GroupInfo&, const Task&)> perform;
@@ -35,19 +37,27 @@ struct Generation {
   Transport cpu;
   Transport device;              ///< unset in a job without GPUs
   std::shared_ptr<Peers> peers;  ///< null in a job of one rank
+  Gpu gpu;
+  std::shared_ptr<DeviceWatch> watch;  ///< Job::enter makes it
 };
 
 /// What the groups of one rank share.
 class Job {
  public:
+  Job() { enter({}); }
+
   [[nodiscard]] std::shared_ptr<const Generation> generation() const {
     const std::scoped_lock lock(mutex_);
     return generation_;
   }
   void enter(Generation next) {
+    next.watch = std::make_shared<DeviceWatch>(
+        DeviceWatch::Context{recorder, rpc, next.peers, next.gpu, can_recover});
+    if (next.device) next.watch->start(*watchdog);
     std::shared_ptr made = std::make_shared<const Generation>(std::move(next));
     const std::scoped_lock lock(mutex_);
     generation_.swap(made);
+    if (made) made->watch->stop();
     failed = false;
   }
   /// Also for a call that is then refused, so that a test's count of calls depends on no race.
@@ -56,6 +66,7 @@ class Job {
   }
   void before_step(const char* step) const { hooks.before_step ? hooks.before_step(step) : void(); }
 
+  bool can_recover = false;  ///< its spec has runtime.spares
   int largest_cpu_tag = kLargestTag;
   std::optional<StoreClient> store;  ///< unset where the ranks need none
   std::shared_ptr<RpcAgent> rpc;
@@ -67,7 +78,7 @@ class Job {
 
  private:
   mutable std::mutex mutex_;
-  std::shared_ptr<const Generation> generation_ = std::make_shared<const Generation>();
+  std::shared_ptr<const Generation> generation_;
 };
 
 }  // namespace rankmesh::detail

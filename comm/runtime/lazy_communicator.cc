@@ -1,5 +1,6 @@
 #include "rankmesh/comm/runtime/lazy_communicator.h"
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
@@ -35,9 +36,8 @@ class LazyCommunicator final : public Communicator {
     return connected_by(deadline)->start(primitives, deadline);
   }
 
-  std::unique_ptr<Work> start_in_stream(std::span<const Primitive> primitives,
-                                        const Deadline& deadline) override {
-    return connected_by(deadline)->start_in_stream(primitives, deadline);
+  std::shared_ptr<Work> launch(const DeviceLaunch& launch) override {
+    return connected_by(launch.deadline)->launch(launch);
   }
 
   bool waits_block_host() const override { return ahead_ && ahead_->waits_block_host(); }
@@ -46,17 +46,13 @@ class LazyCommunicator final : public Communicator {
     if (const auto communicator = ahead_ ? ahead_ : current()) communicator->set_timeout(timeout);
   }
 
-  void set_timing(bool on) override {
-    if (const auto communicator = current()) communicator->set_timing(on);
-  }
-
   void abort() override {
     cancel();
     if (const auto communicator = current()) communicator->abort();
   }
 
-  void give_up(const std::string& why) override {
-    if (const auto communicator = current()) communicator->give_up(why);
+  void begin_closing() override {
+    if (const auto communicator = current()) communicator->begin_closing();
   }
 
   void close() override {
@@ -67,7 +63,9 @@ class LazyCommunicator final : public Communicator {
 
   Footprint footprint() override { return current()->footprint(); }
   void suspend(const Deadline& deadline) override { current()->suspend(deadline); }
-  void resume(const Deadline& deadline) override { current()->resume(deadline); }
+  void resume(const Deadline& deadline) override {
+    if (const auto communicator = current()) communicator->resume(deadline);
+  }
 
   c10d::Backend* backend() const override {
     const auto communicator = current();
@@ -107,7 +105,8 @@ class LazyCommunicator final : public Communicator {
     thread_.request_stop();
   }
 
-  std::shared_ptr<Communicator> connected_by(const Deadline& deadline) {
+  Communicator* connected_by(const Deadline& deadline) {
+    if (Communicator* connected = connected_) return connected;
     std::unique_lock lock(outcome_->mutex);
     const auto settled = [&] { return outcome_->communicator || outcome_->error; };
     if (!settled() && !std::exchange(started_, true)) thread_ = connecting_thread(deadline);
@@ -116,7 +115,7 @@ class LazyCommunicator final : public Communicator {
                                      format_duration(deadline.timeout())));
     }
     if (outcome_->error) std::rethrow_exception(outcome_->error);
-    return outcome_->communicator;
+    return connected_ = outcome_->communicator.get();
   }
 
   [[nodiscard]] Thread connecting_thread(const Deadline& deadline) const {
@@ -137,6 +136,7 @@ class LazyCommunicator final : public Communicator {
   Make make_;
   std::shared_ptr<Communicator> ahead_;
   std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
+  std::atomic<Communicator*> connected_ = nullptr;  // the outcome's, which never changes again
   bool started_ = false;
   Thread thread_;
 };
@@ -162,11 +162,13 @@ void Rendezvous::refuse(const std::string& predicate) const {
   throw SetupError(why);
 }
 
+void Rendezvous::require_store() const {
+  std::ignore = directory.store.under(key).until(deadline).find("");
+}
+
 c10::intrusive_ptr<c10d::Store> Rendezvous::store() const {
-  const StoreClient own = directory.store.under(key);
-  // If the store is lost, a backend would bury that in an error of its own.
-  std::ignore = own.until(deadline).find("");
-  return own.as_torch(deadline.timeout(), stop);
+  require_store();
+  return directory.store.under(key).as_torch(deadline.timeout(), stop);
 }
 
 Transport lazy_transport(const std::string& backend, const Directory& directory, Connect connect) {

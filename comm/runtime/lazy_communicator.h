@@ -29,6 +29,8 @@ struct Rendezvous {
   std::vector<std::string> call_the_roll(const std::string& payload = "") const;
   /// In its place. Every member then throws a SetupError, of this rank and then `predicate`.
   [[noreturn]] void refuse(const std::string& predicate) const;
+  /// Throws if the store is lost, which a backend would bury in an error of its own.
+  void require_store() const;
   /// A part of the job's store that is this communicator's own.
   [[nodiscard]] c10::intrusive_ptr<c10d::Store> store() const;
 };

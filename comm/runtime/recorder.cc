@@ -21,16 +21,6 @@ std::string stream_of(const Record& record, bool at_peer = false) {
                      group.ranks[at_peer ? group.rank : peer].value(), tag);
 }
 
-Ranks others_of(const Record& record) {
-  const GroupInfo& group = *record.group;
-  if (!record.route) return group.ranks;
-  if (record.route->peer != kAnyPeer)
-    return group.ranks.select(Ranks::range(record.route->peer, 1));
-  std::vector<int> others = group.ranks.to_vector();
-  others.erase(others.begin() + group.rank);
-  return Ranks(std::move(others));
-}
-
 bool is_awaited(const Record& record) {
   return record.on_device || record.awaited || record.waiters > 0;
 }
@@ -48,11 +38,21 @@ RankStatus::OpenCall as_open_call(const Record& record) {
           .sequence = record.sequence,
           .name = record.name(),
           .signature = is_upkeep(operation) ? "" : record.signature.to_string(),
-          .others = others_of(record),
-          .awaited = is_awaited(record)};
+          .others = record.others(),
+          .awaited = is_awaited(record),
+          .gpu_is_behind = record.gpu_is_behind};
 }
 
 }  // namespace
+
+bool took_part_in(const RankStatus& peer, const Record& record) {
+  const auto stream = peer.streams.find(stream_of(record, /*at_peer=*/true));
+  // Streams with a tag are not kept, so a peer that has closed in order is given the benefit.
+  const bool has_entered = stream != peer.streams.end()
+                               ? stream->second.entered >= record.sequence
+                               : record.route && record.route->tag > 0;
+  return has_entered && !peer.failed_groups.contains(record.group->name);
+}
 
 void Recorder::add(const std::shared_ptr<Record>& record) {
   const std::scoped_lock lock(mutex_);
@@ -83,8 +83,9 @@ void Recorder::note_failure(const GroupInfo& group, const std::string& call,
     standing_.failure = {call, {verdict.cause, verdict.culprits, "", verdict.finding}};
 }
 
-void Recorder::note_closing() {
+void Recorder::note_closing(bool after_failure) {
   const std::scoped_lock lock(mutex_);
+  standing_.closed_after_failure = after_failure;
   standing_.closed = true;
 }
 
@@ -117,6 +118,12 @@ std::vector<TraceEntry> Recorder::trace(const GroupInfo* group) const {
       entries.push_back(record->as_entry());
   }
   return entries;
+}
+
+DeviceCalls Recorder::calls_on_device() const {
+  const std::scoped_lock lock(mutex_);
+  auto found = ring_ | std::views::filter(&Record::on_device);
+  return {found.begin(), found.end()};
 }
 
 void Recorder::reset(const GroupInfo& group) {

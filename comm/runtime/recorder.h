@@ -36,7 +36,7 @@ class Recorder {
 
   /// `call` names the operation that failed, and is empty for an abort.
   void note_failure(const GroupInfo& group, const std::string& call, const Verdict& verdict);
-  void note_closing();
+  void note_closing(bool after_failure);
   /// Forgets the failures, and counts every stream from the start.
   void note_generation(int generation);
   /// On the first call of this generation that failed.
@@ -46,6 +46,8 @@ class Recorder {
 
   /// Of one group or, with null, of all.
   [[nodiscard]] std::vector<TraceEntry> trace(const GroupInfo* group) const;
+  /// The oldest first, whatever has been reset.
+  [[nodiscard]] DeviceCalls calls_on_device() const;
   void reset(const GroupInfo& group);
   [[nodiscard]] RankStatus status() const;
   [[nodiscard]] Activity activity() const;
@@ -77,5 +79,8 @@ class Recorder {
   std::atomic<Deadline::Clock::time_point> timing_until_;
   RankStatus standing_;  // all but its calls and streams
 };
+
+/// Whether a peer that closed with this status had done its part in the call, and without failing.
+bool took_part_in(const RankStatus& peer, const Record& record);
 
 }  // namespace rankmesh::detail

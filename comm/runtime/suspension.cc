@@ -2,7 +2,8 @@
 
 namespace rankmesh::detail {
 
-Suspension::Suspension(const std::vector<std::shared_ptr<GroupImpl>>& groups) {
+Suspension::Suspension(const std::vector<std::shared_ptr<GroupImpl>>& groups, bool offload)
+    : offload_(offload) {
   for (const auto& group : groups)
     group->for_each_in_family(std::bind_front(&Suspension::add, this));
 }
@@ -10,29 +11,27 @@ Suspension::Suspension(const std::vector<std::shared_ptr<GroupImpl>>& groups) {
 // Each rank takes its links by ascending peer, which is one order of all pairs.
 void Suspension::add(GroupImpl& group) {
   if (group.is_released()) return;
-  const std::shared_ptr<DeviceWatch> watch = group.watch();
-  Channels& channels = *watch->channels();
-  for (const Deadline waited = Deadline::never(); !watch->idle() && !channels.failed();)
+  const std::shared_ptr<Channels> channels = group.channels();
+  for (const Deadline waited = Deadline::never(); !channels->work().idle() && !channels->failed();)
     waited.pause();
-  watch->free_spent();
+  channels->work().free_spent();
   const auto object = [&](const std::string& predicate) {
-    report_.objection = group.name + " on " + group.describe(group.rank) + " " + predicate;
+    objection_ = group.name + " on " + group.describe(group.rank) + " " + predicate;
   };
-  if (channels.failed()) return object("has failed; regroup first");
-  for (const auto& [peer, communicator] : channels.device_communicators()) {
-    const auto [suspendable, in_graph] = communicator->footprint();
-    report_.can_keep &= suspendable.has_value();
-    report_.keeping_frees |= suspendable > 0U;
+  if (channels->failed()) return object("has failed; regroup first");
+  for (const auto& [peer, communicator] : channels->device_communicators()) {
+    const auto [can_offload, in_graph] = communicator->footprint();
+    if (offload_ && !can_offload)
+      object("cannot be offloaded; that needs NCCL 2.29.7 or newer, without NCCL_CUMEM_ENABLE=0");
     if (in_graph)
       object("is used by a CUDA graph, which would be left dangling; delete that first");
     held_.push_back({group.shared_from_this(), peer});
   }
 }
 
-void Suspension::free(bool keep) {
-  kept_ = keep;
+void Suspension::free() {
   for (const auto& [group, peer] : held_) {
-    if (keep) {
+    if (offload_) {
       group->keep_up(Operation::kSuspend, peer, &Communicator::suspend);
     } else {
       group->channels()->drop_device_communicator(peer);
@@ -45,7 +44,7 @@ void Suspension::restore() {
   for (const auto& [group, peer] : held_) {
     if (!group->is_released())
       group->keep_up(Operation::kResume, peer,
-                     kept_ ? &Communicator::resume : &Communicator::connect);
+                     offload_ ? &Communicator::resume : &Communicator::connect);
   }
 }
 

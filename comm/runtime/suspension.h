@@ -13,19 +13,17 @@ namespace rankmesh::detail {
 /// communicator's other members, so all ranks must give the groups in one order.
 class Suspension {
  public:
-  /// What the ranks must know of one another before any frees anything.
-  struct Report {
-    bool can_keep = true;        ///< every communicator can free its memory without being ended
-    bool keeping_frees = false;  ///< and there is some that it would
-    std::string objection;       ///< why nothing may be freed, if there is a reason
-  };
+  /// Waits for the work on the device. The groups must refuse more already. With `offload`, NCCL
+  /// will move the communicators' memory to the host. Otherwise they will be destroyed.
+  Suspension(const std::vector<std::shared_ptr<GroupImpl>>& groups, bool offload);
 
-  /// Waits for the work on the device. The groups must refuse more already.
-  explicit Suspension(const std::vector<std::shared_ptr<GroupImpl>>& groups);
+  /// The same for the offloading of one group, without those that were split off it.
+  explicit Suspension(GroupImpl& group) : offload_(true) { add(group); }
 
-  [[nodiscard]] const Report& report() const { return report_; }
-  /// Unless they are to be kept, it ends them.
-  void free(bool keep);
+  /// Why nothing may be freed, or nothing. The ranks must all agree before any frees anything.
+  [[nodiscard]] const std::string& objection() const { return objection_; }
+  [[nodiscard]] bool offloads() const { return offload_; }
+  void free();
   void restore();
 
  private:
@@ -37,8 +35,8 @@ class Suspension {
   void add(GroupImpl& group);
 
   std::vector<Held> held_;
-  Report report_;
-  bool kept_ = false;
+  bool offload_;
+  std::string objection_;
 };
 
 }  // namespace rankmesh::detail

@@ -6,13 +6,16 @@
 #include <utility>
 
 #include <ATen/ops/scalar_tensor.h>
+#include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <torch/version.h>
 
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/group.h"
 #include "rankmesh/comm/ops/layout.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/runtime/any_source.h"
+#include "rankmesh/comm/runtime/suspension.h"
 #include "rankmesh/comm/torch/gloo_likeness.h"
 #include "rankmesh/comm/torch/tasks.h"
 #include "rankmesh/comm/torch/work.h"
@@ -25,8 +28,49 @@ using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using TensorLists = std::vector<Tensors>;
 using Tasks = std::vector<Task>;
 
+constexpr const char* kUseRegroup = "use the collection's regroup() or shrink()";
+
+[[noreturn]] void refuse_feature(const char* feature, const char* instead) {
+  throw ArgumentError(fmt::format("rankmesh's groups do not support {}; {}", feature, instead));
+}
+
+c10d::OpType op_type_of(Operation operation) {
+  using enum c10d::OpType;
+  // clang-format off
+  switch (operation) {
+    case Operation::kAllReduce: return ALLREDUCE;
+    case Operation::kAllReduceFused: return ALLREDUCE_COALESCED;
+    case Operation::kReduce: return REDUCE;
+    case Operation::kReduceScatter: return _REDUCE_SCATTER_BASE;
+    case Operation::kBroadcast: return BROADCAST;
+    case Operation::kBarrier: return BARRIER;
+    case Operation::kAllGather: return _ALLGATHER_BASE;
+    case Operation::kAllGatherV: return ALLGATHER;
+    case Operation::kGather: return GATHER;
+    case Operation::kScatter: return SCATTER;
+    case Operation::kAllToAll: return ALLTOALL_BASE;
+    case Operation::kSend: return SEND;
+    case Operation::kRecv: return RECV;
+    default: return COALESCED;
+  }
+  // clang-format on
+}
+
+/// Every call's options pass through here, so it also refuses those that nothing would apply.
 template <typename Options>
 std::optional<Duration> timeout_of(const Options& options) {
+  if constexpr (requires { options.config->empty(); }) {
+    if (options.config && !options.config->empty()) {
+      throw ArgumentError(
+          "a call's `config` is not supported; give the group NCCL's options in the spec instead");
+    }
+  }
+  if constexpr (requires { options.sparseIndices; }) {
+    if (options.sparseIndices) throw ArgumentError("an all-reduce takes no `sparseIndices`");
+  }
+  if constexpr (requires { options.enable_reconfigure; }) {
+    if (options.enable_reconfigure) refuse_feature("enable_reconfigure", kUseRegroup);
+  }
   return options.timeout > Duration::zero() ? std::optional(std::min(options.timeout, kMaxTimeout))
                                             : std::nullopt;
 }
@@ -81,7 +125,7 @@ struct Coalesced {
   Tasks collectives;
   std::vector<Transfer> transfers;
   std::vector<int> tags;
-  Tensors outputs;
+  TensorList outputs;
   bool async = false;
   /// Thrown at the end. torch's coalescing manager does not clean up after an earlier exception.
   std::exception_ptr refusal;
@@ -111,6 +155,67 @@ class TorchBackend final : public c10d::Backend {
     return !failure ? SUCCESS : is_timeout(failure) ? TIMEOUT : COMM_ERROR;
   }
 
+  void registerOnCompletionHook(std::function<void(std::shared_ptr<c10d::WorkInfo>)>&& hook) override {
+    group()->timing = true;
+    group()->observers->set_completion_hook([hook = std::move(hook)](const Record& call) {
+      hook(std::make_shared<c10d::WorkInfo>(op_type_of(call.operation()), call.sequence,
+                                            call.started(), call.ended(), call.device_time()));
+    });
+  }
+  void waitForPendingWorks() override { group()->channels()->finish_device_work(); }
+
+  c10::intrusive_ptr<Backend> shrink(const Shape& /*without*/, int /*flags*/,
+                                     const c10::intrusive_ptr<Options>& /*options*/) override {
+    refuse_feature("torch's shrink_group", kUseRegroup);
+  }
+  c10::intrusive_ptr<Backend> merge(const c10::intrusive_ptr<c10d::Store>& /*store*/,
+                                    const c10::intrusive_ptr<Options>& /*options*/,
+                                    const int& /*rank*/, const int& /*size*/) override {
+    refuse_feature("torch's merge_remote_group", "use rankmesh's join_jobs()");
+  }
+
+#if TORCH_VERSION_MINOR >= 12
+  /// As on torch's own groups, NCCL moves the memory of this one group to the host.
+  void suspend() override {
+    const std::shared_ptr<Channels> channels = group()->channels();
+    if (channels->is_suspended()) return;
+    channels->set_suspended(true);
+    Suspension suspension(*group());
+    if (!suspension.objection().empty()) {
+      channels->set_suspended(false);
+      throw ArgumentError("cannot suspend: " + suspension.objection());
+    }
+    suspension.free();
+    suspension_ = std::move(suspension);
+  }
+  void resume() override {
+    if (!suspension_) return;
+    std::exchange(suspension_, std::nullopt)->restore();
+    group()->channels()->set_suspended(false);
+  }
+#endif
+#if TORCH_VERSION_MINOR >= 14
+  void addEphemeralTimeout(const Duration& extension) override {
+    // A process group tells the backend of each of its devices.
+    if (device_ == group()->device.type()) group()->timeout_extensions.add(extension);
+  }
+  void registerAbortHook(std::int64_t id, c10d::AbortHook hook) override {
+    group()->observers->set_failure_hook(id, std::move(hook));
+  }
+  void unregisterAbortHook(std::int64_t id) override {
+    if (const auto group = group_.lock()) group->observers->set_failure_hook(id, {});
+  }
+  WorkPtr reconfigure(const c10d::ReconfigureOptions& /*options*/) override {
+    refuse_feature("torch's reconfigure", kUseRegroup);
+  }
+#endif
+#if TORCH_VERSION_MINOR >= 15
+  bool supportsAbortHooks() const override { return true; }
+#endif
+#if TORCH_VERSION_MINOR >= 16
+  bool collectivesTimingEnabled() const override { return device_ == at::kCUDA && group()->timing; }
+#endif
+
   /// c10d asks the backend of each device, with one store, and all get their part of one group.
   bool supportsSplitting() const override { return true; }
   c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
@@ -134,6 +239,9 @@ class TorchBackend final : public c10d::Backend {
         return torch_tasks::all_reduce_sparse(group, tensors[0], {how, factor});
       return ops::all_reduce(group, tensors[0], how, factor);
     });
+  }
+  WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override {
+    return allreduce(tensors, options);
   }
   WorkPtr allreduce_coalesced(Tensors& tensors,
                               const c10d::AllreduceCoalescedOptions& options) override {
@@ -161,10 +269,10 @@ class TorchBackend final : public c10d::Backend {
 
   WorkPtr allgather(TensorLists& outputs, Tensors& inputs,
                     const c10d::AllgatherOptions& options) override {
-    const Tensors out = outputs.empty() ? Tensors() : outputs[0];
+    const at::TensorList out = outputs.empty() ? at::TensorList() : outputs[0];
     const auto make = [&](const GroupInfo& group) {
       return ops::all_gather_v(group, only(inputs),
-                               {ops::shapes_of(only(outputs)), out, timeout_of(options)});
+                               {ops::shapes_of(only(outputs)), outputs[0], timeout_of(options)});
     };
     // As NCCL does, on which DDP's quantizing hooks count.
     const bool stacks = std::ranges::all_of(
@@ -174,13 +282,13 @@ class TorchBackend final : public c10d::Backend {
   WorkPtr allgather_coalesced(TensorLists& outputs, Tensors& inputs,
                               const c10d::AllgatherOptions& options) override {
     const auto all = std::views::join(outputs);
-    return submit({all.begin(), all.end()}, options.asyncOp, [&](const GroupInfo& group) {
+    return submit(Tensors(all.begin(), all.end()), options.asyncOp, [&](const GroupInfo& group) {
       return torch_tasks::all_gather_each(group, outputs, inputs, {timeout_of(options)});
     });
   }
   WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
                           const c10d::AllgatherOptions& options) override {
-    return submit({output}, options.asyncOp, [&](const GroupInfo& group) {
+    return submit(output, options.asyncOp, [&](const GroupInfo& group) {
       return torch_tasks::all_gather(group, output, input, {timeout_of(options)});
     });
   }
@@ -201,7 +309,7 @@ class TorchBackend final : public c10d::Backend {
   }
   WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                                const c10d::ReduceScatterOptions& options) override {
-    return submit({output}, options.asyncOp, [&](const GroupInfo& group) {
+    return submit(output, options.asyncOp, [&](const GroupInfo& group) {
       return torch_tasks::reduce_scatter(group, output, input, reducing_of(options));
     });
   }
@@ -223,6 +331,17 @@ class TorchBackend final : public c10d::Backend {
       return ops::gather(group, inputs[0], root_of(options.rootRank), known);
     });
   }
+#if TORCH_VERSION_MINOR >= 14
+  WorkPtr gather_single(at::Tensor& output, at::Tensor& input,
+                        const c10d::GatherOptions& options) override {
+    const bool is_root = options.rootRank == getRank();
+    return submit(is_root ? at::TensorList(output) : at::TensorList(), options.asyncOp,
+                  [&](const GroupInfo& group) {
+                    return torch_tasks::gather(group, output, input, root_of(options.rootRank),
+                                               {timeout_of(options)});
+                  });
+  }
+#endif
   WorkPtr scatter(Tensors& outputs, TensorLists& inputs,
                   const c10d::ScatterOptions& options) override {
     return submit(outputs, options.asyncOp, [&](const GroupInfo& group) {
@@ -244,7 +363,7 @@ class TorchBackend final : public c10d::Backend {
                         std::vector<std::int64_t>& recv_sizes,
                         std::vector<std::int64_t>& send_sizes,
                         const c10d::AllToAllOptions& options) override {
-    return submit({output}, options.asyncOp, [&](const GroupInfo& group) {
+    return submit(output, options.asyncOp, [&](const GroupInfo& group) {
       return torch_tasks::all_to_all(group, output, input, recv_sizes, send_sizes,
                                      {timeout_of(options)});
     });
@@ -252,14 +371,14 @@ class TorchBackend final : public c10d::Backend {
 
   WorkPtr send(Tensors& tensors, int to, int tag) override {
     if (coalesced_) return collect(Transfer::Direction::kSend, tensors, to, tag);
-    return start(ops::send(*group(), only(tensors), to, {}, tag), {.outputs = tensors}, true);
+    return start(ops::send(*group(), only(tensors), to, {}, tag), {.outputs = TensorList(tensors)}, true);
   }
   WorkPtr recv(Tensors& tensors, int from, int tag) override {
     if (coalesced_) return collect(Transfer::Direction::kRecv, tensors, from, tag);
-    return start(ops::recv(*group(), only(tensors), from, {}, tag), {tensors, from}, true);
+    return start(ops::recv(*group(), only(tensors), from, {}, tag), {TensorList(tensors), from}, true);
   }
   WorkPtr recvAnysource(Tensors& tensors, int tag) override {
-    return start(recv_from_any(group(), only(tensors), tag), {tensors, kAnyPeer}, true);
+    return start(recv_from_any(group(), only(tensors), tag), {TensorList(tensors), kAnyPeer}, true);
   }
 
   bool supportsCoalescing() const override { return true; }
@@ -271,20 +390,25 @@ class TorchBackend final : public c10d::Backend {
     if (calls.refusal) std::rethrow_exception(calls.refusal);
     Batch batch = ops::exchange(*group(), calls.transfers, {.links = false}, calls.tags);
     std::ranges::move(calls.collectives, std::back_inserter(batch.tasks));
-    return start(std::move(batch), {.outputs = calls.outputs}, calls.async);
+    return start(std::move(batch), {.outputs = std::move(calls.outputs)}, calls.async);
   }
 
- private:
   [[nodiscard]] std::shared_ptr<GroupImpl> group() const {
     if (auto group = group_.lock()) return group;
     throw AbortedError(
         "this process group is closed, or its collection is gone; keep both while it is in use");
   }
 
+ private:
   /// `make` returns a task or several.
   template <typename Make>
-  WorkPtr submit(const Tensors& outputs, bool async, const Make& make, bool stacks = false) {
-    if (!coalesced_) return start(make(*group()), {.outputs = outputs, .stacks = stacks}, async);
+  WorkPtr submit(at::TensorList outputs, bool async, const Make& make, bool stacks = false) {
+    if (!coalesced_) {
+      const bool has_work = async || device_ != at::kCUDA;
+      return start(make(*group()),
+                   {.outputs = has_work ? TensorList(outputs) : TensorList(), .stacks = stacks},
+                   async);
+    }
     return collect(outputs, async, [&] {
       for (Task& task : Tasks{make(*group())}) coalesced_->collectives.push_back(std::move(task));
     });
@@ -299,7 +423,7 @@ class TorchBackend final : public c10d::Backend {
 
   /// While coalescing, a call has no work of its own, as on NCCL.
   template <typename Add>
-  WorkPtr collect(const Tensors& outputs, bool async, const Add& add) {
+  WorkPtr collect(at::TensorList outputs, bool async, const Add& add) {
     std::ranges::copy(outputs, std::back_inserter(coalesced_->outputs));
     coalesced_->async |= async;
     try {
@@ -310,14 +434,23 @@ class TorchBackend final : public c10d::Backend {
     return {};
   }
 
-  WorkPtr start(Tasks tasks, WorkFacts facts, bool async) {
+  WorkPtr start(Tasks&& tasks, WorkFacts&& facts, bool async) {
     return start(Batch{std::move(tasks)}, std::move(facts), async);
   }
 
+  WorkPtr start(Task&& task, WorkFacts&& facts, bool async) {
+    return start_calls(task, std::move(facts), async);
+  }
+  WorkPtr start(Batch&& batch, WorkFacts&& facts, bool async) {
+    return start_calls(batch, std::move(facts), async);
+  }
+
+  /// It takes the calls over.
   template <typename TaskOrBatch>
-  WorkPtr start(TaskOrBatch calls, WorkFacts facts, bool async) {
+  WorkPtr start_calls(TaskOrBatch& calls, WorkFacts&& facts, bool async) {
     std::ranges::for_each(tasks_of(calls), profile_like_gloo);
     facts.sequence = ++sequence_;
+    if (!tasks_of(calls).empty()) facts.type = op_type_of(tasks_of(calls)[0].call.operation);
     if (async) return torch_work(group()->start(std::move(calls)), std::move(facts));
     group()->run(std::move(calls));
     // ProcessGroupNCCL has no work for a call that is ordered already.
@@ -327,6 +460,7 @@ class TorchBackend final : public c10d::Backend {
   std::weak_ptr<GroupImpl> group_;
   c10::DeviceType device_;
   std::optional<Coalesced> coalesced_;
+  std::optional<Suspension> suspension_;  // of this group alone, through suspend()
   std::atomic<std::uint64_t> sequence_ = 0;
 };
 
@@ -335,6 +469,10 @@ class TorchBackend final : public c10d::Backend {
 c10::intrusive_ptr<c10d::Backend> torch_backend(const std::shared_ptr<GroupImpl>& group,
                                                 c10::DeviceType device) {
   return c10::make_intrusive<TorchBackend>(group, device);
+}
+
+std::shared_ptr<GroupImpl> group_behind(c10d::Backend& backend) {
+  return dynamic_cast<TorchBackend&>(backend).group();
 }
 
 }  // namespace rankmesh::detail

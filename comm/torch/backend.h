@@ -14,4 +14,7 @@ namespace rankmesh::detail {
 c10::intrusive_ptr<c10d::Backend> torch_backend(const std::shared_ptr<GroupImpl>& group,
                                                 c10::DeviceType device);
 
+/// The group of such a backend. Throws AbortedError if that is gone.
+std::shared_ptr<GroupImpl> group_behind(c10d::Backend& backend);
+
 }  // namespace rankmesh::detail

@@ -62,10 +62,11 @@ class InertGloo final : public c10d::ProcessGroupGloo {
 
 void profile_like_gloo(Task& task) {
   const Call& call = task.call;
+  if (call.on_device) return;
   auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE);
-  if (!callbacks || call.on_device) return;
+  if (!callbacks) return;
   const bool shows_output = call.sent.empty() && call.operation != Operation::kScatter;
-  const Tensors& shown = shows_output ? call.written : call.sent;
+  const TensorList& shown = shows_output ? call.written : call.sent;
   const std::vector<c10::IValue> inputs(shown.begin(), shown.end());
 
   const auto range = std::make_shared<at::RecordFunction>(std::move(*callbacks));

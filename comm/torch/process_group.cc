@@ -8,20 +8,22 @@
 #include "rankmesh/comm/core/communicator.h"
 #include "rankmesh/comm/group.h"
 #include "rankmesh/comm/torch/backend.h"
+#include "rankmesh/comm/torch/direct_process_group.h"
 #include "rankmesh/comm/torch/gloo_likeness.h"
 
 namespace rankmesh {
 namespace detail {
 namespace {
 
-class TorchGroup final : public c10d::ProcessGroup {
+class TorchGroup final : public DirectProcessGroup {
  public:
   TorchGroup(const c10::intrusive_ptr<c10d::Store>& store, const std::shared_ptr<GroupImpl>& group)
-      : ProcessGroup(store, group->rank, group->size()) {
+      : DirectProcessGroup(store, group->rank, group->size()) {
     const at::DeviceType device = group->device.type();
     front_ = torch_backend(group, device);
     const bool has_nccl = take_nccl_of(*group);
     setBackend(at::kCPU, CUSTOM, has_nccl ? torch_backend(group, at::kCPU) : front_);
+    if (has_nccl) set_cuda_backend(front_);
     if (!has_nccl) setBackend(device, CUSTOM, front_);
     if (device == at::kCPU) backendTypeToBackend_[GLOO] = inert_gloo();
     setDefaultBackend(has_nccl ? NCCL : CUSTOM);

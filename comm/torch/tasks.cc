@@ -15,14 +15,23 @@
 namespace rankmesh::detail::torch_tasks {
 namespace {
 
+at::Tensor view_in_shape(const at::Tensor& fit, at::IntArrayRef shape) {
+  return view_of_memory(fit, fit.scalar_type(), shape);
+}
+
+at::Tensor flattened(const at::Tensor& tensor) {
+  return ops::is_fit(tensor) ? flat_view(tensor) : tensor.reshape(-1);
+}
+
 /// c10d matches the two sides of a "base" collective by their sizes alone. Gives the task `out` in
 /// the shape that it expects, through a buffer if `out` has no such view.
 template <typename Make>
-Task into_any_shape(const at::Tensor& out, const Shape& shape, const Make& make) {
-  if (ops::problem_with(out) || out.sizes() == shape || out.numel() != ops::numel_of(shape) ||
+Task into_any_shape(const at::Tensor& out, at::IntArrayRef shape, const Make& make) {
+  if ((out.defined() && !out.is_nested() && out.sizes() == shape) || ops::problem_with(out) || out.numel() != ops::numel_of(shape) ||
       ops::overlaps_itself(out))
     return make(out);
-  const at::Tensor flat = ops::flat_output(out.detach());
+  if (ops::is_fit(out)) return make(view_in_shape(out, shape));
+  const at::Tensor flat = ops::flat_output(out);
   Task task = make(flat.view(shape));
   task.algorithm = [flat, out, fill = std::move(task.algorithm)](Wire& wire) {
     Result result = fill(wire);
@@ -36,7 +45,7 @@ Task into_any_shape(const at::Tensor& out, const Shape& shape, const Make& make)
 
 Task all_gather(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
                 const CallOptions& options) {
-  Shape shape = input.dim() == 0 ? Shape{1} : input.sizes().vec();
+  c10::DimVector shape = input.dim() == 0 ? c10::DimVector{1} : c10::DimVector(input.sizes());
   shape[0] *= group.size();
   return into_any_shape(output, shape, [&](const at::Tensor& out) {
     return ops::all_gather(group, input, {0, out, options.timeout});
@@ -61,6 +70,22 @@ Task all_gather_each(const GroupInfo& group, const std::vector<Tensors>& outputs
             for (const Task& part : parts) part.algorithm(wire);
             return Result();
           }};
+}
+
+Task gather(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input, int root,
+            const CallOptions& options) {
+  GatherOptions known{std::vector(group.size(), input.sizes().vec()), {}, options.timeout};
+  if (root != group.rank) return ops::gather(group, input, root, known);
+  ops::Arguments arguments(group, Operation::kGather);
+  arguments.writes(output);
+  if (output.numel() != input.numel() * group.size())
+    arguments.refuse("the output must have as many elements as all members' inputs together");
+  c10::DimVector shape(input.sizes());
+  shape.insert(shape.begin(), group.size());
+  return into_any_shape(output, shape, [&](const at::Tensor& out) {
+    known.out = out.detach().unbind();
+    return ops::gather(group, input, root, known);
+  });
 }
 
 Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor, const Reducing& reducing) {
@@ -99,7 +124,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::
   ops::Arguments(group, Operation::kReduceScatter).check_tensor(input);
   const auto [op, timeout] = reducing.options;
   return into_any_shape(output, {input.numel() / group.size()}, [&](const at::Tensor& out) {
-    return ops::reduce_scatter(group, input.reshape(-1), {op, 0, {}, out, timeout},
+    return ops::reduce_scatter(group, flattened(input), {op, 0, {}, out, timeout},
                                reducing.factor);
   });
 }
@@ -130,15 +155,21 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tens
       count *= tensor.numel() / std::max<std::int64_t>(tensor.size(0), 1);
     return counts;
   };
-  AllToAllOptions shares{.send_sizes = elements("the input sizes", send_sizes, input),
-                         .recv_sizes = elements("the output sizes", recv_sizes, output),
-                         .timeout = options.timeout};
+  AllToAllOptions shares{.timeout = options.timeout};
   // NCCL has one call for equal shares. On the CPU, one member may give the sizes and another not.
-  if (input.is_cuda() && send_sizes.empty() && recv_sizes.empty())
-    shares = {.timeout = options.timeout};
+  if (input.is_cuda() && send_sizes.empty() && recv_sizes.empty()) {
+    ops::Arguments arguments(group, Operation::kAllToAll);
+    for (const at::Tensor* side : {&input, &output}) {
+      arguments.check_tensor(*side);
+      std::ignore = arguments.equal_share("the sizes", *side, arguments.dim(0, *side));
+    }
+  } else {
+    shares.send_sizes = elements("the input sizes", send_sizes, input);
+    shares.recv_sizes = elements("the output sizes", recv_sizes, output);
+  }
   return into_any_shape(output, {output.numel()}, [&](const at::Tensor& out) {
     shares.out = out;
-    Task task = ops::all_to_all(group, input.reshape(-1), shares);
+    Task task = ops::all_to_all(group, flattened(input), shares);
     if (input.is_cpu()) task.call.sent = {input};  // for traces, in the caller's shape
     return task;
   });

@@ -29,4 +29,8 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tens
                 const std::vector<std::int64_t>& recv_sizes,
                 const std::vector<std::int64_t>& send_sizes, const CallOptions& options);
 
+/// Only the root uses `output`.
+Task gather(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input, int root,
+            const CallOptions& options);
+
 }  // namespace rankmesh::detail::torch_tasks

@@ -6,6 +6,7 @@
 
 #include <ATen/ops/stack.h>
 #include <torch/csrc/distributed/c10d/Work.hpp>
+#include <torch/version.h>
 
 #include "rankmesh/comm/core/call.h"
 #include "rankmesh/control/deadline.h"
@@ -18,8 +19,8 @@ using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 
 class TorchWork final : public c10d::Work {
  public:
-  TorchWork(std::shared_ptr<Completion> completion, WorkFacts facts)
-      : completion_(std::move(completion)), facts_(std::move(facts)) {}
+  TorchWork(std::shared_ptr<Completion> completion, WorkFacts&& facts)
+      : Work(/*rank=*/-1, facts.type), completion_(std::move(completion)), facts_(std::move(facts)) {}
 
   bool isCompleted() override { return completion_->ready(); }
   bool isSuccess() const override { return !exception(); }
@@ -35,8 +36,22 @@ class TorchWork final : public c10d::Work {
     return *facts_.source != kAnyPeer ? *facts_.source
                                       : from_value<int>(std::get<Value>(completion_->wait()));
   }
-  Tensors result() override { return facts_.outputs; }
+  Tensors result() override { return at::TensorList(facts_.outputs).vec(); }
   void synchronize() override { completion_->wait(); }
+  /// The base class would launch a kernel that spins until the work is done.
+  void blockCurrentStream() override {
+    if (facts_.outputs.empty() || facts_.outputs[0].is_cpu()) return Work::blockCurrentStream();
+    completion_->wait();
+  }
+  float getDuration() const override {
+    const auto duration = completion_->duration();
+    if (!duration)
+      throw ArgumentError("only GPU work that has finished while timing was on has a duration");
+    return std::chrono::duration<float, std::milli>(*duration).count();
+  }
+#if TORCH_VERSION_MINOR >= 16
+  bool hasFutureResult() const override { return true; }
+#endif
 
   /// As with c10d's backends, giving a timeout blocks the host. Running into it harms nothing on
   /// the CPU, and fails the group on a device.
@@ -59,7 +74,7 @@ class TorchWork final : public c10d::Work {
         } catch (const Error&) {
           return future->setError(std::current_exception());
         }
-        future->markCompleted(facts.stacks ? Tensors{at::stack(facts.outputs)} : facts.outputs);
+        future->markCompleted(facts.stacks ? Tensors{at::stack(facts.outputs)} : at::TensorList(facts.outputs).vec());
       });
     });
     return future_;
@@ -98,7 +113,7 @@ class TorchWork final : public c10d::Work {
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion, WorkFacts facts) {
+c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion, WorkFacts&& facts) {
   return c10::make_intrusive<TorchWork>(std::move(completion), std::move(facts));
 }
 

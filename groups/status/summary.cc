@@ -46,6 +46,18 @@ std::optional<Verdict> verdict_if_stuck(const RankReports& reports, Verdicts ver
   return worst;
 }
 
+/// A GPU failure ends every call of the job, so no call is left whose verdict would tell of it.
+std::optional<Verdict> verdict_on_failed_gpu(const JobStatus& job) {
+  for (const auto& [rank, status] : job.ranks) {
+    if (!status.failure) continue;
+    Verdict verdict = status.failure->verdict;
+    verdict.text = verdict.finding;
+    if (verdict.cause == Verdict::Cause::kGpuError || verdict.cause == Verdict::Cause::kGpuStuck)
+      return verdict;
+  }
+  return std::nullopt;
+}
+
 JobReport::Rank rank_that_answered(int rank, const RankReport& report) {
   using enum JobReport::Rank::State;
   JobReport::Rank result{.rank = rank,
@@ -133,6 +145,7 @@ JobReport summarise(const Replies& replies, Inquiry::Context context,
   JobReport report{
       .verdict = verdict_if_stuck(reports, Inquiry::judge(job, context)),
       .stragglers = find_stragglers(reports, [&](int rank) { return role_in(plan, rank); })};
+  if (auto failed = verdict_on_failed_gpu(job)) report.verdict = std::move(failed);
   for (const auto& [rank, reply] : replies) {
     report.ranks.push_back(reports.contains(rank) ? rank_that_answered(rank, reports.at(rank))
                                                   : rank_that_did_not(rank, reply.state, job));

@@ -17,12 +17,13 @@ bool is_a(const Error& error) {
 const char* class_of(const Error& error) {
   using Row = std::pair<const char*, bool (*)(const Error&)>;
   // A class comes before its base.
-  constexpr std::array<Row, 14> kClasses = {{{"NanError", is_a<NanError>},
+  constexpr std::array<Row, 15> kClasses = {{{"NanError", is_a<NanError>},
                                              {"ArgumentError", is_a<ArgumentError>},
                                              {"SpecError", is_a<SpecError>},
                                              {"TimeoutError", is_a<TimeoutError>},
                                              {"PeerError", is_a<PeerError>},
-                                             {"DeadlockError", is_a<DeadlockError>},
+                                             {"GpuError", is_a<GpuError>},
+ {"DeadlockError", is_a<DeadlockError>},
                                              {"RecoveryError", is_a<RecoveryError>},
                                              {"ExcludedError", is_a<ExcludedError>},
                                              {"RemoteError", is_a<RemoteError>},
@@ -44,7 +45,7 @@ py::object readable(std::string_view text) {
 py::object python_verdict(const py::module_& errors, const Verdict& verdict) {
   constexpr std::array kCauses = {"unknown",     "dead_or_frozen",      "late",
                                   "left_early",  "different_operation", "cycle",
-                                  "unreachable", "store_lost",          "replaced"};
+                                  "unreachable", "store_lost",          "replaced", "gpu_stuck", "gpu_error"};
   py::list culprits;
   for (const GlobalRank rank : verdict.culprits) culprits.append(global_rank_type()(rank.value()));
   return errors.attr("Verdict")(kCauses.at(static_cast<std::size_t>(verdict.cause)), culprits,

@@ -113,6 +113,11 @@ class ForeignCommunicator final : public detail::Communicator {
     });
     Works works;
     for (Primitive primitive : primitives) {
+      // c10d's own barrier blocks the host, and guesses the device.
+      if (primitive.is_device_barrier) {
+        primitive.kind = Primitive::Kind::kAllReduce;
+        primitive.input = primitive.output = at::zeros({1}, device_);
+      }
       detail::protect_input(primitive, engine_->getRank());
       works.push_back(
           detail::issue(*engine_, primitive, deadline.remaining() + detail::kBackendTimeoutLag));

@@ -3,21 +3,27 @@
 #include "rankmesh/python/native/module.h"
 
 #ifdef USE_C10D_NCCL
-#include "rankmesh/comm/backends/nccl/process_group.h"
+#include <pybind11/chrono.h>
+
+#include "rankmesh/comm/backends/nccl/flight_record.h"
+#include "rankmesh/comm/backends/nccl/torch_backend.h"
+#include "rankmesh/comm/torch/backend.h"
+#include "rankmesh/groups/process_group_collection.h"
+#include "rankmesh/groups/session.h"
 #include "rankmesh/python/native/gil.h"
 #endif
 
 namespace rankmesh::python {
 
-void bind_nccl([[maybe_unused]] py::module_& module) {
 #ifdef USE_C10D_NCCL
-  using detail::NcclBackend;
-  const py::call_guard<WithoutGil> released;
-  const py::object base =
-      py::module_::import("torch._C._distributed_c10d").attr("ProcessGroupNCCL");
-  py::class_<NcclBackend, c10d::ProcessGroupNCCL, c10::intrusive_ptr<NcclBackend>> backend(
-      module, "ProcessGroupNCCL");
+namespace {
 
+using detail::NcclBackend;
+using BoundBackend = py::class_<NcclBackend, NcclBackend::Base, c10::intrusive_ptr<NcclBackend>>;
+
+/// The methods of torch's class that are not virtual, and so would not reach the group otherwise.
+void bind_own_methods(BoundBackend& backend) {
+  const py::object base = py::type::of<NcclBackend::Base>();
   // These need a communicator, which a barrier on a group of one does not make.
   for (const char* name : {"_comm_ptr", "register_mem_pool"}) {
     backend.def(name,
@@ -27,6 +33,9 @@ void bind_nccl([[maybe_unused]] py::module_& module) {
                   return inherited(self, *arguments, **named);
                 });
   }
+  backend.def_property_readonly("comm_ptr",
+                                [](const py::object& self) { return self.attr("_comm_ptr")(); });
+  backend.def("_is_initialized", [](NcclBackend& self) { return self.isInitialized(); });
   // `new_group` calls it on the ranks that it leaves out. Its members split the communicator only
   // if there is one, and the base class would crash if there is not.
   backend.def(
@@ -34,7 +43,39 @@ void bind_nccl([[maybe_unused]] py::module_& module) {
       [](NcclBackend& self, at::Device device) {
         if (self.isInitialized()) self.performNocolorSplit(device);
       },
-      released);
+      py::call_guard<WithoutGil>());
+
+  backend.def("_add_ephemeral_timeout", [](NcclBackend& self, Duration extension) {
+    detail::group_behind(self.front())->timeout_extensions.add(extension);
+  });
+  backend.def("_set_enable_nan_check", [](NcclBackend& self, bool on) {
+    detail::group_behind(self.front())->checks_device_for_nan = on;
+  });
+  // Inside a group of NCCL's, no kernel would be launched between a call's two events.
+  for (const char* name : {"_group_start", "_group_end", "_start_time_estimate"}) {
+    backend.def(name, [name](NcclBackend& /*self*/) {
+      throw ArgumentError(std::string("rankmesh's groups do not support ") + name +
+                          "; to launch calls together, use torch's _coalescing_manager");
+    });
+  }
+}
+
+}  // namespace
+#endif
+
+void bind_nccl([[maybe_unused]] py::module_& module) {
+#ifdef USE_C10D_NCCL
+  BoundBackend backend(module, "ProcessGroupNCCL");
+  bind_own_methods(backend);
+  module.def("add_to_flight_record", [](const py::bytes& dump, const ProcessGroupCollection& job) {
+    std::string merged = dump;
+    {
+      const WithoutGil released;
+      std::ignore = job.trace();  // which closes the records of the calls that have finished
+      merged = detail::add_to_flight_record(merged, job.session().job->recorder->calls_on_device());
+    }
+    return py::bytes(merged);
+  });
 #endif
 }
 

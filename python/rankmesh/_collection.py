@@ -279,17 +279,27 @@ class ProcessGroupCollection(Controls):
         built_in = {name: vars(self).get(name) for name in _BUILT_IN}
         return make_megatron_collection(built_in | self._own, self._job, mesh)
 
-    def suspend(self) -> None:
+    def suspend(self, *, offload: bool = False) -> None:
         """Frees every communicator on the GPU, once its calls are done. Every rank calls it.
 
         On the collection of one of `meshes`, it is that mesh's ranks and groups. Handles stay
-        valid, and shadows and remote calls go on working.
+        valid, and shadows and remote calls go on working. The communicators are destroyed, unless
+        `offload` asks NCCL to copy their buffers to pinned host memory.
         """
-        self._native.suspend()
+        self._native.suspend(offload)
 
     def resume(self) -> None:
         """Brings back what `suspend` freed. Every rank calls it."""
         self._native.resume()
+
+    def commit_step(self) -> None:
+        """Returns only if all GPU work so far has finished well on every rank, and otherwise raises.
+
+        Every rank calls it before the optimizer's step. It covers the calls of every group, and
+        whatever is on the current stream. On the collection of one of `meshes`, that mesh's ranks
+        call it.
+        """
+        self._native.commit_step()
 
     def is_suspended(self) -> bool:
         """Whether calls on the GPU are refused until `resume`."""
@@ -332,7 +342,10 @@ class ProcessGroupCollection(Controls):
         return Change(self.generation(), lost, previous_ranks)
 
     def close(self) -> None:
-        """Finishes the calls that have started, and frees every thread and socket. Idempotent."""
+        """Finishes the calls that have started, and frees every thread and socket. Idempotent.
+
+        If GPU work has failed and no call has raised that yet, this one does, once it has closed.
+        """
         if self._job is not None:
             self._job.close(failure=False)
 

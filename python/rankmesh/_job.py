@@ -56,4 +56,6 @@ class Job:
     def _close_at_exit(self) -> None:
         # A forked child has the sockets, but not the threads, and must leave both alone.
         if os.getpid() == self._pid:
-            self.close(failure=hasattr(sys, "last_value"))
+            failure = hasattr(sys, "last_value")
+            self.native.close_at_exit(failure)
+            self.close(failure=failure)

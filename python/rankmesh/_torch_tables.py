@@ -6,12 +6,14 @@
 import functools
 import itertools
 import threading
+import weakref
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 import torch.distributed as dist
 
-from . import _native
+from . import _flight_recorder, _native
 from .errors import SetupError
 
 _c10d: Any = dist.distributed_c10d
@@ -34,12 +36,36 @@ def _split_group(*arguments: Any, **options: Any) -> Any:
         default.bound_device_id = None
 
 
+def _on_our_device(guess: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """From 2.15, torch's `new_group` connects at once. Unless its default group is bound to a device,
+    it guesses one from the rank, and under many launchers and placements that is another rank's.
+    """
+
+    @functools.wraps(guess)
+    def choose(options: Any) -> Any:
+        group, device = options.process_group, TorchTables.default_device()
+        if device is not None and group is not None and group.bound_device_id is None:
+            group.bound_device_id = device
+        return guess(options)
+
+    return choose
+
+
+@functools.cache
+def _prepare_torch_for_gpus() -> None:
+    vars(dist)["split_group"] = _c10d.split_group = _split_group
+    if hasattr(_c10d, "_nccl2_device"):
+        _c10d._nccl2_device = _on_our_device(_c10d._nccl2_device)
+    _flight_recorder.install(TorchTables.open_collections)
+
+
 class TorchTables:
     """The entries of one job's groups."""
 
-    # torch's tables are the process's, so these two are as well.
+    # torch's tables are the process's, so these are as well.
     _lock = threading.RLock()
     _in_use: ClassVar[list["TorchTables"]] = []
+    _on_gpus: ClassVar["weakref.WeakSet[TorchTables]"] = weakref.WeakSet()
 
     def __init__(
         self, collection: _native.Collection, *, may_be_default: bool, is_joint: bool
@@ -50,7 +76,19 @@ class TorchTables:
         # torch's tables go by the default group's ranks, which those of joined jobs are not.
         self._takes_no_entries = is_joint
         if may_be_default and collection.device().type == "cuda":
-            vars(dist)["split_group"] = _c10d.split_group = _split_group
+            self._on_gpus.add(self)
+            _prepare_torch_for_gpus()
+
+    @classmethod
+    def open_collections(cls) -> list[_native.Collection]:
+        """Those on GPUs."""
+        return [tables.collection for tables in cls._on_gpus]
+
+    @classmethod
+    def default_device(cls) -> torch.device | None:
+        """The GPU of the job whose group is torch's default one, if there is such a job."""
+        owners = (tables for tables in cls._on_gpus if dist.group.WORLD in tables._entered)
+        return next((tables.collection.device() for tables in owners), None)
 
     @classmethod
     def holds_default(cls) -> bool:
@@ -95,6 +133,7 @@ class TorchTables:
         """Removes the entries. If one was the default group, another job's world succeeds it."""
         with self._lock:
             self._takes_no_entries = True
+            self._on_gpus.discard(self)
             if self in self._in_use:
                 self._in_use.remove(self)
             heir = next((tables for tables in self._in_use if tables._world is not None), None)

@@ -21,6 +21,8 @@ class Verdict:
         "unreachable",
         "store_lost",
         "replaced",
+        "gpu_stuck",
+        "gpu_error",
     ]
     culprits: list[GlobalRank]
     text: str
@@ -66,6 +68,10 @@ class TimeoutError(CommunicationError, builtins.TimeoutError):
 
 class PeerError(CommunicationError):
     """The connection to a peer, or to the store, was lost or could not be made."""
+
+
+class GpuError(CommunicationError):
+    """This rank's own GPU has failed: CUDA reported an error, or NCCL ran out of memory."""
 
 
 class RecoveryError(CommunicationError):

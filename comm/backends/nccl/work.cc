@@ -1,87 +1,110 @@
 #include "rankmesh/comm/backends/nccl/work.h"
 
-#include <mutex>
-#include <utility>
+#include <ranges>
 
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
-
-#include "rankmesh/control/failure.h"
+#include <c10/cuda/CUDAGuard.h>
 
 namespace rankmesh::detail {
 namespace {
 
-/// A copy has the launch's events but not its outputs, so watching it keeps no tensor alive.
-class WatchedWork final : public c10d::ProcessGroupNCCL::WorkNCCL {
- public:
-  explicit WatchedWork(const WorkNCCL& launched) : WorkNCCL(launched) {
-    opTimeout_ = Deadline::never().timeout();
-  }
-
-  void end_behind(const c10::cuda::CUDAStream& stream) { ncclEndEvent_->record(stream); }
-  [[nodiscard]] bool timed() const { return timingEnabled_; }
-};
-
-class NcclWork final : public Work {
- public:
-  NcclWork(c10::intrusive_ptr<NcclBackend> backend,
-           const c10d::ProcessGroupNCCL::WorkNCCL& launched, bool captured)
-      : backend_(std::move(backend)),
-        work_(c10::make_intrusive<WatchedWork>(launched)),
-        captured_(captured) {}
-
-  void wait(const Deadline& /*deadline*/) override {
-    if (const auto cause = error()) throw PeerError(*cause);
-    work_->synchronize();
-  }
-
-  bool done() override {
-    if (captured_) return true;
-    // A query takes on the communicator's error, which may be a later launch's.
-    const std::scoped_lock lock(querying_);
-    if (done_) return true;
-    // Otherwise a query from here would spoil a graph that another thread is capturing.
-    const c10::cuda::CUDAStreamCaptureModeGuard guard(cudaStreamCaptureModeRelaxed);
-    return done_ = work_->isCompleted();
-  }
-
-  std::optional<std::string> error() override {
-    try {
-      if (const std::exception_ptr failure = work_->exception()) std::rethrow_exception(failure);
-      return std::nullopt;
-    } catch (const std::exception& failure) {
-      return "lost a peer on the GPU: " + cause_of(failure);
-    }
-  }
-
-  std::optional<std::chrono::nanoseconds> duration() override {
-    if (!work_->timed() || captured_) return std::nullopt;
-    const c10::cuda::CUDAStreamCaptureModeGuard guard(cudaStreamCaptureModeRelaxed);
-    return std::chrono::duration_cast<std::chrono::nanoseconds>(
-        std::chrono::duration<double, std::milli>(work_->getDuration()));
-  }
-
-  void retire() override try {
-    if (!captured_ && !work_->exception()) backend_->retire(*work_);
-  } catch (const std::exception& failure) {
-    TORCH_WARN("rankmesh: the completion hook of an NCCL call failed: ", cause_of(failure));
-  }
-
-  c10::Stream stream() override { return backend_->stream(); }
-  void extend() override { work_->end_behind(backend_->stream()); }
-
- private:
-  c10::intrusive_ptr<NcclBackend> backend_;
-  c10::intrusive_ptr<WatchedWork> work_;
-  bool captured_;
-  std::mutex querying_;
-  bool done_ = false;
-};
+bool has_happened(cudaEvent_t event) {
+  const cudaError_t result = query_event(event);
+  if (result == cudaErrorNotReady) return false;
+  // CUDA unloads as the process exits, and nothing is left to wait for.
+  if (result != cudaErrorCudartUnloading) C10_CUDA_CHECK(result);
+  return true;
+}
 
 }  // namespace
 
-std::unique_ptr<Work> nccl_work(c10::intrusive_ptr<NcclBackend> backend,
-                                const c10d::ProcessGroupNCCL::WorkNCCL& launched, bool captured) {
-  return std::make_unique<NcclWork>(std::move(backend), launched, captured);
+cudaError_t query_event(cudaEvent_t event) {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  const cudaError_t result = cudaEventQuery(event);
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  // Otherwise torch would find it at its next kernel on this thread.
+  if (result != cudaSuccess) cudaGetLastError();
+  return result;
+}
+
+NcclState::~NcclState() {
+  for (const auto& [before, after] : std::views::join(unused_)) {
+    cudaEventDestroy(before);
+    cudaEventDestroy(after);
+  }
+}
+
+NcclState::Events NcclState::take_events(bool timed) {
+  Events events;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (std::vector<Events>& unused = unused_[timed ? 1 : 0]; !unused.empty()) {
+      events = unused.back();
+      unused.pop_back();
+      return events;
+    }
+  }
+  const unsigned flags = timed ? cudaEventDefault : cudaEventDisableTiming;
+  C10_CUDA_CHECK(cudaEventCreateWithFlags(&events.before, flags));
+  C10_CUDA_CHECK(cudaEventCreateWithFlags(&events.after, flags));
+  return events;
+}
+
+void NcclState::give_back(Events events, bool timed) {
+  const std::scoped_lock lock(mutex_);
+  unused_[timed ? 1 : 0].push_back(events);
+}
+
+std::optional<std::string> NcclState::error() {
+  const std::unique_lock lock(in_use, std::try_to_lock);
+  if (!lock || is_ending) return std::nullopt;
+  ncclResult_t result = ncclSuccess;
+  nccl_api().CommGetAsyncError(communicator, &result);
+  if (result == ncclSuccess || result == ncclInProgress) return std::nullopt;
+  return "lost a peer on the GPU: " + describe_nccl_failure(result);
+}
+
+void NcclWork::begin(cudaStream_t current, cudaStream_t stream) const {
+  C10_CUDA_CHECK(cudaEventRecord(events_.before, current));
+  if (stream == current) return;
+  C10_CUDA_CHECK(cudaStreamWaitEvent(stream, events_.before, 0));
+  // The time must not include the wait for the stream's earlier launches.
+  if (timed_) C10_CUDA_CHECK(cudaEventRecord(events_.before, stream));
+}
+
+void NcclWork::end(cudaStream_t stream) const {
+  C10_CUDA_CHECK(cudaEventRecord(events_.after, stream));
+}
+
+void NcclWork::wait(const Deadline& /*deadline*/) {
+  const c10::cuda::CUDAStream current =
+      c10::cuda::getCurrentCUDAStream(state_->stream.device_index());
+  // The handle of a default stream means that of the current device.
+  const c10::cuda::CUDAGuard on_device(current.device_index());
+  C10_CUDA_CHECK(cudaStreamWaitEvent(current, events_.after, 0));
+}
+
+bool NcclWork::done() {
+  if (captured_ || done_) return true;
+  return has_happened(events_.after) && (done_ = true);
+}
+
+bool NcclWork::reached() {
+  return captured_ || has_happened(events_.before);
+}
+
+std::optional<std::chrono::nanoseconds> NcclWork::duration() {
+  if (!timed_ || captured_) return std::nullopt;
+  const c10::cuda::CUDAStreamCaptureModeGuard guard(cudaStreamCaptureModeRelaxed);
+  float milliseconds = 0;
+  if (cudaEventElapsedTime(&milliseconds, events_.before, events_.after) != cudaSuccess) {
+    cudaGetLastError();
+    return std::nullopt;
+  }
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(
+      std::chrono::duration<double, std::milli>(milliseconds));
 }
 
 }  // namespace rankmesh::detail

@@ -76,7 +76,11 @@ class Attendance {
     if (open == nullptr) return;
     const RankStatus& status = job_.ranks.at(rank);
     const auto ahead = std::ranges::find(status.calls, open->behind, &RankStatus::OpenCall::id);
-    if (ahead != status.calls.end()) queued_holds_.push_back({rank, &*ahead, true});
+    if (ahead != status.calls.end()) {
+      queued_holds_.push_back({rank, &*ahead, true});
+    } else if (open->gpu_is_behind) {
+      gpu_stuck_.push_back(rank);
+    }
   }
 
   [[nodiscard]] std::optional<Ending> ending() const {
@@ -100,6 +104,12 @@ class Attendance {
     if (!failed_in_it_.empty()) return of_failed(failed_in_it_.front());
     if (!late_.empty())
       return of_absent(late_, Cause::kLate, "is alive but late: it is in no call");
+    if (!gpu_stuck_.empty()) {
+      return of_silent(gpu_stuck_,
+                       "has launched the call, but its GPU has not reached it: an earlier kernel "
+                       "there is stuck or very slow",
+                       Cause::kGpuStuck);
+    }
     if (call_.kind != CallKind::kRemoteCall) return std::nullopt;
     return about({call_.others[0]}, Cause::kLate,
                  "is alive but late: it has not returned from " + call_.signature);
@@ -113,7 +123,7 @@ class Attendance {
           ". The same goes for " + describe_all({ranks.begin() + 1, ranks.end()}, describe_);
     const std::string who = describe_(ranks.front());
     return {.cause = cause,
-            .lasting = cause != Cause::kLate,
+            .lasting = cause != Cause::kLate && cause != Cause::kGpuStuck,
             .culprits = first_culprits(ranks),
             .finding = who + " " + predicate,
             .alone = fmt::format("{} never entered {}: it {}", who, call_.name, predicate),
@@ -173,7 +183,7 @@ class Attendance {
   const RankStatus::OpenCall& call_;
   const DescribeRank& describe_;
   std::vector<GlobalRank> dead_, silent_, unreachable_, dead_or_closed_, without_dump_, left_,
-      gave_up_, late_, failed_in_it_;
+      gave_up_, late_, gpu_stuck_, failed_in_it_;
   std::map<std::string, std::vector<GlobalRank>> camps_;
   std::vector<Hold> absent_holds_, queued_holds_;
 };

@@ -31,10 +31,11 @@ struct RankStatus {
     Ranks others;             ///< whom it needs; this rank may be among them
     bool awaited = false;     ///< the rank cannot go on until it is done
     std::int64_t behind = 0;  ///< the id of an open call that must finish first, if any
+    bool gpu_is_behind = false;  ///< the rank has launched it, but its GPU has not reached it
 
     auto fields() {
       return std::tie(id, kind, group, stream, peer_stream, sequence, name, signature, others,
-                      awaited, behind);
+                      awaited, behind, gpu_is_behind);
     }
   };
   struct Progress {
@@ -53,6 +54,7 @@ struct RankStatus {
 
   int generation = 0;
   bool closed = false;
+  bool closed_after_failure = false;  ///< as when an exception leaves the program
   std::vector<OpenCall> calls;
   std::map<std::string, Progress> streams;
   std::string last_call;
@@ -60,7 +62,7 @@ struct RankStatus {
   std::optional<Failure> failure;
 
   auto fields() {
-    return std::tie(generation, closed, calls, streams, last_call, failed_groups, failure);
+    return std::tie(generation, closed, closed_after_failure, calls, streams, last_call, failed_groups, failure);
   }
 };
 

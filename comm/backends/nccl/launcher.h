@@ -1,0 +1,50 @@
+#pragma once
+
+#include <bitset>
+#include <memory>
+#include <vector>
+
+#include "rankmesh/comm/backends/nccl/graphs.h"
+#include "rankmesh/comm/backends/nccl/work.h"
+
+namespace rankmesh::detail {
+
+/// Turns primitives into calls of NCCL's C API on one connected communicator. It does not depend on
+/// torch's NCCL class, and so is the same for every torch. Thread-safe.
+class NcclLauncher {
+ public:
+  NcclLauncher(GroupInfo group, std::shared_ptr<NcclState> state)
+      : group_(std::move(group)),
+        size_(group_.size()),
+        state_(std::move(state)),
+        peer_was_used_(2UL * size_) {}
+
+  /// One launch for all the primitives. The communicator's device must be the current one.
+  std::shared_ptr<Work> launch(const DeviceLaunch& launch);
+
+  [[nodiscard]] const std::shared_ptr<NcclState>& state() const { return state_; }
+  [[nodiscard]] bool is_in_a_graph() const { return graphs_.any_left(); }
+
+ private:
+  /// NCCL allocates buffers inside the first launch of each kind, and the first with each peer.
+  bool is_first_use(std::span<const Primitive> primitives);
+  void issue_all(std::span<const Primitive> primitives, cudaStream_t stream);
+  ncclResult_t issue(const Primitive& primitive, cudaStream_t stream);
+  ncclResult_t issue_reduction(const Primitive& primitive, cudaStream_t stream);
+  void issue_rooted(const Primitive& primitive, cudaStream_t stream) const;
+  ncclResult_t issue_all_to_all(const Primitive& primitive, cudaStream_t stream) const;
+
+  const NcclApi& nccl_ = nccl_api();
+  GroupInfo group_;
+  int size_;
+  std::shared_ptr<NcclState> state_;
+  Graphs graphs_;
+
+  // Guarded by the state's `launching`.
+  std::bitset<16> kind_was_used_;
+  std::vector<bool> peer_was_used_;
+  at::Tensor barrier_buffer_;
+  std::vector<ncclRedOp_t> made_ops_;  // those of the launch in progress
+};
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,50 @@
+#include "rankmesh/comm/backends/nccl/memory.h"
+
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
+#include <fmt/format.h>
+
+#include "rankmesh/control/errors.h"
+
+namespace rankmesh::detail {
+namespace {
+
+struct DeviceMemory {
+  std::size_t free = 0;
+  std::size_t total = 0;
+};
+
+DeviceMemory device_memory() {
+  const c10::cuda::CUDAStreamCaptureModeGuard beside_captures(cudaStreamCaptureModeRelaxed);
+  DeviceMemory memory;
+  C10_CUDA_CHECK(cudaMemGetInfo(&memory.free, &memory.total));
+  return memory;
+}
+
+}  // namespace
+
+void make_room_for_nccl() {
+  // Users report up to 0.7 GB for a communicator. Emptying the cache waits for the device, so it is
+  // not done where there is more than this.
+  constexpr std::size_t kEnough = std::size_t{1} << 30;
+  if (device_memory().free < kEnough) c10::cuda::CUDACachingAllocator::emptyCache();
+}
+
+void throw_if_out_of_memory(const std::exception& failure, const GroupInfo& group) {
+  // NCCL's result is only "unhandled cuda error". These are the words of its two warnings.
+  const std::string_view text = failure.what();
+  if (text.find("out of memory") == std::string_view::npos &&
+      text.find("Failed to CUDA ") == std::string_view::npos)
+    return;
+  cudaGetLastError();
+  const auto [free, total] = device_memory();
+  const std::string finding = fmt::format(
+      "{} ran out of GPU memory when NCCL allocated its buffers for {}: {} MiB of {} MiB are free",
+      group.describe(group.rank), group.name, free >> 20, total >> 20);
+  throw GpuError(finding + ". Use less memory, or connect the groups before the model is loaded, " +
+                     "with `connect: eager`",
+                 {Verdict::Cause::kGpuError, {group.ranks[group.rank]}, finding, finding});
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "rankmesh/comm/core/record.h"
+
+namespace rankmesh::detail {
+
+/// The hooks that frameworks have registered on a group through torch(). They outlast generations.
+/// What a hook throws is printed. Thread-safe.
+class Observers {
+ public:
+  /// It runs for each call on the device that has finished well.
+  void set_completion_hook(std::function<void(const Record&)> hook);
+  /// It runs when the group fails. An empty one removes the hook with that id.
+  void set_failure_hook(std::int64_t id, std::function<void()> hook);
+
+  void tell_of_completion(const Record& call);
+  void tell_of_failure();
+
+ private:
+  std::mutex mutex_;
+  std::atomic<bool> has_completion_hook_ = false;
+  std::shared_ptr<const std::function<void(const Record&)>> completion_hook_;
+  std::map<std::int64_t, std::function<void()>> failure_hooks_;
+};
+
+}  // namespace rankmesh::detail

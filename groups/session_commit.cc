@@ -1,0 +1,61 @@
+// How the ranks find out that all their GPU work has finished well.
+//
+// A rank's groups fail before any of its kernels is aborted. So a rank that sees its work finish,
+// and then sees no failure, has neither computed on garbage nor sent any, unless some other rank
+// did so first. If every rank can say that, there was no garbage.
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+
+#include "rankmesh/comm/runtime/group_impl.h"
+#include "rankmesh/groups/session.h"
+#include "rankmesh/topology/meshes.h"
+
+namespace rankmesh::detail {
+namespace {
+
+/// Calls that other threads start meanwhile are not waited for. The watch keeps the deadlines.
+void finish_calls_so_far(GroupImpl& group, const Deadline& since) {
+  const std::shared_ptr<Channels> channels = group.channels();
+  while (!channels->job().failed) {
+    const std::shared_ptr<Record> oldest = channels->work().sweep().oldest;
+    if (!oldest || oldest->started() > since.start()) return;
+    since.pause();
+  }
+}
+
+/// That also covers the replays of CUDA graphs, which are no calls of ours.
+void finish_current_stream(GroupImpl& place) {
+  place.run(Task{{.operation = Operation::kCommitStep, .on_device = true, .blocks_host = true},
+                 [](Wire& /*wire*/) { return Result(); }});
+}
+
+}  // namespace
+
+void Session::commit_step(const std::string& mesh) {
+  job->before_step("commit_step");
+  const Group all = meeting_place(mesh, kCommitting).cpu();
+  if (!device.is_cpu() && !is_suspended(mesh)) {
+    const Deadline since = Deadline::never();
+    const Groups groups = sorted_groups();
+    const auto place = std::ranges::find(groups, qualify(mesh, kCommitting), &GroupImpl::name);
+    finish_current_stream(**place);
+    for (const auto& group : groups)
+      group->for_each_in_family([&](GroupImpl& each) { finish_calls_so_far(each, since); });
+  }
+  // A failure of the job's GPU work makes this call throw. One that a single group has had on this
+  // rank is unknown to the others, so it is passed on here.
+  const at::Tensor failed = at::tensor({job->failed ? std::int64_t{all.rank()} : -1L});
+  all.all_reduce(failed, {.op = ReduceOp::kMax});
+  const auto member = static_cast<int>(*failed.const_data_ptr<std::int64_t>());
+  if (member < 0) return;
+
+  job->failed = true;
+  const GlobalRank culprit = all.ranks()[member];
+  const std::string finding = layout->describe(culprit) + " has a group that failed or was aborted";
+  throw PeerError(fmt::format("commit_step on {}: the step must not be applied\n  verdict: {}",
+                              layout->describe(rank), finding),
+                  {Verdict::Cause::kLeftEarly, {culprit}, finding, finding});
+}
+
+}  // namespace rankmesh::detail
