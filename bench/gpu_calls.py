@@ -139,7 +139,7 @@ def _connected_calls() -> Iterator[tuple[dict[str, Call], Call]]:
 def host_times(turns: int = 15) -> dict[str, list[float]]:
     """For each turn, the mean seconds until a call returns, on rank 0."""
     # A real GPU's queue must not fill up. Simulated ones have none, and there one rank is enough.
-    repeats = 400 if SIMULATED else 20
+    repeats = 400 if SIMULATED else 10
 
     def measure(rank: int) -> dict[str, list[float]]:
         samples = defaultdict(list)

@@ -1,5 +1,10 @@
-"""What rankmesh adds to a call and to the device's memory, beside torch.distributed on NCCL."""
+"""What rankmesh adds to a large call and to the device's memory, beside torch.distributed on NCCL."""
 
+import contextlib
+import multiprocessing
+import os
+import random
+import signal
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,21 +16,19 @@ from gpu_ranks import on_ranks
 
 import rankmesh
 
-SMALL_SIZES = {"4 B": 4, "64 KiB": 64 << 10}
 LARGE_SIZES = {"1 MiB": 1 << 20, "32 MiB": 32 << 20}
 
 
-def call_times(sizes: dict[str, int], *, on_host: bool, turns: int = 15) -> dict[str, list[float]]:
-    """Seconds for an all-reduce: until it returns if `on_host`, else until the GPU is done."""
-    calls = 50 if on_host else 4
+def call_times(sizes: dict[str, int], *, turns: int = 15) -> dict[str, list[float]]:
+    """Seconds for an all-reduce, until the GPU is done."""
+    calls = 4
 
     def seconds_of(call: Callable[[], object]) -> float:
         dist.barrier(device_ids=[torch.cuda.current_device()])
         start = time.perf_counter()
         for _ in range(calls):
             call()
-        if not on_host:
-            torch.cuda.synchronize()
+        torch.cuda.synchronize()
         return (time.perf_counter() - start) / calls
 
     def measure(_rank: int) -> dict[str, list[float]]:
@@ -76,3 +79,21 @@ def memory_after_start_up(contender: str) -> float:
         return (before - free_once_all_are_here()) / sharing_this_gpu
 
     return on_ranks(ranks, measure)[0]
+
+
+def time_to_notice_a_death() -> float:
+    """Seconds from a kill until the other rank is thrown the error, while its GPU waits."""
+    killed_at = multiprocessing.RawValue("d")
+
+    def measure(rank: int) -> float:
+        with rankmesh.init(device="cuda") as pgs:
+            pgs.dp.barrier()
+            if rank == 1:
+                time.sleep(1 + random.random())
+                killed_at.value = time.monotonic()
+                os.kill(os.getpid(), signal.SIGKILL)
+            with contextlib.suppress(rankmesh.PeerError):
+                pgs.dp.barrier()
+            return time.monotonic() - float(killed_at.value)
+
+    return on_ranks(2, measure, victims=[1])[0]

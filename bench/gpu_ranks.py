@@ -9,13 +9,13 @@ import json
 import multiprocessing
 import multiprocessing.connection
 import os
-import socket
 import time
 import traceback
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import torch
+from ports import reserved_port
 
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
@@ -32,7 +32,9 @@ def ledger() -> dict[str, Any]:
     """What this process has used of the simulated GPUs."""
     read = ctypes.CDLL(None).simgpu_ledger
     read.restype = ctypes.c_char_p
-    unused = dict.fromkeys(["communicators", "suspended", "launches", "calls", "bytes"], 0)
+    unused = dict.fromkeys(
+        ["communicators", "suspended", "offloaded", "launches", "calls", "bytes"], 0
+    )
     return unused | {"made": []} | dict(json.loads(read()))
 
 
@@ -40,8 +42,13 @@ def on_ranks(
     count: int, body: Callable[[int], Result], *, victims: Collection[int] = (), limit: float = 120
 ) -> list[Result]:
     """What `body` returns on each rank but the `victims`, which may die or freeze."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    with reserved_port() as port:
+        return _on_ranks(count, body, victims, limit, port)
+
+
+def _on_ranks(
+    count: int, body: Callable[[int], Result], victims: Collection[int], limit: float, port: int
+) -> list[Result]:
     context = multiprocessing.get_context("fork")
     processes, waiting, results = [], {}, {}
     try:

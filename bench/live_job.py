@@ -6,13 +6,13 @@ import itertools
 import json
 import multiprocessing
 import os
-import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+from ports import reserved_port
 
 import rankmesh
 
@@ -55,8 +55,8 @@ def live_job(
     **variables: str,
 ) -> Iterator[LiveJob]:
     """Every rank calls `step(pgs, number)` again and again. Rank 0 hosts the store."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    reservation = contextlib.ExitStack()
+    port = reservation.enter_context(reserved_port())
     context = multiprocessing.get_context("fork")
     steps = context.RawArray("q", ranks)
 
@@ -84,6 +84,7 @@ def live_job(
         job.wait_for_step(0)
         yield job
     finally:
+        reservation.close()
         started = [process for process in processes if process.pid]
         for process in started:
             process.kill()

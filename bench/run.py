@@ -19,9 +19,9 @@ from suites import gpus, operations, reshard, scale, status, training
 
 
 def available_suites() -> list[Callable[[], Iterator[Row]]]:
-    """Simulated GPUs count what NCCL is asked, but their times mean nothing."""
+    """Simulated GPUs show what NCCL is asked and what the host spends, but not a GPU's speed."""
     if SIMULATED:
-        return [gpus.cost, training.pretrain]
+        return [gpus.cost, gpus.host, gpus.instructions, gpus.death, training.pretrain]
     return [
         operations.shared_memory,
         operations.crowded,
@@ -40,7 +40,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         reshard.planning,
         training.recovery,
         *([training.pretrain] if pretrain_job.ON_CPU else []),
-        *([gpus.gpu] if torch.cuda.device_count() > 0 else []),
+        *([gpus.host, gpus.gpu] if torch.cuda.device_count() > 0 else []),
     ]
 
 

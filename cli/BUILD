@@ -13,6 +13,7 @@ rankmesh_library(
         "launch_command.cc",
         "run_command.cc",
         "segments.cc",
+        "signal_pipe.cc",
         "supervisor.cc",
     ],
     hdrs = [
@@ -20,6 +21,7 @@ rankmesh_library(
         "launch_command.h",
         "run_command.h",
         "segments.h",
+        "signal_pipe.h",
         "supervisor.h",
     ],
     copts = UNOPTIMIZED,

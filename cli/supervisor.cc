@@ -1,16 +1,12 @@
 #include "rankmesh/cli/supervisor.h"
 
 #include <poll.h>
-#include <sys/signalfd.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include <fmt/format.h>
 
-#include "rankmesh/control/errors.h"
 #include "rankmesh/control/thread.h"
 
 namespace rankmesh::cli {
@@ -27,26 +23,6 @@ constexpr Duration kTimeToSave = 30s;
 constexpr Duration kReviewPeriod = 100ms;
 
 }  // namespace
-
-Supervisor::Supervisor() {
-  sigset_t taken;
-  sigemptyset(&taken);
-  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGUSR1, SIGUSR2}) {
-    struct sigaction current{};
-    sigaction(number, nullptr, &current);
-    // Under nohup, a hang-up stays ignored.
-    if (number != SIGHUP || current.sa_handler != SIG_IGN) sigaddset(&taken, number);
-  }
-  ::signal(SIGCHLD, SIG_DFL);
-  pthread_sigmask(SIG_BLOCK, &taken, &mask_before_);
-  signals_ = signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK);
-  if (signals_ < 0) throw SetupError(fmt::format("cannot watch signals: {}", std::strerror(errno)));
-}
-
-Supervisor::~Supervisor() {
-  close(signals_);
-  pthread_sigmask(SIG_SETMASK, &mask_before_, nullptr);
-}
 
 void Supervisor::start(const std::vector<std::string>& command, const Environment& environment,
                        bool prefix_output) {
@@ -86,7 +62,7 @@ void Supervisor::relay_until_something_happens() {
       watched.push_back({.fd = relay->read_end(), .events = POLLIN});
     }
   }
-  watched.push_back({.fd = signals_, .events = POLLIN});
+  watched.push_back({.fd = signals_.read_end(), .events = POLLIN});
   const Duration longest = is_reviewing() ? kReviewPeriod
                            : next_step_   ? next_step_->remaining()
                                           : Duration(-1);
@@ -97,12 +73,12 @@ void Supervisor::relay_until_something_happens() {
 }
 
 void Supervisor::take_signal() {
-  signalfd_siginfo info{};
-  if (read(signals_, &info, sizeof(info)) != sizeof(info)) return;
-  const auto number = static_cast<int>(info.ssi_signo);
+  const std::optional<SignalPipe::Signal> signal = signals_.take();
+  if (!signal) return;
+  const int number = signal->number;
   if (number == SIGCHLD) {
     // Endings that come together make one signal, which names the earliest.
-    const auto first = std::ranges::find(children_, static_cast<pid_t>(info.ssi_pid), &Child::pid);
+    const auto first = std::ranges::find(children_, signal->sender, &Child::pid);
     if (first != children_.end()) note_ending(static_cast<int>(first - children_.begin()));
     for (int rank = 0; rank < std::ssize(children_); ++rank) note_ending(rank);
   } else if (number == SIGUSR1 || number == SIGUSR2) {

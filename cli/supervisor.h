@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "rankmesh/cli/child.h"
+#include "rankmesh/cli/signal_pipe.h"
 #include "rankmesh/control/deadline.h"
 
 namespace rankmesh::cli {
@@ -21,14 +22,10 @@ struct Outlook {
 };
 
 /// Watches over local ranks: relays their output, passes signals on, and when one fails that the
-/// job cannot do without, stops the rest. It takes over the signals, so make it before any thread.
+/// job cannot do without, stops the rest. It takes over the signals, whichever thread they come to,
+/// so a process can have only one at a time.
 class Supervisor {
  public:
-  Supervisor();
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
-  ~Supervisor();
-
   /// Starts the next rank.
   void start(const std::vector<std::string>& command, const Environment& environment,
              bool prefix_output);
@@ -51,8 +48,7 @@ class Supervisor {
   void escalate();
   void signal_all(int number) const;
 
-  sigset_t mask_before_{};
-  int signals_ = -1;
+  SignalPipe signals_;
   std::deque<Child> children_;
   std::vector<bool> ended_;
   std::vector<Failure> failures_;  ///< those that came of their own accord, in order

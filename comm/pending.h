@@ -23,6 +23,8 @@ class Completion : public std::enable_shared_from_this<Completion> {
  public:
   virtual ~Completion() = default;
   virtual const Result& wait() = 0;
+  /// The same if that can be done without waiting for a peer or throwing, and otherwise null.
+  virtual const Result* try_wait() { return nullptr; }
   /// Blocks until work on a device is done or has failed. It is wait() that throws.
   virtual void synchronize() {}
   /// The same, but work on a device times out after `limit`, if that comes before its deadline.
@@ -80,6 +82,10 @@ class Pending {
 
   /// Whether the operation has finished or failed. Call wait() before using its tensors.
   [[nodiscard]] bool ready() const { return completion_->ready(); }
+
+  // For bindings, which need not prepare for an interrupt where the wait is for no peer.
+  [[nodiscard]] const detail::Result* try_wait() const { return completion_->try_wait(); }
+  [[nodiscard]] T unwrap(const detail::Result& result) const { return unwrap_(result); }
 
  private:
   std::shared_ptr<detail::Completion> completion_;

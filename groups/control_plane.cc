@@ -76,9 +76,8 @@ Inquiry::Context with_lines(Inquiry::Context context,
 }  // namespace
 
 ControlPlane::ControlPlane(const JoinedJob& joined, const Seating& seating,
-                           const std::shared_ptr<const Layout>& layout,
-                           const Job& job, const RuntimeSpec& runtime,
-                           std::function<RankReport()> own_report)
+                           const std::shared_ptr<const Layout>& layout, const Job& job,
+                           const RuntimeSpec& runtime, std::function<RankReport()> own_report)
     : endpoint(joined.endpoint->for_generation(seating.generation, seating.processes())),
       roll_call(std::make_shared<RollCall>(endpoint, describer_of(layout))),
       store_host(seating.store_host ? seating.rank_of(*seating.store_host) : std::nullopt),
@@ -97,7 +96,8 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const Seating& seating,
           endpoint, StatusService::Context{inquiry_context_, std::move(own_report),
                                            [layout] { return layout->plan(); }})),
       inquiry_(endpoint, with_lines(inquiry_context_, status_)),
-      census_(endpoint, "census", [this] { return encode(closing_.load()); }, take_census),
+      census_(
+          endpoint, "census", [this] { return encode(closing_.load()); }, take_census),
       gpu_survey_(
           endpoint, "gpus",
           [this, &job] { return encode(GpuReport{job.generation()->watch->failure(), has_left_}); },

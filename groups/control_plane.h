@@ -21,9 +21,8 @@ class ControlPlane final : public Peers {
  public:
   /// `job` must outlive stop_answering().
   ControlPlane(const JoinedJob& joined, const Seating& seating,
-               const std::shared_ptr<const Layout>& layout,
-               const Job& job, const RuntimeSpec& runtime,
-               std::function<RankReport()> own_report);
+               const std::shared_ptr<const Layout>& layout, const Job& job,
+               const RuntimeSpec& runtime, std::function<RankReport()> own_report);
   ~ControlPlane() override { stop_answering(); }
 
   /// Starts to answer the peers. `on_failure`, if set, runs whenever some rank of the job has run

@@ -146,9 +146,9 @@ class ProcessGroupCollection {
   void resume() const;
   [[nodiscard]] bool is_suspended() const;
 
-  /// Every rank calls it before the optimizer's step or, on the collection of one of `meshes`, every
-  /// rank of that. It returns only if all GPU work so far has finished well on all of them: the calls
-  /// of every group, and whatever is on the current stream. Otherwise it throws.
+  /// Every rank calls it before the optimizer's step or, on the collection of one of `meshes`,
+  /// every rank of that. It returns only if all GPU work so far has finished well on all of them:
+  /// the calls of every group, and whatever is on the current stream. Otherwise it throws.
   void commit_step() const;
 
   /// Whether a group has failed since the last regroup. Frameworks may hide the error's class.

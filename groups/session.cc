@@ -72,8 +72,9 @@ void Session::close_at_end(bool failure) {
   try {
     std::rethrow_exception(untold);
   } catch (const std::exception& error) {
-    const std::string why = "the GPU work below failed, and the program has dropped its collection "
-                            "without being told. Its results may be wrong.\n";
+    const std::string why =
+        "the GPU work below failed, and the program has dropped its collection "
+        "without being told. Its results may be wrong.\n";
     if (!job->can_recover) end_process(why + error.what());
     report_error(why + error.what());
   }

@@ -22,9 +22,10 @@ void agree_to_suspend(const Group& all, const Suspension& own) {
   all.all_reduce(most, {.op = ReduceOp::kMax});
   const std::span found(most.const_data_ptr<std::int64_t>(), 3);
   if (found[1] >= 0 && found[2] >= 0) {
-    throw ArgumentError(fmt::format("cannot suspend: rank {} asks for `offload`, and rank {} does not",
-                                    all.ranks()[static_cast<int>(found[1])].value(),
-                                    all.ranks()[static_cast<int>(found[2])].value()));
+    throw ArgumentError(
+        fmt::format("cannot suspend: rank {} asks for `offload`, and rank {} does not",
+                    all.ranks()[static_cast<int>(found[1])].value(),
+                    all.ranks()[static_cast<int>(found[2])].value()));
   }
   if (found[0] < 0) return;
   throw ArgumentError("cannot suspend: " +

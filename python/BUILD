@@ -21,7 +21,6 @@ rankmesh_library(
     srcs = glob(["native/*.cc"]),
     hdrs = glob(["native/*.h"]),
     copts = [
-        "-O1",
         "-fvisibility=hidden",
         "-Wno-deprecated-declarations",
     ],

@@ -42,7 +42,8 @@ std::int64_t size_in_bytes(at::TensorList tensors) {
 
 std::int64_t size_in_bytes(const Result& thing) {
   if (const auto* value = std::get_if<Value>(&thing)) return std::ssize(encode_value(*value));
-  if (const auto* tensor = std::get_if<at::Tensor>(&thing)) return size_in_bytes(at::TensorList(*tensor));
+  if (const auto* tensor = std::get_if<at::Tensor>(&thing))
+    return size_in_bytes(at::TensorList(*tensor));
   Tensors tensors;
   if (const auto* dict = std::get_if<TensorDict>(&thing)) {
     for (const auto& [key, tensor] : *dict) tensors.push_back(tensor);

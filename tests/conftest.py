@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from ports import reserved_port
 
 
 @pytest.fixture
@@ -23,3 +24,9 @@ def rankmesh():
         )
 
     return run
+
+
+@pytest.fixture
+def port():
+    with reserved_port() as reserved:
+        yield reserved

@@ -1,10 +1,12 @@
-"""What NCCL is asked on simulated GPUs, and what calls cost on real ones."""
+"""What NCCL is asked on simulated GPUs, and what calls cost there and on real ones."""
 
 import statistics
 from collections.abc import Iterator
 
+import gpu_calls
 import gpu_overhead
 import megatron_step
+from gpu_ranks import SIMULATED
 from measuring import medians
 from rows import Row
 
@@ -29,15 +31,38 @@ def cost() -> Iterator[Row]:
             yield Row(f"simulated {name}: {label}", ours, peer, target, unit)
 
 
+def _beside_torch(
+    found: dict[str, float], label: str, targets: dict[str, float | None], unit: str = "s"
+) -> Iterator[Row]:
+    """`found` is by "CALL/CONTENDER"."""
+    for key, ours in found.items():
+        call, way = key.split("/")
+        if way in targets:
+            yield Row(f"{call} by {way}: {label}", ours, found[f"{call}/torch"], targets[way], unit)
+
+
+def host() -> Iterator[Row]:
+    """A simulated NCCL costs nothing, so the ratios must be higher there than on a real GPU."""
+    targets: dict[str, float | None] = (
+        {"torch()": 1.5, "Group": 3} if SIMULATED else {"torch()": 1.33, "Group": 2}
+    )
+    times = gpu_calls.host_times(15 if SIMULATED else 5)
+    yield from _beside_torch(medians(times), "host time", targets)
+
+
+def instructions() -> Iterator[Row]:
+    counts = gpu_calls.instruction_counts()
+    yield from _beside_torch(counts, "instructions", {"torch()": None, "Group": None}, "")
+
+
+def death() -> Iterator[Row]:
+    slowest = max(gpu_overhead.time_to_notice_a_death() for _ in range(5))
+    yield Row("a death is noticed while the GPU waits, slowest of 5, vs 2 s", slowest, 2, 1)
+
+
 def gpu() -> Iterator[Row]:
-    for sizes, on_host in [(gpu_overhead.SMALL_SIZES, True), (gpu_overhead.LARGE_SIZES, False)]:
-        found = medians(gpu_overhead.call_times(sizes, on_host=on_host))
-        for size in sizes:
-            peer = found[f"{size}/torch"]
-            allowed = peer + 2e-6 if on_host else peer * 1.01
-            for way in ("torch()", "Group"):
-                name = f"GPU all_reduce {size} by {way}{', host' if on_host else ''}, vs torch"
-                yield Row(name, found[f"{size}/{way}"], peer, round(peer / allowed, 2))
+    found = medians(gpu_overhead.call_times(gpu_overhead.LARGE_SIZES))
+    yield from _beside_torch(found, "GPU all_reduce", {"torch()": 0.99, "Group": 0.99})
     ours, stock = (
         gpu_overhead.memory_after_start_up(contender) / (1 << 20)
         for contender in ("rankmesh", "torch")

@@ -69,7 +69,7 @@ struct Call {
   std::optional<int> root;
   std::optional<ReduceOp> op;
   std::optional<Route> route;  ///< unset for a collective
-  TensorList uniform;             ///< those whose dtype and shape must be the same on every rank
+  TensorList uniform;          ///< those whose dtype and shape must be the same on every rank
   std::string detail;          ///< anything else that must be, such as "dim 1"
   std::optional<std::int64_t> bytes;  ///< that leave this rank, if not all of `sent`
   bool on_device = false;    ///< it may involve the device, so it starts on the caller's thread

@@ -86,7 +86,7 @@ class Communicator {
   /// Of a communicator on a device, once it is connected.
   struct Footprint {
     bool can_offload = false;  ///< suspend() would free some memory
-    bool in_graph = false;                     ///< a CUDA graph holds its kernels
+    bool in_graph = false;     ///< a CUDA graph holds its kernels
   };
   virtual Footprint footprint() { return {}; }
   /// Moves its memory to the host, and back. Every member calls them, while nothing is in progress.

@@ -32,6 +32,10 @@ class Joined final : public Completion {
     return result_;
   }
 
+  const Result* try_wait() override {
+    return !error_ && std::ranges::all_of(parts_, &Completion::try_wait) ? &result_ : nullptr;
+  }
+
   void synchronize() override {
     for (const auto& part : parts_) part->synchronize();
   }

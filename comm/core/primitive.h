@@ -56,9 +56,11 @@ struct Primitive {
   void run_alone() const;
 };
 
-/// A contiguous tensor's memory, as elements of `dtype` in this shape. The view is outside autograd,
-/// and does not go through the dispatcher, which would cost as much as the rest of a small call.
-at::Tensor view_of_memory(const at::Tensor& contiguous, at::ScalarType dtype, at::IntArrayRef shape);
+/// A contiguous tensor's memory, as elements of `dtype` in this shape. The view is outside
+/// autograd, and does not go through the dispatcher, which would cost as much as the rest of a
+/// small call.
+at::Tensor view_of_memory(const at::Tensor& contiguous, at::ScalarType dtype,
+                          at::IntArrayRef shape);
 /// The same in one dimension. A tensor that is in that form already is returned itself.
 at::Tensor flat_view(const at::Tensor& contiguous, at::ScalarType dtype);
 inline at::Tensor flat_view(const at::Tensor& contiguous) {

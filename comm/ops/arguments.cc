@@ -74,6 +74,7 @@ at::Tensor Arguments::output(const at::Tensor& out, at::IntArrayRef shape, const
 
 void Arguments::sends_to_each(const Tensors& tensors) {
   one_per_member("the list", tensors.size());
+  call.sent.reserve(tensors.size());
   for (const at::Tensor& tensor : tensors) {
     sends(tensor);
     if (tensor.scalar_type() != tensors[0].scalar_type() ||

@@ -126,8 +126,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
   arguments.call.dim = dim;
-  arguments.call.detail =
-      even ? describe_dim(dim) : fmt::format("dim {}, sizes {}", dim, shares);
+  arguments.call.detail = even ? describe_dim(dim) : fmt::format("dim {}, sizes {}", dim, shares);
   return {std::move(arguments.call), [=](Wire& wire) -> Result {
             if (!even) {
               reduce_uneven_shares(wire, reduction, tensor.split_with_sizes(shares, dim), result);
@@ -168,16 +167,15 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
   arguments.call.uniform.push_back(tensor);
   arguments.call.dim = dim;
   arguments.call.detail = describe_dim(dim);
-  return {
-      std::move(arguments.call), [=](Wire& wire) -> Result {
-        const at::Tensor parts = parts_first(result, dim, wire.group().size());
-        const at::Tensor output = fit_output(parts);
-        at::Tensor input = fit_input(tensor);
-        if (!is_own_part(input, output, wire.group().rank)) input = fit_input(input, output);
-        wire.run({.kind = Kind::kAllGather, .input = std::move(input), .output = output});
-        deliver(wire, output, parts);
-        return result;
-      }};
+  return {std::move(arguments.call), [=](Wire& wire) -> Result {
+            const at::Tensor parts = parts_first(result, dim, wire.group().size());
+            const at::Tensor output = fit_output(parts);
+            at::Tensor input = fit_input(tensor);
+            if (!is_own_part(input, output, wire.group().rank)) input = fit_input(input, output);
+            wire.run({.kind = Kind::kAllGather, .input = std::move(input), .output = output});
+            deliver(wire, output, parts);
+            return result;
+          }};
 }
 
 Task barrier(const GroupInfo& group, const CallOptions& options) {

@@ -149,7 +149,8 @@ void Reduction::reduce_scatter(Wire& wire, const at::Tensor& input,
 at::Tensor Reduction::carrier(const at::Tensor& flat) const {
   if (flat.scalar_type() == carrier_) return flat;
   const at::Tensor real = real_view(flat);
-  return real.itemsize() == c10::elementSize(carrier_) ? flat_view(real, carrier_) : real.to(carrier_);
+  return real.itemsize() == c10::elementSize(carrier_) ? flat_view(real, carrier_)
+                                                       : real.to(carrier_);
 }
 
 at::Tensor Reduction::contribution(const at::Tensor& flat, bool may_change) const {

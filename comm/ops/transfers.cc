@@ -39,13 +39,12 @@ Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallO
   const int peer = arguments.route(to, Direction::kSend, tag);
   arguments.sends(tensor);
   arguments.call.uniform.push_back(tensor);
-  return {std::move(arguments.call), [=](Wire& wire) {
-            wire.run({.kind = Primitive::Kind::kSend,
-                      .input = fit_input(tensor),
-                      .peer = peer,
-                      .tag = tag});
-            return Result();
-          }};
+  return {
+      std::move(arguments.call), [=](Wire& wire) {
+        wire.run(
+            {.kind = Primitive::Kind::kSend, .input = fit_input(tensor), .peer = peer, .tag = tag});
+        return Result();
+      }};
 }
 
 Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const CallOptions& options,
@@ -54,14 +53,12 @@ Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const Cal
   const int peer = arguments.route(from, Direction::kRecv, tag);
   arguments.writes(tensor);
   arguments.call.uniform.push_back(tensor);
-  return {
-      std::move(arguments.call), [=](Wire& wire) {
-        const at::Tensor buffer = fit_output(tensor);
-        wire.run(
-            {.kind = Primitive::Kind::kRecv, .output = buffer, .peer = peer, .tag = tag});
-        deliver(wire, buffer, tensor);
-        return Result();
-      }};
+  return {std::move(arguments.call), [=](Wire& wire) {
+            const at::Tensor buffer = fit_output(tensor);
+            wire.run({.kind = Primitive::Kind::kRecv, .output = buffer, .peer = peer, .tag = tag});
+            deliver(wire, buffer, tensor);
+            return Result();
+          }};
 }
 
 Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,

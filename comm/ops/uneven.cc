@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include <ATen/ops/_foreach_copy.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -93,25 +94,44 @@ at::Tensor landing(const Wire& wire, const TensorMeta& meta, const at::Tensor& o
   return out.defined() && TensorMeta::of(out) == meta ? out : meta.allocate(wire.group().device);
 }
 
-/// Where a list of results is received, and a fit buffer for each that a backend can fill.
-struct Landings {
-  Landings(const Wire& wire, const Shapes& shapes, const at::Tensor& like, const Tensors& out) {
-    for (std::size_t i = 0; i < shapes.size(); ++i) {
-      tensors.push_back(landing(wire, {like.scalar_type(), !like.is_cpu(), shapes[i]},
-                                out.empty() ? at::Tensor() : out[i]));
-      buffers.push_back(fit_output(tensors.back()));
-    }
-  }
+/// Whether every member's tensor has this one's shape.
+bool all_have_shape_of(const Shapes& shapes, const at::Tensor& tensor) {
+  return !shapes.empty() &&
+         std::ranges::all_of(shapes, [&](const Shape& shape) { return tensor.sizes() == shape; });
+}
 
-  Tensors delivered(Wire& wire) const {
-    for (std::size_t i = 0; i < tensors.size(); ++i)
-      deliver(wire, buffers[i], tensors[i]);
-    return tensors;
-  }
+Shapes same_for_all(const Wire& wire, const at::Tensor& tensor) {
+  Shapes shapes(wire.group().size(), tensor.sizes().vec());
+  return shapes;
+}
 
-  Tensors tensors;
-  Tensors buffers;
-};
+Tensors fit_outputs(const Tensors& tensors) {
+  Tensors buffers(tensors.size());
+  std::ranges::transform(tensors, buffers.begin(), fit_output);
+  return buffers;
+}
+
+Tensors fit_inputs(const Tensors& tensors, at::TensorList outputs) {
+  Tensors buffers(tensors.size());
+  std::ranges::transform(tensors, buffers.begin(),
+                         [&](const at::Tensor& tensor) { return fit_input(tensor, outputs); });
+  return buffers;
+}
+
+void deliver_each(Wire& wire, const Tensors& buffers, const Tensors& tensors) {
+  for (std::size_t i = 0; i < tensors.size(); ++i) deliver(wire, buffers[i], tensors[i]);
+}
+
+/// Where a list of results is received.
+Tensors landings(const Wire& wire, const Shapes& shapes, const at::Tensor& like,
+                 const Tensors& out) {
+  Tensors tensors(shapes.size());
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    tensors[i] = landing(wire, {like.scalar_type(), !like.is_cpu(), shapes[i]},
+                         out.empty() ? at::Tensor() : out[i]);
+  }
+  return tensors;
+}
 
 Counts byte_counts(const Shapes& shapes, std::int64_t element_size) {
   Counts counts;
@@ -136,17 +156,17 @@ at::Tensor room_for(const Shapes& shapes, const at::Tensor& like) {
 }
 
 /// Checks the options of a call that returns a list.
-void check_list_result(Arguments& arguments, const GatherOptions& options, const at::Tensor& like) {
-  if (!options.shapes.empty()) {
-    arguments.shapes(options.shapes);
+void check_list_result(Arguments& arguments, const Shapes& shapes, const Tensors& out,
+                       const at::Tensor& like) {
+  if (!shapes.empty()) {
+    arguments.shapes(shapes);
     arguments.call.detail = "shapes given";
   }
-  if (!options.out.empty()) arguments.one_per_member("`out`", options.out.size());
-  for (std::size_t i = 0; i < options.out.size(); ++i) {
-    arguments.check_tensor(options.out[i]);
-    arguments.output(options.out[i],
-                     options.shapes.empty() ? options.out[i].sizes().vec() : options.shapes[i],
-                     like);
+  if (!out.empty()) arguments.one_per_member("`out`", out.size());
+  arguments.call.written.reserve(out.size());
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    if (shapes.empty() || !out[i].defined()) arguments.check_tensor(out[i]);
+    arguments.output(out[i], shapes.empty() ? out[i].sizes() : shapes[i], like);
   }
 }
 
@@ -174,9 +194,7 @@ Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& sh
   }
   result[wire.group().rank].copy_(tensor);
   if (padded) {
-    wire.run({.kind = Kind::kAllGather,
-              .input = rows[wire.group().rank],
-              .output = rows});
+    wire.run({.kind = Kind::kAllGather, .input = rows[wire.group().rank], .output = rows});
     return result;
   }
   for (int member = 0; member < members; ++member) {
@@ -187,17 +205,45 @@ Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& sh
   return result;
 }
 
+bool has_fused_copy(at::ScalarType dtype) {
+  constexpr std::array kDtypes = {at::kFloat, at::kBFloat16, at::kHalf, at::kDouble,
+                                  at::kLong,  at::kInt,      at::kByte};
+  return std::ranges::find(kDtypes, dtype) != kDtypes.end();
+}
+
+/// On a device, into fit `results` of the tensor's shape. All are filled by one kernel.
+void all_gather_equal(Wire& wire, const at::Tensor& tensor, const Tensors& results) {
+  const at::Tensor rows = at::empty({std::ssize(results) * tensor.numel()}, tensor.options());
+  wire.run({.kind = Kind::kAllGather, .input = fit_input(tensor), .output = rows});
+  wire.then([rows, results] {
+    Tensors parts(results.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      parts[i] = view_of_memory(rows, rows.scalar_type(), results[i].sizes());
+      parts[i].unsafeGetTensorImpl()->set_storage_offset(static_cast<std::int64_t>(i) *
+                                                         results[i].numel());
+    }
+    at::_foreach_copy_(results, parts);
+  });
+}
+
+/// `results` is empty off the root.
+void gather_equal(Wire& wire, const at::Tensor& tensor, int root, const Tensors& results) {
+  const Tensors buffers = fit_outputs(results);
+  wire.run({.kind = Kind::kGather,
+            .input = fit_input(tensor, buffers),
+            .pieces = buffers,
+            .peer = root});
+  deliver_each(wire, buffers, results);
+}
+
 Tensors gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes, int root,
                       const Tensors& out) {
   const bool is_root = wire.group().rank == root;
   const Counts counts = byte_counts(shapes, tensor.element_size());
   if (all_equal(counts)) {
-    const Landings landings(wire, is_root ? shapes : Shapes(), tensor, out);
-    wire.run({.kind = Kind::kGather,
-              .input = fit_input(tensor, landings.buffers),
-              .pieces = landings.buffers,
-              .peer = root});
-    return landings.delivered(wire);
+    Tensors results = landings(wire, is_root ? shapes : Shapes(), tensor, out);
+    gather_equal(wire, tensor, root, results);
+    return results;
   }
   const at::Tensor room = room_for(is_root ? shapes : Shapes(), tensor);
   wire.run({.kind = Kind::kAllToAll,
@@ -208,21 +254,26 @@ Tensors gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes
   return is_root ? unflatten(room, shapes) : Tensors();
 }
 
-/// Sends `tensors`, which the root alone has, of `counts` bytes each.
+/// Sends `tensors`, which the root alone has.
+void scatter_equal(Wire& wire, const Tensors& tensors, int root, const at::Tensor& result) {
+  const at::Tensor output = fit_output(result);
+  wire.run({.kind = Kind::kScatter,
+            .output = output,
+            .pieces = fit_inputs(tensors, output),
+            .peer = root});
+  deliver(wire, output, result);
+}
+
+/// The same for tensors of `counts` bytes each.
 void scatter_counted(Wire& wire, const Tensors& tensors, const Counts& counts, int root,
                      const at::Tensor& result) {
+  if (all_equal(counts)) return scatter_equal(wire, tensors, root, result);
   const at::Tensor output = fit_output(result);
-  if (all_equal(counts)) {
-    Tensors pieces;
-    for (const at::Tensor& tensor : tensors) pieces.push_back(fit_input(tensor, output));
-    wire.run({.kind = Kind::kScatter, .output = output, .pieces = std::move(pieces), .peer = root});
-  } else {
-    wire.run({.kind = Kind::kAllToAll,
-              .input = tensors.empty() ? room_for({}, output) : flat_input(tensors),
-              .output = output,
-              .send_counts = tensors.empty() ? Counts(counts.size()) : counts,
-              .recv_counts = only(root, counts, output.numel() * output.element_size())});
-  }
+  wire.run({.kind = Kind::kAllToAll,
+            .input = tensors.empty() ? room_for({}, output) : flat_input(tensors),
+            .output = output,
+            .send_counts = tensors.empty() ? Counts(counts.size()) : counts,
+            .recv_counts = only(root, counts, output.numel() * output.element_size())});
   deliver(wire, output, result);
 }
 
@@ -245,6 +296,13 @@ void all_to_all_flat(Wire& wire, const at::Tensor& input, const Shapes& outgoing
             .recv_counts = byte_counts(incoming, input.element_size())});
 }
 
+/// For several members on a device, where a backend takes the lists as they are.
+void all_to_all_into(Wire& wire, const Tensors& tensors, const Tensors& results) {
+  const Tensors buffers = fit_outputs(results);
+  wire.run({.kind = Kind::kAllToAll, .pieces = fit_inputs(tensors, buffers), .arriving = buffers});
+  deliver_each(wire, buffers, results);
+}
+
 Tensors all_to_all_listed(Wire& wire, const Tensors& tensors, const Shapes& incoming,
                           const Tensors& out) {
   if (tensors[0].is_cpu() || wire.group().size() == 1) {
@@ -252,12 +310,9 @@ Tensors all_to_all_listed(Wire& wire, const Tensors& tensors, const Shapes& inco
     all_to_all_flat(wire, flat_input(tensors), shapes_of(tensors), room, incoming);
     return unflatten(room, incoming);
   }
-  const Landings landings(wire, incoming, tensors[0], out);
-  Tensors pieces;
-  for (const at::Tensor& tensor : tensors)
-    pieces.push_back(fit_input(tensor, landings.buffers));
-  wire.run({.kind = Kind::kAllToAll, .pieces = std::move(pieces), .arriving = landings.buffers});
-  return landings.delivered(wire);
+  Tensors results = landings(wire, incoming, tensors[0], out);
+  all_to_all_into(wire, tensors, results);
+  return results;
 }
 
 /// On a device, where the primitive needs no counts.
@@ -265,12 +320,13 @@ Task all_to_all_evenly(Arguments& arguments, const at::Tensor& tensor, const at:
   std::ignore = arguments.equal_share("`send_sizes`", tensor, arguments.dim(0, tensor));
   at::Tensor result = arguments.output(out, tensor.sizes(), tensor);
   arguments.call.uniform.push_back(tensor);
-  return {std::move(arguments.call), [tensor, result = std::move(result)](Wire& wire) -> Result {
-            const at::Tensor output = fit_output(result);
-            wire.run({.kind = Kind::kAllToAll, .input = fit_input(tensor, output), .output = output});
-            deliver(wire, output, result);
-            return result;
-          }};
+  return {
+      std::move(arguments.call), [tensor, result = std::move(result)](Wire& wire) -> Result {
+        const at::Tensor output = fit_output(result);
+        wire.run({.kind = Kind::kAllToAll, .input = fit_input(tensor, output), .output = output});
+        deliver(wire, output, result);
+        return result;
+      }};
 }
 
 Shapes with_rows(const at::Tensor& tensor, const Counts& rows) {
@@ -279,10 +335,75 @@ Shapes with_rows(const at::Tensor& tensor, const Counts& rows) {
   return shapes;
 }
 
+void check_expected_rows(const Arguments& arguments, const at::Tensor& tensor, const Counts& sent,
+                         const Counts& expected) {
+  const int rank = arguments.group().rank;
+  if (expected.size() != sent.size() || std::ranges::min(expected) < 0)
+    arguments.shapes(with_rows(tensor, expected));
+  if (expected[rank] != sent[rank]) {
+    arguments.refuse(fmt::format("this rank sends itself {} rows, but `recv_sizes` expects {}",
+                                 sent[rank], expected[rank]));
+  }
+}
+
+/// `sent` and `received` count the rows of `tensor` and of `result`.
+void all_to_all_rows(Wire& wire, const at::Tensor& tensor, Counts sent, const at::Tensor& result,
+                     Counts received) {
+  const std::int64_t row = numel_of(tensor.sizes().slice(1)) * tensor.element_size();
+  for (std::int64_t& count : sent) count *= row;
+  for (std::int64_t& count : received) count *= row;
+  const at::Tensor output = fit_output(result);
+  wire.run({.kind = Kind::kAllToAll,
+            .input = fit_input(tensor, output),
+            .output = output,
+            .send_counts = std::move(sent),
+            .recv_counts = std::move(received)});
+  deliver(wire, output, result);
+}
+
 Shape concatenated(const Shapes& shapes) {
   Shape whole = shapes[0];
   for (std::size_t i = 1; i < shapes.size(); ++i) whole[0] += shapes[i][0];
   return whole;
+}
+
+// These take shapes of any kind, `given` or not. Where the caller has given the shapes and the
+// outputs, as torch() always does, the operations below go round them, unless they are checking.
+
+Tensors all_gather_any(Wire& wire, const at::Tensor& tensor, const Shapes& given,
+                       const Tensors& out) {
+  const Shapes shapes = gather_shapes(wire, Operation::kAllGatherV, tensor, given);
+  Tensors arrived = all_gather_shaped(wire, tensor, shapes);
+  expect_shapes(wire, Operation::kAllGatherV, given, shapes);
+  return into(wire, Operation::kAllGatherV, std::move(arrived), out);
+}
+
+Tensors gather_any(Wire& wire, const at::Tensor& tensor, const Shapes& given, int root,
+                   const Tensors& out) {
+  const Shapes shapes = gather_shapes(wire, Operation::kGather, tensor, given);
+  Tensors arrived = gather_shaped(wire, tensor, shapes, root, out);
+  expect_shapes(wire, Operation::kGather, given, shapes);
+  return into(wire, Operation::kGather, std::move(arrived), out);
+}
+
+at::Tensor scatter_any(Wire& wire, const Tensors& outgoing, const Shapes& given, int root,
+                       const at::Tensor& out) {
+  const auto [mine, shapes] = given.empty() || wire.checking()
+                                  ? announce(wire, outgoing, root)
+                                  : std::pair(TensorMeta::of(out), given);
+  const at::Tensor arrived = landing(wire, mine, out);
+  scatter_counted(wire, outgoing, byte_counts(shapes, arrived.element_size()), root, arrived);
+  expect_shapes(wire, Operation::kScatter, given, shapes);
+  return into(wire, Operation::kScatter, arrived, out);
+}
+
+Tensors all_to_all_any(Wire& wire, const Tensors& tensors, const Shapes& given,
+                       const Tensors& out) {
+  const Shapes shapes =
+      given.empty() || wire.checking() ? trade_shapes(wire, tensors, false) : given;
+  Tensors arrived = all_to_all_listed(wire, tensors, shapes, out);
+  expect_shapes(wire, Operation::kAllToAll, given, shapes);
+  return into(wire, Operation::kAllToAll, std::move(arrived), out);
 }
 
 }  // namespace
@@ -290,14 +411,19 @@ Shape concatenated(const Shapes& shapes) {
 Task all_gather_v(const GroupInfo& group, const at::Tensor& tensor, const GatherOptions& options) {
   Arguments arguments(group, Operation::kAllGatherV, options.timeout);
   arguments.sends(tensor);
-  check_list_result(arguments, options, tensor);
+  check_list_result(arguments, options.shapes, options.out, tensor);
   check_own_shape(arguments, options.shapes, group.rank, tensor);
+  if (!tensor.is_cpu() && all_have_shape_of(options.shapes, tensor) && !options.out.empty() &&
+      has_fused_copy(tensor.scalar_type()) && std::ranges::all_of(options.out, is_fit)) {
+    return {std::move(arguments.call), [tensor, out = options.out](Wire& wire) -> Result {
+              if (wire.checking())
+                return all_gather_any(wire, tensor, same_for_all(wire, tensor), out);
+              all_gather_equal(wire, tensor, out);
+              return out;
+            }};
+  }
   return {std::move(arguments.call), [=](Wire& wire) -> Result {
-            const Shapes shapes =
-                gather_shapes(wire, Operation::kAllGatherV, tensor, options.shapes);
-            Tensors arrived = all_gather_shaped(wire, tensor, shapes);
-            expect_shapes(wire, Operation::kAllGatherV, options.shapes, shapes);
-            return into(wire, Operation::kAllGatherV, std::move(arrived), options.out);
+            return all_gather_any(wire, tensor, options.shapes, options.out);
           }};
 }
 
@@ -306,14 +432,19 @@ Task gather(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   Arguments arguments(group, Operation::kGather, options.timeout);
   const int to = arguments.root(root);
   arguments.sends(tensor);
-  const Tensors out = to == group.rank ? options.out : Tensors();
-  check_list_result(arguments, {options.shapes, out}, tensor);
+  Tensors out = to == group.rank ? options.out : Tensors();
+  check_list_result(arguments, options.shapes, out, tensor);
   check_own_shape(arguments, options.shapes, group.rank, tensor);
+  if (all_have_shape_of(options.shapes, tensor) && (to != group.rank || !out.empty())) {
+    return {std::move(arguments.call), [tensor, to, out = std::move(out)](Wire& wire) -> Result {
+              if (wire.checking())
+                return gather_any(wire, tensor, same_for_all(wire, tensor), to, out);
+              gather_equal(wire, tensor, to, out);
+              return out;
+            }};
+  }
   return {std::move(arguments.call), [=, given = options.shapes](Wire& wire) -> Result {
-            const Shapes shapes = gather_shapes(wire, Operation::kGather, tensor, given);
-            Tensors arrived = gather_shaped(wire, tensor, shapes, to, out);
-            expect_shapes(wire, Operation::kGather, given, shapes);
-            return into(wire, Operation::kGather, std::move(arrived), out);
+            return gather_any(wire, tensor, given, to, out);
           }};
 }
 
@@ -321,7 +452,7 @@ Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
              const ScatterOptions& options) {
   Arguments arguments(group, Operation::kScatter, options.timeout);
   const int from = arguments.root(root);
-  const Tensors outgoing = from == group.rank ? tensors : Tensors();
+  Tensors outgoing = from == group.rank ? tensors : Tensors();
   if (from == group.rank) arguments.sends_to_each(tensors);
   if (!tensors.empty()) arguments.one_per_member("the list", tensors.size());
   if (options.out.defined()) arguments.writes(options.out);
@@ -338,31 +469,35 @@ Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
     if (!outgoing.empty()) arguments.output(options.out, options.shapes[from], outgoing[from]);
     arguments.call.detail = "shapes given";
   }
-  return {
-      std::move(arguments.call), [=](Wire& wire) -> Result {
-        const auto [mine, shapes] = options.shapes.empty() || wire.checking()
-                                        ? announce(wire, outgoing, from)
-                                        : std::pair(TensorMeta::of(options.out), options.shapes);
-        const at::Tensor arrived = landing(wire, mine, options.out);
-        scatter_counted(wire, outgoing, byte_counts(shapes, arrived.element_size()), from, arrived);
-        expect_shapes(wire, Operation::kScatter, options.shapes, shapes);
-        return into(wire, Operation::kScatter, arrived, options.out);
-      }};
+  if (options.out.defined() && all_have_shape_of(options.shapes, options.out)) {
+    return {std::move(arguments.call),
+            [outgoing = std::move(outgoing), from, out = options.out](Wire& wire) -> Result {
+              if (wire.checking())
+                return scatter_any(wire, outgoing, same_for_all(wire, out), from, out);
+              scatter_equal(wire, outgoing, from, out);
+              return out;
+            }};
+  }
+  return {std::move(arguments.call), [=](Wire& wire) -> Result {
+            return scatter_any(wire, outgoing, options.shapes, from, options.out);
+          }};
 }
 
 Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOptions& options) {
   Arguments arguments(group, Operation::kAllToAll, options.timeout);
   arguments.sends_to_each(tensors);
   arguments.call.argument = tensors;
-  check_list_result(arguments, options, tensors[0]);
+  check_list_result(arguments, options.shapes, options.out, tensors[0]);
   check_own_shape(arguments, options.shapes, group.rank, tensors[group.rank]);
+  if (!tensors[0].is_cpu() && group.size() > 1 && !options.shapes.empty() && !options.out.empty()) {
+    return {std::move(arguments.call), [tensors, out = options.out](Wire& wire) -> Result {
+              if (wire.checking()) return all_to_all_any(wire, tensors, shapes_of(out), out);
+              all_to_all_into(wire, tensors, out);
+              return out;
+            }};
+  }
   return {std::move(arguments.call), [=](Wire& wire) -> Result {
-            const Shapes shapes = options.shapes.empty() || wire.checking()
-                                      ? trade_shapes(wire, tensors, false)
-                                      : options.shapes;
-            Tensors arrived = all_to_all_listed(wire, tensors, shapes, options.out);
-            expect_shapes(wire, Operation::kAllToAll, options.shapes, shapes);
-            return into(wire, Operation::kAllToAll, std::move(arrived), options.out);
+            return all_to_all_any(wire, tensors, options.shapes, options.out);
           }};
 }
 
@@ -372,34 +507,37 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
   // Equal shares out, with nothing said about the way in, are equal shares in.
   const bool even = options.send_sizes.empty() && options.recv_sizes.empty();
   if (even && !tensor.is_cpu()) return all_to_all_evenly(arguments, tensor, options.out);
-  const Counts sent =
+  Counts sent =
       arguments.shares("`send_sizes`", options.send_sizes, tensor, arguments.dim(0, tensor));
-  const Shapes given = with_rows(tensor, even ? sent : options.recv_sizes);
-  if (!given.empty()) arguments.shapes(given);
-  if (!given.empty() && given[group.rank][0] != sent[group.rank]) {
-    arguments.refuse(fmt::format("this rank sends itself {} rows, but `recv_sizes` expects {}",
-                                 sent[group.rank], given[group.rank][0]));
-  }
+  Counts expected = even ? sent : options.recv_sizes;
+  if (!expected.empty()) check_expected_rows(arguments, tensor, sent, expected);
   if (options.out.defined()) {
-    arguments.check_tensor(options.out);
-    arguments.output(options.out, given.empty() ? options.out.sizes().vec() : concatenated(given),
-                     tensor);
+    if (expected.empty()) arguments.check_tensor(options.out);
+    c10::DimVector shape(expected.empty() ? options.out.sizes() : tensor.sizes());
+    if (!expected.empty()) shape[0] = std::reduce(expected.begin(), expected.end());
+    arguments.output(options.out, shape, tensor);
   }
-  if (even) arguments.call.uniform = {tensor};
-  if (!even) arguments.call.detail = given.empty() ? "send_sizes given" : "recv_sizes given";
-  return {
-      std::move(arguments.call), [=, out = options.out](Wire& wire) -> Result {
-        const Shapes shapes = given.empty() || wire.checking()
-                                  ? trade_shapes(wire, tensor.split_with_sizes(sent), true)
-                                  : given;
-        const at::Tensor arrived =
-            landing(wire, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
-        const at::Tensor output = fit_output(arrived);
-        all_to_all_flat(wire, fit_input(tensor, output), with_rows(tensor, sent), output, shapes);
-        deliver(wire, output, arrived);
-        expect_shapes(wire, Operation::kAllToAll, given, shapes);
-        return into(wire, Operation::kAllToAll, arrived, out);
-      }};
+  if (even) arguments.call.uniform.push_back(tensor);
+  if (!even) arguments.call.detail = expected.empty() ? "send_sizes given" : "recv_sizes given";
+  return {std::move(arguments.call),
+          [tensor, sent = std::move(sent), expected = std::move(expected),
+           out = options.out](Wire& wire) -> Result {
+            if (!expected.empty() && out.defined() && !wire.checking()) {
+              all_to_all_rows(wire, tensor, sent, out, expected);
+              return out;
+            }
+            const Shapes given = with_rows(tensor, expected);
+            const Shapes shapes = given.empty() || wire.checking()
+                                      ? trade_shapes(wire, tensor.split_with_sizes(sent), true)
+                                      : given;
+            Counts received;
+            for (const Shape& shape : shapes) received.push_back(shape[0]);
+            const at::Tensor arrived =
+                landing(wire, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
+            all_to_all_rows(wire, tensor, sent, arrived, received);
+            expect_shapes(wire, Operation::kAllToAll, given, shapes);
+            return into(wire, Operation::kAllToAll, arrived, out);
+          }};
 }
 
 }  // namespace rankmesh::detail::ops

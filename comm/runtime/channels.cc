@@ -97,7 +97,8 @@ void Channels::set_timeout(Duration timeout) {
 }
 
 void Channels::refuse(Operation operation) {
-  if (failed_ && (!closed_ || first_failure_.source == Failure::Source::kRegroup)) raise(failure(operation));
+  if (failed_ && (!closed_ || first_failure_.source == Failure::Source::kRegroup))
+    raise(failure(operation));
   if (closed_) {
     throw AbortedError(group_->context(operation) +
                        ": the group is closed; keep it and its collection open while it is in use");

@@ -20,6 +20,18 @@ c10::Stream current_stream(at::Device device) {
   return c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
 }
 
+/// A DeviceGuard asks the driver as it ends, even if it has changed nothing.
+class OnDevice {
+ public:
+  explicit OnDevice(at::Device device) {
+    if (c10::impl::getDeviceGuardImpl(device.type())->getDevice() != device)
+      guard_.reset_device(device);
+  }
+
+ private:
+  c10::OptionalDeviceGuard guard_;
+};
+
 /// Sleeps for a share of the time waited so far, which bounds the delay that polling adds.
 void pause_since(Deadline::Clock::time_point start) {
   constexpr int kShare = 16;
@@ -27,7 +39,7 @@ void pause_since(Deadline::Clock::time_point start) {
   std::this_thread::sleep_for(std::min(kLongest, (Deadline::Clock::now() - start) / kShare));
 }
 
-/// What a call asks of one communicator, and the steps that use what arrives. It owns the tensors.
+/// What a call asks of one communicator, and the steps that use what arrives.
 struct Part {
   explicit Part(std::optional<int> link) : link(link) {}
 
@@ -35,6 +47,29 @@ struct Part {
   c10::SmallVector<Primitive, 2> primitives;
   std::vector<std::function<void()>> steps;
   Records records;
+};
+
+/// The tensors that work on another stream than the caller's reads and writes.
+class InUse {
+ public:
+  void take(Part& part) {
+    for (Primitive& primitive : part.primitives) {
+      for (at::Tensor* tensor : {&primitive.input, &primitive.output, &primitive.factor}) {
+        if (tensor->defined()) tensors_.push_back(std::move(*tensor));
+      }
+      std::ranges::move(primitive.pieces, std::back_inserter(tensors_));
+      std::ranges::move(primitive.arriving, std::back_inserter(tensors_));
+    }
+    std::ranges::move(part.steps, std::back_inserter(steps_));
+  }
+  void clear() {
+    tensors_.clear();
+    steps_.clear();
+  }
+
+ private:
+  c10::SmallVector<at::Tensor, 4> tensors_;
+  std::vector<std::function<void()>> steps_;
 };
 
 /// Sorts the primitives of a call's tasks by communicator.
@@ -85,17 +120,17 @@ class DeviceCall final : public Completion {
         issuing_(current_stream(group().device)) {}
 
   void launch(std::span<const Task> tasks, Blocking blocking) {
-    const c10::DeviceGuard on_device(group().device);
+    const OnDevice on_device(group().device);
     const at::AutoDispatchBelowADInplaceOrView outside_autograd;
-    parts_ = std::make_shared<Parts>(group());
-    for (const Task& task : tasks) run_algorithm(task);
-    in_stream_ = blocking == Blocking::kYes && parts_->list.size() <= 1;
-    for (Part& part : parts_->list) {
+    Parts parts(group());
+    for (const Task& task : tasks) run_algorithm(task, parts);
+    in_stream_ = blocking == Blocking::kYes && parts.list.size() <= 1;
+    if (!in_stream_) in_use_ = std::make_shared<InUse>();
+    for (Part& part : parts.list) {
       if (!broken_) guarded([&] { start(part); });
     }
-    if (parts_->list.empty() && (blocks_host_ || !in_stream_) && !broken_)
+    if (parts.list.empty() && (blocks_host_ || !in_stream_) && !broken_)
       guarded([&] { local_work_.emplace(issuing_.device_type()).record(issuing_); });
-    if (in_stream_) parts_.reset();
     // Nothing else watches work that needs no communicator, so its record stays open meanwhile.
     if (local_work_ && in_stream_) synchronize();
     for (const Task& task : tasks) task.record->end_part(error_ != nullptr);
@@ -110,6 +145,17 @@ class DeviceCall final : public Completion {
     if (!error_ && channels_->failed()) error_ = channels_->failure(record_->operation());
     if (error_) channels_->raise(error_);
     return result_;
+  }
+
+  const Result* try_wait() override {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock || blocks_host_ || error_ || channels_->failed()) return nullptr;
+    try {
+      if (!in_stream_) order(current_stream(group().device));
+    } catch (const std::exception&) {
+      return nullptr;  // wait() runs into the same, and may block to explain it.
+    }
+    return &result_;
   }
 
   void synchronize() override { block_until_finished(deadline_); }
@@ -162,7 +208,8 @@ class DeviceCall final : public Completion {
     const std::shared_ptr<Work>& work = works_.emplace_back(communicator->launch(
         {part.primitives, deadline_, record_->sequence, in_stream_, record_->timed}));
     const auto hand_over = c10::make_scope_exit([&] {
-      channels_->work().add(std::move(part.records), work, in_stream_ ? nullptr : parts_);
+      if (in_use_) in_use_->take(part);
+      channels_->work().add(std::move(part.records), work, in_use_);
     });
     if (part.steps.empty()) return;
     const c10::StreamGuard behind_the_work(in_stream_ ? issuing_ : work->stream());
@@ -175,13 +222,13 @@ class DeviceCall final : public Completion {
     if (local_work_) local_work_->block(waiting);
     // The allocator hands freed memory to the issuing stream at once. Unless that is the one that
     // has waited, the group keeps the tensors until the work is done.
-    if (parts_ && waiting == issuing_) parts_->list.clear();
-    parts_.reset();
+    if (in_use_ && waiting == issuing_) in_use_->clear();
+    in_use_.reset();
   }
 
   [[nodiscard]] bool finished() const {
     // On a thread that has chosen no device, a query would take memory on the first.
-    const c10::DeviceGuard on_device(group().device);
+    const OnDevice on_device(group().device);
     return std::ranges::all_of(works_, &Work::done) && (!local_work_ || local_work_->query());
   }
 
@@ -222,12 +269,12 @@ class DeviceCall final : public Completion {
   const GroupInfo& group() const { return channels_->group(); }
 
   /// After a mismatch the data still moves, so that the other members finish.
-  void run_algorithm(const Task& task) {
+  void run_algorithm(const Task& task, Parts& parts) {
     record_ = task.record;
     blocks_host_ |= task.call.blocks_host;
     const auto run_on_cpu = std::bind_front(&DeviceCall::run_on_host, this);
-    parts_->begin(task);
-    Wire wire(group(), checking_, run_on_cpu, parts_.get());
+    parts.begin(task);
+    Wire wire(group(), checking_, run_on_cpu, &parts);
     if (!broken_) guarded([&] { result_ = task.algorithm(wire); });
   }
 
@@ -262,7 +309,7 @@ class DeviceCall final : public Completion {
   Result result_;
 
   std::mutex mutex_;
-  std::shared_ptr<Parts> parts_;
+  std::shared_ptr<InUse> in_use_;  // null where the current stream's order keeps them safe
   std::exception_ptr error_;
   std::atomic<bool> broken_ = false;  // the error is the group's failure, not a mismatch
 };

@@ -286,10 +286,12 @@ std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& ca
   std::shared_ptr<Record> record = timeout_extensions.apply([&](Duration extension) {
     const Deadline deadline(call.timeout.value_or(channels.timeout()) + extension);
     const bool timed =
-        timing || (call.on_device && (times_device || job_->recorder->times_devices_at(deadline.start())));
+        timing ||
+        (call.on_device && (times_device || job_->recorder->times_devices_at(deadline.start())));
     return std::make_shared<Record>(info_, call, deadline, timed);
   });
   job_->recorder->add(record);
+  if (call.on_device && !call.route && !is_upkeep(call.operation)) ++device_collectives;
   return record;
 }
 
@@ -335,8 +337,8 @@ std::shared_ptr<Completion> GroupImpl::start(Batch&& batch, Blocking blocking) {
   return join(std::move(parts), std::move(batch.result));
 }
 
-std::shared_ptr<Completion> GroupImpl::start_host(const std::shared_ptr<Channels>& channels, Task task,
-                                                  Blocking blocking) {
+std::shared_ptr<Completion> GroupImpl::start_host(const std::shared_ptr<Channels>& channels,
+                                                  Task task, Blocking blocking) {
   const bool checking = checks.load().mismatch;
   if (checking) {
     task.algorithm = [mine = task.call, rest = std::move(task.algorithm)](Wire& wire) {
@@ -347,8 +349,8 @@ std::shared_ptr<Completion> GroupImpl::start_host(const std::shared_ptr<Channels
   return start_on_host(channels, std::move(task), checking, blocking);
 }
 
-std::shared_ptr<Completion> GroupImpl::start_device(const std::shared_ptr<Channels>& channels, std::span<Task> tasks,
-                                                    Blocking blocking) {
+std::shared_ptr<Completion> GroupImpl::start_device(const std::shared_ptr<Channels>& channels,
+                                                    std::span<Task> tasks, Blocking blocking) {
   if (!checks.load().mismatch) return start_on_device(channels, tasks, false, blocking);
 
   // The comparisons of a batch run side by side, as its transfers will, and those that pass go

@@ -85,6 +85,8 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   /// What torch's own switches for its NCCL groups ask, for calls on the device alone.
   std::atomic<bool> checks_device_for_nan;
   const bool times_device;
+  /// How many collectives it has started on the device, which is torch's sequence number there.
+  std::atomic<std::uint64_t> device_collectives = 0;
   TimeoutExtensions timeout_extensions;
   const std::shared_ptr<Observers> observers = std::make_shared<Observers>();
 
@@ -98,9 +100,10 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::shared_ptr<Record> open(const Channels& channels, const Call& call);
   std::shared_ptr<Completion> start(Task&& task, Blocking blocking);
   std::shared_ptr<Completion> start(Batch&& batch, Blocking blocking);
-  std::shared_ptr<Completion> start_host(const std::shared_ptr<Channels>& channels, Task task, Blocking blocking);
-  std::shared_ptr<Completion> start_device(const std::shared_ptr<Channels>& channels, std::span<Task> tasks,
-                                           Blocking blocking);
+  std::shared_ptr<Completion> start_host(const std::shared_ptr<Channels>& channels, Task task,
+                                         Blocking blocking);
+  std::shared_ptr<Completion> start_device(const std::shared_ptr<Channels>& channels,
+                                           std::span<Task> tasks, Blocking blocking);
   std::vector<std::shared_ptr<GroupImpl>> splits();
 
   std::shared_ptr<const GroupInfo> info_;

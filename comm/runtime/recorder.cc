@@ -48,9 +48,8 @@ RankStatus::OpenCall as_open_call(const Record& record) {
 bool took_part_in(const RankStatus& peer, const Record& record) {
   const auto stream = peer.streams.find(stream_of(record, /*at_peer=*/true));
   // Streams with a tag are not kept, so a peer that has closed in order is given the benefit.
-  const bool has_entered = stream != peer.streams.end()
-                               ? stream->second.entered >= record.sequence
-                               : record.route && record.route->tag > 0;
+  const bool has_entered = stream != peer.streams.end() ? stream->second.entered >= record.sequence
+                                                        : record.route && record.route->tag > 0;
   return has_entered && !peer.failed_groups.contains(record.group->name);
 }
 

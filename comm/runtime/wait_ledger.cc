@@ -1,6 +1,7 @@
 #include "rankmesh/comm/runtime/wait_ledger.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace rankmesh::detail {
 namespace {
@@ -27,11 +28,13 @@ void WaitLedger::add(const Record& record) {
 
   // Without its time, no stretch that holds it can be compared.
   if (record.on_device && !record.timed) {
+    if (!std::exchange(has_marks_, false)) return;
     for (auto& [name, account] : accounts_) account.marks.clear();
     return;
   }
   if (!ends_together(record.operation()) || group->size() == 1 || !record.has_completed()) return;
   if (!marks.empty() && marks.back().sequence >= record.sequence) marks.clear();  // a generation
+  has_marks_ = true;
   if (marks.size() == kMarksOfAGroup) marks.pop_front();
   marks.push_back({record.sequence, in_microseconds(record.ended().time_since_epoch()),
                    in_microseconds(stats.waiting), in_microseconds(waited_)});

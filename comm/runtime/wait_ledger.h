@@ -43,6 +43,7 @@ class WaitLedger {
   std::chrono::nanoseconds new_wait_in(const Record& record);
 
   std::map<std::string, Account> accounts_;
+  bool has_marks_ = false;
   std::chrono::nanoseconds waited_{0};
   Deadline::Clock::time_point counted_until_;
 };

@@ -145,7 +145,9 @@ class TorchBackend final : public c10d::Backend {
   void shutdown() override {
     if (const auto group = group_.lock(); group && group->is_temporary) group->release();
   }
-  std::uint64_t getSequenceNumberForGroup() override { return sequence_; }
+  std::uint64_t getSequenceNumberForGroup() override {
+    return device_ == at::kCUDA ? group()->device_collectives : sequence_;
+  }
   c10::intrusive_ptr<Options> getBackendOptions() override {
     return c10::make_intrusive<Options>("rankmesh", group()->channels()->timeout());
   }
@@ -155,7 +157,8 @@ class TorchBackend final : public c10d::Backend {
     return !failure ? SUCCESS : is_timeout(failure) ? TIMEOUT : COMM_ERROR;
   }
 
-  void registerOnCompletionHook(std::function<void(std::shared_ptr<c10d::WorkInfo>)>&& hook) override {
+  void registerOnCompletionHook(
+      std::function<void(std::shared_ptr<c10d::WorkInfo>)>&& hook) override {
     group()->timing = true;
     group()->observers->set_completion_hook([hook = std::move(hook)](const Record& call) {
       hook(std::make_shared<c10d::WorkInfo>(op_type_of(call.operation()), call.sequence,
@@ -371,11 +374,13 @@ class TorchBackend final : public c10d::Backend {
 
   WorkPtr send(Tensors& tensors, int to, int tag) override {
     if (coalesced_) return collect(Transfer::Direction::kSend, tensors, to, tag);
-    return start(ops::send(*group(), only(tensors), to, {}, tag), {.outputs = TensorList(tensors)}, true);
+    return start(ops::send(*group(), only(tensors), to, {}, tag), {.outputs = TensorList(tensors)},
+                 true);
   }
   WorkPtr recv(Tensors& tensors, int from, int tag) override {
     if (coalesced_) return collect(Transfer::Direction::kRecv, tensors, from, tag);
-    return start(ops::recv(*group(), only(tensors), from, {}, tag), {TensorList(tensors), from}, true);
+    return start(ops::recv(*group(), only(tensors), from, {}, tag), {TensorList(tensors), from},
+                 true);
   }
   WorkPtr recvAnysource(Tensors& tensors, int tag) override {
     return start(recv_from_any(group(), only(tensors), tag), {TensorList(tensors), kAnyPeer}, true);
@@ -449,10 +454,11 @@ class TorchBackend final : public c10d::Backend {
   template <typename TaskOrBatch>
   WorkPtr start_calls(TaskOrBatch& calls, WorkFacts&& facts, bool async) {
     std::ranges::for_each(tasks_of(calls), profile_like_gloo);
-    facts.sequence = ++sequence_;
+    const std::shared_ptr<GroupImpl> owner = group();
+    facts.sequence = device_ == at::kCUDA ? owner->device_collectives + 1 : ++sequence_;
     if (!tasks_of(calls).empty()) facts.type = op_type_of(tasks_of(calls)[0].call.operation);
-    if (async) return torch_work(group()->start(std::move(calls)), std::move(facts));
-    group()->run(std::move(calls));
+    if (async) return torch_work(owner->start(std::move(calls)), std::move(facts));
+    owner->run(std::move(calls));
     // ProcessGroupNCCL has no work for a call that is ordered already.
     return device_ == at::kCUDA ? nullptr : torch_work(join({}, {}), std::move(facts));
   }

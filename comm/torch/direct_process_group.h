@@ -13,9 +13,10 @@ namespace rankmesh::detail {
 
 /// A process group that hands plain CUDA tensors straight to its backend.
 ///
-/// c10d sends every call through the dispatcher, which takes as long as the rest of a small call. Its
-/// kernel then only calls the backend. So the dispatcher is skipped unless something could see the
-/// call there: a tensor subclass, a dispatch mode, autograd, the profiler or one of c10d's hooks.
+/// c10d sends every call through the dispatcher, which takes as long as the rest of a small call.
+/// Its kernel then only calls the backend. So the dispatcher is skipped unless something could see
+/// the call there: a tensor subclass, a dispatch mode, autograd, the profiler or one of c10d's
+/// hooks.
 class DirectProcessGroup : public c10d::ProcessGroup {
  public:
   using ProcessGroup::ProcessGroup;
@@ -32,10 +33,10 @@ class DirectProcessGroup : public c10d::ProcessGroup {
 #define RANKMESH_INTO(method, Output, Input, Options)                                     \
   RANKMESH_DIRECT(method, (Output & output, Input & input, const c10d::Options& options), \
                   (output, input), output, input, options)
-#define RANKMESH_ALL_TO_ALL(method)                                                            \
-  RANKMESH_DIRECT(method,                                                                      \
-                  (at::Tensor & output, at::Tensor & input, Shape & recv_sizes,                \
-                   Shape & send_sizes, const c10d::AllToAllOptions& options),                  \
+#define RANKMESH_ALL_TO_ALL(method)                                             \
+  RANKMESH_DIRECT(method,                                                       \
+                  (at::Tensor & output, at::Tensor & input, Shape & recv_sizes, \
+                   Shape & send_sizes, const c10d::AllToAllOptions& options),   \
                   (output, input), output, input, recv_sizes, send_sizes, options)
 
   RANKMESH_IN_PLACE(allreduce, AllreduceOptions)

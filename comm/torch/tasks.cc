@@ -27,8 +27,8 @@ at::Tensor flattened(const at::Tensor& tensor) {
 /// the shape that it expects, through a buffer if `out` has no such view.
 template <typename Make>
 Task into_any_shape(const at::Tensor& out, at::IntArrayRef shape, const Make& make) {
-  if ((out.defined() && !out.is_nested() && out.sizes() == shape) || ops::problem_with(out) || out.numel() != ops::numel_of(shape) ||
-      ops::overlaps_itself(out))
+  if ((out.defined() && !out.is_nested() && out.sizes() == shape) || ops::problem_with(out) ||
+      out.numel() != ops::numel_of(shape) || ops::overlaps_itself(out))
     return make(out);
   if (ops::is_fit(out)) return make(view_in_shape(out, shape));
   const at::Tensor flat = ops::flat_output(out);
@@ -124,8 +124,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::
   ops::Arguments(group, Operation::kReduceScatter).check_tensor(input);
   const auto [op, timeout] = reducing.options;
   return into_any_shape(output, {input.numel() / group.size()}, [&](const at::Tensor& out) {
-    return ops::reduce_scatter(group, flattened(input), {op, 0, {}, out, timeout},
-                               reducing.factor);
+    return ops::reduce_scatter(group, flattened(input), {op, 0, {}, out, timeout}, reducing.factor);
   });
 }
 

@@ -20,7 +20,9 @@ using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 class TorchWork final : public c10d::Work {
  public:
   TorchWork(std::shared_ptr<Completion> completion, WorkFacts&& facts)
-      : Work(/*rank=*/-1, facts.type), completion_(std::move(completion)), facts_(std::move(facts)) {}
+      : Work(/*rank=*/-1, facts.type),
+        completion_(std::move(completion)),
+        facts_(std::move(facts)) {}
 
   bool isCompleted() override { return completion_->ready(); }
   bool isSuccess() const override { return !exception(); }
@@ -74,7 +76,8 @@ class TorchWork final : public c10d::Work {
         } catch (const Error&) {
           return future->setError(std::current_exception());
         }
-        future->markCompleted(facts.stacks ? Tensors{at::stack(facts.outputs)} : at::TensorList(facts.outputs).vec());
+        future->markCompleted(facts.stacks ? Tensors{at::stack(facts.outputs)}
+                                           : at::TensorList(facts.outputs).vec());
       });
     });
     return future_;
@@ -113,7 +116,8 @@ class TorchWork final : public c10d::Work {
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion, WorkFacts&& facts) {
+c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion,
+                                          WorkFacts&& facts) {
   return c10::make_intrusive<TorchWork>(std::move(completion), std::move(facts));
 }
 

@@ -24,6 +24,7 @@ struct WorkFacts {
 };
 
 /// A started call behind c10d's interface.
-c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion, WorkFacts&& facts);
+c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion,
+                                          WorkFacts&& facts);
 
 }  // namespace rankmesh::detail

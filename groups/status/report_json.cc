@@ -13,8 +13,9 @@ using Seconds = std::chrono::duration<double>;
 constexpr int kReportVersion = 1;
 // In the order of the enumerators.
 constexpr std::array<std::string_view, 11> kCauseNames = {
-    "unknown", "dead_or_frozen", "late",       "left_early", "different_operation",
-    "cycle",   "unreachable",    "store_lost", "replaced", "gpu_stuck", "gpu_error"};
+    "unknown",  "dead_or_frozen", "late",       "left_early", "different_operation",
+    "cycle",    "unreachable",    "store_lost", "replaced",   "gpu_stuck",
+    "gpu_error"};
 constexpr std::array<std::string_view, 6> kStateNames = {"working", "waiting", "closed",
                                                          "stopped", "dead",    "unreachable"};
 

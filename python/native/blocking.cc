@@ -3,6 +3,7 @@
 #include <semaphore.h>
 #include <signal.h>
 
+#include <chrono>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -20,8 +21,24 @@ class InterruptWatch {
 
   /// Whether a call on this thread would be interrupted. signal.signal() may have been called since
   /// the last.
-  bool arm() {
+  bool arm(bool on_gpu) {
     if (PyThread_get_thread_ident() != main_thread_) return false;
+    // Asking takes a system call, which is a tenth of a launch. So launches in quick succession
+    // share the answer.
+    const auto now = on_gpu ? std::chrono::steady_clock::now() : asked_at_;
+    if (on_gpu && now - asked_at_ < std::chrono::milliseconds(1)) return is_armed_;
+    asked_at_ = now;
+    return is_armed_ = follow_pythons_handler();
+  }
+
+  /// The groups must live until the next call.
+  void set(c10::ArrayRef<Group> groups) {
+    const std::scoped_lock lock(mutex_);
+    blocked_on_ = groups;
+  }
+
+ private:
+  bool follow_pythons_handler() {
     struct sigaction current{};
     sigaction(SIGINT, nullptr, &current);
     if (current.sa_handler == on_signal) return true;
@@ -34,19 +51,13 @@ class InterruptWatch {
     return true;
   }
 
-  void set(c10::ArrayRef<Group> groups) {
-    const std::scoped_lock lock(mutex_);
-    blocked_on_.assign(groups.begin(), groups.end());
-  }
-
- private:
   InterruptWatch() {
     sem_init(&interrupts_, 0, 0);
     std::thread([this] {
       while (true) {
         if (sem_wait(&interrupts_) != 0) continue;
         std::unique_lock lock(mutex_);
-        const std::vector<Group> groups = blocked_on_;
+        const std::vector<Group> groups = blocked_on_.vec();
         lock.unlock();
         for (const Group& group : groups) group.abort();
       }
@@ -62,9 +73,11 @@ class InterruptWatch {
   std::uint64_t main_thread_ =
       py::module_::import("threading").attr("main_thread")().attr("ident").cast<std::uint64_t>();
   void (*pythons_handler_)(int) = nullptr;
+  std::chrono::steady_clock::time_point asked_at_;
+  bool is_armed_ = false;
   sem_t interrupts_{};
   std::mutex mutex_;
-  std::vector<Group> blocked_on_;
+  c10::ArrayRef<Group> blocked_on_;
 };
 
 void prepare_for_interrupts() {
@@ -72,7 +85,9 @@ void prepare_for_interrupts() {
 }
 
 AbortOnInterrupt::AbortOnInterrupt(c10::ArrayRef<Group> groups)
-    : watch_(InterruptWatch::instance().arm() ? &InterruptWatch::instance() : nullptr) {
+    : watch_(InterruptWatch::instance().arm(groups.size() == 1 && !groups[0].device().is_cpu())
+                 ? &InterruptWatch::instance()
+                 : nullptr) {
   if (watch_ == nullptr) return;
   watch_->set(groups);
   if (PyErr_CheckSignals() == 0) return;

@@ -15,7 +15,7 @@ namespace rankmesh::python {
 class InterruptWatch;
 
 /// While one lives on the main thread, Ctrl-C aborts its groups, unless the program has a SIGINT
-/// handler of its own. Make it with the GIL.
+/// handler of its own. Make it with the GIL. The groups must outlive it.
 class AbortOnInterrupt {
  public:
   explicit AbortOnInterrupt(c10::ArrayRef<Group> groups);

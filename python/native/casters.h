@@ -78,6 +78,8 @@ struct type_caster<rankmesh::ReduceOp> {
   PYBIND11_TYPE_CASTER(rankmesh::ReduceOp, const_name("str | ReduceOp"));
 
   bool load(handle source, bool /*convert*/) {
+    static PyObject* const kSum = PyUnicode_InternFromString("sum");
+    if (source.ptr() == kSum) return true;
     const object name = isinstance<str>(source)
                             ? reinterpret_borrow<object>(source)
                             : getattr(getattr(source, "op", source), "name", none());

@@ -93,11 +93,20 @@ void bind_collection(py::module_& module) {
            })
       .def("store", &Collection::store)
       .def("suspend",
-           [](const Collection& self, bool offload) { blocking(self.suspending_group(), [&] { self.suspend({offload}); }); })
-      .def("resume",
-           [](const Collection& self) { blocking(self.suspending_group(), [&] { self.resume(); }); })
-      .def("commit_step", [](const Collection& self) { blocking(self.committing_groups(), [&] { self.commit_step(); }); })
-      .def("close_at_exit", [](const Collection& self, bool failure) { interruptibly([=] { self.session().close_at_end(failure); }); })
+           [](const Collection& self, bool offload) {
+             blocking(self.suspending_group(), [&] { self.suspend({offload}); });
+           })
+      .def(
+          "resume",
+          [](const Collection& self) { blocking(self.suspending_group(), [&] { self.resume(); }); })
+      .def("commit_step",
+           [](const Collection& self) {
+             blocking(self.committing_groups(), [&] { self.commit_step(); });
+           })
+      .def("close_at_exit",
+           [](const Collection& self, bool failure) {
+             interruptibly([=] { self.session().close_at_end(failure); });
+           })
       .def("is_suspended", &Collection::is_suspended)
       .def("has_failed", &Collection::has_failed)
       .def("regroup", [](const Collection& self) { interruptibly([=] { self.regroup(); }); })

@@ -23,7 +23,7 @@ const char* class_of(const Error& error) {
                                              {"TimeoutError", is_a<TimeoutError>},
                                              {"PeerError", is_a<PeerError>},
                                              {"GpuError", is_a<GpuError>},
- {"DeadlockError", is_a<DeadlockError>},
+                                             {"DeadlockError", is_a<DeadlockError>},
                                              {"RecoveryError", is_a<RecoveryError>},
                                              {"ExcludedError", is_a<ExcludedError>},
                                              {"RemoteError", is_a<RemoteError>},
@@ -43,9 +43,10 @@ py::object readable(std::string_view text) {
 }
 
 py::object python_verdict(const py::module_& errors, const Verdict& verdict) {
-  constexpr std::array kCauses = {"unknown",     "dead_or_frozen",      "late",
-                                  "left_early",  "different_operation", "cycle",
-                                  "unreachable", "store_lost",          "replaced", "gpu_stuck", "gpu_error"};
+  constexpr std::array kCauses = {
+      "unknown",  "dead_or_frozen", "late",       "left_early", "different_operation",
+      "cycle",    "unreachable",    "store_lost", "replaced",   "gpu_stuck",
+      "gpu_error"};
   py::list culprits;
   for (const GlobalRank rank : verdict.culprits) culprits.append(global_rank_type()(rank.value()));
   return errors.attr("Verdict")(kCauses.at(static_cast<std::size_t>(verdict.cause)), culprits,

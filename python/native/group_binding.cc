@@ -4,7 +4,9 @@
 
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
+#include "rankmesh/python/native/fast_methods.h"
 #include "rankmesh/python/native/gil.h"
+#include "rankmesh/python/native/pending.h"
 #include "rankmesh/python/native/values.h"
 
 namespace rankmesh::python {
@@ -16,38 +18,6 @@ using Shapes = std::vector<Shape>;
 using Tensor = const at::Tensor&;
 using Self = const BoundGroup&;
 using Released = py::call_guard<WithoutGil>;
-
-/// A Pending of any type.
-struct BoundPending {
-  std::function<py::object(bool synchronize)> wait;
-  std::function<bool()> ready;
-};
-
-struct Cast {
-  template <typename T>
-  py::object operator()(const T& result) const {
-    return py::cast(result);
-  }
-};
-
-template <typename Call, typename Convert>
-py::object result_of(const Group& group, const Call& call, Convert convert) {
-  if constexpr (std::is_void_v<decltype(call())>) {
-    blocking(group, call);
-    return py::none();
-  } else {
-    return convert(blocking(group, call));
-  }
-}
-
-template <typename T, typename Convert>
-py::object pending_of(const Group& group, const Pending<T>& pending, Convert convert) {
-  const auto wait = [=](bool synchronize) {
-    return result_of(
-        group, [&] { return synchronize ? pending.synchronize() : pending.wait(); }, convert);
-  };
-  return py::cast(BoundPending{wait, [pending] { return pending.ready(); }});
-}
 
 template <typename Run, typename Start, typename Convert>
 py::object run_or_start(Self self, const Run& run, const Start& start, Convert convert) {
@@ -89,75 +59,83 @@ void bind_basics(py::class_<BoundGroup>& group) {
 }
 
 void bind_collectives(py::class_<BoundGroup>& group) {
-  group.def("all_reduce", [](Self self, Tensor tensor, ReduceOp op, CallTimeout timeout) {
+  def_fast(group, "all_reduce", [](Self self, Tensor tensor, ReduceOp op, CallTimeout timeout) {
     return RANKMESH_CALL(Cast(), all_reduce, tensor, {op, timeout.duration});
   });
-  group.def("all_reduce_fused",
-            [](Self self, const Tensors& tensors, ReduceOp op, CallTimeout timeout) {
-              return RANKMESH_CALL(Cast(), all_reduce_fused, tensors, {op, timeout.duration});
-            });
-  group.def("reduce", [](Self self, Tensor tensor, Peer root, ReduceOp op, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), reduce, tensor, root, {op, timeout.duration});
-  });
-  group.def("broadcast", [](Self self, Tensor tensor, Peer root, CallTimeout timeout) {
+  def_fast(group, "all_reduce_fused",
+           [](Self self, const Tensors& tensors, ReduceOp op, CallTimeout timeout) {
+             return RANKMESH_CALL(Cast(), all_reduce_fused, tensors, {op, timeout.duration});
+           });
+  def_fast(group, "reduce",
+           [](Self self, Tensor tensor, Peer root, ReduceOp op, CallTimeout timeout) {
+             return RANKMESH_CALL(Cast(), reduce, tensor, root, {op, timeout.duration});
+           });
+  def_fast(group, "broadcast", [](Self self, Tensor tensor, Peer root, CallTimeout timeout) {
     return RANKMESH_CALL(Cast(), broadcast, tensor, root, {timeout.duration});
   });
-  group.def("barrier", [](Self self, CallTimeout timeout) {
+  def_fast(group, "barrier", [](Self self, CallTimeout timeout) {
     return RANKMESH_CALL(Cast(), barrier, {timeout.duration});
   });
-  group.def("all_gather",
-            [](Self self, Tensor tensor, std::int64_t dim, const Out& out, CallTimeout timeout) {
-              return RANKMESH_CALL(Cast(), all_gather, tensor,
-                                   {dim, out.value_or(at::Tensor()), timeout.duration});
-            });
-  group.def("all_gather_v", [](Self self, Tensor tensor, const Shapes& shapes, const Tensors& out,
-                               CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), all_gather_v, tensor, {shapes, out, timeout.duration});
-  });
-  group.def("reduce_scatter", [](Self self, Tensor tensor, ReduceOp op, std::int64_t dim,
-                                 const Sizes& sizes, const Out& out, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), reduce_scatter, tensor,
-                         {op, dim, sizes, out.value_or(at::Tensor()), timeout.duration});
-  });
-  group.def("gather", [](Self self, Tensor tensor, Peer root, const Shapes& shapes,
-                         const Tensors& out, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), gather, tensor, root, {shapes, out, timeout.duration});
-  });
-  group.def("scatter", [](Self self, const Tensors& tensors, Peer root, const Shapes& shapes,
-                          const Out& out, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), scatter, tensors, root,
-                         {shapes, out.value_or(at::Tensor()), timeout.duration});
-  });
-  group.def("all_to_all", [](Self self, Tensor tensor, const Sizes& send_sizes,
-                             const Sizes& recv_sizes, const Out& out, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), all_to_all, tensor,
-                         {send_sizes, recv_sizes, out.value_or(at::Tensor()), timeout.duration});
-  });
-  group.def("all_to_all_list", [](Self self, const Tensors& tensors, const Shapes& shapes,
-                                  const Tensors& out, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), all_to_all, tensors, {shapes, out, timeout.duration});
-  });
+  def_fast(group, "all_gather",
+           [](Self self, Tensor tensor, std::int64_t dim, const Out& out, CallTimeout timeout) {
+             return RANKMESH_CALL(Cast(), all_gather, tensor,
+                                  {dim, out.value_or(at::Tensor()), timeout.duration});
+           });
+  def_fast(group, "all_gather_v",
+           [](Self self, Tensor tensor, Shapes shapes, Tensors out, CallTimeout timeout) {
+             return RANKMESH_CALL(Cast(), all_gather_v, tensor,
+                                  {std::move(shapes), std::move(out), timeout.duration});
+           });
+  def_fast(group, "reduce_scatter",
+           [](Self self, Tensor tensor, ReduceOp op, std::int64_t dim, Sizes sizes, const Out& out,
+              CallTimeout timeout) {
+             return RANKMESH_CALL(
+                 Cast(), reduce_scatter, tensor,
+                 {op, dim, std::move(sizes), out.value_or(at::Tensor()), timeout.duration});
+           });
+  def_fast(
+      group, "gather",
+      [](Self self, Tensor tensor, Peer root, Shapes shapes, Tensors out, CallTimeout timeout) {
+        return RANKMESH_CALL(Cast(), gather, tensor, root,
+                             {std::move(shapes), std::move(out), timeout.duration});
+      });
+  def_fast(group, "scatter",
+           [](Self self, const Tensors& tensors, Peer root, Shapes shapes, const Out& out,
+              CallTimeout timeout) {
+             return RANKMESH_CALL(
+                 Cast(), scatter, tensors, root,
+                 {std::move(shapes), out.value_or(at::Tensor()), timeout.duration});
+           });
+  def_fast(group, "all_to_all",
+           [](Self self, Tensor tensor, Sizes send_sizes, Sizes recv_sizes, const Out& out,
+              CallTimeout timeout) {
+             return RANKMESH_CALL(Cast(), all_to_all, tensor,
+                                  {std::move(send_sizes), std::move(recv_sizes),
+                                   out.value_or(at::Tensor()), timeout.duration});
+           });
+  def_fast(group, "all_to_all_list",
+           [](Self self, const Tensors& tensors, Shapes shapes, Tensors out, CallTimeout timeout) {
+             return RANKMESH_CALL(Cast(), all_to_all, tensors,
+                                  {std::move(shapes), std::move(out), timeout.duration});
+           });
 }
 
 void bind_transfers(py::class_<BoundGroup>& group) {
-  group.def("send", [](Self self, Tensor tensor, Peer to, CallTimeout timeout) {
+  def_fast(group, "send", [](Self self, Tensor tensor, Peer to, CallTimeout timeout) {
     return RANKMESH_CALL(Cast(), send, tensor, to, {timeout.duration});
   });
-  group.def("recv", [](Self self, Tensor tensor, Peer from, CallTimeout timeout) {
+  def_fast(group, "recv", [](Self self, Tensor tensor, Peer from, CallTimeout timeout) {
     return RANKMESH_CALL(Cast(), recv, tensor, from, {timeout.duration});
   });
-  group.def("exchange", [](Self self, const std::vector<std::tuple<bool, at::Tensor, Peer>>& given,
-                           bool links, CallTimeout timeout) {
-    std::vector<Transfer> transfers;
-    for (const auto& [sends, tensor, peer] : given)
-      transfers.push_back(sends ? Transfer::send(tensor, peer) : Transfer::recv(tensor, peer));
-    return RANKMESH_CALL(Cast(), exchange, transfers, {links, timeout.duration});
-  });
-  group.def("ring_shift",
-            [](Self self, Tensor tensor, int shift, const Out& out, CallTimeout timeout) {
-              return RANKMESH_CALL(Cast(), ring_shift, tensor,
-                                   {shift, out.value_or(at::Tensor()), timeout.duration});
-            });
+  def_fast(group, "exchange",
+           [](Self self, const std::vector<Transfer>& transfers, bool links, CallTimeout timeout) {
+             return RANKMESH_CALL(Cast(), exchange, transfers, {links, timeout.duration});
+           });
+  def_fast(group, "ring_shift",
+           [](Self self, Tensor tensor, int shift, const Out& out, CallTimeout timeout) {
+             return RANKMESH_CALL(Cast(), ring_shift, tensor,
+                                  {shift, out.value_or(at::Tensor()), timeout.duration});
+           });
   group.def("send_dict", [](Self self, const TensorDict& tensors, Peer to, CallTimeout timeout) {
     return RANKMESH_CALL(Cast(), send_dict, tensors, to, {timeout.duration});
   });
@@ -239,16 +217,7 @@ void bind_calls(py::class_<BoundGroup>& group) {
 
 }  // namespace
 
-py::object bound_pending(const Group& group, const Pending<void>& pending) {
-  return pending_of(group, pending, Cast());
-}
-
 void bind_group(py::module_& module) {
-  py::class_<BoundPending>(module, "Pending")
-      .def("wait",
-           [](const BoundPending& self, bool synchronize) { return self.wait(synchronize); })
-      .def("ready", [](const BoundPending& self) { return self.ready(); }, Released());
-
   py::class_<BoundGroup> group(module, "Group");
   bind_basics(group);
   bind_collectives(group);

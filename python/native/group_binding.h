@@ -12,9 +12,6 @@ struct BoundGroup {
   bool starts = false;
 };
 
-/// As Python's Pending takes it.
-py::object bound_pending(const Group& group, const Pending<void>& pending);
-
 /// What a group and a collection both have. `of` gives the one that a `T` stands for.
 template <typename T>
 void bind_controls(py::class_<T>& bound, auto of) {

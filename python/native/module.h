@@ -9,6 +9,7 @@ namespace py = pybind11;
 /// The parts of rankmesh._native. The documented interface is the Python layer above it.
 void translate_errors();
 void bind_plan(py::module_& module);
+void bind_pending(py::module_& module);
 void bind_group(py::module_& module);
 void bind_composites(py::module_& module);
 void bind_reshard(py::module_& module);

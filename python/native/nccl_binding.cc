@@ -35,13 +35,13 @@ void bind_own_methods(BoundBackend& backend) {
   }
   backend.def_property_readonly("comm_ptr",
                                 [](const py::object& self) { return self.attr("_comm_ptr")(); });
-  backend.def("_is_initialized", [](NcclBackend& self) { return self.isInitialized(); });
+  backend.def("_is_initialized", [](NcclBackend& self) { return self.is_connected(); });
   // `new_group` calls it on the ranks that it leaves out. Its members split the communicator only
   // if there is one, and the base class would crash if there is not.
   backend.def(
       "perform_nocolor_split",
       [](NcclBackend& self, at::Device device) {
-        if (self.isInitialized()) self.performNocolorSplit(device);
+        if (self.is_connected()) self.performNocolorSplit(device);
       },
       py::call_guard<WithoutGil>());
 

@@ -1,5 +1,6 @@
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/group_binding.h"
+#include "rankmesh/python/native/pending.h"
 #include "rankmesh/reshard/resharder.h"
 
 namespace rankmesh::python {
@@ -52,7 +53,7 @@ void bind_reshard(py::module_& module) {
            })
       .def("start",
            [](Plan self, PythonGiven given, CallTimeout timeout) {
-             return bound_pending(
+             return pending_of(
                  self.group, blocking(self.group, [&] {
                    return Pending<void>(self.resharder->start(given_of(given), {timeout.duration}));
                  }));

@@ -14,7 +14,8 @@ from ._collection import ProcessGroupCollection
 from ._group import Group, GroupStats
 from ._hierarchy import Hierarchy
 from ._join_jobs import join_jobs
-from ._pending import Pending, Transfer
+from ._native import Pending
+from ._transfer import Transfer
 from ._plan import Coordinates, ExpertCoordinates, Mesh, Plan, Sizes, plan
 from ._ranks import GlobalRank
 from ._remote import remote
@@ -27,6 +28,7 @@ from .errors import (
     CommunicationError,
     Error,
     ExcludedError,
+    GpuError,
     MismatchError,
     NanError,
     PeerError,
@@ -49,6 +51,7 @@ __all__ = [
     "ExcludedError",
     "ExpertCoordinates",
     "GlobalRank",
+    "GpuError",
     "Group",
     "GroupStats",
     "Hierarchy",

@@ -30,7 +30,9 @@ _PICKLED = _parameters("includeCollectives", "includeStackTraces", "onlyActive",
 _JSON = _parameters("includeCollectives", "onlyActive", "backend")
 
 
-def _add_ours(dump: dict[str, Any], jobs: Iterable[_native.Collection], given: dict[str, Any]) -> None:
+def _add_ours(
+    dump: dict[str, Any], jobs: Iterable[_native.Collection], given: dict[str, Any]
+) -> None:
     for job in jobs:
         ours = pickle.loads(_native.add_to_flight_record(_EMPTY, job))
         dump["pg_config"] = (dump.get("pg_config") or {}) | ours["pg_config"]

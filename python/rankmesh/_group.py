@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar, overload
+from types import MethodType
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast, overload
 
 import torch.distributed as dist
 from torch import Tensor
@@ -13,7 +14,8 @@ from torch import device as Device
 from . import _native, _remote
 from ._controls import Controls, Timeout
 from ._job import Job
-from ._pending import Pending, Transfer
+from ._native import Pending
+from ._transfer import Transfer
 from ._ranks import GlobalRank
 from ._reshard import ReshardPlan
 from ._shards import Shards
@@ -33,15 +35,28 @@ class GroupStats(NamedTuple):
     waiting_s: float
 
 
+class _Asynchronous:
+    """The `_async` form of a method. On an instance it is that method of the instance's twin."""
+
+    def __init__(self, operation: Callable[..., Any]) -> None:
+        def start(group: Group, /, *arguments: Any, **options: Any) -> Any:
+            return operation(group._starter, *arguments, **options)
+
+        start.__name__ = f"{operation.__name__}_async"
+        start.__doc__ = f"Starts `{operation.__name__}`, and returns a Pending."
+        self._operation, self._on_class = operation, start
+
+    def __get__(self, group: Group | None, owner: type) -> Callable[..., Any]:
+        if group is None:
+            return self._on_class
+        bound = vars(group)[self._on_class.__name__] = MethodType(self._operation, group._starter)
+        return bound
+
+
 def _asynchronous(
     operation: Callable[Concatenate[Group, P], T],
 ) -> Callable[Concatenate[Group, P], Pending[T]]:
-    def start(self: Group, /, *arguments: P.args, **options: P.kwargs) -> Pending[T]:
-        return Pending(operation(self._starter, *arguments, **options))
-
-    start.__name__ = f"{operation.__name__}_async"
-    start.__doc__ = f"Starts `{operation.__name__}`, and returns a Pending."
-    return start
+    return cast(Any, _Asynchronous(operation))  # type: ignore[no-any-return]
 
 
 class Group(Controls):
@@ -74,7 +89,7 @@ class Group(Controls):
 
     @cached_property
     def _starter(self) -> Group:
-        """A twin whose operations start, and return a native Pending in place of their result."""
+        """A twin whose operations start, and return a Pending in place of their result."""
         return Group(self._native.starter(), self._job)
 
     def name(self) -> str:
@@ -254,11 +269,12 @@ class Group(Controls):
         timeout: Timeout | None = None,
     ) -> Tensor | list[Tensor]:
         """Sends each member its tensor of a list, or its rows of one tensor."""
-        if shapes if isinstance(tensors, Tensor) else send_sizes or recv_sizes:
-            raise ArgumentError("all_to_all takes sizes with one tensor, and shapes with a list")
         if isinstance(tensors, Tensor):
-            return self._native.all_to_all(tensors, send_sizes, recv_sizes, out, timeout)
-        return self._native.all_to_all_list(tensors, shapes, out or (), timeout)
+            if not shapes:
+                return self._native.all_to_all(tensors, send_sizes, recv_sizes, out, timeout)
+        elif not (send_sizes or recv_sizes):
+            return self._native.all_to_all_list(tensors, shapes, out or (), timeout)
+        raise ArgumentError("all_to_all takes sizes with one tensor, and shapes with a list")
 
     def send(self, tensor: Tensor, peer: int, *, timeout: Timeout | None = None) -> None:
         """Sends and receives of every form match in order. A send may wait for its receive."""
@@ -396,10 +412,7 @@ class Group(Controls):
         decorate = _remote.remote(self, **options)
         return decorate if function is None else decorate(function)
 
-    def all_to_all_async(self, *arguments: Any, **options: Any) -> Pending[Any]:
-        """Starts `all_to_all`, and returns a Pending."""
-        return Pending(self._starter.all_to_all(*arguments, **options))
-
+    all_to_all_async: Callable[..., Pending[Any]] = _asynchronous(all_to_all)
     all_reduce_async = _asynchronous(all_reduce)
     all_reduce_fused_async = _asynchronous(all_reduce_fused)
     reduce_async = _asynchronous(reduce)

@@ -2,7 +2,7 @@
 
 from . import _native
 from ._controls import Timeout
-from ._pending import Pending
+from ._native import Pending
 from ._shards import ShardReader, Shards
 
 
@@ -36,7 +36,7 @@ class ReshardPlan:
 
     def run_async(self, *, timeout: Timeout | None = None) -> Pending[None]:
         """Starts `run`. With CUDA tensors it blocks until every member has called it."""
-        return Pending(self._native.start(self._read(), timeout))
+        return self._native.start(self._read(), timeout)
 
     @property
     def bytes_received(self) -> int:

@@ -22,6 +22,20 @@ _torch_split_group = _c10d.split_group
 
 @functools.wraps(_torch_split_group)
 def _split_group(*arguments: Any, **options: Any) -> Any:
+    made = _split_while_bound(*arguments, **options)
+    # From 2.15 torch records the new group's calls, which would then be in its dumps twice.
+    is_ours = isinstance(made, dist.ProcessGroup) and _is_on_our_nccl(made)
+    if is_ours and hasattr(_c10d, "_remove_flight_recorder_hook"):
+        _c10d._remove_flight_recorder_hook(made)
+    return made
+
+
+def _is_on_our_nccl(group: Any) -> bool:
+    backends = map(group._get_backend, group._device_types)
+    return any(isinstance(backend, _native.ProcessGroupNCCL) for backend in backends)
+
+
+def _split_while_bound(*arguments: Any, **options: Any) -> Any:
     """torch splits only while its default group is bound to a device.
 
     Bound for good, it would make `new_group` connect at once, and wait for the ranks outside it.

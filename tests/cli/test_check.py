@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 
@@ -33,9 +32,7 @@ def test_without_timing_no_time_is_reported(rankmesh, spec):
     assert "GB/s" not in result.stdout
 
 
-def test_the_demo_under_torchrun():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def test_the_demo_under_torchrun(port):
     torchrun = ["torchrun", "--no-python", "--nproc-per-node=16", f"--master-port={port}"]
     command = [*torchrun, "--master-addr=127.0.0.1", "rankmesh", "check", DEMO]
     assert_demo_passed(subprocess.run(command, capture_output=True, text=True, timeout=200))

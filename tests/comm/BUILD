@@ -5,6 +5,7 @@ rankmesh_test(
     srcs = glob(["*_test.cc"]),
     deps = [
         "//cli:check",
+        "//cli:run",
         "//comm/ops",
         "//comm/rpc",
         "//tests/support",

@@ -36,12 +36,14 @@ int run_contract_on_processes(int argc, char** argv, RuntimeSpec::Device device,
     GTEST_FLAG_SET(fail_fast, true);
     if (launch->rank > 0) {
       GTEST_FLAG_SET(brief, true);
-      GTEST_FLAG_SET(output, "");
       unsetenv("TEST_PREMATURE_EXIT_FILE");
     }
     collection = ProcessGroupCollection::Builder(spec).build();
   }
   testing::InitGoogleMock(&argc, argv);
+  // The command line asks every rank for the same report file.
+  testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
+  if (launch && launch->rank > 0) delete listeners.Release(listeners.default_xml_generator());
   const int status = RUN_ALL_TESTS();
   if (status != 0) collection->abort();
   collection.reset();

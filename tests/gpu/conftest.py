@@ -7,6 +7,7 @@ from gpu_ranks import SIMULATED
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "simulated(why): needs the simulated GPUs")
+    config.addinivalue_line("markers", "whole_gpu: fills or measures the GPU's memory")
 
 
 @pytest.fixture(autouse=True)

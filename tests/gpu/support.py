@@ -10,6 +10,12 @@ import rankmesh
 counts_nccl = pytest.mark.simulated("counts what reaches NCCL")
 
 
+def needs_torch(version, feature):
+    return pytest.mark.skipif(
+        torch.__version__ < version, reason=f"torch {version} added {feature}"
+    )
+
+
 def on_mesh(ranks, body, groups=None, runtime=None, victims=(), **mesh):
     """Runs `body(pgs)` on every rank of a job, by default one of data parallelism alone."""
 
@@ -58,5 +64,8 @@ def cost():
     allocated = torch.cuda.memory_allocated()
     yield used
     used["memory"] = torch.cuda.max_memory_allocated() - allocated
-    for name in ("communicators", "launches", "calls", "bytes") if SIMULATED else ():
+    for name in ("launches", "calls", "bytes") if SIMULATED else ():
         used[name] = ledger()[name] - before[name]
+    if SIMULATED:
+        # All that the process has, since torch connects its groups at once from 2.15 on.
+        used["communicators"] = ledger()["communicators"]

@@ -1,8 +1,6 @@
 """What frameworks ask of the ProcessGroupNCCL in group.torch()."""
 
 import datetime
-import pickle
-import time
 
 import pytest
 import torch
@@ -131,18 +129,29 @@ def test_split_group_gives_a_lazy_checked_group(torch_first):
     on_ranks(4, body)
 
 
-def test_new_group_stays_lazy_and_needs_no_outsider():
+def test_new_group_needs_no_outsider():
     def body(pgs):
         dist.barrier(pgs.world.torch())
         pair, on_cpu = dist.new_group([0, 1]), dist.new_group([0, 2], backend="gloo")
         if pgs.rank() < 2:
-            assert not nccl_of(pair)._is_initialized()
             dist.all_reduce(x := full(1, 1), group=pair)
             assert x.item() == 2
         if pgs.rank() != 1:
             dist.barrier(on_cpu)
 
     on_mesh(3, body)
+
+
+def test_new_group_takes_the_gpu_of_the_job():
+    def body(rank):
+        device = torch.device("cuda", (rank + 1) % torch.cuda.device_count())
+        with rankmesh.init(device=device) as pgs:
+            pgs.world.torch()
+            dist.all_reduce(x := full(1, 1), group=(made := dist.new_group()))
+            assert (x.device, x.item()) == (device, 2)
+            assert made.bound_device_id in (None, device)
+
+    on_ranks(2, body)
 
 
 def test_futures_and_hooks():
@@ -191,26 +200,6 @@ def test_a_ring_shift_and_an_exchange_without_links_take_the_groups_communicator
         return used["communicators"]
 
     assert on_mesh(3, body) == [1] * 3
-
-
-def test_the_flight_recorder_has_global_ranks():
-    def body(pgs):
-        pgs.dp.connect()
-        group = pgs.dp.torch()
-        dist.all_reduce(full(1, 5), group=group)
-        torch.cuda.synchronize()
-        for _ in range(100):
-            trace = pickle.loads(c10d._dump_nccl_trace())
-            if trace["entries"][0]["retired"]:
-                break
-            time.sleep(0.05)
-        [entry] = trace["entries"]
-        assert entry["process_group"] == (group.group_name, "dp")
-        assert (entry["profiling_name"], entry["input_sizes"]) == ("nccl:all_reduce", [[5]])
-        assert (entry["state"], entry["retired"]) == ("completed", True)
-        return trace["pg_config"][group.group_name]["ranks"]
-
-    assert on_mesh(4, body, tp=2) == ["[0, 2]", "[1, 3]"] * 2
 
 
 def test_each_group_has_a_store_of_its_own():

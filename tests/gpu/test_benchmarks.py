@@ -2,6 +2,7 @@
 
 import importlib.util
 
+import gpu_calls
 import gpu_overhead
 import megatron_step
 import pytest
@@ -24,13 +25,18 @@ def test_megatron_trains_as_on_its_own_groups_and_at_less_cost(name):
             assert counts[0] > counts[1] > counts[2]
 
 
+@pytest.mark.whole_gpu
 def test_start_up_takes_less_device_memory_than_a_device_mesh():
     ours, stock = map(gpu_overhead.memory_after_start_up, ("rankmesh", "torch"))
     assert 0 < ours < stock
 
 
-def test_the_overhead_benchmark_measures_every_contender():
-    found = gpu_overhead.call_times({"small": 4}, on_host=True, turns=2)
-    assert {name: len(times) for name, times in found.items()} == {
-        f"small/{contender}": 2 for contender in ("torch", "torch()", "Group")
+def test_the_overhead_benchmarks_measure_every_contender():
+    contenders = ("torch", "torch()", "Group")
+    large = gpu_overhead.call_times({"large": 1 << 20}, turns=2)
+    assert {name: len(times) for name, times in large.items()} == {
+        f"large/{contender}": 2 for contender in contenders
     }
+    small = gpu_calls.host_times(turns=1)
+    assert {f"gather, async/{contender}" for contender in contenders} < set(small)
+    assert all(len(times) == 1 and times[0] > 0 for times in small.values())

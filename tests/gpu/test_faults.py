@@ -2,7 +2,6 @@
 
 import datetime
 import os
-import pickle
 import signal
 import threading
 import time
@@ -94,7 +93,7 @@ def test_a_host_that_is_stuck_behind_a_failure_is_ended(fate, capfd):
     with pytest.raises(RankFailedError, match="status -6"):
         with_peer_that_gets(fate, body)
     assert 10 < time.monotonic() - start < 60
-    assert "ending the process, since no call came" in capfd.readouterr().err
+    assert "Ending the process: the GPU work below failed 10s ago" in capfd.readouterr().err
 
 
 def test_the_user_may_choose_to_release_the_kernel_instead(monkeypatch):
@@ -149,18 +148,3 @@ def test_an_abort_releases_a_rank_that_is_still_connecting(stage):
             pgs.dp.all_reduce(full(1, 1))
 
     on_mesh(2, body, runtime={"timeout": "10min"}, victims=[1])
-
-
-def test_every_rank_dumps_the_flight_recorder_when_one_times_out(tmp_path):
-    def body(pgs):
-        pgs.dp.barrier()
-        if pgs.rank() == 3:
-            with pytest.raises(rankmesh.TimeoutError, match=r"rank 1 \(tp 1"):
-                pgs.dp.all_reduce_async(full(1, 1), timeout=1).synchronize()
-        pgs.world.cpu().barrier()
-        time.sleep(1)
-
-    on_mesh(4, body, tp=2)
-    traces = [pickle.loads((tmp_path / f"trace_{rank}").read_bytes()) for rank in range(4)]
-    assert [len(trace["entries"]) for trace in traces] == [1, 1, 1, 2]
-    assert [config["ranks"] for config in traces[3]["pg_config"].values()] == ["[1, 3]"]

@@ -1,13 +1,15 @@
 """How calls reach the GPU: on which stream, in how many launches, and with how many copies."""
 
+import contextlib
 import time
 
 import pytest
 import torch
 import torch.distributed as dist
-from gpu_ranks import ledger
+from gpu_ranks import SIMULATED, ledger
 from support import beside_stock_torch, cost, counts_nccl, full, nccl_of, on_mesh
 from torch.distributed import _coalescing_manager as coalescing
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import rankmesh
 
@@ -197,7 +199,39 @@ def test_closing_ends_the_communicator_once_the_graph_is_gone():
         assert x.item() == 2
         del graph
         pgs.close()
-        with pytest.raises(dist.DistBackendError, match="aborted"):
-            backend._comm_ptr()
+        assert not SIMULATED or ledger()["communicators"] == 0
+        # The old class throws, and the new one has no communicator to hand out.
+        with contextlib.suppress(dist.DistBackendError):
+            assert backend._comm_ptr() == 0
 
     on_mesh(2, body)
+
+
+def test_a_non_blocking_communicator_launches_before_the_call_returns(monkeypatch):
+    monkeypatch.setenv("TORCH_NCCL_USE_COMM_NONBLOCKING", "1")
+
+    def body(pgs):
+        for _ in range(5):
+            pgs.dp.all_reduce(x := full(1, 4))
+            y = pgs.dp.all_to_all_async(x * (1 + pgs.rank())).wait()
+            assert pgs.dp.ring_shift(y).tolist() == [2, 2, 4, 4]
+
+    on_mesh(2, body)
+
+
+def test_what_could_see_a_call_in_the_dispatcher_still_does():
+    class Listening(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            seen.append(str(function))
+            return function(*arguments, **keywords or {})
+
+    def body(pgs):
+        group, x = pgs.dp.torch(), full(1, 2)
+        with Listening():
+            dist.all_reduce(x, group=group)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as run:
+            dist.broadcast(x, 0, group=group)
+        return seen, "c10d::broadcast_" in [event.name for event in run.events()], x.tolist()
+
+    seen = []
+    assert on_mesh(2, body) == [(["c10d.allreduce_.default"], True, [2, 2])] * 2

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import threading
 
 import pytest
@@ -106,9 +105,8 @@ def test_a_member_that_is_lost_among_the_rounds_is_named(fate):
     assert on_mesh(2, body, victims=[1]) == [[1]]
 
 
-def test_an_fsdp_job_on_stock_torch_fills_a_server_that_was_launched_apart():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+def test_an_fsdp_job_on_stock_torch_fills_a_server_that_was_launched_apart(port):
+    address = f"127.0.0.1:{port}"
 
     def body(process):
         trains, device = process < 2, torch.cuda.current_device()

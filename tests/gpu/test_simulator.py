@@ -1,5 +1,6 @@
 """Stock torch.distributed passes on the simulated GPUs, and its usual mistakes fail on them."""
 
+import ctypes
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,6 @@ import torch
 import torch.distributed as dist
 from gpu_ranks import RankFailedError, ledger, on_ranks
 from support import cost, full, nccl_of, on_stock_torch
-from torch._C._distributed_c10d import ErrorType
 
 pytestmark = pytest.mark.simulated("tests the simulator")
 ROUNDS = 40
@@ -147,8 +147,21 @@ def test_opposite_launch_orders_hang(same_order):
 
 
 def test_different_collectives_hang_and_are_named(capfd):
-    assert finishes(lambda rank, group: dist.all_reduce(full(1, 1 + rank), group=group)) == [0, 0]
-    assert "is in all-reduce of 4 bytes" in capfd.readouterr().err
+    def launch(rank, group):
+        dist.all_reduce(full(1, 1), group=group) if rank else dist.broadcast(full(1, 1), 0, group)
+
+    assert finishes(launch) == [False, False]
+    assert "is in all-reduce" in capfd.readouterr().err
+
+
+def test_members_that_disagree_finish_with_wrong_values():
+    def body(rank):
+        dist.all_reduce(x := full(1, 4, dtype=(torch.bfloat16, torch.float16)[rank]))
+        dist.all_reduce(y := full(1, 2 + rank))
+        dist.all_reduce(z := full(1, 1), (dist.ReduceOp.SUM, dist.ReduceOp.MAX)[rank])
+        return x[0].item() == 2, y[-1].item() == 2, z.item()
+
+    assert on_stock_torch(2, body) == [(False, True, 2), (False, False, 1)]
 
 
 def test_ungrouped_sends_block():
@@ -161,49 +174,84 @@ def test_ungrouped_sends_block():
 
 def test_init_waits_for_all_members():
     def body(rank):
+        dist.init_process_group("gloo")
         time.sleep(rank)
         called = time.monotonic()
-        nccl_of(dist.group.WORLD).eager_connect_single_device(torch.device("cuda", rank))
+        dist.new_group(backend="nccl", device_id=torch.device("cuda", rank))
         return called, time.monotonic()
 
-    (_, first_returned), (last_called, _) = on_stock_torch(2, body)
+    (_, first_returned), (last_called, _) = on_ranks(2, body)
     assert first_returned > last_called
 
 
-def test_a_dead_peer_gives_an_asynchronous_error():
+def nccls_error(group):
+    error, communicator = ctypes.c_int(), ctypes.c_void_p(nccl_of(group)._comm_ptr())
+    ctypes.CDLL(None).ncclCommGetAsyncError(communicator, ctypes.byref(error))
+    return error.value
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_a_dead_peer_gives_an_error_only_between_hosts(hosts):
     def body(rank):
+        os.environ["NCCL_HOSTID"] = str(rank % hosts)
         init_to_outlive_peers()
         dist.barrier()
         if rank == 1:
             os._exit(0)
-        dist.all_reduce(full(1, 1))
-        while (error := nccl_of(dist.group.WORLD).get_error()) == ErrorType.SUCCESS:
+        dist.all_reduce(full(1, 1), async_op=True).wait()
+        deadline = time.monotonic() + (1 if hosts == 1 else 60)
+        while not nccls_error(dist.group.WORLD) and time.monotonic() < deadline:
             time.sleep(0.01)
-        return error == ErrorType.COMM_ERROR, torch.cuda.current_stream().query()
+        return nccls_error(dist.group.WORLD) != 0, torch.cuda.current_stream().query()
 
-    assert on_ranks(2, body, victims=[1]) == [(True, False)]
+    assert on_ranks(2, body, victims=[1]) == [(hosts == 2, False)]
 
 
 def test_a_communicator_costs_memory_and_its_use_is_counted():
     def body(_rank):
         x = full(1, 100)
         free = torch.cuda.mem_get_info()[0]
+        dist.init_process_group("nccl")
         with cost() as used:
             dist.all_reduce(x)
             dist.broadcast(x, 0)
-        return used, free - torch.cuda.mem_get_info()[0], ledger()["contexts"]
+        taken = free - torch.cuda.mem_get_info()[0]
+        dist.destroy_process_group()
+        return used, taken, ledger()["contexts"]
 
     used = {"memory": 0, "communicators": 1, "launches": 2, "calls": 2, "bytes": 800}
-    assert on_stock_torch(2, body) == [(used, 512 << 20, 1)] * 2
+    assert on_ranks(2, body) == [(used, 512 << 20, 1)] * 2
+
+
+def test_connecting_can_run_out_of_memory(monkeypatch):
+    monkeypatch.setenv("SIMGPU_MEMORY_MIB", "100")
+
+    def body(_rank):
+        with pytest.raises(RuntimeError, match="out of memory"):
+            dist.init_process_group("nccl", device_id=torch.device("cuda", 0))
+
+    on_ranks(1, body)
 
 
 def test_two_ranks_cannot_share_a_gpu():
     def body(_rank):
-        torch.cuda.set_device(0)
-        with pytest.raises(dist.DistBackendError, match="invalid usage"):
-            dist.all_reduce(full(1, 1))
+        with pytest.raises(RuntimeError, match="invalid usage"):
+            dist.init_process_group("nccl", device_id=torch.device("cuda", 0))
 
-    on_stock_torch(2, body)
+    on_ranks(2, body)
+
+
+def test_a_kernel_can_hang_or_assert():
+    def body(_rank):
+        torch.cuda._sleep(int(1e12))
+        assert not torch.cuda.current_stream().query()
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            full(0, 2)[torch.tensor([9], device="cuda")]
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match="device-side assert"):
+                stream.synchronize()
+
+    on_ranks(1, body)
 
 
 def test_a_graph_replays_and_a_wait_during_capture_fails():
@@ -222,5 +270,5 @@ def test_a_graph_replays_and_a_wait_during_capture_fails():
 
 def test_a_real_kernel_aborts_loudly(capfd):
     with pytest.raises(RankFailedError, match="status -6"):
-        on_ranks(1, lambda _rank: torch.cuda._sleep(1))
-    assert "spin_kernel" in capfd.readouterr().err
+        on_ranks(1, lambda _rank: ctypes.CDLL(None).cudaLaunchKernel(None))
+    assert "a real kernel was launched" in capfd.readouterr().err

@@ -1,5 +1,8 @@
 """On GPUs the host runs ahead, so lateness comes from the device's own timing."""
 
+import contextlib
+import time
+
 import pytest
 import torch
 from live_job import live_job, stalling, training
@@ -30,3 +33,33 @@ def test_a_sleeping_rank_is_named():
         report = job.report()
     assert report["verdict"]["culprits"] == [1]
     assert report["verdict"]["text"].endswith(" in load_batch")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "words"),
+    [
+        (lambda: torch.cuda._sleep(int(1e11)), "gpu_stuck", "its GPU has not reached it"),
+        (
+            lambda: torch.zeros(1).cuda()[torch.tensor([9]).cuda()],
+            "gpu_error",
+            "device-side assert",
+        ),
+    ],
+    ids=["stuck", "error"],
+)
+def test_a_rank_with_a_faulty_gpu_is_named(fault, cause, words):
+    def step(pgs, number):
+        x = torch.ones(1, device="cuda")
+        if (pgs.rank(), number) == (1, 2):
+            fault()
+        with contextlib.suppress(RuntimeError):
+            pgs.world.all_reduce_async(x).synchronize()
+        while pgs.has_failed():
+            time.sleep(1)
+
+    with live_job(4, step, SPEC) as job:
+        job.wait_for_step(2)
+        verdicts = (job.report()["verdict"] for _ in range(50))
+        verdict = next(each for each in verdicts if each and each["cause"] != "late")
+    assert (verdict["cause"], verdict["culprits"]) == (cause, [1])
+    assert words in verdict["text"]

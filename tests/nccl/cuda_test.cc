@@ -2,8 +2,8 @@
 
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDAGuard.h>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
+#include "rankmesh/comm/backends/nccl/torch_backend.h"
 #include "rankmesh/tests/nccl/gpu.h"
 
 namespace rankmesh::test {
@@ -38,7 +38,9 @@ TEST_F(Cuda, OptionsAndTimeoutsReachTheBackend) {
         tp: {timeout: 45s, nccl: {is_high_priority_stream: true, min_ctas: 2, max_ctas: 4, cga_cluster_size: 2, net_name: Socket}}
       runtime: {timeout: 50s})");
     const auto options_of = [](const Group& group) {
-      return dynamic_cast<c10d::ProcessGroupNCCL&>(*group.backend()).getOptions();
+      using Nccl = detail::TorchNccl::Base;  // torch's own class
+      return c10::dynamic_intrusive_pointer_cast<Nccl::Options>(
+          dynamic_cast<Nccl&>(*group.backend()).getBackendOptions());
     };
     EXPECT_FALSE(pgs.tp().is_initialized());
     const at::Tensor tensor = at::ones({1}, pgs.device());

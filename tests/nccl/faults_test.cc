@@ -82,7 +82,7 @@ TEST_F(NcclFaults, AbortReleasesABlockedHost) {
 TEST_F(NcclFaults, ClosingWithWorkStuckOnTheGpuIsBounded) {
   with_frozen_peer([](const ProcessGroupCollection& pgs, const at::Tensor& tensor) {
     pgs.tp().all_reduce_async(tensor);
-    pgs.close();
+    EXPECT_THAT([&] { pgs.close(); }, Raises<TimeoutError>("tp all_reduce", "timed out"));
     EXPECT_THAT([&] { pgs.tp().barrier(); }, Raises<AbortedError>("closed"));
   });
 }

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -37,10 +36,9 @@ def test_job(rankmesh, spec, ranks, program):
 
 
 @pytest.mark.parametrize("leaves", ["trainer", "server"])
-def test_jobs_that_were_launched_apart_join_and_part(rankmesh, spec, leaves):
+def test_jobs_that_were_launched_apart_join_and_part(rankmesh, spec, leaves, port):
     path = spec("runtime: {device: cpu}")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{port}"
 
     def launch(job, ranks):
         variables = os.environ | {"LEAVES": leaves, "GLOO_SOCKET_IFNAME": "lo"}
@@ -62,16 +60,14 @@ def test_a_brief_soak_leaks_nothing_and_prints_nothing(rankmesh):
     assert result.stdout.count("] done\n") == 3
 
 
-def test_building_again_at_rank_0s_store_prints_nothing():
+def test_building_again_at_rank_0s_store_prints_nothing(port):
     program = """
 import rankmesh
 for _ in range(12):
     with rankmesh.init({"runtime": {"device": "cpu", "timeout": "60s"}}) as pgs:
         pgs.dp.barrier()
 """
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
-    job = os.environ | {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    job = os.environ | {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     command = [sys.executable, "-c", program]
     ranks = [
         subprocess.Popen(command, env=job | {"RANK": rank}, stderr=subprocess.PIPE, text=True)

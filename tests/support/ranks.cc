@@ -1,18 +1,19 @@
 #include "rankmesh/tests/support/ranks.h"
 
+#include <netinet/in.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
+#include <system_error>
 #include <thread>
 
 #include <gtest/gtest.h>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
-
-#include "rankmesh/control/network.h"
 
 namespace rankmesh::test {
 namespace {
@@ -28,9 +29,28 @@ void run_rank(int rank, const std::function<void(int)>& body) {
   }
 }
 
-int free_port() {
-  return detail::listen_on("127.0.0.1").port();
-}
+/// Stays bound without listening, so that the kernel gives the port to nobody else, while the job's
+/// store can still take it.
+class ReservedPort {
+ public:
+  ReservedPort() {
+    const int on = 1;
+    setsockopt(socket_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    socklen_t length = sizeof(address_);
+    auto* any = reinterpret_cast<sockaddr*>(&address_);
+    if (bind(socket_, any, length) != 0 || getsockname(socket_, any, &length) != 0)
+      throw std::system_error(errno, std::generic_category(), "cannot reserve a port");
+  }
+  ReservedPort(const ReservedPort&) = delete;
+  ReservedPort& operator=(const ReservedPort&) = delete;
+  ~ReservedPort() { close(socket_); }
+
+  [[nodiscard]] int number() const { return ntohs(address_.sin_port); }
+
+ private:
+  int socket_ = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  sockaddr_in address_{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+};
 
 [[noreturn]] void be_rank(int rank, int count, int port, const std::function<void(int)>& body) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -77,12 +97,12 @@ void with_thread_ranks(const std::string& spec,
 
 void on_processes(int count, const std::function<void(int)>& body, const std::set<int>& victims,
                   std::chrono::seconds limit) {
-  const int port = free_port();
+  const ReservedPort port;
   std::fflush(nullptr);
   std::vector<pid_t> pids;
   for (int rank = 0; rank < count; ++rank) {
     const pid_t pid = fork();
-    if (pid == 0) be_rank(rank, count, port, body);
+    if (pid == 0) be_rank(rank, count, port.number(), body);
     ASSERT_GT(pid, 0);
     pids.push_back(pid);
   }

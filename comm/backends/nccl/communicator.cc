@@ -6,6 +6,7 @@
 #include <ATen/ops/empty.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
@@ -105,9 +106,11 @@ class NcclCommunicator final : public Communicator {
                               const Deadline& /*deadline*/) override {
     throw std::logic_error("NCCL has only launch()");
   }
-  std::shared_ptr<Work> launch(const DeviceLaunch& launch) override { return launcher_->launch(launch); }
+  std::shared_ptr<Work> launch(const DeviceLaunch& launch) override {
+    return launcher_->launch(launch);
+  }
 
-  bool connected() const override { return backend_->isInitialized(); }
+  bool connected() const override { return backend_->is_connected(); }
   bool waits_block_host() const override { return waits_block_host_; }
   void set_timeout(Duration timeout) override { backend_->options().timeout = timeout; }
 
@@ -241,7 +244,7 @@ class NcclCommunicator final : public Communicator {
     return {"rankmesh-close", [ending, step](const std::stop_token& /*stop*/) {
               try {
                 c10::cuda::set_device(ending.spec.members.device.index());
-                if (ending.backend->isInitialized()) std::invoke(step, ending);
+                if (ending.backend->is_connected()) std::invoke(step, ending);
               } catch (const std::exception& error) {
                 report_error(fmt::format("the NCCL communicator of {} did not end cleanly: {}",
                                          ending.spec.members.name, cause_of(error)));

@@ -3,8 +3,7 @@
 #include <memory>
 #include <thread>
 
-#include <c10/cuda/CUDAException.h>
-
+#include "rankmesh/comm/backends/nccl/cuda_check.h"
 #include "rankmesh/control/deadline.h"
 
 namespace rankmesh::detail {
@@ -16,13 +15,13 @@ class Graphs {
   bool note_if_capturing(cudaStream_t stream) {
     cudaStreamCaptureStatus status{};
     cudaGraph_t graph = nullptr;
-    C10_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
+    check_cuda(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
     if (status != cudaStreamCaptureStatusActive) return status != cudaStreamCaptureStatusNone;
     cudaUserObject_t share = nullptr;
     const auto drop = [](void* held) { delete static_cast<Share*>(held); };
-    C10_CUDA_CHECK(
+    check_cuda(
         cudaUserObjectCreate(&share, new Share(share_), drop, 1, cudaUserObjectNoDestructorSync));
-    C10_CUDA_CHECK(cudaGraphRetainUserObject(graph, share, 1, cudaGraphUserObjectMove));
+    check_cuda(cudaGraphRetainUserObject(graph, share, 1, cudaGraphUserObjectMove));
     return true;
   }
 

@@ -7,6 +7,7 @@
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 
+#include "rankmesh/comm/backends/nccl/cuda_check.h"
 #include "rankmesh/comm/backends/nccl/memory.h"
 #include "rankmesh/comm/backends/nccl/profiling.h"
 #include "rankmesh/control/errors.h"
@@ -73,7 +74,8 @@ bool NcclLauncher::is_first_use(std::span<const Primitive> primitives) {
   };
   for (const Primitive& each : primitives) {
     use(kind_was_used_[static_cast<std::size_t>(each.kind)]);
-    if (each.is_transfer()) use(peer_was_used_[(2 * each.peer) + (each.kind == Kind::kSend ? 1 : 0)]);
+    if (each.is_transfer())
+      use(peer_was_used_[(2 * each.peer) + (each.kind == Kind::kSend ? 1 : 0)]);
   }
   return is_first;
 }
@@ -177,9 +179,9 @@ void NcclLauncher::issue_rooted(const Primitive& primitive, cudaStream_t stream)
     if (member != group_.rank) transfer(primitive.pieces[member], member, !gathers);
   }
   const at::Tensor& piece = primitive.pieces[group_.rank];
-  C10_CUDA_CHECK(cudaMemcpyAsync((gathers ? piece : own).mutable_data_ptr(),
-                                 (gathers ? own : piece).const_data_ptr(), own.nbytes(),
-                                 cudaMemcpyDeviceToDevice, stream));
+  check_cuda(cudaMemcpyAsync((gathers ? piece : own).mutable_data_ptr(),
+                             (gathers ? own : piece).const_data_ptr(), own.nbytes(),
+                             cudaMemcpyDeviceToDevice, stream));
 }
 
 ncclResult_t NcclLauncher::issue_all_to_all(const Primitive& primitive, cudaStream_t stream) const {

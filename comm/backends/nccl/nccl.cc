@@ -20,8 +20,9 @@ namespace {
 
 void prepare_libtorch(const GroupInfo& world) {
   // It takes the rank of the process's first ProcessGroupNCCL for its global one.
-  std::ignore = c10::make_intrusive<NcclBackend>(CommunicatorSpec{.members = world, .timeout = kMaxTimeout},
-                                   c10::make_intrusive<c10d::HashStore>());
+  std::ignore =
+      c10::make_intrusive<NcclBackend>(CommunicatorSpec{.members = world, .timeout = kMaxTimeout},
+                                       c10::make_intrusive<c10d::HashStore>());
   if (world.rank == 0 && !c10d::getCvarString({"TORCH_NCCL_DEBUG_INFO_PIPE_FILE"}, "").empty()) {
     report_error(
         "TORCH_NCCL_DEBUG_INFO_PIPE_FILE has no effect on rankmesh's groups. To see what a running "
@@ -75,7 +76,8 @@ Gpu nccl_gpu(at::Device device) {
 /// Writes libtorch's flight recorder where its own watchdog would. Returns within a second.
 void dump_flight_recorder(const GroupInfo& world, const DeviceCalls& calls) {
   if (!c10d::getCvarBool({"TORCH_FR_DUMP_ON_TIMEOUT", "TORCH_NCCL_DUMP_ON_TIMEOUT"}, true)) return;
-  // For torch's own groups it queries the GPU, which may hang. Stack traces would need Python's lock.
+  // For torch's own groups it queries the GPU, which may hang. Stack traces would need Python's
+  // lock.
   const Thread writer("rankmesh-dump", [world, calls](const std::stop_token& /*stop*/) {
     try {
       cudaSetDevice(world.device.index());

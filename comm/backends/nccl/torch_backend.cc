@@ -72,7 +72,7 @@ ncclComm_t NcclBackend::connect() {
 }
 
 void NcclBackend::connect_if_alone() {
-  if (getSize() > 1 || isInitialized()) return;
+  if (getSize() > 1 || is_connected()) return;
   const c10::cuda::CUDAGuard guard(own_device_);
   make_room_for_nccl();
   connect();

@@ -42,6 +42,11 @@ class NcclBackend final : public TorchNccl {
   c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                     const std::vector<int>& ranks,
                                     const c10::intrusive_ptr<Backend::Options>& options) override;
+  [[nodiscard]] bool is_connected() { return Base::isInitialized(); }  // NOLINT(*-virtual-call)
+#if TORCH_VERSION_MINOR >= 15
+  /// torch asks before a split, and ours needs no communicator.
+  bool isInitialized() override { return true; }
+#endif
   /// The base class may ask while it connects a link, which has no front.
   c10d::ErrorType getError() override {
     return front_ ? front_->getError() : c10d::ErrorType::SUCCESS;
@@ -49,23 +54,20 @@ class NcclBackend final : public TorchNccl {
 
   // NOLINTBEGIN(bugprone-macro-parentheses)
 #define RANKMESH_FORWARD(Result, method, parameters, arguments) \
-  Result method parameters override {                           \
-    return front_->method arguments;                            \
-  }
-#define RANKMESH_ASK(method)                \
-  bool method() const override {            \
-    return front_ && front_->method();      \
-  }
+  Result method parameters override { return front_->method arguments; }
+#define RANKMESH_ASK(method) \
+  bool method() const override { return front_ && front_->method(); }
 #define RANKMESH_IN_PLACE(method, Options)                                             \
   RANKMESH_FORWARD(WorkPtr, method, (Tensors & tensors, const c10d::Options& options), \
                    (tensors, options))
-#define RANKMESH_INTO(method, Output, Input, Options)                                               \
-  RANKMESH_FORWARD(WorkPtr, method, (Output & output, Input & input, const c10d::Options& options), \
+#define RANKMESH_INTO(method, Output, Input, Options)                              \
+  RANKMESH_FORWARD(WorkPtr, method,                                                \
+                   (Output & output, Input & input, const c10d::Options& options), \
                    (output, input, options))
-#define RANKMESH_ALL_TO_ALL(method)                                                                  \
-  RANKMESH_FORWARD(WorkPtr, method,                                                                  \
-                   (at::Tensor & output, at::Tensor & input, Shape & recv_sizes, Shape & send_sizes, \
-                    const c10d::AllToAllOptions& options),                                           \
+#define RANKMESH_ALL_TO_ALL(method)                                              \
+  RANKMESH_FORWARD(WorkPtr, method,                                              \
+                   (at::Tensor & output, at::Tensor & input, Shape & recv_sizes, \
+                    Shape & send_sizes, const c10d::AllToAllOptions& options),   \
                    (output, input, recv_sizes, send_sizes, options))
 
   RANKMESH_IN_PLACE(broadcast, BroadcastOptions)

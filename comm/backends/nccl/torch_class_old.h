@@ -10,9 +10,9 @@ class TorchNccl : public c10d::ProcessGroupNCCL {
  public:
   using Base = c10d::ProcessGroupNCCL;
 
-  /// Connects nothing. The base class starts its watchdog and heartbeat threads, which would end the
-  /// process even after an error that was handled. Shutting it down stops them, and does not keep it
-  /// from connecting later.
+  /// Connects nothing. The base class starts its watchdog and heartbeat threads, which would end
+  /// the process even after an error that was handled. Shutting it down stops them, and does not
+  /// keep it from connecting later.
   TorchNccl(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
             const c10::intrusive_ptr<Options>& options)
       : Base(store, rank, size, options) {

@@ -2,9 +2,10 @@
 
 #include <ranges>
 
-#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
+
+#include "rankmesh/comm/backends/nccl/cuda_check.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -13,7 +14,7 @@ bool has_happened(cudaEvent_t event) {
   const cudaError_t result = query_event(event);
   if (result == cudaErrorNotReady) return false;
   // CUDA unloads as the process exits, and nothing is left to wait for.
-  if (result != cudaErrorCudartUnloading) C10_CUDA_CHECK(result);
+  if (result != cudaErrorCudartUnloading) check_cuda(result);
   return true;
 }
 
@@ -47,8 +48,8 @@ NcclState::Events NcclState::take_events(bool timed) {
     }
   }
   const unsigned flags = timed ? cudaEventDefault : cudaEventDisableTiming;
-  C10_CUDA_CHECK(cudaEventCreateWithFlags(&events.before, flags));
-  C10_CUDA_CHECK(cudaEventCreateWithFlags(&events.after, flags));
+  check_cuda(cudaEventCreateWithFlags(&events.before, flags));
+  check_cuda(cudaEventCreateWithFlags(&events.after, flags));
   return events;
 }
 
@@ -67,23 +68,26 @@ std::optional<std::string> NcclState::error() {
 }
 
 void NcclWork::begin(cudaStream_t current, cudaStream_t stream) const {
-  C10_CUDA_CHECK(cudaEventRecord(events_.before, current));
+  check_cuda(cudaEventRecord(events_.before, current));
   if (stream == current) return;
-  C10_CUDA_CHECK(cudaStreamWaitEvent(stream, events_.before, 0));
+  check_cuda(cudaStreamWaitEvent(stream, events_.before, 0));
   // The time must not include the wait for the stream's earlier launches.
-  if (timed_) C10_CUDA_CHECK(cudaEventRecord(events_.before, stream));
+  if (timed_) check_cuda(cudaEventRecord(events_.before, stream));
 }
 
 void NcclWork::end(cudaStream_t stream) const {
-  C10_CUDA_CHECK(cudaEventRecord(events_.after, stream));
+  check_cuda(cudaEventRecord(events_.after, stream));
 }
 
 void NcclWork::wait(const Deadline& /*deadline*/) {
   const c10::cuda::CUDAStream current =
       c10::cuda::getCurrentCUDAStream(state_->stream.device_index());
   // The handle of a default stream means that of the current device.
-  const c10::cuda::CUDAGuard on_device(current.device_index());
-  C10_CUDA_CHECK(cudaStreamWaitEvent(current, events_.after, 0));
+  int device = 0;
+  check_cuda(cudaGetDevice(&device));
+  c10::cuda::OptionalCUDAGuard on_device;
+  if (device != current.device_index()) on_device.set_index(current.device_index());
+  check_cuda(cudaStreamWaitEvent(current, events_.after, 0));
 }
 
 bool NcclWork::done() {

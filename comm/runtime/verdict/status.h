@@ -26,11 +26,11 @@ struct RankStatus {
     std::string stream;
     std::string peer_stream;  ///< the stream in which the others answer it
     std::int64_t sequence = 0;
-    std::string name;         ///< such as "tp all_reduce #12"
-    std::string signature;    ///< empty if it goes with any
-    Ranks others;             ///< whom it needs; this rank may be among them
-    bool awaited = false;     ///< the rank cannot go on until it is done
-    std::int64_t behind = 0;  ///< the id of an open call that must finish first, if any
+    std::string name;            ///< such as "tp all_reduce #12"
+    std::string signature;       ///< empty if it goes with any
+    Ranks others;                ///< whom it needs; this rank may be among them
+    bool awaited = false;        ///< the rank cannot go on until it is done
+    std::int64_t behind = 0;     ///< the id of an open call that must finish first, if any
     bool gpu_is_behind = false;  ///< the rank has launched it, but its GPU has not reached it
 
     auto fields() {
@@ -62,7 +62,8 @@ struct RankStatus {
   std::optional<Failure> failure;
 
   auto fields() {
-    return std::tie(generation, closed, closed_after_failure, calls, streams, last_call, failed_groups, failure);
+    return std::tie(generation, closed, closed_after_failure, calls, streams, last_call,
+                    failed_groups, failure);
   }
 };
 

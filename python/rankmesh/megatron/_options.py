@@ -1,11 +1,13 @@
 """A group's timeout and NCCL options, from the spec and from the program."""
 
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
+import torch
 import torch.distributed as dist
 
 from .. import _native
+from ..errors import ArgumentError
 from ._agreement import require_agreement
 
 # The spec's keys, by their names in torch's NCCLConfig.
@@ -41,6 +43,24 @@ def options_for(
             )
         setattr(options.nccl, key, value)
     return options
+
+
+def pass_on_other_options(pg_options: Any, group: dist.ProcessGroup) -> None:
+    """Gives a group on NCCL those of the program's options for which the spec has no key."""
+    if not hasattr(pg_options, "config") or group.name() != "nccl":
+        return
+    own = cast(Any, group)._get_backend(torch.device("cuda")).options
+    if getattr(pg_options, "enable_reconfigure", False):
+        raise ArgumentError("rankmesh's groups have no enable_reconfigure; use regroup() instead")
+    for name, member in vars(type(own.config)).items():
+        is_option = isinstance(member, property) and member.fset is not None
+        value = getattr(pg_options.config, name) if is_option else None
+        if name not in _CONFIG_KEYS and value not in (None, _NCCL_UNDEFINED):
+            setattr(own.config, name, value)
+    if getattr(pg_options, "encryption_psk", None) is not None:
+        own.encryption_psk = pg_options.encryption_psk
+    if getattr(pg_options, "use_pg_for_symm_mem_rendezvous", False):
+        cast(Any, group).use_pg_for_symm_mem_rendezvous = True
 
 
 def _nccl_options(pg_options: Any) -> dict[str, object]:

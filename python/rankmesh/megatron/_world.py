@@ -18,7 +18,7 @@ from .._build import Meeting, join
 from ..errors import ArgumentError
 from ._agreement import backend_of, require_agreement
 from ._layout import Layout
-from ._options import options_for
+from ._options import options_for, pass_on_other_options
 
 _c10d: Any = dist.distributed_c10d
 _cuda: Any = torch.cuda
@@ -55,6 +55,7 @@ class World:
         self.job = join(self._spec, meeting, device, for_framework=True)
         self._backend = backend or ("gloo" if self.job.native.device().type == "cpu" else "nccl")
         self._default = self.job.tables.enter(self.job.native.get("world"))
+        pass_on_other_options(pg_options, self._default)
         self._layout: Layout | None = None  # while Megatron's initialiser runs
         self._laid_out: set[str] = set()
         self._behind_shadows: dict[dist.ProcessGroup, _native.Group] = {}
@@ -96,6 +97,7 @@ class World:
             group = _native.add_group(self.job.native, full_name, members, options, bool(name))
             is_shadow = wants_gloo and self._backend != "gloo"
             process_group = self.job.tables.enter(group.cpu() if is_shadow else group)
+            pass_on_other_options(pg_options, process_group)
             if is_shadow:
                 self._behind_shadows[process_group] = group
         process_group._set_group_desc(group_desc or "undefined")

@@ -103,7 +103,8 @@ class Conversation {
                        message.channel.peer, request.label.data()));
     }
     if (request.size == message.bytes.size()) return {message.bytes, true};
-    std::vector<std::byte>& resized = resized_.emplace_back(message.bytes.begin(), message.bytes.end());
+    std::vector<std::byte>& resized =
+        resized_.emplace_back(message.bytes.begin(), message.bytes.end());
     resized.resize(request.size, std::byte{0xff});
     return {resized, true};
   }
