@@ -9,6 +9,8 @@
 #include <utility>
 #include <variant>
 
+#include <c10/util/SmallVector.h>
+
 #include "rankmesh/comm/options.h"
 #include "rankmesh/comm/value.h"
 
@@ -18,13 +20,16 @@ namespace detail {
 /// What an operation gives.
 using Result = std::variant<std::monostate, at::Tensor, Tensors, TensorDict, Value>;
 
+using SpentTensors = c10::SmallVector<at::Tensor, 4>;
+
 /// A started call, whatever its result's type. Thread-safe.
 class Completion : public std::enable_shared_from_this<Completion> {
  public:
   virtual ~Completion() = default;
   virtual const Result& wait() = 0;
-  /// The same if that can be done without waiting for a peer or throwing, and otherwise null.
-  virtual const Result* try_wait() { return nullptr; }
+  /// The same if that can be done without waiting for a peer or throwing, and otherwise null. The
+  /// tensors that the call need not keep any longer are moved to `spent`.
+  virtual const Result* try_wait(SpentTensors& /*spent*/) { return nullptr; }
   /// Blocks until work on a device is done or has failed. It is wait() that throws.
   virtual void synchronize() {}
   /// The same, but work on a device times out after `limit`, if that comes before its deadline.
@@ -84,7 +89,9 @@ class Pending {
   [[nodiscard]] bool ready() const { return completion_->ready(); }
 
   // For bindings, which need not prepare for an interrupt where the wait is for no peer.
-  [[nodiscard]] const detail::Result* try_wait() const { return completion_->try_wait(); }
+  [[nodiscard]] const detail::Result* try_wait(detail::SpentTensors& spent) const {
+    return completion_->try_wait(spent);
+  }
   [[nodiscard]] T unwrap(const detail::Result& result) const { return unwrap_(result); }
 
  private:

@@ -56,10 +56,8 @@ def train(replica: Replica, pgs: rankmesh.ProcessGroupCollection) -> None:
             os.kill(os.getpid(), signal.SIGKILL)
         replica.optimizer.zero_grad()
         loss.backward()
-        # On a GPU, the gradients are garbage if any rank's kernel was aborted. The first barrier
-        # waits for this rank's, and no rank that has failed comes to the second.
-        pgs.dp.barrier()
-        pgs.world.cpu().barrier()
+        # On a GPU, the gradients are garbage if any rank's kernel was aborted. Then this raises.
+        pgs.commit_step()
         replica.optimizer.step()
         replica.step += 1
 

@@ -30,7 +30,7 @@ struct Fault {
   int rank = 0;       ///< as at the start; the spares follow the ranks
   std::string group;  ///< empty for any
   /// Such as "all_reduce", or empty for any. It can also be a step, whatever the group: "connect",
-  /// "suspend", "resume", "regroup", "shrink", or "close" as the body returns.
+  /// "suspend", "resume", "commit_step", "regroup", "shrink", or "close" as the body returns.
   std::string operation;
   int occurrence = 1;  ///< which of the rank's calls that match
 };

@@ -6,7 +6,7 @@ set -euo pipefail
 root=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/..
 output=$(realpath -m "$1")
 shift
-(($# > 0)) || set -- 2.{10..15}
+(($# > 0)) || set -- 2.{10..16}
 for torch; do
   [[ $torch =~ ^[0-9]+\.[0-9]+$ ]] ||
     { echo "'$torch' is no minor version of torch, such as 2.11." >&2 && exit 2; }

@@ -10,7 +10,11 @@ namespace rankmesh::detail {
 
 std::shared_ptr<Work> Communicator::launch(const DeviceLaunch& launch) {
   std::vector<Primitive> flat(launch.primitives.begin(), launch.primitives.end());
-  for (Primitive& primitive : flat) primitive.flatten();
+  for (Primitive& primitive : flat) {
+    primitive.flatten();
+    if (primitive.kind == Primitive::Kind::kBroadcast && !primitive.input.is_same(primitive.output))
+      primitive.input = primitive.output.copy_(primitive.input);
+  }
   std::shared_ptr<Work> work = start(flat, launch.deadline);
   if (launch.in_stream) work->wait(launch.deadline);
   return work;

@@ -32,8 +32,9 @@ class Joined final : public Completion {
     return result_;
   }
 
-  const Result* try_wait() override {
-    return !error_ && std::ranges::all_of(parts_, &Completion::try_wait) ? &result_ : nullptr;
+  const Result* try_wait(SpentTensors& spent) override {
+    const auto is_over = [&](const auto& part) { return part->try_wait(spent) != nullptr; };
+    return !error_ && std::ranges::all_of(parts_, is_over) ? &result_ : nullptr;
   }
 
   void synchronize() override {

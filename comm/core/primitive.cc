@@ -2,14 +2,14 @@
 
 namespace rankmesh::detail {
 
-at::Tensor view_of_memory(const at::Tensor& contiguous, at::ScalarType dtype,
-                          at::IntArrayRef shape) {
+at::Tensor view_of_memory(const at::Tensor& contiguous, at::ScalarType dtype, at::IntArrayRef shape,
+                          std::int64_t offset) {
   at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
       c10::TensorImpl::VIEW, c10::Storage(contiguous.storage()), contiguous.key_set(),
       c10::scalarTypeToTypeMeta(dtype));
   view.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
-  view.unsafeGetTensorImpl()->set_storage_offset(contiguous.storage_offset() *
-                                                 contiguous.element_size() / view.element_size());
+  view.unsafeGetTensorImpl()->set_storage_offset(
+      offset + (contiguous.storage_offset() * contiguous.element_size() / view.element_size()));
   return view;
 }
 

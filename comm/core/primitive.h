@@ -16,7 +16,7 @@ struct Primitive {
   enum class Kind : std::uint8_t {
     kAllReduce,      ///< `input` is `output`
     kReduce,         ///< `input` is `output`, and changes on the root alone
-    kBroadcast,      ///< `input` is `output`
+    kBroadcast,      ///< `input` is `output`, except that on a device the root's may differ
     kAllGather,      ///< equal sizes
     kReduceScatter,  ///< equal sizes
     kGather,         ///< equal sizes, from `input` into the root's `pieces`
@@ -56,11 +56,11 @@ struct Primitive {
   void run_alone() const;
 };
 
-/// A contiguous tensor's memory, as elements of `dtype` in this shape. The view is outside
-/// autograd, and does not go through the dispatcher, which would cost as much as the rest of a
-/// small call.
-at::Tensor view_of_memory(const at::Tensor& contiguous, at::ScalarType dtype,
-                          at::IntArrayRef shape);
+/// A contiguous tensor's memory, as elements of `dtype` in this shape, from element `offset` on.
+/// The view is outside autograd, and does not go through the dispatcher, which would cost as much
+/// as the rest of a small call.
+at::Tensor view_of_memory(const at::Tensor& contiguous, at::ScalarType dtype, at::IntArrayRef shape,
+                          std::int64_t offset = 0);
 /// The same in one dimension. A tensor that is in that form already is returned itself.
 at::Tensor flat_view(const at::Tensor& contiguous, at::ScalarType dtype);
 inline at::Tensor flat_view(const at::Tensor& contiguous) {

@@ -83,12 +83,13 @@ bool overlaps_itself(const at::Tensor& tensor) {
 
 bool may_overlap(const at::Tensor& first, const at::Tensor& second) {
   if (first.numel() == 0 || second.numel() == 0 || first.device() != second.device()) return false;
-  const auto starts_before_end_of = [](const at::Tensor& a, const at::Tensor& b) {
-    const auto* end =
-        static_cast<const std::byte*>(b.const_data_ptr()) + (extent(b) * b.element_size());
-    return std::less()(static_cast<const std::byte*>(a.const_data_ptr()), end);
+  const auto span_of = [](const at::Tensor& tensor) {
+    const auto start = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
+    return std::pair(start, start + (extent(tensor) * tensor.itemsize()));
   };
-  return starts_before_end_of(first, second) && starts_before_end_of(second, first);
+  const auto [first_start, first_end] = span_of(first);
+  const auto [second_start, second_end] = span_of(second);
+  return first_start < second_end && second_start < first_end;
 }
 
 bool any_overlap(Tensors tensors) {
@@ -135,7 +136,7 @@ void deliver(Wire& wire, const at::Tensor& flat, const Tensors& tensors) {
   wire.then([flat, tensors] {
     std::int64_t offset = 0;
     for (const at::Tensor& tensor : tensors) {
-      tensor.copy_(flat.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+      tensor.copy_(view_of_memory(flat, flat.scalar_type(), tensor.sizes(), offset));
       offset += tensor.numel();
     }
   });

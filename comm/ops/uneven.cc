@@ -5,9 +5,9 @@
 #include <numeric>
 #include <utility>
 
-#include <ATen/ops/_foreach_copy.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <torch/version.h>
 
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/ops/arguments.h"
@@ -177,6 +177,28 @@ void check_own_shape(const Arguments& arguments, const Shapes& given, int member
                                member, given[member], tensor.sizes().vec()));
 }
 
+/// On a device, into `results` of the tensor's shape. It takes the way that this torch's own NCCL
+/// class takes, so that it is never slower and needs no more memory.
+void all_gather_equal(Wire& wire, const at::Tensor& tensor, const Tensors& results) {
+#if TORCH_VERSION_MINOR >= 15
+  // Their NCCL makes one kernel of these, which writes straight into the results.
+  const Tensors buffers = fit_outputs(results);
+  const int rank = wire.group().rank;
+  const at::Tensor input = tensor.is_same(buffers[rank]) ? tensor : fit_input(tensor, buffers);
+  for (int member = 0; member < std::ssize(buffers); ++member) {
+    wire.run({.kind = Kind::kBroadcast,
+              .input = member == rank ? input : buffers[member],
+              .output = buffers[member],
+              .peer = member});
+  }
+  deliver_each(wire, buffers, results);
+#else
+  const at::Tensor rows = at::empty({std::ssize(results) * tensor.numel()}, tensor.options());
+  wire.run({.kind = Kind::kAllGather, .input = fit_input(tensor), .output = rows});
+  deliver(wire, rows, results);
+#endif
+}
+
 /// One all-gather, padded to the longest, unless that would more than double the traffic.
 Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes) {
   constexpr std::int64_t kPaddingThatIsFree = 1 << 16;
@@ -203,27 +225,6 @@ Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& sh
       wire.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = member});
   }
   return result;
-}
-
-bool has_fused_copy(at::ScalarType dtype) {
-  constexpr std::array kDtypes = {at::kFloat, at::kBFloat16, at::kHalf, at::kDouble,
-                                  at::kLong,  at::kInt,      at::kByte};
-  return std::ranges::find(kDtypes, dtype) != kDtypes.end();
-}
-
-/// On a device, into fit `results` of the tensor's shape. All are filled by one kernel.
-void all_gather_equal(Wire& wire, const at::Tensor& tensor, const Tensors& results) {
-  const at::Tensor rows = at::empty({std::ssize(results) * tensor.numel()}, tensor.options());
-  wire.run({.kind = Kind::kAllGather, .input = fit_input(tensor), .output = rows});
-  wire.then([rows, results] {
-    Tensors parts(results.size());
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      parts[i] = view_of_memory(rows, rows.scalar_type(), results[i].sizes());
-      parts[i].unsafeGetTensorImpl()->set_storage_offset(static_cast<std::int64_t>(i) *
-                                                         results[i].numel());
-    }
-    at::_foreach_copy_(results, parts);
-  });
 }
 
 /// `results` is empty off the root.
@@ -373,7 +374,13 @@ Shape concatenated(const Shapes& shapes) {
 Tensors all_gather_any(Wire& wire, const at::Tensor& tensor, const Shapes& given,
                        const Tensors& out) {
   const Shapes shapes = gather_shapes(wire, Operation::kAllGatherV, tensor, given);
-  Tensors arrived = all_gather_shaped(wire, tensor, shapes);
+  Tensors arrived;
+  if (!tensor.is_cpu() && all_have_shape_of(shapes, tensor)) {
+    arrived = landings(wire, shapes, tensor, out);
+    all_gather_equal(wire, tensor, arrived);
+  } else {
+    arrived = all_gather_shaped(wire, tensor, shapes);
+  }
   expect_shapes(wire, Operation::kAllGatherV, given, shapes);
   return into(wire, Operation::kAllGatherV, std::move(arrived), out);
 }
@@ -413,8 +420,7 @@ Task all_gather_v(const GroupInfo& group, const at::Tensor& tensor, const Gather
   arguments.sends(tensor);
   check_list_result(arguments, options.shapes, options.out, tensor);
   check_own_shape(arguments, options.shapes, group.rank, tensor);
-  if (!tensor.is_cpu() && all_have_shape_of(options.shapes, tensor) && !options.out.empty() &&
-      has_fused_copy(tensor.scalar_type()) && std::ranges::all_of(options.out, is_fit)) {
+  if (!tensor.is_cpu() && all_have_shape_of(options.shapes, tensor) && !options.out.empty()) {
     return {std::move(arguments.call), [tensor, out = options.out](Wire& wire) -> Result {
               if (wire.checking())
                 return all_gather_any(wire, tensor, same_for_all(wire, tensor), out);

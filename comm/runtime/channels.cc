@@ -185,9 +185,11 @@ void Channels::interrupt(const Verdict& reason) {
   job_->recorder->note_failure(*group_, reason.finding.empty() ? "" : "another rank's call",
                                reason);
   const std::string message = "the job is regrouping\n  verdict: " + reason.text;
-  note({std::make_exception_ptr(PeerError(message, reason)), message, reason,
-        Failure::Source::kRegroup},
-       true);
+  // The program's hooks do not run, since the caller holds a lock that their thread may want.
+  mark_failed({std::make_exception_ptr(PeerError(message, reason)), message, reason,
+               Failure::Source::kRegroup},
+              true);
+  abort_communicators(false);
   generation_->watch->note_regrouping();
   release_kernels();
 }

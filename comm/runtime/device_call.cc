@@ -62,13 +62,14 @@ class InUse {
     }
     std::ranges::move(part.steps, std::back_inserter(steps_));
   }
-  void clear() {
+  void give_up(SpentTensors& spent) {
+    std::ranges::move(tensors_, std::back_inserter(spent));
     tensors_.clear();
     steps_.clear();
   }
 
  private:
-  c10::SmallVector<at::Tensor, 4> tensors_;
+  SpentTensors tensors_;
   std::vector<std::function<void()>> steps_;
 };
 
@@ -140,18 +141,19 @@ class DeviceCall final : public Completion {
 
   const Result& wait() override {
     if (blocks_host_) synchronize();
+    SpentTensors spent;
     const std::scoped_lock lock(mutex_);
-    if (!broken_ && !in_stream_) guarded([&] { order(current_stream(group().device)); });
+    if (!broken_ && !in_stream_) guarded([&] { order(spent); });
     if (!error_ && channels_->failed()) error_ = channels_->failure(record_->operation());
     if (error_) channels_->raise(error_);
     return result_;
   }
 
-  const Result* try_wait() override {
+  const Result* try_wait(SpentTensors& spent) override {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || blocks_host_ || error_ || channels_->failed()) return nullptr;
     try {
-      if (!in_stream_) order(current_stream(group().device));
+      if (!in_stream_) order(spent);
     } catch (const std::exception&) {
       return nullptr;  // wait() runs into the same, and may block to explain it.
     }
@@ -217,12 +219,13 @@ class DeviceCall final : public Completion {
     if (!in_stream_) work->extend();
   }
 
-  void order(const c10::Stream& waiting) {
+  void order(SpentTensors& spent) {
+    const c10::Stream waiting = current_stream(group().device);
     for (const auto& work : works_) work->wait(deadline_);
     if (local_work_) local_work_->block(waiting);
     // The allocator hands freed memory to the issuing stream at once. Unless that is the one that
     // has waited, the group keeps the tensors until the work is done.
-    if (in_use_ && waiting == issuing_) in_use_->clear();
+    if (in_use_ && waiting == issuing_) in_use_->give_up(spent);
     in_use_.reset();
   }
 

@@ -104,12 +104,13 @@ void DeviceWatch::spread(bool is_own) {
   // A round's result reaches the ranks at slightly different times.
   constexpr Duration kTimeForAllToHear = std::chrono::milliseconds(50);
   const Verdict verdict = failure().value().verdict;
-  for (const auto& group : groups()) group->release_host_calls();
-  if (context_.rpc) context_.rpc->interrupt("the job's GPU work has failed", verdict);
   if (context_.peers) {
     if (is_own) context_.peers->announce_gpu_failure();
     std::this_thread::sleep_for(kTimeForAllToHear);
   }
+  // Any earlier, a peer would take the closing of these connections for a failure of its own.
+  for (const auto& group : groups()) group->release_host_calls();
+  if (context_.rpc) context_.rpc->interrupt("the job's GPU work has failed", verdict);
   if (context_.can_recover || context_.gpu.if_untold == Gpu::IfUntold::kReleaseKernels)
     release_kernels();
 }

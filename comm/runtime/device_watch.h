@@ -27,8 +27,8 @@ class RpcAgent;
 /// The kernels of all groups queue on the same streams, so a failure is the whole job's. It goes
 /// through three steps:
 ///
-/// 1. Every group of this rank fails, which throws the error to whoever waits in a call.
-/// 2. The other ranks are told, and do the same.
+/// 1. Every group of this rank fails, which throws the error to whoever waits for GPU work.
+/// 2. The other ranks are told, and do the same. Then calls on the CPU are thrown it too.
 /// 3. The stuck kernels are released, by aborting the communicators. What is queued behind them
 ///    then computes on garbage, and can send that to peers, which is why this comes last. In a job
 ///    that cannot recover, it also waits until the program has been thrown the error.

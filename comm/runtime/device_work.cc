@@ -50,14 +50,13 @@ DeviceWork::Findings DeviceWork::sweep() {
   Records launching;
   {
     const std::scoped_lock sweeping(sweeping_);
-    std::vector<Entry> added;
     {
       const std::scoped_lock lock(mutex_);
-      if (!added_.empty()) added.reserve(added_.size());
-      added.swap(added_);
+      taken_.swap(added_);
       for (const auto* record : launching_) launching.push_back(*record);
     }
-    std::ranges::move(added, std::back_inserter(entries_));
+    std::ranges::move(taken_, std::back_inserter(entries_));
+    taken_.clear();
     // On a thread that has chosen no device, a query would take memory on the first.
     c10::OptionalDeviceGuard on_device;
     if (!entries_.empty()) on_device.reset_device(entries_[0].records[0]->group->device);

@@ -91,6 +91,7 @@ class DeviceWork {
   std::vector<std::shared_ptr<void>> spent_;
 
   std::mutex sweeping_;
+  std::vector<Entry> taken_;  // trades places with added_, so that both keep their capacity
   std::vector<Entry> entries_;
 };
 

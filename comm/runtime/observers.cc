@@ -14,8 +14,9 @@ void Observers::set_completion_hook(std::function<void(const Record&)> hook) {
 }
 
 void Observers::set_failure_hook(std::int64_t id, std::function<void()> hook) {
+  auto shared = std::make_shared<const decltype(hook)>(std::move(hook));
   const std::scoped_lock lock(mutex_);
-  failure_hooks_[id].swap(hook);
+  failure_hooks_[id].swap(shared);
 }
 
 void Observers::tell_of_completion(const Record& call) {
@@ -31,7 +32,7 @@ void Observers::tell_of_failure() {
   const auto hooks = failure_hooks_;
   lock.unlock();
   for (const auto& [id, hook] : hooks) {
-    if (hook) run_reporting(hook);
+    if (*hook) run_reporting(*hook);
   }
 }
 

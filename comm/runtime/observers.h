@@ -25,8 +25,9 @@ class Observers {
  private:
   std::mutex mutex_;
   std::atomic<bool> has_completion_hook_ = false;
+  // Copying a Python function takes Python's lock, so only pointers are copied under the mutex.
   std::shared_ptr<const std::function<void(const Record&)>> completion_hook_;
-  std::map<std::int64_t, std::function<void()>> failure_hooks_;
+  std::map<std::int64_t, std::shared_ptr<const std::function<void()>>> failure_hooks_;
 };
 
 }  // namespace rankmesh::detail

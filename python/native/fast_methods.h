@@ -28,6 +28,15 @@ struct Loader {
   }
 };
 
+template <>
+struct Loader<std::int64_t> {
+  static std::int64_t load(PyObject* source) {
+    const std::int64_t number = PyLong_AsLongLong(source);
+    if (number == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
+    return number;
+  }
+};
+
 /// The items of a sequence, in a list or a tuple.
 inline py::object items_of(PyObject* source) {
   if (PyList_Check(source) || PyTuple_Check(source))

@@ -4,6 +4,7 @@
 
 #ifdef USE_C10D_NCCL
 #include <pybind11/chrono.h>
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
 
 #include "rankmesh/comm/backends/nccl/flight_record.h"
 #include "rankmesh/comm/backends/nccl/torch_backend.h"
@@ -36,12 +37,17 @@ void bind_own_methods(BoundBackend& backend) {
   backend.def_property_readonly("comm_ptr",
                                 [](const py::object& self) { return self.attr("_comm_ptr")(); });
   backend.def("_is_initialized", [](NcclBackend& self) { return self.is_connected(); });
-  // `new_group` calls it on the ranks that it leaves out. Its members split the communicator only
-  // if there is one, and the base class would crash if there is not.
+  // Where the default group is bound to a device, `new_group` calls it on the ranks that it leaves
+  // out. They must do as its members do.
   backend.def(
       "perform_nocolor_split",
-      [](NcclBackend& self, at::Device device) {
+      [](NcclBackend& self, [[maybe_unused]] at::Device device) {
+#if TORCH_VERSION_MINOR >= 16
+        self.split(c10::make_intrusive<c10d::HashStore>(), {}, self.getBackendOptions());
+#else
+        // Those split the communicator only if there is one, and this would crash if there is not.
         if (self.is_connected()) self.performNocolorSplit(device);
+#endif
       },
       py::call_guard<WithoutGil>());
 
@@ -52,7 +58,8 @@ void bind_own_methods(BoundBackend& backend) {
     detail::group_behind(self.front())->checks_device_for_nan = on;
   });
   // Inside a group of NCCL's, no kernel would be launched between a call's two events.
-  for (const char* name : {"_group_start", "_group_end", "_start_time_estimate"}) {
+  for (const char* name :
+       {"_group_start", "_group_end", "_start_time_estimate", "_end_time_estimate"}) {
     backend.def(name, [name](NcclBackend& /*self*/) {
       throw ArgumentError(std::string("rankmesh's groups do not support ") + name +
                           "; to launch calls together, use torch's _coalescing_manager");

@@ -53,9 +53,10 @@ py::object pending_of(const Group& group, Pending<T> pending, Convert convert = 
 
     py::object wait() override {
       const detail::Result* result = nullptr;
+      detail::SpentTensors spent;  // Dropping a tensor takes the GIL, so they are dropped with it.
       {
         const WithoutGil released;  // CUDA blocks any call while its queue is full.
-        result = pending_.try_wait();
+        result = pending_.try_wait(spent);
       }
       if (result != nullptr) return converted([&] { return pending_.unwrap(*result); }, convert_);
       return result_of(group_, [&] { return pending_.wait(); }, convert_);

@@ -75,3 +75,15 @@ def test_the_gpu_is_the_one_that_the_program_chose():
         return x.item(), rankmesh.megatron.groups().device().index
 
     assert on_megatron(2, body, initialise=False) == [(2, 1), (2, 0)]
+
+
+def test_options_for_which_the_spec_has_no_key_reach_the_group():
+    def body(_state):
+        options = dist.ProcessGroupNCCL.Options()
+        options.config.split_share, options.config.max_ctas = 1, 4
+        config = (
+            dist.new_group(pg_options=options)._get_backend(torch.device("cuda")).options.config
+        )
+        return config.split_share, config.max_ctas
+
+    assert on_megatron(2, body) == [(1, 4)] * 2

@@ -142,6 +142,20 @@ def test_new_group_needs_no_outsider():
     on_mesh(3, body)
 
 
+def test_new_group_beside_a_default_group_that_the_program_has_bound():
+    def body(pgs):
+        dist.barrier(world := pgs.world.torch())
+        world.bound_device_id = pgs.device()
+        x = full(1, 1)
+        for members in ([0, 1], [1, 2]):
+            group = dist.new_group(members)
+            if pgs.rank() in members:
+                dist.all_reduce(x, group=group)
+        return x.item()
+
+    assert on_mesh(3, body) == [2, 3, 3]
+
+
 def test_new_group_takes_the_gpu_of_the_job():
     def body(rank):
         device = torch.device("cuda", (rank + 1) % torch.cuda.device_count())

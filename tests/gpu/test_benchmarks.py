@@ -31,6 +31,7 @@ def test_start_up_takes_less_device_memory_than_a_device_mesh():
     assert 0 < ours < stock
 
 
+@pytest.mark.simulated("repeats what the bundle measures on a real GPU anyway")
 def test_the_overhead_benchmarks_measure_every_contender():
     contenders = ("torch", "torch()", "Group")
     large = gpu_overhead.call_times({"large": 1 << 20}, turns=2)

@@ -227,8 +227,11 @@ def test_connecting_can_run_out_of_memory(monkeypatch):
     monkeypatch.setenv("SIMGPU_MEMORY_MIB", "100")
 
     def body(_rank):
-        with pytest.raises(RuntimeError, match="out of memory"):
+        with pytest.raises(RuntimeError, match="unhandled cuda error"):
             dist.init_process_group("nccl", device_id=torch.device("cuda", 0))
+        last_warning = ctypes.CDLL(None).ncclGetLastError
+        last_warning.restype = ctypes.c_char_p
+        assert b"out of memory" in last_warning(None)
 
     on_ranks(1, body)
 

@@ -15,8 +15,8 @@ from installing import (
     without_conda,
 )
 
-NEWEST_TORCH = "2.15"
-OTHERWISE_UNTESTED_TORCH = ("2.10", "2.12", "2.13")
+NEWEST_TORCH = "2.16"
+OTHERWISE_UNTESTED_TORCH = ("2.10", "2.12", "2.13", "2.15")
 JOB = """
 import torch, rankmesh
 with rankmesh.init() as pgs:

@@ -58,6 +58,20 @@ def test_the_example_ends_with_the_weights_of_an_undisturbed_run(rankmesh):
     assert digests("0", "5") == dict.fromkeys("1234", expected)
 
 
+def test_commit_step_throws_on_all_ranks_if_one_has_a_failed_group():
+    def body(pgs):
+        pgs.commit_step()
+        if pgs.rank() == 2:
+            pgs.tp.abort()
+        with pytest.raises(package.PeerError, match="must not be applied") as caught:
+            pgs.commit_step()
+        failed = pgs.has_failed()
+        pgs.world.cpu().barrier()
+        return caught.value.verdict.culprits, failed
+
+    assert run_ranks({"world_size": 3}, body) == [([2], True)] * 3
+
+
 def test_run_lets_a_job_shrink_and_torch_follows_the_new_numbers(rankmesh, spec):
     path = spec("{world_size: 6, mesh: {tp: 2}, runtime: {device: cpu, spares: 0}}")
     result = rankmesh("run", path, "--", sys.executable, "-c", SHRINKS)

@@ -46,14 +46,16 @@ bool is_made_of_transfers(const Primitive& primitive) {
 
 std::shared_ptr<Work> NcclLauncher::launch(const DeviceLaunch& launch) try {
   const std::scoped_lock lock(state_->launching);
-  if (state_->is_ending) throw AbortedError("aborted");
   cudaStream_t current = c10::cuda::getCurrentCUDAStream(group_.device.index()).stream();
-  cudaStream_t stream = launch.in_stream ? current : state_->stream.stream();
+  cudaStream_t stream = launch.in_stream ? current : own_stream_;
   const bool captured = graphs_.note_if_capturing(current);
   if (is_first_use(launch.primitives) && !captured) make_room_for_nccl();
 
   auto work = std::make_shared<NcclWork>(state_, launch.timed, captured);
   work->begin(current, stream);
+  for (const Primitive& primitive : launch.primitives) prepare(primitive, stream);
+  // CUDA may have blocked this thread for so long that an abort has freed the communicator.
+  if (state_->is_ending) throw AbortedError("aborted");
   if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
     issue_under_profiler(group_, launch, [&] { issue_all(launch.primitives, stream); });
   } else {
@@ -78,6 +80,18 @@ bool NcclLauncher::is_first_use(std::span<const Primitive> primitives) {
       use(peer_was_used_[(2 * each.peer) + (each.kind == Kind::kSend ? 1 : 0)]);
   }
   return is_first;
+}
+
+void NcclLauncher::prepare(const Primitive& primitive, cudaStream_t stream) {
+  // Nobody reads a barrier's sum, so its buffer needs no values.
+  if (primitive.kind == Kind::kBarrier && !barrier_buffer_.defined())
+    barrier_buffer_ = at::empty({1}, at::dtype(at::kFloat).device(group_.device));
+  const bool gathers = primitive.kind == Kind::kGather;
+  if ((!gathers && primitive.kind != Kind::kScatter) || primitive.peer != group_.rank) return;
+  const at::Tensor& from = gathers ? primitive.input : primitive.pieces[group_.rank];
+  const at::Tensor& to = gathers ? primitive.pieces[group_.rank] : primitive.output;
+  check_cuda(cudaMemcpyAsync(to.mutable_data_ptr(), from.const_data_ptr(), to.nbytes(),
+                             cudaMemcpyDeviceToDevice, stream));
 }
 
 void NcclLauncher::issue_all(std::span<const Primitive> primitives, cudaStream_t stream) {
@@ -113,10 +127,11 @@ ncclResult_t NcclLauncher::issue(const Primitive& primitive, cudaStream_t stream
       return issue_reduction(primitive, stream);
     case Kind::kBroadcast: {
       // The root's tensor is not written, so a copy-on-write one is not copied.
-      void* buffer = primitive.peer == group_.rank ? const_cast<void*>(input.const_data_ptr())
-                                                   : output.mutable_data_ptr();
-      return nccl_.Broadcast(buffer, buffer, output.nbytes(), kBytes, primitive.peer, communicator,
-                             stream);
+      const bool is_only_read = primitive.peer == group_.rank && input.is_same(output);
+      void* to =
+          is_only_read ? const_cast<void*>(input.const_data_ptr()) : output.mutable_data_ptr();
+      return nccl_.Broadcast(input.const_data_ptr(), to, output.nbytes(), kBytes, primitive.peer,
+                             communicator, stream);
     }
     case Kind::kAllGather:
       return nccl_.AllGather(input.const_data_ptr(), output.mutable_data_ptr(), input.nbytes(),
@@ -136,9 +151,6 @@ ncclResult_t NcclLauncher::issue(const Primitive& primitive, cudaStream_t stream
     case Kind::kBarrier:
       break;
   }
-  // Nobody reads the sum, so the buffer needs no values.
-  if (!barrier_buffer_.defined())
-    barrier_buffer_ = at::empty({1}, at::dtype(at::kFloat).device(group_.device));
   void* buffer = barrier_buffer_.mutable_data_ptr();
   return nccl_.AllReduce(buffer, buffer, 1, ncclFloat32, ncclSum, communicator, stream);
 }
@@ -178,10 +190,6 @@ void NcclLauncher::issue_rooted(const Primitive& primitive, cudaStream_t stream)
   for (int member = 0; member < size_; ++member) {
     if (member != group_.rank) transfer(primitive.pieces[member], member, !gathers);
   }
-  const at::Tensor& piece = primitive.pieces[group_.rank];
-  check_cuda(cudaMemcpyAsync((gathers ? piece : own).mutable_data_ptr(),
-                             (gathers ? own : piece).const_data_ptr(), own.nbytes(),
-                             cudaMemcpyDeviceToDevice, stream));
 }
 
 ncclResult_t NcclLauncher::issue_all_to_all(const Primitive& primitive, cudaStream_t stream) const {

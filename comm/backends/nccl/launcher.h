@@ -17,6 +17,7 @@ class NcclLauncher {
       : group_(std::move(group)),
         size_(group_.size()),
         state_(std::move(state)),
+        own_stream_(state_->stream.stream()),
         peer_was_used_(2UL * size_) {}
 
   /// One launch for all the primitives. The communicator's device must be the current one.
@@ -28,6 +29,8 @@ class NcclLauncher {
  private:
   /// NCCL allocates buffers inside the first launch of each kind, and the first with each peer.
   bool is_first_use(std::span<const Primitive> primitives);
+  /// Does the part that needs no NCCL, such as the copy of a root's own piece.
+  void prepare(const Primitive& primitive, cudaStream_t stream);
   void issue_all(std::span<const Primitive> primitives, cudaStream_t stream);
   ncclResult_t issue(const Primitive& primitive, cudaStream_t stream);
   ncclResult_t issue_reduction(const Primitive& primitive, cudaStream_t stream);
@@ -38,6 +41,7 @@ class NcclLauncher {
   GroupInfo group_;
   int size_;
   std::shared_ptr<NcclState> state_;
+  cudaStream_t own_stream_;
   Graphs graphs_;
 
   // Guarded by the state's `launching`.

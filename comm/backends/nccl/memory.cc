@@ -5,6 +5,7 @@
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <fmt/format.h>
 
+#include "rankmesh/comm/backends/nccl/api.h"
 #include "rankmesh/control/errors.h"
 
 namespace rankmesh::detail {
@@ -33,9 +34,12 @@ void make_room_for_nccl() {
 
 void throw_if_out_of_memory(const std::exception& failure, const GroupInfo& group) {
   // NCCL's result is only "unhandled cuda error". These are the words of its two warnings.
-  const std::string_view text = failure.what();
-  if (text.find("out of memory") == std::string_view::npos &&
-      text.find("Failed to CUDA ") == std::string_view::npos)
+  const auto has = [](std::string_view text, const char* words) {
+    return text.find(words) != std::string_view::npos;
+  };
+  const char* warning = nccl_api().GetLastError(nullptr);
+  if (!has(failure.what(), "unhandled cuda error") ||
+      !(has(warning, "out of memory") || has(warning, "Failed to CUDA ")))
     return;
   cudaGetLastError();
   const auto [free, total] = device_memory();
