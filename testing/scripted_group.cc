@@ -43,7 +43,7 @@ std::optional<Value> call_method(ScriptedGroup& script, const detail::Call& call
     case kReduceScatter: return given(script.reduce_scatter(call.sent[0], *call.op, call.dim));
     case kGather: return given(script.gather(call.sent[0], peer));
     case kScatter: return given(script.scatter(*list, peer));
-    case kAllToAll: return list != nullptr ? given(script.all_to_all_list(*list))
+    case kAllToAll: return list != nullptr ? given(script.all_to_all_list(at::TensorList(call.sent).vec()))
                                            : given(script.all_to_all(call.sent[0]));
     case kRecvDict: return given(script.recv_dict(peer));
     case kBroadcastDict: return given(script.broadcast_dict(*dict, peer));

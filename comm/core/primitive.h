@@ -15,7 +15,7 @@ namespace rankmesh::detail {
 struct Primitive {
   enum class Kind : std::uint8_t {
     kAllReduce,      ///< `input` is `output`
-    kReduce,         ///< `input` is `output`, and changes on the root alone
+    kReduce,         ///< changes the root's `output` alone, which on the CPU is its `input`
     kBroadcast,      ///< `input` is `output`, except that on a device the root's may differ
     kAllGather,      ///< equal sizes
     kReduceScatter,  ///< equal sizes

@@ -8,6 +8,7 @@ namespace {
 
 TensorTypes types_of(const TensorList& tensors, std::size_t most) {
   TensorTypes types;
+  types.reserve(std::min(most, tensors.size()));
   for (const at::Tensor& tensor : std::span(tensors.data(), std::min(most, tensors.size())))
     types.emplace_back(tensor);
   return types;

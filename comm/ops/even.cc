@@ -49,7 +49,7 @@ Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOp
   const Reduction reduction(arguments, tensor, options.op, factor);
   arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
-  return {std::move(arguments.call), [=](Wire& wire) {
+  return {std::move(arguments.call), [reduction, tensor = tensor](Wire& wire) {
             const at::Tensor buffer = fit_input(tensor);
             reduction.all_reduce(wire, buffer);
             deliver(wire, buffer, tensor);
@@ -103,7 +103,7 @@ Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   const Reduction reduction(arguments, tensor, options.op, factor);
   arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
-  return {std::move(arguments.call), [=](Wire& wire) {
+  return {std::move(arguments.call), [=, tensor = tensor](Wire& wire) {
             const at::Tensor buffer = fit_input(tensor);
             reduction.reduce(wire, buffer, to);
             if (to == wire.group().rank) deliver(wire, buffer, tensor);
@@ -122,12 +122,13 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   const bool even = shares.empty() || std::ranges::count(shares, shares[0]) == group.size();
   c10::DimVector shape(tensor.sizes());
   shape[dim] = even ? arguments.equal_share("`sizes`", tensor, dim) : shares[group.rank];
-  const at::Tensor result = arguments.output(options.out, shape, tensor);
+  at::Tensor result = arguments.output(options.out, shape, tensor);
   arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
   arguments.call.dim = dim;
   arguments.call.detail = even ? describe_dim(dim) : fmt::format("dim {}, sizes {}", dim, shares);
-  return {std::move(arguments.call), [=](Wire& wire) -> Result {
+  return {std::move(arguments.call),
+          [=, tensor = tensor, result = std::move(result)](Wire& wire) -> Result {
             if (!even) {
               reduce_uneven_shares(wire, reduction, tensor.split_with_sizes(shares, dim), result);
               return result;
@@ -141,6 +142,29 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
           }};
 }
 
+Task reduce_scatter(const GroupInfo& group, const Tensors& shares, const at::Tensor& out,
+                    const ReduceOptions& options, const at::Tensor& factor) {
+  Arguments arguments(group, Operation::kReduceScatter, options.timeout);
+  arguments.sends_to_each(shares);
+  const at::Tensor& own = shares[group.rank];
+  const Reduction reduction(arguments, own, options.op, factor);
+  arguments.output(out, own.sizes(), own);
+  arguments.call.op = options.op;
+  arguments.call.uniform.assign(shares.begin(), shares.end());
+  return {std::move(arguments.call), [reduction, shares = shares, out = out](Wire& wire) -> Result {
+            const at::Tensor output = fit_output(out);
+            for (int owner = 0; owner < std::ssize(shares); ++owner) {
+              if (shares[owner].numel() == 0) continue;
+              at::Tensor input = fit_input(shares[owner]);
+              if (owner != wire.group().rank || !is_own_part(input, output, 0))
+                input = fit_input(input, output);
+              reduction.reduce(wire, input, output, owner);
+            }
+            deliver(wire, output, out);
+            return out;
+          }};
+}
+
 Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
                const CallOptions& options) {
   Arguments arguments(group, Operation::kBroadcast, options.timeout);
@@ -148,7 +172,7 @@ Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   const bool is_root = from == group.rank;
   is_root ? arguments.sends(tensor) : arguments.writes(tensor);
   arguments.call.uniform.push_back(tensor);
-  return {std::move(arguments.call), [=](Wire& wire) {
+  return {std::move(arguments.call), [=, tensor = tensor](Wire& wire) {
             const at::Tensor buffer = is_root ? fit_input(tensor) : fit_output(tensor);
             wire.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = from});
             if (!is_root) deliver(wire, buffer, tensor);
@@ -159,15 +183,18 @@ Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
 Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGatherOptions& options) {
   Arguments arguments(group, Operation::kAllGather, options.timeout);
   arguments.sends(tensor);
-  const at::Tensor part = tensor.dim() == 0 ? tensor.unsqueeze(0) : tensor;
-  const std::int64_t dim = arguments.dim(options.dim, part);
-  c10::DimVector shape(part.sizes());
+  const bool is_scalar = tensor.dim() == 0;
+  const std::int64_t dim = is_scalar ? arguments.dim(options.dim, tensor.unsqueeze(0))
+                                     : arguments.dim(options.dim, tensor);
+  c10::DimVector shape(tensor.sizes());
+  if (is_scalar) shape.push_back(1);
   shape[dim] *= group.size();
-  const at::Tensor result = arguments.output(options.out, shape, tensor);
+  at::Tensor result = arguments.output(options.out, shape, tensor);
   arguments.call.uniform.push_back(tensor);
   arguments.call.dim = dim;
   arguments.call.detail = describe_dim(dim);
-  return {std::move(arguments.call), [=](Wire& wire) -> Result {
+  return {std::move(arguments.call),
+          [dim, tensor = tensor, result = std::move(result)](Wire& wire) -> Result {
             const at::Tensor parts = parts_first(result, dim, wire.group().size());
             const at::Tensor output = fit_output(parts);
             at::Tensor input = fit_input(tensor);

@@ -82,14 +82,14 @@ bool overlaps_itself(const at::Tensor& tensor) {
 }
 
 bool may_overlap(const at::Tensor& first, const at::Tensor& second) {
-  if (first.numel() == 0 || second.numel() == 0 || first.device() != second.device()) return false;
+  if (first.numel() == 0 || second.numel() == 0) return false;
   const auto span_of = [](const at::Tensor& tensor) {
     const auto start = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
     return std::pair(start, start + (extent(tensor) * tensor.itemsize()));
   };
   const auto [first_start, first_end] = span_of(first);
   const auto [second_start, second_end] = span_of(second);
-  return first_start < second_end && second_start < first_end;
+  return first_start < second_end && second_start < first_end && first.device() == second.device();
 }
 
 bool any_overlap(Tensors tensors) {

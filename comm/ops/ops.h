@@ -19,6 +19,9 @@ Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
             const ReduceOptions& options, const at::Tensor& factor = {});
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
                     const ReduceScatterOptions& options, const at::Tensor& factor = {});
+/// For several members on a device: one reduce for each, which needs no copy of the list.
+Task reduce_scatter(const GroupInfo& group, const Tensors& shares, const at::Tensor& out,
+                    const ReduceOptions& options, const at::Tensor& factor);
 
 Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
                const CallOptions& options);

@@ -129,6 +129,20 @@ void Reduction::reduce(Wire& wire, const at::Tensor& buffer, int root) const {
   if (is_root) finish(wire, carried, buffer);
 }
 
+void Reduction::reduce(Wire& wire, const at::Tensor& input, const at::Tensor& output,
+                       int root) const {
+  if (wire.group().rank != root) return reduce(wire, input, root);
+  if (folds_) return fold_bits(wire, input, output);
+  const at::Tensor carried = carrier(output);
+  wire.run({.kind = Kind::kReduce,
+            .input = contribution(input, false),
+            .output = carried,
+            .peer = root,
+            .op = op_,
+            .factor = backend_factor_});
+  finish(wire, carried, output);
+}
+
 void Reduction::reduce_scatter(Wire& wire, const at::Tensor& input,
                                const at::Tensor& output) const {
   if (folds_) {

@@ -16,6 +16,8 @@ class Reduction {
   void all_reduce(Wire& wire, const at::Tensor& buffer) const;
   /// Changes `buffer` on the root alone.
   void reduce(Wire& wire, const at::Tensor& buffer, int root) const;
+  /// On a device, with several members: leaves `input` as it is. The root alone needs `output`.
+  void reduce(Wire& wire, const at::Tensor& input, const at::Tensor& output, int root) const;
   void reduce_scatter(Wire& wire, const at::Tensor& input, const at::Tensor& output) const;
 
  private:

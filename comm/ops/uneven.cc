@@ -299,8 +299,12 @@ void all_to_all_flat(Wire& wire, const at::Tensor& input, const Shapes& outgoing
 
 /// For several members on a device, where a backend takes the lists as they are.
 void all_to_all_into(Wire& wire, const Tensors& tensors, const Tensors& results) {
+  if (std::ranges::all_of(results, is_fit)) {
+    return wire.run(
+        {.kind = Kind::kAllToAll, .pieces = fit_inputs(tensors, results), .arriving = results});
+  }
   const Tensors buffers = fit_outputs(results);
-  wire.run({.kind = Kind::kAllToAll, .pieces = fit_inputs(tensors, buffers), .arriving = buffers});
+  all_to_all_into(wire, tensors, buffers);
   deliver_each(wire, buffers, results);
 }
 
@@ -322,7 +326,8 @@ Task all_to_all_evenly(Arguments& arguments, const at::Tensor& tensor, const at:
   at::Tensor result = arguments.output(out, tensor.sizes(), tensor);
   arguments.call.uniform.push_back(tensor);
   return {
-      std::move(arguments.call), [tensor, result = std::move(result)](Wire& wire) -> Result {
+      std::move(arguments.call),
+      [tensor = tensor, result = std::move(result)](Wire& wire) -> Result {
         const at::Tensor output = fit_output(result);
         wire.run({.kind = Kind::kAllToAll, .input = fit_input(tensor, output), .output = output});
         deliver(wire, output, result);
@@ -421,7 +426,7 @@ Task all_gather_v(const GroupInfo& group, const at::Tensor& tensor, const Gather
   check_list_result(arguments, options.shapes, options.out, tensor);
   check_own_shape(arguments, options.shapes, group.rank, tensor);
   if (!tensor.is_cpu() && all_have_shape_of(options.shapes, tensor) && !options.out.empty()) {
-    return {std::move(arguments.call), [tensor, out = options.out](Wire& wire) -> Result {
+    return {std::move(arguments.call), [tensor = tensor, out = options.out](Wire& wire) -> Result {
               if (wire.checking())
                 return all_gather_any(wire, tensor, same_for_all(wire, tensor), out);
               all_gather_equal(wire, tensor, out);
@@ -442,7 +447,8 @@ Task gather(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   check_list_result(arguments, options.shapes, out, tensor);
   check_own_shape(arguments, options.shapes, group.rank, tensor);
   if (all_have_shape_of(options.shapes, tensor) && (to != group.rank || !out.empty())) {
-    return {std::move(arguments.call), [tensor, to, out = std::move(out)](Wire& wire) -> Result {
+    return {std::move(arguments.call),
+            [tensor = tensor, to, out = std::move(out)](Wire& wire) -> Result {
               if (wire.checking())
                 return gather_any(wire, tensor, same_for_all(wire, tensor), to, out);
               gather_equal(wire, tensor, to, out);
@@ -492,11 +498,12 @@ Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
 Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOptions& options) {
   Arguments arguments(group, Operation::kAllToAll, options.timeout);
   arguments.sends_to_each(tensors);
-  arguments.call.argument = tensors;
+  arguments.call.argument = Tensors();  // That it is a list is all that `sent` does not say.
   check_list_result(arguments, options.shapes, options.out, tensors[0]);
   check_own_shape(arguments, options.shapes, group.rank, tensors[group.rank]);
   if (!tensors[0].is_cpu() && group.size() > 1 && !options.shapes.empty() && !options.out.empty()) {
-    return {std::move(arguments.call), [tensors, out = options.out](Wire& wire) -> Result {
+    return {std::move(arguments.call),
+            [tensors = tensors, out = options.out](Wire& wire) -> Result {
               if (wire.checking()) return all_to_all_any(wire, tensors, shapes_of(out), out);
               all_to_all_into(wire, tensors, out);
               return out;
@@ -524,9 +531,9 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
     arguments.output(options.out, shape, tensor);
   }
   if (even) arguments.call.uniform.push_back(tensor);
-  if (!even) arguments.call.detail = expected.empty() ? "send_sizes given" : "recv_sizes given";
+  if (!even) arguments.call.detail = expected.empty() ? "with send_sizes" : "with recv_sizes";
   return {std::move(arguments.call),
-          [tensor, sent = std::move(sent), expected = std::move(expected),
+          [tensor = tensor, sent = std::move(sent), expected = std::move(expected),
            out = options.out](Wire& wire) -> Result {
             if (!expected.empty() && out.defined() && !wire.checking()) {
               all_to_all_rows(wire, tensor, sent, out, expected);

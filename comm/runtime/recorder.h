@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 #include <vector>
 
 #include "rankmesh/comm/core/record.h"
@@ -73,7 +74,7 @@ class Recorder {
   std::int64_t last_id_ = 0;
   std::deque<std::shared_ptr<Record>> ring_;
   std::vector<std::shared_ptr<Record>> open_;  // and some that have closed since
-  std::map<std::string, std::map<std::optional<Route>, Stream>> streams_;  // by group
+  std::unordered_map<std::string, std::map<std::optional<Route>, Stream>> streams_;  // by group
   std::map<std::string, std::int64_t> reset_at_;  // by group: the last id that its trace hides
   WaitLedger ledger_;  // of the calls that have left the ring, and are almost surely over
   std::atomic<Deadline::Clock::time_point> timing_until_;

@@ -5,6 +5,7 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/sparse_coo_tensor.h>
+#include <torch/version.h>
 
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/codec.h"
@@ -131,6 +132,12 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const Tensors& inputs,
                     const Reducing& reducing) {
   ops::Arguments(group, Operation::kReduceScatter).sends_to_each(inputs);
+  // The way that this torch's own NCCL class takes, so that it needs no more memory.
+  if (TORCH_VERSION_MINOR >= 15 && !inputs[0].is_cpu() && group.size() > 1) {
+    return into_any_shape(output, inputs[group.rank].sizes(), [&](const at::Tensor& out) {
+      return ops::reduce_scatter(group, inputs, out, reducing.options, reducing.factor);
+    });
+  }
   std::vector<std::int64_t> sizes;
   for (const at::Tensor& input : inputs) sizes.push_back(input.numel());
   const auto [op, timeout] = reducing.options;

@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include <torch/csrc/autograd/python_variable.h>
+
 #include "rankmesh/python/native/casters.h"
 #include "rankmesh/python/native/module.h"
 
@@ -36,6 +38,13 @@ struct Loader<std::int64_t> {
     return number;
   }
 };
+
+template <>
+inline at::Tensor Loader<at::Tensor>::load(PyObject* source) {
+  if (THPVariable_Check(source)) return THPVariable_Unpack(source);
+  throw py::type_error(std::string("an argument of type ") + Py_TYPE(source)->tp_name +
+                       " is incompatible: torch.Tensor is needed");
+}
 
 /// The items of a sequence, in a list or a tuple.
 inline py::object items_of(PyObject* source) {

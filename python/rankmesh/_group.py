@@ -269,7 +269,8 @@ class Group(Controls):
         timeout: Timeout | None = None,
     ) -> Tensor | list[Tensor]:
         """Sends each member its tensor of a list, or its rows of one tensor."""
-        if isinstance(tensors, Tensor):
+        # Asking whether a list is a Tensor is slow, because torch's metaclass answers.
+        if not isinstance(tensors, list) and isinstance(tensors, Tensor):
             if not shapes:
                 return self._native.all_to_all(tensors, send_sizes, recv_sizes, out, timeout)
         elif not (send_sizes or recv_sizes):

@@ -39,7 +39,10 @@ def test_the_options_file_high_priority_streams_and_sharp_reach_nccl(options_fil
         return ledger()["made"], list(map(options_of, (tp, dp, pp)))
 
     ours, stock = beside_stock(4, body)
-    assert ours == stock
+    for (our_made, our_options), (stock_made, stock_options) in zip(ours, stock, strict=True):
+        assert our_options == stock_options
+        # From 2.15, torch also connects the groups that are never used.
+        assert all(communicator in stock_made for communicator in our_made)
     made, (tp, dp, pp) = ours[0]
     assert made == [
         {"size": 2, "collnetEnable": 1},

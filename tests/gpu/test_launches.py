@@ -74,6 +74,33 @@ def test_no_call_costs_more_than_on_stock_torch():
             )
 
 
+def test_a_list_is_reduced_and_scattered_wherever_the_output_lies():
+    ops, sizes = dist.ReduceOp, [2, 0, 3]
+    outputs = {
+        "apart": lambda shares, rank: torch.empty_like(shares[rank]),
+        "its own share": lambda shares, rank: shares[rank],
+        "another's share": lambda shares, rank: shares[2][: sizes[rank]],
+        "strided": lambda shares, rank: shares[rank].repeat(2)[::2],
+    }
+
+    def body(pgs):
+        rank = pgs.rank()
+        for dtype, op, total in [
+            (torch.float32, ops.SUM, 7),
+            (torch.int16, ops.MAX, 4),
+            (torch.int32, ops.BXOR, 7),
+            (torch.float64, dist._make_nccl_premul_sum(2.0), 14),
+        ]:
+            for name, output_in in outputs.items():
+                shares = [full(1 << rank + i, size).to(dtype) for i, size in enumerate(sizes)]
+                out = output_in(shares, rank)
+                dist.reduce_scatter(out, shares, op, pgs.dp.torch())
+                assert out.tolist() == [total << rank] * sizes[rank], (dtype, name)
+                assert name != "apart" or shares[2].tolist() == [4 << rank] * 3
+
+    on_mesh(3, body)
+
+
 def test_a_refusal_while_coalescing_leaves_nothing_open():
     def body(pgs):
         group, peer, x = pgs.dp.torch(), 1 - pgs.rank(), full(1, 1)

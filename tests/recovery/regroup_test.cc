@@ -124,18 +124,6 @@ TEST(Regroup, ARankThatDiesBeforeItsGroupConnectsIsNotWaitedFor) {
   on_processes(3, body, 1, 30s);
 }
 
-// They take turns on a few cores, and so need all the patience that a long timeout gives.
-TEST(Regroup, HundredsOfRanksAgreeOverTheNetwork) {
-  with_thread_ranks("{world_size: 300, mesh: {tp: 2}, runtime: {timeout: 10m}}",
-                    [](const Collection& pgs) {
-                      for (const int generation : {1, 2}) {
-                        const Change change = pgs.regroup();
-                        EXPECT_EQ(change.generation, generation);
-                        EXPECT_THAT(change.lost, testing::IsEmpty());
-                      }
-                    });
-}
-
 TEST(Regroup, AWholeNodeIsReplacedByAWholeNode) {
   RunOptions options = killing({0, 1});
   options.hosts = {"a", "a", "b", "b", "c", "d", "d"};

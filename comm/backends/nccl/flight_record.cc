@@ -62,6 +62,11 @@ std::string torchs_name_for(const Record& call) {
 /// A record has only the caller's own tensors. torch lists both sides of every call.
 void add_missing_side(const Record& call, TraceEntry& entry) {
   if (entry.inputs.empty()) entry.inputs = entry.outputs;
+  if (call.operation() == Operation::kReduceScatter && entry.inputs.size() > 1) {
+    // Its analyser expects a list to be given as one tensor.
+    entry.inputs.resize(1);
+    entry.inputs[0].shape.insert(entry.inputs[0].shape.begin(), call.group->size());
+  }
   if (!entry.outputs.empty() || entry.inputs.empty()) return;
   entry.outputs = entry.inputs;
   Shape& shape = entry.outputs[0].shape;
