@@ -1,4 +1,4 @@
-"""What rankmesh adds to a large call and to the device's memory, beside torch.distributed on NCCL."""
+"""What rankmesh adds to a large call and to the device's memory, and how soon it sees a death."""
 
 import contextlib
 import multiprocessing

@@ -15,13 +15,13 @@ from ._group import Group, GroupStats
 from ._hierarchy import Hierarchy
 from ._join_jobs import join_jobs
 from ._native import Pending
-from ._transfer import Transfer
 from ._plan import Coordinates, ExpertCoordinates, Mesh, Plan, Sizes, plan
 from ._ranks import GlobalRank
 from ._remote import remote
 from ._reshard import ReshardPlan
 from ._shards import Shard
 from ._status import status
+from ._transfer import Transfer
 from .errors import (
     AbortedError,
     ArgumentError,

@@ -293,7 +293,7 @@ class ProcessGroupCollection(Controls):
         self._native.resume()
 
     def commit_step(self) -> None:
-        """Returns only if all GPU work so far has finished well on every rank, and otherwise raises.
+        """Returns if all GPU work so far has finished well on every rank, and otherwise raises.
 
         Every rank calls it before the optimizer's step. It covers the calls of every group, and
         whatever is on the current stream. On the collection of one of `meshes`, that mesh's ranks

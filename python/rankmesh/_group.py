@@ -15,10 +15,10 @@ from . import _native, _remote
 from ._controls import Controls, Timeout
 from ._job import Job
 from ._native import Pending
-from ._transfer import Transfer
 from ._ranks import GlobalRank
 from ._reshard import ReshardPlan
 from ._shards import Shards
+from ._transfer import Transfer
 from .errors import ArgumentError
 
 T = TypeVar("T")

@@ -51,8 +51,8 @@ def _split_while_bound(*arguments: Any, **options: Any) -> Any:
 
 
 def _on_our_device(guess: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """From 2.15, torch's `new_group` connects at once. Unless its default group is bound to a device,
-    it guesses one from the rank, and under many launchers and placements that is another rank's.
+    """From 2.15, torch's `new_group` connects at once. Unless its default group is bound to a
+    device, it guesses one from the rank. Under many launchers, that is another rank's.
     """
 
     @functools.wraps(guess)

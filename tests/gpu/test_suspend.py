@@ -12,7 +12,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 import rankmesh
 
-
 can_offload = pytest.mark.skipif(
     not SIMULATED and torch.cuda.nccl.version() < (2, 29, 7), reason="this NCCL cannot suspend"
 )
