@@ -1,97 +1,24 @@
-// The collectives in which shapes may differ between members. Unless the caller gives them, they
-// travel over the CPU first, and always to everyone, so that all members reach the same verdict.
+// Gathering and scattering tensors whose shapes may differ between members.
 
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <torch/version.h>
 
-#include "rankmesh/comm/errors.h"
-#include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/layout.h"
-#include "rankmesh/comm/ops/messages.h"
 #include "rankmesh/comm/ops/ops.h"
-#include "rankmesh/comm/ops/tensor_meta.h"
+#include "rankmesh/comm/ops/shapes.h"
 
 namespace rankmesh::detail::ops {
 namespace {
 
 using Kind = Primitive::Kind;
-using Shapes = std::vector<Shape>;
-using Counts = std::vector<std::int64_t>;
-
-/// The shapes of the members' tensors, which must agree in dtype and device and, with `rows`, in
-/// every dimension but the first.
-Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages,
-                 bool rows = false) {
-  const auto without_free_sizes = [&](TensorMeta meta) {
-    rows && !meta.shape.empty() ? void(meta.shape[0] = 0) : meta.shape.clear();
-    return meta;
-  };
-  const auto first = decode<TensorMeta>(messages[0]);
-  Shapes shapes;
-  for (const std::string& message : messages) {
-    auto meta = decode<TensorMeta>(message);
-    if (without_free_sizes(meta) != without_free_sizes(first)) {
-      const GroupInfo& group = wire.group();
-      throw MismatchError(fmt::format("{}: {} sends {}, but {} sends {}; only {} may differ",
-                                      group.context(operation), group.describe(0), first.describe(),
-                                      group.describe(static_cast<int>(shapes.size())),
-                                      meta.describe(), rows ? "the number of rows" : "the shapes"));
-    }
-    shapes.push_back(std::move(meta.shape));
-  }
-  return shapes;
-}
 
 Shapes gather_shapes(Wire& wire, Operation operation, const at::Tensor& tensor,
                      const Shapes& given) {
   if (!given.empty() && !wire.checking()) return given;
   return shapes_in(wire, operation, all_gather_messages(wire, encode(TensorMeta::of(tensor))));
-}
-
-Shapes trade_shapes(Wire& wire, const Tensors& outgoing, bool rows) {
-  Messages messages;
-  for (const at::Tensor& tensor : outgoing) messages.push_back(encode(TensorMeta::of(tensor)));
-  return shapes_in(wire, Operation::kAllToAll, all_to_all_messages(wire, messages), rows);
-}
-
-/// What this rank alone expected turned out wrong. It is said after the data has moved, so that the
-/// other members finish and the group stays in step.
-void expect(const Wire& wire, Operation operation, const std::string& expected,
-            const std::string& arrived) {
-  if (expected == arrived) return;
-  throw MismatchError(fmt::format("{}: expected {}, but {} arrived",
-                                  wire.group().context(operation), expected, arrived));
-}
-
-void expect_shapes(const Wire& wire, Operation operation, const Shapes& given,
-                   const Shapes& arrived) {
-  if (given.empty() || given == arrived) return;
-  expect(wire, operation, fmt::format("the shapes {}", given), fmt::format("{}", arrived));
-}
-
-/// The result of a call: `arrived` itself, or the caller's `out` filled with it.
-at::Tensor into(Wire& wire, Operation operation, const at::Tensor& arrived, const at::Tensor& out) {
-  if (!out.defined() || out.is_same(arrived)) return arrived;
-  expect(wire, operation, TensorMeta::of(out).describe() + " for `out`",
-         TensorMeta::of(arrived).describe() + " for `out`");
-  deliver(wire, flat_input(arrived), out);
-  return out;
-}
-
-Tensors into(Wire& wire, Operation operation, Tensors arrived, const Tensors& out) {
-  for (std::size_t i = 0; i < out.size(); ++i)
-    arrived[i] = into(wire, operation, arrived[i], out[i]);
-  return arrived;
-}
-
-/// Where a result of this kind is received: in `out`, if that fits it.
-at::Tensor landing(const Wire& wire, const TensorMeta& meta, const at::Tensor& out) {
-  return out.defined() && TensorMeta::of(out) == meta ? out : meta.allocate(wire.group().device);
 }
 
 /// Whether every member's tensor has this one's shape.
@@ -105,40 +32,6 @@ Shapes same_for_all(const Wire& wire, const at::Tensor& tensor) {
   return shapes;
 }
 
-Tensors fit_outputs(const Tensors& tensors) {
-  Tensors buffers(tensors.size());
-  std::ranges::transform(tensors, buffers.begin(), fit_output);
-  return buffers;
-}
-
-Tensors fit_inputs(const Tensors& tensors, at::TensorList outputs) {
-  Tensors buffers(tensors.size());
-  std::ranges::transform(tensors, buffers.begin(),
-                         [&](const at::Tensor& tensor) { return fit_input(tensor, outputs); });
-  return buffers;
-}
-
-void deliver_each(Wire& wire, const Tensors& buffers, const Tensors& tensors) {
-  for (std::size_t i = 0; i < tensors.size(); ++i) deliver(wire, buffers[i], tensors[i]);
-}
-
-/// Where a list of results is received.
-Tensors landings(const Wire& wire, const Shapes& shapes, const at::Tensor& like,
-                 const Tensors& out) {
-  Tensors tensors(shapes.size());
-  for (std::size_t i = 0; i < shapes.size(); ++i) {
-    tensors[i] = landing(wire, {like.scalar_type(), !like.is_cpu(), shapes[i]},
-                         out.empty() ? at::Tensor() : out[i]);
-  }
-  return tensors;
-}
-
-Counts byte_counts(const Shapes& shapes, std::int64_t element_size) {
-  Counts counts;
-  for (const Shape& shape : shapes) counts.push_back(numel_of(shape) * element_size);
-  return counts;
-}
-
 bool all_equal(const Counts& counts) {
   return std::ranges::count(counts, counts[0]) == std::ssize(counts);
 }
@@ -147,34 +40,6 @@ Counts only(int member, const Counts& counts, std::int64_t count) {
   Counts result(counts.size());
   result[member] = count;
   return result;
-}
-
-/// Room for tensors of these shapes, end to end.
-at::Tensor room_for(const Shapes& shapes, const at::Tensor& like) {
-  const Counts counts = byte_counts(shapes, 1);
-  return at::empty({std::reduce(counts.begin(), counts.end())}, like.options());
-}
-
-/// Checks the options of a call that returns a list.
-void check_list_result(Arguments& arguments, const Shapes& shapes, const Tensors& out,
-                       const at::Tensor& like) {
-  if (!shapes.empty()) {
-    arguments.shapes(shapes);
-    arguments.call.detail = "shapes given";
-  }
-  if (!out.empty()) arguments.one_per_member("`out`", out.size());
-  arguments.call.written.reserve(out.size());
-  for (std::size_t i = 0; i < out.size(); ++i) {
-    if (shapes.empty() || !out[i].defined()) arguments.check_tensor(out[i]);
-    arguments.output(out[i], shapes.empty() ? out[i].sizes() : shapes[i], like);
-  }
-}
-
-void check_own_shape(const Arguments& arguments, const Shapes& given, int member,
-                     const at::Tensor& tensor) {
-  if (given.empty() || tensor.sizes() == given[member]) return;
-  arguments.refuse(fmt::format("`shapes` gives member {} the shape {}, but its tensor has {}",
-                               member, given[member], tensor.sizes().vec()));
 }
 
 /// On a device, into `results` of the tensor's shape. It takes the way that this torch's own NCCL
@@ -288,91 +153,6 @@ std::pair<TensorMeta, Shapes> announce(Wire& wire, const Tensors& tensors, int r
   return {metas.at(wire.group().rank), shapes};
 }
 
-void all_to_all_flat(Wire& wire, const at::Tensor& input, const Shapes& outgoing,
-                     const at::Tensor& output, const Shapes& incoming) {
-  wire.run({.kind = Kind::kAllToAll,
-            .input = input,
-            .output = output,
-            .send_counts = byte_counts(outgoing, input.element_size()),
-            .recv_counts = byte_counts(incoming, input.element_size())});
-}
-
-/// For several members on a device, where a backend takes the lists as they are.
-void all_to_all_into(Wire& wire, const Tensors& tensors, const Tensors& results) {
-  if (std::ranges::all_of(results, is_fit)) {
-    return wire.run(
-        {.kind = Kind::kAllToAll, .pieces = fit_inputs(tensors, results), .arriving = results});
-  }
-  const Tensors buffers = fit_outputs(results);
-  all_to_all_into(wire, tensors, buffers);
-  deliver_each(wire, buffers, results);
-}
-
-Tensors all_to_all_listed(Wire& wire, const Tensors& tensors, const Shapes& incoming,
-                          const Tensors& out) {
-  if (tensors[0].is_cpu() || wire.group().size() == 1) {
-    const at::Tensor room = room_for(incoming, tensors[0]);
-    all_to_all_flat(wire, flat_input(tensors), shapes_of(tensors), room, incoming);
-    return unflatten(room, incoming);
-  }
-  Tensors results = landings(wire, incoming, tensors[0], out);
-  all_to_all_into(wire, tensors, results);
-  return results;
-}
-
-/// On a device, where the primitive needs no counts.
-Task all_to_all_evenly(Arguments& arguments, const at::Tensor& tensor, const at::Tensor& out) {
-  std::ignore = arguments.equal_share("`send_sizes`", tensor, arguments.dim(0, tensor));
-  at::Tensor result = arguments.output(out, tensor.sizes(), tensor);
-  arguments.call.uniform.push_back(tensor);
-  return {
-      std::move(arguments.call),
-      [tensor = tensor, result = std::move(result)](Wire& wire) -> Result {
-        const at::Tensor output = fit_output(result);
-        wire.run({.kind = Kind::kAllToAll, .input = fit_input(tensor, output), .output = output});
-        deliver(wire, output, result);
-        return result;
-      }};
-}
-
-Shapes with_rows(const at::Tensor& tensor, const Counts& rows) {
-  Shapes shapes(rows.size(), tensor.sizes().vec());
-  for (std::size_t i = 0; i < rows.size(); ++i) shapes[i][0] = rows[i];
-  return shapes;
-}
-
-void check_expected_rows(const Arguments& arguments, const at::Tensor& tensor, const Counts& sent,
-                         const Counts& expected) {
-  const int rank = arguments.group().rank;
-  if (expected.size() != sent.size() || std::ranges::min(expected) < 0)
-    arguments.shapes(with_rows(tensor, expected));
-  if (expected[rank] != sent[rank]) {
-    arguments.refuse(fmt::format("this rank sends itself {} rows, but `recv_sizes` expects {}",
-                                 sent[rank], expected[rank]));
-  }
-}
-
-/// `sent` and `received` count the rows of `tensor` and of `result`.
-void all_to_all_rows(Wire& wire, const at::Tensor& tensor, Counts sent, const at::Tensor& result,
-                     Counts received) {
-  const std::int64_t row = numel_of(tensor.sizes().slice(1)) * tensor.element_size();
-  for (std::int64_t& count : sent) count *= row;
-  for (std::int64_t& count : received) count *= row;
-  const at::Tensor output = fit_output(result);
-  wire.run({.kind = Kind::kAllToAll,
-            .input = fit_input(tensor, output),
-            .output = output,
-            .send_counts = std::move(sent),
-            .recv_counts = std::move(received)});
-  deliver(wire, output, result);
-}
-
-Shape concatenated(const Shapes& shapes) {
-  Shape whole = shapes[0];
-  for (std::size_t i = 1; i < shapes.size(); ++i) whole[0] += shapes[i][0];
-  return whole;
-}
-
 // These take shapes of any kind, `given` or not. Where the caller has given the shapes and the
 // outputs, as torch() always does, the operations below go round them, unless they are checking.
 
@@ -407,15 +187,6 @@ at::Tensor scatter_any(Wire& wire, const Tensors& outgoing, const Shapes& given,
   scatter_counted(wire, outgoing, byte_counts(shapes, arrived.element_size()), root, arrived);
   expect_shapes(wire, Operation::kScatter, given, shapes);
   return into(wire, Operation::kScatter, arrived, out);
-}
-
-Tensors all_to_all_any(Wire& wire, const Tensors& tensors, const Shapes& given,
-                       const Tensors& out) {
-  const Shapes shapes =
-      given.empty() || wire.checking() ? trade_shapes(wire, tensors, false) : given;
-  Tensors arrived = all_to_all_listed(wire, tensors, shapes, out);
-  expect_shapes(wire, Operation::kAllToAll, given, shapes);
-  return into(wire, Operation::kAllToAll, std::move(arrived), out);
 }
 
 }  // namespace
@@ -492,64 +263,6 @@ Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
   }
   return {std::move(arguments.call), [=](Wire& wire) -> Result {
             return scatter_any(wire, outgoing, options.shapes, from, options.out);
-          }};
-}
-
-Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOptions& options) {
-  Arguments arguments(group, Operation::kAllToAll, options.timeout);
-  arguments.sends_to_each(tensors);
-  arguments.call.argument = Tensors();  // That it is a list is all that `sent` does not say.
-  check_list_result(arguments, options.shapes, options.out, tensors[0]);
-  check_own_shape(arguments, options.shapes, group.rank, tensors[group.rank]);
-  if (!tensors[0].is_cpu() && group.size() > 1 && !options.shapes.empty() && !options.out.empty()) {
-    return {std::move(arguments.call),
-            [tensors = tensors, out = options.out](Wire& wire) -> Result {
-              if (wire.checking()) return all_to_all_any(wire, tensors, shapes_of(out), out);
-              all_to_all_into(wire, tensors, out);
-              return out;
-            }};
-  }
-  return {std::move(arguments.call), [=](Wire& wire) -> Result {
-            return all_to_all_any(wire, tensors, options.shapes, options.out);
-          }};
-}
-
-Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAllOptions& options) {
-  Arguments arguments(group, Operation::kAllToAll, options.timeout);
-  arguments.sends(tensor);
-  // Equal shares out, with nothing said about the way in, are equal shares in.
-  const bool even = options.send_sizes.empty() && options.recv_sizes.empty();
-  if (even && !tensor.is_cpu()) return all_to_all_evenly(arguments, tensor, options.out);
-  Counts sent =
-      arguments.shares("`send_sizes`", options.send_sizes, tensor, arguments.dim(0, tensor));
-  Counts expected = even ? sent : options.recv_sizes;
-  if (!expected.empty()) check_expected_rows(arguments, tensor, sent, expected);
-  if (options.out.defined()) {
-    if (expected.empty()) arguments.check_tensor(options.out);
-    c10::DimVector shape(expected.empty() ? options.out.sizes() : tensor.sizes());
-    if (!expected.empty()) shape[0] = std::reduce(expected.begin(), expected.end());
-    arguments.output(options.out, shape, tensor);
-  }
-  if (even) arguments.call.uniform.push_back(tensor);
-  if (!even) arguments.call.detail = expected.empty() ? "with send_sizes" : "with recv_sizes";
-  return {std::move(arguments.call),
-          [tensor = tensor, sent = std::move(sent), expected = std::move(expected),
-           out = options.out](Wire& wire) -> Result {
-            if (!expected.empty() && out.defined() && !wire.checking()) {
-              all_to_all_rows(wire, tensor, sent, out, expected);
-              return out;
-            }
-            const Shapes given = with_rows(tensor, expected);
-            const Shapes shapes = given.empty() || wire.checking()
-                                      ? trade_shapes(wire, tensor.split_with_sizes(sent), true)
-                                      : given;
-            Counts received;
-            for (const Shape& shape : shapes) received.push_back(shape[0]);
-            const at::Tensor arrived =
-                landing(wire, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
-            all_to_all_rows(wire, tensor, sent, arrived, received);
-            expect_shapes(wire, Operation::kAllToAll, given, shapes);
-            return into(wire, Operation::kAllToAll, arrived, out);
           }};
 }
 

@@ -121,7 +121,7 @@ class Channels {
 
   [[noreturn]] void refuse(Operation operation);
   std::vector<std::shared_ptr<WorkQueue>> queues();
-  Failure explain(Record& call, const std::exception& cause);
+  Failure explain(Record& call, const std::exception& given);
   /// These return whether it was the group's first failure. The first does not block.
   bool mark_failed(Failure failure, bool observed);
   bool note(const Failure& failure, bool observed);

@@ -5,7 +5,6 @@
 #include <ranges>
 #include <utility>
 
-#include <ATen/ops/scalar_tensor.h>
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/version.h>
@@ -17,6 +16,7 @@
 #include "rankmesh/comm/runtime/any_source.h"
 #include "rankmesh/comm/runtime/suspension.h"
 #include "rankmesh/comm/torch/gloo_likeness.h"
+#include "rankmesh/comm/torch/options.h"
 #include "rankmesh/comm/torch/tasks.h"
 #include "rankmesh/comm/torch/work.h"
 #include "rankmesh/control/failure.h"
@@ -27,12 +27,6 @@ namespace {
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using TensorLists = std::vector<Tensors>;
 using Tasks = std::vector<Task>;
-
-constexpr const char* kUseRegroup = "use the collection's regroup() or shrink()";
-
-[[noreturn]] void refuse_feature(const char* feature, const char* instead) {
-  throw ArgumentError(fmt::format("rankmesh's groups do not support {}; {}", feature, instead));
-}
 
 c10d::OpType op_type_of(Operation operation) {
   using enum c10d::OpType;
@@ -56,40 +50,6 @@ c10d::OpType op_type_of(Operation operation) {
   // clang-format on
 }
 
-/// Every call's options pass through here, so it also refuses those that nothing would apply.
-template <typename Options>
-std::optional<Duration> timeout_of(const Options& options) {
-  if constexpr (requires { options.config->empty(); }) {
-    if (options.config && !options.config->empty()) {
-      throw ArgumentError(
-          "a call's `config` is not supported; give the group NCCL's options in the spec instead");
-    }
-  }
-  if constexpr (requires { options.sparseIndices; }) {
-    if (options.sparseIndices) throw ArgumentError("an all-reduce takes no `sparseIndices`");
-  }
-  if constexpr (requires { options.enable_reconfigure; }) {
-    if (options.enable_reconfigure) refuse_feature("enable_reconfigure", kUseRegroup);
-  }
-  return options.timeout > Duration::zero() ? std::optional(std::min(options.timeout, kMaxTimeout))
-                                            : std::nullopt;
-}
-
-template <typename Options>
-torch_tasks::Reducing reducing_of(const Options& options) {
-  constexpr std::array kOps = {ReduceOp::kSum,   ReduceOp::kAvg,   ReduceOp::kProduct,
-                               ReduceOp::kMin,   ReduceOp::kMax,   ReduceOp::kBitAnd,
-                               ReduceOp::kBitOr, ReduceOp::kBitXor};
-  const c10d::ReduceOp& op = options.reduceOp;
-  if (op.op_ < kOps.size()) return {{kOps[op.op_], timeout_of(options)}};
-  if (op.op_ != c10d::ReduceOp::PREMUL_SUM || !op.supplement_)
-    throw ArgumentError("the reduction is unknown, or is PREMUL_SUM without a factor");
-  const auto& given = static_cast<const c10d::NCCLPreMulSumSupplement&>(*op.supplement_);
-  return {{ReduceOp::kSum, timeout_of(options)},
-          given.tensor_factor.defined() ? given.tensor_factor
-                                        : at::scalar_tensor(given.double_factor, at::kDouble)};
-}
-
 /// c10d takes lists where it means one item.
 template <typename T>
 const T& only(const std::vector<T>& items) {
@@ -106,10 +66,6 @@ Tasks pairwise(const Tensors& outputs, const Tensors& inputs, const Make& make) 
   Tasks tasks;
   std::ranges::transform(outputs, inputs, std::back_inserter(tasks), make);
   return tasks;
-}
-
-int root_of(std::int64_t rank) {
-  return static_cast<int>(std::clamp<std::int64_t>(rank, -1, kMaxWorldSize));
 }
 
 std::span<Task> tasks_of(Task& task) {

@@ -1,0 +1,179 @@
+// The all-to-all of a list, and of one tensor's rows.
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/ops.h"
+#include "rankmesh/comm/ops/shapes.h"
+
+namespace rankmesh::detail::ops {
+namespace {
+
+using Kind = Primitive::Kind;
+
+Shapes trade_shapes(Wire& wire, const Tensors& outgoing, bool rows) {
+  Messages messages;
+  for (const at::Tensor& tensor : outgoing) messages.push_back(encode(TensorMeta::of(tensor)));
+  return shapes_in(wire, Operation::kAllToAll, all_to_all_messages(wire, messages), rows);
+}
+
+void all_to_all_flat(Wire& wire, const at::Tensor& input, const Shapes& outgoing,
+                     const at::Tensor& output, const Shapes& incoming) {
+  wire.run({.kind = Kind::kAllToAll,
+            .input = input,
+            .output = output,
+            .send_counts = byte_counts(outgoing, input.element_size()),
+            .recv_counts = byte_counts(incoming, input.element_size())});
+}
+
+/// For several members on a device, where a backend takes the lists as they are.
+void all_to_all_into(Wire& wire, const Tensors& tensors, const Tensors& results) {
+  if (std::ranges::all_of(results, is_fit)) {
+    return wire.run(
+        {.kind = Kind::kAllToAll, .pieces = fit_inputs(tensors, results), .arriving = results});
+  }
+  const Tensors buffers = fit_outputs(results);
+  all_to_all_into(wire, tensors, buffers);
+  deliver_each(wire, buffers, results);
+}
+
+Tensors all_to_all_listed(Wire& wire, const Tensors& tensors, const Shapes& incoming,
+                          const Tensors& out) {
+  if (tensors[0].is_cpu() || wire.group().size() == 1) {
+    const at::Tensor room = room_for(incoming, tensors[0]);
+    all_to_all_flat(wire, flat_input(tensors), shapes_of(tensors), room, incoming);
+    return unflatten(room, incoming);
+  }
+  Tensors results = landings(wire, incoming, tensors[0], out);
+  all_to_all_into(wire, tensors, results);
+  return results;
+}
+
+/// On a device, where the primitive needs no counts.
+Task all_to_all_evenly(Arguments& arguments, const at::Tensor& tensor, const at::Tensor& out) {
+  std::ignore = arguments.equal_share("`send_sizes`", tensor, arguments.dim(0, tensor));
+  at::Tensor result = arguments.output(out, tensor.sizes(), tensor);
+  arguments.call.uniform.push_back(tensor);
+  return {
+      std::move(arguments.call),
+      [tensor = tensor, result = std::move(result)](Wire& wire) -> Result {
+        const at::Tensor output = fit_output(result);
+        wire.run({.kind = Kind::kAllToAll, .input = fit_input(tensor, output), .output = output});
+        deliver(wire, output, result);
+        return result;
+      }};
+}
+
+Shapes with_rows(const at::Tensor& tensor, const Counts& rows) {
+  Shapes shapes(rows.size(), tensor.sizes().vec());
+  for (std::size_t i = 0; i < rows.size(); ++i) shapes[i][0] = rows[i];
+  return shapes;
+}
+
+void check_expected_rows(const Arguments& arguments, const at::Tensor& tensor, const Counts& sent,
+                         const Counts& expected) {
+  const int rank = arguments.group().rank;
+  if (expected.size() != sent.size() || std::ranges::min(expected) < 0)
+    arguments.shapes(with_rows(tensor, expected));
+  if (expected[rank] != sent[rank]) {
+    arguments.refuse(fmt::format("this rank sends itself {} rows, but `recv_sizes` expects {}",
+                                 sent[rank], expected[rank]));
+  }
+}
+
+/// `sent` and `received` count the rows of `tensor` and of `result`.
+void all_to_all_rows(Wire& wire, const at::Tensor& tensor, Counts sent, const at::Tensor& result,
+                     Counts received) {
+  const std::int64_t row = numel_of(tensor.sizes().slice(1)) * tensor.element_size();
+  for (std::int64_t& count : sent) count *= row;
+  for (std::int64_t& count : received) count *= row;
+  const at::Tensor output = fit_output(result);
+  wire.run({.kind = Kind::kAllToAll,
+            .input = fit_input(tensor, output),
+            .output = output,
+            .send_counts = std::move(sent),
+            .recv_counts = std::move(received)});
+  deliver(wire, output, result);
+}
+
+Shape concatenated(const Shapes& shapes) {
+  Shape whole = shapes[0];
+  for (std::size_t i = 1; i < shapes.size(); ++i) whole[0] += shapes[i][0];
+  return whole;
+}
+
+/// For shapes of any kind, `given` or not. Calls with given shapes and outputs go round it.
+Tensors all_to_all_any(Wire& wire, const Tensors& tensors, const Shapes& given,
+                       const Tensors& out) {
+  const Shapes shapes =
+      given.empty() || wire.checking() ? trade_shapes(wire, tensors, false) : given;
+  Tensors arrived = all_to_all_listed(wire, tensors, shapes, out);
+  expect_shapes(wire, Operation::kAllToAll, given, shapes);
+  return into(wire, Operation::kAllToAll, std::move(arrived), out);
+}
+
+}  // namespace
+
+Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOptions& options) {
+  Arguments arguments(group, Operation::kAllToAll, options.timeout);
+  arguments.sends_to_each(tensors);
+  arguments.call.argument = Tensors();  // That it is a list is all that `sent` does not say.
+  check_list_result(arguments, options.shapes, options.out, tensors[0]);
+  check_own_shape(arguments, options.shapes, group.rank, tensors[group.rank]);
+  if (!tensors[0].is_cpu() && group.size() > 1 && !options.shapes.empty() && !options.out.empty()) {
+    return {std::move(arguments.call),
+            [tensors = tensors, out = options.out](Wire& wire) -> Result {
+              if (wire.checking()) return all_to_all_any(wire, tensors, shapes_of(out), out);
+              all_to_all_into(wire, tensors, out);
+              return out;
+            }};
+  }
+  return {std::move(arguments.call), [=](Wire& wire) -> Result {
+            return all_to_all_any(wire, tensors, options.shapes, options.out);
+          }};
+}
+
+Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAllOptions& options) {
+  Arguments arguments(group, Operation::kAllToAll, options.timeout);
+  arguments.sends(tensor);
+  // Equal shares out, with nothing said about the way in, are equal shares in.
+  const bool even = options.send_sizes.empty() && options.recv_sizes.empty();
+  if (even && !tensor.is_cpu()) return all_to_all_evenly(arguments, tensor, options.out);
+  Counts sent =
+      arguments.shares("`send_sizes`", options.send_sizes, tensor, arguments.dim(0, tensor));
+  Counts expected = even ? sent : options.recv_sizes;
+  if (!expected.empty()) check_expected_rows(arguments, tensor, sent, expected);
+  if (options.out.defined()) {
+    if (expected.empty()) arguments.check_tensor(options.out);
+    c10::DimVector shape(expected.empty() ? options.out.sizes() : tensor.sizes());
+    if (!expected.empty()) shape[0] = std::reduce(expected.begin(), expected.end());
+    arguments.output(options.out, shape, tensor);
+  }
+  if (even) arguments.call.uniform.push_back(tensor);
+  if (!even) arguments.call.detail = expected.empty() ? "with send_sizes" : "with recv_sizes";
+  return {std::move(arguments.call),
+          [tensor = tensor, sent = std::move(sent), expected = std::move(expected),
+           out = options.out](Wire& wire) -> Result {
+            if (!expected.empty() && out.defined() && !wire.checking()) {
+              all_to_all_rows(wire, tensor, sent, out, expected);
+              return out;
+            }
+            const Shapes given = with_rows(tensor, expected);
+            const Shapes shapes = given.empty() || wire.checking()
+                                      ? trade_shapes(wire, tensor.split_with_sizes(sent), true)
+                                      : given;
+            Counts received;
+            for (const Shape& shape : shapes) received.push_back(shape[0]);
+            const at::Tensor arrived =
+                landing(wire, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
+            all_to_all_rows(wire, tensor, sent, arrived, received);
+            expect_shapes(wire, Operation::kAllToAll, given, shapes);
+            return into(wire, Operation::kAllToAll, arrived, out);
+          }};
+}
+
+}  // namespace rankmesh::detail::ops

@@ -1,0 +1,126 @@
+#include "rankmesh/comm/ops/shapes.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/ops/layout.h"
+
+namespace rankmesh::detail::ops {
+
+Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages, bool rows) {
+  const auto without_free_sizes = [&](TensorMeta meta) {
+    rows && !meta.shape.empty() ? void(meta.shape[0] = 0) : meta.shape.clear();
+    return meta;
+  };
+  const auto first = decode<TensorMeta>(messages[0]);
+  Shapes shapes;
+  for (const std::string& message : messages) {
+    auto meta = decode<TensorMeta>(message);
+    if (without_free_sizes(meta) != without_free_sizes(first)) {
+      const GroupInfo& group = wire.group();
+      throw MismatchError(fmt::format("{}: {} sends {}, but {} sends {}; only {} may differ",
+                                      group.context(operation), group.describe(0), first.describe(),
+                                      group.describe(static_cast<int>(shapes.size())),
+                                      meta.describe(), rows ? "the number of rows" : "the shapes"));
+    }
+    shapes.push_back(std::move(meta.shape));
+  }
+  return shapes;
+}
+
+void expect(const Wire& wire, Operation operation, const std::string& expected,
+            const std::string& arrived) {
+  if (expected == arrived) return;
+  throw MismatchError(fmt::format("{}: expected {}, but {} arrived",
+                                  wire.group().context(operation), expected, arrived));
+}
+
+void expect_shapes(const Wire& wire, Operation operation, const Shapes& given,
+                   const Shapes& arrived) {
+  if (given.empty() || given == arrived) return;
+  expect(wire, operation, fmt::format("the shapes {}", given), fmt::format("{}", arrived));
+}
+
+at::Tensor into(Wire& wire, Operation operation, const at::Tensor& arrived, const at::Tensor& out) {
+  if (!out.defined() || out.is_same(arrived)) return arrived;
+  expect(wire, operation, TensorMeta::of(out).describe() + " for `out`",
+         TensorMeta::of(arrived).describe() + " for `out`");
+  deliver(wire, flat_input(arrived), out);
+  return out;
+}
+
+Tensors into(Wire& wire, Operation operation, Tensors arrived, const Tensors& out) {
+  for (std::size_t i = 0; i < out.size(); ++i)
+    arrived[i] = into(wire, operation, arrived[i], out[i]);
+  return arrived;
+}
+
+at::Tensor landing(const Wire& wire, const TensorMeta& meta, const at::Tensor& out) {
+  return out.defined() && TensorMeta::of(out) == meta ? out : meta.allocate(wire.group().device);
+}
+
+Tensors fit_outputs(const Tensors& tensors) {
+  Tensors buffers(tensors.size());
+  std::ranges::transform(tensors, buffers.begin(), fit_output);
+  return buffers;
+}
+
+Tensors fit_inputs(const Tensors& tensors, at::TensorList outputs) {
+  Tensors buffers(tensors.size());
+  std::ranges::transform(tensors, buffers.begin(),
+                         [&](const at::Tensor& tensor) { return fit_input(tensor, outputs); });
+  return buffers;
+}
+
+void deliver_each(Wire& wire, const Tensors& buffers, const Tensors& tensors) {
+  for (std::size_t i = 0; i < tensors.size(); ++i) deliver(wire, buffers[i], tensors[i]);
+}
+
+Tensors landings(const Wire& wire, const Shapes& shapes, const at::Tensor& like,
+                 const Tensors& out) {
+  Tensors tensors(shapes.size());
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    tensors[i] = landing(wire, {like.scalar_type(), !like.is_cpu(), shapes[i]},
+                         out.empty() ? at::Tensor() : out[i]);
+  }
+  return tensors;
+}
+
+Counts byte_counts(const Shapes& shapes, std::int64_t element_size) {
+  Counts counts;
+  for (const Shape& shape : shapes) counts.push_back(numel_of(shape) * element_size);
+  return counts;
+}
+
+at::Tensor room_for(const Shapes& shapes, const at::Tensor& like) {
+  const Counts counts = byte_counts(shapes, 1);
+  return at::empty({std::reduce(counts.begin(), counts.end())}, like.options());
+}
+
+void check_list_result(Arguments& arguments, const Shapes& shapes, const Tensors& out,
+                       const at::Tensor& like) {
+  if (!shapes.empty()) {
+    arguments.shapes(shapes);
+    arguments.call.detail = "shapes given";
+  }
+  if (!out.empty()) arguments.one_per_member("`out`", out.size());
+  arguments.call.written.reserve(out.size());
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    if (shapes.empty() || !out[i].defined()) arguments.check_tensor(out[i]);
+    arguments.output(out[i], shapes.empty() ? out[i].sizes() : shapes[i], like);
+  }
+}
+
+void check_own_shape(const Arguments& arguments, const Shapes& given, int member,
+                     const at::Tensor& tensor) {
+  if (given.empty() || tensor.sizes() == given[member]) return;
+  arguments.refuse(fmt::format("`shapes` gives member {} the shape {}, but its tensor has {}",
+                               member, given[member], tensor.sizes().vec()));
+}
+
+}  // namespace rankmesh::detail::ops

@@ -1,0 +1,59 @@
+// What the collectives in which shapes may differ between members have in common. Unless the caller
+// gives the shapes, they travel over the CPU first, and always to everyone, so that all members
+// reach the same verdict.
+
+#pragma once
+
+#include "rankmesh/comm/ops/arguments.h"
+#include "rankmesh/comm/ops/messages.h"
+#include "rankmesh/comm/ops/tensor_meta.h"
+
+namespace rankmesh::detail::ops {
+
+using Shapes = std::vector<Shape>;
+using Counts = std::vector<std::int64_t>;
+
+/// The shapes of the members' tensors, which must agree in dtype and device and, with `rows`, in
+/// every dimension but the first.
+Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages,
+                 bool rows = false);
+
+/// What this rank alone expected turned out wrong. It is said after the data has moved, so that the
+/// other members finish and the group stays in step.
+void expect(const Wire& wire, Operation operation, const std::string& expected,
+            const std::string& arrived);
+
+void expect_shapes(const Wire& wire, Operation operation, const Shapes& given,
+                   const Shapes& arrived);
+
+/// The result of a call: `arrived` itself, or the caller's `out` filled with it.
+at::Tensor into(Wire& wire, Operation operation, const at::Tensor& arrived, const at::Tensor& out);
+
+Tensors into(Wire& wire, Operation operation, Tensors arrived, const Tensors& out);
+
+/// Where a result of this kind is received: in `out`, if that fits it.
+at::Tensor landing(const Wire& wire, const TensorMeta& meta, const at::Tensor& out);
+
+Tensors fit_outputs(const Tensors& tensors);
+
+Tensors fit_inputs(const Tensors& tensors, at::TensorList outputs);
+
+void deliver_each(Wire& wire, const Tensors& buffers, const Tensors& tensors);
+
+/// Where a list of results is received.
+Tensors landings(const Wire& wire, const Shapes& shapes, const at::Tensor& like,
+                 const Tensors& out);
+
+Counts byte_counts(const Shapes& shapes, std::int64_t element_size);
+
+/// Room for tensors of these shapes, end to end.
+at::Tensor room_for(const Shapes& shapes, const at::Tensor& like);
+
+/// Checks the options of a call that returns a list.
+void check_list_result(Arguments& arguments, const Shapes& shapes, const Tensors& out,
+                       const at::Tensor& like);
+
+void check_own_shape(const Arguments& arguments, const Shapes& given, int member,
+                     const at::Tensor& tensor);
+
+}  // namespace rankmesh::detail::ops
