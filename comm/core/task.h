@@ -63,8 +63,8 @@ class Wire {
   DeviceSteps* device_;
 };
 
-/// A call and how to carry it out. The algorithm returns the call's result, whose tensors may be
-/// filled later by the steps that it left with the wire.
+/// A call and how to carry it out. The algorithm runs once, and returns its result, whose tensors
+/// may be filled later by the steps that it left with the wire.
 struct Task {
   Call call;
   std::function<Result(Wire&)> algorithm;

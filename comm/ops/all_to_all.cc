@@ -31,13 +31,14 @@ void all_to_all_flat(Wire& wire, const at::Tensor& input, const Shapes& outgoing
 }
 
 /// For several members on a device, where a backend takes the lists as they are.
-void all_to_all_into(Wire& wire, const Tensors& tensors, const Tensors& results) {
+void all_to_all_into(Wire& wire, Tensors tensors, const Tensors& results) {
   if (std::ranges::all_of(results, is_fit)) {
-    return wire.run(
-        {.kind = Kind::kAllToAll, .pieces = fit_inputs(tensors, results), .arriving = results});
+    return wire.run({.kind = Kind::kAllToAll,
+                     .pieces = fit_inputs(std::move(tensors), results),
+                     .arriving = results});
   }
   const Tensors buffers = fit_outputs(results);
-  all_to_all_into(wire, tensors, buffers);
+  all_to_all_into(wire, std::move(tensors), buffers);
   deliver_each(wire, buffers, results);
 }
 
@@ -126,10 +127,10 @@ Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOpti
   check_own_shape(arguments, options.shapes, group.rank, tensors[group.rank]);
   if (!tensors[0].is_cpu() && group.size() > 1 && !options.shapes.empty() && !options.out.empty()) {
     return {std::move(arguments.call),
-            [tensors = tensors, out = options.out](Wire& wire) -> Result {
+            [tensors = tensors, out = options.out](Wire& wire) mutable -> Result {
               if (wire.checking()) return all_to_all_any(wire, tensors, shapes_of(out), out);
-              all_to_all_into(wire, tensors, out);
-              return out;
+              all_to_all_into(wire, std::move(tensors), out);
+              return std::move(out);
             }};
   }
   return {std::move(arguments.call), [=](Wire& wire) -> Result {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
@@ -24,6 +25,14 @@ std::int64_t extent(const at::Tensor& tensor) {
   for (std::int64_t dim = 0; dim < tensor.dim(); ++dim)
     last += (tensor.size(dim) - 1) * tensor.stride(dim);
   return last + 1;
+}
+
+/// The address of the first element, and that of one past the last.
+using Span = std::pair<std::uintptr_t, std::uintptr_t>;
+
+Span span_of(const at::Tensor& tensor) {
+  const auto start = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
+  return {start, start + (extent(tensor) * tensor.itemsize())};
 }
 
 }  // namespace
@@ -83,10 +92,6 @@ bool overlaps_itself(const at::Tensor& tensor) {
 
 bool may_overlap(const at::Tensor& first, const at::Tensor& second) {
   if (first.numel() == 0 || second.numel() == 0) return false;
-  const auto span_of = [](const at::Tensor& tensor) {
-    const auto start = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
-    return std::pair(start, start + (extent(tensor) * tensor.itemsize()));
-  };
   const auto [first_start, first_end] = span_of(first);
   const auto [second_start, second_end] = span_of(second);
   return first_start < second_end && second_start < first_end && first.device() == second.device();
@@ -111,11 +116,36 @@ at::Tensor fit_input(const at::Tensor& tensor, at::TensorList outputs) {
   return is_fit(tensor) && std::ranges::none_of(outputs, overlaps) ? tensor : flat_copy(tensor);
 }
 
+// Both lists have a tensor for each member, so comparing every pair would be slow in a large group.
+Tensors fit_inputs(Tensors tensors, at::TensorList outputs) {
+  constexpr std::size_t kUsualMembers = 16;
+  c10::SmallVector<Span, kUsualMembers> written;
+  for (const at::Tensor& output : outputs) {
+    if (output.numel() > 0) written.push_back(span_of(output));
+  }
+  std::ranges::sort(written);
+  // Each span is given the furthest end of those up to it.
+  for (std::size_t i = 1; i < written.size(); ++i)
+    written[i].second = std::max(written[i].second, written[i - 1].second);
+  for (at::Tensor& tensor : tensors) {
+    const auto [start, end] = span_of(tensor);
+    const auto* beyond = std::ranges::lower_bound(written, end, {}, &Span::first);
+    const bool overlaps = beyond != written.begin() && start < std::prev(beyond)->second;
+    if (overlaps || !is_fit(tensor)) tensor = flat_copy(tensor);
+  }
+  return tensors;
+}
+
 at::Tensor flat_input(const Tensors& tensors) {
   Tensors parts;
   parts.reserve(tensors.size());
-  for (const at::Tensor& tensor : tensors) parts.push_back(bytes_of(flat_input(tensor)));
-  return at::cat(parts).view(tensors.front().scalar_type());
+  // torch cannot concatenate every dtype, and a view of each tensor's bytes takes time.
+  const at::ScalarType dtype = tensors.front().scalar_type();
+  const bool is_usual = dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
+  for (const at::Tensor& tensor : tensors)
+    parts.push_back(flat_view(flat_input(tensor), is_usual ? dtype : at::kByte));
+  const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+  return flat_view(at::cat(parts), dtype);
 }
 
 at::Tensor flat_output(const at::Tensor& tensor) {

@@ -34,6 +34,7 @@ at::Tensor flat_output(const at::Tensor& tensor);
 at::Tensor fit_input(const at::Tensor& tensor);
 /// The same, but never in memory that the backend is about to write as one of the `outputs`.
 at::Tensor fit_input(const at::Tensor& tensor, at::TensorList outputs);
+Tensors fit_inputs(Tensors tensors, at::TensorList outputs);
 at::Tensor fit_output(const at::Tensor& tensor);
 
 /// Once the wire has filled `flat`, makes its values those of `tensor`.

@@ -70,13 +70,6 @@ Tensors fit_outputs(const Tensors& tensors) {
   return buffers;
 }
 
-Tensors fit_inputs(const Tensors& tensors, at::TensorList outputs) {
-  Tensors buffers(tensors.size());
-  std::ranges::transform(tensors, buffers.begin(),
-                         [&](const at::Tensor& tensor) { return fit_input(tensor, outputs); });
-  return buffers;
-}
-
 void deliver_each(Wire& wire, const Tensors& buffers, const Tensors& tensors) {
   for (std::size_t i = 0; i < tensors.size(); ++i) deliver(wire, buffers[i], tensors[i]);
 }

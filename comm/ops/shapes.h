@@ -36,8 +36,6 @@ at::Tensor landing(const Wire& wire, const TensorMeta& meta, const at::Tensor& o
 
 Tensors fit_outputs(const Tensors& tensors);
 
-Tensors fit_inputs(const Tensors& tensors, at::TensorList outputs);
-
 void deliver_each(Wire& wire, const Tensors& buffers, const Tensors& tensors);
 
 /// Where a list of results is received.

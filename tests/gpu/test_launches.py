@@ -1,6 +1,7 @@
 """How calls reach the GPU: on which stream, in how many launches, and with how many copies."""
 
 import contextlib
+import itertools
 import time
 
 import pytest
@@ -97,6 +98,19 @@ def test_a_list_is_reduced_and_scattered_wherever_the_output_lies():
                 dist.reduce_scatter(out, shares, op, pgs.dp.torch())
                 assert out.tolist() == [total << rank] * sizes[rank], (dtype, name)
                 assert name != "apart" or shares[2].tolist() == [4 << rank] * 3
+
+    on_mesh(3, body)
+
+
+def test_the_lists_of_an_all_to_all_may_overlap_in_any_order():
+    def body(pgs):
+        rank, sent = pgs.rank(), [(4, 6), (8, 10), (0, 2)]
+        for received in itertools.permutations([(1, 3), (5, 7), (10, 12)]):
+            memory = torch.arange(12.0, device="cuda") + 100 * rank
+            outputs, inputs = ([memory[a:b] for a, b in each] for each in (received, sent))
+            dist.all_to_all(outputs, inputs, pgs.dp.torch())
+            expected = [[100 * peer + i for i in range(*sent[rank])] for peer in range(3)]
+            assert [output.tolist() for output in outputs] == expected
 
     on_mesh(3, body)
 
