@@ -39,6 +39,8 @@ target_include_directories(rankmesh SYSTEM PUBLIC "$<BUILD_INTERFACE:${library_i
 target_compile_definitions(rankmesh PUBLIC USE_DISTRIBUTED $<BUILD_INTERFACE:FMT_HEADER_ONLY>)
 target_link_libraries(rankmesh PUBLIC ${torch_libraries} pthread PRIVATE ${linked_libraries} dl)
 target_link_options(rankmesh PUBLIC LINKER:--allow-shlib-undefined)
+# This makes its calls to its own functions direct, and so a little faster.
+target_link_options(rankmesh PRIVATE LINKER:-Bsymbolic-functions)
 foreach(folder topology topology/axes topology/megatron topology/placement topology/presets
                topology/spec control comm comm/backends comm/backends/gloo comm/backends/shm
                comm/core comm/ops comm/rpc comm/runtime comm/runtime/verdict comm/torch groups
@@ -80,7 +82,7 @@ if(SKBUILD)
   Python_add_library(_native MODULE)
   add_unit(_native binding python/native/*.cc)
   add_unit(_native stack python/stack/*.cc)
-  target_compile_options(_native PRIVATE $<$<CONFIG:Release>:-O1> -fvisibility=hidden -Wno-deprecated-declarations)
+  target_compile_options(_native PRIVATE -fvisibility=hidden -Wno-deprecated-declarations)
   target_link_libraries(_native PRIVATE rankmesh "${torch_root}/lib/libtorch_python.so")
   if(cuda_libraries)
     target_include_directories(_native SYSTEM PRIVATE ${cuda_includes})

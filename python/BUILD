@@ -39,6 +39,8 @@ rankmesh_library(
 
 cc_binary(
     name = "_native.so",
+    # This makes its calls to its own functions direct, and so a little faster.
+    linkopts = ["-Wl,-Bsymbolic-functions"],
     linkshared = True,
     deps = [":binding"] + select({
         "//:with_mpi": ["//:mpi"],

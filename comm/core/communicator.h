@@ -26,6 +26,8 @@ class Work {
   virtual ~Work() = default;
   /// On the CPU, blocks until they are done; call it once. On a device, orders the current stream.
   virtual void wait(const Deadline& deadline) = 0;
+  /// The same on a device, for a caller that has already looked up the `current` stream.
+  virtual void order(c10::Stream /*current*/, const Deadline& deadline) { wait(deadline); }
   /// Whether work on a device has finished. Any thread may ask this and the next three.
   virtual bool done() { return false; }
   /// Whether the device has finished what was ahead of it.
@@ -46,6 +48,7 @@ class Work {
 /// Primitives on a device that make progress together.
 struct DeviceLaunch {
   std::span<const Primitive> primitives;
+  c10::Stream current;  ///< the caller's stream
   Deadline deadline;
   std::int64_t sequence = 0;  ///< of its first call, for the profiler
   bool in_stream = false;     ///< what follows on the current stream is to come after it

@@ -128,7 +128,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   arguments.call.dim = dim;
   arguments.call.detail = even ? describe_dim(dim) : fmt::format("dim {}, sizes {}", dim, shares);
   return {std::move(arguments.call),
-          [=, tensor = tensor, result = std::move(result)](Wire& wire) -> Result {
+          [=, tensor = tensor, result = std::move(result)](Wire& wire) mutable -> Result {
             if (!even) {
               reduce_uneven_shares(wire, reduction, tensor.split_with_sizes(shares, dim), result);
               return result;
@@ -138,7 +138,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
             if (!is_own_part(output, input, wire.group().rank)) input = fit_input(input, output);
             reduction.reduce_scatter(wire, input, output);
             deliver(wire, output, result);
-            return result;
+            return std::move(result);
           }};
 }
 
@@ -194,14 +194,14 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
   arguments.call.dim = dim;
   arguments.call.detail = describe_dim(dim);
   return {std::move(arguments.call),
-          [dim, tensor = tensor, result = std::move(result)](Wire& wire) -> Result {
+          [dim, tensor = tensor, result = std::move(result)](Wire& wire) mutable -> Result {
             const at::Tensor parts = parts_first(result, dim, wire.group().size());
             const at::Tensor output = fit_output(parts);
             at::Tensor input = fit_input(tensor);
             if (!is_own_part(input, output, wire.group().rank)) input = fit_input(input, output);
             wire.run({.kind = Kind::kAllGather, .input = std::move(input), .output = output});
             deliver(wire, output, parts);
-            return result;
+            return std::move(result);
           }};
 }
 

@@ -208,7 +208,7 @@ class DeviceCall final : public Completion {
     const std::shared_ptr<Communicator> communicator = channels_->communicator(true, part.link);
     blocks_host_ |= communicator->waits_block_host();
     const std::shared_ptr<Work>& work = works_.emplace_back(communicator->launch(
-        {part.primitives, deadline_, record_->sequence, in_stream_, record_->timed}));
+        {part.primitives, issuing_, deadline_, record_->sequence, in_stream_, record_->timed}));
     const auto hand_over = c10::make_scope_exit([&] {
       if (in_use_) in_use_->take(part);
       channels_->work().add(std::move(part.records), work, in_use_);
@@ -221,7 +221,7 @@ class DeviceCall final : public Completion {
 
   void order(SpentTensors& spent) {
     const c10::Stream waiting = current_stream(group().device);
-    for (const auto& work : works_) work->wait(deadline_);
+    for (const auto& work : works_) work->order(waiting, deadline_);
     if (local_work_) local_work_->block(waiting);
     // The allocator hands freed memory to the issuing stream at once. Unless that is the one that
     // has waited, the group keeps the tensors until the work is done.

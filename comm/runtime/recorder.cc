@@ -9,6 +9,8 @@
 namespace rankmesh::detail {
 namespace {
 
+constexpr std::size_t kCacheLine = 64;
+
 /// As this rank names it or, `at_peer`, as the others do.
 std::string stream_of(const Record& record, bool at_peer = false) {
   const GroupInfo& group = *record.group;
@@ -70,6 +72,9 @@ void Recorder::add(const std::shared_ptr<Record>& record) {
   if (ring_.size() == kTraceLength) {
     ledger_.add(*ring_.front());
     ring_.pop_front();
+    // The next call reads and frees this one, which has long left the processor's cache.
+    const auto* oldest = reinterpret_cast<const char*>(ring_.front().get());
+    for (std::size_t i = 0; i < sizeof(Record); i += kCacheLine) __builtin_prefetch(oldest + i, 1);
   }
   ring_.push_back(record);
 }

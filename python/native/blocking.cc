@@ -3,7 +3,7 @@
 #include <semaphore.h>
 #include <signal.h>
 
-#include <chrono>
+#include <ctime>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -23,10 +23,12 @@ class InterruptWatch {
   /// the last.
   bool arm(bool on_gpu) {
     if (PyThread_get_thread_ident() != main_thread_) return false;
-    // Asking takes a system call, which is a tenth of a launch. So launches in quick succession
-    // share the answer.
-    const auto now = on_gpu ? std::chrono::steady_clock::now() : asked_at_;
-    if (on_gpu && now - asked_at_ < std::chrono::milliseconds(1)) return is_armed_;
+    // Asking takes a system call, which is a tenth of a launch. So the launches within one tick of
+    // the kernel's clock share the answer.
+    timespec now{};
+    if (on_gpu) clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    if (on_gpu && now.tv_sec == asked_at_.tv_sec && now.tv_nsec == asked_at_.tv_nsec)
+      return is_armed_;
     asked_at_ = now;
     return is_armed_ = follow_pythons_handler();
   }
@@ -73,7 +75,7 @@ class InterruptWatch {
   std::uint64_t main_thread_ =
       py::module_::import("threading").attr("main_thread")().attr("ident").cast<std::uint64_t>();
   void (*pythons_handler_)(int) = nullptr;
-  std::chrono::steady_clock::time_point asked_at_;
+  timespec asked_at_{};
   bool is_armed_ = false;
   sem_t interrupts_{};
   std::mutex mutex_;

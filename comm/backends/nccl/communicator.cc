@@ -202,7 +202,8 @@ class NcclCommunicator final : public Communicator {
     // Nobody else has this communicator yet, so its kernel must be released from here.
     auto abort_if_thrown = c10::make_scope_exit([&] { abort(); });
     const std::stop_callback release(rendezvous.stop, [&] { abort(); });
-    const std::shared_ptr<Work> work = launch({transfers, rendezvous.deadline});
+    const std::shared_ptr<Work> work =
+        launch({transfers, launcher_->state()->stream, rendezvous.deadline});
     while (!work->done()) {
       if (const auto error = work->error()) throw PeerError(*error);
       if (rendezvous.deadline.expired()) throw timeout_error(rendezvous.deadline);

@@ -46,7 +46,7 @@ bool is_made_of_transfers(const Primitive& primitive) {
 
 std::shared_ptr<Work> NcclLauncher::launch(const DeviceLaunch& launch) try {
   const std::scoped_lock lock(state_->launching);
-  cudaStream_t current = c10::cuda::getCurrentCUDAStream(group_.device.index()).stream();
+  cudaStream_t current = c10::cuda::CUDAStream(launch.current).stream();
   cudaStream_t stream = launch.in_stream ? current : own_stream_;
   const bool captured = graphs_.note_if_capturing(current);
   if (is_first_use(launch.primitives) && !captured) make_room_for_nccl();

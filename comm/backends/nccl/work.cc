@@ -79,15 +79,17 @@ void NcclWork::end(cudaStream_t stream) const {
   check_cuda(cudaEventRecord(events_.after, stream));
 }
 
-void NcclWork::wait(const Deadline& /*deadline*/) {
-  const c10::cuda::CUDAStream current =
-      c10::cuda::getCurrentCUDAStream(state_->stream.device_index());
+void NcclWork::wait(const Deadline& deadline) {
+  order(c10::cuda::getCurrentCUDAStream(state_->stream.device_index()), deadline);
+}
+
+void NcclWork::order(c10::Stream current, const Deadline& /*deadline*/) {
   // The handle of a default stream means that of the current device.
   int device = 0;
   check_cuda(cudaGetDevice(&device));
   c10::cuda::OptionalCUDAGuard on_device;
   if (device != current.device_index()) on_device.set_index(current.device_index());
-  check_cuda(cudaStreamWaitEvent(current, events_.after, 0));
+  check_cuda(cudaStreamWaitEvent(c10::cuda::CUDAStream(current), events_.after, 0));
 }
 
 bool NcclWork::done() {

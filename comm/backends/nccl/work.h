@@ -69,6 +69,7 @@ class NcclWork final : public Work {
   void end(cudaStream_t stream) const;
 
   void wait(const Deadline& deadline) override;
+  void order(c10::Stream current, const Deadline& deadline) override;
   bool done() override;
   bool reached() override;
   std::optional<std::string> error() override { return state_->error(); }
