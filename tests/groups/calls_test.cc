@@ -101,9 +101,12 @@ TEST(RemoteCalls, ButOnlyUntilTheTimeout) {
 }
 
 TEST(RemoteCalls, AbortReleasesACaller) {
-  with_thread_ranks("world_size: 2", [](ProcessGroupCollection& pgs) {
-    const Pending<Value> waiting = pgs.dp().call_async(pgs.dp().next(), "never_served");
+  const SharedCounter aborted;
+  with_thread_ranks("world_size: 2", [&](ProcessGroupCollection& pgs) {
+    if (pgs.dp().rank() == 1) return aborted.wait_for(1);
+    const Pending<Value> waiting = pgs.dp().call_async(1, "never_served");
     pgs.dp().abort();
+    aborted.add();
     EXPECT_THAT([&] { waiting.wait(); }, Raises<AbortedError>("aborted"));
   });
 }

@@ -52,6 +52,8 @@ class Attendance {
     if (status.failure && status.failure->verdict.cause != Cause::kUnknown &&
         status.failed_groups.contains(call_.group))
       failed_in_it_.push_back(rank);
+    if (call_.kind == CallKind::kTransfer && !(job_.dead.empty() && job_.dead_or_closed.empty()))
+      note_other_transfers(rank, status);
     if (same != status.calls.end()) return note_present(rank, &*same, same->signature);
 
     const auto stream = status.streams.find(call_.peer_stream);
@@ -68,6 +70,16 @@ class Attendance {
       if (other.awaited) absent_holds_.push_back({rank, &other, false});
     }
     if (absent_holds_.size() == before) (status.failure ? gave_up_ : late_).push_back(rank);
+  }
+
+  /// A peer that loses another of its peers drops all its transfers in the group, even those that
+  /// both ends have entered. It may not yet have found out whom it has lost.
+  void note_other_transfers(GlobalRank rank, const RankStatus& status) {
+    for (const RankStatus::OpenCall& other : status.calls) {
+      if (other.kind == CallKind::kTransfer && other.group == call_.group && other.awaited &&
+          other.stream != call_.peer_stream)
+        queued_holds_.push_back({rank, &other, true});
+    }
   }
 
   void note_present(GlobalRank rank, const RankStatus::OpenCall* open,
