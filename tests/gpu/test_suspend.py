@@ -1,3 +1,4 @@
+import operator
 import os
 import threading
 import time
@@ -64,10 +65,16 @@ def test_a_hundred_cycles_leave_memory_threads_and_descriptors_flat(offload):
                 pgs.resume()
             return resources()
 
-        return cycles(2), cycles(100 if SIMULATED else 3)
+        before, after = cycles(2), cycles(100 if SIMULATED else 3)
+        # A rank that had to wait has asked the job why, over connections that last a moment.
+        give_up = time.monotonic() + 30
+        while any(map(operator.gt, after, before)):
+            assert time.monotonic() < give_up, (before, after)
+            after = resources()
+        # Closing opens such connections too.
+        pgs.world.cpu().barrier()
 
-    for before, after in on_mesh(4, body, tp=2):
-        assert all(a <= b for a, b in zip(after, before, strict=True)), (before, after)
+    on_mesh(4, body, tp=2)
 
 
 def test_only_calls_on_the_gpu_are_refused(offload):
