@@ -65,14 +65,14 @@ def test_a_hundred_cycles_leave_memory_threads_and_descriptors_flat(offload):
                 pgs.resume()
             return resources()
 
+        gather = pgs.world.cpu().all_gather_object
+        gather("its shadow is connected from here on")
         before, after = cycles(2), cycles(100 if SIMULATED else 3)
-        # A rank that had to wait has asked the job why, over connections that last a moment.
+        # A rank that has waited for long asks the job why, over connections that last a moment.
         give_up = time.monotonic() + 30
-        while any(map(operator.gt, after, before)):
+        while any(gather(any(map(operator.gt, after, before)))):
             assert time.monotonic() < give_up, (before, after)
             after = resources()
-        # Closing opens such connections too.
-        pgs.world.cpu().barrier()
 
     on_mesh(4, body, tp=2)
 
