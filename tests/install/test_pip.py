@@ -109,17 +109,18 @@ def test_a_git_url_on_the_newest_torch_without_conda(project):
 def test_a_wheel_for_the_oldest_python_needs_only_torch(project, torch):
     """The wheel is built from an sdist, without conda, in an environment that is then gone."""
     need_debians_packages()
-    python = environment("oldest_python") / "bin/python"
+    # From 2.15, torch needs Python 3.11, which is Debian 12's.
+    python = "/usr/bin/python3" if torch >= "2.15" else environment("oldest_python") / "bin/python"
     variables = without_conda(project) | {"PYTHON": str(python)}
     run(ROOT / "tools/build_wheels.sh", project, torch, env=variables)
-    (wheel,) = project.glob(f"rankmesh-*+torch{torch}-cp310-*manylinux*.whl")
+    (wheel,) = project.glob(f"rankmesh-*+torch{torch}-cp3*manylinux*.whl")
     programs = virtual_environment(python, project)
     run(programs / "pip", "install", "--no-compile", wheel, env=variables)
     check_package(programs, project, variables)
     check_what_differs_between_versions(programs, project, variables)
     check_nccl_is_built_in(programs, variables)
 
-    (command,) = project.glob("venv/lib/python3.10/site-packages/rankmesh/bin/rankmesh")
+    (command,) = project.glob("venv/lib/python3.*/site-packages/rankmesh/bin/rankmesh")
     loaded = run("ldd", command, env=variables).splitlines()
     bundled = [line for line in loaded if "libyaml-cpp" in line or "libsodium" in line]
     assert [str(project) in line for line in bundled] == [True, True]
