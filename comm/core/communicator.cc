@@ -12,7 +12,10 @@ std::shared_ptr<Work> Communicator::launch(const DeviceLaunch& launch) {
   std::vector<Primitive> flat(launch.primitives.begin(), launch.primitives.end());
   for (Primitive& primitive : flat) {
     primitive.flatten();
-    if (primitive.kind == Primitive::Kind::kBroadcast && !primitive.input.is_same(primitive.output))
+    // Only NCCL takes these two with an output that is not their input.
+    const bool is_in_place =
+        primitive.kind == Primitive::Kind::kBroadcast || primitive.kind == Primitive::Kind::kReduce;
+    if (is_in_place && !primitive.input.is_same(primitive.output))
       primitive.input = primitive.output.copy_(primitive.input);
   }
   std::shared_ptr<Work> work = start(flat, launch.deadline);

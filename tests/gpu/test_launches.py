@@ -7,7 +7,7 @@ import time
 import pytest
 import torch
 import torch.distributed as dist
-from gpu_ranks import SIMULATED, ledger
+from gpu_ranks import SIMULATED, ledger, on_ranks
 from support import beside_stock_torch, cost, counts_nccl, full, nccl_of, on_mesh
 from torch.distributed import _coalescing_manager as coalescing
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -100,6 +100,20 @@ def test_a_list_is_reduced_and_scattered_wherever_the_output_lies():
                 assert name != "apart" or shares[2].tolist() == [4 << rank] * 3
 
     on_mesh(3, body)
+
+
+def test_a_registered_backend_reduces_the_list_and_not_the_output():
+    def make(store, rank, size, _timeout):
+        return dist.ProcessGroupNCCL(store, rank, size, dist.ProcessGroupNCCL.Options())
+
+    def body(rank):
+        dist.Backend.register_backend("theirs", make, devices=["cuda"])
+        with rankmesh.init({"runtime": {"backend": "theirs"}}, device="cuda") as pgs:
+            shares, out = [full(1 + rank, 1), full(10 + rank, 1)], full(1000, 1)
+            dist.reduce_scatter(out, shares, group=pgs.dp.torch())
+            return out.item(), [share.item() for share in shares]
+
+    assert on_ranks(2, body, limit=40) == [(3, [1, 10]), (21, [2, 11])]
 
 
 def test_the_lists_of_an_all_to_all_may_overlap_in_any_order():
