@@ -24,6 +24,9 @@ from gpu_ranks import SIMULATED, on_ranks
 
 import rankmesh
 
+# Gives each call's "NAME/CONTENDER", its code, and the group that is `g` there.
+Contenders = Callable[[rankmesh.ProcessGroupCollection], Iterator[tuple[str, str, object]]]
+
 ELEMENTS = 256
 COUNTED_CALLS = 200
 
@@ -52,6 +55,11 @@ COLLECTIVES = {
         "all_to_all(parts, shapes=shapes, out=others)",
     ),
     "barrier": ("dist.barrier(device_ids=devices,", "barrier()"),
+}
+# What has to wait until the members have compared their calls.
+WAITS = {
+    "all_reduce and synchronize": "g.all_reduce_async(x).synchronize()",
+    "all_reduce and barrier": "g.all_reduce(x); g.barrier()",
 }
 TORCH_BATCH = """
 send = dist.P2POp(dist.isend, x, group=g, group_peer=peer)
@@ -96,23 +104,38 @@ def variables(rank: int) -> dict[str, Any]:
     }
 
 
+def _beside_torch(pgs: rankmesh.ProcessGroupCollection) -> Iterator[tuple[str, str, object]]:
+    for name, on_torch, on_group in statements():
+        yield f"{name}/torch", on_torch, dist.group.WORLD
+        yield f"{name}/torch()", on_torch, pgs.dp.torch()
+        yield f"{name}/Group", on_group, pgs.dp
+
+
+def _beside_no_comparing(pgs: rankmesh.ProcessGroupCollection) -> Iterator[tuple[str, str, object]]:
+    pgs.world._native._set_compares_calls(False)
+    chosen = ("send and receive", "all_reduce", "all_to_all, sizes", "barrier")
+    calls = {name: code for name, _, code in statements() if name in chosen}
+    for name, code in (calls | WAITS).items():
+        yield f"{name}/on", code, pgs.dp
+        yield f"{name}/off", code, pgs.world
+
+
 @contextlib.contextmanager
-def _connected_calls() -> Iterator[tuple[dict[str, Timer], Callable[[], None]]]:
+def _connected_calls(
+    contenders: Contenders,
+) -> Iterator[tuple[dict[str, Timer], Callable[[], None]]]:
     """Every call, by "NAME/CONTENDER", and what brings the two ranks and their GPUs to rest.
 
     Meanwhile simulated GPUs do nothing, so that only the host's code takes time.
     """
     dist.init_process_group("nccl")
     with rankmesh.init({"runtime": {"timeout": "30min"}}, device="cuda") as pgs:
-        shared, calls = variables(pgs.dp.rank()), {}
-        for name, on_torch, on_group in statements():
-            for contender, code, group in [
-                ("torch", on_torch, dist.group.WORLD),
-                ("torch()", on_torch, pgs.dp.torch()),
-                ("Group", on_group, pgs.dp),
-            ]:
-                # timeit would turn the garbage collector off.
-                calls[f"{name}/{contender}"] = Timer(code, gc.enable, globals=shared | {"g": group})
+        shared = variables(pgs.dp.rank())
+        # timeit would turn the garbage collector off.
+        calls = {
+            name: Timer(code, gc.enable, globals=shared | {"g": group})
+            for name, code, group in contenders(pgs)
+        }
 
         def rest() -> None:
             torch.cuda.synchronize()
@@ -130,23 +153,32 @@ def _connected_calls() -> Iterator[tuple[dict[str, Timer], Callable[[], None]]]:
     dist.destroy_process_group()
 
 
-def host_times(turns: int = 15) -> dict[str, list[float]]:
+def host_times(turns: int = 15, contenders: Contenders = _beside_torch) -> dict[str, list[float]]:
     """For each turn, the mean seconds until a call returns, on rank 0."""
-    # A real GPU's queue must not fill up. Simulated ones have none, and there one rank is enough.
+    # A real GPU's queue must not fill up. Simulated ones have none.
     repeats = 400 if SIMULATED else 10
 
     def measure(rank: int) -> dict[str, list[float]]:
         samples = defaultdict(list)
-        with _connected_calls() as (calls, rest):
-            for turn in range(0 if SIMULATED and rank > 0 else 1 + turns):
+        with _connected_calls(contenders) as (calls, rest):
+            for turn in range(1 + turns):
                 for name, call in list(calls.items())[:: 1 if turn % 2 else -1]:
-                    if not SIMULATED:
+                    rest()
+                    # Where they can, the ranks take turns, so that neither slows the other.
+                    goes_second = SIMULATED and name.split("/")[0] not in WAITS and rank == 1
+                    if goes_second:
                         rest()
                     samples[name].append(call.timeit(repeats) / repeats)
+                    if not goes_second:
+                        rest()
         # The first turn fills the pools of events.
         return {name: times[1:] for name, times in samples.items()}
 
     return on_ranks(2, measure, limit=400)[0]
+
+
+def comparing_times() -> dict[str, list[float]]:
+    return host_times(31 if SIMULATED else 5, _beside_no_comparing)
 
 
 def instruction_counts() -> dict[str, float]:
@@ -163,7 +195,7 @@ def instruction_counts() -> dict[str, float]:
 
 
 def _be_counted(rank: int) -> None:
-    with _connected_calls() as (calls, _rest):
+    with _connected_calls(_beside_torch) as (calls, _rest):
         for name, call in calls.items() if rank == 0 else ():
             call.timeit(10 * COUNTED_CALLS if name.startswith("send") else COUNTED_CALLS)
             time.sleep(0.2)  # for the watchdogs to give the events back

@@ -13,8 +13,7 @@
 namespace rankmesh::bench {
 
 void race(const Group& members, const std::string& name, const Contenders& contenders,
-          Samples& samples) {
-  constexpr int kTurns = 21;
+          Samples& samples, int turns) {
   std::vector<std::tuple<std::string, std::function<void()>, int>> order;
   for (const auto& [contender, work] : contenders) {
     seconds_of(work, 2);
@@ -22,7 +21,7 @@ void race(const Group& members, const std::string& name, const Contenders& conte
     const int calls = std::max(1, static_cast<int>(0.01 / seconds_of(work, 3)));
     order.emplace_back(name + "/" + contender, work, members.broadcast_object(calls, 0));
   }
-  for (int turn = 0; turn < kTurns; ++turn, std::ranges::reverse(order)) {
+  for (int turn = 0; turn < turns; ++turn, std::ranges::reverse(order)) {
     for (const auto& [key, work, calls] : order) {
       members.barrier();
       samples[key].push_back(seconds_of(work, calls));
@@ -45,6 +44,7 @@ int main(int argc, char** argv) try {
       {"beside_gloo", bench::shared_memory_beside_gloo},
       {"on_gloo", bench::collectives_on_gloo},
       {"on_mpi", bench::all_reduce_on_mpi},
+      {"comparing", bench::cost_of_comparing},
       {"calls", bench::remote_calls},
       {"figures", bench::cost_of_figures},
       {"status", std::bind_front(bench::status_of_threads, world)},

@@ -6,6 +6,7 @@
 
 #include "rankmesh/bench/bare_gloo.h"
 #include "rankmesh/bench/samples.h"
+#include "rankmesh/comm/runtime/group_impl.h"
 
 namespace rankmesh::bench {
 namespace {
@@ -87,6 +88,26 @@ Samples collectives_on_gloo() {
     compare(
         "reduce_scatter", [&] { group.reduce_scatter(whole, {.out = part}); },
         [&] { backend->_reduce_scatter_base(part, whole)->wait(); });
+  }
+  return samples;
+}
+
+Samples cost_of_comparing() {
+  Samples samples;
+  for (const std::string backend : {"auto", "gloo"}) {
+    const ProcessGroupCollection pgs = build_with("device: cpu, cpu_backend: " + backend);
+    const Group group = pgs.dp();
+    for (const std::int64_t bytes : {4, 64 << 10, 1 << 20, 16 << 20}) {
+      if (backend == "auto" && bytes > 4) break;
+      const at::Tensor tensor = at::zeros({bytes / 4});
+      const auto all_reduce = [&](bool compares) {
+        group.impl()->compares_calls = compares;
+        group.all_reduce(tensor);
+      };
+      race(pgs.world().cpu(), case_of(backend == "auto" ? "shm" : backend, bytes),
+           {{"on", std::bind_front(all_reduce, true)}, {"off", std::bind_front(all_reduce, false)}},
+           samples, /*turns=*/201);
+    }
   }
   return samples;
 }

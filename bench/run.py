@@ -21,12 +21,13 @@ from suites import gpus, operations, reshard, scale, status, training
 def available_suites() -> list[Callable[[], Iterator[Row]]]:
     """Simulated GPUs show what NCCL is asked and what the host spends, but not a GPU's speed."""
     if SIMULATED:
-        return [gpus.cost, gpus.host, gpus.instructions, gpus.death, training.pretrain]
+        return [gpus.cost, gpus.host, gpus.comparing, gpus.instructions, gpus.death, training.pretrain]
     return [
         operations.shared_memory,
         operations.crowded,
         operations.python,
         operations.overhead,
+        operations.comparing,
         operations.mpi,
         operations.calls,
         scale.start_up,
@@ -40,7 +41,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         reshard.planning,
         training.recovery,
         *([training.pretrain] if pretrain_job.ON_CPU else []),
-        *([gpus.host, gpus.gpu] if torch.cuda.device_count() > 0 else []),
+        *([gpus.host, gpus.comparing, gpus.gpu] if torch.cuda.device_count() > 0 else []),
     ]
 
 

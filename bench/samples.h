@@ -23,13 +23,14 @@ inline double seconds_of(const std::function<void()>& work, int calls = 1) {
 /// Every member calls it. The contenders take turns, so that a change in the machine's load falls
 /// on all of them. A turn lasts about 10 ms, or one call.
 void race(const Group& members, const std::string& name, const Contenders& contenders,
-          Samples& samples);
+          Samples& samples, int turns = 21);
 
 // Each is a rank of a launched job.
 Samples shared_memory_beside_mpi();
 Samples shared_memory_beside_gloo();
 Samples collectives_on_gloo();
 Samples all_reduce_on_mpi();
+Samples cost_of_comparing();
 Samples remote_calls();
 
 // Each is one process.

@@ -72,6 +72,11 @@ void Group::abort() const {
 
 void Group::close() const {
   impl_->release();
+  const std::shared_ptr<detail::DeviceWatch> watch = impl_->channels()->generation().watch;
+  if (const std::exception_ptr untold = watch->untold_failure()) {
+    watch->note_told();
+    std::rethrow_exception(untold);
+  }
 }
 
 bool Group::is_closed() const {

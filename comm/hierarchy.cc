@@ -13,6 +13,7 @@
 
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 
 namespace rankmesh {
@@ -40,6 +41,34 @@ detail::GroupInfo flat_info(const std::vector<Group>& levels, const Ranks& ranks
   return {fmt::format("{}", fmt::join(names, "+")), ranks,
           ranks.index_of(inner.ranks()[inner.rank()]).value_or(0), inner.device()};
 }
+
+/// Runs the steps of one call of a hierarchy. The levels see the caller's tensor in another shape,
+/// so each step also has them compare the call as the caller made it.
+class LevelSteps {
+ public:
+  LevelSteps(detail::Operation operation, const at::Tensor& tensor, std::int64_t dim)
+      : call_(fmt::format("within a hierarchy's {} of {} along dim {}", name_of(operation),
+                          detail::describe_tensor(tensor.scalar_type(), tensor.sizes()), dim)) {}
+
+  // NOLINTNEXTLINE(modernize-use-nodiscard): an all-reduce has no result
+  detail::Result run(const Group& level, detail::Task task) const {
+    task.call.detail = call_;
+    return level.impl()->run(std::move(task));
+  }
+  [[nodiscard]] at::Tensor reduce_scatter(const Group& level, const at::Tensor& tensor,
+                            const ReduceScatterOptions& options) const {
+    return std::get<at::Tensor>(
+        run(level, detail::ops::reduce_scatter(*level.impl(), tensor, options)));
+  }
+  [[nodiscard]] at::Tensor all_gather(const Group& level, const at::Tensor& tensor,
+                        const AllGatherOptions& options) const {
+    return std::get<at::Tensor>(
+        run(level, detail::ops::all_gather(*level.impl(), tensor, options)));
+  }
+
+ private:
+  std::string call_;
+};
 
 }  // namespace
 
@@ -92,11 +121,12 @@ void Hierarchy::all_reduce(const at::Tensor& tensor, const ReduceOptions& option
   const at::Tensor flat = detail::ops::flat_input(tensor);
   at::Tensor share = padding == 0 ? flat : at::cat({flat, flat.new_zeros({padding})});
   const auto inner = std::views::take(levels_, std::ssize(levels_) - 1);
+  const LevelSteps steps(detail::Operation::kAllReduce, tensor, 0);
   for (const Group& level : inner)
-    share = level.reduce_scatter(share, {.op = options.op, .timeout = options.timeout});
-  levels_.back().all_reduce(share, options);
+    share = steps.reduce_scatter(level, share, {.op = options.op, .timeout = options.timeout});
+  steps.run(levels_.back(), detail::ops::all_reduce(*levels_.back().impl(), share, options));
   for (const Group& level : std::views::reverse(inner))
-    share = level.all_gather(share, {.timeout = options.timeout});
+    share = steps.all_gather(level, share, {.timeout = options.timeout});
   tensor.copy_(share.narrow(0, 0, tensor.numel()).view(tensor.sizes()));
 }
 
@@ -111,9 +141,10 @@ at::Tensor Hierarchy::all_gather(const at::Tensor& tensor, const AllGatherOption
   shape[dim] *= ranks_.size();
   const at::Tensor result = arguments.output(options.out, shape, tensor);
 
+  const LevelSteps steps(detail::Operation::kAllGather, tensor, dim);
   at::Tensor stack = part.unsqueeze(0);
   for (const Group& level : std::views::reverse(levels_))
-    stack = level.all_gather(stack, {.timeout = options.timeout});
+    stack = steps.all_gather(level, stack, {.timeout = options.timeout});
   Tensors parts;
   for (const GlobalRank member : ranks_) parts.push_back(stack[stacked_.index_of(member).value()]);
   return result.copy_(at::cat(parts, dim));
@@ -134,9 +165,10 @@ at::Tensor Hierarchy::reduce_scatter(const at::Tensor& tensor,
 
   Tensors parts;
   for (const GlobalRank member : stacked_) parts.push_back(shares[ranks_.index_of(member).value()]);
+  const LevelSteps steps(detail::Operation::kReduceScatter, tensor, dim);
   at::Tensor stack = at::stack(parts);
   for (const Group& level : levels_)
-    stack = level.reduce_scatter(stack, {.op = options.op, .timeout = options.timeout});
+    stack = steps.reduce_scatter(level, stack, {.op = options.op, .timeout = options.timeout});
   return result.copy_(stack[0]);
 }
 

@@ -17,7 +17,7 @@ enum class Operation : std::uint8_t {
   kPlanReshard, kReshard,
   kCall, kServe, kRemote,
   kConnect, kSuspend, kResume, kSetTimeout, kHierarchy, kScatterToRegion, kSplitGroup,
-  kCommitStep,
+  kCompareCalls, kCommitStep,
 };
 
 inline constexpr std::array kOperationNames = {
@@ -29,7 +29,7 @@ inline constexpr std::array kOperationNames = {
   "plan_reshard", "reshard",
   "call", "serve", "remote",
   "connect", "suspend", "resume", "set_timeout", "Hierarchy", "scatter_to_region", "split_group",
-  "commit_step",
+  "compare_calls", "commit_step",
 };
 // clang-format on
 static_assert(kOperationNames.size() == static_cast<std::size_t>(Operation::kCommitStep) + 1);
@@ -41,7 +41,8 @@ constexpr std::string_view name_of(Operation operation) {
 /// Whether it acts on a communicator itself. It waits like the next call, but takes no number.
 constexpr bool is_upkeep(Operation operation) {
   using enum Operation;
-  return operation == kConnect || operation == kSuspend || operation == kResume;
+  return operation == kConnect || operation == kSuspend || operation == kResume ||
+         operation == kCompareCalls;
 }
 
 /// Whether no member can finish it before every member has entered it.

@@ -1,5 +1,6 @@
 #include "rankmesh/groups/backends.h"
 
+#include "rankmesh/comm/backends/comparing.h"
 #include "rankmesh/groups/status/trace_folder.h"
 #include "rankmesh/topology/spec/environment.h"
 
@@ -14,7 +15,7 @@ Generation Backends::start(Job& job, const BackendContext& context) const {
     if (main->gpu) generation.gpu = main->gpu(context.world.device);
   } else if (main) {
     generation.cpu = [shadows = generation.cpu,
-                      groups = main->transport(context)](const CommunicatorSpec& spec) {
+                      groups = compared_on(generation.cpu, main->transport(context))](const CommunicatorSpec& spec) {
       return (spec.members.is_shadow ? shadows : groups)(spec);
     };
   }

@@ -6,7 +6,6 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/runtime/any_source.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/topology/meshes.h"
 
@@ -21,7 +20,7 @@ Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<
       job(std::move(job)),
       checks(this->plan.spec().runtime.checks),
       seating_{.first_size = this->plan.world_size()} {
-  answer_receivers(*this->job);
+  this->job->answer_queries();
 }
 
 Group Session::make_group(const std::string& name, const Ranks& members,
@@ -100,6 +99,7 @@ std::exception_ptr Session::close(bool failure) {
       const std::scoped_lock lock(mutex_);
       closed_ = true;
     }
+    job->transfers->note_closing();
     GroupImpl::close(sorted_groups(), cut_short);
     const std::shared_ptr<DeviceWatch> watch = job->generation()->watch;
     watch->stop();

@@ -7,6 +7,7 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
+#include "rankmesh/comm/runtime/device_agreement.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/topology/meshes.h"
@@ -42,6 +43,7 @@ void Session::commit_step(const std::string& mesh) {
     finish_current_stream(**place);
     for (const auto& group : groups)
       group->for_each_in_family([&](GroupImpl& each) { finish_calls_so_far(each, since); });
+    compare_device_calls(*(*place)->channels());
   }
   // A failure of the job's GPU work makes this call throw. One that a single group has had on this
   // rank is unknown to the others, so it is passed on here.

@@ -195,7 +195,8 @@ std::exception_ptr Cluster::supervise(const std::string& note,
   std::unique_lock lock(mutex_);
   while (!failure_) {
     const bool idle = std::ranges::all_of(processes_, [](const Process& each) {
-      return (each.finished || each.stalled) && each.job->recorder->activity().busy_streams == 0;
+      const Recorder::Activity activity = each.job->recorder->activity();
+      return (each.finished || each.stalled) && activity.busy_streams == activity.standing_receives;
     });
     if (idle) break;
     if (is_stuck()) {
@@ -227,7 +228,7 @@ bool Cluster::is_stuck() const {
     int blocked_threads = finished_ + stalled_threads_;
     for (int i = 0; i < std::ssize(processes_); ++i) {
       const Process& each = processes_[i];
-      const auto [busy_streams, waiting_threads] = each.job->recorder->activity();
+      const auto [busy_streams, standing_receives, waiting_threads] = each.job->recorder->activity();
       const bool is_rank = eras_.rbegin()->second.processes.contains(GlobalRank(i));
       const bool is_working = is_rank && waiting_threads == 0 && !each.finished && !each.stalled;
       if (busy_streams != parked[i] || is_working) return;

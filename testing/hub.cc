@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "rankmesh/comm/core/digest.h"
 #include "rankmesh/control/failure.h"
 #include "rankmesh/testing/local_primitives.h"
 
@@ -106,6 +107,10 @@ struct Room {
         primitives.push_back(&part->primitive);
       }
       run_together(primitives);
+    } catch (const CallsDiffer& differ) {
+      // As on the other backends, a sender does not learn of it.
+      if (differ.sent) parts[0]->end();
+      error = std::current_exception();
     } catch (const std::exception&) {
       error = std::current_exception();
     }

@@ -5,7 +5,7 @@
 #include <ATen/ops/cat.h>
 
 #include "rankmesh/comm/core/combine.h"
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/core/digest.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -14,7 +14,7 @@ using Kind = Primitive::Kind;
 using Members = std::vector<const Primitive*>;
 
 void require(bool holds) {
-  if (!holds) throw Error("the members are in different calls; `checks: [mismatch]` shows how");
+  if (!holds) throw CallsDiffer();
 }
 
 std::byte* start_of(const at::Tensor& flat) {
@@ -34,12 +34,8 @@ void move_all(const at::Tensor& from, const at::Tensor& to) {
 
 at::Tensor reduced(const Members& members) {
   at::Tensor total = members[0]->input.clone();
-  for (std::size_t i = 1; i < members.size(); ++i) {
-    const Primitive& next = *members[i];
-    require(next.op == members[0]->op && next.input.dtype() == total.dtype() &&
-            next.input.sizes() == total.sizes());
-    combine(total, total, next.input, next.op);
-  }
+  for (std::size_t i = 1; i < members.size(); ++i)
+    combine(total, total, members[i]->input, members[i]->op);
   return total;
 }
 
@@ -49,7 +45,6 @@ void all_to_all_together(const Members& members) {
     std::size_t sent = 0;
     for (std::size_t to = 0; to < members.size(); ++to) {
       const std::int64_t count = members[from]->send_counts[to];
-      require(count == members[to]->recv_counts[from]);
       move_bytes(members[from]->input, sent, members[to]->output, received[to], count);
       sent += count;
       received[to] += count;
@@ -68,10 +63,14 @@ at::Tensor reduced_copies(const at::Tensor& values, ReduceOp op, int size) {
 
 void run_together(const Members& members) {
   const Primitive& first = *members[0];
-  if (first.is_transfer())
-    return move_bytes(first.input, 0, members[1]->output, 0, first.input.nbytes());
-  for (const Primitive* member : members)
-    require(member->kind == first.kind && member->peer == first.peer);
+  const CallHeader header = CallHeader::of(first);
+  if (first.is_transfer()) {
+    if (!CallHeader::of(*members[1]).accepts(header)) throw CallsDiffer(header);
+    return move_all(first.input, members[1]->output);
+  }
+  Digest merged = header.digest;
+  for (std::size_t i = 1; i < members.size(); ++i) merged.merge(CallHeader::of(*members[i]).digest);
+  require(merged.is_agreed());
 
   const Primitive& root = *members[first.peer];
   at::Tensor whole;

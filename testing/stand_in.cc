@@ -53,7 +53,7 @@ std::optional<Result> mirror(const GroupInfo& group, const Task& task) {
   if (call.root == group.rank && call.operation == kGatherObject)
     return to_value(Values(group.size(), std::get<Value>(call.argument)));
   const auto run = [&](Primitive& primitive) { run_mirrored(primitive, group.rank, group.size()); };
-  Wire wire(group, /*checking=*/false, run);
+  Wire wire(group, run);
   return task.algorithm(wire);
 }
 

@@ -50,6 +50,17 @@ def host() -> Iterator[Row]:
     yield from _beside_torch(medians(times), "host time", targets)
 
 
+def comparing() -> Iterator[Row]:
+    """Calls whose members compare them, beside the same calls where that is switched off."""
+    found = medians(gpu_calls.comparing_times())
+    for call in dict.fromkeys(key.split("/")[0] for key in found):
+        on, off = found[f"{call}/on"], found[f"{call}/off"]
+        if call in gpu_calls.WAITS:
+            yield Row(f"comparing {call}, vs none", on, off, None)
+        else:
+            yield Row(f"comparing {call}: host time, vs none and 0.3 µs", on, off + 0.3e-6, 1)
+
+
 def instructions() -> Iterator[Row]:
     counts = gpu_calls.instruction_counts()
     yield from _beside_torch(counts, "instructions", {"torch()": None, "Group": None}, "")

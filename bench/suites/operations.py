@@ -51,6 +51,18 @@ def overhead() -> Iterator[Row]:
         yield Row(f"{operation} {_size(count)} on Gloo, vs the bare backend", ours, bare, 0.97)
 
 
+def comparing() -> Iterator[Row]:
+    """An all-reduce whose members compare their calls, beside one where that is switched off."""
+    found = measure(NATIVE, "comparing", ranks=2)
+    for backend, count in _cases(found):
+        on, off = (found[f"{backend} {count}/{each}"] for each in ("on", "off"))
+        name = f"comparing an all_reduce of {_size(count)} on"
+        if backend == "shm":
+            yield Row(f"{name} shared memory, vs none and 0.3 µs", on, off + 0.3e-6, 1)
+        else:
+            yield Row(f"{name} Gloo, vs none", on, off, 0.99 if count >= 1 << 20 else 0.91)
+
+
 def python() -> Iterator[Row]:
     for ranks in (2, 8):
         found = measure(*PYTHON, "collectives", ranks=ranks)

@@ -6,6 +6,7 @@ package(default_visibility = ["//:internal"])
 rankmesh_library(
     name = "common",
     srcs = [
+        "comparing.cc",
         "direct_collective.cc",
         "ring_order.cc",
     ],

@@ -13,30 +13,55 @@ using enum Primitive::Kind;
 /// How much of a part travels from one member to another before it is reduced.
 constexpr std::int64_t kRoundBytes = 1 << 20;
 
-bool DirectCollective::takes(const Primitive& primitive, int size) {
-  return size <= kLargestFullMesh &&
-         (primitive.kind == kAllReduce || primitive.kind == kAllGather ||
-          primitive.kind == kReduceScatter);
-}
-
-bool DirectCollective::is_small(const Primitive& primitive) {
-  return primitive.output.nbytes() <= 64 << 10;
-}
-
 void DirectCollective::wait(const Deadline& deadline) {
+  const at::Tensor& input = primitive_.input;
   const at::Tensor& output = primitive_.output;
-  if (primitive_.kind == kAllGather)
-    return finish(start_all_gather(primitive_.input, output, deadline), deadline);
-  const RingOrder order(primitive_.input, size_, primitive_.op);
-  if (primitive_.kind == kReduceScatter)
-    return reduce_scatter(primitive_.input, output, order, deadline);
+  switch (primitive_.kind) {
+    case kAllReduce:
+      all_reduce(deadline);
+      break;
+    case kReduce:
+      reduce_to_root(deadline);
+      break;
+    case kReduceScatter:
+      reduce_scatter(input, output, RingOrder(input, size_, primitive_.op), deadline);
+      break;
+    case kAllGather:
+      finish(start_all_gather(input, output, deadline), deadline);
+      break;
+    case kBroadcast:
+      broadcast(deadline);
+      break;
+    case kGather:
+      gather_or_scatter(/*gathers=*/true, input, primitive_.pieces, deadline);
+      break;
+    case kScatter:
+      gather_or_scatter(/*gathers=*/false, output, primitive_.pieces, deadline);
+      break;
+    default:
+      all_to_all(deadline);
+  }
+  finish({}, deadline);  // in case there was nothing to wait for
+}
+
+void DirectCollective::all_reduce(const Deadline& deadline) {
+  const at::Tensor& whole = primitive_.output;
+  const RingOrder order(whole, size_, primitive_.op);
   // A swap sends no more than the two steps below would. It only reduces twice as much.
-  const bool is_swap_faster = size_ == 2 && output.nbytes() <= kRoundBytes / 2;
-  if (is_small(primitive_) || is_swap_faster) return all_reduce_in_one_piece(order, deadline);
+  if (size_ == 2 && whole.nbytes() <= kRoundBytes / 2) {
+    const int peer = 1 - rank_;
+    Tensors values(size_, whole);
+    values[peer] = at::empty(whole.sizes(), whole.options());
+    Works works;
+    works.push_back(start(kRecv, values[peer], peer, deadline));
+    works.push_back(start(kSend, whole, peer, deadline));
+    finish(works, deadline);
+    return reduce(order, values, 0, whole);
+  }
   // In slices: one is sent on from the cache while the next is reduced.
   Works gathering;
-  const std::int64_t slices = 1 + (output.nbytes() / (kRoundBytes * size_));
-  for (const at::Tensor& slice : output.tensor_split(slices)) {
+  const std::int64_t slices = 1 + (whole.nbytes() / (kRoundBytes * size_));
+  for (const at::Tensor& slice : whole.tensor_split(slices)) {
     reduce_scatter(slice, part(slice, rank_), order, deadline);
     finish(std::exchange(gathering, start_all_gather(part(slice, rank_), slice, deadline)),
            deadline);
@@ -44,26 +69,60 @@ void DirectCollective::wait(const Deadline& deadline) {
   finish(gathering, deadline);
 }
 
-// Two members swap their values. More send theirs to the first, and get the result back.
-void DirectCollective::all_reduce_in_one_piece(const RingOrder& order, const Deadline& deadline) {
-  const at::Tensor& mine = primitive_.output;
-  const bool swap = size_ == 2;
-  if (rank_ > 0 && !swap) {
-    start(kSend, mine, 0, deadline)->wait(deadline);
-    return start(kRecv, mine, 0, deadline)->wait(deadline);
-  }
-  Tensors values(size_, mine);
+void DirectCollective::reduce_to_root(const Deadline& deadline) {
+  const at::Tensor& whole = primitive_.input;
+  Tensors parts;
+  for (int member = 0; member < size_; ++member) parts.push_back(part(whole, member));
+  const at::Tensor own =
+      rank_ == primitive_.peer ? parts[rank_] : at::empty(parts[rank_].sizes(), whole.options());
+  reduce_scatter(whole, own, RingOrder(whole, size_, primitive_.op), deadline);
+  gather_or_scatter(/*gathers=*/true, own, parts, deadline);
+}
+
+// In each step, those who have the values send them to as many again.
+void DirectCollective::broadcast(const Deadline& deadline) {
+  const int root = primitive_.peer;
+  const int place = (rank_ + size_ - root) % size_;
   Works works;
-  for (int member = 0; member < size_; ++member) {
-    if (member == rank_) continue;
-    values[member] = at::empty(mine.sizes(), mine.options());
-    works.push_back(start(kRecv, values[member], member, deadline));
-    if (swap) works.push_back(start(kSend, mine, member, deadline));
+  for (int distance = 1; distance < size_; distance *= 2) {
+    if (place >= distance && place < 2 * distance) {
+      works.push_back(start(kRecv, primitive_.output, (place - distance + root) % size_, deadline));
+      finish(std::exchange(works, {}), deadline);
+    } else if (place < distance && place + distance < size_) {
+      works.push_back(start(kSend, primitive_.output, (rank_ + distance) % size_, deadline));
+    }
   }
-  finish(std::exchange(works, {}), deadline);
-  reduce(order, values, 0, mine);
-  for (int member = 1; member < size_ && !swap; ++member)
-    works.push_back(start(kSend, mine, member, deadline));
+  finish(works, deadline);
+}
+
+void DirectCollective::gather_or_scatter(bool gathers, const at::Tensor& own, const Tensors& pieces,
+                                         const Deadline& deadline) {
+  const int root = primitive_.peer;
+  Works works;
+  if (rank_ != root) {
+    works.push_back(start(gathers ? kSend : kRecv, own, root, deadline));
+    return finish(works, deadline);
+  }
+  for (int member = 0; member < size_; ++member) {
+    if (member != root)
+      works.push_back(start(gathers ? kRecv : kSend, pieces[member], member, deadline));
+  }
+  if (own.const_data_ptr() != pieces[root].const_data_ptr())
+    (gathers ? pieces[root] : own).copy_(gathers ? own : pieces[root]);
+  finish(works, deadline);
+}
+
+void DirectCollective::all_to_all(const Deadline& deadline) {
+  const Tensors outgoing = primitive_.input.split_with_sizes(primitive_.send_counts);
+  const Tensors incoming = primitive_.output.split_with_sizes(primitive_.recv_counts);
+  Works works;
+  for (int step = 1; step < size_; ++step) {
+    const int from = (rank_ + size_ - step) % size_;
+    const int to = (rank_ + step) % size_;
+    if (incoming[from].numel() > 0) works.push_back(start(kRecv, incoming[from], from, deadline));
+    if (outgoing[to].numel() > 0) works.push_back(start(kSend, outgoing[to], to, deadline));
+  }
+  incoming[rank_].copy_(outgoing[rank_]);
   finish(works, deadline);
 }
 
@@ -113,6 +172,7 @@ DirectCollective::Works DirectCollective::start_all_gather(const at::Tensor& own
 }
 
 void DirectCollective::finish(const Works& works, const Deadline& deadline) {
+  if (before_waiting_) std::exchange(before_waiting_, nullptr)();
   for (const auto& work : works) work->wait(deadline);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -16,13 +17,16 @@ inline constexpr int kLargestFullMesh = 16;
 /// they take fewer steps, copy less, and hand nothing to another thread.
 class DirectCollective final : public Work {
  public:
-  /// All members of a primitive get the same answer from both.
-  static bool takes(const Primitive& primitive, int size);
-  static bool is_small(const Primitive& primitive);
-
-  /// The communicator's transfers must be under way once they are started.
-  DirectCollective(Communicator& communicator, int rank, int size, Primitive primitive)
-      : communicator_(communicator), rank_(rank), size_(size), primitive_(std::move(primitive)) {}
+  /// It takes any collective but a barrier. The communicator's transfers must be under way once they
+  /// are started. `before_waiting`, if given, runs once the first of them have been started, and
+  /// before any is waited for.
+  DirectCollective(Communicator& communicator, int rank, int size, Primitive primitive,
+                   std::function<void()> before_waiting = {})
+      : communicator_(communicator),
+        rank_(rank),
+        size_(size),
+        primitive_(std::move(primitive)),
+        before_waiting_(std::move(before_waiting)) {}
 
   /// Does all the work.
   void wait(const Deadline& deadline) override;
@@ -30,8 +34,14 @@ class DirectCollective final : public Work {
  private:
   using Works = std::vector<std::unique_ptr<Work>>;
 
-  static void finish(const Works& works, const Deadline& deadline);
-  void all_reduce_in_one_piece(const RingOrder& order, const Deadline& deadline);
+  void finish(const Works& works, const Deadline& deadline);
+  void all_reduce(const Deadline& deadline);
+  void reduce_to_root(const Deadline& deadline);
+  void broadcast(const Deadline& deadline);
+  void all_to_all(const Deadline& deadline);
+  /// Between each member's `own` tensor and its piece among the root's `pieces`.
+  void gather_or_scatter(bool gathers, const at::Tensor& own, const Tensors& pieces,
+                         const Deadline& deadline);
   /// `slice`, a view of the input, is cut into a part for each member, as equally as can be. `own`
   /// may be this member's.
   void reduce_scatter(const at::Tensor& slice, const at::Tensor& own, const RingOrder& order,
@@ -49,6 +59,7 @@ class DirectCollective final : public Work {
   int rank_;
   int size_;
   Primitive primitive_;
+  std::function<void()> before_waiting_;
 };
 
 }  // namespace rankmesh::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <compare>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -61,6 +62,34 @@ struct Route {
 /// Most calls have one tensor in each role, and then this allocates nothing.
 using TensorList = c10::SmallVector<at::Tensor, 1>;
 
+/// A shape for each member, end to end, so that a short list allocates nothing.
+class ShapeList {
+ public:
+  void push_back(at::IntArrayRef shape) {
+    numbers_.push_back(static_cast<std::int64_t>(shape.size()));
+    numbers_.append(shape.begin(), shape.end());
+  }
+  /// Calls `visit(member, shape)` for each.
+  void for_each(const auto& visit) const {
+    at::IntArrayRef rest = numbers_;
+    for (int member = 0; !rest.empty(); rest = rest.slice(1 + rest[0]))
+      visit(member++, rest.slice(1, rest[0]));
+  }
+
+ private:
+  c10::SmallVector<std::int64_t, 16> numbers_;
+};
+
+/// Shapes that differ between the members, and that the caller has given so that they need not
+/// travel. They are compared between the members all the same.
+struct GivenShapes {
+  at::ScalarType dtype = at::kByte;
+  /// In an all-to-all, what this member sends to each. Otherwise it is each member's share, and the
+  /// list must be the same on all.
+  ShapeList sent;
+  ShapeList expected;  ///< in an all-to-all, what this member expects from each
+};
+
 /// A call as its user made it: what checks, traces and mocks see.
 struct Call {
   Operation operation;
@@ -71,11 +100,13 @@ struct Call {
   std::optional<Route> route;  ///< unset for a collective
   TensorList uniform;          ///< those whose dtype and shape must be the same on every rank
   std::string detail;          ///< anything else that must be, such as "dim 1"
+  std::shared_ptr<const GivenShapes> given;
   std::optional<std::int64_t> bytes;  ///< that leave this rank, if not all of `sent`
   bool on_device = false;    ///< it may involve the device, so it starts on the caller's thread
   bool blocks_host = false;  ///< waiting for it lasts until the device has finished it
   /// Its transfers on the device take the group's communicator, which every member must connect.
   bool without_links = false;
+  bool through_torch = false;  ///< it is then compared less strictly; see Digest
   std::optional<Duration> timeout;
   /// For stand-ins that have no peers: the dimension, and the object, dictionary or list as given.
   std::int64_t dim = 0;

@@ -45,6 +45,11 @@ class Work {
   virtual void extend() {}
 };
 
+/// What a communicator returns if it has done all the work in start().
+struct FinishedWork final : Work {
+  void wait(const Deadline& /*deadline*/) override {}
+};
+
 /// Primitives on a device that make progress together.
 struct DeviceLaunch {
   std::span<const Primitive> primitives;
@@ -68,7 +73,11 @@ class Communicator {
   virtual void connect(const Deadline& /*deadline*/) {}
   [[nodiscard]] virtual bool connected() const { return true; }
 
-  /// Starts one flattened primitive or, on a device, several that make progress together.
+  /// Whether a call fails by itself when a member that it waits for dies.
+  [[nodiscard]] virtual bool notices_deaths() const { return true; }
+
+  /// Starts one flattened primitive or, on a device, several that make progress together. One with
+  /// a header may block. If the members disagree on it, this or its work throws CallsDiffer.
   virtual std::unique_ptr<Work> start(std::span<const Primitive> primitives,
                                       const Deadline& deadline) = 0;
   /// Starts work on the current device, behind that on the current stream. By default it flattens

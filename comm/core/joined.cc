@@ -17,6 +17,7 @@ class Joined final : public Completion {
       : parts_(std::move(parts)), result_(std::move(result)), error_(std::move(error)) {}
 
   const Result& wait() override {
+    note_awaited();
     std::exception_ptr cause = error_;
     std::exception_ptr consequence;
     for (const auto& part : parts_) {
@@ -30,6 +31,10 @@ class Joined final : public Completion {
     }
     if (cause || consequence) std::rethrow_exception(cause ? cause : consequence);
     return result_;
+  }
+
+  void note_awaited() override {
+    for (const auto& part : parts_) part->note_awaited();
   }
 
   const Result* try_wait(SpentTensors& spent) override {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
@@ -8,6 +9,8 @@
 #include "rankmesh/comm/options.h"
 
 namespace rankmesh::detail {
+
+struct CallHeader;
 
 /// What a backend is asked to do. Its tensors are contiguous, and a reduction's are of a dtype that
 /// the backend has. NCCL takes them with any shape and dtype. Every other backend gets them after
@@ -36,6 +39,9 @@ struct Primitive {
   ReduceOp op;
   std::vector<std::int64_t> send_counts;
   std::vector<std::int64_t> recv_counts;
+  /// On the CPU, what the communicator compares between the members before it gives a result. It is
+  /// null for the transfers that make up a collective which has been compared as a whole.
+  const CallHeader* header = nullptr;
 
   // On a device alone. An all-to-all there may also leave out its counts, for equal shares.
   at::Tensor factor;  ///< by which each member multiplies its input to a sum
@@ -55,6 +61,12 @@ struct Primitive {
   /// What it comes to in a group of one. Call flatten() first.
   void run_alone() const;
 };
+
+/// The memory of a primitive's tensor on the CPU. It is empty if the tensor is undefined.
+inline std::span<std::byte> memory_of(const at::Tensor& flat) {
+  if (!flat.defined()) return {};
+  return {static_cast<std::byte*>(flat.data_ptr()), flat.nbytes()};
+}
 
 /// A contiguous tensor's memory, as elements of `dtype` in this shape, from element `offset` on.
 /// The view is outside autograd, and does not go through the dispatcher, which would cost as much

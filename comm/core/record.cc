@@ -41,16 +41,21 @@ Signature::Signature(const Call& call, std::size_t most)
       uniform(types_of(call.uniform, most)),
       root(call.root),
       op(call.op),
-      detail(call.detail) {}
+      detail(call.detail),
+      given(call.given) {}
 
-std::string Signature::to_string() const {
+std::vector<std::string> Signature::arguments() const {
   std::vector<std::string> parts;
   for (const auto& [dtype, on_device, shape] : uniform)
     parts.push_back(describe_tensor(dtype, shape, on_device));
   if (op) parts.emplace_back(op->name());
   if (root) parts.push_back(fmt::format("root {}", *root));
   if (!detail.empty()) parts.push_back(detail);
-  return fmt::format("{}({})", name_of(operation), fmt::join(parts, ", "));
+  return parts;
+}
+
+std::string Signature::to_string() const {
+  return fmt::format("{}({})", name_of(operation), fmt::join(arguments(), ", "));
 }
 
 bool transfers_match(std::string_view one, std::string_view other) {

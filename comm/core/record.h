@@ -8,6 +8,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "rankmesh/comm/core/call.h"
+#include "rankmesh/comm/core/digest.h"
 #include "rankmesh/comm/trace.h"
 #include "rankmesh/control/deadline.h"
 
@@ -29,6 +30,8 @@ struct Signature {
   /// It keeps the first `most` tensors.
   explicit Signature(const Call& call, std::size_t most = SIZE_MAX);
 
+  /// Such as "float32[2, 3]" and "sum".
+  [[nodiscard]] std::vector<std::string> arguments() const;
   /// "all_reduce(float32[2, 3], sum)"
   [[nodiscard]] std::string to_string() const;
 
@@ -37,6 +40,7 @@ struct Signature {
   std::optional<int> root;
   std::optional<ReduceOp> op;
   std::string detail;
+  std::shared_ptr<const GivenShapes> given;
 };
 
 /// Whether the signatures of a send and a receive go together.
@@ -100,7 +104,11 @@ class Record {
   const std::int64_t bytes;  ///< as in GroupStats
   /// As in a TraceEntry. The recorder sets them before anything else sees the record.
   std::int64_t id = 0, sequence = 0;
+  /// It is set before anything else sees the record too. Unset where calls are not compared.
+  std::optional<Digest> digest;
   std::atomic<int> waiters = 0;
+  /// No thread works on the call, and none will until something else has happened.
+  std::atomic<bool> is_parked = false;
   /// The rank depends on the call, though no thread may be blocked in it.
   std::atomic<bool> awaited = false;
   /// The host has launched it, but the GPU had not reached it when that was last asked.

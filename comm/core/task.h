@@ -31,13 +31,11 @@ class DeviceSteps {
 /// those on the device to `device`. Without that, `run_at_once` gets them all.
 class Wire {
  public:
-  Wire(const GroupInfo& group, bool checking, c10::function_ref<void(Primitive&)> run_at_once,
+  Wire(const GroupInfo& group, c10::function_ref<void(Primitive&)> run_at_once,
        DeviceSteps* device = nullptr)
-      : group_(group), checking_(checking), run_at_once_(run_at_once), device_(device) {}
+      : group_(group), run_at_once_(run_at_once), device_(device) {}
 
   [[nodiscard]] const GroupInfo& group() const { return group_; }
-  /// Whether sizes that the caller gave should be compared between ranks all the same.
-  [[nodiscard]] bool checking() const { return checking_; }
 
   void run(Primitive primitive) {
     const bool alone = group_.size() == 1;
@@ -58,7 +56,6 @@ class Wire {
 
  private:
   const GroupInfo& group_;
-  bool checking_;
   c10::function_ref<void(Primitive&)> run_at_once_;
   DeviceSteps* device_;
 };

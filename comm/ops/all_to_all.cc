@@ -107,13 +107,32 @@ Shape concatenated(const Shapes& shapes) {
   return whole;
 }
 
+std::shared_ptr<const GivenShapes> given_parts(const Tensors& sent, const Shapes& expected) {
+  auto given = std::make_shared<GivenShapes>(sent[0].scalar_type());
+  for (const at::Tensor& part : sent) given->sent.push_back(part.sizes());
+  for (const Shape& shape : expected) given->expected.push_back(shape);
+  return given;
+}
+
+std::shared_ptr<const GivenShapes> given_rows(const at::Tensor& tensor, const Counts& sent,
+                                              const Counts& expected) {
+  auto given = std::make_shared<GivenShapes>(tensor.scalar_type());
+  c10::DimVector shape(tensor.sizes());
+  for (std::size_t member = 0; member < sent.size(); ++member) {
+    shape[0] = sent[member];
+    given->sent.push_back(shape);
+    shape[0] = expected[member];
+    given->expected.push_back(shape);
+  }
+  return given;
+}
+
 /// For shapes of any kind, `given` or not. Calls with given shapes and outputs go round it.
 Tensors all_to_all_any(Wire& wire, const Tensors& tensors, const Shapes& given,
                        const Tensors& out) {
   const Shapes shapes =
-      given.empty() || wire.checking() ? trade_shapes(wire, tensors, false) : given;
+      given.empty() ? trade_shapes(wire, tensors, false) : given;
   Tensors arrived = all_to_all_listed(wire, tensors, shapes, out);
-  expect_shapes(wire, Operation::kAllToAll, given, shapes);
   return into(wire, Operation::kAllToAll, std::move(arrived), out);
 }
 
@@ -125,10 +144,10 @@ Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOpti
   arguments.call.argument = Tensors();  // That it is a list is all that `sent` does not say.
   check_list_result(arguments, options.shapes, options.out, tensors[0]);
   check_own_shape(arguments, options.shapes, group.rank, tensors[group.rank]);
+  if (!options.shapes.empty()) arguments.call.given = given_parts(tensors, options.shapes);
   if (!tensors[0].is_cpu() && group.size() > 1 && !options.shapes.empty() && !options.out.empty()) {
     return {std::move(arguments.call),
             [tensors = tensors, out = options.out](Wire& wire) mutable -> Result {
-              if (wire.checking()) return all_to_all_any(wire, tensors, shapes_of(out), out);
               all_to_all_into(wire, std::move(tensors), out);
               return std::move(out);
             }};
@@ -156,15 +175,16 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
   }
   if (even) arguments.call.uniform.push_back(tensor);
   if (!even) arguments.call.detail = expected.empty() ? "with send_sizes" : "with recv_sizes";
+  if (!even && !expected.empty()) arguments.call.given = given_rows(tensor, sent, expected);
   return {std::move(arguments.call),
           [tensor = tensor, sent = std::move(sent), expected = std::move(expected),
            out = options.out](Wire& wire) -> Result {
-            if (!expected.empty() && out.defined() && !wire.checking()) {
+            if (!expected.empty() && out.defined()) {
               all_to_all_rows(wire, tensor, sent, out, expected);
               return out;
             }
             const Shapes given = with_rows(tensor, expected);
-            const Shapes shapes = given.empty() || wire.checking()
+            const Shapes shapes = given.empty()
                                       ? trade_shapes(wire, tensor.split_with_sizes(sent), true)
                                       : given;
             Counts received;
@@ -172,7 +192,6 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
             const at::Tensor arrived =
                 landing(wire, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
             all_to_all_rows(wire, tensor, sent, arrived, received);
-            expect_shapes(wire, Operation::kAllToAll, given, shapes);
             return into(wire, Operation::kAllToAll, arrived, out);
           }};
 }

@@ -11,6 +11,7 @@
 #include "rankmesh/comm/ops/layout.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/ops/reduction.h"
+#include "rankmesh/comm/ops/shapes.h"
 
 namespace rankmesh::detail::ops {
 namespace {
@@ -127,6 +128,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   arguments.call.uniform.push_back(tensor);
   arguments.call.dim = dim;
   arguments.call.detail = even ? describe_dim(dim) : fmt::format("dim {}, sizes {}", dim, shares);
+  if (!even) compare_shapes(arguments.call, shapes_of(tensor.split_with_sizes(shares, dim)), result);
   return {std::move(arguments.call),
           [=, tensor = tensor, result = std::move(result)](Wire& wire) mutable -> Result {
             if (!even) {

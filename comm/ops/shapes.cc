@@ -40,12 +40,6 @@ void expect(const Wire& wire, Operation operation, const std::string& expected,
                                   wire.group().context(operation), expected, arrived));
 }
 
-void expect_shapes(const Wire& wire, Operation operation, const Shapes& given,
-                   const Shapes& arrived) {
-  if (given.empty() || given == arrived) return;
-  expect(wire, operation, fmt::format("the shapes {}", given), fmt::format("{}", arrived));
-}
-
 at::Tensor into(Wire& wire, Operation operation, const at::Tensor& arrived, const at::Tensor& out) {
   if (!out.defined() || out.is_same(arrived)) return arrived;
   expect(wire, operation, TensorMeta::of(out).describe() + " for `out`",
@@ -93,6 +87,19 @@ Counts byte_counts(const Shapes& shapes, std::int64_t element_size) {
 at::Tensor room_for(const Shapes& shapes, const at::Tensor& like) {
   const Counts counts = byte_counts(shapes, 1);
   return at::empty({std::reduce(counts.begin(), counts.end())}, like.options());
+}
+
+bool all_have_shape_of(const Shapes& shapes, const at::Tensor& tensor) {
+  return !shapes.empty() &&
+         std::ranges::all_of(shapes, [&](const Shape& shape) { return tensor.sizes() == shape; });
+}
+
+void compare_shapes(Call& call, const Shapes& shapes, const at::Tensor& own) {
+  if (shapes.empty()) return;
+  if (all_have_shape_of(shapes, own)) return call.uniform.push_back(own);
+  auto given = std::make_shared<GivenShapes>(own.scalar_type());
+  for (const Shape& shape : shapes) given->sent.push_back(shape);
+  call.given = std::move(given);
 }
 
 void check_list_result(Arguments& arguments, const Shapes& shapes, const Tensors& out,

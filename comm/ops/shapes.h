@@ -23,9 +23,6 @@ Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages
 void expect(const Wire& wire, Operation operation, const std::string& expected,
             const std::string& arrived);
 
-void expect_shapes(const Wire& wire, Operation operation, const Shapes& given,
-                   const Shapes& arrived);
-
 /// The result of a call: `arrived` itself, or the caller's `out` filled with it.
 at::Tensor into(Wire& wire, Operation operation, const at::Tensor& arrived, const at::Tensor& out);
 
@@ -46,6 +43,12 @@ Counts byte_counts(const Shapes& shapes, std::int64_t element_size);
 
 /// Room for tensors of these shapes, end to end.
 at::Tensor room_for(const Shapes& shapes, const at::Tensor& like);
+
+/// Whether every member's tensor has this one's shape.
+bool all_have_shape_of(const Shapes& shapes, const at::Tensor& tensor);
+
+/// Has the call compare `shapes`, if there are any, and the dtype of `own` between the members.
+void compare_shapes(Call& call, const Shapes& shapes, const at::Tensor& own);
 
 /// Checks the options of a call that returns a list.
 void check_list_result(Arguments& arguments, const Shapes& shapes, const Tensors& out,

@@ -17,19 +17,8 @@ using Kind = Primitive::Kind;
 
 Shapes gather_shapes(Wire& wire, Operation operation, const at::Tensor& tensor,
                      const Shapes& given) {
-  if (!given.empty() && !wire.checking()) return given;
+  if (!given.empty()) return given;
   return shapes_in(wire, operation, all_gather_messages(wire, encode(TensorMeta::of(tensor))));
-}
-
-/// Whether every member's tensor has this one's shape.
-bool all_have_shape_of(const Shapes& shapes, const at::Tensor& tensor) {
-  return !shapes.empty() &&
-         std::ranges::all_of(shapes, [&](const Shape& shape) { return tensor.sizes() == shape; });
-}
-
-Shapes same_for_all(const Wire& wire, const at::Tensor& tensor) {
-  Shapes shapes(wire.group().size(), tensor.sizes().vec());
-  return shapes;
 }
 
 bool all_equal(const Counts& counts) {
@@ -42,7 +31,7 @@ Counts only(int member, const Counts& counts, std::int64_t count) {
   return result;
 }
 
-/// On a device, into `results` of the tensor's shape. It takes the way that this torch's own NCCL
+/// On a device, into `results` of the tensor's size. It takes the way that this torch's own NCCL
 /// class takes, so that it is never slower and needs no more memory.
 void all_gather_equal(Wire& wire, const at::Tensor& tensor, const Tensors& results) {
 #if TORCH_VERSION_MINOR >= 15
@@ -66,12 +55,13 @@ void all_gather_equal(Wire& wire, const at::Tensor& tensor, const Tensors& resul
 
 /// One all-gather, padded to the longest, unless that would more than double the traffic.
 Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes) {
-  constexpr std::int64_t kPaddingThatIsFree = 1 << 16;
+  constexpr std::int64_t kBytesThatAreFree = 256 << 10;
   const int members = wire.group().size();
   const Counts counts = byte_counts(shapes, 1);
   const std::int64_t longest = std::ranges::max(counts);
-  const bool padded =
-      longest * members <= (2 * std::reduce(counts.begin(), counts.end())) + kPaddingThatIsFree;
+  const std::int64_t beyond_double =
+      (longest * members) - (2 * std::reduce(counts.begin(), counts.end()));
+  const bool padded = beyond_double * tensor.element_size() <= kBytesThatAreFree;
 
   const at::Tensor rows = at::empty({members, padded ? longest : 0}, tensor.options());
   Tensors result;
@@ -154,19 +144,18 @@ std::pair<TensorMeta, Shapes> announce(Wire& wire, const Tensors& tensors, int r
 }
 
 // These take shapes of any kind, `given` or not. Where the caller has given the shapes and the
-// outputs, as torch() always does, the operations below go round them, unless they are checking.
+// outputs, as torch() always does, the operations below go round them.
 
 Tensors all_gather_any(Wire& wire, const at::Tensor& tensor, const Shapes& given,
                        const Tensors& out) {
   const Shapes shapes = gather_shapes(wire, Operation::kAllGatherV, tensor, given);
   Tensors arrived;
-  if (!tensor.is_cpu() && all_have_shape_of(shapes, tensor)) {
+  if (!tensor.is_cpu() && all_equal(byte_counts(shapes, 1))) {
     arrived = landings(wire, shapes, tensor, out);
     all_gather_equal(wire, tensor, arrived);
   } else {
     arrived = all_gather_shaped(wire, tensor, shapes);
   }
-  expect_shapes(wire, Operation::kAllGatherV, given, shapes);
   return into(wire, Operation::kAllGatherV, std::move(arrived), out);
 }
 
@@ -174,18 +163,16 @@ Tensors gather_any(Wire& wire, const at::Tensor& tensor, const Shapes& given, in
                    const Tensors& out) {
   const Shapes shapes = gather_shapes(wire, Operation::kGather, tensor, given);
   Tensors arrived = gather_shaped(wire, tensor, shapes, root, out);
-  expect_shapes(wire, Operation::kGather, given, shapes);
   return into(wire, Operation::kGather, std::move(arrived), out);
 }
 
 at::Tensor scatter_any(Wire& wire, const Tensors& outgoing, const Shapes& given, int root,
                        const at::Tensor& out) {
-  const auto [mine, shapes] = given.empty() || wire.checking()
+  const auto [mine, shapes] = given.empty()
                                   ? announce(wire, outgoing, root)
                                   : std::pair(TensorMeta::of(out), given);
   const at::Tensor arrived = landing(wire, mine, out);
   scatter_counted(wire, outgoing, byte_counts(shapes, arrived.element_size()), root, arrived);
-  expect_shapes(wire, Operation::kScatter, given, shapes);
   return into(wire, Operation::kScatter, arrived, out);
 }
 
@@ -196,10 +183,9 @@ Task all_gather_v(const GroupInfo& group, const at::Tensor& tensor, const Gather
   arguments.sends(tensor);
   check_list_result(arguments, options.shapes, options.out, tensor);
   check_own_shape(arguments, options.shapes, group.rank, tensor);
+  compare_shapes(arguments.call, options.shapes, tensor);
   if (!tensor.is_cpu() && all_have_shape_of(options.shapes, tensor) && !options.out.empty()) {
     return {std::move(arguments.call), [tensor = tensor, out = options.out](Wire& wire) -> Result {
-              if (wire.checking())
-                return all_gather_any(wire, tensor, same_for_all(wire, tensor), out);
               all_gather_equal(wire, tensor, out);
               return out;
             }};
@@ -217,11 +203,10 @@ Task gather(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   Tensors out = to == group.rank ? options.out : Tensors();
   check_list_result(arguments, options.shapes, out, tensor);
   check_own_shape(arguments, options.shapes, group.rank, tensor);
+  compare_shapes(arguments.call, options.shapes, tensor);
   if (all_have_shape_of(options.shapes, tensor) && (to != group.rank || !out.empty())) {
     return {std::move(arguments.call),
             [tensor = tensor, to, out = std::move(out)](Wire& wire) -> Result {
-              if (wire.checking())
-                return gather_any(wire, tensor, same_for_all(wire, tensor), to, out);
               gather_equal(wire, tensor, to, out);
               return out;
             }};
@@ -251,12 +236,11 @@ Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
       check_own_shape(arguments, options.shapes, to, outgoing[to]);
     if (!outgoing.empty()) arguments.output(options.out, options.shapes[from], outgoing[from]);
     arguments.call.detail = "shapes given";
+    compare_shapes(arguments.call, options.shapes, options.out);
   }
   if (options.out.defined() && all_have_shape_of(options.shapes, options.out)) {
     return {std::move(arguments.call),
             [outgoing = std::move(outgoing), from, out = options.out](Wire& wire) -> Result {
-              if (wire.checking())
-                return scatter_any(wire, outgoing, same_for_all(wire, out), from, out);
               scatter_equal(wire, outgoing, from, out);
               return out;
             }};

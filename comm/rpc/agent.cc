@@ -80,6 +80,25 @@ std::shared_ptr<Completion> RpcAgent::call(const std::shared_ptr<Record>& record
   return OutgoingCall::completion(call);
 }
 
+void RpcAgent::query(GlobalRank peer, const char* name, std::string body, Answered answered) {
+  std::unique_lock lock(mutex_);
+  Send send;
+  try {
+    send = connection_to(peer);
+  } catch (const PeerError&) {
+    lock.unlock();
+    return answered(std::nullopt);
+  }
+  const std::int64_t number = ++last_call_;
+  queries_.try_emplace(number, peer, std::move(answered));
+  lock.unlock();
+  send({.call = number,
+        .group = Server::kQueryGroup,
+        .function = name,
+        .patience = kMaxTimeout.count(),
+        .body = std::move(body)});
+}
+
 void RpcAgent::abort(const std::string& group) {
   for (const auto& [id, call] : unanswered()) {
     if (call->group().name == group)
@@ -88,20 +107,20 @@ void RpcAgent::abort(const std::string& group) {
 }
 
 void RpcAgent::interrupt(const std::string& what, const Verdict& reason) {
+  give_up_queries(std::nullopt);
   const std::scoped_lock lock(mutex_);
   for (const auto& [id, call] : std::exchange(calls_, {}))
     call->fail<PeerError>("was cut off: " + what + ", because " + reason.text, reason);
 }
 
 void RpcAgent::drain() {
-  for (const auto& [id, call] : unanswered()) {
-    if (call->group().name != Server::kOwnGroup) call->wait();
-  }
+  for (const auto& [id, call] : unanswered()) call->wait();
 }
 
 void RpcAgent::close() {
   for (const auto& [id, call] : unanswered())
     call->fail<AbortedError>("was given up: the collection was closed");
+  give_up_queries(std::nullopt);
   server_->close();
 }
 
@@ -119,6 +138,11 @@ RpcAgent::Send RpcAgent::connection_to(GlobalRank peer) {
 
 void RpcAgent::take_answer(Frame answer) {
   std::unique_lock lock(mutex_);
+  if (const auto query = queries_.extract(answer.call)) {
+    lock.unlock();
+    const bool has_result = answer.kind == Frame::Kind::kResult;
+    return query.mapped().second(has_result ? std::optional(std::move(answer.body)) : std::nullopt);
+  }
   const auto found = calls_.find(answer.call);
   if (found == calls_.end()) return;
   const std::shared_ptr<OutgoingCall> call = found->second;
@@ -128,12 +152,28 @@ void RpcAgent::take_answer(Frame answer) {
 }
 
 void RpcAgent::lose(GlobalRank peer, const std::string& why) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   connections_.erase(peer);
   std::erase_if(calls_, [&](const Calls::value_type& entry) {
     if (entry.second->peer() == peer) cut_off(*entry.second, "was cut off: " + why);
     return entry.second->peer() == peer;
   });
+  lock.unlock();
+  give_up_queries(peer);
+}
+
+void RpcAgent::give_up_queries(std::optional<GlobalRank> peer) {
+  std::vector<Answered> given_up;
+  {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(queries_, [&](const auto& entry) {
+      const auto& [asked, answered] = entry.second;
+      if (peer && asked != peer) return false;
+      given_up.push_back(answered);
+      return true;
+    });
+  }
+  for (const Answered& answered : given_up) answered(std::nullopt);
 }
 
 RpcAgent::Calls RpcAgent::unanswered() {

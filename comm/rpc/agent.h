@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "rankmesh/comm/rpc/outgoing_call.h"
@@ -19,6 +20,7 @@ class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
   /// Never blocks.
   using Send = std::function<void(Frame)>;
   using Lost = std::function<void(const std::string& why)>;
+  using Answered = std::function<void(const std::optional<std::string>& answer)>;
   /// Returns the way to send requests to `peer`, or throws PeerError. It calls neither of the two.
   using Dial = std::function<Send(GlobalRank peer, Send answered, Lost lost)>;
 
@@ -38,6 +40,10 @@ class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
   /// The record names the group, the peer and the function.
   std::shared_ptr<Completion> call(const std::shared_ptr<Record>& record,
                                    const CallArguments& arguments);
+  /// Asks a peer's Server::QueryHandler, with no deadline. `answered` runs once, perhaps on this
+  /// thread or on the event loop, and must not block. It gets nothing if the peer has closed or is
+  /// lost, or if this agent is interrupted or closed.
+  void query(GlobalRank peer, const char* name, std::string body, Answered answered);
   /// Fails the group's calls, here. They may still run on their peers.
   void abort(const std::string& group);
   /// Fails every call, since `what` has happened to the whole job.
@@ -53,6 +59,8 @@ class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
   void take_answer(Frame answer);
   void lose(GlobalRank peer, const std::string& why);
   Calls unanswered();
+  /// Of one peer, or of all.
+  void give_up_queries(std::optional<GlobalRank> peer);
 
   std::shared_ptr<Server> server_;
 
@@ -62,6 +70,7 @@ class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
   std::map<GlobalRank, Send> connections_;
   std::int64_t last_call_ = 0;
   Calls calls_;  // by number
+  std::map<std::int64_t, std::pair<GlobalRank, Answered>> queries_;  // likewise
 };
 
 }  // namespace rankmesh::detail

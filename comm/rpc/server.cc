@@ -56,10 +56,27 @@ Handler Server::find(const std::string& group, const std::string& name) {
 
 bool Server::serves_anything() {
   const std::scoped_lock lock(mutex_);
-  return !services_.empty() && services_.rbegin()->first.first != kOwnGroup;
+  return !services_.empty();
+}
+
+void Server::handle_queries(const std::string& name, QueryHandler handler) {
+  const std::scoped_lock lock(mutex_);
+  query_handlers_[name] = std::move(handler);
+}
+
+void Server::take_query(const Frame& request, const Reply& reply) {
+  std::unique_lock lock(mutex_);
+  const auto found = query_handlers_.find(request.function);
+  const QueryHandler handler = closed_ || found == query_handlers_.end() ? nullptr : found->second;
+  lock.unlock();
+  if (!handler) return reply(request.answer(Frame::Kind::kClosed));
+  handler(request.body, [reply, call = request.call](std::string answer) {
+    reply({.kind = Frame::Kind::kResult, .call = call, .body = std::move(answer)});
+  });
 }
 
 void Server::take(Frame request, Reply reply) {
+  if (request.group == kQueryGroup) return take_query(request, reply);
   const std::scoped_lock lock(mutex_);
   const auto found = services_.find({request.group, request.function});
   Incoming call{std::move(request), std::move(reply)};

@@ -22,8 +22,12 @@ class Server : public std::enable_shared_from_this<Server> {
   /// Sends a frame to the caller, without blocking.
   using Reply = std::function<void(Frame)>;
 
-  /// Of the functions that the library itself serves. No group has this name.
-  static constexpr const char* kOwnGroup = "";
+  /// Takes a query of the library's own. It must not block, and may answer later, from any thread.
+  using QueryHandler =
+      std::function<void(const std::string& query, std::function<void(std::string)> answer)>;
+
+  /// Stands for the group in a query. No group has this name.
+  static constexpr const char* kQueryGroup = "";
 
   explicit Server(at::Device device) : device_(device) {}
 
@@ -34,8 +38,10 @@ class Server : public std::enable_shared_from_this<Server> {
   void unserve_all(const std::string& group);
   /// Empty if the name is not served.
   [[nodiscard]] Handler find(const std::string& group, const std::string& name);
-  /// Of the program's.
   [[nodiscard]] bool serves_anything();
+
+  /// Call it before any peer can ask.
+  void handle_queries(const std::string& name, QueryHandler handler);
 
   /// Never blocks. The request gets one answer, beside any notices.
   void take(Frame request, Reply reply);
@@ -62,6 +68,7 @@ class Server : public std::enable_shared_from_this<Server> {
     Deadline deadline;
   };
 
+  void take_query(const Frame& request, const Reply& reply);
   void dispatch(const std::shared_ptr<Service>& service, Incoming call);
   void start(const std::shared_ptr<Service>& service, Incoming call);
   [[nodiscard]] Frame run(const Service& service, const Frame& request) const;
@@ -73,6 +80,7 @@ class Server : public std::enable_shared_from_this<Server> {
   SignalMask programs_signals_;
   std::mutex mutex_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<Service>> services_;
+  std::map<std::string, QueryHandler> query_handlers_;
   std::list<Early> early_;  ///< calls to names that are not served yet
   bool watched_ = false;
   bool closed_ = false;

@@ -1,8 +1,9 @@
 #include "rankmesh/comm/runtime/channels.h"
 
 #include <algorithm>
-#include <ranges>
 #include <thread>
+
+#include <fmt/ranges.h>
 
 #include "rankmesh/control/failure.h"
 
@@ -76,18 +77,61 @@ std::shared_ptr<Communicator> Channels::connected(bool on_device) {
   return found != all.end() && found->second->connected() ? found->second : nullptr;
 }
 
-std::shared_ptr<WorkQueue> Channels::queue(const std::optional<Route>& route) {
+std::string Channels::key() const {
+  return CommunicatorSpec{.members = *group_, .generation = generation_->number}.key();
+}
+
+TransferQueues& Channels::transfers() {
   const std::scoped_lock lock(mutex_);
-  if (const auto found = queues_.find(route); found != queues_.end()) return found->second;
-  // A program may use each tag only once, so a new one takes over an idle one's queue and thread.
-  const auto is_tagged = [](const std::optional<Route>& any) { return any && any->tag != 0; };
-  const auto spare = std::ranges::find_if(queues_, [&](const auto& entry) {
-    const auto& [its_route, queue] = entry;
-    return is_tagged(route) && is_tagged(its_route) && queue.use_count() == 1 && queue->idle();
-  });
-  auto queue = spare != queues_.end() ? std::move(queues_.extract(spare).mapped())
-                                      : std::make_shared<WorkQueue>("rankmesh-queue");
-  return queues_[route] = std::move(queue);
+  if (!transfers_) transfers_ = job_->transfers->find_or_make(key());
+  return *transfers_;
+}
+
+std::shared_ptr<TransferQueues> Channels::transfers_if_used() {
+  const std::scoped_lock lock(mutex_);
+  return transfers_;
+}
+
+void Channels::log_call(const Sequence& sequence, const std::shared_ptr<Record>& call,
+                        Primitive::Kind kind) {
+  CallLog* log = sequence.route ? nullptr : log_of_collectives_.load();
+  if (log == nullptr) {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<CallLog>& found = call_logs_[sequence];
+    if (!found) job_->comparer->add(found = make_call_log(sequence));
+    log = found.get();
+    if (!sequence.route) log_of_collectives_ = log;
+  }
+  log->add(call, kind);
+  if (kind != Primitive::Kind::kBarrier) ++job_->comparer->calls_logged;
+}
+
+std::shared_ptr<CallLog> Channels::make_call_log(const Sequence& sequence) {
+  const auto on_disagreement = [weak = weak_from_this()](const Verdict& verdict) {
+    if (const auto self = weak.lock()) self->fail_on_disagreement(verdict);
+  };
+  if (!sequence.route)
+    return std::make_shared<CallLog>(CallLog::Sequence{key(), group_->ranks}, group_->rank, on_disagreement);
+  // The receiver comes first, since only it can get a wrong value.
+  const bool sends = sequence.route->direction == Transfer::Direction::kSend;
+  std::vector ends = {group_->rank, sequence.route->peer};
+  if (sends) std::swap(ends[0], ends[1]);
+  const CallLog::Sequence pair{fmt::format("{} {} {}", key(), ends, sequence.is_on_link),
+                               group_->ranks.select(Ranks(ends))};
+  return std::make_shared<CallLog>(pair, sends ? 1 : 0, on_disagreement);
+}
+
+Channels::CallLogs Channels::call_logs() {
+  const std::scoped_lock lock(mutex_);
+  return call_logs_;
+}
+
+void Channels::fail_on_disagreement(const Verdict& verdict) {
+  const std::string message = "the members are in different calls\n  verdict: " + verdict.text;
+  const bool is_first = generation_->watch->fail({.message = message, .verdict = verdict},
+                                                 std::make_exception_ptr(PeerError(message, verdict)),
+                                                 [] { return true; });
+  if (is_first) report_error(message + "\nResults on the GPU may be wrong. The next call on any group throws this.");
 }
 
 void Channels::set_timeout(Duration timeout) {
@@ -218,13 +262,35 @@ void Channels::drop_device_communicator(std::optional<int> peer) {
 
 void Channels::refuse_calls(bool cut_short) {
   closed_ = true;
-  if (cut_short && (starting_ > 0 || !std::ranges::all_of(queues(), &WorkQueue::idle))) abort();
+  const std::shared_ptr<TransferQueues> transfers = transfers_if_used();
+  const bool is_busy = starting_ > 0 || !collectives_.idle() || (transfers && !transfers->idle());
+  if (cut_short && is_busy) abort();
+  if (transfers) transfers->note_closing();
 }
 
-void Channels::finish_host_calls(bool cut_short) {
+void Channels::finish_host_calls(bool cut_short, const Deadline& grace) {
   refuse_calls(cut_short);
   while (starting_ > 0) std::this_thread::sleep_for(Duration(1));
-  for (const auto& queue : queues()) queue->drain();
+  collectives_.drain();
+  if (const auto transfers = transfers_if_used()) finish_transfers(*transfers, grace);
+}
+
+void Channels::finish_transfers(TransferQueues& transfers, const Deadline& grace) {
+  // A transfer that stands has no deadline of its own.
+  for (const Deadline deadline(timeout_); !transfers.idle(); deadline.pause()) {
+    if (failed_ || deadline.expired()) {
+      if (!failed_) abort();
+      transfers.release_parked();
+    } else if (const auto peers = transfers.peers_if_only_unmatched_remain(grace.expired())) {
+      is_dropping_transfers_ = true;
+      transfers.release_parked();
+      const std::scoped_lock teardown(teardown_);
+      for (const auto& [key, link] : communicators()) {
+        if (!key.first && std::ranges::count(*peers, key.second) > 0) link->abort();
+      }
+    }
+  }
+  transfers.drain();
 }
 
 void Channels::finish_device_work() {
@@ -234,7 +300,6 @@ void Channels::finish_device_work() {
 // A device communicator's orderly end waits for its peers, and its abort for its kernels, which
 // may be queued behind another's.
 void Channels::begin_closing(bool cut_short) {
-  finish_host_calls(cut_short);
   if (!generation_->watch->is_regrouping()) generation_->watch->finish_announcing();
   const std::scoped_lock teardown(teardown_);
   for (const auto& [key, communicator] : communicators()) {
@@ -256,13 +321,8 @@ void Channels::close(bool cut_short) {
     closing.swap(communicators_);
   }
   for (const auto& [key, communicator] : closing) communicator->close();
+  if (const auto transfers = transfers_if_used()) job_->transfers->forget(transfers->key());
   work_.mark_released();
-}
-
-std::vector<std::shared_ptr<WorkQueue>> Channels::queues() {
-  const std::scoped_lock lock(mutex_);
-  const auto all = std::views::values(queues_);
-  return {all.begin(), all.end()};
 }
 
 Channels::Failure Channels::explain(Record& call, const std::exception& given) {
@@ -280,6 +340,8 @@ Channels::Failure Channels::explain(Record& call, const std::exception& given) {
       verdict.cause == Verdict::Cause::kUnknown) {
     call.awaited = true;
     verdict = generation_->peers->investigate(call.id);
+    message += "\n  verdict: " + verdict.text;
+  } else if (verdict.cause == Verdict::Cause::kDifferentOperation && !message.ends_with(verdict.text)) {
     message += "\n  verdict: " + verdict.text;
   }
   if (call.on_device && wait == nullptr)
@@ -319,6 +381,7 @@ void Channels::abort_communicators(bool on_device) {
   for (const auto& [key, communicator] : communicators()) {
     if (key.first == on_device) communicator->abort();
   }
+  if (const auto transfers = on_device ? nullptr : transfers_if_used()) transfers->release_parked();
 }
 
 std::map<Channels::Key, std::shared_ptr<Communicator>> Channels::communicators() {

@@ -20,8 +20,17 @@ namespace rankmesh::detail {
 /// One group's communicators and queues in one generation, each made on first use, and whether they
 /// can still be used. They fail together: a call cut off half-way leaves the members out of step.
 /// Thread-safe.
-class Channels {
+class Channels : public std::enable_shared_from_this<Channels> {
  public:
+  /// Calls on the device that a communicator matches in order.
+  struct Sequence {
+    std::optional<Route> route;  ///< unset for the collectives; the device knows no tags
+    bool is_on_link = false;
+
+    auto operator<=>(const Sequence&) const = default;
+  };
+  using CallLogs = std::map<Sequence, std::shared_ptr<CallLog>>;
+
   /// In the job's present generation, and under its DeviceWatch.
   static std::shared_ptr<Channels> make(std::shared_ptr<const GroupInfo> group,
                                         std::shared_ptr<Job> job, Duration timeout,
@@ -30,6 +39,7 @@ class Channels {
            NcclOptions nccl, std::shared_ptr<Observers> observers);
 
   [[nodiscard]] const GroupInfo& group() const { return *group_; }
+  [[nodiscard]] const std::shared_ptr<const GroupInfo>& shared_group() const { return group_; }
   [[nodiscard]] Job& job() const { return *job_; }
   [[nodiscard]] const Generation& generation() const { return *generation_; }
   [[nodiscard]] DeviceWork& work() { return work_; }
@@ -40,7 +50,11 @@ class Channels {
   std::shared_ptr<Communicator> communicator(bool on_device,
                                              std::optional<int> peer = std::nullopt);
   /// Where CPU work is kept in order: one queue for the collectives, and one for each route.
-  std::shared_ptr<WorkQueue> queue(const std::optional<Route>& route);
+  WorkQueue& collectives() { return collectives_; }
+  TransferQueues& transfers();
+  /// Has a call on the device compared with the other members' calls in that sequence.
+  void log_call(const Sequence& sequence, const std::shared_ptr<Record>& call, Primitive::Kind kind);
+  [[nodiscard]] CallLogs call_logs();
 
   [[nodiscard]] Duration timeout() const { return timeout_; }
   void set_timeout(Duration timeout);
@@ -96,12 +110,13 @@ class Channels {
   /// Ends one of these. Its members all do, and another then takes its place on first use.
   void drop_device_communicator(std::optional<int> peer);
 
-  // The steps of closing, each of which takes in those before. With `cut_short`, calls that have
-  // started are aborted; what has already been sent is still delivered.
+  // The steps of closing, in their order. With `cut_short`, calls that have started are aborted; what has already been sent is still delivered.
 
   void refuse_calls(bool cut_short);
-  /// Each within its deadline.
-  void finish_host_calls(bool cut_short);
+  /// Each within its deadline. Transfers that no peer is going to match are dropped. So are receives
+  /// that nobody waits for, unless their sender begins by the end of the `grace`.
+  void finish_host_calls(bool cut_short, const Deadline& grace);
+  [[nodiscard]] bool is_dropping_transfers() const { return is_dropping_transfers_; }
   /// Returns once it is idle, or once some group of the job has failed.
   void finish_device_work();
   /// Call it on all groups before close(), so that their communicators end at the same time.
@@ -120,7 +135,11 @@ class Channels {
   };
 
   [[noreturn]] void refuse(Operation operation);
-  std::vector<std::shared_ptr<WorkQueue>> queues();
+  [[nodiscard]] std::string key() const;
+  std::shared_ptr<TransferQueues> transfers_if_used();
+  void finish_transfers(TransferQueues& transfers, const Deadline& grace);
+  std::shared_ptr<CallLog> make_call_log(const Sequence& sequence);
+  void fail_on_disagreement(const Verdict& verdict);
   Failure explain(Record& call, const std::exception& given);
   /// These return whether it was the group's first failure. The first does not block.
   bool mark_failed(Failure failure, bool observed);
@@ -142,13 +161,17 @@ class Channels {
   std::atomic<bool> suspended_ = false;
   std::shared_ptr<Observers> observers_;
   DeviceWork work_;
+  WorkQueue collectives_{"rankmesh-queue"};
+  std::atomic<bool> is_dropping_transfers_ = false;
+  std::atomic<CallLog*> log_of_collectives_ = nullptr;
 
   std::mutex mutex_;
   Failure first_failure_;
   bool unobserved_ = false;
   std::map<Key, std::shared_ptr<Communicator>> communicators_;
   std::map<Key, int> times_dropped_;
-  std::map<std::optional<Route>, std::shared_ptr<WorkQueue>> queues_;
+  std::shared_ptr<TransferQueues> transfers_;
+  CallLogs call_logs_;
   bool released_ = false;
 
   std::mutex teardown_;  // so that a communicator is not aborted while it closes

@@ -1,14 +1,13 @@
 #include "rankmesh/comm/runtime/checks.h"
 
 #include <algorithm>
-#include <map>
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/core/record.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/ops/messages.h"
-#include "rankmesh/comm/runtime/verdict/obstacles.h"
+#include "rankmesh/comm/runtime/disagreement.h"
+#include "rankmesh/control/encoding.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -18,19 +17,6 @@ bool has_nan(const at::Tensor& tensor) {
   if (tensor.scalar_type() == at::kFloat4_e2m1fn_x2) return false;
   const at::Tensor values = tensor.detach();
   return (tensor.element_size() == 1 ? values.to(at::kFloat) : values).isnan().any().item<bool>();
-}
-
-/// What the other end of a transfer calls. Answers have tags of their own, since they travel
-/// against the route's direction, beside that direction's own messages.
-std::string trade_signatures(Wire& wire, const Route& route, const std::string& mine) {
-  const int answer_tag = route.tag + kLargestTag + 1;
-  if (route.direction == Transfer::Direction::kSend) {
-    ops::send_message(wire, mine, route.peer, route.tag);
-    return ops::recv_message(wire, route.peer, answer_tag);
-  }
-  std::string theirs = ops::recv_message(wire, route.peer, route.tag);
-  ops::send_message(wire, mine, route.peer, answer_tag);
-  return theirs;
 }
 
 }  // namespace
@@ -43,25 +29,34 @@ void refuse_nan(const GroupInfo& group, const Call& call) {
                              describe_tensor(found->scalar_type(), found->sizes())));
 }
 
-void agree(Wire& wire, const Call& call) {
-  const GroupInfo& group = wire.group();
-  const std::string mine = Signature(call).to_string();
-  std::string disagreement;
-  if (!call.route) {
-    const ops::Messages signatures = ops::all_gather_messages(wire, mine);
-    std::map<std::string, std::vector<GlobalRank>> camps;
-    for (int member = 0; member < group.size(); ++member)
-      camps[signatures[member]].push_back(group.ranks[member]);
-    disagreement = find_disagreement(camps, group.describe_rank).value_or(Disagreement()).text;
-  } else if (call.route->peer != group.rank && call.route->peer != kAnyPeer) {
-    const std::string theirs = trade_signatures(wire, *call.route, mine);
-    if (!transfers_match(mine, theirs)) {
-      disagreement = fmt::format("this rank calls {}, while {} calls {}", mine,
-                                 group.describe(call.route->peer), theirs);
-    }
+void compare_before_sending(Wire& wire, const Record& call) {
+  using enum Primitive::Kind;
+  if (!call.route) return wire.run({.kind = kBarrier});
+  const auto [peer, direction, tag] = *call.route;
+  if (peer == wire.group().rank || peer == kAnyPeer) return;
+
+  // Only a receiver compares, so a header goes each way. The answer has a tag of its own, since it
+  // travels against the route's direction, beside that direction's own messages.
+  const int answer_tag = tag + kLargestTag + 1;
+  const at::Tensor nothing = ops::buffer_of(0);
+  const bool sends = direction == Transfer::Direction::kSend;
+  std::exception_ptr differ;
+  try {
+    wire.run({sends ? kSend : kRecv, nothing, nothing, {}, peer, tag});
+  } catch (const CallsDiffer&) {
+    differ = std::current_exception();
   }
-  if (!disagreement.empty())
-    throw MismatchError(group.context(call.operation) + ": " + disagreement);
+  wire.run({sends ? kRecv : kSend, nothing, nothing, {}, peer, answer_tag});
+  if (differ) std::rethrow_exception(differ);
+}
+
+Verdict explain_difference(Wire& wire, const Record& call, const Signature& signature,
+                           const CallsDiffer& differ) {
+  if (call.route) return verdict_on(call, differ.sent.value());
+  std::vector<Declaration> declarations;
+  for (const std::string& each : ops::all_gather_messages(wire, encode(Declaration::of(call, signature))))
+    declarations.push_back(decode<Declaration>(each));
+  return verdict_on(std::move(declarations));
 }
 
 }  // namespace rankmesh::detail

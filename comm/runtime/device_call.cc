@@ -11,6 +11,7 @@
 #include <c10/core/StreamGuard.h>
 
 #include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/runtime/device_agreement.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
@@ -73,10 +74,10 @@ class InUse {
   std::vector<std::function<void()>> steps_;
 };
 
-/// Sorts the primitives of a call's tasks by communicator.
+/// Sorts the primitives of a call's tasks by communicator, and logs each task for comparing.
 class Parts final : public DeviceSteps {
  public:
-  explicit Parts(const GroupInfo& group) : group_(group) {}
+  explicit Parts(Channels& channels) : channels_(channels), group_(channels.group()) {}
 
   void begin(const Task& task) {
     task_ = &task;
@@ -84,6 +85,7 @@ class Parts final : public DeviceSteps {
   }
 
   void add(Primitive&& primitive) override {
+    if (task_->record->digest) log(primitive);
     std::optional<int> link;
     if (primitive.is_transfer() && !task_->call.without_links)
       link = std::exchange(primitive.peer, group_.rank_in_link(primitive.peer));
@@ -107,6 +109,17 @@ class Parts final : public DeviceSteps {
   c10::SmallVector<Part, 1> list;
 
  private:
+  void log(const Primitive& primitive) const {
+    using enum Transfer::Direction;
+    Channels::Sequence sequence;
+    if (primitive.is_transfer()) {
+      sequence = {Route{primitive.peer, primitive.kind == Primitive::Kind::kSend ? kSend : kRecv},
+                  !task_->call.without_links};
+    }
+    channels_.log_call(sequence, task_->record, primitive.kind);
+  }
+
+  Channels& channels_;
   const GroupInfo& group_;
   const Task* task_ = nullptr;
   Part* last_ = nullptr;
@@ -114,16 +127,15 @@ class Parts final : public DeviceSteps {
 
 class DeviceCall final : public Completion {
  public:
-  DeviceCall(std::shared_ptr<Channels> channels, const Deadline& deadline, bool checking)
+  DeviceCall(std::shared_ptr<Channels> channels, const Deadline& deadline)
       : channels_(std::move(channels)),
         deadline_(deadline),
-        checking_(checking),
         issuing_(current_stream(group().device)) {}
 
   void launch(std::span<const Task> tasks, Blocking blocking) {
     const OnDevice on_device(group().device);
     const at::AutoDispatchBelowADInplaceOrView outside_autograd;
-    Parts parts(group());
+    Parts parts(*channels_);
     for (const Task& task : tasks) run_algorithm(task, parts);
     in_stream_ = blocking == Blocking::kYes && parts.list.size() <= 1;
     if (!in_stream_) in_use_ = std::make_shared<InUse>();
@@ -256,10 +268,13 @@ class DeviceCall final : public Completion {
       if (channels_->failed()) throw AbortedError("aborted");
       if (const auto error = error_on_device()) throw PeerError(*error);
       if (local_work_) record_->gpu_is_behind = !done;
-      if (done) return;
+      if (done) break;
       if (deadline.expired()) throw timeout_on_device(deadline);
+      if (!start) start_comparing_device_calls(*channels_);
       pause_since(start ? *start : start.emplace(Deadline::Clock::now()));
     }
+    compare_device_calls(*channels_);
+    if (channels_->failed()) throw AbortedError("aborted");
   }
 
   [[nodiscard]] std::exception_ptr outcome() {
@@ -277,7 +292,7 @@ class DeviceCall final : public Completion {
     blocks_host_ |= task.call.blocks_host;
     const auto run_on_cpu = std::bind_front(&DeviceCall::run_on_host, this);
     parts.begin(task);
-    Wire wire(group(), checking_, run_on_cpu, &parts);
+    Wire wire(group(), run_on_cpu, &parts);
     if (!broken_) guarded([&] { result_ = task.algorithm(wire); });
   }
 
@@ -288,7 +303,7 @@ class DeviceCall final : public Completion {
     };
     Task task{{.on_device = true}, algorithm, record_};
     try {
-      start_on_host(channels_, std::move(task), checking_, Blocking::kYes)->wait();
+      start_on_host(channels_, std::move(task), /*checking=*/false, Blocking::kYes)->wait();
     } catch (const Error&) {
       error_ = std::current_exception();
       broken_ = true;
@@ -298,7 +313,6 @@ class DeviceCall final : public Completion {
 
   std::shared_ptr<Channels> channels_;
   Deadline deadline_;
-  bool checking_;
   c10::Stream issuing_;
 
   // Of the task whose algorithm is running, or of the last launch.
@@ -320,9 +334,9 @@ class DeviceCall final : public Completion {
 }  // namespace
 
 std::shared_ptr<Completion> start_on_device(const std::shared_ptr<Channels>& channels,
-                                            std::span<const Task> tasks, bool checking,
+                                            std::span<const Task> tasks,
                                             Blocking blocking) {
-  auto call = std::make_shared<DeviceCall>(channels, tasks.front().record->deadline, checking);
+  auto call = std::make_shared<DeviceCall>(channels, tasks.front().record->deadline);
   call->launch(tasks, blocking);
   return call;
 }

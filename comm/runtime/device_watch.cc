@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/runtime/channels.h"
+#include "rankmesh/comm/runtime/device_agreement.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
@@ -90,6 +91,8 @@ bool DeviceWatch::adopt(GpuFailure failure, const std::exception_ptr& error, boo
   // This comes first, so that the release which a thread asks for on being thrown comes behind it.
   steps_.post([self = shared_from_this(), is_own] { self->spread(is_own); });
   has_failed_ = true;
+  // Calls on which the members disagreed can finish, and leave wrong values.
+  may_have_garbage_ = failure_->verdict.cause == Verdict::Cause::kDifferentOperation;
   const bool is_marked = mark_source && mark_source();
   for (const auto& weak : groups_) {
     const auto& group = all.emplace_back(weak.lock());
@@ -140,6 +143,7 @@ void DeviceWatch::check() {
     const DeviceWork::Findings findings = group->work().sweep();
     has_blocked_caller |= group->is_starting_a_call();
     if (has_failed_ || group->work().is_released()) continue;
+    compare_overdue_calls(*group);
     waits_for_peers |= !findings.stalled.empty() || group->work().was_captured();
     fail_if_stuck(*group, findings);
   }

@@ -45,12 +45,15 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
     bool can_recover = false;
   };
 
+  using Groups = std::vector<std::shared_ptr<Channels>>;
+
   explicit DeviceWatch(Context context) : context_(std::move(context)) {}
 
   void start(Watchdog& watchdog);
   void stop() { stopped_ = true; }
   /// If the job has failed already, the group fails at once.
   void add(const std::shared_ptr<Channels>& group);
+  Groups groups();
 
   /// Fails the job, unless it has failed already, and returns at once. This rank's groups throw
   /// errors of the class of `error`. Before they are failed, `mark_source` runs, so that the group
@@ -73,15 +76,16 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   /// The failure, if this rank's GPU work may have given garbage and the program does not know.
   [[nodiscard]] std::exception_ptr untold_failure();
 
+  /// By the last news, whether a rank has ended without doing its part in the call. Call it on the
+  /// watchdog's thread.
+  [[nodiscard]] bool needs_a_rank_that_is_gone(const Record& call);
+
   // These two do not block, and are for the event loop.
 
   [[nodiscard]] std::optional<GpuFailure> failure();
   void hear(const GpuNews& news);
 
  private:
-  using Groups = std::vector<std::shared_ptr<Channels>>;
-
-  Groups groups();
   bool adopt(GpuFailure failure, const std::exception_ptr& error, bool is_own,
              const std::function<bool()>& mark_source = {});
   void spread(bool is_own);
@@ -89,7 +93,6 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
 
   void check();
   void fail_if_stuck(Channels& group, const DeviceWork::Findings& findings);
-  [[nodiscard]] bool needs_a_rank_that_is_gone(const Record& call);
   void fail_if_a_graph_needs_a_dead_rank(const GroupInfo& group);
   const std::optional<RankStatus>& last_status(GlobalRank rank);
   [[nodiscard]] Ranks gone();

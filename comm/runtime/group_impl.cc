@@ -10,10 +10,17 @@
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/runtime/checks.h"
+#include "rankmesh/comm/runtime/device_agreement.h"
+#include "rankmesh/comm/runtime/host_steps.h"
 #include "rankmesh/topology/spec/environment.h"
 
 namespace rankmesh::detail {
 namespace {
+
+/// How long closing waits for the sender of a receive that nobody waits for.
+constexpr Duration kTimeForSendersToBegin = std::chrono::seconds(2);
+/// How long it waits for members that have yet to make a call which this rank's GPU has finished.
+constexpr Duration kTimeForMembersToCall = std::chrono::seconds(5);
 
 /// A range called "rankmesh:GROUP:OPERATION" in the PyTorch profiler, if that is running.
 class ProfilerRange {
@@ -141,9 +148,14 @@ std::shared_ptr<Communicator> GroupImpl::keep_up(Operation operation, std::optio
   const std::shared_ptr<Record> record = open(*current, call);
   try {
     const auto waiting = record->waiting();
-    const auto watched = current->work().launching(record);
-    std::shared_ptr<Communicator> communicator = current->communicator(!device.is_cpu(), peer);
-    std::invoke(step, communicator, record->deadline);
+    std::shared_ptr<Communicator> communicator = current->communicator(call.on_device, peer);
+    if (call.on_device) {
+      const auto watched = current->work().launching(record);
+      std::invoke(step, communicator, record->deadline);
+    } else {
+      if (!communicator->notices_deaths()) watch_for_deaths(current, record);
+      std::invoke(step, communicator, record->deadline);
+    }
     record->close(/*failed=*/false);
     return communicator;
   } catch (const std::exception& error) {
@@ -182,9 +194,14 @@ void GroupImpl::close(std::span<const std::shared_ptr<GroupImpl>> groups,
       group->for_each_in_family([&](GroupImpl& each) { step(*each.channels()); });
   };
   on_all([&](Channels& channels) { channels.refuse_calls(cut_short()); });
-  on_all([&](Channels& channels) { channels.finish_host_calls(cut_short()); });
+  const Deadline for_senders(kTimeForSendersToBegin);
+  on_all([&](Channels& channels) { channels.finish_host_calls(cut_short(), for_senders); });
   on_all([&](Channels& channels) {
     if (!cut_short()) channels.finish_device_work();
+  });
+  const Deadline for_members(kTimeForMembersToCall);
+  on_all([&](Channels& channels) {
+    if (!cut_short()) finish_comparing_device_calls(channels, for_members);
   });
   on_all([](Channels& channels) {
     if (!channels.generation().watch->has_failed() && !channels.work().idle()) channels.abort();
@@ -290,6 +307,7 @@ std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& ca
         (call.on_device && (times_device || job_->recorder->times_devices_at(deadline.start())));
     return std::make_shared<Record>(info_, call, deadline, timed);
   });
+  if (compares_calls) record->digest = Digest::of(call, *this);
   job_->recorder->add(record);
   if (call.on_device && !call.route && !is_upkeep(call.operation)) ++device_collectives;
   return record;
@@ -298,6 +316,8 @@ std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& ca
 std::shared_ptr<Completion> GroupImpl::start(Task&& task, Blocking blocking) {
   job_->before_call(*this, task.call);
   const auto current = channels();
+  // Of two members that have disagreed, the later one finds out here, and so holds up all.
+  if (task.call.operation == Operation::kBarrier) compare_device_calls(*current);
   const auto admission = current->admit(task.call.operation, task.call.on_device);
   check(task.call);
   if (job_->hooks.perform) return join({}, job_->hooks.perform(*this, task));
@@ -339,19 +359,12 @@ std::shared_ptr<Completion> GroupImpl::start(Batch&& batch, Blocking blocking) {
 
 std::shared_ptr<Completion> GroupImpl::start_host(const std::shared_ptr<Channels>& channels,
                                                   Task task, Blocking blocking) {
-  const bool checking = checks.load().mismatch;
-  if (checking) {
-    task.algorithm = [mine = task.call, rest = std::move(task.algorithm)](Wire& wire) {
-      agree(wire, mine);
-      return rest(wire);
-    };
-  }
-  return start_on_host(channels, std::move(task), checking, blocking);
+  return start_on_host(channels, std::move(task), checks.load().mismatch, blocking);
 }
 
 std::shared_ptr<Completion> GroupImpl::start_device(const std::shared_ptr<Channels>& channels,
                                                     std::span<Task> tasks, Blocking blocking) {
-  if (!checks.load().mismatch) return start_on_device(channels, tasks, false, blocking);
+  if (!checks.load().mismatch) return start_on_device(channels, tasks, blocking);
 
   // The comparisons of a batch run side by side, as its transfers will, and those that pass go
   // ahead.
@@ -364,7 +377,7 @@ std::shared_ptr<Completion> GroupImpl::start_device(const std::shared_ptr<Channe
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     if (succeeds(*parts[i])) agreed.push_back(std::move(tasks[i]));
   }
-  if (!agreed.empty()) parts.push_back(start_on_device(channels, agreed, true, blocking));
+  if (!agreed.empty()) parts.push_back(start_on_device(channels, agreed, blocking));
   return agreed.size() == tasks.size() ? parts.back() : join(std::move(parts), {});
 }
 

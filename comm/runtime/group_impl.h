@@ -82,6 +82,8 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   bool is_temporary = false;
   std::atomic<RuntimeSpec::Checks> checks;
   std::atomic<bool> timing = false;
+  /// Only the benchmark that measures the cost of comparing switches this off.
+  std::atomic<bool> compares_calls = true;
   /// What torch's own switches for its NCCL groups ask, for calls on the device alone.
   std::atomic<bool> checks_device_for_nan;
   const bool times_device;

@@ -7,11 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/record_function.h>
-#include <c10/core/DeviceGuard.h>
-
 #include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/runtime/host_steps.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
@@ -19,18 +16,24 @@ namespace {
 
 class HostCall final : public Completion {
  public:
-  HostCall(std::shared_ptr<Channels> channels, Task task, bool checking)
+  HostCall(std::shared_ptr<Channels> channels, Task task, bool checking, Blocking blocking)
       : channels_(std::move(channels)),
         task_(std::move(task)),
         record_(task_.record),
-        deadline_(record_->deadline),
-        checking_(checking) {}
+        checking_(checking),
+        may_stand_(record_->route && blocking == Blocking::kNo && !task_.call.timeout &&
+                   !task_.call.on_device) {
+    if (!may_stand_) deadline_ = record_->deadline;
+  }
+  HostCall(const HostCall&) = delete;
+  HostCall& operator=(const HostCall&) = delete;
+  ~HostCall() override {
+    if (lost_peer_) record_->close(/*failed=*/true);
+  }
 
-  void execute() {
+  void execute(bool peer_is_gone) {
     started_ = true;
-    const std::exception_ptr error =
-        channels_->failed() ? channels_->failure(record_->operation()) : attempt();
-    if (error || !task_.call.on_device) record_->close(error != nullptr);
+    const std::exception_ptr error = attempt(peer_is_gone);
     task_ = {};
     std::vector<std::function<void()>> callbacks;
     {
@@ -45,14 +48,14 @@ class HostCall final : public Completion {
 
   const Result& wait() override {
     const auto waiting = record_->waiting();
+    if (may_stand_) note_awaited();
     std::unique_lock lock(mutex_);
     if (!done_) Callbacks::note_call();
     const auto done = [&] { return done_; };
-    // Once it runs, a call keeps its own deadline. In the queue, it is kept here.
-    if (!finished_.wait_until(lock, deadline_.at(), done) && !started_) {
+    const Deadline deadline = deadline_.value();
+    if (!finished_.wait_until(lock, deadline.at(), done) && !keeps_own_deadline()) {
       lock.unlock();
-      const std::exception_ptr error = channels_->fail(
-          *record_, timeout_error(deadline_, ", behind an earlier call that has not finished"));
+      const std::exception_ptr error = channels_->fail(*record_, timeout(deadline));
       lock.lock();
       error_ = error;
     }
@@ -63,13 +66,29 @@ class HostCall final : public Completion {
     return result_;
   }
 
+  void note_awaited() override {
+    std::unique_lock lock(mutex_);
+    record_->awaited = true;
+    if (!deadline_) deadline_.emplace(record_->deadline.timeout());
+    const std::optional<PeerError> lost = std::exchange(lost_peer_, std::nullopt);
+    if (!lost) return;
+    done_ = false;
+    lock.unlock();
+    const std::exception_ptr error = channels_->fail(*record_, *lost);
+    lock.lock();
+    error_ = error;
+    done_ = true;
+    finished_.notify_all();
+  }
+
   bool ready() override {
     const std::scoped_lock lock(mutex_);
     return done_;
   }
 
   void when_waitable(const std::function<void()>& callback) override {
-    record_->awaited = true;
+    note_awaited();
+    if (record_->route) watch_deadline();
     {
       const std::scoped_lock lock(mutex_);
       if (!done_) return callbacks_.push_back(callback);
@@ -77,65 +96,84 @@ class HostCall final : public Completion {
     callback();
   }
 
+  /// For a transfer that has a deadline, and perhaps no thread that would keep it.
+  void watch_deadline() {
+    channels_->job().watchdog->watch([weak = weak_from_this(), this] {
+      const auto self = weak.lock();
+      if (!self || ready() || keeps_own_deadline()) return false;
+      std::unique_lock lock(mutex_);
+      const Deadline deadline = deadline_.value();
+      lock.unlock();
+      if (!deadline.expired() || record_->waiters > 0) return true;
+      channels_->fail_unobserved(*record_, timeout(deadline));
+      return false;
+    });
+  }
+
  private:
-  std::exception_ptr attempt() {
+  [[nodiscard]] bool keeps_own_deadline() const { return started_ && !may_stand_; }
+
+  [[nodiscard]] TimeoutError timeout(const Deadline& deadline) const {
+    const bool has_turn = started_ || record_->is_parked;
+    return timeout_error(deadline, has_turn ? "" : ", behind an earlier call that has not finished");
+  }
+
+  /// Returns the call's error, and closes its record if that is due.
+  std::exception_ptr attempt(bool peer_is_gone) {
+    std::exception_ptr error;
     try {
-      // Collectives are outside autograd, and may write to parameters and inference tensors.
-      const at::AutoDispatchBelowADInplaceOrView outside_autograd;
-      // A backend's own ranges would show the steps of the call as if they were calls.
-      // Switching them off costs a fifth of a small call, so only while somebody listens.
-      std::optional<at::DisableRecordFunctionGuard> outside_profiles;
-      if (at::hasCallbacks()) outside_profiles.emplace();
-      const GroupInfo& group = channels_->group();
-      c10::OptionalDeviceGuard on_device;
-      if (!group.device.is_cpu()) on_device.reset_device(group.device);
-      const auto run_on_cpu = std::bind_front(&HostCall::run, this);
-      Wire wire(group, checking_, run_on_cpu);
-      wire.start_transfers = [this](auto transfers) { return start(std::move(transfers)); };
-      result_ = task_.algorithm(wire);
-      return nullptr;
+      if (channels_->failed()) {
+        error = channels_->failure(record_->operation());
+      } else if (peer_is_gone || channels_->is_dropping_transfers()) {
+        throw PeerError("lost a peer: it has closed or ended without coming to the transfer");
+      } else {
+        result_ = run_on_host(channels_, task_, checking_,
+                              may_stand_ ? Deadline::never() : record_->deadline);
+      }
     } catch (const MismatchError&) {
-      return std::current_exception();
-    } catch (const std::exception& error) {
-      return channels_->fail(*record_, error);
+      error = std::current_exception();
+    } catch (const std::exception& cause) {
+      if (channels_->is_dropping_transfers()) {
+        error = std::make_exception_ptr(
+            AbortedError(channels_->group().context(record_->operation()) +
+                         ": the group was closed before the peer came to the transfer"));
+      } else if (put_off(cause)) {
+        return nullptr;
+      } else {
+        error = channels_->fail(*record_, cause);
+      }
     }
+    if (error || !task_.call.on_device) record_->close(error != nullptr);
+    return error;
   }
 
-  void run(Primitive& primitive) {
-    std::optional<int> link;
-    if (primitive.is_transfer())
-      link = std::exchange(primitive.peer, channels_->group().rank_in_link(primitive.peer));
-    channels_->communicator(false, link)->start({&primitive, 1}, deadline_)->wait(deadline_);
-  }
-
-  std::function<void()> start(std::vector<Primitive> transfers) {
-    // Even with none, since the others cannot connect without this member.
-    const std::shared_ptr<Communicator> communicator = channels_->communicator(false);
-    communicator->connect(deadline_);
-    // A backend that dials on demand may block on the peer, so all take the pairs in one order.
-    std::ranges::stable_sort(transfers, {}, &Primitive::peer);
-    std::vector<std::shared_ptr<Work>> works;
-    for (Primitive& transfer : transfers) {
-      transfer.tag = kCollectiveTag;
-      works.push_back(communicator->start({&transfer, 1}, deadline_));
-    }
-    return [this, works = std::move(works)] {
-      for (const auto& work : works) work->wait(deadline_);
-    };
+  /// Keeps the loss of a receive's peer until somebody waits. Returns false for any other failure.
+  bool put_off(const std::exception& cause) {
+    const auto* lost = dynamic_cast<const PeerError*>(&cause);
+    if (!may_stand_ || lost == nullptr || lost->verdict().cause != Verdict::Cause::kUnknown ||
+        record_->route->direction != Transfer::Direction::kRecv)
+      return false;
+    const std::scoped_lock lock(mutex_);
+    if (record_->awaited) return false;
+    lost_peer_ = *lost;
+    record_->is_parked = true;
+    return true;
   }
 
   std::shared_ptr<Channels> channels_;
   Task task_;
   std::shared_ptr<Record> record_;
-  Deadline deadline_;
   bool checking_;
+  bool may_stand_;
   std::atomic<bool> started_ = false;
   Result result_;
 
   std::mutex mutex_;
   std::condition_variable finished_;
+  std::optional<Deadline> deadline_;  // unset while the call stands
   bool done_ = false;
   std::exception_ptr error_;
+  std::optional<PeerError> lost_peer_;
   std::vector<std::function<void()>> callbacks_;
 };
 
@@ -144,15 +182,25 @@ class HostCall final : public Completion {
 std::shared_ptr<Completion> start_on_host(const std::shared_ptr<Channels>& channels, Task task,
                                           bool checking, Blocking blocking) {
   const std::shared_ptr<Record> record = task.record;
-  const auto call = std::make_shared<HostCall>(channels, std::move(task), checking);
-  const auto job = [call] { call->execute(); };
+  const bool has_own_timeout = task.call.timeout.has_value();
+  const auto call = std::make_shared<HostCall>(channels, std::move(task), checking, blocking);
+  const auto execute = [call](bool peer_is_gone = false) { call->execute(peer_is_gone); };
   if (channels->group().size() == 1) {
-    job();
+    execute();
   } else if (blocking == Blocking::kYes) {
     const auto waiting = record->waiting();
-    channels->queue(record->route)->run_or_post(job);
+    if (record->route) {
+      channels->transfers().start({record, execute}, blocking);
+    } else {
+      channels->collectives().run_or_post(execute);
+    }
   } else {
-    channels->queue(record->route)->post(job);
+    if (record->route) {
+      channels->transfers().start({record, execute}, blocking);
+      if (has_own_timeout) call->watch_deadline();
+    } else {
+      channels->collectives().post(execute);
+    }
     Callbacks::note_call();
   }
   return call;

@@ -9,10 +9,12 @@
 #include "rankmesh/comm/core/gpu.h"
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/rpc/agent.h"
+#include "rankmesh/comm/runtime/call_comparer.h"
 #include "rankmesh/comm/runtime/callbacks.h"
 #include "rankmesh/comm/runtime/device_watch.h"
 #include "rankmesh/comm/runtime/peers.h"
 #include "rankmesh/comm/runtime/recorder.h"
+#include "rankmesh/comm/runtime/transfer_queues.h"
 #include "rankmesh/control/store_client.h"
 #include "rankmesh/control/watchdog.h"
 
@@ -60,6 +62,11 @@ class Job {
     if (made) made->watch->stop();
     failed = false;
   }
+  /// Call it once `rpc` is set, and before any peer can ask.
+  void answer_queries() const {
+    transfers->answer_queries(rpc);
+    comparer->answer_queries(rpc);
+  }
   /// Also for a call that is then refused, so that a test's count of calls depends on no race.
   void before_call(const GroupInfo& group, const Call& call) const {
     if (hooks.before_call) hooks.before_call(group, call);
@@ -72,6 +79,8 @@ class Job {
   std::shared_ptr<RpcAgent> rpc;
   std::shared_ptr<Recorder> recorder = std::make_shared<Recorder>();
   std::shared_ptr<Watchdog> watchdog = std::make_shared<Watchdog>();
+  std::shared_ptr<TransferDirectory> transfers = std::make_shared<TransferDirectory>();
+  std::shared_ptr<CallComparer> comparer = std::make_shared<CallComparer>();
   Callbacks callbacks;
   Hooks hooks;
   std::atomic<bool> failed = false;  ///< whether any group has, in this generation

@@ -30,6 +30,10 @@ class LazyCommunicator final : public Communicator {
   std::string name() const override { return current()->name(); }
   void connect(const Deadline& deadline) override { std::ignore = connected_by(deadline); }
   bool connected() const override { return current() != nullptr; }
+  bool notices_deaths() const override {
+    const Communicator* connected = connected_;
+    return connected != nullptr && connected->notices_deaths();
+  }
 
   std::unique_ptr<Work> start(std::span<const Primitive> primitives,
                               const Deadline& deadline) override {

@@ -165,13 +165,15 @@ RankStatus Recorder::status() const {
 
 Recorder::Activity Recorder::activity() const {
   const std::scoped_lock lock(mutex_);
-  std::set<std::pair<const GroupInfo*, std::optional<Route>>> busy;
+  std::set<std::pair<const GroupInfo*, std::optional<Route>>> streams;
   Activity activity;
   for (const auto& record : open_ | std::views::filter(&Record::is_open)) {
-    busy.emplace(record->group.get(), record->route);
     activity.waiting_threads += record->waiters;
+    if (!streams.emplace(record->group.get(), record->route).second || record->is_parked) continue;
+    ++activity.busy_streams;
+    const bool receives = record->route && record->route->direction == Transfer::Direction::kRecv;
+    if (receives && !is_awaited(*record)) ++activity.standing_receives;
   }
-  activity.busy_streams = static_cast<int>(busy.size());
   return activity;
 }
 
@@ -206,14 +208,6 @@ WaitLedger Recorder::ledger() const {
 bool Recorder::time_devices_for(Duration span) {
   const auto now = Deadline::Clock::now();
   return timing_until_.exchange(now + span) <= now;
-}
-
-std::int64_t Recorder::started(const std::string& group, const Route& route) const {
-  const std::scoped_lock lock(mutex_);
-  const auto streams = streams_.find(group);
-  if (streams == streams_.end()) return 0;
-  const auto stream = streams->second.find(route);
-  return stream == streams->second.end() ? 0 : stream->second.started;
 }
 
 }  // namespace rankmesh::detail

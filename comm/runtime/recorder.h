@@ -20,7 +20,8 @@ class Recorder {
  public:
   /// Whether the rank could be making progress by itself.
   struct Activity {
-    int busy_streams = 0;  ///< that have a call in flight
+    int busy_streams = 0;  ///< that have a call in flight, which is not parked
+    int standing_receives = 0;  ///< those of them that only receive, while nobody waits
     int waiting_threads = 0;
   };
 
@@ -61,8 +62,6 @@ class Recorder {
   [[nodiscard]] bool times_devices_at(Deadline::Clock::time_point time) const {
     return time < timing_until_.load();
   }
-  /// How many calls the group has started on the route.
-  [[nodiscard]] std::int64_t started(const std::string& group, const Route& route) const;
 
  private:
   struct Stream {

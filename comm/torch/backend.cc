@@ -409,7 +409,10 @@ class TorchBackend final : public c10d::Backend {
   /// It takes the calls over.
   template <typename TaskOrBatch>
   WorkPtr start_calls(TaskOrBatch& calls, WorkFacts&& facts, bool async) {
-    std::ranges::for_each(tasks_of(calls), profile_like_gloo);
+    for (Task& task : tasks_of(calls)) {
+      task.call.through_torch = true;
+      profile_like_gloo(task);
+    }
     const std::shared_ptr<GroupImpl> owner = group();
     facts.sequence = device_ == at::kCUDA ? owner->device_collectives + 1 : ++sequence_;
     if (!tasks_of(calls).empty()) facts.type = op_type_of(tasks_of(calls)[0].call.operation);

@@ -65,6 +65,7 @@ Task all_gather_each(const GroupInfo& group, const std::vector<Tensors>& outputs
     Tensors out;
     for (const Tensors& list : outputs) arguments.writes(out.emplace_back(list[i]));
     arguments.sends(inputs[i]);
+    arguments.call.uniform.append(out.begin(), out.end());
     parts.push_back(ops::all_gather_v(group, inputs[i], {ops::shapes_of(out), out}));
   }
   return {std::move(arguments.call), [parts = std::move(parts)](Wire& wire) {

@@ -25,7 +25,7 @@ std::vector<Primitive> rounds_of(
     rounds.push_back(primitive);
   };
   const detail::GroupInfo group{"tp", Ranks::range(0, 2)};
-  detail::Wire wire(group, /*checking=*/false, mirror);
+  detail::Wire wire(group, mirror);
   make(group).algorithm(wire);
   return rounds;
 }

@@ -110,6 +110,11 @@ TEST(Checks, EveryRankIsToldWhoIsTheOddOneOut) {
     mismatch([&] { group.broadcast(mine(group, {4}), odd ? 1 : 0); }, "broadcast(", "root 1");
     mismatch([&] { odd ? group.barrier() : group.all_reduce(mine(group, {4})); }, "barrier()",
              "all_reduce");
+    const Shape sent(group.size(), 2);
+    Shape expected = sent;
+    if (odd) expected[0] = 1;
+    EXPECT_THAT([&] { group.all_to_all(mine(group, {2 * group.size()}), {sent, expected}); },
+                Raises<MismatchError>("sends float32[2] to", "which expects float32[1]"));
     expect_usable(group);
   });
 }

@@ -160,6 +160,44 @@ TEST(Torch, SumsSparseTensorsWhoseEntriesDiffer) {
   });
 }
 
+void use_other_shapes_and_raw_bytes(const Group& group, std::mt19937& /*random*/) {
+  const auto torch = group.torch();
+  const int size = group.size();
+  const bool odd = group.rank() == size - 1;
+  const auto as_bytes = [&](const at::Tensor& tensor) {
+    return odd ? tensor.view({-1}).view(at::kByte) : tensor;
+  };
+  const Tensors all = values_of_all(size, {2, 3});
+  at::Tensor x = mine(group, {2, 3});
+  Tensors tensors = {odd ? x.view({6}) : x};
+  torch->allreduce(tensors)->wait();
+  EXPECT_TRUE(same(x, total_of(group, {2, 3})));
+  torch->broadcast(tensors = {as_bytes(x = mine(group, {2, 3}))})->wait();
+  EXPECT_TRUE(same(x, all[0]));
+
+  const at::Tensor whole = at::zeros({2 * size, 3}, group.device());
+  at::Tensor output = as_bytes(whole);
+  at::Tensor input = as_bytes(mine(group, {2, 3}));
+  torch->_allgather_base(output, input)->wait();
+  EXPECT_TRUE(same(whole, at::cat(all)));
+  Shape equal;
+  Shape given(odd ? size : 0, 24);
+  input = as_bytes(mine(group, {2, 3}).repeat({size, 1}));
+  torch->alltoall_base(output = output.zero_(), input, odd ? given : equal, odd ? given : equal)->wait();
+  EXPECT_TRUE(same(whole, at::cat(all)));
+
+  // One end may also be the Group itself.
+  if (size > 1 && group.rank() == 0) group.send(mine(group, {2, 3}), size - 1);
+  if (size > 1 && odd) torch->recv(tensors = {as_bytes(x.zero_())}, 0, 0)->wait();
+  EXPECT_TRUE(same(x, all[0]));
+  group.barrier();
+}
+
+TEST(Torch, ComparesSizesInPlaceOfShapesAndLetsBytesMeetAnyDtype) {
+  for_each_group(use_other_shapes_and_raw_bytes);
+  for_each_checked_group(use_other_shapes_and_raw_bytes);
+}
+
 void receive_from_any_source(const Group& group, std::mt19937& /*random*/) {
   constexpr int kRounds = 3;
   const auto torch = group.torch();

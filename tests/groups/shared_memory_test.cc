@@ -100,7 +100,7 @@ TEST(SharedMemory, AMessageThatIsTooLongIsRefusedWithoutBeingWritten) {
     const at::Tensor whole = at::full({3}, rank, at::kFloat);
     if (rank == 1) return pgs.dp().send(whole, 0);
     EXPECT_THAT([&] { pgs.dp().recv(whole.narrow(0, 0, 2), 1); },
-                Raises<Error>("sent 12 bytes", "room for 8"));
+                Raises<PeerError>("send(float32[3])", "recv(float32[2])"));
     EXPECT_TRUE(same(whole, at::zeros({3})));
   });
 }

@@ -40,6 +40,7 @@ def test_the_contract_suite(mpirun):
         (3, "LivesWithAProgramThatUsesItToo"),
         (2, "RefusesOneThatIsInitialisedForASingleThread"),
         (3, "OnlyMembersConnectAndTimeoutsHold"),
+        (2, "KeepsNansAndTellsMembersThatDisagree"),
         (2, "RefusesATagPastItsBound"),
         (2, "TakesMoreElementsThanAnIntCounts"),
     ],

@@ -61,6 +61,23 @@ TEST(Mpi, OnlyMembersConnectAndTimeoutsHold) {
   EXPECT_THAT(pgs.world().all_gather_object(pgs.rank().value()), testing::ElementsAre(0, 1, 2));
 }
 
+TEST(Mpi, KeepsNansAndTellsMembersThatDisagree) {
+  const ProcessGroupCollection pgs = build(kOnMpi);
+  const Group dp = pgs.dp();
+  for (const char* op : {"min", "max"}) {
+    const at::Tensor x = at::ones({dp.size()});
+    x[dp.rank()] = NAN;
+    dp.all_reduce(x, {.op = op});
+    EXPECT_TRUE(x.isnan().all().item<bool>());
+  }
+  const at::Tensor x = at::ones({4}, dp.rank() == 0 ? at::kHalf : at::kBFloat16);
+  EXPECT_THAT([&] { dp.all_reduce(x); }, Raises<PeerError>("(float16[4]", "bfloat16[4]"));
+  const auto transfer = [&] { dp.rank() == 0 ? dp.cpu().send(x, 1) : dp.cpu().recv(x, 0); };
+  dp.cpu().set_timeout(2s);
+  EXPECT_THAT(transfer, Raises<CommunicationError>("send(float16[4]", "recv(bfloat16[4]"));
+  pgs.world().barrier();
+}
+
 TEST(Mpi, TakesMoreElementsThanAnIntCounts) {
   const ProcessGroupCollection pgs = build(kOnMpi);
   const Group dp = pgs.dp();

@@ -3,10 +3,13 @@
 #include <limits>
 #include <utility>
 
+#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include "rankmesh/comm/backends/direct_collective.h"
+#include "rankmesh/comm/backends/gloo/nan_order.h"
 #include "rankmesh/comm/backends/gloo/process_group.h"
+#include "rankmesh/comm/backends/gloo/tree_round.h"
 #include "rankmesh/comm/backends/gloo/work.h"
 #include "rankmesh/comm/backends/issue.h"
 #include "rankmesh/control/failure.h"
@@ -18,24 +21,40 @@ namespace {
 using namespace std::chrono_literals;
 using Kind = Primitive::Kind;
 
-class GlooCommunicator final : public Communicator {
+class GlooCommunicator final : public Communicator, public GlooMessages {
  public:
-  GlooCommunicator(c10::intrusive_ptr<c10d::Backend> backend, std::shared_ptr<Watchdog> watchdog)
-      : backend_(std::move(backend)), in_flight_(std::make_shared<InFlight>(std::move(watchdog))) {}
+  GlooCommunicator(c10::intrusive_ptr<c10d::Backend> backend, bool is_link,
+                   std::shared_ptr<Watchdog> watchdog)
+      : backend_(std::move(backend)),
+        rank_(backend_->getRank()),
+        size_(backend_->getSize()),
+        is_link_(is_link),
+        in_flight_(std::make_shared<InFlight>(std::move(watchdog))) {}
 
   std::string name() const override { return "gloo"; }
+  /// A larger group dials on demand, and nothing tells it that a peer will never answer.
+  bool notices_deaths() const override { return size_ <= kLargestFullMesh; }
 
   std::unique_ptr<Work> start(std::span<const Primitive> primitives,
                               const Deadline& deadline) override {
     const Primitive& primitive = primitives.front();
-    if (!primitive.is_transfer())
-      return start_collective(primitive, deadline.remaining() + kBackendTimeoutLag);
-    try {
-      const SigpipeGuard guard;
-      return in_flight_->transfer(issue(*backend_, primitive, {}));
-    } catch (const std::exception& error) {
-      throw PeerError("lost a peer: " + cause_of(error));
+    if (!primitive.is_transfer()) {
+      run_collective(primitive, deadline);
+      return std::make_unique<FinishedWork>();
     }
+    if (is_link_) return start_with_header(*this, primitive);
+    const at::Tensor& flat = primitive.kind == Kind::kSend ? primitive.input : primitive.output;
+    return start_message(primitive.kind, flat, primitive.peer, tag_for_length(flat.nbytes()));
+  }
+
+  std::unique_ptr<Work> start_message(Kind kind, const at::Tensor& flat, int peer,
+                                      int tag) override try {
+    const SigpipeGuard guard;
+    Tensors tensors = {flat};
+    return in_flight_->transfer(kind == Kind::kSend ? backend_->send(tensors, peer, tag)
+                                                    : backend_->recv(tensors, peer, tag));
+  } catch (const std::exception& error) {
+    throw PeerError("lost a peer: " + cause_of(error));
   }
 
   void set_timeout(Duration timeout) override { backend_->setTimeout(timeout); }
@@ -54,21 +73,47 @@ class GlooCommunicator final : public Communicator {
   c10d::Backend* backend() const override { return backend_.get(); }
 
  private:
-  std::unique_ptr<Work> start_collective(Primitive primitive, Duration timeout) {
-    if (DirectCollective::takes(primitive, backend_->getSize()))
-      return std::make_unique<DirectCollective>(*this, backend_->getRank(), backend_->getSize(),
-                                                std::move(primitive));
-    std::function<void()> finish;
-    protect_input(primitive, backend_->getRank());
-    if (primitive.kind == Kind::kReduceScatter) {
-      // This is how c10d does it too, but there it has no future and cannot be interrupted.
-      const at::Tensor whole = primitive.input.clone();
-      finish = [whole, part = primitive.output, rank = backend_->getRank()] {
-        part.copy_(whole.narrow(0, rank * part.numel(), part.numel()));
-      };
-      primitive = {.kind = Kind::kAllReduce, .input = whole, .output = whole, .op = primitive.op};
+  void run_collective(const Primitive& primitive, const Deadline& deadline) {
+    const bool is_small = TreeRound::carries(primitive, size_);
+    const bool is_direct = size_ <= kLargestFullMesh;
+    if (primitive.header == nullptr && is_direct && primitive.kind != Kind::kBarrier)
+      return DirectCollective(*this, rank_, size_, primitive).wait(deadline);
+
+    TreeRound round(*this, rank_, size_, primitive);
+    // Where no message can meet a receive of another length, the data need not wait for the round.
+    const std::size_t bytes =
+        std::max(memory_of(primitive.input).size(), memory_of(primitive.output).size());
+    if (!is_small && is_direct && bytes < kSharedTagBytes) {
+      return DirectCollective(*this, rank_, size_, primitive, [&] { round.finish(deadline); })
+          .wait(deadline);
     }
-    return in_flight_->collective(*issue(*backend_, primitive, timeout), std::move(finish));
+    round.finish(deadline);
+    if (is_small) return;
+    if (is_direct) return DirectCollective(*this, rank_, size_, primitive).wait(deadline);
+    run_on_c10d(primitive, deadline);
+  }
+
+  void run_on_c10d(Primitive primitive, const Deadline& deadline) {
+    const auto run = [&](const Primitive& step) {
+      in_flight_->collective(*issue(*backend_, step, deadline.remaining() + kBackendTimeoutLag))
+          ->wait(deadline);
+    };
+    const bool compares_floats = primitive.reduces() && primitive.input.is_floating_point() &&
+                                 (primitive.op == ReduceOp::kMin || primitive.op == ReduceOp::kMax);
+    const bool scatters = primitive.kind == Kind::kReduceScatter;
+    if (!compares_floats && !scatters) {
+      protect_input(primitive, rank_);
+      return run(primitive);
+    }
+    // c10d's own reduce-scatter is an all-reduce too, but has no future and cannot be interrupted.
+    at::Tensor whole = compares_floats ? as_ordered_integers(primitive.input, primitive.op)
+                                       : primitive.input.clone();
+    run({scatters ? Kind::kAllReduce : primitive.kind, whole, whole, {}, primitive.peer, 0,
+         primitive.op});
+    if (primitive.kind == Kind::kReduce && primitive.peer != rank_) return;
+    const std::int64_t count = primitive.output.numel();
+    whole = whole.narrow(0, scatters ? rank_ * count : 0, count);
+    primitive.output.copy_(compares_floats ? from_ordered_integers(whole) : whole);
   }
 
   /// Gloo's abort() does nothing, but a receive that times out closes every socket of the group.
@@ -84,6 +129,9 @@ class GlooCommunicator final : public Communicator {
   }
 
   c10::intrusive_ptr<c10d::Backend> backend_;
+  int rank_;
+  int size_;
+  bool is_link_;
   std::shared_ptr<InFlight> in_flight_;
 };
 
@@ -112,8 +160,16 @@ Connect gloo_connect(const BackendContext& context) {
   const auto connector = std::make_shared<GlooConnector>(addresses[context.world.rank].host);
   return [connector, watchdog = context.watchdog](const Rendezvous& rendezvous) {
     auto communicator =
-        std::make_shared<GlooCommunicator>(connector->connect(rendezvous), watchdog);
+        std::make_shared<GlooCommunicator>(connector->connect(rendezvous), rendezvous.spec.is_link, watchdog);
     communicator->set_timeout(rendezvous.spec.timeout);
+    // Dialling blocks past any deadline, so the tree is connected here, and not on a caller's thread.
+    if (rendezvous.spec.members.size() > kLargestFullMesh) {
+      const std::stop_callback release(rendezvous.stop, [&] { communicator->abort(); });
+      auto abort_if_thrown = c10::make_scope_exit([&] { communicator->abort(); });
+      const Primitive barrier{.kind = Kind::kBarrier};
+      communicator->start({&barrier, 1}, rendezvous.deadline);
+      abort_if_thrown.release();
+    }
     return communicator;
   };
 }

@@ -12,8 +12,8 @@ namespace rankmesh::detail {
 /// Waits on the future and not on the c10d::Work, whose wait nothing can interrupt.
 class InFlight::Collective final : public Work {
  public:
-  Collective(std::shared_ptr<InFlight> owner, c10d::Work& work, std::function<void()> finish)
-      : owner_(std::move(owner)), future_(work.getFuture()), finish_(std::move(finish)) {
+  Collective(std::shared_ptr<InFlight> owner, c10d::Work& work)
+      : owner_(std::move(owner)), future_(work.getFuture()) {
     {
       const std::scoped_lock lock(owner_->mutex_);
       ++owner_->collectives_;
@@ -38,13 +38,11 @@ class InFlight::Collective final : public Work {
     if (future_->hasError())
       throw PeerError("lost a peer: " +
                       cause_of(std::runtime_error(future_->tryRetrieveErrorMessage())));
-    if (finish_) finish_();
   }
 
  private:
   std::shared_ptr<InFlight> owner_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
-  std::function<void()> finish_;
 };
 
 /// Has no future, so another thread must wake it at its deadline.
@@ -92,8 +90,8 @@ class InFlight::Transfer final : public Work {
   bool finished_ = false;
 };
 
-std::unique_ptr<Work> InFlight::collective(c10d::Work& work, std::function<void()> finish) {
-  return std::make_unique<Collective>(shared_from_this(), work, std::move(finish));
+std::unique_ptr<Work> InFlight::collective(c10d::Work& work) {
+  return std::make_unique<Collective>(shared_from_this(), work);
 }
 
 std::unique_ptr<Work> InFlight::transfer(c10::intrusive_ptr<c10d::Work> work) {

@@ -19,8 +19,7 @@ class InFlight : public std::enable_shared_from_this<InFlight> {
  public:
   explicit InFlight(std::shared_ptr<Watchdog> watchdog) : watchdog_(std::move(watchdog)) {}
 
-  /// `finish`, if any, runs in a wait that has succeeded.
-  std::unique_ptr<Work> collective(c10d::Work& work, std::function<void()> finish);
+  std::unique_ptr<Work> collective(c10d::Work& work);
   std::unique_ptr<Work> transfer(c10::intrusive_ptr<c10d::Work> work);
 
   /// Ends every wait, now and later, having called `close_sockets`.

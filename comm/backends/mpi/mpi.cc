@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/backends/backend.h"
+#include "rankmesh/comm/backends/comparing.h"
 #include "rankmesh/comm/backends/direct_collective.h"
 #include "rankmesh/comm/backends/mpi/work.h"
 #include "rankmesh/comm/errors.h"
@@ -58,6 +59,13 @@ int largest_tag() {
   return (tag_upper_bound() - 1) / 2;
 }
 
+bool is_faster_as_transfers(const Primitive& primitive, int size) {
+  using enum Primitive::Kind;
+  const Primitive::Kind kind = primitive.kind;
+  return size <= kLargestFullMesh && (kind == kAllReduce || kind == kAllGather || kind == kReduceScatter) &&
+         primitive.output.nbytes() > 64 << 10;
+}
+
 class MpiCommunicator final : public Communicator {
  public:
   /// Only the members call MPI. The tag tells apart the groups that connect at the same time.
@@ -82,8 +90,12 @@ class MpiCommunicator final : public Communicator {
                               const Deadline& deadline) override {
     if (self_.aborted) throw AbortedError("aborted");
     const Primitive& primitive = primitives.front();
+    if (primitive.header != nullptr) {
+      compare_in_own_step(*this, self_.size, primitive, deadline);
+      if (primitive.kind == Primitive::Kind::kBarrier) return std::make_unique<FinishedWork>();
+    }
     // MPI's nonblocking collectives, which a timeout needs, are half as fast as its blocking ones.
-    if (DirectCollective::takes(primitive, self_.size) && !DirectCollective::is_small(primitive))
+    if (is_faster_as_transfers(primitive, self_.size))
       return std::make_unique<DirectCollective>(*this, self_.rank, self_.size, primitive);
     return std::make_unique<MpiWork>(self_, primitive, deadline);
   }

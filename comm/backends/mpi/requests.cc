@@ -35,10 +35,12 @@ MPI_Op aten_op(ReduceOp op) {
 }  // namespace
 
 // MPI has no 16-bit floats, and Open MPI's vectorised sums of bytes saturate where torch's wrap.
+// Its minimum and maximum may drop a NaN.
 std::pair<MPI_Datatype, MPI_Op> mpi_reduction(at::ScalarType dtype, ReduceOp op) {
   const std::array<MPI_Op, 8> ops = {MPI_SUM,     MPI_PROD, MPI_MIN, MPI_MAX,
                                      MPI_OP_NULL, MPI_BAND, MPI_BOR, MPI_BXOR};
   MPI_Op own = ops.at(op.kind());
+  const bool compares = op == ReduceOp::kMin || op == ReduceOp::kMax;
   switch (dtype) {
     case at::kHalf:
       return {MPI_UINT16_T, aten_op<at::kHalf>(op)};
@@ -53,10 +55,10 @@ std::pair<MPI_Datatype, MPI_Op> mpi_reduction(at::ScalarType dtype, ReduceOp op)
     case at::kLong:
       return {MPI_INT64_T, own};
     case at::kFloat:
-      return {MPI_FLOAT, own};
+      return {MPI_FLOAT, compares ? aten_op<at::kFloat>(op) : own};
     default:
       TORCH_INTERNAL_ASSERT(dtype == at::kDouble);
-      return {MPI_DOUBLE, own};
+      return {MPI_DOUBLE, compares ? aten_op<at::kDouble>(op) : own};
   }
 }
 

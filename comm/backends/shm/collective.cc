@@ -1,7 +1,6 @@
 #include "rankmesh/comm/backends/shm/collective.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "rankmesh/comm/backends/ring_order.h"
 #include "rankmesh/control/failure.h"
@@ -34,7 +33,7 @@ class Collective {
         deadline_(deadline),
         input_(memory_of(primitive.input)),
         output_(memory_of(primitive.output)),
-        terms_{.kind = primitive.kind, .op = primitive.op.kind(), .root = primitive.peer} {}
+        digest_(CallHeader::of(primitive).digest) {}
 
   void run() {
     using enum Primitive::Kind;
@@ -82,7 +81,7 @@ class Collective {
   bool meet(bool has_more = false) {
     // A long call whose rounds never wait would not notice its deadline.
     if (std::exchange(has_met_, true) && deadline_.expired()) throw timeout_error(deadline_);
-    return rounds_.meet(terms_, deadline_, has_more);
+    return rounds_.meet(digest_, deadline_, has_more);
   }
 
   [[nodiscard]] std::byte* slot_for(int member) const {
@@ -94,7 +93,6 @@ class Collective {
 
   /// Each member shows all its `own` bytes or none, and takes what it `wants` of each other's.
   void spread(std::size_t bytes, Bytes own, BytesOf wants) {
-    terms_.bytes = bytes;
     const std::size_t step = rounds_.board_bytes();
     for (std::size_t done = 0; done < bytes || !has_met_; done += step) {
       const Bytes shown = piece_of(own, done, step);
@@ -108,37 +106,23 @@ class Collective {
     }
   }
 
-  /// Only the two ends know each length, so it travels at the start of the slot.
+  /// Only the two ends know each length, so all go on for as long as any has more to send.
   void exchange(BytesOf outgoing, BytesOf incoming) {
-    using Length = std::uint64_t;
-    const std::size_t step = rounds_.slot_bytes() - sizeof(Length);
+    const std::size_t step = rounds_.slot_bytes();
     bool more = true;
     for (std::size_t done = 0; more; done += step) {
       more = false;
       for (int member = 0; member < size_; ++member) {
-        const Length length = outgoing(member).size();
-        std::memcpy(slot_for(member), &length, sizeof(length));
         if (member == rank_) continue;
-        put(piece_of(outgoing(member), done, step), slot_for(member) + sizeof(length));
-        more = more || done + step < length;
+        put(piece_of(outgoing(member), done, step), slot_for(member));
+        more = more || done + step < outgoing(member).size();
       }
       more = meet(more);
       for (int member = 0; member < size_; ++member) {
-        Length length = 0;
-        std::memcpy(&length, slot_on(member, rank_), sizeof(length));
-        if (length != incoming(member).size())
-          throw PeerError("the members disagree on how much one sends to another");
-        if (member != rank_)
-          get(slot_on(member, rank_) + sizeof(length), piece_of(incoming(member), done, step));
+        if (member != rank_) get(slot_on(member, rank_), piece_of(incoming(member), done, step));
       }
     }
     put(outgoing(rank_), incoming(rank_).data());
-  }
-
-  RingOrder begin_reduction() {
-    terms_.bytes = input_.size();
-    terms_.dtype = primitive_.input.scalar_type();
-    return {primitive_.input, size_, primitive_.op};
   }
 
   /// Combines `own`, a piece of the input, with what the others left in this member's slots.
@@ -154,7 +138,7 @@ class Collective {
   }
 
   void reduce() {
-    const RingOrder order = begin_reduction();
+    const RingOrder order(primitive_.input, size_, primitive_.op);
     if (input_.size() * size_ > kSmallReduction) return reduce_in_parts(order);
     put(input_, rounds_.own_board());
     meet();
@@ -192,7 +176,7 @@ class Collective {
   }
 
   void reduce_scatter() {
-    const RingOrder order = begin_reduction();
+    const RingOrder order(primitive_.input, size_, primitive_.op);
     const std::size_t share = output_.size();
     const std::size_t step = rounds_.slot_bytes();
     for (std::size_t done = 0; done < share || !has_met_; done += step) {
@@ -214,7 +198,7 @@ class Collective {
   const Deadline& deadline_;
   Bytes input_;
   Bytes output_;
-  Rounds::Terms terms_;
+  Digest digest_;
   bool has_met_ = false;
 };
 

@@ -9,12 +9,6 @@ namespace rankmesh::detail::shm {
 void run_collective(const Members& members, Rounds& rounds, const Primitive& primitive,
                     const Deadline& deadline);
 
-/// The memory of a primitive's tensor. Empty if that is undefined.
-inline std::span<std::byte> memory_of(const at::Tensor& flat) {
-  if (!flat.defined()) return {};
-  return {static_cast<std::byte*>(flat.data_ptr()), flat.nbytes()};
-}
-
 /// At most `length` bytes from `offset` on. Past the end there are none.
 inline std::span<std::byte> piece_of(std::span<std::byte> whole, std::size_t offset,
                                      std::size_t length) {

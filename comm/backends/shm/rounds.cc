@@ -15,12 +15,12 @@ std::size_t Rounds::slot_bytes_for(int size) {
   return kBoardBytes / size / kApart * kApart;
 }
 
-bool Rounds::meet(const Terms& terms, const Deadline& deadline, bool has_more) {
+bool Rounds::meet(const Digest& digest, const Deadline& deadline, bool has_more) {
   const int size = members_.size();
   // One that came and then gave up has failed, so a latecomer must not succeed.
   for (int member = 0; member < size; ++member) members_.require_present(member);
   Heading& own = heading(members_.rank(), ++round_);
-  own.terms = terms;
+  own.digest = digest;
   own.has_more = has_more;
   own.round = round_;
 
@@ -35,11 +35,14 @@ bool Rounds::meet(const Terms& terms, const Deadline& deadline, bool has_more) {
       members_.common_bell(), all_have_come,
       [&](int member) { return !has_come(member) || members_.has_left(member); }, deadline);
 
+  Digest merged = digest;
   for (int member = 0; member < size; ++member) {
+    if (member == members_.rank()) continue;
     const Heading& theirs = heading(member, round_);
-    if (theirs.terms != terms) throw PeerError("the members are in different calls");
+    merged.merge(theirs.digest);
     has_more = has_more || theirs.has_more;
   }
+  if (!merged.is_agreed()) throw CallsDiffer();
   return has_more;
 }
 

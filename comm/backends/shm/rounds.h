@@ -1,7 +1,7 @@
 #pragma once
 
 #include "rankmesh/comm/backends/shm/members.h"
-#include "rankmesh/comm/core/primitive.h"
+#include "rankmesh/comm/core/digest.h"
 
 namespace rankmesh::detail::shm {
 
@@ -10,17 +10,6 @@ namespace rankmesh::detail::shm {
 /// back to one, all have met again, and so have finished reading it. For one thread at a time.
 class Rounds {
  public:
-  /// What must be the same on the members of a round.
-  struct Terms {
-    Primitive::Kind kind;
-    ReduceOp::Kind op;
-    at::ScalarType dtype;
-    int root;
-    std::uint64_t bytes;
-
-    bool operator==(const Terms&) const = default;
-  };
-
   static std::size_t bytes_for(int size) { return 2UL * size * board_stride(size); }
   Rounds(const Members& members, std::byte* memory);
 
@@ -33,14 +22,15 @@ class Rounds {
   /// round is on that member's own_board() after it.
   [[nodiscard]] std::byte* board_of(int member) const { return board(member, round_); }
 
-  /// Returns once all have come, with whether any of them `has_more`.
-  bool meet(const Terms& terms, const Deadline& deadline, bool has_more = false);
+  /// Returns once all have come, with whether any of them `has_more`. Throws CallsDiffer on all of
+  /// them unless their digests agree.
+  bool meet(const Digest& digest, const Deadline& deadline, bool has_more = false);
 
  private:
   /// Right before its board, so that a small call moves one pair of cache lines.
   struct alignas(kApart / 2) Heading {
     std::atomic<std::uint64_t> round;
-    Terms terms;
+    Digest digest;
     bool has_more;
   };
 

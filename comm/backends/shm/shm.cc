@@ -35,12 +35,9 @@ class ShmCommunicator final : public Communicator {
 
   std::unique_ptr<Work> start(std::span<const Primitive> primitives,
                               const Deadline& deadline) override {
-    struct Finished final : Work {
-      void wait(const Deadline& /*deadline*/) override {}
-    };
     if (primitives.front().is_transfer()) return transfers_.start(primitives.front());
     run_collective(members_, rounds_, primitives.front(), deadline);
-    return std::make_unique<Finished>();
+    return std::make_unique<FinishedWork>();
   }
 
   void abort() override {

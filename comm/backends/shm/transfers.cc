@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
-
 #include "rankmesh/comm/backends/shm/collective.h"
 #include "rankmesh/control/failure.h"
 
@@ -20,6 +18,7 @@ struct alignas(kApart / 2) Transfers::Cell {
   int tag;
   bool announces;  ///< a receive; otherwise it is a piece of a message
   std::uint64_t message_bytes;
+  CallHeader header;
 
   std::byte* data() { return reinterpret_cast<std::byte*>(this + 1); }
 };
@@ -28,7 +27,8 @@ struct Transfers::Transfer {
   at::Tensor tensor;
   std::span<std::byte> memory;
   int tag;
-  std::size_t message_bytes;
+  CallHeader header;
+  std::optional<CallHeader> refused;  ///< the header of a message that it does not accept
   std::size_t moved = 0;
   std::atomic<bool> done = false;
 };
@@ -46,10 +46,7 @@ class Transfers::Wait final : public Work {
           [&](int member) { return member == peer_; }, deadline);
       if (!transfer_->done && deadline.expired()) throw timeout_error(deadline);
     }
-    if (transfer_->message_bytes > transfer_->memory.size()) {
-      throw Error(fmt::format("the peer sent {} bytes, and the tensor has room for {}",
-                              transfer_->message_bytes, transfer_->memory.size()));
-    }
+    if (transfer_->refused) throw CallsDiffer(transfer_->refused);
   }
 
  private:
@@ -62,7 +59,7 @@ std::unique_ptr<Work> Transfers::start(const Primitive& primitive) {
   const bool sends = primitive.kind == Primitive::Kind::kSend;
   const at::Tensor& tensor = sends ? primitive.input : primitive.output;
   const auto transfer =
-      std::make_shared<Transfer>(tensor, memory_of(tensor), primitive.tag, tensor.nbytes());
+      std::make_shared<Transfer>(tensor, memory_of(tensor), primitive.tag, CallHeader::of(primitive));
   const std::scoped_lock lock(mutex_);
   members_.require_present(primitive.peer);
   Traffic& traffic = traffic_[primitive.peer];
@@ -125,10 +122,8 @@ bool Transfers::take_cell(int peer, Traffic& traffic) {
     Transfer& transfer = **receive;
     const std::size_t length =
         std::min(cell_bytes(members_.size()) - sizeof(Cell), next.message_bytes - transfer.moved);
-    // A message that is too long is passed over.
-    if (next.message_bytes <= transfer.memory.size())
-      std::copy_n(next.data(), length, transfer.memory.data() + transfer.moved);
-    transfer.message_bytes = next.message_bytes;
+    if (transfer.moved == 0 && !transfer.header.accepts(next.header)) transfer.refused = next.header;
+    if (!transfer.refused) std::copy_n(next.data(), length, transfer.memory.data() + transfer.moved);
     transfer.moved += length;
     if (transfer.moved == next.message_bytes) {
       transfer.done = true;
@@ -145,7 +140,8 @@ bool Transfers::fill_cell(int peer, Traffic& traffic) {
   if (out.filled - out.taken == kCells) return false;
   Cell& next = cell(out, out.filled);
   if (!traffic.unannounced.empty()) {
-    next = {.tag = traffic.unannounced.front(), .announces = true};
+    next.tag = traffic.unannounced.front();
+    next.announces = true;
     traffic.unannounced.pop_front();
     ++out.filled;
     return true;
@@ -156,11 +152,11 @@ bool Transfers::fill_cell(int peer, Traffic& traffic) {
   Transfer& transfer = **send;
   const auto piece =
       piece_of(transfer.memory, transfer.moved, cell_bytes(members_.size()) - sizeof(Cell));
-  next = {.tag = transfer.tag, .message_bytes = transfer.message_bytes};
+  next = {.tag = transfer.tag, .message_bytes = transfer.memory.size(), .header = transfer.header};
   std::ranges::copy(piece, next.data());
   ++out.filled;
   transfer.moved += piece.size();
-  if (transfer.moved == transfer.message_bytes) {
+  if (transfer.moved == transfer.memory.size()) {
     traffic.expected.erase(traffic.expected.find(transfer.tag));
     transfer.done = true;
     traffic.sends.erase(send);

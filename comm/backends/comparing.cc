@@ -1,0 +1,108 @@
+#include "rankmesh/comm/backends/comparing.h"
+
+#include <atomic>
+#include <cstring>
+#include <utility>
+
+#include <ATen/ops/empty.h>
+
+#include "rankmesh/comm/core/digest.h"
+
+namespace rankmesh::detail {
+namespace {
+
+at::Tensor room_for_bytes(std::size_t count) {
+  return at::empty({static_cast<std::int64_t>(count)}, at::kByte);
+}
+
+class ComparedCommunicator final : public Communicator {
+ public:
+  ComparedCommunicator(std::shared_ptr<Communicator> comparing,
+                       std::shared_ptr<Communicator> carrying, Duration timeout)
+      : comparing_(std::move(comparing)), carrying_(std::move(carrying)), timeout_(timeout) {}
+
+  std::string name() const override { return carrying_->name(); }
+  void connect(const Deadline& deadline) override { carrying_->connect(deadline); }
+  bool connected() const override { return carrying_->connected(); }
+  bool notices_deaths() const override {
+    return comparing_->notices_deaths() && carrying_->notices_deaths();
+  }
+
+  std::unique_ptr<Work> start(std::span<const Primitive> primitives,
+                              const Deadline& deadline) override {
+    const Primitive& primitive = primitives.front();
+    if (primitive.header != nullptr) compare(primitive, deadline);
+    // Such a backend may ignore abort(), so it is never left to wait without a deadline.
+    const Deadline bounded = deadline.timeout() > kMaxTimeout ? Deadline(timeout_) : deadline;
+    std::unique_ptr<Work> work = carrying_->start(primitives, bounded);
+    if (primitive.header == nullptr) return work;
+    work->wait(bounded);
+    return std::make_unique<FinishedWork>();
+  }
+
+  void set_timeout(Duration timeout) override {
+    timeout_ = timeout;
+    carrying_->set_timeout(timeout);
+  }
+  void abort() override {
+    comparing_->abort();
+    carrying_->abort();
+  }
+  void close() override {
+    comparing_->close();
+    carrying_->close();
+  }
+  c10d::Backend* backend() const override { return carrying_->backend(); }
+
+ private:
+  /// An empty primitive carries the header.
+  void compare(const Primitive& primitive, const Deadline& deadline) {
+    const CallHeader header = CallHeader::of(primitive);
+    Primitive empty{.kind = Primitive::Kind::kBarrier, .header = &header};
+    if (primitive.is_transfer()) {
+      empty = primitive;
+      empty.input = empty.output = room_for_bytes(0);
+      empty.header = &header;
+    }
+    comparing_->start({&empty, 1}, deadline)->wait(deadline);
+  }
+
+  std::shared_ptr<Communicator> comparing_;
+  std::shared_ptr<Communicator> carrying_;
+  std::atomic<Duration> timeout_;
+};
+
+}  // namespace
+
+void compare_in_own_step(Communicator& communicator, int size, const Primitive& primitive,
+                         const Deadline& deadline) {
+  const CallHeader own = CallHeader::of(primitive);
+  const auto run = [&](const Primitive& step) {
+    communicator.start({&step, 1}, deadline)->wait(deadline);
+  };
+  if (primitive.is_transfer()) {
+    const at::Tensor bytes = room_for_bytes(sizeof(own));
+    std::memcpy(bytes.data_ptr(), &own, sizeof(own));
+    run({primitive.kind, bytes, bytes, {}, primitive.peer, primitive.tag});
+    const auto* sent = static_cast<const CallHeader*>(bytes.const_data_ptr());
+    if (!own.accepts(*sent)) throw CallsDiffer(*sent);
+    return;
+  }
+  const at::Tensor bytes = room_for_bytes(size * sizeof(Digest));
+  const at::Tensor input = room_for_bytes(sizeof(Digest));
+  std::memcpy(input.data_ptr(), &own.digest, sizeof(Digest));
+  run({Primitive::Kind::kAllGather, input, bytes});
+  const std::span all(static_cast<const Digest*>(bytes.const_data_ptr()), size);
+  Digest merged = all.front();
+  for (const Digest& each : all.subspan(1)) merged.merge(each);
+  if (!merged.is_agreed()) throw CallsDiffer();
+}
+
+Transport compared_on(Transport comparing, Transport carrying) {
+  return [comparing = std::move(comparing),
+          carrying = std::move(carrying)](const CommunicatorSpec& spec) {
+    return std::make_shared<ComparedCommunicator>(comparing(spec), carrying(spec), spec.timeout);
+  };
+}
+
+}  // namespace rankmesh::detail

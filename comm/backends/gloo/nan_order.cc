@@ -1,0 +1,35 @@
+#include "rankmesh/comm/backends/gloo/nan_order.h"
+
+#include <limits>
+
+#include <ATen/ops/where.h>
+
+namespace rankmesh::detail {
+namespace {
+
+std::int64_t largest_of(const at::Tensor& integers) {
+  return integers.scalar_type() == at::kLong ? std::numeric_limits<std::int64_t>::max()
+                                             : std::numeric_limits<std::int32_t>::max();
+}
+
+/// The bits of negative floats ascend as their values descend. Doing this twice undoes it.
+at::Tensor reverse_negatives(const at::Tensor& bits) {
+  return at::where(bits.lt(0), bits.bitwise_xor(largest_of(bits)), bits);
+}
+
+}  // namespace
+
+at::Tensor as_ordered_integers(const at::Tensor& values, ReduceOp op) {
+  const at::Tensor bits = values.scalar_type() == at::kDouble ? values.view(at::kLong)
+                                                              : values.to(at::kFloat).view(at::kInt);
+  // Both ends of the range are the bits of a NaN.
+  const std::int64_t winner = op == ReduceOp::kMax ? largest_of(bits) : -largest_of(bits) - 1;
+  return reverse_negatives(bits).masked_fill_(values.isnan(), winner);
+}
+
+at::Tensor from_ordered_integers(const at::Tensor& integers) {
+  return reverse_negatives(integers).view(integers.scalar_type() == at::kLong ? at::kDouble
+                                                                              : at::kFloat);
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,135 @@
+#include "rankmesh/comm/runtime/host_steps.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/record_function.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/runtime/checks.h"
+
+namespace rankmesh::detail {
+namespace {
+
+class HostSteps {
+ public:
+  HostSteps(const std::shared_ptr<Channels>& channels, const Task& task, const Deadline& deadline)
+      : channels_(channels), task_(task), record_(*task.record), deadline_(deadline) {
+    if (!record_.digest) return;
+    CallHeader& header = header_.emplace(*record_.digest, record_.operation());
+    if (const TensorTypes& tensors = record_.signature.uniform; record_.route && !tensors.empty())
+      header.describe(tensors[0].dtype, tensors[0].shape, tensors[0].on_device);
+  }
+
+  Result run(bool checking) {
+    const auto run_on_cpu = std::bind_front(&HostSteps::run_primitive, this);
+    Wire wire(channels_->group(), run_on_cpu);
+    wire.start_transfers = [this](auto transfers) { return start_transfers(std::move(transfers)); };
+    try {
+      if (checking) compare_before_sending(wire, record_);
+    } catch (const CallsDiffer& differ) {
+      throw MismatchError(channels_->group().context(record_.operation()) + ": " +
+                          explain(wire, differ).text);
+    }
+    try {
+      Result result = task_.algorithm(wire);
+      compare_if_nothing_has();
+      return result;
+    } catch (const CallsDiffer& differ) {
+      const Verdict verdict = explain(wire, differ);
+      throw PeerError(differ.what(), verdict);
+    }
+  }
+
+ private:
+  std::shared_ptr<Communicator> communicator(std::optional<int> link) {
+    std::shared_ptr<Communicator> found = channels_->communicator(false, link);
+    if (!found->notices_deaths() && !std::exchange(is_watched_, true))
+      watch_for_deaths(channels_, task_.record);
+    return found;
+  }
+
+  void run_primitive(Primitive& primitive) {
+    std::optional<int> link;
+    if (primitive.is_transfer())
+      link = std::exchange(primitive.peer, channels_->group().rank_in_link(primitive.peer));
+    primitive.header = header_ ? &*header_ : nullptr;
+    has_compared_ = true;
+    communicator(link)->start({&primitive, 1}, deadline_)->wait(deadline_);
+  }
+
+  /// A member that has nothing to send would otherwise let the others meet its next call.
+  void compare_if_nothing_has() {
+    if (has_compared_ || record_.route || channels_->group().size() == 1) return;
+    Primitive barrier{.kind = Primitive::Kind::kBarrier};
+    run_primitive(barrier);
+  }
+
+  std::function<void()> start_transfers(std::vector<Primitive> transfers) {
+    // That also connects. The others cannot do so without this member, even if it has no transfer.
+    compare_if_nothing_has();
+    const std::shared_ptr<Communicator> whole_group = communicator(std::nullopt);
+    // A backend that dials on demand may block on the peer, so all take the pairs in one order.
+    std::ranges::stable_sort(transfers, {}, &Primitive::peer);
+    std::vector<std::shared_ptr<Work>> works;
+    for (Primitive& transfer : transfers) {
+      transfer.tag = kCollectiveTag;
+      works.push_back(whole_group->start({&transfer, 1}, deadline_));
+    }
+    return [this, works = std::move(works)] {
+      for (const auto& work : works) work->wait(deadline_);
+    };
+  }
+
+  Verdict explain(Wire& wire, const CallsDiffer& differ) {
+    header_.emplace();  // the same on every member
+    const bool is_cut_short = task_.call.uniform.size() > record_.signature.uniform.size();
+    return explain_difference(wire, record_,
+                              is_cut_short ? Signature(task_.call) : record_.signature, differ);
+  }
+
+  const std::shared_ptr<Channels>& channels_;
+  const Task& task_;
+  const Record& record_;
+  const Deadline& deadline_;
+  std::optional<CallHeader> header_;
+  bool has_compared_ = false;
+  bool is_watched_ = false;
+};
+
+}  // namespace
+
+Result run_on_host(const std::shared_ptr<Channels>& channels, const Task& task, bool checking,
+                   const Deadline& deadline) {
+  // Collectives are outside autograd, and may write to parameters and inference tensors.
+  const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+  // A backend's own ranges would show the steps of the call as if they were calls.
+  // Switching them off costs a fifth of a small call, so only while somebody listens.
+  std::optional<at::DisableRecordFunctionGuard> outside_profiles;
+  if (at::hasCallbacks()) outside_profiles.emplace();
+  c10::OptionalDeviceGuard on_device;
+  if (!channels->group().device.is_cpu()) on_device.reset_device(channels->group().device);
+  return HostSteps(channels, task, deadline).run(checking);
+}
+
+void watch_for_deaths(const std::shared_ptr<Channels>& channels,
+                      const std::shared_ptr<Record>& call) {
+  if (!channels->generation().peers) return;
+  channels->job().watchdog->watch([weak = std::weak_ptr(channels), call] {
+    const std::shared_ptr<Channels> group = weak.lock();
+    if (!group || group->failed() || !call->is_open() || call->is_failing)
+      return false;
+    const bool stands = call->route && !call->awaited && call->waiters == 0;
+    if (stands || call->deadline.elapsed() < DeviceWork::kStalledAfter) return true;
+    group->generation().peers->ask_about_gpus();
+    if (!group->generation().watch->needs_a_rank_that_is_gone(*call)) return true;
+    group->fail_unobserved(*call, PeerError("lost a peer while connecting"));
+    return false;
+  });
+}
+
+}  // namespace rankmesh::detail

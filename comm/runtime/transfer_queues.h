@@ -1,0 +1,141 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "rankmesh/comm/core/record.h"
+#include "rankmesh/comm/rpc/agent.h"
+#include "rankmesh/control/work_queue.h"
+
+namespace rankmesh::detail {
+
+enum class Blocking : bool { kNo, kYes };
+
+/// Runs one group's transfers on the CPU, in order on each route. Thread-safe.
+///
+/// A backend needs a thread for each transfer that waits for its peer, and a program may post
+/// thousands. So only the first few get one at once. The others are *parked*: this rank asks the
+/// peer to say when it has come to its end of the transfer, and only then runs it. A receive from
+/// any source is always parked, until some member has begun to send.
+class TransferQueues : public std::enable_shared_from_this<TransferQueues> {
+ public:
+  struct Job {
+    std::shared_ptr<Record> record;
+    /// Its argument says that the peer has closed or died without coming to the transfer.
+    std::function<void(bool peer_is_gone)> run;
+  };
+
+  /// How far a rank is on one route, as it tells the peer at the other end.
+  struct Progress {
+    std::int64_t begun = 0;    ///< the sequence number of its last call
+    /// Up to this number, the peer's transfers would not wait for long. A send is ready once it has
+    /// begun, and a receive once it has a thread.
+    std::int64_t ready = 0;
+    bool is_closing = false;  ///< no more will begin
+
+    auto fields() { return std::tie(begun, ready, is_closing); }
+  };
+
+  /// Asks for the Progress on a route, once that is further than the asker knows.
+  struct Query {
+    std::string key;  ///< of the queues
+    int peer = 0;     ///< the route, as the rank that is asked calls it
+    bool sends = false;
+    int tag = 0;
+    Progress known;
+
+    auto fields() { return std::tie(key, peer, sends, tag, known); }
+  };
+  static constexpr const char* kQueryName = "transfer_progress";
+
+  TransferQueues(std::string key, std::weak_ptr<RpcAgent> rpc)
+      : key_(std::move(key)), rpc_(std::move(rpc)) {}
+
+  [[nodiscard]] const std::string& key() const { return key_; }
+
+  /// A caller that is about to wait lends its own thread, if nothing is ahead on the route.
+  void start(Job job, Blocking blocking);
+  /// For the receive from any source that is running: the member that has begun to send.
+  [[nodiscard]] int source_for(int tag);
+  [[nodiscard]] bool idle();
+  /// Runs what is parked, now and later. The jobs must return without waiting for a peer.
+  void release_parked();
+
+  /// No more transfers will begin.
+  void note_closing();
+  /// For closing: the peers of the unfinished transfers, if none of those is going to finish. That
+  /// is so when the peer has closed without coming to it. If `gives_up_receives`, it is also so for
+  /// a receive that nobody waits for, and whose sender has not begun.
+  std::optional<std::vector<int>> peers_if_only_unmatched_remain(bool gives_up_receives);
+  /// Once it is idle, lets its threads go.
+  void drain();
+
+  void answer(const Query& query, std::function<void(std::string)> reply);
+
+ private:
+  struct Queue {
+    std::list<Job> jobs;  ///< the first is running, or parked
+    bool is_running = false;
+    int source = kAnyPeer;
+    Progress own;
+    std::optional<Progress> known_to_peer;  ///< while it waits for an answer
+    std::function<void(std::string)> reply;
+    Progress peers;
+    bool is_asking = false;
+    bool peer_is_lost = false;
+  };
+  /// What must be done without the lock, since it may call back.
+  using Actions = std::vector<std::function<void()>>;
+  enum class Match : std::uint8_t { kNotYet, kReady, kNever };
+
+  void locked(c10::function_ref<void(Actions&)> step);
+  void advance(const Route& route, Queue& queue, Actions& actions);
+  Match match(const Route& route, Queue& queue, Actions& actions);
+  Match match_any_source(int tag, Queue& queue, Actions& actions);
+  void ask(const Route& route, Queue& queue, const GroupInfo& group, Actions& actions);
+  void hear(const Route& route, const std::optional<std::string>& answer);
+  void tell_peer(Queue& queue, Actions& actions) const;
+  void run(const Route& route, bool is_unmatched, bool peer_is_gone);
+
+  const std::string key_;
+  const std::weak_ptr<RpcAgent> rpc_;
+
+  std::mutex mutex_;
+  std::map<Route, Queue> queues_;
+  int unfinished_ = 0;
+  int unmatched_threads_ = 0;  // that run a transfer whose peer may be far from it
+  bool is_closing_ = false;
+  bool is_released_ = false;
+
+  // A parked send runs only while its receive does, so the peers' limits bound the first of these.
+  WorkQueue threads_{"rankmesh-queue", SIZE_MAX};
+  WorkQueue matched_receives_{"rankmesh-queue", 8};
+  WorkQueue any_source_receives_{"rankmesh-queue", 8};  // each waits for one of the above
+};
+
+/// A rank's TransferQueues. A peer may ask about a group before this rank has made it. Thread-safe.
+class TransferDirectory : public std::enable_shared_from_this<TransferDirectory> {
+ public:
+  /// Call it before any peer can ask.
+  void answer_queries(const std::shared_ptr<RpcAgent>& rpc);
+
+  std::shared_ptr<TransferQueues> find_or_make(const std::string& key);
+  void forget(const std::string& key);
+  /// The rank is closing, so no transfer of any group will begin.
+  void note_closing();
+
+ private:
+  std::mutex mutex_;
+  std::weak_ptr<RpcAgent> rpc_;
+  std::map<std::string, std::shared_ptr<TransferQueues>> queues_;
+  bool is_closing_ = false;
+};
+
+}  // namespace rankmesh::detail
