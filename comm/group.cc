@@ -71,6 +71,7 @@ void Group::abort() const {
 }
 
 void Group::close() const {
+  if (impl_->is_inherited()) return;
   impl_->release();
   const std::shared_ptr<detail::DeviceWatch> watch = impl_->channels()->generation().watch;
   if (const std::exception_ptr untold = watch->untold_failure()) {

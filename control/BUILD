@@ -3,6 +3,7 @@ load("//tools:rules.bzl", "rankmesh_library")
 package(default_visibility = ["//:internal"])
 
 THREADS = [
+    "fork",
     "thread",
     "watchdog",
     "work_queue",
@@ -17,7 +18,7 @@ BASE = [
     "hash.h",
 ] + [name + ".h" for name in THREADS]
 
-# Errors, deadlines, encoding and threads.
+# Errors, deadlines, encoding, threads and forks.
 rankmesh_library(
     name = "base",
     srcs = [name + ".cc" for name in THREADS],

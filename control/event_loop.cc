@@ -28,6 +28,7 @@ EventLoop::EventLoop(Identity self, State first, std::optional<Listener> listene
     : self(std::move(self)), first(std::move(first)) {
   if (!listener) return;
   const auto own = asio::ip::make_address(this->first->addresses[this->self.rank].host);
+  listening_ = listener->claim();
   acceptor_.emplace(*io_, own.is_v4() ? tcp::v4() : tcp::v6(), listener->release());
 }
 
@@ -54,7 +55,6 @@ void EventLoop::stop(const State& state, const PeerError& cause) {
   post(state, [this, state, why = std::string(cause.what())] {
     const bool is_all = state == first;
     if (is_all) io_->stop();
-    // A forked child may hold the descriptor too.
     if (is_all && acceptor_) shutdown(acceptor_->native_handle(), SHUT_RDWR);
     for (const auto& connection : std::vector(connections.open.begin(), connections.open.end())) {
       if (is_all || connection->generation == state->generation)
@@ -73,6 +73,7 @@ void EventLoop::free() {
   early_.clear();
   acceptor_.reset();
   io_.reset();
+  listening_.reset();
 }
 
 void EventLoop::post(const State& state, std::function<void()> job) {

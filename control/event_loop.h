@@ -88,6 +88,7 @@ class EventLoop {
   void turn_away_strangers(Duration older_than);
   void dispatch(Message message, const Accepted& from);
 
+  Claim listening_;
   std::optional<asio::io_context> io_{std::in_place};
   std::optional<asio::ip::tcp::acceptor> acceptor_;
   std::deque<Stranger> strangers_;  // oldest first

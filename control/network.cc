@@ -9,7 +9,6 @@
 #include <asio/ip/udp.hpp>
 #include <asio/ip/v6_only.hpp>
 #include <charconv>
-#include <filesystem>
 #include <map>
 #include <thread>
 #include <vector>
@@ -152,8 +151,7 @@ Listener listen_on(const std::string& address) {
 
 bool listens_here(std::uint16_t port) {
   return std::ranges::any_of(
-      std::filesystem::directory_iterator("/proc/self/fd"), [&](const auto& entry) {
-        const int descriptor = std::stoi(entry.path().filename());
+      open_descriptors(), [&](int descriptor) {
         int listens = 0;
         socklen_t length = sizeof(listens);
         getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length);

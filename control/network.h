@@ -9,6 +9,7 @@
 
 #include "rankmesh/control/address_book.h"
 #include "rankmesh/control/deadline.h"
+#include "rankmesh/control/fork.h"
 
 /// Addresses are numeric, IPv4 or IPv6. Failures are a SetupError.
 namespace rankmesh::detail {
@@ -29,16 +30,19 @@ std::string address_towards(const std::string& host);
 /// A listening socket.
 class Listener {
  public:
-  Listener(int descriptor, std::uint16_t port) : descriptor_(descriptor), port_(port) {}
-  Listener(Listener&& other) noexcept : Listener(other.release(), other.port_) {}
+  Listener(int descriptor, std::uint16_t port) : descriptor_(descriptor), port_(port), claim_(claim_listener(port)) {}
+  Listener(Listener&& other) noexcept : descriptor_(other.release()), port_(other.port_), claim_(std::move(other.claim_)) {}
   ~Listener() { descriptor_ < 0 || close(descriptor_); }
 
   [[nodiscard]] std::uint16_t port() const { return port_; }
+  /// Whoever takes the socket keeps this listener, or its claim, for as long as that is open.
   int release() { return std::exchange(descriptor_, -1); }
+  [[nodiscard]] const Claim& claim() const { return claim_; }
 
  private:
   int descriptor_;
   std::uint16_t port_;
+  Claim claim_;
 };
 
 /// Listens on loopback alone if `host` is a loopback address or "localhost", else on every

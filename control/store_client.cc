@@ -13,6 +13,7 @@
 
 #include "rankmesh/control/errors.h"
 #include "rankmesh/control/failure.h"
+#include "rankmesh/control/fork.h"
 #include "rankmesh/control/thread.h"
 #include "rankmesh/control/work_queue.h"
 
@@ -37,6 +38,7 @@ struct StoreClient::Connection {
     c10d::Store& opened() { return *(store ? store : store = open()); }
   };
 
+  ProcessStamp process;
   Duration timeout;
   std::optional<GlobalRank> host;
   std::mutex mutex;
@@ -53,6 +55,7 @@ struct StoreClient::Connection {
   template <typename Job>
   auto run(Job job, Duration patience) {
     using Result = decltype(job(client->opened()));
+    process.require_own("the job's store");
     std::future<Result> result;
     std::string name;
     {

@@ -27,6 +27,7 @@ void TcpConnection::accept(asio::ip::tcp::socket socket, Events events) {
 void TcpConnection::dial(asio::ip::tcp::socket socket, const asio::ip::tcp::endpoint& to,
                          std::string route, Events events) {
   if (closed_) return;
+  dialing_ = claim_connections_to(to.address().to_string(), to.port());
   // If this fails, so does connecting.
   asio::error_code ignored;
   std::ignore = socket.open(to.protocol(), ignored);
@@ -178,13 +179,13 @@ void TcpConnection::close() {
   {
     const std::scoped_lock lock(mutex_);
     if (std::exchange(closed_, true)) return;
-    // A forked child may hold the descriptor too.
     if (socket_) shutdown(socket_->native_handle(), SHUT_RDWR);
     socket_.reset();
     unsent_.clear();
     queued_.clear();
   }
   events_.reset();
+  dialing_.reset();
   context_.open.erase(self);
 }
 

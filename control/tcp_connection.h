@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "rankmesh/control/connection.h"
+#include "rankmesh/control/fork.h"
 #include "rankmesh/control/handshake.h"
 
 namespace rankmesh::detail {
@@ -61,6 +62,7 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
   std::size_t greeted_ = 0;
   std::unique_ptr<MessageParser> parser_;  // once the handshake is done
   std::shared_ptr<Events> events_;
+  Claim dialing_;  // the listener's claim covers a connection that was accepted
 
   std::mutex mutex_;
   std::optional<asio::ip::tcp::socket> socket_;

@@ -24,6 +24,7 @@ std::string level_name(std::string_view list, std::size_t level) {
 
 ProcessGroupCollection::ProcessGroupCollection(std::shared_ptr<detail::Session> session)
     : session_(std::move(session)), plan_(session_->layout->plan()) {
+  if (!session_->job->hooks.perform) detail::keep_alive_in_children(session_);
   if (plan_) {
     add_planned_groups();
   } else {
@@ -259,6 +260,7 @@ std::map<std::string, GroupStats> ProcessGroupCollection::stats() const {
 }
 
 JobReport ProcessGroupCollection::status() const {
+  session().job->require_own_process("the collection");
   if (std::optional<JobReport> report = session().status()) return *std::move(report);
   throw Error("status() asks ranks over the network, and these are in-process ranks or a stand-in");
 }

@@ -25,6 +25,7 @@ Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<
 
 Group Session::make_group(const std::string& name, const Ranks& members,
                           const GroupOptions& options) {
+  job->require_own_process("the collection");
   GroupInfo info = whole_job(layout, rank, device);
   info.name = name;
   info.ranks = members;
@@ -81,7 +82,7 @@ void Session::close_at_end(bool failure) {
 
 std::exception_ptr Session::close(bool failure) {
   // A stand-in holds nothing, and its groups may outlive it.
-  if (job->hooks.perform || was_succeeded_) return nullptr;
+  if (job->hooks.perform || job->is_inherited() || was_succeeded_) return nullptr;
   std::exception_ptr untold;
   std::call_once(closing_, [&] {
     const auto cut_short = [&] { return failure || job->failed; };

@@ -10,6 +10,7 @@
 #include "rankmesh/comm/operation.h"
 #include "rankmesh/comm/pending.h"
 #include "rankmesh/control/describe.h"
+#include "rankmesh/control/fork.h"
 
 namespace rankmesh::detail {
 
@@ -26,7 +27,10 @@ struct GroupInfo {
   int node = 0;         ///< the same on the members that share a host
   int generation = 0;   ///< in which it was made, if that was after its collection
   int incarnation = 0;  ///< how many of this name and these members were closed in that before it
+  ProcessStamp process;
 
+  /// Throws in a forked child. Call it before taking any lock, which another thread may have held.
+  void require_own_process() const { process.require_own(name); }
   [[nodiscard]] int size() const { return ranks.size(); }
   /// What c10d calls it. NCCL's flight recorder notes the members under this, once, as it connects.
   [[nodiscard]] std::string torch_name() const { return "rankmesh:" + name; }

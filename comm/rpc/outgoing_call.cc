@@ -12,6 +12,7 @@ class OutgoingCall::Waiter final : public Completion {
   explicit Waiter(std::shared_ptr<OutgoingCall> call) : call_(std::move(call)) {}
 
   const Result& wait() override {
+    call_->group().require_own_process();
     call_->wait();
     if (call_->error_) std::rethrow_exception(call_->error_);
     const std::scoped_lock lock(decoding_);
@@ -23,6 +24,7 @@ class OutgoingCall::Waiter final : public Completion {
   }
 
   bool ready() override {
+    call_->group().require_own_process();
     call_->expire_if_late();
     return !call_->record_->is_open();
   }

@@ -152,6 +152,7 @@ class DeviceCall final : public Completion {
   }
 
   const Result& wait() override {
+    group().require_own_process();
     if (blocks_host_) synchronize();
     SpentTensors spent;
     const std::scoped_lock lock(mutex_);
@@ -163,7 +164,7 @@ class DeviceCall final : public Completion {
 
   const Result* try_wait(SpentTensors& spent) override {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || blocks_host_ || error_ || channels_->failed()) return nullptr;
+    if (!lock || group().process.is_inherited() || blocks_host_ || error_ || channels_->failed()) return nullptr;
     try {
       if (!in_stream_) order(spent);
     } catch (const std::exception&) {
@@ -179,6 +180,7 @@ class DeviceCall final : public Completion {
   }
 
   bool ready() override try {
+    group().require_own_process();
     return broken_ || channels_->failed() || finished();
   } catch (const c10::Error&) {
     if (!channels_->generation().watch->fail_if_gpu_is_broken()) throw;
@@ -256,6 +258,7 @@ class DeviceCall final : public Completion {
   }
 
   void block_until_finished(const Deadline& deadline) {
+    group().require_own_process();
     const std::scoped_lock lock(mutex_);
     if (!broken_) guarded([&] { poll_until_finished(deadline); });
   }

@@ -168,6 +168,7 @@ bool GroupImpl::is_initialized() {
 }
 
 void GroupImpl::abort() {
+  if (is_inherited()) return;
   channels()->abort();
   job_->rpc->abort(name);
   for (const auto& group : splits()) group->abort();
@@ -232,7 +233,7 @@ void GroupImpl::renew_device_backend() {
 }
 
 void GroupImpl::release() {
-  if (released_.exchange(true)) return;
+  if (is_inherited() || released_.exchange(true)) return;
   close(std::array{shared_from_this()}, [&] { return channels()->failed(); });
   for_each_in_family([&](GroupImpl& each) {
     each.released_ = true;
@@ -285,6 +286,7 @@ std::shared_ptr<GroupImpl> GroupImpl::split(const std::shared_ptr<const void>& r
 }
 
 std::shared_ptr<Channels> GroupImpl::channels() {
+  job_->require_own_process(name);
   const std::scoped_lock lock(mutex_);
   return channels_;
 }

@@ -50,7 +50,7 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::vector<TraceEntry> trace();
   GroupStats stats();
   void reset_trace() { job_->recorder->reset(*info_); }
-  /// This generation's.
+  /// This generation's. It throws in a forked child, and every call begins with it.
   std::shared_ptr<Channels> channels();
   /// This group, its shadow, and those that were split off.
   void for_each_in_family(const std::function<void(GroupImpl&)>& step);
@@ -63,6 +63,8 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   void reopen();
   /// Closes this group for good, and ends its services.
   void release();
+  /// In a forked child, where calls throw, and closing and aborting do nothing.
+  [[nodiscard]] bool is_inherited() const { return job_->is_inherited(); }
   [[nodiscard]] bool is_released() const { return released_; }
 
   // For torch().

@@ -47,6 +47,7 @@ class HostCall final : public Completion {
   }
 
   const Result& wait() override {
+    record_->group->require_own_process();
     const auto waiting = record_->waiting();
     if (may_stand_) note_awaited();
     std::unique_lock lock(mutex_);
@@ -67,6 +68,7 @@ class HostCall final : public Completion {
   }
 
   void note_awaited() override {
+    record_->group->require_own_process();
     std::unique_lock lock(mutex_);
     record_->awaited = true;
     if (!deadline_) deadline_.emplace(record_->deadline.timeout());
@@ -82,6 +84,7 @@ class HostCall final : public Completion {
   }
 
   bool ready() override {
+    record_->group->require_own_process();
     const std::scoped_lock lock(mutex_);
     return done_;
   }

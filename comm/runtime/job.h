@@ -62,6 +62,11 @@ class Job {
     if (made) made->watch->stop();
     failed = false;
   }
+  /// Whether this is a forked child of the rank. A stand-in holds nothing, and so works there too.
+  [[nodiscard]] bool is_inherited() const { return process.is_inherited() && !hooks.perform; }
+  void require_own_process(std::string_view what) const {
+    if (is_inherited()) process.require_own(what);
+  }
   /// Call it once `rpc` is set, and before any peer can ask.
   void answer_queries() const {
     transfers->answer_queries(rpc);
@@ -71,8 +76,12 @@ class Job {
   void before_call(const GroupInfo& group, const Call& call) const {
     if (hooks.before_call) hooks.before_call(group, call);
   }
-  void before_step(const char* step) const { hooks.before_step ? hooks.before_step(step) : void(); }
+  void before_step(const char* step) const {
+    require_own_process(step);
+    if (hooks.before_step) hooks.before_step(step);
+  }
 
+  ProcessStamp process;
   bool can_recover = false;  ///< its spec has runtime.spares
   int largest_cpu_tag = kLargestTag;
   std::optional<StoreClient> store;  ///< unset where the ranks need none

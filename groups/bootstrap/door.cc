@@ -13,6 +13,7 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "rankmesh/control/descriptor.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/network.h"
 #include "rankmesh/control/thread.h"
@@ -36,7 +37,7 @@ std::shared_ptr<void> light_beacon(std::uint16_t store_port, const Door& door) {
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::size_t length = name.copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
   const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  auto beacon = std::make_shared<Listener>(descriptor, store_port);
+  auto beacon = std::make_shared<Descriptor>(descriptor);
   const bool lit = bind(descriptor, reinterpret_cast<const sockaddr*>(&address),
                         offsetof(sockaddr_un, sun_path) + 1 + length) == 0;
   return lit ? beacon : nullptr;  // The store still tells.

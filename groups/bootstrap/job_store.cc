@@ -1,5 +1,7 @@
 #include "rankmesh/groups/bootstrap/job_store.h"
 
+#include <array>
+
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
@@ -42,11 +44,16 @@ StorePtr serve(const std::string& host, c10d::TCPStoreOptions options,
   }
 }
 
+std::array<Claim, 2> claim_store(std::uint16_t port, bool is_hosted_here) {
+  return {claim_connections_to("", port), is_hosted_here ? claim_listener(port) : nullptr};
+}
+
 StoreClient::Open opener_of(const Address& address, Duration timeout,
                             std::optional<Listener> listener, bool serves) {
   const c10d::TCPStoreOptions options{
       .port = address.port, .waitWorkers = false, .timeout = timeout};
-  return [=, held = std::make_shared<std::optional<Listener>>(std::move(listener))] {
+  return [=, held = std::make_shared<std::optional<Listener>>(std::move(listener)),
+ claims = claim_store(address.port, serves)] {
     return serves ? serve(address.host, options, *held)
                   : StorePtr(c10::make_intrusive<c10d::TCPStore>(address.host, options));
   };
@@ -195,7 +202,8 @@ JobStore adopt_store(const StorePtr& store, const Deadline& deadline) {
     adopted.route_to =
         dynamic_cast<const c10d::HashStore*>(base.get()) != nullptr ? kLoopback : host_name();
   }
-  adopted.keep_alive = std::make_shared<StorePtr>(store);
+  adopted.keep_alive = std::make_shared<std::pair<StorePtr, std::array<Claim, 2>>>(
+      store, tcp != nullptr ? claim_store(adopted.port, adopted.hosted_here) : std::array<Claim, 2>());
   return adopted;
 }
 

@@ -1,5 +1,6 @@
 #include "rankmesh/python/native/blocking.h"
 
+#include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 
@@ -23,6 +24,7 @@ class InterruptWatch {
   /// the last.
   bool arm(bool on_gpu) {
     if (PyThread_get_thread_ident() != main_thread_) return false;
+    if (!std::exchange(has_thread_, true)) start_thread();
     // Asking takes a system call, which is a tenth of a launch. So the launches within one tick of
     // the kernel's clock share the answer.
     timespec now{};
@@ -55,6 +57,19 @@ class InterruptWatch {
 
   InterruptWatch() {
     sem_init(&interrupts_, 0, 0);
+    pthread_atfork(nullptr, nullptr, [] { instance().start_anew_in_child(); });
+  }
+
+  /// The forking thread is the child's main thread, and the only one that it has.
+  void start_anew_in_child() {
+    main_thread_ = PyThread_get_thread_ident();
+    has_thread_ = false;
+    blocked_on_ = {};
+    std::construct_at(&mutex_);
+    sem_init(&interrupts_, 0, 0);
+  }
+
+  void start_thread() {
     std::thread([this] {
       while (true) {
         if (sem_wait(&interrupts_) != 0) continue;
@@ -77,6 +92,7 @@ class InterruptWatch {
   void (*pythons_handler_)(int) = nullptr;
   timespec asked_at_{};
   bool is_armed_ = false;
+  bool has_thread_ = false;
   sem_t interrupts_{};
   std::mutex mutex_;
   c10::ArrayRef<Group> blocked_on_;

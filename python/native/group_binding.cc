@@ -2,6 +2,7 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
 #include "rankmesh/python/native/fast_methods.h"

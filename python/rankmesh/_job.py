@@ -47,6 +47,8 @@ class Job:
     def close(self, *, failure: bool) -> None:
         """After a `failure`, unfinished calls are cut short."""
         atexit.unregister(self._close_at_exit)
+        if os.getpid() != self._pid:
+            return  # A forked child leaves torch's groups alone too.
         try:
             self.native.close(failure)
         finally:
@@ -54,8 +56,6 @@ class Job:
             self.remote_methods.clear()
 
     def _close_at_exit(self) -> None:
-        # A forked child has the sockets, but not the threads, and must leave both alone.
-        if os.getpid() == self._pid:
-            failure = hasattr(sys, "last_value")
-            self.native.close_at_exit(failure)
-            self.close(failure=failure)
+        failure = hasattr(sys, "last_value")
+        self.native.close_at_exit(failure)
+        self.close(failure=failure)

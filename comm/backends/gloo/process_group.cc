@@ -1,7 +1,11 @@
 #include "rankmesh/comm/backends/gloo/process_group.h"
 
+#include <arpa/inet.h>
 #include <sched.h>
 
+#include <algorithm>
+#include <cstring>
+#include <tuple>
 #include <utility>
 
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
@@ -11,6 +15,8 @@
 #include "rankmesh/comm/backends/issue.h"
 #include "rankmesh/control/descriptors.h"
 #include "rankmesh/control/encoding.h"
+#include "rankmesh/control/fork.h"
+#include "rankmesh/control/thread.h"
 #include "rankmesh/topology/spec/environment.h"
 
 namespace rankmesh::detail {
@@ -18,8 +24,30 @@ namespace {
 
 using c10d::ProcessGroupGloo;
 
+/// The port on which Gloo listens. It tells that only within the address that it gives its peers,
+/// which holds a socket address of `host` as it lies in memory.
+std::optional<std::uint16_t> port_in(const std::vector<std::uint8_t>& address,
+                                     const std::string& host) {
+  const bool is_ipv6 = host.find(':') != std::string::npos;
+  const sa_family_t family = is_ipv6 ? AF_INET6 : AF_INET;
+  const std::size_t offset = is_ipv6 ? offsetof(sockaddr_in6, sin6_addr) : offsetof(sockaddr_in, sin_addr);
+  in6_addr wanted{};
+  inet_pton(family, host.substr(0, host.find('%')).c_str(), &wanted);
+  for (std::size_t start = 0; start + sizeof(sockaddr_in6) <= address.size(); ++start) {
+    sockaddr_in found{};  // The family and the port lie alike in both.
+    std::memcpy(&found, &address[start], sizeof(found));
+    if (found.sin_family == family &&
+        std::memcmp(&address[start + offset], &wanted, is_ipv6 ? sizeof(in6_addr) : sizeof(in_addr)) == 0)
+      return ntohs(found.sin_port);
+  }
+  static std::once_flag warned;
+  std::call_once(warned, report_error,
+                 "warning: Gloo's port is not known, so forked children will hold its sockets open");
+  return std::nullopt;
+}
+
 /// Each member's Gloo sets one key, its address, and then gets the others'. So that is the roll
-/// call's payload.
+/// call's payload. The group keeps this store, and with it the claims to its sockets.
 class AddressExchange final : public c10d::HashStore {
  public:
   /// Of a kind that c10d neither logs nor wraps.
@@ -28,14 +56,17 @@ class AddressExchange final : public c10d::HashStore {
   };
 
   /// It needs the rendezvous for its one set() alone.
-  explicit AddressExchange(const Rendezvous& rendezvous) : rendezvous_(&rendezvous) {}
+  AddressExchange(const Rendezvous& rendezvous, std::string host) : rendezvous_(&rendezvous), host_(std::move(host)) {}
 
   void set(const std::string& key, const std::vector<std::uint8_t>& value) override try {
     if (rendezvous_ == nullptr) throw SetupError("this libtorch's Gloo sets more than one key");
-    using Entry = std::pair<std::string, std::vector<std::uint8_t>>;
+    using Entry = std::tuple<std::string, std::vector<std::uint8_t>, std::string, std::uint16_t>;
+    const std::uint16_t port = port_in(value, host_).value_or(0);
+    if (port != 0) claims_.push_back(claim_listener(port));
     for (const auto& each :
-         std::exchange(rendezvous_, {})->call_the_roll(encode(Entry(key, value)))) {
-      const auto [their_key, address] = decode<Entry>(each);
+         std::exchange(rendezvous_, {})->call_the_roll(encode(Entry(key, value, host_, port)))) {
+      const auto [their_key, address, host, their_port] = decode<Entry>(each);
+      claims_.push_back(claim_connections_to(host, their_port));
       HashStore::set(their_key, address);
     }
   } catch (const Error&) {
@@ -44,6 +75,8 @@ class AddressExchange final : public c10d::HashStore {
 
  private:
   const Rendezvous* rendezvous_;
+  std::string host_;
+  std::vector<Claim> claims_;
 };
 
 /// A constructor that times out leaves its device a callback, which crashes if the peer connects
@@ -119,8 +152,10 @@ c10::intrusive_ptr<c10d::Backend> GlooConnector::connect(const Rendezvous& rende
     options->devices = {device};
     options->timeout = kMaxTimeout;
   }
-  return c10::make_intrusive<GlooGroup>(c10::make_intrusive<AddressExchange>(rendezvous),
+  auto group = c10::make_intrusive<GlooGroup>(c10::make_intrusive<AddressExchange>(rendezvous, address_),
                                         spec.members.rank, spec.members.size(), options);
+  close_claimed_descriptors_on_exec();
+  return group;
 } catch (const AddressExchange::Failed& failed) {
   std::rethrow_exception(failed.cause);
 }

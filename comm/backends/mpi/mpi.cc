@@ -36,7 +36,10 @@ void initialize() {
     // Otherwise Open MPI's finalize waits for every rank, frozen ones too.
     setenv("OMPI_MCA_async_mpi_finalize", "1", /*replace=*/0);
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level));
-    std::atexit([] { std::ignore = is_finalized() || MPI_Finalize() == MPI_SUCCESS; });
+    static const ProcessStamp kInitializer;
+    std::atexit([] {
+      if (!kInitializer.is_inherited() && !is_finalized()) MPI_Finalize();
+    });
   }
   MPI_Query_thread(&level);
   if (level < MPI_THREAD_MULTIPLE) {

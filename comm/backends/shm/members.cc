@@ -82,7 +82,7 @@ void Members::require_present(int member) const {
 }
 
 void Members::leave() const {
-  if (segment_.is_inherited() || members_[rank_].left.exchange(true)) return;
+  if (members_[rank_].left.exchange(true)) return;
   common_bell().ring();
   for (Member& member : members_) member.bell.ring();
 }

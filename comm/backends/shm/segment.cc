@@ -29,14 +29,17 @@ std::string path_of(int descriptor) {
                      descriptor);
 }
 
-std::shared_ptr<std::byte> map_file(int descriptor, std::size_t bytes, bool for_children) {
+Descriptor checked(int number, const std::string& what) {
+  check_call(number >= 0, what);
+  return Descriptor(number);
+}
+
+std::shared_ptr<std::byte> map_file(int descriptor, std::size_t bytes) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   check_call(start != MAP_FAILED, "mmap");
-  const auto unmap = [bytes, for_children, process = getpid()](std::byte* memory) {
-    if (for_children || getpid() == process) munmap(memory, bytes);
-  };
-  std::shared_ptr<std::byte> memory(static_cast<std::byte*>(start), unmap);
-  check_call(for_children || madvise(start, bytes, MADV_DONTFORK) == 0, "madvise");
+  std::shared_ptr<std::byte> memory(static_cast<std::byte*>(start),
+                                    [bytes](std::byte* mapped) { munmap(mapped, bytes); });
+  check_call(madvise(start, bytes, MADV_DONTFORK) == 0, "madvise");
   return memory;
 }
 
@@ -46,13 +49,9 @@ struct flock lock_of(int member) {
 
 }  // namespace
 
-Segment::File::File(int descriptor, const std::string& what) : descriptor_(descriptor) {
-  check_call(descriptor >= 0, what);
-}
-
 Segment::Segment(std::size_t bytes)
     : ticket_{.name = random_name()},
-      file_(memfd_create(ticket_.name.c_str(), MFD_CLOEXEC), "memfd_create") {
+      file_(checked(memfd_create(ticket_.name.c_str(), MFD_CLOEXEC), "memfd_create")) {
   // Going past that limit would end the process.
   rlimit largest{};
   if (getrlimit(RLIMIT_FSIZE, &largest) == 0 && largest.rlim_cur < bytes)
@@ -68,22 +67,22 @@ Segment::Segment(const Ticket& ticket, std::size_t bytes, int member)
 }
 
 // In another container that path is some other process's file, which even opening could disturb.
-Segment::File Segment::open_by(const Ticket& ticket) {
+Descriptor Segment::open_by(const Ticket& ticket) {
   if (std::filesystem::read_symlink(ticket.path).string().find(ticket.name) == std::string::npos)
     throw std::runtime_error(ticket.path + " is another file here, as between containers");
-  return {open(ticket.path.c_str(), O_RDWR | O_CLOEXEC), ticket.path};
+  return checked(open(ticket.path.c_str(), O_RDWR | O_CLOEXEC), ticket.path);
 }
 
 // A member locks one byte, through an opening of the file that only a mapping keeps. Children do
 // not get that mapping, so a data loader's workers cannot make a dead member look alive.
 void Segment::take_part(std::size_t bytes, int member) {
   ticket_.path = path_of(file_.get());
-  memory_ = map_file(file_.get(), bytes, /*for_children=*/true);
+  memory_ = map_file(file_.get(), bytes);
   {
-    const File again = open_by(ticket_);
+    const Descriptor again = open_by(ticket_);
     struct flock lock = lock_of(member);
     check_call(fcntl(again.get(), F_OFD_SETLK, &lock) == 0, "locking");
-    hold_ = map_file(again.get(), 1, /*for_children=*/false);
+    hold_ = map_file(again.get(), 1);
   }
   if (!is_held_by(member)) throw std::runtime_error("this kernel keeps no lock for a mapping");
 }

@@ -1,0 +1,185 @@
+#include "rankmesh/control/fork.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <array>
+#include <bit>
+#include <compare>
+#include <cstring>
+#include <filesystem>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "rankmesh/control/errors.h"
+
+namespace rankmesh::detail {
+
+int fork_depth = 0;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
+namespace {
+
+struct Claimed {
+  enum class Kind : std::uint8_t { kDescriptor, kListener, kConnection };
+  /// IPv6, with IPv4 mapped into it. Zeros stand for any.
+  using Host = std::array<std::uint8_t, sizeof(in6_addr)>;
+
+  Kind kind;
+  int number;  ///< the descriptor, or the port
+  Host host{};
+
+  auto operator<=>(const Claimed&) const = default;
+};
+
+Claimed::Host mapped_to_ipv6(in_addr ipv4) {
+  Claimed::Host host = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+  std::memcpy(&host[host.size() - sizeof(ipv4)], &ipv4, sizeof(ipv4));
+  return host;
+}
+
+Claimed::Host parse_host(const std::string& numeric) {
+  if (in_addr ipv4{}; inet_pton(AF_INET, numeric.c_str(), &ipv4) == 1) return mapped_to_ipv6(ipv4);
+  Claimed::Host host{};
+  inet_pton(AF_INET6, numeric.substr(0, numeric.find('%')).c_str(), host.data());
+  return host;
+}
+
+Claimed as_claimed(Claimed::Kind kind, const sockaddr_storage& address) {
+  if (address.ss_family == AF_INET) {
+    const auto& ipv4 = reinterpret_cast<const sockaddr_in&>(address);
+    return {kind, ntohs(ipv4.sin_port), mapped_to_ipv6(ipv4.sin_addr)};
+  }
+  const auto& ipv6 = reinterpret_cast<const sockaddr_in6&>(address);
+  return {kind, ntohs(ipv6.sin6_port), std::bit_cast<Claimed::Host>(ipv6.sin6_addr)};
+}
+
+/// It is never destroyed, since threads that were left behind may outlive the statics.
+class ForkRegistry {
+ public:
+  static ForkRegistry& instance() {
+    static auto* registry = new ForkRegistry();
+    return *registry;
+  }
+
+  void keep(const std::shared_ptr<void>& object) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(objects_, [](const auto& earlier) { return earlier.expired(); });
+    objects_.push_back(object);
+  }
+
+  Claim claim(const Claimed& what) {
+    const std::scoped_lock lock(mutex_);
+    const auto release = [this, entry = claims_.insert(what), made = ProcessStamp()](void*) {
+      const std::scoped_lock releasing(mutex_);
+      if (!made.is_inherited()) claims_.erase(entry);
+    };
+    return {nullptr, release};
+  }
+
+  void close_on_exec() {
+    for (const int number : open_descriptors()) {
+      if (fcntl(number, F_GETFD) != 0) continue;
+      const std::scoped_lock lock(mutex_);
+      if (is_claimed(number)) fcntl(number, F_SETFD, FD_CLOEXEC);
+    }
+  }
+
+ private:
+  ForkRegistry() {
+    pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                   [] { instance().become_child(); });
+  }
+
+  void become_child() {
+    ++fork_depth;
+    for (const auto& object : std::exchange(objects_, {})) inherited_.push_back(object.lock());
+    if (!claims_.empty()) drop_claimed_descriptors();
+    claims_.clear();
+    mutex_.unlock();
+  }
+
+  /// Their numbers stay taken, so nothing that remembers one can reach a file of the child's.
+  void drop_claimed_descriptors() const {
+    for (const int number : open_descriptors()) {
+      if (!is_claimed(number)) continue;
+      close(number);
+      const int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+      if (null == number) continue;
+      dup3(null, number, O_CLOEXEC);
+      close(null);
+    }
+  }
+
+  [[nodiscard]] bool is_claimed(int number) const {
+    using enum Claimed::Kind;
+    if (claims_.contains({kDescriptor, number})) return true;
+    int protocol = 0;
+    socklen_t length = sizeof(protocol);
+    if (getsockopt(number, SOL_SOCKET, SO_PROTOCOL, &protocol, &length) != 0 || protocol != IPPROTO_TCP)
+      return false;
+    sockaddr_storage address{};
+    length = sizeof(address);
+    if (getsockname(number, reinterpret_cast<sockaddr*>(&address), &length) != 0 ||
+        (address.ss_family != AF_INET && address.ss_family != AF_INET6))
+      return false;
+    if (claims_.contains({kListener, as_claimed(kListener, address).number})) return true;
+    // Unlike getpeername(), this also answers while the socket is connecting.
+    if (getsockopt(number, SOL_SOCKET, SO_PEERNAME, &address, &length) != 0) return false;
+    const Claimed peer = as_claimed(kConnection, address);
+    return claims_.contains(peer) || claims_.contains({kConnection, peer.number});
+  }
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<void>> objects_;
+  std::vector<std::shared_ptr<void>> inherited_;
+  std::multiset<Claimed> claims_;
+};
+
+/// Forks must be counted from the start, since a stamp can be made before anything is claimed.
+[[maybe_unused]] const ForkRegistry& registry_from_the_start = ForkRegistry::instance();  // NOLINT(cert-err58-cpp)
+
+}  // namespace
+
+void ProcessStamp::refuse(std::string_view what) {
+  throw AbortedError(fmt::format(
+      "{} cannot be used in this process (pid {}), which is a forked child of the rank that owns "
+      "it, such as a DataLoader's worker; make the call in the rank itself",
+      what, getpid()));
+}
+
+void keep_alive_in_children(const std::shared_ptr<void>& object) {
+  ForkRegistry::instance().keep(object);
+}
+
+Claim claim_descriptor(int number) {
+  return ForkRegistry::instance().claim({Claimed::Kind::kDescriptor, number});
+}
+
+Claim claim_listener(std::uint16_t port) {
+  return ForkRegistry::instance().claim({Claimed::Kind::kListener, port});
+}
+
+Claim claim_connections_to(const std::string& host, std::uint16_t port) {
+  return ForkRegistry::instance().claim({Claimed::Kind::kConnection, port, parse_host(host)});
+}
+
+void close_claimed_descriptors_on_exec() {
+  ForkRegistry::instance().close_on_exec();
+}
+
+std::vector<int> open_descriptors() {
+  namespace fs = std::filesystem;
+  std::vector<int> numbers;
+  std::error_code error;  // An exception must not leave a fork's handler.
+  for (fs::directory_iterator entry("/proc/self/fd", error);
+       !error && entry != fs::directory_iterator(); entry.increment(error))
+    numbers.push_back(std::stoi(entry->path().filename()));
+  return numbers;
+}
+
+}  // namespace rankmesh::detail
