@@ -12,6 +12,7 @@
 
 #include "rankmesh/cli/text.h"
 #include "rankmesh/comm/errors.h"
+#include "rankmesh/groups/bootstrap/launcher.h"
 #include "rankmesh/groups/status/announcement.h"
 
 namespace rankmesh::cli {
@@ -22,19 +23,6 @@ using Words = std::vector<std::string>;
 
 constexpr const char* kMasterAddress = R"("${MASTER_ADDR:?set it to the host of the first node}")";
 constexpr const char* kMasterPort = R"("${MASTER_PORT:-29400}")";
-/// Drawn as the script runs, so that it stands in no script and on no command line.
-constexpr const char* kExportSecret =
-    R"sh(export RANKMESH_ANNOUNCE=command
-[ -n "$RANKMESH_SECRET" ] || RANKMESH_ANNOUNCE=secret
-RANKMESH_SECRET=${RANKMESH_SECRET:-$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')}
-export RANKMESH_SECRET="${RANKMESH_SECRET:?could not be drawn}"
-)sh";
-/// The nodes' scripts have no way to share one.
-constexpr const char* kOnEachNode = R"(# Run this on each node.
-export RANKMESH_ANNOUNCE=command
-[ -n "$RANKMESH_SECRET" ] || echo 'rankmesh: warning: whoever reaches the ranks can call them;' \
-  'export one RANKMESH_SECRET on every node' >&2
-)";
 
 struct Layout {
   int ranks;  ///< with the spares
@@ -66,9 +54,15 @@ std::string shell_words(const Words& words) {
   return text;
 }
 
+Environment variables_of_ranks(const SpecSource& spec) {
+  Environment variables = spec.variables();
+  variables[detail::kAnnounceVariable] = "1";
+  return variables;
+}
+
 std::string exports(const SpecSource& spec) {
   std::string text;
-  for (const auto& [name, value] : spec.variables())
+  for (const auto& [name, value] : variables_of_ranks(spec))
     text += fmt::format("export {}={}\n", name, shell_word(value));
   return text;
 }
@@ -113,7 +107,7 @@ std::string slurm_script(const Plan& plan, const Words& program, const LaunchOpt
   const Words command = std::ranges::count(program, ":") == 0
                             ? program
                             : Words{"sh", "-c", "exec" + shell_words(program)};
-  return script + kExportSecret + exports(options.spec) + "unset RANK WORLD_SIZE\nexec srun " +
+  return script + exports(options.spec) + "unset RANK WORLD_SIZE\nexec srun " +
          (recovers ? "--kill-on-bad-exit=0 --no-kill --wait=0 --mpi=none"
                    : "--kill-on-bad-exit=1") +
          in_blocks + shell_words(command) + "\n";
@@ -142,7 +136,7 @@ std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions
           : fmt::format("--rdzv-backend=c10d --rdzv-endpoint={}:{}", kMasterAddress, kMasterPort);
   return fmt::format(
       "#!/bin/sh\n{}{}exec torchrun --nnodes={} --nproc-per-node={} {}{} --no-python --{}\n",
-      layout.nodes == 1 ? kExportSecret : kOnEachNode, exports(options.spec), layout.nodes,
+      layout.nodes == 1 ? "" : "# Run this on each node.\n", exports(options.spec), layout.nodes,
       layout.per_node, meeting, shell_words(options.extra), shell_words(program));
 }
 
@@ -150,18 +144,20 @@ std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions
 // program's arguments at a colon. So each rank starts through env and a shell.
 std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
   const Layout layout = layout_of(plan);
-  std::string script = std::string("#!/bin/sh\n") + kExportSecret;
+  std::string script = "#!/bin/sh\n";
   std::string for_mpich;
   std::string for_open_mpi;
   std::string variables;
   std::string command = "exec" + shell_words(program);
-  for (const auto& [name, value] : options.spec.variables())
+  for (const auto& [name, value] : variables_of_ranks(options.spec))
     variables += fmt::format(" {}={}", name, shell_word(value));
   if (layout.nodes > 1) {
     for_mpich = fmt::format(" -ppn {}", layout.per_node);
-    for_open_mpi = fmt::format(" --map-by ppr:{}:node -x RANKMESH_SECRET -x RANKMESH_ANNOUNCE",
+    // Open MPI passes on only the variables that are named. The value stands on no command line.
+    for_open_mpi = fmt::format(" --map-by ppr:{}:node ${{RANKMESH_SECRET:+-x RANKMESH_SECRET}}",
                                layout.per_node);
     variables += fmt::format(" MASTER_ADDR={} MASTER_PORT={}", kMasterAddress, kMasterPort);
+    variables += fmt::format(R"sh( {}="$(uname -n).$$")sh", detail::kLaunchIdVariable);
   }
   if (plan.spec().runtime.spares) {
     for_mpich += " -disable-auto-cleanup";

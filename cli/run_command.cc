@@ -11,7 +11,6 @@
 #include "rankmesh/cli/supervisor.h"
 #include "rankmesh/comm/backends/nccl/nccl.h"
 #include "rankmesh/comm/errors.h"
-#include "rankmesh/control/handshake.h"
 #include "rankmesh/groups/bootstrap/job_store.h"
 #include "rankmesh/groups/status/announcement.h"
 #include "rankmesh/groups/store_keeper.h"
@@ -72,8 +71,6 @@ Environment common_environment(const Plan& plan, const LocalOptions& options, st
   environment.emplace("OMP_NUM_THREADS",
                       std::to_string(std::max(1U, std::thread::hardware_concurrency() / world)));
   environment.emplace("PYTHONUNBUFFERED", "1");
-  if (std::string& secret = environment["RANKMESH_SECRET"]; secret.empty())
-    secret = detail::make_secret();
   return environment;
 }
 
@@ -110,13 +107,8 @@ int run_locally(const Plan& plan, const std::vector<std::string>& command,
 
   Environment environment = common_environment(plan, options, store.port);
   environment.erase(detail::kAnnounceVariable);
-  std::optional<detail::Announcement> announcement;
-  if (options.prefix_output && plan.process_count() > 1) {
-    const bool was_drawn = !detail::process_environment("RANKMESH_SECRET");
-    announcement.emplace(detail::Address{"127.0.0.1", store.port},
-                         was_drawn ? std::optional(environment["RANKMESH_SECRET"]) : std::nullopt,
-                         std::filesystem::temp_directory_path());
-  }
+  if (options.prefix_output && plan.process_count() > 1)
+    detail::announce({"127.0.0.1", store.port});
   const ClusterSpec& cluster = plan.spec().cluster;
   for (const GlobalRank rank : Ranks::range(0, plan.process_count())) {
     environment["RANK"] = environment["LOCAL_RANK"] = std::to_string(rank.value());

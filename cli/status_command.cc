@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <system_error>
 #include <thread>
 
 #include <fmt/format.h>
@@ -10,14 +11,26 @@
 
 #include "rankmesh/cli/plan_page.h"
 #include "rankmesh/groups/status/report.h"
+#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
 
+/// The file's first line. No error quotes what it holds.
 std::string secret_in(const std::string& file) {
-  std::string secret;
-  if (!std::getline(std::ifstream(file), secret))
-    throw ArgumentError("cannot read a secret from " + file + "; the job may have ended");
+  constexpr std::size_t kMostBytes = 4096;
+  const auto refusal = [&](const std::string& why) {
+    return ArgumentError(fmt::format("cannot read a secret from {}: {}", detail::quote(file), why));
+  };
+  std::ifstream in(file);
+  std::string text(kMostBytes + 1, 0);
+  if (!in || in.read(text.data(), std::ssize(text)).bad())
+    throw refusal(std::generic_category().message(errno));
+  text.resize(in.gcount());
+  if (text.size() > kMostBytes)
+    throw refusal(fmt::format("it is larger than the limit of {} bytes", kMostBytes));
+  std::string secret = text.substr(0, text.find('\n'));
+  if (secret.empty()) throw refusal("its first line is empty");
   return secret;
 }
 

@@ -5,11 +5,13 @@
 #include <memory>
 #include <string>
 
+#include "rankmesh/control/descriptor.h"
 #include "rankmesh/control/message.h"
 
 namespace rankmesh::detail {
 
-/// What came of trying to reach a rank.
+/// What came of trying to reach a rank. None of these is proof: a firewall that rejects a
+/// connection looks like kEnded too. See Lifelines for proof.
 enum class PeerState : std::uint8_t {
   kAnswers,
   kSilent,       ///< its port takes connections, but nothing reads them
@@ -40,6 +42,9 @@ class Connection {
   /// Loses it, with the peer as silent, or as unreachable if its host has not answered either.
   virtual void give_up() = 0;
   virtual void on_lost(Lost lost) = 0;
+  /// Within an event or a handler: gives up the open socket to the caller, and drops whatever has
+  /// not been written. No event follows.
+  virtual Descriptor release() = 0;
 };
 
 using ConnectionPtr = std::shared_ptr<Connection>;

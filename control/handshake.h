@@ -10,12 +10,12 @@ namespace rankmesh::detail {
 struct Identity {
   std::uint64_t job = 0;  ///< drawn at the rendezvous, since a port may pass to another job
   int rank = 0;
-  std::string secret;  ///< empty for none
+  std::string secret;
 };
 
 /// How a connection begins, in bytes of fixed lengths. The acceptor greets, and the dialer greets
-/// back. With a secret, the dialer and then the acceptor add an HMAC of both greetings, which each
-/// hold a random challenge.
+/// back. The dialer and then the acceptor prove that they know the secret, by an HMAC of both
+/// greetings, which each hold a random challenge.
 class Handshake {
  public:
   /// `dialed` is the rank that a dialer wants, and is unset on the acceptor.
@@ -39,9 +39,5 @@ class Handshake {
   std::string theirs_;
   std::size_t wanted_;
 };
-
-/// A few digits that tell secrets apart, for ranks to compare in the open.
-std::string fingerprint_of(const std::string& secret);
-std::string make_secret();
 
 }  // namespace rankmesh::detail

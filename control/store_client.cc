@@ -41,6 +41,7 @@ struct StoreClient::Connection {
   std::optional<GlobalRank> host;
   std::mutex mutex;
   std::shared_ptr<Client> client;
+  int store_number = 0;              // counts the stores that it has used
   std::unique_ptr<WorkQueue> queue;  // null once closed
 
   template <typename Failure>
@@ -51,7 +52,7 @@ struct StoreClient::Connection {
   }
 
   template <typename Job>
-  auto run(Job job, Duration patience) {
+  auto run(Job job, Duration patience, std::optional<int> pinned_to) {
     using Result = decltype(job(client->opened()));
     std::future<Result> result;
     std::string name;
@@ -59,6 +60,12 @@ struct StoreClient::Connection {
       const std::scoped_lock lock(mutex);
       name = client->name;
       if (!queue) throw PeerError("the connection to " + name + " was closed");
+      if (pinned_to.value_or(store_number) != store_number) {
+        const std::string text =
+            "the store of this handle was lost with all its keys, and the job has moved to an "
+            "empty one; take a new handle from pgs.store() or from the group";
+        throw PeerError(text, {Verdict::Cause::kStoreLost, {}, text, text});
+      }
       auto task =
           std::make_shared<std::packaged_task<Result()>>([job = std::move(job), client = client] {
             const auto finished = c10::make_scope_exit([&] { --client->unfinished; });
@@ -85,7 +92,7 @@ StoreClient::StoreClient(const Open& open, std::string name, Duration timeout)
     : connection_(std::make_shared<Connection>()) {
   connection_->timeout = timeout;
   move_to(open, std::move(name));
-  connection_->run([](c10d::Store& /*now open*/) {}, timeout + kLeastPatience);
+  connection_->run([](c10d::Store& /*now open*/) {}, timeout + kLeastPatience, pinned_to_);
 }
 
 // The last queue's thread may be blocked on the last store for ever.
@@ -97,12 +104,13 @@ void StoreClient::move_to(Open open, std::string name) const {
   const std::scoped_lock lock(connection_->mutex);
   queue.swap(connection_->queue);
   client.swap(connection_->client);
+  ++connection_->store_number;
 }
 
 template <typename Call>
 auto StoreClient::call(Call call) const {
   const Duration patience = deadline_ ? deadline_->remaining() : connection_->timeout;
-  return connection_->run(std::move(call), std::max(patience, kLeastPatience));
+  return connection_->run(std::move(call), std::max(patience, kLeastPatience), pinned_to_);
 }
 
 StoreClient StoreClient::under(const std::string& prefix) const {
@@ -169,7 +177,7 @@ std::optional<std::string> StoreClient::wait(const std::string& key,
     }
     return store.get_to_str(key);
   };
-  return connection_->run(wait, deadline.remaining() + kLeastPatience);
+  return connection_->run(wait, deadline.remaining() + kLeastPatience, pinned_to_);
 }
 
 class StoreClient::TorchStore final : public c10d::Store {
@@ -224,7 +232,10 @@ class StoreClient::TorchStore final : public c10d::Store {
 
 c10::intrusive_ptr<c10d::Store> StoreClient::as_torch(Duration timeout,
                                                       std::stop_token stop) const {
-  return c10::make_intrusive<TorchStore>(*this, timeout, std::move(stop));
+  StoreClient pinned = *this;
+  const std::scoped_lock lock(connection_->mutex);
+  pinned.pinned_to_ = pinned_to_.value_or(connection_->store_number);
+  return c10::make_intrusive<TorchStore>(std::move(pinned), timeout, std::move(stop));
 }
 
 void StoreClient::set_host(std::optional<GlobalRank> rank) const {

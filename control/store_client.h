@@ -50,11 +50,13 @@ class StoreClient {
                                                 const Deadline& deadline) const;
 
   /// This client behind c10d's interface. Its waits hold up no other user of the connection, and
-  /// end on `stop`.
+  /// end on `stop`. The result and its clones stay with the present store: after move_to(), their
+  /// calls are a PeerError, since the keys that they knew are gone.
   [[nodiscard]] c10::intrusive_ptr<c10d::Store> as_torch(Duration timeout,
                                                          std::stop_token stop = {}) const;
 
-  /// Every copy goes on with another store, to which its first call connects.
+  /// Every copy but those of as_torch() goes on with another store, to which its first call
+  /// connects.
   void move_to(Open open, std::string name) const;
   /// The culprit, should the store be lost.
   void set_host(std::optional<GlobalRank> rank) const;
@@ -73,6 +75,7 @@ class StoreClient {
   std::shared_ptr<Connection> connection_;
   std::string prefix_;
   std::optional<Deadline> deadline_;
+  std::optional<int> pinned_to_;  // the number of the only store that it may use
 };
 
 }  // namespace rankmesh::detail

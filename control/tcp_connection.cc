@@ -104,8 +104,6 @@ void TcpConnection::take_messages(std::size_t count) {
   }
 }
 
-// Who counts as ended cannot be part of another quorum, so a network that fails must not pass for
-// it.
 void TcpConnection::lose_to(const asio::error_code& error) {
   const bool was_hung_up = error == asio::error::eof || error == asio::error::connection_reset ||
                            error == asio::error::broken_pipe;
@@ -186,6 +184,18 @@ void TcpConnection::close() {
   }
   events_.reset();
   context_.open.erase(self);
+}
+
+Descriptor TcpConnection::release() {
+  Descriptor released;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (socket_) released = Descriptor(socket_->release());
+    socket_.reset();
+    writable_ = false;
+  }
+  close();
+  return released;
 }
 
 void TcpConnection::give_up() {

@@ -39,6 +39,7 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
   void close() override;
   void give_up() override;
   void on_lost(Lost lost) override;
+  Descriptor release() override;
 
   /// That of the endpoint which uses it, and with which it ends.
   std::atomic<int> generation;

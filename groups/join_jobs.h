@@ -16,9 +16,10 @@ struct JoinOptions {
   std::optional<at::Device> device;
   /// Of joining, and then of the groups. The jobs need not agree on it.
   Duration timeout = RuntimeSpec().timeout;
-  std::optional<std::string> secret;  ///< by default $RANKMESH_SECRET; empty for none
-  std::optional<std::string> host;    ///< as in the Builder
-  detail::StackReader read_stack;     ///< for the Python package
+  /// By default $RANKMESH_SECRET. If that is unset, or this is empty, the jobs agree on one.
+  std::optional<std::string> secret;
+  std::optional<std::string> host;  ///< as in the Builder
+  detail::StackReader read_stack;   ///< for the Python package
 };
 
 /// Makes one collection of `jobs` that were launched apart. Every rank of each calls it, with the

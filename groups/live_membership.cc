@@ -4,6 +4,7 @@
 
 #include "rankmesh/comm/runtime/verdict/status_encoding.h"
 #include "rankmesh/groups/bootstrap/door.h"
+#include "rankmesh/groups/status/announcement.h"
 
 namespace rankmesh::detail {
 
@@ -17,13 +18,17 @@ LiveMembership::LiveMembership(JoinedJob joined, const Plan& plan, std::shared_p
       backends_(std::move(backends)),
       own_report_(std::move(own_report)),
       store_keeper_(joined_, charter),
+      end_watch_(joined_.endpoint, std::move(joined_.ledger), charter),
       canvass_(joined_.endpoint, "motion", [this](const std::string& motion) {
         return encode(voter.answer(decode<Motion>(motion)));
       }) {
   job_->store = joined_.keys.under("user");
-  if (voter.process == 0 && !joined_.is_joint)
-    announcement_ = Announcement::if_launched({joined_.store.route_to, joined_.store.port});
+  if (voter.process == 0 && !joined_.is_joint && joined_.store.port != 0 &&
+      process_environment(kAnnounceVariable))
+    announce({joined_.store.route_to, joined_.store.port});
+  end_watch_.follow(charter.first);
   joined_.endpoint->start();
+  end_watch_.wait_until_watched();
 }
 
 LiveMembership::~LiveMembership() {
@@ -73,10 +78,11 @@ void LiveMembership::leave(bool failure) {
   if (const auto plane = control()) {
     last.rank_of(voter.process) ? plane->leave(failure) : plane->stop_answering();
   }
-  announcement_.reset();
+  joined_.shared_secret = Descriptor();
   beacon_.reset();
   joined_.endpoint->stop();
   alarms_.stop();
+  end_watch_.close();
   joined_.store.client.close();
   joined_.store.keep_alive.reset();
 }
@@ -108,12 +114,17 @@ Network LiveMembership::network() {
     }
     return poll;
   };
-  return {ask, joined_.endpoint->patience()};
+  return {.ask = ask,
+          .patience = joined_.endpoint->patience(),
+          .ask_who_ended = std::bind_front(&EndWatch::ask_who_ended, &end_watch_)};
 }
 
 // Releasing a GPU's kernels takes too long for the event loop.
 void LiveMembership::on_alarm() {
-  alarms_.post([this] { tell_listener(); });
+  alarms_.post([this] {
+    end_watch_.follow(voter.view().in_force);
+    tell_listener();
+  });
 }
 
 // The new plane comes first, so that a straggler is told why the old one is gone.
@@ -130,8 +141,8 @@ void LiveMembership::open_control(const Seating& seating,
   joined_.store.client.set_host(plane->store_host);
   beacon_.reset();
   try {
-    beacon_ = open_door(joined_.store, joined_.self, seating.processes(),
-                        plane->endpoint->addresses(), Deadline(plane->endpoint->patience()));
+    beacon_ = open_door(joined_, seating.processes(), plane->endpoint->addresses(),
+                        Deadline(plane->endpoint->patience()));
   } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch)
     // The store is lost, which the first group to connect will say.
   }

@@ -7,8 +7,8 @@
 #include "rankmesh/control/canvass.h"
 #include "rankmesh/groups/backends.h"
 #include "rankmesh/groups/control_plane.h"
+#include "rankmesh/groups/end_watch.h"
 #include "rankmesh/groups/membership.h"
-#include "rankmesh/groups/status/announcement.h"
 #include "rankmesh/groups/store_keeper.h"
 
 namespace rankmesh::detail {
@@ -33,6 +33,7 @@ class LiveMembership final : public Membership {
  private:
   Network network() override;
   void on_alarm() override;
+  void publish(const VoteRecord& record) override { end_watch_.publish(record); }
   void open_control(const Seating& seating, const std::shared_ptr<const Layout>& layout);
   std::shared_ptr<ControlPlane> control();
 
@@ -41,11 +42,11 @@ class LiveMembership final : public Membership {
   Backends backends_;
   std::function<RankReport()> own_report_;
   StoreKeeper store_keeper_;
+  EndWatch end_watch_;
   Canvass canvass_;
   WorkQueue alarms_{"rankmesh-alarm"};
   std::function<void()> on_failure_;
   std::shared_ptr<void> beacon_;
-  std::unique_ptr<Announcement> announcement_;
 
   std::mutex control_mutex_;
   std::shared_ptr<ControlPlane> control_;  // null on a spare

@@ -17,7 +17,10 @@ namespace rankmesh::detail {
 class Membership {
  public:
   Membership(Charter charter, int process)
-      : charter(std::move(charter)), voter(process, this->charter.first, [this] { on_alarm(); }) {}
+      : charter(std::move(charter)),
+        voter(
+            process, this->charter.first, [this] { on_alarm(); },
+            [this](const VoteRecord& record) { publish(record); }) {}
   virtual ~Membership() = default;
 
   /// See Council.
@@ -53,6 +56,8 @@ class Membership {
  protected:
   virtual Network network() = 0;
   virtual void on_alarm() { tell_listener(); }
+  /// Leaves the record where others can read it after this process has ended.
+  virtual void publish(const VoteRecord& /*record*/) {}
   void tell_listener() {
     const std::scoped_lock lock(mutex_);
     if (listener_) listener_();

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/runtime/group_impl.h"
+#include "rankmesh/comm/torch/renew_store.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/topology/recovery.h"
 
@@ -59,6 +60,7 @@ Change Session::regroup() {
   const std::scoped_lock lock(mutex_);
   job->enter(std::move(generation));
   job->recorder->note_generation(next.generation);
+  const bool store_has_moved = !next.has_same_store(seating_);
   last_change_ = change_between(std::exchange(seating_, next), next);
   suspended_.clear();
   times_made_.clear();
@@ -67,6 +69,7 @@ Change Session::regroup() {
     // As on a spare, which is about to make it.
     if (group->is_temporary) times_made_[unique_name({name, group->ranks})] = 1;
     group->reopen();
+    if (store_has_moved) group->for_each_in_family(renew_torch_store);
     align(*group);
   }
   if (membership_) membership_->begin();

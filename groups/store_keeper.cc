@@ -45,8 +45,7 @@ void StoreKeeper::follow(const Seating& seating) {
       seated.insert(charter_.sites.launcher_rank(GlobalRank(process)));
     leave_note(joined_.store.client, kSeatedKey, encode(seated), seating.store_host ? 1 : 2);
   }
-  if (seating.store_host &&
-      (seating.store_host != last.store_host || seating.store_port != last.store_port)) {
+  if (seating.store_host && !seating.has_same_store(last)) {
     const Address address{joined_.endpoint->addresses()[*seating.store_host].host,
                           seating.store_port};
     if (seating.store_host != self) listener.reset();

@@ -93,8 +93,13 @@ class Cluster::Member final : public Membership {
 
   Network network() override {
     constexpr Duration kPatience(40);
-    return {std::bind_front(&Cluster::ask, running(cluster_)), kPatience,
-            /*silence_is_final=*/true};
+    const std::shared_ptr<Cluster> cluster = running(cluster_);
+    return {.ask = std::bind_front(&Cluster::ask, cluster),
+            .patience = kPatience,
+            .silence_is_final = true,
+            .ask_who_ended = [cluster](const std::set<int>& /*witnesses*/) {
+              return cluster->records_of_the_dead();
+            }};
   }
 
   std::weak_ptr<Cluster> cluster_;
@@ -156,6 +161,15 @@ Poll Cluster::ask(const std::set<int>& processes, const Motion& motion) {
     }
   }
   return poll;
+}
+
+std::map<int, VoteRecord> Cluster::records_of_the_dead() {
+  const std::scoped_lock lock(mutex_);
+  std::map<int, VoteRecord> records;
+  for (int process = 0; process < std::ssize(processes_); ++process) {
+    if (processes_[process].dead) records[process] = membership(process)->voter.record();
+  }
+  return records;
 }
 
 RpcAgent::Send Cluster::dial(int caller, int peer, const RpcAgent::Send& answered,

@@ -69,6 +69,7 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
 
   Ranks open_era(const Seating& seating, const Layout& layout);
   Poll ask(const std::set<int>& processes, const Motion& motion);
+  std::map<int, VoteRecord> records_of_the_dead();
   RpcAgent::Send dial(int caller, int peer, const RpcAgent::Send& answered,
                       const RpcAgent::Lost& lost);
   [[nodiscard]] bool is_stuck() const;

@@ -13,16 +13,17 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "rankmesh/control/crypto.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/network.h"
 #include "rankmesh/control/thread.h"
 #include "rankmesh/groups/bootstrap/log_floor.h"
+#include "rankmesh/groups/bootstrap/user_access.h"
 
 namespace rankmesh::detail {
 namespace {
 
 constexpr const char* kDoorsKey = "rankmesh/doors";
-constexpr const char* kNoFingerprint = "-";
 
 std::string beacon_prefix(std::uint16_t store_port) {
   return fmt::format("rankmesh {} ", store_port);
@@ -30,9 +31,9 @@ std::string beacon_prefix(std::uint16_t store_port) {
 
 /// An abstract name needs no file, and goes with its process. Nothing listens on it.
 std::shared_ptr<void> light_beacon(std::uint16_t store_port, const Door& door) {
-  const std::string name = fmt::format(
-      "{}{} {} {} {} {}", beacon_prefix(store_port), door.job, door.rank, door.address.host,
-      door.address.port, door.fingerprint.empty() ? kNoFingerprint : door.fingerprint);
+  const std::string name =
+      fmt::format("{}{} {} {} {} {}", beacon_prefix(store_port), door.job, door.rank,
+                  door.address.host, door.address.port, door.fingerprint);
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::size_t length = name.copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
   const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -44,21 +45,22 @@ std::shared_ptr<void> light_beacon(std::uint16_t store_port, const Door& door) {
 
 }  // namespace
 
-std::shared_ptr<void> open_door(const JobStore& store, const Identity& self,
-                                const std::vector<int>& processes, const AddressBook& addresses,
-                                const Deadline& deadline) {
+std::shared_ptr<void> open_door(const JoinedJob& joined, const std::vector<int>& processes,
+                                const AddressBook& addresses, const Deadline& deadline) {
+  const JobStore& store = joined.store;
+  const Identity& self = joined.self;
   // The last is likely to be on another host.
   const int last = addresses.size() - 1;
   const std::set<int> ranks = {0, std::min(1, last), std::min(2, last), last};
   const auto own = std::ranges::find(ranks, self.rank, [&](int rank) { return processes[rank]; });
   if (store.port == 0 || own == ranks.end()) return nullptr;
   const auto door_at = [&](int rank) {
-    return Door{self.job, processes[rank], addresses[rank],
-                self.secret.empty() ? "" : fingerprint_of(self.secret)};
+    return Door{self.job, processes[rank], addresses[rank], fingerprint_of(self.secret)};
   };
   if (*own == 0) {
     std::vector<Door> doors;
     std::ranges::transform(ranks, std::back_inserter(doors), door_at);
+    if (joined.shared_secret) doors[0].encrypted_secret = encrypt_for_user(self.secret);
     const StoreClient root =
         store.without_prefix ? StoreClient(store.without_prefix, "the store", deadline.timeout())
                              : store.client;
@@ -79,7 +81,6 @@ std::vector<Door> doors_by_beacons(std::uint16_t store_port) {
     std::istringstream(line.substr(line.rfind(' ', name - 1))) >> inode;
     std::istringstream fields(line.substr(name + prefix.size()));
     fields >> door.job >> door.rank >> door.address.host >> door.address.port >> door.fingerprint;
-    if (door.fingerprint == kNoFingerprint) door.fingerprint.clear();
     if (fields && door.rank >= 0 && door.rank < kMaxWorldSize) by_inode[inode] = door;
   }
   std::vector<Door> doors;

@@ -5,8 +5,7 @@
 #include <tuple>
 #include <vector>
 
-#include "rankmesh/control/handshake.h"
-#include "rankmesh/groups/bootstrap/job_store.h"
+#include "rankmesh/groups/bootstrap/join.h"
 
 /// How a process outside a job finds a way in, knowing only the address of its store.
 namespace rankmesh::detail {
@@ -16,17 +15,19 @@ struct Door {
   std::uint64_t job = 0;
   int rank = 0;  ///< the number of its process, for the handshake
   Address address;
-  std::string fingerprint;  ///< of the job's secret, if it has one
+  std::string fingerprint;  ///< of the job's secret
+  /// For the job's user, if the ranks have agreed on the secret. Only the first door in the store
+  /// holds it.
+  std::string encrypted_secret;
 
-  auto fields() { return std::tie(job, rank, address, fingerprint); }
+  auto fields() { return std::tie(job, rank, address, fingerprint, encrypted_secret); }
 };
 
 /// Rank 0 writes the doors into the store. Since that may freeze with its host, each of them also
 /// holds a *beacon* for as long as the result lives: a local socket whose name says where it is.
 /// `processes` and `addresses` are by rank.
-std::shared_ptr<void> open_door(const JobStore& store, const Identity& self,
-                                const std::vector<int>& processes, const AddressBook& addresses,
-                                const Deadline& deadline);
+std::shared_ptr<void> open_door(const JoinedJob& joined, const std::vector<int>& processes,
+                                const AddressBook& addresses, const Deadline& deadline);
 
 /// Those whose beacons are on this host, newest first.
 std::vector<Door> doors_by_beacons(std::uint16_t store_port);

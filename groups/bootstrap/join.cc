@@ -7,8 +7,10 @@
 
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "rankmesh/control/crypto.h"
 #include "rankmesh/groups/bootstrap/log_floor.h"
 #include "rankmesh/groups/bootstrap/rendezvous.h"
+#include "rankmesh/groups/bootstrap/user_access.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -29,6 +31,8 @@ JoinedJob meet_at(Venue venue, const Site& site, const std::optional<std::string
                .host = site.host,
                .domain = site.domain,
                .pid = getpid()};
+  HostLedger ledger;
+  self.ledger = ledger.location();
   self.hosts_store = store.hosted_here;
   self.needs_host = store.rank_0_hosts;
   self.address.host = chosen ? *chosen : address_towards(store.route_to);
@@ -46,12 +50,15 @@ JoinedJob meet_at(Venue venue, const Site& site, const std::optional<std::string
       continue;
     }
     if (store.rank_0_hosts) enrol(store.client, self.rank, self.address);
-    const Identity identity{meeting.job, meeting.process, secret};
+    ledger.join(meeting.ledger, meeting.process);
+    const Identity identity{meeting.job, meeting.process, secret.empty() ? meeting.secret : secret};
+    Descriptor shared_secret;
+    if (secret.empty()) shared_secret = share_secret_on_host(meeting.job, meeting.secret);
     const Duration patience = patience_for(meeting.addresses.size(), plan.spec().runtime.timeout);
     auto endpoint = std::make_shared<Endpoint>(std::move(listener), identity,
                                                std::move(meeting.addresses), patience);
-    return {std::move(store), meeting.store, meeting.store_host,
-            meeting.sites,    identity,      std::move(endpoint)};
+    return {std::move(store), meeting.store,       meeting.store_host, meeting.sites,
+            identity,         std::move(endpoint), std::move(ledger),  std::move(shared_secret)};
   }
 }
 
@@ -82,8 +89,8 @@ JoinedJob join_job(const Plan& plan, const Venue& venue, const Site& site) {
   settings.erase("runtime.timeout");  // Each job has its own patience.
   if (!venue.secret.empty()) {
     settings
-        ["the secret, which each job draws for itself unless all are given one `secret` or "
-         "RANKMESH_SECRET,"] = fingerprint_of(venue.secret);
+        ["the secret, which must be the same `secret` or RANKMESH_SECRET in all jobs or in none,"] =
+            fingerprint_of(venue.secret);
   }
   JoinedJob joined = meet_at(venue, site, chosen_address(plan.spec().runtime), plan, settings);
   joined.is_joint = true;

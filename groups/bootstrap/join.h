@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "rankmesh/control/endpoint.h"
+#include "rankmesh/control/host_ledger.h"
 #include "rankmesh/groups/bootstrap/job_store.h"
 #include "rankmesh/groups/bootstrap/site.h"
 #include "rankmesh/topology/plan.h"
@@ -18,14 +19,17 @@ struct JoinedJob {
   Placement sites;
   Identity self;
   std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start
-  bool is_joint = false;               ///< of jobs that were launched apart, and end apart
+  HostLedger ledger;
+  /// Open if the ranks have agreed on their secret, so that the user has yet to learn it.
+  Descriptor shared_secret;
+  bool is_joint = false;  ///< of jobs that were launched apart, and end apart
 };
 
 /// Where jobs that were launched apart meet, and this process's place among all their ranks.
 struct Venue {
   JobStore store;
   Launch launch;
-  std::string secret;
+  std::string secret;  ///< if it is empty, the ranks agree on one
   Deadline deadline;
 };
 

@@ -9,7 +9,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/errors.h"
-#include "rankmesh/control/handshake.h"
+#include "rankmesh/control/crypto.h"
 #include "rankmesh/control/hash.h"
 #include "rankmesh/groups/bootstrap/slurm.h"
 #include "rankmesh/topology/spec.h"
@@ -111,6 +111,7 @@ void find_store(const Variables& row, const Getenv& getenv, Launch& launch) {
                                     std::numeric_limits<std::uint16_t>::max());
   if (&row == &kSrun || &row == &kOpenMpi)
     launch.identity = getenv(&row == &kSrun ? "SLURM_JOB_ID" : "PMIX_NAMESPACE").value_or("");
+  launch.identity += getenv(kLaunchIdVariable).value_or("");
   if (const auto secret = getenv("RANKMESH_SECRET")) launch.identity += fingerprint_of(*secret);
   launch.launcher_hosts_store = getenv("TORCHELASTIC_USE_AGENT_STORE") == "True";
 }

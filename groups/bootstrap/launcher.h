@@ -10,6 +10,9 @@
 
 namespace rankmesh::detail {
 
+/// MPICH does not name its jobs, so `rankmesh launch` tells them apart by this variable.
+inline constexpr const char* kLaunchIdVariable = "RANKMESH_LAUNCH_ID";
+
 /// What a launcher tells each process that it starts.
 struct Launch {
   int rank = 0;

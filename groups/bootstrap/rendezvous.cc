@@ -5,9 +5,14 @@
 // A process that died in an earlier run may be on the roster, but it never confirms. Its successor
 // finds the rank claimed and settles the attempt as "again", which moves everyone on to the next.
 // That one began after all who join it had started, so there a second claim is a true duplicate.
+//
+// Each arrival holds a public key that its process has just drawn. The judge draws the job's
+// secret, and leaves each rank a copy that is encrypted by a key exchange with that rank. The
+// private keys never leave their processes, and are dropped after the meeting.
 
 #include "rankmesh/groups/bootstrap/rendezvous.h"
 
+#include <map>
 #include <random>
 #include <set>
 #include <sstream>
@@ -17,6 +22,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/comm/errors.h"
+#include "rankmesh/control/crypto.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/hash.h"
 #include "rankmesh/topology/recovery.h"
@@ -36,8 +42,11 @@ struct Outcome {
   AddressBook addresses;
   std::vector<std::tuple<std::string, std::string, int>> sites;  ///< host, domain, so many ranks
   std::vector<int> launcher_ranks;                               ///< empty unless any has moved
+  std::string public_key;                                        ///< the judge's
 
-  auto fields() { return std::tie(kind, text, store_host, job, addresses, sites, launcher_ranks); }
+  auto fields() {
+    return std::tie(kind, text, store_host, job, addresses, sites, launcher_ranks, public_key);
+  }
 
   [[nodiscard]] Placement placement() const {
     std::vector<std::string> hosts;
@@ -51,6 +60,54 @@ struct Outcome {
     return found;
   }
 };
+
+/// What the judge tells one rank alone. In the outcome it would add to what every rank reads, so
+/// the store holds these in pages.
+struct Welcome {
+  static constexpr int kPerPage = 64;
+
+  std::string encrypted_secret;
+  HostLedger::Location ledger;
+
+  auto fields() { return std::tie(encrypted_secret, ledger); }
+};
+
+std::string page_of(int rank, const Outcome& outcome) {
+  return fmt::format("welcome/{}/{}", outcome.job, rank / Welcome::kPerPage);
+}
+
+/// `arrivals` are in the order of their ranks. Gives `outcome` its public key.
+void write_welcomes(const StoreClient& store, const std::vector<Arrival>& arrivals,
+                    Outcome& outcome) {
+  const KeyExchange exchange;
+  const std::string secret = random_bytes(kKeyBytes);
+  outcome.public_key = exchange.public_key();
+  std::map<std::string, HostLedger::Location> ledgers;
+  std::map<std::string, std::map<int, Welcome>> pages;
+  for (const Arrival& arrival : arrivals) {
+    pages[page_of(arrival.rank, outcome)][arrival.rank] = {
+        encrypt(exchange.key_for_sending_to(arrival.public_key), secret),
+        ledgers.try_emplace(arrival.host, arrival.ledger).first->second};
+  }
+  for (const auto& [key, page] : pages) store.set(key, encode(page));
+}
+
+/// The job's secret, and the ledger of the rank's host.
+std::pair<std::string, HostLedger::Location> read_welcome(const StoreClient& store, int rank,
+                                                          const Outcome& outcome,
+                                                          const KeyExchange& exchange) {
+  const std::optional<std::string> page = store.find(page_of(rank, outcome));
+  const Welcome welcome = page ? decode<std::map<int, Welcome>>(*page)[rank] : Welcome();
+  const std::optional<std::string> secret =
+      decrypt(exchange.key_for_receiving_from(outcome.public_key), welcome.encrypted_secret);
+  if (!secret) {
+    throw SetupError(fmt::format(
+        "rank {} cannot start the job: the store holds no copy of the job's secret that it can "
+        "decrypt, so another process has taken its place or has changed the store",
+        rank));
+  }
+  return {*secret, welcome.ledger};
+}
 
 /// The arrivals become the job's ranks in their order.
 Outcome seated(const std::vector<Arrival>& arrivals) {
@@ -69,8 +126,8 @@ Outcome seated(const std::vector<Arrival>& arrivals) {
   return outcome;
 }
 
-Outcome agreement(std::vector<Arrival> arrivals, const Plan& plan) try {
-  std::ranges::sort(arrivals, {}, &Arrival::rank);
+/// `arrivals` are in the order of their ranks.
+Outcome agreement(const std::vector<Arrival>& arrivals, const Plan& plan) try {
   Outcome outcome = seated(arrivals);
   const std::optional<Ranks> order = packed_sites(plan, outcome.placement()).launcher_ranks;
   if (!order) return outcome;
@@ -148,7 +205,12 @@ class Attempt {
                         : fmt::format("{} within {}; see whether they were started, and their logs",
                                       *absence, format_duration(deadline_.timeout())));
     }
-    if (lines.empty() && all_confirmed) return agreement(arrivals, plan_);
+    if (lines.empty() && all_confirmed) {
+      std::ranges::sort(arrivals, {}, &Arrival::rank);
+      Outcome outcome = agreement(arrivals, plan_);
+      if (outcome.kind == Outcome::kAgreed) write_welcomes(store_, arrivals, outcome);
+      return outcome;
+    }
     if (lines.empty())
       lines.push_back("every rank arrived, but then " + unconfirmed(arrivals) +
                       " stopped answering");
@@ -175,6 +237,8 @@ Meeting rendezvous(const StoreClient& store, Arrival self, const Plan& plan,
                    const Settings& settings, const Deadline& deadline) {
   const std::string text = encode(settings);
   self.fingerprint = stable_hash(text);
+  const KeyExchange exchange;
+  self.public_key = exchange.public_key();
   const StoreClient root = store.under("rankmesh");
   bool fresh = false;
   // "latest" only saves walking through the attempts that are over.
@@ -189,6 +253,7 @@ Meeting rendezvous(const StoreClient& store, Arrival self, const Plan& plan,
     if (fresh) continue;
     if (outcome.kind == Outcome::kAgreed) {
       if (self.rank == 0) root.until(deadline).set("latest", std::to_string(number));
+      auto [secret, ledger] = read_welcome(keys.until(deadline), self.rank, outcome, exchange);
       const Placement placement = outcome.placement();
       const Ranks order = placement.launcher_ranks.value_or(Ranks::range(0, self.world_size));
       return {keys,
@@ -196,7 +261,9 @@ Meeting rendezvous(const StoreClient& store, Arrival self, const Plan& plan,
               order.index_of(GlobalRank(self.rank)).value(),
               outcome.store_host < 0 ? std::nullopt : std::optional(outcome.store_host),
               outcome.job,
-              std::move(outcome.addresses)};
+              std::move(outcome.addresses),
+              std::move(secret),
+              std::move(ledger)};
     }
 
     attempt.wait_until_informed();

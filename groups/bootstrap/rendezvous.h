@@ -17,6 +17,8 @@ struct Meeting {
   std::optional<int> store_host;
   std::uint64_t job;  ///< a random number
   AddressBook addresses;
+  std::string secret;           ///< random bytes, which cannot be learned from the store
+  HostLedger::Location ledger;  ///< of the first process on this one's host
 };
 
 /// Meets the other ranks, in a constant number of store operations. Every rank that is there gets

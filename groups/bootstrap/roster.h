@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "rankmesh/control/address_book.h"
+#include "rankmesh/control/host_ledger.h"
 
 namespace rankmesh::detail {
 
@@ -24,10 +25,12 @@ struct Arrival {
   Address address;
   bool hosts_store = false;
   bool needs_host = false;  ///< the store is another job's unless one of the ranks hosts it
+  std::string public_key;
+  HostLedger::Location ledger;  ///< which it offers to the other processes of its host
 
   auto fields() {
     return std::tie(rank, world_size, fingerprint, host, domain, pid, address, hosts_store,
-                    needs_host);
+                    needs_host, public_key, ledger);
   }
 };
 

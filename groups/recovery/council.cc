@@ -7,6 +7,7 @@
 
 #include "rankmesh/control/tree.h"
 #include "rankmesh/groups/recovery/proposal.h"
+#include "rankmesh/groups/recovery/quorum.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -87,10 +88,15 @@ std::optional<Seating> Council::wait_for_seat() {
 
 Poll Council::put(const Motion& motion, std::set<int> processes) {
   const bool includes_self = processes.erase(voter_.process) > 0;
-  if (includes_self) voter_.answer(motion);
+  // A leader accepts last. If it dies on the way, it has then accepted nothing unknown to the rest.
+  const bool votes_last = motion.kind == Motion::Kind::kAccept;
+  if (includes_self && !votes_last) voter_.answer(motion);
   Poll poll = network_.ask(processes, motion);
   for (const Vote& vote : values(poll.votes)) voter_.learn(vote, motion.in_force);
-  if (includes_self) poll.votes[voter_.process] = voter_.answer({.in_force = motion.in_force});
+  if (includes_self) {
+    poll.votes[voter_.process] =
+        voter_.answer(votes_last ? motion : Motion{.in_force = motion.in_force});
+  }
   return poll;
 }
 
@@ -131,8 +137,9 @@ void Council::lead(const Voter::View& view, const Plea& plea) {
 
   const std::optional<Seating> accepted = latest_accepted(*poll);
   const Seating next = accepted ? *accepted : propose(charter_, now, *poll);
-  poll = put_to_all({Motion::Kind::kAccept, now, motion.ballot, next}, *poll);
-  if (poll && has_quorum(*poll)) put({.in_force = next}, set_of(keys(poll->votes)));
+  const Motion accept{Motion::Kind::kAccept, now, motion.ballot, next};
+  poll = put_to_all(accept, *poll);
+  if (poll && has_quorum(*poll, accept)) put({.in_force = next}, set_of(keys(poll->votes)));
 }
 
 // Asks again and again, until a quorum has promised and no rank is still to be waited for.
@@ -148,10 +155,11 @@ std::optional<Poll> Council::assemble(Motion& prepare, const Plea& plea) {
       if (Verdict found = absences(charter_, now, *poll); !found.culprits.empty())
         prepare.reason = std::move(found);
     }
-    if (has_quorum(*poll)) {
+    const bool nobody_returns = network_.silence_is_final || all_absent_have_ended(*poll);
+    if (has_quorum(*poll, prepare)) {
       if (latest_accepted(*poll) || all_have_come(*poll, now) || is_overdue(*poll)) return poll;
       before = std::move(*poll);
-    } else if (is_overdue(*poll) || (network_.silence_is_final && all_have_come(*poll, now))) {
+    } else if (is_overdue(*poll) || (nobody_returns && all_have_come(*poll, now))) {
       put({Motion::Kind::kGiveUp, now, prepare.ballot, {}, lack_of_quorum(charter_, now, *poll)},
           set_of(keys(poll->votes)));
       break;
@@ -176,7 +184,21 @@ std::optional<Poll> Council::put_to_all(const Motion& motion, const Poll& before
     return !vote.newer && vote.promised == motion.ballot;
   };
   if (!std::ranges::all_of(values(poll.votes), follows) || voter_.wait(0ms)) return std::nullopt;
+  if (!has_majority(poll) && !add_proof_of_ends(motion, poll)) return std::nullopt;
   return poll;
+}
+
+bool Council::add_proof_of_ends(const Motion& motion, Poll& poll) {
+  for (const auto& [process, last] : network_.ask_who_ended(set_of(keys(poll.votes)))) {
+    const auto absent = poll.absent.find(process);
+    if (absent == poll.absent.end() || absent->second != PeerState::kEnded) continue;
+    poll.ended[process] = last;
+    if (last.serial == motion.in_force.serial && last.promised > motion.ballot) {
+      voter_.learn({.promised = last.promised}, motion.in_force);
+      return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace rankmesh::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -15,6 +16,8 @@ struct Network {
   /// How long a process may be silent. The pauses of the protocol are fractions of it.
   Duration patience;
   bool silence_is_final = false;  ///< so there is no point in waiting for a quorum
+  /// The last records of the processes for whose end any of these `witnesses` has proof.
+  std::function<std::map<int, VoteRecord>(const std::set<int>& witnesses)> ask_who_ended;
 };
 
 /// Why a rank wants the next generation.
@@ -51,6 +54,8 @@ class Council {
   std::optional<Poll> assemble(Motion& prepare, const Plea& plea);
   /// Nothing, if another leader or a decision has overtaken the motion.
   std::optional<Poll> put_to_all(const Motion& motion, const Poll& before);
+  /// Returns false if one of those who have ended had promised a higher ballot.
+  bool add_proof_of_ends(const Motion& motion, Poll& poll);
 
   const Charter& charter_;
   Voter& voter_;

@@ -64,10 +64,22 @@ struct Vote {
   }
 };
 
+/// How far a voter has committed itself. Others can still read it after its process has ended.
+struct VoteRecord {
+  int serial = 0;  ///< of the seating in force when it last voted
+  Ballot promised;
+  Ballot accepted_in;
+
+  bool operator==(const VoteRecord&) const = default;
+  auto fields() { return std::tie(serial, promised, accepted_in); }
+};
+
 /// What came of a motion, by process.
 struct Poll {
   std::map<int, Vote> votes;
   std::map<int, PeerState> absent;
+  /// The last records of those absent voters whose end is proven. Only a minority asks for them.
+  std::map<int, VoteRecord> ended;
 };
 
 }  // namespace rankmesh::detail

@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/control/describe.h"
+#include "rankmesh/groups/recovery/quorum.h"
 #include "rankmesh/topology/recovery.h"
 
 namespace rankmesh::detail {
@@ -96,6 +97,7 @@ void drop_replicas(Seating& next, const Plan& plan, const std::string& axis) {
   const std::vector<int> origins = next.origins();
   next.dropped.insert(origins.begin(), origins.end());
   for (const GlobalRank rank : kept) next.dropped.erase(origins[rank.value()]);
+  next.last_shrink = next.generation + 1;
 }
 
 void keep_a_store(Seating& next, const Poll& poll) {
@@ -116,14 +118,6 @@ void keep_a_store(Seating& next, const Poll& poll) {
 
 }  // namespace
 
-bool has_quorum(const Poll& poll) {
-  const auto& [votes, absent] = poll;
-  const auto has_ended = [](PeerState state) { return state == PeerState::kEnded; };
-  return std::ranges::all_of(std::views::values(absent), has_ended) ||
-         votes.size() > absent.size() ||
-         (votes.size() == absent.size() && votes.begin()->first < absent.begin()->first);
-}
-
 Verdict absences(const Charter& charter, const Seating& now, const Poll& poll) {
   const std::vector<int> processes = now.processes();
   std::vector<int> absent;
@@ -134,10 +128,19 @@ Verdict absences(const Charter& charter, const Seating& now, const Poll& poll) {
 }
 
 Verdict lack_of_quorum(const Charter& charter, const Seating& now, const Poll& poll) {
-  return refusal_for(absences(charter, now, poll),
-                     fmt::format("only {} of its {} processes answer here, and the others may be "
-                                 "going on without them",
-                                 poll.votes.size(), poll.votes.size() + poll.absent.size()));
+  Poll proven = poll;
+  for (auto& [process, state] : proven.absent) {
+    if (state == PeerState::kEnded && !poll.ended.contains(process))
+      state = PeerState::kUnreachable;
+  }
+  const char* others =
+      all_absent_have_ended(poll)
+          ? "voted without them before they ended, and so may have finished the job"
+          : "may be going on without them, since nothing proves that all have ended";
+  return refusal_for(
+      absences(charter, now, proven),
+      fmt::format("only {} of its {} processes answer here, and the others {}", poll.votes.size(),
+                  poll.votes.size() + poll.absent.size(), others));
 }
 
 Seating propose(const Charter& charter, const Seating& now, const Poll& poll) {

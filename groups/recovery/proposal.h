@@ -4,10 +4,7 @@
 
 namespace rankmesh::detail {
 
-/// Whether those who voted may decide for all: they are more than half, or the half with the lowest
-/// process, or all whose processes have not ended. No two sets that are apart can both be so.
-bool has_quorum(const Poll& poll);
-/// Why they may not.
+/// Why those who voted may not decide for all.
 Verdict lack_of_quorum(const Charter& charter, const Seating& now, const Poll& poll);
 
 /// On the ranks that have not voted. It has no culprits if there are none.

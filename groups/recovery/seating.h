@@ -27,9 +27,13 @@ struct Seating {
   [[nodiscard]] std::optional<GlobalRank> rank_of(int process) const;
   /// Those who decide on the next seating: the ranks and the spares.
   [[nodiscard]] std::set<int> voters() const;
+  [[nodiscard]] bool has_same_store(const Seating& other) const {
+    return store_host == other.store_host && store_port == other.store_port;
+  }
 
   int serial = 0;  ///< counts the decisions, of which a refusal starts no generation
   int generation = 0;
+  int last_shrink = 0;  ///< the generation that it began, in which the present collection was made
   int first_size = 1;
   std::map<int, int> replaced;  ///< processes, by origin
   std::set<int> dropped;        ///< origins
@@ -40,8 +44,8 @@ struct Seating {
   std::optional<Verdict> refusal;  ///< why everything else is as it was
 
   auto fields() {
-    return std::tie(serial, generation, first_size, replaced, dropped, spares, lost, store_host,
-                    store_port, refusal);
+    return std::tie(serial, generation, last_shrink, first_size, replaced, dropped, spares, lost,
+                    store_host, store_port, refusal);
   }
   void validate() const;
 };

@@ -43,6 +43,11 @@ std::optional<Verdict> Voter::alarm(int generation) const {
   return Verdict{.text = "the ranks have agreed on the next generation"};
 }
 
+VoteRecord Voter::record() const {
+  const std::scoped_lock lock(mutex_);
+  return record_;
+}
+
 void Voter::leave() {
   const std::scoped_lock lock(mutex_);
   is_leaving_ = true;
@@ -91,9 +96,13 @@ bool Voter::adopt(const Seating& seating) {
 }
 
 bool Voter::follow(const Motion& motion) {
+  const bool accepts = motion.kind == Motion::Kind::kAccept;
+  const VoteRecord record{in_force_.serial, motion.ballot, accepts ? motion.ballot : accepted_in_};
+  if (publish_ && record != record_) publish_(record);
+  record_ = record;
   promised_ = motion.ballot;
   ++motions_;
-  if (motion.kind == Motion::Kind::kAccept) {
+  if (accepts) {
     accepted_in_ = motion.ballot;
     accepted_ = motion.proposal;
   }

@@ -14,9 +14,14 @@ namespace rankmesh::detail {
 /// Thread-safe.
 class Voter {
  public:
-  /// `on_alarm` runs, with no lock held, whenever alarm() may have changed.
-  Voter(int process, Seating first, std::function<void()> on_alarm)
-      : process(process), on_alarm_(std::move(on_alarm)), in_force_(std::move(first)) {}
+  /// `on_alarm` runs, with no lock held, whenever alarm() may have changed. `publish` runs, with
+  /// the lock held, before a vote that changes record() is cast.
+  Voter(int process, Seating first, std::function<void()> on_alarm,
+        std::function<void(const VoteRecord&)> publish = {})
+      : process(process),
+        on_alarm_(std::move(on_alarm)),
+        publish_(std::move(publish)),
+        in_force_(std::move(first)) {}
 
   /// Never blocks.
   Vote answer(const Motion& motion);
@@ -24,6 +29,7 @@ class Voter {
   void learn(const Vote& vote, const Seating& asked_in);
   /// Why no more calls can be made in that generation, once that is so.
   [[nodiscard]] std::optional<Verdict> alarm(int generation) const;
+  [[nodiscard]] VoteRecord record() const;
   /// For good.
   void leave();
 
@@ -53,6 +59,7 @@ class Voter {
   [[nodiscard]] bool has_news() const;
 
   std::function<void()> on_alarm_;
+  std::function<void(const VoteRecord&)> publish_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   Seating in_force_;
@@ -60,6 +67,7 @@ class Voter {
   Ballot promised_;
   Ballot accepted_in_;
   std::optional<Seating> accepted_;
+  VoteRecord record_;
   std::int64_t motions_ = 0;
   std::optional<Verdict> alarm_;  // in the generation in force
   std::optional<std::pair<Wish, Deadline>> attending_;

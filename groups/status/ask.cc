@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/control/crypto.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/groups/bootstrap/door.h"
+#include "rankmesh/groups/bootstrap/user_access.h"
 #include "rankmesh/groups/status/report.h"
 #include "rankmesh/groups/status/service.h"
 #include "rankmesh/topology/spec/spelling.h"
@@ -23,19 +25,30 @@ Address job_address(const std::string& text) {
   return parse_address(*host + ":" + *port);
 }
 
-void check_secret(const Door& door, const std::string& secret, const std::string& where) {
-  if (door.fingerprint.empty() || door.fingerprint == fingerprint_of(secret)) return;
-  throw SetupError(fmt::format(
-      "the job at {} has {}; set RANKMESH_SECRET to the job's, or use the command that it printed",
-      where, secret.empty() ? "a secret" : "another secret"));
+/// A secret that the caller has passed is the only one that is tried.
+std::optional<std::string> find_secret(const Door& door, const StatusOptions& options) {
+  const auto fits = [&](const std::optional<std::string>& secret) {
+    return secret && fingerprint_of(*secret) == door.fingerprint;
+  };
+  if (options.secret) return fits(options.secret) ? options.secret : std::nullopt;
+  if (auto secret = process_environment("RANKMESH_SECRET"); fits(secret)) return secret;
+  if (auto secret = decrypt_as_user(door.encrypted_secret); fits(secret)) return secret;
+  return find_secret_on_host(door.job, door.fingerprint);
+}
+
+SetupError lack_of_secret(const std::string& where, const StatusOptions& options) {
+  const bool has_one = options.secret || process_environment("RANKMESH_SECRET");
+  return SetupError(fmt::format(
+      "the job at {} has {}; set RANKMESH_SECRET if the job has set it, and otherwise ask as the "
+      "job's own user, on one of its hosts or with the home folder of its rank 0",
+      where, has_one ? "another secret" : "a secret"));
 }
 
 /// Dials all the doors, and asks the first that opens.
 class Visit {
  public:
   Visit(const std::vector<Door>& doors, const std::string& secret, bool with_mesh)
-      : endpoint_({doors[0].job, -1, doors[0].fingerprint.empty() ? "" : secret}, book_of(doors)),
-        doors_left_(doors.size()) {
+      : endpoint_({doors[0].job, -1, secret}, book_of(doors)), doors_left_(doors.size()) {
     endpoint_.start();
     for (const Door& door : doors) endpoint_.post([=, this] { dial(door.rank, with_mesh); });
   }
@@ -111,13 +124,14 @@ JobReport ask_job(const std::string& address, const StatusOptions& options) {
   using namespace detail;  // NOLINT(google-build-using-namespace)
   const auto [host, port] = job_address(address);
   const std::string where = fmt::format("{}:{}", host, port);
-  const std::string secret =
-      options.secret.value_or(process_environment("RANKMESH_SECRET").value_or(""));
+  bool lacks_secret = false;
   std::string why_not;
   const auto ask = [&](const std::vector<Door>& doors) -> std::optional<std::string> {
     if (doors.empty()) return std::nullopt;
-    check_secret(doors[0], secret, where);
-    Visit visit(doors, secret, options.with_mesh);
+    const std::optional<std::string> secret = find_secret(doors[0], options);
+    lacks_secret = !secret;
+    if (!secret) return std::nullopt;
+    Visit visit(doors, *secret, options.with_mesh);
     auto answer = visit.answer();
     why_not = visit.why_not();
     return answer;
@@ -126,12 +140,18 @@ JobReport ask_job(const std::string& address, const StatusOptions& options) {
   const bool is_here = is_this_host(host);
   if (is_here) answer = ask(doors_by_beacons(port));
   if (!answer) {
-    const auto doors = doors_in_store(host, port, Deadline(std::chrono::seconds(2)));
+    std::vector<Door> doors;
+    try {
+      doors = doors_in_store(host, port, Deadline(std::chrono::seconds(2)));
+    } catch (const SetupError&) {
+      if (!lacks_secret) throw;
+    }
     if (!is_here && !doors.empty() && is_loopback(doors[0].address.host))
       throw SetupError(
           fmt::format("the job at {} listens on loopback alone; ask on that host", where));
     answer = ask(doors);
   }
+  if (lacks_secret) throw lack_of_secret(where, options);
   if (!answer) throw SetupError(fmt::format("the job at {} does not answer ({})", where, why_not));
   return report_from_json(*answer);
 }

@@ -51,7 +51,8 @@ struct JobReport {
 };
 
 struct StatusOptions {
-  std::optional<std::string> secret;  ///< by default $RANKMESH_SECRET
+  /// By default $RANKMESH_SECRET, or the one that the ranks agreed on if the job is this user's.
+  std::optional<std::string> secret;
   bool with_mesh = false;
 };
 

@@ -9,6 +9,7 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 from . import _native
+from ._mesh_lifetime import set_serial, track_meshes
 from ._torch_tables import TorchTables
 from .errors import ArgumentError
 
@@ -47,6 +48,7 @@ def make_device_mesh(
     )
     for table in {"_dim_group_names", "_pg_registry"} & vars(mesh).keys():
         setattr(whole, table, getattr(mesh, table))
+    set_serial(whole, max(map(tables.serial_of, groups)))
     return whole
 
 
@@ -80,7 +82,8 @@ def _lines_by_rank(plan: _native.Plan, group: _native.Group) -> dict[int, list[i
 
 
 def teach_device_mesh() -> None:
-    """Changes nothing for a mesh on torch's own groups."""
+    """Changes nothing for a mesh while torch's default group is its own."""
+    track_meshes(TorchTables.default_serial)
     _Mesh._init_process_groups = _init_process_groups
     _Mesh._concatenate = staticmethod(_concatenate)
 

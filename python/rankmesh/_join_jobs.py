@@ -29,6 +29,7 @@ def join_jobs(
 
     `rank` and `size` are within this job: by default torch.distributed's, or else the launcher's.
     `device` is by default the current GPU, if there is one, and `secret` is $RANKMESH_SECRET.
+    Without either, the jobs agree on a secret as they meet.
     Nothing of the jobs' own groups is touched, and closing waits for no peer.
     """
     if rank is None and size is None and dist.is_initialized():

@@ -12,10 +12,11 @@ from . import _native
 
 
 def status(address: str | None = None, *, secret: str | None = None) -> dict[str, Any]:
-    """What `rankmesh status --json` prints of the job at "HOST:PORT". Any process may ask.
+    """What `rankmesh status --json` prints of the job at "HOST:PORT".
 
-    The address is by default $MASTER_ADDR and $MASTER_PORT, and the secret $RANKMESH_SECRET. The
-    report's "summary" is for people. Raises SetupError if there is no such job.
+    The address is by default $MASTER_ADDR and $MASTER_PORT. The job's own user needs no `secret`,
+    unless the job has set $RANKMESH_SECRET and this process has not. The report's "summary" is for
+    people. Raises SetupError if there is no such job, or its secret is not known.
     """
     report: dict[str, Any] = json.loads(_native.ask_job(address or "", secret))
     return report

@@ -7,13 +7,14 @@ import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import torch
 import torch.distributed as dist
 
 from . import _flight_recorder, _native
+from ._mesh_lifetime import closed_name, retire_names
 from .errors import SetupError
 
 _c10d: Any = dist.distributed_c10d
@@ -73,11 +74,32 @@ def _prepare_torch_for_gpus() -> None:
     _flight_recorder.install(TorchTables.open_collections)
 
 
+class _BackendAndStore:
+    """A pair for torch's `pg_map`, whose store is the group's present one also after a regroup."""
+
+    def __init__(self, backend: str, process_group: dist.ProcessGroup) -> None:
+        self._backend = backend
+        self._process_group = process_group
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self._backend, self._process_group.get_group_store()))
+
+    def __getitem__(self, index: int) -> Any:
+        return tuple(self)[index]
+
+
 class TorchTables:
-    """The entries of one job's groups."""
+    """The entries of one job's groups.
+
+    Meshes, functional collectives and compiled graphs find a group by its name, so no two groups
+    of a process ever get the same one. A name holds a *serial*, as in "rankmesh2:dp", where 0 is
+    left out. Each collection takes the next serial, and so does a group that is made under the name
+    of one that was closed.
+    """
 
     # torch's tables are the process's, so these are as well.
     _lock = threading.RLock()
+    _serials = itertools.count()
     _in_use: ClassVar[list["TorchTables"]] = []
     _on_gpus: ClassVar["weakref.WeakSet[TorchTables]"] = weakref.WeakSet()
 
@@ -89,6 +111,9 @@ class TorchTables:
         self._entered: dict[dist.ProcessGroup, _native.Group] = {}
         # torch's tables go by the default group's ranks, which those of joined jobs are not.
         self._takes_no_entries = is_joint
+        self._is_joint = is_joint
+        self._serial = 0 if is_joint else next(self._serials)
+        self._serial_by_name: dict[str, int] = {}  # of the latest group of each name
         if may_be_default and collection.device().type == "cuda":
             self._on_gpus.add(self)
             _prepare_torch_for_gpus()
@@ -110,6 +135,15 @@ class TorchTables:
         return any(dist.group.WORLD in tables._entered for tables in cls._in_use)
 
     @classmethod
+    def default_serial(cls) -> int:
+        """That of the collection whose group is torch's default one, or else 0."""
+        return next((each._serial for each in cls._in_use if dist.group.WORLD in each._entered), 0)
+
+    def serial_of(self, group: _native.Group) -> int:
+        """The serial in the name of a group that has been entered."""
+        return self._serial_by_name.get(group.name(), self._serial)
+
+    @classmethod
     def find(cls, torch_name: str) -> "tuple[TorchTables, _native.Group] | None":
         """The group that torch knows by this name, if it is one of ours, and its job's tables."""
         with cls._lock:
@@ -123,7 +157,7 @@ class TorchTables:
         """The group's ProcessGroup, entered anew if `destroy_process_group` has removed it."""
         with self._lock:
             if self._takes_no_entries or group.is_closed():
-                return group.torch()
+                return self._keep_out(group)
             if group.torch() not in self._entered:
                 self._require_numbering_of_default()
                 self.remove_closed()
@@ -139,6 +173,7 @@ class TorchTables:
             for process_group, group in list(self._entered.items()):
                 if group.is_closed() and process_group is not dist.group.WORLD:
                     del self._entered[process_group]
+                    retire_names({process_group.group_name})
                     if process_group in _c10d._world.pg_map:
                         dist.destroy_process_group(process_group)
                     _c10d._world.tags_to_pg.pop(f"ptd:{process_group.group_name}", None)
@@ -153,9 +188,12 @@ class TorchTables:
             heir = next((tables for tables in self._in_use if tables._world is not None), None)
             if dist.group.WORLD in self._entered:
                 if heir is None or heir._world is None:
+                    # torch destroys its own groups too, and will give their names out again.
+                    retire_names(set(_c10d._world.pg_names.values()))
                     dist.destroy_process_group()
                 else:
                     _c10d._update_default_pg(heir._enter(heir._world))
+            retire_names({process_group.group_name for process_group in self._entered})
             for process_group in self._entered:
                 if process_group in _c10d._world.pg_map:
                     dist.destroy_process_group(process_group)
@@ -173,19 +211,33 @@ class TorchTables:
                 "group, in place of init_process_group's or another collection's"
             )
 
+    def _keep_out(self, group: _native.Group) -> dist.ProcessGroup:
+        """The name that a ProcessGroup starts with may be that of another collection's group."""
+        process_group = group.torch()
+        if process_group not in self._entered:
+            name: Any = closed_name(group.name())
+            if self._is_joint:
+                name = f"rankmesh-joined:{group.name()}"
+            process_group._set_group_name(name)
+        return process_group
+
+    def _name_for(self, group: _native.Group) -> str:
+        if group.torch() not in self._entered:
+            is_reused = group.name() in self._serial_by_name
+            self._serial_by_name[group.name()] = next(self._serials) if is_reused else self._serial
+        return f"rankmesh{self.serial_of(group) or ''}:{group.name()}"
+
     def _enter(self, group: _native.Group) -> dist.ProcessGroup:
         process_group, tables = group.torch(), _c10d._world
         if process_group in tables.pg_map:
             return process_group
-        taken = set(tables.pg_names.values())
-        names = (f"rankmesh{number or ''}:{group.name()}" for number in itertools.count())
-        name: Any = next(name for name in names if name not in taken)
+        name: Any = self._name_for(group)
         process_group._set_group_name(name)
 
         # Libraries ask for the backend to learn the device, and `new_group` to make its own.
         device = group.device().type
         backend = "gloo" if device == "cpu" else dist.Backend.default_device_backend_map[device]
-        tables.pg_map[process_group] = (backend, process_group.get_group_store())
+        tables.pg_map[process_group] = _BackendAndStore(backend, process_group)
         tables.pg_names[process_group] = name
         tables.pg_backend_config[process_group] = "cpu:gloo" + (
             "" if device == "cpu" else f",{device}:{backend}"

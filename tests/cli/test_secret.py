@@ -1,3 +1,5 @@
+"""`run` and `launch` pass on a secret that the user has set, and `status` reads one from a file."""
+
 import os
 import re
 
@@ -12,15 +14,11 @@ def environment(**variables):
     return os.environ | {"RANKMESH_SECRET": "", "MASTER_ADDR": "localhost"} | variables
 
 
-def test_run_gives_each_job_one_secret_unless_the_user_has(rankmesh, spec):
-    def secrets(**variables):
-        command = ["run", spec(ONE_NODE), "--", "printenv", "RANKMESH_SECRET"]
-        return re.findall(r"\] (.*)", rankmesh(*command, env=environment(**variables)).stdout)
-
-    first, second = secrets()
-    assert first == second != secrets()[0]
-    assert re.fullmatch("[0-9a-f]{64}", first)
-    assert secrets(RANKMESH_SECRET=GIVEN) == [GIVEN] * 2
+@pytest.mark.parametrize("secret", ["", GIVEN])
+def test_run_passes_on_the_users_secret_and_sets_none_itself(rankmesh, spec, secret):
+    command = ["run", spec(ONE_NODE), "--", "printenv", "RANKMESH_SECRET"]
+    output = rankmesh(*command, env=environment(RANKMESH_SECRET=secret)).stdout
+    assert re.findall(r"\] (.*)", output) == [secret] * 2
 
 
 @pytest.fixture
@@ -41,24 +39,43 @@ def launch(rankmesh, spec, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(
-    ("text", "launcher"), [(TWO_NODES, "slurm"), (TWO_NODES, "mpirun"), (ONE_NODE, "torchrun")]
-)
-def test_launch_passes_it_in_the_environment_alone(launch, text, launcher):
-    secret, arguments = launch(text, launcher).stdout.splitlines()
-    assert re.fullmatch("[0-9a-f]{64}", secret)
-    assert secret not in arguments + launch(text, launcher).stdout
-    assert launch(text, launcher, RANKMESH_SECRET=GIVEN).stdout.count(GIVEN) == 1
-    script = launch(text, launcher, "--dry-run", RANKMESH_SECRET=GIVEN).stdout
+@pytest.mark.parametrize("launcher", ["slurm", "mpirun", "torchrun"])
+def test_launch_passes_it_in_the_environment_alone(launch, launcher):
+    without = launch(TWO_NODES, launcher)
+    assert (without.stdout.splitlines()[0], without.stderr) == ("", "")
+    assert launch(TWO_NODES, launcher, RANKMESH_SECRET=GIVEN).stdout.count(GIVEN) == 1
+    script = launch(TWO_NODES, launcher, "--dry-run", RANKMESH_SECRET=GIVEN).stdout
     assert "train" in script
     assert GIVEN not in script
 
 
-def test_open_mpi_is_told_to_carry_it_to_other_hosts(launch):
-    assert " -x RANKMESH_SECRET " in launch(TWO_NODES, "mpirun").stdout
+def test_open_mpi_is_told_to_carry_it_to_other_hosts_only_if_it_is_set(launch):
+    assert " -x RANKMESH_SECRET " in launch(TWO_NODES, "mpirun", RANKMESH_SECRET=GIVEN).stdout
+    assert "RANKMESH_SECRET" not in launch(TWO_NODES, "mpirun").stdout
 
 
-def test_agents_on_several_nodes_cannot_draw_one_and_say_so(launch):
-    assert "export one RANKMESH_SECRET" in launch(TWO_NODES, "torchrun").stderr
-    given = launch(TWO_NODES, "torchrun", RANKMESH_SECRET=GIVEN)
-    assert (given.stdout.splitlines()[0], given.stderr) == (GIVEN, "")
+def test_two_launches_under_mpirun_are_told_apart(launch):
+    ids = {re.search(r"LAUNCH_ID=(\S+)", launch(TWO_NODES, "mpirun").stdout)[1] for _ in range(2)}
+    assert len(ids) == 2
+
+
+def test_a_file_that_holds_no_secret_is_refused_and_not_quoted(rankmesh, port, tmp_path):
+    def refusal(file):
+        result = rankmesh("status", f"127.0.0.1:{port}", "--secret-file", file)
+        assert result.returncode != 0
+        assert len(result.stderr) < 400
+        assert "sesame" not in result.stderr
+        return result.stderr
+
+    file = tmp_path / "secret"
+    assert "No such file" in refusal(file)
+    assert "Is a directory" in refusal(tmp_path)
+    assert "too long" in refusal("x" * 10_000)
+    assert "limit of 4096 bytes" in refusal("/dev/zero")
+    for text, phrase in [
+        ("\nsesame", "first line is empty"),
+        ("sesame".ljust(4097), "limit of 4096 bytes"),
+        ("sesame".ljust(4096), "there is no job"),
+    ]:
+        file.write_text(text)
+        assert phrase in refusal(file)

@@ -48,7 +48,7 @@ class Client {
 };
 
 /// Two ranks, of which rank 0 sends back what it gets.
-class Echo : public testing::TestWithParam<const char*> {
+class Echo : public testing::Test {
  protected:
   Echo() {
     job[0]->listen("echo", [this](Message message, const detail::ConnectionPtr& from) {
@@ -71,18 +71,16 @@ class Echo : public testing::TestWithParam<const char*> {
   }
 
   std::atomic<int> echoes = 0;
-  Endpoints job{2, GetParam()};
+  Endpoints job{2, "sesame"};
   std::uint16_t port = job.addresses[0].port;
 };
 
-INSTANTIATE_TEST_SUITE_P(WithoutAndWithASecret, Echo, testing::Values("", "sesame"));
-
-TEST_P(Echo, CarriesMoreThanASocketHolds) {
+TEST_F(Echo, CarriesMoreThanASocketHolds) {
   const std::string large(50'000'000, 'x');
   EXPECT_TRUE(ask(large) == large);
 }
 
-TEST_P(Echo, GarbageTruncatedAndOversizedInputEndOnlyTheirOwnConnection) {
+TEST_F(Echo, GarbageTruncatedAndOversizedInputEndOnlyTheirOwnConnection) {
   std::mt19937 random(5);
   std::string garbage(100'000, 0);
   std::ranges::generate(garbage, random);
@@ -90,7 +88,7 @@ TEST_P(Echo, GarbageTruncatedAndOversizedInputEndOnlyTheirOwnConnection) {
   for (const bool greets : {false, true}) {
     for (const std::string& input : {garbage, std::string(100, '\xff'), whole.substr(0, 9)}) {
       const Client client(port);
-      if (greets) client.greet(GetParam());
+      if (greets) client.greet("sesame");
       client.write(input);
       EXPECT_TRUE(input.size() == 9 || client.is_hung_up_within(5s));
       EXPECT_EQ(ask("still here"), "still here");
@@ -100,7 +98,7 @@ TEST_P(Echo, GarbageTruncatedAndOversizedInputEndOnlyTheirOwnConnection) {
   EXPECT_THAT(ask("", "unheard of"), testing::HasSubstr("has ended"));
 }
 
-TEST_P(Echo, IdleConnectionsAreFewAndKeepNobodyOut) {
+TEST_F(Echo, IdleConnectionsAreFewAndKeepNobodyOut) {
   const auto descriptors = [] {
     return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
   };

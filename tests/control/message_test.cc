@@ -138,10 +138,9 @@ std::string shake(const detail::Identity& dialing, int dialed, const detail::Ide
 }
 
 TEST(Handshake, TakesOnlyTheRightRankOfTheRightJobWithTheRightSecret) {
-  shake({7, 0, ""}, 1, {7, 1, ""});
   EXPECT_THAT(shake({7, 0, "sesame"}, 1, {7, 1, "sesame"}),
               testing::Not(testing::HasSubstr("sesame")));
-  EXPECT_THAT([] { shake({7, 0, "barley"}, 1, {7, 1, "sesame"}); }, Raises<PeerError>("SECRET"));
+  EXPECT_THAT([] { shake({7, 0, "barley"}, 1, {7, 1, "sesame"}); }, Raises<PeerError>("secret"));
   EXPECT_THAT([] { shake({8, 0, ""}, 1, {7, 1, ""}); }, Raises<PeerError>("another has its port"));
   EXPECT_THAT([] { shake({7, 0, ""}, 2, {7, 1, ""}); }, Raises<PeerError>("another has its port"));
 }

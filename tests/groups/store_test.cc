@@ -3,11 +3,16 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
+#include <mutex>
+#include <sstream>
 #include <thread>
 
+#include <torch/csrc/distributed/c10d/FileStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "rankmesh/control/network.h"
+#include "rankmesh/groups/bootstrap/rendezvous.h"
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/support/ranks.h"
 #include "rankmesh/tests/support/tensors.h"
@@ -178,6 +183,34 @@ TEST(Store, OneThatRankZerosProcessHasIsShared) {
       closed.add();
       closed.wait_for(2);
     });
+  }
+}
+
+TEST(Secret, TheOneThatRanksAgreeOnIsNewAndIsNotInTheStore) {
+  // More ranks than have their copies under one key.
+  constexpr int kRanks = 70;
+  const std::string path = testing::TempDir() + "/secret.store";
+  const auto store = c10::make_intrusive<c10d::FileStore>(path, -1);
+  const Plan plan(parse_spec(""), kRanks);
+  std::set<std::string> secrets;
+  std::mutex mutex;
+  for (const std::size_t meetings : {1, 2}) {
+    on_threads(kRanks, [&](int rank) {
+      const detail::StoreClient client([&] { return store->clone(); }, "the store", 1min);
+      const detail::Meeting meeting = detail::rendezvous(
+          client, {.rank = rank, .world_size = kRanks, .host = "a", .address = {"127.0.0.1", 1}},
+          plan, {}, detail::Deadline(1min));
+      const std::scoped_lock lock(mutex);
+      secrets.insert(meeting.secret);
+    });
+    EXPECT_EQ(secrets.size(), meetings);
+  }
+  std::ostringstream all_that_was_written;
+  all_that_was_written << std::ifstream(path).rdbuf();
+  EXPECT_NE(all_that_was_written.str().find("roster"), std::string::npos);
+  for (const std::string& secret : secrets) {
+    EXPECT_EQ(secret.size(), 32);
+    EXPECT_EQ(all_that_was_written.str().find(secret), std::string::npos);
   }
 }
 

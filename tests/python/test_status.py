@@ -5,7 +5,6 @@ import json
 import os
 import pty
 import re
-import shlex
 import signal
 import socket
 import subprocess
@@ -198,12 +197,14 @@ def test_watch_redraws_and_names_cannot_steer_the_terminal():
     os.close(terminal)
 
 
-def test_the_secret_is_honoured():
+def test_the_secret_is_honoured(tmp_path):
     with live_job(2, training(), CPU, RANKMESH_SECRET="open sesame") as job:
         assert "has a secret; set RANKMESH_SECRET" in job.ask(RANKMESH_SECRET="").stderr
         with pytest.raises(library.SetupError, match="has another secret"):
             library.status(job.address, secret="wrong")
         assert "is not stuck" in job.ask(RANKMESH_SECRET="open sesame").stdout
+        (file := tmp_path / "secret").write_text("open sesame\n")
+        assert "is not stuck" in job.ask("--secret-file", str(file)).stdout
 
 
 def test_what_is_no_job_is_said_in_one_line():
@@ -264,9 +265,7 @@ AFTER_TORCH = "import torch.distributed as d; d.init_process_group('gloo')\n" + 
 )
 def test_run_and_launch_print_a_command_that_works(spec, tmp_path, start, program):
     path = spec("{world_size: 2, runtime: {device: cpu}}")
-    folder = tmp_path / "my state"
-    folder.mkdir()
-    variables = {"RANKMESH_SECRET": "", "XDG_STATE_HOME": str(folder), "TMPDIR": str(folder)}
+    variables = {"RANKMESH_SECRET": "", "XDG_STATE_HOME": str(tmp_path)}
     command = ["rankmesh", *start.split(), path, "--", sys.executable, "-c", program]
     with subprocess.Popen(
         command,
@@ -281,9 +280,6 @@ def test_run_and_launch_print_a_command_that_works(spec, tmp_path, start, progra
                 output += line
             printed = re.search("rankmesh status .*", output)[0]
             report = json.loads(subprocess.check_output(f"{printed} --json", shell=True))
-            secret_file = shlex.split(printed)[-1]
-            assert os.stat(secret_file).st_mode & 0o777 == 0o600
         finally:
             job.terminate()
     assert report["ranks"][1]["line"] == f"<string>:{3 + (program != SLEEPS)} in load_batch"
-    assert start != "run" or not os.path.exists(secret_file)

@@ -36,14 +36,17 @@ class Parliament {
   std::map<int, std::variant<Seating, std::string>> regroup(const Mischief& mischief = nullptr) {
     std::map<int, std::variant<Seating, std::string>> outcomes;
     std::vector<int> ranks = charter_.first.processes();
-    std::erase_if(ranks, [&](int rank) { return dead.contains(rank); });
+    std::erase_if(ranks, [&](int rank) { return dead.contains(rank) || resting.contains(rank); });
     for (const int rank : ranks) outcomes[rank];
     std::vector<std::jthread> threads;
     for (const int rank : ranks) {
       threads.emplace_back([&, rank, &outcome = outcomes.at(rank)] {
-        const auto ask = std::bind_front(&Parliament::ask, this, mischief, rank);
+        const detail::Network network{
+            .ask = std::bind_front(&Parliament::ask, this, mischief, rank),
+            .patience = patience,
+            .ask_who_ended = std::bind_front(&Parliament::who_ended, this, rank)};
         try {
-          outcome = detail::Council(charter_, voters_[rank], {ask, patience})
+          outcome = detail::Council(charter_, voters_[rank], network)
                         .decide({.timeout = timeout, .is_urgent = true});
         } catch (const Error& error) {
           outcome = error.what();
@@ -54,8 +57,14 @@ class Parliament {
     return outcomes;
   }
 
+  detail::Vote tell(int process, detail::Motion::Kind kind, detail::Ballot ballot) {
+    return voters_[process].answer({kind, charter_.first, ballot});
+  }
+
   std::set<int> dead;
   std::set<int> cut_off;  ///< they reach only one another
+  std::set<int> resting;  ///< they do not call regroup
+  detail::PeerState across_the_cut = detail::PeerState::kUnreachable;
   Duration patience = 20ms;
   Duration timeout = 100ms;
   Duration first_lag = 0ms;  ///< before each leader's first motion reaches anyone
@@ -73,7 +82,7 @@ class Parliament {
       if (mischief) mischief(sender);
       if (dead.contains(sender)) throw Error("dead");
       if (cut_off.contains(sender) != cut_off.contains(process)) {
-        poll.absent[process] = detail::PeerState::kUnreachable;
+        poll.absent[process] = across_the_cut;
       } else if (dead.contains(process)) {
         poll.absent[process] = detail::PeerState::kEnded;
       } else {
@@ -81,6 +90,16 @@ class Parliament {
       }
     }
     return poll;
+  }
+
+  std::map<int, detail::VoteRecord> who_ended(int sender, const std::set<int>& /*witnesses*/) {
+    const std::scoped_lock lock(mutex_);
+    std::map<int, detail::VoteRecord> records;
+    for (const int process : dead) {
+      if (cut_off.contains(sender) == cut_off.contains(process))
+        records[process] = voters_[process].record();
+    }
+    return records;
   }
 
   bool is_new_leader(int process) {
@@ -113,6 +132,44 @@ TEST(Council, AMinorityGoesOnIfAllOthersHaveSurelyEnded) {
               testing::ElementsAre(5, 1));
 }
 
+TEST(Council, ARefusedConnectionIsNoProof) {
+  Parliament parliament(3, 2);
+  parliament.cut_off = {0};
+  parliament.across_the_cut = detail::PeerState::kEnded;
+  const auto outcomes = parliament.regroup();
+  EXPECT_THAT(std::get<std::string>(outcomes.at(0)),
+              testing::AllOf(testing::HasSubstr("may be going on without them"),
+                             testing::HasSubstr("ranks [1, 2] cannot be reached")));
+  EXPECT_THAT(std::get<Seating>(outcomes.at(1)).processes(), testing::ElementsAre(3, 1, 2));
+}
+
+TEST(Council, AMinorityDoesNotGoOnIfThoseWhoEndedHadDecidedWithoutIt) {
+  Parliament parliament(3, 6);
+  parliament.cut_off = parliament.resting = {2, 6, 7, 8};
+  EXPECT_EQ(std::get<Seating>(parliament.regroup().at(0)).generation, 1);
+
+  parliament.cut_off = parliament.resting = {};
+  parliament.dead = {0, 1, 3, 4, 5};
+  parliament.timeout = 1h;  // which is not waited for
+  EXPECT_THAT(std::get<std::string>(parliament.regroup().at(2)),
+              testing::HasSubstr("voted without them before they ended"));
+}
+
+// Its request to accept may still be on its way, and must then be refused.
+TEST(Council, AMinorityOutbidsALeaderThatHasEnded) {
+  using Kind = detail::Motion::Kind;
+  const detail::Ballot last{.round = 7, .leader = 0};
+  Parliament parliament(2, 3);
+  parliament.dead = {0, 2, 3};
+  for (const int process : parliament.dead) parliament.tell(process, Kind::kPrepare, last);
+  int highest_round = 0;
+  const auto outcomes = parliament.regroup([&](int /*sender*/) {
+    highest_round = std::max(highest_round, parliament.tell(1, Kind::kQuery, {}).promised.round);
+  });
+  EXPECT_THAT(std::get<Seating>(outcomes.at(1)).processes(), testing::ElementsAre(4, 1));
+  EXPECT_GT(highest_round, last.round);
+}
+
 // Each leader asks everyone, so many of them would make a slow network slower still.
 TEST(Council, ASlowLeaderDoesNotMakeEveryRankLead) {
   Parliament parliament(128, 0);
@@ -133,11 +190,12 @@ TEST(Council, AHighRankLeadsIfThoseThatItWouldFollowAreDead) {
     EXPECT_EQ(std::get<Seating>(outcome).processes().front(), 40) << rank;
 }
 
-TEST(Council, NoTwoProcessesThatLiveGetDifferentSeatings) {
+TEST(Council, NoTwoProcessesGetDifferentSeatings) {
   int decided = 0;
   for (int seed = 0; seed < 200; ++seed) {
     std::mt19937 random(seed);
     Parliament parliament(5, 4);
+    if (seed % 2 == 0) parliament.across_the_cut = detail::PeerState::kEnded;
     int events = 4;
     const auto outcomes = parliament.regroup([&](int sender) {
       if (random() % 12 != 0 || events-- <= 0) return;
@@ -150,8 +208,7 @@ TEST(Council, NoTwoProcessesThatLiveGetDifferentSeatings) {
     std::set<std::vector<int>> seatings;
     for (const auto& [rank, outcome] : outcomes) {
       const Seating* seating = std::get_if<Seating>(&outcome);
-      if (seating != nullptr && seating->serial == 1 && !parliament.dead.contains(rank))
-        seatings.insert(seating->processes());
+      if (seating != nullptr && seating->serial == 1) seatings.insert(seating->processes());
     }
     EXPECT_LE(seatings.size(), 1) << fmt::format("seed {}: {}", seed, seatings);
     decided += static_cast<int>(seatings.size());

@@ -47,6 +47,7 @@ TEST(Regroup, ASpareTakesThePlaceOfTheStoresHostAndTheOtherEndsWithTheJob) {
         Builder(parse_spec("{mesh: {tp: 2}, runtime: {device: cpu, spares: 2}}")).try_build();
     if (!pgs) return unused.add();
     const auto kept = pgs->dp().torch();
+    const std::array old_stores = {pgs->store(), pgs->store()->clone(), kept->getStore()};
     const Group pair = pgs->rank().value() < 2 ? pgs->new_group("pair", {1, 0}) : pgs->tp();
     if (pgs->generation() == 0) {
       pgs->world().barrier();
@@ -56,6 +57,10 @@ TEST(Regroup, ASpareTakesThePlaceOfTheStoresHostAndTheOtherEndsWithTheJob) {
       EXPECT_THAT([&] { process == 3 ? pgs->tp().recv(at::ones({1}), 0) : pgs->world().barrier(); },
                   Raises<PeerError>("rank 0"));
       pgs->regroup();
+      for (const auto& store : old_stores) {
+        EXPECT_THAT([&] { store->add("count", 1); }, Raises<PeerError>("lost with all its keys"));
+        EXPECT_THAT([&] { store->clone()->get("count"); }, Raises<PeerError>("take a new handle"));
+      }
     }
     EXPECT_EQ(pgs->generation(), 1);
     EXPECT_FALSE(pgs->has_failed());
@@ -70,8 +75,10 @@ TEST(Regroup, ASpareTakesThePlaceOfTheStoresHostAndTheOtherEndsWithTheJob) {
                   Raises<ArgumentError>("rank 0 (tp 0, dp 0; launched as 4)"));
     }
     pgs->store()->add("count", 1);
+    kept->getStore()->add("count", 1);
     pgs->world().barrier();
     EXPECT_EQ(pgs->store()->add("count", 0), 4);
+    EXPECT_EQ(kept->getStore()->add("count", 0), 2);
     EXPECT_EQ(pgs->status().ranks.size(), 4);
     pgs->world().barrier();
   };
@@ -176,6 +183,7 @@ TEST(Shrink, WithNoSpareTheWholeReplicasGoOnUnderNewNumbers) {
   const auto body = [](int process) {
     const Collection pgs = build("{mesh: {tp: 2}, runtime: {device: cpu}}");
     const Group old = pgs.world();
+    const auto store = pgs.store();
     old.barrier();
     if (process == 0) raise(SIGKILL);
     lose_ranks(pgs);
@@ -195,10 +203,32 @@ TEST(Shrink, WithNoSpareTheWholeReplicasGoOnUnderNewNumbers) {
     EXPECT_EQ(smaller.rank().value(), process - 2);
     EXPECT_THAT(launcher_ranks(smaller), ElementsAre(2, 3, 4, 5));
     EXPECT_EQ(smaller.dp().size(), 2);
+    EXPECT_THROW(store->add("count", 1), PeerError);
+    EXPECT_EQ(smaller.store()->add("count", 0), 0);
     smaller.tp().serve("process", [=] { return process; });
     EXPECT_EQ(smaller.tp().call<int>(smaller.tp().next(), "process"), process ^ 1);
   };
   on_processes(6, body, 0);
+}
+
+TEST(Shrink, AStoreThatLivesKeepsTheJobsKeysButANewGroupGetsNoneOfAnOldOnes) {
+  const auto body = [](int process) {
+    const Collection pgs = build("{mesh: {tp: 2}, runtime: {device: cpu}}");
+    const auto store = pgs.store();
+    store->add("count", 1);
+    pgs.tp().torch()->getStore()->add("count", 1);
+    pgs.world().barrier();
+    if (process == 2) raise(SIGKILL);
+    lose_ranks(pgs);
+    if (process == 3) {
+      EXPECT_THROW(std::ignore = pgs.shrink("dp"), ExcludedError);
+      return;
+    }
+    const Collection smaller = pgs.shrink("dp");
+    EXPECT_EQ(store->add("count", 0), 6);
+    EXPECT_EQ(smaller.tp().torch()->getStore()->add("count", 0), 0);
+  };
+  on_processes(6, body, 2);
 }
 
 TEST(Shrink, ReplicasThatShareTheirExpertsGoTogether) {

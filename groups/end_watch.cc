@@ -1,0 +1,80 @@
+#include "rankmesh/groups/end_watch.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+namespace rankmesh::detail {
+
+std::set<int> watched_by(int process, const std::set<int>& voters) {
+  constexpr int kArcs = 17;
+  const std::vector<int> ring(voters.begin(), voters.end());
+  const auto size = std::ssize(ring);
+  const auto own = std::ranges::find(ring, process) - ring.begin();
+  std::set<int> watched;
+  if (own == size) return watched;
+  for (int arc = 1; arc <= kArcs / 2; ++arc) {
+    const auto distance = ((arc * size) + kArcs - 1) / kArcs;
+    watched.insert({ring[(own + distance) % size], ring[(own + size - distance) % size]});
+  }
+  watched.erase(process);
+  return watched;
+}
+
+EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger,
+                   const Charter& charter)
+    : process_(endpoint->rank()),
+      patience_(endpoint->patience()),
+      ledger_(std::move(ledger)),
+      lifelines_(endpoint, encode(VoteRecord())),
+      canvass_(endpoint, "who ended",
+               [this](const std::string& /*question*/) { return encode(known_here()); }) {
+  const Partition& nodes = charter.sites.nodes.value();
+  for (int process = 0; process < endpoint->world_size(); ++process) {
+    if (nodes.of(GlobalRank(process)) == nodes.of(GlobalRank(process_)))
+      on_this_host_.push_back(process);
+  }
+  ledger_.publish(encode(VoteRecord()));
+}
+
+void EndWatch::follow(const Seating& seating) {
+  lifelines_.watch(watched_by(process_, seating.voters()));
+}
+
+void EndWatch::wait_until_watched() {
+  lifelines_.wait_until_mutual(Deadline(patience_));
+}
+
+void EndWatch::publish(const VoteRecord& record) {
+  const std::string bytes = encode(record);
+  ledger_.publish(bytes);
+  lifelines_.publish(bytes);
+}
+
+std::map<int, VoteRecord> EndWatch::ask_who_ended(std::set<int> witnesses) {
+  witnesses.erase(process_);
+  std::map<int, VoteRecord> ended = known_here();
+  for (const auto& [witness, reply] : canvass_.ask({witnesses.begin(), witnesses.end()}, "")) {
+    if (reply.state == PeerState::kAnswers)
+      ended.merge(decode<std::map<int, VoteRecord>>(reply.body));
+  }
+  return ended;
+}
+
+void EndWatch::close() {
+  lifelines_.close();
+  ledger_.close();
+}
+
+std::map<int, VoteRecord> EndWatch::known_here() {
+  std::map<int, VoteRecord> ended;
+  for (const auto& [process, record] : lifelines_.ended())
+    ended[process] = decode<VoteRecord>(record);
+  for (const int process : on_this_host_) {
+    if (const auto record = ledger_.record_if_ended(process))
+      ended[process] = decode<VoteRecord>(*record);
+  }
+  return ended;
+}
+
+}  // namespace rankmesh::detail

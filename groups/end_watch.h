@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "rankmesh/control/canvass.h"
+#include "rankmesh/control/host_ledger.h"
+#include "rankmesh/control/lifelines.h"
+#include "rankmesh/groups/recovery/motion.h"
+
+namespace rankmesh::detail {
+
+/// The voters that `process` holds lifelines to, and that hold one to it. In a job of up to 17
+/// processes these are all the others. In a larger one they are 16, evenly spaced, so that any run
+/// of a seventeenth of the voters watches all the rest.
+std::set<int> watched_by(int process, const std::set<int>& voters);
+
+/// Collects the proof that a minority needs: which processes have ended, and how each last voted.
+/// A process has it first-hand of those on its host, and of those that it holds lifelines to.
+class EndWatch {
+ public:
+  /// Listens on `endpoint`, which must stop before this is closed or destroyed.
+  EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger, const Charter& charter);
+
+  /// Watches the voters of that seating. Returns at once.
+  void follow(const Seating& seating);
+  /// Waits until the end of this process could be proven, or for the endpoint's patience.
+  void wait_until_watched();
+  /// Call it before anyone can learn of the vote.
+  void publish(const VoteRecord& record);
+  /// See Network::ask_who_ended.
+  std::map<int, VoteRecord> ask_who_ended(std::set<int> witnesses);
+  /// This process must cast no vote afterwards.
+  void close();
+
+ private:
+  std::map<int, VoteRecord> known_here();
+
+  int process_;
+  Duration patience_;
+  std::vector<int> on_this_host_;
+  HostLedger ledger_;
+  Lifelines lifelines_;
+  Canvass canvass_;
+};
+
+}  // namespace rankmesh::detail

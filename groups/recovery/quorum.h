@@ -1,0 +1,35 @@
+#pragma once
+
+#include "rankmesh/groups/recovery/motion.h"
+
+/// Who may decide for all the voters of a seating.
+///
+/// A *majority* may: more than half, or the half with the lowest process. Any two majorities
+/// overlap.
+///
+/// A minority may only if it has proof that every other voter has ended, together with each one's
+/// last VoteRecord, and if none of those records shows something that the minority has not heard
+/// of: a later seating, a promise to a higher ballot, or the acceptance of a higher ballot than any
+/// that the minority has accepted. That a process has ended is not enough, since it may have gone
+/// on without this rank first. A voter publishes its record before it casts a vote, so the last
+/// record covers every vote that it cast.
+///
+/// This keeps Paxos's invariant. Say that a seating was chosen in ballot b, by the acceptance of a
+/// quorum A, and that a quorum P promises a higher ballot. Then P must hold a vote that was
+/// accepted in b or later, so that its leader proposes the same seating.
+///  - If A and P share a voter, that one accepted in b before it promised. Two majorities always
+///  do.
+///  - Otherwise, if P is a minority, it has the records of all of A. They show an acceptance in b
+///  or
+///    later, so P is a quorum only if one of its own has accepted a ballot at least as high.
+///  - Otherwise A is a minority, and has the last records of all of P. They show the promise of the
+///    higher ballot, so A was no quorum.
+namespace rankmesh::detail {
+
+bool has_majority(const Poll& poll);
+/// Whether there is proof that every absent voter has ended.
+bool all_absent_have_ended(const Poll& poll);
+/// Whether those who followed `motion` may decide for all.
+bool has_quorum(const Poll& poll, const Motion& motion);
+
+}  // namespace rankmesh::detail
