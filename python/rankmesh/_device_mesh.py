@@ -82,7 +82,7 @@ def _lines_by_rank(plan: _native.Plan, group: _native.Group) -> dict[int, list[i
 
 
 def teach_device_mesh() -> None:
-    """Changes nothing for a mesh while torch's default group is its own."""
+    """A mesh on torch's own groups goes on working as it did."""
     track_meshes(TorchTables.default_serial)
     _Mesh._init_process_groups = _init_process_groups
     _Mesh._concatenate = staticmethod(_concatenate)

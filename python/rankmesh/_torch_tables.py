@@ -85,7 +85,8 @@ class _BackendAndStore:
         return iter((self._backend, self._process_group.get_group_store()))
 
     def __getitem__(self, index: int) -> Any:
-        return tuple(self)[index]
+        # torch.compile can trace a question for the backend, but not one for the store.
+        return self._backend if index == 0 else tuple(self)[index]
 
 
 class TorchTables:
@@ -100,6 +101,7 @@ class TorchTables:
     # torch's tables are the process's, so these are as well.
     _lock = threading.RLock()
     _serials = itertools.count()
+    _serial_of_torchs_default = 0  # It counts down, whenever one of ours has been the default.
     _in_use: ClassVar[list["TorchTables"]] = []
     _on_gpus: ClassVar["weakref.WeakSet[TorchTables]"] = weakref.WeakSet()
 
@@ -136,8 +138,9 @@ class TorchTables:
 
     @classmethod
     def default_serial(cls) -> int:
-        """That of the collection whose group is torch's default one, or else 0."""
-        return next((each._serial for each in cls._in_use if dist.group.WORLD in each._entered), 0)
+        """That of the collection whose group is torch's default one, or else one for torch's own."""
+        ours = (each._serial for each in cls._in_use if dist.group.WORLD in each._entered)
+        return next(ours, cls._serial_of_torchs_default)
 
     def serial_of(self, group: _native.Group) -> int:
         """The serial in the name of a group that has been entered."""
@@ -190,6 +193,7 @@ class TorchTables:
                 if heir is None or heir._world is None:
                     # torch destroys its own groups too, and will give their names out again.
                     retire_names(set(_c10d._world.pg_names.values()))
+                    TorchTables._serial_of_torchs_default -= 1
                     dist.destroy_process_group()
                 else:
                     _c10d._update_default_pg(heir._enter(heir._world))

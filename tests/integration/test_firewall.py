@@ -59,6 +59,10 @@ def reject(hosts, how):
             "add rule ip wall in tcp flags rst accept;"
             f"add rule ip wall in iifname wire {how}",
         )
+    to_the_store = hosts[1].start(
+        "bash", "-c", ": </dev/tcp/alpha/29500", env=os.environ | {"LC_ALL": "C"}
+    )
+    assert "Connection refused" in finish(to_the_store, succeeds=False)
 
 
 def tell_to_shrink(ranks):
@@ -76,7 +80,7 @@ def test_only_the_majority_goes_on(job, how):
     refusal = finish(ranks[2], succeeds=False)
     assert "RecoveryError" in refusal
     assert "may be going on without them" in refusal
-    for rank in ranks[:2]:
+    for rank in (ranks[1], ranks[0]):  # The store's host ends last.
         assert "went on with [0, 1]" in finish(rank)
 
 

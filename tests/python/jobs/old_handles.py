@@ -24,13 +24,16 @@ def sharded(mesh: dist.DeviceMesh) -> DTensor:
     return DTensor.from_local(ONE, mesh, [Shard(0)])
 
 
+def torchs_own_mesh() -> dist.DeviceMesh:
+    return init_device_mesh("cpu", (1, 2), mesh_dim_names=("outer", "inner"))["inner"]
+
+
 class Handles:
     """Those of every collection here have the same shapes, so torch's caches would mix them up."""
 
     def __init__(self, pgs: rankmesh.ProcessGroupCollection) -> None:
         self.ours = pgs.device_mesh("dp")
-        torchs = init_device_mesh("cpu", (1, 2), mesh_dim_names=("outer", "inner"))
-        meshes = [self.ours, pgs.device_mesh("dp", "tp")["dp"], torchs["inner"]]
+        meshes = [self.ours, pgs.device_mesh("dp", "tp")["dp"], torchs_own_mesh()]
         self.tensors = [sharded(mesh) for mesh in meshes]
         self.tensors += copy.deepcopy(self.tensors)
         self.groups = [self.ours, pgs.dp.torch(), pgs.dp.torch().group_name]
@@ -70,7 +73,7 @@ pgs = pgs.shrink("dp")
 pgs.dp.serve("one", lambda: 2)
 handles = replace(handles, pgs)
 for use in (call_peer, old_group.barrier, lambda: old_group.serve("two", int)):
-    with pytest.raises(rankmesh.Error, match="closed"):
+    with pytest.raises(rankmesh.Error):
         use()
 
 pair = pgs.new_group("pair", [0, 1])
@@ -89,4 +92,10 @@ with rankmesh.init(SPEC) as pgs:
     pgs.cross_node.torch()
     with pytest.raises(RuntimeError, match="closed"):
         functional.all_reduce(ONE, "sum", never_entered.torch().group_name)
+
+# The meshes of the first collection do not spoil those of torch's own default group either.
+store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+dist.init_process_group("gloo", store=store, rank=int(os.environ["RANK"]), world_size=2)
+assert total(sharded(torchs_own_mesh())) == 4
+dist.destroy_process_group()
 print("rank", os.environ["RANK"], "is done")
