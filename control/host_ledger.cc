@@ -53,7 +53,7 @@ void HostLedger::publish(const std::string& record) const {
 // The first read shows that the process had taken its lock, and the second gives its last record.
 std::optional<std::string> HostLedger::record_if_ended(int process) const {
   struct flock theirs = lock_on(process);
-  if (process == process_ || !read(process) || fcntl(file_.get(), F_OFD_GETLK, &theirs) != 0 ||
+  if (process == process_ || !has(process) || fcntl(file_.get(), F_OFD_GETLK, &theirs) != 0 ||
       theirs.l_type != F_UNLCK)
     return std::nullopt;
   return read(process);

@@ -35,6 +35,8 @@ class HostLedger {
   void join(const Location& shared, int process);
   /// Throws std::system_error, after which the last record still stands.
   void publish(const std::string& record) const;
+  /// Whether `process` has published a record in this ledger.
+  [[nodiscard]] bool has(int process) const { return read(process).has_value(); }
   /// The last record of `process`, if that has ended.
   [[nodiscard]] std::optional<std::string> record_if_ended(int process) const;
   /// Tells the others that this process has ended. It must publish nothing afterwards.

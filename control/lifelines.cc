@@ -49,8 +49,9 @@ void Lifelines::Watched::read() {
   }
 }
 
-Lifelines::Lifelines(std::shared_ptr<Endpoint> endpoint, const std::string& first_record)
-    : endpoint_(std::move(endpoint)) {
+Lifelines::Lifelines(std::shared_ptr<Endpoint> endpoint, const std::string& first_record,
+                     std::function<bool(int)> is_watched_otherwise)
+    : endpoint_(std::move(endpoint)), is_watched_otherwise_(std::move(is_watched_otherwise)) {
   publish(first_record);
   endpoint_->listen(kTopic, std::bind_front(&Lifelines::take_watcher, this));
 }
@@ -68,7 +69,7 @@ void Lifelines::watch(const std::set<int>& ranks) {
     return true;
   });
   for (const int rank : ranks) {
-    if (watched_.contains(rank) || dialing_.contains(rank)) continue;
+    if (watched_.contains(rank) || dialing_.contains(rank) || is_watched_otherwise_(rank)) continue;
     const auto lost = [this, rank](PeerState /*state*/, const std::string& /*why*/) {
       const std::scoped_lock failing(mutex_);
       dialing_.erase(rank);
@@ -116,8 +117,12 @@ void Lifelines::close() {
 void Lifelines::take_dialed(int rank) {
   const std::scoped_lock lock(mutex_);
   const ConnectionPtr connection = std::move(dialing_.extract(rank).mapped());
-  connection->send({kTopic, encode(endpoint_->rank())});
-  watched_[rank].socket = connection->release();
+  if (is_watched_otherwise_(rank)) {
+    connection->close();
+  } else {
+    connection->send({kTopic, encode(endpoint_->rank())});
+    watched_[rank].socket = connection->release();
+  }
   changed_.notify_all();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -29,8 +30,11 @@ class Lifelines {
  public:
   static constexpr std::size_t kLongestRecord = 255;
 
-  /// Listens on `endpoint`, which must stop before this is closed or destroyed.
-  Lifelines(std::shared_ptr<Endpoint> endpoint, const std::string& first_record);
+  /// Listens on `endpoint`, which must stop before this is closed or destroyed. No lifeline is kept
+  /// to a rank that `is_watched_otherwise`, which must give both the same answer once their
+  /// endpoints have started.
+  Lifelines(std::shared_ptr<Endpoint> endpoint, const std::string& first_record,
+            std::function<bool(int rank)> is_watched_otherwise);
 
   /// Watches these ranks from now on, and no others. Returns at once.
   void watch(const std::set<int>& ranks);
@@ -61,6 +65,7 @@ class Lifelines {
   bool send_record(const Descriptor& watcher) const;
 
   std::shared_ptr<Endpoint> endpoint_;
+  std::function<bool(int)> is_watched_otherwise_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::string record_;  // after a byte that holds its length

@@ -7,14 +7,14 @@
 namespace rankmesh::detail {
 
 std::set<int> watched_by(int process, const std::set<int>& voters) {
-  constexpr int kArcs = 17;
   const std::vector<int> ring(voters.begin(), voters.end());
   const auto size = std::ssize(ring);
+  const int arcs = size <= 17 ? 17 : 9;
   const auto own = std::ranges::find(ring, process) - ring.begin();
   std::set<int> watched;
   if (own == size) return watched;
-  for (int arc = 1; arc <= kArcs / 2; ++arc) {
-    const auto distance = ((arc * size) + kArcs - 1) / kArcs;
+  for (int arc = 1; arc <= arcs / 2; ++arc) {
+    const auto distance = ((arc * size) + arcs - 1) / arcs;
     watched.insert({ring[(own + distance) % size], ring[(own + size - distance) % size]});
   }
   watched.erase(process);
@@ -26,7 +26,7 @@ EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger,
     : process_(endpoint->rank()),
       patience_(endpoint->patience()),
       ledger_(std::move(ledger)),
-      lifelines_(endpoint, encode(VoteRecord())),
+      lifelines_(endpoint, encode(VoteRecord()), std::bind_front(&HostLedger::has, &ledger_)),
       canvass_(endpoint, "who ended",
                [this](const std::string& /*question*/) { return encode(known_here()); }) {
   const Partition& nodes = charter.sites.nodes.value();

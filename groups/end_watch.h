@@ -12,13 +12,14 @@
 
 namespace rankmesh::detail {
 
-/// The voters that `process` holds lifelines to, and that hold one to it. In a job of up to 17
-/// processes these are all the others. In a larger one they are 16, evenly spaced, so that any run
-/// of a seventeenth of the voters watches all the rest.
+/// The voters that `process` watches on any host, and that watch it. In a job of up to 17 processes
+/// these are all the others. In a larger one they are 8, evenly spaced, so that any run of a ninth
+/// of the voters watches all the rest.
 std::set<int> watched_by(int process, const std::set<int>& voters);
 
 /// Collects the proof that a minority needs: which processes have ended, and how each last voted.
-/// A process has it first-hand of those on its host, and of those that it holds lifelines to.
+/// A process has it first-hand of all that share its host's ledger, and holds lifelines to the rest
+/// of those that it watches.
 class EndWatch {
  public:
   /// Listens on `endpoint`, which must stop before this is closed or destroyed.

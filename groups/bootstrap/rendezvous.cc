@@ -64,7 +64,7 @@ struct Outcome {
 /// What the judge tells one rank alone. In the outcome it would add to what every rank reads, so
 /// the store holds these in pages.
 struct Welcome {
-  static constexpr int kPerPage = 64;
+  static constexpr int kPerPage = 16;
 
   std::string encrypted_secret;
   HostLedger::Location ledger;

@@ -13,6 +13,10 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::Pair;
 
+bool never(int /*rank*/) {
+  return false;
+}
+
 /// Rank 0 and rank 1 watch each other.
 class TwoLifelines : public testing::Test {
  protected:
@@ -32,8 +36,8 @@ class TwoLifelines : public testing::Test {
   }
 
   Endpoints job{2, "sesame"};
-  Lifelines watcher{job[0], "first"};
-  Lifelines watched{job[1], "first"};
+  Lifelines watcher{job[0], "first", never};
+  Lifelines watched{job[1], "first", never};
 };
 
 TEST_F(TwoLifelines, OnlyTheEndOfTheStreamIsProofAndItComesWithTheLastRecord) {
@@ -56,7 +60,7 @@ TEST_F(TwoLifelines, OneThatCouldNotTakeARecordProvesNothing) {
 
 TEST(Lifelines, APeerThatRefusesOrHangsUpBeforeItsFirstRecordProvesNothing) {
   const Endpoints job(3, "sesame");
-  Lifelines watcher(job[0], "first");
+  Lifelines watcher(job[0], "first", never);
   std::promise<void> hung_up;
   job[1]->listen("lifeline", [&](const Message& /*request*/, const detail::ConnectionPtr& from) {
     from->close();

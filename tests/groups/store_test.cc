@@ -188,7 +188,7 @@ TEST(Store, OneThatRankZerosProcessHasIsShared) {
 
 TEST(Secret, TheOneThatRanksAgreeOnIsNewAndIsNotInTheStore) {
   // More ranks than have their copies under one key.
-  constexpr int kRanks = 70;
+  constexpr int kRanks = 20;
   const std::string path = testing::TempDir() + "/secret.store";
   const auto store = c10::make_intrusive<c10d::FileStore>(path, -1);
   const Plan plan(parse_spec(""), kRanks);

@@ -76,6 +76,20 @@ TEST_P(Minority, ItGoesOnAgainAndAgainAsItsPeersDie) {
   on_processes(5, body, numbers_below(4));
 }
 
+TEST(Lifelines, NoneStandsBetweenTheProcessesOfOneHost) {
+  const auto descriptors_among = [](int size) {
+    const SharedCounter count;
+    on_processes(size, [&](int process) {
+      const int before = Resources::now().descriptors;
+      const Collection pgs = build_on(/*one_host=*/true, process, "10m");
+      if (process != 1) return;
+      for (int open = Resources::now().descriptors; open > before; --open) count.add();
+    });
+    return count.value();
+  };
+  EXPECT_LT(descriptors_among(12), descriptors_among(2) + 11);
+}
+
 TEST(InProcessMinority, GoesOnAfterDeathsButNotBesideAStalledRank) {
   for (const Fault::Kind second : {Fault::Kind::kDie, Fault::Kind::kStall}) {
     const auto body = [&](const Collection& pgs) {
@@ -95,16 +109,16 @@ TEST(InProcessMinority, GoesOnAfterDeathsButNotBesideAStalledRank) {
   }
 }
 
-TEST(Lifelines, AreFewAndMutualAndASeventeenthOfTheJobWatchesAllOfIt) {
+TEST(Lifelines, AreFewAndMutualAndANinthOfTheJobWatchesAllOfIt) {
   for (const int size : {1, 2, 3, 16, 17, 18, 35, 100, 300}) {
     const std::set<int> voters = numbers_below(size);
     std::set<int> covered;
     for (const int process : voters) {
       const std::set<int> watched = detail::watched_by(process, voters);
-      ASSERT_EQ(std::ssize(watched), std::min(size - 1, 16)) << size;
+      ASSERT_EQ(std::ssize(watched), size <= 17 ? size - 1 : 8) << size;
       for (const int other : watched)
         ASSERT_TRUE(detail::watched_by(other, voters).contains(process));
-      if (process * 17 >= size) continue;
+      if (process > 0 && (size <= 17 || process * 9 >= size)) continue;
       covered.insert(process);
       covered.insert(watched.begin(), watched.end());
     }
