@@ -50,7 +50,7 @@ def set_serial(mesh: Any, serial: int | None) -> None:
 def retire_names(names: Collection[str]) -> None:
     """Keeps the meshes on these groups from ever finding later groups of the same names."""
     for reference in _meshes.valuerefs():
-        mesh = reference()
+        mesh: Any = reference()
         if own := getattr(mesh, "_dim_group_names", None):
             mesh._dim_group_names = [closed_name(name) if name in names else name for name in own]
 

@@ -138,7 +138,7 @@ class TorchTables:
 
     @classmethod
     def default_serial(cls) -> int:
-        """That of the collection whose group is torch's default one, or else one for torch's own."""
+        """That of the collection that holds torch's default group, or else one for torch's own."""
         ours = (each._serial for each in cls._in_use if dist.group.WORLD in each._entered)
         return next(ours, cls._serial_of_torchs_default)
 
