@@ -1,6 +1,6 @@
 """Weights from one layout to another, by rankmesh and its peers.
 
-usage: resharding.py fsdp_to_tp SIZE | megatron
+usage: resharding.py fsdp_to_tp SIZE | megatron | replicas SIZE [DEVICE]
 """
 
 import json
@@ -182,9 +182,32 @@ def megatron() -> None:
         )
 
 
+def replicas(size: str, device: str = "cpu") -> None:
+    """check_replicas on a module of which every rank has all, beside the fastest way to read it."""
+    dist.init_process_group("gloo")
+    with rankmesh.init({"runtime": {"device": device}}) as pgs:
+        torch.manual_seed(0)
+        model = torch.nn.Module()
+        for name, (shape, _) in smol_lm(size).items():
+            module = model
+            for part in name.split("."):
+                if not hasattr(module, part):
+                    module.add_module(part, torch.nn.Module())
+                module = getattr(module, part)
+            module.weight = torch.nn.Parameter(torch.randn(shape).to(pgs.device(), torch.bfloat16))
+        words = [weight.detach().view(torch.int64) for weight in model.parameters()]
+
+        def read() -> None:
+            torch.stack([each.sum() for each in words]).cpu()
+
+        for _ in range(10):
+            race(pgs.world.cpu(), rankmesh=lambda: pgs.check_replicas(model), read=read)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    {program.__name__: program for program in (fsdp_to_tp, megatron)}[sys.argv[1]](*sys.argv[2:])
+    programs: list[Callable[..., None]] = [fsdp_to_tp, megatron, replicas]
+    {program.__name__: program for program in programs}[sys.argv[1]](*sys.argv[2:])
     if dist.get_rank() == 0:
         print("SAMPLES", json.dumps(samples))
     dist.destroy_process_group()

@@ -142,7 +142,7 @@ class Group {
 
   /// Plans how to fill every member's `targets` from the members' `sources` of the same names,
   /// whatever the two layouts. Every member calls it, and either list may be empty. Whatever is
-  /// wrong with any member's is the same MismatchError on all.
+  /// wrong with any member's is the same MismatchError on all, as is a plan that moves nothing.
   [[nodiscard]] ReshardPlan plan_reshard(const Shards& sources, const Shards& targets,
                                          const ReshardOptions& options = {}) const;
 

@@ -29,6 +29,10 @@ Pending<void> ReshardPlan::run_async(const CallOptions& options) const {
   return Pending<void>(state_->resharder->start(state_->given, options));
 }
 
+std::vector<std::string> ReshardPlan::unused_sources() const {
+  return state_->resharder->unused_sources();
+}
+
 std::int64_t ReshardPlan::bytes_received() const {
   return state_->resharder->bytes_received();
 }

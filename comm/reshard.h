@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "rankmesh/comm/pending.h"
 
@@ -37,6 +38,8 @@ struct ReshardOptions {
   /// The most that the plan's buffers take on this rank. It keeps those on the CPU between runs.
   std::int64_t buffer_bytes = 256 << 20;
   std::optional<Duration> timeout;  ///< of planning
+  /// Makes it an error if no target names one of the sources. One member's choice holds for all.
+  bool strict = false;
 };
 
 /// What Group::plan_reshard gives. It keeps its tensors alive, and copies of it are the same plan.
@@ -46,11 +49,15 @@ class ReshardPlan {
   /// the group, and on a GPU too it blocks until this rank's part is done.
   ///
   /// A tensor with other storage than at planning is followed. If one cannot be, nothing is
-  /// written, and every member gets the same MismatchError.
+  /// written, and every member gets the same MismatchError. The same happens if the first run
+  /// finds, by checksum, that sources differ where they overlap or fill one tied target.
   void run(const CallOptions& options = {}) const;
   /// With CUDA tensors it blocks until every member has called it, and works on a stream of its
   /// own.
   Pending<void> run_async(const CallOptions& options = {}) const;
+
+  /// The names of all members' sources that no member's target names, in alphabetical order.
+  [[nodiscard]] std::vector<std::string> unused_sources() const;
 
   // By this rank, in one run.
 

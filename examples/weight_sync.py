@@ -23,7 +23,7 @@ def fully_sharded(pgs: rankmesh.ProcessGroupCollection) -> PreTrainedModel:
     model = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32).to(pgs.device())
     mesh = pgs.device_mesh("dp")
     for module in [*model.model.layers, model]:
-        fully_shard(module, mesh=mesh, reshard_after_forward=True)
+        fully_shard(module, mesh=mesh)
     return model
 
 
@@ -47,8 +47,7 @@ with rankmesh.init() as pgs:
         pgs.device()
     )
 
-    weights = dict(model.named_parameters())
-    move = pgs.world.plan_reshard(weights if trains else {}, {} if trains else weights)
+    move = pgs.world.plan_reshard(model if trains else {}, {} if trains else model, strict=True)
 
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for step in range(2):

@@ -151,6 +151,18 @@ class ProcessGroupCollection {
   /// the calls of every group, and whatever is on the current stream. Otherwise it throws.
   void commit_step() const;
 
+  /// Compares by checksum the tensors that have the same name on the ranks of a pipeline stage.
+  /// Every rank calls it or, in a job with `meshes`, every rank of one of them, on that mesh's
+  /// collection. If any differ, all ranks get one MismatchError, which names each such tensor, the
+  /// axes along which it differs, and the odd ranks out.
+  void check_replicas(const TensorDict& tensors, const CallOptions& options = {}) const;
+  /// The same for shards, which are compared wherever they overlap, between stages too. It is a
+  /// template only so that a list of whole tensors in braces is taken for a TensorDict.
+  template <typename = void>
+  void check_replicas(const Shards& shards, const CallOptions& options = {}) const {
+    check_shards(shards, /*by_stage=*/false, options);
+  }
+
   /// Whether a group has failed since the last regroup. Frameworks may hide the error's class.
   [[nodiscard]] bool has_failed() const;
   /// Every rank that is left calls it, after a PeerError or a TimeoutError. It releases the ranks
@@ -177,6 +189,7 @@ class ProcessGroupCollection {
   // No part of the public interface.
 
   [[nodiscard]] detail::Session& session() const;
+  [[nodiscard]] bool has_plan() const { return plan_.has_value(); }
   /// The groups in which suspend() and resume() wait, and those in which commit_step() does.
   [[nodiscard]] Group suspending_group() const;
   [[nodiscard]] std::vector<Group> committing_groups() const;
@@ -191,6 +204,7 @@ class ProcessGroupCollection {
   /// Each once.
   [[nodiscard]] std::vector<Group> groups_and_shadows() const;
   void add_planned_groups();
+  void check_shards(const Shards& shards, bool by_stage, const CallOptions& options) const;
   [[noreturn]] void throw_unset(std::string_view name) const;
 
   std::shared_ptr<detail::Session> session_;

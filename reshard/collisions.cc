@@ -15,6 +15,7 @@ struct InMemory {
   const at::Tensor* tensor;
   Footprint footprint;
   bool is_target;
+  int shard;
 };
 
 void add_shards(std::vector<InMemory>& all, const Side& side, bool is_target) {
@@ -25,7 +26,8 @@ void add_shards(std::vector<InMemory>& all, const Side& side, bool is_target) {
                         tensor.element_size(), c10::DimVector(tensor.sizes())};
     for (const std::int64_t stride : tensor.strides())
       footprint.strides.push_back(stride * footprint.width);
-    all.push_back({&side.holdings[shard], &tensor, std::move(footprint), is_target});
+    all.push_back(
+        {&side.holdings[shard], &tensor, std::move(footprint), is_target, static_cast<int>(shard)});
   }
 }
 
@@ -57,33 +59,43 @@ bool is_harmless(const InMemory& target, const InMemory& other, const std::vecto
   return keeps_it(other) || std::ranges::any_of(all, keeps_it);
 }
 
+void add_ties(Ties& all, const InMemory& one, const InMemory& other) {
+  if (one.is_target != other.is_target || one.holding->name == other.holding->name) return;
+  std::vector<Tie>& ties = one.is_target ? all.targets : all.sources;
+  if (is_part_of(one, other)) ties.push_back({one.shard, other.shard});
+  if (is_part_of(other, one)) ties.push_back({other.shard, one.shard});
+}
+
 }  // namespace
 
-std::vector<std::pair<std::string, std::string>> find_collisions(const Side& sources,
-                                                                 const Side& targets) {
+SharedMemory find_shared_memory(const Side& sources, const Side& targets) {
   std::vector<InMemory> all;
   add_shards(all, sources, /*is_target=*/false);
   add_shards(all, targets, /*is_target=*/true);
   std::ranges::stable_sort(all, {}, [](const InMemory& each) { return each.footprint.start; });
 
-  std::vector<std::pair<std::string, std::string>> collisions;
+  SharedMemory shared;
   for (auto first = all.begin(); first != all.end(); ++first) {
     const std::int64_t end = first->footprint.end();
     for (auto second = first + 1; second != all.end() && second->footprint.start < end; ++second) {
       const InMemory& target = first->is_target ? *first : *second;
       const InMemory& other = first->is_target ? *second : *first;
-      if (!target.is_target || target.tensor->device() != other.tensor->device() ||
-          !may_intersect(target.footprint, other.footprint) || is_harmless(target, other, all))
+      if (target.tensor->device() != other.tensor->device()) continue;
+      add_ties(shared.ties, target, other);
+      if (!target.is_target || !may_intersect(target.footprint, other.footprint) ||
+          is_harmless(target, other, all))
         continue;
-      collisions.emplace_back(
+      shared.collisions.emplace_back(
           target.holding->name,
           fmt::format("filling the target could overwrite the {} {}, whose memory it shares",
                       other.is_target ? "target" : "source", quote_name(other.holding->name)));
       break;
     }
   }
-  std::ranges::sort(collisions);
-  return collisions;
+  std::ranges::sort(shared.collisions);
+  std::ranges::sort(shared.ties.sources);
+  std::ranges::sort(shared.ties.targets);
+  return shared;
 }
 
 }  // namespace rankmesh::detail::reshard

@@ -8,10 +8,15 @@
 
 namespace rankmesh::detail::reshard {
 
-/// The targets whose filling could overwrite a source or another target, by name, and what to say.
 /// Shards may share memory where they mean the same element by it, as tied weights do, and a source
-/// that is already in its place within a target.
-std::vector<std::pair<std::string, std::string>> find_collisions(const Side& sources,
-                                                                 const Side& targets);
+/// that is already in its place within a target. Any other sharing with a target is a collision.
+struct SharedMemory {
+  /// The targets whose filling could overwrite a source or another target, by name, and what to
+  /// say.
+  std::vector<std::pair<std::string, std::string>> collisions;
+  Ties ties;
+};
+
+SharedMemory find_shared_memory(const Side& sources, const Side& targets);
 
 }  // namespace rankmesh::detail::reshard

@@ -98,12 +98,16 @@ Checked check(const GroupInfo& group, const Given& given) {
   for (const bool is_target : {false, true}) {
     for (const NamedShard& each : is_target ? given.targets : given.sources) {
       const auto problem = problem_with_shard(group, each.shard, is_target);
-      problem ? checked.problems.add(each.name, *problem, {group.rank})
-              : add(is_target ? checked.targets : checked.sources, each);
+      if (problem) {
+        checked.problems.add(each.name, *problem, {group.rank});
+      } else {
+        add(is_target ? checked.targets : checked.sources, each);
+      }
     }
   }
-  for (const auto& [name, text] : find_collisions(checked.sources, checked.targets))
-    checked.problems.add(name, text, {group.rank});
+  SharedMemory shared = find_shared_memory(checked.sources, checked.targets);
+  for (const auto& [name, text] : shared.collisions) checked.problems.add(name, text, {group.rank});
+  checked.ties = std::move(shared.ties);
   return checked;
 }
 

@@ -11,8 +11,6 @@ namespace rankmesh::detail::reshard {
 struct NamedShard {
   std::string name;
   Shard shard;
-  /// It only stands for another tensor on the same storage, as a value of state_dict() does.
-  bool is_alias = false;
 };
 
 /// What the caller has at this moment, unchecked.
@@ -21,6 +19,10 @@ struct Given {
   std::vector<NamedShard> targets;
   /// By the name of a value that could not be made a shard: why not.
   std::vector<std::pair<std::string, std::string>> unusable;
+  /// Such a side has just been read from a module, so none of its tensors can have been left
+  /// behind, and the plan follows whatever has changed in it.
+  bool sources_are_module = false;
+  bool targets_are_module = false;
 };
 
 /// Shards that have been checked, on the storage that they had then.
@@ -34,9 +36,18 @@ struct Side {
   [[nodiscard]] std::int64_t offset_of(int shard, const Box& box) const;
 };
 
+/// Each list is sorted.
+struct Ties {
+  std::vector<Tie> sources;
+  std::vector<Tie> targets;
+
+  bool operator==(const Ties&) const = default;
+};
+
 struct Checked {
   Side sources;
   Side targets;
+  Ties ties;
   Problems problems;  ///< if there are any, shards may be missing
 
   [[nodiscard]] bool any_tensor(bool on_device) const;

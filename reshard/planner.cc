@@ -7,10 +7,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/control/encoding.h"
-#include "rankmesh/control/hash.h"
-
-MSGPACK_ADD_ENUM(c10::ScalarType);
+#include "rankmesh/reshard/offers.h"
 
 namespace rankmesh::detail::reshard {
 
@@ -25,20 +22,8 @@ struct Planner::Layout {
 
 namespace {
 
-struct Offer {
-  std::string name;
-  Shape shape;
-  at::ScalarType dtype;
-  Shape begin;
-  Shape end;
-
-  auto fields() { return std::tie(name, shape, dtype, begin, end); }
-};
-
-std::string too_intricate() {
-  return fmt::format("its shards cross so often that they cut it into more than {} parts",
-                     Partition::kMostEntries);
-}
+/// A bit for each tensor.
+using TensorSet = std::vector<unsigned char>;
 
 bool converts(at::ScalarType from, at::ScalarType to) {
   const auto is_real = [](at::ScalarType dtype) {
@@ -48,23 +33,6 @@ bool converts(at::ScalarType from, at::ScalarType to) {
   return from == to || (is_real(from) && is_real(to)) ||
          ((is_real(from) || c10::isComplexType(from)) && c10::isComplexType(to));
 }
-
-/// What a home has been offered of one tensor.
-struct Offered {
-  std::map<std::pair<Shape, at::ScalarType>, std::vector<int>> members_by_type;
-  std::vector<Partition::Owned> boxes;
-
-  [[nodiscard]] std::string disagreement(const GroupInfo& group) const {
-    constexpr std::size_t kMostShown = 4;
-    std::vector<std::string> camps;
-    for (const auto& [type, members] : members_by_type) {
-      if (camps.size() == kMostShown) break;
-      camps.push_back(describe_tensor(type.second, type.first) + " on " +
-                      describe_members(group, members));
-    }
-    return fmt::format("its sources disagree: it is {}", fmt::join(camps, ", but "));
-  }
-};
 
 /// "its sources on ranks [0, 1]"
 std::string describe_sources(const GroupInfo& group, const Shape& shape, const Partition& cells) {
@@ -79,12 +47,13 @@ std::string describe_sources(const GroupInfo& group, const Shape& shape, const P
 }  // namespace
 
 Planner::Planner(const GroupInfo& group, const std::vector<Holding>& sources,
-                 const std::vector<Holding>& targets, Problems known)
+                 const std::vector<Holding>& targets, Problems known, std::vector<Tie> ties)
     : group_(group),
       sources_(sources),
       targets_(targets),
       problems_(std::move(known)),
-      tensor_of_target_(targets.size()) {
+      ties_(std::move(ties)),
+      tensor_of_target_(targets.size(), -1) {
   std::map<std::string, std::vector<int>> by_name;
   for (int shard = 0; shard < std::ssize(sources); ++shard)
     by_name[sources[shard].name].push_back(shard);
@@ -95,6 +64,11 @@ Planner::Planner(const GroupInfo& group, const std::vector<Holding>& sources,
     by_type[{targets[shard].name, targets[shard].dtype}].push_back(shard);
   for (auto& [type, shards] : by_type)
     own_targets_.emplace(type.first, partition(targets, std::move(shards)));
+}
+
+bool Planner::are_filled_by_ties(const auto& shards) const {
+  return std::ranges::all_of(
+      shards, [&](std::int64_t shard) { return filled_by_.contains(static_cast<int>(shard)); });
 }
 
 void Planner::note(const std::string& tensor, const std::string& text) {
@@ -119,15 +93,8 @@ Planner::Own Planner::partition(const std::vector<Holding>& holdings, std::vecto
 
 Messages Planner::offer() const {
   Messages offers(group_.size());
-  for (const auto& [name, shape, dtype, box, padded] : sources_) {
-    // FNV's low bits mix poorly.
-    offers[(fnv1a(name) >> 24) % offers.size()] +=
-        encode(Offer{name,
-                     shape,
-                     dtype,
-                     {box.begin.begin(), box.begin.end()},
-                     {box.end.begin(), box.end.end()}});
-  }
+  for (const Holding& source : sources_)
+    offers[home_of(source.name, group_)] += encode(Offer::of(source));
   return offers;
 }
 
@@ -135,22 +102,14 @@ std::string Planner::lay_out(const Messages& offers) {
   std::map<std::string, Offered> tensors;
   for (int member = 0; member < group_.size(); ++member) {
     for (std::size_t offset = 0; offset < offers[member].size();) {
-      auto [name, shape, dtype, begin, end] = decode<Offer>(offers[member], offset);
-      Offered& tensor = tensors[name];
-      tensor.members_by_type[{std::move(shape), dtype}].push_back(member);
-      tensor.boxes.push_back({{{begin.begin(), begin.end()}, {end.begin(), end.end()}}, member});
+      const auto offer = decode<Offer>(offers[member], offset);
+      tensors[offer.name].add(offer, member, member);
     }
   }
   std::vector<Layout> layouts;
   for (const auto& [name, tensor] : tensors) {
-    const auto& [shape, dtype] = tensor.members_by_type.begin()->first;
-    if (tensor.members_by_type.size() > 1) {
-      problems_.add(name, tensor.disagreement(group_), {});
-    } else if (const std::optional<Partition> cells = Partition::of(shape, tensor.boxes)) {
-      layouts.push_back({name, shape, dtype, encode(*cells)});
-    } else {
-      problems_.add(name, too_intricate(), {});
-    }
+    if (const std::optional<Partition> cells = tensor.partition(group_, name, "sources", problems_))
+      layouts.push_back({name, tensor.shape(), tensor.dtype(), encode(*cells)});
   }
   return encode(std::tuple(group_.node, std::exchange(problems_, {}), layouts));
 }
@@ -166,21 +125,71 @@ std::string Planner::demand(Messages layouts) {
   }
   problems_.raise(group_, Operation::kPlanReshard);
 
-  for (int number = 0; Layout& tensor : tensors) {
-    const auto held = own_sources_.find(tensor.name);
-    sources_by_tensor_.push_back(held == own_sources_.end() ? nullptr : &held->second);
-    while (const auto wanted = own_targets_.extract(tensor.name)) {
-      for (const int shard : wanted.mapped().shards) tensor_of_target_[shard] = number;
-      fill(wanted.mapped(), tensor, decode<Partition>(tensor.cells));
+  TensorSet named((tensors.size() + 7) / 8);
+  for (int number = 0; const Layout& tensor : tensors) {
+    for (auto [own, end] = own_targets_.equal_range(tensor.name); own != end; ++own) {
+      for (const int shard : own->second.shards) tensor_of_target_[shard] = number;
+      named[number / 8] |= 1 << (number % 8);
     }
-    std::string().swap(tensor.cells);
+    names_.push_back(tensor.name);
     ++number;
   }
-  for (const auto& [name, unfilled] : own_targets_) note_missing(name, tensors);
+  choose_among_ties();
+
+  for (Layout& tensor : tensors) {
+    const auto held = own_sources_.find(tensor.name);
+    sources_by_tensor_.push_back(held == own_sources_.end() ? nullptr : &held->second);
+    while (const auto wanted = own_targets_.extract(tensor.name))
+      fill(wanted.mapped(), tensor, decode<Partition>(tensor.cells));
+    std::string().swap(tensor.cells);
+  }
+  for (const auto& [name, unfilled] : own_targets_) {
+    if (!are_filled_by_ties(unfilled.shards)) note_missing(name, tensors);
+  }
+  const std::set<TiedSources> tied = tied_sources(tensors);
 
   Demand demand;
   for (const auto& [replicas, pieces] : undecided_) demand[replicas] = pieces.slots();
-  return encode(std::tuple(std::exchange(problems_, {}), demand));
+  return encode(std::tuple(std::exchange(problems_, {}), demand, named, tied));
+}
+
+void Planner::choose_among_ties() {
+  const auto precedence = [&](int shard) {
+    const Holding& target = targets_[shard];
+    return std::tuple(tensor_of_target_[shard] >= 0, target.box.numel(),
+                      std::string_view(target.name));
+  };
+  for (const auto& [part, whole] : ties_) {
+    if (tensor_of_target_[whole] < 0 || precedence(whole) <= precedence(part)) continue;
+    int& chosen = filled_by_.try_emplace(part, whole).first->second;
+    if (precedence(whole) > precedence(chosen)) chosen = whole;
+  }
+}
+
+std::set<TiedSources> Planner::tied_sources(const std::vector<Layout>& layouts) {
+  std::set<TiedSources> tied;
+  if (!problems_.empty()) return tied;  // The sources may have other dimensions than the targets.
+  for (const auto& [part, whole] : filled_by_) {
+    if (tensor_of_target_[part] < 0) continue;
+    const Layout& one = layouts[tensor_of_target_[part]];
+    const Layout& other = layouts[tensor_of_target_[whole]];
+    const Holding& target = targets_[part];
+    const Box box = intersection(target.box, Box::whole(one.shape));
+    if (box != intersection(target.box, Box::whole(other.shape))) {
+      note(one.name, fmt::format("the target is tied to the target {}, but their sources have the "
+                                 "shapes {} and {}",
+                                 quote_name(other.name), one.shape, other.shape));
+      continue;
+    }
+    const Box common = intersection(Box::whole(one.shape), Box::whole(other.shape));
+    tied.insert({one.name,
+                 other.name,
+                 {common.end.begin(), common.end.end()},
+                 one.dtype == other.dtype ? one.dtype : target.dtype,
+                 {box.begin.begin(), box.begin.end()},
+                 {box.end.begin(), box.end.end()}});
+  }
+  return tied;
 }
 
 bool Planner::fits(const Holding& target, const Layout& layout, const Partition& cells) {
@@ -204,7 +213,7 @@ void Planner::fill(const Own& targets, const Layout& layout, const Partition& ce
   Piece piece{.dtype = std::ranges::min({any.dtype, layout.dtype}, {}, c10::elementSize)};
   std::optional<Box> gap;
   targets.cells.for_each_cell(Box::whole(any.shape), [&](const Box& wanted, auto shards) {
-    if (shards.empty()) return;
+    if (shards.empty() || are_filled_by_ties(shards)) return;
     piece.shard = static_cast<int>(shards[0]);
     for (const int shard : shards.subspan(1))
       routes_.repeats.push_back({piece.shard, shard, wanted});
@@ -251,12 +260,21 @@ void Planner::note_missing(const std::string& name, const std::vector<Layout>& l
 
 Messages Planner::request(const Messages& demands) {
   Sharing sharing(group_.size(), group_.rank);
+  TensorSet named_by_any((names_.size() + 7) / 8);
   for (int member = 0; member < group_.size(); ++member) {
-    const auto [problems, demand] = decode<std::tuple<Problems, Demand>>(demands[member]);
+    auto [problems, demand, named, tied] =
+        decode<std::tuple<Problems, Demand, TensorSet, std::set<TiedSources>>>(demands[member]);
     problems_.add(problems);
     sharing.add(member, demand);
+    std::ranges::transform(named_by_any, named, named_by_any.begin(), std::bit_or());
+    usage_.ties.merge(tied);
   }
   problems_.raise(group_, Operation::kPlanReshard);
+  for (std::size_t number = 0; number < names_.size(); ++number) {
+    if (((named_by_any[number / 8] >> (number % 8)) & 1) == 0)
+      usage_.unused_sources.push_back(std::move(names_[number]));
+  }
+  std::ranges::sort(usage_.unused_sources);
 
   for (const auto& [replicas, shares] : sharing.shares()) {
     const auto decided = undecided_.extract(replicas);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <compare>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +27,34 @@ struct Holding {
   bool operator==(const Holding&) const = default;
 };
 
+/// Two of a member's targets, or two of its sources, by their indices. They have different names, and `part` is a view of
+/// the same elements in `whole`'s memory.
+struct Tie {
+  int part;
+  int whole;
+
+  auto operator<=>(const Tie&) const = default;
+};
+
+/// A box in which the sources of two names must be equal, since some member's targets are tied.
+struct TiedSources {
+  std::string name;
+  std::string other_name;
+  Shape shape;           ///< what the two tensors' shapes have in common
+  at::ScalarType dtype;  ///< in which they are compared
+  Shape begin;
+  Shape end;
+
+  auto operator<=>(const TiedSources&) const = default;
+  auto fields() { return std::tie(name, other_name, shape, dtype, begin, end); }
+};
+
+/// What the targets of all members together make of the sources. Every member knows it.
+struct Usage {
+  std::vector<std::string> unused_sources;  ///< sorted
+  std::set<TiedSources> ties;
+};
+
 /// One member's part in planning, as steps that send nothing. Each takes what the members' last
 /// step gave: a list holds a message for each member, and a single message goes to all.
 ///
@@ -34,7 +64,7 @@ class Planner {
  public:
   /// It refers to its first three arguments. `known` are this member's problems so far.
   Planner(const GroupInfo& group, const std::vector<Holding>& sources,
-          const std::vector<Holding>& targets, Problems known = {});
+          const std::vector<Holding>& targets, Problems known = {}, std::vector<Tie> ties = {});
 
   /// Tells each tensor's *home*, the member that its name hashes to, of the sources here.
   [[nodiscard]] Messages offer() const;
@@ -45,6 +75,8 @@ class Planner {
   /// Asks each sender for its pieces.
   [[nodiscard]] Messages request(const Messages& demands);
   [[nodiscard]] Routes finish(Messages requests);
+  /// It is known after the fourth step.
+  [[nodiscard]] const Usage& usage() const { return usage_; }
 
  private:
   struct Layout;
@@ -56,6 +88,10 @@ class Planner {
 
   void note(const std::string& tensor, const std::string& text);
   [[nodiscard]] Own partition(const std::vector<Holding>& holdings, std::vector<int> shards);
+  /// A target that is tied to a larger one, or to an equal one of a later name, is left to that.
+  void choose_among_ties();
+  [[nodiscard]] std::set<TiedSources> tied_sources(const std::vector<Layout>& layouts);
+  [[nodiscard]] bool are_filled_by_ties(const auto& shards) const;
   [[nodiscard]] bool fits(const Holding& target, const Layout& layout, const Partition& cells);
   void fill(const Own& targets, const Layout& layout, const Partition& cells);
   void choose_sender(const Piece& piece, Partition::Owners owners);
@@ -65,15 +101,19 @@ class Planner {
   const std::vector<Holding>& sources_;
   const std::vector<Holding>& targets_;
   Problems problems_;
+  std::vector<Tie> ties_;
+  std::map<int, int> filled_by_;  // from a target to the one that is filled in its place
   std::map<std::string, Own> own_sources_;
   std::multimap<std::string, Own> own_targets_;  // one for each dtype
 
   std::vector<int> nodes_;  // by member
   // Tensors are numbered in the order of the layouts.
+  std::vector<std::string> names_;
   std::vector<const Own*> sources_by_tensor_;
-  std::vector<int> tensor_of_target_;
+  std::vector<int> tensor_of_target_;  // -1 if it has no source
   std::map<Replicas, Pieces> undecided_;
   Routes routes_;
+  Usage usage_;
 };
 
 }  // namespace rankmesh::detail::reshard

@@ -13,6 +13,7 @@
 
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/control/encoding.h"
+#include "rankmesh/reshard/agreement.h"
 #include "rankmesh/reshard/relay.h"
 
 namespace rankmesh::detail::reshard {
@@ -53,7 +54,7 @@ std::optional<std::pair<std::string, std::string>> first_change(const char* role
 
 Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Given& given,
                      const ReshardOptions& options)
-    : group_(std::move(group)), staleness_(given) {
+    : group_(std::move(group)), options_(options), staleness_(given) {
   const ops::Arguments arguments(*group_, Operation::kPlanReshard, options.timeout);
   Checked checked = check(*group_, given);
   const std::int64_t least = kLeastBufferBytes * group_->size();
@@ -64,44 +65,70 @@ Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Given& given,
   group_->run({arguments.call, [&](Wire& wire) {
                  if (group_->size() > 1 && !wire.start_transfers)
                    arguments.refuse("a stand-in has no peers to plan with; use run_ranks");
-                 plan(wire, checked, options.buffer_bytes);
+                 plan(wire, checked);
+                 std::random_device random;
+                 const auto [id, on_device] =
+                     largest_of_all<2>(wire, {std::uniform_int_distribution<std::int64_t>()(random),
+                                              checked.any_tensor(/*on_device=*/true) ? 1 : 0});
+                 id_ = id;
+                 on_device_ = on_device != 0;
                  return Result();
                }});
-  sources_ = std::move(checked.sources.holdings);
-  targets_ = std::move(checked.targets.holdings);
   const at::Device device = group_->device;
   if (on_device_)
     stream_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
 }
 
-void Resharder::plan(Wire& wire, const Checked& checked, std::int64_t buffer_bytes) {
-  Planner planner(*group_, checked.sources.holdings, checked.targets.holdings, checked.problems);
+void Resharder::plan(Wire& wire, const Checked& checked) const {
+  const std::vector<Holding>& sources = checked.sources.holdings;
+  const std::vector<Holding>& targets = checked.targets.holdings;
+  Planner planner(*group_, sources, targets, checked.problems, checked.ties.targets);
   Messages messages = relay_to_each(wire, planner.offer());
   messages = relay_to_all(wire, planner.lay_out(messages));
   messages = relay_to_all(wire, planner.demand(std::move(messages)));
   messages = relay_to_each(wire, planner.request(messages));
-  routes_ = planner.finish(std::move(messages));
+  Routes routes = planner.finish(std::move(messages));
 
-  std::random_device random;
-  const auto [id, on_device, rounds] = largest_of_all<3>(
-      wire, {std::uniform_int_distribution<std::int64_t>()(random),
-             checked.any_tensor(/*on_device=*/true) ? 1 : 0, rounds_needed(routes_, buffer_bytes)});
-  id_ = id;
-  on_device_ = on_device != 0;
-  rounds_ = Rounds(rounds);
+  const auto [rounds, any_moves, any_strict] =
+      largest_of_all<3>(wire, {rounds_needed(routes, options_.buffer_bytes),
+                               routes.receives.empty() ? 0 : 1, options_.strict ? 1 : 0});
+  Problems problems;
+  if (any_moves == 0) {
+    problems.add("", "the plan would move nothing, since no member has a target that needs values",
+                 {});
+  } else if (any_strict != 0) {
+    for (const std::string& name : planner.usage().unused_sources)
+      problems.add(name, "no member has a target of that name, and the plan is strict", {});
+  }
+  problems.raise(*group_, Operation::kPlanReshard);
+
+  host_buffers_ = {at::kCPU};
+  sources_agree_ = false;
+  auto schedule = std::make_shared<const Schedule>(
+      Schedule{sources, targets, checked.ties, std::move(routes), Rounds(rounds), planner.usage()});
+  const std::scoped_lock lock(mutex_);
+  schedule_ = std::move(schedule);
+}
+
+std::shared_ptr<const Resharder::Schedule> Resharder::schedule() const {
+  const std::scoped_lock lock(mutex_);
+  return schedule_;
 }
 
 void Resharder::run(const Given& given, const CallOptions& options) const {
-  const Shards shards = compare(given);
-  group_->run(first_task(shards, options));
-  if (!on_device_) return;
+  const Shards shards = inspect(given);
+  if (!on_device_) {
+    group_->run(host_task(shards, options));
+    return;
+  }
+  get_ready_for_device(*shards, options);
   Pending<void>(move_on_device(*shards, options, Blocking::kYes)).synchronize();
 }
 
 std::shared_ptr<Completion> Resharder::start(const Given& given, const CallOptions& options) const {
-  const Shards shards = compare(given);
-  if (!on_device_) return group_->start(first_task(shards, options));
-  group_->run(first_task(shards, options));
+  const Shards shards = inspect(given);
+  if (!on_device_) return group_->start(host_task(shards, options));
+  get_ready_for_device(*shards, options);
 
   const c10::impl::VirtualGuardImpl streams(group_->device.type());
   c10::Event work_so_far(group_->device.type());
@@ -116,18 +143,15 @@ std::shared_ptr<Completion> Resharder::start(const Given& given, const CallOptio
   return move_on_device(*shards, options, Blocking::kNo);
 }
 
-Resharder::Shards Resharder::compare(const Given& given) const {
+Resharder::Shards Resharder::inspect(const Given& given) const {
   // First, since the checked views will count as users of their storage.
   const std::vector<std::string> left_behind = staleness_.left_behind(given);
-  const auto shards = std::make_shared<Checked>(check(*group_, given));
+  const auto shards = std::make_shared<Present>(
+      Present{check(*group_, given), given.sources_are_module, given.targets_are_module});
   const auto refuse = [&](const std::string& name, const std::string& why) {
     shards->problems.add(name, why + "; plan again", {group_->rank});
   };
   if (!shards->problems.empty()) return shards;
-  for (const auto& change : {first_change("source", sources_, shards->sources.holdings),
-                             first_change("target", targets_, shards->targets.holdings)}) {
-    if (change) refuse(change->first, change->second);
-  }
   for (const std::string& name : left_behind)
     refuse(name, "it was taken from a tensor that has been given other storage since, or is gone");
   if (!on_device_ && shards->any_tensor(/*on_device=*/true))
@@ -135,24 +159,38 @@ Resharder::Shards Resharder::compare(const Given& given) const {
   return shards;
 }
 
-Task Resharder::first_task(const Shards& shards, const CallOptions& options) const {
+Call Resharder::call_for(const Checked& shards, const CallOptions& options) const {
   Call call = ops::Arguments(*group_, Operation::kReshard, options.timeout).call;
-  call.sent = TensorList(shards->sources.tensors);
-  call.written = TensorList(shards->targets.tensors);
+  call.sent = TensorList(shards.sources.tensors);
+  call.written = TensorList(shards.targets.tensors);
   call.bytes = bytes_sent();
-  return {std::move(call), [self = shared_from_this(), shards](Wire& wire) {
-            self->see_all_ready(wire, shards->problems);
-            if (!self->on_device_) self->move_on_host(*shards, wire);
-            return Result();
-          }};
+  return call;
 }
 
-void Resharder::see_all_ready(Wire& wire, const Problems& own) const {
-  const auto [any_problem, largest_id, least_id_negated] =
-      largest_of_all<3>(wire, {own.empty() ? 0 : 1, id_, -id_});
-  const bool same_plan = largest_id == -least_id_negated;
-  if (any_problem == 0 && same_plan) return;
+std::optional<Comparison> Resharder::get_ready(Wire& wire, const Present& shards) const {
+  const std::shared_ptr<const Schedule> planned = schedule();
+  Problems own = shards.problems;
+  bool is_outdated = shards.ties != planned->ties;
+  const auto note_change = [&](const auto& change, bool is_module) {
+    if (!change) return;
+    is_outdated = true;
+    if (!is_module) own.add(change->first, change->second + "; plan again", {group_->rank});
+  };
+  if (own.empty()) {
+    note_change(first_change("source", planned->sources, shards.sources.holdings),
+                shards.sources_are_module);
+    note_change(first_change("target", planned->targets, shards.targets.holdings),
+                shards.targets_are_module);
+  }
+  const auto [any_problem, any_outdated, largest_id, least_id_negated] =
+      largest_of_all<4>(wire, {own.empty() ? 0 : 1, is_outdated ? 1 : 0, id_, -id_});
+  if (any_problem != 0 || largest_id != -least_id_negated) refuse_run(wire, own);
+  if (any_outdated != 0) plan(wire, shards);
+  if (sources_agree_) return std::nullopt;
+  return Comparison(wire, replicas_among(shards.sources.holdings, schedule()->usage));
+}
 
+void Resharder::refuse_run(Wire& wire, const Problems& own) const {
   Problems problems;
   std::map<std::int64_t, std::vector<int>> members_by_plan;
   for (int member = 0;
@@ -161,7 +199,7 @@ void Resharder::see_all_ready(Wire& wire, const Problems& own) const {
     members_by_plan[id].push_back(member++);
     problems.add(theirs);
   }
-  if (!same_plan) {
+  if (members_by_plan.size() > 1) {
     const auto fewest = std::ranges::min_element(
         members_by_plan, {}, [](const auto& entry) { return entry.second.size(); });
     problems.add("", "it runs another plan than the other members do", fewest->second);
@@ -169,17 +207,45 @@ void Resharder::see_all_ready(Wire& wire, const Problems& own) const {
   problems.raise(*group_, Operation::kReshard);
 }
 
-void Resharder::move(const Checked& shards, Buffers& buffers, const StartTransfers& start) const {
-  const StartTransfers alone = [](const std::vector<Primitive>& /*none*/) { return [] {}; };
-  move_all(routes_, rounds_, group_->rank, shards.sources, shards.targets, buffers,
-           group_->size() == 1 ? alone : start);
+void Resharder::finish(Wire& wire, const Comparison& comparison) const {
+  see_sources_agree(wire, comparison);
+  sources_agree_ = true;
 }
 
-void Resharder::move_on_host(const Checked& shards, Wire& wire) const {
-  // After a failure the backend may still write to them, so they are then not put back.
-  Buffers buffers = std::exchange(host_buffers_, {at::kCPU});
-  move(shards, buffers, wire.start_transfers);
-  host_buffers_ = std::move(buffers);
+Task Resharder::host_task(const Shards& shards, const CallOptions& options) const {
+  return {call_for(*shards, options), [self = shared_from_this(), shards](Wire& wire) {
+            if (std::optional<Comparison> comparison = self->get_ready(wire, *shards)) {
+              comparison->sum(shards->sources);
+              self->finish(wire, *comparison);
+            }
+            // After a failure the backend may still write to them, so they are then not put back.
+            Buffers buffers = std::exchange(self->host_buffers_, {at::kCPU});
+            self->move(*shards, buffers, wire.start_transfers);
+            self->host_buffers_ = std::move(buffers);
+            return Result();
+          }};
+}
+
+void Resharder::get_ready_for_device(const Present& shards, const CallOptions& options) const {
+  std::optional<Comparison> comparison;
+  group_->run({call_for(shards, options), [&](Wire& wire) {
+                 comparison = get_ready(wire, shards);
+                 return Result();
+               }});
+  if (!comparison) return;
+  // A task may run on another thread, and so would not be behind the caller's stream.
+  comparison->sum(shards.sources);
+  group_->run({ops::Arguments(*group_, Operation::kReshard, options.timeout).call, [&](Wire& wire) {
+                 finish(wire, *comparison);
+                 return Result();
+               }});
+}
+
+void Resharder::move(const Checked& shards, Buffers& buffers, const StartTransfers& start) const {
+  const StartTransfers alone = [](const std::vector<Primitive>& /*none*/) { return [] {}; };
+  const std::shared_ptr<const Schedule> planned = schedule();
+  move_all(planned->routes, planned->rounds, group_->rank, shards.sources, shards.targets, buffers,
+           group_->size() == 1 ? alone : start);
 }
 
 // Each round is a call of its own, since a call has one launch.
@@ -212,9 +278,22 @@ std::shared_ptr<Completion> Resharder::move_on_device(const Checked& shards,
   throw;
 }
 
+std::int64_t Resharder::bytes_received() const {
+  return bytes_with_others(schedule()->routes.receives);
+}
+
+std::int64_t Resharder::bytes_sent() const {
+  return bytes_with_others(schedule()->routes.sends);
+}
+
 std::int64_t Resharder::bytes_copied() const {
-  const auto own = routes_.receives.find(group_->rank);
-  return own == routes_.receives.end() ? 0 : own->second.bytes();
+  const std::shared_ptr<const Schedule> planned = schedule();
+  const auto own = planned->routes.receives.find(group_->rank);
+  return own == planned->routes.receives.end() ? 0 : own->second.bytes();
+}
+
+std::vector<std::string> Resharder::unused_sources() const {
+  return schedule()->usage.unused_sources;
 }
 
 std::int64_t Resharder::bytes_with_others(const std::map<int, Pieces>& routes) const {

@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include <c10/core/Stream.h>
 
 #include "rankmesh/comm/runtime/group_impl.h"
+#include "rankmesh/reshard/comparison.h"
 #include "rankmesh/reshard/given.h"
 #include "rankmesh/reshard/mover.h"
 #include "rankmesh/reshard/staleness.h"
@@ -14,7 +16,8 @@
 namespace rankmesh::detail::reshard {
 
 /// What stands behind a ReshardPlan. It holds no tensor: each run is given them anew, and compares
-/// them with those that it was planned for.
+/// them with those that it was planned for. If a module has changed, or which shards are tied, the
+/// members plan again within that run.
 class Resharder : public std::enable_shared_from_this<Resharder> {
  public:
   /// Plans, with the other members.
@@ -24,21 +27,41 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   [[nodiscard]] std::shared_ptr<Completion> start(const Given& given,
                                                   const CallOptions& options) const;
 
-  [[nodiscard]] std::int64_t bytes_received() const { return bytes_with_others(routes_.receives); }
-  [[nodiscard]] std::int64_t bytes_sent() const { return bytes_with_others(routes_.sends); }
+  [[nodiscard]] std::int64_t bytes_received() const;
+  [[nodiscard]] std::int64_t bytes_sent() const;
   [[nodiscard]] std::int64_t bytes_copied() const;
+  [[nodiscard]] std::vector<std::string> unused_sources() const;
 
  private:
-  using Shards = std::shared_ptr<const Checked>;
+  /// What the members have worked out for one set of shards.
+  struct Schedule {
+    std::vector<Holding> sources;
+    std::vector<Holding> targets;
+    Ties ties;
+    Routes routes;
+    Rounds rounds;
+    Usage usage;
+  };
+  /// What a run was given.
+  struct Present : Checked {
+    bool sources_are_module;
+    bool targets_are_module;
+  };
+  using Shards = std::shared_ptr<const Present>;
 
-  void plan(Wire& wire, const Checked& checked, std::int64_t buffer_bytes);
-  [[nodiscard]] Shards compare(const Given& given) const;
-  /// Sees that every member is ready. On the CPU it then moves the shards.
-  [[nodiscard]] Task first_task(const Shards& shards, const CallOptions& options) const;
-  /// Throws the same MismatchError on all, if any has a problem or runs another plan.
-  void see_all_ready(Wire& wire, const Problems& own) const;
+  void plan(Wire& wire, const Checked& checked) const;
+  [[nodiscard]] std::shared_ptr<const Schedule> schedule() const;
+  [[nodiscard]] Shards inspect(const Given& given) const;
+  [[nodiscard]] Call call_for(const Checked& shards, const CallOptions& options) const;
+  /// Throws the same MismatchError on all, if any has a problem or runs another plan. Otherwise it
+  /// plans again if need be, and starts to compare the sources unless they have been found equal.
+  [[nodiscard]] std::optional<Comparison> get_ready(Wire& wire, const Present& shards) const;
+  void refuse_run(Wire& wire, const Problems& own) const;
+  void finish(Wire& wire, const Comparison& comparison) const;
+  /// The whole of a run on the CPU.
+  [[nodiscard]] Task host_task(const Shards& shards, const CallOptions& options) const;
+  void get_ready_for_device(const Present& shards, const CallOptions& options) const;
   void move(const Checked& shards, Buffers& buffers, const StartTransfers& start) const;
-  void move_on_host(const Checked& shards, Wire& wire) const;
   /// On the current stream.
   [[nodiscard]] std::shared_ptr<Completion> move_on_device(const Checked& shards,
                                                            const CallOptions& options,
@@ -46,18 +69,21 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   [[nodiscard]] std::int64_t bytes_with_others(const std::map<int, Pieces>& routes) const;
 
   std::shared_ptr<GroupImpl> group_;
-  std::vector<Holding> sources_;
-  std::vector<Holding> targets_;
+  ReshardOptions options_;
   StalenessWatch staleness_;
-  Routes routes_;
-  // Kept, since fresh pages cost as much as the copy. Only the group's queue uses them.
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Schedule> schedule_;  // under the mutex
+
+  // Only the group's queue uses these two. The buffers are kept, since fresh pages cost as much as
+  // the copy.
   mutable Buffers host_buffers_{at::kCPU};
+  mutable bool sources_agree_ = false;
+
   std::optional<c10::Stream> stream_;  // of start(). The allocator keeps memory for each stream.
 
   // The same on every member.
   std::int64_t id_ = 0;
   bool on_device_ = false;
-  Rounds rounds_{1};
 };
 
 }  // namespace rankmesh::detail::reshard

@@ -1,8 +1,5 @@
 #include "rankmesh/reshard/staleness.h"
 
-#include <map>
-#include <set>
-
 namespace rankmesh::detail::reshard {
 namespace {
 
@@ -11,31 +8,24 @@ const c10::StorageImpl* storage_of(const at::TensorBase& tensor) {
                                                   : nullptr;
 }
 
-/// Visits each shard with whether it looks left behind, which one that was made so does too.
+/// A tensor that was made that way looks so too.
+bool looks_left_behind(const at::Tensor& tensor) {
+  const c10::StorageImpl* storage = storage_of(tensor);
+  if (storage == nullptr || tensor.numel() == 0) return false;
+  if (tensor.is_view() && storage_of(tensor._base()) != storage) return true;
+  // Python's object for a storage, once made, holds it for good.
+  const std::size_t users =
+      tensor.storage().use_count() - (storage->pyobj_slot()->load_pyobj() != nullptr ? 1 : 0);
+  // Tensors that were taken from one another share a version counter, whatever their storage.
+  return users == 1 && !tensor.unsafeGetTensorImpl()->version_counter().unique();
+}
+
+/// Visits each shard that is not a module's, with whether it looks left behind.
 void inspect(const Given& given, c10::function_ref<void(const NamedShard&, bool)> visit) {
-  std::map<const c10::StorageImpl*, std::set<const c10::TensorImpl*>> ours;
-  for (const auto* side : {&given.sources, &given.targets}) {
-    for (const NamedShard& each : *side) {
-      const at::Tensor& tensor = each.shard.tensor;
-      ours[storage_of(tensor)].insert(tensor.unsafeGetTensorImpl());
-      if (tensor.defined() && tensor.is_view())
-        ours[storage_of(tensor._base())].insert(tensor._base().unsafeGetTensorImpl());
-    }
-  }
-  const auto looks_left = [&](const NamedShard& each) {
-    const at::Tensor& tensor = each.shard.tensor;
-    const c10::StorageImpl* storage = storage_of(tensor);
-    if (storage == nullptr || tensor.numel() == 0) return false;
-    if (tensor.is_view() && storage_of(tensor._base()) != storage) return true;
-    // Python's object for a storage, once made, holds it for good.
-    const std::size_t users =
-        tensor.storage().use_count() - (storage->pyobj_slot()->load_pyobj() != nullptr ? 1 : 0);
-    if (each.is_alias) return users <= ours[storage].size();
-    // Tensors that were taken from one another share a version counter, whatever their storage.
-    return users == 1 && !tensor.unsafeGetTensorImpl()->version_counter().unique();
-  };
-  for (const auto* side : {&given.sources, &given.targets}) {
-    for (const NamedShard& each : *side) visit(each, looks_left(each));
+  for (const bool is_target : {false, true}) {
+    if (is_target ? given.targets_are_module : given.sources_are_module) continue;
+    for (const NamedShard& each : is_target ? given.targets : given.sources)
+      visit(each, looks_left_behind(each.shard.tensor));
   }
 }
 

@@ -1,4 +1,4 @@
-"""Moving weights between layouts."""
+"""Moving weights between layouts, and checking their replicas."""
 
 import sys
 from collections.abc import Iterator
@@ -10,6 +10,10 @@ from rows import Row
 
 def reshard() -> Iterator[Row]:
     program = (sys.executable, HERE / "resharding.py")
+    for size in "1.7B", "135M":
+        found = measure(*program, "replicas", size, ranks=2)
+        name = f"{size}, check_replicas, vs reading the weights once"
+        yield Row(name, found["rankmesh"], found["read"], 0.5)
     for size, half in [("1.7B", 2), ("135M", 4)]:
         found = measure(*program, "fsdp_to_tp", size, ranks=2 * half)
         for peer, label, target in [

@@ -1,5 +1,9 @@
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "rankmesh/groups/replicas.h"
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/group_binding.h"
+#include "rankmesh/python/native/instances.h"
 #include "rankmesh/python/native/pending.h"
 #include "rankmesh/reshard/resharder.h"
 
@@ -9,23 +13,45 @@ namespace {
 using detail::reshard::Given;
 using detail::reshard::Resharder;
 
-// As ShardReader gives them: for the sources, and then for the targets.
-using PythonShard = std::tuple<std::string, at::Tensor, Shape, Shape, bool, bool>;
-using PythonSide = std::pair<std::vector<PythonShard>, decltype(Given::unusable)>;
+// As WeightReader gives them: for the sources, and then for the targets.
+using PythonShard = std::tuple<std::string, at::Tensor, Shape, Shape, bool>;
+using PythonSide = std::tuple<std::vector<PythonShard>, decltype(Given::unusable), bool>;
 using PythonGiven = std::array<PythonSide, 2>;
 
 Given given_of(PythonGiven& sides) {
   Given given;
   const auto take = [&](PythonSide& side, std::vector<detail::reshard::NamedShard>& shards) {
-    for (auto& [name, tensor, shape, offset, padded, is_alias] : side.first) {
-      shards.push_back(
-          {std::move(name), {tensor, std::move(shape), std::move(offset), padded}, is_alias});
-    }
-    std::ranges::move(side.second, std::back_inserter(given.unusable));
+    auto& [read, unusable, is_module] = side;
+    for (auto& [name, tensor, shape, offset, padded] : read)
+      shards.push_back({std::move(name), {tensor, std::move(shape), std::move(offset), padded}});
+    std::ranges::move(unusable, std::back_inserter(given.unusable));
+    return is_module;
   };
-  take(sides[0], given.sources);
-  take(sides[1], given.targets);
+  given.sources_are_module = take(sides[0], given.sources);
+  given.targets_are_module = take(sides[1], given.targets);
   return given;
+}
+
+using PythonReplicaKey = std::tuple<std::string, bool, std::vector<std::string>>;
+
+void check_python_replicas(const ProcessGroupCollection& pgs, PythonSide shards,
+                           std::vector<PythonReplicaKey> given_keys, CallTimeout timeout) {
+  PythonGiven sides = {std::move(shards), {}};
+  std::vector<detail::ReplicaKey> keys;
+  for (auto& [key, by_stage, by_axes] : given_keys)
+    keys.push_back({std::move(key), by_stage, std::move(by_axes)});
+  blocking(pgs.world().cpu(),
+           [&] { detail::check_replicas(pgs, given_of(sides), keys, {timeout.duration}); });
+}
+
+/// Nothing for a tensor whose values are in no storage of its own, or for what is no tensor.
+std::optional<std::uintptr_t> storage_number(py::handle value) {
+  if (!THPVariable_Check(value.ptr())) return std::nullopt;
+  const at::Tensor& tensor = THPVariable_Unpack(value.ptr());
+  if (!tensor.has_storage() || tensor.key_set().has(c10::DispatchKey::Python))
+    return std::nullopt;
+  return reinterpret_cast<std::uintptr_t>(
+      tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
 }
 
 struct BoundResharder {
@@ -39,9 +65,9 @@ void bind_reshard(py::module_& module) {
   using Plan = const BoundResharder&;
   py::class_<BoundResharder>(module, "Resharder")
       .def(py::init([](const BoundGroup& bound, PythonGiven given, std::int64_t buffer_bytes,
-                       CallTimeout timeout) {
+                       bool strict, CallTimeout timeout) {
         return blocking(bound.group, [&] {
-          const ReshardOptions options{buffer_bytes, timeout.duration};
+          const ReshardOptions options{buffer_bytes, timeout.duration, strict};
           return BoundResharder{bound.group, std::make_shared<Resharder>(bound.group.impl(),
                                                                          given_of(given), options)};
         });
@@ -58,9 +84,13 @@ void bind_reshard(py::module_& module) {
                    return Pending<void>(self.resharder->start(given_of(given), {timeout.duration}));
                  }));
            })
+      .def("unused_sources", [](Plan self) { return self.resharder->unused_sources(); })
       .def("bytes_received", [](Plan self) { return self.resharder->bytes_received(); })
       .def("bytes_sent", [](Plan self) { return self.resharder->bytes_sent(); })
       .def("bytes_copied", [](Plan self) { return self.resharder->bytes_copied(); });
+  module.def("check_replicas", check_python_replicas);
+  module.def("instances_of", instances_of);
+  module.def("storage_of", storage_number);
   module.attr("DEFAULT_BUFFER_BYTES") = ReshardOptions().buffer_bytes;
 }
 

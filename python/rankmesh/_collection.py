@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import torch
@@ -17,6 +17,7 @@ from ._group import Group, GroupStats
 from ._job import Job, is_failure
 from ._plan import Coordinates, Mesh, Plan
 from ._ranks import GlobalRank
+from ._replicas import check_replicas
 from ._to_megatron import make_megatron_collection
 from .errors import ArgumentError, Error, ExcludedError, UnsetGroupError
 
@@ -300,6 +301,22 @@ class ProcessGroupCollection(Controls):
         call it.
         """
         self._native.commit_step()
+
+    def check_replicas(
+        self,
+        model: torch.nn.Module | Sequence[torch.nn.Module] | Mapping[str, Any],
+        *,
+        timeout: Timeout | None = None,
+    ) -> None:
+        """Compares by checksum all weights that several ranks hold, and raises if any differ.
+
+        Every rank calls it or, in a job with `meshes`, every rank of one of them, on that mesh's
+        collection. `model` may also be a list of modules, or a dict as for `plan_reshard`. All
+        ranks get one MismatchError, which names each tensor that differs, the axes along which it
+        does, and the odd ranks out.
+        """
+        self._live_job()
+        check_replicas(self._native, model, timeout)
 
     def is_suspended(self) -> bool:
         """Whether calls on the GPU are refused until `resume`."""

@@ -30,12 +30,12 @@ def local_layout(spec: Any) -> LocalLayout:
 
     # For each dimension, the indices that the rank has, in the order in which it has them.
     runs = [[range(size)] for size in spec.shape]
-    for placement, count, own in zip(spec.placements, spec.mesh.shape, coordinate, strict=True):
-        if not placement.is_replicate():
-            # FSDP2 over tensor parallelism takes its share of each of the later placement's chunks.
-            outer = int(getattr(placement, "split_factor", 1))
-            chunks = [_chunk(runs[placement.dim], outer, i) for i in range(outer)]
-            runs[placement.dim] = [run for each in chunks for run in _chunk(each, count, own)]
+    for axis in _cutting_order(spec):
+        placement, count, own = spec.placements[axis], spec.mesh.shape[axis], coordinate[axis]
+        # FSDP2 over tensor parallelism takes its share of each of the later placement's chunks.
+        outer = int(getattr(placement, "split_factor", 1))
+        chunks = [_chunk(runs[placement.dim], outer, i) for i in range(outer)]
+        runs[placement.dim] = [run for each in chunks for run in _chunk(each, count, own)]
 
     shape = tuple(sum(map(len, each)) for each in runs)
     if all(len(each) == 1 for each in runs) or 0 in shape:
@@ -47,6 +47,18 @@ def local_layout(spec: Any) -> LocalLayout:
         for sides in itertools.product(*map(_with_positions, runs))
     ]
     return LocalLayout(shape, boxes)
+
+
+def _cutting_order(spec: Any) -> list[int]:
+    """The dimensions of the mesh that cut the tensor, in the order in which they do."""
+    orders = [list(entry.mesh_dims) for entry in spec.shard_order or ()]
+    if all(order == sorted(order) for order in orders):
+        return [axis for axis, each in enumerate(spec.placements) if not each.is_replicate()]
+    if any(hasattr(placement, "split_factor") for placement in spec.placements):
+        raise ValueError(
+            "the DTensor has both a strided placement and a shard order; redistribute it first"
+        )
+    return [axis for order in orders for axis in order]
 
 
 def _with_positions(runs: Sequence[range]) -> list[tuple[range, int]]:

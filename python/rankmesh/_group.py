@@ -17,8 +17,8 @@ from ._job import Job
 from ._native import Pending
 from ._ranks import GlobalRank
 from ._reshard import ReshardPlan
-from ._shards import Shards
 from ._transfer import Transfer
+from ._weights import Weights
 from .errors import ArgumentError
 
 T = TypeVar("T")
@@ -323,20 +323,22 @@ class Group(Controls):
 
     def plan_reshard(
         self,
-        sources: Shards,
-        targets: Shards,
+        sources: Weights,
+        targets: Weights,
         *,
+        strict: bool = False,
         buffer_bytes: int = _native.DEFAULT_BUFFER_BYTES,
         timeout: Timeout | None = None,
     ) -> ReshardPlan:
         """Plans how to fill every member's targets from the members' sources of the same names.
 
-        Each is a dict, perhaps empty, or a function that gives one, such as `model.state_dict`. A
-        value is a whole tensor, a Shard, a DTensor, a Megatron ShardedTensor, or a list of these.
-        Its buffers take `buffer_bytes` at most. Every member calls it, and whatever is wrong with
-        any member's tensors is the same MismatchError on all.
+        Each is a module, which is followed as it changes, a list of modules, a dict, perhaps empty,
+        or a function that gives a dict. A dict's value is a whole tensor, a Shard, a DTensor, a
+        Megatron ShardedTensor, or a list of these. With `strict`, a source that no target names is
+        an error. The plan's buffers take `buffer_bytes` at most. Every member calls it, and
+        whatever is wrong with any member's tensors is the same MismatchError on all.
         """
-        return ReshardPlan(self._native, sources, targets, buffer_bytes, timeout)
+        return ReshardPlan(self._native, sources, targets, buffer_bytes, strict, timeout)
 
     def all_gather_object(self, value: T, *, timeout: Timeout | None = None) -> list[T]:
         """Every member's object. Like all object collectives it unpickles, so trust the peers."""

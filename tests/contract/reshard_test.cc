@@ -149,8 +149,9 @@ TEST(Reshard, OneMembersMistakeIsTheSameErrorOnAllAndNothingIsWritten) {
       EXPECT_THAT(group.all_gather_object(message), testing::Each(message));
       EXPECT_TRUE(same(target, at::zeros({4})));
     };
+    const at::Tensor values = values_of(0, {4}).to(group.device());
     const auto plan_with = [&](const Shard& lasts) {
-      return group.plan_reshard({{"w", Shard(mine(group, {3}), {4}, {0})}, {"v", mine(group, {4})}},
+      return group.plan_reshard({{"w", Shard(values.slice(0, 0, 3), {4}, {0})}, {"v", values}},
                                 is_last ? Shards{{"w", lasts}} : Shards{{"v", target}});
     };
     refused([&] { plan_with(target); }, "needs [3:4] of [4]");
@@ -164,7 +165,44 @@ TEST(Reshard, OneMembersMistakeIsTheSameErrorOnAllAndNothingIsWritten) {
     refused([&] { plan.run_async().wait(); }, "plan again");
     resized.set_(at::zeros({3}, group.device()));
     plan.run();
-    EXPECT_TRUE(is_last ? same(resized, mine(group, {3})) : same(target, mine(group, {4})));
+    EXPECT_TRUE(is_last ? same(resized, values.slice(0, 0, 3)) : same(target, values));
+  });
+}
+
+TEST(Reshard, SourcesThatShouldBeEqualAreComparedBeforeAnythingIsWritten) {
+  for_each_group([](const Group& group, std::mt19937&) {
+    const at::Tensor values = values_of(0, {300, 70});
+    const at::Tensor other = values.to(group.device(), at::kFloat, false, /*copy=*/true);
+    if (group.next() == 0) other[299][69].add_(1);
+    const at::Tensor target = at::zeros({300, 70}, group.device());
+    // A matcher would make the call again to explain a failure, on some members only.
+    const auto refusal = [](const std::function<void()>& call) -> std::string {
+      try {
+        call();
+      } catch (const MismatchError& error) {
+        return error.what();
+      }
+      return "";
+    };
+    const ReshardPlan overlapping =
+        group.plan_reshard({{"w", values}, {"w", other}, {"x", other}}, {{"w", target}});
+    EXPECT_THAT(refusal([&] { overlapping.run(); }),
+                testing::HasSubstr("its sources overlap in [0:300, 0:70]"));
+    EXPECT_THAT(overlapping.unused_sources(), testing::ElementsAre("x"));
+
+    const Shards untied = group.next() == 0 ? Shards{{"v", values}, {"w", other}} : Shards();
+    const ReshardPlan tied = group.plan_reshard(untied, {{"v", target}, {"w", target}});
+    EXPECT_THAT(refusal([&] { tied.run_async().wait(); }),
+                testing::HasSubstr("is tied to the target"));
+    const auto plan_strictly = [&] {
+      std::ignore = group.plan_reshard(untied, {{"v", target}}, {.strict = true});
+    };
+    EXPECT_THAT(refusal(plan_strictly), testing::HasSubstr("the plan is strict"));
+    EXPECT_TRUE(same(target, at::zeros({300, 70})));
+
+    other.copy_(values);
+    overlapping.run();
+    EXPECT_TRUE(same(target, values));
   });
 }
 

@@ -90,6 +90,88 @@ def test_tensors_that_are_offloaded_are_followed_but_not_the_other_way():
     on_mesh(2, body)
 
 
+def test_sources_that_differ_are_refused_whether_on_the_device_or_the_host():
+    def body(pgs):
+        source = torch.arange(N * 70.0, device=("cuda", "cpu")[pgs.rank()])
+        target = full(0, N * 70)
+        move = pgs.world.plan_reshard({"w": source}, {"w": target})
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda.current_stream().wait_stream(torch.cuda.default_stream())
+            source[5] += 1 - pgs.rank()
+            with pytest.raises(rankmesh.MismatchError, match="differ there"):
+                move.run_async()
+            assert not target.any()
+            source[5] -= 1 - pgs.rank()
+            move.run()
+            assert torch.equal(target.cpu(), source.cpu())
+
+    on_mesh(2, body)
+
+
+def test_a_module_is_followed_to_another_dtype_on_the_device():
+    def body(pgs):
+        model = nn.Linear(5, 7, bias=False).cuda()
+        move = pgs.world.plan_reshard(*((model, {}), ({}, model))[pgs.rank()])
+        for step, dtype in enumerate([torch.float32, torch.bfloat16, torch.float64], 1):
+            nn.init.constant_(model.to(dtype).weight, step * (1 - pgs.rank()))
+            move.run_async().wait()
+            assert model.weight.float().unique().tolist() == [step]
+
+    on_mesh(2, body)
+
+
+def weights_and_their_bytes(device):
+    """Of several dtypes and strides, small and large, and the memory of each."""
+    weights, memories = {}, {}
+    random = torch.Generator().manual_seed(0)
+    for dtype in torch.uint8, torch.bfloat16, torch.float32, torch.complex128:
+        for rows in 3, 701:
+            for form, view in {
+                "contiguous": lambda x: x,
+                "transposed": lambda x: x.T,
+                "unaligned": lambda x: x.view(-1)[1:],
+            }.items():
+                name = f"{dtype} {rows} {form}"
+                memory = torch.randint(256, (rows, 99 * dtype.itemsize), generator=random)
+                memories[name] = memory.to(torch.uint8).to(device)
+                weights[name] = view(memories[name].view(dtype))
+    return weights, memories
+
+
+@pytest.mark.parametrize("second_device", ["cuda", "cpu"])
+def test_check_replicas_sees_one_bit_in_each_tensor(second_device):
+    def body(pgs):
+        weights, memories = weights_and_their_bytes(("cuda", second_device)[pgs.rank()])
+        pgs.check_replicas(weights)
+        for row, bit in (1, 0), (-1, 7):
+            for memory in memories.values() if pgs.rank() == 0 else ():
+                memory[row, -1:] ^= 1 << bit
+            with pytest.raises(rankmesh.MismatchError, match=f"of {len(weights)} tensors differ"):
+                pgs.check_replicas(weights)
+            for memory in memories.values() if pgs.rank() == 0 else ():
+                memory[row, -1:] ^= 1 << bit
+        pgs.check_replicas(weights)
+
+    on_mesh(2, body)
+
+
+def test_check_replicas_waits_for_the_device_once_and_needs_little_of_it(capfd):
+    def body(pgs):
+        weights, _ = weights_and_their_bytes("cuda")
+        weights["large"] = full(1, 4 * N, 2 * N).T
+        with cost() as used:
+            pgs.check_replicas(weights)
+        assert used["memory"] <= 13 << 20
+        assert used.get("launches", 0) == 0
+
+        torch.cuda.set_sync_debug_mode("warn")
+        pgs.check_replicas(weights)
+        torch.cuda.set_sync_debug_mode("default")
+
+    on_mesh(2, body)
+    assert capfd.readouterr().err.count("called a synchronizing CUDA operation") == 2
+
+
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_member_that_is_lost_among_the_rounds_is_named(fate):
     def body(pgs):
@@ -117,7 +199,7 @@ def test_an_fsdp_job_on_stock_torch_fills_a_server_that_was_launched_apart(port)
             model, place = fully_shard(model), {}
         job = "trainer" if trains else "server"
         with rankmesh.join_jobs(address, ["server", "trainer"], job, **place) as both:
-            sides = (model.state_dict, {}) if trains else ({}, model.state_dict)
+            sides = (model, {}) if trains else ({}, model)
             both.world.plan_reshard(*sides).run()
         assert (torch.cuda.current_device(), dist.is_initialized()) == (device, trains)
         assert not SIMULATED or ledger()["contexts"] == 1

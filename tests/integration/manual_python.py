@@ -9,6 +9,7 @@ import socket
 import types
 
 import megatron_on_cpu  # noqa: F401
+import pytest
 import torch
 from manual import examples
 from torch.distributed.fsdp import fully_shard
@@ -95,9 +96,12 @@ def resharding_2(run):
 
 def resharding_3(run):
     with rankmesh.init() as pgs:
-        move = run(group=pgs.world, model=torch.nn.Linear(2, 2))["move"]
-        move.run()
-        assert move.bytes_received == 0
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 2).requires_grad_(False)
+        run(pgs=pgs, model=model)
+        model.bias += RANK == 3
+        with pytest.raises(rankmesh.MismatchError, match=r'"bias" along dp and tp: .* rank 3'):
+            run(pgs=pgs, model=model)
 
 
 def resharding_4(run):
@@ -117,7 +121,7 @@ def resharding_4(run):
     jobs = ["trainer", "server"]
     with rankmesh.join_jobs(address, jobs, "server", rank=0, size=1, device="cpu") as both:
         both.world.serve("update_weights", lambda: None)
-        both.world.plan_reshard({}, model.state_dict).run()
+        both.world.plan_reshard({}, model).run()
     assert model.weight.unique().item() == 7
 
 

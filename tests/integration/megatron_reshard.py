@@ -54,8 +54,8 @@ with (
 ):
     parallel_state._set_global_memory_buffer()
     trainer, server, loaded = Model(training), Model(serving), Model(serving)
-    there = training.world.plan_reshard(trainer.shards(), server.shards())
-    back = training.world.plan_reshard(server.shards, trainer.shards)
+    there = training.world.plan_reshard(trainer.module, server.module, strict=True)
+    back = training.world.plan_reshard(server.shards, trainer.shards())
 
     torch.manual_seed(training.rank())
     trainer.scramble()

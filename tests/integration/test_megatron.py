@@ -90,5 +90,13 @@ def test_gpt_is_resharded_there_and_back_bit_for_bit(with_megatron, spec, tmp_pa
 
 
 @pytest.mark.lengthy
+@pytest.mark.parametrize("mesh", ["{tp: 2, pp: 2}", "{tp: 2, ep: 2, etp: 1}"])
+def test_a_flipped_bit_is_found_in_each_replicated_weight_of_gpt(with_megatron, spec, mesh):
+    path = spec(f"{{world_size: 4, mesh: {mesh}, runtime: {{device: cpu}}}}")
+    output = with_megatron("rankmesh", "run", path, "--", sys.executable, "megatron_replicas.py")
+    assert output.count("] done\n") == 4
+
+
+@pytest.mark.lengthy
 def test_our_groups_are_megatrons(with_megatron):
     assert "compared 150" in with_megatron(sys.executable, "megatron_groups.py")

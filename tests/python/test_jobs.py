@@ -22,6 +22,8 @@ JOBS = Path(__file__).with_name("jobs")
         (8, "derived_meshes.py"),
         (8, "packed.py"),
         (4, "reshard_dtensors.py"),
+        (2, "reshard_matrix.py"),
+        (4, "check_replicas.py"),
         (2, "futures.py"),
         (2, "foreign_backend.py"),
         (2, "interrupted.py"),

@@ -1,5 +1,7 @@
 """What Python adds to resharding, and what is refused. tests/contract has the moves themselves."""
 
+import gc
+
 import pytest
 import torch
 from torch import nn
@@ -104,6 +106,11 @@ def freed():
     return tensor
 
 
+class Packed(nn.Module):
+    def _save_to_state_dict(self, destination, prefix, keep_vars):
+        destination[prefix + "weight"] = WHOLE.clone()
+
+
 MISTAKES = [
     (
         lambda rank: ({"w": rows(rank, rank + 1)}, {"w": rows(0, 4)} if rank else {}),
@@ -131,7 +138,13 @@ MISTAKES = [
     (lambda _: ({"w": WHOLE.to_sparse()}, {}), "sparse"),
     (lambda rank: ({"w": WHOLE.tolist() if rank == 2 else WHOLE}, {}), "2): the source is a float"),
     (lambda _: ({7: WHOLE}, {}), "a name must be a str"),
-    (lambda _: (nn.Linear(1, 1), {}), "the sources are a Linear, not a dict; give its state_dict"),
+    (lambda _: ([WHOLE], {}), "the sources are a list, not a module or a dict"),
+    (lambda _: ({}, {}), "the plan would move nothing"),
+    (lambda _: (nn.Linear(1, 1), {}), "the plan would move nothing"),
+    (lambda _: ({"w": WHOLE}, {"w": rows(0, 0)}), "the plan would move nothing"),
+    (lambda _: ({}, nn.LazyLinear(1)), "has no values before the first forward"),
+    (lambda _: (nn.Linear(4, 6), Packed()), "is a copy of the module's weight"),
+    (lambda _: (nn.Linear(4, 6), Packed().state_dict), "is a copy of the module's weight"),
     (lambda _: ({"w": Shard(WHOLE, (6.0, 4), (0, 0))}, {}), "whole numbers"),
     (lambda _: ({"w": Shard(WHOLE, (1 << 70, 4), (0, 0))}, {}), "past 2^63"),
     (lambda _: ({"w": Shard(WHOLE, (1 << 62, 4), (0, 0))}, {}), "more than 2^56 elements"),
@@ -156,66 +169,169 @@ def test_too_small_a_buffer_is_refused():
 
 def test_members_that_run_different_plans_are_told():
     def body(group):
-        plans = [group.plan_reshard({"w": WHOLE}, {}) for _ in range(2)]
+        plans = [group.plan_reshard({"w": WHOLE}, {"w": rows(0, 6)}) for _ in range(2)]
         plans[group.rank() == 1].run()
 
     assert "on rank 1 (dp 1): it runs another plan" in refusal(3, body)
 
 
-def new_data(model):
-    model.weight.data = model.weight.data.clone()
+def test_unused_sources_are_listed_for_all_and_refused_if_any_member_is_strict():
+    def plan(group, strict):
+        sources = [{"w": WHOLE, "b": WHOLE}, {"a": WHOLE, "v": WHOLE}][group.rank()]
+        return group.plan_reshard(sources, {"wv"[group.rank()]: rows(0, 6)}, strict=strict)
+
+    assert on(2, lambda group: plan(group, False).unused_sources) == [["a", "b"]] * 2
+    message = refusal(2, lambda group: plan(group, group.rank() == 1))
+    assert '"a": no member has a target of that name' in message
+    assert '"b": no member has a target of that name' in message
 
 
-def new_parameter(model):
-    model.weight = nn.Parameter(model.weight.detach().clone())
+def test_sources_are_compared_where_they_overlap_until_a_run_has_found_them_equal():
+    def body(group):
+        source = rows(*[(0, 4), (2, 6), (3, 4)][group.rank()])
+        target = torch.zeros(6, 4)
+        sources = {"w": source, "unused": torch.tensor(group.rank())}
+        move = group.plan_reshard(sources, {"w": target})
+        source.tensor[0, 1] += group.rank() == 2
+        for run in move.run, lambda: move.run_async().wait():
+            with pytest.raises(rankmesh.MismatchError) as caught:
+                run()
+        assert not target.any()
+        source.tensor[0, 1] -= group.rank() == 2
+        move.run()
+        assert torch.equal(target, WHOLE)
+        return str(caught.value)
+
+    [message] = set(on(3, body))
+    assert "overlap in [3:4, 0:4] and differ there: it is unlike the others on rank 2" in message
 
 
-def there_and_back(model):
-    model.double().float()
+def test_one_members_own_sources_are_compared_too():
+    sources = {"w": [WHOLE, Shard(-WHOLE[5:], (6, 4), (5, 0))]}
+    message = refusal(1, lambda group: group.plan_reshard(sources, {"w": rows(0, 6)}).run())
+    assert "overlap in [5:6, 0:4]" in message
 
 
-WAYS_TO_GIVE = {
-    "parameters": lambda model: dict(model.named_parameters()),
-    "function": lambda model: model.state_dict,
-    "state_dict": lambda model: model.state_dict(),
-    "detached": lambda model: {"weight": model.weight.detach()},
-    "view": lambda model: {"weight": Shard(model.weight[:], (6, 4), (0, 0))},
-}
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_tied_target_needs_equal_sources_however_they_are_cut(dtype):
+    def body(group, wrong_row):
+        columns = WHOLE.to(dtype).chunk(2, 1)[group.rank()].clone()
+        columns[wrong_row] += 1
+        sources = {
+            "in": rows(3 * group.rank(), 3 * group.rank() + 3),
+            "out": Shard(columns, (6, 4), (0, 2 * group.rank())),
+        }
+        tied = Shard(torch.zeros(4, 4), (6, 4), (0, 0))
+        move = group.plan_reshard(sources, {"in": tied, "out": tied}, strict=True)
+        move.run()
+        assert torch.equal(tied.tensor, WHOLE[:4])
+        return move.bytes_received + move.bytes_copied
+
+    assert on(2, lambda group: body(group, 5)) == [16 * dtype.itemsize] * 2
+    message = refusal(2, lambda group: body(group, 3))
+    assert '"in": the target is tied to the target "out", but their sources differ' in message
 
 
-@pytest.mark.parametrize("changed_side", [0, 1])
-@pytest.mark.parametrize(
-    ("way", "change", "followed"),
-    [
-        *(
-            (way, change, way in ("parameters", "function"))
-            for way in WAYS_TO_GIVE
-            for change in (new_data, there_and_back)
-        ),
-        ("function", new_parameter, True),
-        ("state_dict", new_parameter, False),
-    ],
-)
-def test_other_storage_is_followed_or_refused(way, change, followed, changed_side):
+def test_a_tied_target_is_filled_under_the_one_name_that_has_a_source():
+    def body(group):
+        tied = torch.zeros(6, 4)
+        group.plan_reshard({"b": WHOLE}, dict.fromkeys("abc", tied)).run()
+        return torch.equal(tied, WHOLE)
+
+    assert on(2, body) == [True, True]
+
+
+def test_a_module_that_is_untied_or_tied_after_planning_is_followed_or_refused():
+    def body(group):
+        model = nn.Sequential(nn.Linear(4, 6, bias=False), nn.Linear(4, 6, bias=False))
+        model[1].weight = model[0].weight
+        sources = {"0.weight": WHOLE, "1.weight": WHOLE.clone()}
+        move = group.plan_reshard(*((sources, {}), ({}, model))[group.rank()])
+        move.run()
+        model[1].weight = nn.Parameter(torch.zeros(6, 4))
+        sources["1.weight"].neg_()
+        move.run_async().wait()
+        assert group.rank() == 0 or torch.equal(model[0].weight, -model[1].weight)
+        assert group.rank() == 0 or torch.equal(model[0].weight, WHOLE)
+        model[1].weight = model[0].weight
+        move.run()
+
+    assert "the target is tied" in refusal(2, body)
+
+
+def test_sources_that_are_untied_after_the_first_run_are_compared_again():
+    def body(group):
+        sources, tied = dict.fromkeys("ab", WHOLE), torch.zeros(6, 4)
+        move = group.plan_reshard(sources, dict.fromkeys("ab", tied))
+        move.run()
+        sources["a"] = -WHOLE
+        move.run()
+
+    assert "the target is tied" in refusal(1, body)
+
+
+def test_a_module_moves_its_persistent_buffers_and_no_extra_state():
+    class Model(nn.BatchNorm1d):
+        def get_extra_state(self):
+            return {"version": 1}
+
+    def body(group):
+        model = Model(2)
+        model.register_buffer("cache", torch.tensor(group.rank()), persistent=False)
+        model.running_mean += group.rank()
+        group.plan_reshard(*(({}, [model]), (model, {}))[group.rank()], strict=True).run()
+        return model.running_mean.tolist(), model.cache.item()
+
+    assert on(2, body) == [([1, 1], 0), ([1, 1], 1)]
+
+
+def test_a_model_under_autocast_does_not_keep_its_casts_of_the_old_weights():
     def body(group):
         model = nn.Linear(4, 6, bias=False)
-        model.weight.untyped_storage()
-        given = WAYS_TO_GIVE[way](model)
-        move = group.plan_reshard(*(({}, given) if group.rank() else (given, {})))
-        move.run()
-        if group.rank() == changed_side:
-            change(model)
-        if group.rank() == 0:
-            model.weight.data.copy_(WHOLE)
-        move.run()
-        return torch.equal(model.weight, WHOLE)
+        move = group.plan_reshard({"weight": WHOLE}, model)
+        with torch.autocast("cpu"):
+            model(torch.eye(4))
+            move.run()
+            return model(torch.eye(4)).T.tolist()
 
-    if followed:
-        assert on(2, body) == [True, True]
-    else:
-        assert f'"weight" on rank {changed_side} (dp {changed_side}): it was taken' in refusal(
-            2, body
-        )
+    assert on(1, body) == [WHOLE.tolist()]
+
+
+def test_a_dicts_module_is_found_after_gc_freeze():
+    def body(group):
+        model = nn.Linear(4, 6, bias=False)
+        gc.freeze()
+        try:
+            move = group.plan_reshard({"weight": WHOLE}, dict(model.named_parameters()))
+        finally:
+            gc.unfreeze()
+        model.weight = nn.Parameter(torch.zeros(6, 4))
+        move.run()
+
+    assert 'it was taken from a module whose "weight" has since been replaced' in refusal(1, body)
+
+
+def test_a_parameter_that_leaves_a_shared_storage_is_followed_in_a_dict():
+    def body(group):
+        model = nn.ParameterList(torch.zeros(2, 6, 4))
+        move = group.plan_reshard({"0": WHOLE, "1": -WHOLE}, dict(model.named_parameters()))
+        model[0].data = torch.zeros(6, 4)
+        move.run()
+        return torch.equal(torch.stack(list(model)), torch.stack([WHOLE, -WHOLE]))
+
+    assert on(1, body) == [True]
+
+
+@pytest.mark.parametrize("take", [torch.detach, lambda tensor: tensor[:]])
+def test_what_was_taken_from_a_tensor_that_has_moved_is_refused(take):
+    def body(group):
+        tensor = torch.zeros(6, 4)
+        move = group.plan_reshard({"w": WHOLE}, {"w": take(tensor)})
+        move.run()
+        tensor.data = tensor.data.clone()
+        move.run()
+
+    assert "it was taken from a tensor that has been given other storage" in refusal(1, body)
 
 
 def test_views_that_come_and_go_are_no_change_and_the_dict_is_read_anew():
@@ -238,7 +354,7 @@ def test_views_that_come_and_go_are_no_change_and_the_dict_is_read_anew():
 def test_the_nan_check_covers_the_sources():
     def body(group):
         group.set_checks(nan=True)
-        move = group.plan_reshard({"w": torch.tensor(torch.nan)}, {})
+        move = group.plan_reshard({"w": torch.tensor(torch.nan)}, {"w": torch.tensor(0.0)})
         with pytest.raises(rankmesh.NanError):
             move.run()
 

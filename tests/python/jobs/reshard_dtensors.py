@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry, TensorMeta
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import rankmesh
@@ -22,7 +23,7 @@ def memory_stays_under_the_cap(pgs):
     shape, rank = (8192, 8192), pgs.rank()
     source = torch.full((8192, 2048), float(rank))
     target = torch.ones(8192, 2048, dtype=torch.half).T
-    pgs.world.plan_reshard({"w": source[:9]}, {"w": target[:, :9].T}).run()
+    pgs.world.plan_reshard({"w": source[:9]} if rank == 0 else {}, {"w": target[:, :9].T}).run()
     before = peak_mib()
     pgs.world.plan_reshard(
         {"w": rankmesh.Shard(source, shape, (0, 2048 * rank))},
@@ -44,6 +45,21 @@ def every_placement_becomes_every_other(pgs, mesh):
     pgs.world.plan_reshard(sources, targets).run()
     for name, whole in wholes.items():
         assert torch.equal(targets[name].full_tensor(), whole), name
+
+
+def a_shard_order_is_followed(pgs, mesh):
+    dp, tp = mesh.get_coordinate()
+    for length in (8, 7):
+        whole = torch.arange(float(length))
+        meta = TensorMeta(whole.shape, whole.stride(), whole.dtype)
+        order = (ShardOrderEntry(tensor_dim=0, mesh_dims=(1, 0)),)
+        spec = DTensorSpec(mesh, (Shard(0), Shard(0)), meta, shard_order=order)
+        own = whole.chunk(2)[tp].chunk(2)[dp]
+        source, target = (DTensor(x, spec, requires_grad=False) for x in (own, own * 0))
+        moved = torch.zeros(length)
+        pgs.world.plan_reshard({"a": source, "b": whole}, {"a": moved, "b": target}).run()
+        assert torch.equal(moved, whole)
+        assert torch.equal(target.to_local(), own)
 
 
 def fsdp_over_tensor_parallelism_is_followed_through_offloading(pgs, mesh):
@@ -82,6 +98,7 @@ with rankmesh.init() as pgs:
     memory_stays_under_the_cap(pgs)
     mesh = pgs.device_mesh("dp", "tp")
     every_placement_becomes_every_other(pgs, mesh)
+    a_shard_order_is_followed(pgs, mesh)
     fsdp_over_tensor_parallelism_is_followed_through_offloading(pgs, mesh)
     what_holds_no_values_is_refused(pgs, mesh)
 print("done")

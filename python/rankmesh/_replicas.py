@@ -1,0 +1,104 @@
+"""What `check_replicas` compares with what."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn import Module
+
+from . import _native
+from ._controls import Timeout
+from ._gathered_weights import drop_gathered_copies, refuse_unfinished_gathers
+from ._modules import (
+    Unreadable,
+    as_modules,
+    is_a,
+    named_modules,
+    running_statistics,
+    under_ddp,
+    weights_of,
+)
+from ._shards import ShardMaker
+from ._weights import Reading
+
+
+class _Key(NamedTuple):
+    """A shard is compared with those of the same key, on ranks that are in the same place."""
+
+    key: str
+    by_stage: bool
+    by_axes: tuple[str, ...]
+
+
+def check_replicas(
+    pgs: _native.Collection,
+    given: Module | Sequence[Module] | Mapping[str, Any],
+    timeout: Timeout | None,
+) -> None:
+    maker = ShardMaker("weight")
+    reading = Reading([], [], False)
+    keys = []
+    try:
+        for name, value, scope in _entries(given):
+            for key, *shard in maker.shards_of(name, value, reading.unusable):
+                reading.shards.append((name, *shard))  # type: ignore[arg-type]
+                keys.append(_key_of(key, value, scope))
+    except Unreadable as why:
+        reading.unusable.append(("", str(why)))
+    _native.check_replicas(pgs, reading, keys, timeout)
+
+
+def _entries(given: object) -> Iterator[tuple[str, Any, str]]:
+    """Names and values, each with a text that its replicas share."""
+    if isinstance(given, Mapping):
+        yield from ((name, value, "") for name, value in given.items() if _is_weight(name))
+        return
+    if not (roots := as_modules(given)):
+        raise Unreadable(f"it was given a {type(given).__name__}, not a module or a dict")
+    for chunk, root in enumerate(roots):
+        modules = named_modules(root)
+        plain = [module for _, module in modules]
+        drop_gathered_copies(plain)
+        refuse_unfinished_gathers(plain)
+        weights = [(name, value) for name, value, _ in weights_of(modules)]
+        left_out, scopes = running_statistics(modules), {}
+        for prefix, ddp in under_ddp(modules):
+            left_out.update(prefix + name for name in ddp.parameters_to_ignore)
+            # If nothing in the model says how it is split, only DDP's word can be relied on.
+            if not any(_describes_its_split(value) for _, value in weights):
+                scopes[prefix] = str(min(dist.get_process_group_ranks(ddp.process_group)))
+        for name, value in weights:
+            if name not in left_out:
+                within = [scope for prefix, scope in scopes.items() if name.startswith(prefix)]
+                yield name, value, f"{chunk} {within}" if chunk or within else ""
+
+
+def _is_weight(name: object) -> bool:
+    return not (isinstance(name, str) and "_extra_state" in name)
+
+
+def _describes_its_split(value: Any) -> bool:
+    return (
+        not isinstance(value, Tensor)
+        or is_a(value, "torch.distributed.tensor", "DTensor")
+        or hasattr(value, "tensor_model_parallel")
+    )
+
+
+def _key_of(key: str, value: Any, scope: str) -> _Key:
+    if not isinstance(value, Tensor):
+        # Shards and Megatron's sharded tensors say where they lie in a tensor of the whole model.
+        return _Key(f"whole model: {key}", False, ())
+    # Megatron marks its parameters with these, for its own optimizer.
+    marks = value.__dict__
+    is_expert = not marks.get("allreduce", True)
+    axes = ("ep",) if is_expert else ()
+    if marks.get("tensor_model_parallel"):
+        axes += ("etp" if is_expert else "tp",)
+    if marks.get("shared_embedding"):
+        return _Key("shared embedding", False, axes)
+    # Pipeline stages may each count their layers from 0.
+    return _Key(f"{scope}: {key}", True, axes)

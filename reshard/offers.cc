@@ -1,0 +1,53 @@
+#include "rankmesh/reshard/offers.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/control/hash.h"
+
+namespace rankmesh::detail::reshard {
+
+int home_of(std::string_view name, const GroupInfo& group) {
+  // FNV's low bits mix poorly.
+  return static_cast<int>((fnv1a(name) >> 24) % group.size());
+}
+
+Offer Offer::of(const Holding& holding) {
+  const auto& [begin, end] = holding.box;
+  return {holding.name,
+          holding.shape,
+          holding.dtype,
+          {begin.begin(), begin.end()},
+          {end.begin(), end.end()}};
+}
+
+void Offered::add(const Offer& offer, int member, int owner) {
+  members_by_type_[{offer.shape, offer.dtype}].push_back(member);
+  boxes_.push_back({box_between(offer.begin, offer.end), owner});
+}
+
+std::optional<Partition> Offered::partition(const GroupInfo& group, const std::string& name,
+                                            std::string_view role, Problems& problems) const {
+  if (members_by_type_.size() == 1) {
+    std::optional<Partition> cells = Partition::of(shape(), boxes_);
+    if (!cells) problems.add(name, too_intricate(), {});
+    return cells;
+  }
+  constexpr std::size_t kMostShown = 4;
+  std::vector<std::string> camps;
+  for (const auto& [type, members] : members_by_type_) {
+    if (camps.size() == kMostShown) break;
+    camps.push_back(describe_tensor(type.second, type.first) + " on " +
+                    describe_members(group, members));
+  }
+  problems.add(name, fmt::format("its {} disagree: it is {}", role, fmt::join(camps, ", but ")),
+               {});
+  return std::nullopt;
+}
+
+std::string too_intricate() {
+  return fmt::format("its shards cross so often that they cut it into more than {} parts",
+                     Partition::kMostEntries);
+}
+
+}  // namespace rankmesh::detail::reshard
