@@ -51,6 +51,16 @@ def fsdp_shards(modules: Iterable[Module]) -> dict[tuple[int, str], Tensor]:
     }
 
 
+def shards_by_gathered_copy(modules: Iterable[Module]) -> dict[int, Tensor]:
+    """The sharded parameters, by the ids of those that stand in for them while they are gathered."""
+    return {
+        id(parameter._unsharded_param): parameter.sharded_param
+        for group in _fsdp_groups(modules)
+        for parameter in group.fsdp_params
+        if hasattr(parameter, "_unsharded_param")
+    }
+
+
 def drop_gathered_copies(modules: Iterable[Module]) -> None:
     """Reshards FSDP2's parameters, as `state_dict` does, so the next forward gathers them anew.
 

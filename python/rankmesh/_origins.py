@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -21,7 +21,7 @@ from ._modules import children_of, named_modules, tensors_of
 
 
 def storage_of(tensor: Tensor | None) -> int | None:
-    """A number that is the same for all tensors on one storage, for as long as that exists."""
+    """The address of its storage or, for a DTensor, of its local tensor's."""
     return _native.storage_of(getattr(tensor, "_local_tensor", tensor))
 
 
@@ -66,7 +66,7 @@ class Origins:
             origin.root: known[origin.root] for each in self._origins.values() for origin in each
         }
 
-    def find_modules(self) -> Iterable[Module]:
+    def find_modules(self) -> list[Module]:
         """The modules that are now where the parameters' modules were. It precedes `replaced`."""
         self._modules = {
             (key, prefix): module

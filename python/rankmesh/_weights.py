@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
 from . import _native
-from ._gathered_weights import drop_gathered_copies, refuse_unfinished_gathers
+from ._gathered_weights import drop_gathered_copies, refuse_unfinished_gathers, shards_by_gathered_copy
 from ._modules import (
     NamedModules,
     Unreadable,
@@ -34,6 +35,15 @@ class Reading(NamedTuple):
     shards: list[NativeShard]
     unusable: list[tuple[str, str]]  # a name, which may be empty, and what is wrong
     is_module: bool
+
+
+class _Entry(NamedTuple):
+    """A dict's name and value, with the tensor of one of its shards, and that tensor's storage."""
+
+    name: str
+    value: object
+    tensor: Tensor
+    storage: int
 
 
 class WeightReader:
@@ -62,14 +72,13 @@ class WeightReader:
         reading.shards.sort(key=itemgetter(0))
         return reading
 
-    def _settle(self, modules: Iterable[Module]) -> None:
-        modules = list(modules)
+    def _settle(self, modules: list[Module]) -> None:
         drop_gathered_copies(modules)
         if not self._is_planning:
             refuse_unfinished_gathers(modules)
 
     def _read_module(self, modules: NamedModules, reading: Reading) -> None:
-        self._settle(module for _, module in modules)
+        self._settle([module for _, module in modules])
         left_out = _statistics_of_ddp_followers(modules) if self._role == "source" else set()
         own_storages = None
         for name, value, is_own in weights_of(modules):
@@ -86,39 +95,49 @@ class WeightReader:
 
     def _read_dict(self, reading: Reading) -> None:
         given: Any = self._given
-        self._settle(self._origins.find_modules())
+        modules = self._origins.find_modules()
+        self._settle(modules)
         values = given() if callable(given) else given
         if not isinstance(values, Mapping):
             raise Unreadable(
                 f"the {self._role}s are a {type(values).__name__}, not a module or a dict"
             )
+        if sharded := shards_by_gathered_copy(modules):
+            values = {name: sharded.get(id(value), value) for name, value in values.items()}
 
-        # The dict's name for each tensor, and its storage. Empty ones count too, or else FSDP's
-        # ranks could disagree on what to reshard.
-        entries: list[tuple[str, Tensor, int]] = []
+        # Empty tensors count too, or else FSDP's ranks could disagree on what to reshard.
+        entries = []
         for name, value in values.items():
             for shard in self._maker.shards_of(name, value, reading.unusable):
                 reading.shards.append(shard)
                 if (storage := _native.storage_of(shard[1])) is not None:
-                    entries.append((name, shard[1], storage))
+                    entries.append(_Entry(name, value, shard[1], storage))
 
-        def may_be_a_weight(name: str) -> bool:
-            """A function may make new tensors for every run, and the search takes milliseconds."""
-            return (
-                self._is_planning
-                or not callable(given)
-                or name in self._taken_from_modules
-                or isinstance(values[name], Parameter)
-            )
+        if any(map(self._may_be_a_new_weight, entries)):
+            self._origins.look_for({entry.storage: entry.tensor for entry in entries})
+            modules = self._origins.find_modules()
+            if shards_by_gathered_copy(modules).keys() & map(id, values.values()):
+                # Now that their modules are known, the shards can be read in their place.
+                reading.shards.clear()
+                reading.unusable.clear()
+                return self._read_dict(reading)
+            self._settle(modules)
+        self._refuse_what_is_stale(entries, reading)
 
-        if any(not self._origins.knows(at) and may_be_a_weight(name) for name, _, at in entries):
-            self._origins.look_for({storage: tensor for _, tensor, storage in entries})
-            self._settle(self._origins.find_modules())
+    def _may_be_a_new_weight(self, entry: _Entry) -> bool:
+        """The search takes milliseconds, which new tensors for every run should not cost."""
+        return not self._origins.knows(entry.storage) and (
+            self._is_planning
+            or entry.name in self._taken_from_modules
+            or isinstance(entry.value, Parameter)
+            or (not callable(self._given) and torch._C._storage_Use_Count(entry.storage) > 1)
+        )
 
+    def _refuse_what_is_stale(self, entries: list[_Entry], reading: Reading) -> None:
         # Such as `model.state_dict`, which is meant to give the model's own weights.
-        is_method = isinstance(getattr(given, "__self__", None), Module)
-        replaced = {at: self._origins.replaced(at) for at in {at for _, _, at in entries}}
-        for name, tensor, storage in entries:
+        is_method = isinstance(getattr(self._given, "__self__", None), Module)
+        replaced = {at: self._origins.replaced(at) for at in {entry.storage for entry in entries}}
+        for name, value, tensor, storage in entries:
             if (weight := replaced[storage]) is not None:
                 why = (
                     f'it was taken from a module whose "{weight}" has since been replaced, given '
@@ -127,7 +146,7 @@ class WeightReader:
                 reading.unusable.append((name, why))
             elif self._origins.has_origin(storage):
                 self._taken_from_modules.add(name)
-            elif name in self._taken_from_modules and isinstance(values[name], Parameter):
+            elif name in self._taken_from_modules and isinstance(value, Parameter):
                 why = f"it was taken from a module that no longer has it; {_GIVE_THE_MODULE}"
                 reading.unusable.append((name, why))
             elif is_method and self._role == "target" and tensor.numel() > 0:

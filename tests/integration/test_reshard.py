@@ -41,6 +41,16 @@ AutoTokenizer.from_pretrained({MODEL!r}), AutoModelForCausalLM.from_pretrained({
 
 
 @pytest.mark.lengthy
+def test_no_way_of_giving_and_then_changing_weights_goes_stale(spec):
+    """tests/python runs a quarter of this matrix."""
+    path = spec("{world_size: 2, runtime: {device: cpu}}")
+    program = HERE.parent / "python/jobs/reshard_matrix.py"
+    command = ["rankmesh", "run", path, "--", sys.executable, program]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert result.stdout.count("] done\n") == 2, result.stderr
+
+
+@pytest.mark.lengthy
 def test_ranks_may_be_ray_actors_that_come_and_go(environment, tmp_path):
     require_root()
     variables = with_addon(environment, "ray") | {

@@ -192,12 +192,12 @@ def test_sources_are_compared_where_they_overlap_until_a_run_has_found_them_equa
         target = torch.zeros(6, 4)
         sources = {"w": source, "unused": torch.tensor(group.rank())}
         move = group.plan_reshard(sources, {"w": target})
-        source.tensor[0, 1] += group.rank() == 2
+        source.tensor[0, 1] += int(group.rank() == 2)
         for run in move.run, lambda: move.run_async().wait():
             with pytest.raises(rankmesh.MismatchError) as caught:
                 run()
         assert not target.any()
-        source.tensor[0, 1] -= group.rank() == 2
+        source.tensor[0, 1] -= int(group.rank() == 2)
         move.run()
         assert torch.equal(target, WHOLE)
         return str(caught.value)
@@ -311,9 +311,22 @@ def test_a_dicts_module_is_found_after_gc_freeze():
     assert 'it was taken from a module whose "weight" has since been replaced' in refusal(1, body)
 
 
+def test_a_modules_tensor_that_is_put_into_the_dict_after_planning_is_watched():
+    def body(group):
+        model, targets = nn.Linear(4, 6, bias=False), {"weight": torch.zeros(6, 4)}
+        move = group.plan_reshard({"weight": WHOLE}, targets)
+        targets.update(model.state_dict())
+        move.run()
+        assert torch.equal(model.weight, WHOLE)
+        model.double()
+        move.run()
+
+    assert "it was taken from a module" in refusal(1, body)
+
+
 def test_a_parameter_that_leaves_a_shared_storage_is_followed_in_a_dict():
     def body(group):
-        model = nn.ParameterList(torch.zeros(2, 6, 4))
+        model = nn.ParameterList(part.data for part in torch.zeros(2, 6, 4))
         move = group.plan_reshard({"0": WHOLE, "1": -WHOLE}, dict(model.named_parameters()))
         model[0].data = torch.zeros(6, 4)
         move.run()

@@ -2,10 +2,13 @@
 
 After a run, the model must compute with the same weights as the plan's other side holds, unless the
 run was refused. A plan that was given the module must follow every change that the model survives.
+
+usage: reshard_matrix.py [WAY...]
 """
 
 import itertools
 import re
+import sys
 from collections import Counter
 
 import torch
@@ -174,21 +177,21 @@ def set_weights(model, weights):
 def outcome(kind, way, change, is_source):
     model = MODELS[kind](nn.Sequential(Layer(), Layer()), mesh)
     given = WAYS[way](model)
-    other = new_weights()
-    names = other if way == "module" else tensors(model) if "state" not in way else state(model)
-    renamed = {name: other[bare(name)] for name in names}
+    other = nn.Sequential(Layer(), Layer())
+    # A dict has its wrappers' names, so the other side then takes those too.
+    names = () if way == "module" else given() if callable(given) else given
+    renamed = other
+    if any(name not in SHAPES for name in names):
+        renamed = {name: tensors(other)[bare(name)] for name in names}
     try:
         move = world.plan_reshard(*((given, renamed) if is_source else (renamed, given)))
         move.run()
         CHANGES[change](model)
         for _ in range(2):
             weights = new_weights()
-            if is_source:
-                set_weights(model, weights)
-            for name, tensor in () if is_source else other.items():
-                tensor.copy_(weights[name])
+            set_weights(model if is_source else other, weights)
             move.run()
-            right = computes_with(model, other) and computes_with(model, weights)
+            right = computes_with(model, weights) and computes_with(other, weights)
             if not all(world.all_gather_object(right)):
                 return "stale"
     except rankmesh.MismatchError:
@@ -196,23 +199,22 @@ def outcome(kind, way, change, is_source):
     return "followed"
 
 
-def state(model):
-    return [name.replace("_checkpoint_wrapped_module.", "") for name in tensors(model)]
-
-
 torch.compiler.set_stance("force_eager")
 with rankmesh.init() as pgs:
     world, mesh = pgs.world, pgs.device_mesh("world")
-    counts = Counter()
-    for case in itertools.product(MODELS, WAYS, CHANGES, [True, False]):
+    counts, ways = Counter(), sys.argv[1:] or WAYS
+    for case in itertools.product(MODELS, ways, CHANGES, [True, False]):
         kind, way, change, _ = case
+        if (kind, change) == ("used fsdp", "other dtype"):
+            continue  # FSDP2's own forward fails after that.
         found = outcome(*case)
         counts[way, found] += 1
         assert found != "stale", case
         if way == "module" and not ("fsdp" in kind and change in BEHIND_FSDPS_BACK):
             assert found == "followed", case
-        if kind != "used fsdp" and change in ("none", "forward", "prefetch"):
+        is_gathered_alias = kind == "used fsdp" and way in ("data", "views")
+        if not is_gathered_alias and change in ("none", "forward", "prefetch"):
             assert found == "followed", case
-    for way in WAYS if pgs.rank() == 0 else ():
+    for way in ways if pgs.rank() == 0 else ():
         print(f"{way}: {counts[way, 'followed']} followed, {counts[way, 'refused']} refused")
 print("done")
