@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from torch import Tensor
@@ -52,11 +52,11 @@ def named_modules(root: Module) -> NamedModules:
 
 def _add_modules(found: NamedModules, prefix: str, module: Module, above: tuple[int, ...]) -> None:
     found.append((prefix, module))
+    above = (*above, id(module))
     for name, child in children_of(module):
         if child is not None and id(child) not in above:
             is_wrapped = name in _WRAPPED or (name == "module" and _is_wrapper(module))
-            below = prefix if is_wrapped else f"{prefix}{name}."
-            _add_modules(found, below, child, (*above, id(module)))
+            _add_modules(found, prefix if is_wrapped else f"{prefix}{name}.", child, above)
 
 
 def _is_wrapper(module: Module) -> bool:
@@ -78,10 +78,7 @@ def weights_of(modules: NamedModules) -> Iterator[tuple[str, Any, bool]]:
         if described is not None and prefix.startswith(described):
             continue
         kind = type(module)
-        if "_fsdp_wrapped_module" in module._modules:
-            raise Unreadable(
-                "FullyShardedDataParallel keeps its weights in flat buffers; use fully_shard"
-            )
+        refuse_old_fsdp(module._modules)
         if hasattr(kind, "sharded_state_dict") and not _is_wrapper(module):
             described = prefix
             yield from _other_than_extra_state(_sharded_state_dict(prefix, module).items())
@@ -94,6 +91,13 @@ def weights_of(modules: NamedModules) -> Iterator[tuple[str, Any, bool]]:
             for name, tensor in tensors_of(module):
                 if tensor is not None and name not in module._non_persistent_buffers_set:
                     yield prefix + name, tensor, True
+
+
+def refuse_old_fsdp(module_names: Container[str]) -> None:
+    if "_fsdp_wrapped_module" in module_names:
+        raise Unreadable(
+            "FullyShardedDataParallel keeps its weights in flat buffers; use fully_shard"
+        )
 
 
 def _other_than_extra_state(items: Iterable[tuple[str, Any]]) -> list[tuple[str, Any, bool]]:

@@ -8,7 +8,9 @@ from __future__ import annotations
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import starmap
+from operator import ne
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -37,63 +39,71 @@ class Origins:
     def __init__(self) -> None:
         self._roots: dict[int, Module] = {}
         self._origins: dict[int, list[_Origin]] = {}
-        self._pinned: list[StorageWeakRef] = []  # so that no other storage gets the same number
-        self._modules: dict[tuple[int, str], Module] = {}
+        self._pinned: list[StorageWeakRef] = []  # so that no other storage gets the same address
+        # From the last walk over the roots: each module's table of children, and a copy of that;
+        self._children: list[tuple[object, object]] | None = None
+        # each origin with its storage, and the table of tensors that is in its place;
+        self._tables: list[tuple[int, _Origin, Any]] = []
+        # and the modules of those that are parameters.
+        self._modules: list[Module] = []
 
-    def knows(self, storage: int) -> bool:
-        return storage in self._origins
+    def unknown(self, storages: Iterable[int | None]) -> set[int | None]:
+        return set(storages).difference(self._origins, [None])
 
-    def has_origin(self, storage: int) -> bool:
-        return bool(self._origins.get(storage))
+    def has_origin(self, storage: int | None) -> bool:
+        return bool(storage and self._origins.get(storage))
 
     def look_for(self, tensors: Mapping[int, Tensor]) -> None:
-        """By storage. What it knew of these stays as it is, and all others are forgotten."""
-        found: dict[int, list[_Origin]] = defaultdict(list)
+        """By storage. The origins that it knew of these stay, and all others are forgotten."""
+        found: dict[int | None, list[_Origin]] = defaultdict(list)
         roots = _root_modules()
         for root in roots:
             modules = named_modules(root)
             shards = fsdp_shards(module for _, module in modules)
             for prefix, module in modules:
                 for name, tensor in tensors_of(module):
-                    held = {storage_of(tensor), storage_of(shards.get((id(module), name)))}
-                    for storage in held:
-                        if storage in tensors:
-                            found[storage].append(_Origin(id(root), prefix, name))
+                    for storage in {storage_of(tensor), storage_of(shards.get((id(module), name)))}:
+                        found[storage].append(_Origin(id(root), prefix, name))
         self._origins = {each: self._origins.get(each) or found[each] for each in tensors}
         self._pinned = [StorageWeakRef(tensor.untyped_storage()) for tensor in tensors.values()]
         known = self._roots | {id(root): root for root in roots}
         self._roots = {
             origin.root: known[origin.root] for each in self._origins.values() for origin in each
         }
+        self._children = None
 
     def find_modules(self) -> list[Module]:
         """The modules that are now where the parameters' modules were. It precedes `replaced`."""
-        self._modules = {
-            (key, prefix): module
-            for key, root in self._roots.items()
-            for prefix, module in named_modules(root)
-        }
-        return [
-            module
-            for each in self._origins.values()
-            for root, prefix, name in each
-            if (module := self._modules.get((root, prefix))) is not None
-            and name in module._parameters
-        ]
+        if self._children is None or any(starmap(ne, self._children)):
+            self._walk()
+        return self._modules
 
-    def replaced(self, storage: int) -> str | None:
-        """The name of a weight that was on the storage, and is no longer."""
-        for origin in self._origins.get(storage, ()):
-            root, prefix, name = origin
-            module = self._modules.get((root, prefix))
-            present = None
-            if module is not None:
-                held: Any = module._parameters if name in module._parameters else module._buffers
-                present = storage_of(held[name]) if name in held else None
+    def replaced(self) -> dict[int | None, str]:
+        """By storage, the name of a weight that was on it and is no longer."""
+        replaced: dict[int | None, str] = {}
+        for storage, origin, table in self._tables:
+            present = storage_of(table[origin.name]) if origin.name in table else None
             # If it has left a storage that it shared, the dict may have followed it.
             if present != storage and origin not in self._origins.get(present or 0, ()):
-                return prefix + name
-        return None
+                replaced[storage] = origin.prefix + origin.name
+        return replaced
+
+    def _walk(self) -> None:
+        self._children, self._tables, self._modules = [], [], []
+        places = {}
+        for key, root in self._roots.items():
+            for prefix, module in named_modules(root):
+                places[key, prefix] = module
+                self._children.append((module._modules, dict(children_of(module))))
+        for storage, origins in self._origins.items():
+            for origin in origins:
+                table: Any = {}
+                if (holder := places.get((origin.root, origin.prefix))) is not None:
+                    table = holder._buffers
+                    if origin.name in holder._parameters:
+                        table = holder._parameters
+                        self._modules.append(holder)
+                self._tables.append((storage, origin, table))
 
 
 def _root_modules() -> list[Module]:

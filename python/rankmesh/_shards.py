@@ -8,7 +8,7 @@ from operator import index
 from typing import Any, TypeAlias
 
 from torch import Tensor
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import Parameter, is_lazy
 
 from ._dtensor_boxes import LocalLayout, local_layout
 from ._modules import is_a
@@ -31,6 +31,7 @@ class Shard:
 # A name, and a Shard's fields.
 NativeShard: TypeAlias = tuple[str, Tensor, Sequence[int], Sequence[int], bool]
 
+_PLAIN = frozenset([Tensor, Parameter])
 _MEGATRON = "megatron.core.dist_checkpointing.mapping"
 
 
@@ -45,6 +46,8 @@ class ShardMaker:
         self, name: object, value: Any, unusable: list[tuple[str, str]]
     ) -> list[NativeShard]:
         """If the value cannot be used, there are none, and the reason is added to `unusable`."""
+        if type(value) in _PLAIN and type(name) is str:  # A model has thousands of these.
+            return [_whole(name, value)]
         try:
             if not isinstance(name, str):
                 raise ValueError(f"a name must be a str, not {type(name).__name__}")
@@ -61,7 +64,7 @@ class ShardMaker:
                 raise ValueError(
                     "it is a lazy module's, and has no values before the first forward"
                 )
-            return [(name, value, value.shape, (0,) * value.dim(), False)]
+            return [_whole(name, value)]
         if isinstance(value, Shard):
             return [_checked(name, value.tensor, value.global_shape, value.offset, value.padded)]
         if isinstance(value, list | tuple):
@@ -107,6 +110,11 @@ class ShardMaker:
         raise ValueError(
             "it is an object, and only tensors move; leave it out and send it yourself"
         )
+
+
+def _whole(name: str, tensor: Tensor) -> NativeShard:
+    shape = tensor.shape
+    return name, tensor, shape, (0,) * len(shape), False
 
 
 def _checked(name: str, tensor: object, shape: Any, offset: Any, padded: object) -> NativeShard:

@@ -11,12 +11,17 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from . import _native
-from ._gathered_weights import drop_gathered_copies, refuse_unfinished_gathers, shards_by_gathered_copy
+from ._gathered_weights import (
+    drop_gathered_copies,
+    refuse_unfinished_gathers,
+    shards_by_gathered_copy,
+)
 from ._modules import (
     NamedModules,
     Unreadable,
     as_modules,
     named_modules,
+    refuse_old_fsdp,
     running_statistics,
     tensors_of,
     under_ddp,
@@ -37,15 +42,6 @@ class Reading(NamedTuple):
     is_module: bool
 
 
-class _Entry(NamedTuple):
-    """A dict's name and value, with the tensor of one of its shards, and that tensor's storage."""
-
-    name: str
-    value: object
-    tensor: Tensor
-    storage: int
-
-
 class WeightReader:
     """Reads a plan's sources or its targets, again and again."""
 
@@ -55,6 +51,8 @@ class WeightReader:
         self._maker = ShardMaker(role)
         self._origins = Origins()
         self._taken_from_modules: set[str] = set()  # names
+        # The names and storages of the last dict in which nothing was stale.
+        self._last_accepted: object = None
         self._is_planning = True
 
     def read(self) -> Reading:
@@ -102,19 +100,27 @@ class WeightReader:
             raise Unreadable(
                 f"the {self._role}s are a {type(values).__name__}, not a module or a dict"
             )
+        if self._is_planning and self._role == "target":
+            # A state dict lists the modules that it came from. The older FSDP's holds copies.
+            refuse_old_fsdp({path.rpartition(".")[2] for path in getattr(values, "_metadata", ())})
         if sharded := shards_by_gathered_copy(modules):
             values = {name: sharded.get(id(value), value) for name, value in values.items()}
 
-        # Empty tensors count too, or else FSDP's ranks could disagree on what to reshard.
-        entries = []
+        names = []  # the dict's, for each shard
         for name, value in values.items():
-            for shard in self._maker.shards_of(name, value, reading.unusable):
-                reading.shards.append(shard)
-                if (storage := _native.storage_of(shard[1])) is not None:
-                    entries.append(_Entry(name, value, shard[1], storage))
+            shards = self._maker.shards_of(name, value, reading.unusable)
+            reading.shards.extend(shards)
+            names += [name] * len(shards)
+        # Empty tensors count too, or else FSDP's ranks could disagree on what to reshard.
+        tensors = [shard[1] for shard in reading.shards]
+        storages = list(map(_native.storage_of, tensors))
 
-        if any(map(self._may_be_a_new_weight, entries)):
-            self._origins.look_for({entry.storage: entry.tensor for entry in entries})
+        unknown = self._origins.unknown(storages)
+        if unknown and any(
+            at in unknown and self._may_be_a_weight(name, values[name], at)
+            for name, at in zip(names, storages, strict=True)
+        ):
+            self._origins.look_for({at: x for at, x in zip(storages, tensors, strict=True) if at})
             modules = self._origins.find_modules()
             if shards_by_gathered_copy(modules).keys() & map(id, values.values()):
                 # Now that their modules are known, the shards can be read in their place.
@@ -122,35 +128,39 @@ class WeightReader:
                 reading.unusable.clear()
                 return self._read_dict(reading)
             self._settle(modules)
-        self._refuse_what_is_stale(entries, reading)
 
-    def _may_be_a_new_weight(self, entry: _Entry) -> bool:
+        replaced = self._origins.replaced()
+        if replaced or (names, storages) != self._last_accepted:
+            for name, tensor, at in zip(names, tensors, storages, strict=True):
+                if why := self._why_stale(name, values[name], tensor, at, replaced.get(at)):
+                    reading.unusable.append((name, why))
+            self._last_accepted = None if reading.unusable else (names, storages)
+
+    def _may_be_a_weight(self, name: str, value: object, storage: Any) -> bool:
         """The search takes milliseconds, which new tensors for every run should not cost."""
-        return not self._origins.knows(entry.storage) and (
+        return (
             self._is_planning
-            or entry.name in self._taken_from_modules
-            or isinstance(entry.value, Parameter)
-            or (not callable(self._given) and torch._C._storage_Use_Count(entry.storage) > 1)
+            or name in self._taken_from_modules
+            or isinstance(value, Parameter)
+            or (not callable(self._given) and torch._C._storage_Use_Count(storage) > 1)
         )
 
-    def _refuse_what_is_stale(self, entries: list[_Entry], reading: Reading) -> None:
+    def _why_stale(
+        self, name: str, value: object, tensor: Tensor, storage: int | None, replaced: str | None
+    ) -> str | None:
+        if replaced is not None:
+            return (
+                f'it was taken from a module whose "{replaced}" has since been replaced, given '
+                f"other storage or resharded by FSDP; {_GIVE_THE_MODULE}"
+            )
+        if self._origins.has_origin(storage):
+            self._taken_from_modules.add(name)
+            return None
+        if name in self._taken_from_modules and isinstance(value, Parameter):
+            return f"it was taken from a module that no longer has it; {_GIVE_THE_MODULE}"
         # Such as `model.state_dict`, which is meant to give the model's own weights.
         is_method = isinstance(getattr(self._given, "__self__", None), Module)
-        replaced = {at: self._origins.replaced(at) for at in {entry.storage for entry in entries}}
-        for name, value, tensor, storage in entries:
-            if (weight := replaced[storage]) is not None:
-                why = (
-                    f'it was taken from a module whose "{weight}" has since been replaced, given '
-                    f"other storage or resharded by FSDP; {_GIVE_THE_MODULE}"
-                )
-                reading.unusable.append((name, why))
-            elif self._origins.has_origin(storage):
-                self._taken_from_modules.add(name)
-            elif name in self._taken_from_modules and isinstance(value, Parameter):
-                why = f"it was taken from a module that no longer has it; {_GIVE_THE_MODULE}"
-                reading.unusable.append((name, why))
-            elif is_method and self._role == "target" and tensor.numel() > 0:
-                reading.unusable.append((name, _IS_A_COPY))
+        return _IS_A_COPY if is_method and self._role == "target" and tensor.numel() > 0 else None
 
 
 def _statistics_of_ddp_followers(modules: NamedModules) -> set[str]:

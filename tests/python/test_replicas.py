@@ -113,6 +113,19 @@ def test_megatrons_marks_tell_shards_from_replicas():
     assert expert.startswith('"expert" along dp: it is unlike the others on rank 0')
 
 
+def test_replicas_are_named_by_the_experts_axis_or_by_the_specs_own():
+    def experts(pgs):
+        return {"w": Shard(torch.tensor([pgs.rank() == 2]), (2,), (pgs.ep.rank(),))}
+
+    [line] = findings({"world_size": 6, "mesh": {"ep": 2}}, experts)
+    assert line.startswith('"w" along edp: it is unlike the others on rank 2')
+    [line] = findings(
+        {"mesh": {"axes": {"row": 2, "column": 2}}},
+        lambda pgs: {"w": torch.tensor(pgs.coordinate("column"))},
+    )
+    assert line.startswith('"w" along column:')
+
+
 def test_a_modules_buffers_are_compared_but_not_its_running_statistics():
     def model(pgs):
         module = nn.Sequential(nn.BatchNorm1d(2))

@@ -6,7 +6,7 @@ import resource
 import pytest
 import torch
 from torch import nn
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry, TensorMeta
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -82,6 +82,25 @@ def fsdp_over_tensor_parallelism_is_followed_through_offloading(pgs, mesh):
             assert torch.equal(ours, theirs.full_tensor()), (hidden, theirs.placements)
 
 
+def fsdp_is_followed_from_a_part_of_the_model_and_on_ranks_with_empty_shards(pgs):
+    model = fully_shard(nn.Sequential(nn.Linear(4, 1, bias=False)), mesh=pgs.device_mesh("world"))
+    source = torch.zeros(1, 4)
+    for given in model[0], dict(model[0].named_parameters()):
+        move = pgs.world.plan_reshard({"weight": source}, given)
+        for _ in range(2):
+            source += 1
+            move.run()
+            with torch.no_grad():
+                assert model(torch.ones(4)) == source.sum()
+
+
+def the_older_fsdp_is_refused(pgs):
+    model = FullyShardedDataParallel(nn.Linear(4, 4), device_id=torch.device("cpu"))
+    for given in model, model.state_dict(), model.state_dict:
+        with pytest.raises(rankmesh.MismatchError, match="use fully_shard"):
+            pgs.world.plan_reshard(nn.Linear(4, 4), given)
+
+
 def what_holds_no_values_is_refused(pgs, mesh):
     partial = DTensor.from_local(torch.ones(2), mesh["tp"], [Partial()])
     with pytest.raises(
@@ -100,5 +119,7 @@ with rankmesh.init() as pgs:
     every_placement_becomes_every_other(pgs, mesh)
     a_shard_order_is_followed(pgs, mesh)
     fsdp_over_tensor_parallelism_is_followed_through_offloading(pgs, mesh)
+    fsdp_is_followed_from_a_part_of_the_model_and_on_ranks_with_empty_shards(pgs)
+    the_older_fsdp_is_refused(pgs)
     what_holds_no_values_is_refused(pgs, mesh)
 print("done")
