@@ -52,7 +52,7 @@ def fsdp_shards(modules: Iterable[Module]) -> dict[tuple[int, str], Tensor]:
 
 
 def shards_by_gathered_copy(modules: Iterable[Module]) -> dict[int, Tensor]:
-    """The sharded parameters, by the ids of those that stand in for them while they are gathered."""
+    """The sharded parameters, by the ids of the gathered parameters that stand in for them."""
     return {
         id(parameter._unsharded_param): parameter.sharded_param
         for group in _fsdp_groups(modules)

@@ -83,7 +83,7 @@ def remote_calls_2(run):
 
 def resharding_1(run):
     with rankmesh.init() as pgs:
-        model = torch.nn.Linear(2, 2).requires_grad_(False)
+        model = torch.nn.Linear(2, 2, bias=False).requires_grad_(False)
         model.weight.fill_(7 if RANK < 2 else 0)
         run(pgs=pgs, model=model, trains=RANK < 2, steps=range(2))
     assert model.weight.unique().item() == 7
@@ -109,7 +109,7 @@ def resharding_4(run):
         address = pgs.world.broadcast_object(f"127.0.0.1:{probe.getsockname()[1]}", 0)
         probe.close()
         pgs.world.barrier()
-    model = torch.nn.Linear(2, 2).requires_grad_(False)
+    model = torch.nn.Linear(2, 2, bias=False).requires_grad_(False)
     model.weight.fill_(7 if RANK < 3 else 0)
     if RANK < 3:
 

@@ -42,7 +42,7 @@ AutoTokenizer.from_pretrained({MODEL!r}), AutoModelForCausalLM.from_pretrained({
 
 @pytest.mark.lengthy
 def test_no_way_of_giving_and_then_changing_weights_goes_stale(spec):
-    """tests/python runs a quarter of this matrix."""
+    """tests/python runs a sample of this matrix."""
     path = spec("{world_size: 2, runtime: {device: cpu}}")
     program = HERE.parent / "python/jobs/reshard_matrix.py"
     command = ["rankmesh", "run", path, "--", sys.executable, program]

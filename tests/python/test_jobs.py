@@ -22,7 +22,7 @@ JOBS = Path(__file__).with_name("jobs")
         (8, "derived_meshes.py"),
         (8, "packed.py"),
         (4, "reshard_dtensors.py"),
-        (2, "reshard_matrix.py module parameters"),
+        (2, "reshard_matrix.py 11"),
         (4, "check_replicas.py"),
         (2, "futures.py"),
         (2, "foreign_backend.py"),

@@ -3,7 +3,9 @@
 After a run, the model must compute with the same weights as the plan's other side holds, unless the
 run was refused. A plan that was given the module must follow every change that the model survives.
 
-usage: reshard_matrix.py [WAY...]
+usage: reshard_matrix.py [STEP]
+
+Of the cases in which no module is given, it runs every STEPth.
 """
 
 import itertools
@@ -202,9 +204,11 @@ def outcome(kind, way, change, is_source):
 torch.compiler.set_stance("force_eager")
 with rankmesh.init() as pgs:
     world, mesh = pgs.world, pgs.device_mesh("world")
-    counts, ways = Counter(), sys.argv[1:] or WAYS
-    for case in itertools.product(MODELS, ways, CHANGES, [True, False]):
+    counts, step = Counter(), int(sys.argv[1]) if sys.argv[1:] else 1
+    for number, case in enumerate(itertools.product(MODELS, WAYS, CHANGES, [True, False])):
         kind, way, change, _ = case
+        if way != "module" and number % step:
+            continue
         if (kind, change) == ("used fsdp", "other dtype"):
             continue  # FSDP2's own forward fails after that.
         found = outcome(*case)
@@ -215,6 +219,6 @@ with rankmesh.init() as pgs:
         is_gathered_alias = kind == "used fsdp" and way in ("data", "views")
         if not is_gathered_alias and change in ("none", "forward", "prefetch"):
             assert found == "followed", case
-    for way in ways if pgs.rank() == 0 else ():
+    for way in WAYS if pgs.rank() == 0 else ():
         print(f"{way}: {counts[way, 'followed']} followed, {counts[way, 'refused']} refused")
 print("done")
