@@ -9,6 +9,7 @@ import socket
 import types
 
 import megatron_on_cpu  # noqa: F401
+import pytest
 import torch
 from manual import examples
 from torch.distributed.fsdp import fully_shard
@@ -82,7 +83,7 @@ def remote_calls_2(run):
 
 def resharding_1(run):
     with rankmesh.init() as pgs:
-        model = torch.nn.Linear(2, 2).requires_grad_(False)
+        model = torch.nn.Linear(2, 2, bias=False).requires_grad_(False)
         model.weight.fill_(7 if RANK < 2 else 0)
         run(pgs=pgs, model=model, trains=RANK < 2, steps=range(2))
     assert model.weight.unique().item() == 7
@@ -95,9 +96,12 @@ def resharding_2(run):
 
 def resharding_3(run):
     with rankmesh.init() as pgs:
-        move = run(group=pgs.world, model=torch.nn.Linear(2, 2))["move"]
-        move.run()
-        assert move.bytes_received == 0
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 2).requires_grad_(False)
+        run(pgs=pgs, model=model)
+        model.bias += RANK == 3
+        with pytest.raises(rankmesh.MismatchError, match=r'"bias" along dp and tp: .* rank 3'):
+            run(pgs=pgs, model=model)
 
 
 def resharding_4(run):
@@ -105,7 +109,7 @@ def resharding_4(run):
         address = pgs.world.broadcast_object(f"127.0.0.1:{probe.getsockname()[1]}", 0)
         probe.close()
         pgs.world.barrier()
-    model = torch.nn.Linear(2, 2).requires_grad_(False)
+    model = torch.nn.Linear(2, 2, bias=False).requires_grad_(False)
     model.weight.fill_(7 if RANK < 3 else 0)
     if RANK < 3:
 
@@ -117,7 +121,7 @@ def resharding_4(run):
     jobs = ["trainer", "server"]
     with rankmesh.join_jobs(address, jobs, "server", rank=0, size=1, device="cpu") as both:
         both.world.serve("update_weights", lambda: None)
-        both.world.plan_reshard({}, model.state_dict).run()
+        both.world.plan_reshard({}, model).run()
     assert model.weight.unique().item() == 7
 
 
