@@ -2,12 +2,15 @@
 
 #include <fstream>
 #include <iostream>
+#include <set>
+#include <tuple>
 
 #include <fmt/format.h>
 
 #include "rankmesh/cli/text.h"
 #include "rankmesh/cli/trace_timeline.h"
 #include "rankmesh/comm/runtime/verdict/analysis.h"
+#include "rankmesh/topology/spec/excerpt.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -27,6 +30,9 @@ RankStatus::OpenCall as_open(int rank, const RankDump& dump, const DumpedCall& c
       .signature = call.signature,
       .awaited = true};
   if (!call.peer) {
+    // A receive from any source is not numbered with the group's collectives.
+    if (call.operation.starts_with("recv"))
+      open.stream = open.peer_stream = fmt::format("{} from any {}", call.group, call.tag);
     if (dump.groups.contains(call.group)) open.others = dump.groups.at(call.group);
     return open;
   }
@@ -42,6 +48,8 @@ RankStatus::OpenCall as_open(int rank, const RankDump& dump, const DumpedCall& c
 /// A call that failed is taken as still waiting, since that is what it was doing.
 std::string verdict_on(const Dumps& dumps, const std::optional<Plan>& plan) {
   detail::JobStatus job;
+  // The groups whose members have been looked up, by name, first member and size.
+  std::set<std::tuple<std::string, GlobalRank, int>> looked_up;
   for (const auto& [rank, dump] : dumps) {
     RankStatus& status = job.ranks[GlobalRank(rank)];
     for (const auto& [id, call] : dump.calls) {
@@ -55,8 +63,10 @@ std::string verdict_on(const Dumps& dumps, const std::optional<Plan>& plan) {
             "does not give. Name the job's spec with --spec.",
             rank, open.name);
       }
-      for (const GlobalRank other : open.others) {
-        if (!dumps.contains(other.value())) job.without_dump.insert(other);
+      if (looked_up.emplace(open.group, open.others[0], open.others.size()).second) {
+        for (const GlobalRank other : open.others) {
+          if (!dumps.contains(other.value())) job.without_dump.insert(other);
+        }
       }
       status.calls.push_back(std::move(open));
     }
@@ -92,7 +102,7 @@ void merge_traces(const std::vector<std::string>& paths, const std::optional<Pla
   }
   std::ostream& out = output ? file : std::cout;
   const bool has_times = write_timeline(dumps, plan, out);
-  if (!out.flush()) throw Error("cannot write " + output.value_or("to standard output"));
+  if (!out.flush()) throw Error("cannot write " + detail::excerpt(output.value_or("to standard output")));
   if (!has_times)
     fmt::print(stderr, "rankmesh: some dumps have no times, so those calls are drawn end to end\n");
   fmt::print(output ? stdout : stderr, "{}\n", replaced(verdict, '\x1b', "?"));

@@ -1,28 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "rankmesh/cli/trace_dump_parser.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::cli {
-
-inline constexpr std::uintmax_t kMaxDumpBytes = 64 << 20;
-
-/// An entry of a flight recorder's dump.
-struct DumpedCall {
-  std::int64_t id = 0;
-  std::string group, operation, signature, state;
-  std::int64_t sequence = 0;
-  std::optional<int> peer;
-  int tag = 0;
-  std::optional<double> duration_ms;
-  std::optional<std::int64_t> start_us, end_us;  ///< the first release's dumps have neither
-};
 
 struct RankDump {
   std::map<std::int64_t, DumpedCall> calls;  ///< by id

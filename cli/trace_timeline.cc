@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <queue>
+#include <ranges>
 #include <tuple>
 
 #include <fmt/format.h>
@@ -13,45 +15,52 @@
 namespace rankmesh::cli {
 namespace {
 
-/// A collective, as all its members name it: its group, that one's first member, and its number.
-using Meeting = std::tuple<std::string, int, std::int64_t>;
-
-/// When each of the rank's collectives ended, of those that all members leave together.
-std::map<Meeting, std::int64_t> meetings_in(const RankDump& dump) {
-  std::map<Meeting, std::int64_t> ends;
-  for (const auto& [id, call] : dump.calls) {
-    const auto known = std::ranges::find(detail::kOperationNames, call.operation);
-    const auto operation = static_cast<detail::Operation>(known - detail::kOperationNames.begin());
-    if (detail::ends_together(operation) && call.state == "completed" && call.end_us &&
-        dump.groups.contains(call.group))
-      ends[{call.group, dump.groups.at(call.group)[0].value(), call.sequence}] = *call.end_us;
-  }
-  return ends;
-}
+/// A collective that all members leave together.
+struct Meeting {
+  std::vector<int> ranks;                 ///< those whose dumps have its end
+  std::optional<std::int64_t> agreed_end;  ///< by the first of them whose clock was set
+};
 
 /// By rank: what to add to its clock. Hosts' clocks differ, so each rank is set by the collectives
-/// that it shares with those that are set already.
+/// that it shares with those that are set already, breadth first.
 std::map<int, std::int64_t> clock_offsets(const Dumps& dumps) {
-  std::map<int, std::map<Meeting, std::int64_t>> unset;
-  for (const auto& [rank, dump] : dumps) unset[rank] = meetings_in(dump);
-  std::map<int, std::int64_t> offsets;
-  std::map<Meeting, std::int64_t> agreed;
-  const auto set = [&](auto rank, std::int64_t offset) {
-    offsets[rank->first] = offset;
-    for (const auto& [meeting, end] : rank->second) agreed.try_emplace(meeting, end + offset);
-    return unset.erase(rank);
+  // All members know a collective by its group, that one's first member, and its number.
+  std::map<std::tuple<GlobalRank, std::int64_t, std::string_view>, Meeting> meetings;
+  std::map<int, std::vector<std::pair<Meeting*, std::int64_t>>> ends;
+  for (const auto& [rank, dump] : dumps) {
+    for (const auto& [id, call] : dump.calls) {
+      const auto known = std::ranges::find(detail::kOperationNames, call.operation);
+      const auto operation =
+          static_cast<detail::Operation>(known - detail::kOperationNames.begin());
+      if (!detail::ends_together(operation) || call.state != "completed" || !call.end_us ||
+          !dump.groups.contains(call.group))
+        continue;
+      Meeting& meeting = meetings[{dump.groups.at(call.group)[0], call.sequence, call.group}];
+      meeting.ranks.push_back(rank);
+      ends[rank].emplace_back(&meeting, *call.end_us);
+    }
+  }
+
+  std::map<int, std::int64_t> offsets;  // of the ranks that are set or queued
+  std::queue<int> queue;
+  const auto reach = [&](int rank) {
+    if (offsets.try_emplace(rank).second) queue.push(rank);
   };
-  while (!unset.empty()) {
-    const std::size_t before = unset.size();
-    for (auto rank = unset.begin(); rank != unset.end();) {
+  for (const int first : std::views::keys(dumps)) {
+    for (reach(first); !queue.empty(); queue.pop()) {
+      const int rank = queue.front();
       std::vector<std::int64_t> gaps;
-      for (const auto& [meeting, end] : rank->second) {
-        if (agreed.contains(meeting)) gaps.push_back(agreed[meeting] - end);
+      for (const auto& [meeting, end] : ends[rank]) {
+        if (meeting->agreed_end) gaps.push_back(*meeting->agreed_end - end);
       }
       std::ranges::sort(gaps);
-      rank = gaps.empty() ? std::next(rank) : set(rank, gaps[gaps.size() / 2]);
+      if (!gaps.empty()) offsets[rank] = gaps[gaps.size() / 2];
+      for (const auto& [meeting, end] : ends[rank]) {
+        if (meeting->agreed_end) continue;
+        meeting->agreed_end = end + offsets[rank];
+        std::ranges::for_each(meeting->ranks, reach);
+      }
     }
-    if (unset.size() == before) set(unset.begin(), 0);
   }
   return offsets;
 }
@@ -61,16 +70,17 @@ class Tracks {
  public:
   /// Its number, and whether it is new.
   std::pair<int, bool> place(const std::string& group, std::int64_t start, std::int64_t end) {
-    const auto free = std::ranges::find_if(
-        tracks_, [&](const auto& track) { return track.first == group && track.second <= start; });
-    const auto number = static_cast<int>(free - tracks_.begin());
-    const bool is_new = free == tracks_.end();
-    (is_new ? tracks_.emplace_back() : *free) = {group, end};
+    auto& tracks = by_group_[group];
+    const bool is_new = tracks.empty() || tracks.begin()->first > start;
+    const int number = is_new ? count_++ : tracks.extract(tracks.begin()).mapped();
+    tracks.emplace(end, number);
     return {number, is_new};
   }
 
  private:
-  std::vector<std::pair<std::string, std::int64_t>> tracks_;  // the group, and when it is free
+  // The numbers of each group's tracks, by the time from which they are free.
+  std::map<std::string, std::multimap<std::int64_t, int>> by_group_;
+  int count_ = 0;
 };
 
 }  // namespace

@@ -20,6 +20,35 @@ std::int64_t microseconds_of(std::chrono::system_clock::time_point time) {
   return std::chrono::duration_cast<std::chrono::microseconds>(time.time_since_epoch()).count();
 }
 
+/// Each member of a group dumps its list, so spelling it out would make a job's dumps quadratic in
+/// size. A long stretch of members that form a grid is written as one block instead.
+Json members_to_json(const Ranks& group) {
+  constexpr std::int64_t kMostSpelledOut = 64;
+  const std::vector<int> members = group.to_vector();
+  Json list = Json::array();
+  for (auto first = members.begin(); first != members.end();) {
+    std::vector<std::int64_t> shape;
+    std::vector<int> strides;
+    std::int64_t size = 1;
+    // Each new dimension repeats the block so far at a fixed stride, as often as the members do.
+    for (const std::int64_t left = members.end() - first; size < left; size *= shape.back()) {
+      const int stride = first[size] - first[0];
+      std::int64_t end = size;
+      while (end < left && first[end] - first[end - size] == stride) ++end;
+      if (end / size == 1) break;
+      shape.push_back(end / size);
+      strides.push_back(stride);
+    }
+    if (size > kMostSpelledOut) {
+      list.push_back({{"first", *first}, {"shape", shape}, {"strides", strides}});
+      first += size;
+    } else {
+      list.push_back(*first++);
+    }
+  }
+  return list;
+}
+
 }  // namespace
 
 std::string to_json(const std::vector<TraceEntry>& trace) {
@@ -42,7 +71,7 @@ std::string to_json(const std::vector<TraceEntry>& trace) {
     if (entry.tag > 0) item["tag"] = entry.tag;
     item["start_us"] = microseconds_of(entry.start);
     if (entry.end) item["end_us"] = microseconds_of(*entry.end);
-    if (!groups.contains(entry.group)) groups[entry.group] = entry.members.to_vector();
+    if (!groups.contains(entry.group)) groups[entry.group] = members_to_json(entry.members);
     entries.push_back(std::move(item));
   }
   return Json{{"version", detail::kTraceVersion},

@@ -5,6 +5,7 @@ rankmesh_library(
     name = "topology",
     srcs = glob(["**/*.cc"]),
     hdrs = glob(["**/*.h"]),
+    implementation_deps = ["@rankmesh_libraries//:json"],
     visibility = ["//visibility:public"],
     deps = [
         "@rankmesh_libraries//:fmt",

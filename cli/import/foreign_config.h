@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,21 +30,6 @@ class ForeignConfig {
     [[nodiscard]] detail::Field field(Spec& unused) const;
   };
 
-  /// A TOML or YAML file, over the files that its `defaults` names.
-  static ForeignConfig of_file(const std::filesystem::path& file);
-  /// `--name value`, `--name=value`, `--switch` and Hydra's `a.b=value`. Other words are passed
-  /// over.
-  static ForeignConfig of_flags(const std::vector<std::string>& words);
-
-  [[nodiscard]] const SourceLocation& where() const { return where_; }
-  /// Of every value and section.
-  [[nodiscard]] std::vector<std::string> paths() const;
-  /// There are several where a key is repeated.
-  [[nodiscard]] std::vector<Argument> at(const std::string& path) const;
-  /// By the section that they would fill: the Hydra configs that it names, and cannot read.
-  [[nodiscard]] const std::map<std::string, Argument>& unread() const { return unread_; }
-
- private:
   struct Leaf {
     std::string key;
     std::string file;
@@ -51,10 +37,41 @@ class ForeignConfig {
   };
   using Leaves = std::multimap<std::string, Leaf>;
 
-  static void flatten(const detail::Node& map, const std::string& section, const std::string& file,
+  /// A TOML, YAML or JSON file, over the files that it inherits from.
+  static ForeignConfig of_file(const std::filesystem::path& file);
+  /// `--name value`, `--name=value`, `-n value`, `--switch` and Hydra's `a.b=value`, over the file
+  /// that `--config` or the command names.
+  static ForeignConfig of_flags(const std::vector<std::string>& words);
+
+  [[nodiscard]] const SourceLocation& where() const { return where_; }
+  /// Every value and section, as it was written. A map in a list has its index as its key.
+  [[nodiscard]] const Leaves& leaves() const { return leaves_; }
+  /// The words that are neither flags nor their values, such as `vllm serve`, and what `-m` names.
+  [[nodiscard]] const std::vector<std::string>& command() const { return command_; }
+  /// There are several where a key is repeated.
+  [[nodiscard]] std::vector<Argument> at(const std::string& path) const;
+  [[nodiscard]] Argument argument(const std::string& path, const Leaf& leaf) const;
+  /// Whether at() has been asked for it, or a reference has led to it.
+  [[nodiscard]] bool was_read(const std::string& path) const { return read_.contains(path); }
+  /// By the section that they would fill: the presets of Primus's that were not found.
+  [[nodiscard]] const std::map<std::string, Argument>& missing_presets() const {
+    return missing_presets_;
+  }
+  /// By the section that they would fill: the Hydra configs that it names, and cannot read.
+  [[nodiscard]] const std::map<std::string, Argument>& unread() const { return unread_; }
+
+ private:
+  static void flatten(const detail::Node& node, const std::string& section, const std::string& file,
                       Leaves& leaves);
   static Leaves leaves_in(const std::filesystem::path& file);
+  /// Adds those of `inherited` that `leaves` does not replace.
+  static void inherit(Leaves& leaves, Leaves inherited);
   Leaves read(const std::filesystem::path& file, int& files_left);
+  void read_parents(const Leaf& list, Leaves& leaves, int& files_left);
+  void read_primus_presets(const std::filesystem::path& file, int& files_left);
+  void add_file(const std::filesystem::path& file);
+
+  // In references.cc.
   [[nodiscard]] std::string text_of(const detail::Node& value, const std::string& section,
                                     const Argument& asked, int& budget) const;
   [[nodiscard]] std::string look_up(const std::string& reference, const std::string& section,
@@ -62,8 +79,14 @@ class ForeignConfig {
 
   SourceLocation where_;
   Leaves leaves_;
+  std::vector<std::string> command_;
   std::map<std::string, Argument> unread_;
+  std::map<std::string, Argument> missing_presets_;
+  mutable std::set<std::string> read_;
 };
+
+/// Whether its extension is that of YAML, JSON or TOML.
+bool is_config_file(const std::filesystem::path& file);
 
 std::string path_of(const std::string& section, const std::string& key);
 /// The section of a path, and its last key.

@@ -1,118 +1,75 @@
 #include "rankmesh/cli/import/foreign_model.h"
 
 #include <algorithm>
-#include <array>
-#include <set>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
+#include "rankmesh/cli/import/layout_keys.h"
+#include "rankmesh/cli/import/model_sections.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
-namespace {
-
-/// Where Megatron, NeMo and Megatron-Bridge keep the arguments of their one model. Each may also be
-/// under MODEL_ARGS.
-constexpr std::array kOwnSections = {
-    "",     "model", "model.config", "model.optim",      "model_parallel",      "language_model",
-    "dist", "ddp",   "strategy",     "trainer.strategy", "trainer.strategy.ddp"};
-
-/// Where NeMo RL, verl and ms-swift keep the model that they train, beside others.
-constexpr std::array kTrainers = {"policy.megatron_cfg", "actor_rollout_ref.actor.megatron",
-                                  "megatron", "train"};
-/// What those have under a model's section.
-constexpr std::array kParts = {"distributed_data_parallel_config", "model_overrides",
-                               "override_ddp_config", "override_transformer_config"};
-
-std::vector<std::string> own_sections() {
-  std::vector<std::string> sections(kOwnSections.begin(), kOwnSections.end());
-  for (const std::string section : kOwnSections)
-    sections.push_back(section.empty() ? "model_args" : "model_args." + section);
-  return sections;
-}
-
-bool is_within(const std::string& path, const std::string& section) {
-  return section.empty() || path == section || path.starts_with(section + ".");
-}
-
-/// Those that have one of Megatron's sizes. The one model's are all "".
-std::set<std::string> sections_with_sizes(const ForeignConfig& config) {
-  const std::vector<std::string> own = own_sections();
-  std::set<std::string> sections;
-  for (const std::string& path : config.paths()) {
-    const auto [section, name] = split_path(path);
-    const bool is_own = std::ranges::count(own, section) > 0;
-    const bool is_known = is_own || std::ranges::count(kTrainers, section) > 0;
-    // Other engines have a context_parallel_size too.
-    if (name == "tensor_model_parallel_size" || name == "pipeline_model_parallel_size" ||
-        name == "expert_model_parallel_size" || (is_known && name == "context_parallel_size"))
-      sections.insert(is_own ? "" : section);
-  }
-  return sections;
-}
-
-std::string choose(const std::set<std::string>& sections, const std::optional<std::string>& wanted,
-                   const SourceLocation& where) {
-  std::vector<std::string> named(sections.begin(), sections.end());
-  std::erase(named, "");
-  if (!wanted) {
-    if (sections.contains("") || named.empty()) return "";
-    const auto trainer = std::ranges::find_first_of(kTrainers, named);
-    if (trainer != kTrainers.end()) return *trainer;
-    throw SpecError(where, "no section is known to be the trained model's",
-                    fmt::format("choose with --model: {}", fmt::join(named, ", ")));
-  }
-  std::string path = detail::normalize(*wanted);
-  std::vector<std::string> matches;
-  std::ranges::copy_if(named, std::back_inserter(matches),
-                       [&](const std::string& each) { return is_within(each, path); });
-  if (sections.contains(path)) return path;
-  if (matches.size() == 1) return matches[0];
-  if (const auto trainer = std::ranges::find_first_of(matches, kTrainers); trainer != matches.end())
-    return *trainer;
-  throw SpecError(
-      where, fmt::format("--model {} is not the section of one model", detail::quote(*wanted)),
-      named.empty() ? "leave it out" : detail::suggest(path, matches.empty() ? named : matches));
-}
-
-}  // namespace
 
 ForeignModel::ForeignModel(const ForeignConfig& config, const std::optional<std::string>& wanted)
-    : config_(config) {
-  std::set<std::string> sections = sections_with_sizes(config);
-  const std::string chosen = choose(sections, wanted, config.where());
-  sections_ = chosen.empty() ? own_sections() : std::vector{chosen};
-  for (const char* part : kParts) sections_.push_back(path_of(chosen, part));
-  std::ranges::copy_if(sections, std::back_inserter(others_), [&](const std::string& each) {
-    return !each.empty() && std::ranges::count(sections_, each) == 0;
-  });
-  refuse_unread();
-  if (!chosen.empty()) refuse_unused(chosen);
+    : config_(config), models_(models_in(config)) {
+  section_ = choose_model(models_, wanted, config.where());
+  sections_ = sections_of(section_, config);
+  // Sizes inside the model's section are for a part of it, such as a stage or an encoder, unless the
+  // name of their own section says otherwise.
+  const std::string extent = section_.empty() ? detail::normalize(wanted.value_or("")) : section_;
+  for (const std::string& model : models_) {
+    if (!sections_.contains(model) && (!is_within(model, extent) || has_another_role(model, section_)))
+      other_models_.insert(model);
+  }
+  for (const auto& [path, leaf] : config.leaves()) {
+    const auto [section, name] = split_path(path);
+    if (!sections_.contains(section) || !is_parallel_size(name, *leaf.value)) continue;
+    if (is_for_another_engine(name)) {
+      other_engines_.push_back(name);
+    } else {
+      sizes_.insert(name);
+    }
+  }
+  refuse_unread_configs();
+  if (!section_.empty()) refuse_unused();
+}
+
+ForeignModel ForeignModel::only_in(const std::vector<std::string>& parts) const {
+  ForeignModel model = *this;
+  if (!parts.empty()) model.sections_.clear();
+  for (const std::string& part : parts)
+    model.sections_.insert(part.empty() ? section_ : path_of(section_, part));
+  return model;
+}
+
+std::vector<std::string> ForeignModel::others() const {
+  std::vector<std::string> others(other_models_.begin(), other_models_.end());
+  if (other_models_.contains("")) others.front() = "the sizes at the top";
+  others.insert(others.end(), other_engines_.begin(), other_engines_.end());
+  return others;
 }
 
 // NeMo RL and verl keep Megatron's section beside that of another engine.
-void ForeignModel::refuse_unused(const std::string& section) const {
+void ForeignModel::refuse_unused() const {
   const auto require = [&](const std::string& path, const char* value) {
     for (const Argument& argument : config_.at(path)) {
       if (detail::normalize(argument.text) == value) continue;
       argument.refuse(fmt::format("is {}, so the sizes in {} are not used",
-                                  detail::quote(argument.text), section),
-                      "import a file that trains with Megatron");
+                                  detail::quote(argument.text), section_),
+                      "import a file that uses them, or choose another section with --model");
     }
   };
-  require(path_of(section, "enabled"), "true");
-  if (const auto [parent, name] = split_path(section); name == "megatron")
+  require(path_of(section_, "enabled"), "true");
+  if (const auto [parent, name] = split_path(section_); name == "megatron")
     require(path_of(parent, "strategy"), "megatron");
 }
 
-void ForeignModel::refuse_unread() const {
+void ForeignModel::refuse_unread_configs() const {
   for (const auto& [place, argument] : config_.unread()) {
     const auto is_filled = [&, &place = place](const std::string& each) {
       return is_within(each, place);
     };
-    if (std::ranges::any_of(sections_, is_filled) ||
-        (others_.empty() && sections_with_sizes(config_).empty())) {
+    if (std::ranges::any_of(sections_, is_filled) || models_.empty()) {
       argument.refuse(fmt::format("names the Hydra config {}, which may have sizes too",
                                   detail::quote(argument.text)),
                       "import what the program prints when it is given `--cfg job`");
@@ -120,22 +77,31 @@ void ForeignModel::refuse_unread() const {
   }
 }
 
-std::vector<std::string> ForeignModel::names() const {
-  std::vector<std::string> names;
-  for (const std::string& path : config_.paths()) {
-    const auto [section, name] = split_path(path);
-    if (std::ranges::count(sections_, section) > 0) names.push_back(name);
-  }
-  return names;
+bool ForeignModel::has_megatron_size() const {
+  return sizes_.contains("tensor_model_parallel_size") ||
+         sizes_.contains("pipeline_model_parallel_size") ||
+         sizes_.contains("expert_model_parallel_size");
+}
+
+bool ForeignModel::is_inference_engine() const {
+  const std::string name = split_path(section_).second;
+  return name == "rollout" || has_word(name, "vllm") || has_word(name, "sglang");
 }
 
 bool ForeignModel::is_of_ms_swift() const {
-  const std::vector<std::string> paths = config_.paths();
-  const auto has = [&](const char* path) { return std::ranges::binary_search(paths, path); };
-  const auto has_under = [&](const std::string& path) { return path.starts_with("model."); };
-  return has("tuner_type") || has("train_type") || has("rlhf_type") || has("mcore_model") ||
-         has("split_dataset_ratio") ||
-         (has("model") && has("dataset") && std::ranges::none_of(paths, has_under));
+  const auto& leaves = config_.leaves();
+  const auto after_model = leaves.lower_bound("model.");
+  const bool model_is_section = after_model != leaves.end() && is_within(after_model->first, "model");
+  return leaves.contains("tuner_type") || leaves.contains("train_type") ||
+         leaves.contains("rlhf_type") || leaves.contains("mcore_model") ||
+         leaves.contains("split_dataset_ratio") ||
+         (leaves.contains("model") && leaves.contains("dataset") && !model_is_section);
+}
+
+bool ForeignModel::has(const std::string& name) const {
+  return std::ranges::any_of(sections_, [&](const std::string& section) {
+    return config_.leaves().contains(path_of(section, name));
+  });
 }
 
 std::optional<ForeignModel::Argument> ForeignModel::find(const std::string& name) const {
@@ -145,7 +111,7 @@ std::optional<ForeignModel::Argument> ForeignModel::find(const std::string& name
       if (argument.key.starts_with('-') && detail::normalize(argument.text) == "false") continue;
       if (found && found->text != argument.text) {
         const SourceLocation& other = found->where;
-        argument.refuse(fmt::format("is {} here, but {} {}", detail::quote(argument.text),
+        argument.refuse(fmt::format("is given twice: it is {} here, but {} {}", detail::quote(argument.text),
                                     detail::quote(found->text),
                                     other.file == argument.where.file && other.line > 0
                                         ? fmt::format("on line {}", other.line)
@@ -178,6 +144,59 @@ std::optional<ForeignModel::Argument> ForeignModel::switched(const std::string& 
 
 detail::Field ForeignModel::field(const Argument& argument) const {
   return argument.field(unused_);
+}
+
+bool ForeignModel::is_of_another_model(std::string section) const {
+  if (sections_.contains(section)) return false;
+  if (has_another_role(section, section_)) return true;
+  for (; !sections_.contains(section); section = split_path(section).first) {
+    if (other_models_.contains(section)) return true;
+    if (section.empty() || section == section_) break;
+  }
+  return false;
+}
+
+bool ForeignModel::changes_nothing(const std::string& name, const Argument& argument) const {
+  const std::string word = detail::normalize(argument.text);
+  if (word.empty() || word == "null" || word == "none" || word == "false") return true;
+  // A part of the model may repeat a size that the importer has read, but not give another.
+  const bool is_read = std::ranges::any_of(sections_, [&](const std::string& section) {
+    return config_.was_read(path_of(section, name));
+  });
+  if (const auto own = is_read ? given(name) : std::nullopt) return own->text == argument.text;
+  if (name.find("hetero_") == 0 || name.ends_with("_per_process_mesh"))
+    return switched("enable_hetero", /*on=*/false).has_value();
+  return argument.text == "0" || (argument.text == "1" && !name.starts_with("enable_"));
+}
+
+void ForeignModel::refuse_unread_keys(
+    const std::string& known, const std::function<bool(const std::string&)>& also_bears) const {
+  for (const auto& [path, leaf] : config_.leaves()) {
+    const auto [section, name] = split_path(path);
+    const bool is_size = is_parallel_size(name, *leaf.value) || (also_bears && also_bears(name));
+    if ((!is_size && !is_layout_option(name, *leaf.value)) || config_.was_read(path) ||
+        is_for_another_engine(name) || holds_variables(section) || is_of_another_model(section))
+      continue;
+    // NeMo's launcher multiplies the sizes out under this name, and Megatron does the other.
+    if ((name == "model_parallel_size" && leaf.value->text.find("_parallel_size") != std::string::npos) ||
+        name == "transformer_pipeline_model_parallel_size")
+      continue;
+    const Argument argument = config_.argument(path, leaf);
+    if (changes_nothing(name, argument)) continue;
+    if (name.find("hetero") != std::string::npos) {
+      argument.refuse("gives the pipeline's stages sizes of their own, which no one mesh has",
+                      "write the spec by hand, with an entry of `meshes` for each set of sizes");
+    }
+    if (!is_size) {
+      argument.refuse("bears on the layout, and rankmesh cannot follow it in this place",
+                      "remove it, or write the spec by hand");
+    }
+    const bool is_model = !sections_.contains(section) && models_.contains(section);
+    argument.refuse(fmt::format("is no {} that rankmesh knows in this place", known),
+                    is_model ? "if its section is another model's, choose one with --model. If "
+                               "parts of one model differ in size, write `meshes` by hand"
+                             : "check its spelling and its place, or write the spec by hand");
+  }
 }
 
 }  // namespace rankmesh::cli

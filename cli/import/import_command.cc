@@ -7,9 +7,11 @@
 #include <fmt/ranges.h>
 #include <yaml-cpp/yaml.h>
 
+#include "rankmesh/cli/import/frameworks.h"
 #include "rankmesh/cli/import/megatron.h"
-#include "rankmesh/cli/import/torchtitan.h"
 #include "rankmesh/topology/plan.h"
+#include "rankmesh/topology/presets/preset.h"
+#include "rankmesh/topology/spec/excerpt.h"
 #include "rankmesh/topology/spec/overrides.h"
 #include "rankmesh/topology/spec/spelling.h"
 
@@ -31,18 +33,43 @@ void emit(YAML::Emitter& out, const detail::Node& node, int depth = 0) {
   out << (node.kind == Kind::kList ? YAML::EndSeq : YAML::EndMap);
 }
 
+/// The preset that `--set mesh.preset=NAME` names.
+std::optional<std::string> wanted_preset(const Overrides& overrides) {
+  detail::Node::Ptr document = std::make_shared<detail::Node>();
+  for (const std::string& assignment : overrides)
+    document = detail::with_override(document, assignment);
+  Spec unused;
+  const std::string origin = "--set";
+  const auto mesh = detail::Field(document, origin, unused).find("mesh");
+  const auto preset = mesh ? mesh->find("preset") : std::nullopt;
+  if (!preset) return std::nullopt;
+  const std::vector<std::string> names = detail::preset_names();
+  return names[preset->choice(names)];
+}
+
 }  // namespace
 
 Imported import_spec(const ForeignConfig& config, const ImportOptions& options) {
-  std::optional<ImportedLayout> titans = options.model ? std::nullopt : import_torchtitan(config);
-  auto [mesh, runtime, notes] =
-      titans ? std::move(*titans) : import_megatron(ForeignModel(config, options.model));
+  const ForeignModel model(config, options.model);
+  std::optional<ImportedLayout> preset = import_preset(model, wanted_preset(options.overrides));
+  auto [mesh, runtime, notes] = preset ? std::move(*preset) : import_megatron(model);
   if (mesh.empty()) {
     throw SpecError(config.where(),
                     "found no parallel size, such as tensor_model_parallel_size or torchtitan's "
                     "parallelism.tensor_parallel_degree",
                     "give a YAML or TOML file that has them, or the flags: rankmesh import -- "
                     "--tensor-model-parallel-size 4 ...");
+  }
+  if (const auto others = model.others(); !others.empty()) {
+    constexpr std::size_t kLongestNote = 800;
+    notes.push_back(detail::excerpt(
+        fmt::format("passed over the sizes of other models; --model chooses a section: {}", fmt::join(others, ", ")),
+        kLongestNote));
+  }
+  if (const auto missing = config.missing_presets().find(model.section());
+      missing != config.missing_presets().end()) {
+    notes.push_back(fmt::format("Primus's preset {} was not found, so only the overrides were read",
+                                detail::quote(missing->second.text)));
   }
   std::string text = "version: 1\n";
   if (options.world_size) text += fmt::format("world_size: {}\n", *options.world_size);

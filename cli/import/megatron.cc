@@ -8,7 +8,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rankmesh/cli/import/layout_keys.h"
 #include "rankmesh/cli/import/stages.h"
+#include "rankmesh/topology/presets/preset.h"
+#include "rankmesh/topology/spec/excerpt.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
@@ -23,10 +26,6 @@ constexpr std::array<std::pair<const char*, const char*>, 5> kUnsupported = {{
     {"moe_extended_tp", "false"},
 }};
 
-/// Sizes with these are of another engine, or follow from the rest.
-constexpr std::array kHarmlessPrefixes = {"rl_inference_", "inference_", "vllm_", "sglang_",
-                                          "transformer_pipeline_"};
-
 class Importer {
  public:
   using Argument = ForeignModel::Argument;
@@ -38,7 +37,6 @@ class Importer {
     add_size("cp", required("context_parallel_size"));
     add_levels();
     const int pp = add_size("pp", required("pipeline_model_parallel_size"));
-    understood_.insert("virtual_pipeline_model_parallel_size");
     if (const auto vpp = virtual_stages(model, pp)) add("vpp", vpp->value, vpp->from);
     add_size("dp", optional("data_parallel_size"));
     add_size("ep", required("expert_model_parallel_size"));
@@ -50,7 +48,13 @@ class Importer {
       add("order", "tp-cp-ep-pp-dp", *mapping);
     if (const auto stages = embedding_stages(model, pp))
       add("embedding_stages", stages->value, stages->from);
-    refuse_unknown_sizes();
+    refuse_other_programs();
+    // Which stages hold the embedding matters only in a pipeline.
+    model.refuse_unread_keys("size of Megatron's", [&](const std::string& name) {
+      return pp > 1 && name == "untie_embeddings_and_output_weights";
+    });
+    if (model.is_inference_engine()) refuse_unknown_program();
+    refuse_missing_presets();
     if (const auto minutes =
             layout.mesh.empty() ? std::nullopt : optional("distributed_timeout_minutes")) {
       layout.add(layout.runtime, fmt::format("timeout: {}m", model.field(*minutes).integer(1)),
@@ -101,15 +105,18 @@ class Importer {
   void add_weight_shards(const char* key, const std::string& prefix, const std::string& axis,
                          int tp) {
     const auto all = optional(prefix + "tensor_parallel_num_weight_shards");
-    const auto own = all ? all : optional(prefix + "gtp_weight_remat_size");
+    auto own = optional(prefix + "gtp_remat_size");
+    for (const auto& stronger : {optional(prefix + "gtp_weight_remat_size"), all}) {
+      if (stronger) own = stronger;
+    }
     const int shards = own ? model_.field(*own).quotient(axis, all ? tp : 1) : 1;
     if (shards > 1) add(key, shards, *own);
   }
 
   void add_dynamic_cp() {
     const auto least = optional("min_dynamic_context_parallel_size");
-    auto on = model_.switched("dynamic_context_parallel");
-    if (!on) on = model_.switched("hybrid_context_parallel");  // its name before Megatron-Core 0.21
+    auto on = model_.switched("hybrid_context_parallel");  // its name before Megatron-Core 0.21
+    if (const auto dynamic = model_.switched("dynamic_context_parallel")) on = dynamic;
     if (!on) return;
     add("dynamic_cp", true, *on);
     add_size("min_dynamic_cp", least);
@@ -133,18 +140,36 @@ class Importer {
                               "remove it, or run the program with `python -m rankmesh.megatron`");
   }
 
-  void refuse_unknown_sizes() const {
-    for (const std::string& name : model_.names()) {
-      const bool is_size = name.ends_with("parallel_size") || name.ends_with("parallel_sizes") ||
-                           name.ends_with("parallel_degree");
-      const auto begins_it = [&](const char* prefix) { return name.starts_with(prefix); };
-      if (!is_size || understood_.contains(name) ||
-          std::ranges::any_of(kHarmlessPrefixes, begins_it))
-        continue;
-      if (const auto argument = model_.given(name); argument && argument->text != "1")
-        argument->refuse("is no size of Megatron's that rankmesh knows",
-                         "check its spelling, or write the spec by hand");
+  /// Many programs have a data_parallel_size or a context_parallel_size, so neither shows that a
+  /// config is Megatron's.
+  void refuse_other_programs() const {
+    if (model_.has_megatron_size() || has_word(model_.section(), "megatron")) return;
+    for (const std::string& name : model_.sizes()) {
+      const bool is_megatrons = understood_.contains(name) || name.starts_with("virtual_pipeline");
+      if (!is_megatrons || name == "data_parallel_size" || !model_.section().empty())
+        refuse_unknown_program();
     }
+  }
+
+  [[noreturn]] void refuse_unknown_program() const {
+    throw SpecError(
+        model_.config().where(),
+        fmt::format("cannot tell which program has the sizes {}, and programs lay out their ranks "
+                    "differently",
+                    detail::excerpt(fmt::to_string(fmt::join(model_.sizes(), ", ")))),
+        fmt::format("if it is one of {}, name it, as with --set mesh.preset=vllm. Otherwise check "
+                    "the spelling, or write the spec by hand",
+                    fmt::join(detail::preset_names(), ", ")));
+  }
+
+  /// Primus's presets give a model its experts, where the experiment does not.
+  void refuse_missing_presets() const {
+    const auto& presets = model_.config().missing_presets();
+    const auto missing = presets.find(model_.section());
+    if (missing == presets.end() || model_.has("expert_model_parallel_size")) return;
+    missing->second.refuse(
+        "names a preset of Primus's, which was not found and may set expert_model_parallel_size",
+        "import the file where it lies in Primus's checkout, or add that key to its overrides");
   }
 
   const ForeignModel& model_;
@@ -154,12 +179,7 @@ class Importer {
 }  // namespace
 
 ImportedLayout import_megatron(const ForeignModel& model) {
-  ImportedLayout layout = Importer(model).layout;
-  if (!model.others().empty()) {
-    layout.notes.push_back(fmt::format("passed over other models, which --model chooses: {}",
-                                       fmt::join(model.others(), ", ")));
-  }
-  return layout;
+  return Importer(model).layout;
 }
 
 }  // namespace rankmesh::cli

@@ -56,6 +56,8 @@ Derived<int> share_of_stages(const ForeignModel::Argument& from, std::string_vie
 
 Derived<int> share_of_layers(const ForeignModel& model, const ForeignModel::Argument& per_stage,
                              int pp) {
+  if (const auto apart = model.switched("standalone_embedding_stage"))
+    apart->refuse("changes how the layers give vpp", "give virtual_pipeline_model_parallel_size");
   auto all = model.given("num_layers");
   if (!all) all = model.given("encoder_num_layers");
   if (!all) per_stage.refuse("gives vpp only together with num_layers", "add num_layers");

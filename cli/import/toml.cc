@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/topology/spec/excerpt.h"
+
 namespace rankmesh::cli {
 namespace {
 
@@ -57,7 +59,7 @@ Node::Ptr parse_toml(std::string_view text, const std::string& file) try {
                     "import a shorter file");
   return node_of(toml::parse(text), file, 0);
 } catch (const toml::parse_error& error) {
-  throw SpecError(location_of(error.source(), file), std::string(error.description()),
+  throw SpecError(location_of(error.source(), file), detail::excerpt(error.description()),
                   "mend the TOML");
 }
 

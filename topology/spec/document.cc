@@ -12,6 +12,8 @@
 #include <yaml-cpp/parser.h>
 
 #include "rankmesh/topology/spec.h"
+#include "rankmesh/topology/spec/excerpt.h"
+#include "rankmesh/topology/spec/json.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
@@ -20,7 +22,8 @@ namespace {
 /// Builds the tree from parser events, so that it can stop the moment a limit is passed.
 class TreeBuilder final : public YAML::EventHandler {
  public:
-  TreeBuilder(std::string file, bool foreign) : file_(std::move(file)), foreign_(foreign) {}
+  TreeBuilder(std::string file, bool foreign, bool merges)
+      : file_(std::move(file)), foreign_(foreign), merges_(merges) {}
 
   [[nodiscard]] Node::Ptr root() const { return root_; }
 
@@ -133,7 +136,7 @@ class TreeBuilder final : public YAML::EventHandler {
       if (key->kind != Node::Kind::kScalar && foreign_) continue;
       if (key->kind != Node::Kind::kScalar)
         fail(*key, "a key must be a name", "write `name: value`");
-      if (key->text != "<<") {
+      if (!merges_ || key->text != "<<") {
         map.entries.push_back({key, value});
       } else if (!merged.empty() && !foreign_) {
         fail(*key, "duplicate key '<<'", "merge several maps with `<<: [*first, *second]`");
@@ -155,6 +158,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   std::string file_;
   bool foreign_;
+  bool merges_;
   Node::Ptr root_ = std::make_shared<const Node>();
   std::vector<Unfinished> open_;
   std::unordered_map<YAML::anchor_t, Anchored> anchors_;
@@ -177,7 +181,7 @@ std::string read_document(const std::filesystem::path& file) {
   std::ifstream in(file, std::ios::binary);
   in.read(text.data(), std::ssize(text));
   if (!in.is_open() || in.bad()) {
-    throw SpecError({file.string()},
+    throw SpecError({excerpt(file.string())},
                     "cannot read the spec: " + std::generic_category().message(errno),
                     "give the path of a YAML or JSON file");
   }
@@ -190,18 +194,24 @@ Node::Ptr parse_document(std::string_view text, const std::string& file, bool fo
     throw SpecError({file, 1, 1}, "the spec is larger than the limit of 1 MiB",
                     "describe large groups with `axes` or `split`, not `ranks`");
   }
+  // yaml-cpp refuses some valid JSON, such as surrogate pairs and long keys.
+  const bool json = is_json(text);
+  TreeBuilder builder(file, foreign, /*merges=*/!json);
+  if (json) {
+    parse_json(text, builder);
+    return builder.root();
+  }
   // YAML ends a line at a carriage return too. yaml-cpp does not, and would read one long comment.
   std::string lines(text);
   if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
   std::istringstream in(lines);
-  TreeBuilder builder(file, foreign);
   try {
     YAML::Parser parser(in);
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
     throw SpecError({file, std::max(error.mark.line, 0) + 1, std::max(error.mark.column, 0) + 1},
-                    fmt::format("invalid YAML: {}, in the line {}", error.msg,
+                    fmt::format("invalid YAML: {}, in the line {}", excerpt(error.msg),
                                 quote(line_of(lines, error.mark.line))),
                     "check the brackets, the space after each colon, and that lines are indented "
                     "with spaces, not tabs");

@@ -36,7 +36,7 @@ struct Node {
   std::shared_ptr<const std::string> origin;  ///< where it was written, if not in the file
 };
 
-/// Parses one YAML document, with aliases and merges resolved. Throws SpecError for bad syntax, a
+/// Parses one JSON or YAML document, with aliases and merges resolved. Throws SpecError for bad syntax, a
 /// second document, and input past the limits above.
 ///
 /// In a `foreign` document, which is another program's, entries whose key is no name are dropped.

@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/topology/spec/excerpt.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
@@ -207,7 +208,7 @@ SourceLocation Field::location(const Node& node) const {
 }
 
 std::string Field::name() const {
-  return path_.empty() ? "the spec" : path_;
+  return path_.empty() ? "the spec" : excerpt(path_);
 }
 
 void Field::expected(const std::string& what, const std::string& fix) const {

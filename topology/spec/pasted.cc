@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/topology/spec.h"
+#include "rankmesh/topology/spec/json.h"
 
 namespace rankmesh::detail {
 
@@ -36,7 +37,7 @@ void explaining_pasted(std::string_view text, const std::string& file,
                        const std::function<void()>& read) try {
   read();
 } catch (const SpecError& error) {
-  if (text.size() > kMaxSpecBytes) throw;
+  if (text.size() > kMaxSpecBytes || is_json(text)) throw;
   std::istringstream in{std::string(text.substr(text.starts_with("\ufeff") ? 3 : 0))};
   int number = 1;
   for (std::string line; std::getline(in, line); ++number) {

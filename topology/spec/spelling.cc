@@ -6,10 +6,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rankmesh/topology/spec/excerpt.h"
+
 namespace rankmesh::detail {
 namespace {
 
 constexpr std::size_t kLongestQuoted = 64;
+constexpr std::size_t kLongestChoices = 800;
 
 /// Insertions, deletions, replacements and swaps of neighbours.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
@@ -54,16 +57,16 @@ std::string suggest(std::string_view word, const std::vector<std::string>& choic
   for (const auto* candidates : {&choices, &synonyms}) {
     for (const std::string& candidate : *candidates) {
       // A longer form of a choice, such as `tp_size`, is as near as two slips of the finger.
-      const std::size_t distance = std::min(edit_distance(typed, normalize(candidate)),
+      const std::size_t distance = std::min(edit_distance(typed, normalize(excerpt(candidate))),
                                             typed.starts_with(candidate + "_") ? 2 : least);
       if (distance < least) {
         least = distance;
-        guess = fmt::format("did you mean '{}'? ", candidate);
+        guess = fmt::format("did you mean '{}'? ", excerpt(candidate));
       }
     }
   }
   return fmt::format("{}{}he choices are {}", guess, guess.empty() ? 't' : 'T',
-                     fmt::join(choices, ", "));
+                     excerpt(fmt::to_string(fmt::join(choices, ", ")), kLongestChoices));
 }
 
 }  // namespace rankmesh::detail

@@ -17,9 +17,9 @@ using CallKind = RankStatus::OpenCall::Kind;
 /// The members of one call, sorted by what they are doing.
 class Attendance {
  public:
-  Attendance(const JobStatus& job, GlobalRank rank, const RankStatus::OpenCall& call,
-             const DescribeRank& describe)
-      : job_(job), generation_(job.ranks.at(rank).generation), call_(call), describe_(describe) {
+  Attendance(const JobStatus& job, const OpenCallIndex& index, GlobalRank rank,
+             const RankStatus::OpenCall& call, const DescribeRank& describe)
+      : job_(job), index_(index), generation_(job.ranks.at(rank).generation), call_(call), describe_(describe) {
     if (call.kind == CallKind::kTransfer) note_present(rank, &call, call.signature);
     for (const GlobalRank member : call.others) {
       const auto found = job.ranks.find(member);
@@ -32,7 +32,8 @@ class Attendance {
   }
 
   [[nodiscard]] Obstacles obstacles() const {
-    return {ending(), absent_holds_.empty() && late_.empty() ? queued_holds_ : absent_holds_};
+    const bool all_have_come = waiting_elsewhere_.empty() && late_.empty();
+    return {ending(), waiting_elsewhere_, all_have_come ? queued_holds_ : std::vector<Hold>()};
   }
 
  private:
@@ -46,15 +47,13 @@ class Attendance {
   void note(GlobalRank rank, const RankStatus& status) {
     if (status.generation != generation_)
       return (status.generation > generation_ ? gave_up_ : late_).push_back(rank);
-    const auto same = std::ranges::find_if(status.calls, [&](const RankStatus::OpenCall& other) {
-      return other.stream == call_.peer_stream && other.sequence == call_.sequence;
-    });
+    const RankStatus::OpenCall* same = index_.find(rank, call_.peer_stream, call_.sequence);
     if (status.failure && status.failure->verdict.cause != Cause::kUnknown &&
         status.failed_groups.contains(call_.group))
       failed_in_it_.push_back(rank);
     if (call_.kind == CallKind::kTransfer && !(job_.dead.empty() && job_.dead_or_closed.empty()))
       note_other_transfers(rank, status);
-    if (same != status.calls.end()) return note_present(rank, &*same, same->signature);
+    if (same != nullptr) return note_present(rank, same, same->signature);
 
     const auto stream = status.streams.find(call_.peer_stream);
     const RankStatus::Progress progress =
@@ -65,11 +64,8 @@ class Attendance {
                           progress.entered == call_.sequence ? progress.last_signature : "");
     if (status.closed) return (status.failure ? gave_up_ : left_).push_back(rank);
 
-    const std::size_t before = absent_holds_.size();
-    for (const RankStatus::OpenCall& other : status.calls) {
-      if (other.awaited) absent_holds_.push_back({rank, &other, false});
-    }
-    if (absent_holds_.size() == before) (status.failure ? gave_up_ : late_).push_back(rank);
+    if (index_.awaits_any(rank)) return waiting_elsewhere_.push_back(rank);
+    (status.failure ? gave_up_ : late_).push_back(rank);
   }
 
   /// A peer that loses another of its peers drops all its transfers in the group, even those that
@@ -86,10 +82,8 @@ class Attendance {
                     const std::string& signature) {
     if (!signature.empty()) camps_[signature].push_back(rank);
     if (open == nullptr) return;
-    const RankStatus& status = job_.ranks.at(rank);
-    const auto ahead = std::ranges::find(status.calls, open->behind, &RankStatus::OpenCall::id);
-    if (ahead != status.calls.end()) {
-      queued_holds_.push_back({rank, &*ahead, true});
+    if (const auto* ahead = open->behind == 0 ? nullptr : index_.find(rank, open->behind)) {
+      queued_holds_.push_back({rank, ahead, true});
     } else if (open->gpu_is_behind) {
       gpu_stuck_.push_back(rank);
     }
@@ -191,20 +185,42 @@ class Attendance {
   }
 
   const JobStatus& job_;
+  const OpenCallIndex& index_;
   int generation_;
   const RankStatus::OpenCall& call_;
   const DescribeRank& describe_;
   std::vector<GlobalRank> dead_, silent_, unreachable_, dead_or_closed_, without_dump_, left_,
-      gave_up_, late_, gpu_stuck_, failed_in_it_;
+      gave_up_, late_, gpu_stuck_, failed_in_it_, waiting_elsewhere_;
   std::map<std::string, std::vector<GlobalRank>> camps_;
-  std::vector<Hold> absent_holds_, queued_holds_;
+  std::vector<Hold> queued_holds_;
 };
 
 }  // namespace
 
-Obstacles find_obstacles(const JobStatus& job, GlobalRank rank, const RankStatus::OpenCall& call,
-                         const DescribeRank& describe) {
-  return Attendance(job, rank, call, describe).obstacles();
+OpenCallIndex::OpenCallIndex(const JobStatus& job) {
+  for (const auto& [rank, status] : job.ranks) {
+    for (const RankStatus::OpenCall& call : status.calls) {
+      by_sequence_.try_emplace({rank, call.sequence, call.stream}, &call);
+      by_id_.try_emplace({rank, call.id}, &call);
+      if (call.awaited) waiting_.insert(rank);
+    }
+  }
+}
+
+const RankStatus::OpenCall* OpenCallIndex::find(GlobalRank rank, std::string_view stream,
+                                                std::int64_t sequence) const {
+  const auto found = by_sequence_.find({rank, sequence, stream});
+  return found == by_sequence_.end() ? nullptr : found->second;
+}
+
+const RankStatus::OpenCall* OpenCallIndex::find(GlobalRank rank, std::int64_t id) const {
+  const auto found = by_id_.find({rank, id});
+  return found == by_id_.end() ? nullptr : found->second;
+}
+
+Obstacles find_obstacles(const JobStatus& job, const OpenCallIndex& index, GlobalRank rank,
+                         const RankStatus::OpenCall& call, const DescribeRank& describe) {
+  return Attendance(job, index, rank, call, describe).obstacles();
 }
 
 Ending all_entered(const RankStatus::OpenCall& call) {

@@ -2,6 +2,9 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "rankmesh/comm/runtime/verdict/analysis.h"
@@ -27,12 +30,32 @@ struct Hold {
 
 struct Obstacles {
   std::optional<Ending> ending;  ///< the gravest, if there are several
-  std::vector<Hold> holds;
+  /// Members that have not come to the call. Every call that such a rank awaits holds it.
+  std::vector<GlobalRank> waiting_elsewhere;
+  std::vector<Hold> queued;
+};
+
+/// Finds a rank's open calls without a search through them all. It must not outlive the job.
+class OpenCallIndex {
+ public:
+  explicit OpenCallIndex(const JobStatus& job);
+
+  /// Null if the rank has no such call open.
+  [[nodiscard]] const RankStatus::OpenCall* find(GlobalRank rank, std::string_view stream,
+                                                 std::int64_t sequence) const;
+  [[nodiscard]] const RankStatus::OpenCall* find(GlobalRank rank, std::int64_t id) const;
+  [[nodiscard]] bool awaits_any(GlobalRank rank) const { return waiting_.contains(rank); }
+
+ private:
+  std::map<std::tuple<GlobalRank, std::int64_t, std::string_view>, const RankStatus::OpenCall*>
+      by_sequence_;
+  std::map<std::pair<GlobalRank, std::int64_t>, const RankStatus::OpenCall*> by_id_;
+  std::set<GlobalRank> waiting_;
 };
 
 /// What keeps `call`, which `rank` has made, from finishing. Looks at its members alone.
-Obstacles find_obstacles(const JobStatus& job, GlobalRank rank, const RankStatus::OpenCall& call,
-                         const DescribeRank& describe);
+Obstacles find_obstacles(const JobStatus& job, const OpenCallIndex& index, GlobalRank rank,
+                         const RankStatus::OpenCall& call, const DescribeRank& describe);
 
 /// The ending of a call that has no obstacle.
 Ending all_entered(const RankStatus::OpenCall& call);

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string_view>
+
+#include "rankmesh/topology/spec/document.h"
+
+/// Recognises the keys that bear on a layout by the form of their names, whichever program they are
+/// for. That lets `import` refuse such a key where no importer has read it. Names are normalized.
+namespace rankmesh::cli {
+
+/// Such as `tensor_parallel_size`, `ulysses_degree`, `tp_size` or `tp`.
+bool is_parallel_size(std::string_view name, const detail::Node& value);
+
+/// Whether it changes the groups without being a size, as `enable_hetero` does, or holds flags
+/// among which there is a size.
+bool is_layout_option(std::string_view name, const detail::Node& value);
+
+/// Whether the name says that the key is for an engine beside the model, as
+/// `vllm_tensor_parallel_size` does.
+bool is_for_another_engine(std::string_view name);
+
+/// Whether `word` is one of the parts of `path`, between dots and underscores.
+bool has_word(std::string_view path, std::string_view word);
+
+}  // namespace rankmesh::cli
