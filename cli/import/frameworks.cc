@@ -48,18 +48,17 @@ void adjust_sglang(const ForeignModel& model, Settings& settings) {
       settings.at("attn_dp").from.refuse("is given beside enable_dp_attention", "keep one");
     settings["attn_dp"] = settings.extract("dp").mapped();
   }
-  // Each of these spreads the experts over all of tp, whatever ep_size says.
   const auto backend = model.given("moe_a2a_backend");
+  const std::vector<std::string> known = {"deepep", "deepep_v2", "mooncake", "ascend_fuseep"};
+  if (backend && std::ranges::count(known, backend->text) == 0 &&
+      size_in(settings, "moe_ep") != size_in(settings, "tp")) {
+    backend->refuse("is " + detail::quote(backend->text) + ", which may change the size of ep",
+                    "give an ep_size that equals tp_size, or write the spec by hand");
+  }
+  // Each of these spreads the experts over all of tp, whatever ep_size says.
   for (const auto& cause :
        {model.switched("enable_ep_moe"), model.switched("enable_deepep_moe"), backend}) {
     if (cause) settings["moe_ep"] = {size_in(settings, "tp"), *cause};
-  }
-  const std::vector<std::string> known = {"deepep", "deepep_v2", "mooncake", "ascend_fuseep"};
-  const auto ep = model.has("ep_size") ? model.given("ep_size") : model.given("expert_parallel_size");
-  if (backend && std::ranges::count(known, backend->text) == 0 &&
-      (!ep || model.field(*ep).integer(1) != size_in(settings, "tp"))) {
-    backend->refuse("is " + detail::quote(backend->text) + ", which may change the size of ep",
-                    "give an ep_size that equals tp_size, or write the spec by hand");
   }
 }
 
@@ -88,7 +87,7 @@ const std::vector<Framework>& frameworks() {
         "data_parallel_replicate_degree", "pipeline_parallel_degree", "expert_parallel_degree",
         "expert_tensor_parallel_degree"},
        {"parallelism", "training", "experimental"}},
-      // The DeviceMesh of these two has torchtitan's axes, in the same order.
+      // Its DeviceMesh has torchtitan's axes, in the same order.
       {"Accelerate", "torchtitan",
        {"parallelism_config_tp_size", "parallelism_config_cp_size",
         "parallelism_config_dp_shard_size", "parallelism_config_dp_replicate_size"},
@@ -97,14 +96,6 @@ const std::vector<Framework>& frameworks() {
         {"cp", {"parallelism_config_cp_size"}},
         {"dp_shard", {"parallelism_config_dp_shard_size"}},
         {"dp_replicate", {"parallelism_config_dp_replicate_size"}}}},
-      {"axolotl", "torchtitan",
-       {"base_model"},
-       {""},
-       {{"tp", {"tensor_parallel_size"}},
-        {"cp", {"context_parallel_size", "sequence_parallel_degree"}},
-        {"dp_shard", {"dp_shard_size"}},
-        {"dp_replicate", {"dp_replicate_size"}}},
-       adjust_axolotl},
       {"DeepSpeed", "deepspeed", {"autotp_size"}, {"", "tensor_parallel"}},
       {"GPT-NeoX", "deepspeed",
        {"pipe_parallel_size"},
@@ -123,7 +114,16 @@ const std::vector<Framework>& frameworks() {
         "data_parallel_size_local", "prefill_context_parallel_size"},
        {},
        {},
-       adjust_vllm}};
+       adjust_vllm},
+      // It makes its DeviceMesh with Accelerate.
+      {"axolotl", "torchtitan",
+       {"base_model"},
+       {""},
+       {{"tp", {"tensor_parallel_size"}},
+        {"cp", {"context_parallel_size", "sequence_parallel_degree"}},
+        {"dp_shard", {"dp_shard_size"}},
+        {"dp_replicate", {"dp_replicate_size"}}},
+       adjust_axolotl}};
   return kFrameworks;
 }
 

@@ -31,6 +31,11 @@ bool strip(std::string_view& name, Names suffixes) {
   return true;
 }
 
+/// A flag's values are the items of its node.
+const std::string& first_text(const Node& value) {
+  return value.items.empty() ? value.text : value.items.front()->text;
+}
+
 bool holds_size_flag(const Node& value) {
   return has_any(detail::normalize(value.text), {"parallel_size", "parallel_degree"}) ||
          std::ranges::any_of(value.items, [](const auto& item) { return holds_size_flag(*item); });
@@ -40,7 +45,7 @@ bool holds_size_flag(const Node& value) {
 
 bool is_parallel_size(std::string_view name, const Node& value) {
   if (value.kind == Node::Kind::kMap ||
-      is_one_of(detail::normalize(value.text.substr(0, 6)), {"true", "false"}))
+      is_one_of(detail::normalize(first_text(value).substr(0, 6)), {"true", "false"}))
     return name.ends_with("parallel_size") || name.ends_with("parallel_degree");
   if (has_any(name, {"parallel_size", "parallel_degree", "_num_weight_shards", "gtp_remat_size",
                      "weight_remat_size", "optimizer_instances", "ulysses_degree"}) ||
@@ -48,7 +53,7 @@ bool is_parallel_size(std::string_view name, const Node& value) {
     return true;
 
   const bool says_size = strip(name, {"size", "sizes", "degree", "dim"});
-  const bool is_number = value.text.find_first_of("0123456789$") == 0;
+  const bool is_number = first_text(value).find_first_of("0123456789$") == 0;
   strip(name, {"shard", "replicate", "group", "world"});
   if (strip(name, {"parallel", "parallelism"})) {
     return says_size || (is_number && strip(name, {"tensor", "pipeline", "pipe", "model", "data",
@@ -62,7 +67,7 @@ bool is_parallel_size(std::string_view name, const Node& value) {
 
 bool is_layout_option(std::string_view name, const Node& value) {
   if (value.kind == Node::Kind::kMap) return false;
-  if (name.ends_with("order")) return has_word(detail::normalize(value.text), "dp");
+  if (name.ends_with("order")) return has_word(detail::normalize(first_text(value)), "dp");
   if (has_any(name, {"args", "flags", "options", "command", "cmd"})) return holds_size_flag(value);
   return is_one_of(name, {// FlagScale, MindSpeed and other forks of Megatron
                           "enable_hetero", "hetero_mode", "hetero_process_meshes", "use_dualpipev",

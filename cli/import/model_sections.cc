@@ -80,8 +80,7 @@ std::set<std::string> models_in(const ForeignConfig& config) {
 std::string choose_model(const std::set<std::string>& models,
                          const std::optional<std::string>& wanted, const SourceLocation& where) {
   const std::string path = detail::normalize(wanted.value_or(""));
-  if (models.contains(path)) return path;
-  if (!wanted && models.empty()) return "";
+  if (!wanted && (models.empty() || models.contains(""))) return "";
 
   std::vector<std::string> matches;
   std::ranges::copy_if(models, std::back_inserter(matches),
@@ -91,6 +90,11 @@ std::string choose_model(const std::set<std::string>& models,
     return *trainer;
   std::vector<std::string> trained = matches;
   std::erase_if(trained, [&](const std::string& each) { return has_another_role(each, path); });
+  // NeMo RL and verl keep a model's sizes for Megatron beside those for FSDP.
+  const auto is_megatrons = [](const std::string& each) { return has_word(each, "megatron"); };
+  if (std::ranges::count_if(trained, is_megatrons) == 1)
+    return *std::ranges::find_if(trained, is_megatrons);
+  if (models.contains(path)) return path;
   if (trained.size() == 1) return trained[0];
   if (matches.empty() && models.contains(model_of(path))) return model_of(path);
 

@@ -30,6 +30,13 @@ struct Edge {
   Node* to;
 };
 
+/// The waits from a call to its cause, or once round the cycle that they lead to.
+struct Path {
+  std::size_t length = 0;
+  const Node* last_shown = nullptr;  ///< the first of its last kShownAtEachEnd waits
+  std::shared_ptr<const Ending> ending;
+};
+
 struct Node {
   GlobalRank rank;               ///< one that is in the call
   const OpenCall* call;          ///< null in a rank's node
@@ -42,12 +49,6 @@ struct Node {
   const Edge* next = nullptr;  ///< once settled: towards the cause, unless that is `ending`
   std::size_t unsettled_edges = 0;
 
-  /// The waits from here to the cause, or once round the cycle that they lead to.
-  struct Path {
-    std::size_t length = 0;
-    const Node* last_shown = nullptr;  ///< the first of its last kShownAtEachEnd waits
-    std::shared_ptr<const Ending> ending;
-  };
   std::optional<Path> path;
   bool visited = false;
 
@@ -76,7 +77,7 @@ class WaitGraph {
 
   Verdict verdict(GlobalRank rank, const OpenCall& call) {
     Node& start = node(rank, call);
-    const Node::Path& path = path_from(start);
+    const Path& path = path_from(start);
     const Ending& ending = *path.ending;
     return {ending.cause, ending.culprits,
             path.length == 0 ? ending.alone : describe_path(start, path) + ending.after_wait,
@@ -183,7 +184,7 @@ class WaitGraph {
   }
 
   /// Also gives every call on the way its path, so that no wait is followed twice.
-  const Node::Path& path_from(Node& start) const {
+  const Path& path_from(Node& start) const {
     std::vector<Node*> way;
     Node* end = &start;
     for (; !end->path && end->next != nullptr && !std::exchange(end->visited, true);
@@ -191,24 +192,24 @@ class WaitGraph {
       way.push_back(end);
 
     if (!end->path && end->next == nullptr) {
-      end->path = {0, end, std::make_shared<Ending>(end->ending.value_or(all_entered(*end->call)))};
+      end->path = Path{0, end, std::make_shared<Ending>(end->ending.value_or(all_entered(*end->call)))};
     } else if (!end->path) {
       const std::span cycle(std::ranges::find(way, end), way.end());
       const auto ending = std::make_shared<Ending>(cycle_through(*end));
       const std::size_t hidden = cycle.size() - std::min(cycle.size(), kShownAtEachEnd);
       for (std::size_t i = 0; i < cycle.size(); ++i)
-        cycle[i]->path = {cycle.size(), cycle[(i + hidden) % cycle.size()], ending};
+        cycle[i]->path = Path{cycle.size(), cycle[(i + hidden) % cycle.size()], ending};
     }
     for (Node* node : std::views::reverse(way)) {
       if (node->path) continue;
       const auto& [length, last_shown, ending] = node->step().to->path.value();
-      node->path = {length + 1, length < kShownAtEachEnd ? node : last_shown, ending};
+      node->path = Path{length + 1, length < kShownAtEachEnd ? node : last_shown, ending};
     }
     return start.path.value();
   }
 
   /// "rank 5 never entered A: it waits in B for rank 7, which waits in C"
-  [[nodiscard]] std::string describe_path(const Node& start, const Node::Path& path) const {
+  [[nodiscard]] std::string describe_path(const Node& start, const Path& path) const {
     const Hold& first = start.step().hold.value();
     std::string text =
         fmt::format(fmt::runtime(first.queued ? "{} has queued {} behind {}, which waits"
