@@ -12,7 +12,7 @@ namespace rankmesh::cli {
 
 ForeignModel::ForeignModel(const ForeignConfig& config, const std::optional<std::string>& wanted)
     : config_(config), models_(models_in(config)) {
-  section_ = choose_model(models_, wanted, config.where());
+  section_ = choose_model(models_, wanted, config);
   sections_ = sections_of(section_, config);
   // Sizes inside the model's section are for a part of it, such as a stage or an encoder, unless the
   // name of their own section says otherwise.

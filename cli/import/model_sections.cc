@@ -37,7 +37,7 @@ constexpr std::array kParts = {
 constexpr std::array kRoles = {"teacher",   "ref",    "reference", "critic",      "reward",
                                "value",     "judge",  "rollout",   "generation",  "generator",
                                "inference", "vllm",   "sglang",    "speculative", "draft",
-                               "eval",      "export", "conversion", "evaluation"};
+                               "eval",      "export", "conversion", "evaluation", "tuner", "search"};
 
 /// The model to which a section's arguments belong.
 std::string model_of(std::string section) {
@@ -78,7 +78,7 @@ std::set<std::string> models_in(const ForeignConfig& config) {
 }
 
 std::string choose_model(const std::set<std::string>& models,
-                         const std::optional<std::string>& wanted, const SourceLocation& where) {
+                         const std::optional<std::string>& wanted, const ForeignConfig& config) {
   const std::string path = detail::normalize(wanted.value_or(""));
   if (!wanted && (models.empty() || models.contains(""))) return "";
 
@@ -90,6 +90,8 @@ std::string choose_model(const std::set<std::string>& models,
     return *trainer;
   std::vector<std::string> trained = matches;
   std::erase_if(trained, [&](const std::string& each) { return has_another_role(each, path); });
+  // The trained model may well be in a Hydra config that was not read.
+  if (!wanted && !config.unread().empty()) trained.clear();
   // NeMo RL and verl keep a model's sizes for Megatron beside those for FSDP.
   const auto is_megatrons = [](const std::string& each) { return has_word(each, "megatron"); };
   if (std::ranges::count_if(trained, is_megatrons) == 1)
@@ -100,13 +102,13 @@ std::string choose_model(const std::set<std::string>& models,
 
   if (!wanted) {
     constexpr std::size_t kLongestList = 800;
-    throw SpecError(where, "no section is known to be the trained model's",
+    throw SpecError(config.where(), "no section is known to be the trained model's",
                     detail::excerpt(fmt::format("choose with --model: {}", fmt::join(matches, ", ")),
                                     kLongestList));
   }
   if (matches.empty()) matches.assign(models.upper_bound(""), models.end());
   throw SpecError(
-      where, fmt::format("--model {} is not the section of one model", detail::quote(*wanted)),
+      config.where(), fmt::format("--model {} is not the section of one model", detail::quote(*wanted)),
       matches.empty() ? "leave it out" : detail::suggest(path, matches));
 }
 

@@ -20,7 +20,7 @@ std::set<std::string> models_in(const ForeignConfig& config);
 /// The one that is `wanted`, or begins with it. By default, the one that is trained. Throws
 /// SpecError if that is not clear.
 std::string choose_model(const std::set<std::string>& models,
-                         const std::optional<std::string>& wanted, const SourceLocation& where);
+                         const std::optional<std::string>& wanted, const ForeignConfig& config);
 
 /// The sections in which that model's arguments may be.
 std::set<std::string> sections_of(const std::string& model, const ForeignConfig& config);

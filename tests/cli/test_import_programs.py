@@ -157,9 +157,10 @@ def test_a_file_gives_its_programs_layout(rankmesh, spec, text, options, expecte
         ("fsdp: {context_parallel_size: 2}", "", "cannot tell which program"),
         ("engine: sglang\nvllm: {tensor_parallel_size: 2}", "--model vllm", "both SGLang and"),
         (ROLLOUT.replace("vllm", "'???'"), "--model rollout", "cannot tell which program"),
+        ("defaults: [{serve: a}]\nspace: {tensor_model_parallel_size: [4]}", "", "choose with"),
         (PRIMUS, "", "preset of Primus's, which was not found"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_file_that_could_be_misread_is_refused(rankmesh, spec, text, options, phrase):
     assert phrase in outcome(rankmesh("import", spec(text), *options.split()))
