@@ -21,7 +21,14 @@ from suites import gpus, operations, reshard, scale, status, training
 def available_suites() -> list[Callable[[], Iterator[Row]]]:
     """Simulated GPUs show what NCCL is asked and what the host spends, but not a GPU's speed."""
     if SIMULATED:
-        return [gpus.cost, gpus.host, gpus.comparing, gpus.instructions, gpus.death, training.pretrain]
+        return [
+            gpus.cost,
+            gpus.host,
+            gpus.comparing,
+            gpus.instructions,
+            gpus.death,
+            training.pretrain,
+        ]
     return [
         operations.shared_memory,
         operations.crowded,

@@ -56,12 +56,12 @@ class LevelSteps {
     return level.impl()->run(std::move(task));
   }
   [[nodiscard]] at::Tensor reduce_scatter(const Group& level, const at::Tensor& tensor,
-                            const ReduceScatterOptions& options) const {
+                                          const ReduceScatterOptions& options) const {
     return std::get<at::Tensor>(
         run(level, detail::ops::reduce_scatter(*level.impl(), tensor, options)));
   }
   [[nodiscard]] at::Tensor all_gather(const Group& level, const at::Tensor& tensor,
-                        const AllGatherOptions& options) const {
+                                      const AllGatherOptions& options) const {
     return std::get<at::Tensor>(
         run(level, detail::ops::all_gather(*level.impl(), tensor, options)));
   }

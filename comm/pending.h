@@ -29,8 +29,8 @@ class Completion : public std::enable_shared_from_this<Completion> {
   virtual const Result& wait() = 0;
   /// Says that the caller is about to wait for this call, though perhaps for others first.
   virtual void note_awaited() {}
-  /// The same as wait() if that can be done without waiting for a peer or throwing, and otherwise null. The
-  /// tensors that the call need not keep any longer are moved to `spent`.
+  /// The same as wait() if that can be done without waiting for a peer or throwing, and otherwise
+  /// null. The tensors that the call need not keep any longer are moved to `spent`.
   virtual const Result* try_wait(SpentTensors& /*spent*/) { return nullptr; }
   /// Blocks until work on a device is done or has failed. It is wait() that throws.
   virtual void synchronize() {}

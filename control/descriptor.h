@@ -11,8 +11,10 @@ namespace rankmesh::detail {
 /// Owns a file descriptor, or none if the number is negative. Forked children do not get it.
 class Descriptor {
  public:
-  explicit Descriptor(int number = -1) : number_(number), claim_(number >= 0 ? claim_descriptor(number) : nullptr) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)), claim_(std::move(other.claim_)) {}
+  explicit Descriptor(int number = -1)
+      : number_(number), claim_(number >= 0 ? claim_descriptor(number) : nullptr) {}
+  Descriptor(Descriptor&& other) noexcept
+      : number_(std::exchange(other.number_, -1)), claim_(std::move(other.claim_)) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(number_, other.number_);
     std::swap(claim_, other.claim_);

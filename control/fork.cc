@@ -120,7 +120,8 @@ class ForkRegistry {
     if (claims_.contains({kDescriptor, number})) return true;
     int protocol = 0;
     socklen_t length = sizeof(protocol);
-    if (getsockopt(number, SOL_SOCKET, SO_PROTOCOL, &protocol, &length) != 0 || protocol != IPPROTO_TCP)
+    if (getsockopt(number, SOL_SOCKET, SO_PROTOCOL, &protocol, &length) != 0 ||
+        protocol != IPPROTO_TCP)
       return false;
     sockaddr_storage address{};
     length = sizeof(address);
@@ -141,7 +142,8 @@ class ForkRegistry {
 };
 
 /// Forks must be counted from the start, since a stamp can be made before anything is claimed.
-[[maybe_unused]] const ForkRegistry& registry_from_the_start = ForkRegistry::instance();  // NOLINT(cert-err58-cpp)
+[[maybe_unused]] const ForkRegistry& registry_from_the_start =
+    ForkRegistry::instance();  // NOLINT(cert-err58-cpp)
 
 }  // namespace
 

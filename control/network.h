@@ -30,8 +30,10 @@ std::string address_towards(const std::string& host);
 /// A listening socket.
 class Listener {
  public:
-  Listener(int descriptor, std::uint16_t port) : descriptor_(descriptor), port_(port), claim_(claim_listener(port)) {}
-  Listener(Listener&& other) noexcept : descriptor_(other.release()), port_(other.port_), claim_(std::move(other.claim_)) {}
+  Listener(int descriptor, std::uint16_t port)
+      : descriptor_(descriptor), port_(port), claim_(claim_listener(port)) {}
+  Listener(Listener&& other) noexcept
+      : descriptor_(other.release()), port_(other.port_), claim_(std::move(other.claim_)) {}
   ~Listener() { descriptor_ < 0 || close(descriptor_); }
 
   [[nodiscard]] std::uint16_t port() const { return port_; }

@@ -15,7 +15,8 @@ Generation Backends::start(Job& job, const BackendContext& context) const {
     if (main->gpu) generation.gpu = main->gpu(context.world.device);
   } else if (main) {
     generation.cpu = [shadows = generation.cpu,
-                      groups = compared_on(generation.cpu, main->transport(context))](const CommunicatorSpec& spec) {
+                      groups = compared_on(generation.cpu, main->transport(context))](
+                         const CommunicatorSpec& spec) {
       return (spec.members.is_shadow ? shadows : groups)(spec);
     };
   }

@@ -242,7 +242,8 @@ bool Cluster::is_stuck() const {
     int blocked_threads = finished_ + stalled_threads_;
     for (int i = 0; i < std::ssize(processes_); ++i) {
       const Process& each = processes_[i];
-      const auto [busy_streams, standing_receives, waiting_threads] = each.job->recorder->activity();
+      const auto [busy_streams, standing_receives, waiting_threads] =
+          each.job->recorder->activity();
       const bool is_rank = eras_.rbegin()->second.processes.contains(GlobalRank(i));
       const bool is_working = is_rank && waiting_threads == 0 && !each.finished && !each.stalled;
       if (busy_streams != parked[i] || is_working) return;

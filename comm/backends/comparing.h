@@ -4,8 +4,8 @@
 
 #include "rankmesh/comm/core/communicator.h"
 
-/// Comparing calls on backends whose own messages cannot carry a CallHeader. Here the headers travel
-/// in a step of their own, before the primitive.
+/// Comparing calls on backends whose own messages cannot carry a CallHeader. Here the headers
+/// travel in a step of their own, before the primitive.
 namespace rankmesh::detail {
 
 /// Compares the primitive between the `size` members, by primitives that have no header. Throws

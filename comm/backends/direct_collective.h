@@ -17,9 +17,9 @@ inline constexpr int kLargestFullMesh = 16;
 /// they take fewer steps, copy less, and hand nothing to another thread.
 class DirectCollective final : public Work {
  public:
-  /// It takes any collective but a barrier. The communicator's transfers must be under way once they
-  /// are started. `before_waiting`, if given, runs once the first of them have been started, and
-  /// before any is waited for.
+  /// It takes any collective but a barrier. The communicator's transfers must be under way once
+  /// they are started. `before_waiting`, if given, runs once the first of them have been started,
+  /// and before any is waited for.
   DirectCollective(Communicator& communicator, int rank, int size, Primitive primitive,
                    std::function<void()> before_waiting = {})
       : communicator_(communicator),

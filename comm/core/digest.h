@@ -16,8 +16,8 @@ namespace rankmesh::detail {
 /// What must agree between the members of a call, hashed into a few words. The members' digests are
 /// merged, in any order, and the result tells whether they agree.
 ///
-/// A call through torch() goes with any shapes of the same sizes. If it moves uint8 without reducing
-/// it, it also goes with any dtype. Stock torch accepts both, and programs rely on that.
+/// A call through torch() goes with any shapes of the same sizes. If it moves uint8 without
+/// reducing it, it also goes with any dtype. Stock torch accepts both, and programs rely on that.
 struct Digest {
   static constexpr int kAny = 0;
 

@@ -130,8 +130,7 @@ std::shared_ptr<const GivenShapes> given_rows(const at::Tensor& tensor, const Co
 /// For shapes of any kind, `given` or not. Calls with given shapes and outputs go round it.
 Tensors all_to_all_any(Wire& wire, const Tensors& tensors, const Shapes& given,
                        const Tensors& out) {
-  const Shapes shapes =
-      given.empty() ? trade_shapes(wire, tensors, false) : given;
+  const Shapes shapes = given.empty() ? trade_shapes(wire, tensors, false) : given;
   Tensors arrived = all_to_all_listed(wire, tensors, shapes, out);
   return into(wire, Operation::kAllToAll, std::move(arrived), out);
 }
@@ -184,9 +183,8 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
               return out;
             }
             const Shapes given = with_rows(tensor, expected);
-            const Shapes shapes = given.empty()
-                                      ? trade_shapes(wire, tensor.split_with_sizes(sent), true)
-                                      : given;
+            const Shapes shapes =
+                given.empty() ? trade_shapes(wire, tensor.split_with_sizes(sent), true) : given;
             Counts received;
             for (const Shape& shape : shapes) received.push_back(shape[0]);
             const at::Tensor arrived =

@@ -128,7 +128,8 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   arguments.call.uniform.push_back(tensor);
   arguments.call.dim = dim;
   arguments.call.detail = even ? describe_dim(dim) : fmt::format("dim {}, sizes {}", dim, shares);
-  if (!even) compare_shapes(arguments.call, shapes_of(tensor.split_with_sizes(shares, dim)), result);
+  if (!even)
+    compare_shapes(arguments.call, shapes_of(tensor.split_with_sizes(shares, dim)), result);
   return {std::move(arguments.call),
           [=, tensor = tensor, result = std::move(result)](Wire& wire) mutable -> Result {
             if (!even) {

@@ -168,9 +168,8 @@ Tensors gather_any(Wire& wire, const at::Tensor& tensor, const Shapes& given, in
 
 at::Tensor scatter_any(Wire& wire, const Tensors& outgoing, const Shapes& given, int root,
                        const at::Tensor& out) {
-  const auto [mine, shapes] = given.empty()
-                                  ? announce(wire, outgoing, root)
-                                  : std::pair(TensorMeta::of(out), given);
+  const auto [mine, shapes] =
+      given.empty() ? announce(wire, outgoing, root) : std::pair(TensorMeta::of(out), given);
   const at::Tensor arrived = landing(wire, mine, out);
   scatter_counted(wire, outgoing, byte_counts(shapes, arrived.element_size()), root, arrived);
   return into(wire, Operation::kScatter, arrived, out);

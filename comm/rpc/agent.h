@@ -69,7 +69,7 @@ class RpcAgent : public std::enable_shared_from_this<RpcAgent> {
   Dial dial_;
   std::map<GlobalRank, Send> connections_;
   std::int64_t last_call_ = 0;
-  Calls calls_;  // by number
+  Calls calls_;                                                      // by number
   std::map<std::int64_t, std::pair<GlobalRank, Answered>> queries_;  // likewise
 };
 

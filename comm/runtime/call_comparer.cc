@@ -67,7 +67,8 @@ struct CallComparer::Findings {
       both.merge(other.at(position));
       std::memcpy(&digests[(position - first) * sizeof(Digest)], &both, sizeof(Digest));
     }
-    if (other.first > first) digests.erase(0, (other.first - std::exchange(first, other.first)) * sizeof(Digest));
+    if (other.first > first)
+      digests.erase(0, (other.first - std::exchange(first, other.first)) * sizeof(Digest));
     complete = std::min(complete, other.complete);
     has_lost_member |= other.has_lost_member;
     std::ranges::move(other.declarations, std::back_inserter(declarations));
@@ -77,9 +78,10 @@ struct CallComparer::Findings {
 
 void CallComparer::answer_queries(const std::shared_ptr<RpcAgent>& rpc) {
   const auto handle = [&](const char* name, const auto& handler) {
-    rpc->server().handle_queries(name, [weak = weak_from_this(), handler](const std::string& body, auto reply) {
-      if (const auto self = weak.lock()) handler(*self, body, std::move(reply));
-    });
+    rpc->server().handle_queries(
+        name, [weak = weak_from_this(), handler](const std::string& body, auto reply) {
+          if (const auto self = weak.lock()) handler(*self, body, std::move(reply));
+        });
   };
   handle(kRequestQuery, [](CallComparer& self, const std::string& body, auto reply) {
     const auto [own, wanted] = decode<std::pair<Place, std::int64_t>>(body);
@@ -87,7 +89,8 @@ void CallComparer::answer_queries(const std::shared_ptr<RpcAgent>& rpc) {
   });
   handle(kCollectQuery, [](CallComparer& self, const std::string& body, auto reply) {
     const auto [own, position, declarations] = decode<std::tuple<Place, std::int64_t, bool>>(body);
-    self.collect(own, position, declarations, [reply](const Findings& found) { reply(encode(found)); });
+    self.collect(own, position, declarations,
+                 [reply](const Findings& found) { reply(encode(found)); });
   });
   handle(kOutcomeQuery, [](CallComparer& self, const std::string& body, auto reply) {
     const auto [own, outcome] = decode<std::pair<Place, Outcome>>(body);
@@ -207,9 +210,11 @@ void CallComparer::collect(const Place& own, std::int64_t position, bool declara
   const std::vector<Place> children = own.children();
   if (children.empty()) return found(std::move(findings));
   gathering->missing = children.size();
-  const auto answered = [gathering, found = std::move(found)](const std::optional<std::string>& answer) {
+  const auto answered = [gathering,
+                         found = std::move(found)](const std::optional<std::string>& answer) {
     std::unique_lock lock(gathering->mutex);
-    gathering->findings.merge(answer ? decode<Findings>(*answer) : Findings{.has_lost_member = true});
+    gathering->findings.merge(answer ? decode<Findings>(*answer)
+                                     : Findings{.has_lost_member = true});
     if (--gathering->missing > 0) return;
     lock.unlock();
     found(std::move(gathering->findings));

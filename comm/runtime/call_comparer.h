@@ -23,8 +23,8 @@ namespace rankmesh::detail {
 class CallComparer : public std::enable_shared_from_this<CallComparer> {
  public:
   struct Outcome {
-    std::int64_t agreed = 0;          ///< every member has made this many calls, and all agree
-    bool has_lost_member = false;     ///< one has closed or died, so no more can be agreed on
+    std::int64_t agreed = 0;         ///< every member has made this many calls, and all agree
+    bool has_lost_member = false;    ///< one has closed or died, so no more can be agreed on
     std::optional<Verdict> verdict;  ///< if they disagree
 
     auto fields() { return std::tie(agreed, has_lost_member, verdict); }

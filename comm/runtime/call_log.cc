@@ -44,7 +44,8 @@ CallLog::Digests CallLog::read_from(std::int64_t position) {
 void CallLog::note_agreed(std::int64_t count) {
   std::vector<Entry> agreed;  // freed without the lock, which a launch needs
   const std::scoped_lock lock(mutex_);
-  const auto end = entries_.begin() + std::clamp<std::int64_t>(count - agreed_, 0, std::ssize(entries_));
+  const auto end =
+      entries_.begin() + std::clamp<std::int64_t>(count - agreed_, 0, std::ssize(entries_));
   agreed.assign(std::make_move_iterator(entries_.begin()), std::make_move_iterator(end));
   entries_.erase(entries_.begin(), end);
   agreed_ += std::ssize(agreed);
@@ -69,7 +70,8 @@ bool CallLog::needs_round() {
 std::int64_t CallLog::finished() {
   const std::scoped_lock lock(mutex_);
   std::int64_t count = std::max(agreed_, covered_);
-  while (count < agreed_ + std::ssize(entries_) && !entries_[count - agreed_].call->is_open()) ++count;
+  while (count < agreed_ + std::ssize(entries_) && !entries_[count - agreed_].call->is_open())
+    ++count;
   return count;
 }
 

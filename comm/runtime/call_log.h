@@ -13,8 +13,8 @@
 namespace rankmesh::detail {
 
 /// The calls that this rank has launched on the device, and that the other ranks have not yet been
-/// found to agree with. There is one log for each sequence that a communicator matches in order: its
-/// collectives, or its transfers from one member to another. Thread-safe.
+/// found to agree with. There is one log for each sequence that a communicator matches in order:
+/// its collectives, or its transfers from one member to another. Thread-safe.
 ///
 /// A call's *position* is the number of calls before it, and so is the same on every member.
 class CallLog {

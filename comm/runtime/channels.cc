@@ -111,7 +111,8 @@ std::shared_ptr<CallLog> Channels::make_call_log(const Sequence& sequence) {
     if (const auto self = weak.lock()) self->fail_on_disagreement(verdict);
   };
   if (!sequence.route)
-    return std::make_shared<CallLog>(CallLog::Sequence{key(), group_->ranks}, group_->rank, on_disagreement);
+    return std::make_shared<CallLog>(CallLog::Sequence{key(), group_->ranks}, group_->rank,
+                                     on_disagreement);
   // The receiver comes first, since only it can get a wrong value.
   const bool sends = sequence.route->direction == Transfer::Direction::kSend;
   std::vector ends = {group_->rank, sequence.route->peer};
@@ -128,10 +129,12 @@ Channels::CallLogs Channels::call_logs() {
 
 void Channels::fail_on_disagreement(const Verdict& verdict) {
   const std::string message = "the members are in different calls\n  verdict: " + verdict.text;
-  const bool is_first = generation_->watch->fail({.message = message, .verdict = verdict},
-                                                 std::make_exception_ptr(PeerError(message, verdict)),
-                                                 [] { return true; });
-  if (is_first) report_error(message + "\nResults on the GPU may be wrong. The next call on any group throws this.");
+  const bool is_first = generation_->watch->fail(
+      {.message = message, .verdict = verdict},
+      std::make_exception_ptr(PeerError(message, verdict)), [] { return true; });
+  if (is_first)
+    report_error(message +
+                 "\nResults on the GPU may be wrong. The next call on any group throws this.");
 }
 
 void Channels::set_timeout(Duration timeout) {
@@ -341,7 +344,8 @@ Channels::Failure Channels::explain(Record& call, const std::exception& given) {
     call.awaited = true;
     verdict = generation_->peers->investigate(call.id);
     message += "\n  verdict: " + verdict.text;
-  } else if (verdict.cause == Verdict::Cause::kDifferentOperation && !message.ends_with(verdict.text)) {
+  } else if (verdict.cause == Verdict::Cause::kDifferentOperation &&
+             !message.ends_with(verdict.text)) {
     message += "\n  verdict: " + verdict.text;
   }
   if (call.on_device && wait == nullptr)

@@ -53,7 +53,8 @@ class Channels : public std::enable_shared_from_this<Channels> {
   WorkQueue& collectives() { return collectives_; }
   TransferQueues& transfers();
   /// Has a call on the device compared with the other members' calls in that sequence.
-  void log_call(const Sequence& sequence, const std::shared_ptr<Record>& call, Primitive::Kind kind);
+  void log_call(const Sequence& sequence, const std::shared_ptr<Record>& call,
+                Primitive::Kind kind);
   [[nodiscard]] CallLogs call_logs();
 
   [[nodiscard]] Duration timeout() const { return timeout_; }
@@ -110,11 +111,12 @@ class Channels : public std::enable_shared_from_this<Channels> {
   /// Ends one of these. Its members all do, and another then takes its place on first use.
   void drop_device_communicator(std::optional<int> peer);
 
-  // The steps of closing, in their order. With `cut_short`, calls that have started are aborted; what has already been sent is still delivered.
+  // The steps of closing, in their order. With `cut_short`, calls that have started are aborted;
+  // what has already been sent is still delivered.
 
   void refuse_calls(bool cut_short);
-  /// Each within its deadline. Transfers that no peer is going to match are dropped. So are receives
-  /// that nobody waits for, unless their sender begins by the end of the `grace`.
+  /// Each within its deadline. Transfers that no peer is going to match are dropped. So are
+  /// receives that nobody waits for, unless their sender begins by the end of the `grace`.
   void finish_host_calls(bool cut_short, const Deadline& grace);
   [[nodiscard]] bool is_dropping_transfers() const { return is_dropping_transfers_; }
   /// Returns once it is idle, or once some group of the job has failed.

@@ -54,7 +54,8 @@ Verdict explain_difference(Wire& wire, const Record& call, const Signature& sign
                            const CallsDiffer& differ) {
   if (call.route) return verdict_on(call, differ.sent.value());
   std::vector<Declaration> declarations;
-  for (const std::string& each : ops::all_gather_messages(wire, encode(Declaration::of(call, signature))))
+  for (const std::string& each :
+       ops::all_gather_messages(wire, encode(Declaration::of(call, signature))))
     declarations.push_back(decode<Declaration>(each));
   return verdict_on(std::move(declarations));
 }

@@ -17,7 +17,8 @@ constexpr Duration kTimeBetweenLooks(10);
 std::future<Outcome> request_round(Channels& group, CallLog& log) {
   const auto promise = std::make_shared<std::promise<Outcome>>();
   std::future<Outcome> outcome = promise->get_future();
-  group.job().comparer->request(log, [promise](const Outcome& found) { promise->set_value(found); });
+  group.job().comparer->request(log,
+                                [promise](const Outcome& found) { promise->set_value(found); });
   return outcome;
 }
 
@@ -42,7 +43,8 @@ bool wait_for_round(const AwaitedRound& round, const Channels& caller) {
   if (has_ended(round.outcome)) return true;
   Channels& group = *round.group;
   const Call call{.operation = Operation::kCompareCalls, .route = round.route, .on_device = true};
-  const auto record = std::make_shared<Record>(group.shared_group(), call, Deadline(caller.timeout()), false);
+  const auto record =
+      std::make_shared<Record>(group.shared_group(), call, Deadline(caller.timeout()), false);
   group.job().recorder->add(record);
   const auto waiting = record->waiting();
   bool ended = false;

@@ -4,8 +4,8 @@
 
 #include "rankmesh/comm/runtime/channels.h"
 
-/// When the members compare their calls on the device. A launch only logs its call, so that the host
-/// is not held up. If the members turn out to disagree, the job's GPU work fails.
+/// When the members compare their calls on the device. A launch only logs its call, so that the
+/// host is not held up. If the members turn out to disagree, the job's GPU work fails.
 namespace rankmesh::detail {
 
 /// The watch calls this for each group, several times a second. It does not block.

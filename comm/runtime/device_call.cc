@@ -164,7 +164,8 @@ class DeviceCall final : public Completion {
 
   const Result* try_wait(SpentTensors& spent) override {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || group().process.is_inherited() || blocks_host_ || error_ || channels_->failed()) return nullptr;
+    if (!lock || group().process.is_inherited() || blocks_host_ || error_ || channels_->failed())
+      return nullptr;
     try {
       if (!in_stream_) order(spent);
     } catch (const std::exception&) {
@@ -337,8 +338,7 @@ class DeviceCall final : public Completion {
 }  // namespace
 
 std::shared_ptr<Completion> start_on_device(const std::shared_ptr<Channels>& channels,
-                                            std::span<const Task> tasks,
-                                            Blocking blocking) {
+                                            std::span<const Task> tasks, Blocking blocking) {
   auto call = std::make_shared<DeviceCall>(channels, tasks.front().record->deadline);
   call->launch(tasks, blocking);
   return call;

@@ -13,7 +13,6 @@ namespace rankmesh::detail {
 /// launch for each communicator that they use. The result is that of the last task. A `blocking`
 /// caller waits at once, so its work may run on that stream itself.
 std::shared_ptr<Completion> start_on_device(const std::shared_ptr<Channels>& channels,
-                                            std::span<const Task> tasks,
-                                            Blocking blocking);
+                                            std::span<const Task> tasks, Blocking blocking);
 
 }  // namespace rankmesh::detail

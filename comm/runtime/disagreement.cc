@@ -22,7 +22,8 @@ Declaration::Part part_of(at::ScalarType dtype, at::IntArrayRef shape) {
 
 std::vector<Declaration::Part> parts_of(at::ScalarType dtype, const ShapeList& shapes) {
   std::vector<Declaration::Part> parts;
-  shapes.for_each([&](int /*member*/, at::IntArrayRef shape) { parts.push_back(part_of(dtype, shape)); });
+  shapes.for_each(
+      [&](int /*member*/, at::IntArrayRef shape) { parts.push_back(part_of(dtype, shape)); });
   return parts;
 }
 
@@ -40,9 +41,11 @@ Camps camps_by_arguments(const std::vector<Declaration>& declarations) {
   Camps camps;
   for (const Declaration& each : declarations) {
     const auto rest = std::span(each.arguments).subspan(skipped);
-    std::vector<std::string> shown(rest.begin(), rest.begin() + std::min(kMostShown, std::ssize(rest)));
+    std::vector<std::string> shown(rest.begin(),
+                                   rest.begin() + std::min(kMostShown, std::ssize(rest)));
     if (skipped > 0) shown.insert(shown.begin(), fmt::format("{} equal arguments", skipped));
-    if (std::ssize(rest) > kMostShown) shown.push_back(fmt::format("{} more", std::ssize(rest) - kMostShown));
+    if (std::ssize(rest) > kMostShown)
+      shown.push_back(fmt::format("{} more", std::ssize(rest) - kMostShown));
     camps[fmt::format("{}({})", each.operation, fmt::join(shown, ", "))].emplace_back(each.rank);
   }
   return camps;
@@ -68,9 +71,10 @@ std::optional<Disagreement> find_unexpected_part(const std::vector<Declaration>&
       const Declaration::Part& expected = receiver.expected.at(sender.member);
       if (accepts_any_shapes ? sent.bytes == expected.bytes : sent.tensor == expected.tensor)
         continue;
-      return Disagreement{fmt::format("in {}, {} sends {} to {}, which expects {}", sender.operation,
-                                      sender.who, sent.tensor, receiver.who, expected.tensor),
-                          {GlobalRank(sender.rank), GlobalRank(receiver.rank)}};
+      return Disagreement{
+          fmt::format("in {}, {} sends {} to {}, which expects {}", sender.operation, sender.who,
+                      sent.tensor, receiver.who, expected.tensor),
+          {GlobalRank(sender.rank), GlobalRank(receiver.rank)}};
     }
   }
   return std::nullopt;
@@ -98,7 +102,8 @@ Declaration Declaration::of(const Record& call, const Signature& signature) {
                    .digest = call.digest.value_or(Digest())};
   const GivenShapes* given = signature.given.get();
   if (signature.operation != Operation::kAllToAll) {
-    for (const Part& share : given != nullptr ? parts_of(given->dtype, given->sent) : std::vector<Part>())
+    for (const Part& share :
+         given != nullptr ? parts_of(given->dtype, given->sent) : std::vector<Part>())
       made.arguments.push_back(share.tensor);
   } else if (given != nullptr) {
     made.arguments.emplace(made.arguments.begin(), c10::getDtypeNames(given->dtype).first);
@@ -107,7 +112,8 @@ Declaration Declaration::of(const Record& call, const Signature& signature) {
   } else if (!signature.uniform.empty()) {
     c10::DimVector shape = signature.uniform[0].shape;
     shape[0] /= group.size();
-    made.sent = made.expected = std::vector(group.size(), part_of(signature.uniform[0].dtype, shape));
+    made.sent = made.expected =
+        std::vector(group.size(), part_of(signature.uniform[0].dtype, shape));
   }
   return made;
 }
@@ -122,8 +128,9 @@ Verdict verdict_on(std::vector<Declaration> declarations) {
     merged.merge(each.digest);
   }
   const auto describe = [&](GlobalRank rank) { return names.at(rank); };
-  const bool has_all_parts = std::ranges::all_of(
-      declarations, [&](const Declaration& each) { return each.sent.size() == declarations.size(); });
+  const bool has_all_parts = std::ranges::all_of(declarations, [&](const Declaration& each) {
+    return each.sent.size() == declarations.size();
+  });
 
   std::optional<Disagreement> found;
   if (!merged.has_conflict && has_all_parts)
@@ -131,7 +138,8 @@ Verdict verdict_on(std::vector<Declaration> declarations) {
   if (!found) found = find_disagreement(camps_by_arguments(declarations), describe);
   if (!found) found = find_disagreement(camps_by_digest(declarations), describe);
   return as_verdict(declarations.front().call,
-                    found.value_or(Disagreement{"one has ended since, or they carry the call out in different ways"}));
+                    found.value_or(Disagreement{
+                        "one has ended since, or they carry the call out in different ways"}));
 }
 
 Verdict verdict_on(const Record& transfer, const CallHeader& other) {

@@ -22,7 +22,9 @@ struct Declaration {
 
   static Declaration of(const Record& call, const Signature& signature);
 
-  auto fields() { return std::tie(rank, member, who, call, operation, arguments, sent, expected, digest); }
+  auto fields() {
+    return std::tie(rank, member, who, call, operation, arguments, sent, expected, digest);
+  }
 
   int rank = 0;
   int member = 0;    ///< its rank within the group

@@ -118,7 +118,8 @@ class HostCall final : public Completion {
 
   [[nodiscard]] TimeoutError timeout(const Deadline& deadline) const {
     const bool has_turn = started_ || record_->is_parked;
-    return timeout_error(deadline, has_turn ? "" : ", behind an earlier call that has not finished");
+    return timeout_error(deadline,
+                         has_turn ? "" : ", behind an earlier call that has not finished");
   }
 
   /// Returns the call's error, and closes its record if that is due.

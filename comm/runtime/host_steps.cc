@@ -121,8 +121,7 @@ void watch_for_deaths(const std::shared_ptr<Channels>& channels,
   if (!channels->generation().peers) return;
   channels->job().watchdog->watch([weak = std::weak_ptr(channels), call] {
     const std::shared_ptr<Channels> group = weak.lock();
-    if (!group || group->failed() || !call->is_open() || call->is_failing)
-      return false;
+    if (!group || group->failed() || !call->is_open() || call->is_failing) return false;
     const bool stands = call->route && !call->awaited && call->waiters == 0;
     if (stands || call->deadline.elapsed() < DeviceWork::kStalledAfter) return true;
     group->generation().peers->ask_about_gpus();

@@ -20,7 +20,7 @@ class Recorder {
  public:
   /// Whether the rank could be making progress by itself.
   struct Activity {
-    int busy_streams = 0;  ///< that have a call in flight, which is not parked
+    int busy_streams = 0;       ///< that have a call in flight, which is not parked
     int standing_receives = 0;  ///< those of them that only receive, while nobody waits
     int waiting_threads = 0;
   };

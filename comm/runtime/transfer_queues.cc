@@ -110,7 +110,8 @@ void TransferQueues::advance(const Route& route, Queue& queue, Actions& actions)
   const bool is_unmatched = !is_any_source && unmatched_threads_ < kMostUnmatchedThreads;
   Match found = Match::kReady;
   if (!is_unmatched && !is_released_)
-    found = is_any_source ? match_any_source(route.tag, queue, actions) : match(route, queue, actions);
+    found =
+        is_any_source ? match_any_source(route.tag, queue, actions) : match(route, queue, actions);
   first.is_parked = found == Match::kNotYet;
   if (first.is_parked) return;
 
@@ -206,11 +207,12 @@ void TransferQueues::run(const Route& route, bool is_unmatched, bool peer_is_gon
 }
 
 void TransferDirectory::answer_queries(const std::shared_ptr<RpcAgent>& rpc) {
-  rpc->server().handle_queries(TransferQueues::kQueryName, [weak = weak_from_this()](
-                                                               const std::string& body, auto reply) {
-    const auto query = decode<TransferQueues::Query>(body);
-    if (const auto self = weak.lock()) self->find_or_make(query.key)->answer(query, std::move(reply));
-  });
+  rpc->server().handle_queries(TransferQueues::kQueryName,
+                               [weak = weak_from_this()](const std::string& body, auto reply) {
+                                 const auto query = decode<TransferQueues::Query>(body);
+                                 if (const auto self = weak.lock())
+                                   self->find_or_make(query.key)->answer(query, std::move(reply));
+                               });
   const std::scoped_lock lock(mutex_);
   rpc_ = rpc;
 }

@@ -34,7 +34,7 @@ class TransferQueues : public std::enable_shared_from_this<TransferQueues> {
 
   /// How far a rank is on one route, as it tells the peer at the other end.
   struct Progress {
-    std::int64_t begun = 0;    ///< the sequence number of its last call
+    std::int64_t begun = 0;  ///< the sequence number of its last call
     /// Up to this number, the peer's transfers would not wait for long. A send is ready once it has
     /// begun, and a receive once it has a thread.
     std::int64_t ready = 0;

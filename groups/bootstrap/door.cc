@@ -13,8 +13,8 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "rankmesh/control/descriptor.h"
 #include "rankmesh/control/crypto.h"
+#include "rankmesh/control/descriptor.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/network.h"
 #include "rankmesh/control/thread.h"

@@ -53,7 +53,7 @@ StoreClient::Open opener_of(const Address& address, Duration timeout,
   const c10d::TCPStoreOptions options{
       .port = address.port, .waitWorkers = false, .timeout = timeout};
   return [=, held = std::make_shared<std::optional<Listener>>(std::move(listener)),
- claims = claim_store(address.port, serves)] {
+          claims = claim_store(address.port, serves)] {
     return serves ? serve(address.host, options, *held)
                   : StorePtr(c10::make_intrusive<c10d::TCPStore>(address.host, options));
   };
@@ -203,7 +203,8 @@ JobStore adopt_store(const StorePtr& store, const Deadline& deadline) {
         dynamic_cast<const c10d::HashStore*>(base.get()) != nullptr ? kLoopback : host_name();
   }
   adopted.keep_alive = std::make_shared<std::pair<StorePtr, std::array<Claim, 2>>>(
-      store, tcp != nullptr ? claim_store(adopted.port, adopted.hosted_here) : std::array<Claim, 2>());
+      store,
+      tcp != nullptr ? claim_store(adopted.port, adopted.hosted_here) : std::array<Claim, 2>());
   return adopted;
 }
 

@@ -47,7 +47,8 @@ void bind_basics(py::class_<BoundGroup>& group) {
              blocking(self.group, [&] { peer ? self.group.connect(*peer) : self.group.connect(); });
            })
       .def("close", [](Self self) { blocking(self.group, [&] { self.group.close(); }); })
-      .def("_set_compares_calls", [](Self self, bool on) { self.group.impl()->compares_calls = on; })
+      .def("_set_compares_calls",
+           [](Self self, bool on) { self.group.impl()->compares_calls = on; })
       .def("stats",
            [](const BoundGroup& self) {
              const auto [calls, bytes, waiting] = self.group.stats();

@@ -183,7 +183,8 @@ void use_other_shapes_and_raw_bytes(const Group& group, std::mt19937& /*random*/
   Shape equal;
   Shape given(odd ? size : 0, 24);
   input = as_bytes(mine(group, {2, 3}).repeat({size, 1}));
-  torch->alltoall_base(output = output.zero_(), input, odd ? given : equal, odd ? given : equal)->wait();
+  torch->alltoall_base(output = output.zero_(), input, odd ? given : equal, odd ? given : equal)
+      ->wait();
   EXPECT_TRUE(same(whole, at::cat(all)));
 
   // One end may also be the Group itself.

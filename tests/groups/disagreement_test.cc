@@ -30,7 +30,8 @@ std::vector<Disagreement> collective_disagreements(std::int64_t n) {
   };
   return {
       {[=](auto& group, bool odd) { group.all_reduce(half(odd)); }, of("(float16"), of("bfloat16")},
-      {[=](auto& group, bool odd) { group.broadcast(half(odd), 0); }, of("(float16"), of("bfloat16")},
+      {[=](auto& group, bool odd) { group.broadcast(half(odd), 0); }, of("(float16"),
+       of("bfloat16")},
       {[=](auto& group, bool odd) { group.all_reduce(floats(), {.op = odd ? "avg" : "sum"}); },
        "avg)", "sum)"},
       {[=](auto& group, bool odd) { group.all_reduce(at::ones({odd ? 3 : n})); }, "[3]", of("32")},
@@ -38,8 +39,8 @@ std::vector<Disagreement> collective_disagreements(std::int64_t n) {
        std::to_string(n + 1), of("float32")},
       {[=](auto& group, bool odd) { group.all_reduce(at::ones(odd ? Shape{2, n} : Shape{n, 2})); },
        "float32[2, ", of("float32")},
-      {[=](auto& group, bool odd) { group.broadcast(floats(), odd ? group.rank() : 0); },
-       "root ", "root 0"},
+      {[=](auto& group, bool odd) { group.broadcast(floats(), odd ? group.rank() : 0); }, "root ",
+       "root 0"},
       {[=](auto& group, bool odd) { group.reduce(floats(), odd ? 0 : 1); }, "root 0", "root 1"},
       {[=](auto& group, bool odd) { odd ? group.barrier() : group.broadcast(floats(), 0); },
        "barrier()", "broadcast("},
@@ -63,7 +64,8 @@ std::vector<Disagreement> collective_disagreements(std::int64_t n) {
          const Shape sent(group.size(), n);
          Shape expected = sent;
          if (odd) expected[0] = 1;
-         group.all_to_all(at::ones({n * group.size()}), {.send_sizes = sent, .recv_sizes = expected});
+         group.all_to_all(at::ones({n * group.size()}),
+                          {.send_sizes = sent, .recv_sizes = expected});
        },
        "expects float32[1]", of("sends float32")},
       {[=](auto& group, bool odd) {
@@ -80,7 +82,8 @@ std::vector<Disagreement> collective_disagreements(std::int64_t n) {
 }
 
 /// Each case gets a group of its own, since it fails that.
-void on_fresh_group(ProcessGroupCollection& pgs, int& count, const std::function<void(const Group&)>& body) {
+void on_fresh_group(ProcessGroupCollection& pgs, int& count,
+                    const std::function<void(const Group&)>& body) {
   SCOPED_TRACE("case " + std::to_string(count));
   const Group group = pgs.new_group("case" + std::to_string(count++), pgs.world().ranks());
   group.set_checks({});
@@ -102,7 +105,8 @@ void expect_all_told_who_passed_what(ProcessGroupCollection& pgs) {
           EXPECT_EQ(error.verdict().cause, Verdict::Cause::kDifferentOperation) << error.what();
           EXPECT_THAT(error.what(), testing::HasSubstr(each.odd_passed));
           EXPECT_THAT(error.what(), testing::HasSubstr(each.others_passed));
-          EXPECT_THAT(error.what(), testing::HasSubstr("rank " + std::to_string(last.value()) + " ("));
+          EXPECT_THAT(error.what(),
+                      testing::HasSubstr("rank " + std::to_string(last.value()) + " ("));
           if (group.size() > 2) {
             EXPECT_THAT(error.verdict().culprits, testing::Contains(last));
           }
@@ -120,7 +124,9 @@ void expect_receivers_told(ProcessGroupCollection& pgs) {
       Tensors tensors = {group.rank() == 0 ? sent : expected};
       const auto transfer = [&] {
         if (tag == 0) return group.rank() == 0 ? group.send(sent, 1) : group.recv(expected, 0);
-        (group.rank() == 0 ? group.torch()->send(tensors, 1, tag) : group.torch()->recv(tensors, 0, tag))->wait();
+        (group.rank() == 0 ? group.torch()->send(tensors, 1, tag)
+                           : group.torch()->recv(tensors, 0, tag))
+            ->wait();
       };
       if (group.rank() == 1) {
         EXPECT_THAT(transfer, Raises<PeerError>("rank 0 (dp 0) calls send(" + what_was_sent,
@@ -151,11 +157,13 @@ std::string spec_for(int ranks, const std::string& backend) {
 }
 
 TEST(Disagreement, EveryMemberOfACollectiveIsToldOnSharedMemory) {
-  for (const int ranks : {2, 3}) with_thread_ranks(spec_for(ranks, "auto"), expect_all_told_who_passed_what);
+  for (const int ranks : {2, 3})
+    with_thread_ranks(spec_for(ranks, "auto"), expect_all_told_who_passed_what);
 }
 
 TEST(Disagreement, EveryMemberOfACollectiveIsToldOnGloo) {
-  for (const int ranks : {2, 3, 18}) with_thread_ranks(spec_for(ranks, "gloo"), expect_all_told_who_passed_what);
+  for (const int ranks : {2, 3, 18})
+    with_thread_ranks(spec_for(ranks, "gloo"), expect_all_told_who_passed_what);
 }
 
 TEST(Disagreement, EveryMemberOfACollectiveIsToldInProcess) {
@@ -163,7 +171,8 @@ TEST(Disagreement, EveryMemberOfACollectiveIsToldInProcess) {
 }
 
 TEST(Disagreement, AReceiverIsToldOnEveryBackend) {
-  for (const char* backend : {"auto", "gloo"}) with_thread_ranks(spec_for(2, backend), expect_receivers_told);
+  for (const char* backend : {"auto", "gloo"})
+    with_thread_ranks(spec_for(2, backend), expect_receivers_told);
   run_ranks("world_size: 2", expect_receivers_told);
 }
 

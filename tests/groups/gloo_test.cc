@@ -24,7 +24,8 @@ TEST(Gloo, CollectivesAreRightOnBothSidesOfWhatTravelsWithTheHeader) {
     const int rank = group.rank();
     const int root = size - 1;
     constexpr std::int64_t kMost = 16'384;
-    for (const std::int64_t n : {std::int64_t{0}, std::int64_t{1}, kMost / size, (kMost / size) + 1, kMost, kMost + 1}) {
+    for (const std::int64_t n :
+         {std::int64_t{0}, std::int64_t{1}, kMost / size, (kMost / size) + 1, kMost, kMost + 1}) {
       SCOPED_TRACE(std::to_string(n) + " elements on " + std::to_string(size));
       const Tensors all = values_of_all(size, {n});
       const at::Tensor total = at::stack(all).sum(0);
@@ -38,8 +39,10 @@ TEST(Gloo, CollectivesAreRightOnBothSidesOfWhatTravelsWithTheHeader) {
       EXPECT_TRUE(same(x, all[root]));
       EXPECT_TRUE(same(group.all_gather(all[rank]), at::cat(all)));
       EXPECT_TRUE(same(group.reduce_scatter(at::cat(all)), all[rank] * size));
-      EXPECT_TRUE(same(group.gather(all[rank], root, {.shapes = shapes}), rank == root ? all : Tensors()));
-      EXPECT_TRUE(same(group.scatter(all, root, {.shapes = shapes, .out = at::zeros({n})}), all[rank]));
+      EXPECT_TRUE(
+          same(group.gather(all[rank], root, {.shapes = shapes}), rank == root ? all : Tensors()));
+      EXPECT_TRUE(
+          same(group.scatter(all, root, {.shapes = shapes, .out = at::zeros({n})}), all[rank]));
       EXPECT_TRUE(same(group.all_to_all(all[rank].repeat({size})), at::cat(all)));
     }
   });
@@ -48,13 +51,17 @@ TEST(Gloo, CollectivesAreRightOnBothSidesOfWhatTravelsWithTheHeader) {
 TEST(Gloo, MinAndMaxKeepTheNanOfAnyMember) {
   on_gloo_groups_of_each_kind([](const Group& group) {
     const int size = group.size();
-    for (const auto& [dtype, repeats] : {std::pair(at::kFloat, 1), {at::kFloat, 5000}, {at::kDouble, 5000}, {at::kBFloat16, 9000}}) {
+    for (const auto& [dtype, repeats] : {std::pair(at::kFloat, 1),
+                                         {at::kFloat, 5000},
+                                         {at::kDouble, 5000},
+                                         {at::kBFloat16, 9000}}) {
       // Member i has the NaN in column i, and no member has one in the other columns.
       const at::Tensor values = at::stack(values_of_all(size, {2 * size})).sub(3).to(dtype);
       values.diagonal().fill_(NAN);
       const at::Tensor mine = values[group.rank()].repeat({repeats});
       for (const char* op : {"min", "max"}) {
-        const at::Tensor expected = (op == std::string("min") ? values.amin(0) : values.amax(0)).repeat({repeats});
+        const at::Tensor expected =
+            (op == std::string("min") ? values.amin(0) : values.amax(0)).repeat({repeats});
         const auto expect_right = [&](const at::Tensor& found, const at::Tensor& right) {
           EXPECT_TRUE(at::allclose(found, right, 0, 0, /*equal_nan=*/true)) << op << " on " << size;
         };

@@ -47,8 +47,8 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
     return start_message(primitive.kind, flat, primitive.peer, tag_for_length(flat.nbytes()));
   }
 
-  std::unique_ptr<Work> start_message(Kind kind, const at::Tensor& flat, int peer,
-                                      int tag) override try {
+  std::unique_ptr<Work> start_message(Kind kind, const at::Tensor& flat, int peer, int tag) override
+      try {
     const SigpipeGuard guard;
     Tensors tensors = {flat};
     return in_flight_->transfer(kind == Kind::kSend ? backend_->send(tensors, peer, tag)
@@ -108,7 +108,12 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
     // c10d's own reduce-scatter is an all-reduce too, but has no future and cannot be interrupted.
     at::Tensor whole = compares_floats ? as_ordered_integers(primitive.input, primitive.op)
                                        : primitive.input.clone();
-    run({scatters ? Kind::kAllReduce : primitive.kind, whole, whole, {}, primitive.peer, 0,
+    run({scatters ? Kind::kAllReduce : primitive.kind,
+         whole,
+         whole,
+         {},
+         primitive.peer,
+         0,
          primitive.op});
     if (primitive.kind == Kind::kReduce && primitive.peer != rank_) return;
     const std::int64_t count = primitive.output.numel();
@@ -159,10 +164,11 @@ Connect gloo_connect(const BackendContext& context) {
   require_one_family(addresses, context.world.describe_rank);
   const auto connector = std::make_shared<GlooConnector>(addresses[context.world.rank].host);
   return [connector, watchdog = context.watchdog](const Rendezvous& rendezvous) {
-    auto communicator =
-        std::make_shared<GlooCommunicator>(connector->connect(rendezvous), rendezvous.spec.is_link, watchdog);
+    auto communicator = std::make_shared<GlooCommunicator>(connector->connect(rendezvous),
+                                                           rendezvous.spec.is_link, watchdog);
     communicator->set_timeout(rendezvous.spec.timeout);
-    // Dialling blocks past any deadline, so the tree is connected here, and not on a caller's thread.
+    // Dialling blocks past any deadline, so the tree is connected here, and not on a caller's
+    // thread.
     if (rendezvous.spec.members.size() > kLargestFullMesh) {
       const std::stop_callback release(rendezvous.stop, [&] { communicator->abort(); });
       auto abort_if_thrown = c10::make_scope_exit([&] { communicator->abort(); });

@@ -13,9 +13,9 @@ namespace rankmesh::detail {
 /// Gloo's sends and receives.
 ///
 /// Gloo ends the process if a message is longer than the buffer that receives it, and does not say
-/// when it is shorter. So every message is of one of two kinds. A GlooFrame is received into a buffer of
-/// the largest size. Any other has a tag that stands for its length, and so meets only a receive of
-/// that length.
+/// when it is shorter. So every message is of one of two kinds. A GlooFrame is received into a
+/// buffer of the largest size. Any other has a tag that stands for its length, and so meets only a
+/// receive of that length.
 class GlooMessages {
  public:
   /// Lengths from this one on share a tag. Compare the headers before starting such a message.
@@ -26,8 +26,8 @@ class GlooMessages {
   }
 
   /// The message is under way once this returns.
-  virtual std::unique_ptr<Work> start_message(Primitive::Kind kind, const at::Tensor& flat, int peer,
-                                              int tag) = 0;
+  virtual std::unique_ptr<Work> start_message(Primitive::Kind kind, const at::Tensor& flat,
+                                              int peer, int tag) = 0;
 
  protected:
   ~GlooMessages() = default;

@@ -20,8 +20,9 @@ at::Tensor reverse_negatives(const at::Tensor& bits) {
 }  // namespace
 
 at::Tensor as_ordered_integers(const at::Tensor& values, ReduceOp op) {
-  const at::Tensor bits = values.scalar_type() == at::kDouble ? values.view(at::kLong)
-                                                              : values.to(at::kFloat).view(at::kInt);
+  const at::Tensor bits = values.scalar_type() == at::kDouble
+                              ? values.view(at::kLong)
+                              : values.to(at::kFloat).view(at::kInt);
   // Both ends of the range are the bits of a NaN.
   const std::int64_t winner = op == ReduceOp::kMax ? largest_of(bits) : -largest_of(bits) - 1;
   return reverse_negatives(bits).masked_fill_(values.isnan(), winner);

@@ -30,19 +30,22 @@ std::optional<std::uint16_t> port_in(const std::vector<std::uint8_t>& address,
                                      const std::string& host) {
   const bool is_ipv6 = host.find(':') != std::string::npos;
   const sa_family_t family = is_ipv6 ? AF_INET6 : AF_INET;
-  const std::size_t offset = is_ipv6 ? offsetof(sockaddr_in6, sin6_addr) : offsetof(sockaddr_in, sin_addr);
+  const std::size_t offset =
+      is_ipv6 ? offsetof(sockaddr_in6, sin6_addr) : offsetof(sockaddr_in, sin_addr);
   in6_addr wanted{};
   inet_pton(family, host.substr(0, host.find('%')).c_str(), &wanted);
   for (std::size_t start = 0; start + sizeof(sockaddr_in6) <= address.size(); ++start) {
     sockaddr_in found{};  // The family and the port lie alike in both.
     std::memcpy(&found, &address[start], sizeof(found));
     if (found.sin_family == family &&
-        std::memcmp(&address[start + offset], &wanted, is_ipv6 ? sizeof(in6_addr) : sizeof(in_addr)) == 0)
+        std::memcmp(&address[start + offset], &wanted,
+                    is_ipv6 ? sizeof(in6_addr) : sizeof(in_addr)) == 0)
       return ntohs(found.sin_port);
   }
   static std::once_flag warned;
-  std::call_once(warned, report_error,
-                 "warning: Gloo's port is not known, so forked children will hold its sockets open");
+  std::call_once(
+      warned, report_error,
+      "warning: Gloo's port is not known, so forked children will hold its sockets open");
   return std::nullopt;
 }
 
@@ -56,7 +59,8 @@ class AddressExchange final : public c10d::HashStore {
   };
 
   /// It needs the rendezvous for its one set() alone.
-  AddressExchange(const Rendezvous& rendezvous, std::string host) : rendezvous_(&rendezvous), host_(std::move(host)) {}
+  AddressExchange(const Rendezvous& rendezvous, std::string host)
+      : rendezvous_(&rendezvous), host_(std::move(host)) {}
 
   void set(const std::string& key, const std::vector<std::uint8_t>& value) override try {
     if (rendezvous_ == nullptr) throw SetupError("this libtorch's Gloo sets more than one key");
@@ -152,8 +156,9 @@ c10::intrusive_ptr<c10d::Backend> GlooConnector::connect(const Rendezvous& rende
     options->devices = {device};
     options->timeout = kMaxTimeout;
   }
-  auto group = c10::make_intrusive<GlooGroup>(c10::make_intrusive<AddressExchange>(rendezvous, address_),
-                                        spec.members.rank, spec.members.size(), options);
+  auto group =
+      c10::make_intrusive<GlooGroup>(c10::make_intrusive<AddressExchange>(rendezvous, address_),
+                                     spec.members.rank, spec.members.size(), options);
   close_claimed_descriptors_on_exec();
   return group;
 } catch (const AddressExchange::Failed& failed) {

@@ -116,7 +116,8 @@ void TreeRound::finish_tree(const Deadline& deadline) {
   std::optional<GlooFrame> down;
   if (!children_.empty()) down = parent_ ? frame_of(payload_) : result_of(payload_);
   for (const Neighbour& child : children_) send(down.value(), child.member);
-  if (carries_ && header_.digest.is_agreed()) take_own_part(down ? Pieces{down->payload()} : payload_);
+  if (carries_ && header_.digest.is_agreed())
+    take_own_part(down ? Pieces{down->payload()} : payload_);
 }
 
 TreeRound::Neighbour TreeRound::listen_to(int member) {

@@ -65,7 +65,8 @@ int largest_tag() {
 bool is_faster_as_transfers(const Primitive& primitive, int size) {
   using enum Primitive::Kind;
   const Primitive::Kind kind = primitive.kind;
-  return size <= kLargestFullMesh && (kind == kAllReduce || kind == kAllGather || kind == kReduceScatter) &&
+  return size <= kLargestFullMesh &&
+         (kind == kAllReduce || kind == kAllGather || kind == kReduceScatter) &&
          primitive.output.nbytes() > 64 << 10;
 }
 

@@ -58,8 +58,8 @@ class Transfers::Wait final : public Work {
 std::unique_ptr<Work> Transfers::start(const Primitive& primitive) {
   const bool sends = primitive.kind == Primitive::Kind::kSend;
   const at::Tensor& tensor = sends ? primitive.input : primitive.output;
-  const auto transfer =
-      std::make_shared<Transfer>(tensor, memory_of(tensor), primitive.tag, CallHeader::of(primitive));
+  const auto transfer = std::make_shared<Transfer>(tensor, memory_of(tensor), primitive.tag,
+                                                   CallHeader::of(primitive));
   const std::scoped_lock lock(mutex_);
   members_.require_present(primitive.peer);
   Traffic& traffic = traffic_[primitive.peer];
@@ -122,8 +122,10 @@ bool Transfers::take_cell(int peer, Traffic& traffic) {
     Transfer& transfer = **receive;
     const std::size_t length =
         std::min(cell_bytes(members_.size()) - sizeof(Cell), next.message_bytes - transfer.moved);
-    if (transfer.moved == 0 && !transfer.header.accepts(next.header)) transfer.refused = next.header;
-    if (!transfer.refused) std::copy_n(next.data(), length, transfer.memory.data() + transfer.moved);
+    if (transfer.moved == 0 && !transfer.header.accepts(next.header))
+      transfer.refused = next.header;
+    if (!transfer.refused)
+      std::copy_n(next.data(), length, transfer.memory.data() + transfer.moved);
     transfer.moved += length;
     if (transfer.moved == next.message_bytes) {
       transfer.done = true;
