@@ -12,7 +12,6 @@
 
 #include "rankmesh/cli/text.h"
 #include "rankmesh/comm/errors.h"
-#include "rankmesh/groups/bootstrap/launcher.h"
 #include "rankmesh/groups/status/announcement.h"
 
 namespace rankmesh::cli {
@@ -23,6 +22,11 @@ using Words = std::vector<std::string>;
 
 constexpr const char* kMasterAddress = R"("${MASTER_ADDR:?set it to the host of the first node}")";
 constexpr const char* kMasterPort = R"("${MASTER_PORT:-29400}")";
+/// Drawn as the script runs, so that it stands in no script and on no command line.
+constexpr const char* kExportLaunchKey =
+    R"sh(RANKMESH_LAUNCH_KEY=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
+export RANKMESH_LAUNCH_KEY="${RANKMESH_LAUNCH_KEY:?could not be drawn}"
+)sh";
 
 struct Layout {
   int ranks;  ///< with the spares
@@ -107,7 +111,7 @@ std::string slurm_script(const Plan& plan, const Words& program, const LaunchOpt
   const Words command = std::ranges::count(program, ":") == 0
                             ? program
                             : Words{"sh", "-c", "exec" + shell_words(program)};
-  return script + exports(options.spec) + "unset RANK WORLD_SIZE\nexec srun " +
+  return script + kExportLaunchKey + exports(options.spec) + "unset RANK WORLD_SIZE\nexec srun " +
          (recovers ? "--kill-on-bad-exit=0 --no-kill --wait=0 --mpi=none"
                    : "--kill-on-bad-exit=1") +
          in_blocks + shell_words(command) + "\n";
@@ -136,8 +140,8 @@ std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions
           : fmt::format("--rdzv-backend=c10d --rdzv-endpoint={}:{}", kMasterAddress, kMasterPort);
   return fmt::format(
       "#!/bin/sh\n{}{}exec torchrun --nnodes={} --nproc-per-node={} {}{} --no-python --{}\n",
-      layout.nodes == 1 ? "" : "# Run this on each node.\n", exports(options.spec), layout.nodes,
-      layout.per_node, meeting, shell_words(options.extra), shell_words(program));
+      layout.nodes == 1 ? kExportLaunchKey : "# Run this on each node.\n", exports(options.spec),
+      layout.nodes, layout.per_node, meeting, shell_words(options.extra), shell_words(program));
 }
 
 // Open MPI and MPICH differ in how they place ranks and pass on variables, and both end the
@@ -154,10 +158,10 @@ std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOp
   if (layout.nodes > 1) {
     for_mpich = fmt::format(" -ppn {}", layout.per_node);
     // Open MPI passes on only the variables that are named. The value stands on no command line.
-    for_open_mpi = fmt::format(" --map-by ppr:{}:node ${{RANKMESH_SECRET:+-x RANKMESH_SECRET}}",
-                               layout.per_node);
+    for_open_mpi = fmt::format(
+        " --map-by ppr:{}:node -x RANKMESH_LAUNCH_KEY ${{RANKMESH_SECRET:+-x RANKMESH_SECRET}}",
+        layout.per_node);
     variables += fmt::format(" MASTER_ADDR={} MASTER_PORT={}", kMasterAddress, kMasterPort);
-    variables += fmt::format(R"sh( {}="$(uname -n).$$")sh", detail::kLaunchIdVariable);
   }
   if (plan.spec().runtime.spares) {
     for_mpich += " -disable-auto-cleanup";

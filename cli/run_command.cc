@@ -11,6 +11,7 @@
 #include "rankmesh/cli/supervisor.h"
 #include "rankmesh/comm/backends/nccl/nccl.h"
 #include "rankmesh/comm/errors.h"
+#include "rankmesh/control/crypto.h"
 #include "rankmesh/groups/bootstrap/job_store.h"
 #include "rankmesh/groups/status/announcement.h"
 #include "rankmesh/groups/store_keeper.h"
@@ -71,6 +72,7 @@ Environment common_environment(const Plan& plan, const LocalOptions& options, st
   environment.emplace("OMP_NUM_THREADS",
                       std::to_string(std::max(1U, std::thread::hardware_concurrency() / world)));
   environment.emplace("PYTHONUNBUFFERED", "1");
+  environment[detail::kLaunchKeyVariable] = detail::random_text();
   return environment;
 }
 

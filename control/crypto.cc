@@ -36,6 +36,11 @@ std::string random_bytes(std::size_t count) {
   return bytes;
 }
 
+std::string random_text() {
+  const std::string key = random_bytes(kKeyBytes);
+  return fmt::format("{:02x}", fmt::join(std::span(in(key), key.size()), ""));
+}
+
 std::string hmac(std::string_view secret, std::string_view text) {
   crypto_auth_hmacsha256_state state;
   std::string digest(kDigestBytes, 0);

@@ -12,6 +12,8 @@ inline constexpr std::size_t kKeyBytes = 32;
 inline constexpr std::size_t kDigestBytes = 32;
 
 std::string random_bytes(std::size_t count);
+/// A key in hexadecimal, for an environment variable.
+std::string random_text();
 /// HMAC-SHA256.
 std::string hmac(std::string_view secret, std::string_view text);
 /// Takes the same time wherever they differ.

@@ -5,17 +5,20 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <compare>
 #include <cstring>
 #include <filesystem>
+#include <functional>
 #include <mutex>
 #include <set>
 #include <utility>
 
 #include <fmt/format.h>
 
+#include "rankmesh/control/deadline.h"
 #include "rankmesh/control/errors.h"
 
 namespace rankmesh::detail {
@@ -58,6 +61,26 @@ Claimed as_claimed(Claimed::Kind kind, const sockaddr_storage& address) {
   return {kind, ntohs(ipv6.sin6_port), std::bit_cast<Claimed::Host>(ipv6.sin6_addr)};
 }
 
+bool is_among(const std::multiset<Claimed>& claims, int number) {
+  using enum Claimed::Kind;
+  if (claims.contains({kDescriptor, number})) return true;
+  int protocol = 0;
+  socklen_t length = sizeof(protocol);
+  if (getsockopt(number, SOL_SOCKET, SO_PROTOCOL, &protocol, &length) != 0 ||
+      protocol != IPPROTO_TCP)
+    return false;
+  sockaddr_storage address{};
+  length = sizeof(address);
+  if (getsockname(number, reinterpret_cast<sockaddr*>(&address), &length) != 0 ||
+      (address.ss_family != AF_INET && address.ss_family != AF_INET6))
+    return false;
+  if (claims.contains({kListener, as_claimed(kListener, address).number})) return true;
+  // Unlike getpeername(), this also answers while the socket is connecting.
+  if (getsockopt(number, SOL_SOCKET, SO_PEERNAME, &address, &length) != 0) return false;
+  const Claimed peer = as_claimed(kConnection, address);
+  return claims.contains(peer) || claims.contains({kConnection, peer.number});
+}
+
 /// It is never destroyed, since threads that were left behind may outlive the statics.
 class ForkRegistry {
  public:
@@ -74,18 +97,20 @@ class ForkRegistry {
 
   Claim claim(const Claimed& what) {
     const std::scoped_lock lock(mutex_);
-    const auto release = [this, entry = claims_.insert(what), made = ProcessStamp()](void*) {
+    const auto release = [this, entry = claims_.insert(what),
+                          made = ProcessStamp()](Claimed* copy) {
+      delete copy;
       const std::scoped_lock releasing(mutex_);
       if (!made.is_inherited()) claims_.erase(entry);
     };
-    return {nullptr, release};
+    return {new Claimed(what), release};
   }
 
   void close_on_exec() {
     for (const int number : open_descriptors()) {
       if (fcntl(number, F_GETFD) != 0) continue;
       const std::scoped_lock lock(mutex_);
-      if (is_claimed(number)) fcntl(number, F_SETFD, FD_CLOEXEC);
+      if (is_among(claims_, number)) fcntl(number, F_SETFD, FD_CLOEXEC);
     }
   }
 
@@ -106,33 +131,13 @@ class ForkRegistry {
   /// Their numbers stay taken, so nothing that remembers one can reach a file of the child's.
   void drop_claimed_descriptors() const {
     for (const int number : open_descriptors()) {
-      if (!is_claimed(number)) continue;
+      if (!is_among(claims_, number)) continue;
       close(number);
       const int null = open("/dev/null", O_RDWR | O_CLOEXEC);
       if (null == number) continue;
       dup3(null, number, O_CLOEXEC);
       close(null);
     }
-  }
-
-  [[nodiscard]] bool is_claimed(int number) const {
-    using enum Claimed::Kind;
-    if (claims_.contains({kDescriptor, number})) return true;
-    int protocol = 0;
-    socklen_t length = sizeof(protocol);
-    if (getsockopt(number, SOL_SOCKET, SO_PROTOCOL, &protocol, &length) != 0 ||
-        protocol != IPPROTO_TCP)
-      return false;
-    sockaddr_storage address{};
-    length = sizeof(address);
-    if (getsockname(number, reinterpret_cast<sockaddr*>(&address), &length) != 0 ||
-        (address.ss_family != AF_INET && address.ss_family != AF_INET6))
-      return false;
-    if (claims_.contains({kListener, as_claimed(kListener, address).number})) return true;
-    // Unlike getpeername(), this also answers while the socket is connecting.
-    if (getsockopt(number, SOL_SOCKET, SO_PEERNAME, &address, &length) != 0) return false;
-    const Claimed peer = as_claimed(kConnection, address);
-    return claims_.contains(peer) || claims_.contains({kConnection, peer.number});
   }
 
   std::mutex mutex_;
@@ -168,6 +173,28 @@ Claim claim_listener(std::uint16_t port) {
 
 Claim claim_connections_to(const std::string& host, std::uint16_t port) {
   return ForkRegistry::instance().claim({Claimed::Kind::kConnection, port, parse_host(host)});
+}
+
+void shut_down_connections(const std::vector<Claim>& claims) {
+  constexpr Duration kTimeToClose(100);
+  std::multiset<Claimed> covered;
+  for (const Claim& claim : claims) covered.insert(*static_cast<const Claimed*>(claim.get()));
+  const auto is_connection = [&](int number) {
+    int listens = 1;
+    socklen_t length = sizeof(listens);
+    getsockopt(number, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length);
+    return listens == 0 && is_among(covered, number);
+  };
+  std::vector<int> numbers = open_descriptors();
+  std::erase_if(numbers, std::not_fn(is_connection));
+  for (const int number : numbers) {
+    // Its owner may close it at any time, and another socket may then get its number.
+    const int copy = fcntl(number, F_DUPFD_CLOEXEC, 0);
+    if (is_connection(copy)) shutdown(copy, SHUT_RDWR);
+    close(copy);
+  }
+  const Deadline deadline(kTimeToClose);
+  while (!deadline.expired() && std::ranges::any_of(numbers, is_connection)) deadline.pause();
 }
 
 void close_claimed_descriptors_on_exec() {

@@ -43,6 +43,10 @@ Claim claim_listener(std::uint16_t port);
 /// The sockets that are connected to that port of a numeric address, or of any if it is empty.
 Claim claim_connections_to(const std::string& host, std::uint16_t port);
 
+/// Shuts down the connections that these claims cover, and waits briefly for their owner to close
+/// them. It is for a library that has no safe way to do so.
+void shut_down_connections(const std::vector<Claim>& claims);
+
 /// For a library that does not do so itself. A program that is started without a fork, as by
 /// system(), would otherwise inherit its sockets.
 void close_claimed_descriptors_on_exec();

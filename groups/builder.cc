@@ -95,7 +95,7 @@ std::shared_ptr<Session> start_alone(const Outfit& outfit) {
   const auto layout = outfit.layout_of(plan, rank);
   const at::Device device = outfit.choose_device(0);
   Job& job = *outfit.job;
-  job.rpc = std::make_shared<RpcAgent>(rank, device);
+  job.start_rpc(rank, device);
   job.enter(outfit.backends.start(job, {.world = whole_job(layout, rank, device),
                                         .timeout = plan.spec().runtime.timeout,
                                         .watchdog = job.watchdog,
@@ -122,7 +122,7 @@ std::shared_ptr<Session> start_among_peers(const Outfit& outfit, JoinedJob joine
   if (!seating) return nullptr;
   if (!seating->dropped.empty()) plan = charter.plan_of(*seating);
   const GlobalRank rank = seating->rank_of(process).value();
-  outfit.job->rpc = std::make_shared<RpcAgent>(rank, device);
+  outfit.job->start_rpc(rank, device);
   auto session = Session::enter(membership, *seating, plan, device, outfit.job,
                                 outfit.layout_of(plan, rank, seating->generation));
   abandon.release();

@@ -19,9 +19,7 @@ Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<
       device(device),
       job(std::move(job)),
       checks(this->plan.spec().runtime.checks),
-      seating_{.first_size = this->plan.world_size()} {
-  this->job->answer_queries();
-}
+      seating_{.first_size = this->plan.world_size()} {}
 
 Group Session::make_group(const std::string& name, const Ranks& members,
                           const GroupOptions& options) {

@@ -69,7 +69,18 @@ Change Session::regroup() {
     // As on a spare, which is about to make it.
     if (group->is_temporary) times_made_[unique_name({name, group->ranks})] = 1;
     group->reopen();
-    if (store_has_moved) group->for_each_in_family(renew_torch_store);
+    // A newcomer cannot know when such a group was first made, so all move to the keys that it
+    // uses.
+    const auto is_member = [&](GlobalRank lost) { return group->ranks.contains(lost); };
+    const bool has_newcomer =
+        group->is_temporary && std::ranges::any_of(last_change_->lost, is_member);
+    if (has_newcomer) {
+      for (const auto& each : {group, group->shadow()}) {
+        each->generation = next.generation;
+        each->incarnation = 0;
+      }
+    }
+    if (store_has_moved || has_newcomer) group->for_each_in_family(renew_torch_store);
     align(*group);
   }
   if (membership_) membership_->begin();

@@ -109,7 +109,7 @@ std::shared_ptr<Cluster> Cluster::make(const Charter& charter, const Plan& plan)
   const auto cluster = std::make_shared<Cluster>(plan);
   for (int process = 0; process < plan.process_count(); ++process) {
     const auto job = std::make_shared<Job>();
-    job->rpc = std::make_shared<RpcAgent>(GlobalRank(process), at::kCPU);
+    job->start_rpc(GlobalRank(process), at::kCPU);
     cluster->processes_.push_back({job, std::make_shared<Member>(cluster, charter, process)});
   }
   return cluster;

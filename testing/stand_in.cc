@@ -31,7 +31,7 @@ std::optional<Result> own_guess(const Call& call, int rank) {
 
 std::shared_ptr<Job> job_with(GlobalRank rank, Hooks hooks) {
   auto job = std::make_shared<Job>();
-  job->rpc = std::make_shared<RpcAgent>(rank, at::kCPU);
+  job->start_rpc(rank, at::kCPU);
   job->hooks = std::move(hooks);
   job->hooks.perform = [perform = job->hooks.perform](const GroupInfo& group, const Task& task) {
     const at::AutoDispatchBelowADInplaceOrView outside_autograd;

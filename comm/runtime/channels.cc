@@ -296,8 +296,33 @@ void Channels::finish_transfers(TransferQueues& transfers, const Deadline& grace
   transfers.drain();
 }
 
-void Channels::finish_device_work() {
-  for (const Deadline waited = Deadline::never(); !job_->failed && !work_.idle();) waited.pause();
+std::exception_ptr Channels::dropped(Operation operation) const {
+  return std::make_exception_ptr(AbortedError(
+      group_->context(operation) + ": the group was closed before the peer came to the transfer"));
+}
+
+void Channels::finish_device_work(const Deadline& grace) {
+  for (const Deadline waited = Deadline::never(); !job_->failed; waited.pause()) {
+    const DeviceWork::Findings left = work_.sweep();
+    if (!left.oldest) return;
+    const auto is_unmatched = [&](const auto& receive) { return has_no_sender_yet(*receive); };
+    if (grace.expired() && !left.has_other_calls &&
+        std::ranges::all_of(left.standing_receives, is_unmatched)) {
+      // Nothing reads what they would have received, so aborting their kernels harms nobody.
+      work_.mark_failed();
+      return release_kernels();
+    }
+  }
+}
+
+// A call leaves its log once both ends have made it.
+bool Channels::has_no_sender_yet(const Record& receive) {
+  return std::ranges::any_of(call_logs(), [&](const auto& entry) {
+    const auto& [sequence, log] = entry;
+    const std::shared_ptr<const Record> first = log->at(log->agreed());
+    return first && first->id <= receive.id &&
+           sequence.route == Route{receive.route.value().peer, Transfer::Direction::kRecv};
+  });
 }
 
 // A device communicator's orderly end waits for its peers, and its abort for its kernels, which

@@ -119,8 +119,11 @@ class Channels : public std::enable_shared_from_this<Channels> {
   /// receives that nobody waits for, unless their sender begins by the end of the `grace`.
   void finish_host_calls(bool cut_short, const Deadline& grace);
   [[nodiscard]] bool is_dropping_transfers() const { return is_dropping_transfers_; }
-  /// Returns once it is idle, or once some group of the job has failed.
-  void finish_device_work();
+  /// What a transfer that was dropped throws.
+  [[nodiscard]] std::exception_ptr dropped(Operation operation) const;
+  /// Returns once it is idle, or once some group of the job has failed. After the `grace`, it drops
+  /// receives as finish_host_calls() does, if nothing else is left.
+  void finish_device_work(const Deadline& grace = Deadline::never());
   /// Call it on all groups before close(), so that their communicators end at the same time.
   void begin_closing(bool cut_short);
   void close(bool cut_short);
@@ -141,6 +144,7 @@ class Channels : public std::enable_shared_from_this<Channels> {
   std::shared_ptr<TransferQueues> transfers_if_used();
   void finish_transfers(TransferQueues& transfers, const Deadline& grace);
   std::shared_ptr<CallLog> make_call_log(const Sequence& sequence);
+  [[nodiscard]] bool has_no_sender_yet(const Record& receive);
   void fail_on_disagreement(const Verdict& verdict);
   Failure explain(Record& call, const std::exception& given);
   /// These return whether it was the group's first failure. The first does not block.

@@ -146,7 +146,11 @@ class DeviceCall final : public Completion {
       guarded([&] { local_work_.emplace(issuing_.device_type()).record(issuing_); });
     // Nothing else watches work that needs no communicator, so its record stays open meanwhile.
     if (local_work_ && in_stream_) synchronize();
-    for (const Task& task : tasks) task.record->end_part(error_ != nullptr);
+    for (const Task& task : tasks) {
+      // Only a receive that is launched by itself is known to have nothing waiting for it.
+      if (task.call.route && (in_stream_ || tasks.size() > 1)) task.record->awaited = true;
+      task.record->end_part(error_ != nullptr);
+    }
     // The watch may have released the kernels for this caller's sake, so it cannot be told later.
     if (channels_->failed()) wait();
   }
@@ -158,13 +162,15 @@ class DeviceCall final : public Completion {
     const std::scoped_lock lock(mutex_);
     if (!broken_ && !in_stream_) guarded([&] { order(spent); });
     if (!error_ && channels_->failed()) error_ = channels_->failure(record_->operation());
+    if (!error_ && was_dropped()) error_ = channels_->dropped(record_->operation());
     if (error_) channels_->raise(error_);
     return result_;
   }
 
   const Result* try_wait(SpentTensors& spent) override {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || group().process.is_inherited() || blocks_host_ || error_ || channels_->failed())
+    if (!lock || group().process.is_inherited() || blocks_host_ || error_ || channels_->failed() ||
+        was_dropped())
       return nullptr;
     try {
       if (!in_stream_) order(spent);
@@ -189,6 +195,7 @@ class DeviceCall final : public Completion {
   }
 
   void when_waitable(const std::function<void()>& callback) override {
+    record_->awaited = true;
     const c10::StreamGuard behind_the_work(works_.empty() ? issuing_ : works_.back()->stream());
     callback();
   }
@@ -234,7 +241,12 @@ class DeviceCall final : public Completion {
     if (!in_stream_) work->extend();
   }
 
+  [[nodiscard]] bool was_dropped() const {
+    return channels_->work().is_released() && !record_->has_completed();
+  }
+
   void order(SpentTensors& spent) {
+    if (record_->route) record_->awaited = true;
     const c10::Stream waiting = current_stream(group().device);
     for (const auto& work : works_) work->order(waiting, deadline_);
     if (local_work_) local_work_->block(waiting);

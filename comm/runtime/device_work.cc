@@ -15,6 +15,11 @@ void note_unfinished(const std::shared_ptr<Record>& record, bool is_stalled,
   // A caller that blocks on the work gets to report its timeout first.
   constexpr Duration kHeadStart = std::chrono::milliseconds(200);
   if (!findings.oldest) findings.oldest = record;
+  if (record->operation() == Operation::kRecv && !record->awaited) {
+    findings.standing_receives.push_back(record);
+  } else {
+    findings.has_other_calls = true;
+  }
   if (is_stalled) findings.stalled.push_back(record);
   const auto due = record->deadline.at();
   if (findings.overdue ? due < findings.overdue->deadline.at()

@@ -30,6 +30,8 @@ class DeviceWork {
     std::string error;
     std::shared_ptr<Record> overdue;  ///< the one whose deadline passed first
     Records stalled;
+    Records standing_receives;  ///< receives that nothing waits for
+    bool has_other_calls = false;
   };
 
   /// `on_finished` runs on the sweeping thread, for each call that has finished well.

@@ -198,14 +198,17 @@ void GroupImpl::close(std::span<const std::shared_ptr<GroupImpl>> groups,
   const Deadline for_senders(kTimeForSendersToBegin);
   on_all([&](Channels& channels) { channels.finish_host_calls(cut_short(), for_senders); });
   on_all([&](Channels& channels) {
-    if (!cut_short()) channels.finish_device_work();
+    if (!cut_short()) channels.finish_device_work(for_senders);
   });
   const Deadline for_members(kTimeForMembersToCall);
   on_all([&](Channels& channels) {
-    if (!cut_short()) finish_comparing_device_calls(channels, for_members);
+    if (!cut_short() && !channels.work().is_released())
+      finish_comparing_device_calls(channels, for_members);
   });
   on_all([](Channels& channels) {
-    if (!channels.generation().watch->has_failed() && !channels.work().idle()) channels.abort();
+    if (!channels.generation().watch->has_failed() && !channels.work().is_released() &&
+        !channels.work().idle())
+      channels.abort();
   });
   on_all([&](Channels& channels) { channels.begin_closing(cut_short()); });
   on_all([&](Channels& channels) {

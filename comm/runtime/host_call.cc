@@ -74,13 +74,10 @@ class HostCall final : public Completion {
     if (!deadline_) deadline_.emplace(record_->deadline.timeout());
     const std::optional<PeerError> lost = std::exchange(lost_peer_, std::nullopt);
     if (!lost) return;
-    done_ = false;
     lock.unlock();
     const std::exception_ptr error = channels_->fail(*record_, *lost);
     lock.lock();
     error_ = error;
-    done_ = true;
-    finished_.notify_all();
   }
 
   bool ready() override {
@@ -138,11 +135,9 @@ class HostCall final : public Completion {
       error = std::current_exception();
     } catch (const std::exception& cause) {
       if (channels_->is_dropping_transfers()) {
-        error = std::make_exception_ptr(
-            AbortedError(channels_->group().context(record_->operation()) +
-                         ": the group was closed before the peer came to the transfer"));
+        error = channels_->dropped(record_->operation());
       } else if (put_off(cause)) {
-        return nullptr;
+        return std::current_exception();
       } else {
         error = channels_->fail(*record_, cause);
       }
@@ -202,6 +197,7 @@ std::shared_ptr<Completion> start_on_host(const std::shared_ptr<Channels>& chann
     if (record->route) {
       channels->transfers().start({record, execute}, blocking);
       if (has_own_timeout) call->watch_deadline();
+      if (channels->failed()) channels->transfers().release_parked();
     } else {
       channels->collectives().post(execute);
     }

@@ -67,8 +67,9 @@ class Job {
   void require_own_process(std::string_view what) const {
     if (is_inherited()) process.require_own(what);
   }
-  /// Call it once `rpc` is set, and before any peer can ask.
-  void answer_queries() const {
+  /// Call it before any peer can reach this rank.
+  void start_rpc(GlobalRank rank, at::Device device) {
+    rpc = std::make_shared<RpcAgent>(rank, device);
     transfers->answer_queries(rpc);
     comparer->answer_queries(rpc);
   }

@@ -82,8 +82,10 @@ void Recorder::add(const std::shared_ptr<Record>& record) {
 void Recorder::note_failure(const GroupInfo& group, const std::string& call,
                             const Verdict& verdict) {
   const std::scoped_lock lock(mutex_);
+  // A failure is no longer the first once its group has been closed.
+  const bool is_first = !standing_.failure || standing_.failed_groups.empty();
   standing_.failed_groups.insert(group.name);
-  if (!standing_.failure && !call.empty())
+  if (is_first && !call.empty())
     standing_.failure = {call, {verdict.cause, verdict.culprits, "", verdict.finding}};
 }
 

@@ -24,7 +24,7 @@ std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
 }
 
 JoinedJob meet_at(Venue venue, const Site& site, const std::optional<std::string>& chosen,
-                  const Plan& plan, const Settings& settings) {
+                  const Plan& plan, const Settings& settings, const std::string& launch_key = "") {
   auto& [store, launch, secret, deadline] = venue;
   Arrival self{.rank = launch.rank,
                .world_size = launch.world_size,
@@ -51,9 +51,10 @@ JoinedJob meet_at(Venue venue, const Site& site, const std::optional<std::string
     }
     if (store.rank_0_hosts) enrol(store.client, self.rank, self.address);
     ledger.join(meeting.ledger, meeting.process);
-    const Identity identity{meeting.job, meeting.process, secret.empty() ? meeting.secret : secret};
+    const Identity identity{meeting.job, meeting.process,
+                            secret.empty() ? hmac(launch_key, meeting.secret) : secret};
     Descriptor shared_secret;
-    if (secret.empty()) shared_secret = share_secret_on_host(meeting.job, meeting.secret);
+    if (secret.empty()) shared_secret = share_secret_on_host(meeting.job, identity.secret);
     const Duration patience = patience_for(meeting.addresses.size(), plan.spec().runtime.timeout);
     auto endpoint = std::make_shared<Endpoint>(std::move(listener), identity,
                                                std::move(meeting.addresses), patience);
@@ -71,13 +72,17 @@ JoinedJob join_job(const Plan& plan, const Launch& launch, const Site& site,
   const std::string secret = process_environment("RANKMESH_SECRET").value_or("");
   Settings settings = plan.settings();
   if (!secret.empty()) settings["the fingerprint of RANKMESH_SECRET"] = fingerprint_of(secret);
+  const std::string launch_key = process_environment(kLaunchKeyVariable).value_or("");
+  if (!launch_key.empty())
+    settings["the fingerprint of the launcher's key"] = fingerprint_of(launch_key);
   // A rank that builds again can reach the last collection's store just before its host ends it.
   for (bool may_reopen = !given && !launch.launcher_hosts_store;; may_reopen = false) {
     std::optional<LogFloor> quiet;
     if (may_reopen && launch.rank != 0) quiet.emplace(LogFloor::Level::kError);
     try {
       JobStore store = given ? adopt_store(given, deadline) : open_store(launch, deadline);
-      return meet_at({std::move(store), launch, secret, deadline}, site, chosen, plan, settings);
+      return meet_at({std::move(store), launch, secret, deadline}, site, chosen, plan, settings,
+                     launch_key);
     } catch (const PeerError&) {
       if (!may_reopen) throw;
     }

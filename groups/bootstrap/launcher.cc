@@ -111,8 +111,9 @@ void find_store(const Variables& row, const Getenv& getenv, Launch& launch) {
                                     std::numeric_limits<std::uint16_t>::max());
   if (&row == &kSrun || &row == &kOpenMpi)
     launch.identity = getenv(&row == &kSrun ? "SLURM_JOB_ID" : "PMIX_NAMESPACE").value_or("");
-  launch.identity += getenv(kLaunchIdVariable).value_or("");
-  if (const auto secret = getenv("RANKMESH_SECRET")) launch.identity += fingerprint_of(*secret);
+  for (const char* variable : {kLaunchKeyVariable, "RANKMESH_SECRET"}) {
+    if (const auto secret = getenv(variable)) launch.identity += fingerprint_of(*secret);
+  }
   launch.launcher_hosts_store = getenv("TORCHELASTIC_USE_AGENT_STORE") == "True";
 }
 

@@ -10,8 +10,9 @@
 
 namespace rankmesh::detail {
 
-/// MPICH does not name its jobs, so `rankmesh launch` tells them apart by this variable.
-inline constexpr const char* kLaunchIdVariable = "RANKMESH_LAUNCH_ID";
+/// `rankmesh run` and `launch` draw this for each job. It goes into the secret that the ranks agree
+/// on, so that a process which takes a rank's place in the store cannot learn that.
+inline constexpr const char* kLaunchKeyVariable = "RANKMESH_LAUNCH_KEY";
 
 /// What a launcher tells each process that it starts.
 struct Launch {

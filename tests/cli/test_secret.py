@@ -23,9 +23,10 @@ def test_run_passes_on_the_users_secret_and_sets_none_itself(rankmesh, spec, sec
 
 @pytest.fixture
 def launch(rankmesh, spec, tmp_path):
-    """Launchers that print their secret on one line, and their arguments on the next."""
+    """Launchers that print their secret, their arguments and their key, each on a line."""
     programs = {
-        name: 'printenv RANKMESH_SECRET; echo "$@"' for name in ("srun", "mpirun", "torchrun")
+        name: 'printenv RANKMESH_SECRET; echo "$@"; echo "$RANKMESH_LAUNCH_KEY"'
+        for name in ("srun", "mpirun", "torchrun")
     }
     for name, body in (programs | {"sbatch": "exec sh"}).items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
@@ -54,9 +55,21 @@ def test_open_mpi_is_told_to_carry_it_to_other_hosts_only_if_it_is_set(launch):
     assert "RANKMESH_SECRET" not in launch(TWO_NODES, "mpirun").stdout
 
 
-def test_two_launches_under_mpirun_are_told_apart(launch):
-    ids = {re.search(r"LAUNCH_ID=(\S+)", launch(TWO_NODES, "mpirun").stdout)[1] for _ in range(2)}
-    assert len(ids) == 2
+@pytest.mark.parametrize(
+    ("text", "launcher"), [(TWO_NODES, "slurm"), (TWO_NODES, "mpirun"), (ONE_NODE, "torchrun")]
+)
+def test_each_launch_draws_a_key_that_stands_on_no_command_line(launch, text, launcher):
+    runs = [launch(text, launcher).stdout.splitlines() for _ in range(2)]
+    keys = {lines[-1] for lines in runs}
+    assert len(keys) == 2
+    assert all(len(key) == 64 and key not in str([lines[:-1] for lines in runs]) for key in keys)
+
+
+def test_a_rank_without_the_launchers_key_cannot_take_part(rankmesh, spec):
+    program = 'test "$RANK" = 0 || unset RANKMESH_LAUNCH_KEY; exec rankmesh check "$RANKMESH_SPEC"'
+    result = rankmesh("run", spec(ONE_NODE), "--", "sh", "-c", program, env=environment())
+    assert result.returncode != 0
+    assert "launcher's key" in result.stderr
 
 
 def test_a_file_that_holds_no_secret_is_refused_and_not_quoted(rankmesh, port, tmp_path):

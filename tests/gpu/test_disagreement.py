@@ -120,3 +120,17 @@ def test_a_receive_that_is_posted_early_holds_up_no_wait():
         return x[0].item(), y[0].item()
 
     assert on_mesh(2, body, runtime=LONG) == [(1, 2)] * 2
+
+
+def test_closing_drops_receives_that_no_send_will_match():
+    def body(pgs):
+        peer = 1 - pgs.rank()
+        pgs.dp.connect(peer)
+        standing = pgs.dp.recv_async(full(0, 4), peer)
+        pgs.dp.cpu().barrier()
+        pgs.close()
+        with pytest.raises(rankmesh.AbortedError, match="closed before the peer came"):
+            standing.wait()
+        return True
+
+    assert all(on_mesh(2, body, runtime=LONG))

@@ -1,9 +1,11 @@
 #include "rankmesh/comm/backends/gloo/gloo.h"
 
+#include <atomic>
+#include <future>
 #include <limits>
+#include <set>
 #include <utility>
 
-#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include "rankmesh/comm/backends/direct_collective.h"
@@ -23,9 +25,9 @@ using Kind = Primitive::Kind;
 
 class GlooCommunicator final : public Communicator, public GlooMessages {
  public:
-  GlooCommunicator(c10::intrusive_ptr<c10d::Backend> backend, bool is_link,
-                   std::shared_ptr<Watchdog> watchdog)
-      : backend_(std::move(backend)),
+  GlooCommunicator(ConnectedGloo gloo, bool is_link, std::shared_ptr<Watchdog> watchdog)
+      : backend_(std::move(gloo.backend)),
+        sockets_(std::move(gloo.sockets)),
         rank_(backend_->getRank()),
         size_(backend_->getSize()),
         is_link_(is_link),
@@ -33,7 +35,7 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
 
   std::string name() const override { return "gloo"; }
   /// A larger group dials on demand, and nothing tells it that a peer will never answer.
-  bool notices_deaths() const override { return size_ <= kLargestFullMesh; }
+  bool notices_deaths() const override { return !dials_on_demand(); }
 
   std::unique_ptr<Work> start(std::span<const Primitive> primitives,
                               const Deadline& deadline) override {
@@ -42,24 +44,32 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
       run_collective(primitive, deadline);
       return std::make_unique<FinishedWork>();
     }
-    if (is_link_) return start_with_header(*this, primitive);
+    if (is_link_) return start_with_header(*this, primitive, deadline);
     const at::Tensor& flat = primitive.kind == Kind::kSend ? primitive.input : primitive.output;
-    return start_message(primitive.kind, flat, primitive.peer, tag_for_length(flat.nbytes()));
+    return start_message(primitive.kind, flat, primitive.peer, tag_for_length(flat.nbytes()),
+                         deadline);
   }
 
-  std::unique_ptr<Work> start_message(Kind kind, const at::Tensor& flat, int peer, int tag) override
+  std::unique_ptr<Work> start_message(Kind kind, const at::Tensor& flat, int peer, int tag,
+                                      const Deadline& deadline) override {
+    const auto post = [backend = backend_, kind, flat, peer, tag] {
       try {
-    const SigpipeGuard guard;
-    Tensors tensors = {flat};
-    return in_flight_->transfer(kind == Kind::kSend ? backend_->send(tensors, peer, tag)
-                                                    : backend_->recv(tensors, peer, tag));
-  } catch (const std::exception& error) {
-    throw PeerError("lost a peer: " + cause_of(error));
+        const SigpipeGuard guard;
+        Tensors tensors = {flat};
+        return kind == Kind::kSend ? backend->send(tensors, peer, tag)
+                                   : backend->recv(tensors, peer, tag);
+      } catch (const std::exception& error) {
+        throw PeerError("lost a peer: " + cause_of(error));
+      }
+    };
+    const bool dials = dials_on_demand() && dialled_.insert(peer).second;
+    return in_flight_->transfer(dials ? run_dialling(post, deadline) : post());
   }
 
   void set_timeout(Duration timeout) override { backend_->setTimeout(timeout); }
 
   void abort() override {
+    aborted_ = true;
     in_flight_->abort([&] { close_sockets(); });
   }
 
@@ -68,26 +78,47 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
     Thread("rankmesh-close", [abandoned = in_flight_->take_abandoned(),
                               backend = std::move(backend_)](const std::stop_token&) {
     }).stop();
+    sockets_.clear();
   }
 
   c10d::Backend* backend() const override { return backend_.get(); }
 
  private:
+  using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+
+  [[nodiscard]] bool dials_on_demand() const { return size_ > kLargestFullMesh; }
+
+  /// The first message to a peer blocks until that has dialled too, and nothing can release it. So
+  /// it is posted on a thread that can be left behind.
+  WorkPtr run_dialling(std::function<WorkPtr()> post, const Deadline& deadline) {
+    constexpr Duration kTimeBetweenLooks(10);
+    const auto task = std::make_shared<std::packaged_task<WorkPtr()>>(std::move(post));
+    std::future<WorkPtr> posted = task->get_future();
+    Thread dialling("rankmesh-dial", [task](const std::stop_token& /*stop*/) { (*task)(); });
+    while (posted.wait_for(kTimeBetweenLooks) != std::future_status::ready) {
+      if (!aborted_ && !deadline.expired()) continue;
+      dialling.stop(Duration::zero());
+      if (aborted_) throw AbortedError("aborted");
+      throw timeout_error(deadline);
+    }
+    return posted.get();
+  }
+
   void run_collective(const Primitive& primitive, const Deadline& deadline) {
     const bool is_small = TreeRound::carries(primitive, size_);
-    const bool is_direct = size_ <= kLargestFullMesh;
+    const bool is_direct = !dials_on_demand();
     if (primitive.header == nullptr && is_direct && primitive.kind != Kind::kBarrier)
       return DirectCollective(*this, rank_, size_, primitive).wait(deadline);
 
-    TreeRound round(*this, rank_, size_, primitive);
+    TreeRound round(*this, rank_, size_, primitive, deadline);
     // Where no message can meet a receive of another length, the data need not wait for the round.
     const std::size_t bytes =
         std::max(memory_of(primitive.input).size(), memory_of(primitive.output).size());
     if (!is_small && is_direct && bytes < kSharedTagBytes) {
-      return DirectCollective(*this, rank_, size_, primitive, [&] { round.finish(deadline); })
+      return DirectCollective(*this, rank_, size_, primitive, [&] { round.finish(); })
           .wait(deadline);
     }
-    round.finish(deadline);
+    round.finish();
     if (is_small) return;
     if (is_direct) return DirectCollective(*this, rank_, size_, primitive).wait(deadline);
     run_on_c10d(primitive, deadline);
@@ -122,22 +153,27 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
   }
 
   /// Gloo's abort() does nothing, but a receive that times out closes every socket of the group.
+  /// Where some peers have yet to be dialled, Gloo would then end the process as they connect.
   void close_sockets() {
+    if (dials_on_demand()) return shut_down_connections(sockets_);
     constexpr int kUnusedTag = std::numeric_limits<int>::max();
     const SigpipeGuard guard;
     Tensors nothing = {at::empty({1}, at::kByte)};
     try {
-      // One from any source neither dials a peer nor fails early on one that is gone.
+      // One from any source does not fail early on a peer that is gone.
       backend_->recvAnysource(nothing, kUnusedTag)->wait(1ms);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the timeout
     }
   }
 
   c10::intrusive_ptr<c10d::Backend> backend_;
+  std::vector<Claim> sockets_;
   int rank_;
   int size_;
   bool is_link_;
   std::shared_ptr<InFlight> in_flight_;
+  std::atomic<bool> aborted_ = false;
+  std::set<int> dialled_;  // used by one collective at a time
 };
 
 void require_one_family(const AddressBook& addresses, const DescribeRank& describe) {
@@ -167,15 +203,6 @@ Connect gloo_connect(const BackendContext& context) {
     auto communicator = std::make_shared<GlooCommunicator>(connector->connect(rendezvous),
                                                            rendezvous.spec.is_link, watchdog);
     communicator->set_timeout(rendezvous.spec.timeout);
-    // Dialling blocks past any deadline, so the tree is connected here, and not on a caller's
-    // thread.
-    if (rendezvous.spec.members.size() > kLargestFullMesh) {
-      const std::stop_callback release(rendezvous.stop, [&] { communicator->abort(); });
-      auto abort_if_thrown = c10::make_scope_exit([&] { communicator->abort(); });
-      const Primitive barrier{.kind = Kind::kBarrier};
-      communicator->start({&barrier, 1}, rendezvous.deadline);
-      abort_if_thrown.release();
-    }
     return communicator;
   };
 }

@@ -8,8 +8,9 @@ namespace {
 /// A frame, followed by the tensor unless that fits into the frame.
 class TransferWithHeader final : public Work {
  public:
-  TransferWithHeader(GlooMessages& messages, const Primitive& transfer)
+  TransferWithHeader(GlooMessages& messages, const Primitive& transfer, const Deadline& deadline)
       : messages_(messages),
+        deadline_(deadline),
         sends_(transfer.kind == Primitive::Kind::kSend),
         tensor_(sends_ ? transfer.input : transfer.output),
         peer_(transfer.peer),
@@ -40,10 +41,11 @@ class TransferWithHeader final : public Work {
   [[nodiscard]] bool fits() const { return tensor_.nbytes() <= GlooFrame::kRoom; }
   std::unique_ptr<Work> start(const at::Tensor& bytes, int tag) {
     return messages_.start_message(sends_ ? Primitive::Kind::kSend : Primitive::Kind::kRecv, bytes,
-                                   peer_, tag);
+                                   peer_, tag, deadline_);
   }
 
   GlooMessages& messages_;
+  Deadline deadline_;
   bool sends_;
   at::Tensor tensor_;
   int peer_;
@@ -56,8 +58,9 @@ class TransferWithHeader final : public Work {
 
 }  // namespace
 
-std::unique_ptr<Work> start_with_header(GlooMessages& messages, const Primitive& transfer) {
-  return std::make_unique<TransferWithHeader>(messages, transfer);
+std::unique_ptr<Work> start_with_header(GlooMessages& messages, const Primitive& transfer,
+                                        const Deadline& deadline) {
+  return std::make_unique<TransferWithHeader>(messages, transfer, deadline);
 }
 
 }  // namespace rankmesh::detail

@@ -27,7 +27,7 @@ class GlooMessages {
 
   /// The message is under way once this returns.
   virtual std::unique_ptr<Work> start_message(Primitive::Kind kind, const at::Tensor& flat,
-                                              int peer, int tag) = 0;
+                                              int peer, int tag, const Deadline& deadline) = 0;
 
  protected:
   ~GlooMessages() = default;
@@ -69,6 +69,7 @@ class GlooFrame {
 
 /// Starts a send or a receive of a link. The receiver's work throws CallsDiffer unless the two
 /// headers go together.
-std::unique_ptr<Work> start_with_header(GlooMessages& messages, const Primitive& transfer);
+std::unique_ptr<Work> start_with_header(GlooMessages& messages, const Primitive& transfer,
+                                        const Deadline& deadline);
 
 }  // namespace rankmesh::detail

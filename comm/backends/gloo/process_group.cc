@@ -77,6 +77,8 @@ class AddressExchange final : public c10d::HashStore {
     throw Failed{std::current_exception()};
   }
 
+  [[nodiscard]] const std::vector<Claim>& claims() const { return claims_; }
+
  private:
   const Rendezvous* rendezvous_;
   std::string host_;
@@ -134,7 +136,7 @@ auto make_device(const std::string& address, bool dials_on_demand) {
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Backend> GlooConnector::connect(const Rendezvous& rendezvous) try {
+ConnectedGloo GlooConnector::connect(const Rendezvous& rendezvous) try {
   const CommunicatorSpec& spec = rendezvous.spec;
   // One for each peer that it is likely to dial, one for each in the roll call, and a device's.
   const DescriptorReservation descriptors((2 * std::min(spec.members.size(), kLargestFullMesh)) +
@@ -156,11 +158,11 @@ c10::intrusive_ptr<c10d::Backend> GlooConnector::connect(const Rendezvous& rende
     options->devices = {device};
     options->timeout = kMaxTimeout;
   }
+  const auto exchange = c10::make_intrusive<AddressExchange>(rendezvous, address_);
   auto group =
-      c10::make_intrusive<GlooGroup>(c10::make_intrusive<AddressExchange>(rendezvous, address_),
-                                     spec.members.rank, spec.members.size(), options);
+      c10::make_intrusive<GlooGroup>(exchange, spec.members.rank, spec.members.size(), options);
   close_claimed_descriptors_on_exec();
-  return group;
+  return {std::move(group), exchange->claims()};
 } catch (const AddressExchange::Failed& failed) {
   std::rethrow_exception(failed.cause);
 }

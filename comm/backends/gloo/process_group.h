@@ -10,13 +10,19 @@
 
 namespace rankmesh::detail {
 
+struct ConnectedGloo {
+  c10::intrusive_ptr<c10d::Backend> backend;
+  /// If it dials on demand, these cover its sockets and no others. Otherwise it shares a listener.
+  std::vector<Claim> sockets;
+};
+
 /// Connects one rank's ProcessGroupGloos, without the job's store. Thread-safe.
 class GlooConnector {
  public:
   /// They listen on `address`.
   explicit GlooConnector(std::string address) : address_(std::move(address)) {}
 
-  c10::intrusive_ptr<c10d::Backend> connect(const Rendezvous& rendezvous);
+  ConnectedGloo connect(const Rendezvous& rendezvous);
 
  private:
   std::string address_;

@@ -51,11 +51,13 @@ bool TreeRound::carries(const Primitive& primitive, int size) {
 
 // The tree is a star where all members are connected anyway, and otherwise binomial. Either way a
 // subtree is a range of members, so its contributions arrive in the members' order.
-TreeRound::TreeRound(GlooMessages& messages, int rank, int size, const Primitive& primitive)
+TreeRound::TreeRound(GlooMessages& messages, int rank, int size, const Primitive& primitive,
+                     const Deadline& deadline)
     : messages_(messages),
       rank_(rank),
       size_(size),
       primitive_(primitive),
+      deadline_(deadline),
       carries_(carries(primitive, size)),
       header_(CallHeader::of(primitive)) {
   using enum Primitive::Kind;
@@ -78,19 +80,19 @@ TreeRound::TreeRound(GlooMessages& messages, int rank, int size, const Primitive
   if (children_.empty()) send(frame_of(payload_), parent_.value().member);
 }
 
-void TreeRound::finish(const Deadline& deadline) {
+void TreeRound::finish() {
   if (size_ == 2) {
-    finish_swap(deadline);
+    finish_swap();
   } else {
-    finish_tree(deadline);
+    finish_tree();
   }
-  for (const auto& work : sends_) work->wait(deadline);
+  for (const auto& work : sends_) work->wait(deadline_);
   if (!header_.digest.is_agreed()) throw CallsDiffer();
 }
 
-void TreeRound::finish_swap(const Deadline& deadline) {
+void TreeRound::finish_swap() {
   const Neighbour& other = parent_.value();
-  other.work->wait(deadline);
+  other.work->wait(deadline_);
   header_.digest.merge(other.arriving.header().digest);
   if (!carries_ || !header_.digest.is_agreed()) return;
   payload_.insert(rank_ == 0 ? payload_.end() : payload_.begin(), other.arriving.payload());
@@ -98,9 +100,9 @@ void TreeRound::finish_swap(const Deadline& deadline) {
   if (const auto offset = own_offset()) reduce(payload_, *offset, memory_of(primitive_.output));
 }
 
-void TreeRound::finish_tree(const Deadline& deadline) {
+void TreeRound::finish_tree() {
   for (const Neighbour& child : children_) {
-    child.work->wait(deadline);
+    child.work->wait(deadline_);
     header_.digest.merge(child.arriving.header().digest);
     payload_.push_back(child.arriving.payload());
   }
@@ -108,7 +110,7 @@ void TreeRound::finish_tree(const Deadline& deadline) {
     // Contributions to different calls need not fit into one frame.
     if (header_.digest.has_conflict) payload_.clear();
     if (!children_.empty()) send(frame_of(payload_), parent_->member);
-    parent_->work->wait(deadline);
+    parent_->work->wait(deadline_);
     header_.digest = parent_->arriving.header().digest;
     payload_ = {parent_->arriving.payload()};
   }
@@ -123,13 +125,13 @@ void TreeRound::finish_tree(const Deadline& deadline) {
 TreeRound::Neighbour TreeRound::listen_to(int member) {
   Neighbour neighbour{member};
   neighbour.work = messages_.start_message(Primitive::Kind::kRecv, neighbour.arriving.bytes(),
-                                           member, kCollectiveTag);
+                                           member, kCollectiveTag, deadline_);
   return neighbour;
 }
 
 void TreeRound::send(const GlooFrame& frame, int member) {
-  sends_.push_back(
-      messages_.start_message(Primitive::Kind::kSend, frame.bytes(), member, kCollectiveTag));
+  sends_.push_back(messages_.start_message(Primitive::Kind::kSend, frame.bytes(), member,
+                                           kCollectiveTag, deadline_));
 }
 
 GlooFrame TreeRound::frame_of(const Pieces& payload) const {

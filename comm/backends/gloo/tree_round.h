@@ -18,11 +18,12 @@ class TreeRound {
   /// Whether the whole collective fits into the frames. Members that agree get the same answer.
   static bool carries(const Primitive& primitive, int size);
 
-  /// Starts the messages that wait for no other. The primitive must outlive the round.
-  TreeRound(GlooMessages& messages, int rank, int size, const Primitive& primitive);
+  /// Starts the messages that wait for no other. The arguments must outlive the round.
+  TreeRound(GlooMessages& messages, int rank, int size, const Primitive& primitive,
+            const Deadline& deadline);
 
   /// Throws CallsDiffer, on all members, unless they agree.
-  void finish(const Deadline& deadline);
+  void finish();
 
  private:
   using Bytes = std::span<std::byte>;
@@ -44,13 +45,14 @@ class TreeRound {
   /// Where this member's output lies in the result. Nothing, if it gets none.
   [[nodiscard]] std::optional<std::size_t> own_offset() const;
   void take_own_part(const Pieces& result) const;
-  void finish_swap(const Deadline& deadline);
-  void finish_tree(const Deadline& deadline);
+  void finish_swap();
+  void finish_tree();
 
   GlooMessages& messages_;
   int rank_;
   int size_;
   const Primitive& primitive_;
+  const Deadline& deadline_;
   bool carries_;
   CallHeader header_;  // with the digests that have been merged so far
   Pieces payload_;     // this member's contribution, and then those of its subtree
