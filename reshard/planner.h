@@ -27,8 +27,8 @@ struct Holding {
   bool operator==(const Holding&) const = default;
 };
 
-/// Two of a member's targets, or two of its sources, by their indices. They have different names, and `part` is a view of
-/// the same elements in `whole`'s memory.
+/// Two of a member's targets, or two of its sources, by their indices. They have different names,
+/// and `part` is a view of the same elements in `whole`'s memory.
 struct Tie {
   int part;
   int whole;

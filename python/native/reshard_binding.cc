@@ -48,8 +48,7 @@ void check_python_replicas(const ProcessGroupCollection& pgs, PythonSide shards,
 std::optional<std::uintptr_t> storage_number(py::handle value) {
   if (!THPVariable_Check(value.ptr())) return std::nullopt;
   const at::Tensor& tensor = THPVariable_Unpack(value.ptr());
-  if (!tensor.has_storage() || tensor.key_set().has(c10::DispatchKey::Python))
-    return std::nullopt;
+  if (!tensor.has_storage() || tensor.key_set().has(c10::DispatchKey::Python)) return std::nullopt;
   return reinterpret_cast<std::uintptr_t>(
       tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
 }

@@ -29,7 +29,7 @@ def is_a(value: object, module: str, kind: str) -> bool:
 
 def as_modules(given: object) -> list[Module]:
     """A module, or a list of them such as Megatron's model chunks. Anything else gives none."""
-    each = given if isinstance(given, list | tuple) else [given]
+    each: Any = given if isinstance(given, list | tuple) else [given]
     return list(each) if all(isinstance(one, Module) for one in each) else []
 
 
@@ -85,7 +85,7 @@ def weights_of(modules: NamedModules) -> Iterator[tuple[str, Any, bool]]:
         elif kind._save_to_state_dict is not Module._save_to_state_dict:
             # Quantized modules, for one, keep their weights in neither parameters nor buffers.
             saved: dict[str, Any] = {}
-            module._save_to_state_dict(saved, prefix, keep_vars=True)  # type: ignore[no-untyped-call]
+            module._save_to_state_dict(saved, prefix, keep_vars=True)
             yield from _other_than_extra_state(saved.items())
         elif module._parameters or module._buffers:
             for name, tensor in tensors_of(module):

@@ -65,7 +65,7 @@ class Origins:
                     for storage in {storage_of(tensor), storage_of(shards.get((id(module), name)))}:
                         found[storage].append(_Origin(id(root), prefix, name))
         self._origins = {each: self._origins.get(each) or found[each] for each in tensors}
-        self._pinned = [StorageWeakRef(tensor.untyped_storage()) for tensor in tensors.values()]
+        self._pinned = [StorageWeakRef(x.untyped_storage()) for x in tensors.values()]  # type: ignore[no-untyped-call]
         known = self._roots | {id(root): root for root in roots}
         self._roots = {
             origin.root: known[origin.root] for each in self._origins.values() for origin in each

@@ -95,7 +95,7 @@ def _key_of(key: str, value: Any, scope: str) -> _Key:
     # Megatron marks its parameters with these, for its own optimizer.
     marks = value.__dict__
     is_expert = not marks.get("allreduce", True)
-    axes = ("ep",) if is_expert else ()
+    axes: tuple[str, ...] = ("ep",) if is_expert else ()
     if marks.get("tensor_model_parallel"):
         axes += ("etp" if is_expert else "tp",)
     if marks.get("shared_embedding"):
