@@ -102,7 +102,8 @@ void merge_traces(const std::vector<std::string>& paths, const std::optional<Pla
   }
   std::ostream& out = output ? file : std::cout;
   const bool has_times = write_timeline(dumps, plan, out);
-  if (!out.flush()) throw Error("cannot write " + detail::excerpt(output.value_or("to standard output")));
+  if (!out.flush())
+    throw Error("cannot write " + detail::excerpt(output.value_or("to standard output")));
   if (!has_times)
     fmt::print(stderr, "rankmesh: some dumps have no times, so those calls are drawn end to end\n");
   fmt::print(output ? stdout : stderr, "{}\n", replaced(verdict, '\x1b', "?"));

@@ -31,7 +31,8 @@ Dumps read_dumps(const std::vector<std::string>& paths, const std::optional<Plan
   Dumps dumps;
   MemberLists known;
   for (const std::filesystem::path path : paths) {
-    if (std::error_code left_to_the_parser; !std::filesystem::is_directory(path, left_to_the_parser)) {
+    if (std::error_code left_to_the_parser;
+        !std::filesystem::is_directory(path, left_to_the_parser)) {
       add_dump(parse_dump(path, known), dumps);
       continue;
     }

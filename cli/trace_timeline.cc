@@ -17,7 +17,7 @@ namespace {
 
 /// A collective that all members leave together.
 struct Meeting {
-  std::vector<int> ranks;                 ///< those whose dumps have its end
+  std::vector<int> ranks;                  ///< those whose dumps have its end
   std::optional<std::int64_t> agreed_end;  ///< by the first of them whose clock was set
 };
 

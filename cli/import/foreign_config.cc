@@ -60,8 +60,8 @@ void refuse_sizes_in(const Node& key, const Node& value, const std::string& file
 
 /// `--name`, or a short form such as `-tp`. A negative number is neither.
 bool is_flag(const std::string& word) {
-  return word.starts_with("--") ||
-         (word.size() > 1 && word[0] == '-' && std::isalpha(static_cast<unsigned char>(word[1])) != 0);
+  return word.starts_with("--") || (word.size() > 1 && word[0] == '-' &&
+                                    std::isalpha(static_cast<unsigned char>(word[1])) != 0);
 }
 
 }  // namespace
@@ -197,7 +197,8 @@ ForeignConfig ForeignConfig::of_flags(const std::vector<std::string>& words) {
   config.where_ = {"<flags>"};
   const auto add = [&](const std::string& key, const std::string& text) {
     const auto value = std::make_shared<Node>(Node{Node::Kind::kScalar, 0, 0, text});
-    const std::string path = detail::normalize(detail::excerpt(key.substr(key.find_first_not_of('+'))));
+    const std::string path =
+        detail::normalize(detail::excerpt(key.substr(key.find_first_not_of('+'))));
     config.leaves_.erase(path);  // The last has the say, as in argparse.
     config.leaves_.emplace(path, Leaf{detail::excerpt(key), config.where_.file, value});
     return value;

@@ -14,11 +14,12 @@ ForeignModel::ForeignModel(const ForeignConfig& config, const std::optional<std:
     : config_(config), models_(models_in(config)) {
   section_ = choose_model(models_, wanted, config);
   sections_ = sections_of(section_, config);
-  // Sizes inside the model's section are for a part of it, such as a stage or an encoder, unless the
-  // name of their own section says otherwise.
+  // Sizes inside the model's section are for a part of it, such as a stage or an encoder, unless
+  // the name of their own section says otherwise.
   const std::string extent = section_.empty() ? detail::normalize(wanted.value_or("")) : section_;
   for (const std::string& model : models_) {
-    if (!sections_.contains(model) && (!is_within(model, extent) || has_another_role(model, section_)))
+    if (!sections_.contains(model) &&
+        (!is_within(model, extent) || has_another_role(model, section_)))
       other_models_.insert(model);
   }
   for (const auto& [path, leaf] : config.leaves()) {
@@ -91,7 +92,8 @@ bool ForeignModel::is_inference_engine() const {
 bool ForeignModel::is_of_ms_swift() const {
   const auto& leaves = config_.leaves();
   const auto after_model = leaves.lower_bound("model.");
-  const bool model_is_section = after_model != leaves.end() && is_within(after_model->first, "model");
+  const bool model_is_section =
+      after_model != leaves.end() && is_within(after_model->first, "model");
   return leaves.contains("tuner_type") || leaves.contains("train_type") ||
          leaves.contains("rlhf_type") || leaves.contains("mcore_model") ||
          leaves.contains("split_dataset_ratio") ||
@@ -111,8 +113,8 @@ std::optional<ForeignModel::Argument> ForeignModel::find(const std::string& name
       if (argument.key.starts_with('-') && detail::normalize(argument.text) == "false") continue;
       if (found && found->text != argument.text) {
         const SourceLocation& other = found->where;
-        argument.refuse(fmt::format("is given twice: it is {} here, but {} {}", detail::quote(argument.text),
-                                    detail::quote(found->text),
+        argument.refuse(fmt::format("is given twice: it is {} here, but {} {}",
+                                    detail::quote(argument.text), detail::quote(found->text),
                                     other.file == argument.where.file && other.line > 0
                                         ? fmt::format("on line {}", other.line)
                                         : "as " + found->key + " in " + other.to_string()),
@@ -178,7 +180,8 @@ void ForeignModel::refuse_unread_keys(
         is_for_another_engine(name) || holds_variables(section) || is_of_another_model(section))
       continue;
     // NeMo's launcher multiplies the sizes out under this name, and Megatron does the other.
-    if ((name == "model_parallel_size" && leaf.value->text.find("_parallel_size") != std::string::npos) ||
+    if ((name == "model_parallel_size" &&
+         leaf.value->text.find("_parallel_size") != std::string::npos) ||
         name == "transformer_pipeline_model_parallel_size")
       continue;
     const Argument argument = config_.argument(path, leaf);

@@ -49,9 +49,9 @@ class ForeignModel {
   /// So that it is read as a spec's own value would be.
   [[nodiscard]] detail::Field field(const Argument& argument) const;
 
-  /// An importer's last step. Throws SpecError for a key that bears on the layout, that the importer
-  /// has not read, and that is not another model's. `known` says what the importer reads, as in
-  /// "size of Megatron's". `also_bears` is true of further names that matter to its program.
+  /// An importer's last step. Throws SpecError for a key that bears on the layout, that the
+  /// importer has not read, and that is not another model's. `known` says what the importer reads,
+  /// as in "size of Megatron's". `also_bears` is true of further names that matter to its program.
   void refuse_unread_keys(const std::string& known,
                           const std::function<bool(const std::string&)>& also_bears = {}) const;
 

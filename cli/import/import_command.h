@@ -20,8 +20,8 @@ struct Imported {
   std::vector<std::string> notes;  ///< where each value came from, and what was passed over
 };
 
-/// The layout of a model of Megatron-Core, or of a program that a preset describes. Throws SpecError
-/// rather than guess.
+/// The layout of a model of Megatron-Core, or of a program that a preset describes. Throws
+/// SpecError rather than guess.
 Imported import_spec(const ForeignConfig& config, const ImportOptions& options);
 
 }  // namespace rankmesh::cli

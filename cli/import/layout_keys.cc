@@ -69,25 +69,26 @@ bool is_layout_option(std::string_view name, const Node& value) {
   if (value.kind == Node::Kind::kMap) return false;
   if (name.ends_with("order")) return has_word(detail::normalize(first_text(value)), "dp");
   if (has_any(name, {"args", "flags", "options", "command", "cmd"})) return holds_size_flag(value);
-  return is_one_of(name, {// FlagScale, MindSpeed and other forks of Megatron
-                          "enable_hetero", "hetero_mode", "hetero_process_meshes", "use_dualpipev",
-                          "tp_2d", "dist_train",
-                          // Megatron
-                          "use_tp_pp_dp_mapping", "pipeline_model_parallel_layout",
-                          "pipeline_model_parallel_split_rank", "moe_extended_tp",
-                          "num_layers_per_virtual_pipeline_stage",
-                          "num_virtual_stages_per_pipeline_rank", "dynamic_context_parallel",
-                          "hybrid_context_parallel",
-                          // vLLM, SGLang, TensorRT-LLM and xDiT
-                          "enable_expert_parallel", "enable_dp_attention", "enable_attention_dp",
-                          "enable_ep_moe", "enable_deepep_moe", "moe_a2a_backend",
-                          "enable_nsa_prefill_context_parallel", "use_cfg_parallel"});
+  return is_one_of(
+      name, {// FlagScale, MindSpeed and other forks of Megatron
+             "enable_hetero", "hetero_mode", "hetero_process_meshes", "use_dualpipev", "tp_2d",
+             "dist_train",
+             // Megatron
+             "use_tp_pp_dp_mapping", "pipeline_model_parallel_layout",
+             "pipeline_model_parallel_split_rank", "moe_extended_tp",
+             "num_layers_per_virtual_pipeline_stage", "num_virtual_stages_per_pipeline_rank",
+             "dynamic_context_parallel", "hybrid_context_parallel",
+             // vLLM, SGLang, TensorRT-LLM and xDiT
+             "enable_expert_parallel", "enable_dp_attention", "enable_attention_dp",
+             "enable_ep_moe", "enable_deepep_moe", "moe_a2a_backend",
+             "enable_nsa_prefill_context_parallel", "use_cfg_parallel"});
 }
 
 bool is_for_another_engine(std::string_view name) {
   const Names prefixes = {"rl_inference_", "inference_", "vllm_",          "sglang_",
                           "rollout_",      "draft_",     "disaggregation_"};
-  return std::ranges::any_of(prefixes, [&](std::string_view each) { return name.starts_with(each); });
+  return std::ranges::any_of(prefixes,
+                             [&](std::string_view each) { return name.starts_with(each); });
 }
 
 bool has_word(std::string_view path, std::string_view word) {

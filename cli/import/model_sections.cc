@@ -34,10 +34,10 @@ constexpr std::array kParts = {
     // FlagScale, Accelerate and DeepSpeed
     "system", "parallelism_config", "tensor_parallel", "zero_optimization"};
 
-constexpr std::array kRoles = {"teacher",   "ref",    "reference", "critic",      "reward",
-                               "value",     "judge",  "rollout",   "generation",  "generator",
-                               "inference", "vllm",   "sglang",    "speculative", "draft",
-                               "eval",      "export", "conversion", "evaluation", "tuner", "search"};
+constexpr std::array kRoles = {
+    "teacher", "ref",        "reference", "critic",     "reward",     "value",  "judge",
+    "rollout", "generation", "generator", "inference",  "vllm",       "sglang", "speculative",
+    "draft",   "eval",       "export",    "conversion", "evaluation", "tuner",  "search"};
 
 /// The model to which a section's arguments belong.
 std::string model_of(std::string section) {
@@ -86,7 +86,8 @@ std::string choose_model(const std::set<std::string>& models,
   std::ranges::copy_if(models, std::back_inserter(matches),
                        [&](const std::string& each) { return is_within(each, path); });
   if (wanted && matches.size() == 1) return matches[0];
-  if (const auto* trainer = std::ranges::find_first_of(kTrainers, matches); trainer != kTrainers.end())
+  if (const auto* trainer = std::ranges::find_first_of(kTrainers, matches);
+      trainer != kTrainers.end())
     return *trainer;
   std::vector<std::string> trained = matches;
   std::erase_if(trained, [&](const std::string& each) { return has_another_role(each, path); });
@@ -102,14 +103,15 @@ std::string choose_model(const std::set<std::string>& models,
 
   if (!wanted) {
     constexpr std::size_t kLongestList = 800;
-    throw SpecError(config.where(), "no section is known to be the trained model's",
-                    detail::excerpt(fmt::format("choose with --model: {}", fmt::join(matches, ", ")),
-                                    kLongestList));
+    throw SpecError(
+        config.where(), "no section is known to be the trained model's",
+        detail::excerpt(fmt::format("choose with --model: {}", fmt::join(matches, ", ")),
+                        kLongestList));
   }
   if (matches.empty()) matches.assign(models.upper_bound(""), models.end());
-  throw SpecError(
-      config.where(), fmt::format("--model {} is not the section of one model", detail::quote(*wanted)),
-      matches.empty() ? "leave it out" : detail::suggest(path, matches));
+  throw SpecError(config.where(),
+                  fmt::format("--model {} is not the section of one model", detail::quote(*wanted)),
+                  matches.empty() ? "leave it out" : detail::suggest(path, matches));
 }
 
 std::set<std::string> sections_of(const std::string& model, const ForeignConfig& config) {

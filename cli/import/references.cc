@@ -77,7 +77,8 @@ std::string ForeignConfig::look_up(const std::string& reference, const std::stri
   if (leaf == leaves_.end() && may_be_variable) leaf = leaves_.find(path_of("env_vars", name));
   if (leaf != leaves_.end()) {
     // A key that only serves such references bears on the layout through them.
-    if (split_path(leaf->first).second.find("parallel") == std::string::npos) read_.insert(leaf->first);
+    if (split_path(leaf->first).second.find("parallel") == std::string::npos)
+      read_.insert(leaf->first);
     return text_of(*leaf->second.value, split_path(leaf->first).first, asked, budget);
   }
 
@@ -86,7 +87,8 @@ std::string ForeignConfig::look_up(const std::string& reference, const std::stri
     asked.refuse(
         fmt::format("refers to {}, which is no key of the file and no variable that is set",
                     detail::quote("${" + reference + "}")),
-        may_be_variable ? "export " + detail::excerpt(name) + ", or write the value out" : "write the value out");
+        may_be_variable ? "export " + detail::excerpt(name) + ", or write the value out"
+                        : "write the value out");
   }
   return text_of({.kind = Node::Kind::kScalar, .text = exported.value_or(parts[3])}, section, asked,
                  budget);

@@ -80,7 +80,9 @@ def test_dumps_that_spell_out_the_world_share_it(tmp_path, verdict):
             "ranks [0, 1] wait for one another in a cycle",
         ),
         (
-            lambda rank: [call(1, "completed")] + [call(2 + i) for i in range(0 if rank else CALLS)],
+            lambda rank: (
+                [call(1, "completed")] + [call(2 + i) for i in range(0 if rank else CALLS)]
+            ),
             "rank 1 never entered world all_reduce #2: it is alive but late",
         ),
         (lambda rank: [call(rank + 1)], "every member has entered"),

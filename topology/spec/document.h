@@ -36,8 +36,8 @@ struct Node {
   std::shared_ptr<const std::string> origin;  ///< where it was written, if not in the file
 };
 
-/// Parses one JSON or YAML document, with aliases and merges resolved. Throws SpecError for bad syntax, a
-/// second document, and input past the limits above.
+/// Parses one JSON or YAML document, with aliases and merges resolved. Throws SpecError for bad
+/// syntax, a second document, and input past the limits above.
 ///
 /// In a `foreign` document, which is another program's, entries whose key is no name are dropped.
 Node::Ptr parse_document(std::string_view text, const std::string& file, bool foreign = false);

@@ -192,7 +192,8 @@ class WaitGraph {
       way.push_back(end);
 
     if (!end->path && end->next == nullptr) {
-      end->path = Path{0, end, std::make_shared<Ending>(end->ending.value_or(all_entered(*end->call)))};
+      end->path =
+          Path{0, end, std::make_shared<Ending>(end->ending.value_or(all_entered(*end->call)))};
     } else if (!end->path) {
       const std::span cycle(std::ranges::find(way, end), way.end());
       const auto ending = std::make_shared<Ending>(cycle_through(*end));

@@ -19,7 +19,11 @@ class Attendance {
  public:
   Attendance(const JobStatus& job, const OpenCallIndex& index, GlobalRank rank,
              const RankStatus::OpenCall& call, const DescribeRank& describe)
-      : job_(job), index_(index), generation_(job.ranks.at(rank).generation), call_(call), describe_(describe) {
+      : job_(job),
+        index_(index),
+        generation_(job.ranks.at(rank).generation),
+        call_(call),
+        describe_(describe) {
     if (call.kind == CallKind::kTransfer) note_present(rank, &call, call.signature);
     for (const GlobalRank member : call.others) {
       const auto found = job.ranks.find(member);
