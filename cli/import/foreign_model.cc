@@ -177,12 +177,8 @@ void ForeignModel::refuse_unread_keys(
     const auto [section, name] = split_path(path);
     const bool is_size = is_parallel_size(name, *leaf.value) || (also_bears && also_bears(name));
     if ((!is_size && !is_layout_option(name, *leaf.value)) || config_.was_read(path) ||
-        is_for_another_engine(name) || holds_variables(section) || is_of_another_model(section))
-      continue;
-    // NeMo's launcher multiplies the sizes out under this name, and Megatron does the other.
-    if ((name == "model_parallel_size" &&
-         leaf.value->text.find("_parallel_size") != std::string::npos) ||
-        name == "transformer_pipeline_model_parallel_size")
+        is_derived_size(section, name, *leaf.value) || is_for_another_engine(name) ||
+        holds_variables(section) || is_of_another_model(section))
       continue;
     const Argument argument = config_.argument(path, leaf);
     if (changes_nothing(name, argument)) continue;

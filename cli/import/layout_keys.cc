@@ -84,6 +84,11 @@ bool is_layout_option(std::string_view name, const Node& value) {
              "enable_nsa_prefill_context_parallel", "use_cfg_parallel"});
 }
 
+bool is_derived_size(std::string_view section, std::string_view name, const Node& value) {
+  if (name != "model_parallel_size") return name == "transformer_pipeline_model_parallel_size";
+  return has_word(section, "checkpoint") || has_any(value.text, {"_parallel_size"});
+}
+
 bool is_for_another_engine(std::string_view name) {
   const Names prefixes = {"rl_inference_", "inference_", "vllm_",          "sglang_",
                           "rollout_",      "draft_",     "disaggregation_"};

@@ -15,6 +15,10 @@ bool is_parallel_size(std::string_view name, const detail::Node& value);
 /// among which there is a size.
 bool is_layout_option(std::string_view name, const detail::Node& value);
 
+/// Whether it only repeats what other sizes give, as NeMo's `model_parallel_size` does for the
+/// names of checkpoints.
+bool is_derived_size(std::string_view section, std::string_view name, const detail::Node& value);
+
 /// Whether the name says that the key is for an engine beside the model, as
 /// `vllm_tensor_parallel_size` does.
 bool is_for_another_engine(std::string_view name);

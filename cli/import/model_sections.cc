@@ -71,7 +71,8 @@ std::set<std::string> models_in(const ForeignConfig& config) {
     const auto [section, name] = split_path(path);
     // A bare `tp` at the top of a file is often just a value for other keys to refer to.
     const bool is_variable = holds_variables(section) || (section.empty() && name.size() <= 3);
-    if (is_parallel_size(name, *leaf.value) && !is_for_another_engine(name) && !is_variable)
+    if (is_parallel_size(name, *leaf.value) && !is_for_another_engine(name) && !is_variable &&
+        !is_derived_size(section, name, *leaf.value))
       models.insert(model_of(section));
   }
   return models;

@@ -130,6 +130,7 @@ def test_flags_that_could_be_misread_are_refused(rankmesh, flags, phrase):
         (FLAGSCALE, "", "tp: 2|pp: 2|ep: 4|embedding_stages: [0]"),
         (FLAGSCALE, "--model system", "tp: 2|pp: 2|ep: 4|embedding_stages: [0]"),
         (TP2 + "encoder: {tensor_model_parallel_size: 2}", "", "tp: 2"),
+        (TP2 + "checkpoint_callback_params: {model_parallel_size: 2}", "", "tp: 2"),
         (TP2 + "gtp_remat_size: 2", "", "tp: 2|gtp: 2"),
     ],
 )

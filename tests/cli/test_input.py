@@ -16,9 +16,9 @@ LONG = "x" * 50_000
         f'"x-{"k" * 2000}": 1',
         '"x-a"\n\t:\n\t[1E+2, -0, 123456789012345678901234567890]',
         '"x-a": {"<<": 1, "": 2, "a\u00a0b": "--tensor-parallel-size 2"}',
-        '"x-a": 1e999',
+        r'"x-a": [1e999, NaN, "\ud83d\ude80"]',
     ],
-    ids=["pair", "lone halves", "controls", "long key", "white space", "odd keys", "huge number"],
+    ids=["pair", "lone halves", "controls", "long key", "white space", "odd keys", "no doubles"],
 )
 def test_any_valid_json_loads(rankmesh, tmp_path, entry):
     (file := tmp_path / "config").write_text(f'{{{entry}, "mesh": {{"tp": 2}}}}')
@@ -31,6 +31,7 @@ def test_any_valid_json_loads(rankmesh, tmp_path, entry):
 def test_an_error_in_json_has_its_place_and_its_decoded_text(rankmesh, spec):
     text = '{"x-a": [1, [2], {}],\n "mesh": {"tp": 2,  "pp": "\\ud83d\\ude80"}}'
     error = rankmesh("plan", spec(text)).stderr
+    assert "'\U0001f680'" in rankmesh("plan", spec(text + " # no longer JSON")).stderr
     assert ":2:27: mesh.pp must be a whole number, not '\U0001f680'" in error
 
 

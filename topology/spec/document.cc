@@ -194,15 +194,16 @@ Node::Ptr parse_document(std::string_view text, const std::string& file, bool fo
     throw SpecError({file, 1, 1}, "the spec is larger than the limit of 1 MiB",
                     "describe large groups with `axes` or `split`, not `ranks`");
   }
-  // yaml-cpp refuses some valid JSON, such as surrogate pairs and long keys.
+  // yaml-cpp refuses some valid JSON, such as long keys and a colon on a line of its own.
   const bool json = is_json(text);
   TreeBuilder builder(file, foreign, /*merges=*/!json);
   if (json) {
     parse_json(text, builder);
     return builder.root();
   }
+  // What is almost JSON, such as Python's with NaN in it, has JSON's escapes too.
+  std::string lines = with_yaml_escapes(text);
   // YAML ends a line at a carriage return too. yaml-cpp does not, and would read one long comment.
-  std::string lines(text);
   if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
   std::istringstream in(lines);
   try {

@@ -5,6 +5,7 @@
 #include <sstream>
 #include <string>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 #include <yaml-cpp/emitterstyle.h>
 #include <yaml-cpp/mark.h>
@@ -12,20 +13,30 @@
 namespace rankmesh::detail {
 namespace {
 
-/// JSON allows half a surrogate pair, which Python writes for a file name that is not UTF-8.
-/// nlohmann does not, so such an escape becomes that of the replacement character.
-std::string without_lone_surrogates(std::string_view json) {
-  static const std::regex kSurrogates(R"((\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][\da-f]{2})",
-                                      std::regex::icase);
-  std::string text(json.substr(json.starts_with("\ufeff") ? 3 : 0));
-  for (auto at = text.find('\\'); at != std::string::npos;) {
-    std::cmatch match;
-    const bool found = std::regex_search(text.c_str() + at, match, kSurrogates,
-                                         std::regex_constants::match_continuous);
-    if (found && !match[1].matched) std::ranges::copy(std::string_view("fffd"), &text[at + 2]);
-    at = text.find('\\', at + (found ? match.length() : 2));
+/// Replaces each escaped surrogate pair with what `for_pair` makes of it. JSON also allows half a
+/// pair, which Python writes for a file name that is not UTF-8. Neither parser takes that, so it
+/// becomes the replacement character.
+std::string rewrite_surrogates(std::string_view text, std::string (*for_pair)(const std::string&)) {
+  static const std::regex kSurrogates(
+      R"((\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2})|\\u[dD][89a-fA-F][[:xdigit:]]{2})");
+  if (text.starts_with("\ufeff")) text.remove_prefix(3);
+  std::string result;
+  for (auto at = text.find('\\'); at != std::string_view::npos; at = text.find('\\')) {
+    std::match_results<std::string_view::const_iterator> match;
+    if (std::regex_search(text.begin() + at, text.end(), match, kSurrogates,
+                          std::regex_constants::match_continuous)) {
+      result.append(text.substr(0, at)).append(match[1].matched ? for_pair(match[1]) : "\\ufffd");
+      text.remove_prefix(at + match.length());
+    } else {
+      result += text.substr(0, at + 2);
+      text.remove_prefix(std::min(at + 2, text.size()));
+    }
   }
-  return text;
+  return result.append(text);
+}
+
+std::string without_lone_surrogates(std::string_view text) {
+  return rewrite_surrogates(text, [](const std::string& pair) { return pair; });
 }
 
 /// Passes the events of nlohmann's SAX parser on as YAML's, each with its place in the text.
@@ -92,6 +103,15 @@ class JsonEvents {
 };
 
 }  // namespace
+
+std::string with_yaml_escapes(std::string_view text) {
+  return rewrite_surrogates(text, [](const std::string& pair) {
+    const auto bits = [&](std::size_t at) {
+      return std::stoi(pair.substr(at, 4), nullptr, 16) % 0x400;
+    };
+    return fmt::format("\\U{:08x}", 0x10000 + (bits(2) * 0x400) + bits(8));
+  });
+}
 
 bool is_json(std::string_view text) {
   // nlohmann takes a null byte for the end of the text.

@@ -1,10 +1,15 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include <yaml-cpp/eventhandler.h>
 
 namespace rankmesh::detail {
+
+/// `text` with each surrogate pair, which JSON writers make of a character such as an emoji, as the
+/// one escape that YAML has for it.
+std::string with_yaml_escapes(std::string_view text);
 
 bool is_json(std::string_view text);
 
