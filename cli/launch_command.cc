@@ -148,7 +148,7 @@ std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions
 // program's arguments at a colon. So each rank starts through env and a shell.
 std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
   const Layout layout = layout_of(plan);
-  std::string script = "#!/bin/sh\n";
+  std::string script = std::string("#!/bin/sh\n") + kExportLaunchKey;
   std::string for_mpich;
   std::string for_open_mpi;
   std::string variables;
