@@ -1,5 +1,6 @@
 """Members that disagree on a GPU call. The launch cannot tell, so the job fails afterwards."""
 
+import contextlib
 import time
 
 import pytest
@@ -87,6 +88,8 @@ def test_no_wait_succeeds_past_the_call(wait):
             WAITS[wait](pgs)
         except rankmesh.PeerError as error:
             return "bfloat16[8]" in str(error)
+        with contextlib.suppress(rankmesh.PeerError):  # The others may have heard by now.
+            pgs.close()
         return False
 
     told = on_mesh(4, body, runtime=LONG, tp=2)
