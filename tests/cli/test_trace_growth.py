@@ -2,7 +2,9 @@
 memory many times over. Neither limit counts time spent waiting for the machine."""
 
 import json
+import os
 import resource
+import subprocess
 
 import pytest
 
@@ -28,16 +30,32 @@ def write_dump(file, calls_by_rank, groups):
     file.write_text(json.dumps({"version": 1, "entries": entries, "groups": groups}))
 
 
-@pytest.fixture
-def verdict(rankmesh, tmp_path):
+def run_limited(*arguments):
+    """The command's exit status, its output, and the most MiB that it held."""
+
     def set_limits():
-        resource.setrlimit(resource.RLIMIT_DATA, (512 << 20, 512 << 20))
+        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 
+    command = ["rankmesh", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=set_limits) as process:
+        output = process.stdout.read().decode()
+        _, status, usage = os.wait4(process.pid, 0)
+    return status, output, usage.ru_maxrss >> 10
+
+
+@pytest.fixture(scope="module")
+def idle_mib():
+    return run_limited("--help")[2]
+
+
+@pytest.fixture
+def verdict(tmp_path, idle_mib):
     def run():
-        result = rankmesh("trace", tmp_path, "-o", "/dev/null", preexec_fn=set_limits)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
+        status, output, mib = run_limited("trace", tmp_path, "-o", "/dev/null")
+        assert status == 0
+        assert mib - idle_mib < 400
+        return output
 
     return run
 
