@@ -23,6 +23,7 @@
 #include "rankmesh/cli/trace_command.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/groups/bootstrap/launcher.h"
+#include "rankmesh/topology/spec/excerpt.h"
 #include "rankmesh/topology/spec/overrides.h"
 
 namespace rankmesh::cli {
@@ -167,7 +168,7 @@ void declare(CLI::App& app, Arguments& arguments) {
     const bool imports = name == "import";
     command
         ->add_option(imports ? "FILE" : "SPEC", arguments.spec.file,
-                     imports ? "A YAML or TOML file; or after --, the program's flags"
+                     imports ? "A YAML, JSON or TOML file; or after --, the program's flags"
                              : "A YAML or JSON mesh spec")
         ->required(!imports);
     command
@@ -216,7 +217,7 @@ void declare(CLI::App& app, Arguments& arguments) {
                         "The program and its arguments, after --");
 
   add_command("import",
-              "Print the spec for Megatron's or torchtitan's flags, or for a file of theirs.")
+              "Print the spec for another program's flags or config file.")
       ->add_option("--model", arguments.model, "The section of one model, in a file with several");
   app.add_subcommand("schema", "Print the JSON Schema of a spec, for editors.");
   declare_status(app, arguments.status);
@@ -237,7 +238,9 @@ int dispatch(int argc, char** argv) {
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kBadInput;
+    if (error.get_exit_code() == 0) return app.exit(error);
+    app.exit(CLI::ParseError(detail::excerpt(error.what()), error.get_exit_code()));
+    return kBadInput;
   }
   if (takes_program && (!arguments.misplaced_program.empty() || end - dashes < 2))
     throw ArgumentError(

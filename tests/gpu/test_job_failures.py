@@ -216,7 +216,8 @@ def test_a_rank_whose_gpu_is_stuck_before_the_call_is_named(call):
         pgs.set_timeout(3)
         if pgs.rank() == 1:
             torch.cuda._sleep(int(1.2e10))
-        with pytest.raises(rankmesh.TimeoutError, match="its GPU has not reached it") as caught:  # noqa: PT012
+        # A rank that came later than the others loses them before its own timeout.
+        with pytest.raises(rankmesh.CommunicationError, match="GPU has not reached it") as caught:  # noqa: PT012
             if call == "all_reduce":
                 pgs.dp.all_reduce_async(full(1, 4)).synchronize()
             pgs.commit_step()

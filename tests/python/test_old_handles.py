@@ -48,11 +48,37 @@ def lose_the_stores_host(process, port):
         assert total.item() == 2
 
 
-def test_a_store_that_was_lost_raises_and_torch_gets_the_new_one(port):
+def lose_a_member_of_a_new_group(process, port):
+    os.environ.update(
+        RANK=str(process), WORLD_SIZE="3", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port)
+    )
+    with library.init({"runtime": {"device": "cpu", "timeout": "60s", "spares": 1}}) as pgs:
+        group = pgs.new_group("pair", [0, 1])
+        if pgs.generation() == 0:
+            group.torch().get_group_store().add("count", 10)
+            group.barrier()
+            if process == 1:
+                os.kill(os.getpid(), signal.SIGKILL)
+            pgs.regroup()
+        store = group.torch().get_group_store()
+        store.add("count", 1)
+        group.barrier()
+        assert store.add("count", 0) == 2
+
+
+def exit_codes(body, port):
     context = multiprocessing.get_context("fork")
-    processes = [context.Process(target=lose_the_stores_host, args=(n, port)) for n in range(3)]
+    processes = [context.Process(target=body, args=(n, port)) for n in range(3)]
     for process in processes:
         process.start()
     for process in processes:
         process.join()
-    assert [process.exitcode for process in processes] == [-signal.SIGKILL, 0, 0]
+    return [process.exitcode for process in processes]
+
+
+def test_a_store_that_was_lost_raises_and_torch_gets_the_new_one(port):
+    assert exit_codes(lose_the_stores_host, port) == [-signal.SIGKILL, 0, 0]
+
+
+def test_a_newcomer_shares_a_new_groups_store_with_the_survivors(port):
+    assert exit_codes(lose_a_member_of_a_new_group, port) == [0, -signal.SIGKILL, 0]
