@@ -216,8 +216,7 @@ void declare(CLI::App& app, Arguments& arguments) {
     command->add_option("PROGRAM", arguments.misplaced_program,
                         "The program and its arguments, after --");
 
-  add_command("import",
-              "Print the spec for another program's flags or config file.")
+  add_command("import", "Print the spec for another program's flags or config file.")
       ->add_option("--model", arguments.model, "The section of one model, in a file with several");
   app.add_subcommand("schema", "Print the JSON Schema of a spec, for editors.");
   declare_status(app, arguments.status);

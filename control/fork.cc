@@ -147,8 +147,8 @@ class ForkRegistry {
 };
 
 /// Forks must be counted from the start, since a stamp can be made before anything is claimed.
-[[maybe_unused]] const ForkRegistry& registry_from_the_start =
-    ForkRegistry::instance();  // NOLINT(cert-err58-cpp)
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
+[[maybe_unused]] const ForkRegistry& registry_from_the_start = ForkRegistry::instance();
 
 }  // namespace
 

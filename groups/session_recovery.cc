@@ -69,9 +69,10 @@ Change Session::regroup() {
     // As on a spare, which is about to make it.
     if (group->is_temporary) times_made_[unique_name({name, group->ranks})] = 1;
     group->reopen();
-    // A newcomer cannot know when such a group was first made, so all move to the keys that it
-    // uses.
-    const auto is_member = [&](GlobalRank lost) { return group->ranks.contains(lost); };
+    // A newcomer cannot know when such a group was first made, so all move to the newcomer's keys.
+    const auto is_member = [&ranks = group->ranks](GlobalRank lost) {
+      return ranks.contains(lost);
+    };
     const bool has_newcomer =
         group->is_temporary && std::ranges::any_of(last_change_->lost, is_member);
     if (has_newcomer) {

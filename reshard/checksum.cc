@@ -132,7 +132,7 @@ class AtenDigester {
   std::vector<Word> finish() {
     digest_rows();
     const at::Tensor all = at::cat(digests_).cpu();
-    const std::int64_t* first = all.const_data_ptr<std::int64_t>();
+    const auto* first = all.const_data_ptr<std::int64_t>();
     return {first, first + all.numel()};
   }
 

@@ -166,7 +166,7 @@ bool ForeignModel::changes_nothing(const std::string& name, const Argument& argu
     return config_.was_read(path_of(section, name));
   });
   if (const auto own = is_read ? given(name) : std::nullopt) return own->text == argument.text;
-  if (name.find("hetero_") == 0 || name.ends_with("_per_process_mesh"))
+  if (name.starts_with("hetero_") || name.ends_with("_per_process_mesh"))
     return switched("enable_hetero", /*on=*/false).has_value();
   return argument.text == "0" || (argument.text == "1" && !name.starts_with("enable_"));
 }

@@ -80,7 +80,7 @@ std::set<std::string> models_in(const ForeignConfig& config) {
 
 std::string choose_model(const std::set<std::string>& models,
                          const std::optional<std::string>& wanted, const ForeignConfig& config) {
-  const std::string path = detail::normalize(wanted.value_or(""));
+  std::string path = detail::normalize(wanted.value_or(""));
   if (!wanted && (models.empty() || models.contains(""))) return "";
 
   std::vector<std::string> matches;

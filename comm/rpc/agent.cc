@@ -90,7 +90,7 @@ void RpcAgent::query(GlobalRank peer, const char* name, std::string body, Answer
     return answered(std::nullopt);
   }
   const std::int64_t number = ++last_call_;
-  queries_.try_emplace(number, peer, std::move(answered));
+  queries_.emplace(number, std::pair(peer, std::move(answered)));
   lock.unlock();
   send({.call = number,
         .group = Server::kQueryGroup,
@@ -141,7 +141,7 @@ void RpcAgent::take_answer(Frame answer) {
   if (const auto query = queries_.extract(answer.call)) {
     lock.unlock();
     const bool has_result = answer.kind == Frame::Kind::kResult;
-    return query.mapped().second(has_result ? std::optional(std::move(answer.body)) : std::nullopt);
+    return query.mapped().second(has_result ? std::optional(answer.body) : std::nullopt);
   }
   const auto found = calls_.find(answer.call);
   if (found == calls_.end()) return;

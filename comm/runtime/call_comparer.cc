@@ -79,20 +79,20 @@ struct CallComparer::Findings {
 void CallComparer::answer_queries(const std::shared_ptr<RpcAgent>& rpc) {
   const auto handle = [&](const char* name, const auto& handler) {
     rpc->server().handle_queries(
-        name, [weak = weak_from_this(), handler](const std::string& body, auto reply) {
-          if (const auto self = weak.lock()) handler(*self, body, std::move(reply));
+        name, [weak = weak_from_this(), handler](const std::string& body, const auto& reply) {
+          if (const auto self = weak.lock()) handler(*self, body, reply);
         });
   };
-  handle(kRequestQuery, [](CallComparer& self, const std::string& body, auto reply) {
+  handle(kRequestQuery, [](CallComparer& self, const std::string& body, const auto& reply) {
     const auto [own, wanted] = decode<std::pair<Place, std::int64_t>>(body);
     self.request(own, {wanted, [reply](const Outcome& outcome) { reply(encode(outcome)); }});
   });
-  handle(kCollectQuery, [](CallComparer& self, const std::string& body, auto reply) {
+  handle(kCollectQuery, [](CallComparer& self, const std::string& body, const auto& reply) {
     const auto [own, position, declarations] = decode<std::tuple<Place, std::int64_t, bool>>(body);
     self.collect(own, position, declarations,
                  [reply](const Findings& found) { reply(encode(found)); });
   });
-  handle(kOutcomeQuery, [](CallComparer& self, const std::string& body, auto reply) {
+  handle(kOutcomeQuery, [](CallComparer& self, const std::string& body, const auto& reply) {
     const auto [own, outcome] = decode<std::pair<Place, Outcome>>(body);
     self.spread(own, outcome);
     reply("");

@@ -25,7 +25,7 @@ def test_run_passes_on_the_users_secret_and_sets_none_itself(rankmesh, spec, sec
 def launch(rankmesh, spec, tmp_path):
     """Launchers that print their secret, their arguments and their key, each on a line."""
     programs = {
-        name: 'printenv RANKMESH_SECRET; echo "$@"; echo "$RANKMESH_LAUNCH_KEY"'
+        name: 'printenv RANKMESH_SECRET; printf "%s\\n" "$*" "$RANKMESH_LAUNCH_KEY"'
         for name in ("srun", "mpirun", "torchrun")
     }
     for name, body in (programs | {"sbatch": "exec sh"}).items():

@@ -92,5 +92,28 @@ TEST(Gloo, AMemberThatIsKilledWhileGroupsConnectIsNoticed) {
   }
 }
 
+// The timeout is longer than the test's limit.
+TEST(Gloo, AMemberThatIsKilledInTheMiddleOfAMessageIsNoticed) {
+  for (const int sender : {0, 1}) {
+    const auto body = [&](int rank) {
+      ProcessGroupCollection pgs = build("runtime: {device: cpu, cpu_backend: gloo, timeout: 10m}");
+      const Group pair = pgs.world();
+      const at::Tensor victim = at::tensor({getpid()});
+      pair.broadcast(victim, 1);
+      const at::Tensor message = at::full({32 << 20}, rank == sender ? 1 : 0, at::kInt);
+      const std::jthread killer([&] {
+        if (rank == sender) return;
+        while (*static_cast<volatile int*>(message.data_ptr()) == 0) std::this_thread::yield();
+        kill(victim.item<int>(), SIGKILL);
+      });
+      const auto transfer = [&] {
+        while (true) pair.broadcast(message, sender);
+      };
+      EXPECT_THROW(transfer(), PeerError);
+    };
+    on_processes(2, body, /*victim=*/1);
+  }
+}
+
 }  // namespace
 }  // namespace rankmesh::test

@@ -23,6 +23,16 @@ namespace {
 using namespace std::chrono_literals;
 using Kind = Primitive::Kind;
 
+constexpr int kUnusedTag = std::numeric_limits<int>::max();
+
+InFlight::PostProbe probes_on(c10::intrusive_ptr<c10d::Backend> backend) {
+  return [backend = std::move(backend)](int peer) {
+    const SigpipeGuard guard;
+    Tensors nothing = {at::empty({1}, at::kByte)};
+    return backend->recv(nothing, peer, kUnusedTag);
+  };
+}
+
 class GlooCommunicator final : public Communicator, public GlooMessages {
  public:
   GlooCommunicator(ConnectedGloo gloo, bool is_link, std::shared_ptr<Watchdog> watchdog)
@@ -31,7 +41,7 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
         rank_(backend_->getRank()),
         size_(backend_->getSize()),
         is_link_(is_link),
-        in_flight_(std::make_shared<InFlight>(std::move(watchdog))) {}
+        in_flight_(std::make_shared<InFlight>(std::move(watchdog), probes_on(backend_))) {}
 
   std::string name() const override { return "gloo"; }
   /// A larger group dials on demand, and nothing tells it that a peer will never answer.
@@ -63,7 +73,7 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
       }
     };
     const bool dials = dials_on_demand() && dialled_.insert(peer).second;
-    return in_flight_->transfer(dials ? run_dialling(post, deadline) : post());
+    return in_flight_->transfer(dials ? run_dialling(post, deadline) : post(), peer);
   }
 
   void set_timeout(Duration timeout) override { backend_->setTimeout(timeout); }
@@ -75,7 +85,7 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
 
   void close() override {
     // The destructor waits for a collective that a dead peer has left half done.
-    Thread("rankmesh-close", [abandoned = in_flight_->take_abandoned(),
+    Thread("rankmesh-close", [abandoned = in_flight_->close(),
                               backend = std::move(backend_)](const std::stop_token&) {
     }).stop();
     sockets_.clear();
@@ -156,7 +166,6 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
   /// Where some peers have yet to be dialled, Gloo would then end the process as they connect.
   void close_sockets() {
     if (dials_on_demand()) return shut_down_connections(sockets_);
-    constexpr int kUnusedTag = std::numeric_limits<int>::max();
     const SigpipeGuard guard;
     Tensors nothing = {at::empty({1}, at::kByte)};
     try {

@@ -45,11 +45,11 @@ class InFlight::Collective final : public Work {
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
 
-/// Has no future, so another thread must wake it at its deadline.
+/// Has no future, so another thread must wake it at its deadline, or once its peer is lost.
 class InFlight::Transfer final : public Work {
  public:
-  Transfer(std::shared_ptr<InFlight> owner, c10::intrusive_ptr<c10d::Work> work)
-      : owner_(std::move(owner)), work_(std::move(work)) {}
+  Transfer(std::shared_ptr<InFlight> owner, c10::intrusive_ptr<c10d::Work> work, int peer)
+      : owner_(std::move(owner)), work_(std::move(work)), peer_(peer) {}
 
   ~Transfer() override {
     if (finished_) return;
@@ -58,6 +58,18 @@ class InFlight::Transfer final : public Work {
   }
 
   void wait(const Deadline& deadline) override {
+    if (wait_until_woken(deadline)) return;
+    if (const auto failure = failure_of_peer()) {
+      // A wait that is woken reports no message, even one that ended just before its peer left.
+      if (wait_until_woken(deadline)) return;
+      if (!deadline.expired()) throw PeerError("lost a peer: " + *failure);
+    }
+    if (deadline.expired()) throw timeout_error(deadline);
+    throw AbortedError("aborted");
+  }
+
+ private:
+  bool wait_until_woken(const Deadline& deadline) {
     enlist(deadline);
     const auto leave = c10::make_scope_exit([&] {
       const std::scoped_lock lock(owner_->mutex_);
@@ -68,25 +80,29 @@ class InFlight::Transfer final : public Work {
     } catch (const std::exception& error) {
       if (!deadline.expired()) throw PeerError("lost a peer: " + cause_of(error));
     }
-    if (!finished_)
-      deadline.expired() ? throw timeout_error(deadline) : throw AbortedError("aborted");
+    return finished_;
   }
 
- private:
+  std::optional<std::string> failure_of_peer() {
+    const std::scoped_lock lock(owner_->mutex_);
+    return owner_->aborted_ ? std::nullopt : owner_->probes_[peer_].failure;
+  }
+
   void enlist(const Deadline& deadline) {
     const std::scoped_lock lock(owner_->mutex_);
     if (owner_->aborted_) work_->abort();
-    owner_->awaited_.emplace(work_.get(), deadline);
-    if (deadline.timeout() <= kMaxTimeout && !std::exchange(owner_->watched_, true)) {
+    owner_->awaited_.emplace(work_.get(), Wait{deadline, peer_});
+    if (!std::exchange(owner_->watched_, true)) {
       owner_->watchdog_->watch([weak = owner_->weak_from_this()] {
         const auto owner = weak.lock();
-        return owner && owner->wake_late_transfers();
+        return owner && owner->wake_stuck_transfers();
       });
     }
   }
 
   std::shared_ptr<InFlight> owner_;
   c10::intrusive_ptr<c10d::Work> work_;
+  int peer_;
   bool finished_ = false;
 };
 
@@ -94,8 +110,8 @@ std::unique_ptr<Work> InFlight::collective(c10d::Work& work) {
   return std::make_unique<Collective>(shared_from_this(), work);
 }
 
-std::unique_ptr<Work> InFlight::transfer(c10::intrusive_ptr<c10d::Work> work) {
-  return std::make_unique<Transfer>(shared_from_this(), std::move(work));
+std::unique_ptr<Work> InFlight::transfer(c10::intrusive_ptr<c10d::Work> work, int peer) {
+  return std::make_unique<Transfer>(shared_from_this(), std::move(work), peer);
 }
 
 void InFlight::abort(const std::function<void()>& close_sockets) {
@@ -104,23 +120,40 @@ void InFlight::abort(const std::function<void()>& close_sockets) {
   lock.unlock();
   close_sockets();
   lock.lock();
-  for (const auto& [transfer, deadline] : awaited_) transfer->abort();
+  for (const auto& [transfer, wait] : awaited_) transfer->abort();
   // The worker should be off the caller's tensors before the caller is released.
   changed_.wait_for(lock, std::chrono::milliseconds(200), [&] { return collectives_ == 0; });
   changed_.notify_all();
 }
 
-std::vector<c10::intrusive_ptr<c10d::Work>> InFlight::take_abandoned() {
+std::vector<c10::intrusive_ptr<c10d::Work>> InFlight::close() {
   const std::scoped_lock lock(mutex_);
+  post_probe_ = nullptr;
+  probes_.clear();
   return std::exchange(abandoned_, {});
 }
 
-bool InFlight::wake_late_transfers() {
+bool InFlight::wake_stuck_transfers() {
   const std::scoped_lock lock(mutex_);
-  for (const auto& [transfer, deadline] : awaited_) {
-    if (deadline.expired()) transfer->abort();
+  for (const auto& [transfer, wait] : awaited_) {
+    if (wait.deadline.expired() || has_lost(wait.peer)) transfer->abort();
   }
   return watched_ = !awaited_.empty();
+}
+
+bool InFlight::has_lost(int peer) {
+  if (aborted_ || !post_probe_) return false;
+  Probe& probe = probes_[peer];
+  if (probe.failure) return true;
+  try {
+    if (!probe.work) probe.work = post_probe_(peer);
+    // The next wait then returns at once, unless it has an error to throw.
+    probe.work->abort();
+    probe.work->wait(kMaxTimeout);
+  } catch (const std::exception& error) {
+    probe.failure = cause_of(error);
+  }
+  return probe.failure.has_value();
 }
 
 }  // namespace rankmesh::detail

@@ -5,6 +5,8 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
@@ -17,30 +19,50 @@ namespace rankmesh::detail {
 /// The unfinished work of one Gloo communicator, whose waits it bounds and can end. Thread-safe.
 class InFlight : public std::enable_shared_from_this<InFlight> {
  public:
-  explicit InFlight(std::shared_ptr<Watchdog> watchdog) : watchdog_(std::move(watchdog)) {}
+  /// Posts a receive from `peer` that no message will ever meet.
+  using PostProbe = std::function<c10::intrusive_ptr<c10d::Work>(int peer)>;
+
+  InFlight(std::shared_ptr<Watchdog> watchdog, PostProbe post_probe)
+      : watchdog_(std::move(watchdog)), post_probe_(std::move(post_probe)) {}
 
   std::unique_ptr<Work> collective(c10d::Work& work);
-  std::unique_ptr<Work> transfer(c10::intrusive_ptr<c10d::Work> work);
+  std::unique_ptr<Work> transfer(c10::intrusive_ptr<c10d::Work> work, int peer);
 
   /// Ends every wait, now and later, having called `close_sockets`.
   void abort(const std::function<void()>& close_sockets);
 
-  /// The transfers that were given up. Gloo stalls if one is dropped while its socket is open.
-  std::vector<c10::intrusive_ptr<c10d::Work>> take_abandoned();
+  /// Returns the transfers that were given up. Gloo stalls if one is dropped while its socket is
+  /// open.
+  std::vector<c10::intrusive_ptr<c10d::Work>> close();
 
  private:
   class Collective;
   class Transfer;
 
-  bool wake_late_transfers();
+  struct Wait {
+    Deadline deadline;
+    int peer;
+  };
+
+  /// When a connection breaks, Gloo fails only the messages that have not begun to move. A probe is
+  /// such a message, and so tells of the break for one that is half way.
+  struct Probe {
+    c10::intrusive_ptr<c10d::Work> work;
+    std::optional<std::string> failure;
+  };
+
+  bool wake_stuck_transfers();
+  bool has_lost(int peer);
 
   std::shared_ptr<Watchdog> watchdog_;
+  PostProbe post_probe_;  // empty once closed
   std::mutex mutex_;
   std::condition_variable changed_;
   bool aborted_ = false;
   bool watched_ = false;
   int collectives_ = 0;
-  std::map<c10d::Work*, Deadline> awaited_;
+  std::map<c10d::Work*, Wait> awaited_;
+  std::map<int, Probe> probes_;  // by peer
   std::vector<c10::intrusive_ptr<c10d::Work>> abandoned_;
 };
 

@@ -58,7 +58,7 @@ void Members::wait(Bell& bell, c10::function_ref<bool()> done, c10::function_ref
     });
     if (done()) return;
     require_present(rank_);
-    // A member that has timed out leaves, so where all time out together, the deadline is the cause.
+    // A member that has timed out leaves. So where all time out together, blame the deadline.
     if (now >= deadline.at()) throw timeout_error(deadline);
     if (lost) throw PeerError("lost a peer: it has left the shared memory, or ended");
     sleep_on(bell, rings, std::min(next_look, deadline.at()) - now);
