@@ -97,7 +97,7 @@ Samples cost_of_comparing() {
   for (const std::string backend : {"auto", "gloo"}) {
     const ProcessGroupCollection pgs = build_with("device: cpu, cpu_backend: " + backend);
     const Group group = pgs.dp();
-    for (const std::int64_t bytes : {4, 64 << 10, 1 << 20, 16 << 20}) {
+    for (const std::int64_t bytes : {4, 64 << 10, 1 << 20, 4 << 20, 16 << 20}) {
       if (backend == "auto" && bytes > 4) break;
       const at::Tensor tensor = at::zeros({bytes / 4});
       const auto all_reduce = [&](bool compares) {
