@@ -15,6 +15,16 @@ at::Tensor room_for_bytes(std::size_t count) {
   return at::empty({static_cast<std::int64_t>(count)}, at::kByte);
 }
 
+std::size_t bytes_moved_by(const Primitive& transfer) {
+  return (transfer.kind == Primitive::Kind::kSend ? transfer.input : transfer.output).nbytes();
+}
+
+/// What a sender sends ahead of its tensor.
+struct Announcement {
+  CallHeader header;
+  std::size_t bytes;
+};
+
 class ComparedCommunicator final : public Communicator {
  public:
   ComparedCommunicator(std::shared_ptr<Communicator> comparing,
@@ -31,7 +41,12 @@ class ComparedCommunicator final : public Communicator {
   std::unique_ptr<Work> start(std::span<const Primitive> primitives,
                               const Deadline& deadline) override {
     const Primitive& primitive = primitives.front();
-    if (primitive.header != nullptr) compare(primitive, deadline);
+    if (primitive.header != nullptr) {
+      compare(primitive, deadline);
+      // The checked mode's messages are empty. A receiver that has refused one will not take it.
+      if (primitive.is_transfer() && bytes_moved_by(primitive) == 0)
+        return std::make_unique<FinishedWork>();
+    }
     // Such a backend may ignore abort(), so it is never left to wait without a deadline.
     const Deadline bounded = deadline.timeout() > kMaxTimeout ? Deadline(timeout_) : deadline;
     std::unique_ptr<Work> work = carrying_->start(primitives, bounded);
@@ -81,12 +96,16 @@ void compare_in_own_step(Communicator& communicator, int size, const Primitive& 
     communicator.start({&step, 1}, deadline)->wait(deadline);
   };
   if (primitive.is_transfer()) {
-    const at::Tensor bytes = room_for_bytes(sizeof(own));
-    std::memcpy(bytes.data_ptr(), &own, sizeof(own));
-    run({primitive.kind, bytes, bytes, {}, primitive.peer, primitive.tag});
-    const auto* sent = static_cast<const CallHeader*>(bytes.const_data_ptr());
-    if (!own.accepts(*sent)) throw CallsDiffer(*sent);
-    return;
+    const auto transfer = [&](const at::Tensor& bytes) {
+      run({primitive.kind, bytes, bytes, {}, primitive.peer, primitive.tag});
+    };
+    const at::Tensor bytes = room_for_bytes(sizeof(Announcement));
+    const auto* sent = new (bytes.data_ptr()) Announcement{own, bytes_moved_by(primitive)};
+    transfer(bytes);
+    if (own.accepts(sent->header)) return;
+    // The sender would otherwise wait for its timeout.
+    transfer(room_for_bytes(sent->bytes));
+    throw CallsDiffer(sent->header);
   }
   const at::Tensor bytes = room_for_bytes(size * sizeof(Digest));
   const at::Tensor input = room_for_bytes(sizeof(Digest));

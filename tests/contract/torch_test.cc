@@ -180,11 +180,10 @@ void use_other_shapes_and_raw_bytes(const Group& group, std::mt19937& /*random*/
   at::Tensor input = as_bytes(mine(group, {2, 3}));
   torch->_allgather_base(output, input)->wait();
   EXPECT_TRUE(same(whole, at::cat(all)));
-  Shape equal;
-  Shape given(odd ? size : 0, 24);
+  // On a GPU, giving the sizes selects another call of NCCL, as it does in stock torch.
+  Shape sizes(odd && group.device().is_cpu() ? size : 0, 24);
   input = as_bytes(mine(group, {2, 3}).repeat({size, 1}));
-  torch->alltoall_base(output = output.zero_(), input, odd ? given : equal, odd ? given : equal)
-      ->wait();
+  torch->alltoall_base(output = output.zero_(), input, sizes, sizes)->wait();
   EXPECT_TRUE(same(whole, at::cat(all)));
 
   // One end may also be the Group itself.

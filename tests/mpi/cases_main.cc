@@ -72,9 +72,12 @@ TEST(Mpi, KeepsNansAndTellsMembersThatDisagree) {
   }
   const at::Tensor x = at::ones({4}, dp.rank() == 0 ? at::kHalf : at::kBFloat16);
   EXPECT_THAT([&] { dp.all_reduce(x); }, Raises<PeerError>("(float16[4]", "bfloat16[4]"));
-  const auto transfer = [&] { dp.rank() == 0 ? dp.cpu().send(x, 1) : dp.cpu().recv(x, 0); };
-  dp.cpu().set_timeout(2s);
-  EXPECT_THAT(transfer, Raises<CommunicationError>("send(float16[4]", "recv(bfloat16[4]"));
+  if (dp.rank() == 0) {
+    dp.cpu().send(x, 1);
+  } else {
+    EXPECT_THAT([&] { dp.cpu().recv(x, 0); },
+                Raises<PeerError>("send(float16[4]", "recv(bfloat16[4]"));
+  }
   pgs.world().barrier();
 }
 

@@ -42,6 +42,13 @@ with rankmesh.init({"runtime": {"backend": "extended"}}, tp=2) as pgs:
     assert made == [("tp", [0, 1])]
     assert pgs.tp.ring_shift(torch.tensor(pgs.rank())).item() == 1 - pgs.rank()
 
+    pgs.set_checks(mismatch=True)
+    transfer = pgs.tp.recv if pgs.rank() else pgs.tp.send
+    with pytest.raises(rankmesh.MismatchError, match=r"send\(float32\[8\]"):
+        transfer(torch.ones(4 if pgs.rank() else 8), 1 - pgs.rank())
+    transfer(x := torch.full([4], float(pgs.rank())), 1 - pgs.rank())
+    assert x.tolist() == [0] * 4
+
 with pytest.raises(rankmesh.SetupError, match=r"'absent', which is not registered.*doubling"):
     rankmesh.init({"runtime": {"backend": "absent"}})
 print("done")
