@@ -68,6 +68,8 @@ def test_a_hundred_cycles_leave_memory_threads_and_descriptors_flat(offload):
         gather = pgs.world.cpu().all_gather_object
         gather("its shadow is connected from here on")
         before, after = cycles(2), cycles(100 if SIMULATED else 3)
+        # Calls are compared over one connection each way between two ranks, opened when needed.
+        before[1] += 2 * (pgs.world_size() - 1)
         # A rank that has waited for long asks the job why, over connections that last a moment.
         give_up = time.monotonic() + 30
         while any(gather(any(map(operator.gt, after, before)))):
