@@ -228,9 +228,7 @@ ForeignConfig ForeignConfig::of_flags(const std::vector<std::string>& words) {
   std::vector<std::string> files = config.command_;
   for (const char* key : {"job.config_file", "config_file", "config"}) {
     const auto flag = config.leaves_.find(key);
-    if (flag == config.leaves_.end()) continue;
-    const Node& value = *flag->second.value;
-    files.push_back(value.items.empty() ? value.text : value.items.front()->text);
+    if (flag != config.leaves_.end()) files.push_back(first_text(*flag->second.value));
   }
   for (const std::string& file : std::views::reverse(files)) {
     if (is_config_file(file)) config.add_file(file);

@@ -31,17 +31,16 @@ bool strip(std::string_view& name, Names suffixes) {
   return true;
 }
 
-/// A flag's values are the items of its node.
-const std::string& first_text(const Node& value) {
-  return value.items.empty() ? value.text : value.items.front()->text;
-}
-
 bool holds_size_flag(const Node& value) {
   return has_any(detail::normalize(value.text), {"parallel_size", "parallel_degree"}) ||
          std::ranges::any_of(value.items, [](const auto& item) { return holds_size_flag(*item); });
 }
 
 }  // namespace
+
+const std::string& first_text(const Node& value) {
+  return value.items.empty() ? value.text : value.items.front()->text;
+}
 
 bool is_parallel_size(std::string_view name, const Node& value) {
   if (value.kind == Node::Kind::kMap ||

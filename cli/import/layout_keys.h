@@ -8,6 +8,9 @@
 /// for. That lets `import` refuse such a key where no importer has read it. Names are normalized.
 namespace rankmesh::cli {
 
+/// A key's value, or the first of a flag's values, which are the items of its node.
+const std::string& first_text(const detail::Node& value);
+
 /// Such as `tensor_parallel_size`, `ulysses_degree`, `tp_size` or `tp`.
 bool is_parallel_size(std::string_view name, const detail::Node& value);
 

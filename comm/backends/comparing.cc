@@ -15,10 +15,6 @@ at::Tensor room_for_bytes(std::size_t count) {
   return at::empty({static_cast<std::int64_t>(count)}, at::kByte);
 }
 
-std::size_t bytes_moved_by(const Primitive& transfer) {
-  return (transfer.kind == Primitive::Kind::kSend ? transfer.input : transfer.output).nbytes();
-}
-
 /// What a sender sends ahead of its tensor.
 struct Announcement {
   CallHeader header;
@@ -44,7 +40,7 @@ class ComparedCommunicator final : public Communicator {
     if (primitive.header != nullptr) {
       compare(primitive, deadline);
       // The checked mode's messages are empty. A receiver that has refused one will not take it.
-      if (primitive.is_transfer() && bytes_moved_by(primitive) == 0)
+      if (primitive.is_transfer() && primitive.transferred().nbytes() == 0)
         return std::make_unique<FinishedWork>();
     }
     // Such a backend may ignore abort(), so it is never left to wait without a deadline.
@@ -73,12 +69,12 @@ class ComparedCommunicator final : public Communicator {
   /// An empty primitive carries the header.
   void compare(const Primitive& primitive, const Deadline& deadline) {
     const CallHeader header = CallHeader::of(primitive);
-    Primitive empty{.kind = Primitive::Kind::kBarrier, .header = &header};
+    Primitive empty{.kind = Primitive::Kind::kBarrier};
     if (primitive.is_transfer()) {
       empty = primitive;
       empty.input = empty.output = room_for_bytes(0);
-      empty.header = &header;
     }
+    empty.header = &header;
     comparing_->start({&empty, 1}, deadline)->wait(deadline);
   }
 
@@ -100,7 +96,7 @@ void compare_in_own_step(Communicator& communicator, int size, const Primitive& 
       run({primitive.kind, bytes, bytes, {}, primitive.peer, primitive.tag});
     };
     const at::Tensor bytes = room_for_bytes(sizeof(Announcement));
-    const auto* sent = new (bytes.data_ptr()) Announcement{own, bytes_moved_by(primitive)};
+    const auto* sent = new (bytes.data_ptr()) Announcement{own, primitive.transferred().nbytes()};
     transfer(bytes);
     if (own.accepts(sent->header)) return;
     // The sender would otherwise wait for its timeout.

@@ -49,10 +49,6 @@ Operation kind_of(Operation operation) {
   // clang-format on
 }
 
-std::int64_t bytes_of_shape(at::IntArrayRef shape, at::ScalarType dtype) {
-  return c10::multiply_integers(shape) * static_cast<std::int64_t>(c10::elementSize(dtype));
-}
-
 void add_balances(Digest& digest, const Call& call, const GroupInfo& group) {
   const int self = group.rank;
   if (!call.given) {
@@ -87,6 +83,10 @@ void add_shares(const GivenShapes& given, NumberHash& sizes, NumberHash& shapes)
 }
 
 }  // namespace
+
+std::int64_t bytes_of_shape(at::IntArrayRef shape, at::ScalarType dtype) {
+  return c10::multiply_integers(shape) * static_cast<std::int64_t>(c10::elementSize(dtype));
+}
 
 Digest Digest::of(const Call& call, const GroupInfo& group) {
   const Operation kind = kind_of(call.operation);

@@ -13,6 +13,8 @@
 
 namespace rankmesh::detail {
 
+std::int64_t bytes_of_shape(at::IntArrayRef shape, at::ScalarType dtype);
+
 /// What must agree between the members of a call, hashed into a few words. The members' digests are
 /// merged, in any order, and the result tells whether they agree.
 ///

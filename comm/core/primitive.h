@@ -49,6 +49,10 @@ struct Primitive {
   bool is_device_barrier = false;
 
   [[nodiscard]] bool is_transfer() const { return kind == Kind::kSend || kind == Kind::kRecv; }
+  /// The tensor that a transfer sends or fills.
+  [[nodiscard]] const at::Tensor& transferred() const {
+    return kind == Kind::kSend ? input : output;
+  }
   [[nodiscard]] bool reduces() const {
     return kind == Kind::kAllReduce || kind == Kind::kReduce || kind == Kind::kReduceScatter;
   }

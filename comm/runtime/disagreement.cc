@@ -4,7 +4,6 @@
 #include <map>
 #include <optional>
 
-#include <c10/util/accumulate.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -16,8 +15,7 @@ namespace {
 using Camps = std::map<std::string, std::vector<GlobalRank>>;
 
 Declaration::Part part_of(at::ScalarType dtype, at::IntArrayRef shape) {
-  return {describe_tensor(dtype, shape),
-          c10::multiply_integers(shape) * static_cast<std::int64_t>(c10::elementSize(dtype))};
+  return {describe_tensor(dtype, shape), bytes_of_shape(shape, dtype)};
 }
 
 std::vector<Declaration::Part> parts_of(at::ScalarType dtype, const ShapeList& shapes) {

@@ -17,11 +17,10 @@
 /// This keeps Paxos's invariant. Say that a seating was chosen in ballot b, by the acceptance of a
 /// quorum A, and that a quorum P promises a higher ballot. Then P must hold a vote that was
 /// accepted in b or later, so that its leader proposes the same seating.
-///  - If A and P share a voter, that one accepted in b before it promised. Two majorities always
-///  do.
+///  - If A and P share a voter, as two majorities always do, then that voter accepted in b before
+///    it promised.
 ///  - Otherwise, if P is a minority, it has the records of all of A. They show an acceptance in b
-///  or
-///    later, so P is a quorum only if one of its own has accepted a ballot at least as high.
+///    or later, so P is a quorum only if one of its own has accepted a ballot at least as high.
 ///  - Otherwise A is a minority, and has the last records of all of P. They show the promise of the
 ///    higher ballot, so A was no quorum.
 namespace rankmesh::detail {

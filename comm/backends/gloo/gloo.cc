@@ -55,7 +55,7 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
       return std::make_unique<FinishedWork>();
     }
     if (is_link_) return start_with_header(*this, primitive, deadline);
-    const at::Tensor& flat = primitive.kind == Kind::kSend ? primitive.input : primitive.output;
+    const at::Tensor& flat = primitive.transferred();
     return start_message(primitive.kind, flat, primitive.peer, tag_for_length(flat.nbytes()),
                          deadline);
   }

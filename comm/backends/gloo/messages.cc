@@ -12,7 +12,7 @@ class TransferWithHeader final : public Work {
       : messages_(messages),
         deadline_(deadline),
         sends_(transfer.kind == Primitive::Kind::kSend),
-        tensor_(sends_ ? transfer.input : transfer.output),
+        tensor_(transfer.transferred()),
         peer_(transfer.peer),
         tag_(transfer.tag),
         header_(CallHeader::of(transfer)),

@@ -57,7 +57,7 @@ class Transfers::Wait final : public Work {
 
 std::unique_ptr<Work> Transfers::start(const Primitive& primitive) {
   const bool sends = primitive.kind == Primitive::Kind::kSend;
-  const at::Tensor& tensor = sends ? primitive.input : primitive.output;
+  const at::Tensor& tensor = primitive.transferred();
   const auto transfer = std::make_shared<Transfer>(tensor, memory_of(tensor), primitive.tag,
                                                    CallHeader::of(primitive));
   const std::scoped_lock lock(mutex_);
