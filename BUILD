@@ -6,10 +6,7 @@ exports_files([
 cc_library(
     name = "rankmesh",
     visibility = ["//visibility:public"],
-    deps = [
-        "//comm:composite",
-        "//groups",
-    ],
+    deps = ["//groups"],
 )
 
 # Linking it makes `runtime.cpu_backend: mpi` work. Nothing else needs MPI.
@@ -24,21 +21,5 @@ cc_library(
 config_setting(
     name = "with_mpi",
     define_values = {"mpi": "1"},
-    visibility = ["//:internal"],
-)
-
-# Who may use the insides of control/ and comm/. topology/ is not among them, so dependencies point one way.
-package_group(
-    name = "internal",
-    packages = [
-        "//bench/...",
-        "//cli",
-        "//comm/...",
-        "//control",
-        "//groups/...",
-        "//python/...",
-        "//reshard/...",
-        "//testing/...",
-        "//tests/...",
-    ],
+    visibility = ["//:__subpackages__"],
 )

@@ -42,8 +42,8 @@ target_link_options(rankmesh PUBLIC LINKER:--allow-shlib-undefined)
 # This makes its calls to its own functions direct, and so a little faster.
 target_link_options(rankmesh PRIVATE LINKER:-Bsymbolic-functions)
 foreach(folder topology topology/axes topology/megatron topology/placement topology/presets
-               topology/spec control comm comm/backends comm/backends/gloo comm/backends/shm
-               comm/core comm/ops comm/rpc comm/runtime comm/runtime/verdict comm/torch groups
+               topology/spec control comm comm/backends comm/backends/common comm/backends/gloo
+               comm/backends/shm comm/types comm/core comm/ops comm/rpc comm/runtime comm/runtime/verdict comm/torch groups
                groups/bootstrap groups/recovery groups/status reshard reshard/geometry testing)
   string(MAKE_C_IDENTIFIER ${folder} unit)
   add_unit(rankmesh ${unit} ${folder}/*.cc)
@@ -108,8 +108,24 @@ install(TARGETS rankmesh command EXPORT rankmesh LIBRARY DESTINATION lib RUNTIME
 install_linked_libraries()
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
-install(DIRECTORY comm control groups reshard testing topology DESTINATION include/rankmesh FILES_MATCHING PATTERN *.h)
+
+# The public headers are those that the manual names, and whatever these include.
+set(headers comm/autograd.h comm/hierarchy.h groups/join_jobs.h groups/process_group_collection.h
+            testing/fake_rank.h testing/matchers.h testing/mock_group.h testing/run_ranks.h topology/plan.h)
+while(headers)
+  list(POP_FRONT headers header)
+  if(NOT header IN_LIST installed_headers)
+    list(APPEND installed_headers ${header})
+    cmake_path(GET header PARENT_PATH folder)
+    install(FILES ${header} DESTINATION include/rankmesh/${folder})
+    file(STRINGS ${header} included REGEX "^#include \"rankmesh/")
+    list(TRANSFORM included REPLACE "^#include \"rankmesh/([^\"]+)\".*" "\\1")
+    list(APPEND headers ${included})
+  endif()
+endwhile()
+
 install(EXPORT rankmesh NAMESPACE rankmesh:: FILE rankmesh-config.cmake DESTINATION lib/cmake/rankmesh)
 include(CMakePackageConfigHelpers)
-write_basic_package_version_file(rankmesh-config-version.cmake COMPATIBILITY AnyNewerVersion)
+# Before 1.0, a new minor version may change the interface.
+write_basic_package_version_file(rankmesh-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES "${PROJECT_BINARY_DIR}/rankmesh-config-version.cmake" DESTINATION lib/cmake/rankmesh)

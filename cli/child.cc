@@ -13,7 +13,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {

@@ -11,7 +11,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/cli/text.h"
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/groups/status/announcement.h"
 
 namespace rankmesh::cli {

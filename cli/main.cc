@@ -21,7 +21,7 @@
 #include "rankmesh/cli/segments.h"
 #include "rankmesh/cli/status_command.h"
 #include "rankmesh/cli/trace_command.h"
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/groups/bootstrap/launcher.h"
 #include "rankmesh/topology/spec/excerpt.h"
 #include "rankmesh/topology/spec/overrides.h"

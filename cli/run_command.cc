@@ -10,7 +10,7 @@
 
 #include "rankmesh/cli/supervisor.h"
 #include "rankmesh/comm/backends/nccl/nccl.h"
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/crypto.h"
 #include "rankmesh/groups/bootstrap/job_store.h"
 #include "rankmesh/groups/status/announcement.h"

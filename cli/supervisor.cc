@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/thread.h"
 
 namespace rankmesh::cli {

@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "rankmesh/comm/trace.h"
+#include "rankmesh/comm/types/trace.h"
 #include "rankmesh/topology/spec.h"
 #include "rankmesh/topology/spec/excerpt.h"
 #include "rankmesh/topology/spec/spelling.h"

@@ -10,7 +10,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "rankmesh/comm/operation.h"
+#include "rankmesh/comm/types/operation.h"
 
 namespace rankmesh::cli {
 namespace {

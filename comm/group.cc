@@ -58,8 +58,7 @@ std::optional<std::string> Group::backend_name() const {
 }
 
 void Group::set_timeout(Duration timeout) const {
-  std::ignore = ops::Arguments(*impl_, Operation::kSetTimeout, timeout);
-  impl_->channels()->set_timeout(timeout);
+  impl_->set_timeout(timeout);
 }
 
 Duration Group::timeout() const {

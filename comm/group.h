@@ -8,14 +8,14 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/intrusive_ptr.h>
 
-#include "rankmesh/comm/errors.h"
-#include "rankmesh/comm/operation.h"
-#include "rankmesh/comm/options.h"
-#include "rankmesh/comm/pending.h"
-#include "rankmesh/comm/remote.h"
-#include "rankmesh/comm/reshard.h"
-#include "rankmesh/comm/trace.h"
-#include "rankmesh/comm/value.h"
+#include "rankmesh/comm/types/errors.h"
+#include "rankmesh/comm/types/operation.h"
+#include "rankmesh/comm/types/options.h"
+#include "rankmesh/comm/types/pending.h"
+#include "rankmesh/comm/types/remote.h"
+#include "rankmesh/comm/types/reshard.h"
+#include "rankmesh/comm/types/trace.h"
+#include "rankmesh/comm/types/value.h"
 #include "rankmesh/topology/ranks.h"
 
 namespace c10d {

@@ -12,7 +12,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/comm/ops/arguments.h"
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 

@@ -1,9 +1,8 @@
 load("//tools:rules.bzl", "rankmesh_library")
 
-package(default_visibility = ["//:internal"])
-
-THREADS = [
+BASE_MODULES = [
     "fork",
+    "log",
     "thread",
     "watchdog",
     "work_queue",
@@ -16,13 +15,14 @@ BASE = [
     "errors.h",
     "failure.h",
     "hash.h",
-] + [name + ".h" for name in THREADS]
+] + [name + ".h" for name in BASE_MODULES]
 
-# Errors, deadlines, encoding, threads and forks.
+# Errors, deadlines, encoding, threads, forks and the log.
 rankmesh_library(
     name = "base",
-    srcs = [name + ".cc" for name in THREADS],
+    srcs = [name + ".cc" for name in BASE_MODULES],
     hdrs = BASE,
+    implementation_deps = ["@rankmesh_libraries//:spdlog"],
     deps = [
         "//topology",
         "@rankmesh_libraries//:msgpack",
@@ -44,7 +44,7 @@ rankmesh_library(
     name = "endpoint",
     srcs = glob(
         ["*.cc"],
-        exclude = [name + ".cc" for name in THREADS] + ["store_client.cc"],
+        exclude = [name + ".cc" for name in BASE_MODULES] + ["store_client.cc"],
     ),
     hdrs = glob(
         ["*.h"],

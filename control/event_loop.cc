@@ -7,6 +7,8 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/control/log.h"
+
 namespace rankmesh::detail {
 namespace {
 

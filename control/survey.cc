@@ -84,7 +84,7 @@ void Survey::request(std::size_t candidate) {
   };
   request_ = endpoint_->connect(candidates_[candidate], {nullptr, lost, [=] { *opened = true; }});
   request_->send({topic_ + "?"});
-  endpoint_->post_after(Sweep::tick(*endpoint_), [opened, connection = request_] {
+  endpoint_->post_after(TreeRpc::tick(*endpoint_), [opened, connection = request_] {
     if (!*opened) connection->give_up();
   });
   // In case it freezes later. A round that waits for a frozen rank ends before this.
@@ -107,7 +107,7 @@ void Survey::coordinate() {
       endpoint->post([this, results = std::move(results)] { scatter(results); });
     });
   };
-  std::make_shared<Sweep>(*endpoint_, topic_, Question(), decide)
+  std::make_shared<TreeRpc>(*endpoint_, topic_, Question(), decide)
       ->start({{0, endpoint_->world_size()}}, nullptr);
 }
 
@@ -119,7 +119,7 @@ void Survey::scatter(std::map<int, std::string> results) {
     deliver(own);
   };
   if (results.empty()) return done({});
-  std::make_shared<Sweep>(*endpoint_, topic_, Question{std::move(results)}, done)
+  std::make_shared<TreeRpc>(*endpoint_, topic_, Question{std::move(results)}, done)
       ->start({{0, endpoint_->world_size()}}, nullptr);
 }
 
@@ -133,7 +133,7 @@ void Survey::answer(const Message& message, const ConnectionPtr& asker) {
     asker->send({topic_, encode(replies)});
     if (!gathers) deliver(own);
   };
-  std::make_shared<Sweep>(*endpoint_, topic_, std::move(question), done)
+  std::make_shared<TreeRpc>(*endpoint_, topic_, std::move(question), done)
       ->start(subtree.children(), asker);
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "rankmesh/control/sweep.h"
+#include "rankmesh/control/tree_rpc.h"
 
 namespace rankmesh::detail {
 

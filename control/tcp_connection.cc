@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "rankmesh/control/errors.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {

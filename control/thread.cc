@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "rankmesh/control/failure.h"
+#include "rankmesh/control/log.h"
 
 namespace rankmesh::detail {
 
@@ -40,12 +41,12 @@ bool Thread::stop(Duration patience) {
   thread_.request_stop();
   const bool ended = thread_.get_id() != std::this_thread::get_id() &&
                      ended_.wait_for(patience) == std::future_status::ready;
-  ended ? thread_.join() : thread_.detach();
+  if (ended) {
+    thread_.join();
+  } else {
+    thread_.detach();
+  }
   return ended;
-}
-
-void report_error(const std::string& message) {
-  std::fputs(("rankmesh: " + message + "\n").c_str(), stderr);
 }
 
 std::string run_reporting(const std::function<void()>& job) try {

@@ -37,8 +37,6 @@ class Thread {
   std::jthread thread_;
 };
 
-/// Prints an error that has no caller to be thrown to. Never throws, even if nobody reads.
-void report_error(const std::string& message);
 /// Runs `job`, and reports what it throws. Returns that text, which is empty after a success.
 std::string run_reporting(const std::function<void()>& job);
 

@@ -6,7 +6,6 @@ rankmesh_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     copts = ["-O1"],  # start-up code, which waits on the network
-    visibility = ["//visibility:public"],
     deps = [
         "//comm",
         "//groups/bootstrap",

@@ -1,21 +1,21 @@
 #include "rankmesh/groups/backends.h"
 
-#include "rankmesh/comm/backends/comparing.h"
+#include "rankmesh/comm/backends/common/comparing.h"
 #include "rankmesh/groups/status/trace_folder.h"
 #include "rankmesh/topology/spec/environment.h"
 
 namespace rankmesh::detail {
 
-Generation Backends::start(Job& job, const BackendContext& context) const {
+Generation JobBackends::start(Job& job, const BackendContext& context) const {
   Generation generation;
-  if (context.directory) generation.cpu = cpu.transport(context);
-  if (context.directory && cpu.largest_tag) job.largest_cpu_tag = cpu.largest_tag();
+  if (context.discovery) generation.cpu = cpu.on_host(context);
+  if (context.discovery && cpu.largest_tag) job.largest_cpu_tag = cpu.largest_tag();
   if (main && !context.world.device.is_cpu()) {
-    generation.device = main->transport(context);
+    generation.device = main->on_device(context);
     if (main->gpu) generation.gpu = main->gpu(context.world.device);
   } else if (main) {
     generation.cpu = [shadows = generation.cpu,
-                      groups = compared_on(generation.cpu, main->transport(context))](
+                      groups = compared_on(generation.cpu, main->on_host(context))](
                          const CommunicatorSpec& spec) {
       return (spec.members.is_shadow ? shadows : groups)(spec);
     };
@@ -23,8 +23,8 @@ Generation Backends::start(Job& job, const BackendContext& context) const {
   return generation;
 }
 
-std::function<void()> Backends::dumps_on_failure(const GroupInfo& world,
-                                                 const std::shared_ptr<Recorder>& recorder) const {
+std::function<void()> JobBackends::dumps_on_failure(
+    const GroupInfo& world, const std::shared_ptr<Recorder>& recorder) const {
   const auto folder = process_environment("RANKMESH_TRACE_DIR");
   const auto backends_own = main ? main->on_failure : nullptr;
   if (!folder && !backends_own) return {};

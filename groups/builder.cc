@@ -7,7 +7,9 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "rankmesh/comm/backends/registry.h"
 #include "rankmesh/control/descriptors.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/groups/bootstrap/device.h"
 #include "rankmesh/groups/live_membership.h"
 #include "rankmesh/groups/process_group_collection.h"
@@ -72,9 +74,9 @@ int world_size_of(const Spec& spec, const Launch& launch) {
 }
 
 /// What a process has before it meets the others.
-struct Outfit {
+struct BuildContext {
   Plan plan;  ///< which does not know yet where the ranks are
-  Backends backends;
+  JobBackends backends;
   bool for_framework;
   std::function<at::Device(int local_rank)> choose_device;
   std::function<RankReport()> own_report;
@@ -89,42 +91,42 @@ struct Outfit {
   }
 };
 
-std::shared_ptr<Session> start_alone(const Outfit& outfit) {
+std::shared_ptr<Session> start_alone(const BuildContext& context) {
   const GlobalRank rank(0);
-  const Plan plan(outfit.plan.spec(), Placement::blocks(1, 1));
-  const auto layout = outfit.layout_of(plan, rank);
-  const at::Device device = outfit.choose_device(0);
-  Job& job = *outfit.job;
+  const Plan plan(context.plan.spec(), Placement::blocks(1, 1));
+  const auto layout = context.layout_of(plan, rank);
+  const at::Device device = context.choose_device(0);
+  Job& job = *context.job;
   job.start_rpc(rank, device);
-  job.enter(outfit.backends.start(job, {.world = whole_job(layout, rank, device),
-                                        .timeout = plan.spec().runtime.timeout,
-                                        .watchdog = job.watchdog,
-                                        .launcher_ranks = Ranks::range(0, 1)}));
-  auto session = std::make_shared<Session>(plan, rank, device, outfit.job, layout);
-  session->status = [report = outfit.own_report, layout] {
+  job.enter(context.backends.start(job, {.world = whole_job(layout, rank, device),
+                                         .timeout = plan.spec().runtime.timeout,
+                                         .watchdog = job.watchdog,
+                                         .launcher_ranks = Ranks::range(0, 1)}));
+  auto session = std::make_shared<Session>(plan, rank, device, context.job, layout);
+  session->status = [report = context.own_report, layout] {
     return summarise_alone(report(), layout->plan());
   };
   return session;
 }
 
 /// Null on a spare that was never needed.
-std::shared_ptr<Session> start_among_peers(const Outfit& outfit, JoinedJob joined) {
+std::shared_ptr<Session> start_among_peers(const BuildContext& context, JoinedJob joined) {
   const auto membership = std::make_shared<LiveMembership>(
-      std::move(joined), outfit.plan, outfit.job, outfit.backends, outfit.own_report);
+      std::move(joined), context.plan, context.job, context.backends, context.own_report);
   auto abandon = c10::make_scope_exit([&] { membership->abandon(); });
-  const Charter& charter = membership->charter;
-  const int process = membership->voter.process;
-  Plan plan = charter.plan_of(charter.first);
+  const JobConfig& config = membership->config;
+  const int process = membership->acceptor.process;
+  Plan plan = config.plan_of(config.first);
   const at::Device device =
-      outfit.choose_device(charter.sites.nodes.value().local_rank(GlobalRank(process)));
+      context.choose_device(config.sites.nodes.value().local_rank(GlobalRank(process)));
 
-  const std::optional<Seating> seating = membership->wait_for_seat();
-  if (!seating) return nullptr;
-  if (!seating->dropped.empty()) plan = charter.plan_of(*seating);
-  const GlobalRank rank = seating->rank_of(process).value();
-  outfit.job->start_rpc(rank, device);
-  auto session = Session::enter(membership, *seating, plan, device, outfit.job,
-                                outfit.layout_of(plan, rank, seating->generation));
+  const std::optional<RankAssignment> assignment = membership->wait_for_rank();
+  if (!assignment) return nullptr;
+  if (!assignment->dropped.empty()) plan = config.plan_of(*assignment);
+  const GlobalRank rank = assignment->rank_of(process).value();
+  context.job->start_rpc(rank, device);
+  auto session = Session::enter(membership, *assignment, plan, device, context.job,
+                                context.layout_of(plan, rank, assignment->generation));
   abandon.release();
   return session;
 }
@@ -157,16 +159,17 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
 }
 
 std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build() const {
+  read_log_level();
   std::optional<Launch> launch =
-      venue_   ? venue_->launch
-      : store_ ? Launch{.rank = store_->rank, .world_size = store_->world_size}
-               : read_launcher();
+      join_target_ ? join_target_->launch
+      : store_     ? Launch{.rank = store_->rank, .world_size = store_->world_size}
+                   : read_launcher();
   if (!launch) launch = launch_without_launcher(spec_);
 
   // Whatever is wrong on this rank alone is found before it waits for the others.
   Spec spec = spec_;
   add_checks_from_environment(spec.runtime.checks);
-  Backends backends{cpu_backend_of(spec)};
+  JobBackends backends{cpu_backend_of(spec)};
   const at::DeviceType device_type = resolve_device(spec, device_, foreign_ != nullptr);
   if (foreign_ || device_type != at::kCPU)
     backends.main = foreign_ ? *foreign_ : find_backend("nccl");
@@ -177,28 +180,28 @@ std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build
   }
   const Site site{host_.value_or(own_host()), own_domain(device_type == at::kCUDA)};
   const auto job = std::make_shared<Job>();
-  const Outfit outfit{.plan = Plan(spec, world_size_of(spec, *launch)),
-                      .backends = std::move(backends),
-                      .for_framework = for_framework_,
-                      .choose_device =
-                          [&](int local_rank) {
-                            return choose_device(device_type, device_,
-                                                 launch->local_rank.value_or(local_rank));
-                          },
-                      .own_report =
-                          [recorder = job->recorder, host = site.host,
-                           read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
-                            return report_of(*recorder, read_stack, host);
-                          },
-                      .job = job};
+  const BuildContext context{.plan = Plan(spec, world_size_of(spec, *launch)),
+                             .backends = std::move(backends),
+                             .for_framework = for_framework_,
+                             .choose_device =
+                                 [&](int local_rank) {
+                                   return choose_device(device_type, device_,
+                                                        launch->local_rank.value_or(local_rank));
+                                 },
+                             .own_report =
+                                 [recorder = job->recorder, host = site.host,
+                                  read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
+                                   return report_of(*recorder, read_stack, host);
+                                 },
+                             .job = job};
 
   raise_descriptor_limit();
   const auto join = [&] {
-    return venue_ ? join_job(outfit.plan, *venue_, site)
-                  : join_job(outfit.plan, *launch, site, store_ ? store_->store : nullptr);
+    return join_target_ ? join_job(context.plan, *join_target_, site)
+                        : join_job(context.plan, *launch, site, store_ ? store_->store : nullptr);
   };
   const auto session =
-      launch->world_size > 1 ? start_among_peers(outfit, join()) : start_alone(outfit);
+      launch->world_size > 1 ? start_among_peers(context, join()) : start_alone(context);
   if (!session) return std::nullopt;
   ProcessGroupCollection collection(session);
   // A spare's peers connect on first use.

@@ -34,20 +34,20 @@ std::map<int, std::string> take_census(const Replies& replies) {
   return results;
 }
 
-/// One rank's part of the GpuNews.
-struct GpuReport {
+/// One rank's part of the JobNews.
+struct RankNews {
   std::optional<GpuFailure> failure;
   bool has_left = false;
 
   auto fields() { return std::tie(failure, has_left); }
 };
 
-std::map<int, std::string> gather_gpu_news(const Replies& replies) {
-  GpuNews news;
+std::map<int, std::string> gather_news(const Replies& replies) {
+  JobNews news;
   std::vector<int> gone;
   for (const auto& [rank, reply] : replies) {
     const bool answers = reply.state == PeerState::kAnswers;
-    const GpuReport report = answers ? decode<GpuReport>(reply.body) : GpuReport();
+    const RankNews report = answers ? decode<RankNews>(reply.body) : RankNews();
     if (!news.failure) news.failure = report.failure;
     if (report.has_left || reply.state == PeerState::kEnded) gone.push_back(rank);
   }
@@ -75,14 +75,14 @@ Inquiry::Context with_lines(Inquiry::Context context,
 
 }  // namespace
 
-ControlPlane::ControlPlane(const JoinedJob& joined, const Seating& seating,
+ControlPlane::ControlPlane(const JoinedJob& joined, const RankAssignment& assignment,
                            const std::shared_ptr<const Layout>& layout, const Job& job,
                            const RuntimeSpec& runtime, std::function<RankReport()> own_report)
-    : endpoint(joined.endpoint->for_generation(seating.generation, seating.processes())),
-      roll_call(std::make_shared<RollCall>(endpoint, describer_of(layout))),
-      store_host(seating.store_host ? seating.rank_of(*seating.store_host) : std::nullopt),
+    : endpoint(joined.endpoint->for_generation(assignment.generation, assignment.processes())),
+      connect_barrier(std::make_shared<ConnectBarrier>(endpoint, describer_of(layout))),
+      store_host(assignment.store_host ? assignment.rank_of(*assignment.store_host) : std::nullopt),
       departures_(
-          joined.keys.under("left" + std::to_string(seating.generation)).until(Deadline(0ms))),
+          joined.keys.under("left" + std::to_string(assignment.generation)).until(Deadline(0ms))),
       is_joint_(joined.is_joint),
       timeout_(runtime.timeout),
       recorder_(job.recorder),
@@ -98,10 +98,10 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const Seating& seating,
       inquiry_(endpoint, with_lines(inquiry_context_, status_)),
       census_(
           endpoint, "census", [this] { return encode(closing_.load()); }, take_census),
-      gpu_survey_(
+      news_survey_(
           endpoint, "gpus",
-          [this, &job] { return encode(GpuReport{job.generation()->watch->failure(), has_left_}); },
-          gather_gpu_news, std::bind_front(&ControlPlane::hear_about_gpus, this, std::cref(job))) {
+          [this, &job] { return encode(RankNews{job.generation()->watch->failure(), has_left_}); },
+          gather_news, std::bind_front(&ControlPlane::hear_news, this, std::cref(job))) {
   if (runtime.warn_after) {
     early_warning_.emplace(endpoint, with_lines(inquiry_context_, status_), recorder_,
                            *runtime.warn_after);
@@ -128,28 +128,32 @@ Verdict ControlPlane::investigate(std::int64_t call) {
   return verdict;
 }
 
-void ControlPlane::ask_about_gpus() {
+void ControlPlane::request_news() {
   // A death is to be noticed within 2 seconds, however large the job is.
   const Duration period = std::min<Duration>(census_period(endpoint->world_size()), 1s);
   const auto now = Deadline::Clock::now();
-  if (now - last_asked_about_gpus_.load() < period) return;
-  last_asked_about_gpus_ = now;
-  gpu_survey_.ask(Deadline(period));
+  if (now - last_asked_for_news_.load() < period) return;
+  last_asked_for_news_ = now;
+  news_survey_.ask(Deadline(period));
 }
 
 // Another rank's question has served this one too.
-void ControlPlane::hear_about_gpus(const Job& job, const std::string& result) {
-  last_asked_about_gpus_ = Deadline::Clock::now();
-  const auto news = decode<GpuNews>(result);
-  if (news.failure) react_to_failure();
-  job.generation()->watch->hear(news);
+void ControlPlane::hear_news(const Job& job, const std::string& result) {
+  last_asked_for_news_ = Deadline::Clock::now();
+  const auto news = decode<JobNews>(result);
+  const std::shared_ptr<const Generation> generation = job.generation();
+  if (news.failure) {
+    react_to_failure();
+    generation->watch->hear(*news.failure);
+  }
+  generation->ended->update(news.gone);
 }
 
 // A round that was under way may have passed this rank before its failure.
 void ControlPlane::announce_gpu_failure() try {
   for (const Deadline deadline(3 * endpoint->patience());
-       const auto result = gpu_survey_.next(deadline);) {
-    if (decode<GpuNews>(*result).failure) return;
+       const auto result = news_survey_.next(deadline);) {
+    if (decode<JobNews>(*result).failure) return;
   }
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   // The endpoint has stopped, because the job has regrouped or this rank has closed.

@@ -5,11 +5,11 @@
 
 #include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/comm/runtime/verdict/inquiry.h"
-#include "rankmesh/control/roll_call.h"
+#include "rankmesh/control/connect_barrier.h"
 #include "rankmesh/control/work_queue.h"
 #include "rankmesh/groups/bootstrap/join.h"
 #include "rankmesh/groups/layout.h"
-#include "rankmesh/groups/recovery/seating.h"
+#include "rankmesh/groups/recovery/rank_assignment.h"
 #include "rankmesh/groups/status/early_warning.h"
 #include "rankmesh/groups/status/service.h"
 
@@ -20,7 +20,7 @@ namespace rankmesh::detail {
 class ControlPlane final : public Peers {
  public:
   /// `job` must outlive stop_answering().
-  ControlPlane(const JoinedJob& joined, const Seating& seating,
+  ControlPlane(const JoinedJob& joined, const RankAssignment& assignment,
                const std::shared_ptr<const Layout>& layout, const Job& job,
                const RuntimeSpec& runtime, std::function<RankReport()> own_report);
   ~ControlPlane() override { stop_answering(); }
@@ -30,7 +30,7 @@ class ControlPlane final : public Peers {
   void start(std::function<void()> on_failure);
 
   Verdict investigate(std::int64_t call) override;
-  void ask_about_gpus() override;
+  void request_news() override;
   void announce_gpu_failure() override;
   std::optional<RankStatus> last_status(GlobalRank rank) override;
   void begin_closing() override { closing_ = true; }
@@ -44,12 +44,12 @@ class ControlPlane final : public Peers {
   JobReport status() { return status_->report(/*with_mesh=*/false); }
 
   const std::shared_ptr<Endpoint> endpoint;
-  const std::shared_ptr<RollCall> roll_call;
+  const std::shared_ptr<ConnectBarrier> connect_barrier;
   const std::optional<GlobalRank> store_host;
 
  private:
   void react_to_failure();
-  void hear_about_gpus(const Job& job, const std::string& result);
+  void hear_news(const Job& job, const std::string& result);
   void wait_until_all_leave(bool failure);
 
   StoreClient departures_;  // the status with which each rank left, and their count
@@ -66,8 +66,8 @@ class ControlPlane final : public Peers {
   std::optional<EarlyWarning> early_warning_;
   Survey census_;
   std::atomic<bool> has_left_ = false;
-  std::atomic<Deadline::Clock::time_point> last_asked_about_gpus_;
-  Survey gpu_survey_;
+  std::atomic<Deadline::Clock::time_point> last_asked_for_news_;
+  Survey news_survey_;
 };
 
 }  // namespace rankmesh::detail

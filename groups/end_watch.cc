@@ -6,8 +6,8 @@
 
 namespace rankmesh::detail {
 
-std::set<int> watched_by(int process, const std::set<int>& voters) {
-  const std::vector<int> ring(voters.begin(), voters.end());
+std::set<int> watched_by(int process, const std::set<int>& acceptors) {
+  const std::vector<int> ring(acceptors.begin(), acceptors.end());
   const auto size = std::ssize(ring);
   const int arcs = size <= 17 ? 17 : 9;
   const auto own = std::ranges::find(ring, process) - ring.begin();
@@ -22,14 +22,14 @@ std::set<int> watched_by(int process, const std::set<int>& voters) {
 }
 
 EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger,
-                   const Charter& charter)
+                   const JobConfig& config)
     : process_(endpoint->rank()),
       patience_(endpoint->patience()),
       ledger_(std::move(ledger)),
       lifelines_(endpoint, encode(VoteRecord()), std::bind_front(&HostLedger::has, &ledger_)),
-      canvass_(endpoint, "who ended",
-               [this](const std::string& /*question*/) { return encode(known_here()); }) {
-  const Partition& nodes = charter.sites.nodes.value();
+      paxos_query_(endpoint, "who ended",
+                   [this](const std::string& /*question*/) { return encode(known_here()); }) {
+  const Partition& nodes = config.sites.nodes.value();
   for (int process = 0; process < endpoint->world_size(); ++process) {
     if (nodes.of(GlobalRank(process)) == nodes.of(GlobalRank(process_)))
       on_this_host_.push_back(process);
@@ -37,8 +37,8 @@ EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger,
   ledger_.publish(encode(VoteRecord()));
 }
 
-void EndWatch::follow(const Seating& seating) {
-  lifelines_.watch(watched_by(process_, seating.voters()));
+void EndWatch::follow(const RankAssignment& assignment) {
+  lifelines_.watch(watched_by(process_, assignment.acceptors()));
 }
 
 void EndWatch::wait_until_watched() {
@@ -54,7 +54,7 @@ void EndWatch::publish(const VoteRecord& record) {
 std::map<int, VoteRecord> EndWatch::ask_who_ended(std::set<int> witnesses) {
   witnesses.erase(process_);
   std::map<int, VoteRecord> ended = known_here();
-  for (const auto& [witness, reply] : canvass_.ask({witnesses.begin(), witnesses.end()}, "")) {
+  for (const auto& [witness, reply] : paxos_query_.ask({witnesses.begin(), witnesses.end()}, "")) {
     if (reply.state == PeerState::kAnswers)
       ended.merge(decode<std::map<int, VoteRecord>>(reply.body));
   }

@@ -5,17 +5,17 @@
 #include <set>
 #include <vector>
 
-#include "rankmesh/control/canvass.h"
 #include "rankmesh/control/host_ledger.h"
 #include "rankmesh/control/lifelines.h"
-#include "rankmesh/groups/recovery/motion.h"
+#include "rankmesh/control/tree_query.h"
+#include "rankmesh/groups/recovery/paxos_message.h"
 
 namespace rankmesh::detail {
 
 /// The voters that `process` watches on any host, and that watch it. In a job of up to 17 processes
 /// these are all the others. In a larger one they are 8, evenly spaced, so that any run of a ninth
 /// of the voters watches all the rest.
-std::set<int> watched_by(int process, const std::set<int>& voters);
+std::set<int> watched_by(int process, const std::set<int>& acceptors);
 
 /// Collects the proof that a minority needs: which processes have ended, and how each last voted.
 /// A process has it first-hand of all that share its host's ledger, and holds lifelines to the rest
@@ -23,15 +23,15 @@ std::set<int> watched_by(int process, const std::set<int>& voters);
 class EndWatch {
  public:
   /// Listens on `endpoint`, which must stop before this is closed or destroyed.
-  EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger, const Charter& charter);
+  EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger, const JobConfig& config);
 
   /// Watches the voters of that seating. Returns at once.
-  void follow(const Seating& seating);
+  void follow(const RankAssignment& assignment);
   /// Waits until the end of this process could be proven, or for the endpoint's patience.
   void wait_until_watched();
   /// Call it before anyone can learn of the vote.
   void publish(const VoteRecord& record);
-  /// See Network::ask_who_ended.
+  /// See PaxosNetwork::ask_who_ended.
   std::map<int, VoteRecord> ask_who_ended(std::set<int> witnesses);
   /// This process must cast no vote afterwards.
   void close();
@@ -44,7 +44,7 @@ class EndWatch {
   std::vector<int> on_this_host_;
   HostLedger ledger_;
   Lifelines lifelines_;
-  Canvass canvass_;
+  TreeQuery paxos_query_;
 };
 
 }  // namespace rankmesh::detail

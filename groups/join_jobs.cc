@@ -8,6 +8,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/comm/backends/nccl/nccl.h"
+#include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/control/network.h"
 #include "rankmesh/groups/bootstrap/join.h"
 #include "rankmesh/groups/bootstrap/log_floor.h"
@@ -44,7 +45,7 @@ detail::Launch own_place(const JoinOptions& options) {
 at::Device own_device(const JoinOptions& options) {
   const at::Device device = options.device.value_or(detail::why_no_nccl() ? at::kCPU : at::kCUDA);
   const bool is_current = device.is_cuda() && !device.has_index() && !detail::why_no_nccl();
-  return is_current ? c10::impl::VirtualGuardImpl(at::kCUDA).getDevice() : device;
+  return is_current ? detail::torch_private::DeviceApi(at::kCUDA).getDevice() : device;
 }
 
 /// Tells the other jobs the size of this one, and lays all out as meshes once it has theirs.
@@ -68,11 +69,11 @@ Spec spec_of_all(const detail::StoreClient& store, const std::vector<std::string
 }
 
 /// Unlike a job's own build, it leaves the current GPU as it was.
-ProcessGroupCollection build_at(detail::Venue venue, Spec spec, at::Device device,
+ProcessGroupCollection build_at(detail::JoinTarget join_target, Spec spec, at::Device device,
                                 const JoinOptions& options) {
   spec.runtime.timeout = options.timeout;
   ProcessGroupCollection::Builder builder(std::move(spec));
-  builder.venue(std::make_shared<detail::Venue>(std::move(venue)));
+  builder.join_target(std::make_shared<detail::JoinTarget>(std::move(join_target)));
   builder.device(device).stack_reader(options.read_stack);
   if (options.host) builder.host(*options.host);
   c10::OptionalDeviceGuard keeps_the_current_one;

@@ -5,6 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/control/log.h"
+
 namespace rankmesh::detail {
 
 std::optional<Plan> Layout::plan() const {
@@ -17,7 +19,7 @@ void Layout::replace(std::optional<Plan> plan) {
   plan_ = std::move(plan);
 }
 
-void Layout::reseat(Placement real) {
+void Layout::set_real_placement(Placement real) {
   const std::scoped_lock lock(mutex_);
   real_ = std::move(real);
 }
@@ -31,8 +33,7 @@ std::string Layout::describe(GlobalRank rank) const {
 void adopt(Layout& layout, const Plan& plan, GlobalRank rank) {
   layout.replace(plan);
   if (rank.value() != 0) return;
-  for (const std::string& warning : plan.warnings())
-    fmt::print(stderr, "rankmesh: warning: {}\n", warning);
+  for (const std::string& warning : plan.warnings()) report_warning(warning);
 }
 
 GroupInfo whole_job(const std::shared_ptr<const Layout>& layout, GlobalRank rank,

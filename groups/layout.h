@@ -21,7 +21,7 @@ class Layout {
   [[nodiscard]] std::optional<Plan> plan() const;
   void replace(std::optional<Plan> plan);
   /// After a recovery, so that a rank is described by the process that it is now.
-  void reseat(Placement real);
+  void set_real_placement(Placement real);
   /// Without a plan, "rank 5".
   [[nodiscard]] std::string describe(GlobalRank rank) const;
 

@@ -3,30 +3,31 @@
 #include <utility>
 
 #include "rankmesh/comm/runtime/verdict/status_encoding.h"
-#include "rankmesh/groups/bootstrap/door.h"
+#include "rankmesh/groups/bootstrap/status_address.h"
 #include "rankmesh/groups/status/announcement.h"
 
 namespace rankmesh::detail {
 
 LiveMembership::LiveMembership(JoinedJob joined, const Plan& plan, std::shared_ptr<Job> job,
-                               Backends backends, std::function<RankReport()> own_report)
-    : Membership({plan.spec(), joined.sites,
-                  Seating::first(plan.world_size(), plan.process_count(), joined.store_host)},
-                 joined.self.rank),
+                               JobBackends backends, std::function<RankReport()> own_report)
+    : Membership(
+          {plan.spec(), joined.sites,
+           RankAssignment::first(plan.world_size(), plan.process_count(), joined.store_host)},
+          joined.self.rank),
       joined_(std::move(joined)),
       job_(std::move(job)),
       backends_(std::move(backends)),
       own_report_(std::move(own_report)),
-      store_keeper_(joined_, charter),
-      end_watch_(joined_.endpoint, std::move(joined_.ledger), charter),
-      canvass_(joined_.endpoint, "motion", [this](const std::string& motion) {
-        return encode(voter.answer(decode<Motion>(motion)));
+      store_keeper_(joined_, config),
+      end_watch_(joined_.endpoint, std::move(joined_.ledger), config),
+      paxos_query_(joined_.endpoint, "motion", [this](const std::string& message) {
+        return encode(acceptor.answer(decode<PaxosMessage>(message)));
       }) {
   job_->store = joined_.keys.under("user");
-  if (voter.process == 0 && !joined_.is_joint && joined_.store.port != 0 &&
+  if (acceptor.process == 0 && !joined_.is_joint && joined_.store.port != 0 &&
       process_environment(kAnnounceVariable))
     announce({joined_.store.route_to, joined_.store.port});
-  end_watch_.follow(charter.first);
+  end_watch_.follow(config.first);
   joined_.endpoint->start();
   end_watch_.wait_until_watched();
 }
@@ -36,30 +37,30 @@ LiveMembership::~LiveMembership() {
   alarms_.stop();
 }
 
-Seating LiveMembership::decide(const Plea& plea) {
-  Plea with_offer = plea;
-  store_keeper_.offer(with_offer.wish);
+RankAssignment LiveMembership::decide(const RegroupRequest& request) {
+  RegroupRequest with_offer = request;
+  store_keeper_.offer(with_offer.intent);
   return Membership::decide(with_offer);
 }
 
-Generation LiveMembership::enter(const Seating& seating,
+Generation LiveMembership::enter(const RankAssignment& assignment,
                                  const std::shared_ptr<const Layout>& layout, at::Device device) {
-  open_control(seating, layout);
+  open_control(assignment, layout);
   const std::shared_ptr<ControlPlane> plane = control();
   job_->rpc->attach(plane->endpoint);
   const GroupInfo world = whole_job(layout, GlobalRank(plane->endpoint->rank()), device);
   // Dumps are named by rank, so those of joined jobs would replace each job's own.
   if (!joined_.is_joint) on_failure_ = backends_.dumps_on_failure(world, job_->recorder);
-  const Placement placement = charter.placement_of(seating);
+  const Placement placement = config.placement_of(assignment);
   Generation generation =
       backends_.start(*job_, {.world = world,
-                              .timeout = charter.spec.runtime.timeout,
+                              .timeout = config.spec.runtime.timeout,
                               .addresses = &plane->endpoint->addresses(),
                               .watchdog = job_->watchdog,
-                              .directory = Directory{plane->roll_call, joined_.keys},
+                              .discovery = PeerDiscovery{plane->connect_barrier, joined_.keys},
                               .launcher_ranks = placement.launcher_ranks.value_or(world.ranks),
                               .nodes = placement.nodes});
-  generation.number = seating.generation;
+  generation.number = assignment.generation;
   generation.peers = plane;
   return generation;
 }
@@ -69,14 +70,14 @@ void LiveMembership::begin() {
 }
 
 void LiveMembership::leave(bool failure) {
-  voter.leave();
-  const Seating last = voter.view().in_force;
+  acceptor.leave();
+  const RankAssignment last = acceptor.view().in_force;
   // A spare that answers has read all that it needs from the store.
   if (joined_.store.hosted_here && !last.spares.empty())
     run_reporting(
         [&] { network().ask({last.spares.begin(), last.spares.end()}, {.in_force = last}); });
   if (const auto plane = control()) {
-    last.rank_of(voter.process) ? plane->leave(failure) : plane->stop_answering();
+    last.rank_of(acceptor.process) ? plane->leave(failure) : plane->stop_answering();
   }
   joined_.shared_secret = Descriptor();
   beacon_.reset();
@@ -92,8 +93,8 @@ std::optional<JobReport> LiveMembership::status() {
 }
 
 void LiveMembership::abandon() {
-  const Seating& first = charter.first;
-  if (!control() && first.rank_of(voter.process)) {
+  const RankAssignment& first = config.first;
+  if (!control() && first.rank_of(acceptor.process)) {
     run_reporting(
         [&] { open_control(first, std::make_shared<Layout>(first.world_size(), std::nullopt)); });
   }
@@ -101,11 +102,11 @@ void LiveMembership::abandon() {
   leave(/*failure=*/true);
 }
 
-Network LiveMembership::network() {
-  const auto ask = [this](const std::set<int>& processes, const Motion& motion) {
-    Poll poll;
+PaxosNetwork LiveMembership::network() {
+  const auto ask = [this](const std::set<int>& processes, const PaxosMessage& message) {
+    VoteTally poll;
     for (const auto& [process, reply] :
-         canvass_.ask({processes.begin(), processes.end()}, encode(motion))) {
+         paxos_query_.ask({processes.begin(), processes.end()}, encode(message))) {
       if (reply.state == PeerState::kAnswers) {
         poll.votes[process] = decode<Vote>(reply.body);
       } else {
@@ -122,17 +123,17 @@ Network LiveMembership::network() {
 // Releasing a GPU's kernels takes too long for the event loop.
 void LiveMembership::on_alarm() {
   alarms_.post([this] {
-    end_watch_.follow(voter.view().in_force);
+    end_watch_.follow(acceptor.view().in_force);
     tell_listener();
   });
 }
 
 // The new plane comes first, so that a straggler is told why the old one is gone.
-void LiveMembership::open_control(const Seating& seating,
+void LiveMembership::open_control(const RankAssignment& assignment,
                                   const std::shared_ptr<const Layout>& layout) {
-  store_keeper_.follow(seating);
-  const auto plane = std::make_shared<ControlPlane>(joined_, seating, layout, *job_,
-                                                    charter.spec.runtime, own_report_);
+  store_keeper_.follow(assignment);
+  const auto plane = std::make_shared<ControlPlane>(joined_, assignment, layout, *job_,
+                                                    config.spec.runtime, own_report_);
   if (const auto last = control()) last->stop_answering();
   {
     const std::scoped_lock lock(control_mutex_);
@@ -141,8 +142,8 @@ void LiveMembership::open_control(const Seating& seating,
   joined_.store.client.set_host(plane->store_host);
   beacon_.reset();
   try {
-    beacon_ = open_door(joined_, seating.processes(), plane->endpoint->addresses(),
-                        Deadline(plane->endpoint->patience()));
+    beacon_ = publish_status_address(joined_, assignment.processes(), plane->endpoint->addresses(),
+                                     Deadline(plane->endpoint->patience()));
   } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch)
     // The store is lost, which the first group to connect will say.
   }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "rankmesh/control/canvass.h"
+#include "rankmesh/control/tree_query.h"
 #include "rankmesh/groups/backends.h"
 #include "rankmesh/groups/control_plane.h"
 #include "rankmesh/groups/end_watch.h"
@@ -16,12 +16,12 @@ namespace rankmesh::detail {
 /// That of a process which has met the others over the network. It votes from the start.
 class LiveMembership final : public Membership {
  public:
-  LiveMembership(JoinedJob joined, const Plan& plan, std::shared_ptr<Job> job, Backends backends,
+  LiveMembership(JoinedJob joined, const Plan& plan, std::shared_ptr<Job> job, JobBackends backends,
                  std::function<RankReport()> own_report);
   ~LiveMembership() override;
 
-  Seating decide(const Plea& plea) override;
-  Generation enter(const Seating& seating, const std::shared_ptr<const Layout>& layout,
+  RankAssignment decide(const RegroupRequest& request) override;
+  Generation enter(const RankAssignment& assignment, const std::shared_ptr<const Layout>& layout,
                    at::Device device) override;
   void begin() override;
   void leave(bool failure) override;
@@ -31,19 +31,19 @@ class LiveMembership final : public Membership {
   void abandon();
 
  private:
-  Network network() override;
+  PaxosNetwork network() override;
   void on_alarm() override;
   void publish(const VoteRecord& record) override { end_watch_.publish(record); }
-  void open_control(const Seating& seating, const std::shared_ptr<const Layout>& layout);
+  void open_control(const RankAssignment& assignment, const std::shared_ptr<const Layout>& layout);
   std::shared_ptr<ControlPlane> control();
 
   JoinedJob joined_;
   std::shared_ptr<Job> job_;
-  Backends backends_;
+  JobBackends backends_;
   std::function<RankReport()> own_report_;
   StoreKeeper store_keeper_;
   EndWatch end_watch_;
-  Canvass canvass_;
+  TreeQuery paxos_query_;
   WorkQueue alarms_{"rankmesh-alarm"};
   std::function<void()> on_failure_;
   std::shared_ptr<void> beacon_;

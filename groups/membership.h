@@ -8,7 +8,7 @@
 
 #include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/groups/layout.h"
-#include "rankmesh/groups/recovery/council.h"
+#include "rankmesh/groups/recovery/proposer.h"
 #include "rankmesh/groups/status/report.h"
 
 namespace rankmesh::detail {
@@ -16,26 +16,26 @@ namespace rankmesh::detail {
 /// A process's part in a job, through all its generations, as a rank or as a spare.
 class Membership {
  public:
-  Membership(Charter charter, int process)
-      : charter(std::move(charter)),
-        voter(
-            process, this->charter.first, [this] { on_alarm(); },
+  Membership(JobConfig config, int process)
+      : config(std::move(config)),
+        acceptor(
+            process, this->config.first, [this] { on_alarm(); },
             [this](const VoteRecord& record) { publish(record); }) {}
   virtual ~Membership() = default;
 
-  /// See Council.
-  virtual Seating decide(const Plea& plea) {
-    return Council(charter, voter, network()).decide(plea);
+  /// See Proposer.
+  virtual RankAssignment decide(const RegroupRequest& request) {
+    return Proposer(config, acceptor, network()).decide(request);
   }
   /// Returns at once, unless this process is a spare.
-  std::optional<Seating> wait_for_seat() {
-    return Council(charter, voter, network()).wait_for_seat();
+  std::optional<RankAssignment> wait_for_rank() {
+    return Proposer(config, acceptor, network()).wait_for_rank();
   }
 
   /// Takes this process's seat, and ends its part in the last generation. It also turns the job's
   /// remote calls to the new ranks.
-  virtual Generation enter(const Seating& seating, const std::shared_ptr<const Layout>& layout,
-                           at::Device device) = 0;
+  virtual Generation enter(const RankAssignment& assignment,
+                           const std::shared_ptr<const Layout>& layout, at::Device device) = 0;
   /// Starts to answer the other ranks, once the groups are ready for them.
   virtual void begin() {}
   /// The last thing that a process does.
@@ -43,18 +43,18 @@ class Membership {
   /// Nothing, unless the ranks are on a network.
   virtual std::optional<JobReport> status() { return std::nullopt; }
 
-  /// `listener` runs whenever Voter::alarm may have changed. Once this returns, the last one is not
-  /// running.
+  /// `listener` runs whenever Acceptor::alarm may have changed. Once this returns, the last one is
+  /// not running.
   void listen(std::function<void()> listener) {
     const std::scoped_lock lock(mutex_);
     listener_ = std::move(listener);
   }
 
-  const Charter charter;
-  Voter voter;
+  const JobConfig config;
+  Acceptor acceptor;
 
  protected:
-  virtual Network network() = 0;
+  virtual PaxosNetwork network() = 0;
   virtual void on_alarm() { tell_listener(); }
   /// Leaves the record where others can read it after this process has ended.
   virtual void publish(const VoteRecord& /*record*/) {}

@@ -24,7 +24,7 @@ std::string level_name(std::string_view list, std::size_t level) {
 
 ProcessGroupCollection::ProcessGroupCollection(std::shared_ptr<detail::Session> session)
     : session_(std::move(session)), plan_(session_->layout->plan()) {
-  if (!session_->job->hooks.perform) detail::keep_alive_in_children(session_);
+  if (session_->job->holds_resources) detail::keep_alive_in_children(session_);
   if (plan_) {
     add_planned_groups();
   } else {
@@ -222,7 +222,7 @@ Duration ProcessGroupCollection::timeout() const {
 
 void ProcessGroupCollection::abort() const {
   for (const Group& group : groups_and_shadows()) group.abort();
-  if (session_) session_->abort_meetings(mesh_);
+  if (session_) session_->abort_internal_groups(mesh_);
 }
 
 void ProcessGroupCollection::set_checks(RuntimeSpec::Checks checks) const {
@@ -278,11 +278,11 @@ bool ProcessGroupCollection::is_suspended() const {
 }
 
 Group ProcessGroupCollection::suspending_group() const {
-  return session().meeting_place(mesh_, detail::Session::kSuspending).cpu();
+  return session().internal_group(mesh_, detail::Session::kSuspending).cpu();
 }
 
 std::vector<Group> ProcessGroupCollection::committing_groups() const {
-  const Group place = session().meeting_place(mesh_, detail::Session::kCommitting);
+  const Group place = session().internal_group(mesh_, detail::Session::kCommitting);
   return {place, place.cpu()};
 }
 

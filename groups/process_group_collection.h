@@ -21,8 +21,8 @@ class Store;
 namespace rankmesh {
 namespace detail {
 class Session;
-struct Backend;
-struct Venue;
+struct BackendProvider;
+struct JoinTarget;
 }  // namespace detail
 
 struct SuspendOptions {
@@ -228,7 +228,7 @@ class ProcessGroupCollection::Builder {
   Builder& host(std::string name);
 
   /// For the Python package, which gives a device too.
-  Builder& backend(std::shared_ptr<const detail::Backend> backend) {
+  Builder& backend(std::shared_ptr<const detail::BackendProvider> backend) {
     foreign_ = std::move(backend);
     return *this;
   }
@@ -245,8 +245,8 @@ class ProcessGroupCollection::Builder {
     return *this;
   }
   /// For join_jobs, which has found the place to meet.
-  Builder& venue(std::shared_ptr<const detail::Venue> venue) {
-    venue_ = std::move(venue);
+  Builder& join_target(std::shared_ptr<const detail::JoinTarget> join_target) {
+    join_target_ = std::move(join_target);
     return *this;
   }
 
@@ -264,8 +264,8 @@ class ProcessGroupCollection::Builder {
 
   Spec spec_;
   std::shared_ptr<const GivenStore> store_;
-  std::shared_ptr<const detail::Venue> venue_;
-  std::shared_ptr<const detail::Backend> foreign_;
+  std::shared_ptr<const detail::JoinTarget> join_target_;
+  std::shared_ptr<const detail::BackendProvider> foreign_;
   std::optional<at::Device> device_;
   std::optional<std::string> host_;
   detail::StackReader read_stack_;

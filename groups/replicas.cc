@@ -137,19 +137,19 @@ void check_replicas(const ProcessGroupCollection& pgs, const reshard::Given& giv
     replicas = replicas_of(checked.sources.holdings, keys, mesh, world->ranks[world->rank]);
 
   std::optional<reshard::Comparison> comparison;
-  shadow->run({arguments.call, [&](Wire& wire) {
-                 if (world->size() > 1 && !wire.start_transfers)
+  shadow->run({arguments.call, [&](PrimitiveRunner& runner) {
+                 if (world->size() > 1 && !runner.start_transfers)
                    arguments.refuse("a stand-in has no peers to compare with; use run_ranks");
-                 comparison.emplace(wire, std::move(replicas));
+                 comparison.emplace(runner, std::move(replicas));
                  return Result();
                }});
   comparison->sum(checked.sources);
   checked.problems.add(comparison->problems());
 
   reshard::Messages findings;
-  shadow->run({arguments.call, [&](Wire& wire) {
-                 const Drifts own = drifts_in(comparison->differences(wire), *world, mesh);
-                 findings = reshard::relay_to_all(wire, encode(std::tie(checked.problems, own)));
+  shadow->run({arguments.call, [&](PrimitiveRunner& runner) {
+                 const Drifts own = drifts_in(comparison->differences(runner), *world, mesh);
+                 findings = reshard::relay_to_all(runner, encode(std::tie(checked.problems, own)));
                  return Result();
                }});
   reshard::Problems problems;

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/runtime/group_impl.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/topology/meshes.h"
 
 namespace rankmesh::detail {
@@ -19,7 +20,7 @@ Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<
       device(device),
       job(std::move(job)),
       checks(this->plan.spec().runtime.checks),
-      seating_{.first_size = this->plan.world_size()} {}
+      assignment_{.first_size = this->plan.world_size()} {}
 
 Group Session::make_group(const std::string& name, const Ranks& members,
                           const GroupOptions& options) {
@@ -35,10 +36,10 @@ Group Session::make_group(const std::string& name, const Ranks& members,
   if (groups_.contains(name)) throw ArgumentError("this rank already has a group called " + name);
   const bool is_temporary = layout->is_frameworks ? name != "world" : !plan.has_group(name);
   // After a shrink the same ranks are other processes, which must not find the old group's keys.
-  info.generation = seating_.last_shrink;
+  info.generation = assignment_.last_shrink;
   if (is_temporary) {
     info.incarnation = times_made_[unique_name(info)]++;
-    info.generation = seating_.generation;
+    info.generation = assignment_.generation;
   }
   const auto& group = groups_[name] = GroupImpl::with_shadow(info, job, options);
   for (const auto& each : {group, group->shadow()}) {
@@ -81,14 +82,13 @@ void Session::close_at_end(bool failure) {
 }
 
 std::exception_ptr Session::close(bool failure) {
-  // A stand-in holds nothing, and its groups may outlive it.
-  if (job->hooks.perform || job->is_inherited() || was_succeeded_) return nullptr;
+  if (!job->holds_resources || job->is_inherited() || was_succeeded_) return nullptr;
   std::exception_ptr untold;
   std::call_once(closing_, [&] {
     const auto cut_short = [&] { return failure || job->failed; };
     job->generation()->watch->fail_if_gpu_is_broken();
     if (!cut_short()) job->rpc->drain();
-    if (membership_) membership_->voter.leave();
+    if (membership_) membership_->acceptor.leave();
     const std::scoped_lock changing(changing_);
     const std::shared_ptr<Peers> peers = job->generation()->peers;
     job->recorder->note_closing(failure);
@@ -116,12 +116,13 @@ std::exception_ptr Session::close(bool failure) {
 
 int Session::launcher_rank() const {
   if (!membership_) return plan.placement().launcher_rank(rank);
-  return membership_->charter.sites.launcher_rank(GlobalRank(membership_->voter.process));
+  return membership_->config.sites.launcher_rank(GlobalRank(membership_->acceptor.process));
 }
 
 Placement Session::placement() const {
   const std::scoped_lock lock(mutex_);
-  return seating_.replaced.empty() ? plan.placement() : membership_->charter.placement_of(seating_);
+  return assignment_.replaced.empty() ? plan.placement()
+                                      : membership_->config.placement_of(assignment_);
 }
 
 Session::Groups Session::sorted_groups(const std::string& mesh) const {
@@ -144,7 +145,7 @@ Duration Session::timeout_of(const std::string& mesh) const {
   return world ? world->timeout() : plan.spec().runtime.timeout;
 }
 
-Group Session::meeting_place(const std::string& mesh, const std::string& purpose) {
+Group Session::internal_group(const std::string& mesh, const std::string& purpose) {
   check_open(purpose);
   const Ranks members = mesh.empty() ? Ranks::range(0, plan.world_size()) : plan.mesh(mesh).ranks();
   if (!members.contains(rank)) {
@@ -160,7 +161,7 @@ Group Session::meeting_place(const std::string& mesh, const std::string& purpose
   return place;
 }
 
-void Session::abort_meetings(const std::string& mesh) const {
+void Session::abort_internal_groups(const std::string& mesh) const {
   for (const char* purpose : {kSuspending, kCommitting}) {
     if (const std::optional<Group> place = find_group(qualify(mesh, purpose))) {
       place->abort();
@@ -175,7 +176,8 @@ void Session::check_open(const std::string& step) const {
 }
 
 void Session::align(GroupImpl& group) const {
-  const auto alarm = membership_ ? membership_->voter.alarm(seating_.generation) : std::nullopt;
+  const auto alarm =
+      membership_ ? membership_->acceptor.alarm(assignment_.generation) : std::nullopt;
   const bool is_suspended = std::ranges::any_of(
       std::views::keys(suspended_), [&](const auto& mesh) { return is_of_mesh(group.name, mesh); });
   group.for_each_in_family([&](GroupImpl& each) {

@@ -31,8 +31,8 @@ class Session {
           std::shared_ptr<Layout> layout = nullptr);
   /// Takes the process's seat. `plan` is that of the seating.
   static std::shared_ptr<Session> enter(std::shared_ptr<Membership> membership,
-                                        const Seating& seating, Plan plan, at::Device device,
-                                        std::shared_ptr<Job> job,
+                                        const RankAssignment& assignment, Plan plan,
+                                        at::Device device, std::shared_ptr<Job> job,
                                         std::shared_ptr<Layout> layout = nullptr);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -59,8 +59,8 @@ class Session {
   // The ranks of a mesh, or of the whole job, wait for one another in a group for each purpose.
   static constexpr const char* kSuspending = "suspend/resume";
   static constexpr const char* kCommitting = "commit_step";
-  Group meeting_place(const std::string& mesh, const std::string& purpose);
-  void abort_meetings(const std::string& mesh) const;
+  Group internal_group(const std::string& mesh, const std::string& purpose);
+  void abort_internal_groups(const std::string& mesh) const;
 
   // In session_commit.cc.
 
@@ -101,7 +101,7 @@ class Session {
   void check_open(const std::string& step) const;
 
   /// If the job goes on without this rank, it closes the session and throws ExcludedError.
-  Seating decide(const std::string& axis, std::unique_lock<std::mutex>& changing);
+  RankAssignment decide(const std::string& axis, std::unique_lock<std::mutex>& changing);
   void end_generation();
   void heed_alarm();
   /// With the mutex held: brings a group into the state that the others are in.
@@ -118,7 +118,7 @@ class Session {
 
   mutable std::mutex mutex_;
   bool closed_ = false;
-  Seating seating_;
+  RankAssignment assignment_;
   std::optional<Change> last_change_;
   std::map<std::string, std::shared_ptr<GroupImpl>> groups_;
   std::vector<std::pair<Group, GroupOptions>> shareable_;

@@ -28,14 +28,14 @@ void finish_calls_so_far(GroupImpl& group, const Deadline& since) {
 /// That also covers the replays of CUDA graphs, which are no calls of ours.
 void finish_current_stream(GroupImpl& place) {
   place.run(Task{{.operation = Operation::kCommitStep, .on_device = true, .blocks_host = true},
-                 [](Wire& /*wire*/) { return Result(); }});
+                 [](PrimitiveRunner& /*runner*/) { return Result(); }});
 }
 
 }  // namespace
 
 void Session::commit_step(const std::string& mesh) {
   job->before_step("commit_step");
-  const Group all = meeting_place(mesh, kCommitting).cpu();
+  const Group all = internal_group(mesh, kCommitting).cpu();
   if (!device.is_cpu() && !is_suspended(mesh)) {
     const Deadline since = Deadline::never();
     const Groups groups = sorted_groups();

@@ -6,14 +6,14 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/runtime/group_impl.h"
-#include "rankmesh/comm/torch/renew_store.h"
+#include "rankmesh/comm/torch/process_group.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/topology/recovery.h"
 
 namespace rankmesh::detail {
 namespace {
 
-Change change_between(const Seating& last, const Seating& next) {
+Change change_between(const RankAssignment& last, const RankAssignment& next) {
   Change change{next.generation};
   for (const int rank : next.lost) change.lost.emplace_back(rank);
   const std::vector<int> before = last.origins();
@@ -27,19 +27,21 @@ Change change_between(const Seating& last, const Seating& next) {
 }  // namespace
 
 std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
-                                        const Seating& seating, Plan plan, at::Device device,
-                                        std::shared_ptr<Job> job, std::shared_ptr<Layout> layout) {
-  const GlobalRank rank = seating.rank_of(membership->voter.process).value();
+                                        const RankAssignment& assignment, Plan plan,
+                                        at::Device device, std::shared_ptr<Job> job,
+                                        std::shared_ptr<Layout> layout) {
+  const GlobalRank rank = assignment.rank_of(membership->acceptor.process).value();
   if (!layout) layout = std::make_shared<Layout>(plan);
-  if (seating.generation > 0) layout->reseat(membership->charter.placement_of(seating));
+  if (assignment.generation > 0)
+    layout->set_real_placement(membership->config.placement_of(assignment));
   job->can_recover = plan.spec().runtime.spares.has_value();
-  job->enter(membership->enter(seating, layout, device));
-  job->recorder->note_generation(seating.generation);
+  job->enter(membership->enter(assignment, layout, device));
+  job->recorder->note_generation(assignment.generation);
 
   auto session =
       std::make_shared<Session>(std::move(plan), rank, device, std::move(job), std::move(layout));
-  session->seating_ = seating;
-  if (seating.generation > 0) session->last_change_ = change_between(seating, seating);
+  session->assignment_ = assignment;
+  if (assignment.generation > 0) session->last_change_ = change_between(assignment, assignment);
   session->status = [membership] { return membership->status(); };
   session->membership_ = std::move(membership);
   session->membership_->listen(std::bind_front(&Session::heed_alarm, session.get()));
@@ -50,9 +52,9 @@ std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
 Change Session::regroup() {
   job->before_step("regroup");
   std::unique_lock changing(changing_);
-  const Seating next = decide("", changing);
+  const RankAssignment next = decide("", changing);
   end_generation();
-  if (membership_) layout->reseat(membership_->charter.placement_of(next));
+  if (membership_) layout->set_real_placement(membership_->config.placement_of(next));
   Generation generation =
       membership_ ? membership_->enter(next, layout, device) : *job->generation();
   generation.number = next.generation;
@@ -60,8 +62,8 @@ Change Session::regroup() {
   const std::scoped_lock lock(mutex_);
   job->enter(std::move(generation));
   job->recorder->note_generation(next.generation);
-  const bool store_has_moved = !next.has_same_store(seating_);
-  last_change_ = change_between(std::exchange(seating_, next), next);
+  const bool store_has_moved = !next.has_same_store(assignment_);
+  last_change_ = change_between(std::exchange(assignment_, next), next);
   suspended_.clear();
   times_made_.clear();
   for (const auto& [name, group] : groups_) {
@@ -94,25 +96,25 @@ std::shared_ptr<Session> Session::shrink(const std::string& axis) {
   check_shrinkable(plan, axis);
   job->before_step("shrink");
   std::unique_lock changing(changing_);
-  const Seating next = decide(axis, changing);
+  const RankAssignment next = decide(axis, changing);
   end_generation();
   if (membership_) membership_->listen({});
   for (const auto& group : sorted_groups()) group->release();
 
   std::shared_ptr<Session> successor;
   if (membership_) {
-    successor = enter(membership_, next, membership_->charter.plan_of(next), device, job);
+    successor = enter(membership_, next, membership_->config.plan_of(next), device, job);
   } else {
     Generation generation = *job->generation();
     generation.number = next.generation;
     job->enter(std::move(generation));
     successor = std::make_shared<Session>(plan, rank, device, job);
     successor->status = status;
-    successor->seating_ = next;
+    successor->assignment_ = next;
   }
   successor->checks = checks.load();
   successor->timing = timing.load();
-  successor->last_change_ = change_between(seating_, next);
+  successor->last_change_ = change_between(assignment_, next);
   const std::scoped_lock lock(mutex_);
   closed_ = was_succeeded_ = true;
   return successor;
@@ -120,7 +122,7 @@ std::shared_ptr<Session> Session::shrink(const std::string& axis) {
 
 int Session::generation() const {
   const std::scoped_lock lock(mutex_);
-  return seating_.generation;
+  return assignment_.generation;
 }
 
 std::optional<Change> Session::last_change() const {
@@ -128,7 +130,7 @@ std::optional<Change> Session::last_change() const {
   return last_change_;
 }
 
-Seating Session::decide(const std::string& axis, std::unique_lock<std::mutex>& changing) {
+RankAssignment Session::decide(const std::string& axis, std::unique_lock<std::mutex>& changing) {
   check_open("regroup");
   if (const std::optional<std::string> error = job->generation()->gpu.error()) {
     changing.unlock();
@@ -143,8 +145,9 @@ Seating Session::decide(const std::string& axis, std::unique_lock<std::mutex>& c
   Verdict reason = job->recorder->first_verdict();
   reason.text =
       reason.finding.empty() ? layout->describe(rank) + " has asked for it" : reason.finding;
-  Seating next = membership_->decide({{axis}, std::move(reason), timeout_of(""), job->failed});
-  const bool is_seated = next.rank_of(membership_->voter.process).has_value();
+  RankAssignment next =
+      membership_->decide({{axis}, std::move(reason), timeout_of(""), job->failed});
+  const bool is_seated = next.rank_of(membership_->acceptor.process).has_value();
   if (is_seated && (!axis.empty() || next.world_size() == plan.world_size())) return next;
 
   const bool has_shrunk = next.world_size() < plan.world_size();
@@ -163,7 +166,8 @@ void Session::end_generation() {
 
 void Session::heed_alarm() {
   const std::scoped_lock lock(mutex_);
-  const auto alarm = membership_ ? membership_->voter.alarm(seating_.generation) : std::nullopt;
+  const auto alarm =
+      membership_ ? membership_->acceptor.alarm(assignment_.generation) : std::nullopt;
   if (!alarm) return;
   for (const auto& [name, group] : groups_) {
     if (!group->is_released()) align(*group);

@@ -36,7 +36,7 @@ void agree_to_suspend(const Group& all, const Suspension& own) {
 
 void Session::suspend(const std::string& mesh, bool offload) {
   job->before_step("suspend");
-  const Group all = meeting_place(mesh, kSuspending).cpu();
+  const Group all = internal_group(mesh, kSuspending).cpu();
   {
     const std::scoped_lock lock(mutex_);
     if (suspension_of(mesh)) return;
@@ -54,7 +54,7 @@ void Session::suspend(const std::string& mesh, bool offload) {
 
 void Session::resume(const std::string& mesh) {
   job->before_step("resume");
-  const Group all = meeting_place(mesh, kSuspending).cpu();
+  const Group all = internal_group(mesh, kSuspending).cpu();
   std::unique_lock lock(mutex_);
   if (!mesh.empty() && suspended_.contains(""))
     throw ArgumentError("cannot resume one mesh, since the whole job was suspended");

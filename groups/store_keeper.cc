@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/control/encoding.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
@@ -26,31 +27,31 @@ bool leave_note(const StoreClient& store, const char* key, const std::string& te
 
 }  // namespace
 
-void StoreKeeper::offer(Wish& wish) {
+void StoreKeeper::offer(RegroupIntent& intent) {
   const AddressBook& addresses = joined_.endpoint->addresses();
   if (!reserved_) reserved_.emplace(listen_on(addresses[joined_.self.rank].host));
-  wish.store_port = reserved_->port();
-  wish.finds_store_lost =
-      !seating_.store_host && !leave_note(joined_.store.client, kRegroupingKey, "yes");
+  intent.store_port = reserved_->port();
+  intent.finds_store_lost =
+      !assignment_.store_host && !leave_note(joined_.store.client, kRegroupingKey, "yes");
 }
 
-void StoreKeeper::follow(const Seating& seating) {
-  const Seating last = std::exchange(seating_, seating);
+void StoreKeeper::follow(const RankAssignment& assignment) {
+  const RankAssignment last = std::exchange(assignment_, assignment);
   std::optional<Listener> listener = std::move(reserved_);
   reserved_.reset();
   const int self = joined_.self.rank;
-  if (seating.generation > 0 && !last.store_host && seating.rank_of(self) == GlobalRank(0)) {
+  if (assignment.generation > 0 && !last.store_host && assignment.rank_of(self) == GlobalRank(0)) {
     std::set<int> seated;
-    for (const int process : seating.processes())
-      seated.insert(charter_.sites.launcher_rank(GlobalRank(process)));
-    leave_note(joined_.store.client, kSeatedKey, encode(seated), seating.store_host ? 1 : 2);
+    for (const int process : assignment.processes())
+      seated.insert(config_.sites.launcher_rank(GlobalRank(process)));
+    leave_note(joined_.store.client, kSeatedKey, encode(seated), assignment.store_host ? 1 : 2);
   }
-  if (seating.store_host && !seating.has_same_store(last)) {
-    const Address address{joined_.endpoint->addresses()[*seating.store_host].host,
-                          seating.store_port};
-    if (seating.store_host != self) listener.reset();
-    move_store(joined_.store, address, std::move(listener), charter_.spec.runtime.timeout);
-    if (seating.store_host == self)
+  if (assignment.store_host && !assignment.has_same_store(last)) {
+    const Address address{joined_.endpoint->addresses()[*assignment.store_host].host,
+                          assignment.store_port};
+    if (assignment.store_host != self) listener.reset();
+    move_store(joined_.store, address, std::move(listener), config_.spec.runtime.timeout);
+    if (assignment.store_host == self)
       report_error(fmt::format("the job's store has moved to {}:{}", address.host, address.port));
   }
 }

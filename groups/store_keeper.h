@@ -4,7 +4,7 @@
 #include <set>
 
 #include "rankmesh/groups/bootstrap/join.h"
-#include "rankmesh/groups/recovery/motion.h"
+#include "rankmesh/groups/recovery/paxos_message.h"
 
 namespace rankmesh::detail {
 
@@ -12,18 +12,18 @@ namespace rankmesh::detail {
 class StoreKeeper {
  public:
   /// `joined` must outlive this.
-  StoreKeeper(JoinedJob& joined, const Charter& charter)
-      : joined_(joined), charter_(charter), seating_(charter.first) {}
+  StoreKeeper(JoinedJob& joined, const JobConfig& config)
+      : joined_(joined), config_(config), assignment_(config.first) {}
 
-  /// Says in `wish` whether the store is needed from a rank, and where this one could host it.
-  void offer(Wish& wish);
+  /// Says in `intent` whether the store is needed from a rank, and where this one could host it.
+  void offer(RegroupIntent& intent);
   /// Goes on with the store of that seating.
-  void follow(const Seating& seating);
+  void follow(const RankAssignment& assignment);
 
  private:
   JoinedJob& joined_;
-  const Charter& charter_;
-  Seating seating_;
+  const JobConfig& config_;
+  RankAssignment assignment_;
   std::optional<Listener> reserved_;
 };
 

@@ -28,7 +28,7 @@ rankmesh_library(
     target_compatible_with = NEEDS_PYTHON,
     deps = [
         ":stack",
-        "//comm/backends:common",
+        "//comm/backends/common",
         "//comm/backends/nccl",
         "//testing:ranks",
         "@libtorch//:cuda",

@@ -5,7 +5,6 @@ rankmesh_library(
     name = "reshard",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:internal"],
     deps = [
         "//comm/runtime",
         "//reshard/geometry",

@@ -34,10 +34,10 @@ std::vector<Replica> replicas_among(const std::vector<Holding>& sources, const U
   return replicas;
 }
 
-void see_sources_agree(Wire& wire, const Comparison& comparison) {
-  const GroupInfo& group = wire.group();
+void see_sources_agree(PrimitiveRunner& runner, const Comparison& comparison) {
+  const GroupInfo& group = runner.group();
   Problems own = comparison.problems();
-  for (const Difference& difference : comparison.differences(wire)) {
+  for (const Difference& difference : comparison.differences(runner)) {
     const auto [first, last] =
         std::ranges::minmax_element(difference.holders, {}, &Difference::Holder::name);
     const std::string box = difference.box.to_string();
@@ -52,7 +52,7 @@ void see_sources_agree(Wire& wire, const Comparison& comparison) {
         {});
   }
   Problems problems;
-  for (const std::string& message : relay_to_all(wire, encode(own)))
+  for (const std::string& message : relay_to_all(runner, encode(own)))
     problems.add(decode<Problems>(message));
   problems.raise(group, Operation::kReshard);
 }

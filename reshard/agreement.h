@@ -12,6 +12,6 @@ namespace rankmesh::detail::reshard {
 std::vector<Replica> replicas_among(const std::vector<Holding>& sources, const Usage& usage);
 
 /// Takes the comparison's last step, and throws the same MismatchError on all if any differ.
-void see_sources_agree(Wire& wire, const Comparison& comparison);
+void see_sources_agree(PrimitiveRunner& runner, const Comparison& comparison);
 
 }  // namespace rankmesh::detail::reshard

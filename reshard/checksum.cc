@@ -20,7 +20,7 @@
 #include <ATen/ops/sum.h>
 #include <ATen/ops/zeros.h>
 
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/reshard/geometry/box.h"
 
 namespace rankmesh::detail::reshard {

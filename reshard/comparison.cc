@@ -21,13 +21,14 @@ using CellRequest = std::tuple<int, Shape, Shape>;
 
 }  // namespace
 
-Comparison::Comparison(Wire& wire, std::vector<Replica> replicas) : replicas_(std::move(replicas)) {
-  const GroupInfo& group = wire.group();
+Comparison::Comparison(PrimitiveRunner& runner, std::vector<Replica> replicas)
+    : replicas_(std::move(replicas)) {
+  const GroupInfo& group = runner.group();
   Messages offers(group.size());
   for (int number = 0; const auto& [subject, shard, holding] : replicas_)
     offers[home_of(subject, group)] += encode(ReplicaOffer(subject, number++, Offer::of(holding)));
   const Messages requests =
-      relay_to_each(wire, ask_for_cells(group, relay_to_each(wire, std::move(offers))));
+      relay_to_each(runner, ask_for_cells(group, relay_to_each(runner, std::move(offers))));
   for (int home = 0; home < group.size(); ++home) {
     for (std::size_t offset = 0; offset < requests[home].size();) {
       const auto [replica, begin, end] = decode<CellRequest>(requests[home], offset);
@@ -58,7 +59,7 @@ Messages Comparison::ask_for_cells(const GroupInfo& group, const Messages& offer
 
   Messages requests(group.size());
   for (const auto& [key, subject] : subjects) {
-    const auto ask = [&, &offerers = subject.offerers](const Box& box, Partition::Owners owners) {
+    const auto ask = [&, &offerers = subject.offerers](const Box& box, CellTree::Owners owners) {
       if (owners.size() < 2) return;
       Difference& cell = cells_.emplace_back(Difference{.box = box});
       for (const std::int64_t owner : owners) {
@@ -85,10 +86,10 @@ void Comparison::sum(const Side& shards) {
   checksums_ = checksums_of(cells);
 }
 
-std::vector<Difference> Comparison::differences(Wire& wire) const {
-  Messages answers(wire.group().size());
+std::vector<Difference> Comparison::differences(PrimitiveRunner& runner) const {
+  Messages answers(runner.group().size());
   for (std::size_t i = 0; i < asked_.size(); ++i) answers[asked_[i].home] += encode(checksums_[i]);
-  answers = relay_to_each(wire, std::move(answers));
+  answers = relay_to_each(runner, std::move(answers));
 
   std::vector<std::size_t> offsets(answers.size());
   std::vector<Difference> differences;

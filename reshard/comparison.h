@@ -47,11 +47,11 @@ OddOnesOut odd_ones_out(const Difference& difference);
 /// only once are never read, and replicas need not be cut alike.
 class Comparison {
  public:
-  Comparison(Wire& wire, std::vector<Replica> replicas);
+  Comparison(PrimitiveRunner& runner, std::vector<Replica> replicas);
   /// Sends nothing. With shards on a GPU, call it on the thread whose stream has written them.
   void sum(const Side& shards);
   /// Of the subjects whose home this member is.
-  [[nodiscard]] std::vector<Difference> differences(Wire& wire) const;
+  [[nodiscard]] std::vector<Difference> differences(PrimitiveRunner& runner) const;
 
   /// Why some of those subjects could not be compared.
   [[nodiscard]] const Problems& problems() const { return problems_; }

@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/reshard/collisions.h"
 
 namespace rankmesh::detail::reshard {

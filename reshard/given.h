@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "rankmesh/comm/reshard.h"
+#include "rankmesh/comm/types/reshard.h"
 #include "rankmesh/reshard/planner.h"
 
 namespace rankmesh::detail::reshard {

@@ -6,7 +6,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/reshard/staging.h"
 
 namespace rankmesh::detail::reshard {
@@ -34,7 +34,7 @@ class Direction {
       : kind_(kind),
         rounds_(rounds),
         side_(side),
-        wire_(buffers.device),
+        runner_(buffers.device),
         buffers_(kind == Primitive::Kind::kSend ? buffers.out : buffers.in) {
     for (const auto& [peer, route] : routes) {
       if (peer == self) continue;
@@ -62,7 +62,7 @@ class Direction {
       for (const Piece& piece : large) {
         const at::Tensor part = side_.view(piece.shard, piece.box);
         const bool is_fit =
-            ops::is_fit(part) && part.scalar_type() == piece.dtype && part.device() == wire_;
+            ops::is_fit(part) && part.scalar_type() == piece.dtype && part.device() == runner_;
         const std::int64_t start = align(kSlotBytes);
         if (!is_fit) stage(piece);
         transfer(is_fit ? ops::bytes_of(part) : buffer_->slice(0, start, used_));
@@ -82,7 +82,7 @@ class Direction {
 
   void stage(const Piece& piece) {
     if (!buffer_->defined())
-      *buffer_ = at::empty({buffer_bytes_}, at::dtype(at::kByte).device(wire_));
+      *buffer_ = at::empty({buffer_bytes_}, at::dtype(at::kByte).device(runner_));
     const auto width = static_cast<std::int64_t>(c10::elementSize(piece.dtype));
     staged_.push_back({piece, align(width)});
     used_ += piece.bytes();
@@ -91,7 +91,7 @@ class Direction {
   Primitive::Kind kind_;
   Rounds rounds_;
   const Side& side_;
-  at::Device wire_;
+  at::Device runner_;
   Buffers::Pair& buffers_;
   std::vector<Peer> peers_;
   std::int64_t buffer_bytes_ = 0;

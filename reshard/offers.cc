@@ -26,10 +26,10 @@ void Offered::add(const Offer& offer, int member, int owner) {
   boxes_.push_back({box_between(offer.begin, offer.end), owner});
 }
 
-std::optional<Partition> Offered::partition(const GroupInfo& group, const std::string& name,
-                                            std::string_view role, Problems& problems) const {
+std::optional<CellTree> Offered::partition(const GroupInfo& group, const std::string& name,
+                                           std::string_view role, Problems& problems) const {
   if (members_by_type_.size() == 1) {
-    std::optional<Partition> cells = Partition::of(shape(), boxes_);
+    std::optional<CellTree> cells = CellTree::of(shape(), boxes_);
     if (!cells) problems.add(name, too_intricate(), {});
     return cells;
   }
@@ -47,7 +47,7 @@ std::optional<Partition> Offered::partition(const GroupInfo& group, const std::s
 
 std::string too_intricate() {
   return fmt::format("its shards cross so often that they cut it into more than {} parts",
-                     Partition::kMostEntries);
+                     CellTree::kMostEntries);
 }
 
 }  // namespace rankmesh::detail::reshard

@@ -45,15 +45,15 @@ class Offered {
   [[nodiscard]] at::ScalarType dtype() const { return members_by_type_.begin()->first.second; }
   /// If there can be none, it adds the reason to `problems`. `role` is what the holdings are to the
   /// user, such as "sources".
-  [[nodiscard]] std::optional<Partition> partition(const GroupInfo& group, const std::string& name,
-                                                   std::string_view role, Problems& problems) const;
+  [[nodiscard]] std::optional<CellTree> partition(const GroupInfo& group, const std::string& name,
+                                                  std::string_view role, Problems& problems) const;
 
  private:
   std::map<std::pair<Shape, at::ScalarType>, std::vector<int>> members_by_type_;
-  std::vector<Partition::Owned> boxes_;
+  std::vector<CellTree::Owned> boxes_;
 };
 
-/// What to say of a tensor that is past Partition's limit.
+/// What to say of a tensor that is past CellTree's limit.
 std::string too_intricate();
 
 }  // namespace rankmesh::detail::reshard

@@ -11,11 +11,11 @@
 
 namespace rankmesh::detail::reshard {
 
-struct Planner::Layout {
+struct Planner::TensorSources {
   std::string name;
   Shape shape;
   at::ScalarType dtype;
-  std::string cells;  ///< a Partition by member, which only those that want the tensor decode
+  std::string cells;  ///< a CellTree by member, which only those that want the tensor decode
 
   auto fields() { return std::tie(name, shape, dtype, cells); }
 };
@@ -35,9 +35,9 @@ bool converts(at::ScalarType from, at::ScalarType to) {
 }
 
 /// "its sources on ranks [0, 1]"
-std::string describe_sources(const GroupInfo& group, const Shape& shape, const Partition& cells) {
+std::string describe_sources(const GroupInfo& group, const Shape& shape, const CellTree& cells) {
   std::vector<int> members;
-  cells.for_each_cell(Box::whole(shape), [&](const Box& /*cell*/, Partition::Owners owners) {
+  cells.for_each_cell(Box::whole(shape), [&](const Box& /*cell*/, CellTree::Owners owners) {
     members.insert(members.end(), owners.begin(), owners.end());
   });
   return members.empty() ? "its sources, which are all empty"
@@ -57,13 +57,14 @@ Planner::Planner(const GroupInfo& group, const std::vector<Holding>& sources,
   std::map<std::string, std::vector<int>> by_name;
   for (int shard = 0; shard < std::ssize(sources); ++shard)
     by_name[sources[shard].name].push_back(shard);
-  for (auto& [name, shards] : by_name) own_sources_[name] = partition(sources, std::move(shards));
+  for (auto& [name, shards] : by_name)
+    own_sources_[name] = cut_into_cells(sources, std::move(shards));
 
   std::map<std::pair<std::string, at::ScalarType>, std::vector<int>> by_type;
   for (int shard = 0; shard < std::ssize(targets); ++shard)
     by_type[{targets[shard].name, targets[shard].dtype}].push_back(shard);
   for (auto& [type, shards] : by_type)
-    own_targets_.emplace(type.first, partition(targets, std::move(shards)));
+    own_targets_.emplace(type.first, cut_into_cells(targets, std::move(shards)));
 }
 
 bool Planner::are_filled_by_ties(const auto& shards) const {
@@ -75,9 +76,10 @@ void Planner::note(const std::string& tensor, const std::string& text) {
   problems_.add(tensor, text, {group_.rank});
 }
 
-Planner::Own Planner::partition(const std::vector<Holding>& holdings, std::vector<int> shards) {
+Planner::Own Planner::cut_into_cells(const std::vector<Holding>& holdings,
+                                     std::vector<int> shards) {
   const Holding& first = holdings[shards[0]];
-  std::vector<Partition::Owned> boxes;
+  std::vector<CellTree::Owned> boxes;
   for (const int shard : shards) {
     if (const Shape& shape = holdings[shard].shape; shape != first.shape) {
       note(first.name,
@@ -86,9 +88,9 @@ Planner::Own Planner::partition(const std::vector<Holding>& holdings, std::vecto
     }
     boxes.push_back({holdings[shard].box, shard});
   }
-  std::optional<Partition> cells = Partition::of(first.shape, boxes);
+  std::optional<CellTree> cells = CellTree::of(first.shape, boxes);
   if (!cells) note(first.name, too_intricate());
-  return {std::move(shards), std::move(cells).value_or(Partition())};
+  return {std::move(shards), std::move(cells).value_or(CellTree())};
 }
 
 Messages Planner::offer() const {
@@ -106,19 +108,20 @@ std::string Planner::lay_out(const Messages& offers) {
       tensors[offer.name].add(offer, member, member);
     }
   }
-  std::vector<Layout> layouts;
+  std::vector<TensorSources> all_sources;
   for (const auto& [name, tensor] : tensors) {
-    if (const std::optional<Partition> cells = tensor.partition(group_, name, "sources", problems_))
-      layouts.push_back({name, tensor.shape(), tensor.dtype(), encode(*cells)});
+    if (const std::optional<CellTree> cells =
+            tensor.cut_into_cells(group_, name, "sources", problems_))
+      all_sources.push_back({name, tensor.shape(), tensor.dtype(), encode(*cells)});
   }
-  return encode(std::tuple(group_.node, std::exchange(problems_, {}), layouts));
+  return encode(std::tuple(group_.node, std::exchange(problems_, {}), all_sources));
 }
 
-std::string Planner::demand(Messages layouts) {
-  std::vector<Layout> tensors;
-  for (std::string& message : layouts) {
+std::string Planner::demand(Messages all_sources) {
+  std::vector<TensorSources> tensors;
+  for (std::string& message : all_sources) {
     auto [node, problems, laid_out] =
-        decode<std::tuple<int, Problems, std::vector<Layout>>>(std::exchange(message, {}));
+        decode<std::tuple<int, Problems, std::vector<TensorSources>>>(std::exchange(message, {}));
     nodes_.push_back(node);
     problems_.add(problems);
     std::ranges::move(laid_out, std::back_inserter(tensors));
@@ -126,7 +129,7 @@ std::string Planner::demand(Messages layouts) {
   problems_.raise(group_, Operation::kPlanReshard);
 
   TensorSet named((tensors.size() + 7) / 8);
-  for (int number = 0; const Layout& tensor : tensors) {
+  for (int number = 0; const TensorSources& tensor : tensors) {
     for (auto [own, end] = own_targets_.equal_range(tensor.name); own != end; ++own) {
       for (const int shard : own->second.shards) tensor_of_target_[shard] = number;
       named[number / 8] |= 1 << (number % 8);
@@ -136,11 +139,11 @@ std::string Planner::demand(Messages layouts) {
   }
   choose_among_ties();
 
-  for (Layout& tensor : tensors) {
+  for (TensorSources& tensor : tensors) {
     const auto held = own_sources_.find(tensor.name);
     sources_by_tensor_.push_back(held == own_sources_.end() ? nullptr : &held->second);
     while (const auto wanted = own_targets_.extract(tensor.name))
-      fill(wanted.mapped(), tensor, decode<Partition>(tensor.cells));
+      fill(wanted.mapped(), tensor, decode<CellTree>(tensor.cells));
     std::string().swap(tensor.cells);
   }
   for (const auto& [name, unfilled] : own_targets_) {
@@ -166,13 +169,13 @@ void Planner::choose_among_ties() {
   }
 }
 
-std::set<TiedSources> Planner::tied_sources(const std::vector<Layout>& layouts) {
+std::set<TiedSources> Planner::tied_sources(const std::vector<TensorSources>& all_sources) {
   std::set<TiedSources> tied;
   if (!problems_.empty()) return tied;  // The sources may have other dimensions than the targets.
   for (const auto& [part, whole] : filled_by_) {
     if (tensor_of_target_[part] < 0) continue;
-    const Layout& one = layouts[tensor_of_target_[part]];
-    const Layout& other = layouts[tensor_of_target_[whole]];
+    const TensorSources& one = all_sources[tensor_of_target_[part]];
+    const TensorSources& other = all_sources[tensor_of_target_[whole]];
     const Holding& target = targets_[part];
     const Box box = intersection(target.box, Box::whole(one.shape));
     if (box != intersection(target.box, Box::whole(other.shape))) {
@@ -192,25 +195,26 @@ std::set<TiedSources> Planner::tied_sources(const std::vector<Layout>& layouts) 
   return tied;
 }
 
-bool Planner::fits(const Holding& target, const Layout& layout, const Partition& cells) {
-  const bool same_shape =
-      target.padded ? target.shape.size() == layout.shape.size() : target.shape == layout.shape;
-  if (same_shape && converts(layout.dtype, target.dtype)) return true;
+bool Planner::fits(const Holding& target, const TensorSources& tensor_sources,
+                   const CellTree& cells) {
+  const bool same_shape = target.padded ? target.shape.size() == tensor_sources.shape.size()
+                                        : target.shape == tensor_sources.shape;
+  if (same_shape && converts(tensor_sources.dtype, target.dtype)) return true;
   note(target.name, fmt::format("the target is {}, but it is {} in {}{}",
                                 describe_tensor(target.dtype, target.shape),
-                                describe_tensor(layout.dtype, layout.shape),
-                                describe_sources(group_, layout.shape, cells),
+                                describe_tensor(tensor_sources.dtype, tensor_sources.shape),
+                                describe_sources(group_, tensor_sources.shape, cells),
                                 same_shape ? ", and that dtype does not convert to this" : ""));
   return false;
 }
 
-void Planner::fill(const Own& targets, const Layout& layout, const Partition& cells) {
+void Planner::fill(const Own& targets, const TensorSources& tensor_sources, const CellTree& cells) {
   if (!std::ranges::all_of(targets.shards,
-                           [&](int shard) { return fits(targets_[shard], layout, cells); }))
+                           [&](int shard) { return fits(targets_[shard], tensor_sources, cells); }))
     return;
   // Either end may cast, so the narrower dtype travels.
   const Holding& any = targets_[targets.shards[0]];
-  Piece piece{.dtype = std::ranges::min({any.dtype, layout.dtype}, {}, c10::elementSize)};
+  Piece piece{.dtype = std::ranges::min({any.dtype, tensor_sources.dtype}, {}, c10::elementSize)};
   std::optional<Box> gap;
   targets.cells.for_each_cell(Box::whole(any.shape), [&](const Box& wanted, auto shards) {
     if (shards.empty() || are_filled_by_ties(shards)) return;
@@ -219,25 +223,25 @@ void Planner::fill(const Own& targets, const Layout& layout, const Partition& ce
       routes_.repeats.push_back({piece.shard, shard, wanted});
     for (int dim = 0; dim < wanted.dims(); ++dim) {
       Box beyond = wanted;
-      beyond.begin[dim] = std::max(wanted.begin[dim], layout.shape[dim]);
+      beyond.begin[dim] = std::max(wanted.begin[dim], tensor_sources.shape[dim]);
       if (beyond.begin[dim] < beyond.end[dim])
         routes_.padding.add({piece.shard, any.dtype, beyond});
     }
-    cells.for_each_cell(intersection(wanted, Box::whole(layout.shape)),
-                        [&](const Box& cell, Partition::Owners owners) {
+    cells.for_each_cell(intersection(wanted, Box::whole(tensor_sources.shape)),
+                        [&](const Box& cell, CellTree::Owners owners) {
                           piece.box = cell;
                           if (!owners.empty()) return choose_sender(piece, owners);
                           if (!gap) gap = cell;
                         });
   });
   if (gap) {
-    note(layout.name,
+    note(tensor_sources.name,
          fmt::format("the target needs {} of {}, which is in none of {}", gap->to_string(),
-                     layout.shape, describe_sources(group_, layout.shape, cells)));
+                     tensor_sources.shape, describe_sources(group_, tensor_sources.shape, cells)));
   }
 }
 
-void Planner::choose_sender(const Piece& piece, Partition::Owners owners) {
+void Planner::choose_sender(const Piece& piece, CellTree::Owners owners) {
   if (owners.size() == 1) return routes_.receives[static_cast<int>(owners[0])].add(piece);
   if (std::ranges::binary_search(owners, group_.rank))
     return routes_.receives[group_.rank].add(piece);
@@ -248,14 +252,17 @@ void Planner::choose_sender(const Piece& piece, Partition::Owners owners) {
   undecided_[std::move(replicas)].add(piece);
 }
 
-void Planner::note_missing(const std::string& name, const std::vector<Layout>& layouts) {
+void Planner::note_missing(const std::string& name, const std::vector<TensorSources>& all_sources) {
   // Wrappers such as DDP and torch.compile put a prefix before every name.
   const auto similar =
-      problems_.full() ? layouts.end() : std::ranges::find_if(layouts, [&](const Layout& each) {
-        return each.name.ends_with("." + name) || name.ends_with("." + each.name);
-      });
-  note(name, "no member has a source of that name" +
-                 (similar == layouts.end() ? "" : "; is it " + quote_name(similar->name) + "?"));
+      problems_.full()
+          ? all_sources.end()
+          : std::ranges::find_if(all_sources, [&](const TensorSources& each) {
+              return each.name.ends_with("." + name) || name.ends_with("." + each.name);
+            });
+  note(name,
+       "no member has a source of that name" +
+           (similar == all_sources.end() ? "" : "; is it " + quote_name(similar->name) + "?"));
 }
 
 Messages Planner::request(const Messages& demands) {
@@ -298,7 +305,7 @@ Routes Planner::finish(Messages requests) {
     const Own& own = *sources_by_tensor_[piece.shard];
     if (own.shards.size() == 1) return own.shards[0];
     int found = 0;
-    own.cells.for_each_cell(piece.box, [&](const Box& /*cell*/, Partition::Owners shards) {
+    own.cells.for_each_cell(piece.box, [&](const Box& /*cell*/, CellTree::Owners shards) {
       found = static_cast<int>(*std::ranges::find_if(
           shards, [&](std::int64_t shard) { return sources_[shard].box.contains(piece.box); }));
     });

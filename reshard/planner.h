@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "rankmesh/comm/ops/messages.h"
-#include "rankmesh/reshard/geometry/partition.h"
+#include "rankmesh/reshard/geometry/cell_tree.h"
 #include "rankmesh/reshard/geometry/routes.h"
 #include "rankmesh/reshard/geometry/sharing.h"
 #include "rankmesh/reshard/problems.h"
@@ -71,7 +71,7 @@ class Planner {
   /// As a home, partitions tensors by who has them.
   [[nodiscard]] std::string lay_out(const Messages& offers);
   /// Finds the sources of the targets here, and says how much it wants from replicas.
-  [[nodiscard]] std::string demand(Messages layouts);
+  [[nodiscard]] std::string demand(Messages all_sources);
   /// Asks each sender for its pieces.
   [[nodiscard]] Messages request(const Messages& demands);
   [[nodiscard]] Routes finish(Messages requests);
@@ -79,23 +79,24 @@ class Planner {
   [[nodiscard]] const Usage& usage() const { return usage_; }
 
  private:
-  struct Layout;
+  struct TensorSources;
   /// Some of this member's shards, and a partition whose owners are their indices.
   struct Own {
     std::vector<int> shards;
-    Partition cells;
+    CellTree cells;
   };
 
   void note(const std::string& tensor, const std::string& text);
-  [[nodiscard]] Own partition(const std::vector<Holding>& holdings, std::vector<int> shards);
+  [[nodiscard]] Own cut_into_cells(const std::vector<Holding>& holdings, std::vector<int> shards);
   /// A target that is tied to a larger one, or to an equal one of a later name, is left to that.
   void choose_among_ties();
-  [[nodiscard]] std::set<TiedSources> tied_sources(const std::vector<Layout>& layouts);
+  [[nodiscard]] std::set<TiedSources> tied_sources(const std::vector<TensorSources>& all_sources);
   [[nodiscard]] bool are_filled_by_ties(const auto& shards) const;
-  [[nodiscard]] bool fits(const Holding& target, const Layout& layout, const Partition& cells);
-  void fill(const Own& targets, const Layout& layout, const Partition& cells);
-  void choose_sender(const Piece& piece, Partition::Owners owners);
-  void note_missing(const std::string& name, const std::vector<Layout>& layouts);
+  [[nodiscard]] bool fits(const Holding& target, const TensorSources& tensor_sources,
+                          const CellTree& cells);
+  void fill(const Own& targets, const TensorSources& tensor_sources, const CellTree& cells);
+  void choose_sender(const Piece& piece, CellTree::Owners owners);
+  void note_missing(const std::string& name, const std::vector<TensorSources>& all_sources);
 
   const GroupInfo& group_;
   const std::vector<Holding>& sources_;

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 
 namespace rankmesh::detail::reshard {
 

@@ -13,11 +13,11 @@ namespace rankmesh::detail::reshard {
 namespace {
 
 /// Sends to the member `distance` places on, and returns what comes from as far back.
-ops::Messages pass_on(Wire& wire, const ops::Messages& messages, int distance) {
-  const int rank = wire.group().rank;
-  const int size = wire.group().size();
+ops::Messages pass_on(PrimitiveRunner& runner, const ops::Messages& messages, int distance) {
+  const int rank = runner.group().rank;
+  const int size = runner.group().size();
   const auto swap = [&](const at::Tensor& out, const at::Tensor& in) {
-    wire.start_transfers(
+    runner.start_transfers(
         {{.kind = Primitive::Kind::kRecv, .output = in, .peer = (rank + size - distance) % size},
          {.kind = Primitive::Kind::kSend, .input = out, .peer = (rank + distance) % size}})();
   };
@@ -38,30 +38,30 @@ ops::Messages by_sender(ops::Messages messages, int rank) {
 
 }  // namespace
 
-ops::Messages relay_to_all(Wire& wire, std::string mine) {
-  const int size = wire.group().size();
+ops::Messages relay_to_all(PrimitiveRunner& runner, std::string mine) {
+  const int size = runner.group().size();
   ops::Messages messages = {std::move(mine)};
   for (int distance = 1; distance < size; distance *= 2) {
     const ops::Messages needed(messages.begin(),
                                messages.begin() + std::min(distance, size - distance));
-    std::ranges::move(pass_on(wire, needed, distance), std::back_inserter(messages));
+    std::ranges::move(pass_on(runner, needed, distance), std::back_inserter(messages));
   }
-  return by_sender(std::move(messages), wire.group().rank);
+  return by_sender(std::move(messages), runner.group().rank);
 }
 
 // A message keeps its index, which is how far it has to go, and takes a step for each bit of that.
-ops::Messages relay_to_each(Wire& wire, ops::Messages outgoing) {
-  const int size = wire.group().size();
-  std::ranges::rotate(outgoing, outgoing.begin() + wire.group().rank);
+ops::Messages relay_to_each(PrimitiveRunner& runner, ops::Messages outgoing) {
+  const int size = runner.group().size();
+  std::ranges::rotate(outgoing, outgoing.begin() + runner.group().rank);
   for (int distance = 1; distance < size; distance *= 2) {
     ops::Messages moving;
     for (int i = distance; i < size; i = (i + 1) | distance)
       moving.push_back(std::move(outgoing[i]));
-    moving = pass_on(wire, moving, distance);
+    moving = pass_on(runner, moving, distance);
     for (int i = distance, next = 0; i < size; i = (i + 1) | distance)
       outgoing[i] = std::move(moving.at(next++));
   }
-  return by_sender(std::move(outgoing), wire.group().rank);
+  return by_sender(std::move(outgoing), runner.group().rank);
 }
 
 }  // namespace rankmesh::detail::reshard

@@ -11,6 +11,7 @@
 #include <c10/core/StreamGuard.h>
 #include <fmt/format.h>
 
+#include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/reshard/agreement.h"
@@ -20,13 +21,14 @@ namespace rankmesh::detail::reshard {
 namespace {
 
 template <std::size_t N>
-std::array<std::int64_t, N> largest_of_all(Wire& wire, std::array<std::int64_t, N> values) {
+std::array<std::int64_t, N> largest_of_all(PrimitiveRunner& runner,
+                                           std::array<std::int64_t, N> values) {
   const at::Tensor tensor = at::empty({N}, at::kLong);
   std::ranges::copy(values, tensor.data_ptr<std::int64_t>());
-  wire.run({.kind = Primitive::Kind::kAllReduce,
-            .input = tensor,
-            .output = tensor,
-            .op = ReduceOp::kMax});
+  runner.run({.kind = Primitive::Kind::kAllReduce,
+              .input = tensor,
+              .output = tensor,
+              .op = ReduceOp::kMax});
   std::copy_n(tensor.const_data_ptr<std::int64_t>(), N, values.begin());
   return values;
 }
@@ -62,36 +64,35 @@ Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Given& given,
     checked.problems.add("", fmt::format("buffer_bytes must be {} or more in this group", least),
                          {group_->rank});
   }
-  group_->run({arguments.call, [&](Wire& wire) {
-                 if (group_->size() > 1 && !wire.start_transfers)
+  group_->run({arguments.call, [&](PrimitiveRunner& runner) {
+                 if (group_->size() > 1 && !runner.start_transfers)
                    arguments.refuse("a stand-in has no peers to plan with; use run_ranks");
-                 plan(wire, checked);
+                 plan(runner, checked);
                  std::random_device random;
-                 const auto [id, on_device] =
-                     largest_of_all<2>(wire, {std::uniform_int_distribution<std::int64_t>()(random),
-                                              checked.any_tensor(/*on_device=*/true) ? 1 : 0});
+                 const auto [id, on_device] = largest_of_all<2>(
+                     runner, {std::uniform_int_distribution<std::int64_t>()(random),
+                              checked.any_tensor(/*on_device=*/true) ? 1 : 0});
                  id_ = id;
                  on_device_ = on_device != 0;
                  return Result();
                }});
   const at::Device device = group_->device;
-  if (on_device_)
-    stream_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
+  if (on_device_) stream_ = torch_private::DeviceApi(device.type()).getStreamFromGlobalPool(device);
 }
 
-void Resharder::plan(Wire& wire, const Checked& checked) const {
+void Resharder::plan(PrimitiveRunner& runner, const Checked& checked) const {
   const std::vector<Holding>& sources = checked.sources.holdings;
   const std::vector<Holding>& targets = checked.targets.holdings;
   Planner planner(*group_, sources, targets, checked.problems, checked.ties.targets);
-  Messages messages = relay_to_each(wire, planner.offer());
-  messages = relay_to_all(wire, planner.lay_out(messages));
-  messages = relay_to_all(wire, planner.demand(std::move(messages)));
-  messages = relay_to_each(wire, planner.request(messages));
+  Messages messages = relay_to_each(runner, planner.offer());
+  messages = relay_to_all(runner, planner.lay_out(messages));
+  messages = relay_to_all(runner, planner.demand(std::move(messages)));
+  messages = relay_to_each(runner, planner.request(messages));
   Routes routes = planner.finish(std::move(messages));
 
   const auto [rounds, any_moves, any_strict] =
-      largest_of_all<3>(wire, {rounds_needed(routes, options_.buffer_bytes),
-                               routes.receives.empty() ? 0 : 1, options_.strict ? 1 : 0});
+      largest_of_all<3>(runner, {rounds_needed(routes, options_.buffer_bytes),
+                                 routes.receives.empty() ? 0 : 1, options_.strict ? 1 : 0});
   Problems problems;
   if (any_moves == 0) {
     problems.add("", "the plan would move nothing, since no member has a target that needs values",
@@ -130,7 +131,7 @@ std::shared_ptr<Completion> Resharder::start(const Given& given, const CallOptio
   if (!on_device_) return group_->start(host_task(shards, options));
   get_ready_for_device(*shards, options);
 
-  const c10::impl::VirtualGuardImpl streams(group_->device.type());
+  const torch_private::DeviceApi streams(group_->device.type());
   c10::Event work_so_far(group_->device.type());
   work_so_far.record(streams.getStream(group_->device));
   work_so_far.block(*stream_);
@@ -167,7 +168,8 @@ Call Resharder::call_for(const Checked& shards, const CallOptions& options) cons
   return call;
 }
 
-std::optional<Comparison> Resharder::get_ready(Wire& wire, const Present& shards) const {
+std::optional<Comparison> Resharder::get_ready(PrimitiveRunner& runner,
+                                               const Present& shards) const {
   const std::shared_ptr<const Schedule> planned = schedule();
   Problems own = shards.problems;
   bool is_outdated = shards.ties != planned->ties;
@@ -183,18 +185,18 @@ std::optional<Comparison> Resharder::get_ready(Wire& wire, const Present& shards
                 shards.targets_are_module);
   }
   const auto [any_problem, any_outdated, largest_id, least_id_negated] =
-      largest_of_all<4>(wire, {own.empty() ? 0 : 1, is_outdated ? 1 : 0, id_, -id_});
-  if (any_problem != 0 || largest_id != -least_id_negated) refuse_run(wire, own);
-  if (any_outdated != 0) plan(wire, shards);
+      largest_of_all<4>(runner, {own.empty() ? 0 : 1, is_outdated ? 1 : 0, id_, -id_});
+  if (any_problem != 0 || largest_id != -least_id_negated) refuse_run(runner, own);
+  if (any_outdated != 0) plan(runner, shards);
   if (sources_agree_) return std::nullopt;
-  return Comparison(wire, replicas_among(shards.sources.holdings, schedule()->usage));
+  return Comparison(runner, replicas_among(shards.sources.holdings, schedule()->usage));
 }
 
-void Resharder::refuse_run(Wire& wire, const Problems& own) const {
+void Resharder::refuse_run(PrimitiveRunner& runner, const Problems& own) const {
   Problems problems;
   std::map<std::int64_t, std::vector<int>> members_by_plan;
   for (int member = 0;
-       const std::string& message : relay_to_all(wire, encode(std::pair(id_, own)))) {
+       const std::string& message : relay_to_all(runner, encode(std::pair(id_, own)))) {
     const auto [id, theirs] = decode<std::pair<std::int64_t, Problems>>(message);
     members_by_plan[id].push_back(member++);
     problems.add(theirs);
@@ -207,20 +209,20 @@ void Resharder::refuse_run(Wire& wire, const Problems& own) const {
   problems.raise(*group_, Operation::kReshard);
 }
 
-void Resharder::finish(Wire& wire, const Comparison& comparison) const {
-  see_sources_agree(wire, comparison);
+void Resharder::finish(PrimitiveRunner& runner, const Comparison& comparison) const {
+  see_sources_agree(runner, comparison);
   sources_agree_ = true;
 }
 
 Task Resharder::host_task(const Shards& shards, const CallOptions& options) const {
-  return {call_for(*shards, options), [self = shared_from_this(), shards](Wire& wire) {
-            if (std::optional<Comparison> comparison = self->get_ready(wire, *shards)) {
+  return {call_for(*shards, options), [self = shared_from_this(), shards](PrimitiveRunner& runner) {
+            if (std::optional<Comparison> comparison = self->get_ready(runner, *shards)) {
               comparison->sum(shards->sources);
-              self->finish(wire, *comparison);
+              self->finish(runner, *comparison);
             }
             // After a failure the backend may still write to them, so they are then not put back.
             Buffers buffers = std::exchange(self->host_buffers_, {at::kCPU});
-            self->move(*shards, buffers, wire.start_transfers);
+            self->move(*shards, buffers, runner.start_transfers);
             self->host_buffers_ = std::move(buffers);
             return Result();
           }};
@@ -228,15 +230,16 @@ Task Resharder::host_task(const Shards& shards, const CallOptions& options) cons
 
 void Resharder::get_ready_for_device(const Present& shards, const CallOptions& options) const {
   std::optional<Comparison> comparison;
-  group_->run({call_for(shards, options), [&](Wire& wire) {
-                 comparison = get_ready(wire, shards);
+  group_->run({call_for(shards, options), [&](PrimitiveRunner& runner) {
+                 comparison = get_ready(runner, shards);
                  return Result();
                }});
   if (!comparison) return;
   // A task may run on another thread, and so would not be behind the caller's stream.
   comparison->sum(shards.sources);
-  group_->run({ops::Arguments(*group_, Operation::kReshard, options.timeout).call, [&](Wire& wire) {
-                 finish(wire, *comparison);
+  group_->run({ops::Arguments(*group_, Operation::kReshard, options.timeout).call,
+               [&](PrimitiveRunner& runner) {
+                 finish(runner, *comparison);
                  return Result();
                }});
 }
@@ -257,8 +260,8 @@ std::shared_ptr<Completion> Resharder::move_on_device(const Checked& shards,
                     .on_device = true,
                     .without_links = true,
                     .timeout = options.timeout};
-    return group_->start({call, [transfers](Wire& wire) {
-                            for (const Primitive& transfer : transfers) wire.run(transfer);
+    return group_->start({call, [transfers](PrimitiveRunner& runner) {
+                            for (const Primitive& transfer : transfers) runner.run(transfer);
                             return Result();
                           }});
   };

@@ -49,15 +49,16 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   };
   using Shards = std::shared_ptr<const Present>;
 
-  void plan(Wire& wire, const Checked& checked) const;
+  void plan(PrimitiveRunner& runner, const Checked& checked) const;
   [[nodiscard]] std::shared_ptr<const Schedule> schedule() const;
   [[nodiscard]] Shards inspect(const Given& given) const;
   [[nodiscard]] Call call_for(const Checked& shards, const CallOptions& options) const;
   /// Throws the same MismatchError on all, if any has a problem or runs another plan. Otherwise it
   /// plans again if need be, and starts to compare the sources unless they have been found equal.
-  [[nodiscard]] std::optional<Comparison> get_ready(Wire& wire, const Present& shards) const;
-  void refuse_run(Wire& wire, const Problems& own) const;
-  void finish(Wire& wire, const Comparison& comparison) const;
+  [[nodiscard]] std::optional<Comparison> get_ready(PrimitiveRunner& runner,
+                                                    const Present& shards) const;
+  void refuse_run(PrimitiveRunner& runner, const Problems& own) const;
+  void finish(PrimitiveRunner& runner, const Comparison& comparison) const;
   /// The whole of a run on the CPU.
   [[nodiscard]] Task host_task(const Shards& shards, const CallOptions& options) const;
   void get_ready_for_device(const Present& shards, const CallOptions& options) const;

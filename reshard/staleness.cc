@@ -1,23 +1,22 @@
 #include "rankmesh/reshard/staleness.h"
 
+#include "rankmesh/comm/core/torch_private.h"
+
 namespace rankmesh::detail::reshard {
 namespace {
 
-const c10::StorageImpl* storage_of(const at::TensorBase& tensor) {
-  return tensor.defined() && tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl()
-                                                  : nullptr;
-}
+using torch_private::storage_of;
 
 /// A tensor that was made that way looks so too.
 bool looks_left_behind(const at::Tensor& tensor) {
   const c10::StorageImpl* storage = storage_of(tensor);
   if (storage == nullptr || tensor.numel() == 0) return false;
-  if (tensor.is_view() && storage_of(tensor._base()) != storage) return true;
+  if (tensor.is_view() && torch_private::storage_of_base(tensor) != storage) return true;
   // Python's object for a storage, once made, holds it for good.
   const std::size_t users =
-      tensor.storage().use_count() - (storage->pyobj_slot()->load_pyobj() != nullptr ? 1 : 0);
+      tensor.storage().use_count() - (torch_private::has_python_object(*storage) ? 1 : 0);
   // Tensors that were taken from one another share a version counter, whatever their storage.
-  return users == 1 && !tensor.unsafeGetTensorImpl()->version_counter().unique();
+  return users == 1 && torch_private::shares_version_counter(tensor);
 }
 
 /// Visits each shard that is not a module's, with whether it looks left behind.
@@ -46,7 +45,7 @@ std::vector<std::string> StalenessWatch::left_behind(const Given& given) const {
     if (then == then_.end()) return;
     const auto& [storage, looked_left] = *then++;
     // One that has other storage itself has been followed.
-    if (looks_left && !looked_left && storage._unsafe_get_target() == storage_of(each.shard.tensor))
+    if (looks_left && !looked_left && storage_of(storage) == storage_of(each.shard.tensor))
       names.push_back(each.name);
   });
   return names;

@@ -1,7 +1,5 @@
 load("//tools:rules.bzl", "rankmesh_library")
 
-package(default_visibility = ["//visibility:public"])
-
 # All three tools, for a GoogleTest.
 rankmesh_library(
     name = "testing",
@@ -10,6 +8,7 @@ rankmesh_library(
         "matchers.h",
         "mock_group.h",
     ],
+    visibility = ["//visibility:public"],
     deps = [
         ":ranks",
         "@rankmesh_libraries//:gmock",
@@ -28,5 +27,6 @@ rankmesh_library(
         ],
     ),
     copts = ["-O1"],
+    visibility = ["//visibility:public"],
     deps = ["//:rankmesh"],
 )

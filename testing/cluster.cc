@@ -67,22 +67,22 @@ class Cluster::Neighbours final : public Peers {
 
 class Cluster::Member final : public Membership {
  public:
-  Member(std::weak_ptr<Cluster> cluster, const Charter& charter, int process)
-      : Membership(charter, process), cluster_(std::move(cluster)) {}
+  Member(std::weak_ptr<Cluster> cluster, const JobConfig& config, int process)
+      : Membership(config, process), cluster_(std::move(cluster)) {}
 
-  Generation enter(const Seating& seating, const std::shared_ptr<const Layout>& layout,
+  Generation enter(const RankAssignment& assignment, const std::shared_ptr<const Layout>& layout,
                    at::Device /*device*/) override {
     const std::shared_ptr<Cluster> cluster = running(cluster_);
-    const Ranks processes = cluster->open_era(seating, *layout);
-    const int self = voter.process;
+    const Ranks processes = cluster->open_era(assignment, *layout);
+    const int self = acceptor.process;
     const GlobalRank rank(processes.index_of(GlobalRank(self)).value());
     cluster->job(self)->rpc->redial(
         rank, [=, weak = cluster_](GlobalRank peer, const auto&... how) {
           return running(weak)->dial(self, processes[peer.value()].value(), how...);
         });
-    return {.number = seating.generation,
-            .cpu = cluster->hub_.transport(processes),
-            .peers = std::make_shared<Neighbours>(cluster_, seating.generation, rank, self)};
+    return {.number = assignment.generation,
+            .cpu = cluster->hub_.factory(processes),
+            .peers = std::make_shared<Neighbours>(cluster_, assignment.generation, rank, self)};
   }
 
  private:
@@ -91,7 +91,7 @@ class Cluster::Member final : public Membership {
     throw PeerError("the run of the ranks has ended");
   }
 
-  Network network() override {
+  PaxosNetwork network() override {
     constexpr Duration kPatience(40);
     const std::shared_ptr<Cluster> cluster = running(cluster_);
     return {.ask = std::bind_front(&Cluster::ask, cluster),
@@ -105,12 +105,12 @@ class Cluster::Member final : public Membership {
   std::weak_ptr<Cluster> cluster_;
 };
 
-std::shared_ptr<Cluster> Cluster::make(const Charter& charter, const Plan& plan) {
+std::shared_ptr<Cluster> Cluster::make(const JobConfig& config, const Plan& plan) {
   const auto cluster = std::make_shared<Cluster>(plan);
   for (int process = 0; process < plan.process_count(); ++process) {
     const auto job = std::make_shared<Job>();
     job->start_rpc(GlobalRank(process), at::kCPU);
-    cluster->processes_.push_back({job, std::make_shared<Member>(cluster, charter, process)});
+    cluster->processes_.push_back({job, std::make_shared<Member>(cluster, config, process)});
   }
   return cluster;
 }
@@ -126,7 +126,7 @@ void Cluster::adopt_thread() const {
 
 void Cluster::finish(int process) {
   job(process)->recorder->note_closing(/*after_failure=*/false);
-  membership(process)->voter.leave();
+  membership(process)->acceptor.leave();
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(processes_[process].finished, true) && ++finished_ == std::ssize(processes_))
     changed_.notify_all();
@@ -141,15 +141,15 @@ void Cluster::kill(int process) {
   for (const RpcAgent::Lost& lost : connections) lost("a process has ended");
 }
 
-Ranks Cluster::open_era(const Seating& seating, const Layout& layout) {
+Ranks Cluster::open_era(const RankAssignment& assignment, const Layout& layout) {
   const std::scoped_lock lock(mutex_);
-  if (!eras_.contains(seating.generation))
-    eras_.emplace(seating.generation, Era{layout.plan().value(), Ranks(seating.processes())});
-  return eras_.at(seating.generation).processes;
+  if (!eras_.contains(assignment.generation))
+    eras_.emplace(assignment.generation, Era{layout.plan().value(), Ranks(assignment.processes())});
+  return eras_.at(assignment.generation).processes;
 }
 
-Poll Cluster::ask(const std::set<int>& processes, const Motion& motion) {
-  Poll poll;
+VoteTally Cluster::ask(const std::set<int>& processes, const PaxosMessage& message) {
+  VoteTally poll;
   for (const int process : processes) {
     const Process& asked = processes_[process];
     std::unique_lock lock(mutex_);
@@ -157,7 +157,7 @@ Poll Cluster::ask(const std::set<int>& processes, const Motion& motion) {
       poll.absent[process] = asked.dead ? PeerState::kEnded : PeerState::kSilent;
     } else {
       lock.unlock();
-      poll.votes[process] = asked.membership->voter.answer(motion);
+      poll.votes[process] = asked.membership->acceptor.answer(message);
     }
   }
   return poll;
@@ -167,7 +167,7 @@ std::map<int, VoteRecord> Cluster::records_of_the_dead() {
   const std::scoped_lock lock(mutex_);
   std::map<int, VoteRecord> records;
   for (int process = 0; process < std::ssize(processes_); ++process) {
-    if (processes_[process].dead) records[process] = membership(process)->voter.record();
+    if (processes_[process].dead) records[process] = membership(process)->acceptor.record();
   }
   return records;
 }
@@ -229,7 +229,7 @@ std::exception_ptr Cluster::supervise(const std::string& note,
   over_ = true;
   ended_.notify_all();
   hub_.shut_down();
-  for (const Process& each : processes_) each.membership->voter.leave();
+  for (const Process& each : processes_) each.membership->acceptor.leave();
   return failure_;
 }
 

@@ -18,11 +18,11 @@
 namespace rankmesh::detail {
 
 /// The ranks and spares of one in-process run: their jobs, what has become of each, and whether any
-/// can still go on. They are numbered as a Seating's processes are. Thread-safe.
+/// can still go on. They are numbered as a RankAssignment's processes are. Thread-safe.
 class Cluster : public std::enable_shared_from_this<Cluster> {
  public:
   /// `plan` is that of the charter's first seating.
-  static std::shared_ptr<Cluster> make(const Charter& charter, const Plan& plan);
+  static std::shared_ptr<Cluster> make(const JobConfig& config, const Plan& plan);
   explicit Cluster(const Plan& plan);
 
   [[nodiscard]] const std::shared_ptr<Job>& job(int process) const {
@@ -67,8 +67,8 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
     Verdicts verdicts;  ///< the latest
   };
 
-  Ranks open_era(const Seating& seating, const Layout& layout);
-  Poll ask(const std::set<int>& processes, const Motion& motion);
+  Ranks open_era(const RankAssignment& assignment, const Layout& layout);
+  VoteTally ask(const std::set<int>& processes, const PaxosMessage& message);
   std::map<int, VoteRecord> records_of_the_dead();
   RpcAgent::Send dial(int caller, int peer, const RpcAgent::Send& answered,
                       const RpcAgent::Lost& lost);

@@ -70,14 +70,15 @@ Result perform_faked(FakeLog& log, const GroupInfo& group, const Task& task) {
   return *result;
 }
 
-Value call_own(FakeLog& log, const Handler& own, const GroupInfo& group, int peer,
-               const std::string& name, const CallArguments& arguments) {
+Value call_own(FakeLog& log, GroupImpl& group, int peer, const std::string& name,
+               const CallArguments& arguments) {
   std::int64_t bytes = 0;
   for (const Value& value : arguments.positional) bytes += size_in_bytes(Result(value));
   for (const auto& [keyword, value] : arguments.keywords) bytes += size_in_bytes(Result(value));
   log.record({group.name, "call", bytes});
   try {
-    if (own) return own(arguments);
+    if (const Handler own = group.channels()->job().rpc->server().find(group.name, name))
+      return own(arguments);
     throw Error(
         "a stand-in answers with this rank's own function, and it serves none of that name");
   } catch (const std::exception& error) {
@@ -88,13 +89,9 @@ Value call_own(FakeLog& log, const Handler& own, const GroupInfo& group, int pee
 }
 
 std::shared_ptr<Job> faked_job(GlobalRank rank, const std::shared_ptr<FakeLog>& log) {
-  auto job = stand_in::job_with(
-      rank, {.perform = [log](const auto&... call) { return perform_faked(*log, call...); }});
-  job->hooks.call = [log, &server = job->rpc->server()](const GroupInfo& group, int peer,
-                                                        const auto& name, const auto& arguments) {
-    return call_own(*log, server.find(group.name, name), group, peer, name, arguments);
-  };
-  return job;
+  return stand_in::job_with(rank,
+                            {[log](const auto&... call) { return perform_faked(*log, call...); },
+                             [log](auto&&... call) { return call_own(*log, call...); }});
 }
 
 Plan on_one_node_unless_placed(const Spec& spec, std::optional<int> world_size) {

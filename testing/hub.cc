@@ -149,7 +149,7 @@ class HubWork final : public Work {
   int* parked_;
 };
 
-class HubCommunicator final : public Communicator {
+class HubCommunicator final : public HostCommunicator {
  public:
   HubCommunicator(std::shared_ptr<Hub::State> hub, const CommunicatorSpec& spec,
                   const Ranks& processes)
@@ -177,9 +177,8 @@ class HubCommunicator final : public Communicator {
     return std::ssize(room_->arrived) == room_->members.size();
   }
 
-  std::unique_ptr<Work> start(std::span<const Primitive> primitives,
-                              const Deadline& /*deadline*/) override {
-    return enter(primitives.front(), [&](const PartPtr& part) {
+  std::unique_ptr<Work> start(const Primitive& primitive, const Deadline& /*deadline*/) override {
+    return enter(primitive, [&](const PartPtr& part) {
       part->primitive.is_transfer() ? room_->join_transfer(member_, part)
                                     : room_->join_collective(member_, part);
     });
@@ -190,7 +189,6 @@ class HubCommunicator final : public Communicator {
     room_->lose(lost_peer());
   }
   void close() override { abort(); }
-  c10d::Backend* backend() const override { return nullptr; }
 
  private:
   std::unique_ptr<Work> enter(const Primitive& primitive,
@@ -218,7 +216,7 @@ Hub::Hub(int process_count) : state_(std::make_shared<State>()) {
   state_->parked.resize(process_count);
 }
 
-Transport Hub::transport(const Ranks& processes) const {
+HostFactory Hub::factory(const Ranks& processes) const {
   return [hub = state_, processes](const CommunicatorSpec& spec) {
     return std::make_shared<HubCommunicator>(hub, spec, processes);
   };

@@ -4,18 +4,18 @@
 #include <memory>
 #include <vector>
 
-#include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/host_communicator.h"
 
 namespace rankmesh::detail {
 
-/// The transport between ranks that are threads of one process. It buffers nothing: a primitive
+/// The backend for ranks that are threads of one process. It buffers nothing: a primitive
 /// completes only once all who take part have started it. Thread-safe.
 class Hub {
  public:
   explicit Hub(int process_count);
 
   /// Of one generation, whose rank r is `processes[r]`.
-  [[nodiscard]] Transport transport(const Ranks& processes) const;
+  [[nodiscard]] HostFactory factory(const Ranks& processes) const;
 
   /// Whatever needs `process` fails, now and later.
   void kill(int process) const;

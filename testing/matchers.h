@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "rankmesh/comm/options.h"
+#include "rankmesh/comm/types/options.h"
 
 // NOLINTBEGIN(readability-identifier-naming): named like GoogleMock's own matchers
 namespace rankmesh {

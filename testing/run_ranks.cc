@@ -28,7 +28,7 @@ std::optional<std::uint32_t> seed_of(const RunOptions& options) {
   return seed;
 }
 
-Charter charter_of(Spec spec, const RunOptions& options) {
+JobConfig config_of(Spec spec, const RunOptions& options) {
   constexpr int kMostThreads = 8192;
   spec.runtime.checks.mismatch = true;
   const auto hosts = static_cast<int>(options.hosts.size());
@@ -51,7 +51,7 @@ Charter charter_of(Spec spec, const RunOptions& options) {
   }
   const Placement sites =
       hosts > 0 ? Placement::from_hosts(options.hosts, options.domains) : planned_sites(plan);
-  return {spec, packed_sites(plan, sites), Seating::first(plan.world_size(), count)};
+  return {spec, packed_sites(plan, sites), RankAssignment::first(plan.world_size(), count)};
 }
 
 /// What is done to one rank before each of its calls: a random delay, and its faults.
@@ -134,13 +134,13 @@ void be_process(Cluster& cluster, int process, const Plan& first_plan, const Ran
   std::shared_ptr<Session> session;
   std::string label = fmt::format("spare {}{}", process, note);
   try {
-    const std::optional<Seating> seating = membership->wait_for_seat();
+    const std::optional<RankAssignment> assignment = membership->wait_for_rank();
     cluster.adopt_thread();
     at::init_num_threads();
-    if (seating) {
+    if (assignment) {
       const Plan plan =
-          seating->dropped.empty() ? first_plan : membership->charter.plan_of(*seating);
-      session = Session::enter(membership, *seating, plan, at::kCPU, job);
+          assignment->dropped.empty() ? first_plan : membership->config.plan_of(*assignment);
+      session = Session::enter(membership, *assignment, plan, at::kCPU, job);
       label = plan.describe(session->rank) + note;
       ProcessGroupCollection pgs(session);
       if (plan.spec().runtime.connect == RuntimeSpec::Connect::kEager && pgs.generation() == 0)
@@ -165,11 +165,11 @@ void be_process(Cluster& cluster, int process, const Plan& first_plan, const Ran
 
 int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& options,
                    const std::function<bool()>& interrupted) {
-  const Charter charter = charter_of(spec, options);
-  const Plan plan = charter.plan_of(charter.first);
+  const JobConfig config = config_of(spec, options);
+  const Plan plan = config.plan_of(config.first);
   const std::optional<std::uint32_t> seed = seed_of(options);
   const std::string note = seed ? fmt::format(" with seed {}", *seed) : "";
-  const std::shared_ptr<Cluster> cluster = Cluster::make(charter, plan);
+  const std::shared_ptr<Cluster> cluster = Cluster::make(config, plan);
 
   // As under torchrun. Idle workers would also pass for threads that may yet make a call.
   const auto restore =

@@ -82,17 +82,16 @@ ScriptedGroup::ScriptedGroup(int rank, int size, const std::string& name) {
     if (alive.expired()) throw AbortedError("the mock behind the group " + name + " is gone");
     return *this;
   };
-  const detail::Hooks hooks{
+  const detail::stand_in::Answers answers{
       .perform = [=](const auto& group,
                      const auto& task) { return perform(script(), group, task); },
       .call =
           [=](const auto& /*group*/, int peer, const auto& function, const auto& arguments) {
             return script().call(peer, function, arguments.positional);
           }};
-  impl_ =
-      std::make_shared<detail::GroupImpl>(detail::GroupInfo{name, Ranks::range(0, size), rank},
-                                          detail::stand_in::job_with(GlobalRank(rank), hooks),
-                                          GroupOptions{.timeout = RuntimeSpec().timeout}, nullptr);
+  impl_ = detail::stand_in::job_with(GlobalRank(rank), answers)
+              ->make_group({name, Ranks::range(0, size), rank}, {.timeout = RuntimeSpec().timeout},
+                           nullptr);
 }
 
 }  // namespace rankmesh

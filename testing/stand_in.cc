@@ -4,6 +4,7 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 
+#include "rankmesh/comm/core/joined.h"
 #include "rankmesh/testing/local_primitives.h"
 
 namespace rankmesh::detail::stand_in {
@@ -27,16 +28,59 @@ std::optional<Result> own_guess(const Call& call, int rank) {
   return std::nullopt;
 }
 
+class StandInGroup final : public GroupImpl {
+ public:
+  StandInGroup(const Answers& answers, auto&&... arguments)
+      : GroupImpl(std::forward<decltype(arguments)>(arguments)...), answers_(answers) {}
+
+  [[nodiscard]] bool has_peers() const override { return false; }
+
+  std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& /*request*/,
+                                   const std::vector<int>& /*members*/,
+                                   Duration /*timeout*/) override {
+    throw ArgumentError(context(kSplitGroup) + ": a stand-in cannot be split; use run_ranks");
+  }
+
+ private:
+  std::shared_ptr<Completion> execute(const std::shared_ptr<Channels>& /*current*/, Task&& task,
+                                      Blocking /*blocking*/) override {
+    const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+    return join({}, answers_.perform(*this, task));
+  }
+
+  std::shared_ptr<Completion> execute(const std::shared_ptr<Channels>& current, Batch&& batch,
+                                      Blocking blocking) override {
+    for (Task& task : batch.tasks) execute(current, std::move(task), blocking);
+    return join({}, std::move(batch.result));
+  }
+
+  std::shared_ptr<Completion> execute_remote(const Channels& /*current*/, const Call& call,
+                                             const CallArguments& arguments) override try {
+    return join({}, answers_.call(*this, call.route.value().peer, call.detail, arguments));
+  } catch (const Error&) {
+    return join({}, {}, std::current_exception());
+  }
+
+  const Answers& answers_;  // They belong to the job, which the group keeps alive.
+};
+
+struct StandInJob final : Job {
+  std::shared_ptr<GroupImpl> make_group(const GroupInfo& info, const GroupOptions& options,
+                                        std::shared_ptr<GroupImpl> shadow) override {
+    return std::make_shared<StandInGroup>(answers, info, shared_from_this(), options,
+                                          std::move(shadow));
+  }
+
+  Answers answers;
+};
+
 }  // namespace
 
-std::shared_ptr<Job> job_with(GlobalRank rank, Hooks hooks) {
-  auto job = std::make_shared<Job>();
+std::shared_ptr<Job> job_with(GlobalRank rank, Answers answers) {
+  auto job = std::make_shared<StandInJob>();
+  job->answers = std::move(answers);
+  job->holds_resources = false;
   job->start_rpc(rank, at::kCPU);
-  job->hooks = std::move(hooks);
-  job->hooks.perform = [perform = job->hooks.perform](const GroupInfo& group, const Task& task) {
-    const at::AutoDispatchBelowADInplaceOrView outside_autograd;
-    return perform(group, task);
-  };
   return job;
 }
 
@@ -53,8 +97,8 @@ std::optional<Result> mirror(const GroupInfo& group, const Task& task) {
   if (call.root == group.rank && call.operation == kGatherObject)
     return to_value(Values(group.size(), std::get<Value>(call.argument)));
   const auto run = [&](Primitive& primitive) { run_mirrored(primitive, group.rank, group.size()); };
-  Wire wire(group, run);
-  return task.algorithm(wire);
+  PrimitiveRunner runner(group, run);
+  return task.algorithm(runner);
 }
 
 Result as_result(const Call& call, const Value& arrived) {

@@ -2,13 +2,21 @@
 
 #include <optional>
 
-#include "rankmesh/comm/runtime/job.h"
+#include "rankmesh/comm/runtime/group_impl.h"
 
-/// What a group without peers gives, through its job's hooks.
+/// A stand-in is a group without peers, which answers its own calls. FakeRank and MockGroup are
+/// both made of stand-ins.
 namespace rankmesh::detail::stand_in {
 
-/// A job whose every call is done by the time it has started.
-std::shared_ptr<Job> job_with(GlobalRank rank, Hooks hooks);
+/// Give the results of a stand-in's calls. They run on the caller's thread.
+struct Answers {
+  std::function<Result(const GroupInfo&, const Task&)> perform;
+  std::function<Value(GroupImpl&, int peer, const std::string& function, const CallArguments&)>
+      call;
+};
+
+/// Returns a job whose groups are stand-ins. Each of their calls is done as soon as it has started.
+std::shared_ptr<Job> job_with(GlobalRank rank, Answers answers);
 
 /// Whether this rank takes the call's result from one peer.
 bool receives(const GroupInfo& group, const Call& call);

@@ -1,5 +1,7 @@
 """The project's conventions for C++ targets."""
 
+load(":layers.bzl", "layers_above")
+
 # GCC takes the inside of many a std::optional for uninitialized.
 COPTS = ["-Wall", "-Wextra", "-Wno-maybe-uninitialized", "-Wno-missing-field-initializers", "-Wno-subobject-linkage"]
 
@@ -16,7 +18,7 @@ def _one_unit_impl(ctx):
 
 _one_unit = rule(implementation = _one_unit_impl, attrs = {"srcs": attr.label_list(allow_files = True)})
 
-def rankmesh_library(name, srcs = [], copts = [], **kwargs):
+def rankmesh_library(name, srcs = [], copts = [], visibility = None, **kwargs):
     """A cc_library whose headers are included as "rankmesh/PACKAGE/FILE".
 
     Its sources compile as one unit, since parsing libtorch's headers is most of the cost of each.
@@ -26,6 +28,7 @@ def rankmesh_library(name, srcs = [], copts = [], **kwargs):
       name: the target's name.
       srcs: the .cc files.
       copts: options beside the project's own.
+      visibility: by default, the layers above this package. See layers.bzl.
       **kwargs: passed to cc_library.
     """
     if len(srcs) > 1:
@@ -36,6 +39,7 @@ def rankmesh_library(name, srcs = [], copts = [], **kwargs):
         textual_hdrs = srcs if len(srcs) > 1 else [],
         copts = COPTS + copts,
         include_prefix = "rankmesh/" + native.package_name(),
+        visibility = visibility or layers_above(native.package_name()),
         **kwargs
     )
 

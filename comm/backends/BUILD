@@ -1,23 +1,12 @@
 load("//tools:rules.bzl", "rankmesh_library")
 
-package(default_visibility = ["//:internal"])
-
-# What backends are made from.
-rankmesh_library(
-    name = "common",
-    srcs = [
-        "comparing.cc",
-        "direct_collective.cc",
-        "ring_order.cc",
-    ],
-    hdrs = glob(["*.h"]),
-    deps = ["//comm/runtime:lazy_communicator"],
-)
-
+# Finds a backend by its name.
 rankmesh_library(
     name = "backends",
-    srcs = ["registry.cc"],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     deps = [
+        "//comm/backends/common",
         "//comm/backends/gloo",
         "//comm/backends/nccl",
         "//comm/backends/shm",

@@ -1,13 +1,13 @@
-#include "rankmesh/comm/backends/backend.h"
+#include "rankmesh/comm/backends/registry.h"
 
 namespace rankmesh::detail {
 
-Backend gloo_backend();
-Backend nccl_backend();
-Backend shm_or_gloo_backend();
-[[gnu::weak]] Backend mpi_backend();  // null unless the program links //:mpi
+BackendProvider gloo_backend();
+BackendProvider nccl_backend();
+BackendProvider shm_or_gloo_backend();
+[[gnu::weak]] BackendProvider mpi_backend();  // null unless the program links //:mpi
 
-std::optional<Backend> find_backend(std::string_view name) {
+std::optional<BackendProvider> find_backend(std::string_view name) {
   if (name == "auto") return shm_or_gloo_backend();
   if (name == "gloo") return gloo_backend();
   if (name == "nccl") return nccl_backend();

@@ -5,6 +5,5 @@ rankmesh_library(
     name = "core",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:internal"],
-    deps = ["//comm:types"],
+    deps = ["//comm/types"],
 )

@@ -7,8 +7,8 @@
 
 #include <c10/util/SmallVector.h>
 
-#include "rankmesh/comm/operation.h"
-#include "rankmesh/comm/pending.h"
+#include "rankmesh/comm/types/operation.h"
+#include "rankmesh/comm/types/pending.h"
 #include "rankmesh/control/describe.h"
 #include "rankmesh/control/fork.h"
 

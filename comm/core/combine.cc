@@ -1,10 +1,10 @@
 #include "rankmesh/comm/core/combine.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 #include <ATen/Dispatch.h>
-#include <ATen/NumericUtils.h>
 #include <ATen/ops/add.h>
 #include <ATen/ops/bitwise_and.h>
 #include <ATen/ops/bitwise_or.h>
@@ -29,11 +29,12 @@ void combine_in_loop(T* out, const T* first, const T* second, std::size_t count,
   };
   if (op == ReduceOp::kSum) return each([](Wide a, Wide b) { return a + b; });
   if (op == ReduceOp::kProduct) return each([](Wide a, Wide b) { return a * b; });
-  if (op == ReduceOp::kMin) return each([](T a, T b) { return at::_isnan(a) || a < b ? a : b; });
-  if (op == ReduceOp::kMax) return each([](T a, T b) { return at::_isnan(a) || a > b ? a : b; });
+  if (op == ReduceOp::kMin) return each([](T a, T b) { return std::isnan(a) || a < b ? a : b; });
+  if (op == ReduceOp::kMax) return each([](T a, T b) { return std::isnan(a) || a > b ? a : b; });
   if constexpr (std::is_integral_v<T>) {
     if (op == ReduceOp::kBitAnd) return each(std::bit_and<T>());
-    op == ReduceOp::kBitOr ? each(std::bit_or<T>()) : each(std::bit_xor<T>());
+    if (op == ReduceOp::kBitOr) return each(std::bit_or<T>());
+    each(std::bit_xor<T>());
   }
 }
 

@@ -6,7 +6,7 @@
 #include <ranges>
 #include <utility>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 
 namespace rankmesh::detail {
 namespace {

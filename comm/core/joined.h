@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "rankmesh/comm/pending.h"
+#include "rankmesh/comm/types/pending.h"
 
 namespace rankmesh::detail {
 

@@ -1,16 +1,14 @@
 #include "rankmesh/comm/core/primitive.h"
 
+#include "rankmesh/comm/core/torch_private.h"
+
 namespace rankmesh::detail {
 
 at::Tensor view_of_memory(const at::Tensor& contiguous, at::ScalarType dtype, at::IntArrayRef shape,
                           std::int64_t offset) {
-  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
-      c10::TensorImpl::VIEW, c10::Storage(contiguous.storage()), contiguous.key_set(),
-      c10::scalarTypeToTypeMeta(dtype));
-  view.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
-  view.unsafeGetTensorImpl()->set_storage_offset(
-      offset + (contiguous.storage_offset() * contiguous.element_size() / view.element_size()));
-  return view;
+  const std::int64_t start = contiguous.storage_offset() * contiguous.element_size() /
+                             static_cast<std::int64_t>(c10::elementSize(dtype));
+  return torch_private::view_of_storage(contiguous, dtype, shape, start + offset);
 }
 
 at::Tensor flat_view(const at::Tensor& contiguous, at::ScalarType dtype) {

@@ -9,7 +9,7 @@
 
 #include "rankmesh/comm/core/call.h"
 #include "rankmesh/comm/core/digest.h"
-#include "rankmesh/comm/trace.h"
+#include "rankmesh/comm/types/trace.h"
 #include "rankmesh/control/deadline.h"
 
 namespace rankmesh::detail {
@@ -45,6 +45,10 @@ struct Signature {
 
 /// Whether the signatures of a send and a receive go together.
 bool transfers_match(std::string_view one, std::string_view other);
+
+/// A call that has waited this long for its peers counts as stalled. Its rank then begins to ask
+/// the job which ranks have ended.
+inline constexpr Duration kStalledAfter = std::chrono::milliseconds(400);
 
 /// A call that has started: its numbers, its deadline and how it stands. It holds no tensor, so the
 /// recorder can keep it. Thread-safe.

@@ -29,10 +29,10 @@ class DeviceSteps {
 
 /// The group, as an operation's algorithm sees it. It runs primitives on the CPU at once, and hands
 /// those on the device to `device`. Without that, `run_at_once` gets them all.
-class Wire {
+class PrimitiveRunner {
  public:
-  Wire(const GroupInfo& group, c10::function_ref<void(Primitive&)> run_at_once,
-       DeviceSteps* device = nullptr)
+  PrimitiveRunner(const GroupInfo& group, c10::function_ref<void(Primitive&)> run_at_once,
+                  DeviceSteps* device = nullptr)
       : group_(group), run_at_once_(run_at_once), device_(device) {}
 
   [[nodiscard]] const GroupInfo& group() const { return group_; }
@@ -64,7 +64,7 @@ class Wire {
 /// may be filled later by the steps that it left with the wire.
 struct Task {
   Call call;
-  std::function<Result(Wire&)> algorithm;
+  std::function<Result(PrimitiveRunner&)> algorithm;
   std::shared_ptr<Record> record;  ///< once it has been admitted
 };
 

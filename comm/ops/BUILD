@@ -5,6 +5,5 @@ rankmesh_library(
     name = "ops",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:internal"],
     deps = ["//comm/core"],
 )

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/ops/shapes.h"
 
@@ -15,42 +15,42 @@ namespace {
 
 using Kind = Primitive::Kind;
 
-Shapes trade_shapes(Wire& wire, const Tensors& outgoing, bool rows) {
+Shapes trade_shapes(PrimitiveRunner& runner, const Tensors& outgoing, bool rows) {
   Messages messages;
   for (const at::Tensor& tensor : outgoing) messages.push_back(encode(TensorMeta::of(tensor)));
-  return shapes_in(wire, Operation::kAllToAll, all_to_all_messages(wire, messages), rows);
+  return shapes_in(runner, Operation::kAllToAll, all_to_all_messages(runner, messages), rows);
 }
 
-void all_to_all_flat(Wire& wire, const at::Tensor& input, const Shapes& outgoing,
+void all_to_all_flat(PrimitiveRunner& runner, const at::Tensor& input, const Shapes& outgoing,
                      const at::Tensor& output, const Shapes& incoming) {
-  wire.run({.kind = Kind::kAllToAll,
-            .input = input,
-            .output = output,
-            .send_counts = byte_counts(outgoing, input.element_size()),
-            .recv_counts = byte_counts(incoming, input.element_size())});
+  runner.run({.kind = Kind::kAllToAll,
+              .input = input,
+              .output = output,
+              .send_counts = byte_counts(outgoing, input.element_size()),
+              .recv_counts = byte_counts(incoming, input.element_size())});
 }
 
 /// For several members on a device, where a backend takes the lists as they are.
-void all_to_all_into(Wire& wire, Tensors tensors, const Tensors& results) {
+void all_to_all_into(PrimitiveRunner& runner, Tensors tensors, const Tensors& results) {
   if (std::ranges::all_of(results, is_fit)) {
-    return wire.run({.kind = Kind::kAllToAll,
-                     .pieces = fit_inputs(std::move(tensors), results),
-                     .arriving = results});
+    return runner.run({.kind = Kind::kAllToAll,
+                       .pieces = fit_inputs(std::move(tensors), results),
+                       .arriving = results});
   }
   const Tensors buffers = fit_outputs(results);
-  all_to_all_into(wire, std::move(tensors), buffers);
-  deliver_each(wire, buffers, results);
+  all_to_all_into(runner, std::move(tensors), buffers);
+  deliver_each(runner, buffers, results);
 }
 
-Tensors all_to_all_listed(Wire& wire, const Tensors& tensors, const Shapes& incoming,
+Tensors all_to_all_listed(PrimitiveRunner& runner, const Tensors& tensors, const Shapes& incoming,
                           const Tensors& out) {
-  if (tensors[0].is_cpu() || wire.group().size() == 1) {
+  if (tensors[0].is_cpu() || runner.group().size() == 1) {
     const at::Tensor room = room_for(incoming, tensors[0]);
-    all_to_all_flat(wire, flat_input(tensors), shapes_of(tensors), room, incoming);
+    all_to_all_flat(runner, flat_input(tensors), shapes_of(tensors), room, incoming);
     return unflatten(room, incoming);
   }
-  Tensors results = landings(wire, incoming, tensors[0], out);
-  all_to_all_into(wire, tensors, results);
+  Tensors results = landings(runner, incoming, tensors[0], out);
+  all_to_all_into(runner, tensors, results);
   return results;
 }
 
@@ -61,10 +61,10 @@ Task all_to_all_evenly(Arguments& arguments, const at::Tensor& tensor, const at:
   arguments.call.uniform.push_back(tensor);
   return {
       std::move(arguments.call),
-      [tensor = tensor, result = std::move(result)](Wire& wire) -> Result {
+      [tensor = tensor, result = std::move(result)](PrimitiveRunner& runner) -> Result {
         const at::Tensor output = fit_output(result);
-        wire.run({.kind = Kind::kAllToAll, .input = fit_input(tensor, output), .output = output});
-        deliver(wire, output, result);
+        runner.run({.kind = Kind::kAllToAll, .input = fit_input(tensor, output), .output = output});
+        deliver(runner, output, result);
         return result;
       }};
 }
@@ -87,18 +87,18 @@ void check_expected_rows(const Arguments& arguments, const at::Tensor& tensor, c
 }
 
 /// `sent` and `received` count the rows of `tensor` and of `result`.
-void all_to_all_rows(Wire& wire, const at::Tensor& tensor, Counts sent, const at::Tensor& result,
-                     Counts received) {
+void all_to_all_rows(PrimitiveRunner& runner, const at::Tensor& tensor, Counts sent,
+                     const at::Tensor& result, Counts received) {
   const std::int64_t row = numel_of(tensor.sizes().slice(1)) * tensor.element_size();
   for (std::int64_t& count : sent) count *= row;
   for (std::int64_t& count : received) count *= row;
   const at::Tensor output = fit_output(result);
-  wire.run({.kind = Kind::kAllToAll,
-            .input = fit_input(tensor, output),
-            .output = output,
-            .send_counts = std::move(sent),
-            .recv_counts = std::move(received)});
-  deliver(wire, output, result);
+  runner.run({.kind = Kind::kAllToAll,
+              .input = fit_input(tensor, output),
+              .output = output,
+              .send_counts = std::move(sent),
+              .recv_counts = std::move(received)});
+  deliver(runner, output, result);
 }
 
 Shape concatenated(const Shapes& shapes) {
@@ -128,11 +128,11 @@ std::shared_ptr<const GivenShapes> given_rows(const at::Tensor& tensor, const Co
 }
 
 /// For shapes of any kind, `given` or not. Calls with given shapes and outputs go round it.
-Tensors all_to_all_any(Wire& wire, const Tensors& tensors, const Shapes& given,
+Tensors all_to_all_any(PrimitiveRunner& runner, const Tensors& tensors, const Shapes& given,
                        const Tensors& out) {
-  const Shapes shapes = given.empty() ? trade_shapes(wire, tensors, false) : given;
-  Tensors arrived = all_to_all_listed(wire, tensors, shapes, out);
-  return into(wire, Operation::kAllToAll, std::move(arrived), out);
+  const Shapes shapes = given.empty() ? trade_shapes(runner, tensors, false) : given;
+  Tensors arrived = all_to_all_listed(runner, tensors, shapes, out);
+  return into(runner, Operation::kAllToAll, std::move(arrived), out);
 }
 
 }  // namespace
@@ -146,13 +146,13 @@ Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOpti
   if (!options.shapes.empty()) arguments.call.given = given_parts(tensors, options.shapes);
   if (!tensors[0].is_cpu() && group.size() > 1 && !options.shapes.empty() && !options.out.empty()) {
     return {std::move(arguments.call),
-            [tensors = tensors, out = options.out](Wire& wire) mutable -> Result {
-              all_to_all_into(wire, std::move(tensors), out);
+            [tensors = tensors, out = options.out](PrimitiveRunner& runner) mutable -> Result {
+              all_to_all_into(runner, std::move(tensors), out);
               return std::move(out);
             }};
   }
-  return {std::move(arguments.call), [=](Wire& wire) -> Result {
-            return all_to_all_any(wire, tensors, options.shapes, options.out);
+  return {std::move(arguments.call), [=](PrimitiveRunner& runner) -> Result {
+            return all_to_all_any(runner, tensors, options.shapes, options.out);
           }};
 }
 
@@ -177,20 +177,20 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
   if (!even && !expected.empty()) arguments.call.given = given_rows(tensor, sent, expected);
   return {std::move(arguments.call),
           [tensor = tensor, sent = std::move(sent), expected = std::move(expected),
-           out = options.out](Wire& wire) -> Result {
+           out = options.out](PrimitiveRunner& runner) -> Result {
             if (!expected.empty() && out.defined()) {
-              all_to_all_rows(wire, tensor, sent, out, expected);
+              all_to_all_rows(runner, tensor, sent, out, expected);
               return out;
             }
             const Shapes given = with_rows(tensor, expected);
             const Shapes shapes =
-                given.empty() ? trade_shapes(wire, tensor.split_with_sizes(sent), true) : given;
+                given.empty() ? trade_shapes(runner, tensor.split_with_sizes(sent), true) : given;
             Counts received;
             for (const Shape& shape : shapes) received.push_back(shape[0]);
-            const at::Tensor arrived =
-                landing(wire, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
-            all_to_all_rows(wire, tensor, sent, arrived, received);
-            return into(wire, Operation::kAllToAll, arrived, out);
+            const at::Tensor arrived = landing(
+                runner, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
+            all_to_all_rows(runner, tensor, sent, arrived, received);
+            return into(runner, Operation::kAllToAll, arrived, out);
           }};
 }
 

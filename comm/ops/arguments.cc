@@ -6,8 +6,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/comm/errors.h"
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/topology/group_options.h"
 
 namespace rankmesh::detail::ops {

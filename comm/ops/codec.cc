@@ -105,7 +105,7 @@ struct Encoder {
              : void(tail.append(static_cast<const char*>(flat.const_data_ptr()), flat.nbytes()));
   }
 
-  void dict(const c10::impl::GenericDict& dict, int depth) {
+  void dict(const c10::Dict<c10::IValue, c10::IValue>& dict, int depth) {
     std::vector<Value> items;
     for (const auto& entry : dict) {
       if (!can_be_key(entry.key()))
@@ -177,14 +177,14 @@ struct Decoder {
 
   static Value list(const ElementType& type, const std::vector<Value>& items) {
     expect(std::ranges::all_of(items, type.holds), "an element is not of its list's type");
-    c10::impl::GenericList list(type.type);
+    c10::List<c10::IValue> list(type.type);
     for (const Value& item : items) list.push_back(item);
     return list;
   }
 
   static Value dict(const ElementType& keys, const ElementType& values,
                     const std::vector<Value>& items) {
-    c10::impl::GenericDict dict(keys.type, values.type);
+    c10::Dict<c10::IValue, c10::IValue> dict(keys.type, values.type);
     for (std::size_t i = 0; i < items.size(); i += 2) {
       expect(can_be_key(items[i]) && keys.holds(items[i]) && values.holds(items[i + 1]),
              "an entry is not of its dictionary's type");

@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
-#include "rankmesh/comm/options.h"
-#include "rankmesh/comm/value.h"
+#include "rankmesh/comm/types/options.h"
+#include "rankmesh/comm/types/value.h"
 
 namespace rankmesh::detail {
 

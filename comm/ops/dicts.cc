@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "rankmesh/comm/ops/arguments.h"
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/comm/ops/messages.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/ops/tensor_meta.h"
@@ -24,10 +24,10 @@ std::string outline(Arguments& arguments, const TensorDict& tensors) {
   return encode(metas);
 }
 
-TensorDict allocate(const Wire& wire, const std::string& outline) {
+TensorDict allocate(const PrimitiveRunner& runner, const std::string& outline) {
   TensorDict tensors;
   for (const auto& [key, meta] : decode<Metas>(outline))
-    tensors[key] = meta.allocate(wire.group().device);
+    tensors[key] = meta.allocate(runner.group().device);
   return tensors;
 }
 
@@ -47,10 +47,10 @@ Task send_dict(const GroupInfo& group, const TensorDict& tensors, Peer to,
   const int peer = arguments.route(to, Transfer::Direction::kSend);
   const std::string message = outline(arguments, tensors);
   arguments.call.argument = tensors;
-  return {std::move(arguments.call), [=](Wire& wire) {
-            send_message(wire, message, peer);
+  return {std::move(arguments.call), [=](PrimitiveRunner& runner) {
+            send_message(runner, message, peer);
             for (const at::Tensor& buffer : buffers_of(tensors))
-              wire.run({.kind = Kind::kSend, .input = buffer, .peer = peer});
+              runner.run({.kind = Kind::kSend, .input = buffer, .peer = peer});
             return Result();
           }};
 }
@@ -59,10 +59,10 @@ Task recv_dict(const GroupInfo& group, Peer from, const CallOptions& options) {
   Arguments arguments(group, Operation::kRecvDict, options.timeout);
   const int peer = arguments.route(from, Transfer::Direction::kRecv);
   arguments.call.on_device = !group.device.is_cpu();
-  return {std::move(arguments.call), [=](Wire& wire) -> Result {
-            TensorDict tensors = allocate(wire, recv_message(wire, peer));
+  return {std::move(arguments.call), [=](PrimitiveRunner& runner) -> Result {
+            TensorDict tensors = allocate(runner, recv_message(runner, peer));
             for (const at::Tensor& buffer : buffers_of(tensors))
-              wire.run({.kind = Kind::kRecv, .output = buffer, .peer = peer});
+              runner.run({.kind = Kind::kRecv, .output = buffer, .peer = peer});
             return tensors;
           }};
 }
@@ -75,14 +75,15 @@ Task broadcast_dict(const GroupInfo& group, const TensorDict& tensors, Peer root
   const std::string message = is_root ? outline(arguments, tensors) : "";
   arguments.call.argument = tensors;
   if (!is_root) arguments.call.on_device = !group.device.is_cpu();
-  return {std::move(arguments.call), [=](Wire& wire) -> Result {
-            const std::string arrived = broadcast_message(wire, message, from);
-            TensorDict result = is_root ? tensors : allocate(wire, arrived);
-            for (const at::Tensor& buffer : buffers_of(result)) {
-              wire.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = from});
-            }
-            return result;
-          }};
+  return {
+      std::move(arguments.call), [=](PrimitiveRunner& runner) -> Result {
+        const std::string arrived = broadcast_message(runner, message, from);
+        TensorDict result = is_root ? tensors : allocate(runner, arrived);
+        for (const at::Tensor& buffer : buffers_of(result)) {
+          runner.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = from});
+        }
+        return result;
+      }};
 }
 
 }  // namespace rankmesh::detail::ops

@@ -8,7 +8,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/comm/ops/arguments.h"
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/ops/reduction.h"
 #include "rankmesh/comm/ops/shapes.h"
@@ -18,7 +18,7 @@ namespace {
 
 using Kind = Primitive::Kind;
 
-/// Backends take an input and an output in the same memory in one arrangement only: the smaller
+/// JobBackends take an input and an output in the same memory in one arrangement only: the smaller
 /// is this rank's part of the larger.
 bool is_own_part(const at::Tensor& part, const at::Tensor& whole, int rank) {
   const auto* start = static_cast<const std::byte*>(whole.const_data_ptr());
@@ -29,16 +29,16 @@ std::string describe_dim(std::int64_t dim) {
   return dim == 0 ? "dim 0" : fmt::format("dim {}", dim);
 }
 
-void reduce_uneven_shares(Wire& wire, const Reduction& reduction, const Tensors& shares,
-                          const at::Tensor& result) {
-  const int rank = wire.group().rank;
+void reduce_uneven_shares(PrimitiveRunner& runner, const Reduction& reduction,
+                          const Tensors& shares, const at::Tensor& result) {
+  const int rank = runner.group().rank;
   const at::Tensor mine = shares[rank].clone(at::MemoryFormat::Contiguous);
   const at::Tensor flat = flat_input(mine);
-  for (int owner = 0; owner < wire.group().size(); ++owner) {
+  for (int owner = 0; owner < runner.group().size(); ++owner) {
     if (shares[owner].numel() > 0)
-      reduction.reduce(wire, owner == rank ? flat : flat_input(shares[owner]), owner);
+      reduction.reduce(runner, owner == rank ? flat : flat_input(shares[owner]), owner);
   }
-  deliver(wire, flat, result);
+  deliver(runner, flat, result);
 }
 
 }  // namespace
@@ -50,10 +50,10 @@ Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOp
   const Reduction reduction(arguments, tensor, options.op, factor);
   arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
-  return {std::move(arguments.call), [reduction, tensor = tensor](Wire& wire) {
+  return {std::move(arguments.call), [reduction, tensor = tensor](PrimitiveRunner& runner) {
             const at::Tensor buffer = fit_input(tensor);
-            reduction.all_reduce(wire, buffer);
-            deliver(wire, buffer, tensor);
+            reduction.all_reduce(runner, buffer);
+            deliver(runner, buffer, tensor);
             return Result();
           }};
 }
@@ -82,14 +82,15 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
   arguments.call.uniform.assign(tensors.begin(), tensors.end());
   return {
       std::move(arguments.call),
-      [buckets = std::move(buckets), in_place = !any_overlap(tensors)](Wire& wire) {
+      [buckets = std::move(buckets), in_place = !any_overlap(tensors)](PrimitiveRunner& runner) {
         Tensors flats;
         for (const auto& [reduction, parts] : buckets)
           flats.push_back(in_place && parts.size() == 1 ? fit_input(parts[0]) : flat_input(parts));
         for (std::size_t i = 0; i < buckets.size(); ++i) {
           const auto& [reduction, parts] = buckets[i];
-          reduction.all_reduce(wire, flats[i]);
-          parts.size() == 1 ? deliver(wire, flats[i], parts[0]) : deliver(wire, flats[i], parts);
+          reduction.all_reduce(runner, flats[i]);
+          parts.size() == 1 ? deliver(runner, flats[i], parts[0])
+                            : deliver(runner, flats[i], parts);
         }
         return Result();
       }};
@@ -104,10 +105,10 @@ Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   const Reduction reduction(arguments, tensor, options.op, factor);
   arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
-  return {std::move(arguments.call), [=, tensor = tensor](Wire& wire) {
+  return {std::move(arguments.call), [=, tensor = tensor](PrimitiveRunner& runner) {
             const at::Tensor buffer = fit_input(tensor);
-            reduction.reduce(wire, buffer, to);
-            if (to == wire.group().rank) deliver(wire, buffer, tensor);
+            reduction.reduce(runner, buffer, to);
+            if (to == runner.group().rank) deliver(runner, buffer, tensor);
             return Result();
           }};
 }
@@ -130,19 +131,20 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   arguments.call.detail = even ? describe_dim(dim) : fmt::format("dim {}, sizes {}", dim, shares);
   if (!even)
     compare_shapes(arguments.call, shapes_of(tensor.split_with_sizes(shares, dim)), result);
-  return {std::move(arguments.call),
-          [=, tensor = tensor, result = std::move(result)](Wire& wire) mutable -> Result {
-            if (!even) {
-              reduce_uneven_shares(wire, reduction, tensor.split_with_sizes(shares, dim), result);
-              return result;
-            }
-            const at::Tensor output = fit_output(result);
-            at::Tensor input = fit_input(parts_first(tensor, dim, wire.group().size()));
-            if (!is_own_part(output, input, wire.group().rank)) input = fit_input(input, output);
-            reduction.reduce_scatter(wire, input, output);
-            deliver(wire, output, result);
-            return std::move(result);
-          }};
+  return {
+      std::move(arguments.call),
+      [=, tensor = tensor, result = std::move(result)](PrimitiveRunner& runner) mutable -> Result {
+        if (!even) {
+          reduce_uneven_shares(runner, reduction, tensor.split_with_sizes(shares, dim), result);
+          return result;
+        }
+        const at::Tensor output = fit_output(result);
+        at::Tensor input = fit_input(parts_first(tensor, dim, runner.group().size()));
+        if (!is_own_part(output, input, runner.group().rank)) input = fit_input(input, output);
+        reduction.reduce_scatter(runner, input, output);
+        deliver(runner, output, result);
+        return std::move(result);
+      }};
 }
 
 Task reduce_scatter(const GroupInfo& group, const Tensors& shares, const at::Tensor& out,
@@ -154,16 +156,17 @@ Task reduce_scatter(const GroupInfo& group, const Tensors& shares, const at::Ten
   arguments.output(out, own.sizes(), own);
   arguments.call.op = options.op;
   arguments.call.uniform.assign(shares.begin(), shares.end());
-  return {std::move(arguments.call), [reduction, shares = shares, out = out](Wire& wire) -> Result {
+  return {std::move(arguments.call),
+          [reduction, shares = shares, out = out](PrimitiveRunner& runner) -> Result {
             const at::Tensor output = fit_output(out);
             for (int owner = 0; owner < std::ssize(shares); ++owner) {
               if (shares[owner].numel() == 0) continue;
               at::Tensor input = fit_input(shares[owner]);
-              if (owner != wire.group().rank || !is_own_part(input, output, 0))
+              if (owner != runner.group().rank || !is_own_part(input, output, 0))
                 input = fit_input(input, output);
-              reduction.reduce(wire, input, output, owner);
+              reduction.reduce(runner, input, output, owner);
             }
-            deliver(wire, output, out);
+            deliver(runner, output, out);
             return out;
           }};
 }
@@ -175,10 +178,10 @@ Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   const bool is_root = from == group.rank;
   is_root ? arguments.sends(tensor) : arguments.writes(tensor);
   arguments.call.uniform.push_back(tensor);
-  return {std::move(arguments.call), [=, tensor = tensor](Wire& wire) {
+  return {std::move(arguments.call), [=, tensor = tensor](PrimitiveRunner& runner) {
             const at::Tensor buffer = is_root ? fit_input(tensor) : fit_output(tensor);
-            wire.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = from});
-            if (!is_root) deliver(wire, buffer, tensor);
+            runner.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = from});
+            if (!is_root) deliver(runner, buffer, tensor);
             return Result();
           }};
 }
@@ -197,13 +200,14 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
   arguments.call.dim = dim;
   arguments.call.detail = describe_dim(dim);
   return {std::move(arguments.call),
-          [dim, tensor = tensor, result = std::move(result)](Wire& wire) mutable -> Result {
-            const at::Tensor parts = parts_first(result, dim, wire.group().size());
+          [dim, tensor = tensor,
+           result = std::move(result)](PrimitiveRunner& runner) mutable -> Result {
+            const at::Tensor parts = parts_first(result, dim, runner.group().size());
             const at::Tensor output = fit_output(parts);
             at::Tensor input = fit_input(tensor);
-            if (!is_own_part(input, output, wire.group().rank)) input = fit_input(input, output);
-            wire.run({.kind = Kind::kAllGather, .input = std::move(input), .output = output});
-            deliver(wire, output, parts);
+            if (!is_own_part(input, output, runner.group().rank)) input = fit_input(input, output);
+            runner.run({.kind = Kind::kAllGather, .input = std::move(input), .output = output});
+            deliver(runner, output, parts);
             return std::move(result);
           }};
 }
@@ -213,8 +217,8 @@ Task barrier(const GroupInfo& group, const CallOptions& options) {
   // Frameworks count on a barrier to connect NCCL.
   const bool on_device = !group.device.is_cpu();
   arguments.call.on_device = arguments.call.blocks_host = on_device;
-  return {std::move(arguments.call), [on_device](Wire& wire) {
-            wire.run({.kind = Kind::kBarrier, .is_device_barrier = on_device});
+  return {std::move(arguments.call), [on_device](PrimitiveRunner& runner) {
+            runner.run({.kind = Kind::kBarrier, .is_device_barrier = on_device});
             return Result();
           }};
 }

@@ -7,7 +7,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 
 namespace rankmesh::detail::ops {
 namespace {
@@ -70,7 +70,7 @@ class Slot {
 };
 
 /// Reads one slot from each member. If any asks for it, trades `rests` in a second round.
-Messages complete(Wire& wire, const Slot& slot, const at::Tensor& slots,
+Messages complete(PrimitiveRunner& runner, const Slot& slot, const at::Tensor& slots,
                   const std::vector<std::string_view>& rests) {
   Messages messages;
   Primitive round{.kind = Kind::kAllToAll};
@@ -90,7 +90,7 @@ Messages complete(Wire& wire, const Slot& slot, const at::Tensor& slots,
   for (const std::string_view rest : rests) outgoing += rest;
   round.input = tensor_of(outgoing);
   round.output = buffer_of(incoming);
-  wire.run(round);
+  runner.run(round);
   std::string_view arrived = view_of(round.output);
   for (std::size_t member = 0; member < messages.size(); ++member) {
     messages[member] += arrived.substr(0, round.recv_counts[member]);
@@ -129,18 +129,18 @@ std::string_view view_of(const at::Tensor& bytes) {
   return {static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()};
 }
 
-Messages all_gather_messages(Wire& wire, const std::string& mine) {
-  const int members = wire.group().size();
+Messages all_gather_messages(PrimitiveRunner& runner, const std::string& mine) {
+  const int members = runner.group().size();
   const Slot slot(members);
   const at::Tensor slots = buffer_of(members * slot.bytes());
-  wire.run({.kind = Kind::kAllGather,
-            .input = tensor_of(slot.pack(mine, !slot.rest(mine).empty())),
-            .output = slots});
-  return complete(wire, slot, slots, std::vector(members, slot.rest(mine)));
+  runner.run({.kind = Kind::kAllGather,
+              .input = tensor_of(slot.pack(mine, !slot.rest(mine).empty())),
+              .output = slots});
+  return complete(runner, slot, slots, std::vector(members, slot.rest(mine)));
 }
 
-Messages all_to_all_messages(Wire& wire, const Messages& outgoing) {
-  const Slot slot(wire.group().size());
+Messages all_to_all_messages(PrimitiveRunner& runner, const Messages& outgoing) {
+  const Slot slot(runner.group().size());
   std::vector<std::string_view> rests;
   for (const std::string& message : outgoing) rests.push_back(slot.rest(message));
   const bool second_round = !std::ranges::all_of(rests, &std::string_view::empty);
@@ -149,29 +149,29 @@ Messages all_to_all_messages(Wire& wire, const Messages& outgoing) {
 
   const at::Tensor slots = buffer_of(packed.size());
   const std::vector<std::int64_t> counts(outgoing.size(), static_cast<std::int64_t>(slot.bytes()));
-  wire.run({.kind = Kind::kAllToAll,
-            .input = tensor_of(packed),
-            .output = slots,
-            .send_counts = counts,
-            .recv_counts = counts});
-  return complete(wire, slot, slots, rests);
+  runner.run({.kind = Kind::kAllToAll,
+              .input = tensor_of(packed),
+              .output = slots,
+              .send_counts = counts,
+              .recv_counts = counts});
+  return complete(runner, slot, slots, rests);
 }
 
-std::string broadcast_message(Wire& wire, const std::string& message, int root) {
-  return move_message(message, wire.group().rank == root, [&](const at::Tensor& bytes) {
-    wire.run({.kind = Kind::kBroadcast, .input = bytes, .output = bytes, .peer = root});
+std::string broadcast_message(PrimitiveRunner& runner, const std::string& message, int root) {
+  return move_message(message, runner.group().rank == root, [&](const at::Tensor& bytes) {
+    runner.run({.kind = Kind::kBroadcast, .input = bytes, .output = bytes, .peer = root});
   });
 }
 
-void send_message(Wire& wire, const std::string& message, int peer, int tag) {
+void send_message(PrimitiveRunner& runner, const std::string& message, int peer, int tag) {
   move_message(message, true, [&](const at::Tensor& bytes) {
-    wire.run({.kind = Kind::kSend, .input = bytes, .peer = peer, .tag = tag});
+    runner.run({.kind = Kind::kSend, .input = bytes, .peer = peer, .tag = tag});
   });
 }
 
-std::string recv_message(Wire& wire, int peer, int tag) {
+std::string recv_message(PrimitiveRunner& runner, int peer, int tag) {
   return move_message({}, false, [&](const at::Tensor& bytes) {
-    wire.run({.kind = Kind::kRecv, .output = bytes, .peer = peer, .tag = tag});
+    runner.run({.kind = Kind::kRecv, .output = bytes, .peer = peer, .tag = tag});
   });
 }
 

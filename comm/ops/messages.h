@@ -17,13 +17,13 @@ at::Tensor buffer_of(std::size_t bytes);
 at::Tensor tensor_of(std::string_view bytes);
 std::string_view view_of(const at::Tensor& bytes);
 
-Messages all_gather_messages(Wire& wire, const std::string& mine);
+Messages all_gather_messages(PrimitiveRunner& runner, const std::string& mine);
 /// Sends outgoing[i] to member i, and returns what each member sent here.
-Messages all_to_all_messages(Wire& wire, const Messages& outgoing);
+Messages all_to_all_messages(PrimitiveRunner& runner, const Messages& outgoing);
 /// `message` matters on the root alone.
-std::string broadcast_message(Wire& wire, const std::string& message, int root);
+std::string broadcast_message(PrimitiveRunner& runner, const std::string& message, int root);
 
-void send_message(Wire& wire, const std::string& message, int peer, int tag = 0);
-std::string recv_message(Wire& wire, int peer, int tag = 0);
+void send_message(PrimitiveRunner& runner, const std::string& message, int peer, int tag = 0);
+std::string recv_message(PrimitiveRunner& runner, int peer, int tag = 0);
 
 }  // namespace rankmesh::detail::ops

@@ -18,35 +18,37 @@ std::string encode_object(const Arguments& arguments, const Value& value) {
   }
 }
 
-Value decode_object(const Wire& wire, const std::string& message) {
-  return decode_value(message, wire.group().device);
+Value decode_object(const PrimitiveRunner& runner, const std::string& message) {
+  return decode_value(message, runner.group().device);
 }
 
-Value decode_each(const Wire& wire, const Messages& messages) {
-  c10::impl::GenericList values(c10::AnyType::get());
-  for (const std::string& message : messages) values.push_back(decode_object(wire, message));
+Value decode_each(const PrimitiveRunner& runner, const Messages& messages) {
+  c10::List<c10::IValue> values(c10::AnyType::get());
+  for (const std::string& message : messages) values.push_back(decode_object(runner, message));
   return values;
 }
 
-using Algorithm = std::function<Result(Wire&)>;
+using Algorithm = std::function<Result(PrimitiveRunner&)>;
 
 Algorithm all_gather_object(const Arguments& arguments, const Value& value) {
-  return [mine = encode_object(arguments, value)](Wire& wire) {
-    return decode_each(wire, all_gather_messages(wire, mine));
+  return [mine = encode_object(arguments, value)](PrimitiveRunner& runner) {
+    return decode_each(runner, all_gather_messages(runner, mine));
   };
 }
 
 Algorithm broadcast_object(const Arguments& arguments, const Value& value, int root) {
-  return [root, message = root == arguments.group().rank ? encode_object(arguments, value) : ""](
-             Wire& wire) { return decode_object(wire, broadcast_message(wire, message, root)); };
+  return [root, message = root == arguments.group().rank ? encode_object(arguments, value)
+                                                         : ""](PrimitiveRunner& runner) {
+    return decode_object(runner, broadcast_message(runner, message, root));
+  };
 }
 
 Algorithm gather_object(const Arguments& arguments, const Value& value, int root) {
   Messages outgoing(arguments.group().size());
   outgoing[root] = encode_object(arguments, value);
-  return [root, outgoing = std::move(outgoing)](Wire& wire) {
-    const Messages arrived = all_to_all_messages(wire, outgoing);
-    return root == wire.group().rank ? decode_each(wire, arrived) : decode_each(wire, {});
+  return [root, outgoing = std::move(outgoing)](PrimitiveRunner& runner) {
+    const Messages arrived = all_to_all_messages(runner, outgoing);
+    return root == runner.group().rank ? decode_each(runner, arrived) : decode_each(runner, {});
   };
 }
 
@@ -56,20 +58,21 @@ Algorithm scatter_object(const Arguments& arguments, c10::ArrayRef<Value> values
   Messages outgoing(group.size());
   for (int to = 0; root == group.rank && to < group.size(); ++to)
     outgoing[to] = encode_object(arguments, values[to]);
-  return [root, outgoing = std::move(outgoing)](Wire& wire) {
-    return decode_object(wire, all_to_all_messages(wire, outgoing)[root]);
+  return [root, outgoing = std::move(outgoing)](PrimitiveRunner& runner) {
+    return decode_object(runner, all_to_all_messages(runner, outgoing)[root]);
   };
 }
 
 Algorithm send_object(const Arguments& arguments, const Value& value, int to) {
-  return [to, message = encode_object(arguments, value)](Wire& wire) {
-    send_message(wire, message, to);
+  return [to, message = encode_object(arguments, value)](PrimitiveRunner& runner) {
+    send_message(runner, message, to);
     return Value();
   };
 }
 
 Algorithm recv_object(int from) {
-  return [from](Wire& wire) { return decode_object(wire, recv_message(wire, from)); };
+  return
+      [from](PrimitiveRunner& runner) { return decode_object(runner, recv_message(runner, from)); };
 }
 
 Algorithm algorithm_for(Arguments& arguments, const Value& value, Peer peer) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "rankmesh/comm/core/task.h"
-#include "rankmesh/comm/value.h"
+#include "rankmesh/comm/types/value.h"
 
 namespace rankmesh::detail::ops {
 

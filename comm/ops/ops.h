@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "rankmesh/comm/core/task.h"
-#include "rankmesh/comm/options.h"
+#include "rankmesh/comm/types/options.h"
 
 /// The operations of Group. Each checks its arguments and returns the work to do, but sends
 /// nothing.

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/core/combine.h"
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 
 namespace rankmesh::detail::ops {
 namespace {
@@ -105,59 +105,59 @@ Reduction::Reduction(const Arguments& arguments, const at::Tensor& tensor, Reduc
   (native ? backend_factor_ : own_factor_) = factor.detach().reshape({});
 }
 
-void Reduction::all_reduce(Wire& wire, const at::Tensor& buffer) const {
-  if (folds_) return fold_bits(wire, buffer, buffer);
+void Reduction::all_reduce(PrimitiveRunner& runner, const at::Tensor& buffer) const {
+  if (folds_) return fold_bits(runner, buffer, buffer);
   const at::Tensor carried = contribution(buffer, true);
-  wire.run({.kind = Kind::kAllReduce,
-            .input = carried,
-            .output = carried,
-            .op = op_,
-            .factor = backend_factor_});
-  finish(wire, carried, buffer);
+  runner.run({.kind = Kind::kAllReduce,
+              .input = carried,
+              .output = carried,
+              .op = op_,
+              .factor = backend_factor_});
+  finish(runner, carried, buffer);
 }
 
-void Reduction::reduce(Wire& wire, const at::Tensor& buffer, int root) const {
-  const bool is_root = wire.group().rank == root;
-  if (folds_) return fold_bits(wire, buffer, is_root ? buffer : at::Tensor());
+void Reduction::reduce(PrimitiveRunner& runner, const at::Tensor& buffer, int root) const {
+  const bool is_root = runner.group().rank == root;
+  if (folds_) return fold_bits(runner, buffer, is_root ? buffer : at::Tensor());
   const at::Tensor carried = contribution(buffer, is_root);
-  wire.run({.kind = Kind::kReduce,
-            .input = carried,
-            .output = carried,
-            .peer = root,
-            .op = op_,
-            .factor = backend_factor_});
-  if (is_root) finish(wire, carried, buffer);
+  runner.run({.kind = Kind::kReduce,
+              .input = carried,
+              .output = carried,
+              .peer = root,
+              .op = op_,
+              .factor = backend_factor_});
+  if (is_root) finish(runner, carried, buffer);
 }
 
-void Reduction::reduce(Wire& wire, const at::Tensor& input, const at::Tensor& output,
+void Reduction::reduce(PrimitiveRunner& runner, const at::Tensor& input, const at::Tensor& output,
                        int root) const {
-  if (wire.group().rank != root) return reduce(wire, input, root);
-  if (folds_) return fold_bits(wire, input, output);
+  if (runner.group().rank != root) return reduce(runner, input, root);
+  if (folds_) return fold_bits(runner, input, output);
   const at::Tensor carried = carrier(output);
-  wire.run({.kind = Kind::kReduce,
-            .input = contribution(input, false),
-            .output = carried,
-            .peer = root,
-            .op = op_,
-            .factor = backend_factor_});
-  finish(wire, carried, output);
+  runner.run({.kind = Kind::kReduce,
+              .input = contribution(input, false),
+              .output = carried,
+              .peer = root,
+              .op = op_,
+              .factor = backend_factor_});
+  finish(runner, carried, output);
 }
 
-void Reduction::reduce_scatter(Wire& wire, const at::Tensor& input,
+void Reduction::reduce_scatter(PrimitiveRunner& runner, const at::Tensor& input,
                                const at::Tensor& output) const {
   if (folds_) {
     const at::Tensor whole = at::empty({input.numel()}, input.options());
-    fold_bits(wire, input, whole);
-    return deliver(wire, whole.narrow(0, wire.group().rank * output.numel(), output.numel()),
+    fold_bits(runner, input, whole);
+    return deliver(runner, whole.narrow(0, runner.group().rank * output.numel(), output.numel()),
                    output);
   }
   const at::Tensor carried = carrier(output);
-  wire.run({.kind = Kind::kReduceScatter,
-            .input = contribution(input, false),
-            .output = carried,
-            .op = op_,
-            .factor = backend_factor_});
-  finish(wire, carried, output);
+  runner.run({.kind = Kind::kReduceScatter,
+              .input = contribution(input, false),
+              .output = carried,
+              .op = op_,
+              .factor = backend_factor_});
+  finish(runner, carried, output);
 }
 
 at::Tensor Reduction::carrier(const at::Tensor& flat) const {
@@ -173,18 +173,20 @@ at::Tensor Reduction::contribution(const at::Tensor& flat, bool may_change) cons
   return may_change ? carried.mul_(own_factor_) : carried.mul(own_factor_);
 }
 
-void Reduction::finish(Wire& wire, const at::Tensor& carried, const at::Tensor& flat) const {
-  if (divides_) wire.then([carried, members = wire.group().size()] { carried.div_(members); });
-  if (!carried.is_same(flat)) deliver(wire, carried, real_view(flat));
+void Reduction::finish(PrimitiveRunner& runner, const at::Tensor& carried,
+                       const at::Tensor& flat) const {
+  if (divides_) runner.then([carried, members = runner.group().size()] { carried.div_(members); });
+  if (!carried.is_same(flat)) deliver(runner, carried, real_view(flat));
 }
 
-void Reduction::fold_bits(Wire& wire, const at::Tensor& input, const at::Tensor& output) const {
-  const int members = wire.group().size();
+void Reduction::fold_bits(PrimitiveRunner& runner, const at::Tensor& input,
+                          const at::Tensor& output) const {
+  const int members = runner.group().size();
   const at::Tensor mine = bytes_of(input);
   const at::Tensor all = at::empty({members, mine.numel()}, mine.options());
-  wire.run({.kind = Kind::kAllGather, .input = mine, .output = flat_output(all)});
+  runner.run({.kind = Kind::kAllGather, .input = mine, .output = flat_output(all)});
   if (!output.defined()) return;
-  wire.then([all, members, result = bytes_of(output), op = op_] {
+  runner.then([all, members, result = bytes_of(output), op = op_] {
     result.copy_(all[0]);
     for (int member = 1; member < members; ++member) combine(result, result, all[member], op);
   });

@@ -13,20 +13,22 @@ class Reduction {
   Reduction(const Arguments& arguments, const at::Tensor& tensor, ReduceOp op,
             const at::Tensor& factor);
 
-  void all_reduce(Wire& wire, const at::Tensor& buffer) const;
+  void all_reduce(PrimitiveRunner& runner, const at::Tensor& buffer) const;
   /// Changes `buffer` on the root alone.
-  void reduce(Wire& wire, const at::Tensor& buffer, int root) const;
+  void reduce(PrimitiveRunner& runner, const at::Tensor& buffer, int root) const;
   /// On a device, with several members: leaves `input` as it is. The root alone needs `output`.
-  void reduce(Wire& wire, const at::Tensor& input, const at::Tensor& output, int root) const;
-  void reduce_scatter(Wire& wire, const at::Tensor& input, const at::Tensor& output) const;
+  void reduce(PrimitiveRunner& runner, const at::Tensor& input, const at::Tensor& output,
+              int root) const;
+  void reduce_scatter(PrimitiveRunner& runner, const at::Tensor& input,
+                      const at::Tensor& output) const;
 
  private:
   /// A buffer as the backend reduces it: itself, a view where the bits can stay, else a wider copy.
   [[nodiscard]] at::Tensor carrier(const at::Tensor& flat) const;
   /// The carrier of an input, times the factor unless the backend sees to that.
   [[nodiscard]] at::Tensor contribution(const at::Tensor& flat, bool may_change) const;
-  void finish(Wire& wire, const at::Tensor& carried, const at::Tensor& flat) const;
-  void fold_bits(Wire& wire, const at::Tensor& input, const at::Tensor& output) const;
+  void finish(PrimitiveRunner& runner, const at::Tensor& carried, const at::Tensor& flat) const;
+  void fold_bits(PrimitiveRunner& runner, const at::Tensor& input, const at::Tensor& output) const;
 
   at::ScalarType carrier_;
   ReduceOp op_;

@@ -7,12 +7,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/comm/errors.h"
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
+#include "rankmesh/comm/types/errors.h"
 
 namespace rankmesh::detail::ops {
 
-Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages, bool rows) {
+Shapes shapes_in(const PrimitiveRunner& runner, Operation operation, const Messages& messages,
+                 bool rows) {
   const auto without_free_sizes = [&](TensorMeta meta) {
     rows && !meta.shape.empty() ? void(meta.shape[0] = 0) : meta.shape.clear();
     return meta;
@@ -22,7 +23,7 @@ Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages
   for (const std::string& message : messages) {
     auto meta = decode<TensorMeta>(message);
     if (without_free_sizes(meta) != without_free_sizes(first)) {
-      const GroupInfo& group = wire.group();
+      const GroupInfo& group = runner.group();
       throw MismatchError(fmt::format("{}: {} sends {}, but {} sends {}; only {} may differ",
                                       group.context(operation), group.describe(0), first.describe(),
                                       group.describe(static_cast<int>(shapes.size())),
@@ -33,29 +34,30 @@ Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages
   return shapes;
 }
 
-void expect(const Wire& wire, Operation operation, const std::string& expected,
+void expect(const PrimitiveRunner& runner, Operation operation, const std::string& expected,
             const std::string& arrived) {
   if (expected == arrived) return;
   throw MismatchError(fmt::format("{}: expected {}, but {} arrived",
-                                  wire.group().context(operation), expected, arrived));
+                                  runner.group().context(operation), expected, arrived));
 }
 
-at::Tensor into(Wire& wire, Operation operation, const at::Tensor& arrived, const at::Tensor& out) {
+at::Tensor into(PrimitiveRunner& runner, Operation operation, const at::Tensor& arrived,
+                const at::Tensor& out) {
   if (!out.defined() || out.is_same(arrived)) return arrived;
-  expect(wire, operation, TensorMeta::of(out).describe() + " for `out`",
+  expect(runner, operation, TensorMeta::of(out).describe() + " for `out`",
          TensorMeta::of(arrived).describe() + " for `out`");
-  deliver(wire, flat_input(arrived), out);
+  deliver(runner, flat_input(arrived), out);
   return out;
 }
 
-Tensors into(Wire& wire, Operation operation, Tensors arrived, const Tensors& out) {
+Tensors into(PrimitiveRunner& runner, Operation operation, Tensors arrived, const Tensors& out) {
   for (std::size_t i = 0; i < out.size(); ++i)
-    arrived[i] = into(wire, operation, arrived[i], out[i]);
+    arrived[i] = into(runner, operation, arrived[i], out[i]);
   return arrived;
 }
 
-at::Tensor landing(const Wire& wire, const TensorMeta& meta, const at::Tensor& out) {
-  return out.defined() && TensorMeta::of(out) == meta ? out : meta.allocate(wire.group().device);
+at::Tensor landing(const PrimitiveRunner& runner, const TensorMeta& meta, const at::Tensor& out) {
+  return out.defined() && TensorMeta::of(out) == meta ? out : meta.allocate(runner.group().device);
 }
 
 Tensors fit_outputs(const Tensors& tensors) {
@@ -64,15 +66,15 @@ Tensors fit_outputs(const Tensors& tensors) {
   return buffers;
 }
 
-void deliver_each(Wire& wire, const Tensors& buffers, const Tensors& tensors) {
-  for (std::size_t i = 0; i < tensors.size(); ++i) deliver(wire, buffers[i], tensors[i]);
+void deliver_each(PrimitiveRunner& runner, const Tensors& buffers, const Tensors& tensors) {
+  for (std::size_t i = 0; i < tensors.size(); ++i) deliver(runner, buffers[i], tensors[i]);
 }
 
-Tensors landings(const Wire& wire, const Shapes& shapes, const at::Tensor& like,
+Tensors landings(const PrimitiveRunner& runner, const Shapes& shapes, const at::Tensor& like,
                  const Tensors& out) {
   Tensors tensors(shapes.size());
   for (std::size_t i = 0; i < shapes.size(); ++i) {
-    tensors[i] = landing(wire, {like.scalar_type(), !like.is_cpu(), shapes[i]},
+    tensors[i] = landing(runner, {like.scalar_type(), !like.is_cpu(), shapes[i]},
                          out.empty() ? at::Tensor() : out[i]);
   }
   return tensors;

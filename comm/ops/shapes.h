@@ -15,28 +15,29 @@ using Counts = std::vector<std::int64_t>;
 
 /// The shapes of the members' tensors, which must agree in dtype and device and, with `rows`, in
 /// every dimension but the first.
-Shapes shapes_in(const Wire& wire, Operation operation, const Messages& messages,
+Shapes shapes_in(const PrimitiveRunner& runner, Operation operation, const Messages& messages,
                  bool rows = false);
 
 /// What this rank alone expected turned out wrong. It is said after the data has moved, so that the
 /// other members finish and the group stays in step.
-void expect(const Wire& wire, Operation operation, const std::string& expected,
+void expect(const PrimitiveRunner& runner, Operation operation, const std::string& expected,
             const std::string& arrived);
 
 /// The result of a call: `arrived` itself, or the caller's `out` filled with it.
-at::Tensor into(Wire& wire, Operation operation, const at::Tensor& arrived, const at::Tensor& out);
+at::Tensor into(PrimitiveRunner& runner, Operation operation, const at::Tensor& arrived,
+                const at::Tensor& out);
 
-Tensors into(Wire& wire, Operation operation, Tensors arrived, const Tensors& out);
+Tensors into(PrimitiveRunner& runner, Operation operation, Tensors arrived, const Tensors& out);
 
 /// Where a result of this kind is received: in `out`, if that fits it.
-at::Tensor landing(const Wire& wire, const TensorMeta& meta, const at::Tensor& out);
+at::Tensor landing(const PrimitiveRunner& runner, const TensorMeta& meta, const at::Tensor& out);
 
 Tensors fit_outputs(const Tensors& tensors);
 
-void deliver_each(Wire& wire, const Tensors& buffers, const Tensors& tensors);
+void deliver_each(PrimitiveRunner& runner, const Tensors& buffers, const Tensors& tensors);
 
 /// Where a list of results is received.
-Tensors landings(const Wire& wire, const Shapes& shapes, const at::Tensor& like,
+Tensors landings(const PrimitiveRunner& runner, const Shapes& shapes, const at::Tensor& like,
                  const Tensors& out);
 
 Counts byte_counts(const Shapes& shapes, std::int64_t element_size);

@@ -4,7 +4,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/control/encoding.h"
 
 MSGPACK_ADD_ENUM(at::ScalarType);

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/ops/arguments.h"
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/ops/tensor_meta.h"
 
@@ -25,7 +25,7 @@ Task copy_to_self(const GroupInfo& group, const at::Tensor& from, const at::Tens
                                  TensorMeta::of(from).describe(), TensorMeta::of(to).describe()));
   }
   arguments.call.route = {group.rank, Direction::kRecv};
-  return {std::move(arguments.call), [=](Wire& /*wire*/) {
+  return {std::move(arguments.call), [=](PrimitiveRunner& /*runner*/) {
             to.copy_(from);
             return Result();
           }};
@@ -40,8 +40,8 @@ Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallO
   arguments.sends(tensor);
   arguments.call.uniform.push_back(tensor);
   return {
-      std::move(arguments.call), [=](Wire& wire) {
-        wire.run(
+      std::move(arguments.call), [=](PrimitiveRunner& runner) {
+        runner.run(
             {.kind = Primitive::Kind::kSend, .input = fit_input(tensor), .peer = peer, .tag = tag});
         return Result();
       }};
@@ -53,12 +53,13 @@ Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const Cal
   const int peer = arguments.route(from, Direction::kRecv, tag);
   arguments.writes(tensor);
   arguments.call.uniform.push_back(tensor);
-  return {std::move(arguments.call), [=](Wire& wire) {
-            const at::Tensor buffer = fit_output(tensor);
-            wire.run({.kind = Primitive::Kind::kRecv, .output = buffer, .peer = peer, .tag = tag});
-            deliver(wire, buffer, tensor);
-            return Result();
-          }};
+  return {
+      std::move(arguments.call), [=](PrimitiveRunner& runner) {
+        const at::Tensor buffer = fit_output(tensor);
+        runner.run({.kind = Primitive::Kind::kRecv, .output = buffer, .peer = peer, .tag = tag});
+        deliver(runner, buffer, tensor);
+        return Result();
+      }};
 }
 
 Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,

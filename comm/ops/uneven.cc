@@ -6,7 +6,7 @@
 
 #include <torch/version.h>
 
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/ops/shapes.h"
 
@@ -15,10 +15,10 @@ namespace {
 
 using Kind = Primitive::Kind;
 
-Shapes gather_shapes(Wire& wire, Operation operation, const at::Tensor& tensor,
+Shapes gather_shapes(PrimitiveRunner& runner, Operation operation, const at::Tensor& tensor,
                      const Shapes& given) {
   if (!given.empty()) return given;
-  return shapes_in(wire, operation, all_gather_messages(wire, encode(TensorMeta::of(tensor))));
+  return shapes_in(runner, operation, all_gather_messages(runner, encode(TensorMeta::of(tensor))));
 }
 
 bool all_equal(const Counts& counts) {
@@ -33,30 +33,30 @@ Counts only(int member, const Counts& counts, std::int64_t count) {
 
 /// On a device, into `results` of the tensor's size. It takes the way that this torch's own NCCL
 /// class takes, so that it is never slower and needs no more memory.
-void all_gather_equal(Wire& wire, const at::Tensor& tensor, const Tensors& results) {
+void all_gather_equal(PrimitiveRunner& runner, const at::Tensor& tensor, const Tensors& results) {
 #if TORCH_VERSION_MINOR >= 15
   // Their NCCL makes one kernel of these, which writes straight into the results.
   const Tensors buffers = fit_outputs(results);
-  const int rank = wire.group().rank;
+  const int rank = runner.group().rank;
   const at::Tensor input = tensor.is_same(buffers[rank]) ? tensor : fit_input(tensor, buffers);
   for (int member = 0; member < std::ssize(buffers); ++member) {
-    wire.run({.kind = Kind::kBroadcast,
-              .input = member == rank ? input : buffers[member],
-              .output = buffers[member],
-              .peer = member});
+    runner.run({.kind = Kind::kBroadcast,
+                .input = member == rank ? input : buffers[member],
+                .output = buffers[member],
+                .peer = member});
   }
-  deliver_each(wire, buffers, results);
+  deliver_each(runner, buffers, results);
 #else
   const at::Tensor rows = at::empty({std::ssize(results) * tensor.numel()}, tensor.options());
-  wire.run({.kind = Kind::kAllGather, .input = fit_input(tensor), .output = rows});
-  deliver(wire, rows, results);
+  runner.run({.kind = Kind::kAllGather, .input = fit_input(tensor), .output = rows});
+  deliver(runner, rows, results);
 #endif
 }
 
 /// One all-gather, padded to the longest, unless that would more than double the traffic.
-Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes) {
+Tensors all_gather_shaped(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& shapes) {
   constexpr std::int64_t kBytesThatAreFree = 256 << 10;
-  const int members = wire.group().size();
+  const int members = runner.group().size();
   const Counts counts = byte_counts(shapes, 1);
   const std::int64_t longest = std::ranges::max(counts);
   const std::int64_t beyond_double =
@@ -69,110 +69,112 @@ Tensors all_gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& sh
     result.push_back(padded ? rows[member].narrow(0, 0, counts[member]).view(shapes[member])
                             : at::empty(shapes[member], tensor.options()));
   }
-  result[wire.group().rank].copy_(tensor);
+  result[runner.group().rank].copy_(tensor);
   if (padded) {
-    wire.run({.kind = Kind::kAllGather, .input = rows[wire.group().rank], .output = rows});
+    runner.run({.kind = Kind::kAllGather, .input = rows[runner.group().rank], .output = rows});
     return result;
   }
   for (int member = 0; member < members; ++member) {
     const at::Tensor& buffer = result[member];
     if (counts[member] > 0)
-      wire.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = member});
+      runner.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = member});
   }
   return result;
 }
 
 /// `results` is empty off the root.
-void gather_equal(Wire& wire, const at::Tensor& tensor, int root, const Tensors& results) {
+void gather_equal(PrimitiveRunner& runner, const at::Tensor& tensor, int root,
+                  const Tensors& results) {
   const Tensors buffers = fit_outputs(results);
-  wire.run({.kind = Kind::kGather,
-            .input = fit_input(tensor, buffers),
-            .pieces = buffers,
-            .peer = root});
-  deliver_each(wire, buffers, results);
+  runner.run({.kind = Kind::kGather,
+              .input = fit_input(tensor, buffers),
+              .pieces = buffers,
+              .peer = root});
+  deliver_each(runner, buffers, results);
 }
 
-Tensors gather_shaped(Wire& wire, const at::Tensor& tensor, const Shapes& shapes, int root,
-                      const Tensors& out) {
-  const bool is_root = wire.group().rank == root;
+Tensors gather_shaped(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& shapes,
+                      int root, const Tensors& out) {
+  const bool is_root = runner.group().rank == root;
   const Counts counts = byte_counts(shapes, tensor.element_size());
   if (all_equal(counts)) {
-    Tensors results = landings(wire, is_root ? shapes : Shapes(), tensor, out);
-    gather_equal(wire, tensor, root, results);
+    Tensors results = landings(runner, is_root ? shapes : Shapes(), tensor, out);
+    gather_equal(runner, tensor, root, results);
     return results;
   }
   const at::Tensor room = room_for(is_root ? shapes : Shapes(), tensor);
-  wire.run({.kind = Kind::kAllToAll,
-            .input = fit_input(tensor),
-            .output = room,
-            .send_counts = only(root, counts, counts[wire.group().rank]),
-            .recv_counts = is_root ? counts : Counts(counts.size())});
+  runner.run({.kind = Kind::kAllToAll,
+              .input = fit_input(tensor),
+              .output = room,
+              .send_counts = only(root, counts, counts[runner.group().rank]),
+              .recv_counts = is_root ? counts : Counts(counts.size())});
   return is_root ? unflatten(room, shapes) : Tensors();
 }
 
 /// Sends `tensors`, which the root alone has.
-void scatter_equal(Wire& wire, const Tensors& tensors, int root, const at::Tensor& result) {
+void scatter_equal(PrimitiveRunner& runner, const Tensors& tensors, int root,
+                   const at::Tensor& result) {
   const at::Tensor output = fit_output(result);
-  wire.run({.kind = Kind::kScatter,
-            .output = output,
-            .pieces = fit_inputs(tensors, output),
-            .peer = root});
-  deliver(wire, output, result);
+  runner.run({.kind = Kind::kScatter,
+              .output = output,
+              .pieces = fit_inputs(tensors, output),
+              .peer = root});
+  deliver(runner, output, result);
 }
 
 /// The same for tensors of `counts` bytes each.
-void scatter_counted(Wire& wire, const Tensors& tensors, const Counts& counts, int root,
-                     const at::Tensor& result) {
-  if (all_equal(counts)) return scatter_equal(wire, tensors, root, result);
+void scatter_counted(PrimitiveRunner& runner, const Tensors& tensors, const Counts& counts,
+                     int root, const at::Tensor& result) {
+  if (all_equal(counts)) return scatter_equal(runner, tensors, root, result);
   const at::Tensor output = fit_output(result);
-  wire.run({.kind = Kind::kAllToAll,
-            .input = tensors.empty() ? room_for({}, output) : flat_input(tensors),
-            .output = output,
-            .send_counts = tensors.empty() ? Counts(counts.size()) : counts,
-            .recv_counts = only(root, counts, output.numel() * output.element_size())});
-  deliver(wire, output, result);
+  runner.run({.kind = Kind::kAllToAll,
+              .input = tensors.empty() ? room_for({}, output) : flat_input(tensors),
+              .output = output,
+              .send_counts = tensors.empty() ? Counts(counts.size()) : counts,
+              .recv_counts = only(root, counts, output.numel() * output.element_size())});
+  deliver(runner, output, result);
 }
 
 /// Tells every member the dtype, the device and all shapes of the root's list.
-std::pair<TensorMeta, Shapes> announce(Wire& wire, const Tensors& tensors, int root) {
+std::pair<TensorMeta, Shapes> announce(PrimitiveRunner& runner, const Tensors& tensors, int root) {
   std::vector<TensorMeta> metas;
   for (const at::Tensor& tensor : tensors) metas.push_back(TensorMeta::of(tensor));
-  metas = decode<std::vector<TensorMeta>>(broadcast_message(wire, encode(metas), root));
+  metas = decode<std::vector<TensorMeta>>(broadcast_message(runner, encode(metas), root));
   Shapes shapes;
   for (const TensorMeta& meta : metas) shapes.push_back(meta.shape);
-  return {metas.at(wire.group().rank), shapes};
+  return {metas.at(runner.group().rank), shapes};
 }
 
 // These take shapes of any kind, `given` or not. Where the caller has given the shapes and the
 // outputs, as torch() always does, the operations below go round them.
 
-Tensors all_gather_any(Wire& wire, const at::Tensor& tensor, const Shapes& given,
+Tensors all_gather_any(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& given,
                        const Tensors& out) {
-  const Shapes shapes = gather_shapes(wire, Operation::kAllGatherV, tensor, given);
+  const Shapes shapes = gather_shapes(runner, Operation::kAllGatherV, tensor, given);
   Tensors arrived;
   if (!tensor.is_cpu() && all_equal(byte_counts(shapes, 1))) {
-    arrived = landings(wire, shapes, tensor, out);
-    all_gather_equal(wire, tensor, arrived);
+    arrived = landings(runner, shapes, tensor, out);
+    all_gather_equal(runner, tensor, arrived);
   } else {
-    arrived = all_gather_shaped(wire, tensor, shapes);
+    arrived = all_gather_shaped(runner, tensor, shapes);
   }
-  return into(wire, Operation::kAllGatherV, std::move(arrived), out);
+  return into(runner, Operation::kAllGatherV, std::move(arrived), out);
 }
 
-Tensors gather_any(Wire& wire, const at::Tensor& tensor, const Shapes& given, int root,
+Tensors gather_any(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& given, int root,
                    const Tensors& out) {
-  const Shapes shapes = gather_shapes(wire, Operation::kGather, tensor, given);
-  Tensors arrived = gather_shaped(wire, tensor, shapes, root, out);
-  return into(wire, Operation::kGather, std::move(arrived), out);
+  const Shapes shapes = gather_shapes(runner, Operation::kGather, tensor, given);
+  Tensors arrived = gather_shaped(runner, tensor, shapes, root, out);
+  return into(runner, Operation::kGather, std::move(arrived), out);
 }
 
-at::Tensor scatter_any(Wire& wire, const Tensors& outgoing, const Shapes& given, int root,
-                       const at::Tensor& out) {
+at::Tensor scatter_any(PrimitiveRunner& runner, const Tensors& outgoing, const Shapes& given,
+                       int root, const at::Tensor& out) {
   const auto [mine, shapes] =
-      given.empty() ? announce(wire, outgoing, root) : std::pair(TensorMeta::of(out), given);
-  const at::Tensor arrived = landing(wire, mine, out);
-  scatter_counted(wire, outgoing, byte_counts(shapes, arrived.element_size()), root, arrived);
-  return into(wire, Operation::kScatter, arrived, out);
+      given.empty() ? announce(runner, outgoing, root) : std::pair(TensorMeta::of(out), given);
+  const at::Tensor arrived = landing(runner, mine, out);
+  scatter_counted(runner, outgoing, byte_counts(shapes, arrived.element_size()), root, arrived);
+  return into(runner, Operation::kScatter, arrived, out);
 }
 
 }  // namespace
@@ -184,13 +186,14 @@ Task all_gather_v(const GroupInfo& group, const at::Tensor& tensor, const Gather
   check_own_shape(arguments, options.shapes, group.rank, tensor);
   compare_shapes(arguments.call, options.shapes, tensor);
   if (!tensor.is_cpu() && all_have_shape_of(options.shapes, tensor) && !options.out.empty()) {
-    return {std::move(arguments.call), [tensor = tensor, out = options.out](Wire& wire) -> Result {
-              all_gather_equal(wire, tensor, out);
+    return {std::move(arguments.call),
+            [tensor = tensor, out = options.out](PrimitiveRunner& runner) -> Result {
+              all_gather_equal(runner, tensor, out);
               return out;
             }};
   }
-  return {std::move(arguments.call), [=](Wire& wire) -> Result {
-            return all_gather_any(wire, tensor, options.shapes, options.out);
+  return {std::move(arguments.call), [=](PrimitiveRunner& runner) -> Result {
+            return all_gather_any(runner, tensor, options.shapes, options.out);
           }};
 }
 
@@ -205,13 +208,14 @@ Task gather(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   compare_shapes(arguments.call, options.shapes, tensor);
   if (all_have_shape_of(options.shapes, tensor) && (to != group.rank || !out.empty())) {
     return {std::move(arguments.call),
-            [tensor = tensor, to, out = std::move(out)](Wire& wire) -> Result {
-              gather_equal(wire, tensor, to, out);
+            [tensor = tensor, to, out = std::move(out)](PrimitiveRunner& runner) -> Result {
+              gather_equal(runner, tensor, to, out);
               return out;
             }};
   }
-  return {std::move(arguments.call), [=, given = options.shapes](Wire& wire) -> Result {
-            return gather_any(wire, tensor, given, to, out);
+  return {std::move(arguments.call),
+          [=, given = options.shapes](PrimitiveRunner& runner) -> Result {
+            return gather_any(runner, tensor, given, to, out);
           }};
 }
 
@@ -239,13 +243,14 @@ Task scatter(const GroupInfo& group, const Tensors& tensors, Peer root,
   }
   if (options.out.defined() && all_have_shape_of(options.shapes, options.out)) {
     return {std::move(arguments.call),
-            [outgoing = std::move(outgoing), from, out = options.out](Wire& wire) -> Result {
-              scatter_equal(wire, outgoing, from, out);
+            [outgoing = std::move(outgoing), from,
+             out = options.out](PrimitiveRunner& runner) -> Result {
+              scatter_equal(runner, outgoing, from, out);
               return out;
             }};
   }
-  return {std::move(arguments.call), [=](Wire& wire) -> Result {
-            return scatter_any(wire, outgoing, options.shapes, from, options.out);
+  return {std::move(arguments.call), [=](PrimitiveRunner& runner) -> Result {
+            return scatter_any(runner, outgoing, options.shapes, from, options.out);
           }};
 }
 

@@ -5,7 +5,6 @@ rankmesh_library(
     name = "rpc",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:internal"],
     deps = [
         "//comm/ops",
         "//control:endpoint",

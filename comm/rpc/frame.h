@@ -4,7 +4,7 @@
 #include <string>
 #include <tuple>
 
-#include "rankmesh/comm/remote.h"
+#include "rankmesh/comm/types/remote.h"
 #include "rankmesh/control/message.h"
 
 namespace rankmesh::detail {

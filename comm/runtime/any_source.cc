@@ -13,10 +13,9 @@ Task recv_from_any(const std::shared_ptr<GroupImpl>& group, const at::Tensor& te
   arguments.route({kAnyPeer, Transfer::Direction::kRecv, tag});
   arguments.writes(tensor);
   if (!tensor.is_cpu()) arguments.refuse("only a CPU tensor can come from any source");
-  if (group->size() == 1 || channels->job().hooks.perform)
-    arguments.refuse("there is no other member to receive from");
+  if (!group->has_peers()) arguments.refuse("there is no other member to receive from");
   arguments.call.uniform = {tensor};
-  return {std::move(arguments.call), [=](Wire& /*wire*/) {
+  return {std::move(arguments.call), [=](PrimitiveRunner& /*runner*/) {
             const int source = channels->transfers().source_for(tag);
             Task receive = ops::recv(*group, tensor, source, {}, tag);
             receive.call.through_torch = true;

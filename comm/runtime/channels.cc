@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/control/failure.h"
+#include "rankmesh/control/log.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -59,16 +60,26 @@ Channels::Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> 
       observers_(std::move(observers)),
       work_([this](const Record& call) { observers_->tell_of_completion(call); }) {}
 
-std::shared_ptr<Communicator> Channels::communicator(bool on_device, std::optional<int> peer) {
+template <typename Interface>
+std::shared_ptr<Interface> Channels::find_or_make(const CommunicatorFactory<Interface>& make,
+                                                  std::optional<int> peer) {
+  const Key key{std::same_as<Interface, DeviceCommunicator>, peer};
   const std::scoped_lock lock(mutex_);
   if (failed_ || released_) throw AbortedError("the group was aborted or closed");
-  std::shared_ptr<Communicator>& communicator = communicators_[{on_device, peer}];
+  std::shared_ptr<Communicator>& communicator = communicators_[key];
   if (!communicator) {
-    communicator = (on_device ? generation_->device : generation_->cpu)(
-        {peer ? group_->link_to(*peer) : *group_, peer.has_value(), timeout_, nccl_,
-         generation_->number, times_dropped_[{on_device, peer}]});
+    communicator = make({peer ? group_->link_to(*peer) : *group_, peer.has_value(), timeout_, nccl_,
+                         generation_->number, times_dropped_[key]});
   }
-  return communicator;
+  return std::static_pointer_cast<Interface>(communicator);
+}
+
+std::shared_ptr<HostCommunicator> Channels::host_communicator(std::optional<int> peer) {
+  return find_or_make(generation_->cpu, peer);
+}
+
+std::shared_ptr<DeviceCommunicator> Channels::device_communicator(std::optional<int> peer) {
+  return find_or_make(generation_->device, peer);
 }
 
 std::shared_ptr<Communicator> Channels::connected(bool on_device) {
@@ -246,10 +257,11 @@ void Channels::set_suspended(bool on) {
   while (on && starting_on_device_ > 0) std::this_thread::sleep_for(Duration(1));
 }
 
-std::map<std::optional<int>, std::shared_ptr<Communicator>> Channels::device_communicators() {
-  std::map<std::optional<int>, std::shared_ptr<Communicator>> found;
+std::map<std::optional<int>, std::shared_ptr<DeviceCommunicator>> Channels::device_communicators() {
+  std::map<std::optional<int>, std::shared_ptr<DeviceCommunicator>> found;
   for (const auto& [key, communicator] : communicators()) {
-    if (key.first && communicator->connected()) found[key.second] = communicator;
+    if (key.first && communicator->connected())
+      found[key.second] = std::static_pointer_cast<DeviceCommunicator>(communicator);
   }
   return found;
 }
@@ -274,15 +286,18 @@ Channels::Failure Channels::explain(Record& call, const std::exception& given) {
   std::string message = group_->context(call.operation()) + ": " + cause_of(cause);
   const auto* wait = dynamic_cast<const CommunicationError*>(&cause);
   Verdict verdict = wait != nullptr ? wait->verdict() : Verdict();
-  if (!failed_ && generation_->peers && wait != nullptr &&
-      verdict.cause == Verdict::Cause::kUnknown) {
+  const bool investigates = !failed_ && generation_->peers && wait != nullptr &&
+                            verdict.cause == Verdict::Cause::kUnknown;
+  if (investigates) {
     call.awaited = true;
+    log_info("{}; asking the other ranks why", message);
     verdict = generation_->peers->investigate(call.id);
-    message += "\n  verdict: " + verdict.text;
-  } else if (verdict.cause == Verdict::Cause::kDifferentOperation &&
-             !message.ends_with(verdict.text)) {
-    message += "\n  verdict: " + verdict.text;
+    log_info("{} has the verdict on {}: {}", group_->describe(group_->rank), call.name(),
+             verdict.finding);
   }
+  if (investigates ||
+      (verdict.cause == Verdict::Cause::kDifferentOperation && !message.ends_with(verdict.text)))
+    message += "\n  verdict: " + verdict.text;
   if (call.on_device && wait == nullptr)
     verdict = blame_on_self(*group_, "gave up when " + call.name() + " failed: " + cause_of(cause));
   if (!failed_) job_->recorder->note_failure(*group_, call.name(), verdict);

@@ -9,10 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "rankmesh/comm/core/communicator.h"
-#include "rankmesh/comm/runtime/device_work.h"
 #include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/comm/runtime/observers.h"
+#include "rankmesh/comm/runtime/pending_launches.h"
 #include "rankmesh/control/work_queue.h"
 
 namespace rankmesh::detail {
@@ -42,13 +41,13 @@ class Channels : public std::enable_shared_from_this<Channels> {
   [[nodiscard]] const std::shared_ptr<const GroupInfo>& shared_group() const { return group_; }
   [[nodiscard]] Job& job() const { return *job_; }
   [[nodiscard]] const Generation& generation() const { return *generation_; }
-  [[nodiscard]] DeviceWork& work() { return work_; }
+  [[nodiscard]] PendingLaunches& work() { return work_; }
   /// The whole group's communicator, or null if that is not connected.
   [[nodiscard]] std::shared_ptr<Communicator> connected(bool on_device);
 
-  /// The communicator of the whole group or, given a peer, of the link to it.
-  std::shared_ptr<Communicator> communicator(bool on_device,
-                                             std::optional<int> peer = std::nullopt);
+  /// These return the communicator of the whole group or, given a peer, that of the link to it.
+  std::shared_ptr<HostCommunicator> host_communicator(std::optional<int> peer = std::nullopt);
+  std::shared_ptr<DeviceCommunicator> device_communicator(std::optional<int> peer = std::nullopt);
   /// Where CPU work is kept in order: one queue for the collectives, and one for each route.
   WorkQueue& collectives() { return collectives_; }
   TransferQueues& transfers();
@@ -107,7 +106,7 @@ class Channels : public std::enable_shared_from_this<Channels> {
   void set_suspended(bool on);
   [[nodiscard]] bool is_suspended() const { return suspended_; }
   /// Those that are connected, by the peer of their link.
-  std::map<std::optional<int>, std::shared_ptr<Communicator>> device_communicators();
+  std::map<std::optional<int>, std::shared_ptr<DeviceCommunicator>> device_communicators();
   /// Ends one of these. Its members all do, and another then takes its place on first use.
   void drop_device_communicator(std::optional<int> peer);
 
@@ -139,6 +138,9 @@ class Channels : public std::enable_shared_from_this<Channels> {
     enum class Source : std::uint8_t { kOwn, kGpuFailure, kRegroup } source = Source::kOwn;
   };
 
+  template <typename Interface>
+  std::shared_ptr<Interface> find_or_make(const CommunicatorFactory<Interface>& make,
+                                          std::optional<int> peer);
   [[noreturn]] void refuse(Operation operation);
   [[nodiscard]] std::string key() const;
   std::shared_ptr<TransferQueues> transfers_if_used();
@@ -166,7 +168,7 @@ class Channels : public std::enable_shared_from_this<Channels> {
   std::atomic<int> starting_on_device_ = 0;
   std::atomic<bool> suspended_ = false;
   std::shared_ptr<Observers> observers_;
-  DeviceWork work_;
+  PendingLaunches work_;
   WorkQueue collectives_{"rankmesh-queue"};
   std::atomic<bool> is_dropping_transfers_ = false;
   std::atomic<CallLog*> log_of_collectives_ = nullptr;

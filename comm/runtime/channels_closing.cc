@@ -47,7 +47,7 @@ std::exception_ptr Channels::dropped(Operation operation) const {
 
 void Channels::finish_device_work(const Deadline& grace) {
   for (const Deadline waited = Deadline::never(); !job_->failed; waited.pause()) {
-    const DeviceWork::Findings left = work_.sweep();
+    const PendingLaunches::Findings left = work_.sweep();
     if (!left.oldest) return;
     const auto is_unmatched = [&](const auto& receive) { return has_no_sender_yet(*receive); };
     if (grace.expired() && !left.has_other_calls &&

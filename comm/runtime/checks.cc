@@ -4,9 +4,9 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/ops/messages.h"
 #include "rankmesh/comm/runtime/disagreement.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/encoding.h"
 
 namespace rankmesh::detail {
@@ -29,11 +29,11 @@ void refuse_nan(const GroupInfo& group, const Call& call) {
                              describe_tensor(found->scalar_type(), found->sizes())));
 }
 
-void compare_before_sending(Wire& wire, const Record& call) {
+void compare_before_sending(PrimitiveRunner& runner, const Record& call) {
   using enum Primitive::Kind;
-  if (!call.route) return wire.run({.kind = kBarrier});
+  if (!call.route) return runner.run({.kind = kBarrier});
   const auto [peer, direction, tag] = *call.route;
-  if (peer == wire.group().rank || peer == kAnyPeer) return;
+  if (peer == runner.group().rank || peer == kAnyPeer) return;
 
   // Only a receiver compares, so a header goes each way. The answer has a tag of its own, since it
   // travels against the route's direction, beside that direction's own messages.
@@ -42,20 +42,20 @@ void compare_before_sending(Wire& wire, const Record& call) {
   const bool sends = direction == Transfer::Direction::kSend;
   std::exception_ptr differ;
   try {
-    wire.run({sends ? kSend : kRecv, nothing, nothing, {}, peer, tag});
+    runner.run({sends ? kSend : kRecv, nothing, nothing, {}, peer, tag});
   } catch (const CallsDiffer&) {
     differ = std::current_exception();
   }
-  wire.run({sends ? kRecv : kSend, nothing, nothing, {}, peer, answer_tag});
+  runner.run({sends ? kRecv : kSend, nothing, nothing, {}, peer, answer_tag});
   if (differ) std::rethrow_exception(differ);
 }
 
-Verdict explain_difference(Wire& wire, const Record& call, const Signature& signature,
+Verdict explain_difference(PrimitiveRunner& runner, const Record& call, const Signature& signature,
                            const CallsDiffer& differ) {
   if (call.route) return verdict_on(call, differ.sent.value());
   std::vector<Declaration> declarations;
   for (const std::string& each :
-       ops::all_gather_messages(wire, encode(Declaration::of(call, signature))))
+       ops::all_gather_messages(runner, encode(Declaration::of(call, signature))))
     declarations.push_back(decode<Declaration>(each));
   return verdict_on(std::move(declarations));
 }

@@ -10,23 +10,23 @@
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/comm/runtime/device_agreement.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
 namespace {
 
 c10::Stream current_stream(at::Device device) {
-  return c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
+  return torch_private::DeviceApi(device.type()).getStream(device);
 }
 
 /// A DeviceGuard asks the driver as it ends, even if it has changed nothing.
 class OnDevice {
  public:
   explicit OnDevice(at::Device device) {
-    if (c10::impl::getDeviceGuardImpl(device.type())->getDevice() != device)
-      guard_.reset_device(device);
+    if (torch_private::DeviceApi(device.type()).getDevice() != device) guard_.reset_device(device);
   }
 
  private:
@@ -227,9 +227,10 @@ class DeviceCall final : public Completion {
   void start(Part& part) {
     if (record_ != part.records.front()) record_ = part.records.front();
     const auto watched = channels_->work().launching(record_);
-    const std::shared_ptr<Communicator> communicator = channels_->communicator(true, part.link);
+    const std::shared_ptr<DeviceCommunicator> communicator =
+        channels_->device_communicator(part.link);
     blocks_host_ |= communicator->waits_block_host();
-    const std::shared_ptr<Work>& work = works_.emplace_back(communicator->launch(
+    const std::shared_ptr<DeviceWork>& work = works_.emplace_back(communicator->launch(
         {part.primitives, issuing_, deadline_, record_->sequence, in_stream_, record_->timed}));
     const auto hand_over = c10::make_scope_exit([&] {
       if (in_use_) in_use_->take(part);
@@ -259,7 +260,7 @@ class DeviceCall final : public Completion {
   [[nodiscard]] bool finished() const {
     // On a thread that has chosen no device, a query would take memory on the first.
     const OnDevice on_device(group().device);
-    return std::ranges::all_of(works_, &Work::done) && (!local_work_ || local_work_->query());
+    return std::ranges::all_of(works_, &DeviceWork::done) && (!local_work_ || local_work_->query());
   }
 
   /// A call that has finished well is not blamed for what happens to its communicator later.
@@ -308,13 +309,13 @@ class DeviceCall final : public Completion {
     blocks_host_ |= task.call.blocks_host;
     const auto run_on_cpu = std::bind_front(&DeviceCall::run_on_host, this);
     parts.begin(task);
-    Wire wire(group(), run_on_cpu, &parts);
-    if (!broken_) guarded([&] { result_ = task.algorithm(wire); });
+    PrimitiveRunner runner(group(), run_on_cpu, &parts);
+    if (!broken_) guarded([&] { result_ = task.algorithm(runner); });
   }
 
   void run_on_host(const Primitive& primitive) {
-    const auto algorithm = [primitive](Wire& wire) {
-      wire.run(primitive);
+    const auto algorithm = [primitive](PrimitiveRunner& runner) {
+      runner.run(primitive);
       return Result();
     };
     Task task{{.on_device = true}, algorithm, record_};
@@ -337,7 +338,7 @@ class DeviceCall final : public Completion {
   // Fixed once the call has been launched.
   bool in_stream_ = false;
   bool blocks_host_ = false;
-  c10::SmallVector<std::shared_ptr<Work>, 1> works_;
+  c10::SmallVector<std::shared_ptr<DeviceWork>, 1> works_;
   std::optional<c10::Event> local_work_;  // of a call that needed no communicator
   Result result_;
 

@@ -3,9 +3,9 @@
 #include <memory>
 #include <span>
 
-#include "rankmesh/comm/pending.h"
 #include "rankmesh/comm/runtime/channels.h"
 #include "rankmesh/comm/runtime/host_call.h"
+#include "rankmesh/comm/types/pending.h"
 
 namespace rankmesh::detail {
 

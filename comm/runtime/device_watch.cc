@@ -10,6 +10,7 @@
 #include "rankmesh/comm/runtime/channels.h"
 #include "rankmesh/comm/runtime/device_agreement.h"
 #include "rankmesh/control/failure.h"
+#include "rankmesh/control/log.h"
 
 namespace rankmesh::detail {
 
@@ -69,16 +70,11 @@ std::optional<GpuFailure> DeviceWatch::failure() {
   return failure_;
 }
 
-void DeviceWatch::hear(const GpuNews& news) {
-  if (const std::optional<GpuFailure>& failure = news.failure) {
-    adopt(*failure,
-          failure->timed_out
-              ? std::make_exception_ptr(TimeoutError(failure->message, failure->verdict))
-              : std::make_exception_ptr(PeerError(failure->message, failure->verdict)),
-          /*is_own=*/false);
-  }
-  const std::scoped_lock lock(mutex_);
-  gone_ = news.gone;
+void DeviceWatch::hear(const GpuFailure& failure) {
+  adopt(failure,
+        failure.timed_out ? std::make_exception_ptr(TimeoutError(failure.message, failure.verdict))
+                          : std::make_exception_ptr(PeerError(failure.message, failure.verdict)),
+        /*is_own=*/false);
 }
 
 bool DeviceWatch::adopt(GpuFailure failure, const std::exception_ptr& error, bool is_own,
@@ -140,7 +136,7 @@ void DeviceWatch::check() {
   bool has_blocked_caller = false;
   bool waits_for_peers = false;
   for (const auto& group : groups()) {
-    const DeviceWork::Findings findings = group->work().sweep();
+    const PendingLaunches::Findings findings = group->work().sweep();
     has_blocked_caller |= group->is_starting_a_call();
     if (has_failed_ || group->work().is_released()) continue;
     compare_overdue_calls(*group);
@@ -148,7 +144,7 @@ void DeviceWatch::check() {
     fail_if_stuck(*group, findings);
   }
   if (!has_failed_) {
-    if (waits_for_peers && context_.peers) context_.peers->ask_about_gpus();
+    if (waits_for_peers && context_.peers) context_.peers->request_news();
     return;
   }
   // A thread that NCCL or CUDA blocks in a launch is thrown the error as soon as that returns.
@@ -156,7 +152,7 @@ void DeviceWatch::check() {
   act_on_untold_failure();
 }
 
-void DeviceWatch::fail_if_stuck(Channels& group, const DeviceWork::Findings& findings) {
+void DeviceWatch::fail_if_stuck(Channels& group, const PendingLaunches::Findings& findings) {
   const auto fail_call = [&](Record& call, const std::exception& cause) {
     if (call.is_failing || has_failed_) return;
     const std::string message = group.fail_unobserved(call, cause);
@@ -167,27 +163,17 @@ void DeviceWatch::fail_if_stuck(Channels& group, const DeviceWork::Findings& fin
   if (findings.overdue)
     return fail_call(*findings.overdue, timeout_on_device(findings.overdue->deadline));
   for (const auto& call : findings.stalled) {
-    if (needs_a_rank_that_is_gone(*call))
+    if (context_.ended->block(*call))
       return fail_call(*call, PeerError("lost a peer while the GPU was waiting"));
   }
   if (group.work().was_captured()) fail_if_a_graph_needs_a_dead_rank(group.group());
 }
 
-// NCCL does not report this over NVLink, which has no socket to close.
-bool DeviceWatch::needs_a_rank_that_is_gone(const Record& call) {
-  const Ranks others = call.others();
-  return std::ranges::any_of(gone(), [&](GlobalRank rank) {
-    if (!others.contains(rank)) return false;
-    const std::optional<RankStatus>& closed = last_status(rank);
-    return !closed || !took_part_in(*closed, call);
-  });
-}
-
 // Nothing tells whether a replay is waiting, so the death of a member is enough.
 void DeviceWatch::fail_if_a_graph_needs_a_dead_rank(const GroupInfo& group) {
-  for (const GlobalRank rank : gone()) {
+  for (const GlobalRank rank : context_.ended->all()) {
     if (!group.ranks.contains(rank)) continue;
-    const std::optional<RankStatus>& closed = last_status(rank);
+    const std::optional<RankStatus>& closed = context_.ended->last_status(rank);
     if (closed && !closed->closed_after_failure) continue;
     const std::string finding =
         group.describe_rank(rank) +
@@ -203,17 +189,6 @@ void DeviceWatch::fail_if_a_graph_needs_a_dead_rank(const GroupInfo& group) {
          std::make_exception_ptr(PeerError(message, verdict)));
     return;
   }
-}
-
-const std::optional<RankStatus>& DeviceWatch::last_status(GlobalRank rank) {
-  const auto [known, is_new] = last_statuses_.try_emplace(rank);
-  if (is_new) known->second = context_.peers->last_status(rank);
-  return known->second;
-}
-
-Ranks DeviceWatch::gone() {
-  const std::scoped_lock lock(mutex_);
-  return gone_;
 }
 
 void DeviceWatch::act_on_untold_failure() {

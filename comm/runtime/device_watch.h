@@ -3,15 +3,14 @@
 #include <atomic>
 #include <exception>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 #include "rankmesh/comm/core/gpu.h"
-#include "rankmesh/comm/runtime/device_work.h"
-#include "rankmesh/comm/runtime/peers.h"
+#include "rankmesh/comm/runtime/ended_ranks.h"
+#include "rankmesh/comm/runtime/pending_launches.h"
 #include "rankmesh/control/watchdog.h"
 #include "rankmesh/control/work_queue.h"
 
@@ -41,6 +40,7 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
     std::shared_ptr<Recorder> recorder;
     std::shared_ptr<RpcAgent> rpc;
     std::shared_ptr<Peers> peers;  ///< null in a job of one rank
+    std::shared_ptr<EndedRanks> ended;
     Gpu gpu;
     bool can_recover = false;
   };
@@ -76,14 +76,10 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   /// The failure, if this rank's GPU work may have given garbage and the program does not know.
   [[nodiscard]] std::exception_ptr untold_failure();
 
-  /// By the last news, whether a rank has ended without doing its part in the call. Call it on the
-  /// watchdog's thread.
-  [[nodiscard]] bool needs_a_rank_that_is_gone(const Record& call);
-
   // These two do not block, and are for the event loop.
 
   [[nodiscard]] std::optional<GpuFailure> failure();
-  void hear(const GpuNews& news);
+  void hear(const GpuFailure& failure);
 
  private:
   bool adopt(GpuFailure failure, const std::exception_ptr& error, bool is_own,
@@ -92,10 +88,8 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   void release_kernels();
 
   void check();
-  void fail_if_stuck(Channels& group, const DeviceWork::Findings& findings);
+  void fail_if_stuck(Channels& group, const PendingLaunches::Findings& findings);
   void fail_if_a_graph_needs_a_dead_rank(const GroupInfo& group);
-  const std::optional<RankStatus>& last_status(GlobalRank rank);
-  [[nodiscard]] Ranks gone();
   void act_on_untold_failure();
 
   const Context context_;
@@ -111,10 +105,8 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   std::optional<GpuFailure> failure_;
   std::exception_ptr error_;
   bool may_have_garbage_ = false;  // GPU work was unfinished when the job failed
-  Ranks gone_;
 
   // The watchdog's own.
-  std::map<GlobalRank, std::optional<RankStatus>> last_statuses_;
   std::optional<Deadline> time_to_notice_;
 };
 

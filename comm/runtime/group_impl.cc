@@ -57,6 +57,11 @@ bool succeeds(Completion& completion) {
 
 }  // namespace
 
+std::shared_ptr<GroupImpl> Job::make_group(const GroupInfo& info, const GroupOptions& options,
+                                           std::shared_ptr<GroupImpl> shadow) {
+  return std::make_shared<GroupImpl>(info, shared_from_this(), options, std::move(shadow));
+}
+
 std::shared_ptr<GroupImpl> GroupImpl::with_shadow(const GroupInfo& info,
                                                   const std::shared_ptr<Job>& job,
                                                   const GroupOptions& options) {
@@ -64,8 +69,7 @@ std::shared_ptr<GroupImpl> GroupImpl::with_shadow(const GroupInfo& info,
   shadow.name += ".cpu";
   shadow.device = at::kCPU;
   shadow.is_shadow = true;
-  return std::make_shared<GroupImpl>(info, job, options,
-                                     std::make_shared<GroupImpl>(shadow, job, options, nullptr));
+  return job->make_group(info, options, job->make_group(shadow, options, nullptr));
 }
 
 GroupImpl::GroupImpl(const GroupInfo& info, std::shared_ptr<Job> job, const GroupOptions& options,
@@ -123,39 +127,50 @@ std::shared_ptr<Completion> GroupImpl::call(int peer, const std::string& functio
   const auto current = channels();
   const auto admission = current->admit(call.operation);
   check(call);
-  if (!job_->hooks.call) return job_->rpc->call(open(*current, call), arguments);
-  try {
-    return join({}, job_->hooks.call(*this, peer, function, arguments));
-  } catch (const Error&) {
-    return join({}, {}, std::current_exception());
-  }
+  return execute_remote(*current, call, arguments);
+}
+
+std::shared_ptr<Completion> GroupImpl::execute_remote(const Channels& current, const Call& call,
+                                                      const CallArguments& arguments) {
+  return job_->rpc->call(open(current, call), arguments);
 }
 
 std::shared_ptr<Communicator> GroupImpl::connect(std::optional<int> peer) {
   job_->before_step("connect");
   const auto current = channels();
   const auto admission = current->admit(Operation::kConnect, !device.is_cpu());
-  if (size() == 1 || peer == rank || job_->hooks.perform) return nullptr;
-  return keep_up(Operation::kConnect, peer, &Communicator::connect);
+  if (!has_peers() || peer == rank) return nullptr;
+  if (!device.is_cpu()) return run_on_device(Operation::kConnect, peer, &Communicator::connect);
+  return run_upkeep(current, Operation::kConnect, peer, [&](const std::shared_ptr<Record>& record) {
+    const std::shared_ptr<HostCommunicator> communicator = current->host_communicator(peer);
+    if (!communicator->notices_deaths()) watch_for_deaths(current, record);
+    communicator->connect(record->deadline);
+    return communicator;
+  });
 }
 
-std::shared_ptr<Communicator> GroupImpl::keep_up(Operation operation, std::optional<int> peer,
-                                                 void (Communicator::*step)(const Deadline&)) {
+std::shared_ptr<Communicator> GroupImpl::run_on_device(
+    Operation operation, std::optional<int> peer,
+    void (DeviceCommunicator::*step)(const Deadline&)) {
   const auto current = channels();
+  return run_upkeep(current, operation, peer, [&](const std::shared_ptr<Record>& record) {
+    const std::shared_ptr<DeviceCommunicator> communicator = current->device_communicator(peer);
+    const auto watched = current->work().launching(record);
+    std::invoke(step, communicator, record->deadline);
+    return communicator;
+  });
+}
+
+std::shared_ptr<Communicator> GroupImpl::run_upkeep(const std::shared_ptr<Channels>& current,
+                                                    Operation operation, std::optional<int> peer,
+                                                    UpkeepStep step) {
   const auto admission = current->admit(operation);
   Call call{.operation = operation, .on_device = !device.is_cpu()};
   if (peer) call.route = {*peer, Transfer::Direction::kSend};
   const std::shared_ptr<Record> record = open(*current, call);
   try {
     const auto waiting = record->waiting();
-    std::shared_ptr<Communicator> communicator = current->communicator(call.on_device, peer);
-    if (call.on_device) {
-      const auto watched = current->work().launching(record);
-      std::invoke(step, communicator, record->deadline);
-    } else {
-      if (!communicator->notices_deaths()) watch_for_deaths(current, record);
-      std::invoke(step, communicator, record->deadline);
-    }
+    std::shared_ptr<Communicator> communicator = step(record);
     record->close(/*failed=*/false);
     return communicator;
   } catch (const std::exception& error) {
@@ -164,7 +179,12 @@ std::shared_ptr<Communicator> GroupImpl::keep_up(Operation operation, std::optio
 }
 
 bool GroupImpl::is_initialized() {
-  return size() == 1 || job_->hooks.perform || channels()->connected(!device.is_cpu());
+  return !has_peers() || channels()->connected(!device.is_cpu());
+}
+
+void GroupImpl::set_timeout(Duration timeout) {
+  std::ignore = ops::Arguments(*this, Operation::kSetTimeout, timeout);
+  channels()->set_timeout(timeout);
 }
 
 void GroupImpl::abort() {
@@ -253,7 +273,7 @@ c10::intrusive_ptr<c10d::Store> GroupImpl::store() {
 c10d::Backend* GroupImpl::device_backend(c10d::Backend& front, c10d::Backend* last) try {
   return device.is_cpu() || !channels()->generation().device
              ? nullptr
-             : channels()->communicator(true)->in_front_of(front, last);
+             : channels()->device_communicator()->in_front_of(front, last);
 } catch (const AbortedError&) {
   return nullptr;  // Every call will say why.
 }
@@ -263,7 +283,6 @@ std::shared_ptr<GroupImpl> GroupImpl::split(const std::shared_ptr<const void>& r
   const auto current = channels();
   const auto admission = current->admit(Operation::kSplitGroup);
   const ops::Arguments arguments(*this, Operation::kSplitGroup, timeout);
-  if (job_->hooks.perform) arguments.refuse("a stand-in cannot be split; use run_ranks");
   for (const int member : members) std::ignore = arguments.member("member", member);
   const std::scoped_lock lock(mutex_);
   if (std::exchange(last_split_request_, request) == request) return splits_.back();
@@ -325,7 +344,11 @@ std::shared_ptr<Completion> GroupImpl::start(Task&& task, Blocking blocking) {
   if (task.call.operation == Operation::kBarrier) compare_device_calls(*current);
   const auto admission = current->admit(task.call.operation, task.call.on_device);
   check(task.call);
-  if (job_->hooks.perform) return join({}, job_->hooks.perform(*this, task));
+  return execute(current, std::move(task), blocking);
+}
+
+std::shared_ptr<Completion> GroupImpl::execute(const std::shared_ptr<Channels>& current,
+                                               Task&& task, Blocking blocking) {
   task.record = open(*current, task.call);
   return task.call.on_device ? start_device(current, {&task, 1}, blocking)
                              : start_host(current, std::move(task), blocking);
@@ -338,9 +361,13 @@ std::shared_ptr<Completion> GroupImpl::start(Batch&& batch, Blocking blocking) {
       operation_of(batch), std::ranges::any_of(batch.tasks, &Call::on_device, &Task::call));
   // All are checked before any starts, so a refusal leaves nothing half sent.
   for (const Task& task : batch.tasks) check(task.call);
+  return execute(current, std::move(batch), blocking);
+}
 
+std::shared_ptr<Completion> GroupImpl::execute(const std::shared_ptr<Channels>& current,
+                                               Batch&& batch, Blocking blocking) {
   const bool all_on_device = std::ranges::all_of(batch.tasks, &Call::on_device, &Task::call);
-  if (all_on_device && !batch.tasks.empty() && !job_->hooks.perform) {
+  if (all_on_device && !batch.tasks.empty()) {
     for (Task& task : batch.tasks) task.record = open(*current, task.call);
     std::shared_ptr<Completion> launched = start_device(current, batch.tasks, blocking);
     if (std::holds_alternative<std::monostate>(batch.result)) return launched;
@@ -350,13 +377,12 @@ std::shared_ptr<Completion> GroupImpl::start(Batch&& batch, Blocking blocking) {
   std::vector<std::shared_ptr<Completion>> parts;
   std::vector<Task> on_device;
   for (Task& task : batch.tasks) {
-    if (job_->hooks.perform) {
-      job_->hooks.perform(*this, task);
-      continue;
-    }
     task.record = open(*current, task.call);
-    task.call.on_device ? on_device.push_back(std::move(task))
-                        : parts.push_back(start_host(current, std::move(task), Blocking::kNo));
+    if (task.call.on_device) {
+      on_device.push_back(std::move(task));
+    } else {
+      parts.push_back(start_host(current, std::move(task), Blocking::kNo));
+    }
   }
   if (!on_device.empty()) parts.push_back(start_device(current, on_device, blocking));
   return join(std::move(parts), std::move(batch.result));
@@ -375,7 +401,7 @@ std::shared_ptr<Completion> GroupImpl::start_device(const std::shared_ptr<Channe
   // ahead.
   std::vector<std::shared_ptr<Completion>> parts;
   for (const Task& task : tasks) {
-    const auto nothing_more = [](Wire& /*wire*/) { return Result(); };
+    const auto nothing_more = [](PrimitiveRunner& /*runner*/) { return Result(); };
     parts.push_back(start_host(channels, {task.call, nothing_more, task.record}, Blocking::kNo));
   }
   std::vector<Task> agreed;

@@ -27,6 +27,7 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   /// A null `shadow` makes the group its own.
   GroupImpl(const GroupInfo& info, std::shared_ptr<Job> job, const GroupOptions& options,
             std::shared_ptr<GroupImpl> shadow);
+  virtual ~GroupImpl() = default;
 
   std::shared_ptr<Completion> start(Task&& task);
   std::shared_ptr<Completion> start(Batch&& batch);
@@ -42,10 +43,15 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::shared_ptr<GroupImpl> shadow() { return shadow_ ? shadow_ : shared_from_this(); }
   /// Connects the group, or its link to `peer`. Returns null where there is nothing to connect.
   std::shared_ptr<Communicator> connect(std::optional<int> peer);
-  /// Runs a `step` that waits for the other members of that communicator, as a call would.
-  std::shared_ptr<Communicator> keep_up(Operation operation, std::optional<int> peer,
-                                        void (Communicator::*step)(const Deadline&));
+  /// Runs a `step` of the device communicator of the group, or of its link to `peer`. The step
+  /// waits for the other members, so it is recorded and watched like a call. Returns the
+  /// communicator.
+  std::shared_ptr<Communicator> run_on_device(Operation operation, std::optional<int> peer,
+                                              void (DeviceCommunicator::*step)(const Deadline&));
+  /// Returns whether there are other members to connect to.
+  [[nodiscard]] virtual bool has_peers() const { return size() > 1; }
   bool is_initialized();
+  void set_timeout(Duration timeout);
   void abort();
   std::vector<TraceEntry> trace();
   GroupStats stats();
@@ -71,14 +77,14 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
 
   /// A part of the job's store that is the group's own. Null where the ranks share none.
   c10::intrusive_ptr<c10d::Store> store();
-  /// See Communicator::in_front_of.
+  /// See DeviceCommunicator::in_front_of.
   c10d::Backend* device_backend(c10d::Backend& front, c10d::Backend* last);
   /// Tells torch() that the group has another communicator.
   void renew_device_backend();
   /// A new group of these members, or null on the others. Every member of this one calls it. The
   /// last `request`, repeated, gets the same answer.
-  std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& request,
-                                   const std::vector<int>& members, Duration timeout);
+  virtual std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& request,
+                                           const std::vector<int>& members, Duration timeout);
 
   /// Whether it was made after its collection, so that torch may destroy it.
   bool is_temporary = false;
@@ -100,6 +106,20 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::function<void()> on_new_device_backend;
 
  private:
+  // These three carry out a call once it has been admitted and checked. The group of a fake rank or
+  // a mock overrides them, and so never communicates.
+  virtual std::shared_ptr<Completion> execute(const std::shared_ptr<Channels>& current, Task&& task,
+                                              Blocking blocking);
+  virtual std::shared_ptr<Completion> execute(const std::shared_ptr<Channels>& current,
+                                              Batch&& batch, Blocking blocking);
+  virtual std::shared_ptr<Completion> execute_remote(const Channels& current, const Call& call,
+                                                     const CallArguments& arguments);
+
+  using UpkeepStep =
+      c10::function_ref<std::shared_ptr<Communicator>(const std::shared_ptr<Record>&)>;
+  std::shared_ptr<Communicator> run_upkeep(const std::shared_ptr<Channels>& current,
+                                           Operation operation, std::optional<int> peer,
+                                           UpkeepStep step);
   void check(const Call& call);
   std::shared_ptr<Record> open(const Channels& channels, const Call& call);
   std::shared_ptr<Completion> start(Task&& task, Blocking blocking);

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/runtime/host_steps.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {

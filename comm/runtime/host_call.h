@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "rankmesh/comm/core/task.h"
-#include "rankmesh/comm/pending.h"
 #include "rankmesh/comm/runtime/channels.h"
+#include "rankmesh/comm/types/pending.h"
 
 namespace rankmesh::detail {
 

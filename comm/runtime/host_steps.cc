@@ -9,8 +9,8 @@
 #include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 
-#include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/runtime/checks.h"
+#include "rankmesh/comm/types/errors.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -27,27 +27,29 @@ class HostSteps {
 
   Result run(bool checking) {
     const auto run_on_cpu = std::bind_front(&HostSteps::run_primitive, this);
-    Wire wire(channels_->group(), run_on_cpu);
-    wire.start_transfers = [this](auto transfers) { return start_transfers(std::move(transfers)); };
+    PrimitiveRunner runner(channels_->group(), run_on_cpu);
+    runner.start_transfers = [this](auto transfers) {
+      return start_transfers(std::move(transfers));
+    };
     try {
-      if (checking) compare_before_sending(wire, record_);
+      if (checking) compare_before_sending(runner, record_);
     } catch (const CallsDiffer& differ) {
       throw MismatchError(channels_->group().context(record_.operation()) + ": " +
-                          explain(wire, differ).text);
+                          explain(runner, differ).text);
     }
     try {
-      Result result = task_.algorithm(wire);
+      Result result = task_.algorithm(runner);
       compare_if_nothing_has();
       return result;
     } catch (const CallsDiffer& differ) {
-      const Verdict verdict = explain(wire, differ);
+      const Verdict verdict = explain(runner, differ);
       throw PeerError(differ.what(), verdict);
     }
   }
 
  private:
-  std::shared_ptr<Communicator> communicator(std::optional<int> link) {
-    std::shared_ptr<Communicator> found = channels_->communicator(false, link);
+  std::shared_ptr<HostCommunicator> communicator(std::optional<int> link) {
+    std::shared_ptr<HostCommunicator> found = channels_->host_communicator(link);
     if (!found->notices_deaths() && !std::exchange(is_watched_, true))
       watch_for_deaths(channels_, task_.record);
     return found;
@@ -59,7 +61,7 @@ class HostSteps {
       link = std::exchange(primitive.peer, channels_->group().rank_in_link(primitive.peer));
     primitive.header = header_ ? &*header_ : nullptr;
     has_compared_ = true;
-    communicator(link)->start({&primitive, 1}, deadline_)->wait(deadline_);
+    communicator(link)->start(primitive, deadline_)->wait(deadline_);
   }
 
   /// A member that has nothing to send would otherwise let the others meet its next call.
@@ -72,23 +74,23 @@ class HostSteps {
   std::function<void()> start_transfers(std::vector<Primitive> transfers) {
     // That also connects. The others cannot do so without this member, even if it has no transfer.
     compare_if_nothing_has();
-    const std::shared_ptr<Communicator> whole_group = communicator(std::nullopt);
+    const std::shared_ptr<HostCommunicator> whole_group = communicator(std::nullopt);
     // A backend that dials on demand may block on the peer, so all take the pairs in one order.
     std::ranges::stable_sort(transfers, {}, &Primitive::peer);
     std::vector<std::shared_ptr<Work>> works;
     for (Primitive& transfer : transfers) {
       transfer.tag = kCollectiveTag;
-      works.push_back(whole_group->start({&transfer, 1}, deadline_));
+      works.push_back(whole_group->start(transfer, deadline_));
     }
     return [this, works = std::move(works)] {
       for (const auto& work : works) work->wait(deadline_);
     };
   }
 
-  Verdict explain(Wire& wire, const CallsDiffer& differ) {
+  Verdict explain(PrimitiveRunner& runner, const CallsDiffer& differ) {
     header_.emplace();  // the same on every member
     const bool is_cut_short = task_.call.uniform.size() > record_.signature.uniform.size();
-    return explain_difference(wire, record_,
+    return explain_difference(runner, record_,
                               is_cut_short ? Signature(task_.call) : record_.signature, differ);
   }
 
@@ -123,9 +125,9 @@ void watch_for_deaths(const std::shared_ptr<Channels>& channels,
     const std::shared_ptr<Channels> group = weak.lock();
     if (!group || group->failed() || !call->is_open() || call->is_failing) return false;
     const bool stands = call->route && !call->awaited && call->waiters == 0;
-    if (stands || call->deadline.elapsed() < DeviceWork::kStalledAfter) return true;
-    group->generation().peers->ask_about_gpus();
-    if (!group->generation().watch->needs_a_rank_that_is_gone(*call)) return true;
+    if (stands || call->deadline.elapsed() < kStalledAfter) return true;
+    group->generation().peers->request_news();
+    if (!group->generation().ended->block(*call)) return true;
     group->fail_unobserved(*call, PeerError("lost a peer while connecting"));
     return false;
   });

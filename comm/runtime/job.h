@@ -5,8 +5,9 @@
 #include <memory>
 #include <mutex>
 
-#include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/device_communicator.h"
 #include "rankmesh/comm/core/gpu.h"
+#include "rankmesh/comm/core/host_communicator.h"
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/rpc/agent.h"
 #include "rankmesh/comm/runtime/call_comparer.h"
@@ -20,15 +21,13 @@
 
 namespace rankmesh::detail {
 
+class GroupImpl;
+
 /// For tests. Each that is set runs on the caller's thread.
 struct Hooks {
   std::function<void(const GroupInfo&, const Call&)> before_call;
   /// Before "connect", "suspend", "resume", "commit_step", "regroup" and "shrink".
   std::function<void(const char* step)> before_step;
-  /// A stand-in has no peers. These give its results in place of any communication.
-  std::function<Result(const GroupInfo&, const Task&)> perform;
-  std::function<Value(const GroupInfo&, int peer, const std::string& name, const CallArguments&)>
-      call;
   /// When a call can no longer be refused for closing, and has not yet started.
   std::function<void()> once_admitted;
 };
@@ -36,25 +35,35 @@ struct Hooks {
 /// How a rank reaches the others between one regrouping and the next.
 struct Generation {
   int number = 0;
-  Transport cpu;
-  Transport device;              ///< unset in a job without GPUs
+  HostFactory cpu;
+  DeviceFactory device;          ///< unset in a job without GPUs
   std::shared_ptr<Peers> peers;  ///< null in a job of one rank
   Gpu gpu;
-  std::shared_ptr<DeviceWatch> watch;  ///< Job::enter makes it
+
+  // Job::enter makes these two.
+  std::shared_ptr<EndedRanks> ended;
+  std::shared_ptr<DeviceWatch> watch;
 };
 
 /// What the groups of one rank share.
-class Job {
+class Job : public std::enable_shared_from_this<Job> {
  public:
   Job() { enter({}); }
+  virtual ~Job() = default;
+
+  /// Makes one of the job's groups. Its arguments are those of GroupImpl's constructor. The job of
+  /// a fake rank or a mock overrides it, to make groups that answer their own calls.
+  virtual std::shared_ptr<GroupImpl> make_group(const GroupInfo& info, const GroupOptions& options,
+                                                std::shared_ptr<GroupImpl> shadow);
 
   [[nodiscard]] std::shared_ptr<const Generation> generation() const {
     const std::scoped_lock lock(mutex_);
     return generation_;
   }
   void enter(Generation next) {
+    next.ended = std::make_shared<EndedRanks>(next.peers);
     next.watch = std::make_shared<DeviceWatch>(
-        DeviceWatch::Context{recorder, rpc, next.peers, next.gpu, can_recover});
+        DeviceWatch::Context{recorder, rpc, next.peers, next.ended, next.gpu, can_recover});
     if (next.device) next.watch->start(*watchdog);
     std::shared_ptr made = std::make_shared<const Generation>(std::move(next));
     const std::scoped_lock lock(mutex_);
@@ -62,8 +71,8 @@ class Job {
     if (made) made->watch->stop();
     failed = false;
   }
-  /// Whether this is a forked child of the rank. A stand-in holds nothing, and so works there too.
-  [[nodiscard]] bool is_inherited() const { return process.is_inherited() && !hooks.perform; }
+  /// Returns whether this process is a forked child of the rank, where the job cannot be used.
+  [[nodiscard]] bool is_inherited() const { return holds_resources && process.is_inherited(); }
   void require_own_process(std::string_view what) const {
     if (is_inherited()) process.require_own(what);
   }
@@ -83,6 +92,8 @@ class Job {
   }
 
   ProcessStamp process;
+  /// A job that holds no threads or sockets needs no closing, and also works in a forked child.
+  bool holds_resources = true;
   bool can_recover = false;  ///< its spec has runtime.spares
   int largest_cpu_tag = kLargestTag;
   std::optional<StoreClient> store;  ///< unset where the ranks need none

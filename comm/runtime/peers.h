@@ -22,7 +22,7 @@ struct GpuFailure {
 };
 
 /// What every rank learns when some rank asks about the job's GPUs.
-struct GpuNews {
+struct JobNews {
   std::optional<GpuFailure> failure;  ///< that of the lowest rank which has one
   Ranks gone;                         ///< those that have closed or died
 
@@ -40,7 +40,7 @@ class Peers {
 
   /// Returns at once. The DeviceWatch of every rank then hears the news. Ranks that call it all the
   /// time cause no more than two rounds of questions a second.
-  virtual void ask_about_gpus() {}
+  virtual void request_news() {}
   /// Returns once the ranks have heard of the failure in this rank's DeviceWatch, or after seconds.
   virtual void announce_gpu_failure() {}
   /// The status with which a rank closed. Nothing, if it died or the store cannot tell.

@@ -32,7 +32,7 @@ void Suspension::add(GroupImpl& group) {
 void Suspension::free() {
   for (const auto& [group, peer] : held_) {
     if (offload_) {
-      group->keep_up(Operation::kSuspend, peer, &Communicator::suspend);
+      group->run_on_device(Operation::kSuspend, peer, &DeviceCommunicator::suspend);
     } else {
       group->channels()->drop_device_communicator(peer);
       if (!peer) group->renew_device_backend();
@@ -43,8 +43,8 @@ void Suspension::free() {
 void Suspension::restore() {
   for (const auto& [group, peer] : held_) {
     if (!group->is_released())
-      group->keep_up(Operation::kResume, peer,
-                     offload_ ? &Communicator::resume : &Communicator::connect);
+      group->run_on_device(Operation::kResume, peer,
+                           offload_ ? &DeviceCommunicator::resume : &Communicator::connect);
   }
 }
 

@@ -10,13 +10,13 @@
 #include <torch/version.h>
 
 #include "rankmesh/comm/core/joined.h"
-#include "rankmesh/comm/group.h"
-#include "rankmesh/comm/ops/layout.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/runtime/any_source.h"
 #include "rankmesh/comm/runtime/suspension.h"
 #include "rankmesh/comm/torch/gloo_likeness.h"
 #include "rankmesh/comm/torch/options.h"
+#include "rankmesh/comm/torch/process_group.h"
 #include "rankmesh/comm/torch/tasks.h"
 #include "rankmesh/comm/torch/work.h"
 #include "rankmesh/control/failure.h"
@@ -94,7 +94,7 @@ class TorchBackend final : public c10d::Backend {
 
   // NOLINTNEXTLINE(readability-const-return-type): c10d's signature
   const std::string getBackendName() const override { return "rankmesh"; }
-  void setTimeout(Duration timeout) override { Group(group()).set_timeout(timeout); }
+  void setTimeout(Duration timeout) override { group()->set_timeout(timeout); }
   void enableCollectivesTiming() override { group()->timing = true; }
   void eagerConnectSingleDevice(at::Device /*device*/) override { group()->connect(std::nullopt); }
   void abort() override { group()->abort(); }
@@ -183,7 +183,7 @@ class TorchBackend final : public c10d::Backend {
     const std::shared_ptr<const void> request(store.get(), [store](const void* /*kept*/) {});
     const auto made = group()->split(request, ranks,
                                      timeout_of(*options).value_or(group()->channels()->timeout()));
-    return made ? Group(made).torch()->getBackend(device_) : nullptr;
+    return made ? torch_group(*made)->getBackend(device_) : nullptr;
   }
 
   WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {

@@ -7,7 +7,8 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/version.h>
 
-#include "rankmesh/comm/options.h"
+#include "rankmesh/comm/core/torch_private.h"
+#include "rankmesh/comm/types/options.h"
 
 namespace rankmesh::detail {
 
@@ -17,9 +18,9 @@ namespace rankmesh::detail {
 /// Its kernel then only calls the backend. So the dispatcher is skipped unless something could see
 /// the call there: a tensor subclass, a dispatch mode, autograd, the profiler or one of c10d's
 /// hooks.
-class DirectProcessGroup : public c10d::ProcessGroup {
+class DirectProcessGroup : public torch_private::ProcessGroupAccess<c10d::ProcessGroup> {
  public:
-  using ProcessGroup::ProcessGroup;
+  using ProcessGroupAccess::ProcessGroupAccess;
   using WorkPtr = c10::intrusive_ptr<c10d::Work>;
   using Lists = std::vector<Tensors>;
 
@@ -93,12 +94,8 @@ class DirectProcessGroup : public c10d::ProcessGroup {
   }
 
   [[nodiscard]] bool is_direct(const auto&... tensors) const {
-#if TORCH_VERSION_MINOR >= 14
-    if (!preHooks_.empty() || !postHooks_.empty()) return false;
-#endif
-    const c10::DispatchKeySet included = c10::impl::tls_local_dispatch_key_set().included_;
-    return direct_ && (is_plain(tensors) && ...) &&
-           (included | c10::default_included_set) == c10::default_included_set &&
+    return direct_ && !has_hooks() && (is_plain(tensors) && ...) &&
+           !torch_private::is_in_dispatch_mode() &&
            !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION) &&
            !c10d::allow_inflight_collective_as_graph_input();
   }

@@ -9,6 +9,7 @@
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
+#include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/comm/ops/arguments.h"
 
 namespace rankmesh::detail {
@@ -39,12 +40,10 @@ std::string headline(const GroupInfo& group, const Verdict& verdict, Duration ti
                      fmt::join(absent, ", "), timeout.count());
 }
 
-class InertGloo final : public c10d::ProcessGroupGloo {
+class InertGloo final : public torch_private::GlooAccess<c10d::ProcessGroupGloo> {
  public:
-  InertGloo() : ProcessGroupGloo(c10::make_intrusive<c10d::HashStore>(), 0, 1, without_workers()) {
-    contexts_.clear();
-    options_->devices.clear();
-    options_->threads = 2;  // a group's queue, and its Gloo worker
+  InertGloo() : GlooAccess(c10::make_intrusive<c10d::HashStore>(), 0, 1, without_workers()) {
+    disconnect(/*threads=*/2);  // a group's queue, and its Gloo worker
   }
 
   void setTimeout(Duration /*timeout*/) override {}
@@ -70,14 +69,14 @@ void profile_like_gloo(Task& task) {
   const std::vector<c10::IValue> inputs(shown.begin(), shown.end());
 
   const auto range = std::make_shared<at::RecordFunction>(std::move(*callbacks));
-  range->_setAsync();
+  torch_private::make_async(*range);
   range->before(fmt::format("gloo:{}", gloos_name_for(call)), &inputs);
   const std::shared_ptr<void> ending(nullptr, [range, state = at::ThreadLocalState()](void*) {
     const at::ThreadLocalStateGuard as_on_the_caller(state);
     range->end();
   });
-  task.algorithm = [ending, algorithm = std::move(task.algorithm)](Wire& wire) {
-    return algorithm(wire);
+  task.algorithm = [ending, algorithm = std::move(task.algorithm)](PrimitiveRunner& runner) {
+    return algorithm(runner);
   };
 }
 
@@ -87,10 +86,11 @@ void monitored_barrier(GroupImpl& group, Duration timeout, bool name_all) {
   };
   const Duration bounded = std::clamp(timeout, Duration(1), kMaxTimeout);
   try {
-    group.run(Task{ops::Arguments(group, Operation::kBarrier, bounded).call, [](Wire& wire) {
-                     wire.run({.kind = Primitive::Kind::kBarrier});
-                     return Result();
-                   }});
+    group.run(
+        Task{ops::Arguments(group, Operation::kBarrier, bounded).call, [](PrimitiveRunner& runner) {
+               runner.run({.kind = Primitive::Kind::kBarrier});
+               return Result();
+             }});
   } catch (const TimeoutError& error) {
     throw TimeoutError(reworded(error), error.verdict());
   } catch (const PeerError& error) {

@@ -10,8 +10,8 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
-#include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/torch/tasks.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/topology/spec.h"
 
 namespace rankmesh::detail {

@@ -1,18 +1,15 @@
-// A Group as a c10d::ProcessGroup.
+#include "rankmesh/comm/torch/process_group.h"
 
 #include <mutex>
 
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "rankmesh/comm/core/communicator.h"
-#include "rankmesh/comm/group.h"
 #include "rankmesh/comm/torch/backend.h"
 #include "rankmesh/comm/torch/direct_process_group.h"
 #include "rankmesh/comm/torch/gloo_likeness.h"
 
-namespace rankmesh {
-namespace detail {
+namespace rankmesh::detail {
 namespace {
 
 class TorchGroup final : public DirectProcessGroup {
@@ -25,7 +22,7 @@ class TorchGroup final : public DirectProcessGroup {
     setBackend(at::kCPU, CUSTOM, has_nccl ? torch_backend(group, at::kCPU) : front_);
     if (has_nccl) set_cuda_backend(front_);
     if (!has_nccl) setBackend(device, CUSTOM, front_);
-    if (device == at::kCPU) backendTypeToBackend_[GLOO] = inert_gloo();
+    if (device == at::kCPU) backends_by_type()[GLOO] = inert_gloo();
     setDefaultBackend(has_nccl ? NCCL : CUSTOM);
     setGroupName(group->torch_name());
     setGroupDesc(group->name);
@@ -33,7 +30,7 @@ class TorchGroup final : public DirectProcessGroup {
 
   // NOLINTNEXTLINE(readability-const-return-type): c10d's signature
   const std::string getBackendName() const override {
-    return backendTypeToBackend_.contains(GLOO) ? "gloo" : ProcessGroup::getBackendName();
+    return backends_by_type().contains(GLOO) ? "gloo" : ProcessGroup::getBackendName();
   }
   std::uint64_t getSequenceNumberForGroup() override {
     return getDefaultBackend()->getSequenceNumberForGroup();
@@ -45,11 +42,11 @@ class TorchGroup final : public DirectProcessGroup {
   /// The ProcessGroupNCCL of the group's communicator, if there is one, replaces the last one's.
   /// Whoever still holds that one can go on making calls, since it passes them to the front.
   bool take_nccl_of(GroupImpl& group) {
-    const auto last = backendTypeToBackend_.find(NCCL);
+    const auto last = backends_by_type().find(NCCL);
     c10d::Backend* nccl = group.device_backend(
-        *front_, last != backendTypeToBackend_.end() ? last->second.get() : nullptr);
+        *front_, last != backends_by_type().end() ? last->second.get() : nullptr);
     if (nccl == nullptr) return false;
-    if (backendTypeToBackend_.erase(NCCL) > 0) nccl->setGroupUid(getGroupName());
+    if (backends_by_type().erase(NCCL) > 0) nccl->setGroupUid(getGroupName());
     setBackend(group.device.type(), NCCL, c10::intrusive_ptr<c10d::Backend>::reclaim_copy(nccl));
     return true;
   }
@@ -58,28 +55,26 @@ class TorchGroup final : public DirectProcessGroup {
   c10::intrusive_ptr<c10d::Backend> front_;
 };
 
+using TorchGroupPtr = c10::intrusive_ptr<TorchGroup>;
+
 }  // namespace
-}  // namespace detail
 
-c10::intrusive_ptr<c10d::ProcessGroup> Group::torch() const {
-  using Pointer = c10::intrusive_ptr<detail::TorchGroup>;
-  const std::scoped_lock lock(impl_->torch_mutex);
-  if (!impl_->torch_group) {
-    c10::intrusive_ptr<c10d::Store> store = impl_->store();
+c10::intrusive_ptr<c10d::ProcessGroup> torch_group(GroupImpl& group) {
+  const std::scoped_lock lock(group.torch_mutex);
+  if (!group.torch_group) {
+    c10::intrusive_ptr<c10d::Store> store = group.store();
     if (!store) store = c10::make_intrusive<c10d::HashStore>();
-    const auto made = c10::make_intrusive<detail::TorchGroup>(store, impl_);
-    impl_->torch_group = std::make_shared<Pointer>(made);
-    impl_->on_new_device_backend = [made, &group = *impl_] { made->take_nccl_of(group); };
+    const auto made = c10::make_intrusive<TorchGroup>(store, group.shared_from_this());
+    group.torch_group = std::make_shared<TorchGroupPtr>(made);
+    group.on_new_device_backend = [made, &group] { made->take_nccl_of(group); };
   }
-  return *std::static_pointer_cast<Pointer>(impl_->torch_group);
+  return *std::static_pointer_cast<TorchGroupPtr>(group.torch_group);
 }
 
-c10::intrusive_ptr<c10d::Backend> Group::backend() const {
-  const auto communicator = impl_->connect(std::nullopt);
-  if (!communicator) return {};
-  c10d::Backend* bare = communicator->backend();
-  return bare != nullptr ? c10::intrusive_ptr<c10d::Backend>::reclaim_copy(bare)
-                         : torch()->getBackend(device().type());
+void renew_torch_store(GroupImpl& group) {
+  const std::scoped_lock lock(group.torch_mutex);
+  if (group.torch_group)
+    (*std::static_pointer_cast<TorchGroupPtr>(group.torch_group))->set_store(group.store());
 }
 
-}  // namespace rankmesh
+}  // namespace rankmesh::detail

@@ -7,9 +7,10 @@
 #include <ATen/ops/sparse_coo_tensor.h>
 #include <torch/version.h>
 
+#include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/comm/ops/arguments.h"
+#include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/comm/ops/codec.h"
-#include "rankmesh/comm/ops/layout.h"
 #include "rankmesh/comm/ops/messages.h"
 #include "rankmesh/comm/ops/ops.h"
 
@@ -34,9 +35,9 @@ Task into_any_shape(const at::Tensor& out, at::IntArrayRef shape, const Make& ma
   if (ops::is_fit(out)) return make(view_in_shape(out, shape));
   const at::Tensor flat = ops::flat_output(out);
   Task task = make(flat.view(shape));
-  task.algorithm = [flat, out, fill = std::move(task.algorithm)](Wire& wire) {
-    Result result = fill(wire);
-    ops::deliver(wire, flat, out);
+  task.algorithm = [flat, out, fill = std::move(task.algorithm)](PrimitiveRunner& runner) {
+    Result result = fill(runner);
+    ops::deliver(runner, flat, out);
     return result;
   };
   return task;
@@ -68,8 +69,8 @@ Task all_gather_each(const GroupInfo& group, const std::vector<Tensors>& outputs
     arguments.call.uniform.append(out.begin(), out.end());
     parts.push_back(ops::all_gather_v(group, inputs[i], {ops::shapes_of(out), out}));
   }
-  return {std::move(arguments.call), [parts = std::move(parts)](Wire& wire) {
-            for (const Task& part : parts) part.algorithm(wire);
+  return {std::move(arguments.call), [parts = std::move(parts)](PrimitiveRunner& runner) {
+            for (const Task& part : parts) part.algorithm(runner);
             return Result();
           }};
 }
@@ -95,21 +96,21 @@ Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor, const R
   if (!tensor.is_cpu() || reducing.options.op.kind() != ReduceOp::kSum || reducing.factor.defined())
     arguments.refuse("a sparse tensor can only be summed, and only on the CPU");
   const at::Tensor mine = tensor.detach().coalesce();
-  arguments.sends(mine._values());
+  const auto [indices, values] = torch_private::parts_of_sparse(mine);
+  arguments.sends(values);
   arguments.call.uniform = {tensor};
   arguments.call.detail = "sparse";
   return {
-      std::move(arguments.call), [tensor, mine](Wire& wire) {
-        const Value entries =
-            to_value(std::tuple(mine._indices(), mine._values(), mine.sizes().vec()));
+      std::move(arguments.call), [tensor, mine](PrimitiveRunner& runner) {
+        const Value entries = to_value(std::tuple(indices, values, mine.sizes().vec()));
         Tensors indices;
         Tensors values;
-        for (const std::string& message : ops::all_gather_messages(wire, encode_value(entries))) {
+        for (const std::string& message : ops::all_gather_messages(runner, encode_value(entries))) {
           const auto [where, what, shape] = from_value<std::tuple<at::Tensor, at::Tensor, Shape>>(
               decode_value(message, at::kCPU));
           if (shape != mine.sizes() || what.dtype() != mine.dtype() ||
               where.size(0) != mine.sparse_dim())
-            throw MismatchError(wire.group().context(Operation::kAllReduce) +
+            throw MismatchError(runner.group().context(Operation::kAllReduce) +
                                 ": the members' sparse tensors differ in shape or dtype");
           indices.push_back(where);
           values.push_back(what);

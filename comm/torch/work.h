@@ -5,7 +5,7 @@
 #include <c10/util/intrusive_ptr.h>
 
 #include "rankmesh/comm/core/call.h"
-#include "rankmesh/comm/pending.h"
+#include "rankmesh/comm/types/pending.h"
 
 namespace c10d {
 class Work;

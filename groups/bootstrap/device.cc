@@ -1,10 +1,11 @@
 #include "rankmesh/groups/bootstrap/device.h"
 
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <fmt/format.h>
 
 #include "rankmesh/comm/backends/nccl/nccl.h"
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/backends/registry.h"
+#include "rankmesh/comm/core/torch_private.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
@@ -47,8 +48,8 @@ c10::DeviceType resolve_device(Spec& spec, std::optional<c10::Device> given, boo
   return why_not ? c10::kCPU : c10::kCUDA;
 }
 
-Backend cpu_backend_of(const Spec& spec) {
-  const std::optional<Backend> found = find_backend(name_of(spec.runtime.cpu_backend));
+BackendProvider cpu_backend_of(const Spec& spec) {
+  const std::optional<BackendProvider> found = find_backend(name_of(spec.runtime.cpu_backend));
   if (found && !found->why_not) return *found;
   throw SetupError(fmt::format(
       "{}: {}, or leave cpu_backend out", spec.where("runtime.cpu_backend").to_string(),
@@ -58,7 +59,7 @@ Backend cpu_backend_of(const Spec& spec) {
 
 c10::Device choose_device(c10::DeviceType type, std::optional<c10::Device> given, int local_rank) {
   if (type == c10::kCPU) return c10::kCPU;
-  const c10::impl::VirtualGuardImpl devices(type);
+  const torch_private::DeviceApi devices(type);
   if (devices.deviceCount() == 0)
     throw SetupError("no " + c10::Device(type).str() + " device is visible");
   const auto own = static_cast<c10::DeviceIndex>(device_index(local_rank, devices.deviceCount()));

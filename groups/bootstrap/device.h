@@ -4,7 +4,7 @@
 
 #include <c10/core/Device.h>
 
-#include "rankmesh/comm/backends/backend.h"
+#include "rankmesh/comm/backends/common/provider.h"
 
 namespace rankmesh::detail {
 
@@ -14,7 +14,7 @@ namespace rankmesh::detail {
 c10::DeviceType resolve_device(Spec& spec, std::optional<c10::Device> given, bool foreign);
 
 /// Throws SetupError if this process cannot have it.
-Backend cpu_backend_of(const Spec& spec);
+BackendProvider cpu_backend_of(const Spec& spec);
 
 /// A launcher may show each rank only its own GPU, so the local rank alone is no index.
 inline int device_index(int local_rank, int visible) {

@@ -23,9 +23,10 @@ std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
   return interface_address(interface->substr(0, interface->find(',')));
 }
 
-JoinedJob meet_at(Venue venue, const Site& site, const std::optional<std::string>& chosen,
-                  const Plan& plan, const Settings& settings, const std::string& launch_key = "") {
-  auto& [store, launch, secret, deadline] = venue;
+JoinedJob meet_at(JoinTarget join_target, const Site& site,
+                  const std::optional<std::string>& chosen, const Plan& plan,
+                  const Settings& settings, const std::string& launch_key = "") {
+  auto& [store, launch, secret, deadline] = join_target;
   Arrival self{.rank = launch.rank,
                .world_size = launch.world_size,
                .host = site.host,
@@ -40,7 +41,7 @@ JoinedJob meet_at(Venue venue, const Site& site, const std::optional<std::string
   for (bool first = true;; first = false) {
     Listener listener = listen_on(self.address.host);
     self.address.port = listener.port();
-    Meeting meeting = rendezvous(store.client, self, plan, settings, deadline);
+    RendezvousResult meeting = rendezvous(store.client, self, plan, settings, deadline);
     // The store's host may know itself by a name that means loopback, which other hosts cannot
     // reach. Then all meet again, and its ranks listen where the others are.
     const std::vector<std::string>& hosts = meeting.addresses.hosts();
@@ -89,15 +90,16 @@ JoinedJob join_job(const Plan& plan, const Launch& launch, const Site& site,
   }
 }
 
-JoinedJob join_job(const Plan& plan, const Venue& venue, const Site& site) {
+JoinedJob join_job(const Plan& plan, const JoinTarget& join_target, const Site& site) {
   Settings settings = plan.settings();
   settings.erase("runtime.timeout");  // Each job has its own patience.
-  if (!venue.secret.empty()) {
+  if (!join_target.secret.empty()) {
     settings
         ["the secret, which must be the same `secret` or RANKMESH_SECRET in all jobs or in none,"] =
-            fingerprint_of(venue.secret);
+            fingerprint_of(join_target.secret);
   }
-  JoinedJob joined = meet_at(venue, site, chosen_address(plan.spec().runtime), plan, settings);
+  JoinedJob joined =
+      meet_at(join_target, site, chosen_address(plan.spec().runtime), plan, settings);
   joined.is_joint = true;
   return joined;
 }

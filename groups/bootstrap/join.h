@@ -11,7 +11,7 @@
 
 namespace rankmesh::detail {
 
-/// What a process has once it has met the others. See Meeting for their numbers.
+/// What a process has once it has met the others. See RendezvousResult for their numbers.
 struct JoinedJob {
   JobStore store;
   StoreClient keys;  ///< under a prefix that no earlier job has used
@@ -26,7 +26,7 @@ struct JoinedJob {
 };
 
 /// Where jobs that were launched apart meet, and this process's place among all their ranks.
-struct Venue {
+struct JoinTarget {
   JobStore store;
   Launch launch;
   std::string secret;  ///< if it is empty, the ranks agree on one
@@ -37,6 +37,6 @@ struct Venue {
 /// Throws SetupError, TimeoutError or PeerError.
 JoinedJob join_job(const Plan& plan, const Launch& launch, const Site& site,
                    const c10::intrusive_ptr<c10d::Store>& given);
-JoinedJob join_job(const Plan& plan, const Venue& venue, const Site& site);
+JoinedJob join_job(const Plan& plan, const JoinTarget& join_target, const Site& site);
 
 }  // namespace rankmesh::detail

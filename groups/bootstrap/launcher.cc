@@ -8,7 +8,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/crypto.h"
 #include "rankmesh/control/hash.h"
 #include "rankmesh/groups/bootstrap/slurm.h"

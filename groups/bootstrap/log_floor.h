@@ -4,7 +4,7 @@
 #include <mutex>
 #include <set>
 
-#include <c10/util/Logging.h>
+#include "rankmesh/comm/core/torch_private.h"
 
 namespace rankmesh::detail {
 
@@ -16,16 +16,16 @@ class LogFloor {
 
   explicit LogFloor(Level level) {
     const std::scoped_lock lock(mutex);
-    if (levels.size() <= 1) levels = {FLAGS_caffe2_log_level};
+    if (levels.size() <= 1) levels = {torch_private::log_level()};
     own_ = levels.insert(static_cast<int>(level));
-    FLAGS_caffe2_log_level = *levels.rbegin();
+    torch_private::log_level() = *levels.rbegin();
   }
   LogFloor(const LogFloor&) = delete;
   LogFloor& operator=(const LogFloor&) = delete;
   ~LogFloor() {
     const std::scoped_lock lock(mutex);
     levels.erase(own_);
-    FLAGS_caffe2_log_level = *levels.rbegin();
+    torch_private::log_level() = *levels.rbegin();
   }
 
  private:

@@ -21,7 +21,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/crypto.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/hash.h"
@@ -233,8 +233,8 @@ class Attempt {
 
 }  // namespace
 
-Meeting rendezvous(const StoreClient& store, Arrival self, const Plan& plan,
-                   const Settings& settings, const Deadline& deadline) {
+RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& plan,
+                            const Settings& settings, const Deadline& deadline) {
   const std::string text = encode(settings);
   self.fingerprint = stable_hash(text);
   const KeyExchange exchange;

@@ -9,7 +9,7 @@
 namespace rankmesh::detail {
 
 /// What the ranks agreed on.
-struct Meeting {
+struct RendezvousResult {
   StoreClient store;  ///< under a prefix that no earlier attempt has used
   /// Here and below, processes are the ranks as `pack` has numbered them, and then the spares.
   Placement sites;
@@ -27,7 +27,7 @@ struct Meeting {
 /// ranks that never came. The store may hold the keys of earlier attempts, finished or not.
 ///
 /// A PeerError means that the store went away first.
-Meeting rendezvous(const StoreClient& store, Arrival self, const Plan& plan,
-                   const Settings& settings, const Deadline& deadline);
+RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& plan,
+                            const Settings& settings, const Deadline& deadline);
 
 }  // namespace rankmesh::detail

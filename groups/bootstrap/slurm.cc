@@ -1,6 +1,6 @@
 #include "rankmesh/groups/bootstrap/slurm.h"
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {

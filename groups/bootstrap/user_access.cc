@@ -11,6 +11,7 @@
 
 #include "rankmesh/control/crypto.h"
 #include "rankmesh/control/errors.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/memory_file.h"
 #include "rankmesh/control/thread.h"
 #include "rankmesh/topology/spec/environment.h"
@@ -98,8 +99,8 @@ std::string encrypt_for_user(const std::string& secret) {
   if (!read_key(open_private(*path, O_RDONLY))) create_user_key(*path);
   if (const auto key = read_key(open_private(*path, O_RDONLY))) return encrypt(*key, secret);
   if (std::error_code missing; fs::exists(*path, missing)) {
-    report_error(fmt::format(
-        "warning: {} is not a key that only this user can read, so this job can be asked for its "
+    report_warning(fmt::format(
+        "{} is not a key that only this user can read, so this job can be asked for its "
         "status only on its own hosts; delete that file",
         path->string()));
   }

@@ -6,6 +6,5 @@ rankmesh_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     copts = ["-O1"],
-    visibility = ["//:internal"],
     deps = ["//control:endpoint"],
 )

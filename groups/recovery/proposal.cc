@@ -15,14 +15,14 @@ namespace {
 
 using Cause = Verdict::Cause;
 
-const Wish* wish_of(const Poll& poll, int process) {
+const RegroupIntent* intent_of(const VoteTally& poll, int process) {
   const auto found = poll.votes.find(process);
   if (found == poll.votes.end()) return nullptr;
-  const std::optional<Wish>& wish = found->second.wish;
-  return wish ? &*wish : nullptr;
+  const std::optional<RegroupIntent>& intent = found->second.intent;
+  return intent ? &*intent : nullptr;
 }
 
-std::pair<Cause, std::string> fate_of(const Poll& poll, int process) {
+std::pair<Cause, std::string> fate_of(const VoteTally& poll, int process) {
   if (const auto vote = poll.votes.find(process); vote != poll.votes.end()) {
     if (vote->second.is_leaving) return {Cause::kLeftEarly, "closed the collection"};
     return {Cause::kLate, "did not come to regroup within the timeout"};
@@ -33,9 +33,9 @@ std::pair<Cause, std::string> fate_of(const Poll& poll, int process) {
 }
 
 /// "rank 2 (dp 2) ended; ranks [4, 5] cannot be reached"
-Verdict verdict_on(const std::vector<int>& lost, const Charter& charter, const Seating& now,
-                   const Poll& poll) {
-  const auto describe = [plan = charter.plan_of(now), real = charter.placement_of(now)](
+Verdict verdict_on(const std::vector<int>& lost, const JobConfig& config, const RankAssignment& now,
+                   const VoteTally& poll) {
+  const auto describe = [plan = config.plan_of(now), real = config.placement_of(now)](
                             GlobalRank rank) { return plan.describe(rank, real); };
   constexpr std::size_t kMostCulprits = 64;
   const std::vector<int> processes = now.processes();
@@ -60,10 +60,11 @@ Verdict refusal_for(Verdict losses, const std::string& why) {
   return losses;
 }
 
-std::string common_axis(const Poll& poll, const std::vector<int>& processes) {
+std::string common_axis(const VoteTally& poll, const std::vector<int>& processes) {
   std::map<std::string, std::vector<GlobalRank>> camps;
   for (int rank = 0; rank < std::ssize(processes); ++rank) {
-    if (const Wish* wish = wish_of(poll, processes[rank])) camps[wish->axis].emplace_back(rank);
+    if (const RegroupIntent* intent = intent_of(poll, processes[rank]))
+      camps[intent->axis].emplace_back(rank);
   }
   if (camps.size() == 1) return camps.begin()->first;
   std::vector<std::string> calls;
@@ -74,7 +75,7 @@ std::string common_axis(const Poll& poll, const std::vector<int>& processes) {
   throw Error(fmt::format("{}", fmt::join(calls, ", but ")));
 }
 
-void seat_spares(Seating& next, const Charter& charter, const Plan& plan) {
+void assign_spares(RankAssignment& next, const JobConfig& config, const Plan& plan) {
   if (next.spares.size() < next.lost.size()) {
     throw Error(fmt::format(
         "it has lost {} of its ranks, and has {} spare(s) left; shrink it, or start it with more "
@@ -83,16 +84,16 @@ void seat_spares(Seating& next, const Charter& charter, const Plan& plan) {
   }
   const std::vector<int> origins = next.origins();
   const std::vector<int> chosen =
-      choose_spares(charter.sites, next.processes(), next.lost, next.spares);
+      choose_spares(config.sites, next.processes(), next.lost, next.spares);
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     next.replaced[origins[next.lost[i]]] = chosen[i];
     std::erase(next.spares, chosen[i]);
   }
-  if (const auto broken = broken_within(plan, charter.placement_of(next), next.lost))
+  if (const auto broken = broken_within(plan, config.placement_of(next), next.lost))
     throw Error("with the spares that are left, " + *broken);
 }
 
-void drop_replicas(Seating& next, const Plan& plan, const std::string& axis) {
+void drop_replicas(RankAssignment& next, const Plan& plan, const std::string& axis) {
   const Ranks kept = whole_replicas(plan, axis, next.lost);
   const std::vector<int> origins = next.origins();
   next.dropped.insert(origins.begin(), origins.end());
@@ -100,17 +101,17 @@ void drop_replicas(Seating& next, const Plan& plan, const std::string& axis) {
   next.last_shrink = next.generation + 1;
 }
 
-void keep_a_store(Seating& next, const Poll& poll) {
+void keep_a_store(RankAssignment& next, const VoteTally& poll) {
   const auto finds_it_lost = [](const Vote& vote) {
-    return vote.wish && vote.wish->finds_store_lost;
+    return vote.intent && vote.intent->finds_store_lost;
   };
-  if (next.store_host ? next.voters().contains(*next.store_host)
+  if (next.store_host ? next.acceptors().contains(*next.store_host)
                       : std::ranges::none_of(std::views::values(poll.votes), finds_it_lost))
     return;
   for (const int process : next.processes()) {
-    if (const Wish* wish = wish_of(poll, process)) {
+    if (const RegroupIntent* intent = intent_of(poll, process)) {
       next.store_host = process;
-      next.store_port = wish->store_port;
+      next.store_port = intent->store_port;
       return;
     }
   }
@@ -118,17 +119,17 @@ void keep_a_store(Seating& next, const Poll& poll) {
 
 }  // namespace
 
-Verdict absences(const Charter& charter, const Seating& now, const Poll& poll) {
+Verdict absences(const JobConfig& config, const RankAssignment& now, const VoteTally& poll) {
   const std::vector<int> processes = now.processes();
   std::vector<int> absent;
   for (int rank = 0; rank < std::ssize(processes); ++rank) {
     if (poll.absent.contains(processes[rank])) absent.push_back(rank);
   }
-  return absent.empty() ? Verdict() : verdict_on(absent, charter, now, poll);
+  return absent.empty() ? Verdict() : verdict_on(absent, config, now, poll);
 }
 
-Verdict lack_of_quorum(const Charter& charter, const Seating& now, const Poll& poll) {
-  Poll proven = poll;
+Verdict lack_of_quorum(const JobConfig& config, const RankAssignment& now, const VoteTally& poll) {
+  VoteTally proven = poll;
   for (auto& [process, state] : proven.absent) {
     if (state == PeerState::kEnded && !poll.ended.contains(process))
       state = PeerState::kUnreachable;
@@ -138,30 +139,30 @@ Verdict lack_of_quorum(const Charter& charter, const Seating& now, const Poll& p
           ? "voted without them before they ended, and so may have finished the job"
           : "may be going on without them, since nothing proves that all have ended";
   return refusal_for(
-      absences(charter, now, proven),
+      absences(config, now, proven),
       fmt::format("only {} of its {} processes answer here, and the others {}", poll.votes.size(),
                   poll.votes.size() + poll.absent.size(), others));
 }
 
-Seating propose(const Charter& charter, const Seating& now, const Poll& poll) {
-  const Plan plan = charter.plan_of(now);
+RankAssignment propose(const JobConfig& config, const RankAssignment& now, const VoteTally& poll) {
+  const Plan plan = config.plan_of(now);
   const std::vector<int> processes = now.processes();
-  Seating next = now;
+  RankAssignment next = now;
   next.lost.clear();
   next.refusal.reset();
   for (int rank = 0; rank < std::ssize(processes); ++rank) {
-    if (wish_of(poll, processes[rank]) == nullptr) next.lost.push_back(rank);
+    if (intent_of(poll, processes[rank]) == nullptr) next.lost.push_back(rank);
   }
   std::erase_if(next.spares, [&](int spare) {
     return !poll.votes.contains(spare) || poll.votes.at(spare).is_leaving;
   });
   try {
     const std::string axis = common_axis(poll, processes);
-    axis.empty() ? seat_spares(next, charter, plan) : drop_replicas(next, plan, axis);
+    axis.empty() ? assign_spares(next, config, plan) : drop_replicas(next, plan, axis);
     keep_a_store(next, poll);
     ++next.generation;
   } catch (const Error& why) {
-    Verdict refusal = refusal_for(verdict_on(next.lost, charter, now, poll), why.what());
+    Verdict refusal = refusal_for(verdict_on(next.lost, config, now, poll), why.what());
     next = now;
     next.refusal = std::move(refusal);
   }

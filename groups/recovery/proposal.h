@@ -1,17 +1,17 @@
 #pragma once
 
-#include "rankmesh/groups/recovery/motion.h"
+#include "rankmesh/groups/recovery/paxos_message.h"
 
 namespace rankmesh::detail {
 
 /// Why those who voted may not decide for all.
-Verdict lack_of_quorum(const Charter& charter, const Seating& now, const Poll& poll);
+Verdict lack_of_quorum(const JobConfig& config, const RankAssignment& now, const VoteTally& poll);
 
 /// On the ranks that have not voted. It has no culprits if there are none.
-Verdict absences(const Charter& charter, const Seating& now, const Poll& poll);
+Verdict absences(const JobConfig& config, const RankAssignment& now, const VoteTally& poll);
 
 /// The seating after `now` in which every rank that is not waiting for it is lost, or the refusal
 /// of one.
-Seating propose(const Charter& charter, const Seating& now, const Poll& poll);
+RankAssignment propose(const JobConfig& config, const RankAssignment& now, const VoteTally& poll);
 
 }  // namespace rankmesh::detail

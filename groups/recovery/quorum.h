@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rankmesh/groups/recovery/motion.h"
+#include "rankmesh/groups/recovery/paxos_message.h"
 
 /// Who may decide for all the voters of a seating.
 ///
@@ -25,10 +25,10 @@
 ///    higher ballot, so A was no quorum.
 namespace rankmesh::detail {
 
-bool has_majority(const Poll& poll);
+bool has_majority(const VoteTally& poll);
 /// Whether there is proof that every absent voter has ended.
-bool all_absent_have_ended(const Poll& poll);
-/// Whether those who followed `motion` may decide for all.
-bool has_quorum(const Poll& poll, const Motion& motion);
+bool all_absent_have_ended(const VoteTally& poll);
+/// Whether those who followed `message` may decide for all.
+bool has_quorum(const VoteTally& poll, const PaxosMessage& message);
 
 }  // namespace rankmesh::detail

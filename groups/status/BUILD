@@ -8,7 +8,6 @@ rankmesh_library(
     copts = ["-O1"],
     implementation_deps = ["@rankmesh_libraries//:json"],
     linkopts = ["-ldl"],
-    visibility = ["//:internal"],
     deps = [
         "//comm/runtime",
         "//groups/bootstrap",

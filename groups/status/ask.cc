@@ -4,7 +4,7 @@
 
 #include "rankmesh/control/crypto.h"
 #include "rankmesh/control/encoding.h"
-#include "rankmesh/groups/bootstrap/door.h"
+#include "rankmesh/groups/bootstrap/status_address.h"
 #include "rankmesh/groups/bootstrap/user_access.h"
 #include "rankmesh/groups/status/report.h"
 #include "rankmesh/groups/status/service.h"
@@ -26,7 +26,7 @@ Address job_address(const std::string& text) {
 }
 
 /// A secret that the caller has passed is the only one that is tried.
-std::optional<std::string> find_secret(const Door& door, const StatusOptions& options) {
+std::optional<std::string> find_secret(const StatusAddress& door, const StatusOptions& options) {
   const auto fits = [&](const std::optional<std::string>& secret) {
     return secret && fingerprint_of(*secret) == door.fingerprint;
   };
@@ -47,10 +47,11 @@ SetupError lack_of_secret(const std::string& where, const StatusOptions& options
 /// Dials all the doors, and asks the first that opens.
 class Visit {
  public:
-  Visit(const std::vector<Door>& doors, const std::string& secret, bool with_mesh)
+  Visit(const std::vector<StatusAddress>& doors, const std::string& secret, bool with_mesh)
       : endpoint_({doors[0].job, -1, secret}, book_of(doors)), doors_left_(doors.size()) {
     endpoint_.start();
-    for (const Door& door : doors) endpoint_.post([=, this] { dial(door.rank, with_mesh); });
+    for (const StatusAddress& door : doors)
+      endpoint_.post([=, this] { dial(door.rank, with_mesh); });
   }
 
   /// The report's JSON. Nothing, if no rank is there to speak; why_not() then says why.
@@ -75,10 +76,10 @@ class Visit {
   static constexpr Duration kLongestSilence = 5s;
 
   /// Each address is at its rank's place.
-  static AddressBook book_of(std::vector<Door> doors) {
-    std::ranges::sort(doors, {}, &Door::rank);
+  static AddressBook book_of(std::vector<StatusAddress> doors) {
+    std::ranges::sort(doors, {}, &StatusAddress::rank);
     AddressBook book;
-    for (const Door& door : doors) {
+    for (const StatusAddress& door : doors) {
       while (book.size() <= door.rank) book.add(door.address);
     }
     return book;
@@ -126,7 +127,7 @@ JobReport ask_job(const std::string& address, const StatusOptions& options) {
   const std::string where = fmt::format("{}:{}", host, port);
   bool lacks_secret = false;
   std::string why_not;
-  const auto ask = [&](const std::vector<Door>& doors) -> std::optional<std::string> {
+  const auto ask = [&](const std::vector<StatusAddress>& doors) -> std::optional<std::string> {
     if (doors.empty()) return std::nullopt;
     const std::optional<std::string> secret = find_secret(doors[0], options);
     lacks_secret = !secret;
@@ -138,11 +139,11 @@ JobReport ask_job(const std::string& address, const StatusOptions& options) {
   };
   std::optional<std::string> answer;
   const bool is_here = is_this_host(host);
-  if (is_here) answer = ask(doors_by_beacons(port));
+  if (is_here) answer = ask(status_addresses_on_host(port));
   if (!answer) {
-    std::vector<Door> doors;
+    std::vector<StatusAddress> doors;
     try {
-      doors = doors_in_store(host, port, Deadline(std::chrono::seconds(2)));
+      doors = status_addresses_in_store(host, port, Deadline(std::chrono::seconds(2)));
     } catch (const SetupError&) {
       if (!lacks_secret) throw;
     }

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/runtime/verdict/status_encoding.h"
+#include "rankmesh/control/log.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -30,8 +31,9 @@ Survey::Decide warn_once(const Inquiry::Context& context, Duration after) {
       if (std::ranges::count(*findings, verdict.finding) > 0) continue;
       if (findings->size() == kMostRemembered) findings->pop_front();
       findings->push_back(verdict.finding);
-      report_error(fmt::format("warning: {} has waited in {} for {}\n  verdict: {}",
-                               context.describe(rank), name, format_duration(after), verdict.text));
+      report_warning(fmt::format("{} has waited in {} for {}\n  verdict: {}",
+                                 context.describe(rank), name, format_duration(after),
+                                 verdict.text));
     }
     return std::map<int, std::string>();
   };

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "rankmesh/comm/errors.h"
-#include "rankmesh/comm/trace.h"
+#include "rankmesh/comm/types/errors.h"
+#include "rankmesh/comm/types/trace.h"
 
 namespace rankmesh {
 

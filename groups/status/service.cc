@@ -45,7 +45,7 @@ void StatusService::stop() {
 
 std::optional<Replies> StatusService::gather(const std::map<int, std::string>& only,
                                              const Deadline& deadline) {
-  return Sweep::gather(*endpoint_, kStatusTopic, {only}, deadline, patience_);
+  return TreeRpc::gather(*endpoint_, kStatusTopic, {only}, deadline, patience_);
 }
 
 // Its own report may take a while, to name a stack's frames, so it is made beside the subtree's.
@@ -66,7 +66,7 @@ void StatusService::answer_rank(const Message& message, const ConnectionPtr& ask
     Replies own = {{rank, {PeerState::kAnswers, encode(context_.own_report())}}};
     endpoint_->post([add, own = std::move(own)] { add(own); });
   });
-  std::make_shared<Sweep>(*endpoint_, kStatusTopic, std::move(question), add, patience_)
+  std::make_shared<TreeRpc>(*endpoint_, kStatusTopic, std::move(question), add, patience_)
       ->start(subtree.children(), nullptr);
 }
 

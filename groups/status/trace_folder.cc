@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {

@@ -6,6 +6,7 @@
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/comm/group.h"
 #include "rankmesh/python/native/gil.h"
 #include "rankmesh/python/native/module.h"
@@ -41,9 +42,7 @@ auto blocking(c10::ArrayRef<Group> groups, const Call& call) {
   try {
     const AbortOnInterrupt interruptible(groups);
     const WithoutGil released;
-    const auto keys = c10::impl::tls_local_dispatch_key_set();
-    const c10::impl::ForceDispatchKeyGuard plain(keys.included_ & c10::default_included_set,
-                                                 keys.excluded_);
+    const auto plain = detail::torch_private::leave_dispatch_modes();
     return call();
   } catch (const Error&) {
     raise_pending_signal();

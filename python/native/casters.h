@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "rankmesh/comm/options.h"
+#include "rankmesh/comm/types/options.h"
 #include "rankmesh/python/native/module.h"
 
 namespace rankmesh::python {

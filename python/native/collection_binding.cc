@@ -1,5 +1,6 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/groups/join_jobs.h"
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/session.h"
@@ -29,7 +30,7 @@ std::optional<Collection> build(const Spec& spec, const std::optional<GivenStore
   if (!create_backend.is_none()) builder.backend(foreign_backend(create_backend));
   std::optional<Collection> built = interruptibly([builder] { return builder.try_build(); });
   if (built && !built->device().is_cpu())
-    c10::impl::VirtualGuardImpl(built->device().type()).setDevice(built->device());
+    detail::torch_private::DeviceApi(built->device().type()).setDevice(built->device());
   return built;
 }
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/python/native/casters.h"
 #include "rankmesh/testing/run_ranks.h"
 

@@ -5,7 +5,8 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "rankmesh/comm/backends/issue.h"
+#include "rankmesh/comm/backends/common/issue.h"
+#include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/control/failure.h"
 #include "rankmesh/control/thread.h"
 #include "rankmesh/python/native/blocking.h"
@@ -28,7 +29,7 @@ auto translated(const Deadline& deadline, const Step& step) try {
   throw PeerError("the backend failed: " + detail::cause_of(error));
 }
 
-class ForeignWork final : public detail::Work {
+class ForeignWork final : public detail::Work, public detail::DeviceWork {
  public:
   ForeignWork(Works works, at::Device device) : works_(std::move(works)), device_(device) {
     std::erase_if(works_, [](const auto& work) { return !work; });
@@ -41,6 +42,8 @@ class ForeignWork final : public detail::Work {
                  [&] { work->wait(device_.is_cpu() ? deadline.remaining() : kNoTimeout); });
     if (extended_) extended_->block(streams().getStream(device_));
   }
+
+  void order(c10::Stream /*current*/, const Deadline& deadline) override { wait(deadline); }
 
   bool done() override {
     return std::ranges::all_of(works_, [](const auto& work) { return work->isCompleted(); }) &&
@@ -59,7 +62,7 @@ class ForeignWork final : public detail::Work {
   void extend() override { extended_.emplace(device_.type()).record(stream_.value()); }
 
  private:
-  [[nodiscard]] c10::impl::VirtualGuardImpl streams() const { return {device_.type()}; }
+  [[nodiscard]] detail::torch_private::DeviceApi streams() const { return {device_.type()}; }
 
   Works works_;
   at::Device device_;
@@ -67,19 +70,15 @@ class ForeignWork final : public detail::Work {
   std::optional<c10::Event> extended_;
 };
 
-template <typename Engine>
-class ForeignCommunicator final : public detail::Communicator {
+/// What the communicators for the host and for a device have in common. The `Engine` is a
+/// c10d::Backend or a c10d::ProcessGroup.
+template <typename Interface, typename Engine>
+class ForeignCommunicator : public Interface {
  public:
   ForeignCommunicator(const py::object& made, at::Device device)
       : owner_(share(made)), engine_(made.cast<Engine*>()), device_(device) {}
 
   std::string name() const override { return engine_->getBackendName(); }
-
-  std::unique_ptr<detail::Work> start(std::span<const Primitive> primitives,
-                                      const Deadline& deadline) override {
-    return std::make_unique<ForeignWork>(
-        translated(deadline, [&] { return issue_all(primitives, deadline); }), device_);
-  }
 
   /// Not every backend can, and one may block on a peer.
   void abort() override {
@@ -98,14 +97,21 @@ class ForeignCommunicator final : public detail::Communicator {
     }).stop();
   }
 
-  c10d::Backend* backend() const override {
+  c10d::Backend* c10d_backend() const override {
     if constexpr (std::same_as<Engine, c10d::Backend>) return engine_;
     return nullptr;
   }
 
+ protected:
+  std::unique_ptr<ForeignWork> start_all(std::span<const Primitive> primitives,
+                                         const Deadline& deadline) {
+    return std::make_unique<ForeignWork>(
+        translated(deadline, [&] { return issue_all(primitives, deadline); }), device_);
+  }
+
  private:
   Works issue_all(std::span<const Primitive> primitives, const Deadline& deadline) {
-    c10d::Backend* batching = primitives.size() > 1 ? backend() : nullptr;
+    c10d::Backend* batching = primitives.size() > 1 ? c10d_backend() : nullptr;
     if (batching != nullptr && !batching->supportsCoalescing()) batching = nullptr;
     if (batching != nullptr) batching->startCoalescing();
     auto end_if_thrown = c10::make_scope_exit([&] {
@@ -131,15 +137,42 @@ class ForeignCommunicator final : public detail::Communicator {
   at::Device device_;
 };
 
-}  // namespace
+template <typename Engine>
+struct ForeignOnHost final : ForeignCommunicator<detail::HostCommunicator, Engine> {
+  using ForeignCommunicator<detail::HostCommunicator, Engine>::ForeignCommunicator;
 
-std::shared_ptr<const detail::Backend> foreign_backend(py::object create) {
-  const auto connect =
-      [create = share(std::move(create))](
-          const detail::Rendezvous& rendezvous) -> std::shared_ptr<detail::Communicator> {
-    rendezvous.call_the_roll();
-    const auto store = rendezvous.store();
-    const detail::CommunicatorSpec& spec = rendezvous.spec;
+  std::unique_ptr<detail::Work> start(const Primitive& primitive,
+                                      const Deadline& deadline) override {
+    return this->start_all({&primitive, 1}, deadline);
+  }
+};
+
+template <typename Engine>
+struct ForeignOnDevice final : ForeignCommunicator<detail::DeviceCommunicator, Engine> {
+  using ForeignCommunicator<detail::DeviceCommunicator, Engine>::ForeignCommunicator;
+
+  std::shared_ptr<detail::DeviceWork> launch(const detail::DeviceLaunch& launch) override {
+    std::vector<Primitive> flat(launch.primitives.begin(), launch.primitives.end());
+    for (Primitive& primitive : flat) {
+      primitive.flatten();
+      // c10d runs these two in place, so the input must first be copied to the output.
+      const bool is_in_place = primitive.kind == Primitive::Kind::kBroadcast ||
+                               primitive.kind == Primitive::Kind::kReduce;
+      if (is_in_place && !primitive.input.is_same(primitive.output))
+        primitive.input = primitive.output.copy_(primitive.input);
+    }
+    std::shared_ptr work = this->start_all(flat, launch.deadline);
+    if (launch.in_stream) work->wait(launch.deadline);
+    return work;
+  }
+};
+
+template <typename Interface, template <typename> class Foreign>
+detail::Connect<Interface> connect_through(const std::shared_ptr<py::object>& create) {
+  return [create](const detail::ConnectContext& connecting) -> std::shared_ptr<Interface> {
+    connecting.wait_for_members();
+    const auto store = connecting.store();
+    const detail::CommunicatorSpec& spec = connecting.spec;
     const detail::GroupInfo& members = spec.members;
     c10::OptionalDeviceGuard on_device;
     if (!members.device.is_cpu()) on_device.reset_device(members.device);
@@ -148,15 +181,34 @@ std::shared_ptr<const detail::Backend> foreign_backend(py::object create) {
       const py::object made = (*create)(store, members.rank, members.ranks.to_vector(),
                                         members.name, spec.timeout.count());
       if (py::isinstance<c10d::ProcessGroup>(made))
-        return std::make_shared<ForeignCommunicator<c10d::ProcessGroup>>(made, members.device);
-      return std::make_shared<ForeignCommunicator<c10d::Backend>>(made, members.device);
+        return std::make_shared<Foreign<c10d::ProcessGroup>>(made, members.device);
+      return std::make_shared<Foreign<c10d::Backend>>(made, members.device);
     } catch (const py::error_already_set& error) {
       throw PeerError("the backend could not be made: " + describe_error(error));
     }
   };
-  return std::make_shared<const detail::Backend>(detail::Backend{[connect](const auto& context) {
-    return context.directory ? lazy_transport("foreign", *context.directory, connect) : nullptr;
-  }});
+}
+
+}  // namespace
+
+// A job of one rank has no peers to discover, and gets no factory.
+std::shared_ptr<const detail::BackendProvider> foreign_backend(py::object create) {
+  using namespace detail;  // NOLINT(google-build-using-namespace)
+  const std::shared_ptr<py::object> shared = share(std::move(create));
+  const auto on_host = [shared](const BackendContext& context) -> HostFactory {
+    if (!context.discovery) return nullptr;
+    return lazy_host_factory("foreign", *context.discovery,
+                             connect_through<HostCommunicator, ForeignOnHost>(shared));
+  };
+  const auto on_device = [shared](const BackendContext& context) -> DeviceFactory {
+    if (!context.discovery) return nullptr;
+    return [shared, discovery = *context.discovery](const CommunicatorSpec& spec) {
+      return lazy_device_communicator("foreign", discovery,
+                                      connect_through<DeviceCommunicator, ForeignOnDevice>(shared),
+                                      spec, nullptr);
+    };
+  };
+  return std::make_shared<const BackendProvider>(BackendProvider{on_host, on_device});
 }
 
 }  // namespace rankmesh::python

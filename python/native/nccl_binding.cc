@@ -19,29 +19,30 @@ namespace rankmesh::python {
 #ifdef USE_C10D_NCCL
 namespace {
 
-using detail::NcclBackend;
-using BoundBackend = py::class_<NcclBackend, NcclBackend::Base, c10::intrusive_ptr<NcclBackend>>;
+using detail::TorchNcclBackend;
+using BoundBackend =
+    py::class_<TorchNcclBackend, TorchNcclBackend::Base, c10::intrusive_ptr<TorchNcclBackend>>;
 
 /// The methods of torch's class that are not virtual, and so would not reach the group otherwise.
 void bind_own_methods(BoundBackend& backend) {
-  const py::object base = py::type::of<NcclBackend::Base>();
+  const py::object base = py::type::of<TorchNcclBackend::Base>();
   // These need a communicator, which a barrier on a group of one does not make.
   for (const char* name : {"_comm_ptr", "register_mem_pool"}) {
     backend.def(name,
                 [inherited = py::object(base.attr(name)).release()](
                     const py::object& self, const py::args& arguments, const py::kwargs& named) {
-                  self.cast<NcclBackend&>().connect_if_alone();
+                  self.cast<TorchNcclBackend&>().connect_if_alone();
                   return inherited(self, *arguments, **named);
                 });
   }
   backend.def_property_readonly("comm_ptr",
                                 [](const py::object& self) { return self.attr("_comm_ptr")(); });
-  backend.def("_is_initialized", [](NcclBackend& self) { return self.is_connected(); });
+  backend.def("_is_initialized", [](TorchNcclBackend& self) { return self.is_connected(); });
   // Where the default group is bound to a device, `new_group` calls it on the ranks that it leaves
   // out. They must do as its members do.
   backend.def(
       "perform_nocolor_split",
-      [](NcclBackend& self, [[maybe_unused]] at::Device device) {
+      [](TorchNcclBackend& self, [[maybe_unused]] at::Device device) {
 #if TORCH_VERSION_MINOR >= 16
         self.split(c10::make_intrusive<c10d::HashStore>(), {}, self.getBackendOptions());
 #else
@@ -51,16 +52,16 @@ void bind_own_methods(BoundBackend& backend) {
       },
       py::call_guard<WithoutGil>());
 
-  backend.def("_add_ephemeral_timeout", [](NcclBackend& self, Duration extension) {
+  backend.def("_add_ephemeral_timeout", [](TorchNcclBackend& self, Duration extension) {
     detail::group_behind(self.front())->timeout_extensions.add(extension);
   });
-  backend.def("_set_enable_nan_check", [](NcclBackend& self, bool on) {
+  backend.def("_set_enable_nan_check", [](TorchNcclBackend& self, bool on) {
     detail::group_behind(self.front())->checks_device_for_nan = on;
   });
   // Inside a group of NCCL's, no kernel would be launched between a call's two events.
   for (const char* name :
        {"_group_start", "_group_end", "_start_time_estimate", "_end_time_estimate"}) {
-    backend.def(name, [name](NcclBackend& /*self*/) {
+    backend.def(name, [name](TorchNcclBackend& /*self*/) {
       throw ArgumentError(std::string("rankmesh's groups do not support ") + name +
                           "; to launch calls together, use torch's _coalescing_manager");
     });

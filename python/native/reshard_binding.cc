@@ -1,5 +1,6 @@
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/groups/replicas.h"
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/group_binding.h"
@@ -49,8 +50,7 @@ std::optional<std::uintptr_t> storage_number(py::handle value) {
   if (!THPVariable_Check(value.ptr())) return std::nullopt;
   const at::Tensor& tensor = THPVariable_Unpack(value.ptr());
   if (!tensor.has_storage() || tensor.key_set().has(c10::DispatchKey::Python)) return std::nullopt;
-  return reinterpret_cast<std::uintptr_t>(
-      tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
+  return reinterpret_cast<std::uintptr_t>(detail::torch_private::storage_of(tensor));
 }
 
 struct BoundResharder {

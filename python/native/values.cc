@@ -47,7 +47,7 @@ Value nested_value_of(py::handle object, int depth) {
         " cannot travel in a remote call, which pickles nothing; send None, bools, numbers, "
         "strings, bytes, tensors, and lists, tuples and dictionaries of these");
   }
-  c10::impl::GenericDict dict(c10::AnyType::get(), c10::AnyType::get());
+  c10::Dict<c10::IValue, c10::IValue> dict(c10::AnyType::get(), c10::AnyType::get());
   for (const py::handle entry : object.attr("items")()) {
     const Value key = nested_value_of(entry[py::int_(0)], depth + 1);
     if (!key.isString() && !key.isScalar())

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rankmesh/comm/remote.h"
+#include "rankmesh/comm/types/remote.h"
 #include "rankmesh/python/native/module.h"
 
 namespace rankmesh::python {

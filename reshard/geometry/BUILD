@@ -5,7 +5,6 @@ rankmesh_library(
     name = "geometry",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:internal"],
     deps = [
         "@libtorch",
         "@rankmesh_libraries//:fmt",

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <random>
 
-#include "rankmesh/control/roll_call.h"
+#include "rankmesh/control/connect_barrier.h"
 #include "rankmesh/control/survey.h"
 #include "rankmesh/control/work_queue.h"
 #include "rankmesh/tests/control/endpoints.h"
@@ -136,12 +136,12 @@ TEST(Secret, WithoutItNoMessageIsRead) {
 
 TEST(BackgroundErrors, OneOnTheLoopIsReportedAndFailsWhoeverWaitsOnIt) {
   const Endpoints job(2);
-  detail::RollCall roll_call(job[0], detail::describe_plainly);
+  detail::ConnectBarrier connect_barrier(job[0], detail::describe_plainly);
   job.start();
   testing::internal::CaptureStderr();
   job[0]->post_after(100ms, [] { throw std::logic_error("a bug"); });
   for (const char* name : {"in progress", "later"}) {
-    EXPECT_THAT([&] { roll_call.call(name, Ranks::range(0, 2), "", Deadline(10min)); },
+    EXPECT_THAT([&] { connect_barrier.call(name, Ranks::range(0, 2), "", Deadline(10min)); },
                 Raises<PeerError>("endpoint of rank 0 has failed: a bug"));
   }
   job.stop();
@@ -186,7 +186,7 @@ class Rolls : public testing::Test {
   ~Rolls() override { job.stop(); }
 
   Endpoints job{kRanks};
-  std::deque<detail::RollCall> rolls;
+  std::deque<detail::ConnectBarrier> rolls;
 };
 
 TEST_F(Rolls, EveryMemberGetsEveryPayloadInTheGroupsOrder) {
@@ -217,8 +217,8 @@ TEST(Generations, OneThatIsEarlyWaitsAndOneThatIsOverIsToldSo) {
   job.start();
   const auto stale = job[2]->for_generation(0, {0, 1, 2});
   const auto early = job[1]->for_generation(1, {0, 1});
-  detail::RollCall stale_roll(stale, detail::describe_plainly);
-  detail::RollCall early_roll(early, detail::describe_plainly);
+  detail::ConnectBarrier stale_roll(stale, detail::describe_plainly);
+  detail::ConnectBarrier early_roll(early, detail::describe_plainly);
   stale->start();
   early->start();
   auto answer = std::async(std::launch::async, [&] {
@@ -227,7 +227,7 @@ TEST(Generations, OneThatIsEarlyWaitsAndOneThatIsOverIsToldSo) {
   std::this_thread::sleep_for(100ms);
 
   const auto late = job[0]->for_generation(1, {0, 1});
-  detail::RollCall late_roll(late, detail::describe_plainly);
+  detail::ConnectBarrier late_roll(late, detail::describe_plainly);
   late->start();
   EXPECT_THAT([&] { stale_roll.call("tp", Ranks({0, 2}), "stale", Deadline(30s)); },
               Raises<PeerError>("this rank was replaced"));

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "rankmesh/comm/trace.h"
+#include "rankmesh/comm/types/trace.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::test {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/groups/bootstrap/device.h"
 #include "rankmesh/groups/bootstrap/site.h"
 #include "rankmesh/groups/bootstrap/slurm.h"

@@ -197,7 +197,7 @@ TEST(Secret, TheOneThatRanksAgreeOnIsNewAndIsNotInTheStore) {
   for (const std::size_t meetings : {1, 2}) {
     on_threads(kRanks, [&](int rank) {
       const detail::StoreClient client([&] { return store->clone(); }, "the store", 1min);
-      const detail::Meeting meeting = detail::rendezvous(
+      const detail::RendezvousResult meeting = detail::rendezvous(
           client, {.rank = rank, .world_size = kRanks, .host = "a", .address = {"127.0.0.1", 1}},
           plan, {}, detail::Deadline(1min));
       const std::scoped_lock lock(mutex);

@@ -1,6 +1,7 @@
 """What the tests of installing share."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -55,3 +56,24 @@ def check_cmake_client(prefix, project, variables=None):
     run("cmake", "--build", "build", **options)
     output = run(prefix / "bin/rankmesh", "run", "hello.yaml", "--", "build/hello", **options)
     assert output.count("x is 2") == 4
+    check_installed_headers(prefix / "include/rankmesh")
+
+    (project / "CMakeLists.txt").write_text(CMAKE_CLIENT.replace("rankmesh 0.1", "rankmesh 0.0"))
+    older = subprocess.run(["cmake", "-B", "build"], capture_output=True, text=True, **options)
+    assert 'requested version "0.0"' in " ".join(older.stderr.split())
+
+
+def check_installed_headers(folder):
+    """Those that the manual and the examples name are there with what they include, and no more."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.cc")]
+    wanted, needed = [name for page in pages for name in headers_in(page)], set()
+    while wanted:
+        if (name := wanted.pop()) not in needed:
+            needed.add(name)
+            wanted += headers_in(folder / name)
+    assert {str(path.relative_to(folder)) for path in folder.rglob("*.h")} == needed
+    assert not any(name.startswith(("comm/runtime/", "comm/core/")) for name in needed)
+
+
+def headers_in(path):
+    return re.findall(r"\brankmesh/([\w/]+\.h)\b", path.read_text())

@@ -111,18 +111,18 @@ TEST(InProcessMinority, GoesOnAfterDeathsButNotBesideAStalledRank) {
 
 TEST(Lifelines, AreFewAndMutualAndANinthOfTheJobWatchesAllOfIt) {
   for (const int size : {1, 2, 3, 16, 17, 18, 35, 100, 300}) {
-    const std::set<int> voters = numbers_below(size);
+    const std::set<int> acceptors = numbers_below(size);
     std::set<int> covered;
-    for (const int process : voters) {
-      const std::set<int> watched = detail::watched_by(process, voters);
+    for (const int process : acceptors) {
+      const std::set<int> watched = detail::watched_by(process, acceptors);
       ASSERT_EQ(std::ssize(watched), size <= 17 ? size - 1 : 8) << size;
       for (const int other : watched)
-        ASSERT_TRUE(detail::watched_by(other, voters).contains(process));
+        ASSERT_TRUE(detail::watched_by(other, acceptors).contains(process));
       if (process > 0 && (size <= 17 || process * 9 >= size)) continue;
       covered.insert(process);
       covered.insert(watched.begin(), watched.end());
     }
-    EXPECT_EQ(covered, voters);
+    EXPECT_EQ(covered, acceptors);
   }
 }
 

@@ -32,7 +32,7 @@ TEST(Box, ARangeOfItsElementsIsAFewBoxes) {
   }
 }
 
-TEST(Partition, EachElementIsInOneCellWhoseOwnersAreThoseThatHoldIt) {
+TEST(CellTree, EachElementIsInOneCellWhoseOwnersAreThoseThatHoldIt) {
   for (int seed = 0; seed < 1000; ++seed) {
     std::mt19937 random(seed);
     const Shape shape = random_shape(random);
@@ -47,7 +47,7 @@ TEST(Partition, EachElementIsInOneCellWhoseOwnersAreThoseThatHoldIt) {
     }
 
     std::map<std::int64_t, std::set<int>> found;
-    Partition::of(shape, boxes)->for_each_cell(asked, [&](const Box& cell, auto owners) {
+    CellTree::of(shape, boxes)->for_each_cell(asked, [&](const Box& cell, auto owners) {
       for (const std::int64_t index : indices_in(cell, shape))
         EXPECT_TRUE(found.emplace(index, std::set<int>(owners.begin(), owners.end())).second);
     });
@@ -55,7 +55,7 @@ TEST(Partition, EachElementIsInOneCellWhoseOwnersAreThoseThatHoldIt) {
   }
 }
 
-TEST(Partition, LayersThatAreCutDifferentlyKeepTheirOwnBoxes) {
+TEST(CellTree, LayersThatAreCutDifferentlyKeepTheirOwnBoxes) {
   const Shape shape = {3, 12, 12};
   std::vector<Owned> boxes;
   for (std::int64_t part = 0; part < 4; ++part) {
@@ -64,11 +64,11 @@ TEST(Partition, LayersThatAreCutDifferentlyKeepTheirOwnBoxes) {
   }
   boxes.push_back({{{2, 0, 0}, {3, 12, 12}}, 2});
   int cells = 0;
-  Partition::of(shape, boxes)->for_each_cell(Box::whole(shape), [&](auto&&...) { ++cells; });
+  CellTree::of(shape, boxes)->for_each_cell(Box::whole(shape), [&](auto&&...) { ++cells; });
   EXPECT_EQ(cells, boxes.size());
 }
 
-TEST(Partition, BoxesThatCrossTooOftenAreRefused) {
+TEST(CellTree, BoxesThatCrossTooOftenAreRefused) {
   constexpr std::int64_t kSize = 300;
   const Shape shape(4, kSize);
   std::vector<Owned> slabs;
@@ -76,7 +76,7 @@ TEST(Partition, BoxesThatCrossTooOftenAreRefused) {
     Box& slab = slabs.emplace_back(Box::whole(shape), 0).box;
     slab.end[i % 4] = (i / 4) + 1;
   }
-  EXPECT_FALSE(Partition::of(shape, slabs));
+  EXPECT_FALSE(CellTree::of(shape, slabs));
 }
 
 TEST(Pieces, StretchesHoldEveryElementOnceAndFitTheirSlots) {

@@ -3,8 +3,8 @@
 #include <random>
 #include <vector>
 
-#include "rankmesh/comm/options.h"
-#include "rankmesh/reshard/geometry/partition.h"
+#include "rankmesh/comm/types/options.h"
+#include "rankmesh/reshard/geometry/cell_tree.h"
 
 namespace rankmesh::test {
 

@@ -7,7 +7,7 @@
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 
-#include "rankmesh/comm/options.h"
+#include "rankmesh/comm/types/options.h"
 
 namespace rankmesh::test {
 

@@ -6,6 +6,5 @@ rankmesh_library(
     hdrs = glob(["*.h"]),
     implementation_deps = ["//third_party/gloo:declarations"],
     local_defines = ["USE_C10D_GLOO"],
-    visibility = ["//:internal"],
-    deps = ["//comm/backends:common"],
+    deps = ["//comm/backends/common"],
 )

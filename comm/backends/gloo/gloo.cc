@@ -8,12 +8,12 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/backends/direct_collective.h"
+#include "rankmesh/comm/backends/common/direct_collective.h"
+#include "rankmesh/comm/backends/common/issue.h"
 #include "rankmesh/comm/backends/gloo/nan_order.h"
 #include "rankmesh/comm/backends/gloo/process_group.h"
 #include "rankmesh/comm/backends/gloo/tree_round.h"
 #include "rankmesh/comm/backends/gloo/work.h"
-#include "rankmesh/comm/backends/issue.h"
 #include "rankmesh/control/failure.h"
 #include "rankmesh/control/thread.h"
 
@@ -33,7 +33,7 @@ InFlight::PostProbe probes_on(c10::intrusive_ptr<c10d::Backend> backend) {
   };
 }
 
-class GlooCommunicator final : public Communicator, public GlooMessages {
+class GlooCommunicator final : public HostCommunicator, public GlooMessages {
  public:
   GlooCommunicator(ConnectedGloo gloo, bool is_link, std::shared_ptr<Watchdog> watchdog)
       : backend_(std::move(gloo.backend)),
@@ -47,9 +47,7 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
   /// A larger group dials on demand, and nothing tells it that a peer will never answer.
   bool notices_deaths() const override { return !dials_on_demand(); }
 
-  std::unique_ptr<Work> start(std::span<const Primitive> primitives,
-                              const Deadline& deadline) override {
-    const Primitive& primitive = primitives.front();
+  std::unique_ptr<Work> start(const Primitive& primitive, const Deadline& deadline) override {
     if (!primitive.is_transfer()) {
       run_collective(primitive, deadline);
       return std::make_unique<FinishedWork>();
@@ -91,7 +89,7 @@ class GlooCommunicator final : public Communicator, public GlooMessages {
     sockets_.clear();
   }
 
-  c10d::Backend* backend() const override { return backend_.get(); }
+  c10d::Backend* c10d_backend() const override { return backend_.get(); }
 
  private:
   using WorkPtr = c10::intrusive_ptr<c10d::Work>;
@@ -204,21 +202,21 @@ void require_one_family(const AddressBook& addresses, const DescribeRank& descri
 
 }  // namespace
 
-Connect gloo_connect(const BackendContext& context) {
+Connect<HostCommunicator> gloo_connect(const BackendContext& context) {
   const AddressBook& addresses = *context.addresses;
   require_one_family(addresses, context.world.describe_rank);
   const auto connector = std::make_shared<GlooConnector>(addresses[context.world.rank].host);
-  return [connector, watchdog = context.watchdog](const Rendezvous& rendezvous) {
-    auto communicator = std::make_shared<GlooCommunicator>(connector->connect(rendezvous),
-                                                           rendezvous.spec.is_link, watchdog);
-    communicator->set_timeout(rendezvous.spec.timeout);
+  return [connector, watchdog = context.watchdog](const ConnectContext& connecting) {
+    auto communicator = std::make_shared<GlooCommunicator>(connector->connect(connecting),
+                                                           connecting.spec.is_link, watchdog);
+    communicator->set_timeout(connecting.spec.timeout);
     return communicator;
   };
 }
 
-Backend gloo_backend() {
+BackendProvider gloo_backend() {
   return {[](const BackendContext& context) {
-    return lazy_transport("gloo", context.directory.value(), gloo_connect(context));
+    return lazy_host_factory("gloo", context.discovery.value(), gloo_connect(context));
   }};
 }
 

@@ -5,8 +5,9 @@
 
 #include <ATen/EmptyTensor.h>
 
-#include "rankmesh/comm/core/communicator.h"
 #include "rankmesh/comm/core/digest.h"
+#include "rankmesh/comm/core/host_communicator.h"
+#include "rankmesh/comm/core/torch_private.h"
 
 namespace rankmesh::detail {
 
@@ -59,8 +60,7 @@ class GlooFrame {
   };
 
   static at::Tensor allocate(std::size_t payload_bytes) {
-    return at::detail::empty_cpu({static_cast<std::int64_t>(sizeof(Start) + payload_bytes)},
-                                 at::kByte);
+    return torch_private::empty_bytes(sizeof(Start) + payload_bytes);
   }
   [[nodiscard]] Start& start() const { return *static_cast<Start*>(bytes_.data_ptr()); }
 

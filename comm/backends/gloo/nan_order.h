@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "rankmesh/comm/options.h"
+#include "rankmesh/comm/types/options.h"
 
 /// Gloo's own minimum and maximum drop a NaN or keep it, depending on which member has it. So it is
 /// given integers in the order of the floating-point values, among which a NaN always wins.

@@ -11,11 +11,12 @@
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
-#include "rankmesh/comm/backends/direct_collective.h"
-#include "rankmesh/comm/backends/issue.h"
+#include "rankmesh/comm/backends/common/direct_collective.h"
+#include "rankmesh/comm/backends/common/issue.h"
 #include "rankmesh/control/descriptors.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/fork.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/thread.h"
 #include "rankmesh/topology/spec/environment.h"
 
@@ -59,16 +60,16 @@ class AddressExchange final : public c10d::HashStore {
   };
 
   /// It needs the rendezvous for its one set() alone.
-  AddressExchange(const Rendezvous& rendezvous, std::string host)
-      : rendezvous_(&rendezvous), host_(std::move(host)) {}
+  AddressExchange(const ConnectContext& connecting, std::string host)
+      : connecting_(&connecting), host_(std::move(host)) {}
 
   void set(const std::string& key, const std::vector<std::uint8_t>& value) override try {
-    if (rendezvous_ == nullptr) throw SetupError("this libtorch's Gloo sets more than one key");
+    if (connecting_ == nullptr) throw SetupError("this libtorch's Gloo sets more than one key");
     using Entry = std::tuple<std::string, std::vector<std::uint8_t>, std::string, std::uint16_t>;
     const std::uint16_t port = port_in(value, host_).value_or(0);
     if (port != 0) claims_.push_back(claim_listener(port));
     for (const auto& each :
-         std::exchange(rendezvous_, {})->call_the_roll(encode(Entry(key, value, host_, port)))) {
+         std::exchange(connecting_, {})->wait_for_members(encode(Entry(key, value, host_, port)))) {
       const auto [their_key, address, host, their_port] = decode<Entry>(each);
       claims_.push_back(claim_connections_to(host, their_port));
       HashStore::set(their_key, address);
@@ -80,7 +81,7 @@ class AddressExchange final : public c10d::HashStore {
   [[nodiscard]] const std::vector<Claim>& claims() const { return claims_; }
 
  private:
-  const Rendezvous* rendezvous_;
+  const ConnectContext* connecting_;
   std::string host_;
   std::vector<Claim> claims_;
 };
@@ -136,12 +137,12 @@ auto make_device(const std::string& address, bool dials_on_demand) {
 
 }  // namespace
 
-ConnectedGloo GlooConnector::connect(const Rendezvous& rendezvous) try {
-  const CommunicatorSpec& spec = rendezvous.spec;
+ConnectedGloo GlooConnector::connect(const ConnectContext& connecting) try {
+  const CommunicatorSpec& spec = connecting.spec;
   // One for each peer that it is likely to dial, one for each in the roll call, and a device's.
   const DescriptorReservation descriptors((2 * std::min(spec.members.size(), kLargestFullMesh)) +
                                           2);
-  if (const auto shortage = descriptors.shortage()) rendezvous.refuse(*shortage);
+  if (const auto shortage = descriptors.shortage()) connecting.refuse(*shortage);
   const auto options = ProcessGroupGloo::Options::create();
   describe_to(*options, spec);
   options->threads = spec.is_link ? 0 : 1;
@@ -150,7 +151,7 @@ ConnectedGloo GlooConnector::connect(const Rendezvous& rendezvous) try {
   const bool dials_on_demand = spec.members.size() > kLargestFullMesh;
   if (dials_on_demand || process_environment("GLOO_ENABLE_RANK_AS_SEQUENCE_NUMBER")) {
     options->devices = {make_device(address_, dials_on_demand)};
-    options->timeout = std::max(rendezvous.deadline.remaining(), Duration(1000));
+    options->timeout = std::max(connecting.deadline.remaining(), Duration(1000));
   } else {
     const std::scoped_lock lock(mutex_);
     auto device = std::static_pointer_cast<gloo::transport::Device>(shared_device_.lock());
@@ -158,7 +159,7 @@ ConnectedGloo GlooConnector::connect(const Rendezvous& rendezvous) try {
     options->devices = {device};
     options->timeout = kMaxTimeout;
   }
-  const auto exchange = c10::make_intrusive<AddressExchange>(rendezvous, address_);
+  const auto exchange = c10::make_intrusive<AddressExchange>(connecting, address_);
   auto group =
       c10::make_intrusive<GlooGroup>(exchange, spec.members.rank, spec.members.size(), options);
   close_claimed_descriptors_on_exec();

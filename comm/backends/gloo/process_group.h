@@ -6,7 +6,7 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "rankmesh/comm/runtime/lazy_communicator.h"
+#include "rankmesh/comm/backends/common/lazy_communicator.h"
 
 namespace rankmesh::detail {
 
@@ -22,7 +22,7 @@ class GlooConnector {
   /// They listen on `address`.
   explicit GlooConnector(std::string address) : address_(std::move(address)) {}
 
-  ConnectedGloo connect(const Rendezvous& rendezvous);
+  ConnectedGloo connect(const ConnectContext& connecting);
 
  private:
   std::string address_;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "rankmesh/comm/backends/direct_collective.h"
-#include "rankmesh/comm/backends/ring_order.h"
+#include "rankmesh/comm/backends/common/direct_collective.h"
+#include "rankmesh/comm/backends/common/ring_order.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include "rankmesh/comm/backends/issue.h"
+#include "rankmesh/comm/backends/common/issue.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {

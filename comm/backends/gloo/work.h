@@ -11,7 +11,7 @@
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/host_communicator.h"
 #include "rankmesh/control/watchdog.h"
 
 namespace rankmesh::detail {

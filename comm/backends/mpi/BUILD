@@ -6,9 +6,8 @@ rankmesh_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     tags = ["manual"],
-    visibility = ["//:__pkg__"],
     deps = [
-        "//comm/backends:common",
+        "//comm/backends/common",
         "@rankmesh_mpi",
     ],
     alwayslink = True,

@@ -3,11 +3,11 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/backends/backend.h"
-#include "rankmesh/comm/backends/comparing.h"
-#include "rankmesh/comm/backends/direct_collective.h"
+#include "rankmesh/comm/backends/common/comparing.h"
+#include "rankmesh/comm/backends/common/direct_collective.h"
+#include "rankmesh/comm/backends/common/provider.h"
 #include "rankmesh/comm/backends/mpi/work.h"
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/hash.h"
 #include "rankmesh/topology/spec/environment.h"
 
@@ -70,7 +70,7 @@ bool is_faster_as_transfers(const Primitive& primitive, int size) {
          primitive.output.nbytes() > 64 << 10;
 }
 
-class MpiCommunicator final : public Communicator {
+class MpiCommunicator final : public HostCommunicator {
  public:
   /// Only the members call MPI. The tag tells apart the groups that connect at the same time.
   MpiCommunicator(MPI_Comm world, const Ranks& world_ranks, const CommunicatorSpec& spec)
@@ -90,10 +90,8 @@ class MpiCommunicator final : public Communicator {
 
   std::string name() const override { return "mpi"; }
 
-  std::unique_ptr<Work> start(std::span<const Primitive> primitives,
-                              const Deadline& deadline) override {
+  std::unique_ptr<Work> start(const Primitive& primitive, const Deadline& deadline) override {
     if (self_.aborted) throw AbortedError("aborted");
-    const Primitive& primitive = primitives.front();
     if (primitive.header != nullptr) {
       compare_in_own_step(*this, self_.size, primitive, deadline);
       if (primitive.kind == Primitive::Kind::kBarrier) return std::make_unique<FinishedWork>();
@@ -111,14 +109,12 @@ class MpiCommunicator final : public Communicator {
     if (!self_.aborted.exchange(true)) free_comm(self_.comm);
   }
 
-  c10d::Backend* backend() const override { return nullptr; }
-
  private:
   MpiMember self_;
 };
 
 /// It initialises MPI unless the program has, and then also finalises it at exit.
-Transport mpi_transport(const BackendContext& context) {
+HostFactory mpi_factory(const BackendContext& context) {
   const int rank = context.launcher_ranks[context.world.rank].value();
   const int world_size = context.world.size();
   initialize();
@@ -146,19 +142,19 @@ Transport mpi_transport(const BackendContext& context) {
   });
   check_mpi(MPI_Comm_set_errhandler(*world, MPI_ERRORS_RETURN));
 
-  return lazy_transport("mpi", context.directory.value(),
-                        [world, ranks = context.launcher_ranks](const Rendezvous& rendezvous) {
-                          rendezvous.call_the_roll();
-                          return std::make_shared<MpiCommunicator>(*world, ranks, rendezvous.spec);
-                        });
+  return lazy_host_factory(
+      "mpi", context.discovery.value(),
+      [world, ranks = context.launcher_ranks](const ConnectContext& connecting) {
+        connecting.wait_for_members();
+        return std::make_shared<MpiCommunicator>(*world, ranks, connecting.spec);
+      });
 }
 
 }  // namespace
 
-Backend mpi_backend() {
+BackendProvider mpi_backend() {
   for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK"}) {
-    if (process_environment(variable))
-      return {.transport = mpi_transport, .largest_tag = largest_tag};
+    if (process_environment(variable)) return {.on_host = mpi_factory, .largest_tag = largest_tag};
   }
   return {.why_not =
               "cpu_backend is mpi, but no MPI launcher started this process; start it with mpirun"};

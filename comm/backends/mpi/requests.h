@@ -6,7 +6,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "rankmesh/comm/options.h"
+#include "rankmesh/comm/types/options.h"
 #include "rankmesh/control/deadline.h"
 
 namespace rankmesh::detail {

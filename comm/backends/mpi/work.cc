@@ -6,7 +6,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 
 namespace rankmesh::detail {
 namespace {

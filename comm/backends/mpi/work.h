@@ -1,7 +1,7 @@
 #pragma once
 
 #include "rankmesh/comm/backends/mpi/requests.h"
-#include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/host_communicator.h"
 
 namespace rankmesh::detail {
 

@@ -11,6 +11,5 @@ rankmesh_library(
     implementation_deps = ["@libtorch//:cuda"],
     linkopts = ["-ldl"],
     local_defines = ["USE_C10D_NCCL"],
-    visibility = ["//:internal"],
-    deps = ["//comm/backends:common"],
+    deps = ["//comm/backends/common"],
 )

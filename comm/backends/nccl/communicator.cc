@@ -14,6 +14,7 @@
 #include "rankmesh/comm/backends/nccl/memory.h"
 #include "rankmesh/comm/backends/nccl/torch_backend.h"
 #include "rankmesh/control/failure.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
@@ -31,10 +32,10 @@ constexpr Duration kTimeToEnd = 5s;
 
 /// All that is needed to end a communicator, on a thread that may be left behind.
 struct Ending {
-  c10::intrusive_ptr<NcclBackend> backend;
+  c10::intrusive_ptr<TorchNcclBackend> backend;
   std::shared_ptr<NcclState> state;  ///< null if it was never connected by its group
   CommunicatorSpec spec;
-  std::shared_ptr<RollCall> roll_call;
+  std::shared_ptr<ConnectBarrier> connect_barrier;
   bool is_suspended = false;
 
   /// NCCL releases the kernels at once. Then it waits for them to end, which may need the abort of
@@ -64,7 +65,7 @@ struct Ending {
     constexpr Duration kTimeToFlush = 500ms;
     const Deadline deadline(kTimeToMeet);
     try {
-      roll_call->call("nccl/close/" + spec.key(), spec.members.ranks, "", deadline);
+      connect_barrier->call("nccl/close/" + spec.key(), spec.members.ranks, "", deadline);
       return true;
     } catch (const Error&) {
       std::this_thread::sleep_until(deadline.start() + kTimeToFlush);
@@ -73,22 +74,22 @@ struct Ending {
   }
 };
 
-class NcclCommunicator final : public Communicator {
+class NcclCommunicator final : public DeviceCommunicator {
  public:
-  NcclCommunicator(const CommunicatorSpec& spec, const std::optional<Directory>& directory)
+  NcclCommunicator(const CommunicatorSpec& spec, const std::optional<PeerDiscovery>& discovery)
       : spec_(spec),
-        roll_call_(directory ? directory->roll_call : nullptr),
-        backend_(c10::make_intrusive<NcclBackend>(spec, store_for(directory))) {}
+        connect_barrier_(discovery ? discovery->connect_barrier : nullptr),
+        backend_(c10::make_intrusive<TorchNcclBackend>(spec, store_for(discovery))) {}
 
   std::string name() const override { return "nccl"; }
 
-  void dial(const Rendezvous& rendezvous) {
-    const std::stop_callback give_up(rendezvous.stop, [&] { dialing_.request_stop(); });
+  void dial(const ConnectContext& connecting) {
+    const std::stop_callback give_up(connecting.stop, [&] { dialing_.request_stop(); });
     c10::cuda::set_device(device().index());
     // Before the roll call, so that members which share a GPU have all made room by its end.
     make_room_for_nccl();
-    rendezvous.call_the_roll();
-    rendezvous.require_store();
+    connecting.wait_for_members();
+    connecting.require_store();
     const bool is_urgent = backend_->options().is_high_priority_stream ||
                            c10d::getCvarBool(c10d::TORCH_NCCL_HIGH_PRIORITY, false);
     try {
@@ -99,14 +100,10 @@ class NcclCommunicator final : public Communicator {
       throw_if_out_of_memory(failure, spec_.members);
       throw;
     }
-    if (spec_.is_link) open_both_directions(rendezvous);
+    if (spec_.is_link) open_both_directions(connecting);
   }
 
-  std::unique_ptr<Work> start(std::span<const Primitive> /*primitives*/,
-                              const Deadline& /*deadline*/) override {
-    throw std::logic_error("NCCL has only launch()");
-  }
-  std::shared_ptr<Work> launch(const DeviceLaunch& launch) override {
+  std::shared_ptr<DeviceWork> launch(const DeviceLaunch& launch) override {
     return launcher_->launch(launch);
   }
 
@@ -170,8 +167,6 @@ class NcclCommunicator final : public Communicator {
     is_suspended_ = false;
   }
 
-  c10d::Backend* backend() const override { return nullptr; }
-
   c10d::Backend* in_front_of(c10d::Backend& front, c10d::Backend* last) override {
     if (last != nullptr) backend_->take_options(*last->getBackendOptions());
     backend_->set_front(front);
@@ -183,16 +178,16 @@ class NcclCommunicator final : public Communicator {
   [[nodiscard]] bool is_in_a_graph() const { return launcher_ && launcher_->is_in_a_graph(); }
 
   /// Whoever waits for the connection keeps the deadline, and then stops the store's waits.
-  c10::intrusive_ptr<c10d::Store> store_for(const std::optional<Directory>& directory) {
+  c10::intrusive_ptr<c10d::Store> store_for(const std::optional<PeerDiscovery>& discovery) {
     if (spec_.members.size() == 1) return c10::make_intrusive<c10d::HashStore>();
-    return directory.value()
+    return discovery.value()
         .store.under("nccl/" + spec_.key())
         .as_torch(kMaxTimeout, dialing_.get_token());
   }
 
   /// NCCL connects each direction of a pair inside the first launch that uses it, which then blocks
   /// until the peer launches too. Done here, no later send or receive blocks the host.
-  void open_both_directions(const Rendezvous& rendezvous) {
+  void open_both_directions(const ConnectContext& connecting) {
     const c10::cuda::CUDAStreamGuard own_stream(launcher_->state()->stream);
     const at::Tensor nothing = at::empty({0}, at::TensorOptions(at::kByte).device(device()));
     const int peer = 1 - spec_.members.rank;
@@ -201,12 +196,12 @@ class NcclCommunicator final : public Communicator {
          {.kind = Primitive::Kind::kRecv, .output = nothing, .peer = peer}}};
     // Nobody else has this communicator yet, so its kernel must be released from here.
     auto abort_if_thrown = c10::make_scope_exit([&] { abort(); });
-    const std::stop_callback release(rendezvous.stop, [&] { abort(); });
-    const std::shared_ptr<Work> work =
-        launch({transfers, launcher_->state()->stream, rendezvous.deadline});
+    const std::stop_callback release(connecting.stop, [&] { abort(); });
+    const std::shared_ptr<DeviceWork> work =
+        launch({transfers, launcher_->state()->stream, connecting.deadline});
     while (!work->done()) {
       if (const auto error = work->error()) throw PeerError(*error);
-      if (rendezvous.deadline.expired()) throw timeout_error(rendezvous.deadline);
+      if (connecting.deadline.expired()) throw timeout_error(connecting.deadline);
       std::this_thread::sleep_for(100us);
     }
     abort_if_thrown.release();
@@ -239,7 +234,7 @@ class NcclCommunicator final : public Communicator {
 
   /// The last step can block on a peer, or on a kernel.
   Thread end_on_own_thread(void (Ending::*step)() const) {
-    const Ending ending{backend_, launcher_ ? launcher_->state() : nullptr, spec_, roll_call_,
+    const Ending ending{backend_, launcher_ ? launcher_->state() : nullptr, spec_, connect_barrier_,
                         is_suspended_};
     if (ending.state) ending.state->is_ending = true;
     return {"rankmesh-close", [ending, step](const std::stop_token& /*stop*/) {
@@ -254,10 +249,10 @@ class NcclCommunicator final : public Communicator {
   }
 
   const CommunicatorSpec spec_;
-  const std::shared_ptr<RollCall> roll_call_;
+  const std::shared_ptr<ConnectBarrier> connect_barrier_;
   const bool waits_block_host_ = c10d::getCvarBool(c10d::TORCH_NCCL_BLOCKING_WAIT, false);
   std::stop_source dialing_;
-  const c10::intrusive_ptr<NcclBackend> backend_;
+  const c10::intrusive_ptr<TorchNcclBackend> backend_;
   std::optional<NcclLauncher> launcher_;  // once it is connected; a group of one has none
   std::atomic<bool> aborted_ = false;
   std::atomic<bool> is_suspended_ = false;
@@ -269,15 +264,15 @@ class NcclCommunicator final : public Communicator {
 
 }  // namespace
 
-std::shared_ptr<Communicator> nccl_communicator(const CommunicatorSpec& spec,
-                                                const std::optional<Directory>& directory) {
-  auto nccl = std::make_shared<NcclCommunicator>(spec, directory);
+std::shared_ptr<DeviceCommunicator> nccl_communicator(
+    const CommunicatorSpec& spec, const std::optional<PeerDiscovery>& discovery) {
+  auto nccl = std::make_shared<NcclCommunicator>(spec, discovery);
   if (spec.members.size() == 1) return nccl;
-  const auto dial = [nccl](const Rendezvous& rendezvous) {
-    nccl->dial(rendezvous);
+  const auto dial = [nccl](const ConnectContext& connecting) {
+    nccl->dial(connecting);
     return nccl;
   };
-  return lazy_communicator("nccl", directory.value(), dial, spec, nccl);
+  return lazy_device_communicator("nccl", discovery.value(), dial, spec, nccl);
 }
 
 }  // namespace rankmesh::detail

@@ -10,8 +10,8 @@
 namespace rankmesh::detail {
 namespace {
 
-using PickledDict = c10::impl::GenericDict;
-using PickledList = c10::impl::GenericList;
+using PickledDict = c10::Dict<c10::IValue, c10::IValue>;
+using PickledList = c10::List<c10::IValue>;
 using TracedTensors = std::vector<TraceEntry::Tensor>;
 
 PickledDict pickled_dict(std::initializer_list<std::pair<const char*, c10::IValue>> items) {

@@ -44,7 +44,7 @@ bool is_made_of_transfers(const Primitive& primitive) {
 
 }  // namespace
 
-std::shared_ptr<Work> NcclLauncher::launch(const DeviceLaunch& launch) try {
+std::shared_ptr<DeviceWork> NcclLauncher::launch(const DeviceLaunch& launch) try {
   const std::scoped_lock lock(state_->launching);
   cudaStream_t current = c10::cuda::CUDAStream(launch.current).stream();
   cudaStream_t stream = launch.in_stream ? current : own_stream_;

@@ -21,7 +21,7 @@ class NcclLauncher {
         peer_was_used_(2UL * size_) {}
 
   /// One launch for all the primitives. The communicator's device must be the current one.
-  std::shared_ptr<Work> launch(const DeviceLaunch& launch);
+  std::shared_ptr<DeviceWork> launch(const DeviceLaunch& launch);
 
   [[nodiscard]] const std::shared_ptr<NcclState>& state() const { return state_; }
   [[nodiscard]] bool is_in_a_graph() const { return graphs_.any_left(); }

@@ -7,12 +7,13 @@
 #include <torch/csrc/distributed/c10d/FlightRecorder.hpp>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
-#include "rankmesh/comm/backends/backend.h"
+#include "rankmesh/comm/backends/common/provider.h"
 #include "rankmesh/comm/backends/nccl/communicator.h"
 #include "rankmesh/comm/backends/nccl/flight_record.h"
 #include "rankmesh/comm/backends/nccl/torch_backend.h"
 #include "rankmesh/comm/backends/nccl/work.h"
 #include "rankmesh/control/failure.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
@@ -20,9 +21,9 @@ namespace {
 
 void prepare_libtorch(const GroupInfo& world) {
   // It takes the rank of the process's first ProcessGroupNCCL for its global one.
-  std::ignore =
-      c10::make_intrusive<NcclBackend>(CommunicatorSpec{.members = world, .timeout = kMaxTimeout},
-                                       c10::make_intrusive<c10d::HashStore>());
+  std::ignore = c10::make_intrusive<TorchNcclBackend>(
+      CommunicatorSpec{.members = world, .timeout = kMaxTimeout},
+      c10::make_intrusive<c10d::HashStore>());
   if (world.rank == 0 && !c10d::getCvarString({"TORCH_NCCL_DEBUG_INFO_PIPE_FILE"}, "").empty()) {
     report_error(
         "TORCH_NCCL_DEBUG_INFO_PIPE_FILE has no effect on rankmesh's groups. To see what a running "
@@ -30,11 +31,11 @@ void prepare_libtorch(const GroupInfo& world) {
   }
 }
 
-Transport nccl_transport(const BackendContext& context) {
+DeviceFactory nccl_factory(const BackendContext& context) {
   static std::once_flag prepared;
   std::call_once(prepared, prepare_libtorch, context.world);
-  return [directory = context.directory](const CommunicatorSpec& spec) {
-    return nccl_communicator(spec, directory);
+  return [discovery = context.discovery](const CommunicatorSpec& spec) {
+    return nccl_communicator(spec, discovery);
   };
 }
 
@@ -105,8 +106,8 @@ int visible_gpus() {
   return c10::cuda::device_count();
 }
 
-Backend nccl_backend() {
-  return {.transport = nccl_transport,
+BackendProvider nccl_backend() {
+  return {.on_device = nccl_factory,
           .why_not = why_no_nccl(),
           .on_failure = dump_flight_recorder,
           .gpu = nccl_gpu};

@@ -1,4 +1,4 @@
-#include "rankmesh/comm/backends/backend.h"
+#include "rankmesh/comm/backends/common/provider.h"
 #include "rankmesh/comm/backends/nccl/nccl.h"
 
 namespace rankmesh::detail {
@@ -17,7 +17,7 @@ int visible_gpus() {
   return 0;
 }
 
-Backend nccl_backend() {
+BackendProvider nccl_backend() {
   return {.why_not = kNotBuilt};
 }
 

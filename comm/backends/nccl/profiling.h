@@ -2,7 +2,7 @@
 
 #include <c10/util/FunctionRef.h>
 
-#include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/device_communicator.h"
 
 namespace rankmesh::detail {
 

@@ -4,9 +4,9 @@
 
 #include <c10/cuda/CUDAGuard.h>
 
-#include "rankmesh/comm/backends/issue.h"
+#include "rankmesh/comm/backends/common/issue.h"
 #include "rankmesh/comm/backends/nccl/memory.h"
-#include "rankmesh/comm/errors.h"
+#include "rankmesh/comm/types/errors.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -50,18 +50,19 @@ c10::intrusive_ptr<TorchNccl::Options> options_for(const CommunicatorSpec& spec)
 
 }  // namespace
 
-NcclBackend::NcclBackend(const CommunicatorSpec& spec, const c10::intrusive_ptr<c10d::Store>& store)
+TorchNcclBackend::TorchNcclBackend(const CommunicatorSpec& spec,
+                                   const c10::intrusive_ptr<c10d::Store>& store)
     : TorchNccl(store, spec.members.rank, spec.members.size(), options_for(spec)),
       own_device_(spec.members.device) {
   setGroupUid(options().group_name);
   setGroupDesc(spec.members.name);
 }
 
-void NcclBackend::set_front(c10d::Backend& front) {
+void TorchNcclBackend::set_front(c10d::Backend& front) {
   front_ = c10::intrusive_ptr<c10d::Backend>::reclaim_copy(&front);
 }
 
-ncclComm_t NcclBackend::connect() {
+ncclComm_t TorchNcclBackend::connect() {
   const c10::cuda::CUDAGuard guard(own_device_);
   keep_sharp_of_environment(options().config);
   TorchNccl::connect(own_device_);
@@ -71,28 +72,28 @@ ncclComm_t NcclBackend::connect() {
   return communicator;
 }
 
-void NcclBackend::connect_if_alone() {
+void TorchNcclBackend::connect_if_alone() {
   if (getSize() > 1 || is_connected()) return;
   const c10::cuda::CUDAGuard guard(own_device_);
   make_room_for_nccl();
   connect();
 }
 
-void NcclBackend::eagerConnectSingleDevice(at::Device device) {
+void TorchNcclBackend::eagerConnectSingleDevice(at::Device device) {
   front_->eagerConnectSingleDevice(device);
   connect_if_alone();
 }
 
-c10::intrusive_ptr<c10d::Backend> NcclBackend::split(
+c10::intrusive_ptr<c10d::Backend> TorchNcclBackend::split(
     const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
     const c10::intrusive_ptr<Backend::Options>& options) {
   c10::intrusive_ptr<Backend> made = front_->split(store, ranks, options);
-  if (auto* nccl = dynamic_cast<NcclBackend*>(made.get()); nccl != nullptr && options)
+  if (auto* nccl = dynamic_cast<TorchNcclBackend*>(made.get()); nccl != nullptr && options)
     nccl->take_options(*options);
   return made;
 }
 
-void NcclBackend::take_options(const Backend::Options& given) {
+void TorchNcclBackend::take_options(const Backend::Options& given) {
   const auto* nccl = dynamic_cast<const Options*>(&given);
   Options& own = options();
   if (nccl == nullptr || nccl == &own) return;

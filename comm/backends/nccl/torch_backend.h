@@ -8,7 +8,7 @@
 #include "rankmesh/comm/backends/nccl/torch_class_new.h"
 #endif
 
-#include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/device_communicator.h"
 
 namespace rankmesh::detail {
 
@@ -17,12 +17,12 @@ namespace rankmesh::detail {
 /// The base class owns the communicator, and serves what needs only that, such as memory pools and
 /// symmetric memory. It never launches anything. Whatever would communicate or change the
 /// communicator goes to the *front*, the backend that turns a framework's calls into the group's.
-class NcclBackend final : public TorchNccl {
+class TorchNcclBackend final : public TorchNccl {
  public:
   using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
   /// Connects nothing. The members will find one another through `store`.
-  NcclBackend(const CommunicatorSpec& spec, const c10::intrusive_ptr<c10d::Store>& store);
+  TorchNcclBackend(const CommunicatorSpec& spec, const c10::intrusive_ptr<c10d::Store>& store);
 
   // For the communicator.
 

@@ -79,10 +79,6 @@ void NcclWork::end(cudaStream_t stream) const {
   check_cuda(cudaEventRecord(events_.after, stream));
 }
 
-void NcclWork::wait(const Deadline& deadline) {
-  order(c10::cuda::getCurrentCUDAStream(state_->stream.device_index()), deadline);
-}
-
 void NcclWork::order(c10::Stream current, const Deadline& /*deadline*/) {
   // The handle of a default stream means that of the current device.
   int device = 0;

@@ -10,7 +10,7 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include "rankmesh/comm/backends/nccl/api.h"
-#include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/device_communicator.h"
 
 namespace rankmesh::detail {
 
@@ -52,7 +52,7 @@ class NcclState {
 };
 
 /// One launch, between its two events.
-class NcclWork final : public Work {
+class NcclWork final : public DeviceWork {
  public:
   NcclWork(std::shared_ptr<NcclState> state, bool timed, bool captured)
       : state_(std::move(state)),
@@ -68,7 +68,6 @@ class NcclWork final : public Work {
   void begin(cudaStream_t current, cudaStream_t stream) const;
   void end(cudaStream_t stream) const;
 
-  void wait(const Deadline& deadline) override;
   void order(c10::Stream current, const Deadline& deadline) override;
   bool done() override;
   bool reached() override;

@@ -4,9 +4,8 @@ rankmesh_library(
     name = "shm",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:internal"],
     deps = [
-        "//comm/backends:common",
+        "//comm/backends/common",
         "//comm/backends/gloo",
     ],
 )

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "rankmesh/comm/backends/ring_order.h"
+#include "rankmesh/comm/backends/common/ring_order.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail::shm {

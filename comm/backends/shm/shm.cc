@@ -10,6 +10,7 @@
 #include "rankmesh/comm/backends/shm/collective.h"
 #include "rankmesh/comm/backends/shm/transfers.h"
 #include "rankmesh/control/encoding.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
@@ -19,7 +20,7 @@ namespace {
 /// Every member reads every other's board, which stops paying at some size.
 constexpr int kMostMembers = 256;
 
-class ShmCommunicator final : public Communicator {
+class ShmCommunicator final : public HostCommunicator {
  public:
   static std::size_t bytes_for(int size) {
     return Members::bytes_for(size) + Rounds::bytes_for(size) + Transfers::bytes_for(size);
@@ -33,10 +34,9 @@ class ShmCommunicator final : public Communicator {
 
   std::string name() const override { return "shm"; }
 
-  std::unique_ptr<Work> start(std::span<const Primitive> primitives,
-                              const Deadline& deadline) override {
-    if (primitives.front().is_transfer()) return transfers_.start(primitives.front());
-    run_collective(members_, rounds_, primitives.front(), deadline);
+  std::unique_ptr<Work> start(const Primitive& primitive, const Deadline& deadline) override {
+    if (primitive.is_transfer()) return transfers_.start(primitive);
+    run_collective(members_, rounds_, primitive, deadline);
     return std::make_unique<FinishedWork>();
   }
 
@@ -47,8 +47,6 @@ class ShmCommunicator final : public Communicator {
   /// What was sent stays in the segment for as long as its receiver has that.
   void close() override { abort(); }
 
-  c10d::Backend* backend() const override { return nullptr; }
-
  private:
   Segment segment_;
   Members members_;
@@ -56,15 +54,15 @@ class ShmCommunicator final : public Communicator {
   Transfers transfers_;
 };
 
-Rendezvous step_of(Rendezvous rendezvous, std::string_view step) {
-  rendezvous.key += fmt::format("/{}", step);
-  return rendezvous;
+ConnectContext step_of(ConnectContext connecting, std::string_view step) {
+  connecting.key += fmt::format("/{}", step);
+  return connecting;
 }
 
 /// The first member makes a segment, the others map it, and all hear whether all could. So either
 /// every member gets it, or every member gets the same reason why not.
-std::variant<Segment, std::string> share_segment(const Rendezvous& rendezvous) {
-  const GroupInfo& members = rendezvous.spec.members;
+std::variant<Segment, std::string> share_segment(const ConnectContext& connecting) {
+  const GroupInfo& members = connecting.spec.members;
   const std::size_t bytes = ShmCommunicator::bytes_for(members.size());
   std::optional<Segment> segment;
   std::string obstacle;
@@ -76,10 +74,11 @@ std::variant<Segment, std::string> share_segment(const Rendezvous& rendezvous) {
     }
   };
   if (members.rank == 0) attempt(bytes);
-  const std::string ticket =
-      step_of(rendezvous, "ticket").call_the_roll(segment ? encode(segment->ticket()) : "").front();
+  const std::string ticket = step_of(connecting, "ticket")
+                                 .wait_for_members(segment ? encode(segment->ticket()) : "")
+                                 .front();
   if (members.rank > 0 && !ticket.empty()) attempt(decode<Ticket>(ticket), bytes, members.rank);
-  for (std::string& any : step_of(rendezvous, "mapped").call_the_roll(obstacle)) {
+  for (std::string& any : step_of(connecting, "mapped").wait_for_members(obstacle)) {
     if (!any.empty()) return std::move(any);
   }
   return std::move(segment).value();
@@ -91,31 +90,31 @@ bool is_within_a_node(const GroupInfo& members, const Partition& nodes) {
          });
 }
 
-Transport transport(const BackendContext& context) {
+HostFactory factory(const BackendContext& context) {
   const auto connect = [gloo = gloo_connect(context), nodes = context.nodes.value(),
                         warned = std::make_shared<std::atomic<bool>>()](
-                           const Rendezvous& rendezvous) -> std::shared_ptr<Communicator> {
-    const GroupInfo& members = rendezvous.spec.members;
-    if (!is_within_a_node(members, nodes)) return gloo(rendezvous);
-    auto shared = share_segment(rendezvous);
+                           const ConnectContext& connecting) -> std::shared_ptr<HostCommunicator> {
+    const GroupInfo& members = connecting.spec.members;
+    if (!is_within_a_node(members, nodes)) return gloo(connecting);
+    auto shared = share_segment(connecting);
     if (auto* segment = std::get_if<Segment>(&shared))
       return std::make_shared<ShmCommunicator>(std::move(*segment), members.rank, members.size());
     if (members.rank == 0 && !warned->exchange(true)) {
-      report_error(
-          fmt::format("warning: {} takes Gloo in place of shared memory, since {}; "
+      report_warning(
+          fmt::format("{} takes Gloo in place of shared memory, since {}; "
                       "`runtime.cpu_backend: gloo` chooses that without trying",
                       members.name, std::get<std::string>(shared)));
     }
-    return gloo(rendezvous);
+    return gloo(connecting);
   };
-  return lazy_transport("cpu", context.directory.value(), connect);
+  return lazy_host_factory("cpu", context.discovery.value(), connect);
 }
 
 }  // namespace
 }  // namespace shm
 
-Backend shm_or_gloo_backend() {
-  return {shm::transport};
+BackendProvider shm_or_gloo_backend() {
+  return {shm::factory};
 }
 
 }  // namespace rankmesh::detail

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "rankmesh/comm/backends/shm/members.h"
-#include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/host_communicator.h"
 
 namespace rankmesh::detail::shm {
 

@@ -5,7 +5,6 @@ rankmesh_library(
     name = "verdict",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:internal"],
     deps = [
         "//comm/core",
         "//control:endpoint",

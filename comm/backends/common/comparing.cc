@@ -1,0 +1,121 @@
+#include "rankmesh/comm/backends/common/comparing.h"
+
+#include <atomic>
+#include <cstring>
+#include <utility>
+
+#include <ATen/ops/empty.h>
+
+#include "rankmesh/comm/core/digest.h"
+
+namespace rankmesh::detail {
+namespace {
+
+at::Tensor room_for_bytes(std::size_t count) {
+  return at::empty({static_cast<std::int64_t>(count)}, at::kByte);
+}
+
+/// What a sender sends ahead of its tensor.
+struct Announcement {
+  CallHeader header;
+  std::size_t bytes;
+};
+
+class ComparedCommunicator final : public HostCommunicator {
+ public:
+  ComparedCommunicator(std::shared_ptr<HostCommunicator> comparing,
+                       std::shared_ptr<HostCommunicator> carrying, Duration timeout)
+      : comparing_(std::move(comparing)), carrying_(std::move(carrying)), timeout_(timeout) {}
+
+  std::string name() const override { return carrying_->name(); }
+  void connect(const Deadline& deadline) override { carrying_->connect(deadline); }
+  bool connected() const override { return carrying_->connected(); }
+  bool notices_deaths() const override {
+    return comparing_->notices_deaths() && carrying_->notices_deaths();
+  }
+
+  std::unique_ptr<Work> start(const Primitive& primitive, const Deadline& deadline) override {
+    if (primitive.header != nullptr) {
+      compare(primitive, deadline);
+      // The checked mode's messages are empty. A receiver that has refused one will not take it.
+      if (primitive.is_transfer() && primitive.transferred().nbytes() == 0)
+        return std::make_unique<FinishedWork>();
+    }
+    // Such a backend may ignore abort(), so it is never left to wait without a deadline.
+    const Deadline bounded = deadline.timeout() > kMaxTimeout ? Deadline(timeout_) : deadline;
+    std::unique_ptr<Work> work = carrying_->start(primitive, bounded);
+    if (primitive.header == nullptr) return work;
+    work->wait(bounded);
+    return std::make_unique<FinishedWork>();
+  }
+
+  void set_timeout(Duration timeout) override {
+    timeout_ = timeout;
+    carrying_->set_timeout(timeout);
+  }
+  void abort() override {
+    comparing_->abort();
+    carrying_->abort();
+  }
+  void close() override {
+    comparing_->close();
+    carrying_->close();
+  }
+  c10d::Backend* c10d_backend() const override { return carrying_->c10d_backend(); }
+
+ private:
+  /// An empty primitive carries the header.
+  void compare(const Primitive& primitive, const Deadline& deadline) {
+    const CallHeader header = CallHeader::of(primitive);
+    Primitive empty{.kind = Primitive::Kind::kBarrier};
+    if (primitive.is_transfer()) {
+      empty = primitive;
+      empty.input = empty.output = room_for_bytes(0);
+    }
+    empty.header = &header;
+    comparing_->start(empty, deadline)->wait(deadline);
+  }
+
+  std::shared_ptr<HostCommunicator> comparing_;
+  std::shared_ptr<HostCommunicator> carrying_;
+  std::atomic<Duration> timeout_;
+};
+
+}  // namespace
+
+void compare_in_own_step(HostCommunicator& communicator, int size, const Primitive& primitive,
+                         const Deadline& deadline) {
+  const CallHeader own = CallHeader::of(primitive);
+  const auto run = [&](const Primitive& step) {
+    communicator.start(step, deadline)->wait(deadline);
+  };
+  if (primitive.is_transfer()) {
+    const auto transfer = [&](const at::Tensor& bytes) {
+      run({primitive.kind, bytes, bytes, {}, primitive.peer, primitive.tag});
+    };
+    const at::Tensor bytes = room_for_bytes(sizeof(Announcement));
+    const auto* sent = new (bytes.data_ptr()) Announcement{own, primitive.transferred().nbytes()};
+    transfer(bytes);
+    if (own.accepts(sent->header)) return;
+    // The sender would otherwise wait for its timeout.
+    transfer(room_for_bytes(sent->bytes));
+    throw CallsDiffer(sent->header);
+  }
+  const at::Tensor bytes = room_for_bytes(size * sizeof(Digest));
+  const at::Tensor input = room_for_bytes(sizeof(Digest));
+  std::memcpy(input.data_ptr(), &own.digest, sizeof(Digest));
+  run({Primitive::Kind::kAllGather, input, bytes});
+  const std::span all(static_cast<const Digest*>(bytes.const_data_ptr()), size);
+  Digest merged = all.front();
+  for (const Digest& each : all.subspan(1)) merged.merge(each);
+  if (!merged.is_agreed()) throw CallsDiffer();
+}
+
+HostFactory compared_on(HostFactory comparing, HostFactory carrying) {
+  return [comparing = std::move(comparing),
+          carrying = std::move(carrying)](const CommunicatorSpec& spec) {
+    return std::make_shared<ComparedCommunicator>(comparing(spec), carrying(spec), spec.timeout);
+  };
+}
+
+}  // namespace rankmesh::detail

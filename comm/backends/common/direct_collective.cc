@@ -1,0 +1,193 @@
+#include "rankmesh/comm/backends/common/direct_collective.h"
+
+#include <algorithm>
+
+#include <ATen/ops/empty.h>
+
+#include "rankmesh/comm/core/call.h"
+
+namespace rankmesh::detail {
+
+using enum Primitive::Kind;
+
+/// How much of a part travels from one member to another before it is reduced.
+constexpr std::int64_t kRoundBytes = 1 << 20;
+
+void DirectCollective::wait(const Deadline& deadline) {
+  const at::Tensor& input = primitive_.input;
+  const at::Tensor& output = primitive_.output;
+  switch (primitive_.kind) {
+    case kAllReduce:
+      all_reduce(deadline);
+      break;
+    case kReduce:
+      reduce_to_root(deadline);
+      break;
+    case kReduceScatter:
+      reduce_scatter(input, output, RingOrder(input, size_, primitive_.op), deadline);
+      break;
+    case kAllGather:
+      finish(start_all_gather(input, output, deadline), deadline);
+      break;
+    case kBroadcast:
+      broadcast(deadline);
+      break;
+    case kGather:
+      gather_or_scatter(/*gathers=*/true, input, primitive_.pieces, deadline);
+      break;
+    case kScatter:
+      gather_or_scatter(/*gathers=*/false, output, primitive_.pieces, deadline);
+      break;
+    default:
+      all_to_all(deadline);
+  }
+  finish({}, deadline);  // in case there was nothing to wait for
+}
+
+void DirectCollective::all_reduce(const Deadline& deadline) {
+  const at::Tensor& whole = primitive_.output;
+  const RingOrder order(whole, size_, primitive_.op);
+  // A swap sends no more than the two steps below would. It only reduces twice as much.
+  if (size_ == 2 && whole.nbytes() <= kRoundBytes / 2) {
+    const int peer = 1 - rank_;
+    Tensors values(size_, whole);
+    values[peer] = at::empty(whole.sizes(), whole.options());
+    Works works;
+    works.push_back(start(kRecv, values[peer], peer, deadline));
+    works.push_back(start(kSend, whole, peer, deadline));
+    finish(works, deadline);
+    return reduce(order, values, 0, whole);
+  }
+  // In slices: one is sent on from the cache while the next is reduced.
+  Works gathering;
+  const std::int64_t slices = 1 + (whole.nbytes() / (kRoundBytes * size_));
+  for (const at::Tensor& slice : whole.tensor_split(slices)) {
+    reduce_scatter(slice, part(slice, rank_), order, deadline);
+    finish(std::exchange(gathering, start_all_gather(part(slice, rank_), slice, deadline)),
+           deadline);
+  }
+  finish(gathering, deadline);
+}
+
+void DirectCollective::reduce_to_root(const Deadline& deadline) {
+  const at::Tensor& whole = primitive_.input;
+  Tensors parts;
+  for (int member = 0; member < size_; ++member) parts.push_back(part(whole, member));
+  const at::Tensor own =
+      rank_ == primitive_.peer ? parts[rank_] : at::empty(parts[rank_].sizes(), whole.options());
+  reduce_scatter(whole, own, RingOrder(whole, size_, primitive_.op), deadline);
+  gather_or_scatter(/*gathers=*/true, own, parts, deadline);
+}
+
+// In each step, those who have the values send them to as many again.
+void DirectCollective::broadcast(const Deadline& deadline) {
+  const int root = primitive_.peer;
+  const int place = (rank_ + size_ - root) % size_;
+  Works works;
+  for (int distance = 1; distance < size_; distance *= 2) {
+    if (place >= distance && place < 2 * distance) {
+      works.push_back(start(kRecv, primitive_.output, (place - distance + root) % size_, deadline));
+      finish(std::exchange(works, {}), deadline);
+    } else if (place < distance && place + distance < size_) {
+      works.push_back(start(kSend, primitive_.output, (rank_ + distance) % size_, deadline));
+    }
+  }
+  finish(works, deadline);
+}
+
+void DirectCollective::gather_or_scatter(bool gathers, const at::Tensor& own, const Tensors& pieces,
+                                         const Deadline& deadline) {
+  const int root = primitive_.peer;
+  Works works;
+  if (rank_ != root) {
+    works.push_back(start(gathers ? kSend : kRecv, own, root, deadline));
+    return finish(works, deadline);
+  }
+  for (int member = 0; member < size_; ++member) {
+    if (member != root)
+      works.push_back(start(gathers ? kRecv : kSend, pieces[member], member, deadline));
+  }
+  if (own.const_data_ptr() != pieces[root].const_data_ptr())
+    (gathers ? pieces[root] : own).copy_(gathers ? own : pieces[root]);
+  finish(works, deadline);
+}
+
+void DirectCollective::all_to_all(const Deadline& deadline) {
+  const Tensors outgoing = primitive_.input.split_with_sizes(primitive_.send_counts);
+  const Tensors incoming = primitive_.output.split_with_sizes(primitive_.recv_counts);
+  Works works;
+  for (int step = 1; step < size_; ++step) {
+    const int from = (rank_ + size_ - step) % size_;
+    const int to = (rank_ + step) % size_;
+    if (incoming[from].numel() > 0) works.push_back(start(kRecv, incoming[from], from, deadline));
+    if (outgoing[to].numel() > 0) works.push_back(start(kSend, outgoing[to], to, deadline));
+  }
+  incoming[rank_].copy_(outgoing[rank_]);
+  finish(works, deadline);
+}
+
+void DirectCollective::reduce_scatter(const at::Tensor& slice, const at::Tensor& own,
+                                      const RingOrder& order, const Deadline& deadline) {
+  // The first part is the longest, so every member counts the same rounds.
+  const std::int64_t longest = part(slice, 0).numel();
+  const std::int64_t length = std::min(longest, kRoundBytes / slice.element_size());
+  const at::Tensor arrivals = at::empty({size_ - 1, length}, slice.options());
+  for (std::int64_t done = 0; done < longest; done += length) {
+    const auto piece = [&](const at::Tensor& of) { return of.slice(0, done, done + length); };
+    const at::Tensor mine = piece(part(slice, rank_));
+    Tensors values(size_, mine);
+    Works works;
+    for (int step = 1; step < size_; ++step) {
+      const int from = (rank_ + size_ - step) % size_;
+      values[from] = arrivals[step - 1].slice(0, 0, mine.numel());
+      works.push_back(start(kRecv, values[from], from, deadline));
+      const int to = (rank_ + step) % size_;
+      works.push_back(start(kSend, piece(part(slice, to)), to, deadline));
+    }
+    finish(works, deadline);
+    reduce(order, values, mine.storage_offset() - primitive_.input.storage_offset(), piece(own));
+  }
+}
+
+void DirectCollective::reduce(const RingOrder& order, const Tensors& values, std::int64_t offset,
+                              const at::Tensor& out) const {
+  const auto start_of = [](const at::Tensor& of) { return static_cast<std::byte*>(of.data_ptr()); };
+  const at::Tensor scratch = size_ > 2 ? at::empty(out.sizes(), out.options()) : out;
+  order.reduce([&](int member) { return start_of(values[member]); }, offset * out.itemsize(),
+               out.nbytes(), start_of(scratch), start_of(out));
+}
+
+DirectCollective::Works DirectCollective::start_all_gather(const at::Tensor& own,
+                                                           const at::Tensor& whole,
+                                                           const Deadline& deadline) {
+  Works works;
+  for (int step = 1; step < size_; ++step) {
+    const int from = (rank_ + size_ - step) % size_;
+    works.push_back(start(kRecv, part(whole, from), from, deadline));
+    works.push_back(start(kSend, own, (rank_ + step) % size_, deadline));
+  }
+  if (const at::Tensor place = part(whole, rank_); place.const_data_ptr() != own.const_data_ptr())
+    place.copy_(own);
+  return works;
+}
+
+void DirectCollective::finish(const Works& works, const Deadline& deadline) {
+  if (before_waiting_) std::exchange(before_waiting_, nullptr)();
+  for (const auto& work : works) work->wait(deadline);
+}
+
+at::Tensor DirectCollective::part(const at::Tensor& whole, int member) const {
+  const std::int64_t share = whole.numel() / size_;
+  const std::int64_t spare = whole.numel() % size_;
+  return whole.narrow(0, (member * share) + std::min<std::int64_t>(member, spare),
+                      share + (member < spare ? 1 : 0));
+}
+
+std::unique_ptr<Work> DirectCollective::start(Primitive::Kind kind, const at::Tensor& tensor,
+                                              int peer, const Deadline& deadline) {
+  const Primitive transfer{
+      .kind = kind, .input = tensor, .output = tensor, .peer = peer, .tag = kCollectiveTag};
+  return communicator_.start(transfer, deadline);
+}
+
+}  // namespace rankmesh::detail

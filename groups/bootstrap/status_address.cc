@@ -1,0 +1,131 @@
+#include "rankmesh/groups/bootstrap/status_address.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <fstream>
+#include <future>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include <fmt/format.h>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "rankmesh/control/crypto.h"
+#include "rankmesh/control/descriptor.h"
+#include "rankmesh/control/encoding.h"
+#include "rankmesh/control/network.h"
+#include "rankmesh/control/thread.h"
+#include "rankmesh/groups/bootstrap/log_floor.h"
+#include "rankmesh/groups/bootstrap/user_access.h"
+
+namespace rankmesh::detail {
+namespace {
+
+constexpr const char* kDoorsKey = "rankmesh/doors";
+
+std::string beacon_prefix(std::uint16_t store_port) {
+  return fmt::format("rankmesh {} ", store_port);
+}
+
+/// An abstract name needs no file, and goes with its process. Nothing listens on it.
+std::shared_ptr<void> light_beacon(std::uint16_t store_port, const StatusAddress& door) {
+  const std::string name =
+      fmt::format("{}{} {} {} {} {}", beacon_prefix(store_port), door.job, door.rank,
+                  door.address.host, door.address.port, door.fingerprint);
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::size_t length = name.copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
+  const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  auto beacon = std::make_shared<Descriptor>(descriptor);
+  const bool lit = bind(descriptor, reinterpret_cast<const sockaddr*>(&address),
+                        offsetof(sockaddr_un, sun_path) + 1 + length) == 0;
+  return lit ? beacon : nullptr;  // The store still tells.
+}
+
+}  // namespace
+
+std::shared_ptr<void> publish_status_address(const JoinedJob& joined,
+                                             const std::vector<int>& processes,
+                                             const AddressBook& addresses,
+                                             const Deadline& deadline) {
+  const JobStore& store = joined.store;
+  const Identity& self = joined.self;
+  // The last is likely to be on another host.
+  const int last = addresses.size() - 1;
+  const std::set<int> ranks = {0, std::min(1, last), std::min(2, last), last};
+  const auto own = std::ranges::find(ranks, self.rank, [&](int rank) { return processes[rank]; });
+  if (store.port == 0 || own == ranks.end()) return nullptr;
+  const auto door_at = [&](int rank) {
+    return StatusAddress{self.job, processes[rank], addresses[rank], fingerprint_of(self.secret)};
+  };
+  if (*own == 0) {
+    std::vector<StatusAddress> doors;
+    std::ranges::transform(ranks, std::back_inserter(doors), door_at);
+    if (joined.shared_secret) doors[0].encrypted_secret = encrypt_for_user(self.secret);
+    const StoreClient root =
+        store.without_prefix ? StoreClient(store.without_prefix, "the store", deadline.timeout())
+                             : store.client;
+    root.until(deadline).set(kDoorsKey, encode(doors));
+  }
+  return light_beacon(store.port, door_at(*own));
+}
+
+std::vector<StatusAddress> status_addresses_on_host(std::uint16_t store_port) {
+  std::map<std::uint64_t, StatusAddress, std::greater<>> by_inode;
+  const std::string prefix = " @" + beacon_prefix(store_port);
+  std::ifstream sockets("/proc/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    const std::size_t name = line.find(prefix);
+    if (name == std::string::npos) continue;
+    std::uint64_t inode = 0;
+    StatusAddress door;
+    std::istringstream(line.substr(line.rfind(' ', name - 1))) >> inode;
+    std::istringstream fields(line.substr(name + prefix.size()));
+    fields >> door.job >> door.rank >> door.address.host >> door.address.port >> door.fingerprint;
+    if (fields && door.rank >= 0 && door.rank < kMaxWorldSize) by_inode[inode] = door;
+  }
+  std::vector<StatusAddress> doors;
+  for (const auto& [inode, door] : by_inode) {
+    if (door.job == by_inode.begin()->second.job) doors.push_back(door);
+  }
+  return doors;
+}
+
+std::vector<StatusAddress> status_addresses_in_store(const std::string& host, std::uint16_t port,
+                                                     const Deadline& deadline) {
+  const auto no_job = [&](const std::string& why) {
+    return SetupError(fmt::format("there is no job at {}:{}: {}", host, port, why));
+  };
+  if (const auto why_not = wait_for_listener(host, port, Deadline(Duration::zero())))
+    throw no_job(*why_not + "; give the job's MASTER_ADDR and MASTER_PORT");
+  const LogFloor quiet(LogFloor::Level::kFatal);
+  // c10d would wait for ever on a program that says nothing, so the thread may be left behind.
+  const auto read = std::make_shared<std::packaged_task<std::optional<std::string>()>>([=] {
+    c10d::TCPStore store(host,
+                         {.port = port, .waitWorkers = false, .timeout = deadline.remaining() / 2});
+    return store.check({kDoorsKey}) ? std::optional(store.get_to_str(kDoorsKey)) : std::nullopt;
+  });
+  auto answer = read->get_future();
+  const bool ended = Thread("rankmesh-store", [read](const std::stop_token&) {
+                       (*read)();
+                     }).stop(deadline.remaining());
+  std::optional<std::string> doors;
+  try {
+    if (!ended) throw Error("no answer");
+    doors = answer.get();
+  } catch (const std::exception&) {
+    throw no_job(
+        "what listens there does not answer as a torch store. It is another program, or the "
+        "store's process is stopped; then ask on that host itself");
+  }
+  if (!doors) {
+    throw no_job(
+        "there is a torch store, but no ranks have met at it. The job is still starting, has one "
+        "rank, or does not use rankmesh");
+  }
+  return decode<std::vector<StatusAddress>>(*doors);
+}
+
+}  // namespace rankmesh::detail

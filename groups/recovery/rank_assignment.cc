@@ -1,0 +1,62 @@
+#include "rankmesh/groups/recovery/rank_assignment.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "rankmesh/topology/recovery.h"
+
+namespace rankmesh::detail {
+
+RankAssignment RankAssignment::first(int world_size, int process_count,
+                                     std::optional<int> store_host) {
+  RankAssignment assignment{.first_size = world_size, .store_host = store_host};
+  for (int spare = world_size; spare < process_count; ++spare) assignment.spares.push_back(spare);
+  return assignment;
+}
+
+std::vector<int> RankAssignment::origins() const {
+  std::vector<int> kept = Ranks::range(0, first_size).to_vector();
+  std::erase_if(kept, [&](int origin) { return dropped.contains(origin); });
+  return kept;
+}
+
+std::vector<int> RankAssignment::processes() const {
+  std::vector<int> seated = origins();
+  for (int& process : seated) {
+    if (const auto found = replaced.find(process); found != replaced.end()) process = found->second;
+  }
+  return seated;
+}
+
+std::optional<GlobalRank> RankAssignment::rank_of(int process) const {
+  const std::vector<int> seated = processes();
+  const auto found = std::ranges::find(seated, process);
+  if (found == seated.end()) return std::nullopt;
+  return GlobalRank(static_cast<int>(found - seated.begin()));
+}
+
+std::set<int> RankAssignment::acceptors() const {
+  const std::vector<int> seated = processes();
+  std::set<int> all(seated.begin(), seated.end());
+  all.insert(spares.begin(), spares.end());
+  return all;
+}
+
+void RankAssignment::validate() const {
+  const auto is_origin = [&](int origin) { return origin >= 0 && origin < first_size; };
+  if (first_size > kMaxWorldSize || world_size() < 1 || !std::ranges::all_of(dropped, is_origin) ||
+      !std::ranges::all_of(std::views::keys(replaced), is_origin))
+    throw MalformedMessage("its seating has ranks that cannot be");
+}
+
+Plan JobConfig::plan_of(const RankAssignment& assignment) const {
+  const Plan plan(spec, placement_of(first));
+  return assignment.dropped.empty() ? plan : plan_among(plan, Ranks(assignment.origins()));
+}
+
+Placement JobConfig::placement_of(const RankAssignment& assignment) const {
+  const bool all_sit_as_they_met = first.spares.empty() && assignment.dropped.empty();
+  return all_sit_as_they_met ? sites : sites.among(Ranks(assignment.processes()));
+}
+
+}  // namespace rankmesh::detail
