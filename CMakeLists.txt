@@ -41,8 +41,9 @@ target_link_libraries(rankmesh PUBLIC ${torch_libraries} pthread PRIVATE ${linke
 target_link_options(rankmesh PUBLIC LINKER:--allow-shlib-undefined)
 # This makes its calls to its own functions direct, and so a little faster.
 target_link_options(rankmesh PRIVATE LINKER:-Bsymbolic-functions)
-foreach(folder topology topology/axes topology/megatron topology/placement topology/presets
-               topology/spec control comm comm/backends comm/backends/gloo comm/backends/shm
+foreach(folder topology/base topology/spec topology/presets topology/reader topology/mesh
+               topology/placement topology/plan
+               control comm comm/backends comm/backends/gloo comm/backends/shm
                comm/core comm/ops comm/rpc comm/runtime comm/runtime/verdict comm/torch groups
                groups/bootstrap groups/recovery groups/status reshard reshard/geometry testing)
   string(MAKE_C_IDENTIFIER ${folder} unit)

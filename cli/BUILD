@@ -31,7 +31,7 @@ rankmesh_library(
     ],
 )
 
-# Explaining and converting specs, which needs no libtorch.
+# Explaining specs. This part needs no libtorch.
 rankmesh_library(
     name = "plan",
     srcs = [
@@ -40,7 +40,7 @@ rankmesh_library(
         "plan_page.cc",
         "schema.cc",
         "table.cc",
-    ] + glob(["import/*.cc"]),
+    ],
     hdrs = [
         "megatron_args.h",
         "plan_command.h",
@@ -49,15 +49,15 @@ rankmesh_library(
         "schema.h",
         "table.h",
         "text.h",
-    ] + glob(["import/*.h"]),
+    ],
     copts = ["-O1"],
     deps = [
         "//topology",
         "@rankmesh_libraries//:json",
-        "@rankmesh_libraries//:toml",
     ],
 )
 
+# Verifying and timing the groups of a job.
 rankmesh_library(
     name = "check",
     srcs = [
@@ -105,6 +105,7 @@ cc_binary(
         ":plan",
         ":run",
         ":status",
+        "//cli/import",
         "@rankmesh_libraries//:cli11",
     ] + select({
         "//:with_mpi": ["//:mpi"],

@@ -14,7 +14,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/errors.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {

@@ -23,8 +23,8 @@
 #include "rankmesh/cli/trace_command.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/groups/bootstrap/launcher.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/overrides.h"
+#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/topology/reader/overrides.h"
 
 namespace rankmesh::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "rankmesh/topology/placement/placement.h"
+#include "rankmesh/topology/placement.h"
 
 /// A group is as slow as its slowest member, so its speed names nobody. Ranks are therefore also
 /// timed in pairs, each with several partners: a rank that is slow with all of them is at fault.

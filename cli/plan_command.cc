@@ -8,7 +8,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/cli/table.h"
-#include "rankmesh/topology/geometry.h"
+#include "rankmesh/topology/mesh/grids.h"
 
 namespace rankmesh::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "rankmesh/topology/reader/reader.h"
 #include "rankmesh/topology/spec.h"
-#include "rankmesh/topology/spec/reader.h"
 
 namespace rankmesh::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/topology/meshes.h"
 #include "rankmesh/topology/placement/cluster.h"
+#include "rankmesh/topology/plan/meshes.h"
 
 namespace rankmesh::cli {
 namespace {

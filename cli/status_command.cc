@@ -11,7 +11,7 @@
 
 #include "rankmesh/cli/plan_page.h"
 #include "rankmesh/groups/status/report.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/topology/geometry.h"
+#include "rankmesh/topology/mesh/grids.h"
 
 namespace rankmesh::cli {
 

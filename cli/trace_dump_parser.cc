@@ -8,9 +8,9 @@
 #include <nlohmann/json.hpp>
 
 #include "rankmesh/comm/trace.h"
+#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/spec.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/error.h"
-#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh {
 namespace {

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-#include "rankmesh/topology/spec.h"
+#include "rankmesh/topology/duration.h"
 
 namespace rankmesh::detail {
 

@@ -17,7 +17,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/control/errors.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <thread>
 
-#include "rankmesh/topology/spec.h"
+#include "rankmesh/topology/duration.h"
 
 namespace rankmesh::detail {
 

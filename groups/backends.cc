@@ -2,7 +2,7 @@
 
 #include "rankmesh/comm/backends/comparing.h"
 #include "rankmesh/groups/status/trace_folder.h"
-#include "rankmesh/topology/spec/environment.h"
+#include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh::detail {
 

@@ -13,7 +13,7 @@
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/groups/status/summary.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh {
 

@@ -11,9 +11,9 @@
 #include "rankmesh/control/network.h"
 #include "rankmesh/groups/bootstrap/join.h"
 #include "rankmesh/groups/bootstrap/log_floor.h"
-#include "rankmesh/topology/builtin_groups.h"
-#include "rankmesh/topology/group_options.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
+#include "rankmesh/topology/plan/builtin_groups.h"
+#include "rankmesh/topology/spec/group_options.h"
 
 namespace rankmesh {
 namespace {

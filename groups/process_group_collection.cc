@@ -7,11 +7,11 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "rankmesh/groups/session.h"
-#include "rankmesh/topology/builtin_groups.h"
-#include "rankmesh/topology/group_options.h"
-#include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/placement/crossing.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/plan/builtin_groups.h"
+#include "rankmesh/topology/spec/group_names.h"
+#include "rankmesh/topology/spec/group_options.h"
 
 namespace rankmesh {
 namespace {

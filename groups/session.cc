@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/runtime/group_impl.h"
-#include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::detail {
 

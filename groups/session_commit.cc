@@ -10,7 +10,7 @@
 #include "rankmesh/comm/runtime/device_agreement.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/groups/session.h"
-#include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/comm/torch/renew_store.h"
 #include "rankmesh/groups/session.h"
-#include "rankmesh/topology/recovery.h"
+#include "rankmesh/topology/plan/recovery.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "rankmesh/comm/runtime/suspension.h"
 #include "rankmesh/groups/session.h"
-#include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::detail {
 namespace {

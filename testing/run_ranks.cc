@@ -12,8 +12,8 @@
 #include "rankmesh/control/failure.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/testing/cluster.h"
-#include "rankmesh/topology/recovery.h"
-#include "rankmesh/topology/spec/environment.h"
+#include "rankmesh/topology/base/environment.h"
+#include "rankmesh/topology/plan/recovery.h"
 
 namespace rankmesh::detail {
 namespace {

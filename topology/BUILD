@@ -1,14 +1,65 @@
 load("//tools:rules.bzl", "rankmesh_library")
 
-# A spec becomes a plan. No libtorch and no sockets.
-rankmesh_library(
+# Turns a spec into a plan, without libtorch or sockets. Each subfolder is a layer, and is visible
+# only to the layers above it:
+#
+#   plan
+#   reader  mesh  placement
+#   presets
+#   spec
+#   base
+cc_library(
     name = "topology",
-    srcs = glob(["**/*.cc"]),
-    hdrs = glob(["**/*.h"]),
-    implementation_deps = ["@rankmesh_libraries//:json"],
     visibility = ["//visibility:public"],
     deps = [
-        "@rankmesh_libraries//:fmt",
-        "@rankmesh_libraries//:yaml-cpp",
+        "//topology/plan",
+        "//topology/reader",
+    ],
+)
+
+# The headers in this folder are the public ones, and include only one another. Each target below
+# holds those that one layer implements.
+
+rankmesh_library(
+    name = "base_headers",
+    hdrs = [
+        "duration.h",
+        "error.h",
+        "ranks.h",
+    ],
+    visibility = ["//topology/base:__pkg__"],
+)
+
+rankmesh_library(
+    name = "spec_headers",
+    hdrs = ["spec.h"],
+    visibility = ["//topology/spec:__pkg__"],
+    deps = [":base_headers"],
+)
+
+rankmesh_library(
+    name = "mesh_headers",
+    hdrs = ["mesh.h"],
+    visibility = ["//topology/mesh:__pkg__"],
+    deps = [":spec_headers"],
+)
+
+rankmesh_library(
+    name = "placement_headers",
+    hdrs = [
+        "partition.h",
+        "placement.h",
+    ],
+    visibility = ["//topology/placement:__pkg__"],
+    deps = [":spec_headers"],
+)
+
+rankmesh_library(
+    name = "plan_headers",
+    hdrs = ["plan.h"],
+    visibility = ["//topology/plan:__pkg__"],
+    deps = [
+        ":mesh_headers",
+        ":placement_headers",
     ],
 )

@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "rankmesh/topology/grid.h"
 #include "rankmesh/topology/ranks.h"
 #include "rankmesh/topology/spec.h"
 
@@ -42,7 +41,7 @@ struct ExpertCoordinates {
 /// coordinate out of range is an ArgumentError.
 class Mesh {
  public:
-  using Axis = detail::Grid::Axis;
+  using Axis = detail::Axis;
   struct Sizes {
     /// `world` counts this mesh's ranks.
     int world, tp, cp, pp, dp, ep, etp, edp, vpp, optimizer_instances;

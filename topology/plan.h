@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "rankmesh/topology/mesh.h"
-#include "rankmesh/topology/placement/placement.h"
+#include "rankmesh/topology/placement.h"
 #include "rankmesh/topology/ranks.h"
 #include "rankmesh/topology/spec.h"
 

@@ -38,6 +38,12 @@ class Sequence {
   [[nodiscard]] virtual std::optional<int> index_of(int value) const = 0;
 };
 
+/// An axis of a grid, and the number of positions along it.
+struct Axis {
+  std::string name;
+  int size;
+};
+
 }  // namespace detail
 
 /// The members of a group, in group order. An immutable view that is cheap to copy: members that

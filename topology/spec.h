@@ -1,6 +1,6 @@
 #pragma once
 
-#include <chrono>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -10,11 +10,10 @@
 #include <string_view>
 #include <vector>
 
+#include "rankmesh/topology/duration.h"
 #include "rankmesh/topology/error.h"
 
 namespace rankmesh {
-
-using Duration = std::chrono::milliseconds;
 
 inline constexpr std::size_t kMaxSpecBytes = std::size_t{1} << 20;
 inline constexpr int kMaxWorldSize = 1 << 24;
@@ -22,8 +21,6 @@ inline constexpr int kMaxWorldSize = 1 << 24;
 inline constexpr std::size_t kMaxLevels = 24;
 inline constexpr std::size_t kMaxGroups = 256;
 inline constexpr std::size_t kMaxMeshes = 64;
-/// Well inside the 24 days that the backends' 32-bit millisecond counts can hold.
-inline constexpr Duration kMaxTimeout = std::chrono::days(20);
 
 struct AxisSpec {
   std::string name;
@@ -99,6 +96,11 @@ struct NcclOptions {
 
 /// What a group may have to stay inside. A domain is the GPUs that NVLink joins.
 enum class Boundary : std::uint8_t { kNode, kDomain };
+
+inline constexpr std::array kBoundaries = {Boundary::kNode, Boundary::kDomain};
+
+/// "node" or "domain"
+const char* name_of(Boundary boundary);
 
 struct GroupOptions {
   std::optional<bool> within_node;  ///< false allows a crossing that would be warned of
@@ -190,8 +192,5 @@ Spec load_spec(const std::filesystem::path& file, const Overrides& overrides = {
 /// The same from text. `file` is the name that errors give it.
 Spec parse_spec(std::string_view text, const std::string& file = "<spec>",
                 const Overrides& overrides = {});
-
-/// "10m", "1.5s" or "250ms", as a spec would write it.
-std::string format_duration(Duration duration);
 
 }  // namespace rankmesh

@@ -9,10 +9,10 @@
 
 #include "rankmesh/cli/import/layout_keys.h"
 #include "rankmesh/cli/import/toml.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/json.h"
-#include "rankmesh/topology/spec/pasted.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/topology/base/spelling.h"
+#include "rankmesh/topology/reader/json.h"
+#include "rankmesh/topology/reader/pasted.h"
 
 namespace rankmesh::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "rankmesh/topology/error.h"
-#include "rankmesh/topology/spec/field.h"
+#include "rankmesh/topology/reader/field.h"
 
 namespace rankmesh::cli {
 

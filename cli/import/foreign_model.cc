@@ -6,7 +6,7 @@
 
 #include "rankmesh/cli/import/layout_keys.h"
 #include "rankmesh/cli/import/model_sections.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 

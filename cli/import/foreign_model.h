@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "rankmesh/cli/import/foreign_config.h"
-#include "rankmesh/topology/spec/field.h"
+#include "rankmesh/topology/reader/field.h"
 
 namespace rankmesh::cli {
 

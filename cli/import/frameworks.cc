@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 
 #include "rankmesh/cli/import/layout_keys.h"
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/presets/registry.h"
-#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
 namespace {

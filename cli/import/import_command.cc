@@ -9,11 +9,11 @@
 
 #include "rankmesh/cli/import/frameworks.h"
 #include "rankmesh/cli/import/megatron.h"
+#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/plan.h"
 #include "rankmesh/topology/presets/preset.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/overrides.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/reader/overrides.h"
 
 namespace rankmesh::cli {
 namespace {

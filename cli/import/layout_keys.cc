@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <string>
 
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {

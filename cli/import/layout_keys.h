@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "rankmesh/topology/spec/document.h"
+#include "rankmesh/topology/reader/document.h"
 
 /// Recognises the keys that bear on a layout by the form of their names, whichever program they are
 /// for. That lets `import` refuse such a key where no importer has read it. Names are normalized.

@@ -10,9 +10,9 @@
 
 #include "rankmesh/cli/import/layout_keys.h"
 #include "rankmesh/cli/import/stages.h"
+#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/presets/preset.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
 namespace {

@@ -8,8 +8,8 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/cli/import/layout_keys.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {

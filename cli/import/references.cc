@@ -7,9 +7,9 @@
 #include <fmt/format.h>
 
 #include "rankmesh/cli/import/foreign_config.h"
-#include "rankmesh/topology/spec/environment.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/environment.h"
+#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {

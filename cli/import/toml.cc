@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/topology/spec/excerpt.h"
+#include "rankmesh/topology/base/excerpt.h"
 
 namespace rankmesh::cli {
 namespace {

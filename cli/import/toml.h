@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "rankmesh/topology/spec/document.h"
+#include "rankmesh/topology/reader/document.h"
 
 namespace rankmesh::cli {
 

@@ -9,7 +9,7 @@
 #include "rankmesh/comm/core/record.h"
 #include "rankmesh/comm/runtime/lazy_communicator.h"
 #include "rankmesh/control/watchdog.h"
-#include "rankmesh/topology/placement/partition.h"
+#include "rankmesh/topology/partition.h"
 
 namespace rankmesh::detail {
 

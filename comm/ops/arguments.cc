@@ -8,7 +8,7 @@
 
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/comm/ops/layout.h"
-#include "rankmesh/topology/group_options.h"
+#include "rankmesh/topology/spec/group_options.h"
 
 namespace rankmesh::detail::ops {
 namespace {

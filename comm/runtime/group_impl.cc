@@ -12,7 +12,7 @@
 #include "rankmesh/comm/runtime/checks.h"
 #include "rankmesh/comm/runtime/device_agreement.h"
 #include "rankmesh/comm/runtime/host_steps.h"
-#include "rankmesh/topology/spec/environment.h"
+#include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "rankmesh/comm/backends/nccl/nccl.h"
 #include "rankmesh/comm/errors.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::detail {
 

@@ -12,8 +12,8 @@
 #include "rankmesh/control/crypto.h"
 #include "rankmesh/control/hash.h"
 #include "rankmesh/groups/bootstrap/slurm.h"
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/spec.h"
-#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "rankmesh/topology/spec/environment.h"
+#include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh::detail {
 

@@ -25,7 +25,7 @@
 #include "rankmesh/control/crypto.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/hash.h"
-#include "rankmesh/topology/recovery.h"
+#include "rankmesh/topology/plan/recovery.h"
 
 namespace rankmesh::detail {
 namespace {

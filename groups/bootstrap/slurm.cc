@@ -1,7 +1,7 @@
 #include "rankmesh/groups/bootstrap/slurm.h"
 
 #include "rankmesh/comm/errors.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::detail {
 

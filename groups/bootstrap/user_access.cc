@@ -13,7 +13,7 @@
 #include "rankmesh/control/errors.h"
 #include "rankmesh/control/memory_file.h"
 #include "rankmesh/control/thread.h"
-#include "rankmesh/topology/spec/environment.h"
+#include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "rankmesh/control/describe.h"
 #include "rankmesh/groups/recovery/quorum.h"
-#include "rankmesh/topology/recovery.h"
+#include "rankmesh/topology/plan/recovery.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "rankmesh/topology/recovery.h"
+#include "rankmesh/topology/plan/recovery.h"
 
 namespace rankmesh::detail {
 

@@ -8,8 +8,8 @@
 #include "rankmesh/groups/bootstrap/launcher.h"
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/python/native/group_binding.h"
-#include "rankmesh/topology/group_options.h"
-#include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/spec/group_names.h"
+#include "rankmesh/topology/spec/group_options.h"
 
 namespace rankmesh::python {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/casters.h"
-#include "rankmesh/topology/builtin_groups.h"
-#include "rankmesh/topology/geometry.h"
+#include "rankmesh/topology/mesh/grids.h"
 #include "rankmesh/topology/plan.h"
+#include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::python {
 namespace {

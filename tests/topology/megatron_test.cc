@@ -1,5 +1,6 @@
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/topology/tables.h"
+#include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::test {
 namespace {
@@ -48,6 +49,14 @@ TEST(Megatron, PublishedLayoutsHaveTheirPublishedSizes) {
     EXPECT_EQ(plan.summary("dp").largest, dp) << name;
     EXPECT_EQ(plan.summary("expt_dp").largest, edp) << name;
   }
+}
+
+// The spec's reader lies below the plan, and so has a list of its own.
+TEST(Megatron, TheReservedNamesAreThoseOfThePlansGroups) {
+  const Plan plan(Spec{.mesh = {.hcp = {1}}, .cluster = {.ranks_per_node = 1}});
+  std::vector<std::string> names;
+  for (const std::string& name : plan.group_names()) names.push_back(detail::without_level(name));
+  EXPECT_EQ(detail::builtin_group_names(), names);
 }
 
 }  // namespace

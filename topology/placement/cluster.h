@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rankmesh/topology/placement/placement.h"
+#include "rankmesh/topology/placement.h"
 #include "rankmesh/topology/spec.h"
 
 /// The `cluster` section, and how a job's real placement must agree with it.

@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "rankmesh/topology/group_rule.h"
-#include "rankmesh/topology/placement/placement.h"
+#include "rankmesh/topology/base/group_rule.h"
+#include "rankmesh/topology/placement.h"
 
 namespace rankmesh::detail {
 

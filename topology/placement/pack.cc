@@ -7,11 +7,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/topology/group_options.h"
 #include "rankmesh/topology/placement/cluster.h"
 #include "rankmesh/topology/placement/crossing.h"
-#include "rankmesh/topology/placement/seating.h"
-#include "rankmesh/topology/placement/ties.h"
+#include "rankmesh/topology/placement/disjoint_sets.h"
+#include "rankmesh/topology/placement/nested_packing.h"
+#include "rankmesh/topology/spec/group_options.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "rankmesh/topology/group_rule.h"
-#include "rankmesh/topology/placement/placement.h"
+#include "rankmesh/topology/base/group_rule.h"
+#include "rankmesh/topology/placement.h"
 
 namespace rankmesh::detail {
 

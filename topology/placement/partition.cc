@@ -1,4 +1,4 @@
-#include "rankmesh/topology/placement/partition.h"
+#include "rankmesh/topology/partition.h"
 
 #include <algorithm>
 #include <string_view>

@@ -1,13 +1,9 @@
-#include "rankmesh/topology/placement/placement.h"
+#include "rankmesh/topology/placement.h"
 
 #include <algorithm>
 #include <utility>
 
 namespace rankmesh {
-
-const char* name_of(Boundary boundary) {
-  return boundary == Boundary::kNode ? "node" : "domain";
-}
 
 Placement Placement::blocks(int world_size, int ranks_per_node) {
   const Partition nodes = Partition::blocks(world_size, ranks_per_node);

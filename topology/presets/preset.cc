@@ -5,8 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/presets/registry.h"
-#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
 

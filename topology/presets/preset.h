@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "rankmesh/topology/axes/scheme.h"
 #include "rankmesh/topology/spec.h"
+#include "rankmesh/topology/spec/grid_definition.h"
 
 namespace rankmesh::detail {
 

@@ -9,7 +9,7 @@
 #include "rankmesh/comm/backends/mpi/work.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/control/hash.h"
-#include "rankmesh/topology/spec/environment.h"
+#include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh::detail {
 namespace {

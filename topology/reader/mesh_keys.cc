@@ -1,0 +1,184 @@
+#include "rankmesh/topology/reader/mesh_keys.h"
+
+#include <algorithm>
+#include <memory>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "rankmesh/topology/base/spelling.h"
+#include "rankmesh/topology/presets/registry.h"
+
+namespace rankmesh::detail {
+namespace {
+
+using Order = std::vector<std::string>;
+
+constexpr const char* kLikeThis = "write, for example, `axes: {tp: 2, dp: auto}`";
+
+/// Megatron's flags count all the shards of a weight, tp x gtp, so they are read after tp.
+struct WeightShards {
+  std::optional<Field> dense;
+  std::optional<Field> expert;
+
+  void apply(MeshSpec& mesh) const {
+    if (dense) {
+      mesh.tp = mesh.tp.value_or(1);
+      mesh.gtp = dense->quotient("tp", *mesh.tp);
+    }
+    if (expert) {
+      mesh.etp = mesh.etp.value_or(mesh.tp.value_or(1));
+      mesh.egtp = expert->quotient("etp", *mesh.etp);
+    }
+  }
+};
+
+Keys megatron_keys(MeshSpec& mesh, WeightShards& shards) {
+  const Parser<int> size = as_integer(1);
+  const Parser<Field> later{size.form, std::identity()};
+  const auto with_gtp = [](Order order) {
+    std::ranges::replace(order, "gtp_remat", "gtp");
+    return order;
+  };
+  const auto by_mapping = [](bool on) {
+    return on ? Order{"tp", "cp", "ep", "pp", "dp"} : Order();
+  };
+  return {
+      {"tp", into(mesh.tp, size), {"tensor_model_parallel_size"}},
+      {"cp", into(mesh.cp, size), {"context_parallel_size"}},
+      {"pp", into(mesh.pp, size), {"pipeline_model_parallel_size"}},
+      {"dp", into(mesh.dp, as_size_or_auto()), {"data_parallel_size"}},
+      {"ep", into(mesh.ep, size), {"expert_model_parallel_size"}},
+      {"etp", into(mesh.etp, size), {"expert_tensor_parallel_size"}},
+      {"vpp", into(mesh.vpp, size), {"virtual_pipeline_model_parallel_size"}},
+      {"hcp", into(mesh.hcp, as_list(size)), {"hierarchical_context_parallel_sizes"}},
+      {"optimizer_instances",
+       into(mesh.optimizer_instances, size),
+       {"num_distributed_optimizer_instances"}},
+      {"expert_optimizer_instances",
+       into(mesh.expert_optimizer_instances, size),
+       {"expert_num_distributed_optimizer_instances"}},
+      {"gtp", into(mesh.gtp, size), {"gtp_remat_size", "gtp_weight_remat_size"}},
+      {"tensor_parallel_num_weight_shards", into(shards.dense, later), {}, "gtp"},
+      {"egtp", into(mesh.egtp, size), {"expert_gtp_remat_size", "expert_gtp_weight_remat_size"}},
+      {"expert_tensor_parallel_num_weight_shards", into(shards.expert, later), {}, "egtp"},
+      {"dynamic_cp", into(mesh.dynamic_cp, as_boolean()), {"dynamic_context_parallel"}},
+      {"min_dynamic_cp", into(mesh.min_dynamic_cp, size), {"min_dynamic_context_parallel_size"}},
+      {"order", into(mesh.order, as_axis_names().then(with_gtp))},
+      {"use_tp_pp_dp_mapping", into(mesh.order, as_boolean().then(by_mapping)), {}, "order"},
+      {"embedding_stages", into(mesh.embedding_stages, as_list(as_integer(0)))},
+      {"position_embedding_stages", into(mesh.position_embedding_stages, as_list(as_integer(0)))},
+  };
+}
+
+/// A map in order or, for programs that sort a map's keys, a list of maps.
+Key axes_key(std::vector<AxisSpec>& axes) {
+  const Value map = entries(
+      axes, [](AxisSpec& axis) { return into(axis.size, as_size_or_auto()); }, std::identity());
+  const Form list{.kind = Form::Kind::kBracketedList, .parts = {map.form}};
+  const auto read = [map, &axes](const Field& field) {
+    if (field.is_merged())
+      field.fail("`<<` leaves the order of the axes open", "write them out, fastest first");
+    for (const Field& each : field.is_list() ? field.list() : std::vector{field}) {
+      if (!each.is_map()) each.fail("each axis needs a size", kLikeThis);
+      map.read(each);
+    }
+    if (axes.empty()) field.fail("`axes` is empty", kLikeThis);
+  };
+  return {.name = "axes",
+          .value = {{.kind = Form::Kind::kAnyOf, .parts = {map.form, list}}, read},
+          .is_required = true};
+}
+
+Parser<int> as_value_of(Preset::Key::Kind kind) {
+  if (kind == Preset::Key::Kind::kSize) return as_integer(1);
+  if (kind == Preset::Key::Kind::kFlag)
+    return as_boolean().then([](bool on) { return on ? 1 : 0; });
+  return as_size_or_auto().then(
+      [](std::optional<int> size) { return size.value_or(PresetSpec::kAuto); });
+}
+
+/// `given` must be set by the time that they are read.
+Keys preset_keys(const Preset& preset, std::optional<PresetSpec>& given) {
+  Keys keys = {{.name = "preset",
+                .value = {as_choice<int>({preset.name}).form, [](const Field&) {}},
+                .is_required = true}};
+  for (const Preset::Key& key : preset.keys) {
+    const Parser<int> parser = as_value_of(key.kind);
+    const auto read = [&given, &key, parser](const Field& field) {
+      given.value().values[key.name] = parser.parse(field);
+    };
+    keys.push_back({key.name, {parser.form, read}, key.synonyms});
+  }
+  return keys;
+}
+
+std::string in_some_preset(const std::string& spelling, const std::string& usual) {
+  std::vector<std::string> names;
+  for (const Preset& preset : presets()) {
+    for (const Preset::Key& key : preset.keys) {
+      if (key.name == spelling || std::ranges::count(key.synonyms, spelling) > 0)
+        names.push_back(preset.name);
+    }
+  }
+  if (names.empty()) return usual;
+  return fmt::format("{}. Or name the `preset` whose key it is: {}", usual, fmt::join(names, ", "));
+}
+
+}  // namespace
+
+Value mesh_section(MeshSpec& mesh, const Keys& more) {
+  const auto variant = [&more](Keys keys, Misplaced misplaced = {}) {
+    keys.insert(keys.end(), more.begin(), more.end());
+    // Each may hold the keys that choose the others, if they are null and so choose nothing.
+    for (const char* name : {"axes", "preset"}) {
+      const auto refuse = [](const Field& field) {
+        field.fail("a mesh has `axes` or a `preset`, not both", "keep one of the two");
+      };
+      if (std::ranges::count(keys, name, &Key::name) == 0)
+        keys.push_back({name, {{Form::Kind::kAnyOf}, refuse}, {}, name});
+    }
+    return section(std::move(keys), std::move(misplaced));
+  };
+  const auto shards = std::make_shared<WeightShards>();
+  const Value megatron = variant(megatron_keys(mesh, *shards), in_some_preset);
+  const Value axes = variant({axes_key(mesh.axes)}, [](const std::string&, const std::string&) {
+    return "beside `axes`, every size is one of the axes; move it there";
+  });
+  Form form{.kind = Form::Kind::kAnyOf, .parts = {megatron.form, axes.form}};
+  std::vector<Value> by_preset;
+  for (const Preset& preset : presets()) {
+    const auto advise = [&preset](const std::string& key, const std::string& usual) {
+      return preset.advice.contains(key) ? preset.advice.at(key) : usual;
+    };
+    by_preset.push_back(variant(preset_keys(preset, mesh.preset), advise));
+    form.parts.push_back(by_preset.back().form);
+  }
+
+  return {form, [=, &mesh](const Field& field) {
+            if (const auto preset = field.find("preset")) {
+              const int chosen = preset->choice(preset_names());
+              mesh.preset = {presets()[chosen].name};
+              by_preset[chosen].read(field);
+            } else if (field.find("axes")) {
+              axes.read(field);
+            } else {
+              megatron.read(field);
+              shards->apply(mesh);
+            }
+          }};
+}
+
+bool is_mesh_key(const std::string& spelling) {
+  MeshSpec mesh;
+  WeightShards shards;
+  return spelling == "axes" || spelling == "preset" ||
+         std::ranges::any_of(megatron_keys(mesh, shards),
+                             [&](const Key& key) { return key.is_spelled(spelling); });
+}
+
+Parser<std::vector<std::string>> as_axis_names() {
+  return as_list(as_text().then(normalize), "-");
+}
+
+}  // namespace rankmesh::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rankmesh/topology/base/grid.h"
+#include "rankmesh/topology/spec/factor.h"
+
+namespace rankmesh::detail {
+
+/// A mesh of named axes before the world's size is known. Each axis is a group too.
+struct Scheme {
+  /// Another grid, in which `parts` take the place of neighbouring axes of an earlier one.
+  struct Cut {
+    Grid::Names whole;
+    std::vector<Factor> parts;
+  };
+  /// A group along some axes. Under an axis's name it takes the place of that axis's group.
+  struct Group {
+    std::string name;
+    Grid::Names axes;
+    std::optional<std::string> same_as;
+  };
+
+  /// Fastest first, as are a cut's parts. Of each list, one may be `the_rest`.
+  std::vector<Factor> axes;
+  std::vector<Cut> cuts;
+  std::vector<Group> groups;
+  std::string stage_axis = "pp";
+  Grid::Names busiest_groups = {"tp"};
+};
+
+/// The axis that takes what the others leave. Without a name, it is no group and no coordinate.
+inline Factor the_rest(const std::string& name = "") {
+  return {name, 1, "what remains", "mesh"};
+}
+
+inline bool is_the_rest(const Factor& axis) {
+  return axis.origin == the_rest().origin;
+}
+
+/// The scheme of `mesh.axes` or of `mesh.preset`. Throws SpecError.
+Scheme scheme_of_axes(const Spec& spec);
+
+/// Gives every axis its size, as resolve_sizes does Megatron's. Throws SpecError.
+void fit(Scheme& scheme, const Spec& spec, std::optional<int> launched_world_size, bool is_named);
+
+}  // namespace rankmesh::detail
