@@ -18,7 +18,7 @@ namespace rankmesh::cli {
 namespace {
 
 /// What one rank found of its group of one name.
-struct Finding {
+struct GroupResult {
   std::optional<std::string> fault;
   std::optional<std::string> shadow_fault;
   std::optional<std::string> backend;
@@ -30,9 +30,9 @@ struct Finding {
 };
 
 /// Every rank calls it, so that one kind's traffic does not slow another's.
-Finding examine(const ProcessGroupCollection& pgs, const std::string& name,
-                std::optional<std::int64_t> bytes) {
-  Finding found;
+GroupResult examine(const ProcessGroupCollection& pgs, const std::string& name,
+                    std::optional<std::int64_t> bytes) {
+  GroupResult found;
   const std::optional<Ranks> members = pgs.plan().group_of(name, pgs.rank());
   if (members) {
     // Links are made pair by pair, so they are tried where jobs use them.
@@ -48,7 +48,7 @@ Finding examine(const ProcessGroupCollection& pgs, const std::string& name,
 }
 
 std::optional<KindReport::Timing> summarize_speeds(const Plan& plan, const std::string& name,
-                                                   const std::vector<Finding>& by_rank) {
+                                                   const std::vector<GroupResult>& by_rank) {
   std::vector<std::pair<Speed, Ranks>> groups;
   plan.for_each_group(name, [&](const Ranks& members) {
     Speed worst = by_rank[members[0].value()].speed;
@@ -69,23 +69,23 @@ std::optional<KindReport::Timing> summarize_speeds(const Plan& plan, const std::
 }
 
 KindReport summarize_kind(const Plan& plan, const std::string& name,
-                          const std::vector<Finding>& by_rank, bool timed) {
+                          const std::vector<GroupResult>& by_rank, bool timed) {
   const auto first =
-      [&](std::optional<std::string> Finding::* fault) -> std::optional<std::string> {
+      [&](std::optional<std::string> GroupResult::* fault) -> std::optional<std::string> {
     const auto found = std::ranges::find_if(
-        by_rank, [&](const Finding& each) { return (each.*fault).has_value(); });
+        by_rank, [&](const GroupResult& each) { return (each.*fault).has_value(); });
     if (found == by_rank.end()) return std::nullopt;
     return fmt::format("{} on rank {}", *((*found).*fault), found - by_rank.begin());
   };
   std::set<std::string> backends;
-  for (const Finding& each : by_rank) {
+  for (const GroupResult& each : by_rank) {
     if (each.backend) backends.insert(*each.backend);
   }
   return {name,
           plan.summary(name),
           backends,
-          first(&Finding::fault),
-          first(&Finding::shadow_fault),
+          first(&GroupResult::fault),
+          first(&GroupResult::shadow_fault),
           timed ? summarize_speeds(plan, name, by_rank) : std::nullopt};
 }
 
@@ -101,16 +101,17 @@ bool check_job(const Spec& spec, const CheckOptions& options) {
 
   std::vector<std::string> names = plan.group_names();
   std::erase_if(names, [&](const std::string& name) {
-    const bool is_the_nodes = plan.owner_of(name).ends_with("node") && plan.owner_of(name) != name;
-    return plan.summary(name).count == 0 || (is_the_nodes && !spec.cluster.ranks_per_domain);
+    const bool is_alias_of_node =
+        plan.owner_of(name).ends_with("node") && plan.owner_of(name) != name;
+    return plan.summary(name).count == 0 || (is_alias_of_node && !spec.cluster.ranks_per_domain);
   });
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (reports) fmt::print(stderr, "checking {} ({} of {})\n", names[i], i + 1, names.size());
     const auto bytes = options.timed ? std::optional(report.bytes) : std::nullopt;
-    std::vector<Finding> by_rank;
+    std::vector<GroupResult> by_rank;
     for (const auto& each :
          pgs.world().cpu().gather_object(detail::encode(examine(pgs, names[i], bytes)), 0))
-      by_rank.push_back(detail::decode<Finding>(each));
+      by_rank.push_back(detail::decode<GroupResult>(each));
     if (reports) report.kinds.push_back(summarize_kind(plan, names[i], by_rank, options.timed));
   }
   report.backend = pgs.world().backend_name();

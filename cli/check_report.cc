@@ -22,31 +22,30 @@ Json to_json(const Speed& speed) {
   return {{"latency_us", speed.latency_us}, {"bandwidth_gbps", speed.bandwidth_gbps}};
 }
 
-std::string name_of(Reach reach, const Placement& placement) {
-  if (reach == Reach::kInNode) return "within the node";
-  if (reach == Reach::kInDomain) return "to the other nodes of its domain";
+std::string name_of(LinkScope scope, const Placement& placement) {
+  if (scope == LinkScope::kInNode) return "within the node";
+  if (scope == LinkScope::kInDomain) return "to the other nodes of its domain";
   return placement.has_own_domains() ? "to other domains" : "to other nodes";
 }
 
-std::string describe_culprit(const Plan& plan, const Culprit& culprit) {
+std::string describe_slow_ranks(const Plan& plan, const SlowRanks& slow) {
   const Placement& placement = plan.placement();
-  const std::string node = detail::describe_part(placement, Boundary::kNode, culprit.node);
+  const std::string node = detail::describe_part(placement, Boundary::kNode, slow.node);
   const std::string who =
-      culprit.is_whole_node
-          ? fmt::format("{}, with ranks {}", node, Ranks(culprit.ranks).to_string())
-          : fmt::format("{} on {}", plan.describe(GlobalRank(culprit.ranks[0])), node);
-  return fmt::format("{}: {:.3f} GB/s {}, where {:.3f} GB/s is usual", who, culprit.bandwidth_gbps,
-                     name_of(culprit.reach, placement), culprit.usual_gbps);
+      slow.is_whole_node ? fmt::format("{}, with ranks {}", node, Ranks(slow.ranks).to_string())
+                         : fmt::format("{} on {}", plan.describe(GlobalRank(slow.ranks[0])), node);
+  return fmt::format("{}: {:.3f} GB/s {}, where {:.3f} GB/s is usual", who, slow.bandwidth_gbps,
+                     name_of(slow.scope, placement), slow.usual_gbps);
 }
 
-Json to_json(const Placement& placement, const Culprit& culprit) {
-  return {{"host", placement.nodes.value().name(culprit.node)},
-          {"node", culprit.node},
-          {"whole_node", culprit.is_whole_node},
-          {"ranks", culprit.ranks},
-          {"link", name_of(culprit.reach, placement)},
-          {"bandwidth_gbps", culprit.bandwidth_gbps},
-          {"usual_gbps", culprit.usual_gbps}};
+Json to_json(const Placement& placement, const SlowRanks& slow) {
+  return {{"host", placement.nodes.value().name(slow.node)},
+          {"node", slow.node},
+          {"whole_node", slow.is_whole_node},
+          {"ranks", slow.ranks},
+          {"link", name_of(slow.scope, placement)},
+          {"bandwidth_gbps", slow.bandwidth_gbps},
+          {"usual_gbps", slow.usual_gbps}};
 }
 
 void print_json(const Json& json) {
@@ -78,11 +77,11 @@ void print_report(const Plan& plan, const CheckReport& report) {
     }
     row.insert(row.end(), {describe_fault(kind.fault), describe_fault(kind.shadow_fault)});
   }
-  fmt::print("{}ranks by {}\n\n", describe_layout(plan), report.launcher);
+  fmt::print("{}ranks by {}\n\n", describe_job(plan), report.launcher);
   print_table(rows);
   if (!report.slow.empty()) fmt::print("\n");
-  for (const Culprit& culprit : report.slow)
-    fmt::print("slow: {}\n", describe_culprit(plan, culprit));
+  for (const SlowRanks& slow : report.slow)
+    fmt::print("slow: {}\n", describe_slow_ranks(plan, slow));
   fmt::print("\n{}: {} groups and their shadows{}\n", report.passed() ? "verified" : "FAILED",
              groups, report.seconds ? fmt::format(" in {:.1f} s", *report.seconds) : "");
 }
@@ -102,7 +101,7 @@ void print_report_json(const Plan& plan, const CheckReport& report) {
     entry["slowest"]["ranks"] = kind.timing->slowest_group.to_vector();
   }
   Json slow = Json::array();
-  for (const Culprit& culprit : report.slow) slow.push_back(to_json(plan.placement(), culprit));
+  for (const SlowRanks& slow : report.slow) slow.push_back(to_json(plan.placement(), slow));
   print_json({{"passed", report.passed()},
               {"world_size", plan.world_size()},
               {"nodes", plan.placement().nodes.value().count()},

@@ -33,7 +33,7 @@ struct CheckReport {
   std::int64_t bytes = 0;
   std::optional<double> seconds;  ///< unset if nothing was timed
   std::vector<KindReport> kinds;
-  std::vector<Culprit> slow;
+  std::vector<SlowRanks> slow;
 
   [[nodiscard]] bool passed() const;
 };

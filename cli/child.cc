@@ -46,7 +46,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 
 }  // namespace
 
-std::string Ending::describe() const {
+std::string Termination::describe() const {
   return by_signal ? fmt::format("was killed by signal {} ({})", number, strsignal(number))
                    : fmt::format("exited with status {}", number);
 }
@@ -147,11 +147,11 @@ void Child::signal(int number) const {
   kill(-pid_, number);
 }
 
-std::optional<Ending> Child::ending() const {
+std::optional<Termination> Child::termination() const {
   siginfo_t info{};
   if (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == 0)
     return std::nullopt;
-  return Ending{info.si_code != CLD_EXITED, info.si_status};
+  return Termination{info.si_code != CLD_EXITED, info.si_status};
 }
 
 }  // namespace rankmesh::cli

@@ -13,7 +13,7 @@ namespace rankmesh::cli {
 using Environment = std::map<std::string, std::string>;
 
 /// How a process ended.
-struct Ending {
+struct Termination {
   bool by_signal = false;
   int number = 0;
 
@@ -64,7 +64,7 @@ class Child {
   [[nodiscard]] pid_t pid() const { return pid_; }
   void signal(int number) const;
   /// Nothing while it runs. It is not reaped before the destructor, so its id cannot be reused.
-  [[nodiscard]] std::optional<Ending> ending() const;
+  [[nodiscard]] std::optional<Termination> termination() const;
 
   LineRelay out;
   LineRelay err;

@@ -28,7 +28,7 @@ constexpr const char* kExportLaunchKey =
 export RANKMESH_LAUNCH_KEY="${RANKMESH_LAUNCH_KEY:?could not be drawn}"
 )sh";
 
-struct Layout {
+struct ProcessCounts {
   int ranks;  ///< with the spares
   int nodes;
   int per_node;
@@ -36,7 +36,7 @@ struct Layout {
   [[nodiscard]] bool is_even() const { return nodes * per_node == ranks; }
 };
 
-Layout layout_of(const Plan& plan) {
+ProcessCounts process_counts_of(const Plan& plan) {
   const ClusterSpec& cluster = plan.spec().cluster;
   const int count = plan.process_count();
   if (const std::optional<int> per_node = cluster.ranks_per_node)
@@ -93,12 +93,12 @@ bool needs_gpu_directive(const RuntimeSpec& runtime, const Words& given) {
 }
 
 std::string slurm_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
-  const Layout layout = layout_of(plan);
-  Words directives = {"--job-name=rankmesh", fmt::format("--nodes={}", layout.nodes),
-                      fmt::format("--ntasks={}", layout.ranks),
-                      fmt::format("--ntasks-per-node={}", layout.per_node)};
+  const ProcessCounts counts = process_counts_of(plan);
+  Words directives = {"--job-name=rankmesh", fmt::format("--nodes={}", counts.nodes),
+                      fmt::format("--ntasks={}", counts.ranks),
+                      fmt::format("--ntasks-per-node={}", counts.per_node)};
   if (needs_gpu_directive(plan.spec().runtime, options.extra))
-    directives.push_back(fmt::format("--gpus-per-node={}", layout.per_node));
+    directives.push_back(fmt::format("--gpus-per-node={}", counts.per_node));
   const bool recovers = plan.spec().runtime.spares.has_value();
   if (recovers) directives.emplace_back("--no-kill");
   directives.insert(directives.end(), options.extra.begin(), options.extra.end());
@@ -107,7 +107,7 @@ std::string slurm_script(const Plan& plan, const Words& program, const LaunchOpt
 
   // srun would spread the ranks evenly, and would end the program's arguments at a colon.
   const std::string in_blocks =
-      layout.is_even() ? "" : fmt::format(" --distribution=plane={}", layout.per_node);
+      counts.is_even() ? "" : fmt::format(" --distribution=plane={}", counts.per_node);
   const Words command = std::ranges::count(program, ":") == 0
                             ? program
                             : Words{"sh", "-c", "exec" + shell_words(program)};
@@ -118,36 +118,36 @@ std::string slurm_script(const Plan& plan, const Words& program, const LaunchOpt
 }
 
 std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions& options) {
-  const Layout layout = layout_of(plan);
+  const ProcessCounts counts = process_counts_of(plan);
   if (plan.spec().runtime.spares) {
     throw SpecError(plan.spec().where("runtime.spares"),
                     "torchrun ends every rank as soon as one dies, so the job could never regroup",
                     "launch with slurm or mpirun, or leave spares out");
   }
-  if (!layout.is_even()) {
+  if (!counts.is_even()) {
     throw SpecError(
         plan.spec().where("cluster.ranks_per_node"),
         fmt::format("torchrun starts equally many ranks on each node, and {} does not divide {}",
-                    layout.per_node, layout.ranks),
+                    counts.per_node, counts.ranks),
         "launch with slurm or mpirun, or give each node's torchrun its own --nproc-per-node and "
         "--node-rank");
   }
   // torchrun expands $ in the arguments, but not in the program's name.
   for (std::size_t i = 1; i < program.size(); ++i) program[i] = replaced(program[i], '$', "$$");
-  const std::string meeting =
-      layout.nodes == 1
+  const std::string rendezvous =
+      counts.nodes == 1
           ? "--standalone --local-addr=127.0.0.1"
           : fmt::format("--rdzv-backend=c10d --rdzv-endpoint={}:{}", kMasterAddress, kMasterPort);
   return fmt::format(
       "#!/bin/sh\n{}{}exec torchrun --nnodes={} --nproc-per-node={} {}{} --no-python --{}\n",
-      layout.nodes == 1 ? kExportLaunchKey : "# Run this on each node.\n", exports(options.spec),
-      layout.nodes, layout.per_node, meeting, shell_words(options.extra), shell_words(program));
+      counts.nodes == 1 ? kExportLaunchKey : "# Run this on each node.\n", exports(options.spec),
+      counts.nodes, counts.per_node, rendezvous, shell_words(options.extra), shell_words(program));
 }
 
 // Open MPI and MPICH differ in how they place ranks and pass on variables, and both end the
 // program's arguments at a colon. So each rank starts through env and a shell.
 std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
-  const Layout layout = layout_of(plan);
+  const ProcessCounts counts = process_counts_of(plan);
   std::string script = std::string("#!/bin/sh\n") + kExportLaunchKey;
   std::string for_mpich;
   std::string for_open_mpi;
@@ -155,12 +155,12 @@ std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOp
   std::string command = "exec" + shell_words(program);
   for (const auto& [name, value] : variables_of_ranks(options.spec))
     variables += fmt::format(" {}={}", name, shell_word(value));
-  if (layout.nodes > 1) {
-    for_mpich = fmt::format(" -ppn {}", layout.per_node);
+  if (counts.nodes > 1) {
+    for_mpich = fmt::format(" -ppn {}", counts.per_node);
     // Open MPI passes on only the variables that are named. The value stands on no command line.
     for_open_mpi = fmt::format(
         " --map-by ppr:{}:node -x RANKMESH_LAUNCH_KEY ${{RANKMESH_SECRET:+-x RANKMESH_SECRET}}",
-        layout.per_node);
+        counts.per_node);
     variables += fmt::format(" MASTER_ADDR={} MASTER_PORT={}", kMasterAddress, kMasterPort);
   }
   if (plan.spec().runtime.spares) {
@@ -176,7 +176,7 @@ std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOp
   }
   return script +
          fmt::format("exec mpirun -n {}{} --bind-to none{} env -u RANK -u WORLD_SIZE{} sh -c {}\n",
-                     layout.ranks, for_mpich.empty() ? "" : R"( "$@")", shell_words(options.extra),
+                     counts.ranks, for_mpich.empty() ? "" : R"( "$@")", shell_words(options.extra),
                      variables, shell_word(command));
 }
 
@@ -188,7 +188,7 @@ std::string launch_script(const Plan& plan, const Words& program, const LaunchOp
                                                  : mpirun_script(plan, program, options);
 }
 
-void hand_over(const std::string& script, Launcher launcher) {
+void exec_launcher(const std::string& script, Launcher launcher) {
   const char* program = launcher == Launcher::kSlurm ? "sbatch" : "sh";
   if (launcher == Launcher::kSlurm) {
     const int file = memfd_create("job", 0);

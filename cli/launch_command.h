@@ -23,6 +23,6 @@ std::string launch_script(const Plan& plan, const std::vector<std::string>& prog
                           const LaunchOptions& options);
 
 /// Replaces this process with sbatch, or with a shell, on that script.
-[[noreturn]] void hand_over(const std::string& script, Launcher launcher);
+[[noreturn]] void exec_launcher(const std::string& script, Launcher launcher);
 
 }  // namespace rankmesh::cli

@@ -116,7 +116,7 @@ void launch(const Arguments& arguments, const Words& program) {
   if (options.launcher == Launcher::kSlurm) options = with_segments(options, arguments.world_size);
   const std::string script = launch_script(
       with_warnings(Plan(options.spec.load(), arguments.world_size)), program, options);
-  arguments.dry_run ? fmt::print("{}", script) : hand_over(script, options.launcher);
+  arguments.dry_run ? fmt::print("{}", script) : exec_launcher(script, options.launcher);
 }
 
 /// CLI11 would read 010 as eight.

@@ -12,7 +12,7 @@ namespace {
 /// Whether the spec would have the same `groups` after `change`. Grids that agree around rank 0
 /// agree everywhere.
 template <typename Change>
-bool survives(const Plan& plan, const std::vector<std::string>& groups, Change change) {
+bool keeps_groups(const Plan& plan, const std::vector<std::string>& groups, Change change) {
   Spec changed{.mesh = plan.spec().mesh};
   change(changed.mesh);
   try {
@@ -27,8 +27,8 @@ bool survives(const Plan& plan, const std::vector<std::string>& groups, Change c
 
 std::string order_flag(const Plan& plan) {
   const auto has_order = [&](const std::vector<std::string>& order) {
-    return survives(plan, {"tp", "cp", "dp", "pp", "ep", "expt_tp", "expt_dp"},
-                    [&](MeshSpec& mesh) { mesh.order = order; });
+    return keeps_groups(plan, {"tp", "cp", "dp", "pp", "ep", "expt_tp", "expt_dp"},
+                        [&](MeshSpec& mesh) { mesh.order = order; });
   };
   if (has_order({})) return "";
   const Mesh::Sizes& size = plan.mesh().sizes();
@@ -43,7 +43,7 @@ std::string order_flag(const Plan& plan) {
 
 std::string embedding_flag(const Plan& plan) {
   const auto has_stages = [&](const std::optional<std::vector<int>>& stages) {
-    return survives(plan, {"embd", "pos_embd"}, [&](MeshSpec& mesh) {
+    return keeps_groups(plan, {"embd", "pos_embd"}, [&](MeshSpec& mesh) {
       mesh.embedding_stages = stages;
       mesh.position_embedding_stages = std::nullopt;
     });

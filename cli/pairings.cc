@@ -12,38 +12,39 @@ constexpr int kMostRounds = 9;
 
 /// The ranks of a node, say. The teams of one league play each other.
 using Team = std::vector<int>;
-using League = std::vector<Team>;
+using Tournament = std::vector<Team>;
 
-std::vector<League> leagues_for(const Placement& placement, Reach reach) {
+std::vector<Tournament> tournaments_for(const Placement& placement, LinkScope scope) {
   const Partition& nodes = placement.nodes.value();
   const Partition& domains = placement.domains.value();
   std::map<std::pair<int, int>, std::map<int, Team>> found;
   for (const GlobalRank rank : Ranks::range(0, nodes.world_size())) {
     const int node = nodes.of(rank);
     const int domain = domains.of(rank);
-    (reach == Reach::kInNode     ? found[{domain, node}][rank.value()]
-     : reach == Reach::kInDomain ? found[{domain, 0}][node]
-                                 : found[{0, 0}][domain])
+    (scope == LinkScope::kInNode     ? found[{domain, node}][rank.value()]
+     : scope == LinkScope::kInDomain ? found[{domain, 0}][node]
+                                     : found[{0, 0}][domain])
         .push_back(rank.value());
   }
-  std::vector<League> leagues;
+  std::vector<Tournament> tournaments;
   for (auto& [key, teams] : found) {
-    League& league = leagues.emplace_back();
-    for (auto& [number, team] : teams) league.push_back(std::move(team));
+    Tournament& tournament = tournaments.emplace_back();
+    for (auto& [number, team] : teams) tournament.push_back(std::move(team));
   }
-  return leagues;
+  return tournaments;
 }
 
 /// A round robin by the circle method. Ranks face their counterparts, which share a rail of the
 /// network, and other ranks once the teams meet again.
-void pair_up(const League& league, int round, Pairing& pairing) {
-  const int teams = static_cast<int>(league.size());
+void pair_up(const Tournament& tournament, int round, Pairing& pairing) {
+  const int teams = static_cast<int>(tournament.size());
   const int circle = teams % 2 == 0 ? teams - 1 : teams;
   for (int team = 0; team < circle; ++team) {
     int opponent = (round + (kMostRounds * circle) - team) % circle;
     if (opponent == team) opponent = circle;
     if (opponent < team || opponent == teams) continue;
-    const auto [few, many] = std::ranges::minmax({league[team], league[opponent]}, {}, &Team::size);
+    const auto [few, many] =
+        std::ranges::minmax({tournament[team], tournament[opponent]}, {}, &Team::size);
     const std::size_t shift = round / circle * (few.size() < many.size() ? few.size() : 1);
     for (std::size_t i = 0; i < few.size(); ++i) {
       const int partner = many[(i + shift) % many.size()];
@@ -55,14 +56,14 @@ void pair_up(const League& league, int round, Pairing& pairing) {
 
 }  // namespace
 
-std::vector<Pairing> pairings_for(const Placement& placement, Reach reach) {
-  const std::vector<League> leagues = leagues_for(placement, reach);
+std::vector<Pairing> pairings_for(const Placement& placement, LinkScope scope) {
+  const std::vector<Tournament> tournaments = tournaments_for(placement, scope);
   const Pairing none(placement.nodes.value().world_size(), kNobody);
   std::vector<Pairing> pairings;
   std::vector<int> partners(none.size());
   for (int round = 0; round < kMostRounds && std::ranges::min(partners) < kPartners; ++round) {
     Pairing pairing = none;
-    for (const League& league : leagues) pair_up(league, round, pairing);
+    for (const Tournament& tournament : tournaments) pair_up(tournament, round, pairing);
     if (pairing == none || std::ranges::count(pairings, pairing) > 0) continue;
     for (const int partner : pairing) {
       if (partner != kNobody) ++partners[partner];
@@ -72,14 +73,14 @@ std::vector<Pairing> pairings_for(const Placement& placement, Reach reach) {
   return pairings;
 }
 
-double Standings::usual_gbps() const {
+double PairTimings::usual_gbps() const {
   std::vector<double> measured = best_gbps;
   std::erase(measured, 0);
   std::ranges::sort(measured);
   return measured.empty() ? 0 : measured[measured.size() / 2];
 }
 
-std::vector<bool> Standings::suspects() const {
+std::vector<bool> PairTimings::suspects() const {
   const double least = slow_below * usual_gbps();
   std::vector<bool> found;
   found.reserve(best_gbps.size());
@@ -87,36 +88,36 @@ std::vector<bool> Standings::suspects() const {
   return found;
 }
 
-std::vector<Culprit> find_culprits(const Placement& placement, Reach reach,
-                                   const std::vector<Pairing>& pairings,
-                                   const Standings& standings) {
-  const std::vector<double>& best = standings.best_gbps;
-  const std::vector<bool> suspects = standings.suspects();
-  const double usual = standings.usual_gbps();
+std::vector<SlowRanks> blame_slow_ranks(const Placement& placement, LinkScope scope,
+                                        const std::vector<Pairing>& pairings,
+                                        const PairTimings& timings) {
+  const std::vector<double>& best = timings.best_gbps;
+  const std::vector<bool> suspects = timings.suspects();
+  const double usual = timings.usual_gbps();
   // If all its partners are slow too, the fault may be theirs, unless they share its node.
-  const auto is_guilty = [&](GlobalRank rank) {
+  const auto is_at_fault = [&](GlobalRank rank) {
     const auto had_sound_partner = [&](const Pairing& pairing) {
       return pairing[rank.value()] != kNobody && !suspects[pairing[rank.value()]];
     };
     return suspects[rank.value()] &&
-           (reach == Reach::kInNode || std::ranges::any_of(pairings, had_sound_partner));
+           (scope == LinkScope::kInNode || std::ranges::any_of(pairings, had_sound_partner));
   };
   const Partition& nodes = placement.nodes.value();
-  std::vector<Culprit> culprits;
+  std::vector<SlowRanks> all_slow;
   for (int node = 0; node < nodes.count(); ++node) {
-    Culprit whole{node, true, nodes.members(node).to_vector(), reach, 0, usual};
-    std::vector<Culprit> guilty;
+    SlowRanks whole{node, true, nodes.members(node).to_vector(), scope, 0, usual};
+    std::vector<SlowRanks> at_fault;
     bool has_sound_rank = false;
     for (const int rank : whole.ranks) {
-      if (is_guilty(GlobalRank(rank)))
-        guilty.push_back({node, false, {rank}, reach, best[rank], usual});
+      if (is_at_fault(GlobalRank(rank)))
+        at_fault.push_back({node, false, {rank}, scope, best[rank], usual});
       has_sound_rank = has_sound_rank || (best[rank] > 0 && !suspects[rank]);
       whole.bandwidth_gbps = std::max(whole.bandwidth_gbps, best[rank]);
     }
-    if (!guilty.empty() && !has_sound_rank) guilty = {whole};
-    std::ranges::move(guilty, std::back_inserter(culprits));
+    if (!at_fault.empty() && !has_sound_rank) at_fault = {whole};
+    std::ranges::move(at_fault, std::back_inserter(all_slow));
   }
-  return culprits;
+  return all_slow;
 }
 
 }  // namespace rankmesh::cli

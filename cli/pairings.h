@@ -10,17 +10,17 @@
 namespace rankmesh::cli {
 
 /// Pairs are compared only with others of the same reach.
-enum class Reach : std::uint8_t { kInNode, kInDomain, kAcrossDomains };
+enum class LinkScope : std::uint8_t { kInNode, kInDomain, kAcrossDomains };
 
 /// Each rank's partner, or kNobody.
 using Pairing = std::vector<int>;
 inline constexpr int kNobody = -1;
 
 /// Enough to give each rank three partners, on different nodes or domains as far as there are.
-std::vector<Pairing> pairings_for(const Placement& placement, Reach reach);
+std::vector<Pairing> pairings_for(const Placement& placement, LinkScope scope);
 
 /// How each rank did with its best partner.
-struct Standings {
+struct PairTimings {
   std::vector<double> best_gbps;  ///< 0 for a rank that had none
   double slow_below;              ///< this share of the usual
 
@@ -30,17 +30,17 @@ struct Standings {
 };
 
 /// A rank, or all the ranks of a node.
-struct Culprit {
+struct SlowRanks {
   int node;
   bool is_whole_node;
   std::vector<int> ranks;
-  Reach reach;
+  LinkScope scope;
   double bandwidth_gbps;
   double usual_gbps;
 };
 
-std::vector<Culprit> find_culprits(const Placement& placement, Reach reach,
-                                   const std::vector<Pairing>& pairings,
-                                   const Standings& standings);
+std::vector<SlowRanks> blame_slow_ranks(const Placement& placement, LinkScope scope,
+                                        const std::vector<Pairing>& pairings,
+                                        const PairTimings& timings);
 
 }  // namespace rankmesh::cli

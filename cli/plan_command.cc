@@ -75,14 +75,14 @@ void print_kinds(const Plan& plan) {
     row.emplace_back(has_communicator(plan, name, summary.largest) ? "on first use" : "-");
     row.push_back(members_or_reason(plan, name, summary.first));
   }
-  fmt::print("{}\n", describe_layout(plan));
+  fmt::print("{}\n", describe_job(plan));
   print_table(rows);
 }
 
 void print_place(const Mesh& mesh, GlobalRank rank) {
   const auto listed = [&](const std::vector<Mesh::Axis>& axes) {
     std::vector<std::string> coordinates;
-    for (const std::string& axis : mesh.geometry().directions()) {
+    for (const std::string& axis : mesh.grids().axis_names()) {
       if (std::ranges::count(axes, axis, &Mesh::Axis::name) > 0)
         coordinates.push_back(fmt::format("{} {}", axis, mesh.coordinate(axis, rank)));
     }
@@ -99,7 +99,7 @@ void print_place(const Mesh& mesh, GlobalRank rank) {
 }
 
 void print_rank(const Plan& plan, GlobalRank rank) {
-  fmt::print("{}\n", describe_layout(plan));
+  fmt::print("{}\n", describe_job(plan));
   for (const Mesh* mesh : meshes_of(plan)) {
     if (mesh->contains(rank)) print_place(*mesh, rank);
   }

@@ -18,7 +18,7 @@ namespace {
 nlohmann::json page_data(const Plan& plan, std::optional<GlobalRank> selected) {
   using nlohmann::json;
   json data = {{"title", std::filesystem::path(plan.spec().where("").file).filename().string()},
-               {"layout", describe_layout(plan)},
+               {"layout", describe_job(plan)},
                {"warnings", plan.warnings()},
                {"world", plan.world_size()},
                {"selected", selected ? selected->value() : -1}};

@@ -76,14 +76,14 @@ Environment common_environment(const Plan& plan, const LocalOptions& options, st
   return environment;
 }
 
-Outlook outlook_of(const Plan& plan, const detail::RecoveryNotes& notes) {
+RecoveryState recovery_state_of(const Plan& plan, const detail::RecoveryNotes& notes) {
   const std::vector<int> first =
       Ranks::range(0, notes.has_met ? plan.world_size() : plan.process_count()).to_vector();
-  Outlook outlook{notes.seated.value_or(std::set(first.begin(), first.end()))};
+  RecoveryState state{notes.seated.value_or(std::set(first.begin(), first.end()))};
   // One timeout to notice the loss, and one for all to come.
   if (notes.has_met && (notes.has_begun || plan.spec().runtime.spares))
-    outlook.time_to_recover = 2 * plan.spec().runtime.timeout + std::chrono::seconds(10);
-  return outlook;
+    state.time_to_recover = 2 * plan.spec().runtime.timeout + std::chrono::seconds(10);
+  return state;
 }
 
 }  // namespace
@@ -126,7 +126,7 @@ int run_locally(const Plan& plan, const std::vector<std::string>& command,
     supervisor.start(command, environment, options.prefix_output);
   }
   return supervisor.wait(
-      [&] { return outlook_of(plan, detail::RecoveryNotes::read(store.client)); });
+      [&] { return recovery_state_of(plan, detail::RecoveryNotes::read(store.client)); });
 }
 
 }  // namespace rankmesh::cli

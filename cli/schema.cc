@@ -11,7 +11,7 @@
 namespace rankmesh::cli {
 namespace {
 
-using detail::Form;
+using detail::ValueType;
 using Schema = nlohmann::ordered_json;
 
 constexpr const char* kNumberPattern = R"((\d+\.?\d*|\.\d+))";
@@ -19,10 +19,10 @@ constexpr const char* kUnitPattern = "(ms|s|secs?|seconds?|m|mins?|minutes?|h|hr
 
 class SchemaWriter {
  public:
-  Schema document(const Form& form) {
+  Schema document(const ValueType& type) {
     Schema schema = {{"$schema", "http://json-schema.org/draft-07/schema#"},
                      {"title", "rankmesh mesh spec"}};
-    schema.update(of(form));
+    schema.update(of(type));
     schema["type"] = {"object", "null"};
     schema["patternProperties"] = {{"^x-", Schema::object()}};
     schema["definitions"] = definitions_;
@@ -52,19 +52,19 @@ class SchemaWriter {
   static Schema any_of(const std::vector<Schema>& choices) { return {{"anyOf", choices}}; }
 
   /// A key whose value is null counts as left out.
-  Schema nullable(const Form& form) {
+  Schema nullable(const ValueType& type) {
     Schema null = {{"type", "null"}};
-    if (form.kind == Form::Kind::kAnyOf && form.parts.empty()) return null;
-    Schema strict = of(form);
-    if (form.is_required) return strict;
+    if (type.kind == ValueType::Kind::kAnyOf && type.parts.empty()) return null;
+    Schema strict = of(type);
+    if (type.is_required) return strict;
     if (!strict.contains("$ref")) return any_of({strict, null});
     const std::string target = strict["$ref"];
     return named(target.substr(target.rfind('/') + 1) + "OrNull", any_of({strict, null}));
   }
 
-  Schema section(const Form& form) {
+  Schema section(const ValueType& type) {
     Schema schema = {{"type", "object"}, {"additionalProperties", false}};
-    for (const Form& key : form.parts) {
+    for (const ValueType& key : type.parts) {
       for (const std::string& spelling : key.spellings) {
         Schema& property = schema["properties"][spelling] = nullable(key);
         if (spelling != key.spellings[0])
@@ -75,13 +75,13 @@ class SchemaWriter {
     return schema;
   }
 
-  Schema of(const Form& form) {
-    using enum Form::Kind;
-    switch (form.kind) {
+  Schema of(const ValueType& type) {
+    using enum ValueType::Kind;
+    switch (type.kind) {
       case kInteger:
-        return named(fmt::format("from{}", form.least), whole_number(form.least));
+        return named(fmt::format("from{}", type.least), whole_number(type.least));
       case kConstant:
-        return {{"enum", {form.least, std::to_string(form.least)}}};
+        return {{"enum", {type.least, std::to_string(type.least)}}};
       case kSizeOrAuto:
         return named("sizeOrAuto", any_of({whole_number(1, "|-1"), {{"enum", {"auto", -1}}}}));
       case kBoolean:
@@ -96,21 +96,21 @@ class SchemaWriter {
                         {"exclusiveMinimum", 0},
                         {"pattern", fmt::format("^{}$", kNumberPattern)}}});
       case kChoice:
-        return {{"enum", form.words}};
+        return {{"enum", type.words}};
       case kList:
-        return any_of({of({.kind = kBracketedList, .parts = form.parts}), of({kText})});
+        return any_of({of({.kind = kBracketedList, .parts = type.parts}), of({kText})});
       case kBracketedList:
-        return {{"type", "array"}, {"items", of(form.parts[0])}};
+        return {{"type", "array"}, {"items", of(type.parts[0])}};
       case kSection:
-        return section(form);
+        return section(type);
       case kEntries:
-        return {{"type", "object"}, {"additionalProperties", nullable(form.parts[0])}};
+        return {{"type", "object"}, {"additionalProperties", nullable(type.parts[0])}};
       case kAnyOf:
         break;
     }
     std::vector<Schema> choices;
-    choices.reserve(form.parts.size());
-    for (const Form& part : form.parts) choices.push_back(of(part));
+    choices.reserve(type.parts.size());
+    for (const ValueType& part : type.parts) choices.push_back(of(part));
     return any_of(choices);
   }
 
@@ -120,7 +120,7 @@ class SchemaWriter {
 }  // namespace
 
 std::string spec_schema() {
-  return SchemaWriter().document(detail::form_of_a_spec()).dump(1);
+  return SchemaWriter().document(detail::spec_value_type()).dump(1);
 }
 
 }  // namespace rankmesh::cli

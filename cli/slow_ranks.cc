@@ -8,13 +8,13 @@ namespace rankmesh::cli {
 namespace {
 
 /// A busy machine slows any rank now and then, so the suspects alone get further chances.
-Standings time_pairs(const ProcessGroupCollection& pgs, const std::vector<Pairing>& pairings,
-                     std::int64_t bytes) {
+PairTimings time_pairs(const ProcessGroupCollection& pgs, const std::vector<Pairing>& pairings,
+                       std::int64_t bytes) {
   constexpr int kChances = 4;
   const int self = pgs.rank().value();
   // A link at half its width must show on GPUs. On the CPU, the scheduler alone can do as much.
-  Standings standings{std::vector<double>(pgs.world_size()), pgs.device().is_cpu() ? 0.33 : 0.6};
-  std::vector<double>& best = standings.best_gbps;
+  PairTimings timings{std::vector<double>(pgs.world_size()), pgs.device().is_cpu() ? 0.33 : 0.6};
+  std::vector<double>& best = timings.best_gbps;
   std::vector<bool> timed(pgs.world_size(), true);
   for (int chance = 0; chance < kChances && std::ranges::count(timed, true) > 0; ++chance) {
     double own = best[self];
@@ -26,23 +26,25 @@ Standings time_pairs(const ProcessGroupCollection& pgs, const std::vector<Pairin
     }
     // A suspect's partner has the machine nearly to itself, which must not raise the usual.
     best = pgs.world().cpu().all_gather_object(timed[self] ? own : best[self]);
-    timed = standings.suspects();
+    timed = timings.suspects();
   }
-  return standings;
+  return timings;
 }
 
 }  // namespace
 
-std::vector<Culprit> find_slow_ranks(const ProcessGroupCollection& pgs, std::int64_t bytes) {
+std::vector<SlowRanks> find_slow_ranks(const ProcessGroupCollection& pgs, std::int64_t bytes) {
   const Placement& placement = pgs.plan().placement();
-  std::vector<Culprit> culprits;
-  for (const Reach reach : {Reach::kInNode, Reach::kInDomain, Reach::kAcrossDomains}) {
-    const std::vector<Pairing> pairings = pairings_for(placement, reach);
+  std::vector<SlowRanks> all_slow;
+  for (const LinkScope scope :
+       {LinkScope::kInNode, LinkScope::kInDomain, LinkScope::kAcrossDomains}) {
+    const std::vector<Pairing> pairings = pairings_for(placement, scope);
     if (pairings.empty()) continue;
-    std::ranges::move(find_culprits(placement, reach, pairings, time_pairs(pgs, pairings, bytes)),
-                      std::back_inserter(culprits));
+    std::ranges::move(
+        blame_slow_ranks(placement, scope, pairings, time_pairs(pgs, pairings, bytes)),
+        std::back_inserter(all_slow));
   }
-  return culprits;
+  return all_slow;
 }
 
 }  // namespace rankmesh::cli

@@ -9,6 +9,6 @@
 namespace rankmesh::cli {
 
 /// Every rank calls it, and gets the same result. Partners exchange `bytes` at a time.
-std::vector<Culprit> find_slow_ranks(const ProcessGroupCollection& pgs, std::int64_t bytes);
+std::vector<SlowRanks> find_slow_ranks(const ProcessGroupCollection& pgs, std::int64_t bytes);
 
 }  // namespace rankmesh::cli

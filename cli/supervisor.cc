@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// After a failure, for the others to print errors of their own.
-constexpr Duration kTimeToSpeak = 1s;
+constexpr Duration kTimeToReportErrors = 1s;
 /// After a failure, between SIGTERM and SIGKILL.
 constexpr Duration kTimeToStop = 5s;
 /// After a signal from outside, on which a rank may write a checkpoint.
@@ -32,11 +32,11 @@ void Supervisor::start(const std::vector<std::string>& command, const Environmen
   ended_.push_back(false);
 }
 
-int Supervisor::wait(const std::function<Outlook()>& outlook) {
+int Supervisor::wait(const std::function<RecoveryState()>& state) {
   while (std::ranges::count(ended_, false) > 0) {
     relay_until_something_happens();
     take_signal();
-    if (is_reviewing()) review(outlook());
+    if (is_reviewing()) review(state());
     if (next_step_ && next_step_->expired()) escalate();
   }
   signal_all(SIGKILL);
@@ -44,13 +44,13 @@ int Supervisor::wait(const std::function<Outlook()>& outlook) {
     child.out.finish();
     child.err.finish();
   }
-  if (failures_.empty()) return stopped_by_ ? Ending{true, *stopped_by_}.exit_status() : 0;
+  if (failures_.empty()) return stopped_by_ ? Termination{true, *stopped_by_}.exit_status() : 0;
 
-  const auto& [rank, ending, time] = failures_.front();
+  const auto& [rank, termination, time] = failures_.front();
   const std::size_t more = failures_.size() - 1;
-  detail::report_error(fmt::format("rank {} failed first: it {}{}", rank, ending.describe(),
+  detail::report_error(fmt::format("rank {} failed first: it {}{}", rank, termination.describe(),
                                    more > 0 ? fmt::format("; {} more failed after it", more) : ""));
-  return ending.exit_status();
+  return termination.exit_status();
 }
 
 void Supervisor::relay_until_something_happens() {
@@ -79,8 +79,8 @@ void Supervisor::take_signal() {
   if (number == SIGCHLD) {
     // Endings that come together make one signal, which names the earliest.
     const auto first = std::ranges::find(children_, signal->sender, &Child::pid);
-    if (first != children_.end()) note_ending(static_cast<int>(first - children_.begin()));
-    for (int rank = 0; rank < std::ssize(children_); ++rank) note_ending(rank);
+    if (first != children_.end()) note_termination(static_cast<int>(first - children_.begin()));
+    for (int rank = 0; rank < std::ssize(children_); ++rank) note_termination(rank);
   } else if (number == SIGUSR1 || number == SIGUSR2) {
     signal_all(number);
   } else if (!stopped_by_) {
@@ -94,35 +94,35 @@ void Supervisor::take_signal() {
   }
 }
 
-void Supervisor::note_ending(int rank) {
-  const std::optional<Ending> ending = children_[rank].ending();
-  if (ended_[rank] || !ending) return;
+void Supervisor::note_termination(int rank) {
+  const std::optional<Termination> termination = children_[rank].termination();
+  if (ended_[rank] || !termination) return;
   ended_[rank] = true;
-  if (ending->exit_status() == 0 || told_to_stop_) return;
-  failures_.push_back({rank, *ending, detail::Deadline::Clock::now()});
+  if (termination->exit_status() == 0 || told_to_stop_) return;
+  failures_.push_back({rank, *termination, detail::Deadline::Clock::now()});
 }
 
 bool Supervisor::is_reviewing() const {
   return !told_to_stop_ && std::ranges::count(ended_, true) > 0;
 }
 
-void Supervisor::review(const Outlook& outlook) {
+void Supervisor::review(const RecoveryState& state) {
   std::erase_if(failures_, [&](const Failure& failure) {
-    if (outlook.needed.contains(failure.rank)) return false;
+    if (state.needed.contains(failure.rank)) return false;
     detail::report_error(
         fmt::format("the process started as rank {} {}; the job goes on without it", failure.rank,
-                    failure.ending.describe()));
+                    failure.termination.describe()));
     return true;
   });
-  if (!std::ranges::all_of(outlook.needed, [&](int rank) { return ended_.at(rank); })) {
-    time_for_the_rest_.reset();
-  } else if (!time_for_the_rest_) {
-    time_for_the_rest_.emplace(kTimeToStop);
+  if (!std::ranges::all_of(state.needed, [&](int rank) { return ended_.at(rank); })) {
+    unneeded_deadline_.reset();
+  } else if (!unneeded_deadline_) {
+    unneeded_deadline_.emplace(kTimeToStop);
   }
   const bool is_beyond_recovery =
       !failures_.empty() && detail::Deadline::Clock::now() - failures_.front().time >=
-                                outlook.time_to_recover.value_or(kTimeToSpeak);
-  if (is_beyond_recovery || (time_for_the_rest_ && time_for_the_rest_->expired())) escalate();
+                                state.time_to_recover.value_or(kTimeToReportErrors);
+  if (is_beyond_recovery || (unneeded_deadline_ && unneeded_deadline_->expired())) escalate();
 }
 
 void Supervisor::escalate() {

@@ -16,7 +16,7 @@
 namespace rankmesh::cli {
 
 /// What a job can do about a failure, as far as is known by now.
-struct Outlook {
+struct RecoveryState {
   std::set<int> needed;  ///< its ranks, and not its spares or those that it has replaced
   std::optional<Duration> time_to_recover;
 };
@@ -31,20 +31,20 @@ class Supervisor {
              bool prefix_output);
 
   /// Returns once all have ended, with the exit status of the first needed one that failed.
-  int wait(const std::function<Outlook()>& outlook);
+  int wait(const std::function<RecoveryState()>& state);
 
  private:
   struct Failure {
     int rank;
-    Ending ending;
+    Termination termination;
     detail::Deadline::Clock::time_point time;
   };
 
   [[nodiscard]] bool is_reviewing() const;
   void relay_until_something_happens();
   void take_signal();
-  void note_ending(int rank);
-  void review(const Outlook& outlook);
+  void note_termination(int rank);
+  void review(const RecoveryState& state);
   void escalate();
   void signal_all(int number) const;
 
@@ -54,7 +54,7 @@ class Supervisor {
   std::vector<Failure> failures_;  ///< those that came of their own accord, in order
   std::optional<int> stopped_by_;  ///< the signal that asked this process to end
   bool told_to_stop_ = false;
-  std::optional<detail::Deadline> time_for_the_rest_;  ///< once all that are needed have ended
+  std::optional<detail::Deadline> unneeded_deadline_;  ///< once all that are needed have ended
   std::optional<detail::Deadline> next_step_;
 };
 

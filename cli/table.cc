@@ -22,13 +22,13 @@ void print_table(const std::vector<Row>& rows) {
   }
 }
 
-std::string describe_layout(const Plan& plan) {
+std::string describe_job(const Plan& plan) {
   std::string text;
   for (const Mesh* mesh : meshes_of(plan)) {
     if (!mesh->name().empty())
       text += fmt::format("{}, from rank {}: ", mesh->name(), mesh->offset());
     text += fmt::format("{} rank{} = {}\n", mesh->size(), mesh->size() == 1 ? "" : "s",
-                        mesh->geometry().describe());
+                        mesh->grids().describe());
   }
   if (const int spares = plan.process_count() - plan.world_size(); spares > 0)
     text += fmt::format("spares: {}, so the launcher starts {}\n", spares, plan.process_count());

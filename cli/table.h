@@ -13,7 +13,7 @@ using Row = std::vector<std::string>;
 void print_table(const std::vector<Row>& rows);
 
 /// "16 ranks = tp 2 x cp 4 (hcp 2 x 2) x dp 1 x pp 2", with a line more for experts and for nodes.
-std::string describe_layout(const Plan& plan);
+std::string describe_job(const Plan& plan);
 
 /// The only mesh, or each of `meshes`.
 std::vector<const Mesh*> meshes_of(const Plan& plan);

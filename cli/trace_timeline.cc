@@ -16,7 +16,7 @@ namespace rankmesh::cli {
 namespace {
 
 /// A collective that all members leave together.
-struct Meeting {
+struct SharedCollective {
   std::vector<int> ranks;                  ///< those whose dumps have its end
   std::optional<std::int64_t> agreed_end;  ///< by the first of them whose clock was set
 };
@@ -25,8 +25,8 @@ struct Meeting {
 /// that it shares with those that are set already, breadth first.
 std::map<int, std::int64_t> clock_offsets(const Dumps& dumps) {
   // All members know a collective by its group, that one's first member, and its number.
-  std::map<std::tuple<GlobalRank, std::int64_t, std::string_view>, Meeting> meetings;
-  std::map<int, std::vector<std::pair<Meeting*, std::int64_t>>> ends;
+  std::map<std::tuple<GlobalRank, std::int64_t, std::string_view>, SharedCollective> collectives;
+  std::map<int, std::vector<std::pair<SharedCollective*, std::int64_t>>> ends;
   for (const auto& [rank, dump] : dumps) {
     for (const auto& [id, call] : dump.calls) {
       const auto known = std::ranges::find(detail::kOperationNames, call.operation);
@@ -35,30 +35,31 @@ std::map<int, std::int64_t> clock_offsets(const Dumps& dumps) {
       if (!detail::ends_together(operation) || call.state != "completed" || !call.end_us ||
           !dump.groups.contains(call.group))
         continue;
-      Meeting& meeting = meetings[{dump.groups.at(call.group)[0], call.sequence, call.group}];
-      meeting.ranks.push_back(rank);
-      ends[rank].emplace_back(&meeting, *call.end_us);
+      SharedCollective& collective =
+          collectives[{dump.groups.at(call.group)[0], call.sequence, call.group}];
+      collective.ranks.push_back(rank);
+      ends[rank].emplace_back(&collective, *call.end_us);
     }
   }
 
   std::map<int, std::int64_t> offsets;  // of the ranks that are set or queued
   std::queue<int> queue;
-  const auto reach = [&](int rank) {
+  const auto enqueue = [&](int rank) {
     if (offsets.try_emplace(rank).second) queue.push(rank);
   };
   for (const int first : std::views::keys(dumps)) {
-    for (reach(first); !queue.empty(); queue.pop()) {
+    for (enqueue(first); !queue.empty(); queue.pop()) {
       const int rank = queue.front();
       std::vector<std::int64_t> gaps;
-      for (const auto& [meeting, end] : ends[rank]) {
-        if (meeting->agreed_end) gaps.push_back(*meeting->agreed_end - end);
+      for (const auto& [collective, end] : ends[rank]) {
+        if (collective->agreed_end) gaps.push_back(*collective->agreed_end - end);
       }
       std::ranges::sort(gaps);
       if (!gaps.empty()) offsets[rank] = gaps[gaps.size() / 2];
-      for (const auto& [meeting, end] : ends[rank]) {
-        if (meeting->agreed_end) continue;
-        meeting->agreed_end = end + offsets[rank];
-        std::ranges::for_each(meeting->ranks, reach);
+      for (const auto& [collective, end] : ends[rank]) {
+        if (collective->agreed_end) continue;
+        collective->agreed_end = end + offsets[rank];
+        std::ranges::for_each(collective->ranks, enqueue);
       }
     }
   }

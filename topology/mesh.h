@@ -11,8 +11,8 @@
 
 namespace rankmesh {
 namespace detail {
-class Geometry;
-class MegatronGeometry;
+class MeshGrids;
+class MegatronGrids;
 }  // namespace detail
 
 /// A rank's place in the dense grid. Ranks along gtp have different data, so `dp` counts them too,
@@ -108,12 +108,12 @@ class Mesh {
   [[nodiscard]] Ranks optimizer_instance(GlobalRank rank) const;
 
   /// No part of the public interface.
-  [[nodiscard]] const detail::Geometry& geometry() const { return *geometry_; }
+  [[nodiscard]] const detail::MeshGrids& grids() const { return *grids_; }
 
  private:
   Mesh(const Spec& spec, std::optional<int> world_size, std::string name, int offset);
 
-  [[nodiscard]] const detail::MegatronGeometry& megatron() const;
+  [[nodiscard]] const detail::MegatronGrids& megatron() const;
   [[nodiscard]] Ranks in_job(const Ranks& points) const;
   [[nodiscard]] int point(GlobalRank rank) const;
   [[nodiscard]] Ranks line(const std::string& axis, GlobalRank rank) const;
@@ -122,8 +122,8 @@ class Mesh {
 
   std::string name_;
   int offset_;
-  std::shared_ptr<const detail::Geometry> geometry_;
-  const detail::MegatronGeometry* megatron_;  // the geometry, if it is one
+  std::shared_ptr<const detail::MeshGrids> grids_;
+  const detail::MegatronGrids* megatron_;  // the geometry, if it is one
   int size_;
 };
 

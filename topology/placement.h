@@ -30,7 +30,7 @@ struct Placement {
   [[nodiscard]] Placement completed(int world_size) const;
   /// The ranks, sorted by their domain and then their node, or the other way round where a host's
   /// GPUs are several domains.
-  [[nodiscard]] std::vector<int> gathered() const;
+  [[nodiscard]] std::vector<int> ranks_by_location() const;
   /// That of these ranks alone, which are numbered anew in their order.
   [[nodiscard]] Placement among(const Ranks& ranks) const;
   /// With the launcher's ranks numbered anew in this order.

@@ -7,7 +7,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/cli/import/layout_keys.h"
+#include "rankmesh/cli/import/parallelism_keys.h"
 #include "rankmesh/cli/import/toml.h"
 #include "rankmesh/topology/base/excerpt.h"
 #include "rankmesh/topology/base/spelling.h"
@@ -105,7 +105,7 @@ ForeignConfig::Leaves ForeignConfig::leaves_in(const std::filesystem::path& file
   const bool is_toml = detail::normalize(file.extension().string()) == ".toml";
   if (!is_toml) refuse_script(file, text);
   Leaves leaves;
-  detail::explaining_pasted(text, file.string(), [&] {
+  detail::explain_paste_errors(text, file.string(), [&] {
     const Node::Ptr root = is_toml ? parse_toml(text, file.string())
                                    : detail::parse_document(text, file.string(), /*foreign=*/true);
     if (!detail::is_json(text)) refuse_odd_spaces(*root, file.string());
@@ -135,8 +135,8 @@ void ForeignConfig::read_parents(const Leaf& list, Leaves& leaves, int& files_le
       const auto at = config.find('@');
       const bool is_at_top = at == std::string::npos && entry->entries.empty();
       if (config != "_self_")
-        unread_[is_at_top ? "" : detail::normalize(config.substr(at + 1))] = {list.key, config,
-                                                                              argument.where};
+        unread_hydra_configs_[is_at_top ? "" : detail::normalize(config.substr(at + 1))] = {
+            list.key, config, argument.where};
       continue;
     }
     if (--files_left < 0)

@@ -58,7 +58,9 @@ class ForeignConfig {
     return missing_presets_;
   }
   /// By the section that they would fill: the Hydra configs that it names, and cannot read.
-  [[nodiscard]] const std::map<std::string, Argument>& unread() const { return unread_; }
+  [[nodiscard]] const std::map<std::string, Argument>& unread_hydra_configs() const {
+    return unread_hydra_configs_;
+  }
 
  private:
   static void flatten(const detail::Node& node, const std::string& section, const std::string& file,
@@ -80,7 +82,7 @@ class ForeignConfig {
   SourceLocation where_;
   Leaves leaves_;
   std::vector<std::string> command_;
-  std::map<std::string, Argument> unread_;
+  std::map<std::string, Argument> unread_hydra_configs_;
   std::map<std::string, Argument> missing_presets_;
   mutable std::set<std::string> read_;
 };

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/cli/import/layout_keys.h"
 #include "rankmesh/cli/import/model_sections.h"
+#include "rankmesh/cli/import/parallelism_keys.h"
 #include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
@@ -66,7 +66,7 @@ void ForeignModel::refuse_unused() const {
 }
 
 void ForeignModel::refuse_unread_configs() const {
-  for (const auto& [place, argument] : config_.unread()) {
+  for (const auto& [place, argument] : config_.unread_hydra_configs()) {
     const auto is_filled = [&, &place = place](const std::string& each) {
       return is_within(each, place);
     };
@@ -172,11 +172,12 @@ bool ForeignModel::changes_nothing(const std::string& name, const Argument& argu
 }
 
 void ForeignModel::refuse_unread_keys(
-    const std::string& known, const std::function<bool(const std::string&)>& also_bears) const {
+    const std::string& known, const std::function<bool(const std::string&)>& also_matters) const {
   for (const auto& [path, leaf] : config_.leaves()) {
     const auto [section, name] = split_path(path);
-    const bool is_size = is_parallel_size(name, *leaf.value) || (also_bears && also_bears(name));
-    if ((!is_size && !is_layout_option(name, *leaf.value)) || config_.was_read(path) ||
+    const bool is_size =
+        is_parallel_size(name, *leaf.value) || (also_matters && also_matters(name));
+    if ((!is_size && !is_parallelism_option(name, *leaf.value)) || config_.was_read(path) ||
         is_derived_size(section, name, *leaf.value) || is_for_another_engine(name) ||
         holds_variables(section) || is_of_another_model(section))
       continue;

@@ -53,7 +53,7 @@ class ForeignModel {
   /// importer has not read, and that is not another model's. `known` says what the importer reads,
   /// as in "size of Megatron's". `also_bears` is true of further names that matter to its program.
   void refuse_unread_keys(const std::string& known,
-                          const std::function<bool(const std::string&)>& also_bears = {}) const;
+                          const std::function<bool(const std::string&)>& also_matters = {}) const;
 
  private:
   void refuse_unread_configs() const;

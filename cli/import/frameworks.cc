@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/cli/import/layout_keys.h"
+#include "rankmesh/cli/import/parallelism_keys.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/presets/registry.h"
 
@@ -70,7 +70,7 @@ void adjust_axolotl(const ForeignModel& /*model*/, Settings& settings) {
 struct Framework {
   std::string name;
   std::string preset;
-  std::vector<std::string> marks;  ///< keys that show that a config is for it
+  std::vector<std::string> identifying_keys;  ///< keys that show that a config is for it
   std::vector<std::string> parts;  ///< of a model's section, if its keys are only in those
   /// Its names for the preset's keys, if those are not the preset's own.
   std::map<std::string, std::vector<std::string>> names;
@@ -159,15 +159,16 @@ const Framework* framework_of(const ForeignModel& model, const std::optional<std
   const bool is_megatron = model.has_megatron_size() && !model.is_inference_engine();
   if (is_megatron && !preset) return nullptr;
   const Framework* named = nullptr;
-  const Framework* marked = nullptr;
+  const Framework* identified = nullptr;
   const Framework* owner_of_preset = nullptr;
   for (const Framework& each : frameworks()) {
     if (preset && each.preset != *preset) continue;
     if (preset == detail::normalize(each.name)) owner_of_preset = &each;
     const ForeignModel keys = model.only_in(each.parts);
-    if (marked == nullptr && !model.is_inference_engine() &&
-        std::ranges::any_of(each.marks, [&](const std::string& key) { return keys.has(key); }))
-      marked = &each;
+    if (identified == nullptr && !model.is_inference_engine() &&
+        std::ranges::any_of(each.identifying_keys,
+                            [&](const std::string& key) { return keys.has(key); }))
+      identified = &each;
     // Only engines are told by name. A launcher such as `accelerate` starts other programs too.
     if ((each.preset != "vllm" && each.preset != "sglang") || !is_named(each, model)) continue;
     if (named != nullptr) {
@@ -178,7 +179,7 @@ const Framework* framework_of(const ForeignModel& model, const std::optional<std
     named = &each;
   }
   if (named != nullptr) return named;
-  return marked != nullptr ? marked : owner_of_preset;
+  return identified != nullptr ? identified : owner_of_preset;
 }
 
 int value_of(const ForeignModel& model, const ForeignModel::Argument& argument,
@@ -220,8 +221,8 @@ Settings settings_of(const ForeignModel& model, const Framework& framework,
 
 }  // namespace
 
-std::optional<ImportedLayout> import_preset(const ForeignModel& whole,
-                                            const std::optional<std::string>& wanted) {
+std::optional<ImportedSections> import_preset(const ForeignModel& whole,
+                                              const std::optional<std::string>& wanted) {
   const Framework* framework = framework_of(whole, wanted);
   if (framework == nullptr) return std::nullopt;
   const ForeignModel model = whole.only_in(framework->parts);
@@ -241,19 +242,19 @@ std::optional<ImportedLayout> import_preset(const ForeignModel& whole,
       fmt::format("{} of {}'s", has_degrees ? "degree" : "size", framework->name),
       [&](const std::string& name) { return has_degrees && name.ends_with("_degree"); });
 
-  ImportedLayout layout;
-  if (settings.empty()) return layout;
-  layout.notes.push_back(fmt::format("{}, since the sizes are {}'s",
-                                     layout.mesh.emplace_back("preset: " + preset.name),
-                                     framework->name));
+  ImportedSections imported;
+  if (settings.empty()) return imported;
+  imported.notes.push_back(fmt::format("{}, since the sizes are {}'s",
+                                       imported.mesh.emplace_back("preset: " + preset.name),
+                                       framework->name));
   for (const detail::Preset::Key& key : preset.keys) {
     if (!settings.contains(key.name)) continue;
     const auto& [value, from] = settings.at(key.name);
     std::string text = value == PresetSpec::kAuto ? "auto" : std::to_string(value);
     if (key.kind == KeyKind::kFlag) text = value == 0 ? "false" : "true";
-    layout.add(layout.mesh, fmt::format("{}: {}", key.name, text), from);
+    imported.add(imported.mesh, fmt::format("{}: {}", key.name, text), from);
   }
-  return layout;
+  return imported;
 }
 
 }  // namespace rankmesh::cli

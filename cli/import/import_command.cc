@@ -51,7 +51,7 @@ std::optional<std::string> wanted_preset(const Overrides& overrides) {
 
 Imported import_spec(const ForeignConfig& config, const ImportOptions& options) {
   const ForeignModel model(config, options.model);
-  std::optional<ImportedLayout> preset = import_preset(model, wanted_preset(options.overrides));
+  std::optional<ImportedSections> preset = import_preset(model, wanted_preset(options.overrides));
   auto [mesh, runtime, notes] = preset ? std::move(*preset) : import_megatron(model);
   if (mesh.empty()) {
     throw SpecError(config.where(),

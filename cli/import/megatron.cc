@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/cli/import/layout_keys.h"
+#include "rankmesh/cli/import/parallelism_keys.h"
 #include "rankmesh/cli/import/stages.h"
 #include "rankmesh/topology/base/excerpt.h"
 #include "rankmesh/topology/base/spelling.h"
@@ -56,13 +56,13 @@ class Importer {
     if (model.is_inference_engine()) refuse_unknown_program();
     refuse_missing_presets();
     if (const auto minutes =
-            layout.mesh.empty() ? std::nullopt : optional("distributed_timeout_minutes")) {
-      layout.add(layout.runtime, fmt::format("timeout: {}m", model.field(*minutes).integer(1)),
-                 *minutes);
+            imported.mesh.empty() ? std::nullopt : optional("distributed_timeout_minutes")) {
+      imported.add(imported.runtime, fmt::format("timeout: {}m", model.field(*minutes).integer(1)),
+                   *minutes);
     }
   }
 
-  ImportedLayout layout;
+  ImportedSections imported;
 
  private:
   /// Megatron does not let it be null.
@@ -74,7 +74,7 @@ class Importer {
   }
 
   void add(const char* key, const auto& value, const Argument& from) {
-    layout.add(layout.mesh, fmt::format("{}: {}", key, value), from);
+    imported.add(imported.mesh, fmt::format("{}: {}", key, value), from);
   }
 
   int add_size(const char* key, const std::optional<Argument>& argument, int otherwise = 1) {
@@ -96,8 +96,8 @@ class Importer {
   int add_expert_tp(int tp) {
     const auto argument = optional("expert_tensor_parallel_size");
     if (argument || tp == 1 || !model_.is_of_ms_swift()) return add_size("etp", argument, tp);
-    layout.notes.push_back(layout.mesh.emplace_back("etp: 1") +
-                           ", which is the default in ms-swift");
+    imported.notes.push_back(imported.mesh.emplace_back("etp: 1") +
+                             ", which is the default in ms-swift");
     return 1;
   }
 
@@ -178,8 +178,8 @@ class Importer {
 
 }  // namespace
 
-ImportedLayout import_megatron(const ForeignModel& model) {
-  return Importer(model).layout;
+ImportedSections import_megatron(const ForeignModel& model) {
+  return Importer(model).imported;
 }
 
 }  // namespace rankmesh::cli

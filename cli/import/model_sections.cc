@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/cli/import/layout_keys.h"
+#include "rankmesh/cli/import/parallelism_keys.h"
 #include "rankmesh/topology/base/excerpt.h"
 #include "rankmesh/topology/base/spelling.h"
 
@@ -93,7 +93,7 @@ std::string choose_model(const std::set<std::string>& models,
   std::vector<std::string> trained = matches;
   std::erase_if(trained, [&](const std::string& each) { return has_another_role(each, path); });
   // The trained model may well be in a Hydra config that was not read.
-  if (!wanted && !config.unread().empty()) trained.clear();
+  if (!wanted && !config.unread_hydra_configs().empty()) trained.clear();
   // NeMo RL and verl keep a model's sizes for Megatron beside those for FSDP.
   const auto is_megatrons = [](const std::string& each) { return has_word(each, "megatron"); };
   if (std::ranges::count_if(trained, is_megatrons) == 1)

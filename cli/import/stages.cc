@@ -11,7 +11,7 @@
 namespace rankmesh::cli {
 namespace {
 
-constexpr const char* kLayout = "pipeline_model_parallel_layout";
+constexpr const char* kPipelineLayoutKey = "pipeline_model_parallel_layout";
 
 /// A letter for each layer, with a bar between stages: `E(t|)*2L` is `Et|t|L`. So is a list of
 /// lists of the layers' names.
@@ -83,7 +83,7 @@ std::optional<Derived<int>> virtual_stages(const ForeignModel& model, int pp) {
   }
   if (const auto per_stage = model.given("num_layers_per_virtual_pipeline_stage"))
     ways.push_back(share_of_layers(model, *per_stage, pp));
-  if (const auto layout = model.given(kLayout))
+  if (const auto layout = model.given(kPipelineLayoutKey))
     ways.push_back(share_of_stages(*layout, unrolled(*layout), pp));
   if (const auto pattern = hybrid_pattern(model)) {
     // What follows a slash is for multi-token prediction. Without bars, pp alone cuts the layers.
@@ -107,7 +107,7 @@ std::optional<Derived<std::vector<int>>> embedding_stages(const ForeignModel& mo
   std::set<int> stages = {0, untied ? 0 : pp - 1};
 
   // Multi-token prediction embeds its tokens too.
-  const auto layout = model.given(kLayout);
+  const auto layout = model.given(kPipelineLayoutKey);
   const auto depth = model.given("mtp_num_layers");
   const auto pattern = hybrid_pattern(model);
   if (layout) {

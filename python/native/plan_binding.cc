@@ -75,7 +75,7 @@ void bind_mesh(py::module_& module) {
            [](const Mesh& self, const std::vector<std::pair<std::string, int>>& at) {
              return self.rank_with(at).value();
            })
-      .def("directions", [](const Mesh& self) { return self.geometry().directions(); })
+      .def("directions", [](const Mesh& self) { return self.grids().axis_names(); })
       .def("is_first_stage",
            [](const Mesh& self, int rank, std::optional<int> chunk) {
              return self.is_first_stage(GlobalRank(rank), chunk);

@@ -8,7 +8,7 @@
 namespace rankmesh::test {
 namespace {
 
-using cli::Reach;
+using cli::LinkScope;
 using Named = std::vector<std::vector<int>>;
 
 Placement hosts_by_letter(const std::string& hosts, const std::string& domains = "") {
@@ -21,8 +21,8 @@ Placement hosts_by_letter(const std::string& hosts, const std::string& domains =
 }
 
 /// Who is named, if a pair with any of the `slow` ranks has half the bandwidth.
-Named named_among(const Placement& placement, Reach reach, const std::set<int>& slow) {
-  const std::vector<cli::Pairing> pairings = cli::pairings_for(placement, reach);
+Named named_among(const Placement& placement, LinkScope scope, const std::set<int>& slow) {
+  const std::vector<cli::Pairing> pairings = cli::pairings_for(placement, scope);
   std::vector<double> best(placement.nodes.value().world_size());
   for (const cli::Pairing& pairing : pairings) {
     for (int rank = 0; rank < std::ssize(pairing); ++rank) {
@@ -33,8 +33,8 @@ Named named_among(const Placement& placement, Reach reach, const std::set<int>& 
     }
   }
   Named named;
-  for (const cli::Culprit& culprit : cli::find_culprits(placement, reach, pairings, {best, 0.6}))
-    named.push_back(culprit.ranks);
+  for (const cli::SlowRanks& slow : cli::blame_slow_ranks(placement, scope, pairings, {best, 0.6}))
+    named.push_back(slow.ranks);
   return named;
 }
 
@@ -42,12 +42,12 @@ TEST(Pairings, AnyOneSlowRankOrNodeIsNamedAlone) {
   for (const std::string hosts :
        {"aabbcc", "aabbccdd", "aaabbbcccdddeee", "aaaabbbbcc", "abcabc"}) {
     const Placement placement = hosts_by_letter(hosts);
-    EXPECT_EQ(named_among(placement, Reach::kAcrossDomains, {}), Named());
+    EXPECT_EQ(named_among(placement, LinkScope::kAcrossDomains, {}), Named());
     for (int rank = 0; rank < std::ssize(hosts); ++rank)
-      EXPECT_EQ(named_among(placement, Reach::kAcrossDomains, {rank}), Named{{rank}}) << hosts;
+      EXPECT_EQ(named_among(placement, LinkScope::kAcrossDomains, {rank}), Named{{rank}}) << hosts;
     for (int node = 0; node < placement.nodes.value().count(); ++node) {
       const std::vector<int> ranks = placement.nodes.value().members(node).to_vector();
-      EXPECT_EQ(named_among(placement, Reach::kAcrossDomains, {ranks.begin(), ranks.end()}),
+      EXPECT_EQ(named_among(placement, LinkScope::kAcrossDomains, {ranks.begin(), ranks.end()}),
                 Named{ranks})
           << hosts;
     }
@@ -55,18 +55,19 @@ TEST(Pairings, AnyOneSlowRankOrNodeIsNamedAlone) {
 }
 
 TEST(Pairings, OfTwoNodesWithASlowLinkNeitherIsBlamed) {
-  EXPECT_EQ(named_among(hosts_by_letter("aabb"), Reach::kAcrossDomains, {2, 3}), Named());
+  EXPECT_EQ(named_among(hosts_by_letter("aabb"), LinkScope::kAcrossDomains, {2, 3}), Named());
 }
 
-TEST(Pairings, EachReachHasItsOwnPartners) {
+TEST(Pairings, EachScopeHasItsOwnPartners) {
   const Placement racks = hosts_by_letter("aabbccddeeff", "XXXXXXYYYYYY");
-  for (const Reach reach : {Reach::kInNode, Reach::kInDomain, Reach::kAcrossDomains}) {
-    const int partner = cli::pairings_for(racks, reach).back()[2];
-    EXPECT_EQ(partner / 2 == 1, reach == Reach::kInNode);
-    EXPECT_EQ(partner >= 6, reach == Reach::kAcrossDomains);
+  for (const LinkScope scope :
+       {LinkScope::kInNode, LinkScope::kInDomain, LinkScope::kAcrossDomains}) {
+    const int partner = cli::pairings_for(racks, scope).back()[2];
+    EXPECT_EQ(partner / 2 == 1, scope == LinkScope::kInNode);
+    EXPECT_EQ(partner >= 6, scope == LinkScope::kAcrossDomains);
   }
-  EXPECT_EQ(named_among(racks, Reach::kInDomain, {8, 9}), (Named{{8, 9}}));
-  EXPECT_EQ(named_among(racks, Reach::kInNode, {4}), (Named{{4, 5}}));
+  EXPECT_EQ(named_among(racks, LinkScope::kInDomain, {8, 9}), (Named{{8, 9}}));
+  EXPECT_EQ(named_among(racks, LinkScope::kInNode, {4}), (Named{{4, 5}}));
 }
 
 }  // namespace

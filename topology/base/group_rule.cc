@@ -16,8 +16,8 @@ GroupSummary summarize(const GroupRule& rule, int world_size) {
     });
     return summary;
   }
-  for (const GlobalRank witness : rule.covered == 0 ? Ranks() : rule.witnesses) {
-    if (const auto members = rule.members(witness)) {
+  for (const GlobalRank representative : rule.covered == 0 ? Ranks() : rule.representatives) {
+    if (const auto members = rule.members(representative)) {
       return {rule.covered.value_or(world_size) / members->size(), members->size(), members->size(),
               *members};
     }
@@ -57,7 +57,7 @@ std::vector<GroupRule> split_levels(const std::string& name, const GroupRule& pa
     levels.push_back({.name = name + "." + std::to_string(level),
                       .members = split(parent.members, sizes, level),
                       .why_unset = parent.why_unset,
-                      .witnesses = parent.witnesses,
+                      .representatives = parent.representatives,
                       .covered = parent.covered,
                       .follows_placement = parent.follows_placement});
   }

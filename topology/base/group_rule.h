@@ -22,7 +22,7 @@ struct GroupRule {
   std::optional<std::string> same_as;
   /// What holds for these ranks and their nodes holds everywhere, so checks need not visit the
   /// world. Groups cut from a grid repeat with a period, and rank 0 speaks for all of them.
-  Ranks witnesses = Ranks::range(0, 1);
+  Ranks representatives = Ranks::range(0, 1);
   /// How many ranks are in such a group, if not all.
   std::optional<int> covered;
   bool may_differ_in_size = false;

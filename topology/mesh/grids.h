@@ -14,9 +14,9 @@ namespace rankmesh::detail {
 
 /// How a mesh's points, numbered from 0, lie along its axes. Megatron's has the folder megatron/,
 /// and that of `axes` and `preset` has axes/.
-class Geometry {
+class MeshGrids {
  public:
-  virtual ~Geometry() = default;
+  virtual ~MeshGrids() = default;
 
   [[nodiscard]] virtual int size() const = 0;
   /// The coordinates that together name a point, fastest first.
@@ -27,9 +27,9 @@ class Geometry {
   [[nodiscard]] virtual std::optional<std::string> stage_axis() const = 0;
 
   /// All that `along` takes.
-  [[nodiscard]] virtual Grid::Names directions() const = 0;
+  [[nodiscard]] virtual Grid::Names axis_names() const = 0;
   /// Throws ArgumentError unless they lie in one grid.
-  [[nodiscard]] virtual Ranks along(const Grid::Names& directions, int point) const = 0;
+  [[nodiscard]] virtual Ranks along(const Grid::Names& names, int point) const = 0;
   /// The points among which `point`'s position is that coordinate.
   [[nodiscard]] virtual Ranks line(const std::string& coordinate, int point) const = 0;
 

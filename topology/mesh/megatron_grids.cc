@@ -95,7 +95,7 @@ std::vector<int> checked_stages(const Spec& spec, const std::string& key, std::v
 
 }  // namespace
 
-MegatronGeometry::MegatronGeometry(const Spec& spec, std::optional<int> world_size, bool is_named)
+MegatronGrids::MegatronGrids(const Spec& spec, std::optional<int> world_size, bool is_named)
     : sizes(resolve_sizes(spec, world_size, is_named)),
       hcp(spec.mesh.hcp),
       dynamic_cp(dynamic_cp_sizes(spec, sizes)),
@@ -126,7 +126,7 @@ MegatronGeometry::MegatronGeometry(const Spec& spec, std::optional<int> world_si
   expert_is_dense_ = true;
 }
 
-std::vector<Grid::Axis> MegatronGeometry::axes() const {
+std::vector<Grid::Axis> MegatronGrids::axes() const {
   std::vector<Grid::Axis> axes = {
       {"tp", sizes.tp}, {"cp", sizes.cp}, {"dp", sizes.gtp * sizes.dp}, {"pp", sizes.pp}};
   std::ranges::stable_sort(axes, {}, [&](const Grid::Axis& axis) {
@@ -135,15 +135,15 @@ std::vector<Grid::Axis> MegatronGeometry::axes() const {
   return axes;
 }
 
-std::vector<Grid::Axis> MegatronGeometry::other_axes() const {
+std::vector<Grid::Axis> MegatronGrids::other_axes() const {
   return {{"etp", sizes.etp}, {"ep", sizes.ep}, {"edp", sizes.egtp * sizes.edp}};
 }
 
-Grid::Names MegatronGeometry::directions() const {
+Grid::Names MegatronGrids::axis_names() const {
   return {"tp", "cp", "dp", "pp", "gtp", "etp", "ep", "edp", "egtp"};
 }
 
-Ranks MegatronGeometry::along(const Grid::Names& axes, int point) const {
+Ranks MegatronGrids::along(const Grid::Names& axes, int point) const {
   const auto all_of = [&](const Grid::Names& grid) {
     return std::ranges::all_of(axes, [&](const std::string& axis) { return has(grid, axis); });
   };
@@ -155,17 +155,17 @@ Ranks MegatronGeometry::along(const Grid::Names& axes, int point) const {
       fmt::join(axes, ", ")));
 }
 
-Ranks MegatronGeometry::line(const std::string& coordinate, int point) const {
+Ranks MegatronGrids::line(const std::string& coordinate, int point) const {
   if (coordinate == "dp") return along({"gtp", "dp"}, point);
   if (coordinate == "edp") return along({"egtp", "edp"}, point);
   return along({coordinate}, point);
 }
 
-std::vector<GroupRule> MegatronGeometry::groups(const std::shared_ptr<const Mesh>& mesh) const {
+std::vector<GroupRule> MegatronGrids::groups(const std::shared_ptr<const Mesh>& mesh) const {
   return megatron_groups(mesh);
 }
 
-std::string MegatronGeometry::describe() const {
+std::string MegatronGrids::describe() const {
   const std::string levels = hcp.empty() ? "" : fmt::format(" (hcp {})", fmt::join(hcp, " x "));
   const auto shards = [](const char* axis, int count) {
     return count == 1 ? "" : fmt::format(" x {} {}", axis, count);
@@ -180,7 +180,7 @@ std::string MegatronGeometry::describe() const {
   return text;
 }
 
-std::map<std::string, std::string> MegatronGeometry::settings() const {
+std::map<std::string, std::string> MegatronGrids::settings() const {
   using fmt::to_string;
   return {{"tp", to_string(sizes.tp)},
           {"cp", to_string(sizes.cp)},
@@ -200,7 +200,7 @@ std::map<std::string, std::string> MegatronGeometry::settings() const {
           {"position_embedding_stages", to_string(position_embedding_stages)}};
 }
 
-Ranks MegatronGeometry::dynamic_tp_cp(int size, int point) const {
+Ranks MegatronGrids::dynamic_tp_cp(int size, int point) const {
   const Grid::Names names = {"tp", "cp", "dp"};
   std::vector<Grid::Axis> axes = dense_.axes();
   std::erase_if(axes, [&](const Grid::Axis& axis) { return !has(names, axis.name); });
@@ -208,14 +208,14 @@ Ranks MegatronGeometry::dynamic_tp_cp(int size, int point) const {
   return along(names, point).select(Grid(axes).slab({"cp", "dp"}, first, first + size));
 }
 
-Ranks MegatronGeometry::optimizer_instance(int point) const {
+Ranks MegatronGrids::optimizer_instance(int point) const {
   if (sizes.expert_optimizer_instances == 1) return Ranks::range(0, sizes.world);
   const int width = sizes.edp / sizes.expert_optimizer_instances;
   const int first = line("edp", point).index_of(GlobalRank(point)).value() / width * width;
   return expert_.slab(in_expert_grid({"edp"}), first, first + width);
 }
 
-Grid::Names MegatronGeometry::in_expert_grid(const Grid::Names& axes) const {
+Grid::Names MegatronGrids::in_expert_grid(const Grid::Names& axes) const {
   if (!expert_is_dense_) return axes;
   Grid::Names dense = axes;
   if (has(axes, "etp")) dense.emplace_back("tp");

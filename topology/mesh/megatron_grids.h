@@ -5,16 +5,16 @@
 namespace rankmesh::detail {
 
 /// Megatron's two grids: the dense one, and the experts'.
-class MegatronGeometry final : public Geometry {
+class MegatronGrids final : public MeshGrids {
  public:
   /// As for resolve_sizes. Throws SpecError.
-  MegatronGeometry(const Spec& spec, std::optional<int> world_size, bool is_named);
+  MegatronGrids(const Spec& spec, std::optional<int> world_size, bool is_named);
 
   int size() const override { return sizes.world; }
   std::vector<Grid::Axis> axes() const override;
   std::vector<Grid::Axis> other_axes() const override;
   std::optional<std::string> stage_axis() const override { return "pp"; }
-  Grid::Names directions() const override;
+  Grid::Names axis_names() const override;
   Ranks along(const Grid::Names& axes, int point) const override;
   Ranks line(const std::string& coordinate, int point) const override;
   std::vector<GroupRule> groups(const std::shared_ptr<const Mesh>& mesh) const override;

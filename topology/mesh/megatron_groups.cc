@@ -28,7 +28,7 @@ GroupRule stages(const MeshPtr& mesh, const std::string& name, const std::vector
   return {.name = name,
           .members = members,
           .why_unset = fmt::format("only pipeline stages {} have it", listed),
-          .witnesses = Ranks::range(0, size.world),
+          .representatives = Ranks::range(0, size.world),
           .covered = size.world / size.pp * static_cast<int>(listed.size())};
 }
 

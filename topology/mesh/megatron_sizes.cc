@@ -93,7 +93,7 @@ class Resolver {
     for (const Product& need : needs) {
       world = std::lcm<std::int64_t>(world, need.value());
       if (world > kMaxWorldSize) {
-        fail(need.culprit(1),
+        fail(need.factor_to_blame(1),
              fmt::format("the mesh needs more than the limit of {} ranks: {}", kMaxWorldSize,
                          need.text()),
              "use smaller sizes");
@@ -110,11 +110,12 @@ class Resolver {
       return {name, world.value / others.value(), "what remains"};
 
     const bool expert = name == "edp";
-    const Factor& blamed = others.culprit(world.value);
-    const bool mend_etp = expert && !etp_.given() && others.mend(etp_, world.value);
-    const Factor& changed = mend_etp ? etp_ : blamed;
+    const Factor& blamed = others.factor_to_blame(world.value);
+    const bool changes_etp =
+        expert && !etp_.given() && others.largest_fitting_value(etp_, world.value);
+    const Factor& changed = changes_etp ? etp_ : blamed;
     std::string fix = "choose sizes whose product divides the world size";
-    if (const auto value = others.mend(changed, world.value)) {
+    if (const auto value = others.largest_fitting_value(changed, world.value)) {
       fix = fmt::format("set `{}: {}`", changed.name, *value);
     }
     if (others.value() <= kMaxWorldSize)

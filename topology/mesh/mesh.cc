@@ -38,11 +38,11 @@ std::optional<int> rest_of_world(const NamedMeshSpec& named, std::optional<int> 
   return *world_size - named.offset;
 }
 
-std::shared_ptr<const detail::Geometry> geometry_of(const Spec& spec, std::optional<int> world_size,
-                                                    bool is_named) {
+std::shared_ptr<const detail::MeshGrids> grids_of(const Spec& spec, std::optional<int> world_size,
+                                                  bool is_named) {
   if (spec.mesh.axes.empty() && !spec.mesh.preset)
-    return std::make_shared<detail::MegatronGeometry>(spec, world_size, is_named);
-  return std::make_shared<detail::NamedGeometry>(spec, world_size, is_named);
+    return std::make_shared<detail::MegatronGrids>(spec, world_size, is_named);
+  return std::make_shared<detail::NamedAxisGrids>(spec, world_size, is_named);
 }
 
 }  // namespace
@@ -55,16 +55,16 @@ Mesh::Mesh(const Spec& spec, const NamedMeshSpec& named, std::optional<int> worl
 Mesh::Mesh(const Spec& spec, std::optional<int> world_size, std::string name, int offset)
     : name_(std::move(name)),
       offset_(offset),
-      geometry_(geometry_of(spec, world_size, !name_.empty())),
-      megatron_(dynamic_cast<const detail::MegatronGeometry*>(geometry_.get())),
-      size_(geometry_->size()) {}
+      grids_(grids_of(spec, world_size, !name_.empty())),
+      megatron_(dynamic_cast<const detail::MegatronGrids*>(grids_.get())),
+      size_(grids_->size()) {}
 
 std::vector<Mesh::Axis> Mesh::axes() const {
-  return geometry_->axes();
+  return grids_->axes();
 }
 
 std::vector<Mesh::Axis> Mesh::other_axes() const {
-  return geometry_->other_axes();
+  return grids_->other_axes();
 }
 
 int Mesh::coordinate(const std::string& axis, GlobalRank rank) const {
@@ -85,7 +85,7 @@ GlobalRank Mesh::rank_with(const std::vector<std::pair<std::string, int>>& at) c
 }
 
 Ranks Mesh::along(const std::vector<std::string>& axes, GlobalRank rank) const {
-  return in_job(geometry_->along(axes, point(rank)));
+  return in_job(grids_->along(axes, point(rank)));
 }
 
 std::string Mesh::place_of(GlobalRank rank) const {
@@ -98,7 +98,7 @@ std::string Mesh::place_of(GlobalRank rank) const {
 }
 
 bool Mesh::has_stages() const {
-  return geometry_->stage_axis().has_value();
+  return grids_->stage_axis().has_value();
 }
 
 int Mesh::stage(GlobalRank rank) const {
@@ -180,7 +180,7 @@ Ranks Mesh::optimizer_instance(GlobalRank rank) const {
   return in_job(megatron().optimizer_instance(point(rank)));
 }
 
-const detail::MegatronGeometry& Mesh::megatron() const {
+const detail::MegatronGrids& Mesh::megatron() const {
   if (megatron_ != nullptr) return *megatron_;
   throw ArgumentError(
       "that is for a mesh of Megatron's sizes, and this one has `axes` or a `preset`; ask it for "
@@ -199,11 +199,11 @@ int Mesh::point(GlobalRank rank) const {
 }
 
 Ranks Mesh::line(const std::string& axis, GlobalRank rank) const {
-  return in_job(geometry_->line(axis, point(rank)));
+  return in_job(grids_->line(axis, point(rank)));
 }
 
 Ranks Mesh::pipeline(GlobalRank rank) const {
-  if (const auto axis = geometry_->stage_axis()) return line(*axis, rank);
+  if (const auto axis = grids_->stage_axis()) return line(*axis, rank);
   throw ArgumentError("the mesh has no pipeline stages, since it has no axis called pp");
 }
 

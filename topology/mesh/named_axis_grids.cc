@@ -19,7 +19,7 @@ std::vector<Grid::Axis> as_axes(const std::vector<Factor>& factors) {
   return axes;
 }
 
-Grid after_cut(const Grid& grid, const Scheme::Cut& cut) {
+Grid after_cut(const Grid& grid, const GridDefinition::Cut& cut) {
   std::vector<Grid::Axis> axes = grid.axes();
   const auto first = std::ranges::find(axes, cut.whole.front(), &Grid::Axis::name);
   const auto place = axes.erase(first, first + std::ssize(cut.whole));
@@ -35,75 +35,75 @@ std::string multiplied(const std::vector<Factor>& axes) {
   return fmt::format("{}", fmt::join(std::views::transform(axes, term), " x "));
 }
 
-Scheme scheme_of(const Spec& spec) {
+GridDefinition grid_definition_of(const Spec& spec) {
   const MeshSpec& mesh = spec.mesh;
   if (mesh != (mesh.preset ? MeshSpec{.preset = mesh.preset} : MeshSpec{.axes = mesh.axes})) {
     throw SpecError(spec.where("mesh"),
                     "a mesh has only one of `axes`, `preset` and Megatron's sizes", "keep one");
   }
-  return mesh.preset ? scheme_of_preset(spec) : scheme_of_axes(spec);
+  return mesh.preset ? grids_from_preset(spec) : grids_from_axes(spec);
 }
 
 }  // namespace
 
-NamedGeometry::NamedGeometry(const Spec& spec, std::optional<int> world_size, bool is_named)
+NamedAxisGrids::NamedAxisGrids(const Spec& spec, std::optional<int> world_size, bool is_named)
     : preset_(spec.mesh.preset ? std::optional(spec.mesh.preset->name) : std::nullopt),
-      scheme_(scheme_of(spec)) {
-  fit(scheme_, spec, world_size, is_named);
-  grids_.emplace_back(as_axes(scheme_.axes));
-  for (const Scheme::Cut& cut : scheme_.cuts)
+      definition_(grid_definition_of(spec)) {
+  resolve_axis_sizes(definition_, spec, world_size, is_named);
+  grids_.emplace_back(as_axes(definition_.axes));
+  for (const GridDefinition::Cut& cut : definition_.cuts)
     grids_.push_back(after_cut(*grid_with(cut.whole), cut));
 
   for (const auto& list : {axes(), other_axes()}) {
     for (const Grid::Axis& axis : list) {
-      if (std::ranges::count(scheme_.groups, axis.name, &Scheme::Group::name) == 0)
+      if (std::ranges::count(definition_.groups, axis.name, &GridDefinition::Group::name) == 0)
         groups_.push_back({axis.name, {axis.name}});
     }
   }
-  std::ranges::copy(scheme_.groups, std::back_inserter(groups_));
+  std::ranges::copy(definition_.groups, std::back_inserter(groups_));
 }
 
-std::vector<Grid::Axis> NamedGeometry::other_axes() const {
+std::vector<Grid::Axis> NamedAxisGrids::other_axes() const {
   std::vector<Grid::Axis> axes;
-  for (const Scheme::Cut& cut : scheme_.cuts)
+  for (const GridDefinition::Cut& cut : definition_.cuts)
     std::ranges::copy(as_axes(cut.parts), std::back_inserter(axes));
   std::erase_if(axes, [](const Grid::Axis& axis) { return axis.name.empty(); });
   return axes;
 }
 
-std::optional<std::string> NamedGeometry::stage_axis() const {
-  const std::string& axis = scheme_.stage_axis;
+std::optional<std::string> NamedAxisGrids::stage_axis() const {
+  const std::string& axis = definition_.stage_axis;
   return grid_with({axis}) != nullptr ? std::optional(axis) : std::nullopt;
 }
 
-Grid::Names NamedGeometry::directions() const {
-  const auto names = std::views::transform(groups_, &Scheme::Group::name);
+Grid::Names NamedAxisGrids::axis_names() const {
+  const auto names = std::views::transform(groups_, &GridDefinition::Group::name);
   return {names.begin(), names.end()};
 }
 
-Ranks NamedGeometry::along(const Grid::Names& directions, int point) const {
+Ranks NamedAxisGrids::along(const Grid::Names& names, int point) const {
   Grid::Names axes;
-  for (const std::string& name : directions) {
-    const auto group = std::ranges::find(groups_, name, &Scheme::Group::name);
+  for (const std::string& name : names) {
+    const auto group = std::ranges::find(groups_, name, &GridDefinition::Group::name);
     if (group == groups_.end()) {
       throw ArgumentError(
-          fmt::format("there is no axis {}; {}", quote(name), suggest(name, this->directions())));
+          fmt::format("there is no axis {}; {}", quote(name), suggest(name, axis_names())));
     }
     std::ranges::copy(group->axes, std::back_inserter(axes));
   }
   if (const Grid* grid = grid_with(axes)) return grid->along(axes, point);
   throw ArgumentError(fmt::format("the axes [{}] lie in no one grid of this mesh, which is {}",
-                                  fmt::join(directions, ", "), describe()));
+                                  fmt::join(names, ", "), describe()));
 }
 
-Ranks NamedGeometry::line(const std::string& coordinate, int point) const {
+Ranks NamedAxisGrids::line(const std::string& coordinate, int point) const {
   const Grid* grid = coordinate.empty() ? nullptr : grid_with({coordinate});
   return grid != nullptr ? grid->along({coordinate}, point) : along({coordinate}, point);
 }
 
-std::vector<GroupRule> NamedGeometry::groups(const std::shared_ptr<const Mesh>& mesh) const {
+std::vector<GroupRule> NamedAxisGrids::groups(const std::shared_ptr<const Mesh>& mesh) const {
   std::vector<GroupRule> rules;
-  for (const Scheme::Group& group : groups_) {
+  for (const GridDefinition::Group& group : groups_) {
     const auto members = [mesh, axes = Grid::Names{group.name}](GlobalRank rank) {
       return mesh->along(axes, rank);
     };
@@ -112,28 +112,28 @@ std::vector<GroupRule> NamedGeometry::groups(const std::shared_ptr<const Mesh>& 
   return rules;
 }
 
-std::string NamedGeometry::describe() const {
-  std::string text = multiplied(scheme_.axes) + ", fastest first";
+std::string NamedAxisGrids::describe() const {
+  std::string text = multiplied(definition_.axes) + ", fastest first";
   if (preset_) text += ", as in " + *preset_;
-  for (const auto& [whole, parts] : scheme_.cuts)
+  for (const auto& [whole, parts] : definition_.cuts)
     text += fmt::format("\n{} = {}", fmt::join(whole, " x "), multiplied(parts));
   return text;
 }
 
-std::map<std::string, std::string> NamedGeometry::settings() const {
-  std::map<std::string, std::string> settings = {{"axes", multiplied(scheme_.axes)}};
+std::map<std::string, std::string> NamedAxisGrids::settings() const {
+  std::map<std::string, std::string> settings = {{"axes", multiplied(definition_.axes)}};
   if (preset_) settings["preset"] = *preset_;
-  for (const auto& [whole, parts] : scheme_.cuts) {
+  for (const auto& [whole, parts] : definition_.cuts) {
     for (const Factor& part : parts) {
       if (!part.name.empty()) settings[part.name] = "part of " + multiplied(parts);
     }
   }
-  for (const Scheme::Group& group : scheme_.groups)
+  for (const GridDefinition::Group& group : definition_.groups)
     settings[group.name] = fmt::format("along {}", group.axes);
   return settings;
 }
 
-const Grid* NamedGeometry::grid_with(const Grid::Names& axes) const {
+const Grid* NamedAxisGrids::grid_with(const Grid::Names& axes) const {
   const auto found = std::ranges::find_if(grids_, [&](const Grid& grid) {
     return std::ranges::all_of(axes, [&](const std::string& axis) {
       return std::ranges::count(grid.axes(), axis, &Grid::Axis::name) > 0;

@@ -6,20 +6,20 @@
 namespace rankmesh::detail {
 
 /// The geometry of `mesh.axes` or of `mesh.preset`: a grid, and one more for each cut.
-class NamedGeometry final : public Geometry {
+class NamedAxisGrids final : public MeshGrids {
  public:
   /// As for `fit`. Throws SpecError.
-  NamedGeometry(const Spec& spec, std::optional<int> world_size, bool is_named);
+  NamedAxisGrids(const Spec& spec, std::optional<int> world_size, bool is_named);
 
   int size() const override { return grids_.front().size(); }
   std::vector<Grid::Axis> axes() const override { return grids_.front().axes(); }
   std::vector<Grid::Axis> other_axes() const override;
   std::optional<std::string> stage_axis() const override;
-  Grid::Names directions() const override;
-  Ranks along(const Grid::Names& directions, int point) const override;
+  Grid::Names axis_names() const override;
+  Ranks along(const Grid::Names& names, int point) const override;
   Ranks line(const std::string& coordinate, int point) const override;
   std::vector<GroupRule> groups(const std::shared_ptr<const Mesh>& mesh) const override;
-  Grid::Names busiest_groups() const override { return scheme_.busiest_groups; }
+  Grid::Names busiest_groups() const override { return definition_.busiest_groups; }
   std::string describe() const override;
   std::map<std::string, std::string> settings() const override;
 
@@ -28,9 +28,9 @@ class NamedGeometry final : public Geometry {
   [[nodiscard]] const Grid* grid_with(const Grid::Names& axes) const;
 
   std::optional<std::string> preset_;
-  Scheme scheme_;
+  GridDefinition definition_;
   std::vector<Grid> grids_;
-  std::vector<Scheme::Group> groups_;  // the axes' own too
+  std::vector<GridDefinition::Group> groups_;  // the axes' own too
 };
 
 }  // namespace rankmesh::detail

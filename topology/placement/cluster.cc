@@ -10,7 +10,7 @@ namespace rankmesh::detail {
 namespace {
 
 bool is_packed(const Spec& spec) {
-  return spec.cluster.placement == ClusterSpec::Placing::kPack;
+  return spec.cluster.placement == ClusterSpec::PlacementPolicy::kPack;
 }
 
 std::optional<Partition> planned_blocks(const Spec& spec, const std::string& key,
@@ -69,21 +69,22 @@ void check_domains(const Spec& spec, const Partition& planned, const Placement& 
 
 /// `blocks` over the processes, sorted by domain and node. That goes by the launcher's numbers, so
 /// it is the same before and after packing.
-Partition in_gathered_order(const Partition& blocks, const Placement& real) {
+Partition in_location_order(const Partition& blocks, const Placement& real) {
   const int world_size = blocks.world_size();
   std::vector<int> rank_of(world_size);
   for (const GlobalRank rank : Ranks::range(0, world_size))
     rank_of[real.launcher_rank(rank)] = rank.value();
   const Placement launched = real.reordered(Ranks(rank_of));
   std::vector<int> places(world_size);
-  for (int place = 0; const int process : launched.gathered()) places[rank_of[process]] = place++;
+  for (int place = 0; const int process : launched.ranks_by_location())
+    places[rank_of[process]] = place++;
   return blocks.among(Ranks(std::move(places)));
 }
 
 }  // namespace
 
 Placement planned_placement(const Spec& spec, int world_size) {
-  const auto& [per_node, per_domain, placing] = spec.cluster;
+  const auto& [per_node, per_domain, policy] = spec.cluster;
   Placement planned{planned_blocks(spec, "cluster.ranks_per_node", per_node, world_size),
                     planned_blocks(spec, "cluster.ranks_per_domain", per_domain, world_size)};
   if (!per_node || !per_domain || *per_domain % *per_node == 0) return planned;
@@ -100,7 +101,7 @@ Placement with_planned_domains(const Spec& spec, Placement real) {
   const std::optional<Partition> planned =
       planned_placement(spec, real.domains->world_size()).domains;
   if (!planned || planned->count() <= real.domains->count()) return real;
-  const Partition wanted = is_packed(spec) ? in_gathered_order(*planned, real) : *planned;
+  const Partition wanted = is_packed(spec) ? in_location_order(*planned, real) : *planned;
   if (wanted.nests_in(*real.domains)) real.domains = wanted;
   return real;
 }

@@ -12,12 +12,14 @@ namespace {
 std::set<int> parts_to_examine(const GroupRule& rule, const Partition& parts) {
   const bool repeats = parts.is_blocks() && !rule.follows_placement;
   std::set<int> found;
-  for (const GlobalRank witness : repeats ? rule.witnesses : Ranks::range(0, parts.world_size()))
-    found.insert({parts.of(witness), std::min(parts.of(witness) + 1, parts.count() - 1)});
+  for (const GlobalRank representative :
+       repeats ? rule.representatives : Ranks::range(0, parts.world_size()))
+    found.insert(
+        {parts.of(representative), std::min(parts.of(representative) + 1, parts.count() - 1)});
   return found;
 }
 
-std::string whereabouts(const Placement& placement, Boundary boundary, GlobalRank rank) {
+std::string describe_location(const Placement& placement, Boundary boundary, GlobalRank rank) {
   std::string text = fmt::format("rank {}", rank.value());
   if (const auto& nodes = placement.nodes)
     text += " on " + describe_part(placement, Boundary::kNode, nodes->of(rank));
@@ -33,7 +35,7 @@ std::string describe_part(const Placement& placement, Boundary boundary, int par
   return fmt::format("{} {}{}", name_of(boundary), part, name.empty() ? "" : " (" + name + ")");
 }
 
-std::string advice_on(const Placement& placement, Boundary boundary) {
+std::string unknown_domains_hint(const Placement& placement, Boundary boundary) {
   if (boundary == Boundary::kNode || placement.has_own_domains()) return "";
   return ". Each node is a domain of its own here; RANKMESH_DOMAIN can name a rank's";
 }
@@ -47,8 +49,8 @@ std::optional<std::string> find_crossing(const Ranks& members, const Placement& 
       std::ranges::find_if(members, [&](GlobalRank other) { return parts->of(other) != home; });
   if (stray == members.end()) return std::nullopt;
   return fmt::format("the group {} has {} and {}", members.to_string(),
-                     whereabouts(placement, boundary, members[0]),
-                     whereabouts(placement, boundary, *stray));
+                     describe_location(placement, boundary, members[0]),
+                     describe_location(placement, boundary, *stray));
 }
 
 std::optional<std::string> find_crossing(const GroupRule& rule, const Placement& placement,

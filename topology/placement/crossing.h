@@ -12,7 +12,7 @@ namespace rankmesh::detail {
 std::string describe_part(const Placement& placement, Boundary boundary, int part);
 
 /// A sentence to add to a fix, if a live job may just not know of its domains. Otherwise empty.
-std::string advice_on(const Placement& placement, Boundary boundary);
+std::string unknown_domains_hint(const Placement& placement, Boundary boundary);
 
 /// "the group [0, 8] has rank 0 on node 0 (a) and rank 8 on node 1 (b)", if the group crosses the
 /// boundary. Nothing, too, if that is not known.

@@ -1,32 +1,25 @@
 #pragma once
 
-#include <string>
 #include <vector>
-
-#include "rankmesh/topology/base/group_rule.h"
 
 namespace rankmesh::detail {
 
-/// The sets of ranks that some groups tie together: two that share a rank make one set.
-class Ties {
+/// A union-find structure over the ranks from 0 to `world_size - 1`. Each rank starts in a set of
+/// its own.
+class DisjointSets {
  public:
-  explicit Ties(int world_size);
+  explicit DisjointSets(int world_size);
 
-  void add(const GroupRule& rule);
-  void add(const Ties& other);
-
-  /// Of the groups that tie anything.
-  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
-  /// The lowest rank of the set that `rank` is in.
-  [[nodiscard]] int first(int rank) const;
-  /// Ascending, and in the order of their lowest ranks. A free rank is a set of one.
+  /// Merges the sets that hold these two ranks.
+  void unite(int one, int other);
+  /// Returns the lowest rank of the set that holds `rank`, which identifies that set.
+  [[nodiscard]] int lowest(int rank) const;
+  /// Returns every set, each in ascending order, and ordered by their lowest ranks.
   [[nodiscard]] std::vector<std::vector<int>> sets() const;
 
  private:
-  void tie(int one, int other);
-
-  mutable std::vector<int> lower_;  // a rank of the same set, which only the lowest is itself
-  std::vector<std::string> names_;
+  // For each rank, a lower rank of the same set. The lowest rank of a set is its own parent.
+  mutable std::vector<int> parent_;
 };
 
 }  // namespace rankmesh::detail

@@ -26,12 +26,12 @@ int sum_of(const Sizes& sizes) {
   return std::reduce(sizes.begin(), sizes.end());
 }
 
-class Seater {
+class NestedPacker {
  public:
-  Seater(const NestedSets& tied, const NestedSets& machine, SearchBudget& budget)
+  NestedPacker(const NestedSets& required, const NestedSets& machine, SearchBudget& budget)
       : machine_(machine), budget_(budget) {
     std::map<std::pair<int, Sizes>, std::deque<const Sets*>, std::greater<>> by_sizes;
-    for (const Sets& sets : tied) {
+    for (const Sets& sets : required) {
       Sizes sizes = sizes_of(sets);
       std::ranges::sort(sizes, std::greater());
       by_sizes[{sum_of(sizes), sizes}].push_back(&sets);
@@ -40,7 +40,7 @@ class Seater {
       kinds_.push_back({sizes.first, sizes.second, std::move(waiting)});
   }
 
-  std::optional<std::vector<int>> seat() {
+  std::optional<std::vector<int>> pack() {
     Sizes domains;
     for (const Sets& nodes : machine_) domains.push_back(sum_of(sizes_of(nodes)));
     Sizes sizes;
@@ -54,10 +54,10 @@ class Seater {
           return fill_nodes(domain, choice).taken.has_value();
         });
     if (!taken) return std::nullopt;
-    std::vector<int> seating(sum_of(domains));
+    std::vector<int> order(sum_of(domains));
     for (std::size_t domain = 0; domain < machine_.size(); ++domain)
-      seat_in(domain, (*taken)[domain], seating);
-    return seating;
+      fill_domain(domain, (*taken)[domain], order);
+    return order;
   }
 
  private:
@@ -89,23 +89,24 @@ class Seater {
   }
 
   /// Lower ranks come first, which keeps neighbours in the mesh together where nothing parts them.
-  void seat_in(std::size_t domain, const Counts& choice, std::vector<int>& seating) {
-    std::vector<const std::vector<int>*> guests;
+  void fill_domain(std::size_t domain, const Counts& choice, std::vector<int>& order) {
+    std::vector<const std::vector<int>*> inner_sets;
     for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
       for (int count = 0; count < choice[kind]; ++count, kinds_[kind].waiting.pop_front()) {
-        for (const std::vector<int>& set : *kinds_[kind].waiting.front()) guests.push_back(&set);
+        for (const std::vector<int>& set : *kinds_[kind].waiting.front())
+          inner_sets.push_back(&set);
       }
     }
     const auto by_size_then_rank = [](const std::vector<int>* set) {
       return std::pair(-std::ssize(*set), set->front());
     };
-    std::ranges::sort(guests, {}, by_size_then_rank);
+    std::ranges::sort(inner_sets, {}, by_size_then_rank);
 
     const auto& [sizes, taken] = fill_nodes(domain, choice);
-    std::vector<decltype(guests)::iterator> next;
+    std::vector<decltype(inner_sets)::iterator> next;
     for (const int size : sizes)
-      next.push_back(std::ranges::lower_bound(guests, std::pair<std::ptrdiff_t, int>(-size, 0), {},
-                                              by_size_then_rank));
+      next.push_back(std::ranges::lower_bound(inner_sets, std::pair<std::ptrdiff_t, int>(-size, 0),
+                                              {}, by_size_then_rank));
     for (std::size_t node = 0; node < machine_[domain].size(); ++node) {
       std::vector<int> ranks;
       for (std::size_t kind = 0; kind < sizes.size(); ++kind) {
@@ -113,7 +114,7 @@ class Seater {
           std::ranges::copy(**next[kind]++, std::back_inserter(ranks));
       }
       std::ranges::sort(ranks);
-      for (std::size_t i = 0; i < ranks.size(); ++i) seating[ranks[i]] = machine_[domain][node][i];
+      for (std::size_t i = 0; i < ranks.size(); ++i) order[ranks[i]] = machine_[domain][node][i];
     }
   }
 
@@ -125,9 +126,9 @@ class Seater {
 
 }  // namespace
 
-std::optional<std::vector<int>> find_seating(const NestedSets& tied, const NestedSets& machine,
-                                             SearchBudget& budget) {
-  return Seater(tied, machine, budget).seat();
+std::optional<std::vector<int>> pack_nested_sets(const NestedSets& required,
+                                                 const NestedSets& machine, SearchBudget& budget) {
+  return NestedPacker(required, machine, budget).pack();
 }
 
 }  // namespace rankmesh::detail

@@ -14,7 +14,7 @@ using NestedSets = std::vector<Sets>;
 
 /// For each of the mesh's ranks, the launcher's rank that takes its place, so that every set of
 /// `tied` lies inside one of `machine` at the same level. Nothing, as for fill_bins.
-std::optional<std::vector<int>> find_seating(const NestedSets& tied, const NestedSets& machine,
-                                             SearchBudget& budget);
+std::optional<std::vector<int>> pack_nested_sets(const NestedSets& required,
+                                                 const NestedSets& machine, SearchBudget& budget);
 
 }  // namespace rankmesh::detail

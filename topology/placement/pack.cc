@@ -20,13 +20,29 @@ namespace {
 struct Level {
   Boundary boundary;
   Partition parts;
-  Ties ties;
+  DisjointSets together;
+  std::vector<std::string> group_names;  ///< the groups that have united any ranks
 
-  [[nodiscard]] bool matters() const { return !ties.names().empty(); }
+  void keep_together(const GroupRule& rule) {
+    if (summarize(rule, parts.world_size()).largest <= 1) return;
+    group_names.push_back(rule.name);
+    for_each_group(rule, parts.world_size(), [&](const Ranks& members) {
+      const int one = members[0].value();
+      for (const GlobalRank other : members) together.unite(one, other.value());
+    });
+  }
+
+  void keep_together(const Level& inner) {
+    group_names.insert(group_names.end(), inner.group_names.begin(), inner.group_names.end());
+    for (int rank = 0; rank < parts.world_size(); ++rank)
+      together.unite(rank, inner.together.lowest(rank));
+  }
+
+  [[nodiscard]] bool matters() const { return !group_names.empty(); }
 
   [[nodiscard]] bool holds(const std::vector<int>& order) const {
     for (int rank = 0; rank < std::ssize(order); ++rank) {
-      if (parts.of(GlobalRank(order[rank])) != parts.of(GlobalRank(order[ties.first(rank)])))
+      if (parts.of(GlobalRank(order[rank])) != parts.of(GlobalRank(order[together.lowest(rank)])))
         return false;
     }
     return true;
@@ -50,10 +66,10 @@ class Packer {
     for (const Boundary boundary : {Boundary::kDomain, Boundary::kNode}) {
       const std::optional<Partition>& parts = launched.parts(boundary);
       if (!parts) continue;
-      Level& level = levels_.emplace_back(boundary, *parts, Ties(parts->world_size()));
+      Level& level = levels_.emplace_back(boundary, *parts, DisjointSets(parts->world_size()));
       for (const GroupRule& rule : rules) {
         if (!rule.follows_placement && resolve_options(spec, rule.name).boundary() == boundary)
-          level.ties.add(rule);
+          level.keep_together(rule);
       }
     }
     // A host's GPUs may be several domains.
@@ -62,13 +78,14 @@ class Packer {
 
   std::vector<int> order() {
     std::vector<int> launched = Ranks::range(0, outer().parts.world_size()).to_vector();
-    std::vector<int> gathered = launched_.gathered();
+    std::vector<int> by_location = launched_.ranks_by_location();
     // The cluster's sizes promise consecutive ranks, on which a split of `domain` relies.
-    const bool prefers_gathered = spec_.cluster.ranks_per_node || spec_.cluster.ranks_per_domain ||
-                                  std::ranges::none_of(levels_, &Level::matters);
-    if (prefers_gathered && holds(gathered)) return gathered;
+    const bool prefers_location_order = spec_.cluster.ranks_per_node ||
+                                        spec_.cluster.ranks_per_domain ||
+                                        std::ranges::none_of(levels_, &Level::matters);
+    if (prefers_location_order && holds(by_location)) return by_location;
     if (holds(launched)) return launched;
-    return holds(gathered) ? gathered : search(gathered);
+    return holds(by_location) ? by_location : search(by_location);
   }
 
  private:
@@ -80,29 +97,29 @@ class Packer {
     return std::ranges::all_of(levels_, [&](const Level& level) { return level.holds(order); });
   }
 
-  std::vector<int> search(const std::vector<int>& gathered) {
+  std::vector<int> search(const std::vector<int>& by_location) {
     constexpr std::int64_t kMostSteps = 20'000'000;
     std::erase_if(levels_, [](const Level& level) { return !level.matters(); });
     if (!inner().parts.nests_in(outer().parts)) {
       refuse("the domains cut across the nodes, so it cannot mind both",
              "give all ranks of a host one domain");
     }
-    if (levels_.size() > 1) outer().ties.add(inner().ties);
+    if (levels_.size() > 1) outer().keep_together(inner());
     check_room(inner());
     if (levels_.size() > 1) check_room(outer());
 
     const auto part_of = [](const Level& level) {
       return [&level](int rank) { return level.parts.of(GlobalRank(rank)); };
     };
-    const auto first_of = [](const Level& level) {
-      return [&level](int rank) { return level.ties.first(rank); };
+    const auto set_of = [](const Level& level) {
+      return [&level](int rank) { return level.together.lowest(rank); };
     };
     SearchBudget budget{kMostSteps};
-    auto seating =
-        find_seating(nested(Ranks::range(0, static_cast<int>(gathered.size())).to_vector(),
-                            first_of(outer()), first_of(inner())),
-                     nested(gathered, part_of(outer()), part_of(inner())), budget);
-    if (seating) return std::move(*seating);
+    auto order =
+        pack_nested_sets(nested(Ranks::range(0, static_cast<int>(by_location.size())).to_vector(),
+                                set_of(outer()), set_of(inner())),
+                         nested(by_location, part_of(outer()), part_of(inner())), budget);
+    if (order) return std::move(*order);
     std::vector<std::string> facts;
     for (const Level& level : levels_) facts.push_back(describe(level));
     refuse(fmt::format("{}: {}",
@@ -130,7 +147,7 @@ class Packer {
 
   /// Measured in units of any set's size, the sets must not be more than the parts have room for.
   void check_room(const Level& level) const {
-    const Sets sets = level.ties.sets();
+    const Sets sets = level.together.sets();
     std::map<int, const std::vector<int>*, std::greater<>> examples;
     for (const std::vector<int>& set : sets) examples.emplace(set.size(), &set);
     for (const auto& [unit, example] : examples) {
@@ -150,17 +167,17 @@ class Packer {
              fmt::format("give each {} a multiple of {} ranks, make the groups smaller, or drop a "
                          "`within`",
                          name_of(level.boundary), unit) +
-                 advice_on(launched_, level.boundary));
+                 unknown_domains_hint(launched_, level.boundary));
     }
   }
 
   static std::string describe(const Level& level) {
     std::map<int, int, std::greater<>> sets;
     std::map<int, int, std::greater<>> parts;
-    for (const std::vector<int>& set : level.ties.sets()) ++sets[static_cast<int>(set.size())];
+    for (const std::vector<int>& set : level.together.sets()) ++sets[static_cast<int>(set.size())];
     for (int part = 0; part < level.parts.count(); ++part)
       ++parts[level.parts.members(part).size()];
-    return fmt::format("{} would need {} to lie in {}", fmt::join(level.ties.names(), " and "),
+    return fmt::format("{} would need {} to lie in {}", fmt::join(level.group_names, " and "),
                        tally(sets, "set"), tally(parts, name_of(level.boundary)));
   }
 
@@ -177,7 +194,7 @@ class Packer {
 /// Whether the ranks are gathered already, and every `within` holds. It need not visit them.
 bool is_in_order(const Spec& spec, const std::vector<GroupRule>& rules,
                  const Placement& placement) {
-  const auto is_gathered = [&](Boundary boundary) {
+  const auto is_consecutive = [&](Boundary boundary) {
     const std::optional<Partition>& parts = placement.parts(boundary);
     return !parts || parts->is_blocks();
   };
@@ -185,14 +202,14 @@ bool is_in_order(const Spec& spec, const std::vector<GroupRule>& rules,
     const std::optional<Boundary> boundary = resolve_options(spec, rule.name).boundary();
     return boundary && find_crossing(rule, placement, *boundary);
   };
-  return std::ranges::all_of(kBoundaries, is_gathered) && std::ranges::none_of(rules, crosses);
+  return std::ranges::all_of(kBoundaries, is_consecutive) && std::ranges::none_of(rules, crosses);
 }
 
 }  // namespace
 
 Placement pack(const Spec& spec, const std::vector<GroupRule>& rules, const Placement& launched) {
   constexpr int kMostPacked = 1 << 20;
-  if (spec.cluster.placement != ClusterSpec::Placing::kPack) return launched;
+  if (spec.cluster.placement != ClusterSpec::PlacementPolicy::kPack) return launched;
   const Placement found = with_planned_domains(spec, launched);
   if (is_in_order(spec, rules, found)) return launched;
   if ((found.nodes ? found.nodes : found.domains).value().world_size() > kMostPacked) {

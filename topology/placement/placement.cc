@@ -30,7 +30,7 @@ Placement Placement::completed(int world_size) const {
   return {hosts, domains.value_or(hosts), launcher_ranks};
 }
 
-std::vector<int> Placement::gathered() const {
+std::vector<int> Placement::ranks_by_location() const {
   const Partition* outer = &(domains ? domains : nodes).value();
   const Partition* inner = &(nodes ? nodes : domains).value();
   if (!inner->nests_in(*outer)) std::swap(inner, outer);

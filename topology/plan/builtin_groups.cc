@@ -33,7 +33,7 @@ std::vector<GroupRule> groups_of_parts(Boundary boundary, const Partition& all,
 std::vector<GroupRule> builtin_groups(const std::shared_ptr<const Mesh>& mesh,
                                       const Placement& placement) {
   std::vector<GroupRule> rules = {{"world", [mesh](GlobalRank) { return mesh->ranks(); }}};
-  std::ranges::move(mesh->geometry().groups(mesh), std::back_inserter(rules));
+  std::ranges::move(mesh->grids().groups(mesh), std::back_inserter(rules));
   std::ranges::move(placement_groups(placement, mesh->ranks()), std::back_inserter(rules));
   return rules;
 }

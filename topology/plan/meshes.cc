@@ -85,7 +85,7 @@ GroupRule confine(GroupRule rule, const MeshPtr& mesh) {
   const std::string span =
       fmt::format("mesh {} has only {}", mesh->name(), name_span(mesh->offset(), end_of(*mesh)));
   rule.why_unset = rule.why_unset.empty() ? span : rule.why_unset + ", and " + span;
-  rule.witnesses = mesh->ranks().select(rule.witnesses);
+  rule.representatives = mesh->ranks().select(rule.representatives);
   rule.covered = rule.covered.value_or(mesh->size());
   return rule;
 }
@@ -162,7 +162,7 @@ MeshPtr Meshes::find(std::string_view name) const {
   return found == all_.end() ? nullptr : *found;
 }
 
-MeshPtr Meshes::around(std::string_view group) const {
+MeshPtr Meshes::mesh_of_group(std::string_view group) const {
   if (all_[0]->name().empty()) return all_[0];
   const auto dot = group.find('.');
   return dot == std::string_view::npos ? nullptr : find(group.substr(0, dot));

@@ -25,7 +25,7 @@ class Meshes {
   /// Null if there is none of that name.
   [[nodiscard]] MeshPtr find(std::string_view name) const;
   /// The mesh in which a name such as "trainer.tp" lies, or the only one. Null if there is none.
-  [[nodiscard]] MeshPtr around(std::string_view group) const;
+  [[nodiscard]] MeshPtr mesh_of_group(std::string_view group) const;
 
   /// The built-in groups of every mesh, after those of the whole job.
   [[nodiscard]] std::vector<GroupRule> builtin_rules(const Placement& placement) const;

@@ -13,7 +13,7 @@ namespace {
 
 /// With several meshes, most built-ins need the name of one, as in "trainer.tp".
 bool names_a_builtin(const Meshes& meshes, const std::string& name) {
-  const MeshPtr mesh = meshes.around(name);
+  const MeshPtr mesh = meshes.mesh_of_group(name);
   const std::string own = name.substr(mesh ? qualify(mesh->name(), "").size() : 0);
   return boundary_of_group(own) || (mesh && mesh->is_megatrons() && is_builtin_group(own));
 }
@@ -35,14 +35,14 @@ void check_target(const Plan& plan, const Meshes& meshes, const GroupSpec& entry
 
 std::string how_to_keep_within(const Plan& plan, Boundary boundary) {
   const ClusterSpec& cluster = plan.spec().cluster;
-  const bool is_packed = cluster.placement == ClusterSpec::Placing::kPack;
+  const bool is_packed = cluster.placement == ClusterSpec::PlacementPolicy::kPack;
   return fmt::format(
       "make the group smaller or its axes the fastest, {}, or {}{}",
       boundary == Boundary::kNode ? "put more ranks on a node"
                                   : "use a number of each domain's ranks that it divides",
       is_packed ? "give `mesh` all of a framework's sizes, since `pack` goes by those"
                 : "try `cluster.placement: pack`",
-      advice_on(plan.placement(), boundary));
+      unknown_domains_hint(plan.placement(), boundary));
 }
 
 }  // namespace

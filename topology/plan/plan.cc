@@ -50,7 +50,7 @@ struct Plan::State {
     if (find(std::string(name) + ".0") != nullptr) {
       return fmt::format("it is a list of levels: ask for '{}.0'", name);
     }
-    const detail::MeshPtr mesh = meshes.around(name);
+    const detail::MeshPtr mesh = meshes.mesh_of_group(name);
     const std::string own(name.substr(mesh ? detail::qualify(mesh->name(), "").size() : 0));
     if (const auto boundary = detail::boundary_of_group(own))
       return fmt::format("the placement is not known: set cluster.ranks_per_{}",
@@ -192,7 +192,7 @@ std::vector<std::string> Plan::warnings() const {
       spec().locations.size() == 1 && !file.starts_with('<'))
     warnings.push_back(file + " is empty, so every size is 1 but dp, which takes all the ranks");
   for (const detail::MeshPtr& each : state_->meshes.all()) {
-    for (const std::string& name : each->geometry().busiest_groups()) {
+    for (const std::string& name : each->grids().busiest_groups()) {
       const GroupRule* rule = state_->find(detail::qualify(each->name(), name));
       if (const auto warning =
               rule != nullptr ? detail::crossing_warning(*this, *rule) : std::nullopt)

@@ -138,7 +138,7 @@ void check_shrinkable(const Plan& plan, const std::string& axis) {
   const Mesh& mesh = plan.mesh();
   std::vector<std::string> axes;
   for (const auto& [name, size] : mesh.axes()) {
-    if (mesh.is_megatrons() ? name == "dp" : name != mesh.geometry().stage_axis())
+    if (mesh.is_megatrons() ? name == "dp" : name != mesh.grids().stage_axis())
       axes.push_back(name);
   }
   if (std::ranges::count(axes, axis) == 0)

@@ -26,7 +26,7 @@ std::optional<std::vector<T>> sorted(std::optional<std::vector<T>> values) {
 void put_mesh(Settings& settings, const Mesh& mesh) {
   const std::string prefix = mesh.name().empty() ? "mesh." : "meshes." + mesh.name() + ".";
   if (!mesh.name().empty()) settings[prefix + "offset"] = std::to_string(mesh.offset());
-  for (const auto& [key, value] : mesh.geometry().settings()) settings[prefix + key] = value;
+  for (const auto& [key, value] : mesh.grids().settings()) settings[prefix + key] = value;
 }
 
 void put_group(Settings& settings, const GroupSpec& group) {
@@ -78,10 +78,10 @@ Settings settings_of(const Plan& plan) {
   if (plan.mesh_names().empty()) put_mesh(settings, plan.mesh());
   for (const std::string& name : plan.mesh_names()) put_mesh(settings, plan.mesh(name));
   for (const GroupSpec& group : plan.spec().groups) put_group(settings, group);
-  const auto& [per_node, per_domain, placing] = plan.spec().cluster;
+  const auto& [per_node, per_domain, policy] = plan.spec().cluster;
   put(settings, "cluster.ranks_per_node", per_node);
   put(settings, "cluster.ranks_per_domain", per_domain);
-  if (placing == ClusterSpec::Placing::kPack) settings["cluster.placement"] = "pack";
+  if (policy == ClusterSpec::PlacementPolicy::kPack) settings["cluster.placement"] = "pack";
   put_runtime(settings, plan.spec().runtime);
   return settings;
 }

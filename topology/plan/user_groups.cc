@@ -26,14 +26,14 @@ int count_definitions(const GroupSpec& group) {
       true));
 }
 
-class Definer {
+class GroupDefiner {
  public:
-  Definer(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules)
+  GroupDefiner(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules)
       : spec_(spec), meshes_(meshes), rules_(rules) {}
 
   void define(const GroupSpec& group) {
     if (!started_.insert(&group).second) return;
-    check_form(group);
+    check_definition(group);
     if (group.axes) {
       rules_.push_back(along(group, *group.axes));
     } else if (group.ranks) {
@@ -56,11 +56,11 @@ class Definer {
                     fmt::format("group {}: {}", quote(group.name), problem), fix);
   }
 
-  void check_form(const GroupSpec& group) const {
+  void check_definition(const GroupSpec& group) const {
     if (!group.sizes.empty() && !group.split)
       fail(group, "sizes", "`sizes` needs `split`", "name the group to split");
     if (!defines_group(group)) return;
-    const MeshPtr mesh = meshes_.around(group.name);
+    const MeshPtr mesh = meshes_.mesh_of_group(group.name);
     const std::string own_name = group.name.substr(mesh ? qualify(mesh->name(), "").size() : 0);
     if (const auto problem = problem_with_group_name(own_name, mesh.get()))
       fail(group, "", *problem, "choose another name");
@@ -126,11 +126,11 @@ class Definer {
 
   [[nodiscard]] GroupRule along(const GroupSpec& group,
                                 const std::vector<std::string>& written) const {
-    const MeshPtr mesh = meshes_.around(group.name);
+    const MeshPtr mesh = meshes_.mesh_of_group(group.name);
     if (!mesh)
       fail(group, "axes", "`axes` are a mesh's, and there are several",
            "put the mesh before the name: " + qualify(meshes_.names()[0], group.name));
-    const std::vector<std::string> known = mesh->geometry().directions();
+    const std::vector<std::string> known = mesh->grids().axis_names();
     if (written.empty()) fail(group, "axes", "`axes` is empty", suggest("", known));
     std::vector<std::string> axes;
     for (const std::string& name : written) {
@@ -186,7 +186,7 @@ class Definer {
     return {.name = group.name,
             .members = members,
             .why_unset = "its `ranks` do not list this rank",
-            .witnesses = Ranks(std::move(everyone)),
+            .representatives = Ranks(std::move(everyone)),
             .covered = groups->size(),
             .may_differ_in_size = true};
   }
@@ -268,11 +268,11 @@ void fit_domain_groups(const Spec& spec, const Meshes& meshes, std::vector<Group
   for (auto rule = rules.begin(); rule != rules.end();) {
     const std::string& name = rule->name;
     const auto entry = std::ranges::find(spec.groups, name, &GroupSpec::name);
-    const bool is_domains =
+    const bool is_domain_group =
         boundary_of_group(name.substr(name.rfind('.') + 1)) == Boundary::kDomain;
     const bool has_entry = entry != spec.groups.end();
-    if (is_domains && has_entry) rule->same_as.reset();
-    const bool gives_way = is_domains && !spec.cluster.ranks_per_domain &&
+    if (is_domain_group && has_entry) rule->same_as.reset();
+    const bool gives_way = is_domain_group && !spec.cluster.ranks_per_domain &&
                            ((has_entry && defines_group(*entry)) || meshes.find(name));
     rule = gives_way ? rules.erase(rule) : rule + 1;
   }
@@ -288,7 +288,7 @@ void add_user_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRu
   }
   std::set<std::string> names;
   fit_domain_groups(spec, meshes, rules);
-  Definer definer(spec, meshes, rules);
+  GroupDefiner definer(spec, meshes, rules);
   for (const GroupSpec& group : spec.groups) {
     if (!names.insert(group.name).second) {
       throw SpecError(spec.where("groups"), "duplicate group " + quote(group.name),

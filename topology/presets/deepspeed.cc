@@ -7,17 +7,19 @@
 namespace rankmesh::detail {
 namespace {
 
-Scheme deepspeed_scheme(const PresetValues& given) {
-  Scheme scheme{.axes = {given.size("model"), given.size_or_rest("data"), given.size("pipe")},
-                .groups = {{"ds_model_proc_group", {"model", "pipe"}}},
-                .stage_axis = "pipe",
-                .busiest_groups = {"model"}};
-  if (!given.has("expert_parallel")) return scheme;
-  Scheme::Cut experts{{"data"}, {given.size("expert_parallel"), the_rest("expert_data_parallel")}};
+GridDefinition deepspeed_grids(const PresetValues& given) {
+  GridDefinition definition{
+      .axes = {given.size("model"), given.size_or_auto("data"), given.size("pipe")},
+      .groups = {{"ds_model_proc_group", {"model", "pipe"}}},
+      .stage_axis = "pipe",
+      .busiest_groups = {"model"}};
+  if (!given.has("expert_parallel")) return definition;
+  GridDefinition::Cut experts{{"data"},
+                              {given.size("expert_parallel"), auto_axis("expert_data_parallel")}};
   if (!given.flag("enable_expert_tensor_parallelism", true)) experts.whole = {"model", "data"};
   if (given.flag("use_data_before_expert_parallel")) std::ranges::reverse(experts.parts);
-  scheme.cuts.push_back(std::move(experts));
-  return scheme;
+  definition.cuts.push_back(std::move(experts));
+  return definition;
 }
 
 }  // namespace
@@ -31,7 +33,7 @@ Preset deepspeed_preset() {
            {"expert_parallel", {"expert_parallel_size", "ep_size"}},
            {"use_data_before_expert_parallel", {"use_data_before_expert_parallelism"}, kFlag},
            {"enable_expert_tensor_parallelism", {}, kFlag}},
-          deepspeed_scheme,
+          deepspeed_grids,
           {{"sequence_parallel_size",
             "the preset has no sequence parallelism; use `axes` in its place"}}};
 }

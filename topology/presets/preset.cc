@@ -11,12 +11,12 @@
 namespace rankmesh::detail {
 
 Factor PresetValues::size(const std::string& key) const {
-  return find(key) == PresetSpec::kAuto ? the_rest(key)
+  return find(key) == PresetSpec::kAuto ? auto_axis(key)
                                         : factor_at(spec_, "mesh." + key, find(key));
 }
 
-Factor PresetValues::size_or_rest(const std::string& key) const {
-  return has(key) ? size(key) : the_rest(key);
+Factor PresetValues::size_or_auto(const std::string& key) const {
+  return has(key) ? size(key) : auto_axis(key);
 }
 
 bool PresetValues::flag(const std::string& key, bool otherwise) const {
@@ -42,7 +42,7 @@ std::vector<std::string> preset_names() {
 }
 
 // The reader has checked all this, but a spec may be built in code.
-Scheme scheme_of_preset(const Spec& spec) {
+GridDefinition grids_from_preset(const Spec& spec) {
   const auto& [name, values] = spec.mesh.preset.value();
   const auto preset = std::ranges::find(presets(), name, &Preset::name);
   if (preset == presets().end()) {
@@ -58,7 +58,7 @@ Scheme scheme_of_preset(const Spec& spec) {
     }
     if (known->kind == Preset::Key::Kind::kSize) factor_at(spec, "mesh." + key, value);
   }
-  return preset->scheme(PresetValues(spec));
+  return preset->define_grids(PresetValues(spec));
 }
 
 }  // namespace rankmesh::detail

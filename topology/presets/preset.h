@@ -20,7 +20,7 @@ class PresetValues {
   /// 1 if it is left out.
   [[nodiscard]] Factor size(const std::string& key) const;
   /// The rest if it is left out.
-  [[nodiscard]] Factor size_or_rest(const std::string& key) const;
+  [[nodiscard]] Factor size_or_auto(const std::string& key) const;
   [[nodiscard]] bool flag(const std::string& key, bool otherwise = false) const;
 
   /// For sizes that the framework refuses. The message completes "FRAMEWORK needs …".
@@ -45,7 +45,7 @@ struct Preset {
 
   std::string name;
   std::vector<Key> keys;
-  Scheme (*scheme)(const PresetValues& given);
+  GridDefinition (*define_grids)(const PresetValues& given);
   /// For keys that its users may try, and that it lacks.
   std::map<std::string, std::string> advice;
 };
@@ -53,6 +53,6 @@ struct Preset {
 std::vector<std::string> preset_names();
 
 /// Throws SpecError.
-Scheme scheme_of_preset(const Spec& spec);
+GridDefinition grids_from_preset(const Spec& spec);
 
 }  // namespace rankmesh::detail

@@ -24,21 +24,21 @@ void check_expert_replicas(const PresetValues& given) {
   require(moe_ep.value == 1 || experts.value() == tp.value, experts.text() + " to be " + tp.text());
 }
 
-Scheme sglang_scheme(const PresetValues& given) {
+GridDefinition sglang_grids(const PresetValues& given) {
   check_expert_replicas(given);
   const Factor attn_cp = given.size("attn_cp");
   const Factor moe_dp = given.size("moe_dp");
   const Factor dp = given.size("dp");
   const Factor attn_dp = given.size("attn_dp");
-  given.require(attn_dp.value == 1 || (dp.value == 1 && !is_the_rest(dp)), dp,
+  given.require(attn_dp.value == 1 || (dp.value == 1 && !is_auto_axis(dp)), dp,
                 "dp to be 1 beside " + attn_dp.text(), "leave one of the two out");
-  Scheme scheme{.axes = {given.size("tp"), given.size("pp"), dp},
-                .cuts = {{{"tp"}, {the_rest("attn_tp"), attn_cp, attn_dp}},
-                         {{"tp"}, {the_rest("moe_tp"), given.size("moe_ep"), moe_dp}},
-                         {{"attn_tp"}, {given.size("dcp"), the_rest()}}},
-                .busiest_groups = {"attn_tp"}};
-  if (attn_cp.value > moe_dp.value) scheme.groups.push_back({"moe_dp", {"attn_cp"}, "attn_cp"});
-  return scheme;
+  GridDefinition definition{.axes = {given.size("tp"), given.size("pp"), dp},
+                            .cuts = {{{"tp"}, {auto_axis("attn_tp"), attn_cp, attn_dp}},
+                                     {{"tp"}, {auto_axis("moe_tp"), given.size("moe_ep"), moe_dp}},
+                                     {{"attn_tp"}, {given.size("dcp"), auto_axis()}}},
+                            .busiest_groups = {"attn_tp"}};
+  if (attn_cp.value > moe_dp.value) definition.groups.push_back({"moe_dp", {"attn_cp"}, "attn_cp"});
+  return definition;
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ Preset sglang_preset() {
            {"dcp", {"dcp_size", "attn_dcp_size", "decode_context_parallel_size"}},
            {"moe_ep", {"ep", "ep_size", "moe_ep_size", "expert_parallel_size"}},
            {"moe_dp", {"moe_dp_size", "moe_data_parallel_size"}}},
-          sglang_scheme,
+          sglang_grids,
           {{"enable_dp_attention",
             "leave it out, and write attn_dp_size for dp_size, as in SGLang 1.0"}}};
 }

@@ -7,16 +7,16 @@
 namespace rankmesh::detail {
 namespace {
 
-Scheme torchtitan_scheme(const PresetValues& given) {
+GridDefinition torchtitan_grids(const PresetValues& given) {
   const Factor tp = given.size("tp");
   const Factor ep = given.size("ep");
   const Factor etp = given.size("etp");
   given.require(ep.value == 1 || etp.value == 1 || etp.value == tp.value, etp,
                 fmt::format("{} to be 1 or {} beside {}", etp.text(), tp.text(), ep.text()),
                 "leave etp out, or make it tp");
-  return {.axes = {tp, given.size("cp"), given.size_or_rest("dp_shard"), given.size("dp_replicate"),
+  return {.axes = {tp, given.size("cp"), given.size_or_auto("dp_shard"), given.size("dp_replicate"),
                    given.size("pp")},
-          .cuts = {{{"tp", "cp", "dp_shard"}, {etp, ep, the_rest("efsdp")}}},
+          .cuts = {{{"tp", "cp", "dp_shard"}, {etp, ep, auto_axis("efsdp")}}},
           .groups = {{"edp_shard", {"efsdp"}},
                      {"fsdp", {"cp", "dp_shard"}},
                      {"dp", {"dp_shard", "dp_replicate"}},
@@ -35,7 +35,7 @@ Preset torchtitan_preset() {
            {"pp", {"pipeline_parallel_degree"}},
            {"ep", {"expert_parallel_degree"}},
            {"etp", {"expert_tensor_parallel_degree"}}},
-          torchtitan_scheme,
+          torchtitan_grids,
           {{"dp", "dp is dp_shard x dp_replicate; give those"},
            {"fsdp", "fsdp is cp x dp_shard; give those"}}};
 }

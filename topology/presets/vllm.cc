@@ -7,24 +7,25 @@
 namespace rankmesh::detail {
 namespace {
 
-Scheme vllm_scheme(const PresetValues& given) {
+GridDefinition vllm_grids(const PresetValues& given) {
   const Factor tp = given.size("tp");
   const Factor pcp = given.size("pcp");
   const Factor dcp = given.size("dcp");
-  Scheme scheme{.axes = {tp, pcp, given.size("pp"), given.size("dp"), the_rest("replica")},
-                .groups = {{"ep", {"tp", "pcp", "dp"}}}};
+  GridDefinition definition{
+      .axes = {tp, pcp, given.size("pp"), given.size("dp"), auto_axis("replica")},
+      .groups = {{"ep", {"tp", "pcp", "dp"}}}};
   if (pcp.value == 1 || dcp.value == 1) {
-    scheme.cuts.push_back({{"tp"}, {dcp, the_rest()}});
+    definition.cuts.push_back({{"tp"}, {dcp, auto_axis()}});
   } else if (dcp.value == pcp.value) {
-    scheme.groups.push_back({"dcp", {"pcp"}});
+    definition.groups.push_back({"dcp", {"pcp"}});
   } else {
     const Product both({tp, pcp});
     given.require(dcp.value == both.value(), dcp,
                   fmt::format("{} to be 1, pcp, or {}", dcp.text(), both.text()),
                   fmt::format("set dcp to 1, {} or {}", pcp.value, both.value()));
-    scheme.groups.push_back({"dcp", {"tp", "pcp"}});
+    definition.groups.push_back({"dcp", {"tp", "pcp"}});
   }
-  return scheme;
+  return definition;
 }
 
 }  // namespace
@@ -39,7 +40,7 @@ Preset vllm_preset() {
            {"dp", {"data_parallel_size"}},
            // The group is there either way.
            {"enable_expert_parallel", {}, Preset::Key::Kind::kFlag}},
-          vllm_scheme,
+          vllm_grids,
           {{"ep", kEpFollows}, {"expert_parallel_size", kEpFollows}}};
 }
 

@@ -18,7 +18,7 @@ Factor guidance_size(const PresetValues& given) {
   return {"cfg", size, "by use_cfg_parallel", "mesh.use_cfg_parallel"};
 }
 
-Scheme xdit_scheme(const PresetValues& given) {
+GridDefinition xdit_grids(const PresetValues& given) {
   const Factor tp = given.size("tp");
   const Factor ulysses = given.size("ulysses");
   const Factor ring = given.size("ring");
@@ -26,16 +26,16 @@ Scheme xdit_scheme(const PresetValues& given) {
   const Factor sp = given.size("sp");
   given.require(!sp.given() || sp.value == both.value(), sp, sp.text() + " to be " + both.text(),
                 "give ulysses and ring, and leave sp out");
-  Scheme scheme{
+  GridDefinition definition{
       .axes = {tp, ulysses, ring, given.size("pp"), guidance_size(given), given.size("dp")},
       .groups = {{"sp", {"ulysses", "ring"}}},
       .busiest_groups = {"tp", "ulysses"}};
   if (const Factor fs = given.size("fs"); fs.value > 1) {
     given.require(tp.value == 1, fs, fmt::format("{} to be 1 beside {}", tp.text(), fs.text()),
                   "leave one of the two out");
-    scheme.cuts.push_back({{"tp", "ulysses", "ring", "pp", "cfg", "dp"}, {fs, the_rest()}});
+    definition.cuts.push_back({{"tp", "ulysses", "ring", "pp", "cfg", "dp"}, {fs, auto_axis()}});
   }
-  return scheme;
+  return definition;
 }
 
 }  // namespace
@@ -52,7 +52,7 @@ Preset xdit_preset() {
            {"use_cfg_parallel", {}, kFlag},
            {"dp", {"data_parallel_degree", "dp_degree"}, kSizeOrAuto},
            {"fs", {"fully_shard_degree", "fs_degree"}}},
-          xdit_scheme};
+          xdit_grids};
 }
 
 }  // namespace rankmesh::detail

@@ -26,30 +26,30 @@ std::string suggest_key(const Keys& keys, const std::string& written) {
 }  // namespace
 
 Parser<int> as_integer(int least) {
-  return {{Form::Kind::kInteger, least},
+  return {{ValueType::Kind::kInteger, least},
           [least](const Field& field) { return field.integer(least); }};
 }
 
 Parser<std::optional<int>> as_size_or_auto() {
-  return {{Form::Kind::kSizeOrAuto, 1}, [](const Field& field) {
+  return {{ValueType::Kind::kSizeOrAuto, 1}, [](const Field& field) {
             return field.is_auto() ? std::nullopt : std::optional(field.integer(1));
           }};
 }
 
 Parser<bool> as_boolean() {
-  return {{Form::Kind::kBoolean}, &Field::boolean};
+  return {{ValueType::Kind::kBoolean}, &Field::boolean};
 }
 
 Parser<std::string> as_text() {
-  return {{Form::Kind::kText}, &Field::text};
+  return {{ValueType::Kind::kText}, &Field::text};
 }
 
 Parser<Duration> as_duration() {
-  return {{Form::Kind::kDuration}, [](const Field& field) { return field.duration(); }};
+  return {{ValueType::Kind::kDuration}, [](const Field& field) { return field.duration(); }};
 }
 
 Parser<Duration> as_minutes() {
-  return {{Form::Kind::kMinutes},
+  return {{ValueType::Kind::kMinutes},
           [](const Field& field) { return field.duration(std::chrono::minutes(1)); }};
 }
 
@@ -57,22 +57,21 @@ bool Key::is_spelled(const std::string& spelling) const {
   return name == spelling || std::ranges::count(synonyms, spelling) > 0;
 }
 
-Value section(Keys keys, Misplaced misplaced) {
-  Form form{Form::Kind::kSection};
+ValueReader section(Keys keys, UnknownKeyAdvice advice) {
+  ValueType type{ValueType::Kind::kSection};
   for (const Key& key : keys) {
-    Form& part = form.parts.emplace_back(key.value.form);
+    ValueType& part = type.parts.emplace_back(key.value.type);
     part.spellings = key.synonyms;
     part.spellings.insert(part.spellings.begin(), key.name);
     part.is_required = key.is_required;
   }
-  return {std::move(form),
-          [keys = std::move(keys), misplaced = std::move(misplaced)](const Field& map) {
+  return {std::move(type), [keys = std::move(keys), advice = std::move(advice)](const Field& map) {
             const auto canonical = [&](const Node& written) {
               const std::string spelling = normalize(written.text);
               if (const Key* key = key_spelled(keys, spelling))
                 return key->in_place_of.value_or(key->name);
               const std::string usual = suggest_key(keys, written.text);
-              map.refuse_unknown(written, misplaced ? misplaced(spelling, usual) : usual);
+              map.refuse_unknown(written, advice ? advice(spelling, usual) : usual);
             };
             map.read_entries(canonical, [&](const std::string& /*name*/, const Field& value) {
               key_spelled(keys, value.spelling())->value.read(value);

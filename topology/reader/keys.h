@@ -15,13 +15,13 @@ namespace rankmesh::detail {
 
 template <typename T>
 struct Parser {
-  Form form;
+  ValueType type;
   std::function<T(const Field&)> parse;
 
   template <typename Convert>
   [[nodiscard]] auto then(Convert convert) const {
     return Parser<std::decay_t<std::invoke_result_t<Convert, T>>>{
-        form, [convert, first = parse](const Field& field) { return convert(first(field)); }};
+        type, [convert, first = parse](const Field& field) { return convert(first(field)); }};
   }
 };
 
@@ -35,13 +35,13 @@ Parser<Duration> as_minutes();
 /// The words are in the order of the enumerators.
 template <typename Enum>
 Parser<Enum> as_choice(const std::vector<std::string>& words) {
-  return {{.kind = Form::Kind::kChoice, .words = words},
+  return {{.kind = ValueType::Kind::kChoice, .words = words},
           [words](const Field& field) { return static_cast<Enum>(field.choice(words)); }};
 }
 
 template <typename T>
 Parser<std::vector<T>> as_list(const Parser<T>& item, const std::string& separators = "") {
-  return {{.kind = Form::Kind::kList, .parts = {item.form}}, [=](const Field& field) {
+  return {{.kind = ValueType::Kind::kList, .parts = {item.type}}, [=](const Field& field) {
             std::vector<T> values;
             for (const Field& each : field.list(separators)) values.push_back(item.parse(each));
             return values;
@@ -49,21 +49,21 @@ Parser<std::vector<T>> as_list(const Parser<T>& item, const std::string& separat
 }
 
 /// A parser that knows where its result goes.
-struct Value {
-  Form form;
+struct ValueReader {
+  ValueType type;
   std::function<void(const Field&)> read;
 };
 
 template <typename Target, typename T>
-Value into(Target& target, Parser<T> parser) {
-  return {std::move(parser.form), [&target, parse = std::move(parser.parse)](const Field& field) {
+ValueReader into(Target& target, Parser<T> parser) {
+  return {std::move(parser.type), [&target, parse = std::move(parser.parse)](const Field& field) {
             target = parse(field);
           }};
 }
 
 struct Key {
   std::string name;
-  Value value;
+  ValueReader value;
   std::vector<std::string> synonyms;
   /// The key whose value it gives in another form. A map may hold only one of the two.
   std::optional<std::string> in_place_of;
@@ -74,17 +74,18 @@ struct Key {
 using Keys = std::vector<Key>;
 
 /// The fix for an unknown key, from one who may know where it belongs. `usual` names the nearest.
-using Misplaced = std::function<std::string(const std::string& key, const std::string& usual)>;
+using UnknownKeyAdvice =
+    std::function<std::string(const std::string& key, const std::string& usual)>;
 
 /// A map of these keys and no others.
-Value section(Keys keys, Misplaced misplaced = {});
+ValueReader section(Keys keys, UnknownKeyAdvice advice = {});
 
 /// A map whose keys are the user's own. Each adds an item with that `name` to the list, which the
 /// Value from `value_of(item)` fills. `canonical` says which spellings are one name.
 template <typename Item, typename ValueOf, typename Canonical>
-Value entries(std::vector<Item>& items, ValueOf value_of, Canonical canonical) {
+ValueReader entries(std::vector<Item>& items, ValueOf value_of, Canonical canonical) {
   Item unused;
-  return {{.kind = Form::Kind::kEntries, .parts = {value_of(unused).form}},
+  return {{.kind = ValueType::Kind::kEntries, .parts = {value_of(unused).type}},
           [&items, value_of, canonical](const Field& map) {
             map.read_entries([&](const Node& key) { return canonical(key.text); },
                              [&](const std::string& name, const Field& entry) {

@@ -14,7 +14,7 @@ namespace {
 
 using Order = std::vector<std::string>;
 
-constexpr const char* kLikeThis = "write, for example, `axes: {tp: 2, dp: auto}`";
+constexpr const char* kAxesExample = "write, for example, `axes: {tp: 2, dp: auto}`";
 
 /// Megatron's flags count all the shards of a weight, tp x gtp, so they are read after tp.
 struct WeightShards {
@@ -35,7 +35,7 @@ struct WeightShards {
 
 Keys megatron_keys(MeshSpec& mesh, WeightShards& shards) {
   const Parser<int> size = as_integer(1);
-  const Parser<Field> later{size.form, std::identity()};
+  const Parser<Field> later{size.type, std::identity()};
   const auto with_gtp = [](Order order) {
     std::ranges::replace(order, "gtp_remat", "gtp");
     return order;
@@ -73,20 +73,20 @@ Keys megatron_keys(MeshSpec& mesh, WeightShards& shards) {
 
 /// A map in order or, for programs that sort a map's keys, a list of maps.
 Key axes_key(std::vector<AxisSpec>& axes) {
-  const Value map = entries(
+  const ValueReader map = entries(
       axes, [](AxisSpec& axis) { return into(axis.size, as_size_or_auto()); }, std::identity());
-  const Form list{.kind = Form::Kind::kBracketedList, .parts = {map.form}};
+  const ValueType list{.kind = ValueType::Kind::kBracketedList, .parts = {map.type}};
   const auto read = [map, &axes](const Field& field) {
     if (field.is_merged())
       field.fail("`<<` leaves the order of the axes open", "write them out, fastest first");
     for (const Field& each : field.is_list() ? field.list() : std::vector{field}) {
-      if (!each.is_map()) each.fail("each axis needs a size", kLikeThis);
+      if (!each.is_map()) each.fail("each axis needs a size", kAxesExample);
       map.read(each);
     }
-    if (axes.empty()) field.fail("`axes` is empty", kLikeThis);
+    if (axes.empty()) field.fail("`axes` is empty", kAxesExample);
   };
   return {.name = "axes",
-          .value = {{.kind = Form::Kind::kAnyOf, .parts = {map.form, list}}, read},
+          .value = {{.kind = ValueType::Kind::kAnyOf, .parts = {map.type, list}}, read},
           .is_required = true};
 }
 
@@ -101,14 +101,14 @@ Parser<int> as_value_of(Preset::Key::Kind kind) {
 /// `given` must be set by the time that they are read.
 Keys preset_keys(const Preset& preset, std::optional<PresetSpec>& given) {
   Keys keys = {{.name = "preset",
-                .value = {as_choice<int>({preset.name}).form, [](const Field&) {}},
+                .value = {as_choice<int>({preset.name}).type, [](const Field&) {}},
                 .is_required = true}};
   for (const Preset::Key& key : preset.keys) {
     const Parser<int> parser = as_value_of(key.kind);
     const auto read = [&given, &key, parser](const Field& field) {
       given.value().values[key.name] = parser.parse(field);
     };
-    keys.push_back({key.name, {parser.form, read}, key.synonyms});
+    keys.push_back({key.name, {parser.type, read}, key.synonyms});
   }
   return keys;
 }
@@ -127,8 +127,8 @@ std::string in_some_preset(const std::string& spelling, const std::string& usual
 
 }  // namespace
 
-Value mesh_section(MeshSpec& mesh, const Keys& more) {
-  const auto variant = [&more](Keys keys, Misplaced misplaced = {}) {
+ValueReader mesh_section(MeshSpec& mesh, const Keys& more) {
+  const auto variant = [&more](Keys keys, UnknownKeyAdvice advice = {}) {
     keys.insert(keys.end(), more.begin(), more.end());
     // Each may hold the keys that choose the others, if they are null and so choose nothing.
     for (const char* name : {"axes", "preset"}) {
@@ -136,26 +136,27 @@ Value mesh_section(MeshSpec& mesh, const Keys& more) {
         field.fail("a mesh has `axes` or a `preset`, not both", "keep one of the two");
       };
       if (std::ranges::count(keys, name, &Key::name) == 0)
-        keys.push_back({name, {{Form::Kind::kAnyOf}, refuse}, {}, name});
+        keys.push_back({name, {{ValueType::Kind::kAnyOf}, refuse}, {}, name});
     }
-    return section(std::move(keys), std::move(misplaced));
+    return section(std::move(keys), std::move(advice));
   };
   const auto shards = std::make_shared<WeightShards>();
-  const Value megatron = variant(megatron_keys(mesh, *shards), in_some_preset);
-  const Value axes = variant({axes_key(mesh.axes)}, [](const std::string&, const std::string&) {
-    return "beside `axes`, every size is one of the axes; move it there";
-  });
-  Form form{.kind = Form::Kind::kAnyOf, .parts = {megatron.form, axes.form}};
-  std::vector<Value> by_preset;
+  const ValueReader megatron = variant(megatron_keys(mesh, *shards), in_some_preset);
+  const ValueReader axes =
+      variant({axes_key(mesh.axes)}, [](const std::string&, const std::string&) {
+        return "beside `axes`, every size is one of the axes; move it there";
+      });
+  ValueType type{.kind = ValueType::Kind::kAnyOf, .parts = {megatron.type, axes.type}};
+  std::vector<ValueReader> by_preset;
   for (const Preset& preset : presets()) {
     const auto advise = [&preset](const std::string& key, const std::string& usual) {
       return preset.advice.contains(key) ? preset.advice.at(key) : usual;
     };
     by_preset.push_back(variant(preset_keys(preset, mesh.preset), advise));
-    form.parts.push_back(by_preset.back().form);
+    type.parts.push_back(by_preset.back().type);
   }
 
-  return {form, [=, &mesh](const Field& field) {
+  return {type, [=, &mesh](const Field& field) {
             if (const auto preset = field.find("preset")) {
               const int chosen = preset->choice(preset_names());
               mesh.preset = {presets()[chosen].name};

@@ -8,7 +8,7 @@
 namespace rankmesh::detail {
 
 /// Megatron's sizes, or `axes`, or a `preset` and its sizes; and beside any of them, `more`.
-Value mesh_section(MeshSpec& mesh, const Keys& more = {});
+ValueReader mesh_section(MeshSpec& mesh, const Keys& more = {});
 
 /// Whether a mesh without a preset's sizes may have that key.
 bool is_mesh_key(const std::string& spelling);

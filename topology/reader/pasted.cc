@@ -33,8 +33,8 @@ void refuse_odd_space(std::string_view text, const SourceLocation& where) {
   }
 }
 
-void explaining_pasted(std::string_view text, const std::string& file,
-                       const std::function<void()>& read) try {
+void explain_paste_errors(std::string_view text, const std::string& file,
+                          const std::function<void()>& read) try {
   read();
 } catch (const SpecError& error) {
   if (text.size() > kMaxSpecBytes || is_json(text)) throw;

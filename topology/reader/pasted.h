@@ -15,7 +15,7 @@ void refuse_odd_space(std::string_view text, const SourceLocation& where);
 
 /// Runs `read`. If that throws SpecError, and such a space or a Markdown fence in `text` is the
 /// likely cause, the error names that instead.
-void explaining_pasted(std::string_view text, const std::string& file,
-                       const std::function<void()>& read);
+void explain_paste_errors(std::string_view text, const std::string& file,
+                          const std::function<void()>& read);
 
 }  // namespace rankmesh::detail

@@ -37,7 +37,7 @@ Keys nccl_keys(NcclOptions& nccl) {
 
 Parser<std::vector<int>> as_rank_list() {
   const Parser<std::vector<int>> ranks = as_list(as_integer(0));
-  return {{.kind = Form::Kind::kBracketedList, .parts = ranks.form.parts},
+  return {{.kind = ValueType::Kind::kBracketedList, .parts = ranks.type.parts},
           [ranks](const Field& list) {
             // `[0, 1]` could mean one group of two or two groups of one.
             if (!list.is_list())
@@ -74,7 +74,7 @@ Keys group_keys(const Spec& spec, GroupSpec& group) {
   };
 }
 
-Value named_mesh(NamedMeshSpec& named) {
+ValueReader named_mesh(NamedMeshSpec& named) {
   return mesh_section(named.mesh, {{"size", into(named.size, as_size_or_auto())},
                                    {"offset", into(named.offset, as_integer(0))}});
 }
@@ -83,7 +83,8 @@ Keys cluster_keys(ClusterSpec& cluster) {
   return {
       {"ranks_per_node", into(cluster.ranks_per_node, as_integer(1))},
       {"ranks_per_domain", into(cluster.ranks_per_domain, as_integer(1))},
-      {"placement", into(cluster.placement, as_choice<ClusterSpec::Placing>({"launcher", "pack"}))},
+      {"placement",
+       into(cluster.placement, as_choice<ClusterSpec::PlacementPolicy>({"launcher", "pack"}))},
   };
 }
 
@@ -117,19 +118,19 @@ void check_version(const Field& field) {
   }
 }
 
-Value whole_spec(Spec& spec) {
-  const Value groups = entries(
+ValueReader whole_spec(Spec& spec) {
+  const ValueReader groups = entries(
       spec.groups, [&spec](GroupSpec& group) { return section(group_keys(spec, group)); },
       [&spec](const std::string& name) { return group_name(spec, name); });
   // The groups' names depend on the meshes' axes, so they are read last.
   const auto later = std::make_shared<std::optional<Field>>();
-  const Value rest = section(
+  const ValueReader rest = section(
       {
-          {"version", {{.kind = Form::Kind::kConstant, .least = kSpecVersion}, check_version}},
+          {"version", {{.kind = ValueType::Kind::kConstant, .least = kSpecVersion}, check_version}},
           {"world_size", into(spec.world_size, as_size_or_auto())},
           {"mesh", mesh_section(spec.mesh)},
           {"meshes", entries(spec.meshes, named_mesh, std::identity())},
-          {"groups", {groups.form, [later](const Field& field) { *later = field; }}},
+          {"groups", {groups.type, [later](const Field& field) { *later = field; }}},
           {"cluster", section(cluster_keys(spec.cluster))},
           {"runtime", section(runtime_keys(spec.runtime))},
       },
@@ -137,7 +138,7 @@ Value whole_spec(Spec& spec) {
         if (!is_mesh_key(key)) return usual;
         return "it belongs under `mesh`: put `mesh:` above it, and indent it";
       });
-  return {rest.form, [=](const Field& document) {
+  return {rest.type, [=](const Field& document) {
             rest.read(document);
             if (*later) groups.read(**later);
           }};
@@ -153,16 +154,17 @@ Spec read_spec(std::string_view text, const std::string& file, const Overrides& 
 
 }  // namespace
 
-Form form_of_a_spec() {
+ValueType spec_value_type() {
   Spec unused;
-  return whole_spec(unused).form;
+  return whole_spec(unused).type;
 }
 
 }  // namespace detail
 
 Spec parse_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
   Spec spec;
-  detail::explaining_pasted(text, file, [&] { spec = detail::read_spec(text, file, overrides); });
+  detail::explain_paste_errors(text, file,
+                               [&] { spec = detail::read_spec(text, file, overrides); });
   return spec;
 }
 

@@ -5,6 +5,6 @@
 namespace rankmesh::detail {
 
 /// What parse_spec reads, from the same tables.
-Form form_of_a_spec();
+ValueType spec_value_type();
 
 }  // namespace rankmesh::detail

@@ -7,7 +7,7 @@
 namespace rankmesh::detail {
 
 /// What a value in a spec looks like. The JSON Schema is written from it.
-struct Form {
+struct ValueType {
   enum class Kind : std::uint8_t {
     kInteger,   ///< from `least` on
     kConstant,  ///< `least` itself
@@ -27,7 +27,7 @@ struct Form {
   Kind kind;
   int least = 0;
   std::vector<std::string> words;
-  std::vector<Form> parts;
+  std::vector<ValueType> parts;
 
   // As a part of a section.
   std::vector<std::string> spellings;

@@ -54,7 +54,7 @@ std::string Product::names() const {
   return fmt::format("{}", fmt::join(std::views::transform(factors_, &Factor::name), " x "));
 }
 
-const Factor& Product::culprit(int whole) const {
+const Factor& Product::factor_to_blame(int whole) const {
   const Factor* last = &factors_.front();
   for (const Factor& factor : factors_) {
     if (factor.given() && whole % factor.value != 0) return factor;
@@ -63,7 +63,7 @@ const Factor& Product::culprit(int whole) const {
   return *last;
 }
 
-std::optional<int> Product::mend(const Factor& factor, int whole) const {
+std::optional<int> Product::largest_fitting_value(const Factor& factor, int whole) const {
   std::vector<Factor> others = factors_;
   std::erase_if(others, [&](const Factor& other) { return other.name == factor.name; });
   const int rest = Product(std::move(others)).value();

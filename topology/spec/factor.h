@@ -41,9 +41,9 @@ class Product {
   [[nodiscard]] std::string names() const;
 
   /// The factor to blame for not dividing `whole`: one that fails alone, else the last above 1.
-  [[nodiscard]] const Factor& culprit(int whole) const;
+  [[nodiscard]] const Factor& factor_to_blame(int whole) const;
   /// The largest smaller value of `factor` with which the product divides `whole`.
-  [[nodiscard]] std::optional<int> mend(const Factor& factor, int whole) const;
+  [[nodiscard]] std::optional<int> largest_fitting_value(const Factor& factor, int whole) const;
 
  private:
   std::vector<Factor> factors_;

@@ -15,73 +15,75 @@ namespace {
 
 using Factors = std::vector<Factor>;
 
-Factors without_the_rest(Factors axes) {
-  std::erase_if(axes, is_the_rest);
+Factors without_auto_axis(Factors axes) {
+  std::erase_if(axes, is_auto_axis);
   return axes;
 }
 
 /// Those of the grids so far.
-Factors axes_named(const Scheme& scheme, const Grid::Names& names) {
-  Factors all = scheme.axes;
-  for (const Scheme::Cut& cut : scheme.cuts) std::ranges::copy(cut.parts, std::back_inserter(all));
+Factors axes_named(const GridDefinition& definition, const Grid::Names& names) {
+  Factors all = definition.axes;
+  for (const GridDefinition::Cut& cut : definition.cuts)
+    std::ranges::copy(cut.parts, std::back_inserter(all));
   std::erase_if(all, [&](const Factor& axis) { return std::ranges::count(names, axis.name) == 0; });
   return all;
 }
 
 /// Where no size is known, the axis that takes the rest is just large enough to be cut.
-Factor smallest_world(const Scheme& scheme, const Spec& spec, bool is_named) {
-  const auto open = std::ranges::find_if(scheme.axes, is_the_rest);
+Factor smallest_world(const GridDefinition& definition, const Spec& spec, bool is_named) {
+  const auto open = std::ranges::find_if(definition.axes, is_auto_axis);
   std::int64_t rest = 1;
-  for (const auto& [whole, parts] : scheme.cuts) {
-    if (open == scheme.axes.end() || std::ranges::count(whole, open->name) == 0) continue;
+  for (const auto& [whole, parts] : definition.cuts) {
+    if (open == definition.axes.end() || std::ranges::count(whole, open->name) == 0) continue;
     const int needed = Product(parts).value();
-    rest = std::lcm(rest, needed / std::gcd(needed, Product(axes_named(scheme, whole)).value()));
+    rest =
+        std::lcm(rest, needed / std::gcd(needed, Product(axes_named(definition, whole)).value()));
   }
-  const Product axes(scheme.axes);
+  const Product axes(definition.axes);
   if (rest * axes.value() > kMaxWorldSize) {
-    throw SpecError(spec.where(axes.culprit(1).path),
+    throw SpecError(spec.where(axes.factor_to_blame(1).path),
                     fmt::format("the mesh needs more than the limit of {} ranks", kMaxWorldSize),
                     "use smaller sizes");
   }
   return {is_named ? "size" : "world_size", static_cast<int>(rest * axes.value()),
-          open == scheme.axes.end() ? axes.names() : "the smallest that fits"};
+          open == definition.axes.end() ? axes.names() : "the smallest that fits"};
 }
 
 /// Makes `axes` multiply to `whole`, which errors show as `text` and call `whole_name`.
 void fill(Factors& axes, int whole, const std::string& text, const Spec& spec,
           const std::string& whole_name) {
-  const auto open = std::ranges::find_if(axes, is_the_rest);
-  const Product others(without_the_rest(axes));
+  const auto open = std::ranges::find_if(axes, is_auto_axis);
+  const Product others(without_auto_axis(axes));
   if (open == axes.end() ? whole == others.value() : whole % others.value() == 0) {
     if (open != axes.end()) open->value = whole / others.value();
     return;
   }
-  const Factor& blamed = others.culprit(whole);
+  const Factor& blamed = others.factor_to_blame(whole);
   if (open == axes.end()) {
     throw SpecError(spec.where(blamed.path),
                     fmt::format("the axes do not fit: {}, which is not {}", others.text(), text),
                     fmt::format("choose sizes that multiply to {}, or use {} ranks", whole,
                                 std::min(others.value(), kMaxWorldSize)));
   }
-  const std::optional<int> mended = others.mend(blamed, whole);
+  const std::optional<int> fitting = others.largest_fitting_value(blamed, whole);
   throw SpecError(
       spec.where(blamed.path),
       fmt::format("the axes do not fit: {}, which does not divide {}", others.text(), text),
-      (mended ? fmt::format("set `{}: {}`", blamed.name, *mended)
-              : fmt::format("choose sizes whose product divides {}", whole)) +
+      (fitting ? fmt::format("set `{}: {}`", blamed.name, *fitting)
+               : fmt::format("choose sizes whose product divides {}", whole)) +
           fmt::format(", or make {} a multiple of {}", whole_name,
                       std::min(others.value(), kMaxWorldSize)));
 }
 
 }  // namespace
 
-Scheme scheme_of_axes(const Spec& spec) {
+GridDefinition grids_from_axes(const Spec& spec) {
   if (spec.mesh.axes.size() > kMaxLevels) {
     throw SpecError(spec.where("mesh.axes"),
                     fmt::format("there are more than the limit of {} axes", kMaxLevels),
                     "leave out axes of size 1");
   }
-  Scheme scheme;
+  GridDefinition definition;
   std::set<std::string> names;
   for (const auto& [name, size] : spec.mesh.axes) {
     const std::string path = "mesh.axes." + name;
@@ -95,21 +97,22 @@ Scheme scheme_of_axes(const Spec& spec) {
       refuse("every mesh has a group of that name", "choose another name");
     if (!names.insert(normalize(name)).second)
       refuse("another axis has that name", "name each axis once");
-    if (!size && std::ranges::any_of(scheme.axes, is_the_rest))
+    if (!size && std::ranges::any_of(definition.axes, is_auto_axis))
       refuse("only one axis can be auto", "give the others as numbers");
-    scheme.axes.push_back(size ? factor_at(spec, path, size) : the_rest(name));
+    definition.axes.push_back(size ? factor_at(spec, path, size) : auto_axis(name));
   }
-  return scheme;
+  return definition;
 }
 
-void fit(Scheme& scheme, const Spec& spec, std::optional<int> launched_world_size, bool is_named) {
+void resolve_axis_sizes(GridDefinition& definition, const Spec& spec,
+                        std::optional<int> launched_world_size, bool is_named) {
   // One of several meshes takes the rest of the world only if it has an axis for that.
-  if (is_named && std::ranges::none_of(scheme.axes, is_the_rest)) launched_world_size.reset();
+  if (is_named && std::ranges::none_of(definition.axes, is_auto_axis)) launched_world_size.reset();
   const std::optional<Factor> known = known_world(spec, launched_world_size, is_named);
-  const Factor world = known ? *known : smallest_world(scheme, spec, is_named);
-  fill(scheme.axes, world.value, world.text(), spec, "the number of ranks");
-  for (auto& [names, parts] : scheme.cuts) {
-    const Product whole(axes_named(scheme, names));
+  const Factor world = known ? *known : smallest_world(definition, spec, is_named);
+  fill(definition.axes, world.value, world.text(), spec, "the number of ranks");
+  for (auto& [names, parts] : definition.cuts) {
+    const Product whole(axes_named(definition, names));
     fill(parts, whole.value(), whole.text(), spec, whole.names());
   }
 }

@@ -10,7 +10,7 @@
 namespace rankmesh::detail {
 
 /// A mesh of named axes before the world's size is known. Each axis is a group too.
-struct Scheme {
+struct GridDefinition {
   /// Another grid, in which `parts` take the place of neighbouring axes of an earlier one.
   struct Cut {
     Grid::Names whole;
@@ -32,18 +32,19 @@ struct Scheme {
 };
 
 /// The axis that takes what the others leave. Without a name, it is no group and no coordinate.
-inline Factor the_rest(const std::string& name = "") {
+inline Factor auto_axis(const std::string& name = "") {
   return {name, 1, "what remains", "mesh"};
 }
 
-inline bool is_the_rest(const Factor& axis) {
-  return axis.origin == the_rest().origin;
+inline bool is_auto_axis(const Factor& axis) {
+  return axis.origin == auto_axis().origin;
 }
 
 /// The scheme of `mesh.axes` or of `mesh.preset`. Throws SpecError.
-Scheme scheme_of_axes(const Spec& spec);
+GridDefinition grids_from_axes(const Spec& spec);
 
 /// Gives every axis its size, as resolve_sizes does Megatron's. Throws SpecError.
-void fit(Scheme& scheme, const Spec& spec, std::optional<int> launched_world_size, bool is_named);
+void resolve_axis_sizes(GridDefinition& definition, const Spec& spec,
+                        std::optional<int> launched_world_size, bool is_named);
 
 }  // namespace rankmesh::detail

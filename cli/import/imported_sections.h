@@ -10,7 +10,7 @@
 namespace rankmesh::cli {
 
 /// What an importer has found, as the lines of a spec's sections.
-struct ImportedLayout {
+struct ImportedSections {
   std::vector<std::string> mesh;
   std::vector<std::string> runtime;
   std::vector<std::string> notes;  ///< as in Imported

@@ -1,4 +1,4 @@
-#include "rankmesh/cli/import/layout_keys.h"
+#include "rankmesh/cli/import/parallelism_keys.h"
 
 #include <algorithm>
 #include <initializer_list>
@@ -64,7 +64,7 @@ bool is_parallel_size(std::string_view name, const Node& value) {
   return says_size && is_one_of(last_word, {"mp", "edp", "fsdp", "autotp", "ulysses", "ring"});
 }
 
-bool is_layout_option(std::string_view name, const Node& value) {
+bool is_parallelism_option(std::string_view name, const Node& value) {
   if (value.kind == Node::Kind::kMap) return false;
   if (name.ends_with("order")) return has_word(detail::normalize(first_text(value)), "dp");
   if (has_any(name, {"args", "flags", "options", "command", "cmd"})) return holds_size_flag(value);

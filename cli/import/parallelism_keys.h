@@ -16,7 +16,7 @@ bool is_parallel_size(std::string_view name, const detail::Node& value);
 
 /// Whether it changes the groups without being a size, as `enable_hetero` does, or holds flags
 /// among which there is a size.
-bool is_layout_option(std::string_view name, const detail::Node& value);
+bool is_parallelism_option(std::string_view name, const detail::Node& value);
 
 /// Whether it only repeats what other sizes give, as NeMo's `model_parallel_size` does for the
 /// names of checkpoints.
