@@ -121,7 +121,8 @@ bool check_job(const Spec& spec, const CheckOptions& options) {
     report.seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
-  if (reports) options.json ? print_report_json(plan, report) : print_report(plan, report);
+  if (reports && options.json) print_report_json(plan, report);
+  if (reports && !options.json) print_report(plan, report);
   std::fflush(stdout);
   return pgs.world().cpu().broadcast_object(report.passed(), 0);
 }

@@ -77,8 +77,13 @@ void plan(const Arguments& arguments) {
   const auto rank = arguments.rank ? std::optional(GlobalRank(*arguments.rank)) : std::nullopt;
   if (rank) std::ignore = plan.describe(*rank);
   if (arguments.html) write_plan_page(plan, rank, *arguments.html);
-  if (arguments.megatron_args) return fmt::print("{}\n", megatron_args(plan));
-  arguments.json ? print_plan_json(plan, rank) : print_plan(plan, rank);
+  if (arguments.megatron_args) {
+    fmt::print("{}\n", megatron_args(plan));
+  } else if (arguments.json) {
+    print_plan_json(plan, rank);
+  } else {
+    print_plan(plan, rank);
+  }
 }
 
 int check_as_rank(const Arguments& arguments, const detail::Launch& launch) try {
@@ -116,7 +121,8 @@ void launch(const Arguments& arguments, const Words& program) {
   if (options.launcher == Launcher::kSlurm) options = with_segments(options, arguments.world_size);
   const std::string script = launch_script(
       with_warnings(Plan(options.spec.load(), arguments.world_size)), program, options);
-  arguments.dry_run ? fmt::print("{}", script) : exec_launcher(script, options.launcher);
+  if (!arguments.dry_run) exec_launcher(script, options.launcher);
+  fmt::print("{}", script);
 }
 
 /// CLI11 would read 010 as eight.

@@ -24,7 +24,11 @@ double median_seconds(const Group& group, std::int64_t bytes, int rounds) {
   std::vector<double> times(rounds);
   for (double& time : times) {
     time = seconds_of([&] {
-      tensor.is_cpu() ? group.all_reduce(tensor) : group.all_reduce_async(tensor).synchronize();
+      if (tensor.is_cpu()) {
+        group.all_reduce(tensor);
+      } else {
+        group.all_reduce_async(tensor).synchronize();
+      }
     });
   }
   std::ranges::sort(times);

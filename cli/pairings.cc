@@ -21,10 +21,9 @@ std::vector<Tournament> tournaments_for(const Placement& placement, LinkScope sc
   for (const GlobalRank rank : Ranks::range(0, nodes.world_size())) {
     const int node = nodes.of(rank);
     const int domain = domains.of(rank);
-    (scope == LinkScope::kInNode     ? found[{domain, node}][rank.value()]
-     : scope == LinkScope::kInDomain ? found[{domain, 0}][node]
-                                     : found[{0, 0}][domain])
-        .push_back(rank.value());
+    if (scope == LinkScope::kInNode) found[{domain, node}][rank.value()].push_back(rank.value());
+    if (scope == LinkScope::kInDomain) found[{domain, 0}][node].push_back(rank.value());
+    if (scope == LinkScope::kAcrossDomains) found[{0, 0}][domain].push_back(rank.value());
   }
   std::vector<Tournament> tournaments;
   for (auto& [key, teams] : found) {

@@ -122,7 +122,11 @@ void print_rank(const Plan& plan, GlobalRank rank) {
 }  // namespace
 
 void print_plan(const Plan& plan, std::optional<GlobalRank> rank) {
-  rank ? print_rank(plan, *rank) : print_kinds(plan);
+  if (rank) {
+    print_rank(plan, *rank);
+  } else {
+    print_kinds(plan);
+  }
   print_communicators(plan, rank.value_or(GlobalRank(0)));
 }
 

@@ -7,7 +7,7 @@ namespace rankmesh::cli {
 
 inline std::string replaced(std::string_view text, char character, std::string_view with) {
   std::string result;
-  for (const char each : text) each == character ? result += with : result += each;
+  for (const char each : text) result += each == character ? with : std::string_view(&each, 1);
   return result;
 }
 

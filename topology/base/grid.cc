@@ -70,7 +70,13 @@ class Slab final : public Sequence {
  public:
   Slab(std::vector<Digit> digits, int begin, int end)
       : digits_(std::move(digits)), begin_(begin), end_(end) {
-    for (const Digit& digit : digits_) (digit.chosen ? positions_ : per_position_) *= digit.size;
+    for (const Digit& digit : digits_) {
+      if (digit.chosen) {
+        positions_ *= digit.size;
+      } else {
+        per_position_ *= digit.size;
+      }
+    }
   }
 
   int size() const override { return (end_ - begin_) * per_position_; }

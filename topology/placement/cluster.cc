@@ -108,8 +108,8 @@ Placement with_planned_domains(const Spec& spec, Placement real) {
 
 void check_cluster(const Spec& spec, const Placement& real) {
   const Placement planned = planned_placement(spec, real.nodes.value().world_size());
-  if (planned.nodes)
-    (is_packed(spec) ? check_node_sizes : check_node_order)(spec, *planned.nodes, real);
+  if (planned.nodes && is_packed(spec)) check_node_sizes(spec, *planned.nodes, real);
+  if (planned.nodes && !is_packed(spec)) check_node_order(spec, *planned.nodes, real);
   if (!planned.domains) return;
   // A packed job takes domains of any sizes, but not the lack of them.
   const bool lacks_domains =

@@ -17,7 +17,11 @@ std::string suggest_key(const Keys& keys, const std::string& written) {
   std::vector<std::string> names;
   std::vector<std::string> synonyms;
   for (const Key& key : keys) {
-    (key.in_place_of ? synonyms : names).push_back(key.name);
+    if (key.in_place_of) {
+      synonyms.push_back(key.name);
+    } else {
+      names.push_back(key.name);
+    }
     synonyms.insert(synonyms.end(), key.synonyms.begin(), key.synonyms.end());
   }
   return suggest(written, names, synonyms);
