@@ -191,7 +191,7 @@ int value_of(const ForeignModel& model, const ForeignModel::Argument& argument,
   return std::max(1, field.integer(key.name == "model" || key.name == "pipe" ? 0 : 1));
 }
 
-std::vector<std::string> names_of(const detail::Preset::Key& key, const Framework& framework) {
+std::vector<std::string> spellings_of(const detail::Preset::Key& key, const Framework& framework) {
   if (!framework.names.empty())
     return framework.names.contains(key.name) ? framework.names.at(key.name)
                                               : std::vector<std::string>();
@@ -206,7 +206,7 @@ Settings settings_of(const ForeignModel& model, const Framework& framework,
                      const detail::Preset& preset) {
   Settings settings;
   for (const detail::Preset::Key& key : preset.keys) {
-    for (const std::string& name : names_of(key, framework)) {
+    for (const std::string& name : spellings_of(key, framework)) {
       const auto argument = key.kind == KeyKind::kFlag ? model.find(name) : model.given(name);
       if (!argument) continue;
       const int value = value_of(model, *argument, key);

@@ -35,9 +35,7 @@ void emit(YAML::Emitter& out, const detail::Node& node, int depth = 0) {
 
 /// The preset that `--set mesh.preset=NAME` names.
 std::optional<std::string> wanted_preset(const Overrides& overrides) {
-  detail::Node::Ptr document = std::make_shared<detail::Node>();
-  for (const std::string& assignment : overrides)
-    document = detail::with_override(document, assignment);
+  const auto document = detail::with_overrides(std::make_shared<detail::Node>(), overrides);
   Spec unused;
   const std::string origin = "--set";
   const auto mesh = detail::Field(document, origin, unused).find("mesh");
@@ -79,9 +77,8 @@ Imported import_spec(const ForeignConfig& config, const ImportOptions& options) 
 
   const std::string name = "<imported from " + config.where().file + ">";
   std::ignore = Plan(parse_spec(text, name, options.overrides));
-  detail::Node::Ptr document = detail::parse_document(text, name);
-  for (const std::string& assignment : options.overrides)
-    document = detail::with_override(document, assignment);
+  const auto document =
+      detail::with_overrides(detail::parse_document(text, name), options.overrides);
   YAML::Emitter out;
   emit(out, *document);
   return {std::string(out.c_str()) + "\n", std::move(notes)};

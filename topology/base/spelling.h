@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,5 +17,12 @@ std::string quote(std::string_view text);
 /// `synonyms` may be suggested but are not listed.
 std::string suggest(std::string_view word, const std::vector<std::string>& choices,
                     const std::vector<std::string>& synonyms = {});
+
+/// Returns the `name` of each item, such as the choices for suggest().
+template <typename Item>
+std::vector<std::string> names_of(const std::vector<Item>& items) {
+  const auto names = std::views::transform(items, &Item::name);
+  return {names.begin(), names.end()};
+}
 
 }  // namespace rankmesh::detail

@@ -77,8 +77,7 @@ std::optional<std::string> NamedAxisGrids::stage_axis() const {
 }
 
 Grid::Names NamedAxisGrids::axis_names() const {
-  const auto names = std::views::transform(groups_, &GridDefinition::Group::name);
-  return {names.begin(), names.end()};
+  return names_of(groups_);
 }
 
 Ranks NamedAxisGrids::along(const Grid::Names& names, int point) const {

@@ -168,6 +168,11 @@ MeshPtr Meshes::mesh_of_group(std::string_view group) const {
   return dot == std::string_view::npos ? nullptr : find(group.substr(0, dot));
 }
 
+std::string Meshes::local_name(std::string_view group) const {
+  const MeshPtr mesh = mesh_of_group(group);
+  return std::string(group.substr(mesh ? qualify(mesh->name(), "").size() : 0));
+}
+
 std::vector<GroupRule> Meshes::builtin_rules(const Placement& placement) const {
   if (all_[0]->name().empty()) return builtin_groups(all_[0], placement);
   const Ranks world = Ranks::range(0, world_size_);

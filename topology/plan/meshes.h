@@ -27,6 +27,9 @@ class Meshes {
   /// The mesh in which a name such as "trainer.tp" lies, or the only one. Null if there is none.
   [[nodiscard]] MeshPtr mesh_of_group(std::string_view group) const;
 
+  /// Returns the name that a group has within its mesh, such as "tp" for "trainer.tp".
+  [[nodiscard]] std::string local_name(std::string_view group) const;
+
   /// The built-in groups of every mesh, after those of the whole job.
   [[nodiscard]] std::vector<GroupRule> builtin_rules(const Placement& placement) const;
 

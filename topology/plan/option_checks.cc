@@ -14,7 +14,7 @@ namespace {
 /// With several meshes, most built-ins need the name of one, as in "trainer.tp".
 bool names_a_builtin(const Meshes& meshes, const std::string& name) {
   const MeshPtr mesh = meshes.mesh_of_group(name);
-  const std::string own = name.substr(mesh ? qualify(mesh->name(), "").size() : 0);
+  const std::string own = meshes.local_name(name);
   return boundary_of_group(own) || (mesh && mesh->is_megatrons() && is_builtin_group(own));
 }
 

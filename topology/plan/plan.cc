@@ -39,19 +39,12 @@ struct Plan::State {
     return found == rules.end() ? nullptr : &*found;
   }
 
-  [[nodiscard]] std::vector<std::string> names() const {
-    std::vector<std::string> names;
-    names.reserve(rules.size());
-    for (const GroupRule& rule : rules) names.push_back(rule.name);
-    return names;
-  }
-
   [[nodiscard]] std::string why_missing(std::string_view name) const {
     if (find(std::string(name) + ".0") != nullptr) {
       return fmt::format("it is a list of levels: ask for '{}.0'", name);
     }
     const detail::MeshPtr mesh = meshes.mesh_of_group(name);
-    const std::string own(name.substr(mesh ? detail::qualify(mesh->name(), "").size() : 0));
+    const std::string own = meshes.local_name(name);
     if (const auto boundary = detail::boundary_of_group(own))
       return fmt::format("the placement is not known: set cluster.ranks_per_{}",
                          name_of(*boundary));
@@ -62,7 +55,7 @@ struct Plan::State {
       if (find(full) != nullptr || find(full + ".0") != nullptr)
         return fmt::format("each mesh has its own: ask for '{}'", full);
     }
-    return "the spec has no such group; " + detail::suggest(name, names());
+    return "the spec has no such group; " + detail::suggest(name, detail::names_of(rules));
   }
 
   [[nodiscard]] const GroupRule& rule(std::string_view name) const {
@@ -145,7 +138,7 @@ std::string Plan::describe(GlobalRank rank, const Placement& real) const {
 }
 
 std::vector<std::string> Plan::group_names() const {
-  return state_->names();
+  return detail::names_of(state_->rules);
 }
 
 bool Plan::has_group(std::string_view name) const {

@@ -61,8 +61,7 @@ class GroupDefiner {
       fail(group, "sizes", "`sizes` needs `split`", "name the group to split");
     if (!defines_group(group)) return;
     const MeshPtr mesh = meshes_.mesh_of_group(group.name);
-    const std::string own_name = group.name.substr(mesh ? qualify(mesh->name(), "").size() : 0);
-    if (const auto problem = problem_with_group_name(own_name, mesh.get()))
+    if (const auto problem = problem_with_group_name(meshes_.local_name(group.name), mesh.get()))
       fail(group, "", *problem, "choose another name");
     if (std::ranges::count(rules_, group.name, &GroupRule::name) > 0)
       fail(group, "", "with this mesh, that is a built-in group", "choose another name");
@@ -205,8 +204,7 @@ class GroupDefiner {
     if (const auto found = std::ranges::find(rules_, name, &GroupRule::name); found != rules_.end())
       return *found;
 
-    std::vector<std::string> names;
-    for (const GroupRule& rule : rules_) names.push_back(rule.name);
+    const std::vector<std::string> names = names_of(rules_);
     if (own != spec_.groups.end() && own->split &&
         std::ranges::count(names, own->name + ".0") == 0) {
       fail(group, "split", fmt::format("splitting {} leads back to itself", quote(name)),

@@ -1,7 +1,6 @@
 #include "rankmesh/topology/presets/preset.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include <fmt/format.h>
 
@@ -37,8 +36,7 @@ std::optional<int> PresetValues::find(const std::string& key) const {
 }
 
 std::vector<std::string> preset_names() {
-  const auto names = std::views::transform(presets(), &Preset::name);
-  return {names.begin(), names.end()};
+  return names_of(presets());
 }
 
 // The reader has checked all this, but a spec may be built in code.
@@ -52,9 +50,8 @@ GridDefinition grids_from_preset(const Spec& spec) {
   for (const auto& [key, value] : values) {
     const auto known = std::ranges::find(preset->keys, key, &Preset::Key::name);
     if (known == preset->keys.end()) {
-      const auto keys = std::views::transform(preset->keys, &Preset::Key::name);
       throw SpecError(spec.where("mesh"), fmt::format("{} has no key {}", name, quote(key)),
-                      suggest(key, {keys.begin(), keys.end()}));
+                      suggest(key, names_of(preset->keys)));
     }
     if (known->kind == Preset::Key::Kind::kSize) factor_at(spec, "mesh." + key, value);
   }

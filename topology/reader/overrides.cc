@@ -63,8 +63,6 @@ Node::Ptr with_value(const Node& section, std::span<const std::string> path, con
   return std::make_shared<const Node>(std::move(changed));
 }
 
-}  // namespace
-
 Node::Ptr with_override(const Node::Ptr& document, const std::string& assignment) {
   const auto origin = std::make_shared<const std::string>("--set " + quote(assignment));
   const auto equals = assignment.find('=');
@@ -79,6 +77,13 @@ Node::Ptr with_override(const Node::Ptr& document, const std::string& assignment
   if (document->kind != Node::Kind::kMap && document->kind != Node::Kind::kNull) return document;
   return with_value(*document, path,
                     from_origin(*parse_document(assignment.substr(equals + 1), *origin), origin));
+}
+
+}  // namespace
+
+Node::Ptr with_overrides(Node::Ptr document, const Overrides& overrides) {
+  for (const std::string& assignment : overrides) document = with_override(document, assignment);
+  return document;
 }
 
 Overrides inherited_overrides(const std::filesystem::path& file) {

@@ -145,8 +145,7 @@ ValueReader whole_spec(Spec& spec) {
 }
 
 Spec read_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
-  Node::Ptr document = parse_document(text, file);
-  for (const std::string& assignment : overrides) document = with_override(document, assignment);
+  const Node::Ptr document = with_overrides(parse_document(text, file), overrides);
   Spec spec;
   whole_spec(spec).read(Field(document, file, spec));
   return spec;
