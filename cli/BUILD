@@ -20,7 +20,6 @@ rankmesh_library(
         "child.h",
         "launch_command.h",
         "run_command.h",
-        "segments.h",
         "signal_pipe.h",
         "supervisor.h",
     ],
@@ -42,7 +41,6 @@ rankmesh_library(
         "table.cc",
     ],
     hdrs = [
-        "megatron_args.h",
         "plan_command.h",
         "plan_page.h",
         "plan_page_template.h",

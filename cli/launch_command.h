@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,5 +25,11 @@ std::string launch_script(const Plan& plan, const std::vector<std::string>& prog
 
 /// Replaces this process with sbatch, or with a shell, on that script.
 [[noreturn]] void exec_launcher(const std::string& script, Launcher launcher);
+
+/// Slurm cuts a job into segments of equally many nodes, and keeps each inside one block. This asks
+/// for the largest that fit a domain, divide the job and let every `within` hold, and overrides
+/// `ranks_per_domain` if they are less than a domain. It changes nothing if the spec has no domains
+/// of several nodes, or the user has chosen a segment. Throws SpecError if there is none.
+LaunchOptions with_segments(LaunchOptions options, std::optional<int> world_size);
 
 }  // namespace rankmesh::cli

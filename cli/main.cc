@@ -13,17 +13,15 @@
 #include "rankmesh/cli/check_report.h"
 #include "rankmesh/cli/import/import_command.h"
 #include "rankmesh/cli/launch_command.h"
-#include "rankmesh/cli/megatron_args.h"
 #include "rankmesh/cli/plan_command.h"
 #include "rankmesh/cli/plan_page.h"
 #include "rankmesh/cli/run_command.h"
 #include "rankmesh/cli/schema.h"
-#include "rankmesh/cli/segments.h"
 #include "rankmesh/cli/status_command.h"
 #include "rankmesh/cli/trace_command.h"
 #include "rankmesh/comm/errors.h"
 #include "rankmesh/groups/bootstrap/launcher.h"
-#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/reader/overrides.h"
 
 namespace rankmesh::cli {

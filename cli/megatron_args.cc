@@ -1,10 +1,10 @@
-#include "rankmesh/cli/megatron_args.h"
-
 #include <algorithm>
 #include <vector>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+
+#include "rankmesh/cli/plan_command.h"
 
 namespace rankmesh::cli {
 namespace {

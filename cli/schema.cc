@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "rankmesh/topology/reader/reader.h"
+#include "rankmesh/topology/reader/value_type.h"
 #include "rankmesh/topology/spec.h"
 
 namespace rankmesh::cli {

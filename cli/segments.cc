@@ -1,9 +1,8 @@
-#include "rankmesh/cli/segments.h"
-
 #include <algorithm>
 
 #include <fmt/format.h>
 
+#include "rankmesh/cli/launch_command.h"
 #include "rankmesh/topology/placement/cluster.h"
 #include "rankmesh/topology/plan/meshes.h"
 

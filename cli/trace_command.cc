@@ -10,7 +10,7 @@
 #include "rankmesh/cli/text.h"
 #include "rankmesh/cli/trace_timeline.h"
 #include "rankmesh/comm/runtime/verdict/analysis.h"
-#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {

@@ -8,7 +8,6 @@
 #include <nlohmann/json.hpp>
 
 #include "rankmesh/comm/trace.h"
-#include "rankmesh/topology/base/excerpt.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/spec.h"
 

@@ -130,11 +130,11 @@ struct GroupSpec {
 
 struct ClusterSpec {
   /// A rank's number is the launcher's, or is chosen so that every `within` holds.
-  enum class PlacementPolicy : std::uint8_t { kLauncher, kPack };
+  enum class Placing : std::uint8_t { kLauncher, kPack };
 
   std::optional<int> ranks_per_node;
   std::optional<int> ranks_per_domain;
-  PlacementPolicy placement = PlacementPolicy::kLauncher;
+  Placing placement = Placing::kLauncher;
 };
 
 struct RuntimeSpec {

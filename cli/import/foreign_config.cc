@@ -9,7 +9,6 @@
 
 #include "rankmesh/cli/import/parallelism_keys.h"
 #include "rankmesh/cli/import/toml.h"
-#include "rankmesh/topology/base/excerpt.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/reader/json.h"
 #include "rankmesh/topology/reader/pasted.h"

@@ -1,11 +1,10 @@
-#include "rankmesh/cli/import/frameworks.h"
-
 #include <algorithm>
 #include <map>
 #include <vector>
 
 #include <fmt/format.h>
 
+#include "rankmesh/cli/import/importers.h"
 #include "rankmesh/cli/import/parallelism_keys.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/presets/registry.h"

@@ -7,9 +7,7 @@
 #include <fmt/ranges.h>
 #include <yaml-cpp/yaml.h>
 
-#include "rankmesh/cli/import/frameworks.h"
-#include "rankmesh/cli/import/megatron.h"
-#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/cli/import/importers.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/plan.h"
 #include "rankmesh/topology/presets/preset.h"

@@ -1,6 +1,3 @@
-#include "rankmesh/cli/import/megatron.h"
-
-#include <algorithm>
 #include <array>
 #include <set>
 #include <utility>
@@ -8,9 +5,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rankmesh/cli/import/importers.h"
 #include "rankmesh/cli/import/parallelism_keys.h"
 #include "rankmesh/cli/import/stages.h"
-#include "rankmesh/topology/base/excerpt.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/presets/preset.h"
 

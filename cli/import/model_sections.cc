@@ -8,7 +8,6 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/cli/import/parallelism_keys.h"
-#include "rankmesh/topology/base/excerpt.h"
 #include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {

@@ -8,7 +8,6 @@
 
 #include "rankmesh/cli/import/foreign_config.h"
 #include "rankmesh/topology/base/environment.h"
-#include "rankmesh/topology/base/excerpt.h"
 #include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/topology/base/excerpt.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {

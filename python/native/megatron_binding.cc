@@ -88,9 +88,7 @@ void bind_megatron(py::module_& module) {
   module.def("torchrun_variables", [] { return detail::torchrun_variables(); })
       .def("mesh_of", [](const Spec& spec) { return spec.mesh; })
       .def("is_packed",
-           [](const Spec& spec) {
-             return spec.cluster.placement == ClusterSpec::PlacementPolicy::kPack;
-           })
+           [](const Spec& spec) { return spec.cluster.placement == ClusterSpec::Placing::kPack; })
       .def("written_options", written_options)
       .def("gives",
            [](const Spec& spec, const std::string& path) { return spec.locations.contains(path); })

@@ -21,7 +21,7 @@ Names hosts_of(const std::vector<int>& sizes) {
 
 /// The plan that results checks every `within`.
 std::vector<int> packed(Spec spec, const Names& hosts, const Names& domains = {}) {
-  spec.cluster.placement = ClusterSpec::PlacementPolicy::kPack;
+  spec.cluster.placement = ClusterSpec::Placing::kPack;
   const int world = static_cast<int>(hosts.size());
   const Plan plan(spec, Plan(spec, world).pack(Placement::from_hosts(hosts, domains)));
   return plan.placement().launcher_ranks.value_or(Ranks::range(0, world)).to_vector();

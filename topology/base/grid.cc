@@ -137,11 +137,6 @@ int Grid::size() const {
   return points;
 }
 
-int Grid::size(std::string_view axis) const {
-  const auto found = std::ranges::find(axes_, axis, &Axis::name);
-  return found == axes_.end() ? 1 : found->size;
-}
-
 int Grid::stride(std::string_view axis) const {
   int stride = 1;
   for (const auto& [name, size] : axes_) {
@@ -149,10 +144,6 @@ int Grid::stride(std::string_view axis) const {
     stride *= size;
   }
   return stride;
-}
-
-int Grid::coordinate(int point, std::string_view axis) const {
-  return point / stride(axis) % size(axis);
 }
 
 Ranks Grid::along(const Names& axes, int point) const {

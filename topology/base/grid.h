@@ -20,9 +20,7 @@ class Grid {
 
   [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }
   [[nodiscard]] int size() const;
-  [[nodiscard]] int size(std::string_view axis) const;
   [[nodiscard]] int stride(std::string_view axis) const;
-  [[nodiscard]] int coordinate(int point, std::string_view axis) const;
 
   /// The points that differ from `point` only along `axes`, ascending.
   [[nodiscard]] Ranks along(const Names& axes, int point) const;

@@ -6,8 +6,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/topology/base/excerpt.h"
-
 namespace rankmesh::detail {
 namespace {
 

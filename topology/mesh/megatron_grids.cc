@@ -7,7 +7,6 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/topology/base/spelling.h"
-#include "rankmesh/topology/mesh/megatron_groups.h"
 #include "rankmesh/topology/mesh/megatron_sizes.h"
 
 namespace rankmesh::detail {
@@ -159,10 +158,6 @@ Ranks MegatronGrids::line(const std::string& coordinate, int point) const {
   if (coordinate == "dp") return along({"gtp", "dp"}, point);
   if (coordinate == "edp") return along({"egtp", "edp"}, point);
   return along({coordinate}, point);
-}
-
-std::vector<GroupRule> MegatronGrids::groups(const std::shared_ptr<const Mesh>& mesh) const {
-  return megatron_groups(mesh);
 }
 
 std::string MegatronGrids::describe() const {

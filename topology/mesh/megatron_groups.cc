@@ -1,9 +1,11 @@
-#include "rankmesh/topology/mesh/megatron_groups.h"
+// The groups that Megatron's initialiser makes.
 
 #include <algorithm>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+
+#include "rankmesh/topology/mesh/megatron_grids.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -11,7 +13,7 @@ namespace {
 using MeshPtr = std::shared_ptr<const Mesh>;
 using Rules = std::vector<GroupRule>;
 
-MembersOf along(const MeshPtr& mesh, const std::vector<std::string>& axes) {
+MembersOf members_along(const MeshPtr& mesh, const std::vector<std::string>& axes) {
   return [mesh, axes](GlobalRank rank) { return mesh->along(axes, rank); };
 }
 
@@ -37,10 +39,10 @@ void add_optimizer_groups(const MeshPtr& mesh, Rules& rules) {
   const int dense = size.optimizer_instances;
   const int expert = size.expert_optimizer_instances;
   const auto of_dp_cp = [&](int level) {
-    return split(along(mesh, {"dp", "cp"}), {size.dp * size.cp / dense, dense}, level);
+    return split(members_along(mesh, {"dp", "cp"}), {size.dp * size.cp / dense, dense}, level);
   };
   const auto of_expt_dp = [&](int level) {
-    return split(along(mesh, {"edp"}), {size.edp / expert, expert}, level);
+    return split(members_along(mesh, {"edp"}), {size.edp / expert, expert}, level);
   };
   const MembersOf nobody = [](GlobalRank) { return std::nullopt; };
   const MembersOf across_instances = dense == expert ? of_expt_dp(1) : of_dp_cp(1);
@@ -60,24 +62,25 @@ void add_optimizer_groups(const MeshPtr& mesh, Rules& rules) {
 
 void add_weight_shard_groups(const MeshPtr& mesh, Rules& rules) {
   if (mesh->sizes().gtp > 1) {
-    rules.insert(rules.end(), {{"gtp_remat", along(mesh, {"gtp"})},
-                               {"dp_gtp_remat", along(mesh, {"gtp", "dp"})},
-                               {"dp_cp_gtp_remat", along(mesh, {"gtp", "dp", "cp"})}});
+    rules.insert(rules.end(), {{"gtp_remat", members_along(mesh, {"gtp"})},
+                               {"dp_gtp_remat", members_along(mesh, {"gtp", "dp"})},
+                               {"dp_cp_gtp_remat", members_along(mesh, {"gtp", "dp", "cp"})}});
   }
   if (mesh->sizes().egtp > 1) {
     rules.insert(rules.end(),
-                 {{"expt_gtp_remat", along(mesh, {"egtp"})},
-                  {"expt_dp_gtp_remat", along(mesh, {"egtp", "edp"})},
-                  {"tp_ep_pp_with_egtp_remat", along(mesh, {"etp", "ep", "egtp", "pp"})}});
+                 {{"expt_gtp_remat", members_along(mesh, {"egtp"})},
+                  {"expt_dp_gtp_remat", members_along(mesh, {"egtp", "edp"})},
+                  {"tp_ep_pp_with_egtp_remat", members_along(mesh, {"etp", "ep", "egtp", "pp"})}});
   }
 }
 
 void add_dynamic_cp_groups(const MeshPtr& mesh, Rules& rules) {
   const int whole = mesh->sizes().dp * mesh->sizes().cp;
   for (const int size : mesh->dynamic_cp()) {
-    const GroupRule run{.name = fmt::format("dynamic_cp_{}", size),
-                        .members = split(along(mesh, {"dp", "cp"}), {size, whole / size}, 0),
-                        .same_as = itself_if(size == whole, "dp_cp")};
+    const GroupRule run{
+        .name = fmt::format("dynamic_cp_{}", size),
+        .members = split(members_along(mesh, {"dp", "cp"}), {size, whole / size}, 0),
+        .same_as = itself_if(size == whole, "dp_cp")};
     rules.push_back(run);
     rules.push_back(
         {.name = fmt::format("dynamic_tp_cp_{}", size),
@@ -88,28 +91,28 @@ void add_dynamic_cp_groups(const MeshPtr& mesh, Rules& rules) {
 
 }  // namespace
 
-std::vector<GroupRule> megatron_groups(const std::shared_ptr<const Mesh>& mesh) {
+std::vector<GroupRule> MegatronGrids::groups(const MeshPtr& mesh) const {
   Rules rules = {
-      {"tp", along(mesh, {"tp"})},
-      {"pp", along(mesh, {"pp"})},
-      {"dp", along(mesh, {"dp"})},
-      {"cp", along(mesh, {"cp"})},
-      {"mp", along(mesh, {"tp", "gtp", "pp"})},
-      {"tp_cp", along(mesh, {"tp", "cp"})},
-      {"dp_cp", along(mesh, {"dp", "cp"})},
-      {"tp_dp", along(mesh, {"tp", "gtp", "dp"})},
-      {"tp_dp_cp", along(mesh, {"tp", "gtp", "dp", "cp"})},
+      {"tp", members_along(mesh, {"tp"})},
+      {"pp", members_along(mesh, {"pp"})},
+      {"dp", members_along(mesh, {"dp"})},
+      {"cp", members_along(mesh, {"cp"})},
+      {"mp", members_along(mesh, {"tp", "gtp", "pp"})},
+      {"tp_cp", members_along(mesh, {"tp", "cp"})},
+      {"dp_cp", members_along(mesh, {"dp", "cp"})},
+      {"tp_dp", members_along(mesh, {"tp", "gtp", "dp"})},
+      {"tp_dp_cp", members_along(mesh, {"tp", "gtp", "dp", "cp"})},
       stages(mesh, "embd", mesh->embedding_stages()),
       stages(mesh, "pos_embd", mesh->position_embedding_stages()),
-      {"ep", along(mesh, {"ep"})},
-      {"expt_tp", along(mesh, {"etp"})},
-      {"expt_dp", along(mesh, {"edp"})},
-      {"tp_ep", along(mesh, {"etp", "ep"})},
-      {"tp_ep_pp", along(mesh, {"etp", "ep", "pp"})},
+      {"ep", members_along(mesh, {"ep"})},
+      {"expt_tp", members_along(mesh, {"etp"})},
+      {"expt_dp", members_along(mesh, {"edp"})},
+      {"tp_ep", members_along(mesh, {"etp", "ep"})},
+      {"tp_ep_pp", members_along(mesh, {"etp", "ep", "pp"})},
   };
   const auto cp = std::ranges::find(rules, "cp", &GroupRule::name);
-  const Rules hcp = split_levels("hcp", *cp, mesh->hcp());
-  rules.insert(cp + 1, hcp.begin(), hcp.end());
+  const Rules levels = split_levels("hcp", *cp, mesh->hcp());
+  rules.insert(cp + 1, levels.begin(), levels.end());
 
   add_optimizer_groups(mesh, rules);
   add_weight_shard_groups(mesh, rules);

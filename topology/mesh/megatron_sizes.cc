@@ -9,7 +9,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/topology/mesh/nearest_sizes.h"
 #include "rankmesh/topology/spec/factor.h"
 
 namespace rankmesh::detail {

@@ -1,5 +1,3 @@
-#include "rankmesh/topology/mesh/nearest_sizes.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -9,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/topology/mesh.h"
+#include "rankmesh/topology/mesh/megatron_sizes.h"
 
 namespace rankmesh::detail {
 namespace {

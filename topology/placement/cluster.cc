@@ -10,7 +10,7 @@ namespace rankmesh::detail {
 namespace {
 
 bool is_packed(const Spec& spec) {
-  return spec.cluster.placement == ClusterSpec::PlacementPolicy::kPack;
+  return spec.cluster.placement == ClusterSpec::Placing::kPack;
 }
 
 std::optional<Partition> planned_blocks(const Spec& spec, const std::string& key,

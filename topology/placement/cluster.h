@@ -1,5 +1,8 @@
 #pragma once
 
+#include <vector>
+
+#include "rankmesh/topology/base/group_rule.h"
 #include "rankmesh/topology/placement.h"
 #include "rankmesh/topology/spec.h"
 
@@ -15,5 +18,8 @@ Placement with_planned_domains(const Spec& spec, Placement real);
 
 /// Throws SpecError if `real` is not what the spec says.
 void check_cluster(const Spec& spec, const Placement& real);
+
+/// Implements Plan::pack.
+Placement pack(const Spec& spec, const std::vector<GroupRule>& rules, const Placement& launched);
 
 }  // namespace rankmesh::detail

@@ -1,4 +1,3 @@
-#include "rankmesh/topology/placement/pack.h"
 
 #include <algorithm>
 #include <map>
@@ -209,7 +208,7 @@ bool is_in_order(const Spec& spec, const std::vector<GroupRule>& rules,
 
 Placement pack(const Spec& spec, const std::vector<GroupRule>& rules, const Placement& launched) {
   constexpr int kMostPacked = 1 << 20;
-  if (spec.cluster.placement != ClusterSpec::PlacementPolicy::kPack) return launched;
+  if (spec.cluster.placement != ClusterSpec::Placing::kPack) return launched;
   const Placement found = with_planned_domains(spec, launched);
   if (is_in_order(spec, rules, found)) return launched;
   if ((found.nodes ? found.nodes : found.domains).value().world_size() > kMostPacked) {

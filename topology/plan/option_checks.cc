@@ -35,7 +35,7 @@ void check_target(const Plan& plan, const Meshes& meshes, const GroupSpec& entry
 
 std::string how_to_keep_within(const Plan& plan, Boundary boundary) {
   const ClusterSpec& cluster = plan.spec().cluster;
-  const bool is_packed = cluster.placement == ClusterSpec::PlacementPolicy::kPack;
+  const bool is_packed = cluster.placement == ClusterSpec::Placing::kPack;
   return fmt::format(
       "make the group smaller or its axes the fastest, {}, or {}{}",
       boundary == Boundary::kNode ? "put more ranks on a node"

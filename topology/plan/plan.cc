@@ -9,11 +9,9 @@
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/mesh/grids.h"
 #include "rankmesh/topology/placement/cluster.h"
-#include "rankmesh/topology/placement/pack.h"
 #include "rankmesh/topology/plan/meshes.h"
 #include "rankmesh/topology/plan/option_checks.h"
 #include "rankmesh/topology/plan/recovery.h"
-#include "rankmesh/topology/plan/settings.h"
 #include "rankmesh/topology/plan/user_groups.h"
 #include "rankmesh/topology/spec/group_names.h"
 #include "rankmesh/topology/spec/group_options.h"
@@ -193,10 +191,6 @@ std::vector<std::string> Plan::warnings() const {
     }
   }
   return warnings;
-}
-
-std::map<std::string, std::string> Plan::settings() const {
-  return detail::settings_of(*this);
 }
 
 }  // namespace rankmesh

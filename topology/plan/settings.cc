@@ -1,4 +1,4 @@
-#include "rankmesh/topology/plan/settings.h"
+// Implements Plan::settings. It leaves `runtime.interface` out, since hosts may differ in that.
 
 #include <algorithm>
 
@@ -6,8 +6,9 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/topology/mesh/grids.h"
+#include "rankmesh/topology/plan.h"
 
-namespace rankmesh::detail {
+namespace rankmesh {
 namespace {
 
 using Settings = std::map<std::string, std::string>;
@@ -73,17 +74,17 @@ void put_runtime(Settings& settings, const RuntimeSpec& runtime) {
 
 }  // namespace
 
-Settings settings_of(const Plan& plan) {
-  Settings settings = {{"world_size", std::to_string(plan.world_size())}};
-  if (plan.mesh_names().empty()) put_mesh(settings, plan.mesh());
-  for (const std::string& name : plan.mesh_names()) put_mesh(settings, plan.mesh(name));
-  for (const GroupSpec& group : plan.spec().groups) put_group(settings, group);
-  const auto& [per_node, per_domain, policy] = plan.spec().cluster;
+Settings Plan::settings() const {
+  Settings settings = {{"world_size", std::to_string(world_size())}};
+  if (mesh_names().empty()) put_mesh(settings, mesh());
+  for (const std::string& name : mesh_names()) put_mesh(settings, mesh(name));
+  for (const GroupSpec& group : spec().groups) put_group(settings, group);
+  const auto& [per_node, per_domain, policy] = spec().cluster;
   put(settings, "cluster.ranks_per_node", per_node);
   put(settings, "cluster.ranks_per_domain", per_domain);
-  if (policy == ClusterSpec::PlacementPolicy::kPack) settings["cluster.placement"] = "pack";
-  put_runtime(settings, plan.spec().runtime);
+  if (policy == ClusterSpec::Placing::kPack) settings["cluster.placement"] = "pack";
+  put_runtime(settings, spec().runtime);
   return settings;
 }
 
-}  // namespace rankmesh::detail
+}  // namespace rankmesh

@@ -26,6 +26,11 @@ int count_definitions(const GroupSpec& group) {
       true));
 }
 
+/// Returns whether the entry defines a new group, as opposed to setting options for one.
+bool defines_group(const GroupSpec& group) {
+  return count_definitions(group) > 0;
+}
+
 class GroupDefiner {
  public:
   GroupDefiner(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules)
@@ -294,10 +299,6 @@ void add_user_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRu
     }
     definer.define(group);
   }
-}
-
-bool defines_group(const GroupSpec& group) {
-  return count_definitions(group) > 0;
 }
 
 }  // namespace rankmesh::detail

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "rankmesh/topology/base/group_rule.h"
-#include "rankmesh/topology/mesh.h"
 #include "rankmesh/topology/plan/meshes.h"
 #include "rankmesh/topology/spec.h"
 
@@ -12,8 +11,5 @@ namespace rankmesh::detail {
 /// Appends the groups that the spec defines to `rules`, which holds the built-in ones. A group may
 /// split one that is defined after it. Throws SpecError.
 void add_user_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules);
-
-/// Whether the entry defines a group, rather than setting options for one.
-bool defines_group(const GroupSpec& group);
 
 }  // namespace rankmesh::detail

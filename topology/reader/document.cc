@@ -11,7 +11,6 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
-#include "rankmesh/topology/base/excerpt.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/reader/json.h"
 #include "rankmesh/topology/spec.h"

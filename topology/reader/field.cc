@@ -8,7 +8,6 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/topology/base/excerpt.h"
 #include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::detail {

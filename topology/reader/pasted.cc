@@ -1,6 +1,5 @@
 #include "rankmesh/topology/reader/pasted.h"
 
-#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <sstream>

@@ -1,7 +1,5 @@
 // The keys of a spec, but for those of a mesh: their names, and the form of their values.
 
-#include "rankmesh/topology/reader/reader.h"
-
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -11,6 +9,7 @@
 #include "rankmesh/topology/reader/mesh_keys.h"
 #include "rankmesh/topology/reader/overrides.h"
 #include "rankmesh/topology/reader/pasted.h"
+#include "rankmesh/topology/reader/value_type.h"
 #include "rankmesh/topology/spec.h"
 #include "rankmesh/topology/spec/group_names.h"
 
@@ -83,8 +82,7 @@ Keys cluster_keys(ClusterSpec& cluster) {
   return {
       {"ranks_per_node", into(cluster.ranks_per_node, as_integer(1))},
       {"ranks_per_domain", into(cluster.ranks_per_domain, as_integer(1))},
-      {"placement",
-       into(cluster.placement, as_choice<ClusterSpec::PlacementPolicy>({"launcher", "pack"}))},
+      {"placement", into(cluster.placement, as_choice<ClusterSpec::Placing>({"launcher", "pack"}))},
   };
 }
 

@@ -34,4 +34,7 @@ struct ValueType {
   bool is_required = false;
 };
 
+/// What parse_spec reads, from the same tables.
+ValueType spec_value_type();
+
 }  // namespace rankmesh::detail
