@@ -1,6 +1,7 @@
 exports_files([
     ".clang-tidy",
     "README.md",
+    "pyproject.toml",
 ] + glob(["docs/*.md"]))
 
 cc_library(

@@ -1,6 +1,9 @@
 # For installing: with pip, or for find_package(rankmesh). The tests build with Bazel.
 cmake_minimum_required(VERSION 3.24)
-project(rankmesh VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" version "${version_line}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+project(rankmesh VERSION ${version} LANGUAGES CXX)
 
 option(RANKMESH_WITH_MPI "Build the MPI backend" $ENV{RANKMESH_WITH_MPI})
 if(NOT CMAKE_BUILD_TYPE)
@@ -71,6 +74,7 @@ endif()
 
 add_executable(command)
 set_target_properties(command PROPERTIES OUTPUT_NAME rankmesh)
+file(CONFIGURE OUTPUT "${include_root}/rankmesh/version.h" CONTENT "#define RANKMESH_VERSION \"${PROJECT_VERSION}\"\n")
 add_unit(command cli cli/*.cc cli/import/*.cc)
 target_compile_options(command PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(command PRIVATE rankmesh ${linked_libraries})

@@ -93,6 +93,20 @@ rankmesh_library(
     ],
 )
 
+genrule(
+    name = "write_version",
+    srcs = ["//:pyproject.toml"],
+    outs = ["version.h"],
+    cmd = """sed -n 's/^version = "\\([0-9.]*[0-9]\\).*/#define RANKMESH_VERSION "\\1"/p' $< >$@""",
+)
+
+# "rankmesh/version.h", which CMake writes too.
+cc_library(
+    name = "version",
+    hdrs = ["version.h"],
+    include_prefix = "rankmesh",
+)
+
 cc_binary(
     name = "rankmesh",
     srcs = ["main.cc"],
@@ -103,7 +117,9 @@ cc_binary(
         ":plan",
         ":run",
         ":status",
+        ":version",
         "//cli/import",
+        "@libtorch",
         "@rankmesh_libraries//:cli11",
     ] + select({
         "//:with_mpi": ["//:mpi"],

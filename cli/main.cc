@@ -8,6 +8,7 @@
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
+#include <torch/version.h>
 
 #include "rankmesh/cli/check_command.h"
 #include "rankmesh/cli/check_report.h"
@@ -23,6 +24,7 @@
 #include "rankmesh/groups/bootstrap/launcher.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/reader/overrides.h"
+#include "rankmesh/version.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -167,6 +169,8 @@ void declare_trace(CLI::App& app, Arguments& arguments) {
 
 void declare(CLI::App& app, Arguments& arguments) {
   app.require_subcommand(1);
+  app.set_version_flag("--version", "rankmesh " RANKMESH_VERSION ", built for torch " TORCH_VERSION,
+                       "Print the versions of rankmesh and of the torch that it was built for");
   const auto add_command = [&](const std::string& name, const std::string& description) {
     CLI::App* command = app.add_subcommand(name, description);
     const bool imports = name == "import";
