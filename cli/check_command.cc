@@ -17,7 +17,7 @@
 namespace rankmesh::cli {
 namespace {
 
-/// What one rank found of its group of one name.
+/// What one rank found when it checked one of its groups.
 struct GroupResult {
   std::optional<std::string> fault;
   std::optional<std::string> shadow_fault;
@@ -29,13 +29,15 @@ struct GroupResult {
   }
 };
 
-/// Every rank calls it, so that one kind's traffic does not slow another's.
+/// Every rank calls this, even one without such a group, so that the traffic of one kind of group
+/// does not slow down the next kind.
 GroupResult examine(const ProcessGroupCollection& pgs, const std::string& name,
                     std::optional<std::int64_t> bytes) {
   GroupResult found;
   const std::optional<Ranks> members = pgs.plan().group_of(name, pgs.rank());
   if (members) {
-    // Links are made pair by pair, so they are tried where jobs use them.
+    // Point-to-point links connect pair by pair, so they are tested only in the groups where jobs
+    // use them.
     const std::string own = name.substr(name.rfind('.') + 1);
     const bool with_links = own == "pp" || own == "pipe" || own == "cp" || own == "ring";
     found.fault = verify(pgs[name], members->to_vector(), pgs.rank(), with_links);

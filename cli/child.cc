@@ -84,7 +84,8 @@ bool LineRelay::pump() {
 }
 
 void LineRelay::finish() {
-  // A pipe holds no more than this, and a daemon that the child left behind may never stop writing.
+  // Reads no more than a pipe can hold, because a daemon that the child left behind may never stop
+  // writing.
   for (std::size_t taken = 0; taken <= kLongestLine && pump();) taken += kPipeBytes;
   if (!unfinished_.empty()) emit(std::exchange(unfinished_, "") + "\n");
 }

@@ -12,18 +12,20 @@ namespace rankmesh::cli {
 
 using Environment = std::map<std::string, std::string>;
 
-/// How a process ended.
+/// How a process ended. `number` is the signal that killed it, or else its exit status.
 struct Termination {
   bool by_signal = false;
   int number = 0;
 
+  /// Returns the status that a shell would report.
   [[nodiscard]] int exit_status() const { return by_signal ? kSignalBase + number : number; }
   [[nodiscard]] std::string describe() const;
 
   static constexpr int kSignalBase = 128;
 };
 
-/// Copies a pipe to one of our own outputs, a whole line at a time, each after a prefix.
+/// Owns a pipe, and copies what arrives on it to the descriptor `to`. It writes only whole lines,
+/// and puts `prefix` before each.
 class LineRelay {
  public:
   LineRelay(int to, std::string prefix);
@@ -31,14 +33,14 @@ class LineRelay {
   LineRelay& operator=(const LineRelay&) = delete;
   ~LineRelay();
 
-  /// Negative once the pipe has ended.
+  /// Returns the descriptor to poll, which is negative once the pipe has reached its end.
   [[nodiscard]] int read_end() const { return ends_[0]; }
   [[nodiscard]] int write_end() const { return ends_[1]; }
   void close_write_end();
 
-  /// Copies some of what is there, without blocking. Returns whether there was anything.
+  /// Copies some of the data that has arrived, without blocking. Returns whether there was any.
   bool pump();
-  /// Copies the rest, an unfinished last line too.
+  /// Copies the remaining data, including an unfinished last line.
   void finish();
 
  private:
@@ -50,11 +52,11 @@ class LineRelay {
   std::string unfinished_;
 };
 
-/// A process in a session of its own, so that a signal reaches whatever it starts. It dies with
-/// this object, and with this process.
+/// A child process. It runs in a session of its own, so that a signal also reaches any process that
+/// it starts. It is killed when this object is destroyed, or when this process dies.
 class Child {
  public:
-  /// Throws SetupError if the program cannot be started. No shell is involved.
+  /// Starts `command` directly, without a shell. Throws SetupError if it cannot be started.
   Child(const std::vector<std::string>& command, const Environment& environment,
         const std::string& out_prefix, const std::string& err_prefix, bool inherits_input);
   Child(const Child&) = delete;
@@ -63,7 +65,8 @@ class Child {
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   void signal(int number) const;
-  /// Nothing while it runs. It is not reaped before the destructor, so its id cannot be reused.
+  /// Returns how the process ended, or nothing while it is running. Only the destructor reaps the
+  /// process, so its id cannot be reused until then.
   [[nodiscard]] std::optional<Termination> termination() const;
 
   LineRelay out;

@@ -22,14 +22,15 @@ using Words = std::vector<std::string>;
 
 constexpr const char* kMasterAddress = R"("${MASTER_ADDR:?set it to the host of the first node}")";
 constexpr const char* kMasterPort = R"("${MASTER_PORT:-29400}")";
-/// Drawn as the script runs, so that it stands in no script and on no command line.
+/// The key is generated when the script runs, so that it appears in no script and on no command
+/// line.
 constexpr const char* kExportLaunchKey =
     R"sh(RANKMESH_LAUNCH_KEY=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RANKMESH_LAUNCH_KEY="${RANKMESH_LAUNCH_KEY:?could not be drawn}"
 )sh";
 
 struct ProcessCounts {
-  int ranks;  ///< with the spares
+  int ranks;  ///< including the spares
   int nodes;
   int per_node;
 
@@ -51,7 +52,7 @@ ProcessCounts process_counts_of(const Plan& plan) {
                   "set cluster.ranks_per_node");
 }
 
-/// Each after a space.
+/// Quotes each word for the shell, and puts a space before it.
 std::string shell_words(const Words& words) {
   std::string text;
   for (const std::string& word : words) text += " " + shell_word(word);
@@ -71,7 +72,7 @@ std::string exports(const SpecSource& spec) {
   return text;
 }
 
-/// sbatch reads its directives itself, and knows double quotes and backslashes.
+/// sbatch parses its directives itself. It understands double quotes and backslashes.
 std::string directive(const std::string& option) {
   if (option.find_first_of("\r\n") != std::string::npos)
     throw ArgumentError("an option for sbatch must be on one line");
@@ -81,7 +82,7 @@ std::string directive(const std::string& option) {
          "\n";
 }
 
-/// Without GPUs, `device: auto` would quietly train on the CPU.
+/// The job must ask Slurm for GPUs, or `device: auto` would silently train on the CPU.
 bool needs_gpu_directive(const RuntimeSpec& runtime, const Words& given) {
   const auto asks_for_gpus = [](const std::string& option) {
     return option.starts_with("--gpus") || option.starts_with("-G") ||
@@ -157,7 +158,7 @@ std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOp
     variables += fmt::format(" {}={}", name, shell_word(value));
   if (counts.nodes > 1) {
     for_mpich = fmt::format(" -ppn {}", counts.per_node);
-    // Open MPI passes on only the variables that are named. The value stands on no command line.
+    // Open MPI passes on only the variables that -x names. Their values stay off the command line.
     for_open_mpi = fmt::format(
         " --map-by ppr:{}:node -x RANKMESH_LAUNCH_KEY ${{RANKMESH_SECRET:+-x RANKMESH_SECRET}}",
         counts.per_node);
@@ -166,7 +167,8 @@ std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOp
   if (plan.spec().runtime.spares) {
     for_mpich += " -disable-auto-cleanup";
     for_open_mpi += " --enable-recovery";
-    // MPICH ends the job anyway if it sees a process die of a signal, and tells the others by one.
+    // MPICH still ends the job if it sees a process die of a signal, so a subshell hides that. It
+    // also reports a failure to the other processes with SIGUSR1, which they must ignore.
     command = "trap '' USR1; (" + command + "); exit";
   }
   if (!for_mpich.empty()) {

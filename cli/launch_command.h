@@ -18,18 +18,22 @@ struct LaunchOptions {
   std::vector<std::string> extra;  ///< options for the launcher itself
 };
 
-/// A shell script that starts `program` on every rank of the plan. For Slurm, it is an sbatch
-/// script.
+/// Returns a shell script that starts `program` on every rank of the plan. For Slurm, it is an
+/// sbatch script. Throws SpecError if the launcher cannot start the job that the spec describes.
 std::string launch_script(const Plan& plan, const std::vector<std::string>& program,
                           const LaunchOptions& options);
 
-/// Replaces this process with sbatch, or with a shell, on that script.
+/// Replaces this process with sbatch or a shell, which runs `script`. Throws SetupError if that
+/// program cannot be started.
 [[noreturn]] void exec_launcher(const std::string& script, Launcher launcher);
 
-/// Slurm cuts a job into segments of equally many nodes, and keeps each inside one block. This asks
-/// for the largest that fit a domain, divide the job and let every `within` hold, and overrides
-/// `ranks_per_domain` if they are less than a domain. It changes nothing if the spec has no domains
-/// of several nodes, or the user has chosen a segment. Throws SpecError if there is none.
+/// Adds Slurm's `--segment` option, which divides a job into segments of equally many nodes and
+/// keeps each segment inside one block.
+///
+/// It chooses the largest segment that fits in a domain, divides the job, and lets every `within`
+/// hold. If that is smaller than a domain, it also overrides `ranks_per_domain`. It changes nothing
+/// if the spec has no domains of several nodes, or if the user has given `--segment`. Throws
+/// SpecError if no size of segment works.
 LaunchOptions with_segments(LaunchOptions options, std::optional<int> world_size);
 
 }  // namespace rankmesh::cli

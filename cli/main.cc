@@ -125,13 +125,13 @@ void launch(const Arguments& arguments, const Words& program) {
   fmt::print("{}", script);
 }
 
-/// CLI11 would read 010 as eight.
+/// Removes leading zeros, because CLI11 would read 010 as octal.
 std::string decimal(std::string text) {
   while (text.size() > 1 && text.starts_with('0')) text.erase(0, 1);
   return text;
 }
 
-/// An option that may be repeated, and whose value CLI11 must not read as a list.
+/// Adds an option that may be repeated, and whose value CLI11 must not split into a list.
 void add_repeated(CLI::App* command, const std::string& name, Words& values,
                   const std::string& description) {
   command

@@ -54,7 +54,7 @@ double measure_exchange(const Group& group, int partner, std::int64_t bytes) {
                          Transfer::recv(received.narrow(0, 0, count), partner)})
         .synchronize();
   };
-  exchange(sent.numel());  // It connects the two.
+  exchange(sent.numel());  // The first exchange connects the two ranks.
   exchange(1);
   const double seconds = seconds_of([&] {
     for (int turn = 0; turn < kExchanges; ++turn) exchange(sent.numel());

@@ -6,17 +6,20 @@
 
 namespace rankmesh::cli {
 
-/// Medians of a few all-reduces, as one member saw them.
+/// The speed of a group as one member measured it. Each figure is the median of a few all-reduces.
 struct Speed {
-  double latency_us = 0;  ///< of 4 bytes
-  /// What crosses each link, 2 (n - 1) / n times the tensor, in GB/s. It does not grow with n.
+  double latency_us = 0;  ///< the time to all-reduce 4 bytes
+  /// The bus bandwidth in GB/s. It counts the bytes that cross each link, which are 2 (n - 1) / n
+  /// times the tensor for n members, so it does not grow with n.
   double bandwidth_gbps = 0;
 };
 
-/// Every member of a connected group calls it. The bandwidth is that of `bytes`.
+/// Times all-reduces on a group that is already connected, using `bytes` for the bandwidth. Every
+/// member must call it.
 Speed measure(const Group& group, std::int64_t bytes);
 
-/// Both partners call it. They exchange `bytes` each way a few times. In GB/s one way.
+/// Exchanges `bytes` in each direction with `partner` a few times, and returns the bandwidth of one
+/// direction in GB/s. Both partners must call it.
 double measure_exchange(const Group& group, int partner, std::int64_t bytes);
 
 }  // namespace rankmesh::cli

@@ -9,8 +9,8 @@
 namespace rankmesh::cli {
 namespace {
 
-/// Whether the spec would have the same `groups` after `change`. Grids that agree around rank 0
-/// agree everywhere.
+/// Returns whether the spec would have the same `groups` after `change`. It compares only the first
+/// group of each name, since grids that agree around rank 0 agree everywhere.
 template <typename Change>
 bool keeps_groups(const Plan& plan, const std::vector<std::string>& groups, Change change) {
   Spec changed{.mesh = plan.spec().mesh};

@@ -10,7 +10,8 @@ namespace {
 constexpr int kPartners = 3;
 constexpr int kMostRounds = 9;
 
-/// The ranks of a node, say. The teams of one league play each other.
+/// Pairs are scheduled like a round-robin tournament. A team is the ranks of one node, for example,
+/// and its ranks are paired with those of the other teams in its tournament.
 using Team = std::vector<int>;
 using Tournament = std::vector<Team>;
 
@@ -33,8 +34,8 @@ std::vector<Tournament> tournaments_for(const Placement& placement, LinkScope sc
   return tournaments;
 }
 
-/// A round robin by the circle method. Ranks face their counterparts, which share a rail of the
-/// network, and other ranks once the teams meet again.
+/// Schedules one round by the circle method. A rank first meets its counterpart in the other team,
+/// which shares its rail of the network. It meets other ranks when the two teams meet again.
 void pair_up(const Tournament& tournament, int round, Pairing& pairing) {
   const int teams = static_cast<int>(tournament.size());
   const int circle = teams % 2 == 0 ? teams - 1 : teams;

@@ -29,7 +29,8 @@ int parts_under(const Ranks& members, const Partition& partition) {
   return static_cast<int>(std::ranges::unique(parts).begin() - parts.begin());
 }
 
-/// How many parts a group of this kind spans. In a very large world, the first speaks for all.
+/// Says how many nodes or domains a group of this kind spans. In a very large world, only the first
+/// group is examined.
 std::string describe_span(const Plan& plan, const std::string& name, const Ranks& first,
                           const Partition& partition) {
   constexpr int kLargestVisited = 1 << 17;
@@ -130,7 +131,7 @@ void print_plan(const Plan& plan, std::optional<GlobalRank> rank) {
   print_communicators(plan, rank.value_or(GlobalRank(0)));
 }
 
-// Written as it goes, since a large world's lists do not fit in memory. Names need no escaping.
+// The output is streamed, since a large world's lists do not fit in memory. Names need no escaping.
 void print_plan_json(const Plan& plan, std::optional<GlobalRank> rank) {
   fmt::print(R"({{"world_size": {}, )", plan.world_size());
   if (const auto& launcher_ranks = plan.placement().launcher_ranks)

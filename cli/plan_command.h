@@ -7,13 +7,16 @@
 
 namespace rankmesh::cli {
 
-/// A table of every kind of group or, given a rank, of that rank's place and groups.
+/// Implements `rankmesh plan`. It prints a table of every kind of group or, if `rank` is given,
+/// that rank's coordinates and groups.
 void print_plan(const Plan& plan, std::optional<GlobalRank> rank);
 
-/// {"world_size": N, "groups": {"tp": [[0, 1], ...], ...}}; given a rank, the lists that hold it.
+/// Prints the plan as {"world_size": N, "groups": {"tp": [[0, 1], ...], ...}}. If `rank` is given,
+/// only the groups that hold it are listed.
 void print_plan_json(const Plan& plan, std::optional<GlobalRank> rank);
 
-/// The flags that give Megatron the same groups, on one line. Throws SpecError if there are none.
+/// Returns the flags that make Megatron build the same groups, on one line. Throws SpecError if no
+/// flags can.
 std::string megatron_args(const Plan& plan);
 
 }  // namespace rankmesh::cli

@@ -2,6 +2,8 @@
 
 namespace rankmesh::cli {
 
+/// The HTML page of `plan --html` and `status --html`, in two halves. Its JSON data goes between
+/// them.
 inline constexpr const char* kPageBeforeData = R"html(<!doctype html>
 <html lang="en">
 <meta charset="utf-8">

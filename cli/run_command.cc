@@ -51,7 +51,7 @@ void check_fits_here(const Plan& plan, const LocalOptions& options) {
   }
 }
 
-/// What torchrun sets, so a program that calls torch.distributed runs too.
+/// Sets the variables that torchrun sets, so that a program that uses torch.distributed runs too.
 Environment common_environment(const Plan& plan, const LocalOptions& options, std::uint16_t port) {
   const int world = plan.process_count();
   Environment environment = {
@@ -80,7 +80,7 @@ RecoveryState recovery_state_of(const Plan& plan, const detail::RecoveryNotes& n
   const std::vector<int> first =
       Ranks::range(0, notes.has_met ? plan.world_size() : plan.process_count()).to_vector();
   RecoveryState state{notes.seated.value_or(std::set(first.begin(), first.end()))};
-  // One timeout to notice the loss, and one for all to come.
+  // Allows one timeout to notice the loss, and another for all ranks to join the regroup.
   if (notes.has_met && (notes.has_begun || plan.spec().runtime.spares))
     state.time_to_recover = 2 * plan.spec().runtime.timeout + std::chrono::seconds(10);
   return state;

@@ -12,26 +12,30 @@ namespace rankmesh::cli {
 
 inline constexpr int kMaxLocalRanks = 256;
 
-/// A spec as a command was given it.
+/// A spec as it was given on the command line: a file, and the `--set` options.
 struct SpecSource {
   std::filesystem::path file;
   Overrides overrides;
 
   [[nodiscard]] Spec load() const { return load_spec(file, overrides); }
-  /// What makes load_spec($RANKMESH_SPEC) give the same spec in another process.
+  /// Returns the environment variables with which load_spec($RANKMESH_SPEC) gives the same spec in
+  /// another process. Throws ArgumentError if the file is a pipe.
   [[nodiscard]] Environment variables() const;
 };
 
 struct LocalOptions {
   std::optional<SpecSource> spec;
-  /// Gives each `cluster.ranks_per_node` ranks a host name of their own, and domains likewise.
+  /// Gives each block of `cluster.ranks_per_node` ranks its own host name, and each block of
+  /// `cluster.ranks_per_domain` ranks its own domain.
   bool simulate_nodes = false;
-  /// Standard error is always prefixed with the rank.
+  /// Whether lines of standard output are prefixed with the rank. Those of standard error always
+  /// are.
   bool prefix_output = true;
 };
 
-/// Runs `command` once for each rank of the plan, on this machine and over loopback alone. Returns
-/// the exit status of the first that failed, or 0.
+/// Implements `rankmesh run`. It starts `command` once for each rank and spare of the plan, on this
+/// machine, and the processes communicate only over loopback. Returns the exit status of the first
+/// rank that failed, or 0 if none did.
 int run_locally(const Plan& plan, const std::vector<std::string>& command,
                 const LocalOptions& options);
 

@@ -30,7 +30,8 @@ class SchemaWriter {
   }
 
  private:
-  /// The few forms of single values are written once each.
+  /// Adds a scalar type to the schema's definitions, so that it is written only once, and returns a
+  /// reference to it.
   Schema named(const std::string& name, const Schema& definition) {
     definitions_[name] = definition;
     return {{"$ref", "#/definitions/" + name}};

@@ -4,8 +4,8 @@
 
 namespace rankmesh::cli {
 
-/// The JSON Schema of a spec, for editors. It knows the keys and the forms of their values, and
-/// none of the arithmetic.
+/// Returns the JSON Schema of a spec, for editors. It checks the keys and the types of their
+/// values, but not whether the sizes fit together.
 std::string spec_schema();
 
 }  // namespace rankmesh::cli

@@ -42,7 +42,7 @@ LaunchOptions with_segments(LaunchOptions options, std::optional<int> world_size
                nodes, size, options.spec.overrides.back());
     return options;
   }
-  std::ignore = Plan(spec, world);  // Its own error, if it has one, says more.
+  std::ignore = Plan(spec, world);  // The plan's own error, if any, is more specific.
   throw SpecError(
       spec.where("cluster.ranks_per_domain"),
       fmt::format("Slurm's segments must divide the job's {} nodes, and with none of up to {} "

@@ -7,10 +7,11 @@
 
 namespace rankmesh::cli {
 
-/// While it lives, the signals that a supervisor acts on can be read from a descriptor.
+/// Catches the signals that a supervisor acts on, and makes them readable from a descriptor. The
+/// destructor restores the previous handlers.
 ///
-/// It installs handlers. Blocking the signals for a signalfd would lose those that come to a thread
-/// which was started earlier, as CUDA's are.
+/// It uses handlers and not signalfd. A signalfd needs the signals blocked in every thread, and
+/// would miss those delivered to threads that started earlier, such as CUDA's.
 class SignalPipe {
  public:
   struct Signal {
@@ -24,7 +25,7 @@ class SignalPipe {
   ~SignalPipe();
 
   [[nodiscard]] int read_end() const { return read_end_; }
-  /// The next signal, if one has come.
+  /// Returns the next signal, or nothing if none has arrived. It does not block.
   [[nodiscard]] std::optional<Signal> take() const;
 
  private:

@@ -7,12 +7,13 @@
 namespace rankmesh::cli {
 namespace {
 
-/// A busy machine slows any rank now and then, so the suspects alone get further chances.
+/// A busy machine slows any rank now and then, so the suspects are timed again, up to a few times.
 PairTimings time_pairs(const ProcessGroupCollection& pgs, const std::vector<Pairing>& pairings,
                        std::int64_t bytes) {
   constexpr int kChances = 4;
   const int self = pgs.rank().value();
-  // A link at half its width must show on GPUs. On the CPU, the scheduler alone can do as much.
+  // On GPUs, a link at half its width must be reported. On the CPU, the scheduler alone can halve
+  // the speed, so the threshold is lower.
   PairTimings timings{std::vector<double>(pgs.world_size()), pgs.device().is_cpu() ? 0.33 : 0.6};
   std::vector<double>& best = timings.best_gbps;
   std::vector<bool> timed(pgs.world_size(), true);
@@ -24,7 +25,8 @@ PairTimings time_pairs(const ProcessGroupCollection& pgs, const std::vector<Pair
       if (partner != kNobody && (timed[self] || timed[partner]))
         own = std::max(own, measure_exchange(pgs.world(), partner, bytes));
     }
-    // A suspect's partner has the machine nearly to itself, which must not raise the usual.
+    // Only suspects keep their new times. Their partners have the machine almost to themselves, and
+    // would raise the median.
     best = pgs.world().cpu().all_gather_object(timed[self] ? own : best[self]);
     timed = timings.suspects();
   }

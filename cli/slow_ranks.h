@@ -8,7 +8,8 @@
 
 namespace rankmesh::cli {
 
-/// Every rank calls it, and gets the same result. Partners exchange `bytes` at a time.
+/// Times the ranks in pairs, which exchange `bytes` at a time, and returns those that are slow.
+/// Every rank must call it, and all get the same result.
 std::vector<SlowRanks> find_slow_ranks(const ProcessGroupCollection& pgs, std::int64_t bytes);
 
 }  // namespace rankmesh::cli

@@ -16,7 +16,7 @@
 namespace rankmesh::cli {
 namespace {
 
-/// The file's first line. No error quotes what it holds.
+/// Returns the file's first line. Errors never quote the file's contents.
 std::string secret_in(const std::string& file) {
   constexpr std::size_t kMostBytes = 4096;
   const auto refusal = [&](const std::string& why) {

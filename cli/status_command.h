@@ -14,7 +14,8 @@ struct StatusArguments {
   std::optional<std::string> secret_file;
 };
 
-/// With `watch`, it returns only by throwing, once the job no longer answers.
+/// Implements `rankmesh status`: asks a running job for its report, and prints it. With `watch`, it
+/// keeps asking and never returns. It throws once the job no longer answers.
 void show_status(const StatusArguments& arguments);
 
 }  // namespace rankmesh::cli

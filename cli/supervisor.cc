@@ -14,11 +14,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// After a failure, for the others to print errors of their own.
+/// How long the other ranks get to print their own errors after a failure.
 constexpr Duration kTimeToReportErrors = 1s;
-/// After a failure, between SIGTERM and SIGKILL.
+/// The time between SIGTERM and SIGKILL after a failure.
 constexpr Duration kTimeToStop = 5s;
-/// After a signal from outside, on which a rank may write a checkpoint.
+/// How long the ranks get to write a checkpoint after a signal from outside.
 constexpr Duration kTimeToSave = 30s;
 constexpr Duration kReviewPeriod = 100ms;
 
@@ -77,7 +77,7 @@ void Supervisor::take_signal() {
   if (!signal) return;
   const int number = signal->number;
   if (number == SIGCHLD) {
-    // Endings that come together make one signal, which names the earliest.
+    // Children that end together raise a single signal, which names the earliest of them.
     const auto first = std::ranges::find(children_, signal->sender, &Child::pid);
     if (first != children_.end()) note_termination(static_cast<int>(first - children_.begin()));
     for (int rank = 0; rank < std::ssize(children_); ++rank) note_termination(rank);

@@ -15,22 +15,26 @@
 
 namespace rankmesh::cli {
 
-/// What a job can do about a failure, as far as is known by now.
+/// What is known so far about a job's ability to recover from a failure.
 struct RecoveryState {
-  std::set<int> needed;  ///< its ranks, and not its spares or those that it has replaced
+  /// The processes that are ranks of the job now. Spares and replaced processes are not among them.
+  std::set<int> needed;
+  /// How long to wait after a needed process fails. It is unset if the job cannot recover.
   std::optional<Duration> time_to_recover;
 };
 
-/// Watches over local ranks: relays their output, passes signals on, and when one fails that the
-/// job cannot do without, stops the rest. It takes over the signals, whichever thread they come to,
-/// so a process can have only one at a time.
+/// Runs the ranks of a local job. It relays their output and forwards signals to them. When a
+/// process that the job needs fails, it stops the others.
+///
+/// It takes over the signal handlers of the whole process, so only one can exist at a time.
 class Supervisor {
  public:
   /// Starts the next rank.
   void start(const std::vector<std::string>& command, const Environment& environment,
              bool prefix_output);
 
-  /// Returns once all have ended, with the exit status of the first needed one that failed.
+  /// Waits until every process has ended, and returns the exit status of the first needed one that
+  /// failed. Once any has ended, it calls `state` periodically to learn which are needed.
   int wait(const std::function<RecoveryState()>& state);
 
  private:
@@ -51,10 +55,11 @@ class Supervisor {
   SignalPipe signals_;
   std::deque<Child> children_;
   std::vector<bool> ended_;
-  std::vector<Failure> failures_;  ///< those that came of their own accord, in order
+  std::vector<Failure> failures_;  ///< in order; excludes processes that were told to stop
   std::optional<int> stopped_by_;  ///< the signal that asked this process to end
   bool told_to_stop_ = false;
-  std::optional<detail::Deadline> unneeded_deadline_;  ///< once all that are needed have ended
+  /// When to stop the remaining processes. It is set once all the needed ones have ended.
+  std::optional<detail::Deadline> unneeded_deadline_;
   std::optional<detail::Deadline> next_step_;
 };
 

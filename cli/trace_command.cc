@@ -18,7 +18,8 @@ namespace {
 using detail::RankStatus;
 using Kind = RankStatus::OpenCall::Kind;
 
-/// As its rank would have told of it while it waited. `others` is empty if they are not known.
+/// Converts a dumped call to what its rank would have reported while it was waiting. `others` is
+/// left empty if the group's members are not known.
 RankStatus::OpenCall as_open(int rank, const RankDump& dump, const DumpedCall& call) {
   RankStatus::OpenCall open{
       .id = call.id,
@@ -45,7 +46,7 @@ RankStatus::OpenCall as_open(int rank, const RankDump& dump, const DumpedCall& c
   return open;
 }
 
-/// A call that failed is taken as still waiting, since that is what it was doing.
+/// A call that failed is treated as still waiting, since that is what it was doing when it failed.
 std::string verdict_on(const Dumps& dumps, const std::optional<Plan>& plan) {
   detail::JobStatus job;
   // The groups whose members have been looked up, by name, first member and size.

@@ -27,8 +27,8 @@ int checked_rank(std::int64_t rank) {
   return static_cast<int>(rank);
 }
 
-/// Names and signatures are repeated in verdicts, so a very long one loses its middle. Its hash
-/// keeps it apart from others.
+/// Names and signatures are repeated in verdicts, so a very long one is shortened. Its hash is
+/// appended to keep it distinct from others.
 std::string bounded(const std::string& text) {
   constexpr std::size_t kLongest = 512;
   if (text.size() <= kLongest) return text;

@@ -23,19 +23,20 @@ struct DumpedCall {
   std::optional<int> peer;
   int tag = 0;
   std::optional<double> duration_ms;
-  std::optional<std::int64_t> start_us, end_us;  ///< the first release's dumps have neither
+  std::optional<std::int64_t> start_us, end_us;  ///< unset if the dump has no times
 };
 
 struct DumpFile {
   std::vector<DumpedCall> calls;
-  std::map<std::string, Ranks> groups;  ///< empty in the first release's dumps
+  std::map<std::string, Ranks> groups;  ///< empty if the dump does not list members
 };
 
-/// Lists of members, by their JSON text. Every member of a group dumps the same list, and this lets
-/// all their dumps share one copy, which is parsed once.
+/// A cache of lists of members, keyed by their JSON text. Every member of a group dumps the same
+/// list, so the cache lets all those dumps share one copy, which is parsed once.
 using MemberLists = std::unordered_map<std::string, Ranks>;
 
-/// Takes time in proportion to the file. Throws ArgumentError.
+/// Parses one dump, in time proportional to its size. Throws ArgumentError if the file cannot be
+/// read, is larger than kMaxDumpBytes, or is not a dump.
 DumpFile parse_dump(const std::filesystem::path& file, MemberLists& known);
 
 }  // namespace rankmesh::cli

@@ -11,14 +11,18 @@
 
 namespace rankmesh::cli {
 
+/// Everything that the dumps hold about one rank.
 struct RankDump {
   std::map<std::int64_t, DumpedCall> calls;  ///< by id
-  std::map<std::string, Ranks> groups;       ///< those whose members are known
+  std::map<std::string, Ranks> groups;       ///< the members of each group, where they are known
 };
+/// The dumps of a job, by rank.
 using Dumps = std::map<int, RankDump>;
 
-/// Each path is a dump, or a folder whose .json files are. A rank may have several, such as one for
-/// each group. `plan` gives the members that a dump does not. Throws ArgumentError.
+/// Reads and merges dumps. Each path is either a dump, or a folder whose .json files are all dumps.
+/// A rank may have several, such as one for each group. If a dump does not list a group's members,
+/// they are taken from `plan`. Throws ArgumentError if a file is not a dump, or if no dump has a
+/// call.
 Dumps read_dumps(const std::vector<std::string>& paths, const std::optional<Plan>& plan);
 
 }  // namespace rankmesh::cli

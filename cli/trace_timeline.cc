@@ -15,16 +15,17 @@
 namespace rankmesh::cli {
 namespace {
 
-/// A collective that all members leave together.
+/// A collective that ends at the same moment on all its members, and so can align their clocks.
 struct SharedCollective {
-  std::vector<int> ranks;                  ///< those whose dumps have its end
-  std::optional<std::int64_t> agreed_end;  ///< by the first of them whose clock was set
+  std::vector<int> ranks;                  ///< those whose dumps record its end
+  std::optional<std::int64_t> agreed_end;  ///< according to the first of them to be aligned
 };
 
-/// By rank: what to add to its clock. Hosts' clocks differ, so each rank is set by the collectives
-/// that it shares with those that are set already, breadth first.
+/// Returns what to add to each rank's clock, since the clocks of hosts differ. Ranks are aligned
+/// breadth first, each by the collectives that it shares with ranks that are already aligned.
 std::map<int, std::int64_t> clock_offsets(const Dumps& dumps) {
-  // All members know a collective by its group, that one's first member, and its number.
+  // A collective is identified by its group's first member, its sequence number and its group's
+  // name.
   std::map<std::tuple<GlobalRank, std::int64_t, std::string_view>, SharedCollective> collectives;
   std::map<int, std::vector<std::pair<SharedCollective*, std::int64_t>>> ends;
   for (const auto& [rank, dump] : dumps) {
@@ -42,7 +43,7 @@ std::map<int, std::int64_t> clock_offsets(const Dumps& dumps) {
     }
   }
 
-  std::map<int, std::int64_t> offsets;  // of the ranks that are set or queued
+  std::map<int, std::int64_t> offsets;  // of the ranks that are aligned or queued
   std::queue<int> queue;
   const auto enqueue = [&](int rank) {
     if (offsets.try_emplace(rank).second) queue.push(rank);
@@ -69,7 +70,7 @@ std::map<int, std::int64_t> clock_offsets(const Dumps& dumps) {
 /// Events on one track may not overlap, so calls in flight together each get a track.
 class Tracks {
  public:
-  /// Its number, and whether it is new.
+  /// Finds a free track for a call. Returns the track's number, and whether the track is new.
   std::pair<int, bool> place(const std::string& group, std::int64_t start, std::int64_t end) {
     auto& tracks = by_group_[group];
     const bool is_new = tracks.empty() || tracks.begin()->first > start;
@@ -101,7 +102,7 @@ bool write_timeline(const Dumps& dumps, const std::optional<Plan>& plan, std::os
     }
   }
 
-  // Written as it goes, since a large job's events do not fit in memory twice.
+  // The output is streamed, since a large job's events do not fit in memory twice.
   const char* separator = "{\"displayTimeUnit\": \"ms\", \"traceEvents\": [\n";
   const auto emit = [&](const nlohmann::json& event) {
     out << std::exchange(separator, ",\n") << event.dump();

@@ -6,8 +6,9 @@
 
 namespace rankmesh::cli {
 
-/// In Chrome's trace format: a process for each rank, and a track for each of its groups. Returns
-/// whether the dumps have times. Without, a rank's calls simply follow one another.
+/// Writes the dumps in Chrome's trace format, with a process for each rank and a track for each of
+/// its groups. Returns whether all calls have times. Calls without times are drawn one after
+/// another.
 bool write_timeline(const Dumps& dumps, const std::optional<Plan>& plan, std::ostream& out);
 
 }  // namespace rankmesh::cli

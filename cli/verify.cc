@@ -16,7 +16,8 @@ std::optional<std::string> verify(const Group& group, const std::vector<int>& me
   const int last = size - 1;
   const auto place = std::ranges::find(members, self.value()) - members.begin();
 
-  // Row i is what member i sends: its job-wide rank, told apart for each receiver.
+  // Row i is what member i sends. It encodes the sender's job-wide rank, and differs for each
+  // receiver.
   const at::Tensor ranks = at::tensor(members).to(at::kLong);
   const at::Tensor sent =
       ((ranks.unsqueeze(1) + 1) * (at::arange(size) + 1) * size) + at::arange(size);

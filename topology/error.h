@@ -5,19 +5,21 @@
 
 namespace rankmesh {
 
-/// The base of everything that rankmesh throws.
+/// The base class of every exception that rankmesh throws.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// A call that was refused before anything was sent. Its tensors and its group are unharmed.
+/// Thrown when a call is refused before anything is sent. The call's tensors are unchanged, and its
+/// group can still be used.
 class ArgumentError : public Error {
  public:
   using Error::Error;
 };
 
-/// A place in a spec. Lines and columns count from 1; 0 means that the spec was built in code.
+/// A position in a spec's text. Lines and columns count from 1. They are 0 if the spec was built in
+/// code.
 struct SourceLocation {
   std::string file = "<spec>";
   int line = 0;
@@ -28,7 +30,8 @@ struct SourceLocation {
   }
 };
 
-/// A spec that cannot be read, or that describes no possible job.
+/// Thrown when a spec cannot be read, or describes an impossible job. The message gives the
+/// position and the problem, and suggests a fix on a second line.
 class SpecError : public Error {
  public:
   SpecError(const SourceLocation& where, const std::string& problem, const std::string& fix)

@@ -8,40 +8,49 @@
 
 namespace rankmesh {
 
-/// The ranks, divided into nodes or into domains. The parts are numbered in the order of their
-/// lowest rank. A rank or a part out of range is an ArgumentError.
+/// A division of a job's ranks into disjoint parts, which are either its nodes or its domains.
+///
+/// Parts are numbered in the order of their lowest ranks. A method throws ArgumentError if a rank
+/// or a part is out of range.
 class Partition {
  public:
-  /// Fills parts one after the other; the last may be short. Costs the same for any world.
+  /// Fills the parts one after another with `ranks_per_part` consecutive ranks each. The last part
+  /// may have fewer. The cost does not depend on `world_size`.
   static Partition blocks(int world_size, int ranks_per_part);
-  /// `names[r]` names the part of rank r.
+  /// Puts rank r in the part called `names[r]`.
   static Partition by_names(const std::vector<std::string>& names);
 
   [[nodiscard]] int world_size() const { return world_size_; }
-  /// Whether parts are filled one after the other, with equally many ranks in all but the last.
+  /// Returns whether each part holds consecutive ranks, and all but the last hold equally many.
   [[nodiscard]] bool is_blocks() const { return !irregular_; }
+  /// Returns the number of parts.
   [[nodiscard]] int count() const;
+  /// Returns the part that holds `rank`.
   [[nodiscard]] int of(GlobalRank rank) const;
-  /// The rank's position among the ranks of its part.
+  /// Returns the rank's position among the ranks of its part.
   [[nodiscard]] int local_rank(GlobalRank rank) const;
   [[nodiscard]] Ranks members(int part) const;
-  /// The rank with this local rank in every part that has one, in the order of the parts.
+  /// Returns the rank at this position in every part that is large enough, in the order of the
+  /// parts.
   [[nodiscard]] Ranks with_local_rank(int local_rank) const;
-  /// Empty for a part that is only planned.
+  /// Returns the part's name. It is empty for a part that is only planned, and not yet a real host
+  /// or domain.
   [[nodiscard]] std::string name(int part) const;
 
-  /// Whether each part lies inside one of `outer`'s.
+  /// Returns whether each of these parts lies inside a single part of `outer`.
   [[nodiscard]] bool nests_in(const Partition& outer) const;
-  /// That of `ranks` alone, which are numbered anew in their order.
+  /// Returns the partition of `ranks` alone, which are renumbered from 0 in the order given.
   [[nodiscard]] Partition among(const Ranks& ranks) const;
-  /// The same for `count` ranks from `first` on, and cheaper where it keeps whole blocks.
+  /// Like among() for `count` consecutive ranks from `first`, but cheaper if they begin on the
+  /// boundary of a block.
   [[nodiscard]] Partition slice(int first, int count) const;
 
  private:
   struct Irregular;
 
   Partition(int world_size, int ranks_per_part);
-  /// `part_of` numbers the parts as they first appear.
+  /// `part_of` gives each rank's part, and must number the parts in the order that they first
+  /// appear.
   Partition(std::vector<int> part_of, std::vector<std::string> names);
 
   int world_size_;

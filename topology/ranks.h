@@ -13,7 +13,8 @@
 
 namespace rankmesh {
 
-/// A rank within the whole job. A plain `int` is a rank within a group, so the two cannot be mixed.
+/// A rank within the whole job. A rank within a group is a plain `int`, so the compiler catches
+/// code that mixes up the two.
 class GlobalRank {
  public:
   constexpr explicit GlobalRank(int value) : value_(value) {}
@@ -29,7 +30,9 @@ std::ostream& operator<<(std::ostream& out, GlobalRank rank);
 
 namespace detail {
 
-/// Distinct integers in a fixed order, computed on demand.
+/// The storage behind Ranks: distinct integers in a fixed order, which an implementation may
+/// compute on demand. index_of() is the inverse of at(), and returns nothing for a value that is
+/// absent.
 class Sequence {
  public:
   virtual ~Sequence() = default;
@@ -46,35 +49,39 @@ struct Axis {
 
 }  // namespace detail
 
-/// The members of a group, in group order. An immutable view that is cheap to copy: members that
-/// follow from arithmetic are never stored, so a million of them cost no more than two.
+/// The members of a group, in the order of their ranks within the group.
+///
+/// A Ranks is immutable and cheap to copy. Members that follow from arithmetic are never stored, so
+/// a million of them take no more memory than two.
 class Ranks {
  public:
   class Iterator;
 
-  /// No members.
+  /// Makes an empty list.
   Ranks();
-  /// These members in this order. Throws ArgumentError if one is negative or repeated.
+  /// Holds these members, in this order. Throws ArgumentError if one is negative or repeated.
   explicit Ranks(std::vector<int> members);
   template <std::derived_from<detail::Sequence> Members>
   explicit Ranks(std::shared_ptr<Members> members) : members_(std::move(members)) {}
-  /// `first`, `first + stride`, and so on.
+  /// Returns the `count` ranks `first`, `first + stride`, and so on. Throws ArgumentError if
+  /// `first` or `count` is negative, or `stride` is less than 1.
   static Ranks range(int first, int count, int stride = 1);
 
   [[nodiscard]] int size() const { return members_->size(); }
   [[nodiscard]] bool empty() const { return size() == 0; }
-  /// Throws ArgumentError if `index` is out of range.
+  /// Returns the member at `index`. Throws ArgumentError if `index` is out of range.
   GlobalRank operator[](int index) const;
+  /// Returns the position of `rank` in the list, or nothing if it is not a member.
   [[nodiscard]] std::optional<int> index_of(GlobalRank rank) const;
   [[nodiscard]] bool contains(GlobalRank rank) const { return index_of(rank).has_value(); }
 
-  /// The members at `positions`, which must all be below size().
+  /// Returns the members at `positions`, all of which must be less than size().
   [[nodiscard]] Ranks select(const Ranks& positions) const;
 
   [[nodiscard]] Iterator begin() const;
   [[nodiscard]] Iterator end() const;
   [[nodiscard]] std::vector<int> to_vector() const;
-  /// "[0, 2, 4]", with the middle of a long list left out.
+  /// Formats the list as "[0, 2, 4]". The middle of a long list is left out.
   [[nodiscard]] std::string to_string() const;
 
   bool operator==(const Ranks& other) const;
@@ -83,7 +90,7 @@ class Ranks {
   std::shared_ptr<const detail::Sequence> members_;
 };
 
-/// Stays valid while any copy of its Ranks exists.
+/// A forward iterator, which stays valid as long as any copy of its Ranks exists.
 class Ranks::Iterator {
  public:
   using iterator_category = std::forward_iterator_tag;
@@ -110,7 +117,9 @@ class Ranks::Iterator {
 
 std::ostream& operator<<(std::ostream& out, const Ranks& ranks);
 
-/// The groups of one name, taken together. All zero and empty where no rank has one.
+/// Describes all the groups that share a name: how many there are, their smallest and largest
+/// sizes, and the members of the first. If no rank has such a group, the numbers are 0 and `first`
+/// is empty.
 struct GroupSummary {
   int count = 0;
   int smallest = 0;

@@ -15,34 +15,39 @@
 
 namespace rankmesh {
 
+/// The limits on the size of a spec's text, and on the number of ranks in a job.
 inline constexpr std::size_t kMaxSpecBytes = std::size_t{1} << 20;
 inline constexpr int kMaxWorldSize = 1 << 24;
-/// The most axes, and levels of `hcp` or of a split; and the most entries of `groups`.
+/// The limit on a mesh's axes, and on the levels of `hcp` or of a split.
 inline constexpr std::size_t kMaxLevels = 24;
+/// The limits on the entries of `groups` and of `meshes`.
 inline constexpr std::size_t kMaxGroups = 256;
 inline constexpr std::size_t kMaxMeshes = 64;
 
+/// One entry of `mesh.axes`.
 struct AxisSpec {
   std::string name;
-  std::optional<int> size;  ///< unset for the rest of the world
+  std::optional<int> size;  ///< If unset, the axis takes the ranks that the others leave.
 
   bool operator==(const AxisSpec&) const = default;
 };
 
-/// Another framework's layout.
+/// The value of `mesh.preset`, which names another framework, and the sizes given for it.
 struct PresetSpec {
+  /// The value of a size that is written as `auto`.
   static constexpr int kAuto = -1;
 
   std::string name;
-  /// By the keys' short names, such as "tp". A flag is 0 or 1.
+  /// The values, by the short names of their keys, such as "tp". A flag's value is 0 or 1.
   std::map<std::string, int> values;
 
   bool operator==(const PresetSpec&) const = default;
 };
 
-/// The `mesh` section: Megatron's sizes, or else `axes`, or else `preset`. Of Megatron's, an unset
-/// one is 1, except that `dp` takes the rest, and the experts' `etp` and
-/// `expert_optimizer_instances` follow `tp` and `optimizer_instances`.
+/// The `mesh` section. It holds one of three things: Megatron's sizes, `axes`, or a `preset`.
+///
+/// A Megatron size that is unset is 1, with three exceptions: `dp` takes the remaining ranks, `etp`
+/// equals `tp`, and `expert_optimizer_instances` equals `optimizer_instances`.
 struct MeshSpec {
   std::optional<int> tp;
   std::optional<int> cp;
@@ -52,33 +57,35 @@ struct MeshSpec {
   std::optional<int> etp;
   std::optional<int> vpp;
   std::optional<int> optimizer_instances;
-  std::vector<int> hcp;            ///< levels of cp, innermost first
-  std::vector<std::string> order;  ///< fastest axis first; empty for tp-cp-ep-dp-pp
+  std::vector<int> hcp;            ///< the sizes of cp's levels, innermost first
+  std::vector<std::string> order;  ///< fastest axis first; empty means tp-cp-ep-dp-pp
   std::optional<std::vector<int>> embedding_stages;
   std::optional<std::vector<int>> position_embedding_stages;
   std::optional<int> expert_optimizer_instances;
-  std::optional<int> gtp;   ///< the shards of each tp shard of a weight
-  std::optional<int> egtp;  ///< the same for the experts
+  std::optional<int> gtp;   ///< how many parts each tp shard of a weight is split into
+  std::optional<int> egtp;  ///< the same as gtp, for the experts' weights
   std::optional<bool> dynamic_cp;
   std::optional<int> min_dynamic_cp;
 
-  std::vector<AxisSpec> axes;  ///< fastest first
+  std::vector<AxisSpec> axes;  ///< the fastest-varying axis first
   std::optional<PresetSpec> preset;
 
   bool operator==(const MeshSpec&) const = default;
 };
 
-/// An entry of `meshes`: a mesh over `size` ranks, from rank `offset` on.
+/// An entry of `meshes`: a mesh of `size` consecutive ranks, the first of which is `offset`.
 struct NamedMeshSpec {
   std::string name;
-  std::optional<int> size;  ///< unset for what a given dp implies, or else the rest of the world
+  /// If unset, the size follows from `dp` where that is given. Otherwise the mesh extends to the
+  /// end of the world.
+  std::optional<int> size;
   int offset = 0;
   MeshSpec mesh;
 };
 
-/// What is unset keeps NCCL's default.
+/// Options for a group's NCCL communicator. An option that is unset keeps NCCL's default.
 struct NcclOptions {
-  /// In the order of NCCL's numbers.
+  /// The enumerators have the same values as NCCL's constants.
   enum class CtaPolicy : std::uint8_t { kDefault, kEfficiency, kZero };
 
   std::optional<bool> is_high_priority_stream;
@@ -94,42 +101,49 @@ struct NcclOptions {
   bool operator==(const NcclOptions&) const = default;
 };
 
-/// What a group may have to stay inside. A domain is the GPUs that NVLink joins.
+/// A unit of hardware that a group can be required to stay inside. A domain is a set of GPUs that
+/// NVLink connects.
 enum class Boundary : std::uint8_t { kNode, kDomain };
 
 inline constexpr std::array kBoundaries = {Boundary::kNode, Boundary::kDomain};
 
-/// "node" or "domain"
+/// Returns "node" or "domain".
 const char* name_of(Boundary boundary);
 
+/// The options that any group can have, whether it is built in or defined by the user.
 struct GroupOptions {
-  std::optional<bool> within_node;  ///< false allows a crossing that would be warned of
-  std::optional<Duration> timeout;  ///< unset for `runtime.timeout`
+  /// True requires the group to stay inside a node. False allows it to cross nodes without a
+  /// warning.
+  std::optional<bool> within_node;
+  std::optional<Duration> timeout;  ///< If unset, `runtime.timeout` applies.
   NcclOptions nccl;
-  std::optional<Boundary> within;  ///< not beside `within_node`
+  std::optional<Boundary> within;  ///< It cannot be set together with `within_node`.
 
-  /// What either of the two asks for.
+  /// Returns the boundary that `within` or `within_node` requires the group to stay inside, if any.
   [[nodiscard]] std::optional<Boundary> boundary() const {
     return within_node.value_or(false) ? Boundary::kNode : within;
   }
   bool operator==(const GroupOptions&) const = default;
 };
 
-/// An entry of `groups`: options for a built-in group, or a new group with exactly one of `axes`,
-/// `split`, `ranks`, `pair` and `union`.
+/// An entry of `groups`. It either sets options for a built-in group, or defines a new group with
+/// exactly one of `axes`, `split`, `ranks`, `pair` and `union`.
 struct GroupSpec {
   std::string name;
   std::optional<std::vector<std::string>> axes;
   std::optional<std::string> split;
-  std::vector<std::optional<int>> sizes;  ///< the levels of `split`; an unset one takes the rest
+  /// The sizes of the levels of `split`. One may be unset, and then takes what the others leave.
+  std::vector<std::optional<int>> sizes;
   std::optional<std::vector<std::vector<int>>> ranks;
-  std::optional<std::vector<std::string>> pair;      ///< of meshes
-  std::optional<std::vector<std::string>> union_of;  ///< of meshes
+  std::optional<std::vector<std::string>> pair;      ///< the names of meshes
+  std::optional<std::vector<std::string>> union_of;  ///< the names of meshes
   GroupOptions options;
 };
 
+/// The `cluster` section, which describes the hardware that the job is planned for.
 struct ClusterSpec {
-  /// A rank's number is the launcher's, or is chosen so that every `within` holds.
+  /// How ranks are numbered. kLauncher keeps the launcher's numbers, and kPack renumbers the ranks
+  /// so that every `within` holds.
   enum class Placing : std::uint8_t { kLauncher, kPack };
 
   std::optional<int> ranks_per_node;
@@ -137,9 +151,10 @@ struct ClusterSpec {
   Placing placement = Placing::kLauncher;
 };
 
+/// The `runtime` section, which affects how groups communicate, and not who their members are.
 struct RuntimeSpec {
   enum class Device : std::uint8_t { kAuto, kCpu, kCuda };
-  /// kAuto is shared memory for a group within a node, and otherwise Gloo.
+  /// kAuto uses shared memory for a group that lies within one node, and Gloo for any other.
   enum class CpuBackend : std::uint8_t { kAuto, kGloo, kMpi };
   enum class Connect : std::uint8_t { kLazy, kEager };
   struct alignas(2) Checks {  // so that it fits an atomic
@@ -155,41 +170,47 @@ struct RuntimeSpec {
   Connect connect = Connect::kLazy;
   std::optional<std::string> interface;
   Checks checks;
-  std::optional<std::string> backend;  ///< one that is registered with torch, in place of NCCL
+  /// The name of a backend that is registered with torch, to be used in place of NCCL.
+  std::optional<std::string> backend;
   bool share_communicators = false;
-  std::optional<Duration> warn_after;  ///< a call that waits this long has its verdict logged
-  /// Processes beyond the world, each of which waits to take a lost rank's place. Any number, 0
-  /// too, tells launchers that the job can survive a loss.
+  /// If a call waits this long, the verdict on what it is waiting for is logged.
+  std::optional<Duration> warn_after;
+  /// The number of extra processes, each of which waits to replace a lost rank. Setting it, even to
+  /// 0, tells launchers that the job can survive the loss of a rank.
   std::optional<int> spares;
 };
 
-/// As a spec spells it.
+/// Returns the backend's name as a spec spells it.
 const char* name_of(RuntimeSpec::CpuBackend backend);
 
-/// A mesh spec as it was written. Plan checks that it describes a possible job.
+/// A spec as it was written. It is not validated until a Plan is made from it.
 struct Spec {
   std::optional<int> world_size;
   MeshSpec mesh;
-  std::vector<NamedMeshSpec> meshes;  ///< in place of `mesh`
+  std::vector<NamedMeshSpec> meshes;  ///< an alternative to `mesh`
   std::vector<GroupSpec> groups;
   ClusterSpec cluster;
   RuntimeSpec runtime;
 
-  /// Where each value stands, by a path such as "mesh.tp". The document's own path is "".
+  /// The position of each value in the text, by its path, such as "mesh.tp". The path of the whole
+  /// document is "".
   std::map<std::string, SourceLocation, std::less<>> locations;
 
-  /// Where `path` was written, or else the nearest section around it.
+  /// Returns where `path` was written. If it was not, returns the position of the nearest enclosing
+  /// section.
   [[nodiscard]] SourceLocation where(std::string_view path) const;
 };
 
-/// Assignments such as "mesh.tp=4", which replace the text's values. The last has the final say.
+/// Assignments such as "mesh.tp=4", which replace values in a spec's text. If several set the same
+/// key, the last one wins.
 using Overrides = std::vector<std::string>;
 
-/// Reads a YAML or JSON spec. Throws SpecError. If the file is $RANKMESH_SPEC, the `--set` options
-/// of the command that started this process apply first.
+/// Reads a YAML or JSON spec from a file, and applies `overrides`. If the file is the one that
+/// $RANKMESH_SPEC names, the `--set` options of the command that started this process are applied
+/// first. Throws SpecError if the file cannot be read, or has an unknown key or a malformed value.
 Spec load_spec(const std::filesystem::path& file, const Overrides& overrides = {});
 
-/// The same from text. `file` is the name that errors give it.
+/// Like load_spec(), but reads the spec from `text`. Errors refer to the text by the name `file`.
 Spec parse_spec(std::string_view text, const std::string& file = "<spec>",
                 const Overrides& overrides = {});
 

@@ -18,7 +18,7 @@ namespace {
 
 using detail::Node;
 
-// No layout needs more.
+// These limits are far above what a real config needs to give its parallel sizes.
 constexpr std::size_t kLongestPath = 256;
 constexpr int kMostFiles = 32;
 
@@ -37,7 +37,7 @@ void refuse_script(const std::filesystem::path& file, const std::string& text) {
   }
 }
 
-/// An unknown key is passed over, and one that is indented with such spaces would be taken for one.
+/// Unknown keys are ignored, so a key that is indented with such spaces would be silently lost.
 void refuse_odd_spaces(const Node& map, const std::string& file) {
   for (const auto& [key, value, source] : map.entries) {
     detail::refuse_odd_space(key->text, {file, key->line, key->column});
@@ -45,7 +45,8 @@ void refuse_odd_spaces(const Node& map, const std::string& file) {
   }
 }
 
-/// For an entry whose path is too long to be kept.
+/// An entry whose path is too long is dropped. This throws if a parallel size would be dropped with
+/// it.
 void refuse_sizes_in(const Node& key, const Node& value, const std::string& file) {
   if (is_parallel_size(detail::normalize(detail::excerpt(key.text)), value)) {
     throw SpecError({file, key.line, key.column},
@@ -57,7 +58,7 @@ void refuse_sizes_in(const Node& key, const Node& value, const std::string& file
   for (const Node::Ptr& item : value.items) refuse_sizes_in(Node(), *item, file);
 }
 
-/// `--name`, or a short form such as `-tp`. A negative number is neither.
+/// A flag is `--name`, or a short form such as `-tp`. A negative number is not a flag.
 bool is_flag(const std::string& word) {
   return word.starts_with("--") || (word.size() > 1 && word[0] == '-' &&
                                     std::isalpha(static_cast<unsigned char>(word[1])) != 0);
@@ -121,7 +122,8 @@ ForeignConfig::Leaves ForeignConfig::read(const std::filesystem::path& file, int
   return leaves;
 }
 
-// NeMo RL and Primus name files, of which later ones have the say. Hydra names configs.
+// NeMo RL and Primus list files, of which later ones take precedence. Hydra lists the names of
+// configs.
 void ForeignConfig::read_parents(const Leaf& list, Leaves& leaves, int& files_left) {
   const std::filesystem::path file = list.file;
   const Node::Ptr& named = list.value;
@@ -162,8 +164,8 @@ void ForeignConfig::inherit(Leaves& leaves, Leaves inherited) {
   leaves.merge(inherited);
 }
 
-// A module of a Primus experiment has `overrides` of two presets. Those lie in Primus's checkout,
-// which is a folder above the experiment.
+// A module of a Primus experiment names two presets, and has `overrides` for them. The presets are
+// in Primus's checkout, which is one of the folders that contain the experiment.
 void ForeignConfig::read_primus_presets(const std::filesystem::path& file, int& files_left) {
   for (const std::string module : {"modules.pre_trainer", "modules.post_trainer"}) {
     const std::vector<Argument> framework = at(module + ".framework");
@@ -198,7 +200,7 @@ ForeignConfig ForeignConfig::of_flags(const std::vector<std::string>& words) {
     const auto value = std::make_shared<Node>(Node{Node::Kind::kScalar, 0, 0, text});
     const std::string path =
         detail::normalize(detail::excerpt(key.substr(key.find_first_not_of('+'))));
-    config.leaves_.erase(path);  // The last has the say, as in argparse.
+    config.leaves_.erase(path);  // The last one wins, as in argparse.
     config.leaves_.emplace(path, Leaf{detail::excerpt(key), config.where_.file, value});
     return value;
   };
@@ -253,7 +255,7 @@ void ForeignConfig::flatten(const Node& node, const std::string& section, const 
       refuse_sizes_in(*key, *value, file);
       continue;
     }
-    // What a map says itself replaces what `<<` merges into it.
+    // A map's own entries take precedence over those that `<<` merges into it.
     if (strongest.emplace(path, source).first->second != source) continue;
     leaves.emplace(path, Leaf{key->text, file, value});
     flatten(*value, path, file, leaves);

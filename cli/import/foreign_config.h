@@ -11,24 +11,32 @@
 
 namespace rankmesh::cli {
 
-/// Another program's settings, by their paths: normalized, with dots between the levels. A value is
-/// read only when it is asked for, so the others may hold anything. Failures are a SpecError.
+/// Another program's settings, read from its config files or its flags.
+///
+/// Each setting is found by its path, which is its normalized keys joined with dots. A value is
+/// interpreted only when it is asked for, so the other values may hold anything. Every failure
+/// throws SpecError.
 class ForeignConfig {
  public:
+  /// The value of one setting, and where it was written.
   struct Argument {
     std::string key;  ///< as it was written
-    /// With references resolved. A list's items have spaces between them, and those of a list of
-    /// lists have bars. A null value is "null".
+    /// The value, with its references resolved. The items of a list are separated by spaces, and
+    /// the lists in a list of lists by `|`. A null value is "null".
     std::string text;
     SourceLocation where;
 
+    /// Throws a SpecError that points at this setting. `problem` completes a sentence that begins
+    /// with the key.
     [[noreturn]] void refuse(const std::string& problem, const std::string& fix) const {
       throw SpecError(where, key + " " + problem, fix);
     }
-    /// So that it is read as a spec's own value would be. It must not outlive this, or `unused`.
+    /// Wraps the value so that it is parsed in the same way as a value in a spec. The result must
+    /// not outlive this object or `unused`.
     [[nodiscard]] detail::Field field(Spec& unused) const;
   };
 
+  /// A value or a section as it was written, with its references unresolved.
   struct Leaf {
     std::string key;
     std::string file;
@@ -36,27 +44,33 @@ class ForeignConfig {
   };
   using Leaves = std::multimap<std::string, Leaf>;
 
-  /// A TOML, YAML or JSON file, over the files that it inherits from.
+  /// Reads a TOML, YAML or JSON file, and the files that it inherits from. Its own values take
+  /// precedence.
   static ForeignConfig of_file(const std::filesystem::path& file);
-  /// `--name value`, `--name=value`, `-n value`, `--switch` and Hydra's `a.b=value`, over the file
-  /// that `--config` or the command names.
+  /// Reads a command line, which may have `--name value`, `--name=value`, `-n value`, `--switch`
+  /// and Hydra's `a.b=value`. It also reads a config file that `--config` or the command names, and
+  /// the flags take precedence over that.
   static ForeignConfig of_flags(const std::vector<std::string>& words);
 
   [[nodiscard]] const SourceLocation& where() const { return where_; }
-  /// Every value and section, as it was written. A map in a list has its index as its key.
+  /// Returns every value and section, by path. A map inside a list has its index as its key.
   [[nodiscard]] const Leaves& leaves() const { return leaves_; }
-  /// The words that are neither flags nor their values, such as `vllm serve`, and what `-m` names.
+  /// Returns the words that are neither flags nor their values, such as `vllm serve`, and the
+  /// module that `-m` names.
   [[nodiscard]] const std::vector<std::string>& command() const { return command_; }
-  /// There are several where a key is repeated.
+  /// Returns the values at `path`, and marks it as read. There are several if the key is repeated.
   [[nodiscard]] std::vector<Argument> at(const std::string& path) const;
+  /// Resolves a leaf's references, without marking its path as read.
   [[nodiscard]] Argument argument(const std::string& path, const Leaf& leaf) const;
-  /// Whether at() has been asked for it, or a reference has led to it.
+  /// Returns whether at() has been called for `path`, or a reference has led to it.
   [[nodiscard]] bool was_read(const std::string& path) const { return read_.contains(path); }
-  /// By the section that they would fill: the presets of Primus's that were not found.
+  /// Returns the Primus presets that the config names but that were not found, by the section that
+  /// each would fill.
   [[nodiscard]] const std::map<std::string, Argument>& missing_presets() const {
     return missing_presets_;
   }
-  /// By the section that they would fill: the Hydra configs that it names, and cannot read.
+  /// Returns the Hydra configs that the config names, which rankmesh cannot read, by the section
+  /// that each would fill.
   [[nodiscard]] const std::map<std::string, Argument>& unread_hydra_configs() const {
     return unread_hydra_configs_;
   }
@@ -65,14 +79,14 @@ class ForeignConfig {
   static void flatten(const detail::Node& node, const std::string& section, const std::string& file,
                       Leaves& leaves);
   static Leaves leaves_in(const std::filesystem::path& file);
-  /// Adds those of `inherited` that `leaves` does not replace.
+  /// Adds the entries of `inherited` that `leaves` does not override.
   static void inherit(Leaves& leaves, Leaves inherited);
   Leaves read(const std::filesystem::path& file, int& files_left);
   void read_parents(const Leaf& list, Leaves& leaves, int& files_left);
   void read_primus_presets(const std::filesystem::path& file, int& files_left);
   void add_file(const std::filesystem::path& file);
 
-  // In references.cc.
+  // These two are defined in references.cc.
   [[nodiscard]] std::string text_of(const detail::Node& value, const std::string& section,
                                     const Argument& asked, int& budget) const;
   [[nodiscard]] std::string look_up(const std::string& reference, const std::string& section,
@@ -86,11 +100,12 @@ class ForeignConfig {
   mutable std::set<std::string> read_;
 };
 
-/// Whether its extension is that of YAML, JSON or TOML.
+/// Returns whether the file has the extension of YAML, JSON or TOML.
 bool is_config_file(const std::filesystem::path& file);
 
+/// Returns the path of `key` in `section`, with the key normalized.
 std::string path_of(const std::string& section, const std::string& key);
-/// The section of a path, and its last key.
+/// Splits a path into its section and its last key.
 std::pair<std::string, std::string> split_path(const std::string& path);
 
 }  // namespace rankmesh::cli

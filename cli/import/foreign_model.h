@@ -11,47 +11,58 @@
 
 namespace rankmesh::cli {
 
-/// The arguments of one of the models in a config, by names such as "context_parallel_size". Each
-/// section that has a parallel size is a model, together with the usual parts under it.
+/// The settings of one of the models in a config, which are looked up by names such as
+/// "context_parallel_size". Any section that has a parallel size counts as a model, together with
+/// the subsections in which programs usually keep such sizes.
 class ForeignModel {
  public:
   using Argument = ForeignConfig::Argument;
 
-  /// The one whose section is `wanted`, or begins with it. By default, the one that is trained.
+  /// Selects the model whose section is `wanted` or lies under it. By default it selects the model
+  /// that is trained. Throws SpecError if the choice is ambiguous, or if the model's sizes may be
+  /// incomplete or unused.
   ForeignModel(const ForeignConfig& config, const std::optional<std::string>& wanted);
 
-  /// The same model, whose arguments are looked for only in these parts of its section. With no
-  /// parts, they are looked for in all.
+  /// Returns the same model, with lookups restricted to these subsections of its section. An empty
+  /// list restricts nothing.
   [[nodiscard]] ForeignModel only_in(const std::vector<std::string>& parts) const;
 
   [[nodiscard]] const ForeignConfig& config() const { return config_; }
-  /// Empty for the model at the top of the config.
+  /// Returns the model's section, which is empty for the model at the top level of the config.
   [[nodiscard]] const std::string& section() const { return section_; }
-  /// The sections of the config's other models, and the sizes of engines beside this one.
+  /// Returns the sections of the config's other models, and the names of the sizes that belong to
+  /// inference engines. The import ignores all of these.
   [[nodiscard]] std::vector<std::string> others() const;
-  /// The names of its parallel sizes, whichever program they are for.
+  /// Returns the names of the model's parallel sizes, whichever program they are for.
   [[nodiscard]] const std::set<std::string>& sizes() const { return sizes_; }
-  /// Whether it has a size whose name ends in `_model_parallel_size`, as only Megatron's do.
+  /// Returns whether the model has a size whose name ends in `_model_parallel_size`, as only
+  /// Megatron's do.
   [[nodiscard]] bool has_megatron_size() const;
-  /// Whether its section is that of an engine beside the trainer, such as verl's `rollout`.
+  /// Returns whether the section configures an inference engine that runs beside the trainer, such
+  /// as verl's `rollout`.
   [[nodiscard]] bool is_inference_engine() const;
   [[nodiscard]] bool is_of_ms_swift() const;
 
-  /// Whether the argument is there. Unlike the functions below, this does not count as reading it.
+  /// Returns whether the setting exists. Unlike the functions below, it does not mark it as read.
   [[nodiscard]] bool has(const std::string& name) const;
-  /// Nothing, for a flag that is `false`, since that is left off the command line.
+  /// Returns a setting, if it exists. A command-line flag whose value is `false` counts as absent,
+  /// since programs leave such a flag off. Throws SpecError if the setting has two different
+  /// values.
   [[nodiscard]] std::optional<Argument> find(const std::string& name) const;
-  /// Nothing, too, for one that is null or `false`.
+  /// Like find(), but a setting that is null or `false` also counts as absent.
   [[nodiscard]] std::optional<Argument> given(const std::string& name) const;
-  /// The argument, if it is there and has that value.
+  /// Returns a boolean setting, if it exists and its value equals `on`.
   [[nodiscard]] std::optional<Argument> switched(const std::string& name, bool on = true) const;
 
-  /// So that it is read as a spec's own value would be.
+  /// Wraps a setting so that it is parsed in the same way as a value in a spec.
   [[nodiscard]] detail::Field field(const Argument& argument) const;
 
-  /// An importer's last step. Throws SpecError for a key that bears on the layout, that the
-  /// importer has not read, and that is not another model's. `known` says what the importer reads,
-  /// as in "size of Megatron's". `also_bears` is true of further names that matter to its program.
+  /// Every importer calls this last, so that no setting is silently ignored. It throws SpecError
+  /// for any key that affects the groups, that the importer has not read, and that does not belong
+  /// to another model.
+  ///
+  /// `known` tells the message what the importer reads, as in "size of Megatron's". `also_matters`
+  /// selects further names that affect the groups of the importer's program.
   void refuse_unread_keys(const std::string& known,
                           const std::function<bool(const std::string&)>& also_matters = {}) const;
 

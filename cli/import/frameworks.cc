@@ -18,7 +18,7 @@ struct Setting {
   int value;
   ForeignModel::Argument from;
 };
-/// By the preset's keys.
+/// The values that were found, by the preset's keys.
 using Settings = std::map<std::string, Setting>;
 
 int size_in(const Settings& settings, const std::string& key) {
@@ -69,14 +69,16 @@ void adjust_axolotl(const ForeignModel& /*model*/, Settings& settings) {
 struct Framework {
   std::string name;
   std::string preset;
-  std::vector<std::string> identifying_keys;  ///< keys that show that a config is for it
-  std::vector<std::string> parts;  ///< of a model's section, if its keys are only in those
-  /// Its names for the preset's keys, if those are not the preset's own.
+  std::vector<std::string>
+      identifying_keys;  ///< keys that show that a config is for this framework
+  std::vector<std::string>
+      parts;  ///< if not empty, the only subsections of a model that have its keys
+  /// The framework's names for the preset's keys, if they differ from the preset's own.
   std::map<std::string, std::vector<std::string>> names;
   void (*adjust)(const ForeignModel&, Settings&) = nullptr;
 };
 
-/// If a config has the marks of several, it is for the first.
+/// If a config has the identifying keys of several frameworks, the first of them is chosen.
 const std::vector<Framework>& frameworks() {
   static const std::vector<Framework> kFrameworks = {
       {"xDiT",
@@ -134,8 +136,8 @@ const std::vector<Framework>& frameworks() {
   return kFrameworks;
 }
 
-/// Whether the command, the model's section, or a key such as `engine` in or above that, has the
-/// framework's name.
+/// Returns whether the framework's name appears in the command, in the model's section, or as the
+/// value of a key such as `engine` in or above that section.
 bool is_named(const Framework& framework, const ForeignModel& model) {
   const std::string name = detail::normalize(framework.name);
   const auto is_program = [&](const std::string& word) {
@@ -168,7 +170,8 @@ const Framework* framework_of(const ForeignModel& model, const std::optional<std
         std::ranges::any_of(each.identifying_keys,
                             [&](const std::string& key) { return keys.has(key); }))
       identified = &each;
-    // Only engines are told by name. A launcher such as `accelerate` starts other programs too.
+    // Only inference engines are recognised by name. A launcher such as `accelerate` starts other
+    // programs too.
     if ((each.preset != "vllm" && each.preset != "sglang") || !is_named(each, model)) continue;
     if (named != nullptr) {
       throw SpecError(model.config().where(),

@@ -16,7 +16,7 @@
 namespace rankmesh::cli {
 namespace {
 
-/// Two levels of keys, one to a line, and whatever is deeper between brackets.
+/// Writes the top two levels of keys one to a line, and anything deeper in brackets.
 void emit(YAML::Emitter& out, const detail::Node& node, int depth = 0) {
   using Kind = detail::Node::Kind;
   if (node.kind == Kind::kNull) return void(out << YAML::Null);

@@ -10,18 +10,19 @@
 namespace rankmesh::cli {
 
 struct ImportOptions {
-  std::optional<std::string> model;  ///< see ForeignModel
+  std::optional<std::string> model;  ///< the section of the model to import; see ForeignModel
   std::optional<int> world_size;
   Overrides overrides;
 };
 
 struct Imported {
-  std::string spec;                ///< its text, which is valid
-  std::vector<std::string> notes;  ///< where each value came from, and what was passed over
+  std::string spec;                ///< the text of a valid spec
+  std::vector<std::string> notes;  ///< where each value came from, and what was ignored
 };
 
-/// The layout of a model of Megatron-Core, or of a program that a preset describes. Throws
-/// SpecError rather than guess.
+/// Implements `rankmesh import`. It writes the spec for one model of Megatron-Core, or of a program
+/// that has a preset. It never guesses: if the config is ambiguous or incomplete, it throws
+/// SpecError.
 Imported import_spec(const ForeignConfig& config, const ImportOptions& options);
 
 }  // namespace rankmesh::cli

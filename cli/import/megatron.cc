@@ -14,7 +14,8 @@
 namespace rankmesh::cli {
 namespace {
 
-/// Arguments that change the groups in ways that a spec cannot, and the value that does no harm.
+/// Arguments that change the groups in ways that a spec cannot express, each with the value that
+/// turns it off.
 constexpr std::array<std::pair<const char*, const char*>, 5> kUnsupported = {{
     {"encoder_tensor_model_parallel_size", "0"},
     {"encoder_pipeline_model_parallel_size", "0"},
@@ -62,7 +63,7 @@ class Importer {
   ImportedSections imported;
 
  private:
-  /// Megatron does not let it be null.
+  /// Reads an argument that Megatron does not allow to be null.
   std::optional<Argument> required(const std::string& name) {
     return model_.find(*understood_.insert(name).first);
   }
@@ -98,7 +99,8 @@ class Importer {
     return 1;
   }
 
-  /// Of each tp shard. Megatron's flag counts all of a weight's, and has the last word.
+  /// Adds the number of parts of each tp shard. Megatron's `num_weight_shards` flag counts all the
+  /// shards of a weight, and takes precedence over the other two.
   void add_weight_shards(const char* key, const std::string& prefix, const std::string& axis,
                          int tp) {
     const auto all = optional(prefix + "tensor_parallel_num_weight_shards");
@@ -159,7 +161,7 @@ class Importer {
                     fmt::join(detail::preset_names(), ", ")));
   }
 
-  /// Primus's presets give a model its experts, where the experiment does not.
+  /// A Primus preset may give a model experts that the experiment's own file does not mention.
   void refuse_missing_presets() const {
     const auto& presets = model_.config().missing_presets();
     const auto missing = presets.find(model_.section());

@@ -23,7 +23,7 @@ constexpr std::array kOwnSections = {
 constexpr std::array kTrainers = {"policy.megatron_cfg", "actor_rollout_ref.actor.megatron",
                                   "megatron", "train", "trainer"};
 
-/// What programs have under a model's section.
+/// The subsections in which programs keep some of a model's settings.
 constexpr std::array kParts = {
     // NeMo RL and verl
     "distributed_data_parallel_config", "model_overrides", "override_ddp_config",

@@ -15,7 +15,7 @@ namespace {
 
 using detail::Node;
 
-// No layout needs more.
+// These limits are far above what a real config needs to give its parallel sizes.
 constexpr std::size_t kLongestText = 2048;
 constexpr int kMostReferences = 64;
 
@@ -75,7 +75,7 @@ std::string ForeignConfig::look_up(const std::string& reference, const std::stri
   auto leaf = may_be_key ? leaves_.find(path_of(base, name.substr(dots))) : leaves_.end();
   if (leaf == leaves_.end() && may_be_variable) leaf = leaves_.find(path_of("env_vars", name));
   if (leaf != leaves_.end()) {
-    // A key that only serves such references bears on the layout through them.
+    // A key that exists only to be referred to counts as read, since its value is used here.
     if (split_path(leaf->first).second.find("parallel") == std::string::npos)
       read_.insert(leaf->first);
     return text_of(*leaf->second.value, split_path(leaf->first).first, asked, budget);

@@ -13,8 +13,8 @@ namespace {
 
 constexpr const char* kPipelineLayoutKey = "pipeline_model_parallel_layout";
 
-/// A letter for each layer, with a bar between stages: `E(t|)*2L` is `Et|t|L`. So is a list of
-/// lists of the layers' names.
+/// Expands Megatron's pipeline layout to one letter for each layer, with a bar between stages. For
+/// example, `E(t|)*2L` becomes `Et|t|L`. A list of lists of the layers' names is accepted too.
 std::string unrolled(const ForeignModel::Argument& layout) {
   constexpr std::size_t kMostLayers = 1 << 14;
   std::string text = layout.text;

@@ -5,19 +5,22 @@
 
 #include "rankmesh/cli/import/foreign_model.h"
 
-/// What Megatron works out about a pipeline of `pp` ranks from its other arguments.
+/// Repeats the calculations by which Megatron derives the properties of a pipeline of `pp` ranks
+/// from its other arguments.
 namespace rankmesh::cli {
 
+/// A derived value, and the argument that it came from.
 template <typename T>
 struct Derived {
   T value;
   ForeignModel::Argument from;
 };
 
+/// Returns vpp, or nothing if no argument gives it. Throws SpecError if two arguments disagree.
 std::optional<Derived<int>> virtual_stages(const ForeignModel& model, int pp);
 
-/// Those that have a copy of the embedding, as pretrain_gpt.py chooses them. Nothing, for the first
-/// and the last.
+/// Returns the stages that hold a copy of the embedding, as pretrain_gpt.py chooses them. Returns
+/// nothing if they are the default ones, the first and the last.
 std::optional<Derived<std::vector<int>>> embedding_stages(const ForeignModel& model, int pp);
 
 }  // namespace rankmesh::cli

@@ -13,7 +13,8 @@ namespace {
 
 using detail::Node;
 
-/// toml++ recurses once for each part of a dotted key, and this keeps it within the stack.
+/// toml++ recurses once for each part of a dotted key. This limit keeps it from overflowing the
+/// stack.
 constexpr std::size_t kMaxTomlBytes = std::size_t{64} * 1024;
 
 SourceLocation location_of(const toml::source_region& source, const std::string& file) {

@@ -7,7 +7,8 @@
 
 namespace rankmesh::cli {
 
-/// As detail::parse_document, for TOML of up to 64 KiB. Throws SpecError.
+/// Parses TOML into the same tree that detail::parse_document() gives for YAML. Throws SpecError if
+/// the text is invalid, or is larger than 64 KiB.
 detail::Node::Ptr parse_toml(std::string_view text, const std::string& file);
 
 }  // namespace rankmesh::cli

@@ -6,7 +6,7 @@
 
 namespace rankmesh::detail {
 
-/// An empty variable counts as unset.
+/// Returns the value of an environment variable, or nothing if it is unset or empty.
 inline std::optional<std::string> process_environment(const std::string& name) {
   const char* value = std::getenv(name.c_str());
   return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);

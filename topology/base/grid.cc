@@ -8,7 +8,7 @@
 namespace rankmesh::detail {
 namespace {
 
-/// One axis, as a digit of a point's number.
+/// A point's number is written in mixed radix, with one digit for each axis.
 struct Digit {
   int size;
   int stride;
@@ -64,8 +64,9 @@ class Lattice final : public Sequence {
   int size_ = 1;
 };
 
-/// The points whose chosen digits, read as one number (their position), lie in [begin, end). The
-/// bounds may cut through a digit, so this is no lattice; members are found by counting.
+/// The points whose position is in [begin, end), where a point's position is its chosen digits read
+/// as one number. The bounds may fall in the middle of a digit, so the points do not form a
+/// lattice, and are found by counting.
 class Slab final : public Sequence {
  public:
   Slab(std::vector<Digit> digits, int begin, int end)
@@ -100,7 +101,8 @@ class Slab final : public Sequence {
     return std::max(0, std::min(from + count, end_) - std::max(from, begin_));
   }
 
-  /// A smaller point shares the slowest digits with `point` and is then smaller in one digit.
+  /// Counts the members that are less than `point`. Each of those has the same slowest digits as
+  /// `point`, and then one digit that is smaller.
   [[nodiscard]] int members_below(int point) const {
     int members = 0;
     int first_position = 0;

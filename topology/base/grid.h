@@ -8,8 +8,10 @@
 
 namespace rankmesh::detail {
 
-/// Numbers the points of a grid with named axes, the first axis varying fastest. It knows nothing
-/// of what the axes mean. A name that the grid lacks behaves as an axis of size 1.
+/// A grid with named axes, whose points are numbered from 0 with the first axis varying fastest.
+///
+/// A grid does not know what its axes mean. An axis name that it does not have behaves as an axis
+/// of size 1.
 class Grid {
  public:
   using Axis = detail::Axis;
@@ -19,13 +21,16 @@ class Grid {
   explicit Grid(std::vector<Axis> axes);
 
   [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }
+  /// Returns the number of points.
   [[nodiscard]] int size() const;
+  /// Returns the difference between the numbers of two points that are neighbours along `axis`.
   [[nodiscard]] int stride(std::string_view axis) const;
 
-  /// The points that differ from `point` only along `axes`, ascending.
+  /// Returns the points that differ from `point` only along `axes`, in ascending order.
   [[nodiscard]] Ranks along(const Names& axes, int point) const;
 
-  /// Every point whose position in its group along `axes` is in [begin, end), ascending.
+  /// Returns every point whose index in its own along(axes) list is in [begin, end), in ascending
+  /// order.
   [[nodiscard]] Ranks slab(const Names& axes, int begin, int end) const;
 
  private:

@@ -9,39 +9,45 @@
 
 namespace rankmesh::detail {
 
-/// Gives a rank's group, or nothing if the rank is in none. It looks at no other rank.
+/// Returns the members of a rank's group, or nothing if the rank is in no such group. It computes
+/// that one group only.
 using MembersOf = std::function<std::optional<Ranks>(GlobalRank)>;
 
-/// How one kind of group, or one level of a list such as `hcp`, divides the ranks.
+/// Defines all the groups that share a name, such as every "tp" group. Each level of a list such as
+/// `hcp` has a rule of its own.
 struct GroupRule {
   std::string name;
   MembersOf members;
-  /// Completes "NAME is unset, because …" for a rank that is in no such group.
+  /// The text that completes "NAME is unset, because …" for a rank that is in no such group.
   std::string why_unset;
-  /// The group that this one is: the same members, handle and communicator.
+  /// If set, this group is an alias of the named one, with the same members, handle and
+  /// communicator.
   std::optional<std::string> same_as;
-  /// What holds for these ranks and their nodes holds everywhere, so checks need not visit the
-  /// world. Groups cut from a grid repeat with a period, and rank 0 speaks for all of them.
+  /// A check that passes for these ranks and their nodes passes for all ranks, so it need not visit
+  /// the whole world. Groups that come from a grid repeat periodically, so rank 0 represents them
+  /// all.
   Ranks representatives = Ranks::range(0, 1);
-  /// How many ranks are in such a group, if not all.
+  /// The number of ranks that are in such a group. Unset means all of them.
   std::optional<int> covered;
   bool may_differ_in_size = false;
-  /// Its members are cut from nodes or domains, and change with where the ranks run.
+  /// Whether the members are derived from nodes or domains, and so depend on where the ranks run.
   bool follows_placement = false;
 };
 
-/// Counts the groups without visiting the world, unless they may differ in size.
+/// Counts the rule's groups and finds their sizes. It visits the whole world only if the groups may
+/// differ in size.
 GroupSummary summarize(const GroupRule& rule, int world_size);
 
-/// Visits each group once, in the order of their first members.
+/// Calls `visit` once for each of the rule's groups, in the order of their first members.
 void for_each_group(const GroupRule& rule, int world_size,
                     const std::function<void(const Ranks&)>& visit);
 
-/// Level `level` of `parent` split by `sizes`, which multiply to its size: positions are written
-/// in mixed radix, first size fastest, and a level joins the members that differ in one digit.
+/// Splits each `parent` group into levels of these `sizes`, whose product must be the parent's
+/// size, and returns the groups of one level. A member's position in the parent is written in mixed
+/// radix, with the first size fastest. The members of a group at `level` differ only in that digit.
 MembersOf split(MembersOf parent, const std::vector<int>& sizes, int level);
 
-/// The rules NAME.0, NAME.1 and so on, for every level of such a split.
+/// Returns the rules NAME.0, NAME.1 and so on, one for each level of such a split.
 std::vector<GroupRule> split_levels(const std::string& name, const GroupRule& parent,
                                     const std::vector<int>& sizes);
 

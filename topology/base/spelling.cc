@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kLongestQuoted = 64;
 constexpr std::size_t kLongestChoices = 800;
 
-/// Insertions, deletions, replacements and swaps of neighbours.
+/// Counts the insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector cost(a.size() + 1, std::vector<std::size_t>(b.size() + 1));
   for (std::size_t i = 0; i <= a.size(); ++i) {
@@ -54,7 +54,7 @@ std::string suggest(std::string_view word, const std::vector<std::string>& choic
   std::size_t least = (typed.size() / 2) + 1;
   for (const auto* candidates : {&choices, &synonyms}) {
     for (const std::string& candidate : *candidates) {
-      // A longer form of a choice, such as `tp_size`, is as near as two slips of the finger.
+      // A longer form of a choice, such as `tp_size` for `tp`, counts as two typos.
       const std::size_t distance = std::min(edit_distance(typed, normalize(excerpt(candidate))),
                                             typed.starts_with(candidate + "_") ? 2 : least);
       if (distance < least) {

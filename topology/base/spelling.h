@@ -5,16 +5,20 @@
 #include <string_view>
 #include <vector>
 
+/// Helpers for matching the words that users type, and for showing their text in messages.
 namespace rankmesh::detail {
 
-/// Lower case, with `_` for `-` and no leading dashes: `--Tensor-Size` becomes `tensor_size`.
+/// Converts a word to lower case, drops its leading dashes, and replaces any other `-` with `_`.
+/// For example, `--Tensor-Size` becomes `tensor_size`.
 std::string normalize(std::string_view word);
 
-/// User text for a message: quoted, escaped and cut short.
+/// Prepares a user's text for a message: puts it in quotes, escapes it, and truncates it if it is
+/// long.
 std::string quote(std::string_view text);
 
-/// "did you mean 'x'? The choices are a, b, x", or the second sentence alone if none is near.
-/// `synonyms` may be suggested but are not listed.
+/// Returns advice for a word that was not recognised, such as "did you mean 'x'? The choices are a,
+/// b, x". The question is left out if no choice is close. `synonyms` may be suggested too, but are
+/// not listed.
 std::string suggest(std::string_view word, const std::vector<std::string>& choices,
                     const std::vector<std::string>& synonyms = {});
 
@@ -25,8 +29,8 @@ std::vector<std::string> names_of(const std::vector<Item>& items) {
   return {names.begin(), names.end()};
 }
 
-/// For a message that holds text from a user or a parser: `text`, with its middle left out if it is
-/// longer than `limit` bytes. No UTF-8 character is cut in two.
+/// Shortens text from a user or a parser for a message. If `text` is longer than `limit` bytes, its
+/// middle is replaced with "...". A UTF-8 character is never split.
 inline std::string excerpt(std::string_view text, std::size_t limit = 256) {
   if (text.size() <= limit) return std::string(text);
   const auto is_inside_character = [&](std::size_t at) {

@@ -20,7 +20,7 @@ bool has(const Grid::Names& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
 }
 
-/// One place in `order`, and the axis that each grid has there.
+/// One position in `order`, with the axis that each of the two grids has there.
 struct Slot {
   Grid::Axis dense;
   Grid::Axis expert;
@@ -61,7 +61,8 @@ Grid::Names checked_order(const Spec& spec, const Mesh::Sizes& sizes) {
   return order;
 }
 
-/// Unless the order names gtp, it follows the grid's `inner` axis, or else tp, as in Megatron.
+/// Builds one of the two grids. If the order does not name gtp, gtp goes after the axis `inner`, or
+/// else after tp, as it does in Megatron.
 Grid grid_of(Grid::Names order, const Mesh::Sizes& sizes, Grid::Axis Slot::* side,
              const std::string& inner) {
   if (!has(order, "gtp")) {

@@ -4,10 +4,10 @@
 
 namespace rankmesh::detail {
 
-/// Megatron's two grids: the dense one, and the experts'.
+/// Megatron's two grids over the same ranks: one for the dense layers, and one for the experts.
 class MegatronGrids final : public MeshGrids {
  public:
-  /// As for resolve_sizes. Throws SpecError.
+  /// The arguments are those of resolve_sizes(). Throws SpecError if the mesh is invalid.
   MegatronGrids(const Spec& spec, std::optional<int> world_size, bool is_named);
 
   int size() const override { return sizes.world; }
@@ -22,7 +22,7 @@ class MegatronGrids final : public MeshGrids {
   std::string describe() const override;
   std::map<std::string, std::string> settings() const override;
 
-  // As in Mesh.
+  // The members below are documented in Mesh, which exposes them.
   [[nodiscard]] Ranks dynamic_tp_cp(int size, int point) const;
   [[nodiscard]] Ranks optimizer_instance(int point) const;
   const Mesh::Sizes sizes;
@@ -37,7 +37,8 @@ class MegatronGrids final : public MeshGrids {
 
   Grid dense_;
   Grid expert_;
-  /// There are no experts and their grid would move the stages, so `expert_` is the dense grid.
+  /// True if the model has no experts, and an expert grid would put ranks in other pipeline stages
+  /// than the dense grid does. `expert_` is then a copy of the dense grid.
   bool expert_is_dense_ = false;
 };
 

@@ -14,7 +14,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Few meshes have weight shards, and the others' messages are clearer without.
+/// Leaves out gtp and egtp unless the spec gives them. Few meshes do, and the messages for all
+/// others are clearer without them.
 Product product(std::vector<Factor> factors) {
   std::erase_if(factors,
                 [](const Factor& each) { return each.name.ends_with("gtp") && !each.given(); });

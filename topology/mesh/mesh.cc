@@ -20,7 +20,8 @@ int checked(const std::string& what, int value, int size) {
   return value;
 }
 
-/// An entry of `meshes` as a spec of its own, whose errors point into the whole one.
+/// Turns an entry of `meshes` into a spec of its own, whose errors still point into the original
+/// file.
 Spec alone(const Spec& spec, const NamedMeshSpec& named) {
   const std::string path = "meshes." + named.name;
   Spec own{.world_size = named.size, .mesh = named.mesh, .locations = {{"", spec.where(path)}}};

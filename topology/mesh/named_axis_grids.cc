@@ -27,7 +27,7 @@ Grid after_cut(const Grid& grid, const GridDefinition::Cut& cut) {
   return Grid(std::move(axes));
 }
 
-/// "tp 2 x dp 4"
+/// Formats axes as in "tp 2 x dp 4".
 std::string multiplied(const std::vector<Factor>& axes) {
   const auto term = [](const Factor& axis) {
     return fmt::format("{}{}{}", axis.name, axis.name.empty() ? "" : " ", axis.value);

@@ -5,10 +5,10 @@
 
 namespace rankmesh::detail {
 
-/// The geometry of `mesh.axes` or of `mesh.preset`: a grid, and one more for each cut.
+/// The grids of a mesh that has `axes` or a `preset`: the main grid, and one more for each cut.
 class NamedAxisGrids final : public MeshGrids {
  public:
-  /// As for `fit`. Throws SpecError.
+  /// The arguments are those of resolve_axis_sizes(). Throws SpecError if the mesh is invalid.
   NamedAxisGrids(const Spec& spec, std::optional<int> world_size, bool is_named);
 
   int size() const override { return grids_.front().size(); }
@@ -24,13 +24,13 @@ class NamedAxisGrids final : public MeshGrids {
   std::map<std::string, std::string> settings() const override;
 
  private:
-  /// The first that has them all, or null.
+  /// Returns the first grid that has all of these axes, or null if none does.
   [[nodiscard]] const Grid* grid_with(const Grid::Names& axes) const;
 
   std::optional<std::string> preset_;
   GridDefinition definition_;
   std::vector<Grid> grids_;
-  std::vector<GridDefinition::Group> groups_;  // the axes' own too
+  std::vector<GridDefinition::Group> groups_;  ///< includes the group of each axis
 };
 
 }  // namespace rankmesh::detail

@@ -15,7 +15,8 @@ namespace {
 struct Candidate {
   MeshSpec mesh;
   std::vector<std::string> changes;
-  double distance = 0;  ///< the sum of the changes' logarithms, and a little for each
+  /// The sum of the logarithms of the changes' ratios, plus a small penalty for each change.
+  double distance = 0;
 };
 
 /// The divisors of `world` on either side of `value`.
@@ -35,7 +36,7 @@ std::vector<int> divisors_near(int world, int value) {
 void vary(std::vector<Candidate>& candidates, const char* key, std::optional<int> MeshSpec::* size,
           int value, int world) {
   constexpr double kPerChange = 0.25;
-  constexpr std::size_t kMostVaried = 2500;  // the nearest so far, which keeps an error quick
+  constexpr std::size_t kMostVaried = 2500;  // a limit that keeps the error quick
   std::ranges::stable_sort(candidates, {}, &Candidate::distance);
   const std::size_t unchanged = std::min(candidates.size(), kMostVaried);
   for (const int other : divisors_near(world, value)) {
@@ -49,7 +50,8 @@ void vary(std::vector<Candidate>& candidates, const char* key, std::optional<int
   }
 }
 
-/// It must pass no grid that Mesh refuses, since that would ask for the nearest sizes again.
+/// Must be false for any sizes that Mesh refuses for not dividing the world, because that error
+/// would call nearest_sizes() again.
 bool divides(const MeshSpec& mesh, int world) {
   const std::optional<int> etp = mesh.etp ? mesh.etp : mesh.tp;
   for (const auto& grid : {std::array{mesh.tp, mesh.cp, mesh.gtp, mesh.pp},
@@ -72,7 +74,8 @@ std::vector<std::string> nearest_sizes(const Spec& spec, int world) {
       std::pair{"pp", &MeshSpec::pp},   std::pair{"ep", &MeshSpec::ep},
       std::pair{"gtp", &MeshSpec::gtp}, std::pair{"egtp", &MeshSpec::egtp}};
   const MeshSpec& given = spec.mesh;
-  // The lists may be long, and are put back before a candidate is judged.
+  // Candidates hold only the sizes, since the mesh's lists may be long. The lists are added back
+  // before a candidate is validated.
   std::vector<Candidate> candidates = {{{.tp = given.tp,
                                          .cp = given.cp,
                                          .pp = given.pp,

@@ -8,7 +8,7 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Goes through what a bin can take of the items that are `left`, the greediest first.
+/// Enumerates the ways to fill a bin from the items that are `left`, the greediest way first.
 class Choices {
  public:
   Choices(const std::vector<int>& sizes, const Counts& left) : sizes_(sizes), left_(left) {}
@@ -23,7 +23,8 @@ class Choices {
     return choice;
   }
 
-  /// Fewer of the last kind would only leave a gap.
+  /// Moves to the next choice, if there is one. It never takes fewer of the last kind alone, which
+  /// could only leave a gap.
   bool advance(Counts& choice, int room) const {
     for (std::size_t kind = choice.size() - 1; kind-- > 0;) {
       if (choice[kind] == 0) continue;
@@ -56,10 +57,10 @@ Counts combined(Counts counts, const Counts& other, const auto& operation) {
 std::optional<std::vector<Counts>> fill_bins(
     const std::vector<int>& bins, const std::vector<int>& sizes, Counts items, SearchBudget& budget,
     const std::function<bool(std::size_t bin, const Counts&)>& accepts) {
-  constexpr int kCostOfATry = 16;  // beside that of each kind
+  constexpr int kCostOfATry = 16;  // in steps, plus one for each kind
   const Choices choices(sizes, items);
   std::vector<Counts> taken;
-  std::set<Counts> dead_ends;  // what was left, which also tells for which bins
+  std::set<Counts> dead_ends;  // leftover items that cannot fill the remaining bins
   for (Counts choice = choices.first(bins[0]); !budget.is_spent();) {
     const std::size_t bin = taken.size();
     if (Counts rest = combined(items, choice, std::minus()); choices.total(choice) == bins[bin] &&

@@ -5,23 +5,28 @@
 #include <optional>
 #include <vector>
 
-/// Bin packing in which every bin ends up full, for items of few kinds.
+/// Exact bin packing, in which every bin must end up full. It is meant for items of only a few
+/// kinds.
 namespace rankmesh::detail {
 
-/// How many items there are of each kind.
+/// The number of items of each kind.
 using Counts = std::vector<int>;
 
-/// The problem is NP-hard, so searches draw on a budget. It counts steps, which keeps the outcome
-/// the same on every machine.
+/// Limits a search, since the problem is NP-hard. It counts steps and not time, so that the outcome
+/// is the same on every machine.
 struct SearchBudget {
   std::int64_t steps;
 
   [[nodiscard]] bool is_spent() const { return steps < 0; }
 };
 
-/// What each bin takes of `items`, whose kinds have these `sizes`, largest first. They are as much
-/// in all as the `bins` hold. A bin takes only what it `accepts`. Nothing if there is no way, or if
-/// the budget is spent. Where the largest that fit will always do, it never has to search.
+/// Distributes `items` over `bins`, and returns how many of each kind go into each bin. Returns
+/// nothing if that is impossible, or if the budget runs out.
+///
+/// `sizes` gives the size of each kind, largest first, and the items' total size must equal the
+/// bins' total capacity. If `accepts` is given, it must approve the contents of each bin. The
+/// search is greedy first, so it does not backtrack where taking the largest items that fit
+/// succeeds.
 std::optional<std::vector<Counts>> fill_bins(
     const std::vector<int>& bins, const std::vector<int>& sizes, Counts items, SearchBudget& budget,
     const std::function<bool(std::size_t bin, const Counts&)>& accepts = {});

@@ -34,7 +34,7 @@ void check_node_order(const Spec& spec, const Partition& planned, const Placemen
   }
 }
 
-/// Any node may be the short one.
+/// Checks only the nodes' sizes. If the plan has one smaller node, any real node may be that one.
 void check_node_sizes(const Spec& spec, const Partition& planned, const Placement& real) {
   const Partition& nodes = real.nodes.value();
   const int last = planned.members(planned.count() - 1).size();
@@ -67,8 +67,8 @@ void check_domains(const Spec& spec, const Partition& planned, const Placement& 
   }
 }
 
-/// `blocks` over the processes, sorted by domain and node. That goes by the launcher's numbers, so
-/// it is the same before and after packing.
+/// Applies `blocks` to the processes, sorted by domain and node. The sort uses the launcher's
+/// numbers, so the result is the same before and after packing.
 Partition in_location_order(const Partition& blocks, const Placement& real) {
   const int world_size = blocks.world_size();
   std::vector<int> rank_of(world_size);
@@ -111,7 +111,7 @@ void check_cluster(const Spec& spec, const Placement& real) {
   if (planned.nodes && is_packed(spec)) check_node_sizes(spec, *planned.nodes, real);
   if (planned.nodes && !is_packed(spec)) check_node_order(spec, *planned.nodes, real);
   if (!planned.domains) return;
-  // A packed job takes domains of any sizes, but not the lack of them.
+  // A packed job accepts domains of any size, but there must be domains.
   const bool lacks_domains =
       !real.has_own_domains() && planned.domains->count() < real.nodes->count();
   if (!is_packed(spec) || lacks_domains) check_domains(spec, *planned.domains, real);

@@ -6,20 +6,22 @@
 #include "rankmesh/topology/placement.h"
 #include "rankmesh/topology/spec.h"
 
-/// The `cluster` section, and how a job's real placement must agree with it.
+/// Applies a spec's `cluster` section: derives a placement from it, checks a real placement against
+/// it, and packs ranks.
 namespace rankmesh::detail {
 
-/// In the launcher's order. Throws SpecError.
+/// Returns the placement that `cluster` describes, with the ranks in the launcher's order. Throws
+/// SpecError if the section's sizes are invalid.
 Placement planned_placement(const Spec& spec, int world_size);
 
-/// Where several planned domains share a real one, as Slurm's segments may, the job keeps the
-/// planned ones.
+/// Returns `real`, with its domains replaced by the planned ones if several of those fit inside one
+/// real domain. That happens when Slurm puts several segments in one block.
 Placement with_planned_domains(const Spec& spec, Placement real);
 
-/// Throws SpecError if `real` is not what the spec says.
+/// Throws SpecError if the placement `real` contradicts the spec's `cluster` section.
 void check_cluster(const Spec& spec, const Placement& real);
 
-/// Implements Plan::pack.
+/// Implements Plan::pack() for the groups that `rules` define.
 Placement pack(const Spec& spec, const std::vector<GroupRule>& rules, const Placement& launched);
 
 }  // namespace rankmesh::detail

@@ -8,7 +8,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// The parts that speak for all. A mesh may start in the middle of one, so the next counts too.
+/// Returns the parts that represent all others. A mesh may begin in the middle of a part, so the
+/// following part is included too.
 std::set<int> parts_to_examine(const GroupRule& rule, const Partition& parts) {
   const bool repeats = parts.is_blocks() && !rule.follows_placement;
   std::set<int> found;

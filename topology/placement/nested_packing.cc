@@ -1,5 +1,5 @@
-// Below, the outer sets are called domains and the inner ones nodes. Sets of tied ranks that have
-// the same sizes can stand in for one another, so the search only counts them by kind.
+// In this file, the outer sets are called domains and the inner ones nodes. Required sets with the
+// same sizes are interchangeable, so the search only counts how many there are of each kind.
 
 #include "rankmesh/topology/placement/nested_packing.h"
 
@@ -88,7 +88,7 @@ class NestedPacker {
     return filling;
   }
 
-  /// Lower ranks come first, which keeps neighbours in the mesh together where nothing parts them.
+  /// Places lower ranks first, which keeps neighbours in the mesh together wherever possible.
   void fill_domain(std::size_t domain, const Counts& choice, std::vector<int>& order) {
     std::vector<const std::vector<int>*> inner_sets;
     for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {

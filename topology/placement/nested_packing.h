@@ -7,13 +7,15 @@
 
 namespace rankmesh::detail {
 
-/// Sets of ranks, in sets of those: each domain's nodes, say, or the ranks that must share a node,
-/// among those that must share a domain.
+/// Disjoint sets of ranks.
 using Sets = std::vector<std::vector<int>>;
+/// Sets of ranks on two levels. One example is the nodes of each domain. Another is the ranks that
+/// must share a node, grouped by those that must share a domain.
 using NestedSets = std::vector<Sets>;
 
-/// For each of the mesh's ranks, the launcher's rank that takes its place, so that every set of
-/// `tied` lies inside one of `machine` at the same level. Nothing, as for fill_bins.
+/// Assigns the mesh's ranks to processes so that every set in `required` lies inside one set of
+/// `machine` at the same level. Returns the launcher's rank for each of the mesh's ranks. Returns
+/// nothing if that is impossible, or if the budget runs out.
 std::optional<std::vector<int>> pack_nested_sets(const NestedSets& required,
                                                  const NestedSets& machine, SearchBudget& budget);
 

@@ -15,7 +15,7 @@
 namespace rankmesh::detail {
 namespace {
 
-/// A boundary, its parts, and the ranks that must share one.
+/// One boundary, with its nodes or domains, and the sets of ranks that must share one of those.
 struct Level {
   Boundary boundary;
   Partition parts;
@@ -48,7 +48,7 @@ struct Level {
   }
 };
 
-/// "3 nodes of 8, 1 node of 4", for so many of each size.
+/// Formats a count for each size, as in "3 nodes of 8, 1 node of 4".
 std::string tally(const std::map<int, int, std::greater<>>& counts, const char* noun) {
   constexpr std::size_t kMostShown = 6;
   std::vector<std::string> terms;
@@ -71,14 +71,15 @@ class Packer {
           level.keep_together(rule);
       }
     }
-    // A host's GPUs may be several domains.
+    // Nodes are the outer level if a host's GPUs form several domains.
     if (!inner().parts.nests_in(outer().parts)) std::ranges::reverse(levels_);
   }
 
   std::vector<int> order() {
     std::vector<int> launched = Ranks::range(0, outer().parts.world_size()).to_vector();
     std::vector<int> by_location = launched_.ranks_by_location();
-    // The cluster's sizes promise consecutive ranks, on which a split of `domain` relies.
+    // If `cluster` gives sizes, each node and domain should hold consecutive ranks. A split of the
+    // `domain` group relies on that.
     const bool prefers_location_order = spec_.cluster.ranks_per_node ||
                                         spec_.cluster.ranks_per_domain ||
                                         std::ranges::none_of(levels_, &Level::matters);
@@ -88,7 +89,7 @@ class Packer {
   }
 
  private:
-  // They are the same where there is one level.
+  // If there is only one level, it is both the outer and the inner one.
   Level& outer() { return levels_.front(); }
   Level& inner() { return levels_.back(); }
 
@@ -128,7 +129,8 @@ class Packer {
            "give the groups sizes that divide one another and the nodes', or drop a `within`");
   }
 
-  /// The `ranks` by their two keys, which are below their number. Sets keep the ranks' order.
+  /// Groups `ranks` by two keys, each of which must be less than the number of ranks. Every set
+  /// keeps the order of `ranks`.
   static NestedSets nested(const std::vector<int>& ranks, const auto& outer_key,
                            const auto& inner_key) {
     NestedSets all;
@@ -144,7 +146,8 @@ class Packer {
     return all;
   }
 
-  /// Measured in units of any set's size, the sets must not be more than the parts have room for.
+  /// Throws if the sets obviously cannot fit. For each size of set, it counts how many units of
+  /// that size the sets need and how many the parts can hold.
   void check_room(const Level& level) const {
     const Sets sets = level.together.sets();
     std::map<int, const std::vector<int>*, std::greater<>> examples;
@@ -190,7 +193,8 @@ class Packer {
   std::vector<Level> levels_;  // the outer first
 };
 
-/// Whether the ranks are gathered already, and every `within` holds. It need not visit them.
+/// Returns whether each node and domain already holds consecutive ranks, and every `within` holds.
+/// It does not have to visit every rank.
 bool is_in_order(const Spec& spec, const std::vector<GroupRule>& rules,
                  const Placement& placement) {
   const auto is_consecutive = [&](Boundary boundary) {

@@ -8,7 +8,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// A part, and a rank's counterparts in the others. Both take their names from `boundary`.
+/// Returns two rules, named after `boundary`: the ranks of one node or domain, and the ranks that
+/// have the same local rank in each of them.
 std::vector<GroupRule> groups_of_parts(Boundary boundary, const Partition& all,
                                        const Ranks& ranks) {
   const Partition parts = all.slice(ranks[0].value(), ranks.size());

@@ -75,7 +75,8 @@ void check_cover(const Spec& spec, std::vector<MeshPtr> meshes, int world) {
                               covered));
 }
 
-/// Makes a rule about a mesh's own ranks hold for the job.
+/// Converts a rule for one mesh's ranks into a rule for the whole job, in which other ranks have no
+/// such group.
 GroupRule confine(GroupRule rule, const MeshPtr& mesh) {
   rule.name = qualify(mesh->name(), rule.name);
   if (rule.same_as) rule.same_as = qualify(mesh->name(), *rule.same_as);
@@ -90,7 +91,7 @@ GroupRule confine(GroupRule rule, const MeshPtr& mesh) {
   return rule;
 }
 
-/// Runs of consecutive ranks, one after the other.
+/// A concatenation of runs of consecutive ranks. add() skips the ranks that it already has.
 class Spans final : public Sequence {
  public:
   void add(int rank, int end) {

@@ -13,24 +13,28 @@ namespace rankmesh::detail {
 
 using MeshPtr = std::shared_ptr<const Mesh>;
 
-/// A job's meshes, which together cover its ranks. A spec with `mesh` has one, without a name.
+/// All the meshes of a job, which together cover its ranks. A spec with `mesh` has a single one,
+/// whose name is empty.
 class Meshes {
  public:
-  /// `world_size` is the launcher's, if there is one. Throws SpecError.
+  /// `world_size` is the number of ranks that the launcher started, if there is a launcher. Throws
+  /// SpecError if a mesh is invalid, or if the meshes do not cover the world exactly.
   Meshes(const Spec& spec, std::optional<int> world_size);
 
   [[nodiscard]] int world_size() const { return world_size_; }
   [[nodiscard]] const std::vector<MeshPtr>& all() const { return all_; }
+  /// Returns the names in `meshes`, or an empty list for a single `mesh`.
   [[nodiscard]] std::vector<std::string> names() const;
-  /// Null if there is none of that name.
+  /// Returns the mesh called `name`, or null if there is none.
   [[nodiscard]] MeshPtr find(std::string_view name) const;
-  /// The mesh in which a name such as "trainer.tp" lies, or the only one. Null if there is none.
+  /// Returns the mesh that a group such as "trainer.tp" belongs to, or null if it belongs to none.
+  /// With a single `mesh`, every group belongs to that one.
   [[nodiscard]] MeshPtr mesh_of_group(std::string_view group) const;
 
   /// Returns the name that a group has within its mesh, such as "tp" for "trainer.tp".
   [[nodiscard]] std::string local_name(std::string_view group) const;
 
-  /// The built-in groups of every mesh, after those of the whole job.
+  /// Returns the rules for the built-in groups of the whole job, followed by those of each mesh.
   [[nodiscard]] std::vector<GroupRule> builtin_rules(const Placement& placement) const;
 
  private:
@@ -38,7 +42,8 @@ class Meshes {
   int world_size_ = 0;
 };
 
-/// The ranks of these meshes, in this order, each once.
+/// Returns the ranks of these meshes, in the order of the meshes. A rank that is in several appears
+/// only once.
 Ranks union_of(const std::vector<MeshPtr>& meshes);
 
 }  // namespace rankmesh::detail

@@ -11,7 +11,8 @@ namespace rankmesh::detail {
 
 namespace {
 
-/// With several meshes, most built-ins need the name of one, as in "trainer.tp".
+/// If the spec has `meshes`, most built-in groups must be named with their mesh, as in
+/// "trainer.tp".
 bool names_a_builtin(const Meshes& meshes, const std::string& name) {
   const MeshPtr mesh = meshes.mesh_of_group(name);
   const std::string own = meshes.local_name(name);

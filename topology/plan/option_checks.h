@@ -5,13 +5,13 @@
 
 namespace rankmesh::detail {
 
-/// Throws SpecError for options that would have no effect, that NCCL would refuse, or that the
-/// placement does not honour.
+/// Validates the options of every group. Throws SpecError if an option would have no effect, if
+/// NCCL would refuse it, or if the placement violates a `within`.
 void check_group_options(const Plan& plan, const Meshes& meshes,
                          const std::vector<GroupRule>& rules);
 
-/// If such a group spans domains, or nodes where those are all that is known, and the spec has not
-/// said whether it may.
+/// Returns a warning if one of the rule's groups crosses domains, and the spec says nothing about
+/// whether it may. Where only nodes are known, it warns about crossing those.
 std::optional<std::string> crossing_warning(const Plan& plan, const GroupRule& rule);
 
 }  // namespace rankmesh::detail

@@ -84,7 +84,8 @@ Plan::Plan(Spec spec, std::optional<int> world_size, const Placement* real) {
   }
   state_ = std::make_shared<State>(
       State{std::move(spec), std::move(meshes), std::move(placement), std::move(rules)});
-  // A `within` that fails says more about a wrong placement than the cluster's sizes do.
+  // The options are checked first, because a violated `within` explains a wrong placement better
+  // than a mismatch with the cluster's sizes does.
   detail::check_group_options(*this, state_->meshes, state_->rules);
   if (real != nullptr) detail::check_cluster(state_->spec, state_->placement);
 }
@@ -178,7 +179,7 @@ GroupOptions Plan::options(std::string_view name) const {
 
 std::vector<std::string> Plan::warnings() const {
   std::vector<std::string> warnings;
-  // Text that a program gave has a name such as "<spec>".
+  // A spec that came from a string, and not from a file, has a name such as "<spec>".
   if (const std::string file = spec().where("").file;
       spec().locations.size() == 1 && !file.starts_with('<'))
     warnings.push_back(file + " is empty, so every size is 1 but dp, which takes all the ranks");

@@ -19,7 +19,7 @@ void resize_axis(MeshSpec& mesh, const std::string& axis, int size) {
   if (named != mesh.axes.end()) {
     named->size = size;
   } else if (!mesh.preset) {
-    mesh.dp.reset();  // It takes the rest.
+    mesh.dp.reset();  // dp then takes the remaining ranks.
   } else if (mesh.preset->values.contains(axis)) {
     mesh.preset->values[axis] = size;
   }
@@ -33,7 +33,7 @@ void renumber_lists(std::vector<std::vector<int>>& lists, const Ranks& kept) {
   std::erase(lists, std::vector<int>());
 }
 
-/// An axis that is as long as it was, and along which a rank would move.
+/// Finds an axis whose size is unchanged, but on which some kept rank would get another coordinate.
 std::optional<std::string> moved_axis(const Mesh& before, const Mesh& after, const Ranks& kept) {
   const auto all_axes = [](const Mesh& mesh) {
     std::vector<Mesh::Axis> axes = mesh.axes();

@@ -265,8 +265,10 @@ class GroupDefiner {
   std::set<const GroupSpec*> started_;
 };
 
-/// A live job has `domain` and `cross_domain` unasked, but without `ranks_per_domain` their names
-/// are the spec's to use. And with options of their own, they are not `node` and `cross_node`.
+/// A running job always has the groups `domain` and `cross_domain`. Unless the spec sets
+/// `ranks_per_domain`, it may use those names for groups or meshes of its own, and the built-in
+/// ones are then removed. If it gives them options, they stop being aliases of `node` and
+/// `cross_node`.
 void fit_domain_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules) {
   for (auto rule = rules.begin(); rule != rules.end();) {
     const std::string& name = rule->name;

@@ -8,8 +8,9 @@
 
 namespace rankmesh::detail {
 
-/// Appends the groups that the spec defines to `rules`, which holds the built-in ones. A group may
-/// split one that is defined after it. Throws SpecError.
+/// Appends the rules for the groups that the spec defines to `rules`, which must already hold the
+/// built-in ones. A group may split another that is defined later in the spec. Throws SpecError if
+/// a definition is invalid.
 void add_user_groups(const Spec& spec, const Meshes& meshes, std::vector<GroupRule>& rules);
 
 }  // namespace rankmesh::detail

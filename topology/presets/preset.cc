@@ -39,7 +39,8 @@ std::vector<std::string> preset_names() {
   return names_of(presets());
 }
 
-// The reader has checked all this, but a spec may be built in code.
+// The reader has already checked the name and the keys, but a spec that was built in code has not
+// been through the reader.
 GridDefinition grids_from_preset(const Spec& spec) {
   const auto& [name, values] = spec.mesh.preset.value();
   const auto preset = std::ranges::find(presets(), name, &Preset::name);

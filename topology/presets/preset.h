@@ -11,19 +11,22 @@
 
 namespace rankmesh::detail {
 
-/// What a spec gives for a preset's keys. An axis has the name of its key.
+/// Gives a preset the values that a spec has for its keys. Each size is returned as an axis that is
+/// named after its key.
 class PresetValues {
  public:
   explicit PresetValues(const Spec& spec) : spec_(spec) {}
 
   [[nodiscard]] bool has(const std::string& key) const { return find(key).has_value(); }
-  /// 1 if it is left out.
+  /// Returns the size for `key`, which is 1 if the spec leaves it out.
   [[nodiscard]] Factor size(const std::string& key) const;
-  /// The rest if it is left out.
+  /// Returns the size for `key`, which is an auto_axis() if the spec leaves it out.
   [[nodiscard]] Factor size_or_auto(const std::string& key) const;
+  /// Returns the flag `key`, or `otherwise` if the spec leaves it out.
   [[nodiscard]] bool flag(const std::string& key, bool otherwise = false) const;
 
-  /// For sizes that the framework refuses. The message completes "FRAMEWORK needs …".
+  /// Checks one of the framework's own rules for its sizes. Unless it `holds`, throws a SpecError
+  /// that points at `blamed`. `needs` completes the sentence "FRAMEWORK needs …".
   void require(bool holds, const Factor& blamed, const std::string& needs,
                const std::string& fix) const;
 
@@ -33,26 +36,30 @@ class PresetValues {
   const Spec& spec_;
 };
 
-/// A framework's layout. Each has a file beside this one, and is named in registry.h.
+/// Describes how another framework arranges its ranks. Each preset has a file in this folder, and
+/// is listed in registry.h.
 struct Preset {
   struct Key {
     enum class Kind : std::uint8_t { kSize, kSizeOrAuto, kFlag };
 
     std::string name;
-    std::vector<std::string> synonyms;  ///< in the framework's code, and as its users type them
+    std::vector<std::string> synonyms;  ///< other names for it, in the framework's code or flags
     Kind kind = Kind::kSize;
   };
 
   std::string name;
   std::vector<Key> keys;
+  /// Turns the values into axes and groups. Throws SpecError for sizes that the framework refuses.
   GridDefinition (*define_grids)(const PresetValues& given);
-  /// For keys that its users may try, and that it lacks.
+  /// Advice for keys that the framework's users may try but the preset does not have, by key.
   std::map<std::string, std::string> advice;
 };
 
+/// Returns the values that `mesh.preset` can have.
 std::vector<std::string> preset_names();
 
-/// Throws SpecError.
+/// Returns the definition that `mesh.preset` gives. Throws SpecError if the preset or one of its
+/// keys is unknown, or if the framework would refuse the sizes.
 GridDefinition grids_from_preset(const Spec& spec);
 
 }  // namespace rankmesh::detail

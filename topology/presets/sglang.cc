@@ -1,4 +1,5 @@
-// SGLang 1.0. Its tp is all the ranks of a stage, which attention and the experts each cut anew.
+// SGLang 1.0. Its tp covers all the ranks of a pipeline stage. Attention and the experts each
+// divide those ranks in their own way.
 
 #include <fmt/format.h>
 

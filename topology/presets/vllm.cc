@@ -38,7 +38,7 @@ Preset vllm_preset() {
            {"dcp", {"decode_context_parallel_size", "decode_context_model_parallel_size"}},
            {"pp", {"pipeline_parallel_size", "pipeline_model_parallel_size"}},
            {"dp", {"data_parallel_size"}},
-           // The group is there either way.
+           // This flag is accepted and ignored, since the ep group exists either way.
            {"enable_expert_parallel", {}, Preset::Key::Kind::kFlag}},
           vllm_grids,
           {{"ep", kEpFollows}, {"expert_parallel_size", kEpFollows}}};

@@ -7,7 +7,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Its users say only whether the two halves of guidance run side by side.
+/// xDiT's users give no size for classifier-free guidance. They only say whether its two halves run
+/// in parallel.
 Factor guidance_size(const PresetValues& given) {
   Factor cfg = given.size("cfg");
   if (!given.has("use_cfg_parallel")) return cfg;

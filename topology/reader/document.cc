@@ -18,7 +18,7 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Builds the tree from parser events, so that it can stop the moment a limit is passed.
+/// Builds the tree from the parser's events, so that it can stop as soon as a limit is exceeded.
 class TreeBuilder final : public YAML::EventHandler {
  public:
   TreeBuilder(std::string file, bool foreign, bool merges)
@@ -27,7 +27,7 @@ class TreeBuilder final : public YAML::EventHandler {
   [[nodiscard]] Node::Ptr root() const { return root_; }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
-    // The parser reports an empty document for ever at text that it cannot place.
+    // At a character that it cannot parse, yaml-cpp reports empty documents without end.
     if (mark.pos == last_document_start_) {
       fail(node_at(mark), "invalid YAML: unexpected character", "remove it");
     }
@@ -66,7 +66,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
  private:
-  /// A long scalar counts as several values, or aliases of it could expand to gigabytes.
+  /// A long scalar counts as several values. Otherwise aliases of it could expand to gigabytes.
   static constexpr int kBytesPerValue = 16;
 
   struct Unfinished {
@@ -175,7 +175,7 @@ std::string line_of(const std::string& text, int index) {
 }  // namespace
 
 std::string read_document(const std::filesystem::path& file) {
-  // One byte past the limit is enough to refuse it, even from a pipe that never ends.
+  // Reading one byte past the limit is enough to refuse the file, even if it is an endless pipe.
   std::string text(kMaxSpecBytes + 1, '\0');
   std::ifstream in(file, std::ios::binary);
   in.read(text.data(), std::ssize(text));
@@ -200,7 +200,7 @@ Node::Ptr parse_document(std::string_view text, const std::string& file, bool fo
     parse_json(text, builder);
     return builder.root();
   }
-  // What is almost JSON, such as Python's with NaN in it, has JSON's escapes too.
+  // Text that is almost JSON, such as Python's output with a NaN in it, has JSON's escapes too.
   std::string lines = with_yaml_escapes(text);
   // YAML ends a line at a carriage return too. yaml-cpp does not, and would read one long comment.
   if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');

@@ -13,7 +13,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// No number or duration is longer, and std::regex recurses once for each character.
+/// Longer text is refused before it is matched, because std::regex recurses once for each
+/// character. No real number or duration is this long.
 constexpr std::size_t kLongestNumber = 64;
 
 std::string trim(const std::string& text) {

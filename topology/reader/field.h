@@ -10,45 +10,51 @@
 
 namespace rankmesh::detail {
 
-/// A value in a spec, read as the type that its key calls for. A value of another form is a
-/// SpecError at its place in the file.
+/// A value in a spec, with methods that convert it to the type that its key calls for. If the value
+/// does not have that type, they throw a SpecError that points at it in the file.
 class Field {
  public:
-  /// The whole document. The places of the keys that are read go into `spec.locations`.
-  /// A value from another program's file has the `path` by which errors call it.
+  /// Wraps a whole document. The position of each key that is read is recorded in `spec.locations`.
+  /// For a single value from another program's file, `path` is the name that errors give it. `file`
+  /// and `spec` must outlive the field.
   Field(Node::Ptr root, const std::string& file, Spec& spec, std::string path = "");
 
-  /// The key as it was spelled, normalized.
+  /// Returns the spelling of the key that the document used, normalized.
   [[nodiscard]] const std::string& spelling() const { return spelling_; }
+  /// Returns whether the value is `auto` or -1.
   [[nodiscard]] bool is_auto() const;
   [[nodiscard]] bool is_list() const { return node_->kind == Node::Kind::kList; }
   [[nodiscard]] bool is_map() const { return node_->kind == Node::Kind::kMap; }
-  /// Whether it is a map into which `<<` has merged another.
+  /// Returns whether the value is a map into which `<<` has merged another.
   [[nodiscard]] bool is_merged() const;
-  /// The value of a map's key, unless that is null or missing.
+  /// Returns the value of a key of this map, or nothing if it is null or missing.
   [[nodiscard]] std::optional<Field> find(const std::string& key) const;
 
   [[nodiscard]] std::string text() const;
   [[nodiscard]] bool boolean() const;
-  /// A decimal whole number from `least` to kMaxWorldSize.
+  /// Reads a decimal integer from `least` to kMaxWorldSize.
   [[nodiscard]] int integer(int least) const;
-  /// This whole number over `divisor`, which must divide it. Errors call the divisor `what`.
+  /// Reads an integer that must be a multiple of `divisor`, and returns it divided by that. Errors
+  /// call the divisor `what`.
   [[nodiscard]] int quotient(const std::string& what, int divisor) const;
-  /// A number with a unit, or a sum such as `1h30m`. A bare number needs `bare_unit`.
+  /// Reads a number with a unit, or a sum such as `1h30m`. A number without a unit is accepted only
+  /// if `bare_unit` is given.
   [[nodiscard]] Duration duration(std::optional<Duration> bare_unit = std::nullopt) const;
-  /// The index in `words` of this value, in any case.
+  /// Reads one of `words`, ignoring case, and returns its index.
   [[nodiscard]] int choice(const std::vector<std::string>& words) const;
 
-  /// A YAML list, or a scalar that spells one: `2 2`, `"[2, 2]"`, or parts between `separators`.
+  /// Reads a YAML list, or a scalar that spells one out, such as `2 2` or `"[2, 2]"`. The
+  /// characters in `separators` divide such a scalar too.
   [[nodiscard]] std::vector<Field> list(const std::string& separators = "") const;
 
-  /// Reads a map. `canonical` says which spellings are one key. A repeated key is an error, and a
-  /// null value is no value.
+  /// Reads a map, and calls `read` for each entry whose value is not null. `canonical` converts
+  /// each spelling of a key to one name. Throws SpecError if two entries have the same name.
   void read_entries(const std::function<std::string(const Node& key)>& canonical,
                     const std::function<void(const std::string&, const Field&)>& read) const;
 
+  /// Throws a SpecError that points at this value.
   [[noreturn]] void fail(const std::string& problem, const std::string& fix) const;
-  /// For a key of this map.
+  /// Throws a SpecError that says that `key`, in this map, is unknown.
   [[noreturn]] void refuse_unknown(const Node& key, const std::string& fix) const;
 
  private:

@@ -7,13 +7,15 @@
 
 namespace rankmesh::detail {
 
-/// `text` with each surrogate pair, which JSON writers make of a character such as an emoji, as the
-/// one escape that YAML has for it.
+/// Rewrites each escaped surrogate pair in `text` as YAML's single escape for that character. JSON
+/// writers produce such pairs for characters such as emoji.
 std::string with_yaml_escapes(std::string_view text);
 
+/// Returns whether `text` is valid JSON.
 bool is_json(std::string_view text);
 
-/// Gives `handler` the events that a YAML parser would for `text`, of which is_json() is true.
+/// Parses `text`, for which is_json() must be true, and gives `handler` the events that a YAML
+/// parser would give it.
 void parse_json(std::string_view text, YAML::EventHandler& handler);
 
 }  // namespace rankmesh::detail

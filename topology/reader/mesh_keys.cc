@@ -16,7 +16,8 @@ using Order = std::vector<std::string>;
 
 constexpr const char* kAxesExample = "write, for example, `axes: {tp: 2, dp: auto}`";
 
-/// Megatron's flags count all the shards of a weight, tp x gtp, so they are read after tp.
+/// Megatron's flags count all the shards of a weight, which is tp x gtp. They are therefore
+/// converted after tp has been read.
 struct WeightShards {
   std::optional<Field> dense;
   std::optional<Field> expert;
@@ -71,7 +72,8 @@ Keys megatron_keys(MeshSpec& mesh, WeightShards& shards) {
   };
 }
 
-/// A map in order or, for programs that sort a map's keys, a list of maps.
+/// `axes` is a map in which order matters. A list of maps is accepted too, for programs that sort a
+/// map's keys when they write it.
 Key axes_key(std::vector<AxisSpec>& axes) {
   const ValueReader map = entries(
       axes, [](AxisSpec& axis) { return into(axis.size, as_size_or_auto()); }, std::identity());
@@ -98,7 +100,7 @@ Parser<int> as_value_of(Preset::Key::Kind kind) {
       [](std::optional<int> size) { return size.value_or(PresetSpec::kAuto); });
 }
 
-/// `given` must be set by the time that they are read.
+/// `given` must hold a value by the time that these keys are read.
 Keys preset_keys(const Preset& preset, std::optional<PresetSpec>& given) {
   Keys keys = {{.name = "preset",
                 .value = {as_choice<int>({preset.name}).type, [](const Field&) {}},
@@ -130,7 +132,8 @@ std::string in_some_preset(const std::string& spelling, const std::string& usual
 ValueReader mesh_section(MeshSpec& mesh, const Keys& more) {
   const auto variant = [&more](Keys keys, UnknownKeyAdvice advice = {}) {
     keys.insert(keys.end(), more.begin(), more.end());
-    // Each may hold the keys that choose the others, if they are null and so choose nothing.
+    // Any kind of mesh may have the keys `axes` and `preset` with a null value, which selects
+    // nothing.
     for (const char* name : {"axes", "preset"}) {
       const auto refuse = [](const Field& field) {
         field.fail("a mesh has `axes` or a `preset`, not both", "keep one of the two");

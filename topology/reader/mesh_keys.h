@@ -7,13 +7,14 @@
 
 namespace rankmesh::detail {
 
-/// Megatron's sizes, or `axes`, or a `preset` and its sizes; and beside any of them, `more`.
+/// Returns a reader for a mesh, which has Megatron's sizes, or `axes`, or a `preset` with its
+/// sizes. The keys in `more` are allowed together with any of the three.
 ValueReader mesh_section(MeshSpec& mesh, const Keys& more = {});
 
-/// Whether a mesh without a preset's sizes may have that key.
+/// Returns whether this is one of Megatron's keys, `axes` or `preset`.
 bool is_mesh_key(const std::string& spelling);
 
-/// `[tp, cp]` or `tp-cp`, normalized.
+/// Parses a list of axes, written as `[tp, cp]` or as `tp-cp`, and normalizes their names.
 Parser<std::vector<std::string>> as_axis_names();
 
 }  // namespace rankmesh::detail

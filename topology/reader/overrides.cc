@@ -55,7 +55,8 @@ Node::Ptr with_value(const Node& section, std::span<const std::string> path, con
   } else if (order_matters) {
     changed.entries.push_back({std::make_shared<const Node>(key), inner});
   } else {
-    // As a source that is stronger than any other, it also hides the key's other spellings.
+    // The new entry takes precedence over all the others, so it also hides the key's other
+    // spellings.
     const int source = changed.entries.empty() ? 0 : changed.entries.front().source - 1;
     changed.entries.insert(changed.entries.begin(),
                            {std::make_shared<const Node>(key), inner, source});
@@ -73,7 +74,7 @@ Node::Ptr with_override(const Node::Ptr& document, const std::string& assignment
     throw SpecError({*origin}, "an override is KEY=VALUE, on one line",
                     "write, for example, mesh.tp=4, or mesh.tp=null to leave it out");
   }
-  // A document that is no map is left for the reader to refuse.
+  // If the document is not a map, the reader will report that.
   if (document->kind != Node::Kind::kMap && document->kind != Node::Kind::kNull) return document;
   return with_value(*document, path,
                     from_origin(*parse_document(assignment.substr(equals + 1), *origin), origin));

@@ -1,4 +1,5 @@
-// The keys of a spec, but for those of a mesh: their names, and the form of their values.
+// Implements load_spec() and parse_spec(), with the tables of a spec's keys. The keys of a mesh are
+// in mesh_keys.cc.
 
 #include <algorithm>
 
@@ -45,7 +46,8 @@ Parser<std::vector<int>> as_rank_list() {
           }};
 }
 
-/// A built-in's name may be written in any case. The user's own names are kept as they are.
+/// A built-in group's name may be written in any case, and is normalized. A name that the user
+/// chose is kept as written.
 std::string group_name(const Spec& spec, const std::string& written) {
   const std::string list = without_level(written);
   const std::size_t start = list.find('.') + 1;  // after the mesh, if one is named

@@ -6,22 +6,22 @@
 
 namespace rankmesh::detail {
 
-/// What a value in a spec looks like. The JSON Schema is written from it.
+/// Describes which values a key of a spec accepts. The JSON Schema is generated from it.
 struct ValueType {
   enum class Kind : std::uint8_t {
-    kInteger,   ///< from `least` on
-    kConstant,  ///< `least` itself
+    kInteger,   ///< an integer of at least `least`
+    kConstant,  ///< exactly `least`
     kSizeOrAuto,
     kBoolean,
     kText,
     kDuration,
-    kMinutes,        ///< a duration, or a bare number
-    kChoice,         ///< of `words`
-    kList,           ///< of `parts[0]`, which may be spelled as one text
-    kBracketedList,  ///< which may not
-    kSection,        ///< a map, whose keys are its `parts`
-    kEntries,        ///< a map from the user's names to `parts[0]`
-    kAnyOf,          ///< its `parts`; without any, only null
+    kMinutes,        ///< a duration, or a number of minutes without a unit
+    kChoice,         ///< one of `words`
+    kList,           ///< a list of `parts[0]`, which may also be written as one string
+    kBracketedList,  ///< a list of `parts[0]` that must be written as a list
+    kSection,        ///< a map whose keys are described by `parts`
+    kEntries,        ///< a map from names that the user chooses to `parts[0]`
+    kAnyOf,          ///< any of `parts`, or only null if there are none
   };
 
   Kind kind;
@@ -29,12 +29,12 @@ struct ValueType {
   std::vector<std::string> words;
   std::vector<ValueType> parts;
 
-  // As a part of a section.
+  // These two describe the key, if this is one of the `parts` of a section.
   std::vector<std::string> spellings;
   bool is_required = false;
 };
 
-/// What parse_spec reads, from the same tables.
+/// Returns the type of a whole spec. It comes from the same tables of keys that parse_spec() uses.
 ValueType spec_value_type();
 
 }  // namespace rankmesh::detail

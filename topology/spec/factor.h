@@ -6,43 +6,51 @@
 
 #include "rankmesh/topology/spec.h"
 
-/// Arithmetic on sizes that remembers where each came from, so that an error can show it.
+/// Arithmetic on a mesh's sizes that remembers where each size came from, so that an error can show
+/// the whole calculation.
 namespace rankmesh::detail {
 
+/// One size, such as tp.
 struct Factor {
   std::string name;
   int value;
-  std::string origin;
-  std::string path;  ///< of its key in the spec
+  std::string origin;  ///< how the value came about, such as "given" or "defaulted"
+  std::string path;    ///< the path of its key in the spec
 
   [[nodiscard]] bool given() const { return origin == "given"; }
-  /// "tp 2 (given)"
+  /// Formats the factor as in "tp 2 (given)".
   [[nodiscard]] std::string text() const;
 };
 
-/// The size at `path`, named by what follows its section, and 1 if unset. Throws SpecError if out
-/// of range.
+/// Makes the factor for the key at `path`, such as "mesh.tp", and names it after the part that
+/// follows the section. An unset `value` counts as 1. Throws SpecError if the value is out of
+/// range.
 Factor factor_at(const Spec& spec, const std::string& path, std::optional<int> value,
                  const std::string& origin = "given");
 
-/// The number of ranks, if the spec or the launcher says. An entry of `meshes` `is_named`, and
-/// calls it `size`. Throws SpecError if the two disagree.
+/// Returns the number of ranks, if either the spec or the launcher gives it. Throws SpecError if
+/// the two disagree. `is_named` is true for an entry of `meshes`, where the key is `size` and not
+/// `world_size`.
 std::optional<Factor> known_world(const Spec& spec, std::optional<int> launched, bool is_named);
 
+/// The product of several factors.
 class Product {
  public:
   explicit Product(std::vector<Factor> factors) : factors_(std::move(factors)) {}
 
-  /// Saturates, since anything past the largest world is as wrong as anything else.
+  /// Returns the product, or kMaxWorldSize + 1 if it is larger than any world can be.
   [[nodiscard]] int value() const;
-  /// "tp 2 (given) x pp 1 (defaulted) = 2"
+  /// Formats the product as in "tp 2 (given) x pp 1 (defaulted) = 2".
   [[nodiscard]] std::string text() const;
-  /// "tp x pp"
+  /// Formats the names alone, as in "tp x pp".
   [[nodiscard]] std::string names() const;
 
-  /// The factor to blame for not dividing `whole`: one that fails alone, else the last above 1.
+  /// Chooses the factor that an error should point at when the product does not divide `whole`.
+  /// That is a given factor that does not divide `whole` by itself, or else the last given one
+  /// above 1.
   [[nodiscard]] const Factor& factor_to_blame(int whole) const;
-  /// The largest smaller value of `factor` with which the product divides `whole`.
+  /// Returns the largest value of `factor`, up to its present one, with which the product divides
+  /// `whole`. Returns nothing if no value would do.
   [[nodiscard]] std::optional<int> largest_fitting_value(const Factor& factor, int whole) const;
 
  private:

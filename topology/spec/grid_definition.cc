@@ -20,7 +20,7 @@ Factors without_auto_axis(Factors axes) {
   return axes;
 }
 
-/// Those of the grids so far.
+/// Finds the axes that have these names, in the main grid and in the cuts.
 Factors axes_named(const GridDefinition& definition, const Grid::Names& names) {
   Factors all = definition.axes;
   for (const GridDefinition::Cut& cut : definition.cuts)
@@ -29,7 +29,8 @@ Factors axes_named(const GridDefinition& definition, const Grid::Names& names) {
   return all;
 }
 
-/// Where no size is known, the axis that takes the rest is just large enough to be cut.
+/// Chooses a world size where none is given. The auto axis gets the smallest size that its cuts
+/// allow.
 Factor smallest_world(const GridDefinition& definition, const Spec& spec, bool is_named) {
   const auto open = std::ranges::find_if(definition.axes, is_auto_axis);
   std::int64_t rest = 1;
@@ -49,7 +50,8 @@ Factor smallest_world(const GridDefinition& definition, const Spec& spec, bool i
           open == definition.axes.end() ? axes.names() : "the smallest that fits"};
 }
 
-/// Makes `axes` multiply to `whole`, which errors show as `text` and call `whole_name`.
+/// Sizes the auto axis so that `axes` multiply to `whole`, or throws SpecError. The error shows
+/// `whole` as `text`, and calls it `whole_name`.
 void fill(Factors& axes, int whole, const std::string& text, const Spec& spec,
           const std::string& whole_name) {
   const auto open = std::ranges::find_if(axes, is_auto_axis);
@@ -106,7 +108,7 @@ GridDefinition grids_from_axes(const Spec& spec) {
 
 void resolve_axis_sizes(GridDefinition& definition, const Spec& spec,
                         std::optional<int> launched_world_size, bool is_named) {
-  // One of several meshes takes the rest of the world only if it has an axis for that.
+  // An entry of `meshes` extends to the end of the world only if it has an auto axis.
   if (is_named && std::ranges::none_of(definition.axes, is_auto_axis)) launched_world_size.reset();
   const std::optional<Factor> known = known_world(spec, launched_world_size, is_named);
   const Factor world = known ? *known : smallest_world(definition, spec, is_named);

@@ -9,29 +9,35 @@
 
 namespace rankmesh::detail {
 
-/// A mesh of named axes before the world's size is known. Each axis is a group too.
+/// Defines the grids and groups of a mesh that has `axes` or a `preset`, before the world size is
+/// known. Every axis also gives a group of the same name.
 struct GridDefinition {
-  /// Another grid, in which `parts` take the place of neighbouring axes of an earlier one.
+  /// Defines another grid over the same ranks. It is an earlier grid in which the adjacent axes
+  /// `whole` are replaced with `parts`.
   struct Cut {
     Grid::Names whole;
     std::vector<Factor> parts;
   };
-  /// A group along some axes. Under an axis's name it takes the place of that axis's group.
+  /// Defines a group along some axes. If it has the name of an axis, it replaces that axis's own
+  /// group.
   struct Group {
     std::string name;
     Grid::Names axes;
     std::optional<std::string> same_as;
   };
 
-  /// Fastest first, as are a cut's parts. Of each list, one may be `the_rest`.
+  /// The main grid's axes. Here and in a cut's `parts`, the fastest axis comes first, and at most
+  /// one is an auto_axis().
   std::vector<Factor> axes;
   std::vector<Cut> cuts;
   std::vector<Group> groups;
   std::string stage_axis = "pp";
+  /// The groups with so much traffic that a plan warns if they cross nodes.
   Grid::Names busiest_groups = {"tp"};
 };
 
-/// The axis that takes what the others leave. Without a name, it is no group and no coordinate.
+/// Makes an axis that takes whatever size the other axes leave. If it has no name, it gives neither
+/// a group nor a coordinate.
 inline Factor auto_axis(const std::string& name = "") {
   return {name, 1, "what remains", "mesh"};
 }
@@ -40,10 +46,12 @@ inline bool is_auto_axis(const Factor& axis) {
   return axis.origin == auto_axis().origin;
 }
 
-/// The scheme of `mesh.axes` or of `mesh.preset`. Throws SpecError.
+/// Returns the definition that `mesh.axes` gives. Throws SpecError if an axis has a bad name or
+/// size.
 GridDefinition grids_from_axes(const Spec& spec);
 
-/// Gives every axis its size, as resolve_sizes does Megatron's. Throws SpecError.
+/// Works out the size of every auto_axis() from the world size, and throws SpecError if the sizes
+/// do not fit. `is_named` is true for an entry of `meshes`.
 void resolve_axis_sizes(GridDefinition& definition, const Spec& spec,
                         std::optional<int> launched_world_size, bool is_named);
 

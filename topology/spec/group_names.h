@@ -2,22 +2,28 @@
 
 #include "rankmesh/topology/spec.h"
 
+/// The rules for the names of groups, meshes and axes.
 namespace rankmesh::detail {
 
-/// What a mesh of Megatron's sizes keeps for itself, whether or not it has such a group or list.
+/// Returns the names that a mesh of Megatron's sizes reserves, whether or not a particular mesh has
+/// a group or a list of levels by each name.
 const std::vector<std::string>& builtin_group_names();
+/// Returns whether `name` is one of builtin_group_names().
 bool is_builtin_group(const std::string& name);
 
-/// For those four names.
+/// Returns the boundary behind `node`, `cross_node`, `domain` or `cross_domain`, and nothing for
+/// any other name.
 std::optional<Boundary> boundary_of_group(std::string_view name);
 
-/// Why no group, mesh or axis can be called `name`, if none can.
+/// Returns the reason why `name` is not a valid name for a group, mesh or axis, or nothing if it is
+/// valid.
 std::optional<std::string> problem_with_name(const std::string& name);
 
-/// "trainer.tp" for "tp" in the mesh "trainer". The only mesh has no name, and adds nothing.
+/// Returns a group's job-wide name, such as "trainer.tp" for "tp" in the mesh "trainer". If `mesh`
+/// is empty, as it is for a spec's single mesh, the name is unchanged.
 std::string qualify(std::string_view mesh, std::string_view group);
 
-/// "hcp" for "hcp.0", and any name that is no level as it is.
+/// Removes the level from a name, so that "hcp.0" becomes "hcp". Any other name is unchanged.
 std::string without_level(std::string_view name);
 
 }  // namespace rankmesh::detail

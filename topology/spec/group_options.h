@@ -6,10 +6,11 @@
 
 namespace rankmesh::detail {
 
-/// The options of group `name`: its own entry's, then its list's, then the runtime's.
+/// Returns the options of the group `name`. Each comes from the group's own entry in `groups`, or
+/// else from the entry of its list of levels, or else from `runtime`.
 GroupOptions resolve_options(const Spec& spec, const std::string& name);
 
-/// What is wrong with these options whichever group has them, if anything.
+/// Returns the reason why these options are invalid for any group, or nothing if they are valid.
 std::optional<std::string> problem_with_options(const GroupOptions& options);
 
 }  // namespace rankmesh::detail
