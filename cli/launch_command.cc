@@ -26,7 +26,7 @@ constexpr const char* kMasterPort = R"("${MASTER_PORT:-29400}")";
 /// line.
 constexpr const char* kExportLaunchKey =
     R"sh(RANKMESH_LAUNCH_KEY=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
-export RANKMESH_LAUNCH_KEY="${RANKMESH_LAUNCH_KEY:?could not be drawn}"
+export RANKMESH_LAUNCH_KEY="${RANKMESH_LAUNCH_KEY:?could not be generated}"
 )sh";
 
 struct ProcessCounts {
@@ -43,7 +43,7 @@ ProcessCounts process_counts_of(const Plan& plan) {
   if (const std::optional<int> per_node = cluster.ranks_per_node)
     return {count, Partition::blocks(count, *per_node).count(), std::min(*per_node, count)};
   if (cluster.ranks_per_domain) {
-    throw SpecError(plan.spec().where("cluster"), "a launcher counts nodes, and not domains",
+    throw SpecError(plan.spec().where("cluster"), "a launcher needs the number of nodes",
                     "set cluster.ranks_per_node too");
   }
   if (count <= kMaxLocalRanks) return {count, 1, count};

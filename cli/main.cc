@@ -142,11 +142,12 @@ void add_repeated(CLI::App* command, const std::string& name, Words& values,
 
 void declare_status(CLI::App& app, StatusArguments& arguments) {
   CLI::App* status = app.add_subcommand("status", "Ask a running job what every rank is doing.");
-  status->add_option("ADDRESS", arguments.address, "By default, MASTER_ADDR and MASTER_PORT");
+  status->add_option("ADDRESS", arguments.address,
+                     "The job's address; by default, MASTER_ADDR and MASTER_PORT");
   status->add_flag("--json", arguments.json, "Print the report as JSON")
       ->excludes(status->add_flag("--prometheus", arguments.prometheus,
                                   "Print the figures in Prometheus's text format"));
-  status->add_flag("--watch", arguments.watch, "Keep asking");
+  status->add_flag("--watch", arguments.watch, "Repeat the report until the job ends");
   status->add_option("--html", arguments.html, "Also write a page that draws the ranks' states");
   status->add_option("--secret-file", arguments.secret_file,
                      "Take the secret from this file, in place of RANKMESH_SECRET");
@@ -156,12 +157,13 @@ void declare_trace(CLI::App& app, Arguments& arguments) {
   CLI::App* trace = app.add_subcommand(
       "trace", "Merge flight recorders' dumps into one timeline, and give the verdict.");
   trace->add_option("DUMP", arguments.dumps, "A dump, or a folder of them")->required();
-  trace->add_option("-o,--output", arguments.output, "The timeline's file, for Perfetto");
-  CLI::Option* spec =
-      trace->add_option("--spec", arguments.spec.file, "The job's spec, for the ranks' places");
+  trace->add_option("-o,--output", arguments.output,
+                    "The file for the timeline, which Perfetto opens");
+  CLI::Option* spec = trace->add_option("--spec", arguments.spec.file,
+                                        "The job's spec, to label ranks with coordinates");
   trace
       ->add_option("--world-size", arguments.world_size,
-                   "The number of ranks, where that leaves it open")
+                   "The number of ranks, if the spec does not give it")
       ->transform(decimal)
       ->check(CLI::Range(1, kMaxWorldSize))
       ->needs(spec);
@@ -176,31 +178,31 @@ void declare(CLI::App& app, Arguments& arguments) {
     const bool imports = name == "import";
     command
         ->add_option(imports ? "FILE" : "SPEC", arguments.spec.file,
-                     imports ? "A YAML, JSON or TOML file; or after --, the program's flags"
+                     imports ? "A YAML, JSON or TOML file; or give the program's flags after --"
                              : "A YAML or JSON mesh spec")
         ->required(!imports);
     command
         ->add_option("--world-size", arguments.world_size,
-                     "The number of ranks, where the spec leaves it open")
+                     "The number of ranks, if the spec does not give it")
         ->transform(decimal)
         ->check(CLI::Range(1, kMaxWorldSize));
     add_repeated(command, "--set", arguments.spec.overrides,
-                 "Replace a key of the spec: --set mesh.tp=4");
+                 "Override a value of the spec, as in --set mesh.tp=4");
     return command;
   };
 
   CLI::App* plan = add_command("plan", "Validate a spec and explain its groups. Starts nothing.");
-  plan->add_option("--rank", arguments.rank, "Show this rank's place and groups")
+  plan->add_option("--rank", arguments.rank, "Show this rank's coordinates and groups")
       ->transform(decimal);
   plan->add_option("--html", arguments.html, "Also write a page that draws the nodes and groups");
   plan->add_flag("--json", arguments.json, "Print every group's members as JSON")
       ->excludes(plan->add_flag("--megatron-args", arguments.megatron_args,
-                                "Print Megatron's flags for the same layout"));
+                                "Print the flags that give Megatron the same groups"));
 
   CLI::App* check =
       add_command("check", "Build every group, verify it with real collectives, and time it.");
   check->add_flag("--json", arguments.json, "Print the report as JSON");
-  check->add_option("--bytes", arguments.bytes, "The size at which bandwidth is measured")
+  check->add_option("--bytes", arguments.bytes, "The message size for measuring bandwidth")
       ->transform(decimal)
       ->check(CLI::Range(std::int64_t{4}, std::int64_t{1} << 34))
       ->excludes(check->add_flag("--no-timing", arguments.no_timing, "Only verify the groups"));
@@ -209,7 +211,7 @@ void declare(CLI::App& app, Arguments& arguments) {
       "run", "Start the spec's ranks on this machine: rankmesh run SPEC -- PROGRAM ...");
   for (CLI::App* command : {check, run}) {
     command->add_flag("--simulate-nodes", arguments.simulate_nodes,
-                      "Treat this machine as the nodes and domains that `cluster` implies");
+                      "Simulate the nodes and domains of `cluster` on this machine");
   }
 
   CLI::App* launch = add_command(
@@ -219,13 +221,14 @@ void declare(CLI::App& app, Arguments& arguments) {
       ->check(CLI::IsMember({"slurm", "torchrun", "mpirun"}));
   launch->add_flag("--dry-run", arguments.dry_run, "Print the script, and start nothing");
   add_repeated(launch, "--option", arguments.launcher_options,
-               "One word for the launcher itself: --option=--time=60");
+               "Pass one argument to the launcher, as in --option=--time=60");
   for (CLI::App* command : {run, launch})
     command->add_option("PROGRAM", arguments.misplaced_program,
                         "The program and its arguments, after --");
 
   add_command("import", "Print the spec for another program's flags or config file.")
-      ->add_option("--model", arguments.model, "The section of one model, in a file with several");
+      ->add_option("--model", arguments.model,
+                   "The section of the model to import, if there are several");
   app.add_subcommand("schema", "Print the JSON Schema of a spec, for editors.");
   declare_status(app, arguments.status);
   declare_trace(app, arguments);

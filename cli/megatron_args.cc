@@ -36,9 +36,9 @@ std::string order_flag(const Plan& plan) {
   if (has_order({"tp", "cp", "ep", "pp", "dp"}) && size.dp == size.edp)
     return " --use-tp-pp-dp-mapping";
   throw SpecError(plan.spec().where("mesh.order"),
-                  "no flag gives Megatron this order: it has tp-cp-ep-dp-pp and, where dp "
-                  "equals edp, tp-cp-ep-pp-dp",
-                  "use one of those, or hand it the groups with pgs.to_megatron()");
+                  "no flag gives Megatron this order: it supports tp-cp-ep-dp-pp, and also "
+                  "tp-cp-ep-pp-dp if dp equals edp",
+                  "use one of those, or pass Megatron the groups with pgs.to_megatron()");
 }
 
 std::string embedding_flag(const Plan& plan) {
@@ -52,7 +52,7 @@ std::string embedding_flag(const Plan& plan) {
   if (has_stages(std::vector{0})) return " --untie-embeddings-and-output-weights";
   throw SpecError(plan.spec().where("mesh"),
                   "no flag gives Megatron these embedding_stages or position_embedding_stages",
-                  "leave them out, or hand it the groups with pgs.to_megatron()");
+                  "leave them out, or pass Megatron the groups with pgs.to_megatron()");
 }
 
 }  // namespace

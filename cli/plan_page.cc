@@ -45,7 +45,7 @@ void write_plan_page(const Plan& plan, std::optional<GlobalRank> selected,
                                     kMaxDrawnRanks, plan.world_size()));
   }
   if (std::error_code absent; std::filesystem::equivalent(file, plan.spec().where("").file, absent))
-    throw ArgumentError("--html names the spec itself; give the page a name of its own");
+    throw ArgumentError("--html names the spec itself; choose another name for the page");
   write_page(page_data(plan, selected), file);
 }
 

@@ -47,7 +47,7 @@ void check_fits_here(const Plan& plan, const LocalOptions& options) {
         where,
         fmt::format("ranks_per_node puts the ranks on {} nodes, and this is one machine",
                     nodes->count()),
-        "add --simulate-nodes to treat it as that many");
+        "add --simulate-nodes to simulate those nodes here");
   }
 }
 

@@ -37,18 +37,19 @@ LaunchOptions with_segments(LaunchOptions options, std::optional<int> world_size
     options.extra.insert(options.extra.begin(), fmt::format("--segment={}", size));
     if (size == most) return options;
     options.spec.overrides.push_back(fmt::format("cluster.ranks_per_domain={}", size * per_node));
-    fmt::print(stderr,
-               "rankmesh: the largest segments that suit {} nodes have {}, so it runs with {}\n",
-               nodes, size, options.spec.overrides.back());
+    fmt::print(
+        stderr,
+        "rankmesh: the largest segments that suit {} nodes have {} each, so the job runs with {}\n",
+        nodes, size, options.spec.overrides.back());
     return options;
   }
   std::ignore = Plan(spec, world);  // The plan's own error, if any, is more specific.
   throw SpecError(
       spec.where("cluster.ranks_per_domain"),
-      fmt::format("Slurm's segments must divide the job's {} nodes, and with none of up to {} "
-                  "nodes does every `within` hold",
+      fmt::format("Slurm's segments must divide the job's {} nodes, and no such segment of up to "
+                  "{} nodes lets every `within` hold",
                   nodes, most),
-      fmt::format("use a multiple of {} nodes, or give your own with --option=--segment=N", most));
+      fmt::format("use a multiple of {} nodes, or choose a size with --option=--segment=N", most));
 }
 
 }  // namespace rankmesh::cli

@@ -60,8 +60,8 @@ std::string verdict_on(const Dumps& dumps, const std::optional<Plan>& plan) {
       if (call.state == "completed") continue;
       if (open.others.empty()) {
         return fmt::format(
-            "there is no verdict: rank {} stopped in {}, whose members the dump "
-            "does not give. Name the job's spec with --spec.",
+            "there is no verdict: rank {} stopped in {}, whose members the dump does not give. "
+            "Name the job's spec with --spec.",
             rank, open.name);
       }
       if (looked_up.emplace(open.group, open.others[0], open.others.size()).second) {
@@ -97,7 +97,7 @@ void merge_traces(const std::vector<std::string>& paths, const std::optional<Pla
                                       absent) &&
           output->ends_with(".json");
       if (replaces_one_in_folder || std::filesystem::equivalent(path, *output, absent))
-        throw ArgumentError("--output names a dump; give the timeline a name of its own");
+        throw ArgumentError("--output names a dump; choose another name for the timeline");
     }
     file.open(*output);
   }

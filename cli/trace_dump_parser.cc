@@ -90,7 +90,7 @@ class DumpParser {
     json::sax_parse(in_, this);
     if (!root_.contains("version") || !root_["entries"].is_array())
       throw ArgumentError("it needs a version and a list of entries");
-    if (!root_["entries"].empty()) throw ArgumentError("an entry is no JSON object");
+    if (!root_["entries"].empty()) throw ArgumentError("an entry is not a JSON object");
     if (root_.contains("groups")) {
       for (const DumpedCall& call : dump_.calls) {
         if (!dump_.groups.contains(call.group))
@@ -206,7 +206,7 @@ DumpFile parse_dump(const std::filesystem::path& file, MemberLists& known) try {
   return DumpParser(std::move(text), known).parse();
 } catch (const std::exception& error) {
   constexpr std::size_t kLongestProblem = 640;
-  throw ArgumentError(fmt::format("{} is no dump of a flight recorder: {}",
+  throw ArgumentError(fmt::format("{} is not a dump of a flight recorder: {}",
                                   detail::excerpt(file.string()),
                                   detail::excerpt(error.what(), kLongestProblem)));
 }

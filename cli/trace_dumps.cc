@@ -40,7 +40,7 @@ Dumps read_dumps(const std::vector<std::string>& paths, const std::optional<Plan
       if (entry.path().extension() == ".json") add_dump(parse_dump(entry, known), dumps);
     }
   }
-  if (dumps.empty()) throw ArgumentError("found no dump that has a call in it");
+  if (dumps.empty()) throw ArgumentError("found no dump with any calls in it");
   for (auto& [rank, dump] : dumps) {
     if (plan) add_planned_groups(*plan, rank, dump);
   }

@@ -31,9 +31,9 @@ void refuse_script(const std::filesystem::path& file, const std::string& text) {
   const auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
   if (file.extension() == ".sh" || text.starts_with("#!") || has("-parallel-size ") ||
       has("-parallel-size=") || has("_parallel_size ") || has("_parallel_size=")) {
-    throw SpecError({file.string(), 1, 1}, "this is a script, and rankmesh does not run it",
-                    "give its flags, with their values: rankmesh import -- "
-                    "--tensor-model-parallel-size 4 ...");
+    throw SpecError(
+        {file.string(), 1, 1}, "this is a script, and rankmesh does not run it",
+        "give its flags, with their values: rankmesh import -- --tensor-model-parallel-size 4 ...");
   }
 }
 
@@ -145,7 +145,7 @@ void ForeignConfig::read_parents(const Leaf& list, Leaves& leaves, int& files_le
     const std::filesystem::path parent = file.parent_path() / entry->text;
     if (std::error_code absent; !std::filesystem::is_regular_file(parent, absent))
       argument.refuse("names " + detail::excerpt(parent.string()) + ", which is not there",
-                      "import the file in its own folder");
+                      "import the file from its original folder");
     inherit(leaves, read(parent, files_left));
   }
 }

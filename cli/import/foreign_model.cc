@@ -184,15 +184,15 @@ void ForeignModel::refuse_unread_keys(
     const Argument argument = config_.argument(path, leaf);
     if (changes_nothing(name, argument)) continue;
     if (name.find("hetero") != std::string::npos) {
-      argument.refuse("gives the pipeline's stages sizes of their own, which no one mesh has",
+      argument.refuse("gives pipeline stages different sizes, which one mesh cannot express",
                       "write the spec by hand, with an entry of `meshes` for each set of sizes");
     }
     if (!is_size) {
-      argument.refuse("bears on the layout, and rankmesh cannot follow it in this place",
+      argument.refuse("affects the groups, but rankmesh cannot interpret it here",
                       "remove it, or write the spec by hand");
     }
     const bool is_model = !sections_.contains(section) && models_.contains(section);
-    argument.refuse(fmt::format("is no {} that rankmesh knows in this place", known),
+    argument.refuse(fmt::format("is not among the {} that rankmesh knows here", known),
                     is_model ? "if its section is another model's, choose one with --model. If "
                                "parts of one model differ in size, write `meshes` by hand"
                              : "check its spelling and its place, or write the spec by hand");

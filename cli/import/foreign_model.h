@@ -61,7 +61,7 @@ class ForeignModel {
   /// for any key that affects the groups, that the importer has not read, and that does not belong
   /// to another model.
   ///
-  /// `known` tells the message what the importer reads, as in "size of Megatron's". `also_matters`
+  /// `known` tells the message what the importer reads, as in "Megatron sizes". `also_matters`
   /// selects further names that affect the groups of the importer's program.
   void refuse_unread_keys(const std::string& known,
                           const std::function<bool(const std::string&)>& also_matters = {}) const;

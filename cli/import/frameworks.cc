@@ -44,7 +44,7 @@ void adjust_sglang(const ForeignModel& model, Settings& settings) {
   // With this switch, dp cuts the ranks of tp and adds no replicas.
   if (model.switched("enable_dp_attention") && size_in(settings, "dp") != 1) {
     if (settings.contains("attn_dp"))
-      settings.at("attn_dp").from.refuse("is given beside enable_dp_attention", "keep one");
+      settings.at("attn_dp").from.refuse("conflicts with enable_dp_attention", "keep one");
     settings["attn_dp"] = settings.extract("dp").mapped();
   }
   const auto backend = model.given("moe_a2a_backend");
@@ -69,10 +69,10 @@ void adjust_axolotl(const ForeignModel& /*model*/, Settings& settings) {
 struct Framework {
   std::string name;
   std::string preset;
-  std::vector<std::string>
-      identifying_keys;  ///< keys that show that a config is for this framework
-  std::vector<std::string>
-      parts;  ///< if not empty, the only subsections of a model that have its keys
+  /// Keys that show that a config is for this framework.
+  std::vector<std::string> identifying_keys;
+  /// If not empty, the only subsections of a model that hold the framework's keys.
+  std::vector<std::string> parts;
   /// The framework's names for the preset's keys, if they differ from the preset's own.
   std::map<std::string, std::vector<std::string>> names;
   void (*adjust)(const ForeignModel&, Settings&) = nullptr;
@@ -175,7 +175,7 @@ const Framework* framework_of(const ForeignModel& model, const std::optional<std
     if ((each.preset != "vllm" && each.preset != "sglang") || !is_named(each, model)) continue;
     if (named != nullptr) {
       throw SpecError(model.config().where(),
-                      "both SGLang and vLLM are named for these sizes, and their groups differ",
+                      "the config names both SGLang and vLLM, whose groups differ",
                       "choose one, as with --set mesh.preset=vllm");
     }
     named = &each;
@@ -241,7 +241,7 @@ std::optional<ImportedSections> import_preset(const ForeignModel& whole,
     }
   }
   model.refuse_unread_keys(
-      fmt::format("{} of {}'s", has_degrees ? "degree" : "size", framework->name),
+      fmt::format("{} {}", framework->name, has_degrees ? "degrees" : "sizes"),
       [&](const std::string& name) { return has_degrees && name.ends_with("_degree"); });
 
   ImportedSections imported;

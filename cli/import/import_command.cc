@@ -59,7 +59,7 @@ Imported import_spec(const ForeignConfig& config, const ImportOptions& options) 
   if (const auto others = model.others(); !others.empty()) {
     constexpr std::size_t kLongestNote = 800;
     notes.push_back(detail::excerpt(
-        fmt::format("passed over the sizes of other models; --model chooses a section: {}",
+        fmt::format("ignored the sizes of other models; --model chooses a section: {}",
                     fmt::join(others, ", ")),
         kLongestNote));
   }

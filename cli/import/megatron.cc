@@ -48,7 +48,7 @@ class Importer {
       add("embedding_stages", stages->value, stages->from);
     refuse_other_programs();
     // Which stages hold the embedding matters only in a pipeline.
-    model.refuse_unread_keys("size of Megatron's", [&](const std::string& name) {
+    model.refuse_unread_keys("Megatron sizes", [&](const std::string& name) {
       return pp > 1 && name == "untie_embeddings_and_output_weights";
     });
     if (model.is_inference_engine()) refuse_unknown_program();
@@ -151,14 +151,13 @@ class Importer {
   }
 
   [[noreturn]] void refuse_unknown_program() const {
-    throw SpecError(
-        model_.config().where(),
-        fmt::format("cannot tell which program has the sizes {}, and programs lay out their ranks "
-                    "differently",
-                    detail::excerpt(fmt::to_string(fmt::join(model_.sizes(), ", ")))),
-        fmt::format("if it is one of {}, name it, as with --set mesh.preset=vllm. Otherwise check "
-                    "the spelling, or write the spec by hand",
-                    fmt::join(detail::preset_names(), ", ")));
+    throw SpecError(model_.config().where(),
+                    fmt::format("cannot tell which program has the sizes {}, and programs lay out "
+                                "their ranks differently",
+                                detail::excerpt(fmt::to_string(fmt::join(model_.sizes(), ", ")))),
+                    fmt::format("if it is one of {}, name it, as with --set mesh.preset=vllm. "
+                                "Otherwise check the spelling, or write the spec by hand",
+                                fmt::join(detail::preset_names(), ", ")));
   }
 
   /// A Primus preset may give a model experts that the experiment's own file does not mention.
@@ -167,8 +166,8 @@ class Importer {
     const auto missing = presets.find(model_.section());
     if (missing == presets.end() || model_.has("expert_model_parallel_size")) return;
     missing->second.refuse(
-        "names a preset of Primus's, which was not found and may set expert_model_parallel_size",
-        "import the file where it lies in Primus's checkout, or add that key to its overrides");
+        "names a Primus preset that was not found, and that may set expert_model_parallel_size",
+        "import the file from inside Primus's checkout, or add that key to its overrides");
   }
 
   const ForeignModel& model_;

@@ -104,7 +104,7 @@ std::string choose_model(const std::set<std::string>& models,
   if (!wanted) {
     constexpr std::size_t kLongestList = 800;
     throw SpecError(
-        config.where(), "no section is known to be the trained model's",
+        config.where(), "cannot tell which model is the one being trained",
         detail::excerpt(fmt::format("choose with --model: {}", fmt::join(matches, ", ")),
                         kLongestList));
   }

@@ -84,7 +84,7 @@ std::string ForeignConfig::look_up(const std::string& reference, const std::stri
   const auto exported = may_be_variable ? detail::process_environment(name) : std::nullopt;
   if (!exported && !(is_plain && parts[3].matched)) {
     asked.refuse(
-        fmt::format("refers to {}, which is no key of the file and no variable that is set",
+        fmt::format("refers to {}, which is neither a key of the file nor a variable that is set",
                     detail::quote("${" + reference + "}")),
         may_be_variable ? "export " + detail::excerpt(name) + ", or write the value out"
                         : "write the value out");

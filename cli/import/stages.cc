@@ -33,7 +33,7 @@ std::string unrolled(const ForeignModel::Argument& layout) {
         done += match[1];
     }
     if (text.insert(0, done).size() > kMostLayers)
-      layout.refuse(fmt::format("has more than {} layers", kMostLayers), "see to its repetitions");
+      layout.refuse(fmt::format("has more than {} layers", kMostLayers), "check its repetitions");
   }
   if (text.find_first_not_of("EtmL|") != std::string::npos)
     layout.refuse("is " + detail::quote(layout.text),
@@ -49,7 +49,7 @@ std::optional<ForeignModel::Argument> hybrid_pattern(const ForeignModel& model) 
 Derived<int> share_of_stages(const ForeignModel::Argument& from, std::string_view text, int pp) {
   const auto stages = 1 + static_cast<int>(std::ranges::count(text, '|'));
   if (stages % pp != 0)
-    from.refuse(fmt::format("has {} stages, which is no multiple of pp {}", stages, pp),
+    from.refuse(fmt::format("has {} stages, which is not a multiple of pp {}", stages, pp),
                 "change one of the two");
   return {stages / pp, from};
 }

@@ -56,12 +56,12 @@ Node::Ptr node_of(const toml::node& value, const std::string& file, int depth) {
 
 Node::Ptr parse_toml(std::string_view text, const std::string& file) try {
   if (text.size() > kMaxTomlBytes)
-    throw SpecError({file, 1, 1}, "it is past the limit of 64 KiB for TOML",
+    throw SpecError({file, 1, 1}, "the file is past the limit of 64 KiB for TOML",
                     "import a shorter file");
   return node_of(toml::parse(text), file, 0);
 } catch (const toml::parse_error& error) {
   throw SpecError(location_of(error.source(), file), detail::excerpt(error.description()),
-                  "mend the TOML");
+                  "correct the TOML syntax");
 }
 
 }  // namespace rankmesh::cli

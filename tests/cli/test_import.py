@@ -249,7 +249,7 @@ def test_a_script_is_not_run(rankmesh, tmp_path, name):
         ("MODEL_ARGS:\n  --use-tp-pp-dp-mapping:", ["--use-tp-pp-dp-mapping", "true or false"]),
         (
             "model: {tensor_model_parallel_size: 2, tensor_parallel_num_weight_shards: 3}",
-            ["tensor_parallel_num_weight_shards is 3", "no multiple of tp 2"],
+            ["tensor_parallel_num_weight_shards is 3", "not a multiple of tp 2"],
         ),
         (
             "model: {tensor_parallel_num_weight_shards: 4, tensor_parallel_num_sequence_shards: 2}",
@@ -260,7 +260,7 @@ def test_a_script_is_not_run(rankmesh, tmp_path, name):
             "tensor_model_parallel_size: 2\ncontext_model_parallel_size: 2",
             ["context_model", "spelling"],
         ),
-        (PP2 + "hybrid_layer_pattern: M|M|M", ["3 stages", "no multiple of pp 2"]),
+        (PP2 + "hybrid_layer_pattern: M|M|M", ["3 stages", "not a multiple of pp 2"]),
         (PP2 + "pipeline_model_parallel_layout: E|x", ["layout is 'E|x'"]),
         (PP2 + "pipeline_model_parallel_layout: (t*999|)*999", ["more than 16384 layers"]),
         (
@@ -367,8 +367,8 @@ def test_torchtitans_toml_and_flags(rankmesh, tmp_path):
     ("more", "phrase"),
     [
         ("tensor_parallel_degree = 4", "given twice"),
-        ("sequence_parallel_degree = 4", "no degree of torchtitan's"),
-        ("[model]\nexpert_parallel_degree = 4", "no degree of torchtitan's"),
+        ("sequence_parallel_degree = 4", "not among the torchtitan degrees"),
+        ("[model]\nexpert_parallel_degree = 4", "not among the torchtitan degrees"),
         ("expert_parallel_degree = 2\nexpert_tensor_parallel_degree = 4", "torchtitan needs etp"),
         ("pipeline_parallel_degree = true", "a whole number"),
         ("pipeline_parallel_degree 2", "job.toml:11:"),

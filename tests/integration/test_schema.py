@@ -16,7 +16,7 @@ VALUES = [None, -1, 0, 1, 2, 1.5, 1 << 25, True, "2", "auto", "two words", "", "
 VALUES += ["node", "pack", "cpu", "mpi", "eager", "zero", [1], [0.5], ["nan"], [[0]], {"a": 2}]
 # What only arithmetic, or the words in a text that spells a list, can refuse.
 NOT_THE_SCHEMAS = re.compile(
-    r"\.\d+ (must|cannot) be|list of lists|no multiple of|`axes` is empty|from 1ms to"
+    r"\.\d+ (must|cannot) be|list of lists|not a multiple of|`axes` is empty|from 1ms to"
 )
 
 

@@ -73,14 +73,14 @@ TEST(Axes, Refusals) {
            {"axes: {a: 2, A: 4}", "another axis has that name"},
            {"axes: {node: 8}", "every mesh has a group of that name"},
            {"axes: {a.b: 8}", "a name is from 1 to 64"},
-           {"axes: {'0': 8}", "how levels are named"},
+           {"axes: {'0': 8}", "numbers are reserved for levels"},
            {"axes: {<<: {a: 2}, b: 4}", "order of the axes"},
            {"axes: {a: 4}, tp: 2", "every size is one of the axes"},
            {"axes: {a: 8}, preset: vllm", "not both"},
            {"preset: vlm", "did you mean 'vllm'"},
            {"preset: vllm, tensor_parallel_sise: 2", "did you mean 'tensor_parallel_size'"},
            {"preset: vllm, tp: 2, tensor_parallel_size: 2", "duplicate key"},
-           {"ulysses_degree: 2", "the `preset` whose key it is: xdit"}}) {
+           {"ulysses_degree: 2", "set `preset` to one that has this key: xdit"}}) {
     const std::string text = "mesh: {" + mesh + "}";
     EXPECT_THAT([&] { plan_of(text, 8); }, Raises<SpecError>("mesh.yaml:1:", phrase)) << text;
   }
@@ -138,7 +138,7 @@ TEST(Presets, UserGroupsCombineWhatLiesInOneGrid) {
   EXPECT_EQ(plan_of(mesh + "groups: {g: {axes: [fsdp, pp]}}").summary("g").first,
             Ranks::range(0, 8, 2));
   EXPECT_THAT([&] { plan_of(mesh + "groups: {g: {axes: [tp, ep]}}"); },
-              Raises<SpecError>("lie in no one grid"));
+              Raises<SpecError>("do not all belong to one grid"));
 }
 
 TEST(Presets, TheyRefuseWhatTheirFrameworksDo) {
@@ -153,7 +153,7 @@ TEST(Presets, TheyRefuseWhatTheirFrameworksDo) {
            {"sglang, tp: 4", "is not world_size 8"},
            {"sglang, tp: 8, attn_dp: 4, attn_cp: 4", "does not divide tp 8"},
            {"sglang, tp: 8, attn_dp: 4, dcp: 4", "does not divide attn_tp 2"},
-           {"sglang, tp: 4, dp: 2, attn_dp: 2", "dp to be 1 beside attn_dp 2"},
+           {"sglang, tp: 4, dp: 2, attn_dp: 2", "dp to be 1 when there is attn_dp 2"},
            {"sglang, tp: 8, enable_dp_attention: true", "write attn_dp_size for dp_size"},
            {"vllm, nothing_like_it: 2", "pp, dp, enable_expert_parallel"},
            {"sglang, tp: 8, ep: 3", "does not divide tp 8"},

@@ -105,7 +105,7 @@ Spec sets_within_nodes(const std::vector<int>& sizes) {
 TEST(Pack, SearchesWhereTheLargestFirstFails) {
   EXPECT_NO_THROW(packed(sets_within_nodes({3, 3, 2, 2, 2, 2}), hosts_of({7, 7})));
   EXPECT_THAT([] { packed(sets_within_nodes({5, 5, 3, 3}), hosts_of({9, 7})); },
-              Raises<SpecError>("no way of dealing out the sets"));
+              Raises<SpecError>("no arrangement of the sets"));
 }
 
 TEST(Pack, AHopelessSearchEndsAndSaysSo) {

@@ -43,7 +43,7 @@ TEST(Domains, APlanHasThemWhereTheSpecSays) {
   EXPECT_THAT(plan_of("cluster: {ranks_per_node: 2}", 4).why_unset("domain"),
               HasSubstr("set cluster.ranks_per_domain"));
   EXPECT_THAT([] { plan_of("cluster: {ranks_per_node: 4, ranks_per_domain: 6}"); },
-              Raises<SpecError>("no multiple of ranks_per_node 4"));
+              Raises<SpecError>("not a multiple of ranks_per_node 4"));
 }
 
 TEST(Domains, WithinHoldsForBuiltInsAliasesAndLevels) {

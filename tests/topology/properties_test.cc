@@ -132,7 +132,7 @@ TEST(Mesh, TheGroupsOfAFeatureTakeTheirNamesOnlyWhenItIsOn) {
   for (const auto& [mesh, phrase] : std::map<std::string, std::string>{
            {"{gtp: 2}", "that is a built-in group"},
            {"{gtp: 2, optimizer_instances: 2}", "cannot have both optimizer_instances 2"},
-           {"{tp: 4, tensor_parallel_num_weight_shards: 2}", "no multiple of tp 4"},
+           {"{tp: 4, tensor_parallel_num_weight_shards: 2}", "not a multiple of tp 4"},
            {"{gtp: 2, gtp_remat_size: 2}", "duplicate"},
            {"{dp: 4, egtp: 3}", "ep 1 (defaulted) x egtp 3 (given)"},
            {"{tp: 2, gtp: 3}\nworld_size: 8", "{gtp: 4}"},

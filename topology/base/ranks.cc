@@ -81,7 +81,7 @@ Ranks::Ranks(std::vector<int> members) : members_(std::make_shared<List>(std::mo
 Ranks Ranks::range(int first, int count, int stride) {
   if (first < 0 || count < 0 || stride < 1) {
     throw ArgumentError(
-        fmt::format("no {} ranks start at {} with stride {}", count, first, stride));
+        fmt::format("there is no range of {} ranks from {} with stride {}", count, first, stride));
   }
   return Ranks(std::make_shared<Progression>(first, count, stride));
 }

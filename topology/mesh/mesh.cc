@@ -184,8 +184,8 @@ Ranks Mesh::optimizer_instance(GlobalRank rank) const {
 const detail::MegatronGrids& Mesh::megatron() const {
   if (megatron_ != nullptr) return *megatron_;
   throw ArgumentError(
-      "that is for a mesh of Megatron's sizes, and this one has `axes` or a `preset`; ask it for "
-      "axes(), coordinate() or rank_with()");
+      "this method is for a mesh of Megatron's sizes, but this mesh has `axes` or a `preset`; use "
+      "axes(), coordinate() or rank_with() instead");
 }
 
 Ranks Mesh::in_job(const Ranks& points) const {

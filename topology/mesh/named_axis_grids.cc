@@ -91,8 +91,9 @@ Ranks NamedAxisGrids::along(const Grid::Names& names, int point) const {
     std::ranges::copy(group->axes, std::back_inserter(axes));
   }
   if (const Grid* grid = grid_with(axes)) return grid->along(axes, point);
-  throw ArgumentError(fmt::format("the axes [{}] lie in no one grid of this mesh, which is {}",
-                                  fmt::join(names, ", "), describe()));
+  throw ArgumentError(
+      fmt::format("the axes [{}] do not all belong to one grid of this mesh, which is {}",
+                  fmt::join(names, ", "), describe()));
 }
 
 Ranks NamedAxisGrids::line(const std::string& coordinate, int point) const {

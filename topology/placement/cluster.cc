@@ -59,11 +59,10 @@ void check_domains(const Spec& spec, const Partition& planned, const Placement& 
         spec.where("cluster.ranks_per_domain"),
         fmt::format("with ranks_per_domain {}, each `domain` group must lie in one domain, but {}",
                     spec.cluster.ranks_per_domain.value(), *crossing),
-        real.has_own_domains()
-            ? "launch that many consecutive ranks in each domain, set `placement: pack`, or change "
-              "or leave out ranks_per_domain"
-            : "no rank knows of a domain beyond its node: name each rank's in RANKMESH_DOMAIN, or "
-              "leave out ranks_per_domain");
+        real.has_own_domains() ? "launch that many consecutive ranks in each domain, set "
+                                 "`placement: pack`, or change or leave out ranks_per_domain"
+                               : "no rank has found a domain larger than its node: set "
+                                 "RANKMESH_DOMAIN on each rank, or leave out ranks_per_domain");
   }
 }
 
@@ -88,12 +87,11 @@ Placement planned_placement(const Spec& spec, int world_size) {
   Placement planned{planned_blocks(spec, "cluster.ranks_per_node", per_node, world_size),
                     planned_blocks(spec, "cluster.ranks_per_domain", per_domain, world_size)};
   if (!per_node || !per_domain || *per_domain % *per_node == 0) return planned;
-  throw SpecError(
-      spec.where("cluster.ranks_per_domain"),
-      fmt::format("a domain holds whole nodes, but ranks_per_domain {} is no multiple of "
-                  "ranks_per_node {}",
-                  *per_domain, *per_node),
-      fmt::format("use a multiple of {}", *per_node));
+  throw SpecError(spec.where("cluster.ranks_per_domain"),
+                  fmt::format("a domain holds whole nodes, but ranks_per_domain {} is not a "
+                              "multiple of ranks_per_node {}",
+                              *per_domain, *per_node),
+                  fmt::format("use a multiple of {}", *per_node));
 }
 
 Placement with_planned_domains(const Spec& spec, Placement real) {

@@ -38,7 +38,7 @@ std::string describe_part(const Placement& placement, Boundary boundary, int par
 
 std::string unknown_domains_hint(const Placement& placement, Boundary boundary) {
   if (boundary == Boundary::kNode || placement.has_own_domains()) return "";
-  return ". Each node is a domain of its own here; RANKMESH_DOMAIN can name a rank's";
+  return ". Here each node is its own domain, unless RANKMESH_DOMAIN is set";
 }
 
 std::optional<std::string> find_crossing(const Ranks& members, const Placement& placement,

@@ -101,7 +101,7 @@ class Packer {
     constexpr std::int64_t kMostSteps = 20'000'000;
     std::erase_if(levels_, [](const Level& level) { return !level.matters(); });
     if (!inner().parts.nests_in(outer().parts)) {
-      refuse("the domains cut across the nodes, so it cannot mind both",
+      refuse("the domains cut across the nodes, so it cannot respect both",
              "give all ranks of a host one domain");
     }
     if (levels_.size() > 1) outer().keep_together(inner());
@@ -123,10 +123,10 @@ class Packer {
     std::vector<std::string> facts;
     for (const Level& level : levels_) facts.push_back(describe(level));
     refuse(fmt::format("{}: {}",
-                       budget.is_spent() ? "there are too many ways to try, and those tried fail"
-                                         : "no way of dealing out the sets fills the machine",
+                       budget.is_spent() ? "the search gave up, as there are too many ways to try"
+                                         : "no arrangement of the sets fills the machine exactly",
                        fmt::join(facts, "; ")),
-           "give the groups sizes that divide one another and the nodes', or drop a `within`");
+           "use group sizes that divide one another and a node's size, or drop a `within`");
   }
 
   /// Groups `ranks` by two keys, each of which must be less than the number of ranks. Every set
@@ -166,9 +166,9 @@ class Packer {
                          describe(level), room, needed, Ranks(*example).to_string(),
                          describe_part(launched_, level.boundary, uneven),
                          level.parts.members(uneven).size()),
-             fmt::format("give each {} a multiple of {} ranks, make the groups smaller, or drop a "
-                         "`within`",
-                         name_of(level.boundary), unit) +
+             fmt::format(
+                 "give each {} a multiple of {} ranks, make the groups smaller, or drop a `within`",
+                 name_of(level.boundary), unit) +
                  unknown_domains_hint(launched_, level.boundary));
     }
   }
@@ -216,10 +216,9 @@ Placement pack(const Spec& spec, const std::vector<GroupRule>& rules, const Plac
   const Placement found = with_planned_domains(spec, launched);
   if (is_in_order(spec, rules, found)) return launched;
   if ((found.nodes ? found.nodes : found.domains).value().world_size() > kMostPacked) {
-    throw SpecError(
-        spec.where("cluster.placement"),
-        fmt::format("`pack` would have to move ranks, and its limit is {}", kMostPacked),
-        "leave it out, and order the mesh so that every `within` holds");
+    throw SpecError(spec.where("cluster.placement"),
+                    fmt::format("`pack` must move ranks, but its limit is {} ranks", kMostPacked),
+                    "leave it out, and order the mesh so that every `within` holds");
   }
   return launched.reordered(Ranks(Packer(spec, rules, found).order()));
 }

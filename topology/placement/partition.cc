@@ -19,7 +19,8 @@ struct Partition::Irregular {
 Partition::Partition(int world_size, int ranks_per_part)
     : world_size_(world_size), ranks_per_part_(std::min(ranks_per_part, world_size)) {
   if (ranks_per_part_ < 1)
-    throw ArgumentError(fmt::format("cannot place {} ranks by {}", world_size, ranks_per_part));
+    throw ArgumentError(
+        fmt::format("cannot divide {} ranks into parts of {}", world_size, ranks_per_part));
 }
 
 Partition::Partition(std::vector<int> part_of, std::vector<std::string> names)

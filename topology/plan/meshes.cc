@@ -31,7 +31,7 @@ void check_mesh_names(const Spec& spec) {
   if (spec.meshes.size() > kMaxMeshes) {
     throw SpecError(spec.where("meshes"),
                     fmt::format("there are more than the limit of {} meshes", kMaxMeshes),
-                    "make replicas one mesh, with dp");
+                    "merge identical meshes into one with a larger dp");
   }
   std::set<std::string> taken;
   for (const GroupSpec& group : spec.groups) taken.insert(group.name);

@@ -30,20 +30,20 @@ void check_target(const Plan& plan, const Meshes& meshes, const GroupSpec& entry
   }
   if (plan.has_group(name) || plan.has_group(name + ".0") || names_a_builtin(meshes, name)) return;
   throw SpecError(where, fmt::format("there is no group {} to set options for", quote(name)),
-                  "define it with `axes`, `split` or `ranks`, or mend the name: " +
+                  "define it with `axes`, `split` or `ranks`, or correct the name: " +
                       suggest(name, plan.group_names()));
 }
 
 std::string how_to_keep_within(const Plan& plan, Boundary boundary) {
   const ClusterSpec& cluster = plan.spec().cluster;
   const bool is_packed = cluster.placement == ClusterSpec::Placing::kPack;
-  return fmt::format(
-      "make the group smaller or its axes the fastest, {}, or {}{}",
-      boundary == Boundary::kNode ? "put more ranks on a node"
-                                  : "use a number of each domain's ranks that it divides",
-      is_packed ? "give `mesh` all of a framework's sizes, since `pack` goes by those"
-                : "try `cluster.placement: pack`",
-      unknown_domains_hint(plan.placement(), boundary));
+  return fmt::format("make the group smaller, put its axes first in the order, {}, or {}{}",
+                     boundary == Boundary::kNode
+                         ? "put more ranks on a node"
+                         : "use a multiple of the group's size of ranks in each domain",
+                     is_packed ? "give `mesh` all of the framework's sizes, which `pack` relies on"
+                               : "try `cluster.placement: pack`",
+                     unknown_domains_hint(plan.placement(), boundary));
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ void check_spares(const Spec& spec, int world_size) {
                     fmt::format("use from 0 to {}", kMaxWorldSize - world_size));
   }
   if (spec.runtime.spares && spec.runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi) {
-    throw SpecError(where, "MPI cannot go on without one of its processes",
+    throw SpecError(where, "MPI cannot go on after one of its processes is lost",
                     "leave cpu_backend or spares out");
   }
 }
@@ -132,9 +132,10 @@ void check_shrinkable(const Plan& plan, const std::string& axis) {
   const auto refuse = [&](const std::string& why) {
     throw ArgumentError(fmt::format("shrink({}): {}", quote(axis), why));
   };
-  if (!plan.mesh_names().empty()) refuse("it needs a spec with one `mesh`, and this has `meshes`");
+  if (!plan.mesh_names().empty())
+    refuse("it needs a spec with one `mesh`, but this spec has `meshes`");
   if (plan.spec().runtime.cpu_backend == RuntimeSpec::CpuBackend::kMpi)
-    refuse("MPI cannot go on without one of its processes; leave cpu_backend out");
+    refuse("MPI cannot go on after one of its processes is lost; leave cpu_backend out");
   const Mesh& mesh = plan.mesh();
   std::vector<std::string> axes;
   for (const auto& [name, size] : mesh.axes()) {

@@ -71,7 +71,7 @@ class GroupDefiner {
     if (std::ranges::count(rules_, group.name, &GroupRule::name) > 0)
       fail(group, "", "with this mesh, that is a built-in group", "choose another name");
     if (without_level(group.name) != group.name)
-      fail(group, "", "that is how levels are named", "choose another name");
+      fail(group, "", "numbers are reserved for levels, as in hcp.0", "choose another name");
     if (count_definitions(group) > 1)
       fail(group, "", "it has more than one of `axes`, `split`, `ranks`, `pair` and `union`",
            "keep one");
@@ -80,7 +80,7 @@ class GroupDefiner {
   [[nodiscard]] std::vector<MeshPtr> meshes_named(const GroupSpec& group, const std::string& key,
                                                   const std::vector<std::string>& names) const {
     if (meshes_.names().empty())
-      fail(group, key, "`" + key + "` joins meshes, and the spec has one",
+      fail(group, key, "`" + key + "` joins meshes, but the spec has only one",
            "use `meshes` in place of `mesh`");
     if (names.size() < 2)
       fail(group, key, "`" + key + "` needs two meshes or more", suggest("", meshes_.names()));
@@ -104,13 +104,13 @@ class GroupDefiner {
            fmt::format(
                "a pair joins the i-th ranks of meshes of one size, but {} has {} and {} has {}",
                meshes[0]->name(), size, mesh->name(), mesh->size()),
-           "give them one size, or join them with `union`");
+           "give them the same size, or join them with `union`");
     }
     const Ranks all = union_of(meshes);
     const int count = static_cast<int>(meshes.size());
     if (all.size() != size * count)
-      fail(group, "pair", "its meshes overlap, so a rank would have two places",
-           "set their offsets apart, or join them with `union`");
+      fail(group, "pair", "its meshes overlap, so a rank would be listed twice",
+           "change their offsets, or join them with `union`");
     const auto members = [all, size, count](GlobalRank rank) -> std::optional<Ranks> {
       const auto place = all.index_of(rank);
       return place ? std::optional(all.select(Ranks::range(*place % size, count, size)))
@@ -132,7 +132,7 @@ class GroupDefiner {
                                 const std::vector<std::string>& written) const {
     const MeshPtr mesh = meshes_.mesh_of_group(group.name);
     if (!mesh)
-      fail(group, "axes", "`axes` are a mesh's, and there are several",
+      fail(group, "axes", "`axes` must belong to one mesh, but there are several",
            "put the mesh before the name: " + qualify(meshes_.names()[0], group.name));
     const std::vector<std::string> known = mesh->grids().axis_names();
     if (written.empty()) fail(group, "axes", "`axes` is empty", suggest("", known));
@@ -149,7 +149,7 @@ class GroupDefiner {
       std::ignore = mesh->along(axes, mesh->ranks()[0]);
     } catch (const ArgumentError& error) {
       fail(group, "axes", error.what(),
-           mesh->is_megatrons() ? "beside ep, write etp for tp and edp for dp"
+           mesh->is_megatrons() ? "together with ep, write etp for tp and edp for dp"
                                 : "in place of an axis that is cut, name its parts");
     }
     const auto members = [mesh, axes](GlobalRank rank) {
@@ -229,7 +229,7 @@ class GroupDefiner {
       fail(group, "split",
            fmt::format("the {} groups differ in size, from {} to {}", parent.name, summary.smallest,
                        summary.largest),
-           "split groups of one size");
+           "split only groups of equal size");
     }
     return summary.largest;
   }
@@ -250,7 +250,8 @@ class GroupDefiner {
     }
     if (given < 1 || (autos == 1 ? whole % given != 0 : whole != given)) {
       fail(group, "sizes",
-           fmt::format("{} cannot make {}, the size of {}", fmt::join(terms, " x "), whole, parent),
+           fmt::format("{} cannot multiply to {}, the size of {}", fmt::join(terms, " x "), whole,
+                       parent),
            fmt::format("use sizes that multiply to {}", whole));
     }
     std::vector<int> sizes;

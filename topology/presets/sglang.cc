@@ -12,7 +12,7 @@ void check_expert_replicas(const PresetValues& given) {
   const Factor moe_dp = given.size("moe_dp");
   if (moe_dp.value == 1) return;
   const auto require = [&](bool holds, const std::string& what) {
-    given.require(holds, moe_dp, fmt::format("{} beside {}", what, moe_dp.text()),
+    given.require(holds, moe_dp, fmt::format("{} when there is {}", what, moe_dp.text()),
                   "change that, or leave moe_dp out");
   };
   const Factor pp = given.size("pp");
@@ -32,7 +32,7 @@ GridDefinition sglang_grids(const PresetValues& given) {
   const Factor dp = given.size("dp");
   const Factor attn_dp = given.size("attn_dp");
   given.require(attn_dp.value == 1 || (dp.value == 1 && !is_auto_axis(dp)), dp,
-                "dp to be 1 beside " + attn_dp.text(), "leave one of the two out");
+                "dp to be 1 when there is " + attn_dp.text(), "leave one of the two out");
   GridDefinition definition{.axes = {given.size("tp"), given.size("pp"), dp},
                             .cuts = {{{"tp"}, {auto_axis("attn_tp"), attn_cp, attn_dp}},
                                      {{"tp"}, {auto_axis("moe_tp"), given.size("moe_ep"), moe_dp}},

@@ -12,8 +12,8 @@ GridDefinition torchtitan_grids(const PresetValues& given) {
   const Factor ep = given.size("ep");
   const Factor etp = given.size("etp");
   given.require(ep.value == 1 || etp.value == 1 || etp.value == tp.value, etp,
-                fmt::format("{} to be 1 or {} beside {}", etp.text(), tp.text(), ep.text()),
-                "leave etp out, or make it tp");
+                fmt::format("{} to be 1 or {} when there is {}", etp.text(), tp.text(), ep.text()),
+                "leave etp out, or make it equal to tp");
   return {.axes = {tp, given.size("cp"), given.size_or_auto("dp_shard"), given.size("dp_replicate"),
                    given.size("pp")},
           .cuts = {{{"tp", "cp", "dp_shard"}, {etp, ep, auto_axis("efsdp")}}},

@@ -32,7 +32,8 @@ GridDefinition xdit_grids(const PresetValues& given) {
       .groups = {{"sp", {"ulysses", "ring"}}},
       .busiest_groups = {"tp", "ulysses"}};
   if (const Factor fs = given.size("fs"); fs.value > 1) {
-    given.require(tp.value == 1, fs, fmt::format("{} to be 1 beside {}", tp.text(), fs.text()),
+    given.require(tp.value == 1, fs,
+                  fmt::format("{} to be 1 when there is {}", tp.text(), fs.text()),
                   "leave one of the two out");
     definition.cuts.push_back({{"tp", "ulysses", "ring", "pp", "cfg", "dp"}, {fs, auto_axis()}});
   }

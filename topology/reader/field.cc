@@ -98,9 +98,9 @@ int Field::integer(int least) const {
 int Field::quotient(const std::string& what, int divisor) const {
   const int whole = integer(1);
   if (whole % divisor != 0) {
-    fail(fmt::format("{} is {}, which is no multiple of {} {}",
+    fail(fmt::format("{} is {}, which is not a multiple of {} {}",
                      spelling_.empty() ? name() : spelling_, whole, what, divisor),
-         fmt::format("it counts the shards of {0} too: use a multiple of {1}", what, divisor));
+         fmt::format("it includes the shards of {0}, so use a multiple of {1}", what, divisor));
   }
   return whole / divisor;
 }

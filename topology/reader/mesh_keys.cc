@@ -80,7 +80,7 @@ Key axes_key(std::vector<AxisSpec>& axes) {
   const ValueType list{.kind = ValueType::Kind::kBracketedList, .parts = {map.type}};
   const auto read = [map, &axes](const Field& field) {
     if (field.is_merged())
-      field.fail("`<<` leaves the order of the axes open", "write them out, fastest first");
+      field.fail("`<<` leaves the order of the axes undefined", "write them out, fastest first");
     for (const Field& each : field.is_list() ? field.list() : std::vector{field}) {
       if (!each.is_map()) each.fail("each axis needs a size", kAxesExample);
       map.read(each);
@@ -124,7 +124,8 @@ std::string in_some_preset(const std::string& spelling, const std::string& usual
     }
   }
   if (names.empty()) return usual;
-  return fmt::format("{}. Or name the `preset` whose key it is: {}", usual, fmt::join(names, ", "));
+  return fmt::format("{}. Or set `preset` to one that has this key: {}", usual,
+                     fmt::join(names, ", "));
 }
 
 }  // namespace
@@ -147,7 +148,7 @@ ValueReader mesh_section(MeshSpec& mesh, const Keys& more) {
   const ValueReader megatron = variant(megatron_keys(mesh, *shards), in_some_preset);
   const ValueReader axes =
       variant({axes_key(mesh.axes)}, [](const std::string&, const std::string&) {
-        return "beside `axes`, every size is one of the axes; move it there";
+        return "with `axes`, every size is one of the axes; move this one into `axes`";
       });
   ValueType type{.kind = ValueType::Kind::kAnyOf, .parts = {megatron.type, axes.type}};
   std::vector<ValueReader> by_preset;

@@ -46,7 +46,7 @@ Node::Ptr with_value(const Node& section, std::span<const std::string> path, con
   const bool descends = path.size() > 1 && old != section.entries.end();
   const bool holds_axes = path.size() > 1 && normalize(path[0]) == "axes";
   if (holds_axes && descends && old->value->kind == Node::Kind::kList)
-    throw SpecError({*value->origin}, "these axes are a list", "set the whole list");
+    throw SpecError({*value->origin}, "cannot set one axis of a list", "set the whole list");
   const Node::Ptr inner =
       with_value(descends ? *old->value : absent, path.subspan(1), value, holds_axes);
   const Node key{.kind = Node::Kind::kScalar, .text = path[0], .origin = value->origin};

@@ -26,8 +26,8 @@ void refuse_odd_space(std::string_view text, const SourceLocation& where) {
   for (const auto& [space, name] : kOddSpaces) {
     if (const auto at = text.find(space); at != std::string_view::npos) {
       throw SpecError({where.file, where.line, where.column + static_cast<int>(at)},
-                      fmt::format("there is {} here, which YAML takes for a letter", name),
-                      "type plain spaces in place of each; they come with text from web pages");
+                      fmt::format("there is {} here, which YAML treats as a letter", name),
+                      "retype it as a plain space; such spaces often come from web pages");
     }
   }
 }
@@ -41,7 +41,7 @@ void explain_paste_errors(std::string_view text, const std::string& file,
   int number = 1;
   for (std::string line; std::getline(in, line); ++number) {
     if (line.starts_with("```") || line.starts_with("~~~")) {
-      throw SpecError({file, number, 1}, "this line is a Markdown code fence, and no YAML",
+      throw SpecError({file, number, 1}, "this line is a Markdown code fence, not YAML",
                       "keep only what is between the fences");
     }
     if (std::abs(number - error.line()) <= 1)

@@ -94,7 +94,7 @@ GridDefinition grids_from_axes(const Spec& spec) {
     };
     if (const auto problem = problem_with_name(name)) refuse(*problem, "choose another name");
     if (name.find_first_not_of("0123456789") == std::string::npos)
-      refuse("that is how levels are named", "choose another name");
+      refuse("numbers are reserved for levels, as in hcp.0", "choose another name");
     if (name == "world" || boundary_of_group(name))
       refuse("every mesh has a group of that name", "choose another name");
     if (!names.insert(normalize(name)).second)
