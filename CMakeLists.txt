@@ -1,6 +1,9 @@
 # For installing: with pip, or for find_package(rankmesh). The tests build with Bazel.
 cmake_minimum_required(VERSION 3.24)
-project(rankmesh VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" version "${version_line}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+project(rankmesh VERSION ${version} LANGUAGES CXX)
 
 option(RANKMESH_WITH_MPI "Build the MPI backend" $ENV{RANKMESH_WITH_MPI})
 if(NOT CMAKE_BUILD_TYPE)
@@ -41,9 +44,10 @@ target_link_libraries(rankmesh PUBLIC ${torch_libraries} pthread PRIVATE ${linke
 target_link_options(rankmesh PUBLIC LINKER:--allow-shlib-undefined)
 # This makes its calls to its own functions direct, and so a little faster.
 target_link_options(rankmesh PRIVATE LINKER:-Bsymbolic-functions)
-foreach(folder topology topology/axes topology/megatron topology/placement topology/presets
-               topology/spec control comm comm/backends comm/backends/common comm/backends/gloo
-               comm/backends/shm comm/types comm/core comm/ops comm/rpc comm/runtime comm/runtime/verdict comm/torch groups
+foreach(folder topology/base topology/spec topology/presets topology/reader topology/mesh
+               topology/placement topology/plan control comm/types comm/core comm/ops comm/rpc
+               comm/runtime/verdict comm/runtime comm/backends/common comm/backends/gloo
+               comm/backends/shm comm/backends comm/torch comm groups
                groups/bootstrap groups/recovery groups/status reshard reshard/geometry testing)
   string(MAKE_C_IDENTIFIER ${folder} unit)
   add_unit(rankmesh ${unit} ${folder}/*.cc)
@@ -70,6 +74,7 @@ endif()
 
 add_executable(command)
 set_target_properties(command PROPERTIES OUTPUT_NAME rankmesh)
+file(CONFIGURE OUTPUT "${include_root}/rankmesh/version.h" CONTENT "#define RANKMESH_VERSION \"${PROJECT_VERSION}\"\n")
 add_unit(command cli cli/*.cc cli/import/*.cc)
 target_compile_options(command PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(command PRIVATE rankmesh ${linked_libraries})

@@ -1,10 +1,5 @@
 load("//tools:rules.bzl", "COPTS", "UNOPTIMIZED", "rankmesh_library")
 
-package(default_visibility = [
-    "//bench:__pkg__",
-    "//tests:__subpackages__",
-])
-
 # Starting ranks, here or through a launcher.
 rankmesh_library(
     name = "run",
@@ -20,7 +15,6 @@ rankmesh_library(
         "child.h",
         "launch_command.h",
         "run_command.h",
-        "segments.h",
         "signal_pipe.h",
         "supervisor.h",
     ],
@@ -31,7 +25,7 @@ rankmesh_library(
     ],
 )
 
-# Explaining and converting specs, which needs no libtorch.
+# Explaining specs. This part needs no libtorch.
 rankmesh_library(
     name = "plan",
     srcs = [
@@ -40,24 +34,23 @@ rankmesh_library(
         "plan_page.cc",
         "schema.cc",
         "table.cc",
-    ] + glob(["import/*.cc"]),
+    ],
     hdrs = [
-        "megatron_args.h",
         "plan_command.h",
         "plan_page.h",
         "plan_page_template.h",
         "schema.h",
         "table.h",
         "text.h",
-    ] + glob(["import/*.h"]),
+    ],
     copts = ["-O1"],
     deps = [
         "//topology",
         "@rankmesh_libraries//:json",
-        "@rankmesh_libraries//:toml",
     ],
 )
 
+# Verifying and timing the groups of a job.
 rankmesh_library(
     name = "check",
     srcs = [
@@ -95,6 +88,20 @@ rankmesh_library(
     ],
 )
 
+genrule(
+    name = "write_version",
+    srcs = ["//:pyproject.toml"],
+    outs = ["version.h"],
+    cmd = """sed -n 's/^version = "\\([0-9.]*[0-9]\\).*/#define RANKMESH_VERSION "\\1"/p' $< >$@""",
+)
+
+# "rankmesh/version.h", which CMake writes too.
+cc_library(
+    name = "version",
+    hdrs = ["version.h"],
+    include_prefix = "rankmesh",
+)
+
 cc_binary(
     name = "rankmesh",
     srcs = ["main.cc"],
@@ -105,6 +112,9 @@ cc_binary(
         ":plan",
         ":run",
         ":status",
+        ":version",
+        "//cli/import",
+        "@libtorch",
         "@rankmesh_libraries//:cli11",
     ] + select({
         "//:with_mpi": ["//:mpi"],

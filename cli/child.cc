@@ -14,7 +14,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/types/errors.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -46,7 +46,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 
 }  // namespace
 
-std::string Ending::describe() const {
+std::string Termination::describe() const {
   return by_signal ? fmt::format("was killed by signal {} ({})", number, strsignal(number))
                    : fmt::format("exited with status {}", number);
 }
@@ -84,7 +84,8 @@ bool LineRelay::pump() {
 }
 
 void LineRelay::finish() {
-  // A pipe holds no more than this, and a daemon that the child left behind may never stop writing.
+  // Reads no more than a pipe can hold, because a daemon that the child left behind may never stop
+  // writing.
   for (std::size_t taken = 0; taken <= kLongestLine && pump();) taken += kPipeBytes;
   if (!unfinished_.empty()) emit(std::exchange(unfinished_, "") + "\n");
 }
@@ -147,11 +148,11 @@ void Child::signal(int number) const {
   kill(-pid_, number);
 }
 
-std::optional<Ending> Child::ending() const {
+std::optional<Termination> Child::termination() const {
   siginfo_t info{};
   if (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == 0)
     return std::nullopt;
-  return Ending{info.si_code != CLD_EXITED, info.si_status};
+  return Termination{info.si_code != CLD_EXITED, info.si_status};
 }
 
 }  // namespace rankmesh::cli

@@ -8,23 +8,23 @@
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
+#include <torch/version.h>
 
 #include "rankmesh/cli/check_command.h"
 #include "rankmesh/cli/check_report.h"
 #include "rankmesh/cli/import/import_command.h"
 #include "rankmesh/cli/launch_command.h"
-#include "rankmesh/cli/megatron_args.h"
 #include "rankmesh/cli/plan_command.h"
 #include "rankmesh/cli/plan_page.h"
 #include "rankmesh/cli/run_command.h"
 #include "rankmesh/cli/schema.h"
-#include "rankmesh/cli/segments.h"
 #include "rankmesh/cli/status_command.h"
 #include "rankmesh/cli/trace_command.h"
 #include "rankmesh/comm/types/errors.h"
 #include "rankmesh/groups/bootstrap/launcher.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/overrides.h"
+#include "rankmesh/topology/base/spelling.h"
+#include "rankmesh/topology/reader/overrides.h"
+#include "rankmesh/version.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -77,8 +77,13 @@ void plan(const Arguments& arguments) {
   const auto rank = arguments.rank ? std::optional(GlobalRank(*arguments.rank)) : std::nullopt;
   if (rank) std::ignore = plan.describe(*rank);
   if (arguments.html) write_plan_page(plan, rank, *arguments.html);
-  if (arguments.megatron_args) return fmt::print("{}\n", megatron_args(plan));
-  arguments.json ? print_plan_json(plan, rank) : print_plan(plan, rank);
+  if (arguments.megatron_args) {
+    fmt::print("{}\n", megatron_args(plan));
+  } else if (arguments.json) {
+    print_plan_json(plan, rank);
+  } else {
+    print_plan(plan, rank);
+  }
 }
 
 int check_as_rank(const Arguments& arguments, const detail::Launch& launch) try {
@@ -116,16 +121,17 @@ void launch(const Arguments& arguments, const Words& program) {
   if (options.launcher == Launcher::kSlurm) options = with_segments(options, arguments.world_size);
   const std::string script = launch_script(
       with_warnings(Plan(options.spec.load(), arguments.world_size)), program, options);
-  arguments.dry_run ? fmt::print("{}", script) : hand_over(script, options.launcher);
+  if (!arguments.dry_run) exec_launcher(script, options.launcher);
+  fmt::print("{}", script);
 }
 
-/// CLI11 would read 010 as eight.
+/// Removes leading zeros, because CLI11 would read 010 as octal.
 std::string decimal(std::string text) {
   while (text.size() > 1 && text.starts_with('0')) text.erase(0, 1);
   return text;
 }
 
-/// An option that may be repeated, and whose value CLI11 must not read as a list.
+/// Adds an option that may be repeated, and whose value CLI11 must not split into a list.
 void add_repeated(CLI::App* command, const std::string& name, Words& values,
                   const std::string& description) {
   command
@@ -136,11 +142,12 @@ void add_repeated(CLI::App* command, const std::string& name, Words& values,
 
 void declare_status(CLI::App& app, StatusArguments& arguments) {
   CLI::App* status = app.add_subcommand("status", "Ask a running job what every rank is doing.");
-  status->add_option("ADDRESS", arguments.address, "By default, MASTER_ADDR and MASTER_PORT");
+  status->add_option("ADDRESS", arguments.address,
+                     "The job's address; by default, MASTER_ADDR and MASTER_PORT");
   status->add_flag("--json", arguments.json, "Print the report as JSON")
       ->excludes(status->add_flag("--prometheus", arguments.prometheus,
                                   "Print the figures in Prometheus's text format"));
-  status->add_flag("--watch", arguments.watch, "Keep asking");
+  status->add_flag("--watch", arguments.watch, "Repeat the report until the job ends");
   status->add_option("--html", arguments.html, "Also write a page that draws the ranks' states");
   status->add_option("--secret-file", arguments.secret_file,
                      "Take the secret from this file, in place of RANKMESH_SECRET");
@@ -150,12 +157,13 @@ void declare_trace(CLI::App& app, Arguments& arguments) {
   CLI::App* trace = app.add_subcommand(
       "trace", "Merge flight recorders' dumps into one timeline, and give the verdict.");
   trace->add_option("DUMP", arguments.dumps, "A dump, or a folder of them")->required();
-  trace->add_option("-o,--output", arguments.output, "The timeline's file, for Perfetto");
-  CLI::Option* spec =
-      trace->add_option("--spec", arguments.spec.file, "The job's spec, for the ranks' places");
+  trace->add_option("-o,--output", arguments.output,
+                    "The file for the timeline, which Perfetto opens");
+  CLI::Option* spec = trace->add_option("--spec", arguments.spec.file,
+                                        "The job's spec, to label ranks with coordinates");
   trace
       ->add_option("--world-size", arguments.world_size,
-                   "The number of ranks, where that leaves it open")
+                   "The number of ranks, if the spec does not give it")
       ->transform(decimal)
       ->check(CLI::Range(1, kMaxWorldSize))
       ->needs(spec);
@@ -163,36 +171,38 @@ void declare_trace(CLI::App& app, Arguments& arguments) {
 
 void declare(CLI::App& app, Arguments& arguments) {
   app.require_subcommand(1);
+  app.set_version_flag("--version", "rankmesh " RANKMESH_VERSION ", built for torch " TORCH_VERSION,
+                       "Print the versions of rankmesh and of the torch that it was built for");
   const auto add_command = [&](const std::string& name, const std::string& description) {
     CLI::App* command = app.add_subcommand(name, description);
     const bool imports = name == "import";
     command
         ->add_option(imports ? "FILE" : "SPEC", arguments.spec.file,
-                     imports ? "A YAML, JSON or TOML file; or after --, the program's flags"
+                     imports ? "A YAML, JSON or TOML file; or give the program's flags after --"
                              : "A YAML or JSON mesh spec")
         ->required(!imports);
     command
         ->add_option("--world-size", arguments.world_size,
-                     "The number of ranks, where the spec leaves it open")
+                     "The number of ranks, if the spec does not give it")
         ->transform(decimal)
         ->check(CLI::Range(1, kMaxWorldSize));
     add_repeated(command, "--set", arguments.spec.overrides,
-                 "Replace a key of the spec: --set mesh.tp=4");
+                 "Override a value of the spec, as in --set mesh.tp=4");
     return command;
   };
 
   CLI::App* plan = add_command("plan", "Validate a spec and explain its groups. Starts nothing.");
-  plan->add_option("--rank", arguments.rank, "Show this rank's place and groups")
+  plan->add_option("--rank", arguments.rank, "Show this rank's coordinates and groups")
       ->transform(decimal);
   plan->add_option("--html", arguments.html, "Also write a page that draws the nodes and groups");
   plan->add_flag("--json", arguments.json, "Print every group's members as JSON")
       ->excludes(plan->add_flag("--megatron-args", arguments.megatron_args,
-                                "Print Megatron's flags for the same layout"));
+                                "Print the flags that give Megatron the same groups"));
 
   CLI::App* check =
       add_command("check", "Build every group, verify it with real collectives, and time it.");
   check->add_flag("--json", arguments.json, "Print the report as JSON");
-  check->add_option("--bytes", arguments.bytes, "The size at which bandwidth is measured")
+  check->add_option("--bytes", arguments.bytes, "The message size for measuring bandwidth")
       ->transform(decimal)
       ->check(CLI::Range(std::int64_t{4}, std::int64_t{1} << 34))
       ->excludes(check->add_flag("--no-timing", arguments.no_timing, "Only verify the groups"));
@@ -201,7 +211,7 @@ void declare(CLI::App& app, Arguments& arguments) {
       "run", "Start the spec's ranks on this machine: rankmesh run SPEC -- PROGRAM ...");
   for (CLI::App* command : {check, run}) {
     command->add_flag("--simulate-nodes", arguments.simulate_nodes,
-                      "Treat this machine as the nodes and domains that `cluster` implies");
+                      "Simulate the nodes and domains of `cluster` on this machine");
   }
 
   CLI::App* launch = add_command(
@@ -211,13 +221,14 @@ void declare(CLI::App& app, Arguments& arguments) {
       ->check(CLI::IsMember({"slurm", "torchrun", "mpirun"}));
   launch->add_flag("--dry-run", arguments.dry_run, "Print the script, and start nothing");
   add_repeated(launch, "--option", arguments.launcher_options,
-               "One word for the launcher itself: --option=--time=60");
+               "Pass one argument to the launcher, as in --option=--time=60");
   for (CLI::App* command : {run, launch})
     command->add_option("PROGRAM", arguments.misplaced_program,
                         "The program and its arguments, after --");
 
   add_command("import", "Print the spec for another program's flags or config file.")
-      ->add_option("--model", arguments.model, "The section of one model, in a file with several");
+      ->add_option("--model", arguments.model,
+                   "The section of the model to import, if there are several");
   app.add_subcommand("schema", "Print the JSON Schema of a spec, for editors.");
   declare_status(app, arguments.status);
   declare_trace(app, arguments);

@@ -24,7 +24,11 @@ double median_seconds(const Group& group, std::int64_t bytes, int rounds) {
   std::vector<double> times(rounds);
   for (double& time : times) {
     time = seconds_of([&] {
-      tensor.is_cpu() ? group.all_reduce(tensor) : group.all_reduce_async(tensor).synchronize();
+      if (tensor.is_cpu()) {
+        group.all_reduce(tensor);
+      } else {
+        group.all_reduce_async(tensor).synchronize();
+      }
     });
   }
   std::ranges::sort(times);
@@ -50,7 +54,7 @@ double measure_exchange(const Group& group, int partner, std::int64_t bytes) {
                          Transfer::recv(received.narrow(0, 0, count), partner)})
         .synchronize();
   };
-  exchange(sent.numel());  // It connects the two.
+  exchange(sent.numel());  // The first exchange connects the two ranks.
   exchange(1);
   const double seconds = seconds_of([&] {
     for (int turn = 0; turn < kExchanges; ++turn) exchange(sent.numel());

@@ -1,18 +1,18 @@
-#include "rankmesh/cli/megatron_args.h"
-
 #include <algorithm>
 #include <vector>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rankmesh/cli/plan_command.h"
+
 namespace rankmesh::cli {
 namespace {
 
-/// Whether the spec would have the same `groups` after `change`. Grids that agree around rank 0
-/// agree everywhere.
+/// Returns whether the spec would have the same `groups` after `change`. It compares only the first
+/// group of each name, since grids that agree around rank 0 agree everywhere.
 template <typename Change>
-bool survives(const Plan& plan, const std::vector<std::string>& groups, Change change) {
+bool keeps_groups(const Plan& plan, const std::vector<std::string>& groups, Change change) {
   Spec changed{.mesh = plan.spec().mesh};
   change(changed.mesh);
   try {
@@ -27,8 +27,8 @@ bool survives(const Plan& plan, const std::vector<std::string>& groups, Change c
 
 std::string order_flag(const Plan& plan) {
   const auto has_order = [&](const std::vector<std::string>& order) {
-    return survives(plan, {"tp", "cp", "dp", "pp", "ep", "expt_tp", "expt_dp"},
-                    [&](MeshSpec& mesh) { mesh.order = order; });
+    return keeps_groups(plan, {"tp", "cp", "dp", "pp", "ep", "expt_tp", "expt_dp"},
+                        [&](MeshSpec& mesh) { mesh.order = order; });
   };
   if (has_order({})) return "";
   const Mesh::Sizes& size = plan.mesh().sizes();
@@ -36,14 +36,14 @@ std::string order_flag(const Plan& plan) {
   if (has_order({"tp", "cp", "ep", "pp", "dp"}) && size.dp == size.edp)
     return " --use-tp-pp-dp-mapping";
   throw SpecError(plan.spec().where("mesh.order"),
-                  "no flag gives Megatron this order: it has tp-cp-ep-dp-pp and, where dp "
-                  "equals edp, tp-cp-ep-pp-dp",
-                  "use one of those, or hand it the groups with pgs.to_megatron()");
+                  "no flag gives Megatron this order: it supports tp-cp-ep-dp-pp, and also "
+                  "tp-cp-ep-pp-dp if dp equals edp",
+                  "use one of those, or pass Megatron the groups with pgs.to_megatron()");
 }
 
 std::string embedding_flag(const Plan& plan) {
   const auto has_stages = [&](const std::optional<std::vector<int>>& stages) {
-    return survives(plan, {"embd", "pos_embd"}, [&](MeshSpec& mesh) {
+    return keeps_groups(plan, {"embd", "pos_embd"}, [&](MeshSpec& mesh) {
       mesh.embedding_stages = stages;
       mesh.position_embedding_stages = std::nullopt;
     });
@@ -52,7 +52,7 @@ std::string embedding_flag(const Plan& plan) {
   if (has_stages(std::vector{0})) return " --untie-embeddings-and-output-weights";
   throw SpecError(plan.spec().where("mesh"),
                   "no flag gives Megatron these embedding_stages or position_embedding_stages",
-                  "leave them out, or hand it the groups with pgs.to_megatron()");
+                  "leave them out, or pass Megatron the groups with pgs.to_megatron()");
 }
 
 }  // namespace

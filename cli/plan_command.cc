@@ -8,7 +8,7 @@
 #include <fmt/ranges.h>
 
 #include "rankmesh/cli/table.h"
-#include "rankmesh/topology/geometry.h"
+#include "rankmesh/topology/mesh/grids.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -29,7 +29,8 @@ int parts_under(const Ranks& members, const Partition& partition) {
   return static_cast<int>(std::ranges::unique(parts).begin() - parts.begin());
 }
 
-/// How many parts a group of this kind spans. In a very large world, the first speaks for all.
+/// Says how many nodes or domains a group of this kind spans. In a very large world, only the first
+/// group is examined.
 std::string describe_span(const Plan& plan, const std::string& name, const Ranks& first,
                           const Partition& partition) {
   constexpr int kLargestVisited = 1 << 17;
@@ -75,14 +76,14 @@ void print_kinds(const Plan& plan) {
     row.emplace_back(has_communicator(plan, name, summary.largest) ? "on first use" : "-");
     row.push_back(members_or_reason(plan, name, summary.first));
   }
-  fmt::print("{}\n", describe_layout(plan));
+  fmt::print("{}\n", describe_job(plan));
   print_table(rows);
 }
 
 void print_place(const Mesh& mesh, GlobalRank rank) {
   const auto listed = [&](const std::vector<Mesh::Axis>& axes) {
     std::vector<std::string> coordinates;
-    for (const std::string& axis : mesh.geometry().directions()) {
+    for (const std::string& axis : mesh.grids().axis_names()) {
       if (std::ranges::count(axes, axis, &Mesh::Axis::name) > 0)
         coordinates.push_back(fmt::format("{} {}", axis, mesh.coordinate(axis, rank)));
     }
@@ -99,7 +100,7 @@ void print_place(const Mesh& mesh, GlobalRank rank) {
 }
 
 void print_rank(const Plan& plan, GlobalRank rank) {
-  fmt::print("{}\n", describe_layout(plan));
+  fmt::print("{}\n", describe_job(plan));
   for (const Mesh* mesh : meshes_of(plan)) {
     if (mesh->contains(rank)) print_place(*mesh, rank);
   }
@@ -122,11 +123,15 @@ void print_rank(const Plan& plan, GlobalRank rank) {
 }  // namespace
 
 void print_plan(const Plan& plan, std::optional<GlobalRank> rank) {
-  rank ? print_rank(plan, *rank) : print_kinds(plan);
+  if (rank) {
+    print_rank(plan, *rank);
+  } else {
+    print_kinds(plan);
+  }
   print_communicators(plan, rank.value_or(GlobalRank(0)));
 }
 
-// Written as it goes, since a large world's lists do not fit in memory. Names need no escaping.
+// The output is streamed, since a large world's lists do not fit in memory. Names need no escaping.
 void print_plan_json(const Plan& plan, std::optional<GlobalRank> rank) {
   fmt::print(R"({{"world_size": {}, )", plan.world_size());
   if (const auto& launcher_ranks = plan.placement().launcher_ranks)

@@ -18,7 +18,7 @@ namespace {
 nlohmann::json page_data(const Plan& plan, std::optional<GlobalRank> selected) {
   using nlohmann::json;
   json data = {{"title", std::filesystem::path(plan.spec().where("").file).filename().string()},
-               {"layout", describe_layout(plan)},
+               {"layout", describe_job(plan)},
                {"warnings", plan.warnings()},
                {"world", plan.world_size()},
                {"selected", selected ? selected->value() : -1}};
@@ -45,7 +45,7 @@ void write_plan_page(const Plan& plan, std::optional<GlobalRank> selected,
                                     kMaxDrawnRanks, plan.world_size()));
   }
   if (std::error_code absent; std::filesystem::equivalent(file, plan.spec().where("").file, absent))
-    throw ArgumentError("--html names the spec itself; give the page a name of its own");
+    throw ArgumentError("--html names the spec itself; choose another name for the page");
   write_page(page_data(plan, selected), file);
 }
 

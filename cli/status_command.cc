@@ -11,12 +11,12 @@
 
 #include "rankmesh/cli/plan_page.h"
 #include "rankmesh/groups/status/report.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
 
-/// The file's first line. No error quotes what it holds.
+/// Returns the file's first line. Errors never quote the file's contents.
 std::string secret_in(const std::string& file) {
   constexpr std::size_t kMostBytes = 4096;
   const auto refusal = [&](const std::string& why) {

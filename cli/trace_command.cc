@@ -10,7 +10,7 @@
 #include "rankmesh/cli/text.h"
 #include "rankmesh/cli/trace_timeline.h"
 #include "rankmesh/comm/runtime/verdict/analysis.h"
-#include "rankmesh/topology/spec/excerpt.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -18,7 +18,8 @@ namespace {
 using detail::RankStatus;
 using Kind = RankStatus::OpenCall::Kind;
 
-/// As its rank would have told of it while it waited. `others` is empty if they are not known.
+/// Converts a dumped call to what its rank would have reported while it was waiting. `others` is
+/// left empty if the group's members are not known.
 RankStatus::OpenCall as_open(int rank, const RankDump& dump, const DumpedCall& call) {
   RankStatus::OpenCall open{
       .id = call.id,
@@ -45,7 +46,7 @@ RankStatus::OpenCall as_open(int rank, const RankDump& dump, const DumpedCall& c
   return open;
 }
 
-/// A call that failed is taken as still waiting, since that is what it was doing.
+/// A call that failed is treated as still waiting, since that is what it was doing when it failed.
 std::string verdict_on(const Dumps& dumps, const std::optional<Plan>& plan) {
   detail::JobStatus job;
   // The groups whose members have been looked up, by name, first member and size.
@@ -59,8 +60,8 @@ std::string verdict_on(const Dumps& dumps, const std::optional<Plan>& plan) {
       if (call.state == "completed") continue;
       if (open.others.empty()) {
         return fmt::format(
-            "there is no verdict: rank {} stopped in {}, whose members the dump "
-            "does not give. Name the job's spec with --spec.",
+            "there is no verdict: rank {} stopped in {}, whose members the dump does not give. "
+            "Name the job's spec with --spec.",
             rank, open.name);
       }
       if (looked_up.emplace(open.group, open.others[0], open.others.size()).second) {
@@ -96,7 +97,7 @@ void merge_traces(const std::vector<std::string>& paths, const std::optional<Pla
                                       absent) &&
           output->ends_with(".json");
       if (replaces_one_in_folder || std::filesystem::equivalent(path, *output, absent))
-        throw ArgumentError("--output names a dump; give the timeline a name of its own");
+        throw ArgumentError("--output names a dump; choose another name for the timeline");
     }
     file.open(*output);
   }

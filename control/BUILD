@@ -24,7 +24,7 @@ rankmesh_library(
     hdrs = BASE,
     implementation_deps = ["@rankmesh_libraries//:spdlog"],
     deps = [
-        "//topology",
+        "//topology/base",
         "@rankmesh_libraries//:msgpack",
     ],
 )

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "rankmesh/control/errors.h"
-#include "rankmesh/topology/spec/environment.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/environment.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/control/log.h"
-#include "rankmesh/topology/meshes.h"
+#include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::detail {
 

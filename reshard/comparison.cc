@@ -70,7 +70,7 @@ Messages Comparison::ask_for_cells(const GroupInfo& group, const Messages& offer
       }
     };
     const std::string& name = subject.offerers[0].name;
-    if (const auto cells = subject.offered.partition(group, name, "replicas", problems_))
+    if (const auto cells = subject.offered.cut_into_cells(group, name, "replicas", problems_))
       cells->for_each_cell(Box::whole(subject.offered.shape()), ask);
   }
   return requests;

@@ -26,8 +26,8 @@ void Offered::add(const Offer& offer, int member, int owner) {
   boxes_.push_back({box_between(offer.begin, offer.end), owner});
 }
 
-std::optional<CellTree> Offered::partition(const GroupInfo& group, const std::string& name,
-                                           std::string_view role, Problems& problems) const {
+std::optional<CellTree> Offered::cut_into_cells(const GroupInfo& group, const std::string& name,
+                                                std::string_view role, Problems& problems) const {
   if (members_by_type_.size() == 1) {
     std::optional<CellTree> cells = CellTree::of(shape(), boxes_);
     if (!cells) problems.add(name, too_intricate(), {});

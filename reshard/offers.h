@@ -45,8 +45,10 @@ class Offered {
   [[nodiscard]] at::ScalarType dtype() const { return members_by_type_.begin()->first.second; }
   /// If there can be none, it adds the reason to `problems`. `role` is what the holdings are to the
   /// user, such as "sources".
-  [[nodiscard]] std::optional<CellTree> partition(const GroupInfo& group, const std::string& name,
-                                                  std::string_view role, Problems& problems) const;
+  [[nodiscard]] std::optional<CellTree> cut_into_cells(const GroupInfo& group,
+                                                       const std::string& name,
+                                                       std::string_view role,
+                                                       Problems& problems) const;
 
  private:
   std::map<std::pair<Shape, at::ScalarType>, std::vector<int>> members_by_type_;

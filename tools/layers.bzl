@@ -2,6 +2,13 @@
 
 # From the bottom to the top. A package may depend only on the packages that come before it.
 LAYERS = [
+    "topology/base",
+    "topology/spec",
+    "topology/presets",
+    "topology/reader",
+    "topology/mesh",
+    "topology/placement",
+    "topology/plan",
     "topology",
     "control",
     "comm/types",
@@ -26,6 +33,7 @@ LAYERS = [
     "groups",
     "testing",
     "python",
+    "cli/import",
     "cli",
 ]
 

@@ -4,9 +4,9 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/cli/import/layout_keys.h"
 #include "rankmesh/cli/import/model_sections.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/cli/import/parallelism_keys.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 
@@ -66,7 +66,7 @@ void ForeignModel::refuse_unused() const {
 }
 
 void ForeignModel::refuse_unread_configs() const {
-  for (const auto& [place, argument] : config_.unread()) {
+  for (const auto& [place, argument] : config_.unread_hydra_configs()) {
     const auto is_filled = [&, &place = place](const std::string& each) {
       return is_within(each, place);
     };
@@ -172,26 +172,27 @@ bool ForeignModel::changes_nothing(const std::string& name, const Argument& argu
 }
 
 void ForeignModel::refuse_unread_keys(
-    const std::string& known, const std::function<bool(const std::string&)>& also_bears) const {
+    const std::string& known, const std::function<bool(const std::string&)>& also_matters) const {
   for (const auto& [path, leaf] : config_.leaves()) {
     const auto [section, name] = split_path(path);
-    const bool is_size = is_parallel_size(name, *leaf.value) || (also_bears && also_bears(name));
-    if ((!is_size && !is_layout_option(name, *leaf.value)) || config_.was_read(path) ||
+    const bool is_size =
+        is_parallel_size(name, *leaf.value) || (also_matters && also_matters(name));
+    if ((!is_size && !is_parallelism_option(name, *leaf.value)) || config_.was_read(path) ||
         is_derived_size(section, name, *leaf.value) || is_for_another_engine(name) ||
         holds_variables(section) || is_of_another_model(section))
       continue;
     const Argument argument = config_.argument(path, leaf);
     if (changes_nothing(name, argument)) continue;
     if (name.find("hetero") != std::string::npos) {
-      argument.refuse("gives the pipeline's stages sizes of their own, which no one mesh has",
+      argument.refuse("gives pipeline stages different sizes, which one mesh cannot express",
                       "write the spec by hand, with an entry of `meshes` for each set of sizes");
     }
     if (!is_size) {
-      argument.refuse("bears on the layout, and rankmesh cannot follow it in this place",
+      argument.refuse("affects the groups, but rankmesh cannot interpret it here",
                       "remove it, or write the spec by hand");
     }
     const bool is_model = !sections_.contains(section) && models_.contains(section);
-    argument.refuse(fmt::format("is no {} that rankmesh knows in this place", known),
+    argument.refuse(fmt::format("is not among the {} that rankmesh knows here", known),
                     is_model ? "if its section is another model's, choose one with --model. If "
                                "parts of one model differ in size, write `meshes` by hand"
                              : "check its spelling and its place, or write the spec by hand");

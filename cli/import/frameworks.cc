@@ -1,14 +1,13 @@
-#include "rankmesh/cli/import/frameworks.h"
-
 #include <algorithm>
 #include <map>
 #include <vector>
 
 #include <fmt/format.h>
 
-#include "rankmesh/cli/import/layout_keys.h"
+#include "rankmesh/cli/import/importers.h"
+#include "rankmesh/cli/import/parallelism_keys.h"
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/presets/registry.h"
-#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -19,7 +18,7 @@ struct Setting {
   int value;
   ForeignModel::Argument from;
 };
-/// By the preset's keys.
+/// The values that were found, by the preset's keys.
 using Settings = std::map<std::string, Setting>;
 
 int size_in(const Settings& settings, const std::string& key) {
@@ -45,7 +44,7 @@ void adjust_sglang(const ForeignModel& model, Settings& settings) {
   // With this switch, dp cuts the ranks of tp and adds no replicas.
   if (model.switched("enable_dp_attention") && size_in(settings, "dp") != 1) {
     if (settings.contains("attn_dp"))
-      settings.at("attn_dp").from.refuse("is given beside enable_dp_attention", "keep one");
+      settings.at("attn_dp").from.refuse("conflicts with enable_dp_attention", "keep one");
     settings["attn_dp"] = settings.extract("dp").mapped();
   }
   const auto backend = model.given("moe_a2a_backend");
@@ -70,14 +69,16 @@ void adjust_axolotl(const ForeignModel& /*model*/, Settings& settings) {
 struct Framework {
   std::string name;
   std::string preset;
-  std::vector<std::string> marks;  ///< keys that show that a config is for it
-  std::vector<std::string> parts;  ///< of a model's section, if its keys are only in those
-  /// Its names for the preset's keys, if those are not the preset's own.
+  /// Keys that show that a config is for this framework.
+  std::vector<std::string> identifying_keys;
+  /// If not empty, the only subsections of a model that hold the framework's keys.
+  std::vector<std::string> parts;
+  /// The framework's names for the preset's keys, if they differ from the preset's own.
   std::map<std::string, std::vector<std::string>> names;
   void (*adjust)(const ForeignModel&, Settings&) = nullptr;
 };
 
-/// If a config has the marks of several, it is for the first.
+/// If a config has the identifying keys of several frameworks, the first of them is chosen.
 const std::vector<Framework>& frameworks() {
   static const std::vector<Framework> kFrameworks = {
       {"xDiT",
@@ -135,8 +136,8 @@ const std::vector<Framework>& frameworks() {
   return kFrameworks;
 }
 
-/// Whether the command, the model's section, or a key such as `engine` in or above that, has the
-/// framework's name.
+/// Returns whether the framework's name appears in the command, in the model's section, or as the
+/// value of a key such as `engine` in or above that section.
 bool is_named(const Framework& framework, const ForeignModel& model) {
   const std::string name = detail::normalize(framework.name);
   const auto is_program = [&](const std::string& word) {
@@ -159,26 +160,28 @@ const Framework* framework_of(const ForeignModel& model, const std::optional<std
   const bool is_megatron = model.has_megatron_size() && !model.is_inference_engine();
   if (is_megatron && !preset) return nullptr;
   const Framework* named = nullptr;
-  const Framework* marked = nullptr;
+  const Framework* identified = nullptr;
   const Framework* owner_of_preset = nullptr;
   for (const Framework& each : frameworks()) {
     if (preset && each.preset != *preset) continue;
     if (preset == detail::normalize(each.name)) owner_of_preset = &each;
     const ForeignModel keys = model.only_in(each.parts);
-    if (marked == nullptr && !model.is_inference_engine() &&
-        std::ranges::any_of(each.marks, [&](const std::string& key) { return keys.has(key); }))
-      marked = &each;
-    // Only engines are told by name. A launcher such as `accelerate` starts other programs too.
+    if (identified == nullptr && !model.is_inference_engine() &&
+        std::ranges::any_of(each.identifying_keys,
+                            [&](const std::string& key) { return keys.has(key); }))
+      identified = &each;
+    // Only inference engines are recognised by name. A launcher such as `accelerate` starts other
+    // programs too.
     if ((each.preset != "vllm" && each.preset != "sglang") || !is_named(each, model)) continue;
     if (named != nullptr) {
       throw SpecError(model.config().where(),
-                      "both SGLang and vLLM are named for these sizes, and their groups differ",
+                      "the config names both SGLang and vLLM, whose groups differ",
                       "choose one, as with --set mesh.preset=vllm");
     }
     named = &each;
   }
   if (named != nullptr) return named;
-  return marked != nullptr ? marked : owner_of_preset;
+  return identified != nullptr ? identified : owner_of_preset;
 }
 
 int value_of(const ForeignModel& model, const ForeignModel::Argument& argument,
@@ -190,7 +193,7 @@ int value_of(const ForeignModel& model, const ForeignModel::Argument& argument,
   return std::max(1, field.integer(key.name == "model" || key.name == "pipe" ? 0 : 1));
 }
 
-std::vector<std::string> names_of(const detail::Preset::Key& key, const Framework& framework) {
+std::vector<std::string> spellings_of(const detail::Preset::Key& key, const Framework& framework) {
   if (!framework.names.empty())
     return framework.names.contains(key.name) ? framework.names.at(key.name)
                                               : std::vector<std::string>();
@@ -205,7 +208,7 @@ Settings settings_of(const ForeignModel& model, const Framework& framework,
                      const detail::Preset& preset) {
   Settings settings;
   for (const detail::Preset::Key& key : preset.keys) {
-    for (const std::string& name : names_of(key, framework)) {
+    for (const std::string& name : spellings_of(key, framework)) {
       const auto argument = key.kind == KeyKind::kFlag ? model.find(name) : model.given(name);
       if (!argument) continue;
       const int value = value_of(model, *argument, key);
@@ -220,8 +223,8 @@ Settings settings_of(const ForeignModel& model, const Framework& framework,
 
 }  // namespace
 
-std::optional<ImportedLayout> import_preset(const ForeignModel& whole,
-                                            const std::optional<std::string>& wanted) {
+std::optional<ImportedSections> import_preset(const ForeignModel& whole,
+                                              const std::optional<std::string>& wanted) {
   const Framework* framework = framework_of(whole, wanted);
   if (framework == nullptr) return std::nullopt;
   const ForeignModel model = whole.only_in(framework->parts);
@@ -238,22 +241,22 @@ std::optional<ImportedLayout> import_preset(const ForeignModel& whole,
     }
   }
   model.refuse_unread_keys(
-      fmt::format("{} of {}'s", has_degrees ? "degree" : "size", framework->name),
+      fmt::format("{} {}", framework->name, has_degrees ? "degrees" : "sizes"),
       [&](const std::string& name) { return has_degrees && name.ends_with("_degree"); });
 
-  ImportedLayout layout;
-  if (settings.empty()) return layout;
-  layout.notes.push_back(fmt::format("{}, since the sizes are {}'s",
-                                     layout.mesh.emplace_back("preset: " + preset.name),
-                                     framework->name));
+  ImportedSections imported;
+  if (settings.empty()) return imported;
+  imported.notes.push_back(fmt::format("{}, since the sizes are {}'s",
+                                       imported.mesh.emplace_back("preset: " + preset.name),
+                                       framework->name));
   for (const detail::Preset::Key& key : preset.keys) {
     if (!settings.contains(key.name)) continue;
     const auto& [value, from] = settings.at(key.name);
     std::string text = value == PresetSpec::kAuto ? "auto" : std::to_string(value);
     if (key.kind == KeyKind::kFlag) text = value == 0 ? "false" : "true";
-    layout.add(layout.mesh, fmt::format("{}: {}", key.name, text), from);
+    imported.add(imported.mesh, fmt::format("{}: {}", key.name, text), from);
   }
-  return layout;
+  return imported;
 }
 
 }  // namespace rankmesh::cli

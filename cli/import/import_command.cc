@@ -7,18 +7,16 @@
 #include <fmt/ranges.h>
 #include <yaml-cpp/yaml.h>
 
-#include "rankmesh/cli/import/frameworks.h"
-#include "rankmesh/cli/import/megatron.h"
+#include "rankmesh/cli/import/importers.h"
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/plan.h"
 #include "rankmesh/topology/presets/preset.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/overrides.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/reader/overrides.h"
 
 namespace rankmesh::cli {
 namespace {
 
-/// Two levels of keys, one to a line, and whatever is deeper between brackets.
+/// Writes the top two levels of keys one to a line, and anything deeper in brackets.
 void emit(YAML::Emitter& out, const detail::Node& node, int depth = 0) {
   using Kind = detail::Node::Kind;
   if (node.kind == Kind::kNull) return void(out << YAML::Null);
@@ -35,9 +33,7 @@ void emit(YAML::Emitter& out, const detail::Node& node, int depth = 0) {
 
 /// The preset that `--set mesh.preset=NAME` names.
 std::optional<std::string> wanted_preset(const Overrides& overrides) {
-  detail::Node::Ptr document = std::make_shared<detail::Node>();
-  for (const std::string& assignment : overrides)
-    document = detail::with_override(document, assignment);
+  const auto document = detail::with_overrides(std::make_shared<detail::Node>(), overrides);
   Spec unused;
   const std::string origin = "--set";
   const auto mesh = detail::Field(document, origin, unused).find("mesh");
@@ -51,7 +47,7 @@ std::optional<std::string> wanted_preset(const Overrides& overrides) {
 
 Imported import_spec(const ForeignConfig& config, const ImportOptions& options) {
   const ForeignModel model(config, options.model);
-  std::optional<ImportedLayout> preset = import_preset(model, wanted_preset(options.overrides));
+  std::optional<ImportedSections> preset = import_preset(model, wanted_preset(options.overrides));
   auto [mesh, runtime, notes] = preset ? std::move(*preset) : import_megatron(model);
   if (mesh.empty()) {
     throw SpecError(config.where(),
@@ -63,7 +59,7 @@ Imported import_spec(const ForeignConfig& config, const ImportOptions& options) 
   if (const auto others = model.others(); !others.empty()) {
     constexpr std::size_t kLongestNote = 800;
     notes.push_back(detail::excerpt(
-        fmt::format("passed over the sizes of other models; --model chooses a section: {}",
+        fmt::format("ignored the sizes of other models; --model chooses a section: {}",
                     fmt::join(others, ", ")),
         kLongestNote));
   }
@@ -79,9 +75,8 @@ Imported import_spec(const ForeignConfig& config, const ImportOptions& options) 
 
   const std::string name = "<imported from " + config.where().file + ">";
   std::ignore = Plan(parse_spec(text, name, options.overrides));
-  detail::Node::Ptr document = detail::parse_document(text, name);
-  for (const std::string& assignment : options.overrides)
-    document = detail::with_override(document, assignment);
+  const auto document =
+      detail::with_overrides(detail::parse_document(text, name), options.overrides);
   YAML::Emitter out;
   emit(out, *document);
   return {std::string(out.c_str()) + "\n", std::move(notes)};

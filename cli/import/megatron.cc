@@ -1,6 +1,3 @@
-#include "rankmesh/cli/import/megatron.h"
-
-#include <algorithm>
 #include <array>
 #include <set>
 #include <utility>
@@ -8,16 +5,17 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/cli/import/layout_keys.h"
+#include "rankmesh/cli/import/importers.h"
+#include "rankmesh/cli/import/parallelism_keys.h"
 #include "rankmesh/cli/import/stages.h"
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/presets/preset.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
 
-/// Arguments that change the groups in ways that a spec cannot, and the value that does no harm.
+/// Arguments that change the groups in ways that a spec cannot express, each with the value that
+/// turns it off.
 constexpr std::array<std::pair<const char*, const char*>, 5> kUnsupported = {{
     {"encoder_tensor_model_parallel_size", "0"},
     {"encoder_pipeline_model_parallel_size", "0"},
@@ -50,22 +48,22 @@ class Importer {
       add("embedding_stages", stages->value, stages->from);
     refuse_other_programs();
     // Which stages hold the embedding matters only in a pipeline.
-    model.refuse_unread_keys("size of Megatron's", [&](const std::string& name) {
+    model.refuse_unread_keys("Megatron sizes", [&](const std::string& name) {
       return pp > 1 && name == "untie_embeddings_and_output_weights";
     });
     if (model.is_inference_engine()) refuse_unknown_program();
     refuse_missing_presets();
     if (const auto minutes =
-            layout.mesh.empty() ? std::nullopt : optional("distributed_timeout_minutes")) {
-      layout.add(layout.runtime, fmt::format("timeout: {}m", model.field(*minutes).integer(1)),
-                 *minutes);
+            imported.mesh.empty() ? std::nullopt : optional("distributed_timeout_minutes")) {
+      imported.add(imported.runtime, fmt::format("timeout: {}m", model.field(*minutes).integer(1)),
+                   *minutes);
     }
   }
 
-  ImportedLayout layout;
+  ImportedSections imported;
 
  private:
-  /// Megatron does not let it be null.
+  /// Reads an argument that Megatron does not allow to be null.
   std::optional<Argument> required(const std::string& name) {
     return model_.find(*understood_.insert(name).first);
   }
@@ -74,7 +72,7 @@ class Importer {
   }
 
   void add(const char* key, const auto& value, const Argument& from) {
-    layout.add(layout.mesh, fmt::format("{}: {}", key, value), from);
+    imported.add(imported.mesh, fmt::format("{}: {}", key, value), from);
   }
 
   int add_size(const char* key, const std::optional<Argument>& argument, int otherwise = 1) {
@@ -96,12 +94,13 @@ class Importer {
   int add_expert_tp(int tp) {
     const auto argument = optional("expert_tensor_parallel_size");
     if (argument || tp == 1 || !model_.is_of_ms_swift()) return add_size("etp", argument, tp);
-    layout.notes.push_back(layout.mesh.emplace_back("etp: 1") +
-                           ", which is the default in ms-swift");
+    imported.notes.push_back(imported.mesh.emplace_back("etp: 1") +
+                             ", which is the default in ms-swift");
     return 1;
   }
 
-  /// Of each tp shard. Megatron's flag counts all of a weight's, and has the last word.
+  /// Adds the number of parts of each tp shard. Megatron's `num_weight_shards` flag counts all the
+  /// shards of a weight, and takes precedence over the other two.
   void add_weight_shards(const char* key, const std::string& prefix, const std::string& axis,
                          int tp) {
     const auto all = optional(prefix + "tensor_parallel_num_weight_shards");
@@ -152,24 +151,23 @@ class Importer {
   }
 
   [[noreturn]] void refuse_unknown_program() const {
-    throw SpecError(
-        model_.config().where(),
-        fmt::format("cannot tell which program has the sizes {}, and programs lay out their ranks "
-                    "differently",
-                    detail::excerpt(fmt::to_string(fmt::join(model_.sizes(), ", ")))),
-        fmt::format("if it is one of {}, name it, as with --set mesh.preset=vllm. Otherwise check "
-                    "the spelling, or write the spec by hand",
-                    fmt::join(detail::preset_names(), ", ")));
+    throw SpecError(model_.config().where(),
+                    fmt::format("cannot tell which program has the sizes {}, and programs lay out "
+                                "their ranks differently",
+                                detail::excerpt(fmt::to_string(fmt::join(model_.sizes(), ", ")))),
+                    fmt::format("if it is one of {}, name it, as with --set mesh.preset=vllm. "
+                                "Otherwise check the spelling, or write the spec by hand",
+                                fmt::join(detail::preset_names(), ", ")));
   }
 
-  /// Primus's presets give a model its experts, where the experiment does not.
+  /// A Primus preset may give a model experts that the experiment's own file does not mention.
   void refuse_missing_presets() const {
     const auto& presets = model_.config().missing_presets();
     const auto missing = presets.find(model_.section());
     if (missing == presets.end() || model_.has("expert_model_parallel_size")) return;
     missing->second.refuse(
-        "names a preset of Primus's, which was not found and may set expert_model_parallel_size",
-        "import the file where it lies in Primus's checkout, or add that key to its overrides");
+        "names a Primus preset that was not found, and that may set expert_model_parallel_size",
+        "import the file from inside Primus's checkout, or add that key to its overrides");
   }
 
   const ForeignModel& model_;
@@ -178,8 +176,8 @@ class Importer {
 
 }  // namespace
 
-ImportedLayout import_megatron(const ForeignModel& model) {
-  return Importer(model).layout;
+ImportedSections import_megatron(const ForeignModel& model) {
+  return Importer(model).imported;
 }
 
 }  // namespace rankmesh::cli

@@ -7,9 +7,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/cli/import/layout_keys.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/cli/import/parallelism_keys.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -24,7 +23,7 @@ constexpr std::array kOwnSections = {
 constexpr std::array kTrainers = {"policy.megatron_cfg", "actor_rollout_ref.actor.megatron",
                                   "megatron", "train", "trainer"};
 
-/// What programs have under a model's section.
+/// The subsections in which programs keep some of a model's settings.
 constexpr std::array kParts = {
     // NeMo RL and verl
     "distributed_data_parallel_config", "model_overrides", "override_ddp_config",
@@ -93,7 +92,7 @@ std::string choose_model(const std::set<std::string>& models,
   std::vector<std::string> trained = matches;
   std::erase_if(trained, [&](const std::string& each) { return has_another_role(each, path); });
   // The trained model may well be in a Hydra config that was not read.
-  if (!wanted && !config.unread().empty()) trained.clear();
+  if (!wanted && !config.unread_hydra_configs().empty()) trained.clear();
   // NeMo RL and verl keep a model's sizes for Megatron beside those for FSDP.
   const auto is_megatrons = [](const std::string& each) { return has_word(each, "megatron"); };
   if (std::ranges::count_if(trained, is_megatrons) == 1)
@@ -105,7 +104,7 @@ std::string choose_model(const std::set<std::string>& models,
   if (!wanted) {
     constexpr std::size_t kLongestList = 800;
     throw SpecError(
-        config.where(), "no section is known to be the trained model's",
+        config.where(), "cannot tell which model is the one being trained",
         detail::excerpt(fmt::format("choose with --model: {}", fmt::join(matches, ", ")),
                         kLongestList));
   }

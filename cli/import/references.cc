@@ -7,16 +7,15 @@
 #include <fmt/format.h>
 
 #include "rankmesh/cli/import/foreign_config.h"
-#include "rankmesh/topology/spec/environment.h"
-#include "rankmesh/topology/spec/excerpt.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/environment.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
 
 using detail::Node;
 
-// No layout needs more.
+// These limits are far above what a real config needs to give its parallel sizes.
 constexpr std::size_t kLongestText = 2048;
 constexpr int kMostReferences = 64;
 
@@ -76,7 +75,7 @@ std::string ForeignConfig::look_up(const std::string& reference, const std::stri
   auto leaf = may_be_key ? leaves_.find(path_of(base, name.substr(dots))) : leaves_.end();
   if (leaf == leaves_.end() && may_be_variable) leaf = leaves_.find(path_of("env_vars", name));
   if (leaf != leaves_.end()) {
-    // A key that only serves such references bears on the layout through them.
+    // A key that exists only to be referred to counts as read, since its value is used here.
     if (split_path(leaf->first).second.find("parallel") == std::string::npos)
       read_.insert(leaf->first);
     return text_of(*leaf->second.value, split_path(leaf->first).first, asked, budget);
@@ -85,7 +84,7 @@ std::string ForeignConfig::look_up(const std::string& reference, const std::stri
   const auto exported = may_be_variable ? detail::process_environment(name) : std::nullopt;
   if (!exported && !(is_plain && parts[3].matched)) {
     asked.refuse(
-        fmt::format("refers to {}, which is no key of the file and no variable that is set",
+        fmt::format("refers to {}, which is neither a key of the file nor a variable that is set",
                     detail::quote("${" + reference + "}")),
         may_be_variable ? "export " + detail::excerpt(name) + ", or write the value out"
                         : "write the value out");

@@ -6,15 +6,15 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
 
-constexpr const char* kLayout = "pipeline_model_parallel_layout";
+constexpr const char* kPipelineLayoutKey = "pipeline_model_parallel_layout";
 
-/// A letter for each layer, with a bar between stages: `E(t|)*2L` is `Et|t|L`. So is a list of
-/// lists of the layers' names.
+/// Expands Megatron's pipeline layout to one letter for each layer, with a bar between stages. For
+/// example, `E(t|)*2L` becomes `Et|t|L`. A list of lists of the layers' names is accepted too.
 std::string unrolled(const ForeignModel::Argument& layout) {
   constexpr std::size_t kMostLayers = 1 << 14;
   std::string text = layout.text;
@@ -33,7 +33,7 @@ std::string unrolled(const ForeignModel::Argument& layout) {
         done += match[1];
     }
     if (text.insert(0, done).size() > kMostLayers)
-      layout.refuse(fmt::format("has more than {} layers", kMostLayers), "see to its repetitions");
+      layout.refuse(fmt::format("has more than {} layers", kMostLayers), "check its repetitions");
   }
   if (text.find_first_not_of("EtmL|") != std::string::npos)
     layout.refuse("is " + detail::quote(layout.text),
@@ -49,7 +49,7 @@ std::optional<ForeignModel::Argument> hybrid_pattern(const ForeignModel& model) 
 Derived<int> share_of_stages(const ForeignModel::Argument& from, std::string_view text, int pp) {
   const auto stages = 1 + static_cast<int>(std::ranges::count(text, '|'));
   if (stages % pp != 0)
-    from.refuse(fmt::format("has {} stages, which is no multiple of pp {}", stages, pp),
+    from.refuse(fmt::format("has {} stages, which is not a multiple of pp {}", stages, pp),
                 "change one of the two");
   return {stages / pp, from};
 }
@@ -83,7 +83,7 @@ std::optional<Derived<int>> virtual_stages(const ForeignModel& model, int pp) {
   }
   if (const auto per_stage = model.given("num_layers_per_virtual_pipeline_stage"))
     ways.push_back(share_of_layers(model, *per_stage, pp));
-  if (const auto layout = model.given(kLayout))
+  if (const auto layout = model.given(kPipelineLayoutKey))
     ways.push_back(share_of_stages(*layout, unrolled(*layout), pp));
   if (const auto pattern = hybrid_pattern(model)) {
     // What follows a slash is for multi-token prediction. Without bars, pp alone cuts the layers.
@@ -107,7 +107,7 @@ std::optional<Derived<std::vector<int>>> embedding_stages(const ForeignModel& mo
   std::set<int> stages = {0, untied ? 0 : pp - 1};
 
   // Multi-token prediction embeds its tokens too.
-  const auto layout = model.given(kLayout);
+  const auto layout = model.given(kPipelineLayoutKey);
   const auto depth = model.given("mtp_num_layers");
   const auto pattern = hybrid_pattern(model);
   if (layout) {

@@ -96,13 +96,13 @@ Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor, const R
   if (!tensor.is_cpu() || reducing.options.op.kind() != ReduceOp::kSum || reducing.factor.defined())
     arguments.refuse("a sparse tensor can only be summed, and only on the CPU");
   const at::Tensor mine = tensor.detach().coalesce();
-  const auto [indices, values] = torch_private::parts_of_sparse(mine);
-  arguments.sends(values);
+  const auto own = torch_private::parts_of_sparse(mine);
+  arguments.sends(own.second);
   arguments.call.uniform = {tensor};
   arguments.call.detail = "sparse";
   return {
-      std::move(arguments.call), [tensor, mine](PrimitiveRunner& runner) {
-        const Value entries = to_value(std::tuple(indices, values, mine.sizes().vec()));
+      std::move(arguments.call), [tensor, mine, own](PrimitiveRunner& runner) {
+        const Value entries = to_value(std::tuple(own.first, own.second, mine.sizes().vec()));
         Tensors indices;
         Tensors values;
         for (const std::string& message : ops::all_gather_messages(runner, encode_value(entries))) {

@@ -8,6 +8,7 @@ rankmesh_library(
     implementation_deps = ["@rankmesh_libraries//:json"],
     deps = [
         "//control:base",
+        "//topology",
         "@libtorch",
     ],
 )

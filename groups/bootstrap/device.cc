@@ -6,7 +6,7 @@
 #include "rankmesh/comm/backends/registry.h"
 #include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/comm/types/errors.h"
-#include "rankmesh/topology/spec/spelling.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::detail {
 

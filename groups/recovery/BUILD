@@ -6,5 +6,8 @@ rankmesh_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     copts = ["-O1"],
-    deps = ["//control:endpoint"],
+    deps = [
+        "//control:endpoint",
+        "//topology",
+    ],
 )

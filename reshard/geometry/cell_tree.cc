@@ -77,9 +77,9 @@ std::optional<CellTree> CellTree::of(c10::IntArrayRef shape, std::span<const Own
   }
   Builder builder;
   if (!builder.add(Box::whole(shape), filled)) return std::nullopt;
-  CellTree partition;
-  partition.tree_ = std::move(builder.tree);
-  return partition;
+  CellTree cells;
+  cells.tree_ = std::move(builder.tree);
+  return cells;
 }
 
 void CellTree::for_each_cell(Box box, c10::function_ref<void(const Box&, Owners)> visit) const {

@@ -34,7 +34,7 @@ void check_node_order(const Spec& spec, const Partition& planned, const Placemen
   }
 }
 
-/// Any node may be the short one.
+/// Checks only the nodes' sizes. If the plan has one smaller node, any real node may be that one.
 void check_node_sizes(const Spec& spec, const Partition& planned, const Placement& real) {
   const Partition& nodes = real.nodes.value();
   const int last = planned.members(planned.count() - 1).size();
@@ -59,40 +59,39 @@ void check_domains(const Spec& spec, const Partition& planned, const Placement& 
         spec.where("cluster.ranks_per_domain"),
         fmt::format("with ranks_per_domain {}, each `domain` group must lie in one domain, but {}",
                     spec.cluster.ranks_per_domain.value(), *crossing),
-        real.has_own_domains()
-            ? "launch that many consecutive ranks in each domain, set `placement: pack`, or change "
-              "or leave out ranks_per_domain"
-            : "no rank knows of a domain beyond its node: name each rank's in RANKMESH_DOMAIN, or "
-              "leave out ranks_per_domain");
+        real.has_own_domains() ? "launch that many consecutive ranks in each domain, set "
+                                 "`placement: pack`, or change or leave out ranks_per_domain"
+                               : "no rank has found a domain larger than its node: set "
+                                 "RANKMESH_DOMAIN on each rank, or leave out ranks_per_domain");
   }
 }
 
-/// `blocks` over the processes, sorted by domain and node. That goes by the launcher's numbers, so
-/// it is the same before and after packing.
-Partition in_gathered_order(const Partition& blocks, const Placement& real) {
+/// Applies `blocks` to the processes, sorted by domain and node. The sort uses the launcher's
+/// numbers, so the result is the same before and after packing.
+Partition in_location_order(const Partition& blocks, const Placement& real) {
   const int world_size = blocks.world_size();
   std::vector<int> rank_of(world_size);
   for (const GlobalRank rank : Ranks::range(0, world_size))
     rank_of[real.launcher_rank(rank)] = rank.value();
   const Placement launched = real.reordered(Ranks(rank_of));
   std::vector<int> places(world_size);
-  for (int place = 0; const int process : launched.gathered()) places[rank_of[process]] = place++;
+  for (int place = 0; const int process : launched.ranks_by_location())
+    places[rank_of[process]] = place++;
   return blocks.among(Ranks(std::move(places)));
 }
 
 }  // namespace
 
 Placement planned_placement(const Spec& spec, int world_size) {
-  const auto& [per_node, per_domain, placing] = spec.cluster;
+  const auto& [per_node, per_domain, policy] = spec.cluster;
   Placement planned{planned_blocks(spec, "cluster.ranks_per_node", per_node, world_size),
                     planned_blocks(spec, "cluster.ranks_per_domain", per_domain, world_size)};
   if (!per_node || !per_domain || *per_domain % *per_node == 0) return planned;
-  throw SpecError(
-      spec.where("cluster.ranks_per_domain"),
-      fmt::format("a domain holds whole nodes, but ranks_per_domain {} is no multiple of "
-                  "ranks_per_node {}",
-                  *per_domain, *per_node),
-      fmt::format("use a multiple of {}", *per_node));
+  throw SpecError(spec.where("cluster.ranks_per_domain"),
+                  fmt::format("a domain holds whole nodes, but ranks_per_domain {} is not a "
+                              "multiple of ranks_per_node {}",
+                              *per_domain, *per_node),
+                  fmt::format("use a multiple of {}", *per_node));
 }
 
 Placement with_planned_domains(const Spec& spec, Placement real) {
@@ -100,17 +99,17 @@ Placement with_planned_domains(const Spec& spec, Placement real) {
   const std::optional<Partition> planned =
       planned_placement(spec, real.domains->world_size()).domains;
   if (!planned || planned->count() <= real.domains->count()) return real;
-  const Partition wanted = is_packed(spec) ? in_gathered_order(*planned, real) : *planned;
+  const Partition wanted = is_packed(spec) ? in_location_order(*planned, real) : *planned;
   if (wanted.nests_in(*real.domains)) real.domains = wanted;
   return real;
 }
 
 void check_cluster(const Spec& spec, const Placement& real) {
   const Placement planned = planned_placement(spec, real.nodes.value().world_size());
-  if (planned.nodes)
-    (is_packed(spec) ? check_node_sizes : check_node_order)(spec, *planned.nodes, real);
+  if (planned.nodes && is_packed(spec)) check_node_sizes(spec, *planned.nodes, real);
+  if (planned.nodes && !is_packed(spec)) check_node_order(spec, *planned.nodes, real);
   if (!planned.domains) return;
-  // A packed job takes domains of any sizes, but not the lack of them.
+  // A packed job accepts domains of any size, but there must be domains.
   const bool lacks_domains =
       !real.has_own_domains() && planned.domains->count() < real.nodes->count();
   if (!is_packed(spec) || lacks_domains) check_domains(spec, *planned.domains, real);

@@ -1,13 +1,9 @@
-#include "rankmesh/topology/placement/placement.h"
+#include "rankmesh/topology/placement.h"
 
 #include <algorithm>
 #include <utility>
 
 namespace rankmesh {
-
-const char* name_of(Boundary boundary) {
-  return boundary == Boundary::kNode ? "node" : "domain";
-}
 
 Placement Placement::blocks(int world_size, int ranks_per_node) {
   const Partition nodes = Partition::blocks(world_size, ranks_per_node);
@@ -34,7 +30,7 @@ Placement Placement::completed(int world_size) const {
   return {hosts, domains.value_or(hosts), launcher_ranks};
 }
 
-std::vector<int> Placement::gathered() const {
+std::vector<int> Placement::ranks_by_location() const {
   const Partition* outer = &(domains ? domains : nodes).value();
   const Partition* inner = &(nodes ? nodes : domains).value();
   if (!inner->nests_in(*outer)) std::swap(inner, outer);

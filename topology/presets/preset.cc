@@ -1,22 +1,21 @@
 #include "rankmesh/topology/presets/preset.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include <fmt/format.h>
 
+#include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/presets/registry.h"
-#include "rankmesh/topology/spec/spelling.h"
 
 namespace rankmesh::detail {
 
 Factor PresetValues::size(const std::string& key) const {
-  return find(key) == PresetSpec::kAuto ? the_rest(key)
+  return find(key) == PresetSpec::kAuto ? auto_axis(key)
                                         : factor_at(spec_, "mesh." + key, find(key));
 }
 
-Factor PresetValues::size_or_rest(const std::string& key) const {
-  return has(key) ? size(key) : the_rest(key);
+Factor PresetValues::size_or_auto(const std::string& key) const {
+  return has(key) ? size(key) : auto_axis(key);
 }
 
 bool PresetValues::flag(const std::string& key, bool otherwise) const {
@@ -37,12 +36,12 @@ std::optional<int> PresetValues::find(const std::string& key) const {
 }
 
 std::vector<std::string> preset_names() {
-  const auto names = std::views::transform(presets(), &Preset::name);
-  return {names.begin(), names.end()};
+  return names_of(presets());
 }
 
-// The reader has checked all this, but a spec may be built in code.
-Scheme scheme_of_preset(const Spec& spec) {
+// The reader has already checked the name and the keys, but a spec that was built in code has not
+// been through the reader.
+GridDefinition grids_from_preset(const Spec& spec) {
   const auto& [name, values] = spec.mesh.preset.value();
   const auto preset = std::ranges::find(presets(), name, &Preset::name);
   if (preset == presets().end()) {
@@ -52,13 +51,12 @@ Scheme scheme_of_preset(const Spec& spec) {
   for (const auto& [key, value] : values) {
     const auto known = std::ranges::find(preset->keys, key, &Preset::Key::name);
     if (known == preset->keys.end()) {
-      const auto keys = std::views::transform(preset->keys, &Preset::Key::name);
       throw SpecError(spec.where("mesh"), fmt::format("{} has no key {}", name, quote(key)),
-                      suggest(key, {keys.begin(), keys.end()}));
+                      suggest(key, names_of(preset->keys)));
     }
     if (known->kind == Preset::Key::Kind::kSize) factor_at(spec, "mesh." + key, value);
   }
-  return preset->scheme(PresetValues(spec));
+  return preset->define_grids(PresetValues(spec));
 }
 
 }  // namespace rankmesh::detail

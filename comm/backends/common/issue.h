@@ -3,6 +3,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/torch_private.h"
 
 namespace rankmesh::detail {
 
