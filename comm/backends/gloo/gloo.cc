@@ -1,13 +1,13 @@
 #include "rankmesh/comm/backends/gloo/gloo.h"
 
 #include <atomic>
-#include <future>
 #include <limits>
 #include <set>
 #include <utility>
 
 #include <fmt/format.h>
 
+#include "rankmesh/comm/backends/common/abandonable.h"
 #include "rankmesh/comm/backends/common/direct_collective.h"
 #include "rankmesh/comm/backends/common/issue.h"
 #include "rankmesh/comm/backends/gloo/nan_order.h"
@@ -70,8 +70,10 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
         throw PeerError("lost a peer: " + cause_of(error));
       }
     };
-    const bool dials = dials_on_demand() && dialled_.insert(peer).second;
-    return in_flight_->transfer(dials ? run_dialling(post, deadline) : post(), peer);
+    // The first message to a peer blocks until that peer connects too, and nothing can release it.
+    const bool connects = dials_on_demand() && dialled_.insert(peer).second;
+    return in_flight_->transfer(
+        connects ? run_abandonable(post, aborted_, deadline, /*grace=*/0ms) : post(), peer);
   }
 
   void set_timeout(Duration timeout) override { backend_->setTimeout(timeout); }
@@ -92,25 +94,7 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
   c10d::Backend* c10d_backend() const override { return backend_.get(); }
 
  private:
-  using WorkPtr = c10::intrusive_ptr<c10d::Work>;
-
   [[nodiscard]] bool dials_on_demand() const { return size_ > kLargestFullMesh; }
-
-  /// The first message to a peer blocks until that has dialled too, and nothing can release it. So
-  /// it is posted on a thread that can be left behind.
-  WorkPtr run_dialling(std::function<WorkPtr()> post, const Deadline& deadline) {
-    constexpr Duration kTimeBetweenLooks(10);
-    const auto task = std::make_shared<std::packaged_task<WorkPtr()>>(std::move(post));
-    std::future<WorkPtr> posted = task->get_future();
-    Thread dialling("rankmesh-dial", [task](const std::stop_token& /*stop*/) { (*task)(); });
-    while (posted.wait_for(kTimeBetweenLooks) != std::future_status::ready) {
-      if (!aborted_ && !deadline.expired()) continue;
-      dialling.stop(Duration::zero());
-      if (aborted_) throw AbortedError("aborted");
-      throw timeout_error(deadline);
-    }
-    return posted.get();
-  }
 
   void run_collective(const Primitive& primitive, const Deadline& deadline) {
     const bool is_small = TreeRound::carries(primitive, size_);

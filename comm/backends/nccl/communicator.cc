@@ -1,6 +1,5 @@
 #include "rankmesh/comm/backends/nccl/communicator.h"
 
-#include <future>
 #include <utility>
 
 #include <ATen/ops/empty.h>
@@ -10,6 +9,7 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
+#include "rankmesh/comm/backends/common/abandonable.h"
 #include "rankmesh/comm/backends/nccl/launcher.h"
 #include "rankmesh/comm/backends/nccl/memory.h"
 #include "rankmesh/comm/backends/nccl/torch_backend.h"
@@ -211,25 +211,19 @@ class NcclCommunicator final : public DeviceCommunicator {
   /// so if it never ends, both are left behind. A group of one has nothing worth offloading.
   void with_members(ncclResult_t (*step)(ncclComm_t), const Deadline& deadline) {
     if (!launcher_) return;
-    const auto task = std::make_shared<std::packaged_task<void()>>(
-        [step, state = launcher_->state(), backend = backend_, members = spec_.members] {
-          const std::scoped_lock lock(state->in_use);
-          if (state->is_ending) throw AbortedError("aborted");
-          c10::cuda::set_device(members.device.index());
-          try {
-            finish_nccl_call(step(state->communicator), state->communicator, state->is_ending);
-          } catch (const PeerError& failure) {
-            throw_if_out_of_memory(failure, members);
-            throw;
-          }
-        });
-    std::future<void> done = task->get_future();
-    const Thread thread("rankmesh-dial", [task](const std::stop_token& /*stop*/) { (*task)(); });
-    while (done.wait_for(10ms) != std::future_status::ready) {
-      if (aborted_) throw AbortedError("aborted");
-      if (deadline.expired()) throw timeout_error(deadline);
-    }
-    done.get();
+    const auto run = [step, state = launcher_->state(), backend = backend_,
+                      members = spec_.members] {
+      const std::scoped_lock lock(state->in_use);
+      if (state->is_ending) throw AbortedError("aborted");
+      c10::cuda::set_device(members.device.index());
+      try {
+        finish_nccl_call(step(state->communicator), state->communicator, state->is_ending);
+      } catch (const PeerError& failure) {
+        throw_if_out_of_memory(failure, members);
+        throw;
+      }
+    };
+    run_abandonable(run, aborted_, deadline, Thread::kPatience);
   }
 
   /// The last step can block on a peer, or on a kernel.
