@@ -70,15 +70,37 @@ class ForeignWork final : public detail::Work, public detail::DeviceWork {
   std::optional<c10::Event> extended_;
 };
 
-/// What the communicators for the host and for a device have in common. The `Engine` is a
-/// c10d::Backend or a c10d::ProcessGroup.
-template <typename Interface, typename Engine>
-class ForeignCommunicator : public Interface {
+/// A communicator on a backend that is registered with torch. c10d has one interface for the host
+/// and for devices, so this class serves as either kind. `Engine` is c10d::Backend or
+/// c10d::ProcessGroup.
+template <typename Engine>
+class ForeignCommunicator final : public detail::HostCommunicator,
+                                  public detail::DeviceCommunicator {
  public:
   ForeignCommunicator(const py::object& made, at::Device device)
       : owner_(share(made)), engine_(made.cast<Engine*>()), device_(device) {}
 
   std::string name() const override { return engine_->getBackendName(); }
+
+  std::unique_ptr<detail::Work> start(const Primitive& primitive,
+                                      const Deadline& deadline) override {
+    return start_all({&primitive, 1}, deadline);
+  }
+
+  std::shared_ptr<detail::DeviceWork> launch(const detail::DeviceLaunch& launch) override {
+    std::vector<Primitive> flat(launch.primitives.begin(), launch.primitives.end());
+    for (Primitive& primitive : flat) {
+      primitive.flatten();
+      // c10d runs these two in place, so the input must first be copied to the output.
+      const bool is_in_place = primitive.kind == Primitive::Kind::kBroadcast ||
+                               primitive.kind == Primitive::Kind::kReduce;
+      if (is_in_place && !primitive.input.is_same(primitive.output))
+        primitive.input = primitive.output.copy_(primitive.input);
+    }
+    std::shared_ptr work = start_all(flat, launch.deadline);
+    if (launch.in_stream) work->wait(launch.deadline);
+    return work;
+  }
 
   /// Not every backend can, and one may block on a peer.
   void abort() override {
@@ -102,20 +124,24 @@ class ForeignCommunicator : public Interface {
     return nullptr;
   }
 
- protected:
+ private:
   std::unique_ptr<ForeignWork> start_all(std::span<const Primitive> primitives,
                                          const Deadline& deadline) {
     return std::make_unique<ForeignWork>(
         translated(deadline, [&] { return issue_all(primitives, deadline); }), device_);
   }
 
- private:
   Works issue_all(std::span<const Primitive> primitives, const Deadline& deadline) {
     c10d::Backend* batching = primitives.size() > 1 ? c10d_backend() : nullptr;
     if (batching != nullptr && !batching->supportsCoalescing()) batching = nullptr;
     if (batching != nullptr) batching->startCoalescing();
+    // An NCCL group that stayed open would swallow the thread's later calls, on every communicator.
     auto end_if_thrown = c10::make_scope_exit([&] {
-      if (batching != nullptr) detail::end_coalescing_after_failure(*batching);
+      try {
+        if (batching != nullptr) batching->endCoalescing();
+      } catch (
+          const std::exception&) {  // NOLINT(bugprone-empty-catch): the first failure is thrown
+      }
     });
     Works works;
     for (Primitive primitive : primitives) {
@@ -137,37 +163,7 @@ class ForeignCommunicator : public Interface {
   at::Device device_;
 };
 
-template <typename Engine>
-struct ForeignOnHost final : ForeignCommunicator<detail::HostCommunicator, Engine> {
-  using ForeignCommunicator<detail::HostCommunicator, Engine>::ForeignCommunicator;
-
-  std::unique_ptr<detail::Work> start(const Primitive& primitive,
-                                      const Deadline& deadline) override {
-    return this->start_all({&primitive, 1}, deadline);
-  }
-};
-
-template <typename Engine>
-struct ForeignOnDevice final : ForeignCommunicator<detail::DeviceCommunicator, Engine> {
-  using ForeignCommunicator<detail::DeviceCommunicator, Engine>::ForeignCommunicator;
-
-  std::shared_ptr<detail::DeviceWork> launch(const detail::DeviceLaunch& launch) override {
-    std::vector<Primitive> flat(launch.primitives.begin(), launch.primitives.end());
-    for (Primitive& primitive : flat) {
-      primitive.flatten();
-      // c10d runs these two in place, so the input must first be copied to the output.
-      const bool is_in_place = primitive.kind == Primitive::Kind::kBroadcast ||
-                               primitive.kind == Primitive::Kind::kReduce;
-      if (is_in_place && !primitive.input.is_same(primitive.output))
-        primitive.input = primitive.output.copy_(primitive.input);
-    }
-    std::shared_ptr work = this->start_all(flat, launch.deadline);
-    if (launch.in_stream) work->wait(launch.deadline);
-    return work;
-  }
-};
-
-template <typename Interface, template <typename> class Foreign>
+template <typename Interface>
 detail::Connect<Interface> connect_through(const std::shared_ptr<py::object>& create) {
   return [create](const detail::ConnectContext& connecting) -> std::shared_ptr<Interface> {
     connecting.wait_for_members();
@@ -181,8 +177,8 @@ detail::Connect<Interface> connect_through(const std::shared_ptr<py::object>& cr
       const py::object made = (*create)(store, members.rank, members.ranks.to_vector(),
                                         members.name, spec.timeout.count());
       if (py::isinstance<c10d::ProcessGroup>(made))
-        return std::make_shared<Foreign<c10d::ProcessGroup>>(made, members.device);
-      return std::make_shared<Foreign<c10d::Backend>>(made, members.device);
+        return std::make_shared<ForeignCommunicator<c10d::ProcessGroup>>(made, members.device);
+      return std::make_shared<ForeignCommunicator<c10d::Backend>>(made, members.device);
     } catch (const py::error_already_set& error) {
       throw PeerError("the backend could not be made: " + describe_error(error));
     }
@@ -198,14 +194,13 @@ std::shared_ptr<const detail::BackendProvider> foreign_backend(py::object create
   const auto on_host = [shared](const BackendContext& context) -> HostFactory {
     if (!context.discovery) return nullptr;
     return lazy_host_factory("foreign", *context.discovery,
-                             connect_through<HostCommunicator, ForeignOnHost>(shared));
+                             connect_through<HostCommunicator>(shared));
   };
   const auto on_device = [shared](const BackendContext& context) -> DeviceFactory {
     if (!context.discovery) return nullptr;
     return [shared, discovery = *context.discovery](const CommunicatorSpec& spec) {
       return lazy_device_communicator("foreign", discovery,
-                                      connect_through<DeviceCommunicator, ForeignOnDevice>(shared),
-                                      spec, nullptr);
+                                      connect_through<DeviceCommunicator>(shared), spec, nullptr);
     };
   };
   return std::make_shared<const BackendProvider>(BackendProvider{on_host, on_device});

@@ -83,14 +83,6 @@ c10::intrusive_ptr<c10d::Work> issue(BackendOrGroup& backend, const Primitive& p
   return backend.barrier({.timeout = timeout});
 }
 
-/// An NCCL group that stayed open would swallow the thread's later calls, on every communicator.
-inline void end_coalescing_after_failure(c10d::Backend& backend) noexcept {
-  try {
-    backend.endCoalescing();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first failure is thrown
-  }
-}
-
 /// Sets what every backend's options have. The name and the ranks label libtorch's own traces.
 inline void describe_to(c10d::Backend::Options& options, const CommunicatorSpec& spec) {
   const std::vector<int> ranks = spec.members.ranks.to_vector();
