@@ -3,13 +3,14 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include <filesystem>
 #include <random>
 #include <system_error>
 
 #include <fmt/format.h>
+
+#include "rankmesh/control/memory_file.h"
 
 namespace rankmesh::detail::shm {
 namespace {
@@ -29,11 +30,6 @@ std::string path_of(int descriptor) {
                      descriptor);
 }
 
-Descriptor checked(int number, const std::string& what) {
-  check_call(number >= 0, what);
-  return Descriptor(number);
-}
-
 std::shared_ptr<std::byte> map_file(int descriptor, std::size_t bytes) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   check_call(start != MAP_FAILED, "mmap");
@@ -50,13 +46,11 @@ struct flock lock_of(int member) {
 }  // namespace
 
 Segment::Segment(std::size_t bytes)
-    : ticket_{.name = random_name()},
-      file_(checked(memfd_create(ticket_.name.c_str(), MFD_CLOEXEC), "memfd_create")) {
+    : ticket_{.name = random_name()}, file_(create_memory_file(ticket_.name)) {
   // Going past that limit would end the process.
   rlimit largest{};
   if (getrlimit(RLIMIT_FSIZE, &largest) == 0 && largest.rlim_cur < bytes)
     throw std::runtime_error(fmt::format("`ulimit -f` allows no file of {} bytes", bytes));
-  check_call(fchmod(file_.get(), S_IRUSR | S_IWUSR) == 0, "fchmod");
   check_call(ftruncate(file_.get(), static_cast<off_t>(bytes)) == 0, "ftruncate");
   take_part(bytes, 0);
 }
@@ -70,7 +64,9 @@ Segment::Segment(const Ticket& ticket, std::size_t bytes, int member)
 Descriptor Segment::open_by(const Ticket& ticket) {
   if (std::filesystem::read_symlink(ticket.path).string().find(ticket.name) == std::string::npos)
     throw std::runtime_error(ticket.path + " is another file here, as between containers");
-  return checked(open(ticket.path.c_str(), O_RDWR | O_CLOEXEC), ticket.path);
+  const int number = open(ticket.path.c_str(), O_RDWR | O_CLOEXEC);
+  check_call(number >= 0, ticket.path);
+  return Descriptor(number);
 }
 
 // A member locks one byte, through an opening of the file that only a mapping keeps. Children do
