@@ -5,7 +5,6 @@
 #include <ranges>
 #include <utility>
 
-#include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/version.h>
 
@@ -399,16 +398,9 @@ class TorchBackend final : public c10d::Backend {
     return start(Batch{std::move(tasks)}, std::move(facts), async);
   }
 
-  WorkPtr start(Task&& task, WorkFacts&& facts, bool async) {
-    return start_calls(task, std::move(facts), async);
-  }
-  WorkPtr start(Batch&& batch, WorkFacts&& facts, bool async) {
-    return start_calls(batch, std::move(facts), async);
-  }
-
-  /// It takes the calls over.
+  /// Starts a Task or a Batch, and takes it over.
   template <typename TaskOrBatch>
-  WorkPtr start_calls(TaskOrBatch& calls, WorkFacts&& facts, bool async) {
+  WorkPtr start(TaskOrBatch&& calls, WorkFacts&& facts, bool async) {
     for (Task& task : tasks_of(calls)) {
       task.call.through_torch = true;
       profile_like_gloo(task);
@@ -416,8 +408,8 @@ class TorchBackend final : public c10d::Backend {
     const std::shared_ptr<GroupImpl> owner = group();
     facts.sequence = device_ == at::kCUDA ? owner->device_collectives + 1 : ++sequence_;
     if (!tasks_of(calls).empty()) facts.type = op_type_of(tasks_of(calls)[0].call.operation);
-    if (async) return torch_work(owner->start(std::move(calls)), std::move(facts));
-    owner->run(std::move(calls));
+    if (async) return torch_work(owner->start(std::forward<TaskOrBatch>(calls)), std::move(facts));
+    owner->run(std::forward<TaskOrBatch>(calls));
     // ProcessGroupNCCL has no work for a call that is ordered already.
     return device_ == at::kCUDA ? nullptr : torch_work(join({}, {}), std::move(facts));
   }

@@ -8,7 +8,6 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <torch/version.h>
 
-#include "rankmesh/comm/core/call.h"
 #include "rankmesh/control/deadline.h"
 #include "rankmesh/control/failure.h"
 

@@ -6,7 +6,6 @@
 
 #include <ctime>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 namespace rankmesh::python {

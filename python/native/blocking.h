@@ -4,8 +4,6 @@
 #include <memory>
 #include <thread>
 
-#include <c10/core/impl/LocalDispatchKeySet.h>
-
 #include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/comm/group.h"
 #include "rankmesh/python/native/gil.h"

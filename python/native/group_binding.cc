@@ -6,7 +6,6 @@
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
 #include "rankmesh/python/native/fast_methods.h"
-#include "rankmesh/python/native/gil.h"
 #include "rankmesh/python/native/pending.h"
 #include "rankmesh/python/native/values.h"
 

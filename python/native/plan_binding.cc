@@ -1,7 +1,6 @@
 #include <array>
 
 #include "rankmesh/python/native/blocking.h"
-#include "rankmesh/python/native/casters.h"
 #include "rankmesh/topology/mesh/grids.h"
 #include "rankmesh/topology/plan.h"
 #include "rankmesh/topology/spec/group_names.h"

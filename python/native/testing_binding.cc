@@ -1,4 +1,3 @@
-#include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
 #include "rankmesh/python/native/gil.h"
 #include "rankmesh/testing/run_ranks.h"

@@ -17,7 +17,8 @@ at::Tensor tensor_of(py::handle object) {
                  : THPVariable_Unpack(object.ptr());
 }
 
-Value nested_value_of(py::handle object, int depth) {
+/// Converts plain data for a remote call. Throws ArgumentError for any other object.
+Value value_of(py::handle object, int depth = 0) {
   if (depth > detail::kMaxValueDepth)
     throw ArgumentError("the value nests deeper than the limit of " +
                         std::to_string(detail::kMaxValueDepth));
@@ -37,7 +38,7 @@ Value nested_value_of(py::handle object, int depth) {
   if (THPVariable_Check(raw)) return tensor_of(object);
   if (PyList_Check(raw) || PyTuple_Check(raw)) {
     Values items;
-    for (const py::handle item : object) items.push_back(nested_value_of(item, depth + 1));
+    for (const py::handle item : object) items.push_back(value_of(item, depth + 1));
     return PyList_Check(raw) ? to_value(items)
                              : Value(c10::ivalue::Tuple::create(std::move(items)));
   }
@@ -49,10 +50,10 @@ Value nested_value_of(py::handle object, int depth) {
   }
   c10::Dict<c10::IValue, c10::IValue> dict(c10::AnyType::get(), c10::AnyType::get());
   for (const py::handle entry : object.attr("items")()) {
-    const Value key = nested_value_of(entry[py::int_(0)], depth + 1);
+    const Value key = value_of(entry[py::int_(0)], depth + 1);
     if (!key.isString() && !key.isScalar())
       throw ArgumentError("a dictionary's keys must be strings, numbers or bools");
-    dict.insert(key, nested_value_of(entry[py::int_(1)], depth + 1));
+    dict.insert(key, value_of(entry[py::int_(1)], depth + 1));
   }
   return dict;
 }
@@ -81,10 +82,6 @@ py::list list_of(c10::ArrayRef<Value> values, py::object (*convert)(const Value&
 }
 
 }  // namespace
-
-Value value_of(py::handle object) {
-  return nested_value_of(object, 0);
-}
 
 py::object object_of(const Value& value) {
   if (value.isNone()) return py::none();

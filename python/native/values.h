@@ -5,8 +5,6 @@
 
 namespace rankmesh::python {
 
-/// For remote calls: data alone. Throws ArgumentError for any other object.
-Value value_of(py::handle object);
 py::object object_of(const Value& value);
 CallArguments arguments_of(const py::tuple& positional, const py::dict& keywords);
 

@@ -4,16 +4,13 @@
 #include <cstring>
 #include <utility>
 
-#include <ATen/ops/empty.h>
-
 #include "rankmesh/comm/core/digest.h"
+#include "rankmesh/comm/core/torch_private.h"
 
 namespace rankmesh::detail {
 namespace {
 
-at::Tensor room_for_bytes(std::size_t count) {
-  return at::empty({static_cast<std::int64_t>(count)}, at::kByte);
-}
+using torch_private::empty_bytes;
 
 /// What a sender sends ahead of its tensor.
 struct Announcement {
@@ -70,7 +67,7 @@ class ComparedCommunicator final : public HostCommunicator {
     Primitive empty{.kind = Primitive::Kind::kBarrier};
     if (primitive.is_transfer()) {
       empty = primitive;
-      empty.input = empty.output = room_for_bytes(0);
+      empty.input = empty.output = empty_bytes(0);
     }
     empty.header = &header;
     comparing_->start(empty, deadline)->wait(deadline);
@@ -93,16 +90,16 @@ void compare_in_own_step(HostCommunicator& communicator, int size, const Primiti
     const auto transfer = [&](const at::Tensor& bytes) {
       run({primitive.kind, bytes, bytes, {}, primitive.peer, primitive.tag});
     };
-    const at::Tensor bytes = room_for_bytes(sizeof(Announcement));
+    const at::Tensor bytes = empty_bytes(sizeof(Announcement));
     const auto* sent = new (bytes.data_ptr()) Announcement{own, primitive.transferred().nbytes()};
     transfer(bytes);
     if (own.accepts(sent->header)) return;
     // The sender would otherwise wait for its timeout.
-    transfer(room_for_bytes(sent->bytes));
+    transfer(empty_bytes(sent->bytes));
     throw CallsDiffer(sent->header);
   }
-  const at::Tensor bytes = room_for_bytes(size * sizeof(Digest));
-  const at::Tensor input = room_for_bytes(sizeof(Digest));
+  const at::Tensor bytes = empty_bytes(size * sizeof(Digest));
+  const at::Tensor input = empty_bytes(sizeof(Digest));
   std::memcpy(input.data_ptr(), &own.digest, sizeof(Digest));
   run({Primitive::Kind::kAllGather, input, bytes});
   const std::span all(static_cast<const Digest*>(bytes.const_data_ptr()), size);

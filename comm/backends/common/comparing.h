@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "rankmesh/comm/core/host_communicator.h"
 
 /// Comparing calls on backends whose own messages cannot carry a CallHeader. Here the headers

@@ -151,10 +151,10 @@ void DirectCollective::reduce_scatter(const at::Tensor& slice, const at::Tensor&
 
 void DirectCollective::reduce(const RingOrder& order, const Tensors& values, std::int64_t offset,
                               const at::Tensor& out) const {
-  const auto start_of = [](const at::Tensor& of) { return static_cast<std::byte*>(of.data_ptr()); };
   const at::Tensor scratch = size_ > 2 ? at::empty(out.sizes(), out.options()) : out;
-  order.reduce([&](int member) { return start_of(values[member]); }, offset * out.itemsize(),
-               out.nbytes(), start_of(scratch), start_of(out));
+  order.reduce([&](int member) { return memory_of(values[member]).data(); },
+               offset * out.itemsize(), out.nbytes(), memory_of(scratch).data(),
+               memory_of(out).data());
 }
 
 DirectCollective::Works DirectCollective::start_all_gather(const at::Tensor& own,

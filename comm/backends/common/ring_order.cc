@@ -2,21 +2,19 @@
 
 #include <algorithm>
 
+#include <ATen/ceil_div.h>
+
 #include "rankmesh/comm/core/combine.h"
 
 namespace rankmesh::detail {
 namespace {
 
-std::int64_t divide_up(std::int64_t whole, std::int64_t by) {
-  return (whole + by - 1) / by;
-}
-
 /// A chunk is two or more equal segments, of 1 MiB at most.
 std::int64_t chunk_length(const at::Tensor& whole, int members) {
   constexpr std::int64_t kLargestSegment = 1 << 20;
   const auto bytes = static_cast<std::int64_t>(whole.nbytes());
-  const auto segments = std::max<std::int64_t>(2, divide_up(bytes, kLargestSegment * members));
-  return segments * divide_up(whole.numel(), segments * members);
+  const auto segments = std::max<std::int64_t>(2, at::ceil_div(bytes, kLargestSegment * members));
+  return segments * at::ceil_div(whole.numel(), segments * members);
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "rankmesh/comm/backends/gloo/gloo.h"
 
 #include <atomic>
-#include <limits>
 #include <set>
 #include <utility>
 
@@ -23,16 +22,6 @@ namespace {
 using namespace std::chrono_literals;
 using Kind = Primitive::Kind;
 
-constexpr int kUnusedTag = std::numeric_limits<int>::max();
-
-InFlight::PostProbe probes_on(c10::intrusive_ptr<c10d::Backend> backend) {
-  return [backend = std::move(backend)](int peer) {
-    const SigpipeGuard guard;
-    Tensors nothing = {at::empty({1}, at::kByte)};
-    return backend->recv(nothing, peer, kUnusedTag);
-  };
-}
-
 class GlooCommunicator final : public HostCommunicator, public GlooMessages {
  public:
   GlooCommunicator(ConnectedGloo gloo, bool is_link, std::shared_ptr<Watchdog> watchdog)
@@ -41,7 +30,7 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
         rank_(backend_->getRank()),
         size_(backend_->getSize()),
         is_link_(is_link),
-        in_flight_(std::make_shared<InFlight>(std::move(watchdog), probes_on(backend_))) {}
+        in_flight_(std::make_shared<InFlight>(std::move(watchdog), backend_)) {}
 
   std::string name() const override { return "gloo"; }
   /// A larger group dials on demand, and nothing tells it that a peer will never answer.

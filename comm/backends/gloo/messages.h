@@ -3,8 +3,6 @@
 #include <memory>
 #include <span>
 
-#include <ATen/EmptyTensor.h>
-
 #include "rankmesh/comm/core/digest.h"
 #include "rankmesh/comm/core/host_communicator.h"
 #include "rankmesh/comm/core/torch_private.h"

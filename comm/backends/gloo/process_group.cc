@@ -17,7 +17,6 @@
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/fork.h"
 #include "rankmesh/control/log.h"
-#include "rankmesh/control/thread.h"
 #include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh::detail {

@@ -6,6 +6,7 @@
 
 #include "rankmesh/comm/backends/common/issue.h"
 #include "rankmesh/control/failure.h"
+#include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
 
@@ -128,7 +129,7 @@ void InFlight::abort(const std::function<void()>& close_sockets) {
 
 std::vector<c10::intrusive_ptr<c10d::Work>> InFlight::close() {
   const std::scoped_lock lock(mutex_);
-  post_probe_ = nullptr;
+  backend_.reset();
   probes_.clear();
   return std::exchange(abandoned_, {});
 }
@@ -142,11 +143,15 @@ bool InFlight::wake_stuck_transfers() {
 }
 
 bool InFlight::has_lost(int peer) {
-  if (aborted_ || !post_probe_) return false;
+  if (aborted_ || !backend_) return false;
   Probe& probe = probes_[peer];
   if (probe.failure) return true;
   try {
-    if (!probe.work) probe.work = post_probe_(peer);
+    if (!probe.work) {
+      const SigpipeGuard guard;
+      Tensors nothing = {at::empty({1}, at::kByte)};
+      probe.work = backend_->recv(nothing, peer, kUnusedTag);
+    }
     // The next wait then returns at once, unless it has an error to throw.
     probe.work->abort();
     probe.work->wait(kMaxTimeout);

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <limits>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -9,21 +10,21 @@
 #include <string>
 #include <vector>
 
-#include <torch/csrc/distributed/c10d/Work.hpp>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "rankmesh/comm/core/host_communicator.h"
 #include "rankmesh/control/watchdog.h"
 
 namespace rankmesh::detail {
 
+/// No message is ever sent with this tag, so a receive that has it can only fail.
+inline constexpr int kUnusedTag = std::numeric_limits<int>::max();
+
 /// The unfinished work of one Gloo communicator, whose waits it bounds and can end. Thread-safe.
 class InFlight : public std::enable_shared_from_this<InFlight> {
  public:
-  /// Posts a receive from `peer` that no message will ever meet.
-  using PostProbe = std::function<c10::intrusive_ptr<c10d::Work>(int peer)>;
-
-  InFlight(std::shared_ptr<Watchdog> watchdog, PostProbe post_probe)
-      : watchdog_(std::move(watchdog)), post_probe_(std::move(post_probe)) {}
+  InFlight(std::shared_ptr<Watchdog> watchdog, c10::intrusive_ptr<c10d::Backend> backend)
+      : watchdog_(std::move(watchdog)), backend_(std::move(backend)) {}
 
   std::unique_ptr<Work> collective(c10d::Work& work);
   std::unique_ptr<Work> transfer(c10::intrusive_ptr<c10d::Work> work, int peer);
@@ -55,7 +56,7 @@ class InFlight : public std::enable_shared_from_this<InFlight> {
   bool has_lost(int peer);
 
   std::shared_ptr<Watchdog> watchdog_;
-  PostProbe post_probe_;  // empty once closed
+  c10::intrusive_ptr<c10d::Backend> backend_;  // Null after close().
   std::mutex mutex_;
   std::condition_variable changed_;
   bool aborted_ = false;

@@ -6,8 +6,6 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
-#include "rankmesh/comm/types/errors.h"
-
 namespace rankmesh::detail {
 namespace {
 

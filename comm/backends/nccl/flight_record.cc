@@ -1,6 +1,5 @@
 #include "rankmesh/comm/backends/nccl/flight_record.h"
 
-#include <algorithm>
 #include <map>
 
 #include <fmt/format.h>

@@ -1,7 +1,6 @@
 #include "rankmesh/comm/backends/nccl/launcher.h"
 
 #include <array>
-#include <utility>
 
 #include <ATen/ops/empty.h>
 #include <ATen/record_function.h>

@@ -2,15 +2,9 @@
 #include "rankmesh/comm/backends/nccl/nccl.h"
 
 namespace rankmesh::detail {
-namespace {
-
-constexpr const char* kNotBuilt =
-    "this rankmesh was built without NCCL; build it against a libtorch that has CUDA";
-
-}  // namespace
 
 std::optional<std::string> why_no_nccl() {
-  return kNotBuilt;
+  return "this rankmesh was built without NCCL; build it against a libtorch that has CUDA";
 }
 
 int visible_gpus() {
@@ -18,7 +12,7 @@ int visible_gpus() {
 }
 
 BackendProvider nccl_backend() {
-  return {.why_not = kNotBuilt};
+  return {.why_not = why_no_nccl()};
 }
 
 }  // namespace rankmesh::detail

@@ -1,7 +1,5 @@
 #include "rankmesh/comm/backends/nccl/torch_backend.h"
 
-#include <utility>
-
 #include <c10/cuda/CUDAGuard.h>
 
 #include "rankmesh/comm/backends/common/issue.h"

@@ -1,7 +1,5 @@
 #include "rankmesh/comm/backends/shm/rounds.h"
 
-#include "rankmesh/control/failure.h"
-
 namespace rankmesh::detail::shm {
 
 Rounds::Rounds(const Members& members, std::byte* memory)

@@ -11,7 +11,6 @@
 #include "rankmesh/comm/backends/shm/transfers.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/log.h"
-#include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
 namespace shm {
