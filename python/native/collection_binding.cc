@@ -118,7 +118,10 @@ void bind_collection(py::module_& module) {
       .def("generation", &Collection::generation)
       .def("last_change", last_change)
       .def("close", [](const Collection& self, bool failure) {
-        interruptibly([=] { failure ? self.close_after_failure() : self.close(); });
+        interruptibly([=] {
+          if (failure) return self.close_after_failure();
+          self.close();
+        });
       });
   module.def("build", build);
   module.def("join_jobs", joined);

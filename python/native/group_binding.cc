@@ -43,7 +43,10 @@ void bind_basics(py::class_<BoundGroup>& group) {
       .def("torch", [](Self self) { return self.group.torch(); })
       .def("connect",
            [](Self self, std::optional<Peer> peer) {
-             blocking(self.group, [&] { peer ? self.group.connect(*peer) : self.group.connect(); });
+             blocking(self.group, [&] {
+               if (peer) return self.group.connect(*peer);
+               self.group.connect();
+             });
            })
       .def("close", [](Self self) { blocking(self.group, [&] { self.group.close(); }); })
       .def("_set_compares_calls",

@@ -107,8 +107,9 @@ void DirectCollective::gather_or_scatter(bool gathers, const at::Tensor& own, co
     if (member != root)
       works.push_back(start(gathers ? kRecv : kSend, pieces[member], member, deadline));
   }
-  if (own.const_data_ptr() != pieces[root].const_data_ptr())
-    (gathers ? pieces[root] : own).copy_(gathers ? own : pieces[root]);
+  const at::Tensor& from = gathers ? own : pieces[root];
+  const at::Tensor& to = gathers ? pieces[root] : own;
+  if (from.const_data_ptr() != to.const_data_ptr()) to.copy_(from);
   finish(works, deadline);
 }
 

@@ -87,9 +87,11 @@ void MpiRequests::wait() {
     if (now >= deadline_.at()) throw timeout_error(deadline_);
     if (!start) start = now;
     const std::chrono::nanoseconds waited = now - *start;
-    waited < 10ms
-        ? std::this_thread::yield()
-        : std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / kShare, 1ms));
+    if (waited < 10ms) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / kShare, 1ms));
+    }
   }
 }
 

@@ -100,8 +100,11 @@ class Collective {
       meet();
       for (int member = 0; member < size_; ++member) {
         const Bytes to = piece_of(wants(member), done, step);
-        member == rank_ ? put(shown.first(to.size()), to.data())
-                        : get(rounds_.board_of(member), to);
+        if (member == rank_) {
+          put(shown.first(to.size()), to.data());
+        } else {
+          get(rounds_.board_of(member), to);
+        }
       }
     }
   }
