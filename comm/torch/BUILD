@@ -7,5 +7,8 @@ rankmesh_library(
     hdrs = glob(["*.h"]),
     implementation_deps = ["//third_party/gloo:declarations"],
     local_defines = ["USE_C10D_GLOO"],
-    deps = ["//comm/runtime"],
+    deps = [
+        "//comm/backends/common",
+        "//comm/runtime",
+    ],
 )

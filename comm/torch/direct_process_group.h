@@ -6,6 +6,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/version.h>
 
+#include "rankmesh/comm/backends/common/c10d_collectives.h"
 #include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/comm/types/options.h"
 
@@ -21,52 +22,20 @@ class DirectProcessGroup : public torch_private::ProcessGroupAccess<c10d::Proces
  public:
   using ProcessGroupAccess::ProcessGroupAccess;
   using WorkPtr = c10::intrusive_ptr<c10d::Work>;
-  using Lists = std::vector<Tensors>;
 
   // NOLINTBEGIN(bugprone-macro-parentheses)
 #define RANKMESH_DIRECT(method, parameters, tensors, ...)                                        \
   WorkPtr method parameters override {                                                           \
     return is_direct tensors ? direct_->method(__VA_ARGS__) : ProcessGroup::method(__VA_ARGS__); \
   }
-#define RANKMESH_IN_PLACE(method, Options) \
-  RANKMESH_DIRECT(method, (Tensors & all, const c10d::Options& options), (all), all, options)
-#define RANKMESH_INTO(method, Output, Input, Options)                                     \
-  RANKMESH_DIRECT(method, (Output & output, Input & input, const c10d::Options& options), \
-                  (output, input), output, input, options)
-#define RANKMESH_ALL_TO_ALL(method)                                             \
-  RANKMESH_DIRECT(method,                                                       \
-                  (at::Tensor & output, at::Tensor & input, Shape & recv_sizes, \
-                   Shape & send_sizes, const c10d::AllToAllOptions& options),   \
-                  (output, input), output, input, recv_sizes, send_sizes, options)
 
-  RANKMESH_IN_PLACE(allreduce, AllreduceOptions)
-  RANKMESH_IN_PLACE(allreduce_coalesced, AllreduceCoalescedOptions)
-  RANKMESH_IN_PLACE(broadcast, BroadcastOptions)
-  RANKMESH_IN_PLACE(reduce, ReduceOptions)
-  RANKMESH_INTO(allgather, Lists, Tensors, AllgatherOptions)
-  RANKMESH_INTO(reduce_scatter, Tensors, Lists, ReduceScatterOptions)
-  RANKMESH_INTO(gather, Lists, Tensors, GatherOptions)
-  RANKMESH_INTO(scatter, Tensors, Lists, ScatterOptions)
-  RANKMESH_INTO(alltoall, Tensors, Tensors, AllToAllOptions)
-  RANKMESH_DIRECT(send, (Tensors & all, int to, int tag), (all), all, to, tag)
-  RANKMESH_DIRECT(recv, (Tensors & all, int from, int tag), (all), all, from, tag)
+  RANKMESH_COLLECTIVES(RANKMESH_DIRECT)
 #if TORCH_VERSION_MINOR >= 14
-  RANKMESH_INTO(all_gather_single, at::Tensor, at::Tensor, AllgatherOptions)
-  RANKMESH_INTO(all_gather_single_coalesced, Tensors, Tensors, AllgatherOptions)
-  RANKMESH_INTO(reduce_scatter_single, at::Tensor, at::Tensor, ReduceScatterOptions)
-  RANKMESH_INTO(reduce_scatter_single_coalesced, Tensors, Tensors, ReduceScatterOptions)
-  RANKMESH_ALL_TO_ALL(all_to_all_single)
+  RANKMESH_COLLECTIVES_BY_NEW_NAMES(RANKMESH_DIRECT)
 #else
-  RANKMESH_INTO(_allgather_base, at::Tensor, at::Tensor, AllgatherOptions)
-  RANKMESH_INTO(allgather_into_tensor_coalesced, Tensors, Tensors, AllgatherOptions)
-  RANKMESH_INTO(_reduce_scatter_base, at::Tensor, at::Tensor, ReduceScatterOptions)
-  RANKMESH_INTO(reduce_scatter_tensor_coalesced, Tensors, Tensors, ReduceScatterOptions)
-  RANKMESH_ALL_TO_ALL(alltoall_base)
+  RANKMESH_COLLECTIVES_BY_OLD_NAMES(RANKMESH_DIRECT)
 #endif
 
-#undef RANKMESH_ALL_TO_ALL
-#undef RANKMESH_INTO
-#undef RANKMESH_IN_PLACE
 #undef RANKMESH_DIRECT
   // NOLINTEND(bugprone-macro-parentheses)
 

@@ -8,6 +8,7 @@
 #include "rankmesh/comm/backends/nccl/torch_class_new.h"
 #endif
 
+#include "rankmesh/comm/backends/common/c10d_collectives.h"
 #include "rankmesh/comm/core/device_communicator.h"
 
 namespace rankmesh::detail {
@@ -57,40 +58,17 @@ class TorchNcclBackend final : public TorchNccl {
   Result method parameters override { return front_->method arguments; }
 #define RANKMESH_ASK(method) \
   bool method() const override { return front_ && front_->method(); }
-#define RANKMESH_IN_PLACE(method, Options)                                             \
-  RANKMESH_FORWARD(WorkPtr, method, (Tensors & tensors, const c10d::Options& options), \
-                   (tensors, options))
-#define RANKMESH_INTO(method, Output, Input, Options)                              \
-  RANKMESH_FORWARD(WorkPtr, method,                                                \
-                   (Output & output, Input & input, const c10d::Options& options), \
-                   (output, input, options))
-#define RANKMESH_ALL_TO_ALL(method)                                              \
-  RANKMESH_FORWARD(WorkPtr, method,                                              \
-                   (at::Tensor & output, at::Tensor & input, Shape & recv_sizes, \
-                    Shape & send_sizes, const c10d::AllToAllOptions& options),   \
-                   (output, input, recv_sizes, send_sizes, options))
+#define RANKMESH_TO_FRONT(method, parameters, tensors, ...) \
+  RANKMESH_FORWARD(WorkPtr, method, parameters, (__VA_ARGS__))
 
-  RANKMESH_IN_PLACE(broadcast, BroadcastOptions)
-  RANKMESH_IN_PLACE(allreduce, AllreduceOptions)
-  RANKMESH_IN_PLACE(allreduce_sparse, AllreduceOptions)
-  RANKMESH_IN_PLACE(allreduce_coalesced, AllreduceCoalescedOptions)
-  RANKMESH_IN_PLACE(reduce, ReduceOptions)
-  RANKMESH_INTO(allgather, std::vector<Tensors>, Tensors, AllgatherOptions)
-  RANKMESH_INTO(allgather_coalesced, std::vector<Tensors>, Tensors, AllgatherOptions)
-  RANKMESH_INTO(_allgather_base, at::Tensor, at::Tensor, AllgatherOptions)
-  RANKMESH_INTO(allgather_into_tensor_coalesced, Tensors, Tensors, AllgatherOptions)
-  RANKMESH_INTO(reduce_scatter, Tensors, std::vector<Tensors>, ReduceScatterOptions)
-  RANKMESH_INTO(_reduce_scatter_base, at::Tensor, at::Tensor, ReduceScatterOptions)
-  RANKMESH_INTO(reduce_scatter_tensor_coalesced, Tensors, Tensors, ReduceScatterOptions)
-  RANKMESH_INTO(gather, std::vector<Tensors>, Tensors, GatherOptions)
-  RANKMESH_INTO(scatter, Tensors, std::vector<Tensors>, ScatterOptions)
-  RANKMESH_INTO(alltoall, Tensors, Tensors, AllToAllOptions)
-  RANKMESH_ALL_TO_ALL(alltoall_base)
+  RANKMESH_COLLECTIVES(RANKMESH_TO_FRONT)
+  RANKMESH_COLLECTIVES_BY_OLD_NAMES(RANKMESH_TO_FRONT)
+  RANKMESH_IN_PLACE(RANKMESH_TO_FRONT, allreduce_sparse, AllreduceOptions)
+  RANKMESH_INTO(RANKMESH_TO_FRONT, allgather_coalesced, std::vector<Tensors>, Tensors,
+                AllgatherOptions)
   RANKMESH_FORWARD(WorkPtr, barrier, (const c10d::BarrierOptions& options), (options))
   RANKMESH_FORWARD(void, monitoredBarrier, (const c10d::BarrierOptions& options, bool all),
                    (options, all))
-  RANKMESH_FORWARD(WorkPtr, send, (Tensors & tensors, int to, int tag), (tensors, to, tag))
-  RANKMESH_FORWARD(WorkPtr, recv, (Tensors & tensors, int from, int tag), (tensors, from, tag))
   RANKMESH_FORWARD(WorkPtr, recvAnysource, (Tensors & tensors, int tag), (tensors, tag))
   RANKMESH_FORWARD(void, startCoalescing, (), ())
   RANKMESH_FORWARD(WorkPtr, endCoalescing, (), ())
@@ -120,12 +98,8 @@ class TorchNcclBackend final : public TorchNccl {
   RANKMESH_FORWARD(void, resume, (), ())
 #endif
 #if TORCH_VERSION_MINOR >= 14
-  RANKMESH_INTO(all_gather_single, at::Tensor, at::Tensor, AllgatherOptions)
-  RANKMESH_INTO(all_gather_single_coalesced, Tensors, Tensors, AllgatherOptions)
-  RANKMESH_INTO(reduce_scatter_single, at::Tensor, at::Tensor, ReduceScatterOptions)
-  RANKMESH_INTO(reduce_scatter_single_coalesced, Tensors, Tensors, ReduceScatterOptions)
-  RANKMESH_ALL_TO_ALL(all_to_all_single)
-  RANKMESH_INTO(gather_single, at::Tensor, at::Tensor, GatherOptions)
+  RANKMESH_COLLECTIVES_BY_NEW_NAMES(RANKMESH_TO_FRONT)
+  RANKMESH_INTO(RANKMESH_TO_FRONT, gather_single, at::Tensor, at::Tensor, GatherOptions)
   RANKMESH_FORWARD(void, addEphemeralTimeout, (const Duration& extension), (extension))
   RANKMESH_FORWARD(void, registerAbortHook, (std::int64_t id, c10d::AbortHook hook),
                    (id, std::move(hook)))
@@ -145,9 +119,7 @@ class TorchNcclBackend final : public TorchNccl {
   RANKMESH_ASK(collectivesTimingEnabled)
 #endif
 
-#undef RANKMESH_ALL_TO_ALL
-#undef RANKMESH_INTO
-#undef RANKMESH_IN_PLACE
+#undef RANKMESH_TO_FRONT
 #undef RANKMESH_ASK
 #undef RANKMESH_FORWARD
   // NOLINTEND(bugprone-macro-parentheses)
