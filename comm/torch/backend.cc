@@ -13,7 +13,7 @@
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/runtime/any_source.h"
 #include "rankmesh/comm/runtime/suspension.h"
-#include "rankmesh/comm/torch/gloo_likeness.h"
+#include "rankmesh/comm/torch/gloo_compat.h"
 #include "rankmesh/comm/torch/options.h"
 #include "rankmesh/comm/torch/process_group.h"
 #include "rankmesh/comm/torch/tasks.h"
@@ -192,7 +192,7 @@ class TorchBackend final : public c10d::Backend {
   }
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
     return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
-      const auto [how, factor] = reducing_of(options);
+      const auto [how, factor] = reduce_arguments_of(options);
       if (only(tensors).is_sparse())
         return torch_tasks::all_reduce_sparse(group, tensors[0], {how, factor});
       return ops::all_reduce(group, tensors[0], how, factor);
@@ -204,13 +204,13 @@ class TorchBackend final : public c10d::Backend {
   WorkPtr allreduce_coalesced(Tensors& tensors,
                               const c10d::AllreduceCoalescedOptions& options) override {
     return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
-      const auto [how, factor] = reducing_of(options);
+      const auto [how, factor] = reduce_arguments_of(options);
       return ops::all_reduce_fused(group, tensors, how, factor);
     });
   }
   WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
     return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
-      const auto [how, factor] = reducing_of(options);
+      const auto [how, factor] = reduce_arguments_of(options);
       return ops::reduce(group, only(tensors), root_of(options.rootRank), how, factor);
     });
   }
@@ -262,20 +262,21 @@ class TorchBackend final : public c10d::Backend {
   WorkPtr reduce_scatter(Tensors& outputs, TensorLists& inputs,
                          const c10d::ReduceScatterOptions& options) override {
     return submit(outputs, options.asyncOp, [&](const GroupInfo& group) {
-      return torch_tasks::reduce_scatter(group, only(outputs), only(inputs), reducing_of(options));
+      return torch_tasks::reduce_scatter(group, only(outputs), only(inputs),
+                                         reduce_arguments_of(options));
     });
   }
   WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                                const c10d::ReduceScatterOptions& options) override {
     return submit(output, options.asyncOp, [&](const GroupInfo& group) {
-      return torch_tasks::reduce_scatter(group, output, input, reducing_of(options));
+      return torch_tasks::reduce_scatter(group, output, input, reduce_arguments_of(options));
     });
   }
   WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                           const c10d::ReduceScatterOptions& options) override {
     return submit(outputs, options.asyncOp, [&](const GroupInfo& group) {
       return pairwise(outputs, inputs, [&](const at::Tensor& output, const at::Tensor& input) {
-        return torch_tasks::reduce_scatter(group, output, input, reducing_of(options));
+        return torch_tasks::reduce_scatter(group, output, input, reduce_arguments_of(options));
       });
     });
   }
@@ -394,24 +395,25 @@ class TorchBackend final : public c10d::Backend {
     return {};
   }
 
-  WorkPtr start(Tasks&& tasks, WorkFacts&& facts, bool async) {
-    return start(Batch{std::move(tasks)}, std::move(facts), async);
+  WorkPtr start(Tasks&& tasks, WorkDetails&& details, bool async) {
+    return start(Batch{std::move(tasks)}, std::move(details), async);
   }
 
   /// Starts a Task or a Batch, and takes it over.
   template <typename TaskOrBatch>
-  WorkPtr start(TaskOrBatch&& calls, WorkFacts&& facts, bool async) {
+  WorkPtr start(TaskOrBatch&& calls, WorkDetails&& details, bool async) {
     for (Task& task : tasks_of(calls)) {
       task.call.through_torch = true;
       profile_like_gloo(task);
     }
     const std::shared_ptr<GroupImpl> owner = group();
-    facts.sequence = device_ == at::kCUDA ? owner->device_collectives + 1 : ++sequence_;
-    if (!tasks_of(calls).empty()) facts.type = op_type_of(tasks_of(calls)[0].call.operation);
-    if (async) return torch_work(owner->start(std::forward<TaskOrBatch>(calls)), std::move(facts));
+    details.sequence = device_ == at::kCUDA ? owner->device_collectives + 1 : ++sequence_;
+    if (!tasks_of(calls).empty()) details.type = op_type_of(tasks_of(calls)[0].call.operation);
+    if (async)
+      return torch_work(owner->start(std::forward<TaskOrBatch>(calls)), std::move(details));
     owner->run(std::forward<TaskOrBatch>(calls));
     // ProcessGroupNCCL has no work for a call that is ordered already.
-    return device_ == at::kCUDA ? nullptr : torch_work(join({}, {}), std::move(facts));
+    return device_ == at::kCUDA ? nullptr : torch_work(join({}, {}), std::move(details));
   }
 
   std::weak_ptr<GroupImpl> group_;

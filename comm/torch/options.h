@@ -42,7 +42,7 @@ std::optional<Duration> timeout_of(const Options& options) {
 }
 
 template <typename Options>
-torch_tasks::Reducing reducing_of(const Options& options) {
+torch_tasks::ReduceArguments reduce_arguments_of(const Options& options) {
   constexpr std::array kOps = {ReduceOp::kSum,   ReduceOp::kAvg,   ReduceOp::kProduct,
                                ReduceOp::kMin,   ReduceOp::kMax,   ReduceOp::kBitAnd,
                                ReduceOp::kBitOr, ReduceOp::kBitXor};

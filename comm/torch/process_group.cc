@@ -7,7 +7,7 @@
 
 #include "rankmesh/comm/torch/backend.h"
 #include "rankmesh/comm/torch/direct_process_group.h"
-#include "rankmesh/comm/torch/gloo_likeness.h"
+#include "rankmesh/comm/torch/gloo_compat.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -22,7 +22,7 @@ class TorchGroup final : public DirectProcessGroup {
     setBackend(at::kCPU, CUSTOM, has_nccl ? torch_backend(group, at::kCPU) : front_);
     if (has_nccl) set_cuda_backend(front_);
     if (!has_nccl) setBackend(device, CUSTOM, front_);
-    if (device == at::kCPU) backends_by_type()[GLOO] = inert_gloo();
+    if (device == at::kCPU) backends_by_type()[GLOO] = stub_gloo();
     setDefaultBackend(has_nccl ? NCCL : CUSTOM);
     setGroupName(group->torch_name());
     setGroupDesc(group->name);

@@ -91,9 +91,11 @@ Task gather(const GroupInfo& group, const at::Tensor& output, const at::Tensor& 
   });
 }
 
-Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor, const Reducing& reducing) {
-  ops::Arguments arguments(group, Operation::kAllReduce, reducing.options.timeout);
-  if (!tensor.is_cpu() || reducing.options.op.kind() != ReduceOp::kSum || reducing.factor.defined())
+Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor,
+                       const ReduceArguments& reduction) {
+  ops::Arguments arguments(group, Operation::kAllReduce, reduction.options.timeout);
+  if (!tensor.is_cpu() || reduction.options.op.kind() != ReduceOp::kSum ||
+      reduction.factor.defined())
     arguments.refuse("a sparse tensor can only be summed, and only on the CPU");
   const at::Tensor mine = tensor.detach().coalesce();
   const auto own = torch_private::parts_of_sparse(mine);
@@ -123,29 +125,30 @@ Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor, const R
 }
 
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
-                    const Reducing& reducing) {
+                    const ReduceArguments& reduction) {
   ops::Arguments(group, Operation::kReduceScatter).check_tensor(input);
-  const auto [op, timeout] = reducing.options;
+  const auto [op, timeout] = reduction.options;
   return into_any_shape(output, {input.numel() / group.size()}, [&](const at::Tensor& out) {
-    return ops::reduce_scatter(group, flattened(input), {op, 0, {}, out, timeout}, reducing.factor);
+    return ops::reduce_scatter(group, flattened(input), {op, 0, {}, out, timeout},
+                               reduction.factor);
   });
 }
 
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const Tensors& inputs,
-                    const Reducing& reducing) {
+                    const ReduceArguments& reduction) {
   ops::Arguments(group, Operation::kReduceScatter).sends_to_each(inputs);
   // The way that this torch's own NCCL class takes, so that it needs no more memory.
   if (TORCH_VERSION_MINOR >= 15 && !inputs[0].is_cpu() && group.size() > 1) {
     return into_any_shape(output, inputs[group.rank].sizes(), [&](const at::Tensor& out) {
-      return ops::reduce_scatter(group, inputs, out, reducing.options, reducing.factor);
+      return ops::reduce_scatter(group, inputs, out, reduction.options, reduction.factor);
     });
   }
   std::vector<std::int64_t> sizes;
   for (const at::Tensor& input : inputs) sizes.push_back(input.numel());
-  const auto [op, timeout] = reducing.options;
+  const auto [op, timeout] = reduction.options;
   return into_any_shape(output, {sizes[group.rank]}, [&](const at::Tensor& out) {
     return ops::reduce_scatter(group, ops::flat_input(inputs), {op, 0, sizes, out, timeout},
-                               reducing.factor);
+                               reduction.factor);
   });
 }
 

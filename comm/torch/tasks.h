@@ -8,7 +8,7 @@
 /// The collectives whose arguments c10d shapes otherwise than Group does.
 namespace rankmesh::detail::torch_tasks {
 
-struct Reducing {
+struct ReduceArguments {
   ReduceOptions options;
   at::Tensor factor;  ///< of a PREMUL_SUM
 };
@@ -19,11 +19,12 @@ Task all_gather(const GroupInfo& group, const at::Tensor& output, const at::Tens
 Task all_gather_each(const GroupInfo& group, const std::vector<Tensors>& outputs,
                      const Tensors& inputs, const CallOptions& options);
 /// Of a COO tensor on the CPU. The members' entries are gathered, and added in one order.
-Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor, const Reducing& reducing);
+Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor,
+                       const ReduceArguments& reduction);
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
-                    const Reducing& reducing);
+                    const ReduceArguments& reduction);
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const Tensors& inputs,
-                    const Reducing& reducing);
+                    const ReduceArguments& reduction);
 /// Sizes count rows, and are empty for equal shares.
 Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
                 const std::vector<std::int64_t>& recv_sizes,

@@ -18,10 +18,10 @@ using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 
 class TorchWork final : public c10d::Work {
  public:
-  TorchWork(std::shared_ptr<Completion> completion, WorkFacts&& facts)
-      : Work(/*rank=*/-1, facts.type),
+  TorchWork(std::shared_ptr<Completion> completion, WorkDetails&& details)
+      : Work(/*rank=*/-1, details.type),
         completion_(std::move(completion)),
-        facts_(std::move(facts)) {}
+        details_(std::move(details)) {}
 
   bool isCompleted() override { return completion_->ready(); }
   bool isSuccess() const override { return !exception(); }
@@ -31,17 +31,17 @@ class TorchWork final : public c10d::Work {
   } catch (const Error&) {
     return std::current_exception();
   }
-  std::uint64_t getSequencenumber() const override { return facts_.sequence; }
+  std::uint64_t getSequencenumber() const override { return details_.sequence; }
   int sourceRank() const override {
-    if (!facts_.source) throw ArgumentError("only a receive has a source");
-    return *facts_.source != kAnyPeer ? *facts_.source
-                                      : from_value<int>(std::get<Value>(completion_->wait()));
+    if (!details_.source) throw ArgumentError("only a receive has a source");
+    return *details_.source != kAnyPeer ? *details_.source
+                                        : from_value<int>(std::get<Value>(completion_->wait()));
   }
-  Tensors result() override { return at::TensorList(facts_.outputs).vec(); }
+  Tensors result() override { return at::TensorList(details_.outputs).vec(); }
   void synchronize() override { completion_->wait(); }
   /// The base class would launch a kernel that spins until the work is done.
   void blockCurrentStream() override {
-    if (facts_.outputs.empty() || facts_.outputs[0].is_cpu()) return Work::blockCurrentStream();
+    if (details_.outputs.empty() || details_.outputs[0].is_cpu()) return Work::blockCurrentStream();
     completion_->wait();
   }
   float getDuration() const override {
@@ -66,17 +66,17 @@ class TorchWork final : public c10d::Work {
   FuturePtr getFuture() override {
     std::call_once(future_once_, [&] {
       std::vector<at::Device> devices;
-      if (!facts_.outputs.empty() && !facts_.outputs[0].is_cpu())
-        devices.push_back(facts_.outputs[0].device());
+      if (!details_.outputs.empty() && !details_.outputs[0].is_cpu())
+        devices.push_back(details_.outputs[0].device());
       future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
-      completion_->when_waitable([future = future_, completion = completion_, facts = facts_] {
+      completion_->when_waitable([future = future_, completion = completion_, details = details_] {
         try {
           completion->wait();
         } catch (const Error&) {
           return future->setError(std::current_exception());
         }
-        future->markCompleted(facts.stacks ? Tensors{at::stack(facts.outputs)}
-                                           : at::TensorList(facts.outputs).vec());
+        future->markCompleted(details.stacks ? Tensors{at::stack(details.outputs)}
+                                             : at::TensorList(details.outputs).vec());
       });
     });
     return future_;
@@ -106,7 +106,7 @@ class TorchWork final : public c10d::Work {
   }
 
   std::shared_ptr<Completion> completion_;
-  WorkFacts facts_;
+  WorkDetails details_;
   std::once_flag future_once_;
   FuturePtr future_;
   std::once_flag result_once_;
@@ -116,8 +116,8 @@ class TorchWork final : public c10d::Work {
 }  // namespace
 
 c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion,
-                                          WorkFacts&& facts) {
-  return c10::make_intrusive<TorchWork>(std::move(completion), std::move(facts));
+                                          WorkDetails&& details) {
+  return c10::make_intrusive<TorchWork>(std::move(completion), std::move(details));
 }
 
 }  // namespace rankmesh::detail

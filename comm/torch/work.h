@@ -15,7 +15,7 @@ enum class OpType : std::uint8_t;
 namespace rankmesh::detail {
 
 /// What c10d can ask about a call.
-struct WorkFacts {
+struct WorkDetails {
   TensorList outputs;
   std::optional<int> source;  ///< of a receive; kAnyPeer if it is the call's result
   bool stacks = false;        ///< its future holds the outputs as one tensor
@@ -25,6 +25,6 @@ struct WorkFacts {
 
 /// A started call behind c10d's interface.
 c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion,
-                                          WorkFacts&& facts);
+                                          WorkDetails&& details);
 
 }  // namespace rankmesh::detail

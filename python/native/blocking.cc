@@ -31,7 +31,7 @@ class InterruptWatch {
     if (on_gpu && now.tv_sec == asked_at_.tv_sec && now.tv_nsec == asked_at_.tv_nsec)
       return is_armed_;
     asked_at_ = now;
-    return is_armed_ = follow_pythons_handler();
+    return is_armed_ = chain_handler();
   }
 
   /// The groups must live until the next call.
@@ -41,7 +41,7 @@ class InterruptWatch {
   }
 
  private:
-  bool follow_pythons_handler() {
+  bool chain_handler() {
     struct sigaction current{};
     sigaction(SIGINT, nullptr, &current);
     if (current.sa_handler == on_signal) return true;
@@ -49,18 +49,18 @@ class InterruptWatch {
         (current.sa_flags & SA_SIGINFO) != 0 ||
         !signals_.attr("getsignal")(SIGINT).is(signals_.attr("default_int_handler")))
       return false;
-    pythons_handler_ = std::exchange(current.sa_handler, on_signal);
+    python_handler_ = std::exchange(current.sa_handler, on_signal);
     sigaction(SIGINT, &current, nullptr);
     return true;
   }
 
   InterruptWatch() {
     sem_init(&interrupts_, 0, 0);
-    pthread_atfork(nullptr, nullptr, [] { instance().start_anew_in_child(); });
+    pthread_atfork(nullptr, nullptr, [] { instance().reset_in_child(); });
   }
 
   /// The forking thread is the child's main thread, and the only one that it has.
-  void start_anew_in_child() {
+  void reset_in_child() {
     main_thread_ = PyThread_get_thread_ident();
     has_thread_ = false;
     blocked_on_ = {};
@@ -81,14 +81,14 @@ class InterruptWatch {
   }
 
   static void on_signal(int number) {
-    instance().pythons_handler_(number);
+    instance().python_handler_(number);
     sem_post(&instance().interrupts_);
   }
 
   py::module_ signals_ = py::module_::import("signal");
   std::uint64_t main_thread_ =
       py::module_::import("threading").attr("main_thread")().attr("ident").cast<std::uint64_t>();
-  void (*pythons_handler_)(int) = nullptr;
+  void (*python_handler_)(int) = nullptr;
   timespec asked_at_{};
   bool is_armed_ = false;
   bool has_thread_ = false;

@@ -38,7 +38,7 @@ const char* class_of(const Error& error) {
   return "Error";
 }
 
-py::object readable(std::string_view text) {
+py::object decode_utf8(std::string_view text) {
   return py::bytes(text).attr("decode")("utf-8", "replace");
 }
 
@@ -50,7 +50,7 @@ py::object python_verdict(const py::module_& errors, const Verdict& verdict) {
   py::list culprits;
   for (const GlobalRank rank : verdict.culprits) culprits.append(global_rank_type()(rank.value()));
   return errors.attr("Verdict")(kCauses.at(static_cast<std::size_t>(verdict.cause)), culprits,
-                                readable(verdict.text), readable(verdict.finding));
+                                decode_utf8(verdict.text), decode_utf8(verdict.finding));
 }
 
 }  // namespace
@@ -59,13 +59,13 @@ py::object python_error(const std::exception_ptr& error) try {
   std::rethrow_exception(error);
 } catch (const Error& own) {
   const py::module_ errors = py::module_::import("rankmesh.errors");
-  py::object result = errors.attr(class_of(own))(readable(own.what()));
+  py::object result = errors.attr(class_of(own))(decode_utf8(own.what()));
   if (const auto* failed = dynamic_cast<const CommunicationError*>(&own)) {
     result.attr("verdict") = python_verdict(errors, failed->verdict());
   } else if (const auto* remote = dynamic_cast<const RemoteError*>(&own)) {
     result.attr("peer") = global_rank_type()(remote->peer().value());
-    result.attr("function") = readable(remote->function());
-    result.attr("reason") = readable(remote->reason());
+    result.attr("function") = decode_utf8(remote->function());
+    result.attr("reason") = decode_utf8(remote->reason());
   } else if (const auto* spec = dynamic_cast<const SpecError*>(&own)) {
     result.attr("line") = spec->line();
     result.attr("column") = spec->column();

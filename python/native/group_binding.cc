@@ -21,8 +21,8 @@ using Released = py::call_guard<WithoutGil>;
 
 template <typename Run, typename Start, typename Convert>
 py::object run_or_start(Self self, const Run& run, const Start& start, Convert convert) {
-  return self.starts ? pending_of(self.group, blocking(self.group, start), convert)
-                     : result_of(self.group, run, convert);
+  return self.is_async ? pending_of(self.group, blocking(self.group, start), convert)
+                       : result_of(self.group, run, convert);
 }
 
 // Calls `self.group.OPERATION(...)`, or its asynchronous form.

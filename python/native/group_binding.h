@@ -9,7 +9,7 @@ namespace rankmesh::python {
 /// Each operation is bound once. Where `starts` is set, it returns a Pending and does not wait.
 struct BoundGroup {
   Group group;
-  bool starts = false;
+  bool is_async = false;
 };
 
 /// What a group and a collection both have. `of` gives the one that a `T` stands for.

@@ -34,7 +34,7 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
 
   std::string name() const override { return "gloo"; }
   /// A larger group dials on demand, and nothing tells it that a peer will never answer.
-  bool notices_deaths() const override { return !dials_on_demand(); }
+  bool notices_deaths() const override { return !connects_on_demand(); }
 
   std::unique_ptr<Work> start(const Primitive& primitive, const Deadline& deadline) override {
     if (!primitive.is_transfer()) {
@@ -60,7 +60,7 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
       }
     };
     // The first message to a peer blocks until that peer connects too, and nothing can release it.
-    const bool connects = dials_on_demand() && dialled_.insert(peer).second;
+    const bool connects = connects_on_demand() && connected_peers_.insert(peer).second;
     return in_flight_->transfer(
         connects ? run_abandonable(post, aborted_, deadline, /*grace=*/0ms) : post(), peer);
   }
@@ -83,11 +83,11 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
   c10d::Backend* c10d_backend() const override { return backend_.get(); }
 
  private:
-  [[nodiscard]] bool dials_on_demand() const { return size_ > kLargestFullMesh; }
+  [[nodiscard]] bool connects_on_demand() const { return size_ > kLargestFullMesh; }
 
   void run_collective(const Primitive& primitive, const Deadline& deadline) {
     const bool is_small = TreeRound::carries(primitive, size_);
-    const bool is_direct = !dials_on_demand();
+    const bool is_direct = !connects_on_demand();
     if (primitive.header == nullptr && is_direct && primitive.kind != Kind::kBarrier)
       return DirectCollective(*this, rank_, size_, primitive).wait(deadline);
 
@@ -136,7 +136,7 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
   /// Gloo's abort() does nothing, but a receive that times out closes every socket of the group.
   /// Where some peers have yet to be dialled, Gloo would then end the process as they connect.
   void close_sockets() {
-    if (dials_on_demand()) return shut_down_connections(sockets_);
+    if (connects_on_demand()) return shut_down_connections(sockets_);
     const SigpipeGuard guard;
     Tensors nothing = {at::empty({1}, at::kByte)};
     try {
@@ -153,7 +153,7 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
   bool is_link_;
   std::shared_ptr<InFlight> in_flight_;
   std::atomic<bool> aborted_ = false;
-  std::set<int> dialled_;  // used by one collective at a time
+  std::set<int> connected_peers_;  // used by one collective at a time
 };
 
 void require_one_family(const AddressBook& addresses, const DescribeRank& describe) {

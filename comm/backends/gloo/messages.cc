@@ -38,7 +38,7 @@ class TransferWithHeader final : public Work {
   }
 
  private:
-  [[nodiscard]] bool fits() const { return tensor_.nbytes() <= GlooFrame::kRoom; }
+  [[nodiscard]] bool fits() const { return tensor_.nbytes() <= GlooFrame::kMaxPayload; }
   std::unique_ptr<Work> start(const at::Tensor& bytes, int tag) {
     return messages_.start_message(sends_ ? Primitive::Kind::kSend : Primitive::Kind::kRecv, bytes,
                                    peer_, tag, deadline_);

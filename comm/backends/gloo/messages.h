@@ -36,10 +36,10 @@ class GlooMessages {
 class GlooFrame {
  public:
   /// Up to here, copying a payload into and out of a frame costs less than a second message.
-  static constexpr std::size_t kRoom = 64 << 10;
+  static constexpr std::size_t kMaxPayload = 64 << 10;
 
   /// One that can receive any other.
-  GlooFrame() : bytes_(allocate(kRoom)) {}
+  GlooFrame() : bytes_(allocate(kMaxPayload)) {}
   /// One to send, whose payload has yet to be written.
   GlooFrame(const CallHeader& header, std::size_t payload_bytes) : bytes_(allocate(payload_bytes)) {
     start() = {header, payload_bytes};
@@ -48,19 +48,19 @@ class GlooFrame {
   [[nodiscard]] const at::Tensor& bytes() const { return bytes_; }
   [[nodiscard]] const CallHeader& header() const { return start().header; }
   [[nodiscard]] std::span<std::byte> payload() const {
-    return memory_of(bytes_).subspan(sizeof(Start), start().payload_bytes);
+    return memory_of(bytes_).subspan(sizeof(Prefix), start().payload_bytes);
   }
 
  private:
-  struct alignas(64) Start {
+  struct alignas(64) Prefix {
     CallHeader header;
     std::size_t payload_bytes;
   };
 
   static at::Tensor allocate(std::size_t payload_bytes) {
-    return torch_private::empty_bytes(sizeof(Start) + payload_bytes);
+    return torch_private::empty_bytes(sizeof(Prefix) + payload_bytes);
   }
-  [[nodiscard]] Start& start() const { return *static_cast<Start*>(bytes_.data_ptr()); }
+  [[nodiscard]] Prefix& start() const { return *static_cast<Prefix*>(bytes_.data_ptr()); }
 
   at::Tensor bytes_;
 };

@@ -94,20 +94,23 @@ class GlooGroup final : public ProcessGroupGloo {
   using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
   WorkPtr send(Tensors& tensors, int to, int tag) override {
-    return bounded(ProcessGroupGloo::send(tensors, to, tag));
+    return with_timeout(ProcessGroupGloo::send(tensors, to, tag));
   }
   WorkPtr recv(Tensors& tensors, int from, int tag) override {
-    return bounded(ProcessGroupGloo::recv(tensors, from, tag));
+    return with_timeout(ProcessGroupGloo::recv(tensors, from, tag));
   }
   WorkPtr recvAnysource(Tensors& tensors, int tag) override {
-    return bounded(ProcessGroupGloo::recvAnysource(tensors, tag));
+    return with_timeout(ProcessGroupGloo::recvAnysource(tensors, tag));
   }
 
  private:
-  struct Bounded final : c10d::Work {
-    Bounded(WorkPtr work, Duration timeout) : work(std::move(work)), usual(timeout) {}
+  struct WorkWithTimeout final : c10d::Work {
+    WorkWithTimeout(WorkPtr work, Duration timeout)
+        : work(std::move(work)), default_timeout(timeout) {}
 
-    bool wait(Duration limit) override { return work->wait(limit == kNoTimeout ? usual : limit); }
+    bool wait(Duration limit) override {
+      return work->wait(limit == kNoTimeout ? default_timeout : limit);
+    }
     bool isCompleted() override { return work->isCompleted(); }
     bool isSuccess() const override { return work->isSuccess(); }
     std::exception_ptr exception() const override { return work->exception(); }
@@ -115,21 +118,21 @@ class GlooGroup final : public ProcessGroupGloo {
     void abort() override { work->abort(); }
 
     WorkPtr work;
-    Duration usual;
+    Duration default_timeout;
   };
 
-  WorkPtr bounded(WorkPtr work) {
-    return c10::make_intrusive<Bounded>(std::move(work), getOptions()->timeout);
+  WorkPtr with_timeout(WorkPtr work) {
+    return c10::make_intrusive<WorkWithTimeout>(std::move(work), getOptions()->timeout);
   }
 };
 
 /// Gloo's event thread spins on a lock that a sender holds, so it must not preempt that sender when
 /// it wakes. It inherits the policy of the thread that makes the device.
-auto make_device(const std::string& address, bool dials_on_demand) {
+auto make_device(const std::string& address, bool connects_on_demand) {
   const sched_param no_priority{};
   const bool normal = sched_getscheduler(0) == SCHED_OTHER;
   if (normal) sched_setscheduler(0, SCHED_BATCH, &no_priority);
-  auto device = ProcessGroupGloo::createDeviceForHostname(address, dials_on_demand);
+  auto device = ProcessGroupGloo::createDeviceForHostname(address, connects_on_demand);
   if (normal) sched_setscheduler(0, SCHED_OTHER, &no_priority);
   return device;
 }
@@ -147,9 +150,9 @@ ConnectedGloo GlooConnector::connect(const ConnectContext& connecting) try {
   options->threads = spec.is_link ? 0 : 1;
   // A large group dials only the peers that its operations use. It then knows a caller by its rank
   // alone, as every group does with that variable, so another group's would pass for its own.
-  const bool dials_on_demand = spec.members.size() > kLargestFullMesh;
-  if (dials_on_demand || process_environment("GLOO_ENABLE_RANK_AS_SEQUENCE_NUMBER")) {
-    options->devices = {make_device(address_, dials_on_demand)};
+  const bool connects_on_demand = spec.members.size() > kLargestFullMesh;
+  if (connects_on_demand || process_environment("GLOO_ENABLE_RANK_AS_SEQUENCE_NUMBER")) {
+    options->devices = {make_device(address_, connects_on_demand)};
     options->timeout = std::max(connecting.deadline.remaining(), Duration(1000));
   } else {
     const std::scoped_lock lock(mutex_);

@@ -9,8 +9,8 @@ namespace rankmesh::detail {
 namespace {
 
 /// Calls `visit` with each stretch of the `length` bytes from `offset` on.
-void for_each_stretch(std::span<const std::span<std::byte>> pieces, std::size_t offset,
-                      std::size_t length, const auto& visit) {
+void for_each_range(std::span<const std::span<std::byte>> pieces, std::size_t offset,
+                    std::size_t length, const auto& visit) {
   for (const std::span<std::byte> piece : pieces) {
     const std::size_t skipped = std::min(offset, piece.size());
     const std::size_t taken = std::min(length, piece.size() - skipped);
@@ -20,12 +20,12 @@ void for_each_stretch(std::span<const std::span<std::byte>> pieces, std::size_t 
   }
 }
 
-void copy_stretch(std::span<const std::span<std::byte>> pieces, std::size_t offset,
-                  std::span<std::byte> out) {
+void copy_range(std::span<const std::span<std::byte>> pieces, std::size_t offset,
+                std::span<std::byte> out) {
   std::byte* to = out.data();
-  for_each_stretch(pieces, offset, out.size(), [&](std::span<std::byte> stretch) {
-    if (stretch.data() != to) std::ranges::copy(stretch, to);
-    to += stretch.size();
+  for_each_range(pieces, offset, out.size(), [&](std::span<std::byte> range) {
+    if (range.data() != to) std::ranges::copy(range, to);
+    to += range.size();
   });
 }
 
@@ -39,13 +39,13 @@ bool TreeRound::carries(const Primitive& primitive, int size) {
     case kAllToAll:
       return false;
     case kBroadcast:
-      return primitive.input.nbytes() <= GlooFrame::kRoom;
+      return primitive.input.nbytes() <= GlooFrame::kMaxPayload;
     case kScatter:
-      return primitive.output.nbytes() * size <= GlooFrame::kRoom;
+      return primitive.output.nbytes() * size <= GlooFrame::kMaxPayload;
     default:
       // In a star, no frame of a reduction holds the values of more than one member.
       const int members = primitive.reduces() && size <= kLargestFullMesh ? 1 : size;
-      return primitive.input.nbytes() * members <= GlooFrame::kRoom;
+      return primitive.input.nbytes() * members <= GlooFrame::kMaxPayload;
   }
 }
 
@@ -71,11 +71,11 @@ TreeRound::TreeRound(GlooMessages& messages, int rank, int size, const Primitive
   const int subtree = rank == 0 ? size : (is_star ? 1 : rank & -rank);
   const int end = size == 2 ? 0 : std::min(subtree, size - rank);
   for (int distance = 1; distance < end; distance += is_star ? 1 : distance)
-    children_.push_back(listen_to(rank + distance));
+    children_.push_back(post_receive(rank + distance));
   if (size == 2) {
-    parent_ = listen_to(1 - rank);
+    parent_ = post_receive(1 - rank);
   } else if (rank > 0) {
-    parent_ = listen_to(is_star ? 0 : rank - subtree);
+    parent_ = post_receive(is_star ? 0 : rank - subtree);
   }
   if (children_.empty()) send(frame_of(payload_), parent_.value().member);
 }
@@ -122,7 +122,7 @@ void TreeRound::finish_tree() {
     take_own_part(down ? Pieces{down->payload()} : payload_);
 }
 
-TreeRound::Neighbour TreeRound::listen_to(int member) {
+TreeRound::Neighbour TreeRound::post_receive(int member) {
   Neighbour neighbour{member};
   neighbour.work = messages_.start_message(Primitive::Kind::kRecv, neighbour.arriving.bytes(),
                                            member, kCollectiveTag, deadline_);
@@ -138,7 +138,7 @@ GlooFrame TreeRound::frame_of(const Pieces& payload) const {
   std::size_t bytes = 0;
   for (const Bytes piece : payload) bytes += piece.size();
   GlooFrame frame(header_, bytes);
-  copy_stretch(payload, 0, frame.payload());
+  copy_range(payload, 0, frame.payload());
   return frame;
 }
 
@@ -153,8 +153,8 @@ GlooFrame TreeRound::result_of(const Pieces& contributions) const {
 void TreeRound::reduce(const Pieces& contributions, std::size_t offset, Bytes out) const {
   const auto values_of = [&](int member) {
     const std::byte* start = nullptr;
-    for_each_stretch(contributions, (member * primitive_.input.nbytes()) + offset, 1,
-                     [&](Bytes stretch) { start = stretch.data(); });
+    for_each_range(contributions, (member * primitive_.input.nbytes()) + offset, 1,
+                   [&](Bytes range) { start = range.data(); });
     return start;
   };
   RingOrder(primitive_.input, size_, primitive_.op)
@@ -172,9 +172,9 @@ std::optional<std::size_t> TreeRound::own_offset() const {
 void TreeRound::take_own_part(const Pieces& result) const {
   if (primitive_.kind == Primitive::Kind::kGather) {
     for (std::size_t offset = 0; const at::Tensor& piece : primitive_.pieces)
-      copy_stretch(result, std::exchange(offset, offset + piece.nbytes()), memory_of(piece));
+      copy_range(result, std::exchange(offset, offset + piece.nbytes()), memory_of(piece));
   } else if (const auto offset = own_offset()) {
-    copy_stretch(result, *offset, memory_of(primitive_.output));
+    copy_range(result, *offset, memory_of(primitive_.output));
   }
 }
 

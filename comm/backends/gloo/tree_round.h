@@ -36,7 +36,7 @@ class TreeRound {
     std::unique_ptr<Work> work;
   };
 
-  Neighbour listen_to(int member);
+  Neighbour post_receive(int member);
   void send(const GlooFrame& frame, int member);
   [[nodiscard]] GlooFrame frame_of(const Pieces& payload) const;
   /// What member 0 sends down, given the contributions of all.

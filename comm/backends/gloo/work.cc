@@ -71,7 +71,7 @@ class InFlight::Transfer final : public Work {
 
  private:
   bool wait_until_woken(const Deadline& deadline) {
-    enlist(deadline);
+    register_wait(deadline);
     const auto leave = c10::make_scope_exit([&] {
       const std::scoped_lock lock(owner_->mutex_);
       owner_->awaited_.erase(work_.get());
@@ -89,7 +89,7 @@ class InFlight::Transfer final : public Work {
     return owner_->aborted_ ? std::nullopt : owner_->probes_[peer_].failure;
   }
 
-  void enlist(const Deadline& deadline) {
+  void register_wait(const Deadline& deadline) {
     const std::scoped_lock lock(owner_->mutex_);
     if (owner_->aborted_) work_->abort();
     owner_->awaited_.emplace(work_.get(), Wait{deadline, peer_});

@@ -73,11 +73,11 @@ void check_mpi(int code) {
 // Spins while a prompt peer would answer, then gives way, and in a long wait mostly sleeps.
 void MpiRequests::wait() {
   using namespace std::chrono_literals;
-  constexpr int kTestsPerLook = 32;
-  constexpr int kShare = 256;
+  constexpr int kTestsPerCheck = 32;
+  constexpr int kSleepDivisor = 256;
   std::optional<Deadline::Clock::time_point> start;
   while (true) {
-    for (int test = 0, done = 0; test < kTestsPerLook; ++test) {
+    for (int test = 0, done = 0; test < kTestsPerCheck; ++test) {
       check_mpi(MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done,
                             MPI_STATUSES_IGNORE));
       if (done != 0) return requests_.clear();
@@ -90,7 +90,7 @@ void MpiRequests::wait() {
     if (waited < 10ms) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / kShare, 1ms));
+      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / kSleepDivisor, 1ms));
     }
   }
 }

@@ -17,29 +17,29 @@ NcclApi look_up_nccl() {
     function = reinterpret_cast<Function>(dlsym(RTLD_DEFAULT, name));
     if (function == nullptr && is_needed) api.missing = name;
   };
-#define RANKMESH_NEED(name) find(api.name, "nccl" #name, true)
-#define RANKMESH_WANT(name) find(api.name, "nccl" #name, false)
-  RANKMESH_NEED(AllGather);
-  RANKMESH_NEED(AllReduce);
-  RANKMESH_NEED(Broadcast);
-  RANKMESH_NEED(CommGetAsyncError);
-  RANKMESH_NEED(GetErrorString);
-  RANKMESH_NEED(GetLastError);
-  RANKMESH_NEED(GetVersion);
-  RANKMESH_NEED(GroupEnd);
-  RANKMESH_NEED(GroupStart);
-  RANKMESH_NEED(Recv);
-  RANKMESH_NEED(RedOpCreatePreMulSum);
-  RANKMESH_NEED(RedOpDestroy);
-  RANKMESH_NEED(Reduce);
-  RANKMESH_NEED(ReduceScatter);
-  RANKMESH_NEED(Send);
-  RANKMESH_WANT(AlltoAll);
-  RANKMESH_WANT(CommMemStats);
-  RANKMESH_WANT(CommResume);
-  RANKMESH_WANT(CommSuspend);
-#undef RANKMESH_WANT
-#undef RANKMESH_NEED
+#define RANKMESH_REQUIRED(name) find(api.name, "nccl" #name, true)
+#define RANKMESH_OPTIONAL(name) find(api.name, "nccl" #name, false)
+  RANKMESH_REQUIRED(AllGather);
+  RANKMESH_REQUIRED(AllReduce);
+  RANKMESH_REQUIRED(Broadcast);
+  RANKMESH_REQUIRED(CommGetAsyncError);
+  RANKMESH_REQUIRED(GetErrorString);
+  RANKMESH_REQUIRED(GetLastError);
+  RANKMESH_REQUIRED(GetVersion);
+  RANKMESH_REQUIRED(GroupEnd);
+  RANKMESH_REQUIRED(GroupStart);
+  RANKMESH_REQUIRED(Recv);
+  RANKMESH_REQUIRED(RedOpCreatePreMulSum);
+  RANKMESH_REQUIRED(RedOpDestroy);
+  RANKMESH_REQUIRED(Reduce);
+  RANKMESH_REQUIRED(ReduceScatter);
+  RANKMESH_REQUIRED(Send);
+  RANKMESH_OPTIONAL(AlltoAll);
+  RANKMESH_OPTIONAL(CommMemStats);
+  RANKMESH_OPTIONAL(CommResume);
+  RANKMESH_OPTIONAL(CommSuspend);
+#undef RANKMESH_OPTIONAL
+#undef RANKMESH_REQUIRED
   if (api.missing.empty()) api.GetVersion(&api.version);
   return api;
 }

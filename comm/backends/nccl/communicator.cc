@@ -27,11 +27,11 @@ constexpr int kSuspendMemory = 1;
 constexpr int kSuspendableBytes = 0;
 
 /// How long a communicator waits for its other members to close too, and then for NCCL to end it.
-constexpr Duration kTimeToMeet = 5s;
-constexpr Duration kTimeToEnd = 5s;
+constexpr Duration kCloseBarrierTimeout = 5s;
+constexpr Duration kDestroyTimeout = 5s;
 
 /// All that is needed to end a communicator, on a thread that may be left behind.
-struct Ending {
+struct Teardown {
   c10::intrusive_ptr<TorchNcclBackend> backend;
   std::shared_ptr<NcclState> state;  ///< null if it was never connected by its group
   CommunicatorSpec spec;
@@ -63,7 +63,7 @@ struct Ending {
   /// If they do not, it has still waited long enough for what this member sent to leave.
   [[nodiscard]] bool all_members_close() const {
     constexpr Duration kTimeToFlush = 500ms;
-    const Deadline deadline(kTimeToMeet);
+    const Deadline deadline(kCloseBarrierTimeout);
     try {
       connect_barrier->call("nccl/close/" + spec.key(), spec.members.ranks, "", deadline);
       return true;
@@ -83,19 +83,19 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   std::string name() const override { return "nccl"; }
 
-  void dial(const ConnectContext& connecting) {
-    const std::stop_callback give_up(connecting.stop, [&] { dialing_.request_stop(); });
+  void establish(const ConnectContext& connecting) {
+    const std::stop_callback give_up(connecting.stop, [&] { stop_connecting_.request_stop(); });
     c10::cuda::set_device(device().index());
     // Before the roll call, so that members which share a GPU have all made room by its end.
     make_room_for_nccl();
     connecting.wait_for_members();
     connecting.require_store();
-    const bool is_urgent = backend_->options().is_high_priority_stream ||
-                           c10d::getCvarBool(c10d::TORCH_NCCL_HIGH_PRIORITY, false);
+    const bool is_high_priority = backend_->options().is_high_priority_stream ||
+                                  c10d::getCvarBool(c10d::TORCH_NCCL_HIGH_PRIORITY, false);
     try {
       launcher_.emplace(spec_.members,
-                        std::make_shared<NcclState>(backend_->connect(),
-                                                    c10::cuda::getStreamFromPool(is_urgent)));
+                        std::make_shared<NcclState>(
+                            backend_->connect(), c10::cuda::getStreamFromPool(is_high_priority)));
     } catch (const std::exception& failure) {
       throw_if_out_of_memory(failure, spec_.members);
       throw;
@@ -113,21 +113,22 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   void abort() override {
     aborted_ = true;
-    if (!std::exchange(ending_, true)) ender_ = end_on_own_thread(&Ending::abort);
+    if (!std::exchange(teardown_started_, true))
+      teardown_thread_ = start_teardown(&Teardown::abort);
   }
 
   /// Its launches are done, but replays of a graph may still be running.
   void begin_closing() override {
-    if (!ending_ && !is_in_a_graph()) {
-      ending_ = true;
-      ender_ = end_on_own_thread(&Ending::destroy);
+    if (!teardown_started_ && !is_in_a_graph()) {
+      teardown_started_ = true;
+      teardown_thread_ = start_teardown(&Teardown::destroy);
     }
   }
 
   void close() override {
     begin_closing();
-    if (std::exchange(ending_, true)) {
-      ender_.stop(is_in_a_graph() ? 100ms : kTimeToMeet + kTimeToEnd);
+    if (std::exchange(teardown_started_, true)) {
+      teardown_thread_.stop(is_in_a_graph() ? 100ms : kCloseBarrierTimeout + kDestroyTimeout);
     } else {
       // The graphs stay valid, and the communicator lasts as long as the process.
       std::ignore = c10::intrusive_ptr(backend_).release();
@@ -144,21 +145,21 @@ class NcclCommunicator final : public DeviceCommunicator {
     NcclState& state = *launcher_->state();
     std::uint64_t bytes = 0;
     const std::scoped_lock lock(state.in_use);
-    if (nccl_api().CommMemStats != nullptr && !state.is_ending)
+    if (nccl_api().CommMemStats != nullptr && !state.is_closing)
       nccl_api().CommMemStats(state.communicator, kSuspendableBytes, &bytes);
     return {bytes > 0, is_in_a_graph()};
   }
 
   void suspend(const Deadline& deadline) override {
     if (is_suspended_) return;
-    with_members([](ncclComm_t own) { return nccl_api().CommSuspend(own, kSuspendMemory); },
-                 deadline);
+    run_collective_step([](ncclComm_t own) { return nccl_api().CommSuspend(own, kSuspendMemory); },
+                        deadline);
     is_suspended_ = true;
   }
 
   void resume(const Deadline& deadline) override {
     if (!is_suspended_) return;
-    with_members(
+    run_collective_step(
         [](ncclComm_t own) {
           make_room_for_nccl();
           return nccl_api().CommResume(own);
@@ -182,7 +183,7 @@ class NcclCommunicator final : public DeviceCommunicator {
     if (spec_.members.size() == 1) return c10::make_intrusive<c10d::HashStore>();
     return discovery.value()
         .store.under("nccl/" + spec_.key())
-        .as_torch(kMaxTimeout, dialing_.get_token());
+        .as_torch(kMaxTimeout, stop_connecting_.get_token());
   }
 
   /// NCCL connects each direction of a pair inside the first launch that uses it, which then blocks
@@ -209,15 +210,15 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   /// For a step that waits for the other members. An abort would free the communicator under it,
   /// so if it never ends, both are left behind. A group of one has nothing worth offloading.
-  void with_members(ncclResult_t (*step)(ncclComm_t), const Deadline& deadline) {
+  void run_collective_step(ncclResult_t (*step)(ncclComm_t), const Deadline& deadline) {
     if (!launcher_) return;
     const auto run = [step, state = launcher_->state(), backend = backend_,
                       members = spec_.members] {
       const std::scoped_lock lock(state->in_use);
-      if (state->is_ending) throw AbortedError("aborted");
+      if (state->is_closing) throw AbortedError("aborted");
       c10::cuda::set_device(members.device.index());
       try {
-        finish_nccl_call(step(state->communicator), state->communicator, state->is_ending);
+        finish_nccl_call(step(state->communicator), state->communicator, state->is_closing);
       } catch (const PeerError& failure) {
         throw_if_out_of_memory(failure, members);
         throw;
@@ -227,17 +228,17 @@ class NcclCommunicator final : public DeviceCommunicator {
   }
 
   /// The last step can block on a peer, or on a kernel.
-  Thread end_on_own_thread(void (Ending::*step)() const) {
-    const Ending ending{backend_, launcher_ ? launcher_->state() : nullptr, spec_, connect_barrier_,
-                        is_suspended_};
-    if (ending.state) ending.state->is_ending = true;
-    return {"rankmesh-close", [ending, step](const std::stop_token& /*stop*/) {
+  Thread start_teardown(void (Teardown::*step)() const) {
+    const Teardown teardown{backend_, launcher_ ? launcher_->state() : nullptr, spec_,
+                            connect_barrier_, is_suspended_};
+    if (teardown.state) teardown.state->is_closing = true;
+    return {"rankmesh-close", [teardown, step](const std::stop_token& /*stop*/) {
               try {
-                c10::cuda::set_device(ending.spec.members.device.index());
-                if (ending.backend->is_connected()) std::invoke(step, ending);
+                c10::cuda::set_device(teardown.spec.members.device.index());
+                if (teardown.backend->is_connected()) std::invoke(step, teardown);
               } catch (const std::exception& error) {
                 report_error(fmt::format("the NCCL communicator of {} did not end cleanly: {}",
-                                         ending.spec.members.name, cause_of(error)));
+                                         teardown.spec.members.name, cause_of(error)));
               }
             }};
   }
@@ -245,15 +246,15 @@ class NcclCommunicator final : public DeviceCommunicator {
   const CommunicatorSpec spec_;
   const std::shared_ptr<ConnectBarrier> connect_barrier_;
   const bool waits_block_host_ = c10d::getCvarBool(c10d::TORCH_NCCL_BLOCKING_WAIT, false);
-  std::stop_source dialing_;
+  std::stop_source stop_connecting_;
   const c10::intrusive_ptr<TorchNcclBackend> backend_;
   std::optional<NcclLauncher> launcher_;  // once it is connected; a group of one has none
   std::atomic<bool> aborted_ = false;
   std::atomic<bool> is_suspended_ = false;
 
   // The group aborts and closes from one thread at a time.
-  bool ending_ = false;
-  Thread ender_;
+  bool teardown_started_ = false;
+  Thread teardown_thread_;
 };
 
 }  // namespace
@@ -262,11 +263,11 @@ std::shared_ptr<DeviceCommunicator> nccl_communicator(
     const CommunicatorSpec& spec, const std::optional<PeerDiscovery>& discovery) {
   auto nccl = std::make_shared<NcclCommunicator>(spec, discovery);
   if (spec.members.size() == 1) return nccl;
-  const auto dial = [nccl](const ConnectContext& connecting) {
-    nccl->dial(connecting);
+  const auto establish = [nccl](const ConnectContext& connecting) {
+    nccl->establish(connecting);
     return nccl;
   };
-  return lazy_device_communicator("nccl", discovery.value(), dial, spec, nccl);
+  return lazy_device_communicator("nccl", discovery.value(), establish, spec, nccl);
 }
 
 }  // namespace rankmesh::detail

@@ -36,7 +36,7 @@ PickledList dtypes_of(const TracedTensors& tensors) {
 }
 
 /// One of the names that torch's analyser knows.
-std::string torchs_name_for(const Record& call) {
+std::string torch_name_for(const Record& call) {
   using enum Operation;
   if (const std::optional<Route>& route = call.route) {
     const bool sends = route->direction == Transfer::Direction::kSend;
@@ -98,7 +98,7 @@ PickledDict entry_for(const Record& call, const GroupProgress& group, std::int64
       {"collective_seq_id", group.collectives},
       {"p2p_seq_id", group.transfers},
       {"op_id", call.id},
-      {"profiling_name", "nccl:" + torchs_name_for(call)},
+      {"profiling_name", "nccl:" + torch_name_for(call)},
       {"time_created_ns", in_nanoseconds(entry.start)},
       {"time_discovered_started_ns", end},
       {"time_discovered_completed_ns", end},

@@ -9,7 +9,7 @@
 namespace rankmesh::detail {
 
 /// The CUDA graphs that hold a communicator's kernels. NCCL does not end it while one is left.
-class Graphs {
+class CapturedGraphs {
  public:
   /// Whether the stream is being captured.
   bool note_if_capturing(cudaStream_t stream) {

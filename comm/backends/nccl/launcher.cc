@@ -54,7 +54,7 @@ std::shared_ptr<DeviceWork> NcclLauncher::launch(const DeviceLaunch& launch) try
   work->begin(current, stream);
   for (const Primitive& primitive : launch.primitives) prepare(primitive, stream);
   // CUDA may have blocked this thread for so long that an abort has freed the communicator.
-  if (state_->is_ending) throw AbortedError("aborted");
+  if (state_->is_closing) throw AbortedError("aborted");
   if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
     issue_under_profiler(group_, launch, [&] { issue_all(launch.primitives, stream); });
   } else {
@@ -96,7 +96,7 @@ void NcclLauncher::prepare(const Primitive& primitive, cudaStream_t stream) {
 void NcclLauncher::issue_all(std::span<const Primitive> primitives, cudaStream_t stream) {
   const auto forget_ops = c10::make_scope_exit([&] {
     for (const ncclRedOp_t op : made_ops_) {
-      if (!state_->is_ending) nccl_.RedOpDestroy(op, state_->communicator);
+      if (!state_->is_closing) nccl_.RedOpDestroy(op, state_->communicator);
     }
     made_ops_.clear();
   });
@@ -112,7 +112,7 @@ void NcclLauncher::issue_all(std::span<const Primitive> primitives, cudaStream_t
     result = nccl_.GroupEnd();
   }
   // A non-blocking communicator has not put the kernel on the stream until then.
-  finish_nccl_call(result, state_->communicator, state_->is_ending);
+  finish_nccl_call(result, state_->communicator, state_->is_closing);
 }
 
 ncclResult_t NcclLauncher::issue(const Primitive& primitive, cudaStream_t stream) {
@@ -193,8 +193,8 @@ void NcclLauncher::issue_rooted(const Primitive& primitive, cudaStream_t stream)
 
 ncclResult_t NcclLauncher::issue_all_to_all(const Primitive& primitive, cudaStream_t stream) const {
   ncclComm_t communicator = state_->communicator;
-  const auto trade = [&](int member, const void* from, std::size_t sent, void* to,
-                         std::size_t received) {
+  const auto exchange = [&](int member, const void* from, std::size_t sent, void* to,
+                            std::size_t received) {
     check_nccl(nccl_.Send(from, sent, kBytes, member, communicator, stream));
     check_nccl(nccl_.Recv(to, received, kBytes, member, communicator, stream));
   };
@@ -202,7 +202,7 @@ ncclResult_t NcclLauncher::issue_all_to_all(const Primitive& primitive, cudaStre
     for (int member = 0; member < size_; ++member) {
       const at::Tensor& from = primitive.pieces[member];
       const at::Tensor& to = primitive.arriving[member];
-      trade(member, from.const_data_ptr(), from.nbytes(), to.mutable_data_ptr(), to.nbytes());
+      exchange(member, from.const_data_ptr(), from.nbytes(), to.mutable_data_ptr(), to.nbytes());
     }
     return ncclSuccess;
   }
@@ -215,7 +215,7 @@ ncclResult_t NcclLauncher::issue_all_to_all(const Primitive& primitive, cudaStre
   for (int member = 0; member < size_; ++member) {
     const std::size_t sent = is_even ? share : primitive.send_counts[member];
     const std::size_t received = is_even ? share : primitive.recv_counts[member];
-    trade(member, from, sent, to, received);
+    exchange(member, from, sent, to, received);
     from += sent;
     to += received;
   }

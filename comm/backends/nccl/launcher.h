@@ -42,7 +42,7 @@ class NcclLauncher {
   int size_;
   std::shared_ptr<NcclState> state_;
   cudaStream_t own_stream_;
-  Graphs graphs_;
+  CapturedGraphs graphs_;
 
   // Guarded by the state's `launching`.
   std::bitset<16> kind_was_used_;

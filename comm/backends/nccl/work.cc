@@ -60,7 +60,7 @@ void NcclState::give_back(Events events, bool timed) {
 
 std::optional<std::string> NcclState::error() {
   const std::unique_lock lock(in_use, std::try_to_lock);
-  if (!lock || is_ending) return std::nullopt;
+  if (!lock || is_closing) return std::nullopt;
   ncclResult_t result = ncclSuccess;
   nccl_api().CommGetAsyncError(communicator, &result);
   if (result == ncclSuccess || result == ncclInProgress) return std::nullopt;

@@ -40,7 +40,7 @@ class NcclState {
   const ncclComm_t communicator;  // NOLINT(misc-misplaced-const): the pointer is what is constant
   const c10::cuda::CUDAStream stream;  ///< for the launches that are not on the caller's
   /// Whoever ends the communicator sets this first, and then takes `in_use`.
-  std::atomic<bool> is_ending = false;
+  std::atomic<bool> is_closing = false;
   /// Held around any use of the communicator but a launch.
   std::mutex in_use;
   /// Held around a launch. That may block on a peer, so an abort does not wait long for it.

@@ -50,13 +50,13 @@ class Collective {
       case kReduceScatter:
         return reduce_scatter();
       case kBroadcast:
-        return spread(input_.size(), is_root ? input_ : Bytes(), from_root);
+        return publish(input_.size(), is_root ? input_ : Bytes(), from_root);
       case kAllGather:
-        return spread(input_.size(), input_, [&](int member) {
+        return publish(input_.size(), input_, [&](int member) {
           return output_.subspan(member * input_.size(), input_.size());
         });
       case kGather:
-        return spread(input_.size(), input_, roots_piece);
+        return publish(input_.size(), input_, roots_piece);
       case kScatter:
         return exchange(roots_piece, from_root);
       case kAllToAll:
@@ -64,7 +64,7 @@ class Collective {
             [parts = cut(input_, primitive_.send_counts)](int member) { return parts[member]; },
             [parts = cut(output_, primitive_.recv_counts)](int member) { return parts[member]; });
       default:
-        meet();
+        barrier();
     }
   }
 
@@ -78,32 +78,32 @@ class Collective {
     return parts;
   }
 
-  bool meet(bool has_more = false) {
+  bool barrier(bool has_more = false) {
     // A long call whose rounds never wait would not notice its deadline.
-    if (std::exchange(has_met_, true) && deadline_.expired()) throw timeout_error(deadline_);
-    return rounds_.meet(digest_, deadline_, has_more);
+    if (std::exchange(has_had_round_, true) && deadline_.expired()) throw timeout_error(deadline_);
+    return rounds_.barrier(digest_, deadline_, has_more);
   }
 
   [[nodiscard]] std::byte* slot_for(int member) const {
-    return rounds_.own_board() + (member * rounds_.slot_bytes());
+    return rounds_.own_staging() + (member * rounds_.slot_bytes());
   }
   [[nodiscard]] std::byte* slot_on(int member, int slot) const {
-    return rounds_.board_of(member) + (slot * rounds_.slot_bytes());
+    return rounds_.staging_of(member) + (slot * rounds_.slot_bytes());
   }
 
   /// Each member shows all its `own` bytes or none, and takes what it `wants` of each other's.
-  void spread(std::size_t bytes, Bytes own, BytesOf wants) {
-    const std::size_t step = rounds_.board_bytes();
-    for (std::size_t done = 0; done < bytes || !has_met_; done += step) {
-      const Bytes shown = piece_of(own, done, step);
-      put(shown, rounds_.own_board());
-      meet();
+  void publish(std::size_t bytes, Bytes own, BytesOf wants) {
+    const std::size_t step = rounds_.staging_bytes();
+    for (std::size_t done = 0; done < bytes || !has_had_round_; done += step) {
+      const Bytes published = piece_of(own, done, step);
+      put(published, rounds_.own_staging());
+      barrier();
       for (int member = 0; member < size_; ++member) {
         const Bytes to = piece_of(wants(member), done, step);
         if (member == rank_) {
-          put(shown.first(to.size()), to.data());
+          put(published.first(to.size()), to.data());
         } else {
-          get(rounds_.board_of(member), to);
+          get(rounds_.staging_of(member), to);
         }
       }
     }
@@ -120,7 +120,7 @@ class Collective {
         put(piece_of(outgoing(member), done, step), slot_for(member));
         more = more || done + step < outgoing(member).size();
       }
-      more = meet(more);
+      more = barrier(more);
       for (int member = 0; member < size_; ++member) {
         if (member != rank_) get(slot_on(member, rank_), piece_of(incoming(member), done, step));
       }
@@ -143,10 +143,10 @@ class Collective {
   void reduce() {
     const RingOrder order(primitive_.input, size_, primitive_.op);
     if (input_.size() * size_ > kSmallReduction) return reduce_in_parts(order);
-    put(input_, rounds_.own_board());
-    meet();
+    put(input_, rounds_.own_staging());
+    barrier();
     if (!gets_result(rank_)) return;
-    order.reduce([&](int member) { return rounds_.board_of(member); }, 0, output_.size(),
+    order.reduce([&](int member) { return rounds_.staging_of(member); }, 0, output_.size(),
                  output_.data(), output_.data());
   }
 
@@ -155,21 +155,21 @@ class Collective {
   // it would with a slot for each direction.
   void reduce_in_parts(const RingOrder& order) {
     const bool receives = gets_result(rank_);
-    const std::size_t fair_share = (input_.size() / size_ / kApart + 1) * kApart;
+    const std::size_t fair_share = (input_.size() / size_ / kLinePair + 1) * kLinePair;
     const std::size_t length = std::min(rounds_.slot_bytes(), fair_share);
-    const std::size_t stretches = (input_.size() - 1) / (length * size_) + 1;
-    const auto part = [&](std::size_t stretch, int member) {
-      return piece_of(input_, (stretch * size_ + member) * length, length);
+    const std::size_t chunks = (input_.size() - 1) / (length * size_) + 1;
+    const auto part = [&](std::size_t chunk, int member) {
+      return piece_of(input_, (chunk * size_ + member) * length, length);
     };
-    for (std::size_t stretch = 0; stretch <= stretches; ++stretch) {
+    for (std::size_t chunk = 0; chunk <= chunks; ++chunk) {
       for (int member = 0; member < size_; ++member) {
-        if (member != rank_) put(part(stretch, member), slot_for(member));
+        if (member != rank_) put(part(chunk, member), slot_for(member));
       }
-      meet();
-      for (int member = 0; receives && stretch > 0 && member < size_; ++member) {
-        if (member != rank_) get(slot_for(member), part(stretch - 1, member));
+      barrier();
+      for (int member = 0; receives && chunk > 0 && member < size_; ++member) {
+        if (member != rank_) get(slot_for(member), part(chunk - 1, member));
       }
-      const Bytes own = part(stretch, rank_);
+      const Bytes own = part(chunk, rank_);
       const Bytes result = receives ? own : Bytes(slot_for(rank_), own.size());
       reduce_slots(order, own, result.data());
       for (int member = 0; member < size_; ++member) {
@@ -182,14 +182,14 @@ class Collective {
     const RingOrder order(primitive_.input, size_, primitive_.op);
     const std::size_t share = output_.size();
     const std::size_t step = rounds_.slot_bytes();
-    for (std::size_t done = 0; done < share || !has_met_; done += step) {
+    for (std::size_t done = 0; done < share || !has_had_round_; done += step) {
       const auto part = [&](int member) {
         return piece_of(input_.subspan(member * share, share), done, step);
       };
       for (int member = 0; member < size_; ++member) {
         if (member != rank_) put(part(member), slot_for(member));
       }
-      meet();
+      barrier();
       reduce_slots(order, part(rank_), output_.data() + done);
     }
   }
@@ -202,7 +202,7 @@ class Collective {
   Bytes input_;
   Bytes output_;
   Digest digest_;
-  bool has_met_ = false;
+  bool has_had_round_ = false;
 };
 
 }  // namespace

@@ -21,47 +21,47 @@ using Clock = Deadline::Clock;
 constexpr auto kSpin = 100us;
 
 /// Nothing rings for a death, so a sleeper looks: soon at first, and then less often.
-Clock::duration time_until_next_look(const Deadline& deadline) {
+Clock::duration time_until_next_check(const Deadline& deadline) {
   return std::clamp<Clock::duration>(deadline.elapsed() / 8, 5ms, 50ms);
 }
 
 // std::atomic's wait() has no timeout, and wakes no other process.
-void sleep_on(Bell& bell, std::uint32_t rings, std::chrono::nanoseconds most) {
+void sleep_on(Futex& futex, std::uint32_t wakeups, std::chrono::nanoseconds most) {
   const timespec timeout{.tv_nsec = std::max(most, 0ns).count()};
-  syscall(SYS_futex, &bell.rings, FUTEX_WAIT, rings, &timeout, nullptr, 0);
+  syscall(SYS_futex, &futex.wakeups, FUTEX_WAIT, wakeups, &timeout, nullptr, 0);
 }
 
 }  // namespace
 
-void Bell::ring() {
+void Futex::wake_all() {
   if (sleepers == 0) return;
-  ++rings;
-  syscall(SYS_futex, &rings, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  ++wakeups;
+  syscall(SYS_futex, &wakeups, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
 Members::Members(const Segment& segment, int rank, int size)
     : segment_(segment), rank_(rank), members_(reinterpret_cast<Member*>(segment.at(0)), size) {}
 
-void Members::wait(Bell& bell, c10::function_ref<bool()> done, c10::function_ref<bool(int)> needs,
+void Members::wait(Futex& futex, c10::function_ref<bool()> done, c10::function_ref<bool(int)> needs,
                    const Deadline& deadline) const {
   if (spin(done, needs)) return;
-  ++bell.sleepers;
-  const auto awake = c10::make_scope_exit([&] { --bell.sleepers; });
-  for (auto next_look = Clock::now() + time_until_next_look(deadline);;) {
-    const std::uint32_t rings = bell.rings;
+  ++futex.sleepers;
+  const auto awake = c10::make_scope_exit([&] { --futex.sleepers; });
+  for (auto next_check = Clock::now() + time_until_next_check(deadline);;) {
+    const std::uint32_t wakeups = futex.wakeups;
     const auto now = Clock::now();
-    const bool looks = now >= next_look;
-    if (looks) next_look = now + time_until_next_look(deadline);
+    const bool checks = now >= next_check;
+    if (checks) next_check = now + time_until_next_check(deadline);
     // Before `done`, so that whatever a member did before it went still counts.
     const bool lost = any([&](int member) {
-      return needs(member) && (has_left(member) || (looks && !segment_.is_held_by(member)));
+      return needs(member) && (has_left(member) || (checks && !segment_.is_held_by(member)));
     });
     if (done()) return;
     require_present(rank_);
     // A member that has timed out leaves. So where all time out together, blame the deadline.
     if (now >= deadline.at()) throw timeout_error(deadline);
     if (lost) throw PeerError("lost a peer: it has left the shared memory, or ended");
-    sleep_on(bell, rings, std::min(next_look, deadline.at()) - now);
+    sleep_on(futex, wakeups, std::min(next_check, deadline.at()) - now);
   }
 }
 
@@ -84,8 +84,8 @@ void Members::require_present(int member) const {
 
 void Members::leave() const {
   if (members_[rank_].left.exchange(true)) return;
-  common_bell().ring();
-  for (Member& member : members_) member.bell.ring();
+  common_futex().wake_all();
+  for (Member& member : members_) member.futex.wake_all();
 }
 
 bool Members::any(c10::function_ref<bool(int)> holds) const {

@@ -12,11 +12,11 @@
 namespace rankmesh::detail::shm {
 
 /// In a segment: what members sleep on. While none does, ringing it costs one load.
-struct alignas(kApart) Bell {
+struct alignas(kLinePair) Futex {
   /// After a sequentially consistent store of what they wait for.
-  void ring();
+  void wake_all();
 
-  std::atomic<std::uint32_t> rings;
+  std::atomic<std::uint32_t> wakeups;
   std::atomic<std::uint32_t> sleepers;
 };
 
@@ -30,13 +30,13 @@ class Members {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
   /// For what all wait for together, and for what concerns one member.
-  [[nodiscard]] Bell& common_bell() const { return members_[0].common_bell; }
-  [[nodiscard]] Bell& bell_of(int member) const { return members_[member].bell; }
+  [[nodiscard]] Futex& common_futex() const { return members_[0].common_futex; }
+  [[nodiscard]] Futex& futex_of(int member) const { return members_[member].futex; }
   [[nodiscard]] bool has_left(int member) const { return members_[member].left; }
 
   /// Spins briefly and then sleeps, until `done`. Throws once a member that it `needs` has left or
   /// died, once this one has left, and at the deadline.
-  void wait(Bell& bell, c10::function_ref<bool()> done, c10::function_ref<bool(int)> needs,
+  void wait(Futex& futex, c10::function_ref<bool()> done, c10::function_ref<bool(int)> needs,
             const Deadline& deadline) const;
   /// Throws as wait() does, if that member or this one has left.
   void require_present(int member) const;
@@ -47,8 +47,8 @@ class Members {
   struct Member {
     std::atomic<bool> left;
     std::atomic<int> core;  ///< on which it last began to wait
-    Bell bell;
-    Bell common_bell;  ///< the first member's alone is used
+    Futex futex;
+    Futex common_futex;  ///< the first member's alone is used
   };
 
   [[nodiscard]] bool spin(c10::function_ref<bool()> done, c10::function_ref<bool(int)> needs) const;

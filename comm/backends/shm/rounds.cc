@@ -6,37 +6,37 @@ Rounds::Rounds(const Members& members, std::byte* memory)
     : members_(members),
       memory_(memory),
       slot_bytes_(slot_bytes_for(members.size())),
-      stride_(board_stride(members.size())) {}
+      stride_(staging_stride(members.size())) {}
 
 std::size_t Rounds::slot_bytes_for(int size) {
-  constexpr std::size_t kBoardBytes = 256 << 10;
-  return kBoardBytes / size / kApart * kApart;
+  constexpr std::size_t kStagingBytes = 256 << 10;
+  return kStagingBytes / size / kLinePair * kLinePair;
 }
 
-bool Rounds::meet(const Digest& digest, const Deadline& deadline, bool has_more) {
+bool Rounds::barrier(const Digest& digest, const Deadline& deadline, bool has_more) {
   const int size = members_.size();
   // One that came and then gave up has failed, so a latecomer must not succeed.
   for (int member = 0; member < size; ++member) members_.require_present(member);
-  Heading& own = heading(members_.rank(), ++round_);
+  RoundHeader& own = header_of(members_.rank(), ++round_);
   own.digest = digest;
   own.has_more = has_more;
   own.round = round_;
 
-  const auto has_come = [&](int member) { return heading(member, round_).round == round_; };
+  const auto has_arrived = [&](int member) { return header_of(member, round_).round == round_; };
   int present = 0;
-  const auto all_have_come = [&] {
-    while (present < size && has_come(present)) ++present;
+  const auto all_have_arrived = [&] {
+    while (present < size && has_arrived(present)) ++present;
     return present == size;
   };
-  if (all_have_come()) members_.common_bell().ring();
+  if (all_have_arrived()) members_.common_futex().wake_all();
   members_.wait(
-      members_.common_bell(), all_have_come,
-      [&](int member) { return !has_come(member) || members_.has_left(member); }, deadline);
+      members_.common_futex(), all_have_arrived,
+      [&](int member) { return !has_arrived(member) || members_.has_left(member); }, deadline);
 
   Digest merged = digest;
   for (int member = 0; member < size; ++member) {
     if (member == members_.rank()) continue;
-    const Heading& theirs = heading(member, round_);
+    const RoundHeader& theirs = header_of(member, round_);
     merged.merge(theirs.digest);
     has_more = has_more || theirs.has_more;
   }

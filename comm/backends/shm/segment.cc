@@ -46,39 +46,39 @@ struct flock lock_of(int member) {
 }  // namespace
 
 Segment::Segment(std::size_t bytes)
-    : ticket_{.name = random_name()}, file_(create_memory_file(ticket_.name)) {
+    : address_{.name = random_name()}, file_(create_memory_file(address_.name)) {
   // Going past that limit would end the process.
   rlimit largest{};
   if (getrlimit(RLIMIT_FSIZE, &largest) == 0 && largest.rlim_cur < bytes)
     throw std::runtime_error(fmt::format("`ulimit -f` allows no file of {} bytes", bytes));
   check_call(ftruncate(file_.get(), static_cast<off_t>(bytes)) == 0, "ftruncate");
-  take_part(bytes, 0);
+  attach(bytes, 0);
 }
 
-Segment::Segment(const Ticket& ticket, std::size_t bytes, int member)
-    : ticket_(ticket), file_(open_by(ticket)) {
-  take_part(bytes, member);
+Segment::Segment(const SegmentAddress& address, std::size_t bytes, int member)
+    : address_(address), file_(open_at(address)) {
+  attach(bytes, member);
 }
 
 // In another container that path is some other process's file, which even opening could disturb.
-Descriptor Segment::open_by(const Ticket& ticket) {
-  if (std::filesystem::read_symlink(ticket.path).string().find(ticket.name) == std::string::npos)
-    throw std::runtime_error(ticket.path + " is another file here, as between containers");
-  const int number = open(ticket.path.c_str(), O_RDWR | O_CLOEXEC);
-  check_call(number >= 0, ticket.path);
+Descriptor Segment::open_at(const SegmentAddress& address) {
+  if (std::filesystem::read_symlink(address.path).string().find(address.name) == std::string::npos)
+    throw std::runtime_error(address.path + " is another file here, as between containers");
+  const int number = open(address.path.c_str(), O_RDWR | O_CLOEXEC);
+  check_call(number >= 0, address.path);
   return Descriptor(number);
 }
 
 // A member locks one byte, through an opening of the file that only a mapping keeps. Children do
 // not get that mapping, so a data loader's workers cannot make a dead member look alive.
-void Segment::take_part(std::size_t bytes, int member) {
-  ticket_.path = path_of(file_.get());
+void Segment::attach(std::size_t bytes, int member) {
+  address_.path = path_of(file_.get());
   memory_ = map_file(file_.get(), bytes);
   {
-    const Descriptor again = open_by(ticket_);
+    const Descriptor again = open_at(address_);
     struct flock lock = lock_of(member);
     check_call(fcntl(again.get(), F_OFD_SETLK, &lock) == 0, "locking");
-    hold_ = map_file(again.get(), 1);
+    lock_mapping_ = map_file(again.get(), 1);
   }
   if (!is_held_by(member)) throw std::runtime_error("this kernel keeps no lock for a mapping");
 }

@@ -10,10 +10,10 @@
 namespace rankmesh::detail::shm {
 
 /// Two cache lines, since processors fetch them in pairs. What members write lies this far apart.
-inline constexpr std::size_t kApart = 128;
+inline constexpr std::size_t kLinePair = 128;
 
 /// How another process of this user opens a segment, for as long as its maker has it.
-struct Ticket {
+struct SegmentAddress {
   std::string path;  ///< of the maker's descriptor, under /proc
   std::string name;  ///< random, so that no other file passes for it
 
@@ -28,21 +28,21 @@ class Segment {
  public:
   /// A new one, for member 0.
   explicit Segment(std::size_t bytes);
-  Segment(const Ticket& ticket, std::size_t bytes, int member);
+  Segment(const SegmentAddress& address, std::size_t bytes, int member);
 
-  [[nodiscard]] const Ticket& ticket() const { return ticket_; }
+  [[nodiscard]] const SegmentAddress& address() const { return address_; }
   [[nodiscard]] std::byte* at(std::size_t offset) const { return memory_.get() + offset; }
   /// False once that member has let go of it, or its process has ended. It asks the kernel.
   [[nodiscard]] bool is_held_by(int member) const;
 
  private:
-  static Descriptor open_by(const Ticket& ticket);
-  void take_part(std::size_t bytes, int member);
+  static Descriptor open_at(const SegmentAddress& address);
+  void attach(std::size_t bytes, int member);
 
-  Ticket ticket_;
+  SegmentAddress address_;
   Descriptor file_;
   std::shared_ptr<std::byte> memory_;
-  std::shared_ptr<std::byte> hold_;
+  std::shared_ptr<std::byte> lock_mapping_;
 };
 
 }  // namespace rankmesh::detail::shm

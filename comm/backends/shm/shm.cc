@@ -17,7 +17,7 @@ namespace shm {
 namespace {
 
 /// Every member reads every other's board, which stops paying at some size.
-constexpr int kMostMembers = 256;
+constexpr int kMaxMembers = 256;
 
 class ShmCommunicator final : public HostCommunicator {
  public:
@@ -64,27 +64,28 @@ std::variant<Segment, std::string> share_segment(const ConnectContext& connectin
   const GroupInfo& members = connecting.spec.members;
   const std::size_t bytes = ShmCommunicator::bytes_for(members.size());
   std::optional<Segment> segment;
-  std::string obstacle;
+  std::string problem;
   const auto attempt = [&](const auto&... arguments) {
     try {
       segment.emplace(arguments...);
     } catch (const std::runtime_error& error) {
-      obstacle = fmt::format("{} cannot map it ({})", members.describe(members.rank), error.what());
+      problem = fmt::format("{} cannot map it ({})", members.describe(members.rank), error.what());
     }
   };
   if (members.rank == 0) attempt(bytes);
-  const std::string ticket = step_of(connecting, "ticket")
-                                 .wait_for_members(segment ? encode(segment->ticket()) : "")
-                                 .front();
-  if (members.rank > 0 && !ticket.empty()) attempt(decode<Ticket>(ticket), bytes, members.rank);
-  for (std::string& any : step_of(connecting, "mapped").wait_for_members(obstacle)) {
+  const std::string address = step_of(connecting, "address")
+                                  .wait_for_members(segment ? encode(segment->address()) : "")
+                                  .front();
+  if (members.rank > 0 && !address.empty())
+    attempt(decode<SegmentAddress>(address), bytes, members.rank);
+  for (std::string& any : step_of(connecting, "mapped").wait_for_members(problem)) {
     if (!any.empty()) return std::move(any);
   }
   return std::move(segment).value();
 }
 
 bool is_within_a_node(const GroupInfo& members, const Partition& nodes) {
-  return members.size() <= kMostMembers && std::ranges::all_of(members.ranks, [&](GlobalRank rank) {
+  return members.size() <= kMaxMembers && std::ranges::all_of(members.ranks, [&](GlobalRank rank) {
            return nodes.of(rank) == nodes.of(members.ranks[0]);
          });
 }

@@ -8,13 +8,13 @@
 namespace rankmesh::detail::shm {
 
 /// Its cells follow it.
-struct Transfers::Lane {
-  alignas(kApart) std::atomic<std::uint64_t> filled;
-  alignas(kApart) std::atomic<std::uint64_t> taken;
+struct Transfers::RingBuffer {
+  alignas(kLinePair) std::atomic<std::uint64_t> filled;
+  alignas(kLinePair) std::atomic<std::uint64_t> taken;
 };
 
 /// Its data follows it.
-struct alignas(kApart / 2) Transfers::Cell {
+struct alignas(kLinePair / 2) Transfers::Cell {
   int tag;
   bool announces;  ///< a receive; otherwise it is a piece of a message
   std::uint64_t message_bytes;
@@ -42,7 +42,7 @@ class Transfers::Wait final : public Work {
     const Members& members = owner_.members_;
     while (!transfer_->done) {
       members.wait(
-          members.bell_of(members.rank()), [&] { return owner_.advance_all() || transfer_->done; },
+          members.futex_of(members.rank()), [&] { return owner_.advance_all() || transfer_->done; },
           [&](int member) { return member == peer_; }, deadline);
       if (!transfer_->done && deadline.expired()) throw timeout_error(deadline);
     }
@@ -62,63 +62,63 @@ std::unique_ptr<Work> Transfers::start(const Primitive& primitive) {
                                                    CallHeader::of(primitive));
   const std::scoped_lock lock(mutex_);
   members_.require_present(primitive.peer);
-  Traffic& traffic = traffic_[primitive.peer];
-  (sends ? traffic.sends : traffic.receives).push_back(transfer);
-  if (!sends) traffic.unannounced.push_back(primitive.tag);
-  advance(primitive.peer, traffic);
+  PeerQueues& queues = queues_[primitive.peer];
+  (sends ? queues.sends : queues.receives).push_back(transfer);
+  if (!sends) queues.unannounced.push_back(primitive.tag);
+  advance(primitive.peer, queues);
   return std::make_unique<Wait>(*this, primitive.peer, transfer);
 }
 
 void Transfers::drop_all() {
-  std::map<int, Traffic> dropped;  // after the lock, since freeing a tensor may need the GIL
+  std::map<int, PeerQueues> dropped;  // after the lock, since freeing a tensor may need the GIL
   const std::scoped_lock lock(mutex_);
-  dropped.swap(traffic_);
+  dropped.swap(queues_);
 }
 
 std::size_t Transfers::cell_bytes(int size) {
   constexpr std::size_t kBytesToAllPeers = 256 << 10;
   constexpr std::size_t kSmallest = 4 << 10;
-  return std::max(kSmallest, kBytesToAllPeers / kCells / (size - 1) / kApart * kApart);
+  return std::max(kSmallest, kBytesToAllPeers / kCells / (size - 1) / kLinePair * kLinePair);
 }
 
-std::size_t Transfers::lane_stride(int size) {
-  return sizeof(Lane) + (kCells * cell_bytes(size));
+std::size_t Transfers::ring_stride(int size) {
+  return sizeof(RingBuffer) + (kCells * cell_bytes(size));
 }
 
-Transfers::Lane& Transfers::lane(int from, int to) const {
+Transfers::RingBuffer& Transfers::ring_buffer(int from, int to) const {
   const int size = members_.size();
-  return *reinterpret_cast<Lane*>(memory_ + ((from * size + to) * lane_stride(size)));
+  return *reinterpret_cast<RingBuffer*>(memory_ + ((from * size + to) * ring_stride(size)));
 }
 
-Transfers::Cell& Transfers::cell(Lane& lane, std::uint64_t number) const {
-  auto* first = reinterpret_cast<std::byte*>(&lane + 1);
+Transfers::Cell& Transfers::cell(RingBuffer& ring, std::uint64_t number) const {
+  auto* first = reinterpret_cast<std::byte*>(&ring + 1);
   return *reinterpret_cast<Cell*>(first + (number % kCells * cell_bytes(members_.size())));
 }
 
 bool Transfers::advance_all() {
   const std::scoped_lock lock(mutex_);
   bool moved = false;
-  for (auto& [peer, traffic] : traffic_) {
-    if (!traffic.sends.empty() || !traffic.receives.empty()) moved |= advance(peer, traffic);
+  for (auto& [peer, queues] : queues_) {
+    if (!queues.sends.empty() || !queues.receives.empty()) moved |= advance(peer, queues);
   }
   return moved;
 }
 
-bool Transfers::advance(int peer, Traffic& traffic) {
-  const bool took = take_cell(peer, traffic);
-  if (!fill_cell(peer, traffic) && !took) return false;
-  members_.bell_of(peer).ring();
+bool Transfers::advance(int peer, PeerQueues& queues) {
+  const bool took = take_cell(peer, queues);
+  if (!fill_cell(peer, queues) && !took) return false;
+  members_.futex_of(peer).wake_all();
   return true;
 }
 
-bool Transfers::take_cell(int peer, Traffic& traffic) {
-  Lane& in = lane(peer, members_.rank());
+bool Transfers::take_cell(int peer, PeerQueues& queues) {
+  RingBuffer& in = ring_buffer(peer, members_.rank());
   if (in.taken == in.filled) return false;
   Cell& next = cell(in, in.taken);
   if (next.announces) {
-    traffic.expected.insert(next.tag);
+    queues.expected.insert(next.tag);
   } else {
-    const auto receive = std::ranges::find(traffic.receives, next.tag, &Transfer::tag);
+    const auto receive = std::ranges::find(queues.receives, next.tag, &Transfer::tag);
     Transfer& transfer = **receive;
     const std::size_t length =
         std::min(cell_bytes(members_.size()) - sizeof(Cell), next.message_bytes - transfer.moved);
@@ -129,28 +129,28 @@ bool Transfers::take_cell(int peer, Traffic& traffic) {
     transfer.moved += length;
     if (transfer.moved == next.message_bytes) {
       transfer.done = true;
-      traffic.receives.erase(receive);
+      queues.receives.erase(receive);
     }
   }
   ++in.taken;
   return true;
 }
 
-bool Transfers::fill_cell(int peer, Traffic& traffic) {
-  Lane& out = lane(members_.rank(), peer);
-  if (traffic.unannounced.empty() && traffic.expected.empty()) return false;
+bool Transfers::fill_cell(int peer, PeerQueues& queues) {
+  RingBuffer& out = ring_buffer(members_.rank(), peer);
+  if (queues.unannounced.empty() && queues.expected.empty()) return false;
   if (out.filled - out.taken == kCells) return false;
   Cell& next = cell(out, out.filled);
-  if (!traffic.unannounced.empty()) {
-    next.tag = traffic.unannounced.front();
+  if (!queues.unannounced.empty()) {
+    next.tag = queues.unannounced.front();
     next.announces = true;
-    traffic.unannounced.pop_front();
+    queues.unannounced.pop_front();
     ++out.filled;
     return true;
   }
   const auto send = std::ranges::find_if(
-      traffic.sends, [&](const auto& each) { return traffic.expected.contains(each->tag); });
-  if (send == traffic.sends.end()) return false;
+      queues.sends, [&](const auto& each) { return queues.expected.contains(each->tag); });
+  if (send == queues.sends.end()) return false;
   Transfer& transfer = **send;
   const auto piece =
       piece_of(transfer.memory, transfer.moved, cell_bytes(members_.size()) - sizeof(Cell));
@@ -159,9 +159,9 @@ bool Transfers::fill_cell(int peer, Traffic& traffic) {
   ++out.filled;
   transfer.moved += piece.size();
   if (transfer.moved == transfer.memory.size()) {
-    traffic.expected.erase(traffic.expected.find(transfer.tag));
+    queues.expected.erase(queues.expected.find(transfer.tag));
     transfer.done = true;
-    traffic.sends.erase(send);
+    queues.sends.erase(send);
   }
   return true;
 }

@@ -17,7 +17,7 @@ namespace rankmesh::detail::shm {
 /// There is no thread: whoever waits for one transfer moves all of them on. Thread-safe.
 class Transfers {
  public:
-  static std::size_t bytes_for(int size) { return lane_stride(size) * size * size; }
+  static std::size_t bytes_for(int size) { return ring_stride(size) * size * size; }
   Transfers(const Members& members, std::byte* memory) : members_(members), memory_(memory) {}
 
   /// The work must not outlive this.
@@ -28,14 +28,14 @@ class Transfers {
  private:
   static constexpr std::size_t kCells = 4;
 
-  struct Lane;
+  struct RingBuffer;
   struct Cell;
   struct Transfer;
   class Wait;
   using Queue = std::list<std::shared_ptr<Transfer>>;
 
   /// What is unfinished between this member and one other.
-  struct Traffic {
+  struct PeerQueues {
     Queue sends;
     Queue receives;
     std::deque<int> unannounced;  ///< the tags of receives that the peer does not know of yet
@@ -43,20 +43,20 @@ class Transfers {
   };
 
   static std::size_t cell_bytes(int size);
-  static std::size_t lane_stride(int size);
-  [[nodiscard]] Lane& lane(int from, int to) const;
-  [[nodiscard]] Cell& cell(Lane& lane, std::uint64_t number) const;
+  static std::size_t ring_stride(int size);
+  [[nodiscard]] RingBuffer& ring_buffer(int from, int to) const;
+  [[nodiscard]] Cell& cell(RingBuffer& ring, std::uint64_t number) const;
 
   /// These return whether anything moved.
   bool advance_all();
-  bool advance(int peer, Traffic& traffic);
-  bool take_cell(int peer, Traffic& traffic);
-  bool fill_cell(int peer, Traffic& traffic);
+  bool advance(int peer, PeerQueues& queues);
+  bool take_cell(int peer, PeerQueues& queues);
+  bool fill_cell(int peer, PeerQueues& queues);
 
   const Members& members_;
   std::byte* memory_;
   std::mutex mutex_;
-  std::map<int, Traffic> traffic_;  // by peer
+  std::map<int, PeerQueues> queues_;  // by peer
 };
 
 }  // namespace rankmesh::detail::shm

@@ -16,6 +16,6 @@ void monitored_barrier(GroupImpl& group, Duration timeout, bool name_all);
 
 /// DDP's logger reads a count of threads from a "gloo" group's ProcessGroupGloo. This one serves
 /// that alone, and has neither threads nor sockets.
-c10::intrusive_ptr<c10d::Backend> inert_gloo();
+c10::intrusive_ptr<c10d::Backend> stub_gloo();
 
 }  // namespace rankmesh::detail

@@ -1,4 +1,4 @@
-#include "rankmesh/comm/torch/gloo_likeness.h"
+#include "rankmesh/comm/torch/gloo_compat.h"
 
 #include <algorithm>
 #include <utility>
@@ -15,14 +15,14 @@
 namespace rankmesh::detail {
 namespace {
 
-std::string_view gloos_name_for(const Call& call) {
+std::string_view gloo_name_for(const Call& call) {
   if (call.route && call.route->peer == kAnyPeer) return "recvAnySource";
   if (call.operation == Operation::kAllGatherV) return "all_gather";
   return call.operation == Operation::kAllReduceFused ? "all_reduce" : name_of(call.operation);
 }
 
-std::string headline(const GroupInfo& group, const Verdict& verdict, Duration timeout,
-                     bool name_all) {
+std::string gloo_message(const GroupInfo& group, const Verdict& verdict, Duration timeout,
+                         bool name_all) {
   if (group.rank != 0) {
     return fmt::format(
         "Rank {} successfully reached monitoredBarrier, but received errors while waiting for "
@@ -40,9 +40,9 @@ std::string headline(const GroupInfo& group, const Verdict& verdict, Duration ti
                      fmt::join(absent, ", "), timeout.count());
 }
 
-class InertGloo final : public torch_private::GlooAccess<c10d::ProcessGroupGloo> {
+class StubGloo final : public torch_private::GlooAccess<c10d::ProcessGroupGloo> {
  public:
-  InertGloo() : GlooAccess(c10::make_intrusive<c10d::HashStore>(), 0, 1, without_workers()) {
+  StubGloo() : GlooAccess(c10::make_intrusive<c10d::HashStore>(), 0, 1, without_workers()) {
     disconnect(/*threads=*/2);  // a group's queue, and its Gloo worker
   }
 
@@ -70,19 +70,19 @@ void profile_like_gloo(Task& task) {
 
   const auto range = std::make_shared<at::RecordFunction>(std::move(*callbacks));
   torch_private::make_async(*range);
-  range->before(fmt::format("gloo:{}", gloos_name_for(call)), &inputs);
-  const std::shared_ptr<void> ending(nullptr, [range, state = at::ThreadLocalState()](void*) {
+  range->before(fmt::format("gloo:{}", gloo_name_for(call)), &inputs);
+  const std::shared_ptr<void> end_range(nullptr, [range, state = at::ThreadLocalState()](void*) {
     const at::ThreadLocalStateGuard as_on_the_caller(state);
     range->end();
   });
-  task.algorithm = [ending, algorithm = std::move(task.algorithm)](PrimitiveRunner& runner) {
+  task.algorithm = [end_range, algorithm = std::move(task.algorithm)](PrimitiveRunner& runner) {
     return algorithm(runner);
   };
 }
 
 void monitored_barrier(GroupImpl& group, Duration timeout, bool name_all) {
   const auto reworded = [&](const CommunicationError& error) {
-    return headline(group, error.verdict(), timeout, name_all) + ": " + error.what();
+    return gloo_message(group, error.verdict(), timeout, name_all) + ": " + error.what();
   };
   const Duration bounded = std::clamp(timeout, Duration(1), kMaxTimeout);
   try {
@@ -98,8 +98,8 @@ void monitored_barrier(GroupImpl& group, Duration timeout, bool name_all) {
   }
 }
 
-c10::intrusive_ptr<c10d::Backend> inert_gloo() {
-  static c10d::Backend* const kOnly = c10::make_intrusive<InertGloo>().release();
+c10::intrusive_ptr<c10d::Backend> stub_gloo() {
+  static c10d::Backend* const kOnly = c10::make_intrusive<StubGloo>().release();
   return c10::intrusive_ptr<c10d::Backend>::reclaim_copy(kOnly);
 }
 
