@@ -49,7 +49,7 @@ c10d::OpType op_type_of(Operation operation) {
   // clang-format on
 }
 
-/// c10d takes lists where it means one item.
+/// Returns the only item of a list. c10d passes lists even where it allows just one item.
 template <typename T>
 const T& only(const std::vector<T>& items) {
   if (items.size() != 1)
@@ -57,7 +57,7 @@ const T& only(const std::vector<T>& items) {
   return items[0];
 }
 
-/// A task for each output and its input.
+/// Makes one task for each pair of an output and an input.
 template <typename Make>
 Tasks pairwise(const Tensors& outputs, const Tensors& inputs, const Make& make) {
   if (outputs.size() != inputs.size())
@@ -75,14 +75,15 @@ std::span<Task> tasks_of(Batch& batch) {
   return batch.tasks;
 }
 
-/// The calls between startCoalescing and endCoalescing.
+/// The calls that have been collected since startCoalescing().
 struct Coalesced {
   Tasks collectives;
   std::vector<Transfer> transfers;
   std::vector<int> tags;
   TensorList outputs;
   bool async = false;
-  /// Thrown at the end. torch's coalescing manager does not clean up after an earlier exception.
+  /// The first error among the calls. endCoalescing() throws it, because torch's coalescing manager
+  /// does not clean up if an exception comes earlier.
   std::exception_ptr refusal;
 };
 
@@ -133,7 +134,7 @@ class TorchBackend final : public c10d::Backend {
   }
 
 #if TORCH_VERSION_MINOR >= 12
-  /// As on torch's own groups, NCCL moves the memory of this one group to the host.
+  /// As on torch's own groups, this makes NCCL move the memory of this one group to the host.
   void suspend() override {
     const std::shared_ptr<Channels> channels = group()->channels();
     if (channels->is_suspended()) return;
@@ -154,7 +155,7 @@ class TorchBackend final : public c10d::Backend {
 #endif
 #if TORCH_VERSION_MINOR >= 14
   void addEphemeralTimeout(const Duration& extension) override {
-    // A process group tells the backend of each of its devices.
+    // A process group calls this on the backend of each of its devices, so count only one of them.
     if (device_ == group()->device.type()) group()->timeout_extensions.add(extension);
   }
   void registerAbortHook(std::int64_t id, c10d::AbortHook hook) override {
@@ -174,7 +175,8 @@ class TorchBackend final : public c10d::Backend {
   bool collectivesTimingEnabled() const override { return device_ == at::kCUDA && group()->timing; }
 #endif
 
-  /// c10d asks the backend of each device, with one store, and all get their part of one group.
+  /// c10d calls split() on the backend of each device, with the same store. The store identifies
+  /// the request, so all those calls return backends of the same new group.
   bool supportsSplitting() const override { return true; }
   c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                     const std::vector<int>& ranks,
@@ -232,7 +234,8 @@ class TorchBackend final : public c10d::Backend {
       return ops::all_gather_v(group, only(inputs),
                                {ops::shapes_of(only(outputs)), outputs[0], timeout_of(options)});
     };
-    // As NCCL does, on which DDP's quantizing hooks count.
+    // ProcessGroupNCCL's future holds the outputs as one stacked tensor, and DDP's quantizing hooks
+    // rely on that.
     const bool stacks = std::ranges::all_of(
         out, [&](const at::Tensor& each) { return each.is_cuda() && each.is_same_size(out[0]); });
     return submit(out, options.asyncOp, make, stacks);
@@ -343,7 +346,7 @@ class TorchBackend final : public c10d::Backend {
   }
 
   bool supportsCoalescing() const override { return true; }
-  /// Drops the calls of a block that an exception has left without its end.
+  /// If an exception kept an earlier block from reaching endCoalescing(), this drops its calls.
   void startCoalescing() override { coalesced_.emplace(); }
   WorkPtr endCoalescing() override {
     if (!coalesced_) throw ArgumentError("coalescing was ended without having been started");
@@ -361,7 +364,7 @@ class TorchBackend final : public c10d::Backend {
   }
 
  private:
-  /// `make` returns a task or several.
+  /// Starts the task or tasks that `make` returns, or collects them if calls are being coalesced.
   template <typename Make>
   WorkPtr submit(at::TensorList outputs, bool async, const Make& make, bool stacks = false) {
     if (!coalesced_) {
@@ -382,7 +385,8 @@ class TorchBackend final : public c10d::Backend {
     });
   }
 
-  /// While coalescing, a call has no work of its own, as on NCCL.
+  /// Adds a call to the coalesced ones. It returns null, because such a call has no work of its
+  /// own, as on ProcessGroupNCCL.
   template <typename Add>
   WorkPtr collect(at::TensorList outputs, bool async, const Add& add) {
     std::ranges::copy(outputs, std::back_inserter(coalesced_->outputs));
@@ -412,14 +416,15 @@ class TorchBackend final : public c10d::Backend {
     if (async)
       return torch_work(owner->start(std::forward<TaskOrBatch>(calls)), std::move(details));
     owner->run(std::forward<TaskOrBatch>(calls));
-    // ProcessGroupNCCL has no work for a call that is ordered already.
+    // ProcessGroupNCCL also returns no work for a call that the current stream already waits for.
     return device_ == at::kCUDA ? nullptr : torch_work(join({}, {}), std::move(details));
   }
 
   std::weak_ptr<GroupImpl> group_;
   c10::DeviceType device_;
   std::optional<Coalesced> coalesced_;
-  std::optional<Suspension> suspension_;  // of this group alone, through suspend()
+  // It is set while suspend() has suspended this group alone.
+  std::optional<Suspension> suspension_;
   std::atomic<std::uint64_t> sequence_ = 0;
 };
 

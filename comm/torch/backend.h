@@ -9,12 +9,15 @@
 
 namespace rankmesh::detail {
 
-/// A c10d backend whose every call becomes the task that Group would make, so that its callers get
-/// lazy connection, safe inputs and the checks too. It fills a process group's place for `device`.
+/// Makes the c10d backend that a process group uses for tensors on `device`. It turns each call
+/// into the same task that Group would make, so torch's callers also get lazy connecting,
+/// protection of their inputs, and the checks. It does not keep `group` alive, and its calls throw
+/// AbortedError once that is gone.
 c10::intrusive_ptr<c10d::Backend> torch_backend(const std::shared_ptr<GroupImpl>& group,
                                                 c10::DeviceType device);
 
-/// The group of such a backend. Throws AbortedError if that is gone.
+/// Returns the group of a backend that torch_backend() made. Throws AbortedError if the group is
+/// gone.
 std::shared_ptr<GroupImpl> group_behind(c10d::Backend& backend);
 
 }  // namespace rankmesh::detail

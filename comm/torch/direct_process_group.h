@@ -12,12 +12,12 @@
 
 namespace rankmesh::detail {
 
-/// A process group that hands plain CUDA tensors straight to its backend.
+/// A process group that passes plain CUDA tensors directly to its backend.
 ///
-/// c10d sends every call through the dispatcher, which takes as long as the rest of a small call.
-/// Its kernel then only calls the backend. So the dispatcher is skipped unless something could see
-/// the call there: a tensor subclass, a dispatch mode, autograd, the profiler or one of c10d's
-/// hooks.
+/// c10d sends every call through torch's dispatcher, which takes as long as the rest of a small
+/// call, and whose kernel only calls the backend. So this class skips the dispatcher unless
+/// something could observe the call there: a tensor subclass, a dispatch mode, autograd, the
+/// profiler or one of c10d's hooks.
 class DirectProcessGroup : public torch_private::ProcessGroupAccess<c10d::ProcessGroup> {
  public:
   using ProcessGroupAccess::ProcessGroupAccess;
@@ -45,7 +45,7 @@ class DirectProcessGroup : public torch_private::ProcessGroupAccess<c10d::Proces
   }
 
  protected:
-  /// Until this is called, every call goes through the dispatcher.
+  /// Sets the backend for direct calls. Until it is set, every call goes through the dispatcher.
   void set_cuda_backend(c10::intrusive_ptr<c10d::Backend> backend) { direct_ = std::move(backend); }
 
  private:

@@ -21,6 +21,7 @@ std::string_view gloo_name_for(const Call& call) {
   return call.operation == Operation::kAllReduceFused ? "all_reduce" : name_of(call.operation);
 }
 
+/// Returns the text with which Gloo's monitored barrier would fail.
 std::string gloo_message(const GroupInfo& group, const Verdict& verdict, Duration timeout,
                          bool name_all) {
   if (group.rank != 0) {
@@ -43,7 +44,8 @@ std::string gloo_message(const GroupInfo& group, const Verdict& verdict, Duratio
 class StubGloo final : public torch_private::GlooAccess<c10d::ProcessGroupGloo> {
  public:
   StubGloo() : GlooAccess(c10::make_intrusive<c10d::HashStore>(), 0, 1, without_workers()) {
-    disconnect(/*threads=*/2);  // a group's queue, and its Gloo worker
+    // It reports the two that a group has: its queue's and Gloo's worker.
+    disconnect(/*threads=*/2);
   }
 
   void setTimeout(Duration /*timeout*/) override {}

@@ -1,4 +1,4 @@
-// Reads the options that c10d passes with a call.
+// These functions convert the options that c10d passes with a call.
 
 #pragma once
 
@@ -22,7 +22,8 @@ inline constexpr const char* kUseRegroup = "use the collection's regroup() or sh
   throw ArgumentError(fmt::format("rankmesh's groups do not support {}; {}", feature, instead));
 }
 
-/// Every call's options pass through here, so it also refuses those that nothing would apply.
+/// Returns the call's timeout, or nothing if it has none. Every call's options pass through here,
+/// so it also throws ArgumentError for options that we would otherwise silently ignore.
 template <typename Options>
 std::optional<Duration> timeout_of(const Options& options) {
   if constexpr (requires { options.config->empty(); }) {
@@ -56,6 +57,7 @@ torch_tasks::ReduceArguments reduce_arguments_of(const Options& options) {
                                         : at::scalar_tensor(given.double_factor, at::kDouble)};
 }
 
+/// Narrows a root's rank to an int, in such a way that an invalid rank stays invalid.
 inline int root_of(std::int64_t rank) {
   return static_cast<int>(std::clamp<std::int64_t>(rank, -1, kMaxWorldSize));
 }

@@ -35,12 +35,14 @@ class TorchGroup final : public DirectProcessGroup {
   std::uint64_t getSequenceNumberForGroup() override {
     return getDefaultBackend()->getSequenceNumberForGroup();
   }
-  /// Every member counts from zero. Later releases of libtorch have no such method to override.
+  /// This does nothing, because every member counts from zero. It is not marked `override`, because
+  /// later releases of libtorch have no such method.
   // NOLINTNEXTLINE(modernize-use-override, readability-identifier-naming)
   void setSequenceNumberForGroup() {}
 
-  /// The ProcessGroupNCCL of the group's communicator, if there is one, replaces the last one's.
-  /// Whoever still holds that one can go on making calls, since it passes them to the front.
+  /// Registers the ProcessGroupNCCL of the group's current communicator in place of the previous
+  /// one, and returns false if there is none. Code that still holds the previous one can go on
+  /// making calls, because that forwards them to `front_` too.
   bool take_nccl_of(GroupImpl& group) {
     const auto last = backends_by_type().find(NCCL);
     c10d::Backend* nccl = group.device_backend(

@@ -25,8 +25,9 @@ at::Tensor flattened(const at::Tensor& tensor) {
   return ops::is_fit(tensor) ? flat_view(tensor) : tensor.reshape(-1);
 }
 
-/// c10d matches the two sides of a "base" collective by their sizes alone. Gives the task `out` in
-/// the shape that it expects, through a buffer if `out` has no such view.
+/// Calls `make` with a view of `out` in the `shape` that the operation expects. c10d lets the
+/// output of a single-tensor collective have any shape with the right number of elements. If `out`
+/// has no such view, the task writes to a buffer, which is then copied to `out`.
 template <typename Make>
 Task into_any_shape(const at::Tensor& out, at::IntArrayRef shape, const Make& make) {
   if ((out.defined() && !out.is_nested() && out.sizes() == shape) || ops::problem_with(out) ||
@@ -137,7 +138,8 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const Tensors& inputs,
                     const ReduceArguments& reduction) {
   ops::Arguments(group, Operation::kReduceScatter).sends_to_each(inputs);
-  // The way that this torch's own NCCL class takes, so that it needs no more memory.
+  // Use the same algorithm as this release's own NCCL class, so that we need no more memory than it
+  // does.
   if (TORCH_VERSION_MINOR >= 15 && !inputs[0].is_cpu() && group.size() > 1) {
     return into_any_shape(output, inputs[group.rank].sizes(), [&](const at::Tensor& out) {
       return ops::reduce_scatter(group, inputs, out, reduction.options, reduction.factor);
@@ -155,7 +157,7 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const Tens
 Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
                 const std::vector<std::int64_t>& recv_sizes,
                 const std::vector<std::int64_t>& send_sizes, const CallOptions& options) {
-  // c10d lets each side's rows have a width of their own, so sizes are counted in elements.
+  // c10d lets the rows of the input and the output differ in width, so convert rows to elements.
   const auto elements = [&](const char* what, const std::vector<std::int64_t>& rows,
                             const at::Tensor& tensor) {
     ops::Arguments arguments(group, Operation::kAllToAll);
@@ -167,7 +169,9 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tens
     return counts;
   };
   AllToAllOptions shares{.timeout = options.timeout};
-  // NCCL has one call for equal shares. On the CPU, one member may give the sizes and another not.
+  // On a GPU, equal shares keep their empty sizes, because NCCL has a single call for that case. On
+  // the CPU the sizes are always filled in, because one member may give them while another does
+  // not.
   if (input.is_cuda() && send_sizes.empty() && recv_sizes.empty()) {
     ops::Arguments arguments(group, Operation::kAllToAll);
     for (const at::Tensor* side : {&input, &output}) {
@@ -181,7 +185,7 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tens
   return into_any_shape(output, {output.numel()}, [&](const at::Tensor& out) {
     shares.out = out;
     Task task = ops::all_to_all(group, flattened(input), shares);
-    if (input.is_cpu()) task.call.sent = {input};  // for traces, in the caller's shape
+    if (input.is_cpu()) task.call.sent = {input};  // Traces then show the caller's shape.
     return task;
   });
 }

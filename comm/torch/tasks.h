@@ -5,27 +5,29 @@
 
 #include "rankmesh/comm/core/task.h"
 
-/// The collectives whose arguments c10d shapes otherwise than Group does.
+/// These make the tasks for the collectives whose arguments have a different form in c10d than in
+/// Group. They throw ArgumentError if the arguments are invalid, and start nothing.
 namespace rankmesh::detail::torch_tasks {
 
 struct ReduceArguments {
   ReduceOptions options;
-  at::Tensor factor;  ///< of a PREMUL_SUM
+  at::Tensor factor;  ///< The factor of a PREMUL_SUM. It is undefined for other reductions.
 };
 
 Task all_gather(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
                 const CallOptions& options);
-/// outputs[member][i] gets that member's inputs[i].
+/// Gathers several tensors in one call: `outputs[member][i]` gets that member's `inputs[i]`.
 Task all_gather_each(const GroupInfo& group, const std::vector<Tensors>& outputs,
                      const Tensors& inputs, const CallOptions& options);
-/// Of a COO tensor on the CPU. The members' entries are gathered, and added in one order.
+/// Sums a sparse COO tensor on the CPU. Every member gathers all entries, and adds them in the same
+/// order.
 Task all_reduce_sparse(const GroupInfo& group, const at::Tensor& tensor,
                        const ReduceArguments& reduction);
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
                     const ReduceArguments& reduction);
 Task reduce_scatter(const GroupInfo& group, const at::Tensor& output, const Tensors& inputs,
                     const ReduceArguments& reduction);
-/// Sizes count rows, and are empty for equal shares.
+/// The sizes count rows. Empty sizes mean equal shares.
 Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input,
                 const std::vector<std::int64_t>& recv_sizes,
                 const std::vector<std::int64_t>& send_sizes, const CallOptions& options);

@@ -39,7 +39,7 @@ class TorchWork final : public c10d::Work {
   }
   Tensors result() override { return at::TensorList(details_.outputs).vec(); }
   void synchronize() override { completion_->wait(); }
-  /// The base class would launch a kernel that spins until the work is done.
+  /// For work on a GPU, the base class would launch a kernel that spins until the work is done.
   void blockCurrentStream() override {
     if (details_.outputs.empty() || details_.outputs[0].is_cpu()) return Work::blockCurrentStream();
     completion_->wait();
@@ -54,15 +54,16 @@ class TorchWork final : public c10d::Work {
   bool hasFutureResult() const override { return true; }
 #endif
 
-  /// As with c10d's backends, giving a timeout blocks the host. Running into it harms nothing on
-  /// the CPU, and fails the group on a device.
+  /// As with c10d's backends, a wait with a timeout blocks the host. If that timeout expires on the
+  /// CPU, the call goes on and can be waited for again. On a device, it fails the group.
   bool wait(Duration timeout) override {
     if (timeout != kNoTimeout) block_for(std::min(timeout, kMaxTimeout));
     completion_->wait();
     return true;
   }
 
-  /// On a device, it stands for the stream that the work runs on, and is complete at once.
+  /// On a device the future completes at once, and waiting for it orders the waiter's stream behind
+  /// the work.
   FuturePtr getFuture() override {
     std::call_once(future_once_, [&] {
       std::vector<at::Device> devices;

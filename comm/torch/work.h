@@ -14,16 +14,17 @@ enum class OpType : std::uint8_t;
 
 namespace rankmesh::detail {
 
-/// What c10d can ask about a call.
+/// The details of a call that c10d::Work has to report.
 struct WorkDetails {
   TensorList outputs;
-  std::optional<int> source;  ///< of a receive; kAnyPeer if it is the call's result
-  bool stacks = false;        ///< its future holds the outputs as one tensor
+  /// The peer of a receive. If it is kAnyPeer, the call's result names the peer.
+  std::optional<int> source;
+  bool stacks = false;  ///< Whether the future holds the outputs stacked into one tensor.
   std::uint64_t sequence = 0;
   c10d::OpType type{};
 };
 
-/// A started call behind c10d's interface.
+/// Wraps a call that has been started as a c10d::Work.
 c10::intrusive_ptr<c10d::Work> torch_work(std::shared_ptr<Completion> completion,
                                           WorkDetails&& details);
 

@@ -10,8 +10,10 @@
 
 namespace rankmesh::python {
 
-/// Python acts on a signal only between two bytecodes of the main thread. So our handler follows
-/// Python's, and wakes a thread that releases the main one.
+/// Turns Ctrl-C into an abort of the groups on which the main thread is blocked. Python acts on a
+/// signal only between two bytecodes of the main thread, so it cannot interrupt our calls. We
+/// therefore install a handler that calls Python's, and then wakes a thread which aborts the
+/// groups.
 class InterruptWatch {
  public:
   static InterruptWatch& instance() {
@@ -19,13 +21,13 @@ class InterruptWatch {
     return *watch;
   }
 
-  /// Whether a call on this thread would be interrupted. signal.signal() may have been called since
-  /// the last.
+  /// Installs our handler if need be, and returns whether Ctrl-C would interrupt a call on this
+  /// thread. Call it before every call, since the program may have used signal.signal() in between.
   bool arm(bool on_gpu) {
     if (PyThread_get_thread_ident() != main_thread_) return false;
     if (!std::exchange(has_thread_, true)) start_thread();
-    // Asking takes a system call, which is a tenth of a launch. So the launches within one tick of
-    // the kernel's clock share the answer.
+    // Checking the handler takes a system call, which costs a tenth of a GPU launch. So launches
+    // within one tick of the kernel's coarse clock reuse the answer.
     timespec now{};
     if (on_gpu) clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     if (on_gpu && now.tv_sec == asked_at_.tv_sec && now.tv_nsec == asked_at_.tv_nsec)
@@ -34,13 +36,15 @@ class InterruptWatch {
     return is_armed_ = chain_handler();
   }
 
-  /// The groups must live until the next call.
+  /// Sets the groups that Ctrl-C aborts. They must stay alive until set() is called again.
   void set(c10::ArrayRef<Group> groups) {
     const std::scoped_lock lock(mutex_);
     blocked_on_ = groups;
   }
 
  private:
+  /// Puts our handler in front of Python's default one. Returns false, and changes nothing, if the
+  /// program handles SIGINT in any other way.
   bool chain_handler() {
     struct sigaction current{};
     sigaction(SIGINT, nullptr, &current);
@@ -59,7 +63,7 @@ class InterruptWatch {
     pthread_atfork(nullptr, nullptr, [] { instance().reset_in_child(); });
   }
 
-  /// The forking thread is the child's main thread, and the only one that it has.
+  /// After a fork, the forking thread is the child's main thread, and its only thread.
   void reset_in_child() {
     main_thread_ = PyThread_get_thread_ident();
     has_thread_ = false;

@@ -13,8 +13,9 @@ namespace rankmesh::python {
 
 class InterruptWatch;
 
-/// While one lives on the main thread, Ctrl-C aborts its groups, unless the program has a SIGINT
-/// handler of its own. Make it with the GIL. The groups must outlive it.
+/// While an instance exists on the main thread, Ctrl-C aborts its groups, unless the program has
+/// its own SIGINT handler. On other threads it does nothing. Construct it with the GIL held. The
+/// groups must outlive it.
 class AbortOnInterrupt {
  public:
   explicit AbortOnInterrupt(c10::ArrayRef<Group> groups);
@@ -23,18 +24,20 @@ class AbortOnInterrupt {
   ~AbortOnInterrupt();
 
  private:
-  InterruptWatch* watch_;  ///< null if Ctrl-C would not reach this thread
+  InterruptWatch* watch_;  ///< It is null if Ctrl-C would not interrupt this thread.
 };
 
-/// Call it once, at import, so that no two threads race to do the same under the GIL.
+/// Call this once, at import. If the setup were left to the first call, two threads could race for
+/// it while one of them holds the GIL.
 void prepare_for_interrupts();
 
 inline void raise_pending_signal() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
-/// Runs a call on `groups` without the GIL, and outside functorch's transforms and dispatch modes,
-/// which would wrap the buffers that it makes.
+/// Runs `call`, which may block on `groups`, and lets Ctrl-C abort them. Call it with the GIL,
+/// which it releases. `call` runs outside functorch's transforms and dispatch modes, which would
+/// otherwise wrap the buffers that it allocates.
 template <typename Call>
 auto blocking(c10::ArrayRef<Group> groups, const Call& call) {
   try {
@@ -48,7 +51,8 @@ auto blocking(c10::ArrayRef<Group> groups, const Call& call) {
   }
 }
 
-/// For what no abort can end. It runs on a thread of its own, which Ctrl-C leaves behind.
+/// Runs a `job` that no abort can end, and returns its result. Call it with the GIL. The job runs
+/// on a thread of its own, which is left behind on Ctrl-C, so it must own everything that it uses.
 template <typename Job>
 auto interruptibly(Job job) {
   std::packaged_task<decltype(job())()> task(std::move(job));
@@ -62,7 +66,8 @@ auto interruptibly(Job job) {
   return done.get();
 }
 
-/// A Python object that any thread may copy or drop. Using it takes the GIL.
+/// Wraps a Python object so that any thread may copy or drop it without holding the GIL. Using the
+/// object itself still needs the GIL.
 std::shared_ptr<py::object> share(py::object object);
 
 }  // namespace rankmesh::python

@@ -7,19 +7,19 @@
 
 namespace rankmesh::python {
 
-/// rankmesh.GlobalRank, which is a subclass of int.
+/// Returns the class rankmesh.GlobalRank, which is a subclass of int.
 inline py::handle global_rank_type() {
   static const py::handle kType =
       py::object(py::module_::import("rankmesh._ranks").attr("GlobalRank")).release();
   return kType;
 }
 
-/// In Python, seconds or a timedelta.
+/// A timeout, which Python passes as seconds or as a timedelta.
 struct Timeout {
   Duration duration;
 };
 
-/// In Python, one of those or None.
+/// A timeout that may also be None.
 struct CallTimeout {
   std::optional<Duration> duration;
 };
@@ -51,7 +51,7 @@ struct type_caster<rankmesh::python::Timeout> {
     if (!seconds.load(source, true) &&
         !(hasattr(source, "total_seconds") && seconds.load(source.attr("total_seconds")(), true)))
       return false;
-    // What is out of range stays so, for the library to refuse.
+    // A value that is out of range stays out of range, so that the library refuses it.
     const double milliseconds = std::ceil(static_cast<double>(seconds) * 1000);
     value.duration = rankmesh::Duration(
         static_cast<std::int64_t>(milliseconds > 0 ? std::min(milliseconds, 1e15) : 0));
@@ -72,7 +72,8 @@ struct type_caster<rankmesh::python::CallTimeout> {
   }
 };
 
-/// A name, or torch.distributed.ReduceOp.SUM and the like.
+/// Accepts the name of a reduction, or one of torch's values, such as
+/// torch.distributed.ReduceOp.SUM.
 template <>
 struct type_caster<rankmesh::ReduceOp> {
   PYBIND11_TYPE_CASTER(rankmesh::ReduceOp, const_name("str | ReduceOp"));

@@ -15,7 +15,7 @@ namespace {
 using Collection = ProcessGroupCollection;
 using GivenStore = std::tuple<c10::intrusive_ptr<c10d::Store>, int, int>;
 
-/// Nothing, on a spare that was never needed.
+/// Builds the collection. Returns nothing on a spare that the job never needed.
 std::optional<Collection> build(const Spec& spec, const std::optional<GivenStore>& store,
                                 std::optional<at::Device> device,
                                 const std::optional<std::string>& host,
@@ -34,7 +34,7 @@ std::optional<Collection> build(const Spec& spec, const std::optional<GivenStore
   return built;
 }
 
-/// What was lost, and the ranks' previous numbers.
+/// Returns the ranks that the last change lost, and the previous number of each current rank.
 std::optional<std::pair<std::vector<int>, std::vector<int>>> last_change(const Collection& self) {
   const std::optional<Change> change = self.last_change();
   if (!change) return std::nullopt;

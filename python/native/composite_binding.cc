@@ -7,6 +7,7 @@
 namespace rankmesh::python {
 namespace {
 
+/// Adapts one of the functions in autograd.h for Python.
 template <typename... Rest>
 auto bound(at::Tensor (*function)(const Group&, const at::Tensor&, Rest...)) {
   return [function](const BoundGroup& self, const at::Tensor& tensor, Rest... rest) {

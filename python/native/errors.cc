@@ -16,7 +16,7 @@ bool is_a(const Error& error) {
 
 const char* class_of(const Error& error) {
   using Row = std::pair<const char*, bool (*)(const Error&)>;
-  // A class comes before its base.
+  // The first match wins, so each class comes before its base.
   constexpr std::array<Row, 15> kClasses = {{{"NanError", is_a<NanError>},
                                              {"ArgumentError", is_a<ArgumentError>},
                                              {"SpecError", is_a<SpecError>},
@@ -82,11 +82,12 @@ std::string describe_error(const py::error_already_set& error) {
       .cast<std::string>();
 }
 
-// For every module, so that torch.distributed's calls on our groups raise our errors too.
+// The translator applies to every extension module, so that torch.distributed's calls on our groups
+// raise our errors too.
 void translate_errors() {
   py::register_exception_translator(
-      [](std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param):
-                                      // pybind11's signature
+      // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature
+      [](std::exception_ptr error) {
         const py::object raised = python_error(error);
         py::set_error(py::type::handle_of(raised), raised);
       });

@@ -6,10 +6,11 @@
 
 namespace rankmesh::python {
 
-/// The exception from rankmesh.errors for one of the library's. Any other is thrown again.
+/// Converts one of the library's errors to the matching exception of rankmesh.errors. Any other
+/// exception is rethrown. Call it with the GIL.
 py::object python_error(const std::exception_ptr& error);
 
-/// "ValueError: text". Call it with the GIL.
+/// Returns a Python exception's type and message, as in "ValueError: text". Call it with the GIL.
 std::string describe_error(const py::error_already_set& error);
 
 }  // namespace rankmesh::python

@@ -1,5 +1,5 @@
-// Methods that Python calls without pybind11's dispatcher, whose lookups of overloads and types
-// cost as much as a launch on a GPU. They take positional arguments only.
+// This binds methods so that Python calls them without pybind11's dispatcher, whose search for
+// overloads and types costs as much as a GPU launch. Such methods take only positional arguments.
 
 #pragma once
 
@@ -17,6 +17,7 @@
 
 namespace rankmesh::python {
 
+/// Converts an argument to a `T`, and throws TypeError if it cannot.
 template <typename T>
 struct Loader {
   static T load(PyObject* source) {
@@ -46,7 +47,7 @@ inline at::Tensor Loader<at::Tensor>::load(PyObject* source) {
                        " is incompatible: torch.Tensor is needed");
 }
 
-/// The items of a sequence, in a list or a tuple.
+/// Returns a sequence as a list or a tuple, whose items can be read directly.
 inline py::object items_of(PyObject* source) {
   if (PyList_Check(source) || PyTuple_Check(source))
     return py::reinterpret_borrow<py::object>(source);
@@ -67,7 +68,7 @@ struct Loader<std::vector<T>> {
   }
 };
 
-/// From rankmesh.Transfer, which is a named tuple.
+/// Loads a rankmesh.Transfer, which is a named tuple.
 template <>
 struct Loader<Transfer> {
   static Transfer load(PyObject* source) {
@@ -79,7 +80,8 @@ struct Loader<Transfer> {
   }
 };
 
-/// Runs `body`, and gives Python its result or its exception.
+/// Runs `body` for Python's C API. Returns a new reference to its result, or sets Python's
+/// exception and returns null.
 template <typename Body>
 PyObject* to_python(const Body& body) try {
   return body().release().ptr();
@@ -110,7 +112,8 @@ PyMethodDef fast_method(const char* name,
   return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)), METH_FASTCALL};
 }
 
-/// As `type.def`, for a lambda that captures nothing and returns a py::object.
+/// Adds a method as `type.def` does. `Function` must be a lambda that captures nothing and returns
+/// a py::object.
 template <typename Self, typename Function>
 void def_fast(py::class_<Self>& type, const char* name, Function /*function*/) {
   static PyMethodDef method = fast_method(name, &Function::operator());

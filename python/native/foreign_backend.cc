@@ -20,7 +20,8 @@ using detail::Deadline;
 using detail::Primitive;
 using Works = std::vector<c10::intrusive_ptr<c10d::Work>>;
 
-/// Runs a step of the backend, whose exceptions may be of any kind.
+/// Runs a call into the backend, which may throw any kind of exception. That becomes a TimeoutError
+/// if the deadline has passed, and a PeerError otherwise.
 template <typename Step>
 auto translated(const Deadline& deadline, const Step& step) try {
   return step();
@@ -36,7 +37,7 @@ class ForeignWork final : public detail::Work, public detail::DeviceWork {
   }
 
   void wait(const Deadline& deadline) override {
-    // On a device, c10d blocks the host only if it is given a timeout.
+    // On a device, pass no timeout, because c10d blocks the host if it is given one.
     for (const auto& work : works_)
       translated(deadline,
                  [&] { work->wait(device_.is_cpu() ? deadline.remaining() : kNoTimeout); });
@@ -50,7 +51,8 @@ class ForeignWork final : public detail::Work, public detail::DeviceWork {
            (!extended_ || extended_->query());
   }
 
-  /// c10d does not tell the backend's own.
+  /// c10d does not reveal the backend's stream, so take one from the pool and make it wait for the
+  /// work.
   c10::Stream stream() override {
     if (!stream_) {
       const c10::StreamGuard guard(stream_.emplace(streams().getStreamFromGlobalPool(device_)));
@@ -102,14 +104,15 @@ class ForeignCommunicator final : public detail::HostCommunicator,
     return work;
   }
 
-  /// Not every backend can, and one may block on a peer.
+  /// Not every backend can abort, and one that can may block on a peer. So this uses a thread that
+  /// can be left behind.
   void abort() override {
     detail::Thread("rankmesh-close", [owner = owner_,
                                       engine = engine_](const std::stop_token& /*stop*/) {
       try {
         engine->abort();
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its calls then end at
-                                         // their deadlines
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+        // The backend's calls then end at their deadlines.
       }
     }).stop();
   }
@@ -145,7 +148,7 @@ class ForeignCommunicator final : public detail::HostCommunicator,
     });
     Works works;
     for (Primitive primitive : primitives) {
-      // c10d's own barrier blocks the host, and guesses the device.
+      // Use an all-reduce, because c10d's own barrier blocks the host and has to guess the device.
       if (primitive.is_device_barrier) {
         primitive.kind = Primitive::Kind::kAllReduce;
         primitive.input = primitive.output = at::zeros({1}, device_);
@@ -158,7 +161,8 @@ class ForeignCommunicator final : public detail::HostCommunicator,
     return batching != nullptr ? Works{batching->endCoalescing()} : works;
   }
 
-  std::shared_ptr<py::object> owner_;  ///< which holds the methods of a backend written in Python
+  /// It keeps the engine alive, with its methods if it is written in Python.
+  std::shared_ptr<py::object> owner_;
   Engine* engine_;
   at::Device device_;
 };

@@ -7,8 +7,10 @@
 
 namespace rankmesh::python {
 
-/// Communicators on what `create(store, rank, ranks, name, timeout_ms)` returns, which is a c10d
-/// Backend or ProcessGroup. It is called on the thread that connects.
+/// Makes a provider for a backend that is not one of ours, such as one that a package has
+/// registered with torch. For each communicator it calls `create(store, rank, ranks, name,
+/// timeout_ms)`, which must return a c10d Backend or ProcessGroup. That call is made on the
+/// connecting thread, with the GIL.
 std::shared_ptr<const detail::BackendProvider> foreign_backend(py::object create);
 
 }  // namespace rankmesh::python

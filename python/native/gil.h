@@ -1,6 +1,8 @@
-// Before 3.13.8, Python ends a thread that wants the GIL once the interpreter is shutting down. It
-// does so by unwinding, which aborts the process in C++ frames. With these, such a thread waits for
-// the process to end instead, as it does in later versions.
+// Guards that take and release the GIL, and are safe while the interpreter shuts down.
+//
+// Before 3.13.8, Python ends any thread that asks for the GIL during shutdown. It does so by
+// unwinding the stack, which aborts the process if there are C++ frames on it. With these guards,
+// such a thread instead waits for the process to end, as it does in later versions of Python.
 
 #pragma once
 
@@ -13,7 +15,8 @@
 
 namespace rankmesh::python {
 
-/// `enter` may take the GIL, and must hold nothing that has a destructor.
+/// Runs `enter`, which may take the GIL, and never returns if Python tries to end the thread.
+/// `enter` must not hold any object that has a destructor.
 template <typename Enter>
 auto or_wait_for_exit(const Enter& enter) try {
   return enter();
@@ -21,6 +24,7 @@ auto or_wait_for_exit(const Enter& enter) try {
   while (true) pause();
 }
 
+/// Holds the GIL while it exists. Any thread may construct one.
 class WithGil {
  public:
   WithGil() {
@@ -31,6 +35,7 @@ class WithGil {
   std::optional<py::gil_scoped_acquire> held_;
 };
 
+/// Releases the GIL while it exists. The thread must hold the GIL beforehand.
 class WithoutGil {
  public:
   WithoutGil() = default;
@@ -44,7 +49,8 @@ class WithoutGil {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
-/// For a function that may still be running when the interpreter shuts down.
+/// Calls a Python function that may still be running when the interpreter shuts down. Call it with
+/// the GIL.
 inline py::object call_python(py::handle function, const py::tuple& positional,
                               const py::dict& keywords) {
   PyObject* result = or_wait_for_exit(

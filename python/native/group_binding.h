@@ -6,13 +6,15 @@
 
 namespace rankmesh::python {
 
-/// Each operation is bound once. Where `starts` is set, it returns a Pending and does not wait.
+/// A group as Python holds it. Each operation is bound once for both of its forms: if `is_async` is
+/// set, the operation returns a Pending instead of waiting.
 struct BoundGroup {
   Group group;
   bool is_async = false;
 };
 
-/// What a group and a collection both have. `of` gives the one that a `T` stands for.
+/// Binds the methods that a group and a collection have in common. `of` returns the Group or the
+/// collection inside a `T`.
 template <typename T>
 void bind_controls(py::class_<T>& bound, auto of) {
   const py::call_guard<WithoutGil> released;

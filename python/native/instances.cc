@@ -9,7 +9,7 @@
 namespace rankmesh::python {
 namespace {
 
-/// `objects`, and all containers that can be reached from them.
+/// Returns `objects`, together with all the containers that can be reached from them.
 std::vector<PyObject*> reachable_from(std::vector<PyObject*> objects) {
   struct Search {
     ska::flat_hash_set<PyObject*> seen;
@@ -38,7 +38,8 @@ py::list instances_of(const py::type& kind, const py::function& roots) {
     return std::vector<PyObject*>(all.begin(), all.end());
   };
   std::vector<PyObject*> objects = items();
-  // A class is older than its instances, so none of them is frozen unless the class is.
+  // gc.freeze() hides objects from that list. A class is older than its instances, so none of them
+  // is hidden unless the class is too.
   if (std::ranges::find(objects, kind.ptr()) == objects.end()) {
     listed = py::list();
     const py::object further = roots();  // It is new, so the collector lists it.

@@ -4,11 +4,11 @@
 
 namespace rankmesh::python {
 
-/// Every living instance of the class `kind`. Objects that gc.freeze() has hidden from the
-/// collector are found if they can be reached from the other objects, or from what the function
-/// `roots` returns.
+/// Returns every living instance of the class `kind`. An instance that gc.freeze() has hidden from
+/// the collector is found if it can be reached from an object that is not hidden, or from the
+/// result of calling `roots`.
 ///
-/// Python code could not do this safely: it may give up the GIL while it holds the collector's
+/// Python code could not do this safely. It may release the GIL while it holds the collector's
 /// list, and another thread then fails to resize a tuple that is on that list.
 py::list instances_of(const py::type& kind, const py::function& roots);
 

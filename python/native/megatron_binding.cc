@@ -1,5 +1,5 @@
-// What rankmesh.megatron needs beyond the package's own: a spec's values, to compare and complete,
-// and a collection whose groups a framework makes.
+// The bindings that only rankmesh.megatron needs. They let it read and complete the values of a
+// spec, and add the groups that a framework makes to a collection.
 
 #include <algorithm>
 
@@ -14,7 +14,8 @@
 namespace rankmesh::python {
 namespace {
 
-/// Unlike Plan::options, it leaves the timeout unset unless the spec's text gives one.
+/// Returns a group's options. Unlike Plan::options(), it leaves the timeout unset unless the spec's
+/// text gives one.
 GroupOptions written_options(const Spec& spec, const std::string& name) {
   GroupOptions options = detail::resolve_options(spec, name);
   const auto gives = [&](const std::string& in) {
@@ -26,7 +27,8 @@ GroupOptions written_options(const Spec& spec, const std::string& name) {
   return options;
 }
 
-/// The world's timeout is also that of the rendezvous.
+/// Returns the spec with the given backend and options for `world`. Unless the spec sets
+/// runtime.timeout, the world's timeout also applies to the rendezvous.
 Spec with_world(Spec spec, const GroupOptions& options, const std::optional<std::string>& backend) {
   if (!spec.locations.contains("runtime.timeout")) spec.runtime.timeout = options.timeout.value();
   spec.runtime.backend = backend;

@@ -6,7 +6,8 @@ namespace rankmesh::python {
 
 namespace py = pybind11;
 
-/// The parts of rankmesh._native. The documented interface is the Python layer above it.
+/// Each of these sets up one part of rankmesh._native, at import. That module is private: the
+/// documented interface is the Python package that wraps it.
 void translate_errors();
 void bind_plan(py::module_& module);
 void bind_pending(py::module_& module);

@@ -1,4 +1,5 @@
-// Without a class of its own here, Python would see the backend as a plain c10d Backend.
+// Binds TorchNcclBackend as a subclass of torch's NCCL class. Without this, Python would see it as
+// a plain c10d Backend.
 
 #include "rankmesh/python/native/module.h"
 
@@ -23,10 +24,11 @@ using detail::TorchNcclBackend;
 using BoundBackend =
     py::class_<TorchNcclBackend, TorchNcclBackend::Base, c10::intrusive_ptr<TorchNcclBackend>>;
 
-/// The methods of torch's class that are not virtual, and so would not reach the group otherwise.
+/// Overrides in Python the methods of torch's class that are not virtual in C++, and so would not
+/// reach our group.
 void bind_own_methods(BoundBackend& backend) {
   const py::object base = py::type::of<TorchNcclBackend::Base>();
-  // These need a communicator, which a barrier on a group of one does not make.
+  // These need a communicator. A group of one has none until it is asked for, even after a barrier.
   for (const char* name : {"_comm_ptr", "register_mem_pool"}) {
     backend.def(name,
                 [inherited = py::object(base.attr(name)).release()](
@@ -38,15 +40,16 @@ void bind_own_methods(BoundBackend& backend) {
   backend.def_property_readonly("comm_ptr",
                                 [](const py::object& self) { return self.attr("_comm_ptr")(); });
   backend.def("_is_initialized", [](TorchNcclBackend& self) { return self.is_connected(); });
-  // Where the default group is bound to a device, `new_group` calls it on the ranks that it leaves
-  // out. They must do as its members do.
+  // If the default group is bound to a device, `new_group` calls this on the ranks that are not in
+  // the new group. They must take part in the split in the same way as its members.
   backend.def(
       "perform_nocolor_split",
       [](TorchNcclBackend& self, [[maybe_unused]] at::Device device) {
 #if TORCH_VERSION_MINOR >= 16
         self.split(c10::make_intrusive<c10d::HashStore>(), {}, self.getBackendOptions());
 #else
-        // Those split the communicator only if there is one, and this would crash if there is not.
+        // The members split the communicator only if it exists, and this call would crash without
+        // one.
         if (self.is_connected()) self.performNocolorSplit(device);
 #endif
       },
@@ -58,7 +61,8 @@ void bind_own_methods(BoundBackend& backend) {
   backend.def("_set_enable_nan_check", [](TorchNcclBackend& self, bool on) {
     detail::group_behind(self.front())->checks_device_for_nan = on;
   });
-  // Inside a group of NCCL's, no kernel would be launched between a call's two events.
+  // These are refused, because inside an NCCL group no kernel would be launched between the two
+  // events that track a call.
   for (const char* name :
        {"_group_start", "_group_end", "_start_time_estimate", "_end_time_estimate"}) {
     backend.def(name, [name](TorchNcclBackend& /*self*/) {
@@ -79,7 +83,7 @@ void bind_nccl([[maybe_unused]] py::module_& module) {
     std::string merged = dump;
     {
       const WithoutGil released;
-      std::ignore = job.trace();  // which closes the records of the calls that have finished
+      std::ignore = job.trace();  // This closes the records of the calls that have finished.
       merged = detail::add_to_flight_record(merged, job.session().job->recorder->calls_on_device());
     }
     return py::bytes(merged);

@@ -1,5 +1,5 @@
-// rankmesh.Pending. It is written on Python's own API, since making and dropping an instance of a
-// pybind11 class would double the cost of an asynchronous call.
+// The class rankmesh.Pending. It uses Python's C API directly, because creating and destroying an
+// instance of a pybind11 class would double the cost of an asynchronous call.
 
 #include "rankmesh/python/native/pending.h"
 

@@ -15,7 +15,7 @@ struct Cast {
   }
 };
 
-/// What `call` returns, for Python.
+/// Runs `call`, and converts its result for Python with `convert`. No result becomes None.
 template <typename Call, typename Convert>
 py::object converted(const Call& call, Convert convert) {
   if constexpr (std::is_void_v<decltype(call())>) {
@@ -26,13 +26,13 @@ py::object converted(const Call& call, Convert convert) {
   }
 }
 
-/// The same for a call that may block on the group.
+/// Like converted(), for a call that may block on `group`. See blocking().
 template <typename Call, typename Convert>
 py::object result_of(const Group& group, const Call& call, Convert convert) {
   return converted([&] { return blocking(group, call); }, convert);
 }
 
-/// A Pending of any type.
+/// A Pending<T> with its type erased. Call its methods with the GIL.
 class AnyPending {
  public:
   virtual ~AnyPending() = default;
@@ -41,9 +41,10 @@ class AnyPending {
   virtual bool ready() = 0;
 };
 
-/// As a rankmesh.Pending.
+/// Wraps `pending` in a new rankmesh.Pending.
 py::object python_pending(std::unique_ptr<AnyPending> pending);
 
+/// Returns a rankmesh.Pending for a call on `group`, whose result is converted with `convert`.
 template <typename T, typename Convert = Cast>
 py::object pending_of(const Group& group, Pending<T> pending, Convert convert = {}) {
   class Typed final : public AnyPending {
@@ -53,9 +54,10 @@ py::object pending_of(const Group& group, Pending<T> pending, Convert convert = 
 
     py::object wait() override {
       const detail::Result* result = nullptr;
-      detail::SpentTensors spent;  // Dropping a tensor takes the GIL, so they are dropped with it.
+      // Freeing a tensor takes the GIL, so these are freed once it is held again.
+      detail::SpentTensors spent;
       {
-        const WithoutGil released;  // CUDA blocks any call while its queue is full.
+        const WithoutGil released;  // Any CUDA call can block while CUDA's queue is full.
         result = pending_.try_wait(spent);
       }
       if (result != nullptr) return converted([&] { return pending_.unwrap(*result); }, convert_);

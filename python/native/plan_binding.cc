@@ -13,7 +13,7 @@ void bind_spec(py::module_& module) {
       .def("expect_world_size",
            [](Spec& self, int processes) {
              const int world_size = processes - self.runtime.spares.value_or(0);
-             // The plan refuses the two, and names the place.
+             // If the two sizes differ, Plan throws an error that points to the line in the spec.
              if (self.world_size.value_or(world_size) != world_size)
                std::ignore = Plan(self, world_size);
              self.world_size = world_size;

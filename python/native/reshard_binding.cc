@@ -14,7 +14,8 @@ namespace {
 using detail::reshard::Given;
 using detail::reshard::Resharder;
 
-// As WeightReader gives them: for the sources, and then for the targets.
+// The tuples that Python's WeightReader produces. PythonGiven holds the sources, and then the
+// targets.
 using PythonShard = std::tuple<std::string, at::Tensor, Shape, Shape, bool>;
 using PythonSide = std::tuple<std::vector<PythonShard>, decltype(Given::unusable), bool>;
 using PythonGiven = std::array<PythonSide, 2>;
@@ -45,7 +46,8 @@ void check_python_replicas(const ProcessGroupCollection& pgs, PythonSide shards,
            [&] { detail::check_replicas(pgs, given_of(sides), keys, {timeout.duration}); });
 }
 
-/// Nothing for a tensor whose values are in no storage of its own, or for what is no tensor.
+/// Returns a number that identifies a tensor's storage. Returns nothing if `value` is not a tensor,
+/// or does not keep its values in a storage of its own.
 std::optional<std::uintptr_t> storage_number(py::handle value) {
   if (!THPVariable_Check(value.ptr())) return std::nullopt;
   const at::Tensor& tensor = THPVariable_Unpack(value.ptr());

@@ -5,7 +5,8 @@
 namespace rankmesh::python {
 namespace {
 
-/// Whether it stalls, and then the rest of a Fault.
+/// A Fault as Python passes it: whether the rank stalls rather than dies, and then the other
+/// fields.
 using GivenFault = std::tuple<bool, int, std::string, std::string, int>;
 
 int run_python_ranks(const Spec& spec, const py::object& body, std::optional<int> world_size,

@@ -10,7 +10,8 @@
 namespace rankmesh::python {
 namespace {
 
-/// A functional collective returns a wrapper, which gives its values once they have arrived.
+/// Unwraps a tensor. A functional collective returns a wrapper, so for one of those this first
+/// waits for its values.
 at::Tensor tensor_of(py::handle object) {
   const bool pending = !THPVariable_CheckExact(object.ptr()) && py::hasattr(object, "trigger_wait");
   return pending ? object.attr("trigger_wait")().cast<at::Tensor>()
@@ -58,8 +59,8 @@ Value value_of(py::handle object, int depth = 0) {
   return dict;
 }
 
-/// Keeps Python's state for a thread of ours between calls. Making one costs more than a small
-/// call.
+/// Keeps Python's thread state for one of our threads alive between calls, because creating it
+/// costs more than a small call.
 class ThreadState {
  public:
   ThreadState() {

@@ -12,12 +12,13 @@ namespace {
 
 using torch_private::empty_bytes;
 
-/// What a sender sends ahead of its tensor.
+/// The message that a sender sends ahead of its tensor.
 struct Announcement {
   CallHeader header;
   std::size_t bytes;
 };
 
+/// Compares each call on one communicator, and then moves its data on another.
 class ComparedCommunicator final : public HostCommunicator {
  public:
   ComparedCommunicator(std::shared_ptr<HostCommunicator> comparing,
@@ -34,11 +35,12 @@ class ComparedCommunicator final : public HostCommunicator {
   std::unique_ptr<Work> start(const Primitive& primitive, const Deadline& deadline) override {
     if (primitive.header != nullptr) {
       compare(primitive, deadline);
-      // The checked mode's messages are empty. A receiver that has refused one will not take it.
+      // The extra messages of the checked mode are empty, so the comparison has done all their
+      // work. Sending one could hang, since a receiver that has refused its header never takes it.
       if (primitive.is_transfer() && primitive.transferred().nbytes() == 0)
         return std::make_unique<FinishedWork>();
     }
-    // Such a backend may ignore abort(), so it is never left to wait without a deadline.
+    // The carrying backend may ignore abort(), so it never gets a wait without a deadline.
     const Deadline bounded = deadline.timeout() > kMaxTimeout ? Deadline(timeout_) : deadline;
     std::unique_ptr<Work> work = carrying_->start(primitive, bounded);
     if (primitive.header == nullptr) return work;
@@ -61,7 +63,7 @@ class ComparedCommunicator final : public HostCommunicator {
   c10d::Backend* c10d_backend() const override { return carrying_->c10d_backend(); }
 
  private:
-  /// An empty primitive carries the header.
+  /// Compares the calls by running an empty primitive that carries the same header.
   void compare(const Primitive& primitive, const Deadline& deadline) {
     const CallHeader header = CallHeader::of(primitive);
     Primitive empty{.kind = Primitive::Kind::kBarrier};
@@ -94,7 +96,7 @@ void compare_in_own_step(HostCommunicator& communicator, int size, const Primiti
     const auto* sent = new (bytes.data_ptr()) Announcement{own, primitive.transferred().nbytes()};
     transfer(bytes);
     if (own.accepts(sent->header)) return;
-    // The sender would otherwise wait for its timeout.
+    // Receive the refused message and drop it, or the sender would wait until its timeout.
     transfer(empty_bytes(sent->bytes));
     throw CallsDiffer(sent->header);
   }

@@ -10,7 +10,7 @@ namespace rankmesh::detail {
 
 using enum Primitive::Kind;
 
-/// How much of a part travels from one member to another before it is reduced.
+/// How many bytes of a part one member sends to another before they are reduced.
 constexpr std::int64_t kRoundBytes = 1 << 20;
 
 void DirectCollective::wait(const Deadline& deadline) {
@@ -41,13 +41,14 @@ void DirectCollective::wait(const Deadline& deadline) {
     default:
       all_to_all(deadline);
   }
-  finish({}, deadline);  // in case there was nothing to wait for
+  finish({}, deadline);  // This runs `before_waiting_` if there was nothing to wait for.
 }
 
 void DirectCollective::all_reduce(const Deadline& deadline) {
   const at::Tensor& whole = primitive_.output;
   const RingOrder order(whole, size_, primitive_.op);
-  // A swap sends no more than the two steps below would. It only reduces twice as much.
+  // Two members just swap small tensors. That sends no more data than the reduce-scatter and
+  // all-gather below, and only doubles the arithmetic.
   if (size_ == 2 && whole.nbytes() <= kRoundBytes / 2) {
     const int peer = 1 - rank_;
     Tensors values(size_, whole);
@@ -58,7 +59,7 @@ void DirectCollective::all_reduce(const Deadline& deadline) {
     finish(works, deadline);
     return reduce(order, values, 0, whole);
   }
-  // In slices: one is sent on from the cache while the next is reduced.
+  // Work in slices, so that one slice is sent on, still in the cache, while the next is reduced.
   Works gathering;
   const std::int64_t slices = 1 + (whole.nbytes() / (kRoundBytes * size_));
   for (const at::Tensor& slice : whole.tensor_split(slices)) {
@@ -79,7 +80,7 @@ void DirectCollective::reduce_to_root(const Deadline& deadline) {
   gather_or_scatter(/*gathers=*/true, own, parts, deadline);
 }
 
-// In each step, those who have the values send them to as many again.
+// A binomial tree: in each step, every member that has the values sends them to one that does not.
 void DirectCollective::broadcast(const Deadline& deadline) {
   const int root = primitive_.peer;
   const int place = (rank_ + size_ - root) % size_;

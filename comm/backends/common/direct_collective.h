@@ -10,16 +10,18 @@
 
 namespace rankmesh::detail {
 
-/// The largest group whose members all send to one another.
+/// The largest group in which every member connects and sends to every other.
 inline constexpr int kLargestFullMesh = 16;
 
-/// Collectives on the CPU as sends and receives by the calling thread. Beside the backends' own,
-/// they take fewer steps, copy less, and hand nothing to another thread.
+/// Runs a CPU collective as sends and receives on the calling thread. Compared with a backend's own
+/// collectives, it takes fewer steps, copies less, and hands nothing to another thread.
 class DirectCollective final : public Work {
  public:
-  /// It takes any collective but a barrier. The communicator's transfers must be under way once
-  /// they are started. `before_waiting`, if given, runs once the first of them have been started,
-  /// and before any is waited for.
+  /// `primitive` may be any collective but a barrier. `communicator` must outlive this object, and
+  /// its transfers must make progress from the moment that they are started.
+  ///
+  /// `before_waiting`, if given, is called once: after the first transfers have been started, and
+  /// before any is waited for.
   DirectCollective(HostCommunicator& communicator, int rank, int size, Primitive primitive,
                    std::function<void()> before_waiting = {})
       : communicator_(communicator),
@@ -28,29 +30,32 @@ class DirectCollective final : public Work {
         primitive_(std::move(primitive)),
         before_waiting_(std::move(before_waiting)) {}
 
-  /// Does all the work.
+  /// Runs the whole collective. Nothing is sent before this is called.
   void wait(const Deadline& deadline) override;
 
  private:
   using Works = std::vector<std::unique_ptr<Work>>;
 
+  /// Waits for all of `works`.
   void finish(const Works& works, const Deadline& deadline);
   void all_reduce(const Deadline& deadline);
   void reduce_to_root(const Deadline& deadline);
   void broadcast(const Deadline& deadline);
   void all_to_all(const Deadline& deadline);
-  /// Between each member's `own` tensor and its piece among the root's `pieces`.
+  /// Moves data between each member's `own` tensor and its entry in the root's `pieces`.
   void gather_or_scatter(bool gathers, const at::Tensor& own, const Tensors& pieces,
                          const Deadline& deadline);
-  /// `slice`, a view of the input, is cut into a part for each member, as equally as can be. `own`
-  /// may be this member's.
+  /// Cuts `slice`, a view of the input, into one part for each member, and reduces this member's
+  /// part into `own`. `own` may be that part itself.
   void reduce_scatter(const at::Tensor& slice, const at::Tensor& own, const RingOrder& order,
                       const Deadline& deadline);
-  /// `values` has, by member, the elements of the input from `offset` on.
+  /// Combines the members' values into `out`. `values[member]` holds that member's input from
+  /// element `offset` on.
   void reduce(const RingOrder& order, const Tensors& values, std::int64_t offset,
               const at::Tensor& out) const;
   [[nodiscard]] Works start_all_gather(const at::Tensor& own, const at::Tensor& whole,
                                        const Deadline& deadline);
+  /// Returns a member's part of `whole`. The parts are as equal in length as they can be.
   [[nodiscard]] at::Tensor part(const at::Tensor& whole, int member) const;
   std::unique_ptr<Work> start(Primitive::Kind kind, const at::Tensor& tensor, int peer,
                               const Deadline& deadline);

@@ -7,16 +7,19 @@
 
 namespace rankmesh::detail {
 
-/// A backend's own timeout may close its sockets, which would tell the peers "lost" before this
-/// rank has found out why it waits. So ours comes first, and the backend's only frees its worker.
+/// How much later than our own deadline a backend's timeout expires. That timeout may close the
+/// backend's sockets, and the peers would then see this rank as lost before it has found out why it
+/// is waiting. So our deadline comes first, and the backend's timeout only frees its worker thread.
 inline constexpr Duration kBackendTimeoutLag = std::chrono::seconds(5);
 
-/// Gloo, for one, uses the inputs of a reduce as scratch space off the root.
+/// Gives a reduce a copy of its input on every member but the root, because some backends, such as
+/// Gloo, use that tensor as scratch space.
 inline void protect_input(Primitive& primitive, int rank) {
   if (primitive.kind == Primitive::Kind::kReduce && primitive.peer != rank)
     primitive.output = primitive.input.clone();
 }
 
+/// Returns the primitive's reduction as c10d's type, with its factor if it has one.
 inline c10d::ReduceOp reduce_op_of(const Primitive& primitive) {
   using Op = c10d::ReduceOp;
   constexpr std::array kOps = {Op::SUM, Op::PRODUCT, Op::MIN, Op::MAX,
@@ -24,7 +27,7 @@ inline c10d::ReduceOp reduce_op_of(const Primitive& primitive) {
   const at::Tensor& factor = primitive.factor;
   if (!factor.defined()) return kOps.at(primitive.op.kind());
   using Factor = c10d::NCCLPreMulSumSupplement;
-  // Its constructor drops the factor.
+  // The fields are set one by one, because c10d's constructor drops the factor.
   Op op;
   op.op_ = Op::PREMUL_SUM;
   op.supplement_ = factor.is_cpu() ? c10::make_intrusive<Factor>(factor.item<double>())
@@ -32,8 +35,9 @@ inline c10d::ReduceOp reduce_op_of(const Primitive& primitive) {
   return op;
 }
 
-/// Starts a primitive on any c10d backend, by the names that libtorch 2.10 and later all dispatch.
-/// Unless it is `async`, the backend may run it on the current stream, and return null.
+/// Starts a primitive on a c10d::Backend or c10d::ProcessGroup, using the method names that work on
+/// every libtorch from 2.10 on. If `async` is false, the backend may run the primitive on the
+/// current stream and return null.
 template <typename BackendOrGroup>
 c10::intrusive_ptr<c10d::Work> issue(BackendOrGroup& backend, const Primitive& primitive,
                                      Duration timeout, bool async = true) {
@@ -83,7 +87,8 @@ c10::intrusive_ptr<c10d::Work> issue(BackendOrGroup& backend, const Primitive& p
   return backend.barrier({.timeout = timeout});
 }
 
-/// Sets what every backend's options have. The name and the ranks label libtorch's own traces.
+/// Fills in the options that all c10d backends share. libtorch labels its own traces with the name
+/// and the ranks.
 inline void describe_to(c10d::Backend::Options& options, const CommunicatorSpec& spec) {
   const std::vector<int> ranks = spec.members.ranks.to_vector();
   options.timeout = spec.timeout;

@@ -15,12 +15,15 @@
 namespace rankmesh::detail {
 namespace {
 
-/// How long past a deadline the connecting thread may take to say who was missing.
+/// How long a caller waits past its deadline, so that the connecting thread can report which member
+/// was missing.
 constexpr Duration kTimeToExplain = std::chrono::seconds(2);
 
-/// Begins the payload of a member that can connect. Any other payload is a refusal.
+/// The first character of the payload of a member that can connect. Any other payload is the reason
+/// why a member cannot.
 constexpr char kPresent = '+';
 
+/// Describes what is being connected, for the log.
 std::string subject(const CommunicatorSpec& spec) {
   const GroupInfo& members = spec.members;
   return spec.is_link
@@ -28,7 +31,7 @@ std::string subject(const CommunicatorSpec& spec) {
              : fmt::format("the {} members of {}", members.size(), members.name);
 }
 
-/// Stands for a communicator until that has connected, and then passes every call to it.
+/// Connects the real communicator on first use, and from then on passes every call to it.
 template <typename Interface>
 class LazyCommunicator : public Interface {
  public:
@@ -80,6 +83,7 @@ class LazyCommunicator : public Interface {
     return outcome_->communicator;
   }
 
+  /// Starts connecting if no call has yet, and waits for the result. Throws if connecting failed.
   Interface* connected_by(const Deadline& deadline) {
     if (Interface* connected = connected_) return connected;
     std::unique_lock lock(outcome_->mutex);
@@ -103,7 +107,7 @@ class LazyCommunicator : public Interface {
     std::shared_ptr<Interface> communicator;
     std::exception_ptr error;
 
-    /// The first outcome stands. Returns whether this was it.
+    /// Stores the result unless there already is one, and returns whether it did.
     bool settle(const std::shared_ptr<Interface>& made, const std::exception_ptr& failure) {
       const std::scoped_lock lock(mutex);
       if (communicator || error) return false;
@@ -178,6 +182,7 @@ class LazyDeviceCommunicator final : public LazyCommunicator<DeviceCommunicator>
     return unconnected ? unconnected->in_front_of(front, last) : nullptr;
   }
 
+  /// The real communicator, if the backend creates it before connecting. Otherwise it is null.
   std::shared_ptr<DeviceCommunicator> unconnected;
 };
 

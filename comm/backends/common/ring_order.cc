@@ -10,6 +10,8 @@ namespace rankmesh::detail {
 namespace {
 
 /// A chunk is two or more equal segments, of 1 MiB at most.
+/// Returns the number of elements in a chunk, as Gloo computes it. A chunk consists of two or more
+/// equal segments, of at most 1 MiB each.
 std::int64_t chunk_length(const at::Tensor& whole, int members) {
   constexpr std::int64_t kLargestSegment = 1 << 20;
   const auto bytes = static_cast<std::int64_t>(whole.nbytes());

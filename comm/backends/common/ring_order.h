@@ -8,17 +8,21 @@
 
 namespace rankmesh::detail {
 
-/// The order in which Gloo's ring combines the members' values. Rounding depends on it, so with it
-/// a sum has the bits that it has on stock torch, by whatever way the values have come.
+/// Combines the members' values in the same order as Gloo's ring all-reduce. Rounding depends on
+/// that order, so a sum has the same bits as on stock torch, however the values were transported.
 ///
-/// The ring cuts the tensor into a chunk for each member. A chunk starts at the member before its
-/// own, and passes down through the ranks.
+/// The ring cuts the tensor into one chunk for each member. The reduction of chunk `i` starts with
+/// the values of member `i - 1`, and continues through the members in descending order.
 class RingOrder {
  public:
+  /// `whole` is one member's entire input. Only its size and dtype are used.
   RingOrder(const at::Tensor& whole, int members, ReduceOp op);
 
-  /// Each member's values are the `bytes` of the whole from `offset` on. `out` may be one member's,
-  /// and `scratch`, which two members do not need, may be `out` if that is none's.
+  /// Reduces the `bytes` bytes that lie at `offset` in the whole tensor, and writes them to `out`.
+  /// `values_of` returns a pointer to a member's values for that range.
+  ///
+  /// `out` may be one member's values. `scratch` holds partial results, and is unused if there are
+  /// only two members. It may be the same as `out`, unless `out` is a member's values.
   void reduce(c10::function_ref<const std::byte*(int member)> values_of, std::size_t offset,
               std::size_t bytes, std::byte* scratch, std::byte* out) const;
 

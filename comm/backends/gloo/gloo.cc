@@ -33,7 +33,8 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
         in_flight_(std::make_shared<InFlight>(std::move(watchdog), backend_)) {}
 
   std::string name() const override { return "gloo"; }
-  /// A larger group dials on demand, and nothing tells it that a peer will never answer.
+  /// A large group connects to each peer on demand, and Gloo then cannot tell that a peer which has
+  /// not connected yet is dead.
   bool notices_deaths() const override { return !connects_on_demand(); }
 
   std::unique_ptr<Work> start(const Primitive& primitive, const Deadline& deadline) override {
@@ -73,7 +74,8 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
   }
 
   void close() override {
-    // The destructor waits for a collective that a dead peer has left half done.
+    // Destroy the backend on a thread that can be left behind, because its destructor waits for any
+    // collective that a dead peer has left half done.
     Thread("rankmesh-close", [abandoned = in_flight_->close(),
                               backend = std::move(backend_)](const std::stop_token&) {
     }).stop();
@@ -92,7 +94,8 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
       return DirectCollective(*this, rank_, size_, primitive).wait(deadline);
 
     TreeRound round(*this, rank_, size_, primitive, deadline);
-    // Where no message can meet a receive of another length, the data need not wait for the round.
+    // The data can be sent during the round, as long as each message's tag identifies its length. A
+    // message then cannot match a receive of another length, even if the calls differ.
     const std::size_t bytes =
         std::max(memory_of(primitive.input).size(), memory_of(primitive.output).size());
     if (!is_small && is_direct && bytes < kSharedTagBytes) {
@@ -105,6 +108,7 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
     run_on_c10d(primitive, deadline);
   }
 
+  /// Runs a collective with c10d's own algorithm, on Gloo's worker thread.
   void run_on_c10d(Primitive primitive, const Deadline& deadline) {
     const auto run = [&](const Primitive& step) {
       in_flight_->collective(*issue(*backend_, step, deadline.remaining() + kBackendTimeoutLag))
@@ -117,7 +121,8 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
       protect_input(primitive, rank_);
       return run(primitive);
     }
-    // c10d's own reduce-scatter is an all-reduce too, but has no future and cannot be interrupted.
+    // A reduce-scatter runs as an all-reduce. c10d's own does that too, but it has no future and
+    // cannot be interrupted.
     at::Tensor whole = compares_floats ? as_ordered_integers(primitive.input, primitive.op)
                                        : primitive.input.clone();
     run({scatters ? Kind::kAllReduce : primitive.kind,
@@ -133,14 +138,16 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
     primitive.output.copy_(compares_floats ? from_ordered_integers(whole) : whole);
   }
 
-  /// Gloo's abort() does nothing, but a receive that times out closes every socket of the group.
-  /// Where some peers have yet to be dialled, Gloo would then end the process as they connect.
+  /// Gloo's abort() does nothing, but a receive that times out makes Gloo close every socket of the
+  /// group. That is unsafe in a group that connects on demand, because Gloo would end the process
+  /// when a remaining peer connected. There we shut the sockets down ourselves.
   void close_sockets() {
     if (connects_on_demand()) return shut_down_connections(sockets_);
     const SigpipeGuard guard;
     Tensors nothing = {at::empty({1}, at::kByte)};
     try {
-      // One from any source does not fail early on a peer that is gone.
+      // Receive from any source, because a receive from one peer fails at once if that peer is
+      // gone.
       backend_->recvAnysource(nothing, kUnusedTag)->wait(1ms);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the timeout
     }
@@ -153,9 +160,10 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
   bool is_link_;
   std::shared_ptr<InFlight> in_flight_;
   std::atomic<bool> aborted_ = false;
-  std::set<int> connected_peers_;  // used by one collective at a time
+  std::set<int> connected_peers_;  // Only one collective at a time uses it.
 };
 
+/// Throws SetupError if some ranks have IPv4 addresses and others have IPv6 addresses.
 void require_one_family(const AddressBook& addresses, const DescribeRank& describe) {
   const auto is_ipv6 = [](const std::string& host) { return host.find(':') != std::string::npos; };
   const auto& hosts = addresses.hosts();

@@ -5,7 +5,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// A frame, followed by the tensor unless that fits into the frame.
+/// A transfer that travels as a GlooFrame. If the tensor does not fit into the frame, it follows as
+/// a second message.
 class TransferWithHeader final : public Work {
  public:
   TransferWithHeader(GlooMessages& messages, const Primitive& transfer, const Deadline& deadline)
@@ -20,7 +21,8 @@ class TransferWithHeader final : public Work {
     if (sends_ && fits()) std::ranges::copy(memory_of(tensor_), frame_.payload().begin());
     frame_work_ = start(frame_.bytes(), tag_);
     if (fits()) return;
-    // Lengths can stand in for one tag only. With any other, the receiver reads the header first.
+    // A length tag replaces the user's tag, so it can be used for only one of those, tag 0. With
+    // any other tag, the receiver checks the header before it posts the receive for the tensor.
     if (tag_ == 0 && tensor_.nbytes() < GlooMessages::kSharedTagBytes) {
       tensor_work_ = start(tensor_, GlooMessages::tag_for_length(tensor_.nbytes()));
     } else if (sends_) {

@@ -9,22 +9,24 @@
 
 namespace rankmesh::detail {
 
-/// Gloo's sends and receives.
+/// The interface to Gloo's sends and receives.
 ///
-/// Gloo ends the process if a message is longer than the buffer that receives it, and does not say
-/// when it is shorter. So every message is of one of two kinds. A GlooFrame is received into a
-/// buffer of the largest size. Any other has a tag that stands for its length, and so meets only a
-/// receive of that length.
+/// Gloo ends the process if a message is longer than the buffer that receives it, and reports
+/// nothing if it is shorter. So we send only two kinds of message. A GlooFrame is always received
+/// into a buffer of the largest frame's size. Any other message has a tag that encodes its length,
+/// so it can only match a receive of that length.
 class GlooMessages {
  public:
-  /// Lengths from this one on share a tag. Compare the headers before starting such a message.
+  /// Messages of this many bytes or more all share one tag, so the members must compare their
+  /// headers before they start one.
   static constexpr std::size_t kSharedTagBytes = (1 << 30) - 2;
 
   static int tag_for_length(std::size_t bytes) {
     return (1 << 30) + static_cast<int>(std::min(bytes, kSharedTagBytes));
   }
 
-  /// The message is under way once this returns.
+  /// Starts to send or receive `flat`. The message makes progress from then on, whether or not
+  /// anyone waits for it. Throws PeerError if the peer is already known to be lost.
   virtual std::unique_ptr<Work> start_message(Primitive::Kind kind, const at::Tensor& flat,
                                               int peer, int tag, const Deadline& deadline) = 0;
 
@@ -32,23 +34,23 @@ class GlooMessages {
   ~GlooMessages() = default;
 };
 
-/// A message that begins with a CallHeader, and may carry a small payload behind that.
+/// A message that consists of a CallHeader and an optional small payload.
 class GlooFrame {
  public:
-  /// Up to here, copying a payload into and out of a frame costs less than a second message.
+  /// Up to this size, copying a payload into and out of a frame costs less than a second message.
   static constexpr std::size_t kMaxPayload = 64 << 10;
 
-  /// One that can receive any other.
+  /// Makes a frame that is large enough to receive any other.
   GlooFrame() : bytes_(allocate(kMaxPayload)) {}
-  /// One to send, whose payload has yet to be written.
+  /// Makes a frame to send. The caller then fills in its payload().
   GlooFrame(const CallHeader& header, std::size_t payload_bytes) : bytes_(allocate(payload_bytes)) {
-    start() = {header, payload_bytes};
+    prefix() = {header, payload_bytes};
   }
 
   [[nodiscard]] const at::Tensor& bytes() const { return bytes_; }
-  [[nodiscard]] const CallHeader& header() const { return start().header; }
+  [[nodiscard]] const CallHeader& header() const { return prefix().header; }
   [[nodiscard]] std::span<std::byte> payload() const {
-    return memory_of(bytes_).subspan(sizeof(Prefix), start().payload_bytes);
+    return memory_of(bytes_).subspan(sizeof(Prefix), prefix().payload_bytes);
   }
 
  private:
@@ -60,13 +62,13 @@ class GlooFrame {
   static at::Tensor allocate(std::size_t payload_bytes) {
     return torch_private::empty_bytes(sizeof(Prefix) + payload_bytes);
   }
-  [[nodiscard]] Prefix& start() const { return *static_cast<Prefix*>(bytes_.data_ptr()); }
+  [[nodiscard]] Prefix& prefix() const { return *static_cast<Prefix*>(bytes_.data_ptr()); }
 
   at::Tensor bytes_;
 };
 
-/// Starts a send or a receive of a link. The receiver's work throws CallsDiffer unless the two
-/// headers go together.
+/// Starts a send or a receive on a link, with the call's header ahead of the data. Waiting for the
+/// receive throws CallsDiffer if the sender's header does not match the receiver's.
 std::unique_ptr<Work> start_with_header(GlooMessages& messages, const Primitive& transfer,
                                         const Deadline& deadline);
 

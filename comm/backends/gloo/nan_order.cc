@@ -12,7 +12,8 @@ std::int64_t largest_of(const at::Tensor& integers) {
                                              : std::numeric_limits<std::int32_t>::max();
 }
 
-/// The bits of negative floats ascend as their values descend. Doing this twice undoes it.
+/// Read as integers, negative floats are in the reverse of their numeric order. This flips that
+/// order, and is its own inverse.
 at::Tensor reverse_negatives(const at::Tensor& bits) {
   return at::where(bits.lt(0), bits.bitwise_xor(largest_of(bits)), bits);
 }
@@ -23,7 +24,7 @@ at::Tensor as_ordered_integers(const at::Tensor& values, ReduceOp op) {
   const at::Tensor bits = values.scalar_type() == at::kDouble
                               ? values.view(at::kLong)
                               : values.to(at::kFloat).view(at::kInt);
-  // Both ends of the range are the bits of a NaN.
+  // The largest and the smallest integer both convert back to a NaN.
   const std::int64_t winner = op == ReduceOp::kMax ? largest_of(bits) : -largest_of(bits) - 1;
   return reverse_negatives(bits).masked_fill_(values.isnan(), winner);
 }

@@ -4,12 +4,14 @@
 
 #include "rankmesh/comm/types/options.h"
 
-/// Gloo's own minimum and maximum drop a NaN or keep it, depending on which member has it. So it is
-/// given integers in the order of the floating-point values, among which a NaN always wins.
+/// Gloo's floating-point minimum and maximum keep or drop a NaN depending on which member has it.
+/// So Gloo is given integers instead, which sort like the values, and among which a NaN always
+/// wins.
 namespace rankmesh::detail {
 
+/// Maps `values` to such integers. `op` must be the minimum or the maximum.
 at::Tensor as_ordered_integers(const at::Tensor& values, ReduceOp op);
-/// The values come back as float32, or as float64 if they were that.
+/// Maps the integers back. The result is float64 if the values were, and float32 otherwise.
 at::Tensor from_ordered_integers(const at::Tensor& integers);
 
 }  // namespace rankmesh::detail

@@ -24,8 +24,8 @@ namespace {
 
 using c10d::ProcessGroupGloo;
 
-/// The port on which Gloo listens. It tells that only within the address that it gives its peers,
-/// which holds a socket address of `host` as it lies in memory.
+/// Returns the port on which Gloo listens. Gloo reveals it only inside the opaque `address` that it
+/// gives its peers, so this searches those bytes for a sockaddr of `host`.
 std::optional<std::uint16_t> port_in(const std::vector<std::uint8_t>& address,
                                      const std::string& host) {
   const bool is_ipv6 = host.find(':') != std::string::npos;
@@ -35,7 +35,7 @@ std::optional<std::uint16_t> port_in(const std::vector<std::uint8_t>& address,
   in6_addr wanted{};
   inet_pton(family, host.substr(0, host.find('%')).c_str(), &wanted);
   for (std::size_t start = 0; start + sizeof(sockaddr_in6) <= address.size(); ++start) {
-    sockaddr_in found{};  // The family and the port lie alike in both.
+    sockaddr_in found{};  // The family and the port have the same offsets in sockaddr_in6.
     std::memcpy(&found, &address[start], sizeof(found));
     if (found.sin_family == family &&
         std::memcmp(&address[start + offset], &wanted,
@@ -49,16 +49,18 @@ std::optional<std::uint16_t> port_in(const std::vector<std::uint8_t>& address,
   return std::nullopt;
 }
 
-/// Each member's Gloo sets one key, its address, and then gets the others'. So that is the roll
-/// call's payload. The group keeps this store, and with it the claims to its sockets.
+/// The store through which Gloo exchanges addresses. Each member's Gloo sets one key, its address,
+/// and then reads the others' keys. So set() sends the address as the payload of the connect
+/// barrier, and stores the addresses that come back. The Gloo group keeps this store alive, and
+/// with it the claims that keep its sockets out of forked children.
 class AddressExchange final : public c10d::HashStore {
  public:
-  /// Of a kind that c10d neither logs nor wraps.
+  /// Carries one of our errors through c10d, which would log or wrap a std::exception.
   struct Failed {
     std::exception_ptr cause;
   };
 
-  /// It needs the rendezvous for its one set() alone.
+  /// `connecting` only has to live until the one call of set() has returned.
   AddressExchange(const ConnectContext& connecting, std::string host)
       : connecting_(&connecting), host_(std::move(host)) {}
 
@@ -85,9 +87,12 @@ class AddressExchange final : public c10d::HashStore {
   std::vector<Claim> claims_;
 };
 
-/// A constructor that times out leaves its device a callback, which crashes if the peer connects
-/// after all. So on a device that is shared it has no timeout, and the caller gives up instead.
-/// Transfers would inherit that, and get the group's here.
+/// A ProcessGroupGloo whose transfers use the group's current timeout.
+///
+/// If Gloo's constructor times out, it leaves a callback on its device, which crashes if the peer
+/// connects after all. So a group on the shared device is constructed without a timeout, and the
+/// caller gives up instead. Transfers would inherit that missing timeout, which this class
+/// corrects.
 class GlooGroup final : public ProcessGroupGloo {
  public:
   using ProcessGroupGloo::ProcessGroupGloo;
@@ -126,8 +131,9 @@ class GlooGroup final : public ProcessGroupGloo {
   }
 };
 
-/// Gloo's event thread spins on a lock that a sender holds, so it must not preempt that sender when
-/// it wakes. It inherits the policy of the thread that makes the device.
+/// Makes a Gloo device whose event thread runs under SCHED_BATCH. That thread spins on a lock which
+/// a sender holds, so it must not preempt the sender when it wakes. It inherits its scheduling
+/// policy from the thread that makes the device.
 auto make_device(const std::string& address, bool connects_on_demand) {
   const sched_param no_priority{};
   const bool normal = sched_getscheduler(0) == SCHED_OTHER;
@@ -141,15 +147,17 @@ auto make_device(const std::string& address, bool connects_on_demand) {
 
 ConnectedGloo GlooConnector::connect(const ConnectContext& connecting) try {
   const CommunicatorSpec& spec = connecting.spec;
-  // One for each peer that it is likely to dial, one for each in the roll call, and a device's.
+  // Reserve two descriptors for each likely peer, one for Gloo and one for the connect barrier, and
+  // two for a device.
   const DescriptorReservation descriptors((2 * std::min(spec.members.size(), kLargestFullMesh)) +
                                           2);
   if (const auto shortage = descriptors.shortage()) connecting.refuse(*shortage);
   const auto options = ProcessGroupGloo::Options::create();
   describe_to(*options, spec);
   options->threads = spec.is_link ? 0 : 1;
-  // A large group dials only the peers that its operations use. It then knows a caller by its rank
-  // alone, as every group does with that variable, so another group's would pass for its own.
+  // A large group connects only to the peers that its operations use. Gloo then identifies an
+  // incoming connection by its rank alone, as it does for every group if the variable below is set.
+  // Such a group needs a device of its own, or it would accept another group's connections.
   const bool connects_on_demand = spec.members.size() > kLargestFullMesh;
   if (connects_on_demand || process_environment("GLOO_ENABLE_RANK_AS_SEQUENCE_NUMBER")) {
     options->devices = {make_device(address_, connects_on_demand)};

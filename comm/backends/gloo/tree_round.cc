@@ -8,7 +8,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Calls `visit` with each stretch of the `length` bytes from `offset` on.
+/// Treats `pieces` as one buffer, and calls `visit` with each contiguous range of the `length`
+/// bytes that start at `offset`.
 void for_each_range(std::span<const std::span<std::byte>> pieces, std::size_t offset,
                     std::size_t length, const auto& visit) {
   for (const std::span<std::byte> piece : pieces) {
@@ -49,8 +50,9 @@ bool TreeRound::carries(const Primitive& primitive, int size) {
   }
 }
 
-// The tree is a star where all members are connected anyway, and otherwise binomial. Either way a
-// subtree is a range of members, so its contributions arrive in the members' order.
+// The tree is a star if all members are connected to one another anyway, and a binomial tree
+// otherwise. In both, a subtree is a range of members, so contributions arrive in the members'
+// order.
 TreeRound::TreeRound(GlooMessages& messages, int rank, int size, const Primitive& primitive,
                      const Deadline& deadline)
     : messages_(messages),
@@ -107,14 +109,14 @@ void TreeRound::finish_tree() {
     payload_.push_back(child.arriving.payload());
   }
   if (parent_) {
-    // Contributions to different calls need not fit into one frame.
+    // If the calls differ, their payloads may not fit into one frame, so drop them.
     if (header_.digest.has_conflict) payload_.clear();
     if (!children_.empty()) send(frame_of(payload_), parent_->member);
     parent_->work->wait(deadline_);
     header_.digest = parent_->arriving.header().digest;
     payload_ = {parent_->arriving.payload()};
   }
-  // A frame that has arrived has the largest size, so what goes on down is a copy.
+  // A received frame's buffer has the largest size, so send the children a copy of the used part.
   std::optional<GlooFrame> down;
   if (!children_.empty()) down = parent_ ? frame_of(payload_) : result_of(payload_);
   for (const Neighbour& child : children_) send(down.value(), child.member);

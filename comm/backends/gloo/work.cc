@@ -10,7 +10,8 @@
 
 namespace rankmesh::detail {
 
-/// Waits on the future and not on the c10d::Work, whose wait nothing can interrupt.
+/// A collective on Gloo's worker thread. It waits on the future, because nothing can interrupt a
+/// wait on the c10d::Work itself.
 class InFlight::Collective final : public Work {
  public:
   Collective(std::shared_ptr<InFlight> owner, c10d::Work& work)
@@ -46,7 +47,8 @@ class InFlight::Collective final : public Work {
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
 
-/// Has no future, so another thread must wake it at its deadline, or once its peer is lost.
+/// A send or a receive. Gloo gives it no future, so the watchdog's thread has to wake its wait at
+/// the deadline, or when the peer is lost.
 class InFlight::Transfer final : public Work {
  public:
   Transfer(std::shared_ptr<InFlight> owner, c10::intrusive_ptr<c10d::Work> work, int peer)
@@ -61,7 +63,8 @@ class InFlight::Transfer final : public Work {
   void wait(const Deadline& deadline) override {
     if (wait_until_woken(deadline)) return;
     if (const auto failure = failure_of_peer()) {
-      // A wait that is woken reports no message, even one that ended just before its peer left.
+      // A wait that was woken reports no message, even if the message arrived just before the peer
+      // left. So wait once more to find out.
       if (wait_until_woken(deadline)) return;
       if (!deadline.expired()) throw PeerError("lost a peer: " + *failure);
     }
@@ -122,7 +125,7 @@ void InFlight::abort(const std::function<void()>& close_sockets) {
   close_sockets();
   lock.lock();
   for (const auto& [transfer, wait] : awaited_) transfer->abort();
-  // The worker should be off the caller's tensors before the caller is released.
+  // Give Gloo's worker time to stop using the caller's tensors before the caller is released.
   changed_.wait_for(lock, std::chrono::milliseconds(200), [&] { return collectives_ == 0; });
   changed_.notify_all();
 }
@@ -152,7 +155,7 @@ bool InFlight::has_lost(int peer) {
       Tensors nothing = {at::empty({1}, at::kByte)};
       probe.work = backend_->recv(nothing, peer, kUnusedTag);
     }
-    // The next wait then returns at once, unless it has an error to throw.
+    // After abort(), wait() returns at once, or throws if the connection has broken.
     probe.work->abort();
     probe.work->wait(kMaxTimeout);
   } catch (const std::exception& error) {

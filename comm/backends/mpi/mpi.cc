@@ -24,6 +24,7 @@ void free_comm(MPI_Comm& comm) {
   if (comm != MPI_COMM_NULL && !is_finalized()) MPI_Comm_free(&comm);
 }
 
+/// Initialises MPI unless the program has, and in that case also finalises it at exit.
 void initialize() {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
@@ -33,7 +34,7 @@ void initialize() {
   int level = MPI_THREAD_SINGLE;
   MPI_Initialized(&initialized);
   if (initialized == 0) {
-    // Otherwise Open MPI's finalize waits for every rank, frozen ones too.
+    // Without this, Open MPI's MPI_Finalize waits for every rank, including frozen ones.
     setenv("OMPI_MCA_async_mpi_finalize", "1", /*replace=*/0);
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level));
     static const ProcessStamp kInitializer;
@@ -57,7 +58,7 @@ int tag_upper_bound() {
   return *bound;
 }
 
-/// Each of a user's tags takes two of MPI's.
+/// Returns the largest tag that a user may give. Each such tag takes two of MPI's; see mpi_tag().
 int largest_tag() {
   return (tag_upper_bound() - 1) / 2;
 }
@@ -72,7 +73,8 @@ bool is_faster_as_transfers(const Primitive& primitive, int size) {
 
 class MpiCommunicator final : public HostCommunicator {
  public:
-  /// Only the members call MPI. The tag tells apart the groups that connect at the same time.
+  /// Creates the MPI communicator, which involves only its members. The tag keeps apart groups that
+  /// connect at the same time.
   MpiCommunicator(MPI_Comm world, const Ranks& world_ranks, const CommunicatorSpec& spec)
       : self_{.rank = spec.members.rank, .size = spec.members.size()} {
     const std::uint64_t tags = std::min(tag_upper_bound(), 1 << 20);
@@ -104,7 +106,8 @@ class MpiCommunicator final : public HostCommunicator {
 
   void abort() override { self_.aborted = true; }
 
-  /// One that was aborted may have requests pending, which its successor must not meet.
+  /// A communicator that was aborted is not freed. It may have pending requests, which could
+  /// otherwise match the messages of a later communicator.
   void close() override {
     if (!self_.aborted.exchange(true)) free_comm(self_.comm);
   }
@@ -113,7 +116,8 @@ class MpiCommunicator final : public HostCommunicator {
   MpiMember self_;
 };
 
-/// It initialises MPI unless the program has, and then also finalises it at exit.
+/// Throws SetupError if MPI cannot be used, or if it numbers the ranks differently than the
+/// launcher.
 HostFactory mpi_factory(const BackendContext& context) {
   const int rank = context.launcher_ranks[context.world.rank].value();
   const int world_size = context.world.size();
@@ -130,7 +134,8 @@ HostFactory mpi_factory(const BackendContext& context) {
                     rank, world_size, mpi_rank, mpi_size));
   }
 
-  // A copy of the world keeps the program's own messages apart. MPI may write it after a timeout.
+  // A duplicate of MPI_COMM_WORLD keeps our messages apart from the program's own. Its handle is
+  // leaked after a timeout, because MPI may still write to it.
   auto* copy = new MPI_Comm(MPI_COMM_NULL);
   const std::atomic<bool> never_aborted = false;
   MpiRequests requests(Deadline(context.timeout), never_aborted);

@@ -34,8 +34,9 @@ MPI_Op aten_op(ReduceOp op) {
 
 }  // namespace
 
-// MPI has no 16-bit floats, and Open MPI's vectorised sums of bytes saturate where torch's wrap.
-// Its minimum and maximum may drop a NaN.
+// Some reductions use ATen in place of MPI's own operators. MPI has no 16-bit floats, Open MPI's
+// vectorised sums of bytes saturate where torch's wrap around, and its minimum and maximum may drop
+// a NaN.
 std::pair<MPI_Datatype, MPI_Op> mpi_reduction(at::ScalarType dtype, ReduceOp op) {
   const std::array<MPI_Op, 8> ops = {MPI_SUM,     MPI_PROD, MPI_MIN, MPI_MAX,
                                      MPI_OP_NULL, MPI_BAND, MPI_BOR, MPI_BXOR};
@@ -70,7 +71,8 @@ void check_mpi(int code) {
   throw PeerError("MPI failed: " + std::string(text.data(), length));
 }
 
-// Spins while a prompt peer would answer, then gives way, and in a long wait mostly sleeps.
+// Spins for as long as a prompt peer would take, then yields the core, and in a long wait mostly
+// sleeps.
 void MpiRequests::wait() {
   using namespace std::chrono_literals;
   constexpr int kTestsPerCheck = 32;

@@ -11,19 +11,22 @@
 
 namespace rankmesh::detail {
 
-/// Throws PeerError unless `code` is MPI's success.
+/// Throws PeerError, with MPI's description of `code`, unless that is MPI_SUCCESS.
 void check_mpi(int code);
 
-/// Requests that are waited for together. MPI has no timeouts, so they are polled.
+/// A set of nonblocking MPI requests that one thread waits for together. MPI's own waits have no
+/// timeout, so this polls.
 class MpiRequests {
  public:
   MpiRequests(const Deadline& deadline, const std::atomic<bool>& aborted)
       : deadline_(deadline), aborted_(aborted) {}
 
-  /// Where the next nonblocking call puts its request.
+  /// Returns the place for the request of one nonblocking call. It is valid until the next add().
   MPI_Request* add() { return &requests_.emplace_back(MPI_REQUEST_NULL); }
 
-  /// Throws TimeoutError, AbortedError or PeerError, and then MPI may still use the buffers.
+  /// Blocks until all requests are done. It throws TimeoutError at the deadline, AbortedError once
+  /// `aborted` is set, and PeerError if MPI fails. After an exception, MPI may still use the
+  /// buffers.
   void wait();
 
  private:
@@ -32,7 +35,8 @@ class MpiRequests {
   c10::SmallVector<MPI_Request, 2> requests_;
 };
 
-/// A number of bytes in MPI's terms, whose counts have 32 bits.
+/// Expresses a number of bytes as an MPI count and datatype. MPI's counts have 32 bits, so a larger
+/// size gets a derived datatype, which this object owns.
 class MpiBytes {
  public:
   explicit MpiBytes(std::size_t bytes);
@@ -44,7 +48,7 @@ class MpiBytes {
   MPI_Datatype type = MPI_BYTE;
 };
 
-/// A primitive's reduction in MPI's terms.
+/// Returns the MPI datatype and operator that give the same result as torch's reduction.
 std::pair<MPI_Datatype, MPI_Op> mpi_reduction(at::ScalarType dtype, ReduceOp op);
 
 }  // namespace rankmesh::detail

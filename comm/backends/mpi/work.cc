@@ -13,7 +13,8 @@ std::byte* start_of(const at::Tensor& flat) {
   return flat.defined() ? static_cast<std::byte*>(flat.data_ptr()) : nullptr;
 }
 
-/// A request that was given up cannot be cancelled, so its memory must outlive MPI.
+/// Leaks the tensors of an unfinished primitive. Its requests cannot be cancelled, so MPI may use
+/// their memory at any later time.
 void keep_for_ever(Primitive primitive) {
   static std::mutex mutex;
   static auto* kept = new std::list<Primitive>();
@@ -21,7 +22,8 @@ void keep_for_ever(Primitive primitive) {
   kept->push_back(std::move(primitive));
 }
 
-/// Folds the library's own tags, which are large, in among the user's: some fabrics have 23 bits.
+/// Maps a tag to MPI's range, which has only 23 bits on some fabrics. The user's tags become even
+/// numbers, and the library's own, which are large, become odd ones.
 int mpi_tag(int tag) {
   return ((tag & kLargestTag) * 2) + (tag > kLargestTag ? 1 : 0);
 }
@@ -77,7 +79,7 @@ void MpiWork::run() {
                                       self_.comm, requests_.add()));
     }
     case kSend: {
-      // Synchronous, so that a send ends as it does on the other backends: once it is received.
+      // A synchronous send finishes only once it has been received, as on the other backends.
       const MpiBytes bytes(input.nbytes());
       return check_mpi(MPI_Issend(start_of(input), bytes.count, bytes.type, peer,
                                   mpi_tag(primitive_.tag), self_.comm, requests_.add()));
@@ -90,7 +92,7 @@ void MpiWork::run() {
   }
 }
 
-// In pieces that stay in the cache, a few at a time, which also keeps each count within 32 bits.
+// Reduces a few small pieces at a time. They stay in the cache, and each count fits into 32 bits.
 void MpiWork::reduce(const at::Tensor& in, const at::Tensor& out, std::optional<int> root) {
   constexpr std::size_t kPieceBytes = 256 << 10;
   constexpr std::size_t kPiecesAtOnce = 4;
@@ -132,7 +134,7 @@ void MpiWork::gather_or_scatter() {
     pieces[member].copy_(staging_[member]);
 }
 
-// As sends and receives, since MPI_Ialltoallv has 32 bits for its offsets too.
+// This uses sends and receives, because the offsets of MPI_Ialltoallv are limited to 32 bits.
 void MpiWork::all_to_all() {
   std::byte* from = start_of(primitive_.input);
   std::byte* to = start_of(primitive_.output);

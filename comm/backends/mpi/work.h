@@ -5,7 +5,7 @@
 
 namespace rankmesh::detail {
 
-/// One member's end of an MPI communicator.
+/// An MPI communicator, and this process's place in it.
 struct MpiMember {
   MPI_Comm comm = MPI_COMM_NULL;
   int rank = 0;
@@ -13,7 +13,9 @@ struct MpiMember {
   std::atomic<bool> aborted = false;
 };
 
-/// A primitive as nonblocking MPI calls. A transfer is posted at once, and a collective in wait().
+/// Runs a primitive as nonblocking MPI calls. A transfer starts in the constructor, and a
+/// collective starts in wait(). Both use the deadline that the constructor was given. `self` must
+/// outlive the work.
 class MpiWork final : public Work {
  public:
   MpiWork(const MpiMember& self, Primitive primitive, const Deadline& deadline);
@@ -25,7 +27,8 @@ class MpiWork final : public Work {
 
  private:
   void run();
-  /// To every member, if there is no `root`. `out` may be `in`, and is unused off the root.
+  /// Reduces to `root`, or to every member if there is no root. `out` may be `in`, and is unused on
+  /// members that get no result.
   void reduce(const at::Tensor& in, const at::Tensor& out, std::optional<int> root);
   void reduce_scatter();
   void gather_or_scatter();

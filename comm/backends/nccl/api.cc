@@ -65,7 +65,7 @@ void check_nccl(ncclResult_t result) {
 void finish_nccl_call(ncclResult_t result, ncclComm_t communicator,
                       const std::atomic<bool>& aborted) {
   if (result == ncclInProgress) {
-    // A launch is in progress for microseconds, and connecting for much longer.
+    // A launch stays in progress for microseconds, so spin at first. Connecting takes much longer.
     constexpr Duration kTimeToSpin(2);
     for (const Deadline spinning(kTimeToSpin); result == ncclInProgress;) {
       if (aborted) throw AbortedError("aborted");

@@ -26,23 +26,25 @@ using namespace std::chrono_literals;
 constexpr int kSuspendMemory = 1;
 constexpr int kSuspendableBytes = 0;
 
-/// How long a communicator waits for its other members to close too, and then for NCCL to end it.
+/// How long closing waits for the other members to close too, and then for NCCL to destroy the
+/// communicator.
 constexpr Duration kCloseBarrierTimeout = 5s;
 constexpr Duration kDestroyTimeout = 5s;
 
-/// All that is needed to end a communicator, on a thread that may be left behind.
+/// Aborts or destroys a communicator. It owns everything that this needs, because it runs on a
+/// thread that may be left behind.
 struct Teardown {
   c10::intrusive_ptr<TorchNcclBackend> backend;
-  std::shared_ptr<NcclState> state;  ///< null if it was never connected by its group
+  std::shared_ptr<NcclState> state;  ///< It is null if the group never connected the communicator.
   CommunicatorSpec spec;
   std::shared_ptr<ConnectBarrier> connect_barrier;
   bool is_suspended = false;
 
-  /// NCCL releases the kernels at once. Then it waits for them to end, which may need the abort of
-  /// other communicators.
+  /// NCCL releases the communicator's kernels at once. It then waits for them to end, which may
+  /// happen only after other communicators have been aborted too.
   void abort() const {
     if (!state) return backend->TorchNccl::abort();
-    // A launch that is not blocked on a peer is over by then, and no other starts.
+    // A launch that is not blocked on a peer finishes within this time, and no new one can start.
     const std::unique_lock launching(state->launching, 100ms);
     const std::scoped_lock lock(state->in_use);
     backend->TorchNccl::abort();
@@ -50,8 +52,9 @@ struct Teardown {
 
   void destroy() const {
     if (!state) return backend->TorchNccl::shutdown();
-    // From 2.31.2, destroying waits for the host's other members, and for ever if one of them has
-    // aborted. NCCL would also leak the memory of a suspended one, and resuming needs them all.
+    // From NCCL 2.31.2 on, destroying waits for the other members on this host, and hangs if one of
+    // them has aborted. A suspended communicator needs all members too: NCCL leaks its memory
+    // unless it is resumed first. So in both cases, abort unless all members are closing.
     const bool needs_members = nccl_api().version >= NCCL_VERSION(2, 31, 2) || is_suspended;
     if (needs_members && !all_members_close()) return abort();
     const std::scoped_lock lock(state->in_use);
@@ -60,7 +63,8 @@ struct Teardown {
     backend->TorchNccl::shutdown();
   }
 
-  /// If they do not, it has still waited long enough for what this member sent to leave.
+  /// Returns whether all members reached the close in time. Even if it returns false, it has waited
+  /// long enough for the data that this member sent to leave.
   [[nodiscard]] bool all_members_close() const {
     constexpr Duration kTimeToFlush = 500ms;
     const Deadline deadline(kCloseBarrierTimeout);
@@ -83,10 +87,12 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   std::string name() const override { return "nccl"; }
 
+  /// Creates NCCL's communicator together with the other members. It runs on the connecting thread.
   void establish(const ConnectContext& connecting) {
     const std::stop_callback give_up(connecting.stop, [&] { stop_connecting_.request_stop(); });
     c10::cuda::set_device(device().index());
-    // Before the roll call, so that members which share a GPU have all made room by its end.
+    // Do this before the barrier, so that members which share a GPU have all made room when it
+    // ends.
     make_room_for_nccl();
     connecting.wait_for_members();
     connecting.require_store();
@@ -117,7 +123,8 @@ class NcclCommunicator final : public DeviceCommunicator {
       teardown_thread_ = start_teardown(&Teardown::abort);
   }
 
-  /// Its launches are done, but replays of a graph may still be running.
+  /// The communicator's launches are done by now, but replays of a CUDA graph may still be running.
+  /// So one that a graph uses is not destroyed.
   void begin_closing() override {
     if (!teardown_started_ && !is_in_a_graph()) {
       teardown_started_ = true;
@@ -130,7 +137,8 @@ class NcclCommunicator final : public DeviceCommunicator {
     if (std::exchange(teardown_started_, true)) {
       teardown_thread_.stop(is_in_a_graph() ? 100ms : kCloseBarrierTimeout + kDestroyTimeout);
     } else {
-      // The graphs stay valid, and the communicator lasts as long as the process.
+      // A CUDA graph still uses the communicator. Leak it, so that the graph stays valid, and only
+      // wait for the replays that are running.
       std::ignore = c10::intrusive_ptr(backend_).release();
       Thread("rankmesh-close", [device = device()](const std::stop_token& /*stop*/) {
         c10::cuda::set_device(device.index());
@@ -178,7 +186,9 @@ class NcclCommunicator final : public DeviceCommunicator {
   [[nodiscard]] at::Device device() const { return spec_.members.device; }
   [[nodiscard]] bool is_in_a_graph() const { return launcher_ && launcher_->is_in_a_graph(); }
 
-  /// Whoever waits for the connection keeps the deadline, and then stops the store's waits.
+  /// Returns the store through which torch's class connects. It has no timeout of its own: the
+  /// caller that waits for the connection keeps the deadline, and cancels the store's waits when it
+  /// gives up.
   c10::intrusive_ptr<c10d::Store> store_for(const std::optional<PeerDiscovery>& discovery) {
     if (spec_.members.size() == 1) return c10::make_intrusive<c10d::HashStore>();
     return discovery.value()
@@ -186,8 +196,9 @@ class NcclCommunicator final : public DeviceCommunicator {
         .as_torch(kMaxTimeout, stop_connecting_.get_token());
   }
 
-  /// NCCL connects each direction of a pair inside the first launch that uses it, which then blocks
-  /// until the peer launches too. Done here, no later send or receive blocks the host.
+  /// Sends an empty message each way over a link. NCCL connects each direction inside the first
+  /// launch that uses it, which blocks until the peer launches too. After this, no send or receive
+  /// blocks the host.
   void open_both_directions(const ConnectContext& connecting) {
     const c10::cuda::CUDAStreamGuard own_stream(launcher_->state()->stream);
     const at::Tensor nothing = at::empty({0}, at::TensorOptions(at::kByte).device(device()));
@@ -195,7 +206,8 @@ class NcclCommunicator final : public DeviceCommunicator {
     const std::array<Primitive, 2> transfers = {
         {{.kind = Primitive::Kind::kSend, .input = nothing, .peer = peer},
          {.kind = Primitive::Kind::kRecv, .output = nothing, .peer = peer}}};
-    // Nobody else has this communicator yet, so its kernel must be released from here.
+    // No caller has this communicator yet, so after a failure only this function can release its
+    // kernel.
     auto abort_if_thrown = c10::make_scope_exit([&] { abort(); });
     const std::stop_callback release(connecting.stop, [&] { abort(); });
     const std::shared_ptr<DeviceWork> work =
@@ -208,8 +220,10 @@ class NcclCommunicator final : public DeviceCommunicator {
     abort_if_thrown.release();
   }
 
-  /// For a step that waits for the other members. An abort would free the communicator under it,
-  /// so if it never ends, both are left behind. A group of one has nothing worth offloading.
+  /// Runs an NCCL call that blocks until the other members make it too. Aborting would free the
+  /// communicator while the call uses it, so if the call never returns, its thread and the
+  /// communicator are both left behind. A group of one skips the call, since it has no memory worth
+  /// offloading.
   void run_collective_step(ncclResult_t (*step)(ncclComm_t), const Deadline& deadline) {
     if (!launcher_) return;
     const auto run = [step, state = launcher_->state(), backend = backend_,
@@ -227,7 +241,7 @@ class NcclCommunicator final : public DeviceCommunicator {
     run_abandonable(run, aborted_, deadline, Thread::kPatience);
   }
 
-  /// The last step can block on a peer, or on a kernel.
+  /// Runs `step` on a thread of its own, because it can block on a peer or on a kernel.
   Thread start_teardown(void (Teardown::*step)() const) {
     const Teardown teardown{backend_, launcher_ ? launcher_->state() : nullptr, spec_,
                             connect_barrier_, is_suspended_};
@@ -248,11 +262,11 @@ class NcclCommunicator final : public DeviceCommunicator {
   const bool waits_block_host_ = c10d::getCvarBool(c10d::TORCH_NCCL_BLOCKING_WAIT, false);
   std::stop_source stop_connecting_;
   const c10::intrusive_ptr<TorchNcclBackend> backend_;
-  std::optional<NcclLauncher> launcher_;  // once it is connected; a group of one has none
+  std::optional<NcclLauncher> launcher_;  // It is set on connecting. A group of one never has one.
   std::atomic<bool> aborted_ = false;
   std::atomic<bool> is_suspended_ = false;
 
-  // The group aborts and closes from one thread at a time.
+  // These need no lock, because the group calls abort() and close() from one thread at a time.
   bool teardown_started_ = false;
   Thread teardown_thread_;
 };

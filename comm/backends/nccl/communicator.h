@@ -7,7 +7,8 @@
 
 namespace rankmesh::detail {
 
-/// A communicator on NCCL that connects on first use. A job of one rank has no `discovery`.
+/// Makes an NCCL communicator that connects on first use. `discovery` may be empty only if the
+/// communicator has a single member, as in a job of one rank.
 std::shared_ptr<DeviceCommunicator> nccl_communicator(
     const CommunicatorSpec& spec, const std::optional<PeerDiscovery>& discovery);
 

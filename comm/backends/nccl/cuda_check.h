@@ -4,7 +4,8 @@
 
 namespace rankmesh::detail {
 
-/// C10_CUDA_CHECK, which is a call into libtorch even after a success.
+/// Throws as C10_CUDA_CHECK does. That macro calls into libtorch even after a success, and this
+/// does not.
 inline void check_cuda(cudaError_t result) {
   if (result != cudaSuccess) [[unlikely]]
     C10_CUDA_CHECK(result);

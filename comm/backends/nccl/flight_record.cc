@@ -35,7 +35,7 @@ PickledList dtypes_of(const TracedTensors& tensors) {
   return all;
 }
 
-/// One of the names that torch's analyser knows.
+/// Returns the call's name, chosen from those that torch's flight recorder analyser knows.
 std::string torch_name_for(const Record& call) {
   using enum Operation;
   if (const std::optional<Route>& route = call.route) {
@@ -58,11 +58,12 @@ std::string torch_name_for(const Record& call) {
   // clang-format on
 }
 
-/// A record has only the caller's own tensors. torch lists both sides of every call.
+/// Fills in the inputs or outputs that the entry lacks. Our record has only the tensors that the
+/// caller passed, whereas torch lists both sides of every call.
 void add_missing_side(const Record& call, TraceEntry& entry) {
   if (entry.inputs.empty()) entry.inputs = entry.outputs;
   if (call.operation() == Operation::kReduceScatter && entry.inputs.size() > 1) {
-    // Its analyser expects a list to be given as one tensor.
+    // torch's analyser expects a list of inputs to appear as one tensor.
     entry.inputs.resize(1);
     entry.inputs[0].shape.insert(entry.inputs[0].shape.begin(), call.group->size());
   }
@@ -78,7 +79,7 @@ std::int64_t in_nanoseconds(std::chrono::system_clock::time_point time) {
   return std::chrono::nanoseconds(time.time_since_epoch()).count();
 }
 
-/// How far one group has come.
+/// The counters that torch's dump keeps for each group.
 struct GroupProgress {
   std::int64_t id;
   std::int64_t collectives = 0;
@@ -121,7 +122,7 @@ PickledDict entry_for(const Record& call, const GroupProgress& group, std::int64
 }  // namespace
 
 std::string add_to_flight_record(const std::string& dump, const DeviceCalls& calls) {
-  // Above those of torch's own groups.
+  // Our groups' ids start far above those of torch's own groups.
   constexpr std::int64_t kFirstGroupId = 1'000'000;
   const PickledDict whole = torch::jit::unpickle(dump.data(), dump.size()).toGenericDict();
   const auto part = [&](const char* key, const c10::IValue& empty) {

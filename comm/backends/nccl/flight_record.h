@@ -6,11 +6,11 @@
 
 namespace rankmesh::detail {
 
-/// Adds calls of ours to a dump of torch's flight recorder, which is a pickle.
+/// Takes `dump`, a pickled dump of torch's flight recorder, and returns it with our `calls` added.
 ///
-/// Entering each call in that recorder would cost more than the rest of its launch, and only
-/// torch's own NCCL class can reach it. So its entries are made from our records, when a dump is
-/// asked for.
+/// Entering each call in that recorder as it is made would cost more than the rest of its launch,
+/// and only torch's own NCCL class can do so. So the entries are built from our records when a dump
+/// is requested.
 std::string add_to_flight_record(const std::string& dump, const DeviceCalls& calls);
 
 }  // namespace rankmesh::detail

@@ -8,10 +8,11 @@
 
 namespace rankmesh::detail {
 
-/// The CUDA graphs that hold a communicator's kernels. NCCL does not end it while one is left.
+/// Tracks whether any CUDA graph holds kernels of a communicator. NCCL cannot destroy the
+/// communicator while such a graph exists.
 class CapturedGraphs {
  public:
-  /// Whether the stream is being captured.
+  /// Returns whether `stream` is being captured. If so, the graph is counted until it is destroyed.
   bool note_if_capturing(cudaStream_t stream) {
     cudaStreamCaptureStatus status{};
     cudaGraph_t graph = nullptr;
@@ -25,7 +26,8 @@ class CapturedGraphs {
     return true;
   }
 
-  /// CUDA reports the end of a graph a moment late.
+  /// Returns whether any such graph still exists. It waits up to 50 ms before it says yes, because
+  /// CUDA reports the destruction of a graph with a short delay.
   [[nodiscard]] bool any_left() const {
     for (const Deadline patience(Duration(50)); share_.use_count() > 1 && !patience.expired();)
       std::this_thread::sleep_for(Duration(1));

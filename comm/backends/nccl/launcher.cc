@@ -16,7 +16,7 @@ namespace {
 
 using Kind = Primitive::Kind;
 
-/// Data that is only moved goes as bytes, as it does inside NCCL anyway.
+/// Data that is not reduced is passed as bytes, which is how NCCL moves it anyway.
 constexpr ncclDataType_t kBytes = ncclUint8;
 
 ncclDataType_t nccl_type(at::ScalarType dtype) {
@@ -35,7 +35,7 @@ ncclDataType_t nccl_type(at::ScalarType dtype) {
   // clang-format on
 }
 
-/// Whether the primitive takes more than one call of NCCL's.
+/// Returns whether the primitive may take several NCCL calls, and so needs an NCCL group around it.
 bool is_made_of_transfers(const Primitive& primitive) {
   return primitive.kind == Kind::kGather || primitive.kind == Kind::kScatter ||
          primitive.kind == Kind::kAllToAll;
@@ -53,7 +53,8 @@ std::shared_ptr<DeviceWork> NcclLauncher::launch(const DeviceLaunch& launch) try
   auto work = std::make_shared<NcclWork>(state_, launch.timed, captured);
   work->begin(current, stream);
   for (const Primitive& primitive : launch.primitives) prepare(primitive, stream);
-  // CUDA may have blocked this thread for so long that an abort has freed the communicator.
+  // CUDA may have blocked this thread for so long that an abort has freed the communicator
+  // meanwhile.
   if (state_->is_closing) throw AbortedError("aborted");
   if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
     issue_under_profiler(group_, launch, [&] { issue_all(launch.primitives, stream); });
@@ -82,7 +83,7 @@ bool NcclLauncher::is_first_use(std::span<const Primitive> primitives) {
 }
 
 void NcclLauncher::prepare(const Primitive& primitive, cudaStream_t stream) {
-  // Nobody reads a barrier's sum, so its buffer needs no values.
+  // Nobody reads the result of a barrier's all-reduce, so its buffer is left uninitialised.
   if (primitive.kind == Kind::kBarrier && !barrier_buffer_.defined())
     barrier_buffer_ = at::empty({1}, at::dtype(at::kFloat).device(group_.device));
   const bool gathers = primitive.kind == Kind::kGather;
@@ -111,7 +112,7 @@ void NcclLauncher::issue_all(std::span<const Primitive> primitives, cudaStream_t
     end_if_thrown.release();
     result = nccl_.GroupEnd();
   }
-  // A non-blocking communicator has not put the kernel on the stream until then.
+  // A non-blocking communicator may not have enqueued the kernel yet, so wait until it has.
   finish_nccl_call(result, state_->communicator, state_->is_closing);
 }
 
@@ -125,7 +126,8 @@ ncclResult_t NcclLauncher::issue(const Primitive& primitive, cudaStream_t stream
     case Kind::kReduceScatter:
       return issue_reduction(primitive, stream);
     case Kind::kBroadcast: {
-      // The root's tensor is not written, so a copy-on-write one is not copied.
+      // NCCL does not write the root's tensor. Asking for a mutable pointer would needlessly copy a
+      // copy-on-write tensor.
       const bool is_only_read = primitive.peer == group_.rank && input.is_same(output);
       void* to =
           is_only_read ? const_cast<void*>(input.const_data_ptr()) : output.mutable_data_ptr();

@@ -9,8 +9,8 @@
 
 namespace rankmesh::detail {
 
-/// Turns primitives into calls of NCCL's C API on one connected communicator. It does not depend on
-/// torch's NCCL class, and so is the same for every torch. Thread-safe.
+/// Turns primitives into calls of NCCL's C API on one connected communicator. It does not use
+/// torch's NCCL class, so it is the same for every release of torch. Any thread may call it.
 class NcclLauncher {
  public:
   NcclLauncher(GroupInfo group, std::shared_ptr<NcclState> state)
@@ -20,16 +20,19 @@ class NcclLauncher {
         own_stream_(state_->stream.stream()),
         peer_was_used_(2UL * size_) {}
 
-  /// One launch for all the primitives. The communicator's device must be the current one.
+  /// Enqueues all the primitives as one launch. The communicator's device must be the current one.
+  /// Throws GpuError if NCCL runs out of memory, PeerError if it fails otherwise, and AbortedError
+  /// if the communicator is being closed.
   std::shared_ptr<DeviceWork> launch(const DeviceLaunch& launch);
 
   [[nodiscard]] const std::shared_ptr<NcclState>& state() const { return state_; }
   [[nodiscard]] bool is_in_a_graph() const { return graphs_.any_left(); }
 
  private:
-  /// NCCL allocates buffers inside the first launch of each kind, and the first with each peer.
+  /// Notes the primitives as used, and returns whether NCCL may allocate buffers for them. It does
+  /// so in the first launch of each kind, and in the first transfer to or from each peer.
   bool is_first_use(std::span<const Primitive> primitives);
-  /// Does the part that needs no NCCL, such as the copy of a root's own piece.
+  /// Does the part of a primitive that needs no NCCL call, such as copying the root's own piece.
   void prepare(const Primitive& primitive, cudaStream_t stream);
   void issue_all(std::span<const Primitive> primitives, cudaStream_t stream);
   ncclResult_t issue(const Primitive& primitive, cudaStream_t stream);
@@ -44,11 +47,11 @@ class NcclLauncher {
   cudaStream_t own_stream_;
   CapturedGraphs graphs_;
 
-  // Guarded by the state's `launching`.
+  // NcclState::launching guards the members below.
   std::bitset<16> kind_was_used_;
   std::vector<bool> peer_was_used_;
   at::Tensor barrier_buffer_;
-  std::vector<ncclRedOp_t> made_ops_;  // those of the launch in progress
+  std::vector<ncclRedOp_t> made_ops_;  // The PreMulSum operators of the launch in progress.
 };
 
 }  // namespace rankmesh::detail

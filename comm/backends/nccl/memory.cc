@@ -26,14 +26,15 @@ DeviceMemory device_memory() {
 }  // namespace
 
 void make_room_for_nccl() {
-  // Users report up to 0.7 GB for a communicator. Emptying the cache waits for the device, so it is
-  // not done where there is more than this.
+  // Users report that a communicator takes up to 0.7 GB. Emptying the cache waits for the device,
+  // so skip it if at least this much is free.
   constexpr std::size_t kEnough = std::size_t{1} << 30;
   if (device_memory().free < kEnough) c10::cuda::CUDACachingAllocator::emptyCache();
 }
 
 void throw_if_out_of_memory(const std::exception& failure, const GroupInfo& group) {
-  // NCCL's result is only "unhandled cuda error". These are the words of its two warnings.
+  // NCCL's result says only "unhandled cuda error", so look for the words of the two warnings that
+  // it logs when an allocation fails.
   const auto has = [](std::string_view text, const char* words) {
     return text.find(words) != std::string_view::npos;
   };

@@ -6,12 +6,13 @@
 
 namespace rankmesh::detail {
 
-/// NCCL allocates from CUDA, and cannot have what torch's cache holds. So if little of the current
-/// device's memory is free, this empties that cache. Call it before NCCL allocates: once one member
-/// has failed to, the others cannot be brought to try again.
+/// Empties torch's cache of GPU memory if little is free on the current device. NCCL allocates
+/// directly from CUDA, so it cannot use what that cache holds. Call this before NCCL allocates:
+/// once one member's allocation has failed, there is no way to make the others retry.
 void make_room_for_nccl();
 
-/// If NCCL's `failure` came from a lack of device memory, this throws a GpuError that says so.
+/// Throws a GpuError that explains the shortage, if NCCL's `failure` was caused by a lack of GPU
+/// memory. Otherwise it does nothing.
 void throw_if_out_of_memory(const std::exception& failure, const GroupInfo& group);
 
 }  // namespace rankmesh::detail

@@ -20,7 +20,8 @@ namespace rankmesh::detail {
 namespace {
 
 void prepare_libtorch(const GroupInfo& world) {
-  // It takes the rank of the process's first ProcessGroupNCCL for its global one.
+  // libtorch takes the rank of the process's first ProcessGroupNCCL to be the global rank. So make
+  // one with the right rank first, and never connect it.
   std::ignore = c10::make_intrusive<TorchNcclBackend>(
       CommunicatorSpec{.members = world, .timeout = kMaxTimeout},
       c10::make_intrusive<c10d::HashStore>());
@@ -39,7 +40,8 @@ DeviceFactory nccl_factory(const BackendContext& context) {
   };
 }
 
-/// After a kernel has failed, CUDA returns its error from every call, such as this query.
+/// Detects a failed kernel. CUDA then returns that error from every call, so it is enough to query
+/// an unused event.
 class ErrorProbe {
  public:
   explicit ErrorProbe(at::Device device) {
@@ -53,7 +55,7 @@ class ErrorProbe {
   [[nodiscard]] std::optional<std::string> error(at::Device device) const {
     int current = 0;
     if (cudaGetDevice(&current) == cudaErrorCudartUnloading) return std::nullopt;
-    // On a thread that has chosen no device, a query would take memory on the first.
+    // On a thread that has not chosen a device, the query would allocate a context on device 0.
     cudaSetDevice(device.index());
     const cudaError_t result = query_event(event_);
     if (current != device.index() && c10::cuda::hasPrimaryContext(current)) cudaSetDevice(current);
@@ -74,11 +76,12 @@ Gpu nccl_gpu(at::Device device) {
           if_untold};
 }
 
-/// Writes libtorch's flight recorder where its own watchdog would. Returns within a second.
+/// Writes libtorch's flight recorder, with our calls added, to where libtorch's own watchdog would
+/// write it. Returns within a second.
 void dump_flight_recorder(const GroupInfo& world, const DeviceCalls& calls) {
   if (!c10d::getCvarBool({"TORCH_FR_DUMP_ON_TIMEOUT", "TORCH_NCCL_DUMP_ON_TIMEOUT"}, true)) return;
-  // For torch's own groups it queries the GPU, which may hang. Stack traces would need Python's
-  // lock.
+  // Use a thread that can be left behind, because for torch's own groups the dump queries the GPU,
+  // which may hang. Stack traces are left out, because they would need the GIL.
   const Thread writer("rankmesh-dump", [world, calls](const std::stop_token& /*stop*/) {
     try {
       cudaSetDevice(world.device.index());

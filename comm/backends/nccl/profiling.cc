@@ -14,7 +14,7 @@ struct ProfilerNames {
   const char* range;
 };
 
-/// As torch has them, in the order of Primitive::Kind.
+/// The names that torch gives these calls, in the order of Primitive::Kind.
 constexpr std::array<ProfilerNames, 11> kProfilerNames = {{
     {"allreduce", "all_reduce"},
     {"reduce", "reduce"},
@@ -40,7 +40,7 @@ std::vector<std::int64_t> in_elements(std::vector<std::int64_t> bytes, const at:
   return bytes;
 }
 
-/// The first rank and the step between the ranks, or -1 for both if there is no one step.
+/// Returns the first rank and the stride, or -1 for both if the ranks are not evenly spaced.
 std::pair<int, int> start_and_stride(const Ranks& ranks) {
   const int start = ranks[0].value();
   const int stride = ranks.size() > 1 ? ranks[1].value() - start : 0;

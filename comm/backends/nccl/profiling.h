@@ -6,8 +6,8 @@
 
 namespace rankmesh::detail {
 
-/// Runs `issue` inside the two ranges that torch's own NCCL calls have in the profiler. From the
-/// outer one, `record_param_comms`, the profiler takes the kernel's group, sizes and dtype.
+/// Runs `issue` inside the two profiler ranges that torch's own NCCL calls have. The profiler reads
+/// the kernel's group, sizes and dtype from the outer range, `record_param_comms`.
 void issue_under_profiler(const GroupInfo& group, const DeviceLaunch& launch,
                           c10::function_ref<void()> issue);
 

@@ -21,8 +21,9 @@ void set_newer_options([[maybe_unused]] ncclConfig_t& config, const NcclOptions&
 #endif
 }
 
-/// Megatron sets this variable only around a group's first call. As an option, it also reaches the
-/// communicator that replaces this one after a suspension or a regroup.
+/// Copies NCCL_COLLNET_ENABLE into the options, because Megatron sets it only around a group's
+/// first call. From there it also reaches the communicator that replaces this one after a
+/// suspension or a regroup.
 void keep_sharp_of_environment([[maybe_unused]] ncclConfig_t& config) {
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
   config.collnetEnable = c10d::getCvarInt({"NCCL_COLLNET_ENABLE"}, config.collnetEnable);
@@ -30,7 +31,7 @@ void keep_sharp_of_environment([[maybe_unused]] ncclConfig_t& config) {
 }
 
 c10::intrusive_ptr<TorchNccl::Options> options_for(const CommunicatorSpec& spec) {
-  // With it, the constructor would wait for the other members.
+  // With this variable set, torch's constructor would block until the other members had called it.
   if (c10d::getCvarBool({"ENABLE_INTRA_NODE_COMM"}, false))
     throw SetupError("ENABLE_INTRA_NODE_COMM is not supported; unset it");
   const NcclOptions& nccl = spec.nccl;
@@ -40,7 +41,7 @@ c10::intrusive_ptr<TorchNccl::Options> options_for(const CommunicatorSpec& spec)
   config.minCTAs = nccl.min_ctas.value_or(config.minCTAs);
   config.maxCTAs = nccl.max_ctas.value_or(config.maxCTAs);
   config.cgaClusterSize = nccl.cga_cluster_size.value_or(config.cgaClusterSize);
-  // The config does not own the name, and the backend may outlive everything of ours.
+  // The config does not own the name, and the backend may outlive all our objects, so leak a copy.
   if (nccl.net_name) config.netName = strdup(nccl.net_name->c_str());
   set_newer_options(config, nccl);
   return options;
@@ -64,7 +65,8 @@ ncclComm_t TorchNcclBackend::connect() {
   const c10::cuda::CUDAGuard guard(own_device_);
   keep_sharp_of_environment(options().config);
   TorchNccl::connect(own_device_);
-  // This waits for a non-blocking communicator, here where that holds up no caller.
+  // If the communicator is non-blocking, this waits until it is ready. That holds up no caller
+  // here, on the connecting thread.
   auto* communicator = reinterpret_cast<ncclComm_t>(getCommPtr());  // NOLINT(*-no-int-to-ptr)
   if (communicator == nullptr) throw SetupError("torch's NCCL class did not make a communicator");
   return communicator;

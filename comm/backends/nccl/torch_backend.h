@@ -13,31 +13,35 @@
 
 namespace rankmesh::detail {
 
-/// What `group.torch()._get_backend(cuda)` returns: an object of torch's own NCCL class.
+/// The object that `group.torch()._get_backend(cuda)` returns. It is an instance of torch's own
+/// NCCL class, because frameworks expect one.
 ///
-/// The base class owns the communicator, and serves what needs only that, such as memory pools and
-/// symmetric memory. It never launches anything. Whatever would communicate or change the
-/// communicator goes to the *front*, the backend that turns a framework's calls into the group's.
+/// The base class owns the communicator, and provides the features that need nothing else, such as
+/// memory pools and symmetric memory. It never launches a kernel. Every method that would
+/// communicate, or change the communicator, is forwarded to the *front*: the c10d backend from
+/// comm/torch/backend.h, which turns a framework's calls into the group's.
 class TorchNcclBackend final : public TorchNccl {
  public:
   using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
-  /// Connects nothing. The members will find one another through `store`.
+  /// Does not connect. The members will later find one another through `store`. Throws SetupError
+  /// if the options or the environment ask for something that is not supported.
   TorchNcclBackend(const CommunicatorSpec& spec, const c10::intrusive_ptr<c10d::Store>& store);
 
-  // For the communicator.
+  // Our communicator calls these.
 
   [[nodiscard]] Options& options() { return static_cast<Options&>(*getBackendOptions()); }
-  /// Those that are NCCL's, before it connects.
+  /// Copies NCCL's options from `given`, if it has any. They take effect only before connect().
   void take_options(const Backend::Options& given);
   void set_front(c10d::Backend& front);
   [[nodiscard]] c10d::Backend& front() const { return *front_; }
-  /// Blocks until every member has called it.
+  /// Creates NCCL's communicator, and returns it. Blocks until every member has called it.
   ncclComm_t connect();
 
-  // For frameworks.
+  // Frameworks call these, through torch.
 
-  /// Connects a group of one, which needs a communicator only to hand it out.
+  /// Connects a group of one, and does nothing for a larger group. Our own calls need no
+  /// communicator there, but a framework may ask for it.
   void connect_if_alone();
   void eagerConnectSingleDevice(at::Device device) override;
   c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
@@ -45,10 +49,10 @@ class TorchNcclBackend final : public TorchNccl {
                                     const c10::intrusive_ptr<Backend::Options>& options) override;
   [[nodiscard]] bool is_connected() { return Base::isInitialized(); }  // NOLINT(*-virtual-call)
 #if TORCH_VERSION_MINOR >= 15
-  /// torch asks before a split, and ours needs no communicator.
+  /// torch checks this before a split. Our split needs no communicator, so it is always true.
   bool isInitialized() override { return true; }
 #endif
-  /// The base class may ask while it connects a link, which has no front.
+  /// The base class may call this while it connects a link, and a link has no front.
   c10d::ErrorType getError() override {
     return front_ ? front_->getError() : c10d::ErrorType::SUCCESS;
   }

@@ -11,25 +11,27 @@ class TorchNccl : public c10d::nccl2::ProcessGroupNCCL {
  public:
   using Base = c10d::nccl2::ProcessGroupNCCL;
 
-  /// Connects nothing.
+  /// The constructor does not connect.
   using Base::Base;
 
-  /// Blocks until every member has called it. Connecting starts the base class's watchdog, which
-  /// would end the process even after an error that was handled.
+  /// Blocks until every member has called it. Connecting starts the base class's watchdog. That is
+  /// stopped again, because it would end the process even after an error that the program has
+  /// handled.
   void connect(at::Device device) {
     Base::setBoundDeviceId(device);
     stopWatchdog();
   }
 
-  /// The base class's is inline, and calls a function that libtorch does not export.
+  /// The base class's version is inline, and calls a function that libtorch does not export.
   bool collectivesTimingEnabled() const override { return false; }
 
-  /// The base class would connect here.
+  /// Only stores the device. The base class's version would also connect.
   void setBoundDeviceId(std::optional<at::Device> device) override {
     Backend::setBoundDeviceId(device);  // NOLINT(bugprone-parent-virtual-call)
   }
 
-  /// Symmetric memory finds a communicator by this name, which may change after it has connected.
+  /// Symmetric memory looks a communicator up by this name, so publish it again if the name changes
+  /// after connecting.
   void setGroupUid(const std::string& uid) override {
     auto* communicator = reinterpret_cast<void*>(getCommPtr());  // NOLINT(*-no-int-to-ptr)
     if (communicator != nullptr && uid != getGroupUid()) {
@@ -39,7 +41,7 @@ class TorchNccl : public c10d::nccl2::ProcessGroupNCCL {
     Base::setGroupUid(uid);
   }
 
-  /// Takes the options that only this class has.
+  /// Copies the options that only this class of torch has.
   static void take_own_options(Options& own, const Options& given) {
     own.encryption_psk = given.encryption_psk;
   }

@@ -10,9 +10,9 @@ class TorchNccl : public c10d::ProcessGroupNCCL {
  public:
   using Base = c10d::ProcessGroupNCCL;
 
-  /// Connects nothing. The base class starts its watchdog and heartbeat threads, which would end
-  /// the process even after an error that was handled. Shutting it down stops them, and does not
-  /// keep it from connecting later.
+  /// Does not connect. The base class starts a watchdog and a heartbeat thread, which would end the
+  /// process even after an error that the program has handled. shutdown() stops them, and the
+  /// object can still connect afterwards.
   TorchNccl(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
             const c10::intrusive_ptr<Options>& options)
       : Base(store, rank, size, options) {
@@ -22,7 +22,7 @@ class TorchNccl : public c10d::ProcessGroupNCCL {
   /// Blocks until every member has called it.
   void connect(at::Device device) { Base::eagerConnectSingleDevice(device); }
 
-  /// Takes the options that only this class has. There are none.
+  /// Copies the options that only this class of torch has. There are none.
   static void take_own_options(Options& /*own*/, const Options& /*given*/) {}
 };
 

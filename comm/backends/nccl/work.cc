@@ -25,7 +25,7 @@ cudaError_t query_event(cudaEvent_t event) {
   cudaThreadExchangeStreamCaptureMode(&mode);
   const cudaError_t result = cudaEventQuery(event);
   cudaThreadExchangeStreamCaptureMode(&mode);
-  // Otherwise torch would find it at its next kernel on this thread.
+  // Clear the error, or torch would report it at its next kernel on this thread.
   if (result != cudaSuccess) cudaGetLastError();
   return result;
 }
@@ -71,7 +71,8 @@ void NcclWork::begin(cudaStream_t current, cudaStream_t stream) const {
   check_cuda(cudaEventRecord(events_.before, current));
   if (stream == current) return;
   check_cuda(cudaStreamWaitEvent(stream, events_.before, 0));
-  // The time must not include the wait for the stream's earlier launches.
+  // Record the event again, so that the duration excludes the wait for the stream's earlier
+  // launches.
   if (timed_) check_cuda(cudaEventRecord(events_.before, stream));
 }
 
@@ -80,7 +81,7 @@ void NcclWork::end(cudaStream_t stream) const {
 }
 
 void NcclWork::order(c10::Stream current, const Deadline& /*deadline*/) {
-  // The handle of a default stream means that of the current device.
+  // A default stream's handle refers to the current device, so switch to the stream's device.
   int device = 0;
   check_cuda(cudaGetDevice(&device));
   c10::cuda::OptionalCUDAGuard on_device;

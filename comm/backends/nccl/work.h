@@ -14,11 +14,12 @@
 
 namespace rankmesh::detail {
 
-/// What the launches on one NCCL communicator share. It outlives the communicator. Thread-safe.
+/// The state that all launches on one NCCL communicator share. It may outlive the communicator. Any
+/// thread may call its methods.
 class NcclState {
  public:
-  /// One event is recorded before a launch and one after it. That tells a GPU which is stuck before
-  /// a collective from one which waits in it.
+  /// One event is recorded before a launch and one after it. Together they show whether a GPU is
+  /// stuck before a collective or is waiting inside it.
   struct Events {
     cudaEvent_t before = nullptr;
     cudaEvent_t after = nullptr;
@@ -30,28 +31,31 @@ class NcclState {
   NcclState& operator=(const NcclState&) = delete;
   ~NcclState();
 
-  /// Used events if there are any, or else new ones on the current device.
+  /// Returns a pair of events from the pool, or creates one on the current device if the pool is
+  /// empty.
   Events take_events(bool timed);
   void give_back(Events events, bool timed);
 
-  /// NCCL's asynchronous error. Nothing, once the communicator is being ended.
+  /// Returns NCCL's asynchronous error. Returns nothing if there is none, if another thread holds
+  /// `in_use`, or if the communicator is being closed.
   std::optional<std::string> error();
 
   const ncclComm_t communicator;  // NOLINT(misc-misplaced-const): the pointer is what is constant
-  const c10::cuda::CUDAStream stream;  ///< for the launches that are not on the caller's
-  /// Whoever ends the communicator sets this first, and then takes `in_use`.
+  const c10::cuda::CUDAStream stream;  ///< The stream for launches that do not run on the caller's.
+  /// A thread that aborts or destroys the communicator sets this first, and then locks `in_use`.
   std::atomic<bool> is_closing = false;
-  /// Held around any use of the communicator but a launch.
+  /// Hold this around every use of the communicator except a launch.
   std::mutex in_use;
-  /// Held around a launch. That may block on a peer, so an abort does not wait long for it.
+  /// Hold this around a launch. A launch may block on a peer, so an abort waits only briefly for
+  /// it.
   std::timed_mutex launching;
 
  private:
   std::mutex mutex_;
-  std::array<std::vector<Events>, 2> unused_;  // the second are the timed ones
+  std::array<std::vector<Events>, 2> unused_;  // Untimed events at index 0, timed ones at 1.
 };
 
-/// One launch, between its two events.
+/// One NCCL launch, whose progress is read from the events before and after it.
 class NcclWork final : public DeviceWork {
  public:
   NcclWork(std::shared_ptr<NcclState> state, bool timed, bool captured)
@@ -63,8 +67,8 @@ class NcclWork final : public DeviceWork {
   NcclWork& operator=(const NcclWork&) = delete;
   ~NcclWork() override { state_->give_back(events_, timed_); }
 
-  /// Call these around the launch. `stream` is the one that it runs on, which begin() orders behind
-  /// the `current` one.
+  /// Call begin() before the launch and end() after it. `stream` is the stream that the launch runs
+  /// on. begin() makes it wait for the work on the caller's stream, `current`.
   void begin(cudaStream_t current, cudaStream_t stream) const;
   void end(cudaStream_t stream) const;
 
@@ -85,7 +89,8 @@ class NcclWork final : public DeviceWork {
   std::atomic<bool> done_ = false;
 };
 
-/// Asks CUDA about an event without spoiling a graph that some thread is capturing.
+/// Calls cudaEventQuery in a way that does not invalidate a CUDA graph that some thread is
+/// capturing.
 cudaError_t query_event(cudaEvent_t event);
 
 }  // namespace rankmesh::detail

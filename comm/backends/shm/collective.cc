@@ -11,7 +11,8 @@ namespace {
 using Bytes = std::span<std::byte>;
 using BytesOf = c10::function_ref<Bytes(int member)>;
 
-/// Up to this much for all members together, each reduces everything, which saves a round.
+/// If the members' inputs together have at most this many bytes, every member reduces all of them,
+/// which saves a round.
 constexpr std::size_t kSmallReduction = 32 << 10;
 
 void put(Bytes from, std::byte* to) {
@@ -78,20 +79,25 @@ class Collective {
     return parts;
   }
 
+  /// Ends a round. See Rounds::barrier().
   bool barrier(bool has_more = false) {
-    // A long call whose rounds never wait would not notice its deadline.
+    // Check the deadline here too, since a long call whose rounds never have to wait would miss it.
     if (std::exchange(has_had_round_, true) && deadline_.expired()) throw timeout_error(deadline_);
     return rounds_.barrier(digest_, deadline_, has_more);
   }
 
+  /// Returns the slot for `member` in this member's staging buffer of the next round.
   [[nodiscard]] std::byte* slot_for(int member) const {
     return rounds_.own_staging() + (member * rounds_.slot_bytes());
   }
+  /// Returns a slot in the staging buffer that `member` wrote for the last round.
   [[nodiscard]] std::byte* slot_on(int member, int slot) const {
     return rounds_.staging_of(member) + (slot * rounds_.slot_bytes());
   }
 
-  /// Each member shows all its `own` bytes or none, and takes what it `wants` of each other's.
+  /// Each member writes `own`, which has either `bytes` bytes or none, to its staging buffer. It
+  /// then copies each member's data to `wants(member)`, which is empty if it does not need that
+  /// data.
   void publish(std::size_t bytes, Bytes own, BytesOf wants) {
     const std::size_t step = rounds_.staging_bytes();
     for (std::size_t done = 0; done < bytes || !has_had_round_; done += step) {
@@ -109,7 +115,8 @@ class Collective {
     }
   }
 
-  /// Only the two ends know each length, so all go on for as long as any has more to send.
+  /// Sends `outgoing(member)` to each member, and receives `incoming(member)` from each. Only a
+  /// pair's two members know its length, so all continue until none has more to send.
   void exchange(BytesOf outgoing, BytesOf incoming) {
     const std::size_t step = rounds_.slot_bytes();
     bool more = true;
@@ -128,7 +135,8 @@ class Collective {
     put(outgoing(rank_), incoming(rank_).data());
   }
 
-  /// Combines `own`, a piece of the input, with what the others left in this member's slots.
+  /// Combines `own`, a piece of the input, with the pieces that the other members wrote for this
+  /// one.
   void reduce_slots(const RingOrder& order, Bytes own, std::byte* out) const {
     const auto values_of = [&](int member) -> const std::byte* {
       return member == rank_ ? own.data() : slot_on(member, rank_);
@@ -150,9 +158,9 @@ class Collective {
                  output_.data(), output_.data());
   }
 
-  // Each member reduces one part of every stretch, and leaves the result in the slots that it has
-  // just read, whose owners take it a round later. A cache line then changes cores half as often as
-  // it would with a slot for each direction.
+  // Each member reduces one part of every chunk, and writes the result over the slots that it has
+  // just read. The slots' owners copy it out one round later. A cache line thus moves between cores
+  // half as often as it would with a separate slot for each direction.
   void reduce_in_parts(const RingOrder& order) {
     const bool receives = gets_result(rank_);
     const std::size_t fair_share = (input_.size() / size_ / kLinePair + 1) * kLinePair;

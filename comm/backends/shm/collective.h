@@ -4,12 +4,14 @@
 
 namespace rankmesh::detail::shm {
 
-/// Carries out a collective of any size, on the calling thread. Values are combined in the order of
-/// Gloo's ring, so every member gets the same bits, and those that stock torch gives.
+/// Runs a collective of any size on the calling thread, and throws as Rounds::barrier() does.
+/// Values are combined in the order of Gloo's ring, so every member gets the same bits as on stock
+/// torch.
 void run_collective(const Members& members, Rounds& rounds, const Primitive& primitive,
                     const Deadline& deadline);
 
-/// At most `length` bytes from `offset` on. Past the end there are none.
+/// Returns up to `length` bytes of `whole` from `offset` on. The result is empty if `offset` is
+/// past the end.
 inline std::span<std::byte> piece_of(std::span<std::byte> whole, std::size_t offset,
                                      std::size_t length) {
   whole = whole.subspan(std::min(offset, whole.size()));

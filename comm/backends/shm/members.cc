@@ -17,15 +17,19 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = Deadline::Clock;
 
-/// Longer than an idle core takes to wake, or two members would put each other to sleep for good.
+/// How long a member spins before it sleeps. This must be longer than an idle core takes to wake.
+/// Otherwise two members would each fall asleep while waiting for the other to wake, in every
+/// round.
 constexpr auto kSpin = 100us;
 
-/// Nothing rings for a death, so a sleeper looks: soon at first, and then less often.
+/// A member that dies wakes nobody, so a sleeping member checks for deaths: often at first, and
+/// then less often.
 Clock::duration time_until_next_check(const Deadline& deadline) {
   return std::clamp<Clock::duration>(deadline.elapsed() / 8, 5ms, 50ms);
 }
 
-// std::atomic's wait() has no timeout, and wakes no other process.
+// This calls the kernel directly, because std::atomic::wait() has no timeout and does not work
+// between processes.
 void sleep_on(Futex& futex, std::uint32_t wakeups, std::chrono::nanoseconds most) {
   const timespec timeout{.tv_nsec = std::max(most, 0ns).count()};
   syscall(SYS_futex, &futex.wakeups, FUTEX_WAIT, wakeups, &timeout, nullptr, 0);
@@ -52,13 +56,14 @@ void Members::wait(Futex& futex, c10::function_ref<bool()> done, c10::function_r
     const auto now = Clock::now();
     const bool checks = now >= next_check;
     if (checks) next_check = now + time_until_next_check(deadline);
-    // Before `done`, so that whatever a member did before it went still counts.
+    // Check this before `done`, so that work which a member finished before it left still counts.
     const bool lost = any([&](int member) {
       return needs(member) && (has_left(member) || (checks && !segment_.is_held_by(member)));
     });
     if (done()) return;
     require_present(rank_);
-    // A member that has timed out leaves. So where all time out together, blame the deadline.
+    // A member that times out leaves. So if all time out together, report the timeout and not the
+    // loss of a peer.
     if (now >= deadline.at()) throw timeout_error(deadline);
     if (lost) throw PeerError("lost a peer: it has left the shared memory, or ended");
     sleep_on(futex, wakeups, std::min(next_check, deadline.at()) - now);
@@ -69,7 +74,7 @@ bool Members::spin(c10::function_ref<bool()> done, c10::function_ref<bool(int)> 
   const int core = sched_getcpu();
   if (members_[rank_].core != core) members_[rank_].core = core;
   if (done()) return true;
-  // Such a member cannot run while this one spins.
+  // Do not spin for a member that shares this core, because it could not run meanwhile.
   if (any([&](int member) { return members_[member].core == core && needs(member); })) return false;
   for (const auto until = Clock::now() + kSpin; !done(); __builtin_ia32_pause()) {
     if (Clock::now() > until) return false;

@@ -15,7 +15,8 @@ std::size_t Rounds::slot_bytes_for(int size) {
 
 bool Rounds::barrier(const Digest& digest, const Deadline& deadline, bool has_more) {
   const int size = members_.size();
-  // One that came and then gave up has failed, so a latecomer must not succeed.
+  // A member that arrived and then gave up has failed this call, so one that arrives later must
+  // fail too.
   for (int member = 0; member < size; ++member) members_.require_present(member);
   RoundHeader& own = header_of(members_.rank(), ++round_);
   own.digest = digest;

@@ -5,29 +5,35 @@
 
 namespace rankmesh::detail::shm {
 
-/// How collectives move data. In a round every member writes on a board of its own, they meet, and
-/// each may then read all boards. A member has two and takes them in turn: by the time it comes
-/// back to one, all have met again, and so have finished reading it. For one thread at a time.
+/// The rounds in which collectives move data. In a round, every member writes to a staging buffer
+/// of its own, all pass a barrier, and each may then read every member's buffer.
+///
+/// A member has two staging buffers, and alternates between them. By the time it reuses one, all
+/// members have passed another barrier, and so have finished reading it. Only one thread at a time
+/// may use this class.
 class Rounds {
  public:
   static std::size_t bytes_for(int size) { return 2UL * size * staging_stride(size); }
+  /// `memory` is the part of the segment that holds the buffers, of bytes_for() bytes.
   Rounds(const Members& members, std::byte* memory);
 
-  /// A board is a slot for each member.
+  /// A staging buffer consists of one slot for each member.
   [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
   [[nodiscard]] std::size_t staging_bytes() const { return slot_bytes_ * members_.size(); }
-  /// This member's, for the next round.
+  /// Returns the buffer that this member writes for the next round.
   [[nodiscard]] std::byte* own_staging() const { return staging(members_.rank(), round_ + 1); }
-  /// As that member wrote it for the last round. An answer that is written there before the next
-  /// round is on that member's own_board() after it.
+  /// Returns the buffer that `member` wrote for the last round. A reply may be written into it
+  /// before the next barrier, after which that member finds the reply in its own_staging().
   [[nodiscard]] std::byte* staging_of(int member) const { return staging(member, round_); }
 
-  /// Returns once all have come, with whether any of them `has_more`. Throws CallsDiffer on all of
-  /// them unless their digests agree.
+  /// Ends a round. It blocks until all members have arrived, and returns whether any of them passed
+  /// `has_more`. If their digests disagree, it throws CallsDiffer on all of them. It also throws
+  /// what Members::wait() does.
   bool barrier(const Digest& digest, const Deadline& deadline, bool has_more = false);
 
  private:
-  /// Right before its board, so that a small call moves one pair of cache lines.
+  /// It lies directly before its staging buffer, so that a small call moves only one pair of cache
+  /// lines.
   struct alignas(kLinePair / 2) RoundHeader {
     std::atomic<std::uint64_t> round;
     Digest digest;

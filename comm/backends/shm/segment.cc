@@ -25,7 +25,7 @@ std::string random_name() {
 }
 
 std::string path_of(int descriptor) {
-  // Not getpid(), since /proc may number processes as another namespace does.
+  // This avoids getpid(), because /proc may belong to another PID namespace, with other numbers.
   return fmt::format("/proc/{}/fd/{}", std::filesystem::read_symlink("/proc/self").string(),
                      descriptor);
 }
@@ -47,7 +47,7 @@ struct flock lock_of(int member) {
 
 Segment::Segment(std::size_t bytes)
     : address_{.name = random_name()}, file_(create_memory_file(address_.name)) {
-  // Going past that limit would end the process.
+  // Growing a file beyond the process's limit on file sizes would end the process with SIGXFSZ.
   rlimit largest{};
   if (getrlimit(RLIMIT_FSIZE, &largest) == 0 && largest.rlim_cur < bytes)
     throw std::runtime_error(fmt::format("`ulimit -f` allows no file of {} bytes", bytes));
@@ -60,7 +60,9 @@ Segment::Segment(const SegmentAddress& address, std::size_t bytes, int member)
   attach(bytes, member);
 }
 
-// In another container that path is some other process's file, which even opening could disturb.
+// Check the link before opening it. In another container the same path is an unrelated process's
+// file, and even opening that could disturb it. open_memory_file() checks that too, but does not
+// say why it failed, which our warning has to.
 Descriptor Segment::open_at(const SegmentAddress& address) {
   if (std::filesystem::read_symlink(address.path).string().find(address.name) == std::string::npos)
     throw std::runtime_error(address.path + " is another file here, as between containers");
@@ -69,8 +71,9 @@ Descriptor Segment::open_at(const SegmentAddress& address) {
   return Descriptor(number);
 }
 
-// A member locks one byte, through an opening of the file that only a mapping keeps. Children do
-// not get that mapping, so a data loader's workers cannot make a dead member look alive.
+// Each member shows that it is alive by locking one byte of the file. The lock belongs to a second
+// open file description, which only a mapping keeps open. Forked children do not inherit that
+// mapping, so a data loader's workers cannot make a dead member look alive.
 void Segment::attach(std::size_t bytes, int member) {
   address_.path = path_of(file_.get());
   memory_ = map_file(file_.get(), bytes);

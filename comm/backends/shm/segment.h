@@ -9,30 +9,35 @@
 
 namespace rankmesh::detail::shm {
 
-/// Two cache lines, since processors fetch them in pairs. What members write lies this far apart.
+/// The size of two cache lines, which processors fetch as a pair. Data that different members write
+/// is kept this far apart, to avoid false sharing.
 inline constexpr std::size_t kLinePair = 128;
 
-/// How another process of this user opens a segment, for as long as its maker has it.
+/// What another process of the same user needs to open a segment. It is valid for as long as the
+/// creator has the segment.
 struct SegmentAddress {
-  std::string path;  ///< of the maker's descriptor, under /proc
-  std::string name;  ///< random, so that no other file passes for it
+  std::string path;  ///< The creator's file descriptor, as a path under /proc.
+  std::string name;  ///< It is random, so that no other file can be mistaken for this one.
 
   auto fields() { return std::tie(path, name); }
 };
 
-/// Memory that the members of one communicator share. It starts as zeros, takes pages only where it
-/// is used, and is in no folder: it is gone with the last member, however that one ends. Forked
-/// children do not get it.
-/// Constructors throw a std::runtime_error that says why this process cannot have it.
+/// The memory that the members of one communicator share. It starts as zeros, and takes pages only
+/// where it is used. It has no name in the file system, so it disappears with its last member,
+/// however that process ends. Forked children do not inherit it.
+///
+/// The constructors throw a std::runtime_error that says why this process cannot map it.
 class Segment {
  public:
-  /// A new one, for member 0.
+  /// Creates a segment, as member 0.
   explicit Segment(std::size_t bytes);
+  /// Maps the segment that member 0 has created.
   Segment(const SegmentAddress& address, std::size_t bytes, int member);
 
   [[nodiscard]] const SegmentAddress& address() const { return address_; }
   [[nodiscard]] std::byte* at(std::size_t offset) const { return memory_.get() + offset; }
-  /// False once that member has let go of it, or its process has ended. It asks the kernel.
+  /// Returns false once `member` has unmapped the segment or its process has ended. It costs a
+  /// system call.
   [[nodiscard]] bool is_held_by(int member) const;
 
  private:

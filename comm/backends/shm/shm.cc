@@ -1,4 +1,5 @@
-// Shared memory for the groups within one node, and Gloo for the others.
+// The default CPU backend. It uses shared memory for groups within one node, and Gloo for the
+// others.
 
 #include <algorithm>
 #include <optional>
@@ -16,7 +17,8 @@ namespace rankmesh::detail {
 namespace shm {
 namespace {
 
-/// Every member reads every other's board, which stops paying at some size.
+/// Larger groups use Gloo. Every member reads every other's staging buffer, which does not scale
+/// without limit.
 constexpr int kMaxMembers = 256;
 
 class ShmCommunicator final : public HostCommunicator {
@@ -43,7 +45,8 @@ class ShmCommunicator final : public HostCommunicator {
     members_.leave();
     transfers_.drop_all();
   }
-  /// What was sent stays in the segment for as long as its receiver has that.
+  /// Data that was sent is not lost, because it stays in the segment while the receiver has that
+  /// mapped.
   void close() override { abort(); }
 
  private:
@@ -53,13 +56,14 @@ class ShmCommunicator final : public HostCommunicator {
   Transfers transfers_;
 };
 
+/// Returns a context with a key of its own, since each key allows only one wait_for_members().
 ConnectContext step_of(ConnectContext connecting, std::string_view step) {
   connecting.key += fmt::format("/{}", step);
   return connecting;
 }
 
-/// The first member makes a segment, the others map it, and all hear whether all could. So either
-/// every member gets it, or every member gets the same reason why not.
+/// Member 0 creates a segment, the others map it, and then all learn whether everyone succeeded. So
+/// either every member gets the segment, or every member gets the same reason for the failure.
 std::variant<Segment, std::string> share_segment(const ConnectContext& connecting) {
   const GroupInfo& members = connecting.spec.members;
   const std::size_t bytes = ShmCommunicator::bytes_for(members.size());

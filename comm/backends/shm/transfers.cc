@@ -7,16 +7,16 @@
 
 namespace rankmesh::detail::shm {
 
-/// Its cells follow it.
+/// The counters of a ring buffer. Its kCells cells follow it in memory.
 struct Transfers::RingBuffer {
   alignas(kLinePair) std::atomic<std::uint64_t> filled;
   alignas(kLinePair) std::atomic<std::uint64_t> taken;
 };
 
-/// Its data follows it.
+/// The header of one entry of a ring buffer. Its data follows it in memory.
 struct alignas(kLinePair / 2) Transfers::Cell {
   int tag;
-  bool announces;  ///< a receive; otherwise it is a piece of a message
+  bool announces;  ///< Whether it announces a receive. If not, it is a piece of a message.
   std::uint64_t message_bytes;
   CallHeader header;
 
@@ -28,7 +28,7 @@ struct Transfers::Transfer {
   std::span<std::byte> memory;
   int tag;
   CallHeader header;
-  std::optional<CallHeader> refused;  ///< the header of a message that it does not accept
+  std::optional<CallHeader> refused;  ///< The sender's header, if it did not match this receive.
   std::size_t moved = 0;
   std::atomic<bool> done = false;
 };
@@ -70,7 +70,8 @@ std::unique_ptr<Work> Transfers::start(const Primitive& primitive) {
 }
 
 void Transfers::drop_all() {
-  std::map<int, PeerQueues> dropped;  // after the lock, since freeing a tensor may need the GIL
+  // Destroyed after the lock is released, because freeing a tensor may need the GIL.
+  std::map<int, PeerQueues> dropped;
   const std::scoped_lock lock(mutex_);
   dropped.swap(queues_);
 }
