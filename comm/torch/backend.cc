@@ -360,7 +360,8 @@ class TorchBackend final : public c10d::Backend {
   [[nodiscard]] std::shared_ptr<GroupImpl> group() const {
     if (auto group = group_.lock()) return group;
     throw AbortedError(
-        "this process group is closed, or its collection is gone; keep both while it is in use");
+        "this process group is closed, or its collection is gone; keep the group open and the "
+        "collection alive for as long as you use the process group");
   }
 
  private:

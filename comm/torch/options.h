@@ -33,7 +33,7 @@ std::optional<Duration> timeout_of(const Options& options) {
     }
   }
   if constexpr (requires { options.sparseIndices; }) {
-    if (options.sparseIndices) throw ArgumentError("an all-reduce takes no `sparseIndices`");
+    if (options.sparseIndices) throw ArgumentError("`sparseIndices` is not supported");
   }
   if constexpr (requires { options.enable_reconfigure; }) {
     if (options.enable_reconfigure) refuse_feature("enable_reconfigure", kUseRegroup);

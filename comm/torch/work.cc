@@ -33,7 +33,7 @@ class TorchWork final : public c10d::Work {
   }
   std::uint64_t getSequencenumber() const override { return details_.sequence; }
   int sourceRank() const override {
-    if (!details_.source) throw ArgumentError("only a receive has a source");
+    if (!details_.source) throw ArgumentError("only a receive has a source rank");
     return *details_.source != kAnyPeer ? *details_.source
                                         : from_value<int>(std::get<Value>(completion_->wait()));
   }

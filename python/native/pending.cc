@@ -57,15 +57,14 @@ py::object python_pending(std::unique_ptr<AnyPending> pending) {
 void bind_pending(py::module_& module) {
   static std::array<PyMethodDef, 5> methods = {{
       {"wait", wait_for_pending, METH_NOARGS,
-       "wait($self, /)\n--\n\nThe result. For CUDA tensors it orders the current stream and does "
-       "not "
-       "block the host."},
+       "wait($self, /)\n--\n\nReturns the result. For CUDA tensors it makes the current stream "
+       "wait, and does not block the host."},
       {"synchronize", synchronize_pending, METH_NOARGS,
        "synchronize($self, /)\n--\n\nLike `wait`, but blocks the host until a CUDA operation is "
        "done."},
       {"ready", is_pending_ready, METH_NOARGS,
-       "ready($self, /)\n--\n\nWhether it has finished or failed. Call `wait` before using its "
-       "tensors."},
+       "ready($self, /)\n--\n\nReturns whether the operation has finished or failed. Call `wait` "
+       "before using its tensors."},
       {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, nullptr},
       {},
   }};

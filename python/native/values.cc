@@ -46,8 +46,8 @@ Value value_of(py::handle object, int depth = 0) {
   if (!PyDict_Check(raw)) {
     throw ArgumentError(
         std::string("a ") + Py_TYPE(raw)->tp_name +
-        " cannot travel in a remote call, which pickles nothing; send None, bools, numbers, "
-        "strings, bytes, tensors, and lists, tuples and dictionaries of these");
+        " cannot travel in a remote call, because those do not use pickle; send None, bools, "
+        "numbers, strings, bytes, tensors, or lists, tuples and dictionaries of these");
   }
   c10::Dict<c10::IValue, c10::IValue> dict(c10::AnyType::get(), c10::AnyType::get());
   for (const py::handle entry : object.attr("items")()) {

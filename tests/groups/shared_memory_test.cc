@@ -177,13 +177,13 @@ void expect_gloo_because(const std::string& why, const std::function<void(int ra
     EXPECT_THAT(open_segments(), testing::IsEmpty());
     EXPECT_THAT(printed,
                 testing::MatchesRegex(
-                    rank == 0 ? "rankmesh: warning: dp takes Gloo[^\n]*" + why + "[^\n]*\n" : ""));
+                    rank == 0 ? "rankmesh: warning: dp uses Gloo[^\n]*" + why + "[^\n]*\n" : ""));
   });
 }
 
 TEST(SharedMemory, AnotherUserCannotOpenItSoAllTakeGloo) {
   if (geteuid() != 0) GTEST_SKIP() << "becoming another user needs root";
-  expect_gloo_because("rank 2 .* cannot map it .*Permission denied",
+  expect_gloo_because("rank 2 .* cannot map the memory .*Permission denied",
                       [](int rank) { ASSERT_TRUE(rank != 2 || setuid(kNobody) == 0); });
 }
 

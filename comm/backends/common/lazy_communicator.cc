@@ -90,7 +90,7 @@ class LazyCommunicator : public Interface {
     const auto settled = [&] { return outcome_->communicator || outcome_->error; };
     if (!settled() && !std::exchange(started_, true)) thread_ = connecting_thread(deadline);
     if (!outcome_->settled.wait_until(lock, deadline.at() + kTimeToExplain, settled)) {
-      throw TimeoutError(fmt::format("every member came, but connecting did not finish within {}",
+      throw TimeoutError(fmt::format("all members arrived, but connecting did not finish within {}",
                                      format_duration(deadline.timeout())));
     }
     if (outcome_->error) std::rethrow_exception(outcome_->error);

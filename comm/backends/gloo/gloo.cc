@@ -176,8 +176,8 @@ void require_one_family(const AddressBook& addresses, const DescribeRank& descri
                        addresses[members[0].value()].host, members.size() > 1 ? " and so on" : "");
   };
   throw SetupError(fmt::format(
-      "Gloo cannot join IPv4 ({}) with IPv6 ({}); give every rank a MASTER_ADDR of one family, or "
-      "a runtime.interface that has it",
+      "Gloo cannot join IPv4 ({}) with IPv6 ({}); use the same IP version in every rank's "
+      "MASTER_ADDR, or set runtime.interface to an interface that has that version on every host",
       family(ranks[0]), family(ranks[1])));
 }
 

@@ -44,8 +44,8 @@ std::optional<std::uint16_t> port_in(const std::vector<std::uint8_t>& address,
   }
   static std::once_flag warned;
   std::call_once(
-      warned, report_error,
-      "warning: Gloo's port is not known, so forked children will hold its sockets open");
+      warned, report_warning,
+      "cannot find the port on which Gloo listens, so forked children will keep its sockets open");
   return std::nullopt;
 }
 
@@ -65,7 +65,9 @@ class AddressExchange final : public c10d::HashStore {
       : connecting_(&connecting), host_(std::move(host)) {}
 
   void set(const std::string& key, const std::vector<std::uint8_t>& value) override try {
-    if (connecting_ == nullptr) throw SetupError("this libtorch's Gloo sets more than one key");
+    if (connecting_ == nullptr)
+      throw SetupError(
+          "this libtorch is not supported: its Gloo sets more than one store key to connect");
     using Entry = std::tuple<std::string, std::vector<std::uint8_t>, std::string, std::uint16_t>;
     const std::uint16_t port = port_in(value, host_).value_or(0);
     if (port != 0) claims_.push_back(claim_listener(port));

@@ -45,9 +45,9 @@ void initialize() {
   MPI_Query_thread(&level);
   if (level < MPI_THREAD_MULTIPLE) {
     throw SetupError(
-        "rankmesh calls MPI from several threads, and MPI was initialised for one; call "
-        "MPI_Init_thread with "
-        "MPI_THREAD_MULTIPLE, or leave initialising to rankmesh");
+        "rankmesh calls MPI from several threads, but MPI was initialised without support for "
+        "that; "
+        "call MPI_Init_thread with MPI_THREAD_MULTIPLE, or let rankmesh initialise MPI");
   }
 }
 
@@ -127,11 +127,10 @@ HostFactory mpi_factory(const BackendContext& context) {
   MPI_Comm_rank(MPI_COMM_WORLD, &mpi_rank);
   MPI_Comm_size(MPI_COMM_WORLD, &mpi_size);
   if (mpi_rank != rank || mpi_size != world_size) {
-    throw SetupError(
-        fmt::format("cpu_backend is mpi, and this process is rank {} of {}, but to MPI it is rank "
-                    "{} of {}; start the job with the "
-                    "mpirun of the MPI that rankmesh was built with",
-                    rank, world_size, mpi_rank, mpi_size));
+    throw SetupError(fmt::format(
+        "cpu_backend is mpi, and this process is rank {} of {}, but to MPI it is rank "
+        "{} of {}; start the job with the mpirun of the MPI that rankmesh was built with",
+        rank, world_size, mpi_rank, mpi_size));
   }
 
   // A duplicate of MPI_COMM_WORLD keeps our messages apart from the program's own. Its handle is

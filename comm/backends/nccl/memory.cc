@@ -47,8 +47,9 @@ void throw_if_out_of_memory(const std::exception& failure, const GroupInfo& grou
   const std::string finding = fmt::format(
       "{} ran out of GPU memory when NCCL allocated its buffers for {}: {} MiB of {} MiB are free",
       group.describe(group.rank), group.name, free >> 20, total >> 20);
-  throw GpuError(finding + ". Use less memory, or connect the groups before the model is loaded, " +
-                     "with `connect: eager`",
+  throw GpuError(finding +
+                     ". Use less memory, or set `connect: eager` so that the groups connect " +
+                     "before the model is loaded",
                  {Verdict::Cause::kGpuError, {group.ranks[group.rank]}, finding, finding});
 }
 

@@ -102,7 +102,7 @@ std::optional<std::string> why_no_nccl() {
     return "no GPU is visible; check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES";
   if (nccl_api().missing.empty()) return std::nullopt;
   return "this libtorch does not export NCCL's " + nccl_api().missing +
-         "; use a build that links NCCL as a shared library, as PyPI's do";
+         "; use a build that links NCCL as a shared library, as those on PyPI do";
 }
 
 int visible_gpus() {

@@ -65,7 +65,8 @@ void Members::wait(Futex& futex, c10::function_ref<bool()> done, c10::function_r
     // A member that times out leaves. So if all time out together, report the timeout and not the
     // loss of a peer.
     if (now >= deadline.at()) throw timeout_error(deadline);
-    if (lost) throw PeerError("lost a peer: it has left the shared memory, or ended");
+    if (lost)
+      throw PeerError("lost a peer: it has left the shared memory, or its process has ended");
     sleep_on(futex, wakeups, std::min(next_check, deadline.at()) - now);
   }
 }

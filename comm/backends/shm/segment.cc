@@ -50,7 +50,7 @@ Segment::Segment(std::size_t bytes)
   // Growing a file beyond the process's limit on file sizes would end the process with SIGXFSZ.
   rlimit largest{};
   if (getrlimit(RLIMIT_FSIZE, &largest) == 0 && largest.rlim_cur < bytes)
-    throw std::runtime_error(fmt::format("`ulimit -f` allows no file of {} bytes", bytes));
+    throw std::runtime_error(fmt::format("it needs {} bytes, more than `ulimit -f` allows", bytes));
   check_call(ftruncate(file_.get(), static_cast<off_t>(bytes)) == 0, "ftruncate");
   attach(bytes, 0);
 }
@@ -65,7 +65,8 @@ Segment::Segment(const SegmentAddress& address, std::size_t bytes, int member)
 // say why it failed, which our warning has to.
 Descriptor Segment::open_at(const SegmentAddress& address) {
   if (std::filesystem::read_symlink(address.path).string().find(address.name) == std::string::npos)
-    throw std::runtime_error(address.path + " is another file here, as between containers");
+    throw std::runtime_error(address.path +
+                             " is a different file here; the ranks may be in separate containers");
   const int number = open(address.path.c_str(), O_RDWR | O_CLOEXEC);
   check_call(number >= 0, address.path);
   return Descriptor(number);
@@ -80,15 +81,16 @@ void Segment::attach(std::size_t bytes, int member) {
   {
     const Descriptor again = open_at(address_);
     struct flock lock = lock_of(member);
-    check_call(fcntl(again.get(), F_OFD_SETLK, &lock) == 0, "locking");
+    check_call(fcntl(again.get(), F_OFD_SETLK, &lock) == 0, "locking the file");
     lock_mapping_ = map_file(again.get(), 1);
   }
-  if (!is_held_by(member)) throw std::runtime_error("this kernel keeps no lock for a mapping");
+  if (!is_held_by(member))
+    throw std::runtime_error("this kernel drops the file lock that shows a member is alive");
 }
 
 bool Segment::is_held_by(int member) const {
   struct flock lock = lock_of(member);
-  check_call(fcntl(file_.get(), F_OFD_GETLK, &lock) == 0, "asking for a lock");
+  check_call(fcntl(file_.get(), F_OFD_GETLK, &lock) == 0, "checking a member's lock");
   return lock.l_type != F_UNLCK;
 }
 

@@ -73,7 +73,8 @@ std::variant<Segment, std::string> share_segment(const ConnectContext& connectin
     try {
       segment.emplace(arguments...);
     } catch (const std::runtime_error& error) {
-      problem = fmt::format("{} cannot map it ({})", members.describe(members.rank), error.what());
+      problem = fmt::format("{} cannot map the memory ({})", members.describe(members.rank),
+                            error.what());
     }
   };
   if (members.rank == 0) attempt(bytes);
@@ -105,8 +106,8 @@ HostFactory factory(const BackendContext& context) {
       return std::make_shared<ShmCommunicator>(std::move(*segment), members.rank, members.size());
     if (members.rank == 0 && !warned->exchange(true)) {
       report_warning(
-          fmt::format("{} takes Gloo in place of shared memory, since {}; "
-                      "`runtime.cpu_backend: gloo` chooses that without trying",
+          fmt::format("{} uses Gloo instead of shared memory, because {}; to choose Gloo and "
+                      "avoid this warning, set `runtime.cpu_backend: gloo`",
                       members.name, std::get<std::string>(shared)));
     }
     return gloo(connecting);
