@@ -44,7 +44,7 @@ std::string gloo_message(const GroupInfo& group, const Verdict& verdict, Duratio
 class StubGloo final : public torch_private::GlooAccess<c10d::ProcessGroupGloo> {
  public:
   StubGloo() : GlooAccess(c10::make_intrusive<c10d::HashStore>(), 0, 1, without_workers()) {
-    // It reports the two that a group has: its queue's and Gloo's worker.
+    // Report the two threads that a real group has: one for its queue, and Gloo's worker.
     disconnect(/*threads=*/2);
   }
 

@@ -91,8 +91,7 @@ class NcclCommunicator final : public DeviceCommunicator {
   void establish(const ConnectContext& connecting) {
     const std::stop_callback give_up(connecting.stop, [&] { stop_connecting_.request_stop(); });
     c10::cuda::set_device(device().index());
-    // Do this before the barrier, so that members which share a GPU have all made room when it
-    // ends.
+    // Do this before the barrier, so that members which share a GPU all make room first.
     make_room_for_nccl();
     connecting.wait_for_members();
     connecting.require_store();
