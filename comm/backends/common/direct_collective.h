@@ -37,34 +37,31 @@ class DirectCollective final : public Work {
   using Works = std::vector<std::unique_ptr<Work>>;
 
   /// Waits for all of `works`.
-  void finish(const Works& works, const Deadline& deadline);
-  void all_reduce(const Deadline& deadline);
-  void reduce_to_root(const Deadline& deadline);
-  void broadcast(const Deadline& deadline);
-  void all_to_all(const Deadline& deadline);
+  void finish(const Works& works);
+  void all_reduce();
+  void reduce_to_root();
+  void broadcast();
+  void all_to_all();
   /// Moves data between each member's `own` tensor and its entry in the root's `pieces`.
-  void gather_or_scatter(bool gathers, const at::Tensor& own, const Tensors& pieces,
-                         const Deadline& deadline);
+  void gather_or_scatter(bool gathers, const at::Tensor& own, const Tensors& pieces);
   /// Cuts `slice`, a view of the input, into one part for each member, and reduces this member's
   /// part into `own`. `own` may be that part itself.
-  void reduce_scatter(const at::Tensor& slice, const at::Tensor& own, const RingOrder& order,
-                      const Deadline& deadline);
+  void reduce_scatter(const at::Tensor& slice, const at::Tensor& own, const RingOrder& order);
   /// Combines the members' values into `out`. `values[member]` holds that member's input from
   /// element `offset` on.
   void reduce(const RingOrder& order, const Tensors& values, std::int64_t offset,
               const at::Tensor& out) const;
-  [[nodiscard]] Works start_all_gather(const at::Tensor& own, const at::Tensor& whole,
-                                       const Deadline& deadline);
+  [[nodiscard]] Works start_all_gather(const at::Tensor& own, const at::Tensor& whole);
   /// Returns a member's part of `whole`. The parts are as equal in length as they can be.
   [[nodiscard]] at::Tensor part(const at::Tensor& whole, int member) const;
-  std::unique_ptr<Work> start(Primitive::Kind kind, const at::Tensor& tensor, int peer,
-                              const Deadline& deadline);
+  std::unique_ptr<Work> start(Primitive::Kind kind, const at::Tensor& tensor, int peer);
 
   HostCommunicator& communicator_;
   int rank_;
   int size_;
   Primitive primitive_;
   std::function<void()> before_waiting_;
+  const Deadline* deadline_ = nullptr;  // It is valid during wait().
 };
 
 }  // namespace rankmesh::detail
