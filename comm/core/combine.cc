@@ -17,7 +17,7 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Up to here a plain loop has finished before ATen has found its kernel.
+/// Up to this many bytes, a plain loop finishes before ATen would have found its kernel.
 constexpr std::size_t kLargestLoop = 4 << 10;
 
 template <typename T>

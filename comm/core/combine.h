@@ -9,9 +9,9 @@
 
 namespace rankmesh::detail {
 
-/// One step of a primitive's reduction. `out` may be either operand.
+/// Computes `out = first op second`, which is one step of a reduction. `out` may be either operand.
 void combine(at::Tensor out, const at::Tensor& first, const at::Tensor& second, ReduceOp op);
-/// The same on the CPU, for memory that is no tensor.
+/// Does the same for plain memory on the CPU.
 void combine(std::span<std::byte> out, const std::byte* first, const std::byte* second,
              at::ScalarType dtype, ReduceOp op);
 

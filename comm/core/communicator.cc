@@ -8,7 +8,8 @@
 
 namespace rankmesh::detail {
 
-// A spare has not seen the groups that were closed in earlier generations.
+// A spare has not seen the groups that were closed in earlier generations, so the key must not
+// depend on them.
 std::string CommunicatorSpec::key() const {
   GroupInfo group = members;
   if (std::exchange(group.generation, 0) != generation) group.incarnation = 0;

@@ -7,13 +7,14 @@
 
 namespace rankmesh::detail {
 
-/// What a backend tells the runtime about this rank's GPU, apart from any communicator.
+/// What a backend tells the runtime about this rank's GPU as a whole.
 struct Gpu {
-  /// What to do in a job that cannot recover, when GPU work has failed and the program makes no
-  /// call from which that could be thrown.
+  /// GPU work can fail while the program is blocked behind it, and so makes no call that could
+  /// throw the error. This says what then happens in a job that has no spares.
   enum class IfUntold : std::uint8_t { kWait, kReleaseKernels, kEndProcess };
 
-  /// The CUDA error that has made the GPU unusable, if there is one. Any thread may ask.
+  /// Returns the CUDA error that has made the GPU unusable, if there is one. Any thread may call
+  /// it.
   std::function<std::optional<std::string>()> error = [] { return std::nullopt; };
   IfUntold if_untold = IfUntold::kWait;
 };

@@ -62,7 +62,7 @@ class Joined final : public Completion {
   }
 
   void when_over(std::function<void(const std::exception_ptr&)> callback) override {
-    // Each part is asked once the one before it is over. The first error stands.
+    // Each part is asked once the one before it is over, and the callback gets the first error.
     for (const auto& part : std::views::reverse(parts_)) {
       callback = [part, rest = std::move(callback)](const std::exception_ptr& earlier) {
         part->when_over([=](const std::exception_ptr& own) { rest(earlier ? earlier : own); });

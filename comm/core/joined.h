@@ -7,8 +7,9 @@
 
 namespace rankmesh::detail {
 
-/// Done when all `parts` are. It waits for every part, so that no tensor is still in use when the
-/// first failure is thrown; an AbortedError gives way to the failure that caused it.
+/// Returns a completion that is done when all the `parts` are, and then gives `result`. Its wait()
+/// waits for every part before it throws the first failure, so no tensor is still in use by then.
+/// It throws an AbortedError only if no part has the failure that caused the abort.
 std::shared_ptr<Completion> join(std::vector<std::shared_ptr<Completion>> parts, Result result,
                                  std::exception_ptr error = nullptr);
 

@@ -12,9 +12,10 @@ namespace rankmesh::detail {
 
 struct CallHeader;
 
-/// What a backend is asked to do. Its tensors are contiguous, and a reduction's are of a dtype that
-/// the backend has. NCCL takes them with any shape and dtype. Every other backend gets them after
-/// flatten(), which is the one form that they all get right.
+/// One step that an operation asks of a backend. Its tensors are contiguous, and those of a
+/// reduction have a dtype that the backend supports. NCCL takes tensors of any shape and dtype.
+/// Every other backend gets them after flatten(), because that is the one form which they all
+/// handle correctly.
 struct Primitive {
   enum class Kind : std::uint8_t {
     kAllReduce,      ///< `input` is `output`
@@ -34,7 +35,7 @@ struct Primitive {
   at::Tensor input;
   at::Tensor output;
   Tensors pieces;
-  int peer = 0;  ///< the root, or the other end
+  int peer = 0;  ///< The root of a collective, or the other end of a transfer.
   int tag = 0;
   ReduceOp op;
   std::vector<std::int64_t> send_counts;
@@ -43,13 +44,14 @@ struct Primitive {
   /// null for the transfers that make up a collective which has been compared as a whole.
   const CallHeader* header = nullptr;
 
-  // On a device alone. An all-to-all there may also leave out its counts, for equal shares.
-  at::Tensor factor;  ///< by which each member multiplies its input to a sum
-  Tensors arriving;   ///< makes an all-to-all one from `pieces` into these
+  // The next three fields are only for a device. An all-to-all there may also leave out its counts,
+  // which means that all shares are equal.
+  at::Tensor factor;  ///< Each member multiplies its input to a sum by this.
+  Tensors arriving;   ///< If it is set, an all-to-all goes from `pieces` into these.
   bool is_device_barrier = false;
 
   [[nodiscard]] bool is_transfer() const { return kind == Kind::kSend || kind == Kind::kRecv; }
-  /// The tensor that a transfer sends or fills.
+  /// Returns the tensor that a transfer sends or fills.
   [[nodiscard]] const at::Tensor& transferred() const {
     return kind == Kind::kSend ? input : output;
   }
@@ -62,22 +64,22 @@ struct Primitive {
   }
   /// Makes every tensor one-dimensional and, unless the primitive reduces, a view of its bytes.
   void flatten();
-  /// What it comes to in a group of one. Call flatten() first.
+  /// Carries the primitive out for a group of one member. Call flatten() first.
   void run_alone() const;
 };
 
-/// The memory of a primitive's tensor on the CPU. It is empty if the tensor is undefined.
+/// Returns the memory of a primitive's tensor on the CPU. It is empty if the tensor is undefined.
 inline std::span<std::byte> memory_of(const at::Tensor& flat) {
   if (!flat.defined()) return {};
   return {static_cast<std::byte*>(flat.data_ptr()), flat.nbytes()};
 }
 
-/// A contiguous tensor's memory, as elements of `dtype` in this shape, from element `offset` on.
-/// The view is outside autograd, and does not go through the dispatcher, which would cost as much
-/// as the rest of a small call.
+/// Returns a view of a contiguous tensor's memory as elements of `dtype` in this shape, beginning
+/// at element `offset`. The view is outside autograd. It is made without the dispatcher, which
+/// would cost as much as the rest of a small call.
 at::Tensor view_of_memory(const at::Tensor& contiguous, at::ScalarType dtype, at::IntArrayRef shape,
                           std::int64_t offset = 0);
-/// The same in one dimension. A tensor that is in that form already is returned itself.
+/// Returns such a view with one dimension, or the tensor itself if it already has that form.
 at::Tensor flat_view(const at::Tensor& contiguous, at::ScalarType dtype);
 inline at::Tensor flat_view(const at::Tensor& contiguous) {
   return flat_view(contiguous, contiguous.scalar_type());

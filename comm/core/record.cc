@@ -27,7 +27,8 @@ std::int64_t bytes_in(const TensorList& tensors) {
   return bytes;
 }
 
-/// The offset is taken once, so that setting the clock cannot reorder a rank's calls.
+/// Converts to the wall clock. The offset is taken only once, so that setting the clock cannot
+/// reorder a rank's calls.
 std::chrono::system_clock::time_point by_the_calendar(Deadline::Clock::time_point time) {
   static const auto kOffset = std::chrono::system_clock::now().time_since_epoch() -
                               Deadline::Clock::now().time_since_epoch();

@@ -14,7 +14,8 @@
 
 namespace rankmesh::detail {
 
-/// Tensors without their data. A usual call's allocate nothing.
+/// Describes a tensor without holding its data. For a usual number of dimensions it allocates
+/// nothing.
 struct TensorType {
   explicit TensorType(const at::Tensor& tensor)
       : dtype(tensor.scalar_type()), on_device(!tensor.is_cpu()), shape(tensor.sizes()) {}
@@ -25,14 +26,15 @@ struct TensorType {
 };
 using TensorTypes = c10::SmallVector<TensorType, 1>;
 
-/// What must agree between the ranks in a call.
+/// The arguments on which the members of a call must agree, in a form that can be shown to the
+/// user.
 struct Signature {
-  /// It keeps the first `most` tensors.
+  /// It keeps only the first `most` of the call's tensors.
   explicit Signature(const Call& call, std::size_t most = SIZE_MAX);
 
-  /// Such as "float32[2, 3]" and "sum".
+  /// Returns texts such as "float32[2, 3]" and "sum".
   [[nodiscard]] std::vector<std::string> arguments() const;
-  /// "all_reduce(float32[2, 3], sum)"
+  /// Returns a text such as "all_reduce(float32[2, 3], sum)".
   [[nodiscard]] std::string to_string() const;
 
   Operation operation;
@@ -43,15 +45,16 @@ struct Signature {
   std::shared_ptr<const GivenShapes> given;
 };
 
-/// Whether the signatures of a send and a receive go together.
+/// Returns whether a send and a receive with these signatures match.
 bool transfers_match(std::string_view one, std::string_view other);
 
 /// A call that has waited this long for its peers counts as stalled. Its rank then begins to ask
 /// the job which ranks have ended.
 inline constexpr Duration kStalledAfter = std::chrono::milliseconds(400);
 
-/// A call that has started: its numbers, its deadline and how it stands. It holds no tensor, so the
-/// recorder can keep it. Thread-safe.
+/// The record of a call that has started, with its numbers, its deadline and its state. It is
+/// *open* until the call completes or fails. It holds no tensor, so the recorder can keep it long
+/// after the call. Any thread may use it.
 class Record {
  public:
   using State = TraceEntry::State;
@@ -59,22 +62,22 @@ class Record {
   Record(std::shared_ptr<const GroupInfo> group, const Call& call, Deadline deadline, bool timed);
 
   [[nodiscard]] Operation operation() const { return signature.operation; }
-  /// "tp all_reduce #12"
+  /// Returns a text such as "tp all_reduce #12".
   [[nodiscard]] std::string name() const;
-  /// The ranks that it needs. This one may be among them.
+  /// Returns the ranks that must take part in the call. This rank may be among them.
   [[nodiscard]] Ranks others() const;
   [[nodiscard]] bool is_open() const { return state_ == State::kStarted; }
   [[nodiscard]] bool has_completed() const { return state_ == State::kCompleted; }
   [[nodiscard]] TraceEntry as_entry() const;
 
   [[nodiscard]] Deadline::Clock::time_point started() const { return deadline.start(); }
-  /// Once it is no longer open.
+  /// This is valid only once the record is no longer open.
   [[nodiscard]] Deadline::Clock::time_point ended() const { return ended_; }
-  /// Zero unless it is `timed`.
+  /// Returns how long the device took, or zero if the call is not `timed`.
   [[nodiscard]] std::chrono::nanoseconds device_time() const {
     return std::chrono::nanoseconds(device_time_);
   }
-  /// Of a transfer or a remote call: how long threads have waited for it.
+  /// Returns how long threads have waited for the call. Only transfers and remote calls count this.
   [[nodiscard]] std::chrono::nanoseconds blocked_time() const {
     return std::chrono::nanoseconds(blocked_time_);
   }
@@ -88,12 +91,12 @@ class Record {
       --waiters;
     });
   }
-  /// Time measured on a device, which then stands in place of the host's.
+  /// Adds time that was measured on the device. It is then reported in place of the host's time.
   void add_device_time(std::chrono::nanoseconds time) { device_time_ += time.count(); }
-  /// Only the first has an effect.
+  /// Ends the call. Only the first close() has an effect.
   void close(bool failed);
-  /// A call on a device has parts: its start on the host, and one for each launch. The end of the
-  /// last part closes it, and so does the end of one that has failed.
+  /// A call on a device consists of parts: its start on the host, and each of its launches. The
+  /// record closes when the last part ends, or as soon as one fails.
   void add_part() { ++parts_; }
   void end_part(bool failed) {
     if (--parts_ == 0 || failed) close(failed);
@@ -105,15 +108,15 @@ class Record {
   const Deadline deadline;
   const bool on_device;
   const bool timed;
-  const std::int64_t bytes;  ///< as in GroupStats
-  /// As in a TraceEntry. The recorder sets them before anything else sees the record.
+  const std::int64_t bytes;  ///< The bytes that GroupStats counts for the call.
+  /// These mean what they do in a TraceEntry. The recorder sets them before the record is shared.
   std::int64_t id = 0, sequence = 0;
-  /// It is set before anything else sees the record too. Unset where calls are not compared.
+  /// It too is set before the record is shared. It stays unset where calls are not compared.
   std::optional<Digest> digest;
   std::atomic<int> waiters = 0;
   /// No thread works on the call, and none will until something else has happened.
   std::atomic<bool> is_parked = false;
-  /// The rank depends on the call, though no thread may be blocked in it.
+  /// The rank cannot go on without the call, even if no thread is blocked in it.
   std::atomic<bool> awaited = false;
   /// The host has launched it, but the GPU had not reached it when that was last asked.
   std::atomic<bool> gpu_is_behind = false;

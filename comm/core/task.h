@@ -13,22 +13,24 @@ namespace rankmesh::detail {
 
 class Record;
 
-/// Starts sends and receives that make progress together, and returns what waits for them all.
+/// Starts several sends and receives at once, and returns a function that waits for all of them.
 using StartTransfers = std::function<std::function<void()>(std::vector<Primitive>)>;
 
-/// Collects what an algorithm asks of the device. It starts together once the algorithm returns.
+/// Collects the primitives that an algorithm wants to run on the device. They are launched together
+/// once the algorithm has returned.
 class DeviceSteps {
  public:
   virtual void add(Primitive&& primitive) = 0;
-  /// Runs `step` behind the last primitive, or at once if there has been none.
+  /// Enqueues `step` behind the last primitive, or runs it at once if there has been no primitive.
   virtual void then(std::function<void()>&& step) = 0;
 
  protected:
   ~DeviceSteps() = default;
 };
 
-/// The group, as an operation's algorithm sees it. It runs primitives on the CPU at once, and hands
-/// those on the device to `device`. Without that, `run_at_once` gets them all.
+/// Runs the primitives of an operation's algorithm on a group. A primitive on the CPU goes to
+/// `run_at_once`, and is done when run() returns. One on the device is only collected by `device`.
+/// If there is no `device`, every primitive goes to `run_at_once`.
 class PrimitiveRunner {
  public:
   PrimitiveRunner(const GroupInfo& group, c10::function_ref<void(Primitive&)> run_at_once,
@@ -45,13 +47,15 @@ class PrimitiveRunner {
     if (alone) return primitive.run_alone();
     run_at_once_(primitive);
   }
-  /// Runs `step` after the primitives so far. Whatever reads their output on the device goes here.
+  /// Runs `step` after the primitives so far. Any code that reads a primitive's output on the
+  /// device must go here, since that output does not exist yet when run() returns.
   void then(std::function<void()> step) {
     if (device_ != nullptr) return device_->then(std::move(step));
     step();
   }
 
-  /// For a collective on the CPU alone. They take the group's own communicator.
+  /// It is set only for a collective on the CPU. These transfers use the whole group's
+  /// communicator, and not links.
   StartTransfers start_transfers;
 
  private:
@@ -60,15 +64,15 @@ class PrimitiveRunner {
   DeviceSteps* device_;
 };
 
-/// A call and how to carry it out. The algorithm runs once, and returns its result, whose tensors
-/// may be filled later by the steps that it left with the wire.
+/// A call, and the algorithm that carries it out. The algorithm runs once and returns the call's
+/// result. The tensors in that result may be filled only later, by steps that it gave to then().
 struct Task {
   Call call;
   std::function<Result(PrimitiveRunner&)> algorithm;
-  std::shared_ptr<Record> record;  ///< once it has been admitted
+  std::shared_ptr<Record> record;  ///< The group sets it when the task starts.
 };
 
-/// Tasks that must all be under way before any is waited for, and the result of the whole.
+/// Tasks that must all have started before any of them is waited for, and the result of the whole.
 struct Batch {
   std::vector<Task> tasks;
   Result result;

@@ -6,9 +6,10 @@
 
 namespace rankmesh::detail {
 
-/// Transfers go over links of two, and a receive cannot be withdrawn. So this task runs only once
-/// its TransferQueues have heard that a member has begun to send, and then receives from that one.
-/// Its result is the sender's rank in the group, as a Value.
+/// Returns the task of a receive from any member. Its result is the sender's rank in the group, as
+/// a Value. Each transfer uses a link to one peer, and a posted receive cannot be withdrawn. So the
+/// task waits until the group's TransferQueues hear that some member has begun to send, and only
+/// then receives from that member.
 Task recv_from_any(const std::shared_ptr<GroupImpl>& group, const at::Tensor& tensor, int tag);
 
 }  // namespace rankmesh::detail

@@ -44,8 +44,9 @@ struct CallComparer::Place {
 /// What the logs of some members hold.
 struct CallComparer::Findings {
   std::int64_t first = 0;
-  std::string digests;        ///< from position `first` on, merged over the members that have each
-  std::int64_t complete = 0;  ///< how many calls all of them have made
+  /// They begin at position `first`. Each is merged over the members that have made that call.
+  std::string digests;
+  std::int64_t complete = 0;  ///< How many calls all of these members have made.
   bool has_lost_member = false;
   std::vector<Declaration> declarations;
 
@@ -56,7 +57,7 @@ struct CallComparer::Findings {
     return digest;
   }
 
-  /// What comes before either's `first` has been agreed on.
+  /// Calls before the later of the two `first` positions have been agreed on, and are dropped.
   void merge(Findings other) {
     if (other.end() > end()) {
       std::swap(first, other.first);

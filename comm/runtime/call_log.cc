@@ -42,7 +42,7 @@ CallLog::Digests CallLog::read_from(std::int64_t position) {
 }
 
 void CallLog::note_agreed(std::int64_t count) {
-  std::vector<Entry> agreed;  // freed without the lock, which a launch needs
+  std::vector<Entry> agreed;  // They are freed after the lock, which a launch needs.
   const std::scoped_lock lock(mutex_);
   const auto end =
       entries_.begin() + std::clamp<std::int64_t>(count - agreed_, 0, std::ssize(entries_));
@@ -51,7 +51,8 @@ void CallLog::note_agreed(std::int64_t count) {
   agreed_ += std::ssize(agreed);
 }
 
-// The first member's rounds serve the others, which ask only if it has made no such call.
+// The first member's rounds serve all members. So the others wait longer, and ask only if the first
+// has not made the call.
 bool CallLog::is_overdue() {
   const Duration period(own_index == 0 ? 150 : 350);
   const std::scoped_lock lock(mutex_);

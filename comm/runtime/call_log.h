@@ -12,17 +12,18 @@
 
 namespace rankmesh::detail {
 
-/// The calls that this rank has launched on the device, and that the other ranks have not yet been
-/// found to agree with. There is one log for each sequence that a communicator matches in order:
-/// its collectives, or its transfers from one member to another. Thread-safe.
+/// The calls that this rank has launched on the device, and that have not yet been found to agree
+/// with the other members' calls. A communicator matches calls in order within a *sequence*, which
+/// is either its collectives or the transfers from one member to another. Each sequence has its own
+/// log. Any thread may use it.
 ///
 /// A call's *position* is the number of calls before it, and so is the same on every member.
 class CallLog {
  public:
-  /// What the logs of one sequence have in common.
+  /// Identifies a sequence. It is the same on all of its members.
   struct Sequence {
     std::string key;
-    Ranks members;  ///< the first decides each round of comparing
+    Ranks members;  ///< The first of them decides each round of comparing.
   };
   /// The digests from position `first` on.
   struct Digests {
@@ -38,30 +39,30 @@ class CallLog {
   /// A call that is added several times in a row counts once.
   void add(const std::shared_ptr<Record>& call, Primitive::Kind kind);
 
-  /// How many calls have been added, and how many of those the members agree on.
+  /// These return how many calls have been added, and on how many of those the members agree.
   [[nodiscard]] std::int64_t size();
   [[nodiscard]] std::int64_t agreed();
-  /// The call at that position, unless it has been agreed on or has yet to be made.
+  /// Returns the call at that position, or null if it has been agreed on or has not been made yet.
   [[nodiscard]] std::shared_ptr<const Record> at(std::int64_t position);
-  /// For a round of comparing.
+  /// A round of comparing reads the log with the first of these, and reports back with the second.
   [[nodiscard]] Digests read_from(std::int64_t position);
   void note_agreed(std::int64_t count);
-  /// Whether it has calls to compare, and no round has read it for some time.
+  /// Returns whether the log has calls to compare, and no round has read it for some time.
   [[nodiscard]] bool is_overdue();
 
-  /// Whether a wait for the device needs a round before it may succeed. A barrier does not count,
-  /// since it gives no value. Nor does a call that had finished when an earlier round began, since
-  /// every member whose data it used was in that round.
+  /// Returns whether a wait for the device must see a round end before it may succeed. A barrier
+  /// needs none, since it produces no value. A call that had finished when an earlier round began
+  /// needs none either, since every member whose data it used had logged it by that round.
   [[nodiscard]] bool needs_round();
-  /// How many calls in a row have finished on the device. Pass it on once a round has ended that
-  /// began after this was asked.
+  /// Returns how many calls, counted from the first, have finished on the device. Read it before
+  /// you request a round, and pass it to note_round_after() when that round has ended.
   [[nodiscard]] std::int64_t finished();
   void note_round_after(std::int64_t finished);
-  /// Whether some call other than a barrier has not been agreed on.
+  /// Returns whether any call other than a barrier has not been agreed on.
   [[nodiscard]] bool has_open_calls();
 
   const Sequence sequence;
-  const int own_index;  ///< among the members
+  const int own_index;  ///< This rank's index among the sequence's members.
   const std::function<void(const Verdict&)> on_disagreement;
 
  private:
@@ -71,11 +72,11 @@ class CallLog {
   };
 
   std::mutex mutex_;
-  std::vector<Entry> entries_;  // from position agreed_ on
+  std::vector<Entry> entries_;  // They begin at position agreed_.
   std::int64_t agreed_ = 0;
   std::int64_t last_id_ = 0;
-  std::int64_t end_of_values_ = 0;  // one past the last call that is no barrier
-  std::int64_t covered_ = 0;        // had finished before a round began
+  std::int64_t end_of_values_ = 0;  // The position after the last call that is not a barrier.
+  std::int64_t covered_ = 0;        // So many calls had finished before some round began.
   Deadline::Clock::time_point last_read_;
 };
 

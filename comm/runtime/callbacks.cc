@@ -9,7 +9,7 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Of the queue that this thread's callback holds up.
+/// Setting this releases the queue that has paused for this thread's callback.
 thread_local std::promise<void>* go_on = nullptr;
 
 }  // namespace

@@ -10,14 +10,16 @@ namespace rankmesh::detail {
 
 /// Runs what the program has attached to finished calls, such as DDP's hooks.
 ///
-/// A group's callbacks should run in the order of its calls, so that the calls which they start
-/// have one order on all members. But one may wait for a later call. So it has a thread of its own,
-/// and holds up the group only until it starts or waits for a call, or for a second.
+/// A group's callbacks should run in the order of its calls, so that any calls which they start
+/// have the same order on all members. But a callback may wait for a later call, which would
+/// deadlock if it ran on the group's queue. So it runs on a thread of its own, and the queue pauses
+/// only until the callback returns, starts a call or waits for one, and for at most a second.
 class Callbacks {
  public:
-  /// From the group's queue. Returns when that may go on.
+  /// The group's queue calls this, and may go on when it returns.
   void run(std::vector<std::function<void()>> callbacks);
-  /// The calling thread has put a call in a queue, or is about to wait for one.
+  /// Tells that the calling thread has queued a call, or is about to wait for one. If that thread
+  /// is running a callback, the queue that has paused for it goes on.
   static void note_call();
   void stop() { threads_.stop(); }
 

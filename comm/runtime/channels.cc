@@ -33,7 +33,7 @@ std::exception_ptr same_kind(const std::exception_ptr& cause, const std::string&
   return same_kind(thrown, message, verdict);
 }
 
-/// What the other ranks are told where this one stops for a reason that needed no investigation.
+/// Returns the verdict for the other ranks when this one stops for a reason that it knows itself.
 Verdict blame_on_self(const GroupInfo& group, const std::string& predicate) {
   const std::string finding = group.describe(group.rank) + " " + predicate;
   return {Verdict::Cause::kLeftEarly, {group.ranks[group.rank]}, finding, finding};
@@ -124,7 +124,7 @@ std::shared_ptr<CallLog> Channels::make_call_log(const Sequence& sequence) {
   if (!sequence.route)
     return std::make_shared<CallLog>(CallLog::Sequence{key(), group_->ranks}, group_->rank,
                                      on_disagreement);
-  // The receiver comes first, since only it can get a wrong value.
+  // The receiver is the first member, and so decides, because only it can get a wrong value.
   const bool sends = sequence.route->direction == Transfer::Direction::kSend;
   std::vector ends = {group_->rank, sequence.route->peer};
   if (sends) std::swap(ends[0], ends[1]);
@@ -219,7 +219,8 @@ void Channels::release_kernels() {
   abort_communicators(true);
 }
 
-// An aborted kernel leaves garbage, which the kernels behind it pass on to other ranks.
+// An aborted kernel leaves garbage, which the kernels behind it pass on to other ranks. So
+// unfinished work makes this a failure of the whole job.
 void Channels::release_kernels_of_failed_group() {
   DeviceWatch& watch = *generation_->watch;
   if (!watch.has_failed() && !work_.is_released() && (!work_.idle() || work_.was_captured())) {
@@ -310,7 +311,7 @@ bool Channels::mark_failed(Failure failure, bool observed) {
   if (failed_) return false;
   first_failure_ = std::move(failure);
   unobserved_ = !observed;
-  job_->failed = true;  // first, for whoever is thrown the group's failure
+  job_->failed = true;  // This comes first, so that whoever is thrown the group's failure sees it.
   work_.mark_failed();
   failed_ = true;
   return true;

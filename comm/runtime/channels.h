@@ -16,21 +16,22 @@
 
 namespace rankmesh::detail {
 
-/// One group's communicators and queues in one generation, each made on first use, and whether they
-/// can still be used. They fail together: a call cut off half-way leaves the members out of step.
-/// Thread-safe.
+/// One group's communicators and queues in one generation. Each of them is made on first use. They
+/// all fail together, because a call that is cut off half-way leaves the members out of step. Any
+/// thread may use this class.
 class Channels : public std::enable_shared_from_this<Channels> {
  public:
-  /// Calls on the device that a communicator matches in order.
+  /// Identifies a run of calls on the device that one communicator matches in order.
   struct Sequence {
-    std::optional<Route> route;  ///< unset for the collectives; the device knows no tags
+    /// It is unset for the collectives. On a device, its tag is always 0.
+    std::optional<Route> route;
     bool is_on_link = false;
 
     auto operator<=>(const Sequence&) const = default;
   };
   using CallLogs = std::map<Sequence, std::shared_ptr<CallLog>>;
 
-  /// In the job's present generation, and under its DeviceWatch.
+  /// Makes the channels in the job's present generation. They fail too if the job's GPU work does.
   static std::shared_ptr<Channels> make(std::shared_ptr<const GroupInfo> group,
                                         std::shared_ptr<Job> job, Duration timeout,
                                         NcclOptions nccl, std::shared_ptr<Observers> observers);
@@ -42,16 +43,17 @@ class Channels : public std::enable_shared_from_this<Channels> {
   [[nodiscard]] Job& job() const { return *job_; }
   [[nodiscard]] const Generation& generation() const { return *generation_; }
   [[nodiscard]] PendingLaunches& work() { return work_; }
-  /// The whole group's communicator, or null if that is not connected.
+  /// Returns the whole group's communicator, or null if that has not connected.
   [[nodiscard]] std::shared_ptr<Communicator> connected(bool on_device);
 
   /// These return the communicator of the whole group or, given a peer, that of the link to it.
   std::shared_ptr<HostCommunicator> host_communicator(std::optional<int> peer = std::nullopt);
   std::shared_ptr<DeviceCommunicator> device_communicator(std::optional<int> peer = std::nullopt);
-  /// Where CPU work is kept in order: one queue for the collectives, and one for each route.
+  /// These keep calls on the CPU in order. There is one queue for the collectives, and one for each
+  /// route.
   WorkQueue& collectives() { return collectives_; }
   TransferQueues& transfers();
-  /// Has a call on the device compared with the other members' calls in that sequence.
+  /// Logs a call on the device, so that it will be compared with the other members' calls.
   void log_call(const Sequence& sequence, const std::shared_ptr<Record>& call,
                 Primitive::Kind kind);
   [[nodiscard]] CallLogs call_logs();
@@ -60,10 +62,11 @@ class Channels : public std::enable_shared_from_this<Channels> {
   void set_timeout(Duration timeout);
 
   [[nodiscard]] bool failed() const { return failed_; }
-  /// The first failure, if there has been one.
+  /// Returns the group's first failure, or null.
   [[nodiscard]] std::exception_ptr cause();
-  /// Throws if the group has failed or is closed, or its device is needed and suspended. While the
-  /// result lives, closing and suspending wait.
+  /// Every call begins here. It throws if the group has failed or is closed, or if the call needs
+  /// the device and the group is suspended. Closing and suspending wait until the result is
+  /// destroyed.
   [[nodiscard]] auto admit(Operation operation, bool on_device = false) {
     ++starting_;
     if (on_device) ++starting_on_device_;
@@ -71,57 +74,65 @@ class Channels : public std::enable_shared_from_this<Channels> {
       if (on_device) --starting_on_device_;
       --starting_;
     });
-    // Services outlast a failure, so a newcomer can set them up whatever has become of its peers.
+    // Served functions outlast a failure, so a spare that has just joined can register them
+    // whatever has become of its peers.
     if (closed_ || (failed_ && operation != Operation::kServe) || (on_device && suspended_))
       refuse(operation);
     return admission;
   }
   [[nodiscard]] bool is_starting_a_call() const { return starting_ > 0; }
-  /// Fails the call and the group, unless it has failed already, and returns what the caller is to
-  /// be thrown. A timeout or a lost peer is investigated first, while the peers still see this rank
-  /// waiting. Then CPU work is released. A call on the device fails the whole job.
+  /// Fails the call, and the group if that has not failed yet. Returns the error to throw to the
+  /// caller. For a timeout or a lost peer it first gets a verdict, while the peers can still see
+  /// this rank waiting. It then releases the group's other calls on the CPU. The failure of a call
+  /// on the device fails the whole job.
   std::exception_ptr fail(Record& call, const std::exception& cause);
-  /// The same where no caller waits. The next one is thrown this error, whose text is returned.
+  /// Does the same for a call that no thread waits for, and returns the text of the error. The
+  /// group's next call throws that error.
   std::string fail_unobserved(Record& call, const std::exception& cause);
-  /// What to throw from `operation` on a group that has failed.
+  /// Returns the error that `operation` must throw on a group that has failed.
   std::exception_ptr failure(Operation operation);
-  /// Throws `error` to the user. Only now are a failed group's kernels released: earlier, whatever
-  /// is queued behind them would compute on garbage with nobody told.
+  /// Throws `error` to the user. A failed group's kernels are released only now. If they were
+  /// released earlier, the work that is queued behind them would compute on garbage, and nobody
+  /// would know.
   [[noreturn]] void raise(const std::exception_ptr& error);
 
-  // The steps of a GPU failure, which DeviceWatch describes.
+  // DeviceWatch calls the next three, as the steps of a GPU failure that it describes.
 
-  /// Fails the group, and does not block. Its next call throws an error of the class of `error`.
+  /// Fails the group without blocking. Its next call throws an error of the same class as `error`.
   void share_failure(const GpuFailure& failure, const std::exception_ptr& error);
   void release_host_calls();
   void release_kernels();
 
-  /// If the group has unfinished work on the device, that fails the whole job.
+  /// Fails the group. If it has unfinished work on the device, this fails the whole job.
   void abort();
-  /// Some rank has begun to regroup. Releases what is blocked, kernels too. Unless the group had
-  /// failed, every call throws a PeerError of this `reason`.
+  /// Call this when some rank has begun to regroup. It releases blocked calls and kernels. Unless
+  /// the group had already failed, every call then throws a PeerError with this `reason` as its
+  /// verdict.
   void interrupt(const Verdict& reason);
 
-  /// Refuses calls on the device, and waits until those that were admitted have been launched.
+  /// When it is switched on, calls on the device are refused. It waits until those that were
+  /// admitted earlier have been launched.
   void set_suspended(bool on);
   [[nodiscard]] bool is_suspended() const { return suspended_; }
-  /// Those that are connected, by the peer of their link.
+  /// Returns the connected device communicators. Each link's is under its peer, and the whole
+  /// group's is under no peer.
   std::map<std::optional<int>, std::shared_ptr<DeviceCommunicator>> device_communicators();
-  /// Ends one of these. Its members all do, and another then takes its place on first use.
+  /// Closes one of them, which all of its members must do. A new one takes its place on first use.
   void drop_device_communicator(std::optional<int> peer);
 
-  // The steps of closing, in their order. With `cut_short`, calls that have started are aborted;
-  // what has already been sent is still delivered.
+  // The methods below are the steps of closing, in their order. With `cut_short`, calls that have
+  // started are aborted, although data that has already been sent is still delivered.
 
   void refuse_calls(bool cut_short);
-  /// Each within its deadline. Transfers that no peer is going to match are dropped. So are
-  /// receives that nobody waits for, unless their sender begins by the end of the `grace`.
+  /// Waits for the calls on the CPU, each until its own deadline. It drops transfers that no peer
+  /// is going to match. It also drops receives that nobody waits for, unless their sender begins
+  /// before the `grace` ends.
   void finish_host_calls(bool cut_short, const Deadline& grace);
   [[nodiscard]] bool is_dropping_transfers() const { return is_dropping_transfers_; }
-  /// What a transfer that was dropped throws.
+  /// Returns the error that a dropped transfer throws.
   [[nodiscard]] std::exception_ptr dropped(Operation operation) const;
-  /// Returns once it is idle, or once some group of the job has failed. After the `grace`, it drops
-  /// receives as finish_host_calls() does, if nothing else is left.
+  /// Returns once the group has no work on the device, or once any group of the job has failed. If
+  /// only unmatched receives are left after the `grace`, it drops them as finish_host_calls() does.
   void finish_device_work(const Deadline& grace = Deadline::never());
   /// Call it on all groups before close(), so that their communicators end at the same time.
   void begin_closing(bool cut_short);
@@ -134,7 +145,7 @@ class Channels : public std::enable_shared_from_this<Channels> {
     std::exception_ptr error;
     std::string message;
     Verdict verdict;
-    /// Where it came from, if not from this group's own call.
+    /// Says whether one of this group's own calls failed, or the failure came from elsewhere.
     enum class Source : std::uint8_t { kOwn, kGpuFailure, kRegroup } source = Source::kOwn;
   };
 
@@ -149,7 +160,7 @@ class Channels : public std::enable_shared_from_this<Channels> {
   [[nodiscard]] bool has_no_sender_yet(const Record& receive);
   void fail_on_disagreement(const Verdict& verdict);
   Failure explain(Record& call, const std::exception& given);
-  /// These return whether it was the group's first failure. The first does not block.
+  /// These return whether this was the group's first failure. mark_failed() does not block.
   bool mark_failed(Failure failure, bool observed);
   bool note(const Failure& failure, bool observed);
   bool note_call_failed(const Record& call, const Failure& failure, bool observed);
@@ -164,7 +175,8 @@ class Channels : public std::enable_shared_from_this<Channels> {
   std::atomic<Duration> timeout_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> closed_ = false;
-  std::atomic<int> starting_ = 0;  // calls that have been admitted, and are in no queue yet
+  // This counts the calls that have been admitted but are in no queue yet.
+  std::atomic<int> starting_ = 0;
   std::atomic<int> starting_on_device_ = 0;
   std::atomic<bool> suspended_ = false;
   std::shared_ptr<Observers> observers_;
@@ -182,7 +194,7 @@ class Channels : public std::enable_shared_from_this<Channels> {
   CallLogs call_logs_;
   bool released_ = false;
 
-  std::mutex teardown_;  // so that a communicator is not aborted while it closes
+  std::mutex teardown_;  // It keeps a communicator from being aborted while it closes.
 };
 
 }  // namespace rankmesh::detail

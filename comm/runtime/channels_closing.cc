@@ -23,7 +23,7 @@ void Channels::finish_host_calls(bool cut_short, const Deadline& grace) {
 }
 
 void Channels::finish_transfers(TransferQueues& transfers, const Deadline& grace) {
-  // A transfer that stands has no deadline of its own.
+  // A transfer that nobody waits for has no deadline of its own, so the group's timeout applies.
   for (const Deadline deadline(timeout_); !transfers.idle(); deadline.pause()) {
     if (failed_ || deadline.expired()) {
       if (!failed_) abort();
@@ -69,8 +69,8 @@ bool Channels::has_no_sender_yet(const Record& receive) {
   });
 }
 
-// A device communicator's orderly end waits for its peers, and its abort for its kernels, which
-// may be queued behind another's.
+// Closing a device communicator waits for its peers. Aborting one waits for its kernels, which may
+// be queued behind those of another. So all of them begin before any is waited for.
 void Channels::begin_closing(bool cut_short) {
   if (!generation_->watch->is_regrouping()) generation_->watch->finish_announcing();
   const std::scoped_lock teardown(teardown_);

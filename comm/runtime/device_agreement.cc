@@ -38,7 +38,8 @@ struct AwaitedRound {
   std::future<Outcome> outcome;
 };
 
-/// A round lasts only if a member is frozen. It is then recorded as a call, for the verdict.
+/// A round takes long only if a member is frozen. It is then recorded like a call, so that it gets
+/// a verdict.
 bool wait_for_round(const AwaitedRound& round, const Channels& caller) {
   if (has_ended(round.outcome)) return true;
   Channels& group = *round.group;

@@ -22,7 +22,8 @@ c10::Stream current_stream(at::Device device) {
   return torch_private::DeviceApi(device.type()).getStream(device);
 }
 
-/// A DeviceGuard asks the driver as it ends, even if it has changed nothing.
+/// Makes a device the current one. A plain DeviceGuard would call the driver when it ends, even if
+/// it had changed nothing.
 class OnDevice {
  public:
   explicit OnDevice(at::Device device) {
@@ -44,14 +45,15 @@ void pause_since(Deadline::Clock::time_point start) {
 struct Part {
   explicit Part(std::optional<int> link) : link(link) {}
 
-  std::optional<int> link;  ///< the peer of the link; the group's own communicator has none
+  /// The peer of the link. It is unset for the whole group's communicator.
+  std::optional<int> link;
   c10::SmallVector<Primitive, 2> primitives;
   std::vector<std::function<void()>> steps;
   Records records;
 };
 
-/// The tensors that work on another stream than the caller's reads and writes.
-class InUse {
+/// Keeps alive the tensors of work that runs on another stream than the caller's.
+class TensorsInUse {
  public:
   void take(Part& part) {
     for (Primitive& primitive : part.primitives) {
@@ -138,7 +140,7 @@ class DeviceCall final : public Completion {
     Parts parts(*channels_);
     for (const Task& task : tasks) run_algorithm(task, parts);
     in_stream_ = blocking == Blocking::kYes && parts.list.size() <= 1;
-    if (!in_stream_) in_use_ = std::make_shared<InUse>();
+    if (!in_stream_) in_use_ = std::make_shared<TensorsInUse>();
     for (Part& part : parts.list) {
       if (!broken_) guarded([&] { start(part); });
     }
@@ -147,11 +149,13 @@ class DeviceCall final : public Completion {
     // Nothing else watches work that needs no communicator, so its record stays open meanwhile.
     if (local_work_ && in_stream_) synchronize();
     for (const Task& task : tasks) {
-      // Only a receive that is launched by itself is known to have nothing waiting for it.
+      // A transfer counts as awaited if other work is queued behind it. That can be ruled out only
+      // for one that is launched alone and on a side stream.
       if (task.call.route && (in_stream_ || tasks.size() > 1)) task.record->awaited = true;
       task.record->end_part(error_ != nullptr);
     }
-    // The watch may have released the kernels for this caller's sake, so it cannot be told later.
+    // DeviceWatch may have released the kernels to unblock this caller, so it must get the error
+    // now.
     if (channels_->failed()) wait();
   }
 
@@ -175,7 +179,8 @@ class DeviceCall final : public Completion {
     try {
       if (!in_stream_) order(spent);
     } catch (const std::exception&) {
-      return nullptr;  // wait() runs into the same, and may block to explain it.
+      // wait() will hit the same error, and is allowed to block while it explains it.
+      return nullptr;
     }
     return &result_;
   }
@@ -332,20 +337,22 @@ class DeviceCall final : public Completion {
   Deadline deadline_;
   c10::Stream issuing_;
 
-  // Of the task whose algorithm is running, or of the last launch.
+  // This is the record of the task whose algorithm is running, or else of the last launch.
   std::shared_ptr<Record> record_;
 
-  // Fixed once the call has been launched.
+  // These do not change after the call has been launched.
   bool in_stream_ = false;
   bool blocks_host_ = false;
   c10::SmallVector<std::shared_ptr<DeviceWork>, 1> works_;
-  std::optional<c10::Event> local_work_;  // of a call that needed no communicator
+  std::optional<c10::Event> local_work_;  // It marks the end of a call that needed no communicator.
   Result result_;
 
   std::mutex mutex_;
-  std::shared_ptr<InUse> in_use_;  // null where the current stream's order keeps them safe
+  // It is null where the order of the caller's stream keeps the tensors safe.
+  std::shared_ptr<TensorsInUse> in_use_;
   std::exception_ptr error_;
-  std::atomic<bool> broken_ = false;  // the error is the group's failure, not a mismatch
+  // It is set if the error is a failure of the group, and not a mismatch.
+  std::atomic<bool> broken_ = false;
 };
 
 }  // namespace

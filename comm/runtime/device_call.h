@@ -9,9 +9,9 @@
 
 namespace rankmesh::detail {
 
-/// Launches one task or more on the calling thread, behind the work on its current stream: one
-/// launch for each communicator that they use. The result is that of the last task. A `blocking`
-/// caller waits at once, so its work may run on that stream itself.
+/// Launches one or more tasks from the calling thread, behind the work on its current stream. It
+/// makes one launch for each communicator that they use, and the completion gives the last task's
+/// result. A `blocking` caller is going to wait at once, so its work may run on that stream itself.
 std::shared_ptr<Completion> start_on_device(const std::shared_ptr<Channels>& channels,
                                             std::span<const Task> tasks, Blocking blocking);
 

@@ -84,7 +84,8 @@ bool DeviceWatch::adopt(GpuFailure failure, const std::exception_ptr& error, boo
   if (failure_) return false;
   failure_ = std::move(failure);
   error_ = error;
-  // This comes first, so that the release which a thread asks for on being thrown comes behind it.
+  // This step is queued first. A thread that is thrown the error queues the release of the kernels,
+  // and that must come after it.
   steps_.post([self = shared_from_this(), is_own] { self->spread(is_own); });
   has_failed_ = true;
   // Calls on which the members disagreed can finish, and leave wrong values.
@@ -107,7 +108,7 @@ void DeviceWatch::spread(bool is_own) {
     if (is_own) context_.peers->announce_gpu_failure();
     std::this_thread::sleep_for(kTimeForAllToHear);
   }
-  // Any earlier, a peer would take the closing of these connections for a failure of its own.
+  // If these connections closed any earlier, a peer would mistake that for a failure of its own.
   for (const auto& group : groups()) group->release_host_calls();
   if (context_.rpc) context_.rpc->interrupt("the job's GPU work has failed", verdict);
   if (context_.can_recover || context_.gpu.if_untold == Gpu::IfUntold::kReleaseKernels)
@@ -169,7 +170,7 @@ void DeviceWatch::fail_if_stuck(Channels& group, const PendingLaunches::Findings
   if (group.work().was_captured()) fail_if_a_graph_needs_a_dead_rank(group.group());
 }
 
-// Nothing tells whether a replay is waiting, so the death of a member is enough.
+// We cannot see whether a graph's replay is waiting, so the death of a member is enough to fail.
 void DeviceWatch::fail_if_a_graph_needs_a_dead_rank(const GroupInfo& group) {
   for (const GlobalRank rank : context_.ended->all()) {
     if (!group.ranks.contains(rank)) continue;
@@ -198,9 +199,9 @@ void DeviceWatch::act_on_untold_failure() {
   if (!time_to_notice_) time_to_notice_.emplace(kTimeToNotice);
   if (!time_to_notice_->expired()) return;
   end_process(fmt::format(
-      "the GPU work below failed {} ago, and the program has made no call since from which the "
-      "error could be thrown. It is probably blocked behind that work. A job with runtime.spares "
-      "is released instead.\n{}",
+      "the GPU work below failed {} ago, and the program has not called rankmesh since, so the "
+      "error could not be thrown. The program is probably blocked behind that work. In a job with "
+      "runtime.spares, it would be unblocked instead.\n{}",
       format_duration(kTimeToNotice), failure().value().message));
 }
 

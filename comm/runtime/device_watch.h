@@ -20,11 +20,11 @@ class Channels;
 class Recorder;
 class RpcAgent;
 
-/// Watches the GPU work of all of a rank's groups in one generation, and handles its failure.
-/// Thread-safe.
+/// Watches the GPU work of all of a rank's groups in one generation, and handles its failure. Any
+/// thread may use it.
 ///
-/// The kernels of all groups queue on the same streams, so a failure is the whole job's. It goes
-/// through three steps:
+/// The kernels of all groups queue on the same streams, so a failure belongs to the whole job. It
+/// is handled in three steps:
 ///
 /// 1. Every group of this rank fails, which throws the error to whoever waits for GPU work.
 /// 2. The other ranks are told, and do the same. Then calls on the CPU are thrown it too.
@@ -33,13 +33,13 @@ class RpcAgent;
 ///    that cannot recover, it also waits until the program has been thrown the error.
 class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
  public:
-  /// How long after a failure the program has to make a call and be thrown it.
+  /// After a failure, the program has this long to make a call that can throw the error.
   static constexpr Duration kTimeToNotice = std::chrono::seconds(10);
 
   struct Context {
     std::shared_ptr<Recorder> recorder;
     std::shared_ptr<RpcAgent> rpc;
-    std::shared_ptr<Peers> peers;  ///< null in a job of one rank
+    std::shared_ptr<Peers> peers;  ///< It is null in a job of one rank.
     std::shared_ptr<EndedRanks> ended;
     Gpu gpu;
     bool can_recover = false;
@@ -51,32 +51,35 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
 
   void start(Watchdog& watchdog);
   void stop() { stopped_ = true; }
-  /// If the job has failed already, the group fails at once.
+  /// Includes the group in the watch. If the job has already failed, the group fails at once.
   void add(const std::shared_ptr<Channels>& group);
   Groups groups();
 
-  /// Fails the job, unless it has failed already, and returns at once. This rank's groups throw
-  /// errors of the class of `error`. Before they are failed, `mark_source` runs, so that the group
-  /// whose call has failed can keep its own error. Returns what that returns, or false.
+  /// Fails the job, unless it has already failed, and returns at once. This rank's groups will
+  /// throw errors of the same class as `error`. `mark_source` runs before they are failed, so that
+  /// the group whose call failed can keep its own error. Returns the result of `mark_source`, or
+  /// false if that did not run.
   bool fail(GpuFailure failure, const std::exception_ptr& error,
             const std::function<bool()>& mark_source = {});
   /// Fails the job if this rank has had a CUDA error, and returns whether it has.
   bool fail_if_gpu_is_broken();
   [[nodiscard]] bool has_failed() const { return has_failed_; }
-  /// Whether CUDA has reported an error from which this process cannot recover.
+  /// Returns a verdict if CUDA has reported an error from which this process cannot recover.
   [[nodiscard]] std::optional<Verdict> gpu_error(const GroupInfo& group) const;
 
-  /// The program knows of the failure, so the kernels may be released.
+  /// Call this when the program has been thrown the failure. The kernels are then released.
   void note_told();
-  /// Some rank has begun to regroup, which releases the kernels. This process is then not ended.
+  /// Call this when some rank has begun to regroup. That releases the kernels, so this process need
+  /// not be ended.
   void note_regrouping() { is_regrouping_ = true; }
   [[nodiscard]] bool is_regrouping() const { return is_regrouping_; }
-  /// For closing: returns once the other ranks have been told, if there is a failure to tell.
+  /// Returns once the other ranks have been told of the failure, if there is one. Closing calls it.
   void finish_announcing() { steps_.drain(); }
-  /// The failure, if this rank's GPU work may have given garbage and the program does not know.
+  /// Returns the failure if this rank's GPU work may have produced garbage and the program has not
+  /// been told. Otherwise it returns null.
   [[nodiscard]] std::exception_ptr untold_failure();
 
-  // These two do not block, and are for the event loop.
+  // The event loop calls these two to exchange failures with the other ranks. They do not block.
 
   [[nodiscard]] std::optional<GpuFailure> failure();
   void hear(const GpuFailure& failure);
@@ -98,19 +101,19 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   std::atomic<bool> is_told_ = false;
   std::atomic<bool> is_regrouping_ = false;
   std::atomic<bool> is_releasing_ = false;
-  WorkQueue steps_{"rankmesh-fail"};  // the second step, and then the third
+  WorkQueue steps_{"rankmesh-fail"};  // It runs the second step, and then the third.
 
   std::mutex mutex_;
   std::vector<std::weak_ptr<Channels>> groups_;
   std::optional<GpuFailure> failure_;
   std::exception_ptr error_;
-  bool may_have_garbage_ = false;  // GPU work was unfinished when the job failed
+  bool may_have_garbage_ = false;  // It is set if GPU work was unfinished when the job failed.
 
-  // The watchdog's own.
+  // Only the watchdog's thread uses this.
   std::optional<Deadline> time_to_notice_;
 };
 
-/// Ends the process, whose program would otherwise go on with garbage. It prints `why` first.
+/// Prints `why` and ends the process. It is for a program that would otherwise go on with garbage.
 [[noreturn]] void end_process(const std::string& why);
 
 }  // namespace rankmesh::detail

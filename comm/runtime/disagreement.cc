@@ -12,7 +12,7 @@
 namespace rankmesh::detail {
 namespace {
 
-using Camps = std::map<std::string, std::vector<GlobalRank>>;
+using RanksByCall = std::map<std::string, std::vector<GlobalRank>>;
 
 Declaration::Part part_of(at::ScalarType dtype, at::IntArrayRef shape) {
   return {describe_tensor(dtype, shape), bytes_of_shape(shape, dtype)};
@@ -25,8 +25,9 @@ std::vector<Declaration::Part> parts_of(at::ScalarType dtype, const ShapeList& s
   return parts;
 }
 
-/// Of long lists, it shows a few arguments from the first on which the members differ.
-Camps camps_by_arguments(const std::vector<Declaration>& declarations) {
+/// Sorts the ranks by their arguments. If a list is long, it shows only a few arguments, beginning
+/// with the first on which the members differ.
+RanksByCall sort_by_arguments(const std::vector<Declaration>& declarations) {
   constexpr std::ptrdiff_t kMostShown = 8;
   const std::vector<std::string>& first = declarations.front().arguments;
   std::ptrdiff_t equal = std::ssize(first);
@@ -36,7 +37,7 @@ Camps camps_by_arguments(const std::vector<Declaration>& declarations) {
     longest = std::max(longest, std::ssize(each.arguments));
   }
   const std::ptrdiff_t skipped = longest > kMostShown && equal < longest ? equal : 0;
-  Camps camps;
+  RanksByCall ranks_by_call;
   for (const Declaration& each : declarations) {
     const auto rest = std::span(each.arguments).subspan(skipped);
     std::vector<std::string> shown(rest.begin(),
@@ -44,23 +45,26 @@ Camps camps_by_arguments(const std::vector<Declaration>& declarations) {
     if (skipped > 0) shown.insert(shown.begin(), fmt::format("{} equal arguments", skipped));
     if (std::ssize(rest) > kMostShown)
       shown.push_back(fmt::format("{} more", std::ssize(rest) - kMostShown));
-    camps[fmt::format("{}({})", each.operation, fmt::join(shown, ", "))].emplace_back(each.rank);
+    ranks_by_call[fmt::format("{}({})", each.operation, fmt::join(shown, ", "))].emplace_back(
+        each.rank);
   }
-  return camps;
+  return ranks_by_call;
 }
 
-/// For calls that differ only in tensors which their records did not keep.
-Camps camps_by_digest(const std::vector<Declaration>& declarations) {
-  Camps camps;
+/// Sorts the ranks by their digests. It is for calls that differ only in tensors which their
+/// records did not keep.
+RanksByCall sort_by_digest(const std::vector<Declaration>& declarations) {
+  RanksByCall ranks_by_call;
   for (const Declaration& each : declarations) {
-    camps[fmt::format("{} on tensors whose sizes and dtypes hash to {:x}", each.operation,
-                      each.digest.with(each.digest.shapes).common)]
+    ranks_by_call[fmt::format("{} on tensors whose sizes and dtypes hash to {:x}", each.operation,
+                              each.digest.with(each.digest.shapes).common)]
         .emplace_back(each.rank);
   }
-  return camps;
+  return ranks_by_call;
 }
 
-/// The first part of an all-to-all that is not expected as it is sent. All members are there.
+/// Finds the first part of an all-to-all that is not expected as it is sent. It needs the
+/// declarations of all members.
 std::optional<Disagreement> find_unexpected_part(const std::vector<Declaration>& declarations,
                                                  bool accepts_any_shapes) {
   for (const Declaration& sender : declarations) {
@@ -133,8 +137,8 @@ Verdict verdict_on(std::vector<Declaration> declarations) {
   std::optional<Disagreement> found;
   if (!merged.has_conflict && has_all_parts)
     found = find_unexpected_part(declarations, merged.accepts_any_shapes);
-  if (!found) found = find_disagreement(camps_by_arguments(declarations), describe);
-  if (!found) found = find_disagreement(camps_by_digest(declarations), describe);
+  if (!found) found = find_disagreement(sort_by_arguments(declarations), describe);
+  if (!found) found = find_disagreement(sort_by_digest(declarations), describe);
   return as_verdict(declarations.front().call,
                     found.value_or(Disagreement{
                         "one has ended since, or they carry the call out in different ways"}));
@@ -142,9 +146,11 @@ Verdict verdict_on(std::vector<Declaration> declarations) {
 
 Verdict verdict_on(const Record& transfer, const CallHeader& other) {
   const GroupInfo& group = *transfer.group;
-  const Camps camps = {{transfer.signature.to_string(), {group.ranks[group.rank]}},
-                       {other.to_string(), {group.ranks[transfer.route.value().peer]}}};
-  return as_verdict(number_of(transfer), find_disagreement(camps, group.describe_rank).value());
+  const RanksByCall ranks_by_call = {
+      {transfer.signature.to_string(), {group.ranks[group.rank]}},
+      {other.to_string(), {group.ranks[transfer.route.value().peer]}}};
+  return as_verdict(number_of(transfer),
+                    find_disagreement(ranks_by_call, group.describe_rank).value());
 }
 
 }  // namespace rankmesh::detail

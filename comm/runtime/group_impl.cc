@@ -19,7 +19,8 @@ namespace {
 
 /// How long closing waits for the sender of a receive that nobody waits for.
 constexpr Duration kTimeForSendersToBegin = std::chrono::seconds(2);
-/// How long it waits for members that have yet to make a call which this rank's GPU has finished.
+/// How long closing waits for members that have yet to make a call which this rank's GPU has
+/// finished.
 constexpr Duration kTimeForMembersToCall = std::chrono::seconds(5);
 
 /// A range called "rankmesh:GROUP:OPERATION" in the PyTorch profiler, if that is running.
@@ -206,8 +207,8 @@ GroupStats GroupImpl::stats() {
   return found == ledger.accounts().end() ? GroupStats() : found->second.stats;
 }
 
-// Kernels queue behind those of other groups, so every group takes one step before any takes the
-// next.
+// A group's kernels can queue behind those of other groups, so all groups take each step before any
+// takes the next.
 void GroupImpl::close(std::span<const std::shared_ptr<GroupImpl>> groups,
                       const std::function<bool()>& cut_short) {
   const auto on_all = [&](const std::function<void(Channels&)>& step) {
@@ -295,7 +296,7 @@ std::shared_ptr<GroupImpl> GroupImpl::split(const std::shared_ptr<const void>& r
   if (place == members.end()) return nullptr;
   GroupInfo info = *info_;
   info.name = fmt::format("{}.split{}", name, number);
-  // A spare knows of no earlier generation's.
+  // A spare has not seen the splits of earlier generations, so the numbers start again in each.
   if (const int now = current->generation().number; now > 0) info.name += fmt::format("g{}", now);
   info.ranks = ranks.select(Ranks(members));
   info.rank = static_cast<int>(place - members.begin());
@@ -340,7 +341,8 @@ std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& ca
 std::shared_ptr<Completion> GroupImpl::start(Task&& task, Blocking blocking) {
   job_->before_call(*this, task.call);
   const auto current = channels();
-  // Of two members that have disagreed, the later one finds out here, and so holds up all.
+  // If two members have disagreed on an earlier call, the later of them finds out here. It then
+  // does not enter the barrier, so no member gets past it.
   if (task.call.operation == Operation::kBarrier) compare_device_calls(*current);
   const auto admission = current->admit(task.call.operation, task.call.on_device);
   check(task.call);

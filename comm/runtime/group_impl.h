@@ -16,15 +16,16 @@ class Store;
 
 namespace rankmesh::detail {
 
-/// What stands behind a Group, in every generation. It checks each task, and hands it to the host
-/// or to the device. The methods mean what Group's do.
+/// The implementation behind a Group. It lasts through all generations, which keeps the user's
+/// handles valid. It checks and records each task, and then starts it on the host or on the device.
+/// Methods that Group also has mean the same here.
 class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImpl> {
  public:
-  /// `options.timeout` must be set. Nothing is connected yet.
+  /// Makes a group and its shadow, without connecting either. `options.timeout` must be set.
   static std::shared_ptr<GroupImpl> with_shadow(const GroupInfo& info,
                                                 const std::shared_ptr<Job>& job,
                                                 const GroupOptions& options);
-  /// A null `shadow` makes the group its own.
+  /// If `shadow` is null, the group is its own shadow.
   GroupImpl(const GroupInfo& info, std::shared_ptr<Job> job, const GroupOptions& options,
             std::shared_ptr<GroupImpl> shadow);
   virtual ~GroupImpl() = default;
@@ -34,9 +35,9 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   Result run(Task&& task);
   Result run(Batch&& batch);
 
-  /// An empty handler ends the service.
+  /// Serves a function to the other members. An empty handler stops serving it.
   void serve(const std::string& function, Handler handler, const ServeOptions& options);
-  /// The completion's result is a Value.
+  /// Starts a remote call. The completion's result is a Value.
   std::shared_ptr<Completion> call(int peer, const std::string& function,
                                    const CallArguments& arguments, const CallOptions& options);
 
@@ -56,51 +57,57 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::vector<TraceEntry> trace();
   GroupStats stats();
   void reset_trace() { job_->recorder->reset(*info_); }
-  /// This generation's. It throws in a forked child, and every call begins with it.
+  /// Returns the channels of the present generation. Every call begins with it, and it throws in a
+  /// forked child.
   std::shared_ptr<Channels> channels();
-  /// This group, its shadow, and those that were split off.
+  /// Runs `step` on this group, on its shadow, and on every group that was split off it.
   void for_each_in_family(const std::function<void(GroupImpl&)>& step);
 
-  /// Finishes the calls that have started, and frees every communicator, of the shadows and of the
-  /// groups that were split off too. Once `cut_short` holds, calls are aborted instead.
+  /// Finishes the calls that have started, and frees every communicator of these groups, of their
+  /// shadows and of the groups that were split off them. From the moment that `cut_short` returns
+  /// true, calls are aborted instead of finished.
   static void close(std::span<const std::shared_ptr<GroupImpl>> groups,
                     const std::function<bool()>& cut_short);
-  /// After close(): the same groups take calls again, in the job's present generation.
+  /// Lets the group take calls again after close(), in the job's present generation.
   void reopen();
-  /// Closes this group for good, and ends its services.
+  /// Closes this group for good, and stops serving its functions.
   void release();
-  /// In a forked child, where calls throw, and closing and aborting do nothing.
+  /// Returns whether this process is a forked child. There calls throw, and closing and aborting do
+  /// nothing.
   [[nodiscard]] bool is_inherited() const { return job_->is_inherited(); }
   [[nodiscard]] bool is_released() const { return released_; }
 
-  // For torch().
+  // The next four methods serve torch().
 
-  /// A part of the job's store that is the group's own. Null where the ranks share none.
+  /// Returns a part of the job's store that only this group uses, or null if the ranks share no
+  /// store.
   c10::intrusive_ptr<c10d::Store> store();
   /// See DeviceCommunicator::in_front_of.
   c10d::Backend* device_backend(c10d::Backend& front, c10d::Backend* last);
-  /// Tells torch() that the group has another communicator.
+  /// Tells torch() that the group's device communicator has been replaced.
   void renew_device_backend();
-  /// A new group of these members, or null on the others. Every member of this one calls it. The
-  /// last `request`, repeated, gets the same answer.
+  /// Returns a new group of these `members`, or null on a rank that is not among them. Every member
+  /// of this group must call it. Repeating the last `request` returns the same group again.
   virtual std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& request,
                                            const std::vector<int>& members, Duration timeout);
 
-  /// Whether it was made after its collection, so that torch may destroy it.
+  /// It is set for a group that was made after its collection. torch may destroy such a group.
   bool is_temporary = false;
   std::atomic<RuntimeSpec::Checks> checks;
   std::atomic<bool> timing = false;
   /// Only the benchmark that measures the cost of comparing switches this off.
   std::atomic<bool> compares_calls = true;
-  /// What torch's own switches for its NCCL groups ask, for calls on the device alone.
+  /// These two follow torch's variables for its NCCL groups, and apply only to calls on the device.
   std::atomic<bool> checks_device_for_nan;
   const bool times_device;
-  /// How many collectives it has started on the device, which is torch's sequence number there.
+  /// Counts the collectives that have started on the device. torch reports it as the sequence
+  /// number.
   std::atomic<std::uint64_t> device_collectives = 0;
   TimeoutExtensions timeout_extensions;
   const std::shared_ptr<Observers> observers = std::make_shared<Observers>();
 
-  /// Where Group::torch() keeps its one c10d::ProcessGroup, whose header is too heavy for this one.
+  /// Group::torch() keeps its c10d::ProcessGroup here. The type is erased because c10d's header is
+  /// slow to compile.
   std::mutex torch_mutex;
   std::shared_ptr<void> torch_group;
   std::function<void()> on_new_device_backend;
@@ -139,8 +146,9 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::mutex mutex_;
   std::shared_ptr<Channels> channels_;
   std::shared_ptr<const void> last_split_request_;
-  int times_split_ = 0;                             // in this generation
-  std::vector<std::shared_ptr<GroupImpl>> splits_;  // null if closed, or without this rank
+  int times_split_ = 0;  // It counts only the present generation.
+  // An entry is null if that group is closed, or does not hold this rank.
+  std::vector<std::shared_ptr<GroupImpl>> splits_;
 };
 
 }  // namespace rankmesh::detail

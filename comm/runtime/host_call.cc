@@ -96,7 +96,7 @@ class HostCall final : public Completion {
     callback();
   }
 
-  /// For a transfer that has a deadline, and perhaps no thread that would keep it.
+  /// Has the watchdog enforce a transfer's deadline, since no thread may be waiting for it.
   void watch_deadline() {
     channels_->job().watchdog->watch([weak = weak_from_this(), this] {
       const auto self = weak.lock();
@@ -119,7 +119,8 @@ class HostCall final : public Completion {
                          has_turn ? "" : ", behind an earlier call that has not finished");
   }
 
-  /// Returns the call's error, and closes its record if that is due.
+  /// Runs the call and returns its error. It closes the record, unless the call goes on on the
+  /// device.
   std::exception_ptr attempt(bool peer_is_gone) {
     std::exception_ptr error;
     try {
@@ -136,7 +137,7 @@ class HostCall final : public Completion {
     } catch (const std::exception& cause) {
       if (channels_->is_dropping_transfers()) {
         error = channels_->dropped(record_->operation());
-      } else if (put_off(cause)) {
+      } else if (defer_lost_peer(cause)) {
         return std::current_exception();
       } else {
         error = channels_->fail(*record_, cause);
@@ -146,8 +147,9 @@ class HostCall final : public Completion {
     return error;
   }
 
-  /// Keeps the loss of a receive's peer until somebody waits. Returns false for any other failure.
-  bool put_off(const std::exception& cause) {
+  /// Holds back the loss of a standing receive's peer until somebody waits. Returns false for any
+  /// other failure.
+  bool defer_lost_peer(const std::exception& cause) {
     const auto* lost = dynamic_cast<const PeerError*>(&cause);
     if (!may_stand_ || lost == nullptr || lost->verdict().cause != Verdict::Cause::kUnknown ||
         record_->route->direction != Transfer::Direction::kRecv)
@@ -169,7 +171,7 @@ class HostCall final : public Completion {
 
   std::mutex mutex_;
   std::condition_variable finished_;
-  std::optional<Deadline> deadline_;  // unset while the call stands
+  std::optional<Deadline> deadline_;  // It is unset while the call stands.
   bool done_ = false;
   std::exception_ptr error_;
   std::optional<PeerError> lost_peer_;

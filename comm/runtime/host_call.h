@@ -8,12 +8,13 @@
 
 namespace rankmesh::detail {
 
-/// Starts a task on CPU tensors, in its turn on its queue. A caller that is about to wait lends its
-/// own thread if the queue is free. Its end closes its record, unless it is a part of a call on the
-/// device. If it is `checking`, the members compare the call before anything is sent.
+/// Queues a task on CPU tensors. If the caller is `blocking` and the queue is free, the task runs
+/// on the caller's own thread. The record closes when the task ends, unless the task is part of a
+/// call on the device. With `checking`, the members compare the call before anything is sent.
 ///
-/// An asynchronous transfer with no timeout of its own may stand for as long as nobody waits for
-/// it. Its timeout counts from then. Until then, a receive's loss of its peer harms nothing either.
+/// An asynchronous transfer that has no timeout of its own may *stand*, which means that it stays
+/// pending for as long as nobody waits for it. Its timeout counts from the first wait. If a
+/// standing receive loses its peer, the group fails only when somebody waits for it.
 std::shared_ptr<Completion> start_on_host(const std::shared_ptr<Channels>& channels, Task task,
                                           bool checking, Blocking blocking);
 

@@ -64,7 +64,8 @@ class HostSteps {
     communicator(link)->start(primitive, deadline_)->wait(deadline_);
   }
 
-  /// A member that has nothing to send would otherwise let the others meet its next call.
+  /// A member that has nothing to send must still compare. Otherwise the others would match this
+  /// call with its next one.
   void compare_if_nothing_has() {
     if (has_compared_ || record_.route || channels_->group().size() == 1) return;
     Primitive barrier{.kind = Primitive::Kind::kBarrier};
@@ -72,7 +73,8 @@ class HostSteps {
   }
 
   std::function<void()> start_transfers(std::vector<Primitive> transfers) {
-    // That also connects. The others cannot do so without this member, even if it has no transfer.
+    // Comparing also connects the group, which the others cannot do without this member, even if it
+    // has no transfer.
     compare_if_nothing_has();
     const std::shared_ptr<HostCommunicator> whole_group = communicator(std::nullopt);
     // A backend that dials on demand may block on the peer, so all take the pairs in one order.
@@ -88,7 +90,7 @@ class HostSteps {
   }
 
   Verdict explain(PrimitiveRunner& runner, const CallsDiffer& differ) {
-    header_.emplace();  // the same on every member
+    header_.emplace();  // An empty header is the same on every member.
     const bool is_cut_short = task_.call.uniform.size() > record_.signature.uniform.size();
     return explain_difference(runner, record_,
                               is_cut_short ? Signature(task_.call) : record_.signature, differ);

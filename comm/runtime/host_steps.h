@@ -8,12 +8,14 @@
 namespace rankmesh::detail {
 
 /// Runs a task's algorithm on the calling thread, and gives its primitives to the group's CPU
-/// communicators. If the members disagree, it throws an error that says who passed what. That is a
-/// MismatchError if it is `checking`, since nothing has been sent then, and otherwise a PeerError.
+/// communicators. If the members disagree, it throws an error that says who passed what. With
+/// `checking`, nothing has been sent by then and the error is a MismatchError. Otherwise it is a
+/// PeerError.
 Result run_on_host(const std::shared_ptr<Channels>& channels, const Task& task, bool checking,
                    const Deadline& deadline);
 
-/// Fails the call once a rank that it needs has ended. This is for a wait that would not notice.
+/// Has the watchdog fail the call once a rank that it needs has ended. Use it for a wait that would
+/// not notice that by itself.
 void watch_for_deaths(const std::shared_ptr<Channels>& channels,
                       const std::shared_ptr<Record>& call);
 

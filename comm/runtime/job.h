@@ -23,12 +23,12 @@ namespace rankmesh::detail {
 
 class GroupImpl;
 
-/// For tests. Each that is set runs on the caller's thread.
+/// Points at which tests inject faults. Each function that is set runs on the caller's thread.
 struct Hooks {
   std::function<void(const GroupInfo&, const Call&)> before_call;
-  /// Before "connect", "suspend", "resume", "commit_step", "regroup" and "shrink".
+  /// It runs before "connect", "suspend", "resume", "commit_step", "regroup" and "shrink".
   std::function<void(const char* step)> before_step;
-  /// When a call can no longer be refused for closing, and has not yet started.
+  /// It runs when closing can no longer refuse a call, but before that call has started.
   std::function<void()> once_admitted;
 };
 
@@ -36,8 +36,8 @@ struct Hooks {
 struct Generation {
   int number = 0;
   HostFactory cpu;
-  DeviceFactory device;          ///< unset in a job without GPUs
-  std::shared_ptr<Peers> peers;  ///< null in a job of one rank
+  DeviceFactory device;          ///< It is unset in a job without GPUs.
+  std::shared_ptr<Peers> peers;  ///< It is null in a job of one rank.
   Gpu gpu;
 
   // Job::enter makes these two.
@@ -45,7 +45,7 @@ struct Generation {
   std::shared_ptr<DeviceWatch> watch;
 };
 
-/// What the groups of one rank share.
+/// The state that all groups of one rank share. It lasts through all generations.
 class Job : public std::enable_shared_from_this<Job> {
  public:
   Job() { enter({}); }
@@ -76,13 +76,14 @@ class Job : public std::enable_shared_from_this<Job> {
   void require_own_process(std::string_view what) const {
     if (is_inherited()) process.require_own(what);
   }
-  /// Call it before any peer can reach this rank.
+  /// Starts remote calls and the library's own queries. Call it before any peer can reach this
+  /// rank.
   void start_rpc(GlobalRank rank, at::Device device) {
     rpc = std::make_shared<RpcAgent>(rank, device);
     transfers->answer_queries(rpc);
     comparer->answer_queries(rpc);
   }
-  /// Also for a call that is then refused, so that a test's count of calls depends on no race.
+  /// This runs even for a call that is then refused, so a test's count of calls depends on no race.
   void before_call(const GroupInfo& group, const Call& call) const {
     if (hooks.before_call) hooks.before_call(group, call);
   }
@@ -94,9 +95,9 @@ class Job : public std::enable_shared_from_this<Job> {
   ProcessStamp process;
   /// A job that holds no threads or sockets needs no closing, and also works in a forked child.
   bool holds_resources = true;
-  bool can_recover = false;  ///< its spec has runtime.spares
+  bool can_recover = false;  ///< It is set if the spec has runtime.spares.
   int largest_cpu_tag = kLargestTag;
-  std::optional<StoreClient> store;  ///< unset where the ranks need none
+  std::optional<StoreClient> store;  ///< It is unset where the ranks need no store.
   std::shared_ptr<RpcAgent> rpc;
   std::shared_ptr<Recorder> recorder = std::make_shared<Recorder>();
   std::shared_ptr<Watchdog> watchdog = std::make_shared<Watchdog>();
@@ -104,7 +105,7 @@ class Job : public std::enable_shared_from_this<Job> {
   std::shared_ptr<CallComparer> comparer = std::make_shared<CallComparer>();
   Callbacks callbacks;
   Hooks hooks;
-  std::atomic<bool> failed = false;  ///< whether any group has, in this generation
+  std::atomic<bool> failed = false;  ///< It is set once any group has failed in this generation.
 
  private:
   mutable std::mutex mutex_;

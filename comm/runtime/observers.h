@@ -10,13 +10,13 @@
 
 namespace rankmesh::detail {
 
-/// The hooks that frameworks have registered on a group through torch(). They outlast generations.
-/// What a hook throws is printed. Thread-safe.
+/// The hooks that frameworks have registered on a group through torch(). They last through all
+/// generations. If a hook throws, its error is printed. Any thread may use this class.
 class Observers {
  public:
-  /// It runs for each call on the device that has finished well.
+  /// The hook runs for each call on the device that has finished successfully.
   void set_completion_hook(std::function<void(const Record&)> hook);
-  /// It runs when the group fails. An empty one removes the hook with that id.
+  /// The hook runs when the group fails. Passing an empty one removes the hook with that id.
   void set_failure_hook(std::int64_t id, std::function<void()> hook);
 
   void tell_of_completion(const Record& call);

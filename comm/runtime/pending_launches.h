@@ -13,8 +13,9 @@
 
 namespace rankmesh::detail {
 
-/// One group's launches that the device has not been seen to finish. The host does not wait for
-/// them, so the job's DeviceWatch looks at them a few times a second. Thread-safe.
+/// One group's launches that have not yet been seen to finish. The host does not wait for them, so
+/// the job's DeviceWatch *sweeps* them a few times a second, which means that it asks the device
+/// about each. Any thread may use this class.
 ///
 /// A launching thread only appends to a list. Whoever sweeps takes that list over, and so queries
 /// the device without holding up any launch.
@@ -22,12 +23,13 @@ class PendingLaunches {
  public:
   /// What a sweep has found among the unfinished calls.
   struct Findings {
-    std::shared_ptr<Record> oldest;  ///< null if there is none
-    std::shared_ptr<Record> broken;  ///< the first whose communicator or device reports an error
+    std::shared_ptr<Record> oldest;  ///< It is null if every call has finished.
+    /// The first call whose communicator or device reports an error.
+    std::shared_ptr<Record> broken;
     std::string error;
-    std::shared_ptr<Record> overdue;  ///< the one whose deadline passed first
+    std::shared_ptr<Record> overdue;  ///< The call whose deadline passed first.
     Records stalled;
-    Records standing_receives;  ///< receives that nothing waits for
+    Records standing_receives;  ///< The receives that nothing waits for.
     bool has_other_calls = false;
   };
 
@@ -35,32 +37,33 @@ class PendingLaunches {
   explicit PendingLaunches(std::function<void(const Record&)> on_finished)
       : on_finished_(std::move(on_finished)) {}
 
-  /// While the result lives, the call is watched although it has no work yet. That is for a step
-  /// which can block the host on a peer, as connecting and launching can.
+  /// While the result lives, the call is watched although it has no work on the device yet. Use it
+  /// around a step that can block the host on a peer, such as connecting or launching.
   [[nodiscard]] auto launching(const std::shared_ptr<Record>& record) {
     begin_launch(record);
     return c10::make_scope_exit([this, &record] { end_launch(record); });
   }
-  /// The work is one more part of each of the `records`. `in_use` owns the tensors that must stay
-  /// allocated until it is done.
+  /// Adds the work as one more part of each of the `records`. `in_use` owns the tensors that must
+  /// stay allocated until the work is done.
   void add(Records&& records, std::shared_ptr<DeviceWork> work, std::shared_ptr<void> in_use);
 
   /// Closes the records of the calls that have finished.
   Findings sweep();
   [[nodiscard]] bool idle() { return !sweep().oldest; }
-  /// Lets go of the tensors of finished work. Freeing one may need Python's lock, so only the
-  /// program's own threads do this. They also do it whenever they add work.
+  /// Frees the tensors of finished work. That may need Python's lock, so only the program's own
+  /// threads may call it. add() does the same as a side effect.
   void free_spent();
 
-  /// Whether the last sweep left any work, or some has come since. It does not query the device.
+  /// Returns whether the last sweep left any work, or more has come since. It does not query the
+  /// device.
   [[nodiscard]] bool may_be_busy() const { return unfinished_ > 0; }
-  /// Whether any launch has gone into a CUDA graph, whose replays cannot be watched.
+  /// Returns whether any launch was captured in a CUDA graph, whose replays cannot be watched.
   [[nodiscard]] bool was_captured() const { return was_captured_; }
 
   /// From now on, calls that finish count as failed, since their input may be garbage.
   void mark_failed() { failed_ = true; }
-  /// The communicators have been aborted. Until then, work that reports an error stays unfinished,
-  /// because its kernel still spins.
+  /// Call this once the communicators have been aborted. Until then, work that reports an error
+  /// counts as unfinished, because its kernel is still spinning.
   void mark_released() { released_ = true; }
   [[nodiscard]] bool is_released() const { return released_; }
 
@@ -69,7 +72,8 @@ class PendingLaunches {
     Records records;
     std::shared_ptr<DeviceWork> work;
     std::shared_ptr<void> in_use;
-    std::optional<Deadline> stalled_at;  ///< set once it has come to the head of the queue
+    /// It is set once the entry has come to the head of the queue.
+    std::optional<Deadline> stalled_at;
   };
 
   void begin_launch(const std::shared_ptr<Record>& record);
@@ -90,7 +94,7 @@ class PendingLaunches {
   std::vector<std::shared_ptr<void>> spent_;
 
   std::mutex sweeping_;
-  std::vector<Entry> taken_;  // trades places with added_, so that both keep their capacity
+  std::vector<Entry> taken_;  // A sweep swaps it with added_, so that both keep their capacity.
   std::vector<Entry> entries_;
 };
 

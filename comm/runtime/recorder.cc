@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kCacheLine = 64;
 
-/// As this rank names it or, `at_peer`, as the others do.
+/// Returns the name of the call's stream on this rank or, with `at_peer`, on the other ranks.
 std::string stream_of(const Record& record, bool at_peer = false) {
   const GroupInfo& group = *record.group;
   if (!record.route) return group.name;
@@ -49,7 +49,8 @@ RankStatus::OpenCall as_open_call(const Record& record) {
 
 bool took_part_in(const RankStatus& peer, const Record& record) {
   const auto stream = peer.streams.find(stream_of(record, /*at_peer=*/true));
-  // Streams with a tag are not kept, so a peer that has closed in order is given the benefit.
+  // A status does not list the streams that have a tag. For those, we assume that a peer which
+  // closed without a failure had done its part.
   const bool has_entered = stream != peer.streams.end() ? stream->second.entered >= record.sequence
                                                         : record.route && record.route->tag > 0;
   return has_entered && !peer.failed_groups.contains(record.group->name);
@@ -72,7 +73,7 @@ void Recorder::add(const std::shared_ptr<Record>& record) {
   if (ring_.size() == kTraceLength) {
     ledger_.add(*ring_.front());
     ring_.pop_front();
-    // The next call reads and frees this one, which has long left the processor's cache.
+    // Prefetch the record that the next call will read and free, since it has long left the cache.
     const auto* oldest = reinterpret_cast<const char*>(ring_.front().get());
     for (std::size_t i = 0; i < sizeof(Record); i += kCacheLine) __builtin_prefetch(oldest + i, 1);
   }
@@ -83,32 +84,32 @@ void Recorder::note_failure(const GroupInfo& group, const std::string& call,
                             const Verdict& verdict) {
   const std::scoped_lock lock(mutex_);
   // A failure is no longer the first once its group has been closed.
-  const bool is_first = !standing_.failure || standing_.failed_groups.empty();
-  standing_.failed_groups.insert(group.name);
+  const bool is_first = !own_status_.failure || own_status_.failed_groups.empty();
+  own_status_.failed_groups.insert(group.name);
   if (is_first && !call.empty())
-    standing_.failure = {call, {verdict.cause, verdict.culprits, "", verdict.finding}};
+    own_status_.failure = {call, {verdict.cause, verdict.culprits, "", verdict.finding}};
 }
 
 void Recorder::note_closing(bool after_failure) {
   const std::scoped_lock lock(mutex_);
-  standing_.closed_after_failure = after_failure;
-  standing_.closed = true;
+  own_status_.closed_after_failure = after_failure;
+  own_status_.closed = true;
 }
 
 void Recorder::note_generation(int generation) {
   const std::scoped_lock lock(mutex_);
-  standing_ = {.generation = generation};
+  own_status_ = {.generation = generation};
   streams_.clear();
 }
 
 Verdict Recorder::first_verdict() const {
   const std::scoped_lock lock(mutex_);
-  return standing_.failure ? standing_.failure->verdict : Verdict();
+  return own_status_.failure ? own_status_.failure->verdict : Verdict();
 }
 
 void Recorder::forget(const std::string& group) {
   const std::scoped_lock lock(mutex_);
-  standing_.failed_groups.erase(group);
+  own_status_.failed_groups.erase(group);
   streams_.erase(group);
   reset_at_.erase(group);
   ledger_.forget(group);
@@ -141,7 +142,7 @@ RankStatus Recorder::status() const {
   // A host can run thousands of calls ahead of its GPU, and only the first few can be the cause.
   constexpr std::size_t kMostUnwaited = 32;
   const std::scoped_lock lock(mutex_);
-  RankStatus status = standing_;
+  RankStatus status = own_status_;
   const Record* latest = ring_.empty() ? nullptr : ring_.back().get();
   for (const auto& [route, stream] : streams_ | std::views::values | std::views::join) {
     const std::shared_ptr<Record>& last = stream.last;
@@ -185,7 +186,7 @@ std::optional<Recorder::Wait> Recorder::longest_wait() const {
       open_, [](const auto& record) { return record->is_open() && is_awaited(*record); });
   if (found == open_.end()) return std::nullopt;
   const Record& call = **found;
-  // The longest is passed over, since it may have connected, or been an earlier stall.
+  // The longest call is ignored, since it may have included connecting or an earlier stall.
   std::array<Deadline::Clock::duration, 2> longest{};
   for (const auto& record : ring_) {
     if (record->group != call.group || record->route != call.route || record->is_open()) continue;

@@ -8,7 +8,8 @@ Suspension::Suspension(const std::vector<std::shared_ptr<GroupImpl>>& groups, bo
     group->for_each_in_family(std::bind_front(&Suspension::add, this));
 }
 
-// Each rank takes its links by ascending peer, which is one order of all pairs.
+// Each rank takes its links in ascending order of the peer, so no two ranks can wait for each
+// other.
 void Suspension::add(GroupImpl& group) {
   if (group.is_released()) return;
   const std::shared_ptr<Channels> channels = group.channels();
@@ -24,7 +25,9 @@ void Suspension::add(GroupImpl& group) {
     if (offload_ && !can_offload)
       object("cannot be offloaded; that needs NCCL 2.29.7 or newer, without NCCL_CUMEM_ENABLE=0");
     if (in_graph)
-      object("is used by a CUDA graph, which would be left dangling; delete that first");
+      object(
+          "is used by a CUDA graph, which would then refer to freed memory; delete the graph "
+          "first");
     held_.push_back({group.shared_from_this(), peer});
   }
 }

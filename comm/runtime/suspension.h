@@ -9,18 +9,20 @@
 
 namespace rankmesh::detail {
 
-/// Frees the device communicators of some groups, and brings them back. Each step waits for a
-/// communicator's other members, so all ranks must give the groups in one order.
+/// Frees the device communicators of some groups, and later brings them back. Each step waits for a
+/// communicator's other members, so all ranks must give the groups in the same order.
 class Suspension {
  public:
-  /// Waits for the work on the device. The groups must refuse more already. With `offload`, NCCL
-  /// will move the communicators' memory to the host. Otherwise they will be destroyed.
+  /// Waits for the groups' work on the device. The groups must already refuse new work. With
+  /// `offload`, free() has NCCL move the communicators' memory to the host. Otherwise it destroys
+  /// them.
   Suspension(const std::vector<std::shared_ptr<GroupImpl>>& groups, bool offload);
 
-  /// The same for the offloading of one group, without those that were split off it.
+  /// Does the same for offloading one group, without the groups that were split off it.
   explicit Suspension(GroupImpl& group) : offload_(true) { add(group); }
 
-  /// Why nothing may be freed, or nothing. The ranks must all agree before any frees anything.
+  /// Returns the reason why the communicators cannot be freed, or an empty text. The ranks must all
+  /// agree that there is none before any of them calls free().
   [[nodiscard]] const std::string& objection() const { return objection_; }
   [[nodiscard]] bool offloads() const { return offload_; }
   void free();
@@ -29,7 +31,7 @@ class Suspension {
  private:
   struct Held {
     std::shared_ptr<GroupImpl> group;
-    std::optional<int> peer;  ///< of a link
+    std::optional<int> peer;  ///< It is set for the communicator of a link.
   };
 
   void add(GroupImpl& group);

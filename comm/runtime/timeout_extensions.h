@@ -9,8 +9,8 @@
 
 namespace rankmesh::detail {
 
-/// torch's ephemeral timeouts. Each lengthens the timeout of a group's later calls, until the first
-/// of those has ended. Thread-safe.
+/// Implements torch's ephemeral timeouts. Each one lengthens the timeout of the group's later
+/// calls, until the first of those calls has ended. Any thread may use this class.
 class TimeoutExtensions {
  public:
   void add(Duration extension) {
@@ -19,7 +19,7 @@ class TimeoutExtensions {
     is_empty_ = false;
   }
 
-  /// Calls `open` with what is to be added to the timeout, and returns the record that it makes.
+  /// Calls `open` with the time to add to the timeout, and returns the record that it makes.
   template <typename Open>
   std::shared_ptr<Record> apply(const Open& open) {
     if (is_empty_) return open(Duration(0));

@@ -8,7 +8,7 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Enough for a send to and a receive from each member of a group of 16.
+/// This is enough for a send to and a receive from each member of a group of 16.
 constexpr int kMostUnmatchedThreads = 32;
 
 bool is_send(const Route& route) {

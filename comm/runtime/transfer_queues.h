@@ -18,7 +18,7 @@ namespace rankmesh::detail {
 
 enum class Blocking : bool { kNo, kYes };
 
-/// Runs one group's transfers on the CPU, in order on each route. Thread-safe.
+/// Runs one group's transfers on the CPU, in order on each route. Any thread may use this class.
 ///
 /// A backend needs a thread for each transfer that waits for its peer, and a program may post
 /// thousands. So only the first few get one at once. The others are *parked*: this rank asks the
@@ -28,25 +28,25 @@ class TransferQueues : public std::enable_shared_from_this<TransferQueues> {
  public:
   struct Job {
     std::shared_ptr<Record> record;
-    /// Its argument says that the peer has closed or died without coming to the transfer.
+    /// It is passed true if the peer has closed or died without coming to the transfer.
     std::function<void(bool peer_is_gone)> run;
   };
 
-  /// How far a rank is on one route, as it tells the peer at the other end.
+  /// How far a rank has come on one route. It tells this to the peer at the other end.
   struct Progress {
-    std::int64_t begun = 0;  ///< the sequence number of its last call
+    std::int64_t begun = 0;  ///< The sequence number of its last call.
     /// Up to this number, the peer's transfers would not wait for long. A send is ready once it has
     /// begun, and a receive once it has a thread.
     std::int64_t ready = 0;
-    bool is_closing = false;  ///< no more will begin
+    bool is_closing = false;  ///< No more transfers will begin.
 
     auto fields() { return std::tie(begun, ready, is_closing); }
   };
 
-  /// Asks for the Progress on a route, once that is further than the asker knows.
+  /// Asks a peer for its Progress on a route. The peer answers once that is further than `known`.
   struct Query {
-    std::string key;  ///< of the queues
-    int peer = 0;     ///< the route, as the rank that is asked calls it
+    std::string key;  ///< The key of the peer's TransferQueues.
+    int peer = 0;     ///< This and the next two give the route, as the rank that is asked sees it.
     bool sends = false;
     int tag = 0;
     Progress known;
@@ -60,38 +60,41 @@ class TransferQueues : public std::enable_shared_from_this<TransferQueues> {
 
   [[nodiscard]] const std::string& key() const { return key_; }
 
-  /// A caller that is about to wait lends its own thread, if nothing is ahead on the route.
+  /// Queues a transfer. If the caller is `blocking` and nothing is ahead on the route, the transfer
+  /// runs on the caller's own thread.
   void start(Job job, Blocking blocking);
-  /// For the receive from any source that is running: the member that has begun to send.
+  /// Returns the member that has begun to send, for the receive from any source that is running
+  /// now.
   [[nodiscard]] int source_for(int tag);
   [[nodiscard]] bool idle();
-  /// Runs what is parked, now and later. The jobs must return without waiting for a peer.
+  /// Runs every parked transfer, now and from now on. They must fail without waiting for a peer.
   void release_parked();
 
   /// No more transfers will begin.
   void note_closing();
-  /// For closing: the peers of the unfinished transfers, if none of those is going to finish. That
-  /// is so when the peer has closed without coming to it. If `gives_up_receives`, it is also so for
-  /// a receive that nobody waits for, and whose sender has not begun.
+  /// If none of the unfinished transfers is ever going to finish, this returns their peers, so that
+  /// closing can drop them. A transfer never finishes if its peer has closed without coming to it.
+  /// With `gives_up_receives`, that also counts for a receive that nobody waits for and whose
+  /// sender has not begun.
   std::optional<std::vector<int>> peers_if_only_unmatched_remain(bool gives_up_receives);
-  /// Once it is idle, lets its threads go.
+  /// Ends the threads. The queues must be idle.
   void drain();
 
   void answer(const Query& query, std::function<void(std::string)> reply);
 
  private:
   struct Queue {
-    std::list<Job> jobs;  ///< the first is running, or parked
+    std::list<Job> jobs;  ///< The first of them is running or parked.
     bool is_running = false;
     int source = kAnyPeer;
     Progress own;
-    std::optional<Progress> known_to_peer;  ///< while it waits for an answer
+    std::optional<Progress> known_to_peer;  ///< It is set while the peer waits for an answer.
     std::function<void(std::string)> reply;
     Progress peers;
     bool is_asking = false;
     bool peer_is_lost = false;
   };
-  /// What must be done without the lock, since it may call back.
+  /// Steps that must run after the lock is released, because they may call back into this class.
   using Actions = std::vector<std::function<void()>>;
   enum class Match : std::uint8_t { kNotYet, kReady, kNever };
 
@@ -110,25 +113,27 @@ class TransferQueues : public std::enable_shared_from_this<TransferQueues> {
   std::mutex mutex_;
   std::map<Route, Queue> queues_;
   int unfinished_ = 0;
-  int unmatched_threads_ = 0;  // that run a transfer whose peer may be far from it
+  int unmatched_threads_ = 0;  // The threads in a transfer whose peer may be far from it.
   bool is_closing_ = false;
   bool is_released_ = false;
 
   // A parked send runs only while its receive does, so the peers' limits bound the first of these.
   WorkQueue threads_{"rankmesh-queue", SIZE_MAX};
   WorkQueue matched_receives_{"rankmesh-queue", 8};
-  WorkQueue any_source_receives_{"rankmesh-queue", 8};  // each waits for one of the above
+  // Each of these waits for one in the queue above.
+  WorkQueue any_source_receives_{"rankmesh-queue", 8};
 };
 
-/// A rank's TransferQueues. A peer may ask about a group before this rank has made it. Thread-safe.
+/// Holds all of a rank's TransferQueues by their keys. It makes them on demand, because a peer may
+/// ask about a group before this rank has made that group. Any thread may use it.
 class TransferDirectory : public std::enable_shared_from_this<TransferDirectory> {
  public:
-  /// Call it before any peer can ask.
+  /// Starts answering the other ranks. Call it before any of them can reach this rank.
   void answer_queries(const std::shared_ptr<RpcAgent>& rpc);
 
   std::shared_ptr<TransferQueues> find_or_make(const std::string& key);
   void forget(const std::string& key);
-  /// The rank is closing, so no transfer of any group will begin.
+  /// Call this when the rank is closing, after which no transfer of any group will begin.
   void note_closing();
 
  private:

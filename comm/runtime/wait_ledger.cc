@@ -26,14 +26,16 @@ void WaitLedger::add(const Record& record) {
   stats.bytes += record.bytes;
   stats.waiting += wait;
 
-  // Without its time, no stretch that holds it can be compared.
+  // The time of an untimed call on the device is unknown, so no interval that holds it can be
+  // compared.
   if (record.on_device && !record.timed) {
     if (!std::exchange(has_marks_, false)) return;
     for (auto& [name, account] : accounts_) account.marks.clear();
     return;
   }
   if (!ends_together(record.operation()) || group->size() == 1 || !record.has_completed()) return;
-  if (!marks.empty() && marks.back().sequence >= record.sequence) marks.clear();  // a generation
+  // A new generation has begun.
+  if (!marks.empty() && marks.back().sequence >= record.sequence) marks.clear();
   has_marks_ = true;
   if (marks.size() == kMarksOfAGroup) marks.pop_front();
   marks.push_back({record.sequence, in_microseconds(record.ended().time_since_epoch()),
@@ -41,7 +43,8 @@ void WaitLedger::add(const Record& record) {
 }
 
 // A receive may be posted long before it is needed, so a transfer counts only while a thread is
-// blocked in it. Collectives on the CPU count from their start, and once where they overlap.
+// blocked in it. A collective on the CPU counts from its start, and time in which several overlap
+// counts only once.
 std::chrono::nanoseconds WaitLedger::new_wait_in(const Record& record) {
   if (record.on_device) return record.device_time();
   if (record.route) return record.blocked_time();

@@ -10,18 +10,20 @@
 
 namespace rankmesh::detail {
 
-/// A rank's totals at the end of a collective that all members leave together. Members compare the
-/// differences between two such marks, so their clocks need not agree. In microseconds.
+/// A rank's total times, in microseconds, at the end of a collective that all members leave
+/// together. Members compare only the differences between two marks, so their clocks need not
+/// agree.
 struct Mark {
   std::int64_t sequence = 0;
   std::int64_t time = 0;
-  std::int64_t waited_here = 0;  ///< in this group
-  std::int64_t waited = 0;       ///< in any
+  std::int64_t waited_here = 0;  ///< The time waited in this group.
+  std::int64_t waited = 0;       ///< The time waited in all groups.
 
   auto fields() { return std::tie(sequence, time, waited_here, waited); }
 };
 
-/// Where a rank's time in calls has gone. It takes the records in the order of their start.
+/// Adds up the time that a rank has spent in calls, for each group. Give it the records in the
+/// order in which they started.
 class WaitLedger {
  public:
   static constexpr std::size_t kMarksOfAGroup = 128;
@@ -33,7 +35,7 @@ class WaitLedger {
   };
 
   void add(const Record& record);
-  /// The group's records that come later are passed over.
+  /// Drops the group's totals. Records of that group which come later are ignored.
   void forget(const std::string& group) { accounts_.erase(group); }
   void open(const std::shared_ptr<const GroupInfo>& group);
 

@@ -26,34 +26,36 @@ using OpenCall = RankStatus::OpenCall;
 struct Node;
 
 struct Edge {
-  std::optional<Hold> hold;  ///< none on an edge to a rank's node, whose own edges have them
+  std::optional<BlockedMember>
+      blocked;  ///< It is unset on an edge to a rank's node, whose own edges have it.
   Node* to;
 };
 
 /// The waits from a call to its cause, or once round the cycle that they lead to.
 struct Path {
   std::size_t length = 0;
-  const Node* last_shown = nullptr;  ///< the first of its last kShownAtEachEnd waits
-  std::shared_ptr<const Ending> ending;
+  const Node* last_shown = nullptr;  ///< The first of the path's last kShownAtEachEnd waits.
+  std::shared_ptr<const RootCause> root_cause;
 };
 
 struct Node {
-  GlobalRank rank;               ///< one that is in the call
-  const OpenCall* call;          ///< null in a rank's node
-  std::int64_t present = 0;      ///< how many ranks have the call open
-  std::optional<Ending> ending;  ///< a cause among its own members
+  GlobalRank rank;                      ///< One of the ranks that are in the call.
+  const OpenCall* call;                 ///< It is null in a rank's node.
+  std::int64_t present = 0;             ///< How many ranks have the call open.
+  std::optional<RootCause> root_cause;  ///< A cause that lies with the call's own members.
   std::vector<Edge> edges;
   std::vector<std::pair<Node*, const Edge*>> waiters;
 
   bool settled = false;
-  const Edge* next = nullptr;  ///< once settled: towards the cause, unless that is `ending`
+  /// Once the node is settled, this leads towards the cause, unless the node has its own.
+  const Edge* next = nullptr;
   std::size_t unsettled_edges = 0;
 
   std::optional<Path> path;
   bool visited = false;
 
   /// The wait that leads on from a call to the next call.
-  [[nodiscard]] const Edge& step() const { return next->hold ? *next : *next->to->next; }
+  [[nodiscard]] const Edge& step() const { return next->blocked ? *next : *next->to->next; }
 };
 
 constexpr std::size_t kShownAtEachEnd = 4;
@@ -78,10 +80,11 @@ class WaitGraph {
   Verdict verdict(GlobalRank rank, const OpenCall& call) {
     Node& start = node(rank, call);
     const Path& path = path_from(start);
-    const Ending& ending = *path.ending;
-    return {ending.cause, ending.culprits,
-            path.length == 0 ? ending.alone : describe_path(start, path) + ending.after_wait,
-            ending.finding};
+    const RootCause& root_cause = *path.root_cause;
+    return {
+        root_cause.cause, root_cause.culprits,
+        path.length == 0 ? root_cause.alone : describe_path(start, path) + root_cause.after_wait,
+        root_cause.finding};
   }
 
  private:
@@ -97,14 +100,15 @@ class WaitGraph {
     if (found != nullptr) return *found;
     found = &nodes_.emplace_back(Node{rank, nullptr});
     for (const OpenCall& call : job_.ranks.at(rank).calls) {
-      if (call.awaited) found->edges.push_back({Hold{rank, &call, false}, &node(rank, call)});
+      if (call.awaited)
+        found->edges.push_back({BlockedMember{rank, &call, false}, &node(rank, call)});
     }
     return *found;
   }
 
-  /// To examine a call costs a look at every member. A few ranks that run far ahead in a large
-  /// group would multiply that, so of a group's collectives that so few are in, only the earliest
-  /// are examined. The later ones wait for the last of those.
+  /// Examining a call means looking at every member. A few ranks that run far ahead in a large
+  /// group would multiply that cost. So where only a few ranks are in a group's collectives, only
+  /// the earliest of those are examined. The later ones count as waiting for the last that was.
   void add_edges() {
     constexpr std::int64_t kMembersPerPresent = 64;
     constexpr std::size_t kMostExamined = 8;
@@ -117,21 +121,22 @@ class WaitGraph {
         if (earlier.size() == kMostExamined) {
           Node* last = earlier.back();
           const bool queued = index_.find(last->rank, call.stream, call.sequence) != nullptr;
-          from->edges.push_back({Hold{last->rank, last->call, queued}, last});
+          from->edges.push_back({BlockedMember{last->rank, last->call, queued}, last});
           continue;
         }
         earlier.push_back(from);
       }
       Obstacles obstacles = find_obstacles(job_, index_, from->rank, call, describe_);
-      from->ending = std::move(obstacles.ending);
+      from->root_cause = std::move(obstacles.root_cause);
       for (const GlobalRank rank : obstacles.waiting_elsewhere)
         from->edges.push_back({std::nullopt, &node_of_waiting(rank)});
-      for (const Hold& hold : obstacles.queued)
-        from->edges.push_back({hold, &node(hold.rank, *hold.call)});
+      for (const BlockedMember& blocked : obstacles.queued)
+        from->edges.push_back({blocked, &node(blocked.rank, *blocked.call)});
     }
   }
 
-  /// A rank's node is no wait of its own, so it goes ahead of the calls in the queue.
+  /// Passing through a rank's node adds no wait to a path, so such a node goes to the queue's
+  /// front.
   static void enqueue(std::deque<Node*>& queue, Node* node) {
     queue.insert(node->call == nullptr ? queue.begin() : queue.end(), node);
   }
@@ -142,11 +147,11 @@ class WaitGraph {
     return first;
   }
 
-  /// Breadth first from the causes, so that each call gets its shortest way to one.
+  /// Searches breadth first from the causes, so that each call gets its shortest path to one.
   void settle_lasting_causes() {
     std::deque<Node*> queue;
     for (const auto& [key, node] : calls_) {
-      node->settled = node->ending && node->ending->lasting;
+      node->settled = node->root_cause && node->root_cause->lasting;
       if (node->settled) queue.push_back(node);
     }
     while (!queue.empty()) {
@@ -158,7 +163,7 @@ class WaitGraph {
     }
   }
 
-  /// Peels off the calls from which no cycle can be reached.
+  /// Settles the calls from which no cycle can be reached, beginning with those that have no edge.
   void settle_late_ranks() {
     std::deque<Node*> queue;
     for (const auto& [key, node] : calls_) {
@@ -169,7 +174,7 @@ class WaitGraph {
       node->settled = true;
       for (const auto& [waiter, edge] : node->waiters) {
         if (waiter->settled || --waiter->unsettled_edges > 0) continue;
-        if (!waiter->ending) waiter->next = edge;
+        if (!waiter->root_cause) waiter->next = edge;
         enqueue(queue, waiter);
       }
     }
@@ -192,26 +197,26 @@ class WaitGraph {
       way.push_back(end);
 
     if (!end->path && end->next == nullptr) {
-      end->path =
-          Path{0, end, std::make_shared<Ending>(end->ending.value_or(all_entered(*end->call)))};
+      end->path = Path{
+          0, end, std::make_shared<RootCause>(end->root_cause.value_or(all_entered(*end->call)))};
     } else if (!end->path) {
       const std::span cycle(std::ranges::find(way, end), way.end());
-      const auto ending = std::make_shared<Ending>(cycle_through(*end));
+      const auto root_cause = std::make_shared<RootCause>(cycle_through(*end));
       const std::size_t hidden = cycle.size() - std::min(cycle.size(), kShownAtEachEnd);
       for (std::size_t i = 0; i < cycle.size(); ++i)
-        cycle[i]->path = Path{cycle.size(), cycle[(i + hidden) % cycle.size()], ending};
+        cycle[i]->path = Path{cycle.size(), cycle[(i + hidden) % cycle.size()], root_cause};
     }
     for (Node* node : std::views::reverse(way)) {
       if (node->path) continue;
-      const auto& [length, last_shown, ending] = node->step().to->path.value();
-      node->path = Path{length + 1, length < kShownAtEachEnd ? node : last_shown, ending};
+      const auto& [length, last_shown, root_cause] = node->step().to->path.value();
+      node->path = Path{length + 1, length < kShownAtEachEnd ? node : last_shown, root_cause};
     }
     return start.path.value();
   }
 
   /// "rank 5 never entered A: it waits in B for rank 7, which waits in C"
   [[nodiscard]] std::string describe_path(const Node& start, const Path& path) const {
-    const Hold& first = start.step().hold.value();
+    const BlockedMember& first = start.step().blocked.value();
     std::string text =
         fmt::format(fmt::runtime(first.queued ? "{} has queued {} behind {}, which waits"
                                               : "{} never entered {}: it waits in {}"),
@@ -224,17 +229,18 @@ class WaitGraph {
         text += fmt::format(" and, through {} more waits,", path.length - shown);
         node = path.last_shown;
       }
-      const Hold& hold = node->step().hold.value();
-      text += fmt::format(" for {}, which waits in {}", describe_(hold.rank), hold.call->name);
+      const BlockedMember& blocked = node->step().blocked.value();
+      text +=
+          fmt::format(" for {}, which waits in {}", describe_(blocked.rank), blocked.call->name);
     }
     return text;
   }
 
-  [[nodiscard]] Ending cycle_through(const Node& start) const {
+  [[nodiscard]] RootCause cycle_through(const Node& start) const {
     std::set<GlobalRank> ranks;
     const Node* node = &start;
     do {
-      ranks.insert(node->step().hold.value().rank);
+      ranks.insert(node->step().blocked.value().rank);
       node = node->step().to;
     } while (node != &start);
     const std::vector<GlobalRank> members(ranks.begin(), ranks.end());

@@ -31,7 +31,7 @@ JobStatus Inquiry::job_status(const Replies& replies, const Context& context) {
 }
 
 Verdicts Inquiry::judge(const JobStatus& job, const Context& context) {
-  // Each costs a question to that rank.
+  // Finding a rank's line costs a question to that rank.
   constexpr std::size_t kMostLocated = 4;
   Verdicts verdicts = analyse(job, context.describe);
   std::map<GlobalRank, std::string> lines;
@@ -60,9 +60,11 @@ Inquiry::Inquiry(const std::shared_ptr<Endpoint>& endpoint, const Context& conte
           }) {}
 
 Verdict Inquiry::investigate(std::int64_t call) {
-  // Time for a second round, should the first be too early for the call or lose its coordinator.
+  // This leaves time for a second round, in case the first began before the call or loses its
+  // coordinator.
   const Deadline deadline(4 * patience_);
-  // A call that is in none of these has been closed by another thread, and will be in no later one.
+  // If a call is missing from this many rounds, another thread has closed it, and no later round
+  // will have it.
   constexpr int kMostRounds = 3;
   std::string text = "there is no verdict, because the ranks could not be asked in time";
   try {

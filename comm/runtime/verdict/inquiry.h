@@ -8,28 +8,32 @@
 
 namespace rankmesh::detail {
 
-/// How ranks find out why they wait: a survey of their statuses, whose results are their verdicts.
+/// Finds out why this rank's calls wait. It surveys the statuses of all ranks, and each rank gets
+/// back the verdicts on its own calls.
 class Inquiry {
  public:
   struct Context {
     DescribeRank describe;
     std::optional<GlobalRank> store_host;
-    /// Runs on the event loop, whenever some rank of the job asks.
+    /// It runs on the event loop, whenever any rank of the job asks.
     std::function<RankStatus()> own_status;
-    /// The encoded status with which a rank closed, if it did. Throws Error if that cannot be told.
+    /// Returns the encoded status with which a rank closed, or nothing if it did not close. It
+    /// throws Error if the store cannot tell.
     std::function<std::optional<std::string>(int rank)> last_status;
-    /// "data.py:12 in load", or nothing if that cannot be told within a second or two.
+    /// Returns where a rank is, such as "data.py:12 in load". The text is empty if that cannot be
+    /// found out within a second or two.
     std::function<std::string(GlobalRank)> line_of;
   };
 
-  /// `replies` hold encoded statuses.
+  /// Decodes the `replies`, each of which holds a rank's status.
   static JobStatus job_status(const Replies& replies, const Context& context);
-  /// The verdicts on the job, each of which ends with the line of the rank that is late.
+  /// Returns the verdicts on all calls. One that blames a late rank ends with that rank's source
+  /// line.
   static Verdicts judge(const JobStatus& job, const Context& context);
 
   Inquiry(const std::shared_ptr<Endpoint>& endpoint, const Context& context);
 
-  /// The verdict on this rank's open call with that id. Never throws.
+  /// Returns the verdict on this rank's open call with that id. It never throws.
   Verdict investigate(std::int64_t call);
 
  private:

@@ -15,10 +15,10 @@ using Cause = Verdict::Cause;
 using CallKind = RankStatus::OpenCall::Kind;
 
 /// The members of one call, sorted by what they are doing.
-class Attendance {
+class CallMembers {
  public:
-  Attendance(const JobStatus& job, const OpenCallIndex& index, GlobalRank rank,
-             const RankStatus::OpenCall& call, const DescribeRank& describe)
+  CallMembers(const JobStatus& job, const OpenCallIndex& index, GlobalRank rank,
+              const RankStatus::OpenCall& call, const DescribeRank& describe)
       : job_(job),
         index_(index),
         generation_(job.ranks.at(rank).generation),
@@ -37,7 +37,8 @@ class Attendance {
 
   [[nodiscard]] Obstacles obstacles() const {
     const bool all_have_come = waiting_elsewhere_.empty() && late_.empty();
-    return {ending(), waiting_elsewhere_, all_have_come ? queued_holds_ : std::vector<Hold>()};
+    return {root_cause(), waiting_elsewhere_,
+            all_have_come ? queued_members_ : std::vector<BlockedMember>()};
   }
 
  private:
@@ -78,22 +79,22 @@ class Attendance {
     for (const RankStatus::OpenCall& other : status.calls) {
       if (other.kind == CallKind::kTransfer && other.group == call_.group && other.awaited &&
           other.stream != call_.peer_stream)
-        queued_holds_.push_back({rank, &other, true});
+        queued_members_.push_back({rank, &other, true});
     }
   }
 
   void note_present(GlobalRank rank, const RankStatus::OpenCall* open,
                     const std::string& signature) {
-    if (!signature.empty()) camps_[signature].push_back(rank);
+    if (!signature.empty()) ranks_by_call_[signature].push_back(rank);
     if (open == nullptr) return;
     if (const auto* ahead = open->behind == 0 ? nullptr : index_.find(rank, open->behind)) {
-      queued_holds_.push_back({rank, ahead, true});
+      queued_members_.push_back({rank, ahead, true});
     } else if (open->gpu_is_behind) {
       gpu_stuck_.push_back(rank);
     }
   }
 
-  [[nodiscard]] std::optional<Ending> ending() const {
+  [[nodiscard]] std::optional<RootCause> root_cause() const {
     if (!dead_.empty()) return of_silent(dead_, "is dead: its process ended without closing");
     if (!without_dump_.empty())
       return of_silent(without_dump_, "left no dump: it was dead or frozen, or had made no call");
@@ -106,7 +107,8 @@ class Attendance {
                        Cause::kUnreachable);
     }
     if (!dead_or_closed_.empty())
-      return of_silent(dead_or_closed_, "is dead or has closed; without the store, none can tell");
+      return of_silent(dead_or_closed_,
+                       "is dead or has closed; the job's store is lost, so nothing tells which");
     if (auto different = of_different_calls()) return different;
     if (!left_.empty())
       return of_absent(left_, Cause::kLeftEarly, "left early: it has closed its collection");
@@ -126,8 +128,8 @@ class Attendance {
   }
 
   /// Says `predicate` of the first of `ranks`, and names the rest.
-  [[nodiscard]] Ending about(const std::vector<GlobalRank>& ranks, Cause cause,
-                             std::string predicate) const {
+  [[nodiscard]] RootCause about(const std::vector<GlobalRank>& ranks, Cause cause,
+                                std::string predicate) const {
     if (ranks.size() > 1)
       predicate +=
           ". The same goes for " + describe_all({ranks.begin() + 1, ranks.end()}, describe_);
@@ -140,15 +142,16 @@ class Attendance {
             .after_wait = fmt::format(" for {}, which {}", who, predicate)};
   }
 
-  [[nodiscard]] Ending of_silent(const std::vector<GlobalRank>& ranks, const std::string& predicate,
-                                 Cause cause = Cause::kDeadOrFrozen) const {
-    Ending ending = about(ranks, cause, predicate);
-    ending.alone = call_.name + " waits" + ending.after_wait;
-    return ending;
+  [[nodiscard]] RootCause of_silent(const std::vector<GlobalRank>& ranks,
+                                    const std::string& predicate,
+                                    Cause cause = Cause::kDeadOrFrozen) const {
+    RootCause root_cause = about(ranks, cause, predicate);
+    root_cause.alone = call_.name + " waits" + root_cause.after_wait;
+    return root_cause;
   }
 
-  [[nodiscard]] Ending of_absent(const std::vector<GlobalRank>& ranks, Cause cause,
-                                 const std::string& predicate) const {
+  [[nodiscard]] RootCause of_absent(const std::vector<GlobalRank>& ranks, Cause cause,
+                                    const std::string& predicate) const {
     const std::string& last = job_.ranks.at(ranks.front()).last_call;
     return about(
         ranks, cause,
@@ -156,36 +159,36 @@ class Attendance {
   }
 
   /// A rank whose own operation failed passes on what it found then.
-  [[nodiscard]] Ending of_failed(GlobalRank rank) const {
+  [[nodiscard]] RootCause of_failed(GlobalRank rank) const {
     const auto& failure = job_.ranks.at(rank).failure;
     const bool explained = failure && failure->verdict.cause != Cause::kUnknown;
     std::string predicate = "left early: it has aborted " + call_.group;
     if (failure) predicate = "gave up when " + failure->call + " failed";
     if (explained) predicate += ", because " + failure->verdict.finding;
-    Ending ending = about({rank}, Cause::kLeftEarly, predicate);
-    ending.alone = ending.finding;
+    RootCause root_cause = about({rank}, Cause::kLeftEarly, predicate);
+    root_cause.alone = root_cause.finding;
     if (explained) {
-      ending.cause = failure->verdict.cause;
-      ending.culprits = failure->verdict.culprits;
-      ending.finding = failure->verdict.finding;
+      root_cause.cause = failure->verdict.cause;
+      root_cause.culprits = failure->verdict.culprits;
+      root_cause.finding = failure->verdict.finding;
     }
-    return ending;
+    return root_cause;
   }
 
-  [[nodiscard]] std::optional<Ending> of_different_calls() const {
-    if (call_.kind == CallKind::kTransfer && camps_.size() == 2 &&
-        transfers_match(camps_.begin()->first, camps_.rbegin()->first))
+  [[nodiscard]] std::optional<RootCause> of_different_calls() const {
+    if (call_.kind == CallKind::kTransfer && ranks_by_call_.size() == 2 &&
+        transfers_match(ranks_by_call_.begin()->first, ranks_by_call_.rbegin()->first))
       return std::nullopt;
-    const auto disagreement = find_disagreement(camps_, describe_);
+    const auto disagreement = find_disagreement(ranks_by_call_, describe_);
     if (!disagreement) return std::nullopt;
     const std::string finding = fmt::format("the ranks are in different operations at {} #{}: {}",
                                             call_.group, call_.sequence, disagreement->text);
-    return Ending{.cause = Cause::kDifferentOperation,
-                  .lasting = true,
-                  .culprits = first_culprits(disagreement->odd),
-                  .finding = finding,
-                  .alone = finding,
-                  .after_wait = ", where " + finding};
+    return RootCause{.cause = Cause::kDifferentOperation,
+                     .lasting = true,
+                     .culprits = first_culprits(disagreement->odd),
+                     .finding = finding,
+                     .alone = finding,
+                     .after_wait = ", where " + finding};
   }
 
   const JobStatus& job_;
@@ -195,8 +198,8 @@ class Attendance {
   const DescribeRank& describe_;
   std::vector<GlobalRank> dead_, silent_, unreachable_, dead_or_closed_, without_dump_, left_,
       gave_up_, late_, gpu_stuck_, failed_in_it_, waiting_elsewhere_;
-  std::map<std::string, std::vector<GlobalRank>> camps_;
-  std::vector<Hold> queued_holds_;
+  std::map<std::string, std::vector<GlobalRank>> ranks_by_call_;
+  std::vector<BlockedMember> queued_members_;
 };
 
 }  // namespace
@@ -224,12 +227,12 @@ const RankStatus::OpenCall* OpenCallIndex::find(GlobalRank rank, std::int64_t id
 
 Obstacles find_obstacles(const JobStatus& job, const OpenCallIndex& index, GlobalRank rank,
                          const RankStatus::OpenCall& call, const DescribeRank& describe) {
-  return Attendance(job, index, rank, call, describe).obstacles();
+  return CallMembers(job, index, rank, call, describe).obstacles();
 }
 
-Ending all_entered(const RankStatus::OpenCall& call) {
+RootCause all_entered(const RankStatus::OpenCall& call) {
   const std::string advice =
-      "; one came only just now, or the network or a device is slow or broken";
+      "; either one of them entered it only just now, or the network or a device is slow or broken";
   const std::string finding = "every member has entered " + call.name + advice;
   return {.finding = finding,
           .alone = finding,
@@ -243,25 +246,27 @@ std::vector<GlobalRank> first_culprits(std::vector<GlobalRank> ranks) {
 }
 
 std::optional<Disagreement> find_disagreement(
-    const std::map<std::string, std::vector<GlobalRank>>& camps, const DescribeRank& describe) {
+    const std::map<std::string, std::vector<GlobalRank>>& ranks_by_call,
+    const DescribeRank& describe) {
   constexpr std::size_t kMostShown = 6;
-  if (camps.size() < 2) return std::nullopt;
-  std::vector<std::pair<std::string, std::vector<GlobalRank>>> sorted(camps.begin(), camps.end());
-  std::ranges::sort(sorted, {}, [](const auto& camp) {
-    return std::pair(camp.second.size(), -camp.second.front().value());
+  if (ranks_by_call.size() < 2) return std::nullopt;
+  std::vector<std::pair<std::string, std::vector<GlobalRank>>> sorted(ranks_by_call.begin(),
+                                                                      ranks_by_call.end());
+  std::ranges::sort(sorted, {}, [](const auto& entry) {
+    return std::pair(entry.second.size(), -entry.second.front().value());
   });
-  const auto sentence = [&](const auto& camp) {
-    return fmt::format("{} call{} {}", describe_all(camp.second, describe),
-                       camp.second.size() == 1 ? "s" : "", camp.first);
+  const auto sentence = [&](const auto& entry) {
+    return fmt::format("{} call{} {}", describe_all(entry.second, describe),
+                       entry.second.size() == 1 ? "s" : "", entry.first);
   };
   const std::string most = sentence(sorted.back());
   sorted.pop_back();
 
   Disagreement disagreement;
   std::vector<std::string> parts;
-  for (const auto& camp : sorted) {
-    disagreement.odd.insert(disagreement.odd.end(), camp.second.begin(), camp.second.end());
-    if (parts.size() < kMostShown) parts.push_back(sentence(camp));
+  for (const auto& entry : sorted) {
+    disagreement.odd.insert(disagreement.odd.end(), entry.second.begin(), entry.second.end());
+    if (parts.size() < kMostShown) parts.push_back(sentence(entry));
   }
   if (sorted.size() > kMostShown)
     parts.push_back(fmt::format("{} more differ", sorted.size() - kMostShown));

@@ -11,28 +11,30 @@
 
 namespace rankmesh::detail {
 
-/// Where a chain of waits ends, in the three forms that a sentence needs.
-struct Ending {
+/// The cause at the end of a chain of waits. Its text comes in the three forms that a verdict
+/// needs.
+struct RootCause {
   Verdict::Cause cause = Verdict::Cause::kUnknown;
-  bool lasting = false;  ///< waiting longer would not help
+  bool lasting = false;  ///< Waiting longer would not help.
   std::vector<GlobalRank> culprits;
-  std::string finding;     ///< "rank 7 does not answer"
-  std::string alone;       ///< the verdict on the call itself
-  std::string after_wait;  ///< continues "it waits in CALL"
+  std::string finding;     ///< The cause by itself, such as "rank 7 does not answer".
+  std::string alone;       ///< The whole verdict on a call that this cause holds up directly.
+  std::string after_wait;  ///< The words that follow "it waits in CALL" at the end of a chain.
 };
 
-/// A member that cannot come to a call because of another one.
-struct Hold {
+/// A member that cannot come to a call, and the other call that keeps it from doing so.
+struct BlockedMember {
   GlobalRank rank;
   const RankStatus::OpenCall* call;
-  bool queued;  ///< it has made the call, whose turn has not come
+  bool queued;  ///< The member has made the call, but it is queued behind the other one.
 };
 
 struct Obstacles {
-  std::optional<Ending> ending;  ///< the gravest, if there are several
-  /// Members that have not come to the call. Every call that such a rank awaits holds it.
+  std::optional<RootCause> root_cause;  ///< If there are several, this is the gravest.
+  /// The members that have not come to the call because they wait in others. Each call that such a
+  /// member awaits holds it up.
   std::vector<GlobalRank> waiting_elsewhere;
-  std::vector<Hold> queued;
+  std::vector<BlockedMember> queued;
 };
 
 /// Finds a rank's open calls without a search through them all. It must not outlive the job.
@@ -53,22 +55,24 @@ class OpenCallIndex {
   std::set<GlobalRank> waiting_;
 };
 
-/// What keeps `call`, which `rank` has made, from finishing. Looks at its members alone.
+/// Returns what keeps `call`, which `rank` has made, from finishing. It looks only at the call's
+/// own members, and does not follow their waits any further.
 Obstacles find_obstacles(const JobStatus& job, const OpenCallIndex& index, GlobalRank rank,
                          const RankStatus::OpenCall& call, const DescribeRank& describe);
 
-/// The ending of a call that has no obstacle.
-Ending all_entered(const RankStatus::OpenCall& call);
+/// Returns the cause to report for a call that every member has entered.
+RootCause all_entered(const RankStatus::OpenCall& call);
 
 std::vector<GlobalRank> first_culprits(std::vector<GlobalRank> ranks);
 
-/// "rank 2 calls X, while ranks [0, 1, 3] call Y", and who the odd ones out are.
+/// A text such as "rank 2 calls X, while ranks [0, 1, 3] call Y", and the ranks in the minority.
 struct Disagreement {
   std::string text;
   std::vector<GlobalRank> odd;
 };
-/// `camps` holds the ranks by the signature of their call. Nothing, unless it has two or more.
+/// Takes the ranks by the signature of their call. Returns nothing if there is only one signature.
 std::optional<Disagreement> find_disagreement(
-    const std::map<std::string, std::vector<GlobalRank>>& camps, const DescribeRank& describe);
+    const std::map<std::string, std::vector<GlobalRank>>& ranks_by_call,
+    const DescribeRank& describe);
 
 }  // namespace rankmesh::detail

@@ -24,14 +24,14 @@ struct RankStatus {
     Kind kind = Kind::kCollective;
     std::string group;
     std::string stream;
-    std::string peer_stream;  ///< the stream in which the others answer it
+    std::string peer_stream;  ///< The stream that holds the matching call on the other ranks.
     std::int64_t sequence = 0;
-    std::string name;            ///< such as "tp all_reduce #12"
-    std::string signature;       ///< empty if it goes with any
-    Ranks others;                ///< whom it needs; this rank may be among them
-    bool awaited = false;        ///< the rank cannot go on until it is done
-    std::int64_t behind = 0;     ///< the id of an open call that must finish first, if any
-    bool gpu_is_behind = false;  ///< the rank has launched it, but its GPU has not reached it
+    std::string name;            ///< A text such as "tp all_reduce #12".
+    std::string signature;       ///< It is empty if the call matches any signature.
+    Ranks others;                ///< The ranks that must take part. This rank may be among them.
+    bool awaited = false;        ///< The rank cannot go on until the call is done.
+    std::int64_t behind = 0;     ///< The id of an open call that must finish first, or 0.
+    bool gpu_is_behind = false;  ///< The rank has launched it, but its GPU has not reached it.
 
     auto fields() {
       return std::tie(id, kind, group, stream, peer_stream, sequence, name, signature, others,
@@ -54,7 +54,8 @@ struct RankStatus {
 
   int generation = 0;
   bool closed = false;
-  bool closed_after_failure = false;  ///< as when an exception leaves the program
+  /// It closed because of a failure, such as an uncaught exception.
+  bool closed_after_failure = false;
   std::vector<OpenCall> calls;
   std::map<std::string, Progress> streams;
   std::string last_call;
@@ -67,7 +68,7 @@ struct RankStatus {
   }
 };
 
-/// By the call's id.
+/// The verdicts on one rank's calls, by the id of the call.
 using CallVerdicts = std::map<std::int64_t, Verdict>;
 
 }  // namespace rankmesh::detail

@@ -13,7 +13,8 @@ MSGPACK_ADD_ENUM(rankmesh::detail::RankStatus::OpenCall::Kind);
 
 namespace rankmesh::detail {
 
-/// Members as they travel. They stay folded, since every member of a large group sends them.
+/// A list of ranks in the form in which it is sent: as runs with a constant step. Every member of a
+/// large group sends its list, so it must stay short.
 class Runs final : public Sequence {
  public:
   explicit Runs(const Ranks& ranks = {}) {
