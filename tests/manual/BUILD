@@ -1,30 +1,37 @@
-"""The manual's C++ examples, as they stand there. tests/integration/test_manual.py has the rest."""
+"""The manual's C++ examples, as they stand there. tests/integration/manual.py describes the rest."""
 
 load("//tools:rules.bzl", "rankmesh_test")
 
-EXAMPLES = {
-    "collectives_1": "docs/collectives.md",
-    "readme_1": "README.md",
-    "remote-calls_1": "docs/remote-calls.md",
-    "remote-calls_2": "docs/remote-calls.md",
-    "resharding_1": "docs/resharding.md",
-    "spec_1": "docs/spec.md",
-}
+TESTS = glob(["*_test.cc"])
+
+PAGES = [test.removesuffix("_test.cc") for test in TESTS]
+
+# PAGE_N.h is the page's Nth C++ example, or an #error if the page has fewer.
+HEADERS = {page: ["%s_%d.h" % (page, n) for n in range(1, 21)] for page in PAGES}
 
 [
     genrule(
-        name = name,
-        srcs = ["//:" + page],
-        outs = [name + ".h"],
-        cmd = "awk '/^```/ { on = /cpp/ && ++n == %s; next } on' $< >$@" % name[-1],
+        name = page + "_examples",
+        srcs = ["//:README.md" if page == "readme" else "//:docs/%s.md" % page.replace("_", "-")],
+        outs = HEADERS[page],
+        cmd = """
+            n=0
+            for out in $(OUTS); do
+              awk -v wanted=$$((++n)) '
+                /^```/ { on = /^```cpp$$/ && ++seen == wanted; next }
+                on
+                END { if (seen < wanted) print "#error The page has no such example." }
+              ' $< >$$out
+            done
+        """,
     )
-    for name, page in EXAMPLES.items()
+    for page in PAGES
 ]
 
 rankmesh_test(
     name = "examples_test",
-    srcs = ["examples_test.cc"],
-    hdrs = [name + ".h" for name in EXAMPLES],
+    srcs = TESTS,
+    hdrs = ["fixture.h"] + [header for page in PAGES for header in HEADERS[page]],
     deps = [
         "//:rankmesh",
         "//tests/support",

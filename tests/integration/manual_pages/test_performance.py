@@ -1,0 +1,3 @@
+"""The examples of docs/performance.md."""
+
+ELSEWHERE = {"./dev bench": "bench"}
