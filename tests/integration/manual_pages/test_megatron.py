@@ -1,7 +1,10 @@
 """The examples of docs/megatron.md."""
 
-ELSEWHERE = {"pretrain_gpt.py": "tests/integration/test_megatron.py"}
+ELSEWHERE = {"-m rankmesh.megatron pretrain_gpt.py": "tests/drop_in/test_pretrain.py"}
 
 
 def python_1(run):
-    assert run(GPTModel=lambda _, pg_collection: pg_collection.dp.size())["model"] == 2
+    model = run(
+        GPTModel=lambda _, pg_collection: (pg_collection.tp.size(), pg_collection.dp.size())
+    )
+    assert model["model"] == (2, 2)
