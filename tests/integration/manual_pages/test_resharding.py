@@ -1,11 +1,15 @@
 """The examples of docs/resharding.md."""
 
-import socket
+import contextlib
+import functools
+import threading
 import types
+from unittest import mock
 
 import pytest
 import torch
 from manual import RANK
+from ports import reserved_port
 
 import rankmesh
 
@@ -16,7 +20,7 @@ def python_1(run):
     with rankmesh.init() as pgs:
         model = torch.nn.Linear(2, 2, bias=False).requires_grad_(False)
         model.weight.fill_(7 if RANK < 2 else 0)
-        run(pgs=pgs, model=model, trains=RANK < 2, steps=range(2))
+        run(pgs=pgs, model=model, is_trainer=RANK < 2, steps=range(2))
     assert model.weight.unique().item() == 7
 
 
@@ -35,22 +39,50 @@ def python_3(run):
             run(pgs=pgs, model=model)
 
 
-def python_4(run):
-    with rankmesh.init() as pgs, socket.create_server(("127.0.0.1", 0)) as probe:
-        address = pgs.world.broadcast_object(f"127.0.0.1:{probe.getsockname()[1]}", 0)
-        probe.close()
-        pgs.world.barrier()
+@functools.cache
+def joint_address():
+    """Every rank calls it. Rank 0 keeps the port reserved, for as long as the cache holds it."""
+    reservation = contextlib.ExitStack()
+    port = reservation.enter_context(reserved_port()) if RANK == 0 else None
+    with rankmesh.init() as pgs:
+        return f"127.0.0.1:{pgs.world.broadcast_object(port, 0)}", reservation
+
+
+def as_one_of_two_jobs():
+    """Stands for `rankmesh` where ranks 0 and 1 are the trainer, and 2 and 3 the server."""
+    address, _ = joint_address()
+
+    def join_jobs(_, jobs, job):
+        return rankmesh.join_jobs(
+            address, jobs, job, rank=RANK % 2, size=2, device="cpu", timeout=60
+        )
+
+    return types.SimpleNamespace(join_jobs=join_jobs)
+
+
+def zero_model():
     model = torch.nn.Linear(2, 2, bias=False).requires_grad_(False)
-    model.weight.fill_(7 if RANK < 3 else 0)
-    if RANK < 3:
+    model.weight.zero_()
+    return model
 
-        def join_jobs(_, jobs, job):
-            return rankmesh.join_jobs(address, jobs, job, rank=RANK, size=3, device="cpu")
 
-        run(model=model, rankmesh=types.SimpleNamespace(join_jobs=join_jobs))
+def python_4(run):
+    """The trainer. The server's ranks go straight on to the next scene."""
+    library = as_one_of_two_jobs()
+    if RANK < 2:
+        run(rankmesh=library, model=zero_model(), steps=3, train_step=lambda m: m.weight.add_(1))
+
+
+def python_5(run):
+    """The server, which must be updated once for each of the trainer's steps."""
+    if RANK < 2:
         return
-    jobs = ["trainer", "server"]
-    with rankmesh.join_jobs(address, jobs, "server", rank=0, size=1, device="cpu") as both:
-        both.world.serve("update_weights", lambda: None)
-        both.world.plan_reshard({}, model).run()
-    assert model.weight.unique().item() == 7
+    model, received, move = zero_model(), [], rankmesh.ReshardPlan.run
+
+    def move_and_record(plan):
+        move(plan)
+        received.append(model.weight.unique().item())
+
+    with mock.patch.object(rankmesh.ReshardPlan, "run", move_and_record):
+        run(rankmesh=as_one_of_two_jobs(), model=model, threading=threading)
+    assert received == [1, 2, 3]
