@@ -1,5 +1,6 @@
 // Causal attention over a sequence that is split across cp, with hierarchical context parallelism.
-// Level 0 trades sequence for heads in an all-to-all; level 1 passes keys and values round a ring.
+// Within level 0, an all-to-all gives each rank more of the sequence for fewer attention heads.
+// Within level 1, the ranks pass their keys and values around a ring.
 // Each rank fails unless its output and gradients match those of unsharded attention.
 //
 //   rankmesh run examples/context_parallel_attention.yaml -- context_parallel_attention
@@ -20,7 +21,7 @@ namespace {
 using at::Tensor;
 using rankmesh::Group;
 
-// `qkv` is [3, heads, sequence, width], and an output has no first dimension.
+// `qkv` has the shape [3, heads, sequence, width], and an output [heads, sequence, width].
 constexpr int kHeads = -3;
 constexpr int kSequence = -2;
 

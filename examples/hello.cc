@@ -1,4 +1,6 @@
-// rankmesh run examples/hello.yaml -- hello
+// The smallest rankmesh program: it sums a tensor over tp, and gathers rank numbers over pp.
+//
+//   rankmesh run examples/hello.yaml -- hello
 
 #include <cstdlib>
 #include <iostream>

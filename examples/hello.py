@@ -1,4 +1,7 @@
-# rankmesh run examples/hello.yaml -- python examples/hello.py
+"""The smallest rankmesh program: it sums a tensor over tp, and gathers rank numbers over pp.
+
+usage: rankmesh run examples/hello.yaml -- python examples/hello.py
+"""
 
 import torch
 

@@ -1,4 +1,7 @@
-// Each rank of the first node has its counterpart on the second do half of a matrix product.
+// Shows remote calls. Each rank of the first node computes half of a matrix product, and asks the
+// rank at the same position on the second node to compute the other half.
+//
+//   rankmesh run examples/offload.yaml --simulate-nodes -- offload
 
 #include <cstdlib>
 #include <iostream>
@@ -18,7 +21,8 @@ int main() try {
                      [rank = pgs.rank().value()](const at::Tensor& a, const at::Tensor& b) {
                        return std::pair(a.matmul(b), rank);
                      });
-  // The second node makes no matching call. It serves until the first has closed.
+  // The second node has nothing more to do. As its collection closes, it keeps serving until the
+  // first node has closed too.
   if (counterparts.rank() != 0) return 0;
 
   const at::Tensor a = at::randn({256, 64}, pgs.device());

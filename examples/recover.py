@@ -2,8 +2,9 @@
 
 usage: rankmesh run recover.yaml -- python recover.py [RANK STEP]
 
-That rank kills itself in the middle of that step. A spare takes its place, and is refilled from the
-memory of another replica. The digest at the end is the same with and without.
+Rank RANK kills itself in the middle of step STEP. A spare takes its place, and copies the model and
+the optimizer from another replica. The digest of the final weights is the same with or without the
+failure.
 """
 
 import hashlib
@@ -19,7 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 import rankmesh
 
 STEPS = 12
-LOSS = tuple(map(int, sys.argv[1:]))
+FAILURE = tuple(map(int, sys.argv[1:]))
 
 
 class Replica:
@@ -33,8 +34,8 @@ class Replica:
         return [self.step, self.model.state_dict(), self.optimizer.state_dict()]
 
 
-def refilled(own: Replica, dp: rankmesh.Group) -> Replica:
-    """A copy of the replica that is furthest on. A failed step may have ended on some ranks."""
+def restored(own: Replica, dp: rankmesh.Group) -> Replica:
+    """Copies the replica with the most steps, since a failed step may have finished on some."""
     steps = dp.all_gather_object(own.step)
     fresh = Replica(dp.device())
     fresh.step, weights, moments = dp.broadcast_object(own.state(), steps.index(max(steps)))
@@ -44,7 +45,8 @@ def refilled(own: Replica, dp: rankmesh.Group) -> Replica:
 
 
 def train(replica: Replica, pgs: rankmesh.ProcessGroupCollection) -> None:
-    # Otherwise DDP regroups its buckets after its first step, which changes the order of the sums.
+    # Without find_unused_parameters, DDP rearranges its buckets after its first step. A new wrapper
+    # would then add the gradients in a different order from the one that it replaces.
     model = DistributedDataParallel(
         replica.model, process_group=pgs.dp.torch(), find_unused_parameters=True
     )
@@ -52,7 +54,7 @@ def train(replica: Replica, pgs: rankmesh.ProcessGroupCollection) -> None:
         data = torch.Generator().manual_seed(replica.step * pgs.world_size() + pgs.rank())
         batch = torch.randn(16, 32, generator=data).to(pgs.device())
         loss = (model(batch) - batch.sum(1, keepdim=True)).square().mean()
-        if (pgs.rank(), replica.step) == LOSS and pgs.generation() == 0:
+        if (pgs.rank(), replica.step) == FAILURE and pgs.generation() == 0:
             os.kill(os.getpid(), signal.SIGKILL)
         replica.optimizer.zero_grad()
         loss.backward()
@@ -62,14 +64,15 @@ def train(replica: Replica, pgs: rankmesh.ProcessGroupCollection) -> None:
         replica.step += 1
 
 
-replica = Replica(torch.device("cpu"))  # A spare pays for torch's imports before it is needed.
+# This comes before init, so that a spare has done torch's slow imports by the time it is needed.
+replica = Replica(torch.device("cpu"))
 with rankmesh.init() as pgs:
     while True:
         try:
-            replica = refilled(replica, pgs.dp)
+            replica = restored(replica, pgs.dp)
             train(replica, pgs)
             break
-        except RuntimeError:  # What comes through autograd has lost its class.
+        except RuntimeError:  # Autograd turns rankmesh's errors into plain RuntimeErrors.
             if not pgs.has_failed():
                 raise
         change = pgs.regroup()

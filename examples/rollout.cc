@@ -1,4 +1,7 @@
-// After each step, a trainer sends its sharded weight to a rollout pool, which shards it anew.
+// Shows a job with two meshes. After each step, the trainer gathers its sharded weight and
+// broadcasts it to an inference pool, which splits it over a different number of ranks.
+//
+//   rankmesh run examples/rollout.yaml -- rollout
 
 #include <cstdlib>
 #include <iostream>

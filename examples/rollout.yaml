@@ -1,4 +1,4 @@
-# A trainer beside an inference pool with another size and another tp.
+# A trainer and an inference pool, which differ in their size and in their tp.
 meshes:
   trainer: {size: 4, tp: 2}
   rollout: {size: 3, offset: 4, tp: 3}

@@ -1,5 +1,5 @@
-// Trains a small transformer with tensor, pipeline and data parallelism together. Each rank trains
-// the unsharded model beside it, and fails unless the two losses agree at every step.
+// Trains a small transformer with tensor, pipeline and data parallelism together. Each rank also
+// trains an unsharded copy of the model, and fails unless the two losses agree at every step.
 //
 //   rankmesh run examples/train_transformer.yaml -- train_transformer
 
@@ -100,7 +100,8 @@ class Stage {
   std::vector<Layer> layers_;
 };
 
-/// All microbatches forward, then all backward. Returns the whole batch's loss on every rank.
+/// Runs the forward pass of every microbatch, and then every backward pass. Returns the whole
+/// batch's loss on every rank.
 double train_step(const ProcessGroupCollection& pgs, const Stage& stage, const Tensor& batch) {
   const Group pp = pgs.pp();
   const Group dp = pgs.dp();

@@ -2,7 +2,8 @@
 
 usage: rankmesh run weight_sync.yaml -- python weight_sync.py [MODEL]
 
-MODEL is a folder or a name on the Hugging Face hub, of the Llama family. It needs transformers.
+MODEL is a model of the Llama family, given as a folder or as a name on the Hugging Face hub. The
+script needs the transformers package.
 """
 
 import sys
@@ -28,7 +29,7 @@ def fully_sharded(pgs: rankmesh.ProcessGroupCollection) -> PreTrainedModel:
 
 
 def tensor_parallel(pgs: rankmesh.ProcessGroupCollection) -> PreTrainedModel:
-    """Its weights are random."""
+    """Builds the generator's model, whose weights are random until the first move."""
     config = AutoConfig.from_pretrained(NAME)
     model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).to(pgs.device())
     columns = [f"self_attn.{x}_proj" for x in "qkv"] + ["mlp.gate_proj", "mlp.up_proj"]
