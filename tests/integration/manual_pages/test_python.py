@@ -2,8 +2,6 @@
 
 import torch
 from manual import RANK
-from torch.distributed.fsdp import fully_shard
-from torch.nn.parallel import DistributedDataParallel
 
 import rankmesh
 
@@ -11,11 +9,19 @@ import rankmesh
 def python_1(run):
     names = run(x=torch.ones(1, 1) * RANK, batch="abc")
     assert (names["y"].tolist(), names["lengths"]) == ([[1, 3]], [3, 3])
+    assert names["plan"].world_size() == 1024
 
 
 def python_2(run):
     with rankmesh.init() as pgs:
+        layer = torch.nn.Linear(1, 1)
+        model = run(pgs=pgs, model=layer)["model"]
+        model(torch.ones(1) * RANK).backward()
+        assert layer.weight.grad.item() == sum(pgs.dp.ranks()) / 2
+
+
+def python_3(run):
+    with rankmesh.init() as pgs:
         layer = torch.nn.Linear(4, 4)
-        tools = {"DistributedDataParallel": DistributedDataParallel, "fully_shard": fully_shard}
-        run(pgs=pgs, model=layer, **tools)
+        run(pgs=pgs, model=layer)
         assert layer.weight.to_local().shape == (2, 4)
