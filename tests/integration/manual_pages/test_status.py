@@ -1,14 +1,16 @@
 """The examples of docs/status.md."""
 
+import json
 import os
 import types
 
+import torch
 from manual import RANK, example
 
 import rankmesh
 
 FILES = {"dumps/0.json": example("diagnostics", "json_1")}
-ELSEWHERE = {"rankmesh status": "tests/python/test_status.py"}
+ELSEWHERE = {"rankmesh status": "tests/integration/manual_pages/test_debugging.py"}
 
 
 def python_1(run):
@@ -16,5 +18,15 @@ def python_1(run):
     here = types.SimpleNamespace(status=lambda _: rankmesh.status(address))
     with rankmesh.init() as pgs:
         pgs.world.barrier()
-        assert RANK > 0 or len(run(pgs=pgs, rankmesh=here)["report"]["ranks"]) == 4
+        if RANK == 0:
+            report, shown = run(pgs=pgs, rankmesh=here)["report"], example("status", "json_1")
+            assert len(report["ranks"]) == 4
+            assert report["ranks"][0].keys() == json.loads(shown)["ranks"][0].keys()
         pgs.world.barrier()
+
+
+def python_2(run):
+    with rankmesh.init() as pgs:
+        pgs.tp.all_reduce(torch.ones(3))
+        names = run(pgs=pgs)
+    assert (names["calls"], names["size"]) == (1, 12)
