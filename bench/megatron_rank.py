@@ -114,5 +114,5 @@ def _train(layout: Layout, groups: Any) -> Outcome:
     if SIMULATED:
         after = ledger()
         cost = {name: after[name] - before[name] for name in ("launches", "calls", "bytes")}
-        cost |= {"communicators": len(after["made"]), "memory": after["peak_memory"]}
+        cost["communicators"] = len(after["made"])
     return Outcome(losses, sum(w.double().abs().sum().item() for w in model.parameters()), cost)

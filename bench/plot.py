@@ -1,4 +1,4 @@
-"""Time against size, for rankmesh and its peers."""
+"""Plots the time of an all-reduce against its size, for rankmesh and its peers."""
 
 import statistics
 from collections import defaultdict
@@ -7,17 +7,16 @@ from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from rows import Row
+from rows import Comparison, Row
 
 
 def draw(rows: Iterable[Row], file: Path) -> None:
-    """A line through the medians of the runs, in a band from their least to their most."""
+    """Draws each contender's median as a line, in a band from its fastest run to its slowest."""
     curves: defaultdict[str, defaultdict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        if row.point:
-            peer, size = row.point
+        if isinstance(row, Comparison) and (size := row.plotted_bytes):
             curves["rankmesh"][size].append(row.ours * 1e6)
-            curves[peer][size].append(row.peer * 1e6)
+            curves[row.peer.value][size].append(row.theirs * 1e6)
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     for name, times in curves.items():

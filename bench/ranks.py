@@ -57,6 +57,7 @@ def collectives() -> None:
         others: dict[str, Work] = {
             "on Gloo": partial(on_gloo.dp.all_reduce, x),
             "torch()": partial(dist.all_reduce, x, group=group.torch()),
+            "torch() on Gloo": partial(dist.all_reduce, x, group=on_gloo.dp.torch()),
         }
         ours, stock = partial(group.all_reduce, x), partial(dist.all_reduce, x)
         race(pgs.world, "all_reduce", rankmesh=ours, torch=stock, **others)

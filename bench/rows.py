@@ -1,51 +1,105 @@
-"""What a benchmark finds, and how that is printed."""
+"""The three kinds of result that a suite can yield. tables.py prints each kind in its own table.
 
-import statistics
-from dataclasses import dataclass
+A `Comparison` names a `Peer` and has no limit. A `Budget` has a limit and names no peer. A number
+that we chose ourselves therefore cannot be reported as an alternative that rankmesh has beaten.
+
+Every figure is a cost, such as a time or a count of threads, so less is better. Each object holds
+the figures of one run, in seconds unless `unit` says otherwise.
+"""
+
+import enum
+from dataclasses import KW_ONLY, dataclass
 
 
-@dataclass
-class Row:
-    """Medians of one run. The peer may be a limit, or rankmesh in a smaller job."""
+class Peer(enum.Enum):
+    """Something that a user could really run in place of rankmesh, to do the same work.
+
+    A limit, a theoretical best, or rankmesh with a feature switched off is not a peer. Use a
+    `Budget` for those.
+    """
+
+    GLOO = "Gloo"
+    FASTER_GLOO = "the faster Gloo"  # c10d's backend or rankmesh's, whichever took less time
+    BARE_BACKEND = "the bare backend"  # the group's own c10d backend, called directly
+    OPEN_MPI = "Open MPI"
+    TORCH = "torch.distributed"
+    TORCH_RPC = "torch's RPC"
+    DEVICE_MESH = "DeviceMesh"
+    MEGATRON = "Megatron"
+    GATHER = "gather and broadcast"
+    CHECKPOINT = "a checkpoint"
+    TORCHRUN = "a restart by torchrun"
+    TORCHFT = "torchft"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """rankmesh and a peer, measured on the same work."""
 
     name: str
     ours: float
-    peer: float
-    target: float | None
+    peer: Peer
+    theirs: float
+    _: KW_ONLY
+    target: float | None = None  # the lowest ratio that we aim for
     unit: str = "s"
-    more_is_better: bool = False
-    point: tuple[str, int] | None = None  # on the plot: the peer's name, and the bytes
+    plotted_bytes: int | None = None  # the tensor's size, if the row belongs on the plot
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.peer, Peer):
+            raise TypeError(f"{self.peer!r} is not a Peer. To check a limit, use a Budget.")
 
     def ratio(self) -> float:
-        return self.ours / self.peer if self.more_is_better else self.peer / self.ours
+        """Above 1 where rankmesh wins, and below 1 where it loses."""
+        return self.theirs / self.ours
+
+    def met(self) -> bool:
+        """Whether the ratio, rounded as the table prints it, reaches the target."""
+        return self.target is None or round(self.ratio(), 2) >= self.target
 
 
-HEADING = "| work | rankmesh | peer | ratio | target |\n|---|---|---|---|---|"
+@dataclass(frozen=True)
+class RelativeLimit:
+    """A limit of `times * baseline + plus`, where the baseline was measured in the same run."""
+
+    baseline: float
+    label: str  # what the baseline is
+    _: KW_ONLY
+    times: float = 1
+    plus: float = 0
+
+    def __float__(self) -> float:
+        return float(self.times * self.baseline + self.plus)
 
 
-def as_line(runs: list[Row]) -> str:
-    """One row's runs, in Markdown: the median of each figure, and the range of their ratio."""
-    name, unit, target = runs[0].name, runs[0].unit, runs[0].target
-    ours = _quantity(statistics.median(run.ours for run in runs), unit)
-    peer = _quantity(statistics.median(run.peer for run in runs), unit)
-    ratios = sorted(round(run.ratio(), 2) for run in runs)
-    span = " to ".join(dict.fromkeys(map(_number, (ratios[0], ratios[-1]))))
-    verdict = "" if target is None else f"{target:g}"
-    if misses := sum(ratio < (target or 0) for ratio in ratios):
-        verdict += f", **missed** in {misses} of {len(runs)}"
-    return f"| {name} | {ours} | {peer} | {span} | {verdict} |"
+@dataclass(frozen=True)
+class Budget:
+    """A figure of rankmesh's, and a limit that we have set for it."""
+
+    name: str
+    ours: float
+    limit: float | RelativeLimit
+    _: KW_ONLY
+    unit: str = "s"
+
+    def percent_used(self) -> int | None:
+        """The figure as a percentage of the limit, or None if the limit is zero."""
+        return round(100 * self.ours / float(self.limit)) if float(self.limit) else None
+
+    def met(self) -> bool:
+        """Whether the figure, rounded as the table prints it, is within the limit."""
+        percent = self.percent_used()
+        return self.ours == 0 if percent is None else percent <= 100
 
 
-def as_record(runs: list[Row]) -> dict[str, object]:
-    ratios = [run.ratio() for run in runs]
-    return {"name": runs[0].name, "ratio": min(ratios), "ratios": ratios, "target": runs[0].target}
+@dataclass(frozen=True)
+class Measurement:
+    """A figure that is worth knowing, but has neither a peer nor a limit."""
+
+    name: str
+    value: float
+    _: KW_ONLY
+    unit: str = "s"
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def _quantity(value: float, unit: str) -> str:
-    if unit == "s" and value < 1:
-        value, unit = (value * 1e3, "ms") if value >= 1e-3 else (value * 1e6, "µs")
-    return f"{_number(value)} {unit}".rstrip()
+Row = Comparison | Budget | Measurement

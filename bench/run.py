@@ -1,4 +1,8 @@
-"""Runs rankmesh and its peers on the same work, and prints each ratio beside its target."""
+"""Runs the benchmarks, and prints the results as Markdown tables.
+
+One table compares rankmesh with real alternatives on the same work. Another checks rankmesh against
+limits that we set ourselves. docs/performance.md describes the workloads.
+"""
 
 import argparse
 import importlib
@@ -7,19 +11,22 @@ import json
 import os
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pretrain_job
+import tables
 import torch
 from gpu_ranks import SIMULATED
-from rows import HEADING, Row, as_line, as_record
+from rows import Row
 from suites import gpus, operations, reshard, scale, status, training
 
 
 def available_suites() -> list[Callable[[], Iterator[Row]]]:
-    """Simulated GPUs show what NCCL is asked and what the host spends, but not a GPU's speed."""
+    """Lists the suites that can run with this build of torch, on this machine.
+
+    Simulated GPUs can count NCCL's calls and time the host's code, but cannot show a GPU's speed.
+    """
     if SIMULATED:
         return [
             gpus.cost,
@@ -55,10 +62,12 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
 def main() -> None:
     suites = {suite.__name__: suite for suite in available_suites()}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--runs", type=int, default=1, help="how often to run all that is named")
-    parser.add_argument("--json", action="store_true", help="print one list of rows")
-    parser.add_argument("--plot", type=Path, help="draw shared_memory's times into this file")
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(suites)}; by default, all")
+    parser.add_argument("--runs", type=int, default=1, help="how many times to run each suite")
+    parser.add_argument("--json", action="store_true", help="print the rows as a JSON list")
+    parser.add_argument("--plot", type=Path, help="plot shared_memory's times in this file")
+    parser.add_argument(
+        "names", nargs="*", help=f"the suites to run (default: all): {', '.join(suites)}"
+    )
     arguments = parser.parse_args()
     names = arguments.names or list(suites)
     if unknown := set(names) - set(suites):
@@ -66,24 +75,23 @@ def main() -> None:
     if arguments.plot and "shared_memory" not in names:
         parser.error("--plot needs the suite shared_memory")
 
-    # rankmesh gives its Gloo thread this policy, without which Gloo stalls where cores are few.
-    # Every contender inherits it, so none has an advantage.
+    # rankmesh runs its Gloo thread under SCHED_BATCH, because Gloo otherwise stalls on a machine
+    # with few cores. To be fair to the peers, every process that we start inherits that policy.
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    found: defaultdict[str, list[Row]] = defaultdict(list)
+    rows: list[Row] = []
     for run, name in itertools.product(range(arguments.runs), names):
         start = time.monotonic()
         for row in suites[name]():
-            found[row.name].append(row)
-            print(as_line([row]), file=sys.stderr)
+            rows.append(row)
+            print(tables.as_progress(row), file=sys.stderr)
         print(f"run {run + 1}: {name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
 
     if arguments.json:
-        records = [as_record(runs) for runs in found.values() if runs[0].target is not None]
-        print(json.dumps(records, indent=1))
+        print(json.dumps(tables.as_records(rows), indent=1))
     else:
-        print(HEADING, *map(as_line, found.values()), sep="\n")
+        print(tables.as_markdown(rows))
     if arguments.plot:
-        importlib.import_module("plot").draw(itertools.chain(*found.values()), arguments.plot)
+        importlib.import_module("plot").draw(rows, arguments.plot)
 
 
 if __name__ == "__main__":

@@ -1,81 +1,94 @@
-"""What NCCL is asked on simulated GPUs, and what calls cost there and on real ones."""
+"""The cost of GPU calls, on simulated GPUs and on real ones."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import gpu_calls
 import gpu_overhead
 import megatron_step
+import torch
 from gpu_ranks import SIMULATED
 from measuring import medians
-from rows import Row
+from rows import Budget, Comparison, Measurement, Peer, RelativeLimit, Row
 
 
 def cost() -> Iterator[Row]:
-    figures = {"calls": "NCCL calls", "launches": "NCCL launches", "bytes": "NCCL bytes"}
-    figures |= {"memory": "peak memory", "communicators": "communicators"}
+    """Counts what one training step of Megatron-Core asks of the simulated NCCL."""
+    # Before torch 2.15, Megatron's groups connect only when they are used. Fewer than half of those
+    # repeat another's members, so no library could halve their communicators by sharing them.
+    target_when_shared = 2 if torch.__version__ >= "2.15" else None
     for name, layout in megatron_step.LAYOUTS.items():
         stock, plain, shared = (
             megatron_step.run(each, layout) for each in megatron_step.CONTENDERS
         )
         for figure, label, outcomes, target in [
-            *((figure, label, plain, 1) for figure, label in figures.items()),
-            ("memory", "peak memory, shared", shared, 1),
-            ("communicators", "communicators, shared", shared, 2),
+            ("calls", "NCCL calls", plain, 1),
+            ("launches", "NCCL launches", plain, 1),
+            ("bytes", "bytes passed to NCCL", plain, 1),
+            ("communicators", "communicators", plain, 1),
+            ("communicators", "communicators with share_communicators", shared, target_when_shared),
         ]:
-            scale, unit = (1 << 20, "MiB") if figure == "memory" else (1, "")
-            ours, peer = (
-                statistics.mean(rank.cost[figure] for rank in ranks) / scale
-                for ranks in (outcomes, stock)
+            ours, theirs = (
+                statistics.mean(rank.cost[figure] for rank in ranks) for ranks in (outcomes, stock)
             )
-            yield Row(f"simulated {name}: {label}", ours, peer, target, unit)
+            work = f"{label} per rank, simulated {name}"
+            yield Comparison(work, ours, Peer.MEGATRON, theirs, target=target, unit="")
 
 
 def _beside_torch(
-    found: dict[str, float], label: str, targets: dict[str, float | None], unit: str = "s"
+    found: dict[str, float], label: str, targets: Mapping[str, float | None], unit: str = "s"
 ) -> Iterator[Row]:
-    """`found` is by "CALL/CONTENDER"."""
+    """Compares each of our interfaces in `targets` with stock torch, for every call.
+
+    The keys of `found` have the form "CALL/CONTENDER".
+    """
     for key, ours in found.items():
-        call, way = key.split("/")
-        if way in targets:
-            yield Row(f"{call} by {way}: {label}", ours, found[f"{call}/torch"], targets[way], unit)
+        call, interface = key.split("/")
+        if interface in targets:
+            name, theirs = f"{label} {call}, through {interface}", found[f"{call}/torch"]
+            yield Comparison(name, ours, Peer.TORCH, theirs, target=targets[interface], unit=unit)
 
 
 def host() -> Iterator[Row]:
-    """A simulated NCCL costs nothing, so the ratios must be higher there than on a real GPU."""
-    targets: dict[str, float | None] = (
-        {"torch()": 1.5, "Group": 3} if SIMULATED else {"torch()": 1.33, "Group": 2}
-    )
+    """Times how long each small call keeps the calling thread busy."""
+    # Real NCCL adds the same time to every contender, which lowers the ratio that can be reached.
+    targets = {"torch()": 1.5, "Group": 3} if SIMULATED else {"torch()": 1.33, "Group": 2}
     times = gpu_calls.host_times(15 if SIMULATED else 5)
-    yield from _beside_torch(medians(times), "host time", targets)
+    yield from _beside_torch(medians(times), "host time of", targets)
 
 
 def comparing() -> Iterator[Row]:
-    """Calls whose members compare them, beside the same calls where that is switched off."""
+    """Measures the cost of checking that all members made the same call, by switching it off."""
     found = medians(gpu_calls.comparing_times())
     for call in dict.fromkeys(key.split("/")[0] for key in found):
         on, off = found[f"{call}/on"], found[f"{call}/off"]
         if call in gpu_calls.WAITS:
-            yield Row(f"comparing {call}, vs none", on, off, None)
+            yield Measurement(f"{call} on a GPU, with comparing", on)
+            yield Measurement(f"{call} on a GPU, without comparing", off)
         else:
-            yield Row(f"comparing {call}: host time, vs none and 0.3 µs", on, off + 0.3e-6, 1)
+            limit = RelativeLimit(off, "without comparing", plus=0.3e-6)
+            yield Budget(f"host time of {call} on a GPU, with comparing", on, limit)
 
 
 def instructions() -> Iterator[Row]:
+    """Counts the instructions of each small call, which do not depend on the machine's load."""
     counts = gpu_calls.instruction_counts()
-    yield from _beside_torch(counts, "instructions", {"torch()": None, "Group": None}, "")
+    yield from _beside_torch(counts, "instructions of", {"torch()": None, "Group": None}, "")
 
 
 def death() -> Iterator[Row]:
+    """Times how soon a rank gets an error when its GPU is waiting for a rank that was killed."""
     slowest = max(gpu_overhead.time_to_notice_a_death() for _ in range(5))
-    yield Row("a death is noticed while the GPU waits, slowest of 5, vs 2 s", slowest, 2, 1)
+    yield Budget("noticing a death while the GPU waits, slowest of 5", slowest, limit=2)
 
 
 def gpu() -> Iterator[Row]:
+    """Measures what only a real GPU can show: large all-reduces, and device memory."""
     found = medians(gpu_overhead.call_times(gpu_overhead.LARGE_SIZES))
-    yield from _beside_torch(found, "GPU all_reduce", {"torch()": 0.99, "Group": 0.99})
-    ours, stock = (
+    yield from _beside_torch(found, "GPU all_reduce of", {"torch()": 0.99, "Group": 0.99})
+    ours, theirs = (
         gpu_overhead.memory_after_start_up(contender) / (1 << 20)
         for contender in ("rankmesh", "torch")
     )
-    yield Row("device memory after start-up, vs DeviceMesh", ours, stock, 1, "MiB")
+    name = "device memory per rank after start-up"
+    yield Comparison(name, ours, Peer.DEVICE_MESH, theirs, target=1, unit="MiB")

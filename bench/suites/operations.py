@@ -1,9 +1,9 @@
-"""Calls on connected groups."""
+"""The time of collectives and remote calls on the CPU, on groups that are already connected."""
 
 from collections.abc import Iterator
 
 from measuring import MPIRUN, NATIVE, PYTHON, measure, medians, samples_of
-from rows import Row
+from rows import Budget, Comparison, Peer, RelativeLimit, Row
 
 
 def _size(count: int) -> str:
@@ -12,99 +12,109 @@ def _size(count: int) -> str:
 
 
 def _cases(found: dict[str, float]) -> list[tuple[str, int]]:
-    """The operations and bytes in names such as "all_reduce 4/rankmesh"."""
+    """Lists the operations and sizes in bytes that occur in keys such as "all_reduce 4/Gloo"."""
     cases = {tuple(name.partition("/")[0].split()) for name in found}
     return sorted((operation, int(count)) for operation, count in cases)
 
 
 def shared_memory() -> Iterator[Row]:
+    """Times an all-reduce of each size from C++, on two ranks that have a core each."""
     found = measure(*MPIRUN.split(), "-n", 2, NATIVE, "beside_mpi")
-    targets = {("Gloo", 16 << 20): 3.0, ("Open MPI", 16 << 20): 1.0}
+    targets = {(Peer.GLOO, 16 << 20): 3, (Peer.OPEN_MPI, 16 << 20): 1}
     for operation, count in _cases(found):
-        for peer in ("Gloo", "Open MPI"):
-            yield Row(
-                f"{operation} {_size(count)}, vs {peer}",
+        for peer, contender in [(Peer.GLOO, "Gloo"), (Peer.OPEN_MPI, "Open MPI")]:
+            yield Comparison(
+                f"{operation} of {_size(count)}",
                 found[f"{operation} {count}/rankmesh"],
-                found[f"{operation} {count}/{peer}"],
-                targets.get((peer, count)),
-                point=(peer, count),
+                peer,
+                found[f"{operation} {count}/{contender}"],
+                target=targets.get((peer, count)),
+                plotted_bytes=count,
             )
-    allowed = 1.5 * found["all_reduce 4/Open MPI"] + 2e-6
-    name = "all_reduce 4 B, vs 1.5 times Open MPI and 2 µs"
-    yield Row(name, found["all_reduce 4/rankmesh"], allowed, 1)
+    # Open MPI wins this case. The budget only bounds the size of the loss.
+    limit = RelativeLimit(found["all_reduce 4/Open MPI"], "Open MPI", times=1.5, plus=2e-6)
+    yield Budget("all_reduce of 4 B", found["all_reduce 4/rankmesh"], limit)
 
 
 def crowded() -> Iterator[Row]:
+    """Times an all-reduce over shared memory on 8 ranks, which may be more than there are cores."""
     found = measure(NATIVE, "beside_gloo", ranks=8)
     for operation, count in _cases(found):
         ours, *on_gloo = (
             found[f"{operation} {count}/{each}"] for each in ("rankmesh", "ours on Gloo", "Gloo")
         )
-        name = f"{operation} {_size(count)} on 8 ranks, vs the faster Gloo"
-        yield Row(name, ours, min(on_gloo), 1)
+        name = f"{operation} of {_size(count)} on 8 ranks"
+        yield Comparison(name, ours, Peer.FASTER_GLOO, min(on_gloo), target=1)
 
 
 def overhead() -> Iterator[Row]:
+    """Times collectives on a Gloo group, and the same collectives called on its backend."""
     found = measure(NATIVE, "on_gloo", ranks=2)
     for operation, count in _cases(found):
         ours, bare = (found[f"{operation} {count}/{each}"] for each in ("rankmesh", "c10d"))
-        yield Row(f"{operation} {_size(count)} on Gloo, vs the bare backend", ours, bare, 0.97)
+        name = f"{operation} of {_size(count)} on Gloo"
+        yield Comparison(name, ours, Peer.BARE_BACKEND, bare, target=0.97)
 
 
 def comparing() -> Iterator[Row]:
-    """An all-reduce whose members compare their calls, beside one where that is switched off."""
+    """Measures the cost of checking that all members made the same call, by switching it off."""
     found = measure(NATIVE, "comparing", ranks=2)
     for backend, count in _cases(found):
         on, off = (found[f"{backend} {count}/{each}"] for each in ("on", "off"))
-        name = f"comparing an all_reduce of {_size(count)} on"
         if backend == "shm":
-            yield Row(f"{name} shared memory, vs none and 0.3 µs", on, off + 0.3e-6, 1)
+            transport, limit = "shared memory", RelativeLimit(off, "without comparing", plus=0.3e-6)
         else:
-            yield Row(f"{name} Gloo, vs none", on, off, 0.99 if count >= 1 << 20 else 0.91)
+            speed_kept = 0.99 if count >= 1 << 20 else 0.91
+            transport, limit = "Gloo", RelativeLimit(off, "without comparing", times=1 / speed_kept)
+        yield Budget(f"all_reduce of {_size(count)} on {transport}, with comparing", on, limit)
 
 
 def python() -> Iterator[Row]:
-    for ranks in (2, 8):
+    """Times calls from Python, and the same calls on torch.distributed's default Gloo group."""
+    # Each case has a name, the key of our samples from ranks.py, and a target.
+    cases: dict[int, list[tuple[str, str, float | None]]] = {
+        2: [
+            ("Group.all_reduce of 4 B", "all_reduce/rankmesh", 20),
+            ("dist.all_reduce of 4 B", "all_reduce/torch()", None),
+            ("Group.all_reduce of 4 B on Gloo", "all_reduce/on Gloo", 2),
+            ("dist.all_reduce of 4 B on Gloo", "all_reduce/torch() on Gloo", None),
+            ("Group.broadcast of 4 B", "broadcast/rankmesh", 1),
+            ("Group.broadcast_object", "broadcast_object/rankmesh", 20),
+            ("Group.all_gather_object", "all_gather_object/rankmesh", 3),
+            ("Group.all_reduce_fused", "fused/rankmesh", 1),
+        ],
+        8: [
+            ("Group.all_reduce of 4 B on 8 ranks", "all_reduce/rankmesh", 1),
+            ("Group.all_reduce of 4 B on 8 ranks on Gloo", "all_reduce/on Gloo", 1),
+        ],
+    }
+    for ranks in cases:
         found = measure(*PYTHON, "collectives", ranks=ranks)
-        many = "" if ranks == 2 else f" on {ranks} ranks"
-        cases: list[tuple[str, str, str, float | None]] = [
-            (f"all_reduce 4 B{many}", "all_reduce", "rankmesh", 20 if ranks == 2 else 1),
-            (f"all_reduce 4 B{many} on Gloo", "all_reduce", "on Gloo", 2 if ranks == 2 else 1),
-        ]
-        if ranks == 2:
-            cases += [
-                ("dist.all_reduce 4 B on group.torch()", "all_reduce", "torch()", None),
-                ("broadcast 4 B", "broadcast", "rankmesh", 1),
-                ("broadcast_object", "broadcast_object", "rankmesh", 20),
-                ("all_gather_object", "all_gather_object", "rankmesh", 3),
-                ("all_reduce_fused", "fused", "rankmesh", 1),
-            ]
-        for name, case, ours, target in cases:
-            name += ", from Python, vs torch"
-            yield Row(name, found[f"{case}/{ours}"], found[f"{case}/torch"], target)
+        for name, key, target in cases[ranks]:
+            theirs = found[f"{key.partition('/')[0]}/torch"]
+            yield Comparison(f"{name}, from Python", found[key], Peer.TORCH, theirs, target=target)
 
 
 def mpi() -> Iterator[Row]:
+    """Times an all-reduce on a group that uses rankmesh's MPI backend."""
     found = measure(*MPIRUN.split(), "-n", 2, NATIVE, "on_mpi")
     for (operation, count), target in zip(_cases(found), (30, 2.5), strict=True):
-        name, case = f"{operation} {_size(count)} on MPI", f"{operation} {count}"
-        yield Row(f"{name}, vs Gloo", found[f"{case}/rankmesh"], found[f"{case}/Gloo"], target)
-        yield Row(f"{name}, vs raw MPI", found[f"{case}/rankmesh"], found[f"{case}/Open MPI"], None)
+        name, case = f"{operation} of {_size(count)} on MPI", f"{operation} {count}"
+        ours = found[f"{case}/rankmesh"]
+        yield Comparison(name, ours, Peer.GLOO, found[f"{case}/Gloo"], target=target)
+        yield Comparison(name, ours, Peer.OPEN_MPI, found[f"{case}/Open MPI"])
 
 
 def calls() -> Iterator[Row]:
-    # In turns, since the time that a thread takes to wake drifts from one program to the next.
+    """Times remote calls between two ranks."""
+    # The two programs alternate, because the time that a thread takes to wake drifts between runs.
     turns = [
         (samples_of(NATIVE, "calls", ranks=2), samples_of(*PYTHON, "calls", ranks=2))
         for _ in range(2)
     ]
     native, bound = (medians(*runs) for runs in zip(*turns, strict=True))
-    yield Row(
-        "small call from C++, vs torch's rpc", native["small/rankmesh"], bound["small/torch"], 5
-    )
-    yield Row(
-        "small call from Python, vs torch's rpc", bound["small/rankmesh"], bound["small/torch"], 2.5
-    )
-    yield Row(
-        "16 MiB echo, vs a Gloo ping-pong", native["16 MiB/rankmesh"], native["16 MiB/gloo"], 0.87
-    )
+    for language, found, target in [("C++", native, 5), ("Python", bound, 2.5)]:
+        name, ours = f"small remote call from {language}", found["small/rankmesh"]
+        yield Comparison(name, ours, Peer.TORCH_RPC, bound["small/torch"], target=target)
+    name = "remote call that echoes 16 MiB"
+    yield Comparison(name, native["16 MiB/rankmesh"], Peer.GLOO, native["16 MiB/gloo"], target=0.87)

@@ -1,79 +1,62 @@
-"""What starting and planning cost, as jobs grow."""
+"""The cost of starting and planning a job, and how it grows with the number of ranks."""
 
 import math
 from collections.abc import Iterator
 
 from measuring import NATIVE, PYTHON, measure
-from rows import Row
+from rows import Budget, Comparison, Measurement, Peer, RelativeLimit, Row
 
 
 def start_up() -> Iterator[Row]:
+    """Times making and connecting the groups of 32 processes, and counts what a rank then holds."""
     found = measure(*PYTHON, "start_up")
-    yield Row(
-        "start-up of 32 ranks, vs Megatron", found["time/rankmesh"], found["time/megatron"], 10
-    )
-    yield Row(
-        "start-up of 32 ranks, vs DeviceMesh", found["time/rankmesh"], found["time/device_mesh"], 3
-    )
+    name, seconds = "start-up of 32 ranks", found["time/rankmesh"]
+    yield Comparison(name, seconds, Peer.MEGATRON, found["time/megatron"], target=10)
+    yield Comparison(name, seconds, Peer.DEVICE_MESH, found["time/device_mesh"], target=3)
     for held, limit in [("threads", 10), ("descriptors", 35)]:
-        yield Row(f"{held} of a rank, vs a limit", found[f"{held}/rankmesh"], limit, 1, "")
-        yield Row(
-            f"{held} of a rank, vs Megatron",
-            found[f"{held}/rankmesh"],
-            found[f"{held}/megatron"],
-            None,
-            "",
-        )
+        name, ours = f"{held} per rank after start-up", found[f"{held}/rankmesh"]
+        yield Comparison(name, ours, Peer.MEGATRON, found[f"{held}/megatron"], unit="")
+        yield Budget(name, ours, limit, unit="")
 
 
 def collection() -> Iterator[Row]:
+    """Measures how one rank of a huge job builds its groups, without connecting them."""
     large, huge = (measure(NATIVE, "collection", world) for world in (1 << 14, 1 << 20))
-    yield Row(
-        "collection at 16,384 ranks, vs Megatron",
-        large["time/rankmesh"],
-        measure(*PYTHON, "fake_megatron")["time/megatron"],
-        1000,
-    )
-    allowed = large["memory/rankmesh"] / 1e6 + 10
-    yield Row(
-        "memory at 1,048,576 ranks, vs 16,384 and 10 MB",
-        huge["memory/rankmesh"] / 1e6,
-        allowed,
-        1,
-        "MB",
-    )
+    theirs = measure(*PYTHON, "fake_megatron")["time/megatron"]
+    name = "building one rank's groups at 16,384 ranks"
+    yield Comparison(name, large["time/rankmesh"], Peer.MEGATRON, theirs, target=1000)
+    limit = RelativeLimit(large["memory/rankmesh"] / 1e6, "at 16,384 ranks", plus=10)
+    name = "memory per rank at 1,048,576 ranks"
+    yield Budget(name, huge["memory/rankmesh"] / 1e6, limit, unit="MB")
 
 
 def rendezvous() -> Iterator[Row]:
-    few, many = (measure(NATIVE, "rendezvous", world) for world in (256, 2048))
-    for figure, target, unit in [("calls", 1, ""), ("bytes", None, "B")]:
-        yield Row(
-            f"rendezvous store {figure} a rank at 2,048, vs 256",
-            many[f"{figure}/rankmesh"],
-            few[f"{figure}/rankmesh"],
-            target,
-            unit,
-        )
+    """Counts the traffic between a rank and the store while the ranks find each other."""
+    found = {world: measure(NATIVE, "rendezvous", world) for world in (256, 2048)}
+    limit = RelativeLimit(found[256]["calls/rankmesh"], "at 256 ranks")
+    name = "store calls per rank in a rendezvous of 2,048"
+    yield Budget(name, found[2048]["calls/rankmesh"], limit, unit="")
+    for world, figures in found.items():
+        name = f"store traffic per rank in a rendezvous of {world:,}"
+        yield Measurement(name, figures["bytes/rankmesh"], unit="B")
 
 
 def connections() -> Iterator[Row]:
+    """Counts the sockets that the world group opens for a barrier and a small broadcast."""
     few, many = (measure(NATIVE, "connections", world) for world in (64, 256))
-    ours = few["sockets/rankmesh"]
-    yield Row("world sockets a rank at 64, vs a full mesh", ours, few["sockets/gloo"], None, "")
-    logarithmic = ours * math.log2(256) / math.log2(64)
-    name = "world sockets a rank at 256, vs logarithmic growth"
-    yield Row(name, many["sockets/rankmesh"], logarithmic, 1, "")
+    ours, name = few["sockets/rankmesh"], "sockets per rank in a world group of"
+    yield Comparison(f"{name} 64", ours, Peer.GLOO, few["sockets/gloo"], unit="")
+    logarithmic = RelativeLimit(ours, "at 64 ranks", times=math.log2(256) / math.log2(64))
+    yield Budget(f"{name} 256", many["sockets/rankmesh"], logarithmic, unit="")
 
 
 def in_process() -> Iterator[Row]:
-    yield Row(
-        "test with 64 in-process ranks, vs a limit",
-        measure(NATIVE, "in_process")["64/rankmesh"],
-        0.1,
-        1,
-    )
+    """Times a whole unit test whose ranks are threads."""
+    seconds = measure(NATIVE, "in_process")["64/rankmesh"]
+    yield Budget("a test with 64 in-process ranks", seconds, limit=0.1)
 
 
 def packing() -> Iterator[Row]:
-    for case, figure in measure(NATIVE, "packing", 131_072).items():
-        yield Row(f"pack 131,072 ranks, {case}, vs a limit", figure, 1, 1, "s")
+    """Times `placement: pack`, which reorders ranks so that groups stay within nodes or domains."""
+    for case, seconds in measure(NATIVE, "packing", 131_072).items():
+        yield Budget(f"packing 131,072 ranks, {case}", seconds, limit=1)

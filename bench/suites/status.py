@@ -1,25 +1,26 @@
-"""Asking a live job."""
+"""How fast and how accurate `rankmesh status` is, and what it costs the job that it asks."""
 
 import statistics
 from collections.abc import Iterator
 
 import asking
 from measuring import NATIVE, measure, medians
-from rows import Row
+from rows import Budget, RelativeLimit, Row
 
 
 def status() -> Iterator[Row]:
+    """No peer is measured here, so every row is a budget."""
     sleeper = statistics.median(asking.times_to_name_a_sleeper())
-    yield Row("a sleeper of 16 processes is named, vs a limit", sleeper, 2, 1)
+    yield Budget("naming a sleeping rank among 16 processes", sleeper, limit=2)
     threads = measure(NATIVE, "status", 512)["time/rankmesh"]
-    yield Row("a sleeper of 512 threads is named, vs a limit", threads, 5, 1)
-    for name, late in [("a straggler is named alone", 0.02), ("a healthy job blames nobody", 0)]:
-        right = asking.right_answers(4, late)
-        yield Row(f"{name}, in 4 jobs", right, 4, 1, "", more_is_better=True)
+    yield Budget("naming a sleeping rank among 512 threads", threads, limit=5)
+    for jobs, late in [("jobs with a straggler", 0.02), ("healthy jobs", 0)]:
+        wrong = 4 - asking.right_answers(4, late)
+        yield Budget(f"wrong answers in 4 {jobs}", wrong, limit=0, unit="")
     found = measure(NATIVE, "figures", ranks=2)
-    yield Row(
-        "keeping the figures, vs a 4 B all_reduce", found["figures"], found["all_reduce"], 100
-    )
+    limit = RelativeLimit(found["all_reduce"], "an all_reduce of 4 B", times=0.01)
+    yield Budget("recording one call's statistics", found["figures"], limit)
     steps = medians(asking.step_times_beside_watch())
-    yield Row("a step under --watch, vs alone", steps["watched"], steps["alone"], 0.99)
-    yield Row("the slowest refusal, vs a limit", max(asking.times_to_refuse()), 3, 1)
+    limit = RelativeLimit(steps["alone"], "unwatched", times=1 / 0.99)
+    yield Budget("a training step under --watch", steps["watched"], limit)
+    yield Budget("giving up on a job that cannot be asked", max(asking.times_to_refuse()), limit=3)

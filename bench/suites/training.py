@@ -1,4 +1,4 @@
-"""Whole training programs."""
+"""The speed of whole training programs: recovering from a lost rank, and Megatron's `pretrain`."""
 
 import itertools
 import subprocess
@@ -9,29 +9,32 @@ from collections.abc import Iterator
 import pretrain_job
 from gpu_ranks import SIMULATED
 from measuring import HERE, measure, medians, own_network
-from rows import Row
+from rows import Budget, Comparison, Measurement, Peer, Row
 
 
 def recovery() -> Iterator[Row]:
-    peers = {"torchrun": 5.0, "torchft": None}
+    """Times how long training is interrupted when one of 16 processes is killed."""
+    peers = {"torchrun": (Peer.TORCHRUN, 5), "torchft": (Peer.TORCHFT, None)}
     if namespace := own_network():
         subprocess.check_output([HERE.parent / "third_party/environments/ensure", "torchft"])
     else:
         del peers["torchft"]
-        print("skipped: torchft needs iproute2, and a network namespace", file=sys.stderr)
+        print("skipped: torchft needs iproute2 and a network namespace", file=sys.stderr)
     program = (sys.executable, HERE / "recovery.py", "rankmesh", *peers)
     found = measure(*program, within=namespace)
-    name = "training resumes after a kill"
-    yield Row(f"{name}, vs a limit", found["rankmesh"], 3, 1)
-    for peer, target in peers.items():
-        yield Row(f"{name}, vs {peer}", found["rankmesh"], found[peer], target)
+    name, ours = "resuming training after a kill", found["rankmesh"]
+    for contender, (peer, target) in peers.items():
+        yield Comparison(name, ours, peer, found[contender], target=target)
+    yield Budget(name, ours, limit=3)
 
 
 def pretrain() -> Iterator[Row]:
+    """Runs an unchanged Megatron program on 16 ranks, on stock torch and under rankmesh."""
     ranks, steps = 16, 10
     layout = "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 --global-batch-size 8"
     flags = [*layout.split(), "--use-distributed-optimizer", "--train-iters"]
-    # Ranks that wait for nobody would run ahead, so they stop after the first step.
+    # torch's fake backend communicates nothing, so it shows the best that any library could do. Its
+    # ranks stop after one step, because the early ones would otherwise run ahead of the rest.
     free = [*flags, 1, "--fake-process-group", "--no-check-for-nan-in-loss-and-grad"]
     samples: defaultdict[str, list[float]] = defaultdict(list)
     for _ in range(1 if SIMULATED else 2):
@@ -47,16 +50,16 @@ def pretrain() -> Iterator[Row]:
             samples["first/free"].append(max(rank.step_ends[0] for rank in outcomes))
     found = medians(samples)
 
-    def row(name: str, figure: str, target: float | None, unit: str = "s") -> Row:
-        return Row(name, found[f"{figure}/rankmesh"], found[f"{figure}/megatron"], target, unit)
+    def compare(name: str, figure: str, target: float | None = None, unit: str = "s") -> Row:
+        ours, theirs = found[f"{figure}/rankmesh"], found[f"{figure}/megatron"]
+        return Comparison(name, ours, Peer.MEGATRON, theirs, target=target, unit=unit)
 
     if SIMULATED:
-        yield row("simulated pretrain: communicators of a rank", "communicators", 1, "")
+        yield compare("communicators per rank in simulated pretrain", "communicators", 1, unit="")
         return
-    yield row("pretrain to the end of step 1, vs Megatron", "first", 3)
-    yield Row(
-        "the same with no communication at all", found["first/free"], found["first/megatron"], None
-    )
-    yield row("a later step of pretrain, vs Megatron", "step", 0.98)
+    name = "pretrain up to the end of step 1"
+    yield compare(name, "first")
+    yield Measurement(f"stock {name}, with no communication", found["first/free"])
+    yield compare("a later step of pretrain", "step", target=0.98)
     for held in ("communicators", "threads", "descriptors"):
-        yield row(f"{held} of a rank in pretrain, vs Megatron", held, None, "")
+        yield compare(f"{held} per rank in pretrain", held, unit="")
