@@ -1,4 +1,7 @@
-"""One rank of megatron_step.py. Importing Megatron starts CUDA, so import this after the fork."""
+"""The code that each rank of megatron_step.py runs.
+
+Import this module only after the fork, because importing Megatron starts CUDA.
+"""
 
 import dataclasses
 from typing import Any
@@ -7,17 +10,13 @@ import torch
 import torch.distributed as dist
 from gpu_ranks import SIMULATED, ledger
 from megatron.core import distributed, optimizer, parallel_state, tensor_parallel
-from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
-from megatron.core.models.gpt.gpt_model import GPTModel
-from megatron.core.pipeline_parallel import schedules
-from megatron.core.pipeline_parallel.p2p_communication import P2PCommunicator
 from megatron.core.process_groups_config import ProcessGroupCollection
-from megatron.core.transformer.transformer_config import TransformerConfig
+from megatron_model import LENGTH, forward_backward, gpt_model
 from megatron_step import Layout, Outcome
 
 import rankmesh
 
-VOCABULARY, LENGTH, MICROBATCHES, STEPS = 64, 8, 2, 3
+VOCABULARY, MICROBATCHES, STEPS = 64, 2, 3
 
 
 def run_rank(contender: str, layout: Layout) -> Outcome:
@@ -43,29 +42,19 @@ def _build(layout: Layout, groups: Any) -> Any:
         ep_rank=groups.ep.rank(),
         etp_rank=groups.expt_tp.rank(),
     )
-    config = TransformerConfig(
-        num_layers=2,
+    model = gpt_model(
+        groups,
+        VOCABULARY,
         hidden_size=32,
-        num_attention_heads=4,
-        tensor_model_parallel_size=layout.tp,
-        pipeline_model_parallel_size=layout.pp,
+        hidden_dropout=0.1,
+        attention_dropout=0.1,
+        use_cpu_initialization=False,
         expert_model_parallel_size=layout.ep,
         num_moe_experts=experts,
         moe_token_dispatcher_type="alltoall",
         add_bias_linear=experts is None,
-        pipeline_dtype=torch.float32,
-        finalize_model_grads_func=distributed.finalize_model_grads,
-    )
-    model = GPTModel(
-        config,
-        get_gpt_layer_local_spec(num_experts=experts),
-        VOCABULARY,
-        LENGTH,
-        pre_process=groups.pp.rank() == 0,
-        post_process=groups.pp.rank() == layout.pp - 1,
-        share_embeddings_and_output_weights=True,
-        pg_collection=groups,
     ).cuda()
+    config = model.config
     sharded = distributed.DistributedDataParallelConfig(
         use_distributed_optimizer=True, overlap_grad_reduce=True
     )
@@ -82,33 +71,18 @@ def _train(layout: Layout, groups: Any) -> Outcome:
         use_gloo_process_groups=False,
         pg_collection=groups,
     )
-    generator = torch.Generator().manual_seed(groups.dp.rank())
-    text = torch.randint(VOCABULARY, (MICROBATCHES, 1, LENGTH + 1), generator=generator).cuda()
-    positions = torch.arange(LENGTH).cuda()[None]
-    mask = torch.ones(1, 1, LENGTH, LENGTH).triu(1).bool().cuda()
-
-    def forward(samples: Any, model: Any) -> Any:
-        tokens = next(samples)
-        output = model(tokens[:, :-1], positions, mask, labels=tokens[:, 1:].contiguous())
-        return output, lambda losses: (losses.mean(), losses.mean().detach().clone())
+    shape = (groups.dp.size() * MICROBATCHES, 1, LENGTH + 1)
+    text = torch.randint(VOCABULARY, shape, generator=torch.Generator().manual_seed(0)).cuda()
 
     losses, before = [], {}
     for _ in range(STEPS):
-        before = ledger() if SIMULATED else {}
-        model.zero_grad_buffer()
+        if SIMULATED:
+            before = ledger()
         adam.zero_grad()
-        own = schedules.forward_backward_pipelining_without_interleaving(
-            forward_step_func=forward,
-            data_iterator=iter(text),
-            model=model,
-            num_microbatches=MICROBATCHES,
-            seq_length=LENGTH,
-            micro_batch_size=1,
-            p2p_communicator=P2PCommunicator(groups.pp, model.config),
-            pg_collection=groups,
-        )
+        own = forward_backward(groups, model, text)
         adam.step()
-        losses += [torch.stack(own).mean().item()] if own else []
+        if own:
+            losses.append(torch.stack(own).mean().item())
 
     cost = {}
     if SIMULATED:

@@ -24,7 +24,6 @@ def build(pgs, groups):
     model_parallel_cuda_manual_seed(1, tp_rank=pgs.tp.rank(), ep_rank=pgs.ep.rank(), etp_rank=0)
     torch.manual_seed(action == "load")
     model = gpt_model(
-        pgs,
         groups,
         expert_model_parallel_size=pgs.ep.size(),
         num_moe_experts=experts,
@@ -40,7 +39,7 @@ def build(pgs, groups):
 def step(pgs, groups, model, adam):
     text = (torch.arange(LENGTH + 1) + torch.arange(SAMPLES).view(-1, 1, 1)) % 8
     adam.zero_grad()
-    losses = forward_backward(pgs, groups, model, text)
+    losses = forward_backward(groups, model, text)
     adam.step()
     loss = torch.stack(losses).mean() if losses else torch.zeros(())
     pgs.dp.all_reduce(loss, "avg")

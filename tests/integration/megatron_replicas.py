@@ -25,7 +25,7 @@ def trained_model(pgs, groups):
         "add_bias_linear": False,
         "sequence_parallel": False,
     }
-    model = gpt_model(pgs, groups, gated_linear_unit=True, **(experts if pgs.ep.size() > 1 else {}))
+    model = gpt_model(groups, gated_linear_unit=True, **(experts if pgs.ep.size() > 1 else {}))
     config = distributed.DistributedDataParallelConfig(
         use_distributed_optimizer=True, overlap_grad_reduce=True, overlap_param_gather=True
     )
@@ -33,7 +33,7 @@ def trained_model(pgs, groups):
     options = optimizer.OptimizerConfig(lr=0.01, use_distributed_optimizer=True, clip_grad=0)
     adam = optimizer.get_megatron_optimizer(options, [model], pg_collection=groups)
     text = (torch.arange(LENGTH + 1) + torch.arange(SAMPLES).view(-1, 1, 1)) % 8
-    forward_backward(pgs, groups, model.eval(), text)
+    forward_backward(groups, model.eval(), text)
     adam.step()
     return model
 

@@ -28,7 +28,7 @@ class Model:
         groups, tp = pgs.to_megatron(), pgs.tp
         model_parallel_cuda_manual_seed(1, tp_rank=tp.rank(), ep_rank=0, etp_rank=tp.rank())
         # Megatron pads the vocabulary to a multiple of tp.
-        self.module = gpt_model(pgs, groups, vocabulary=30 if tp.size() == 2 else 32, **OPTIONS)
+        self.module = gpt_model(groups, vocabulary=30 if tp.size() == 2 else 32, **OPTIONS)
         self.metadata = {"dp_cp_group": groups.dp_cp}
 
     def shards(self):

@@ -37,7 +37,7 @@ def set_weights(model, pgs):
 
 
 def build_model(pgs, groups):
-    model = gpt_model(pgs, groups)
+    model = gpt_model(groups)
     set_weights(model, pgs)
     return DistributedDataParallel(
         model.config, DistributedDataParallelConfig(), model, pg_collection=groups
@@ -62,7 +62,7 @@ def train(pgs, stalling_rank):
         if step == 1 and stalling_rank is not None:
             pgs.world.barrier()
             pgs.set_timeout(3)
-        losses = forward_backward(pgs, groups, model, text, stall)
+        losses = forward_backward(groups, model, text, stall)
         for weight in model.parameters():
             weight.data -= 0.1 * weight.main_grad
         if pgs.is_last_stage():
