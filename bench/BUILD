@@ -18,7 +18,7 @@ rankmesh_library(
     alwayslink = True,
 )
 
-# The measurements that are made from C++. `./dev bench` starts it.
+# The program that takes the measurements in C++. `./dev bench` builds and runs it.
 cc_binary(
     name = "native",
     testonly = True,

@@ -1,4 +1,4 @@
-"""What it takes to ask a live job of 16 processes, and what that costs the job."""
+"""Measures `rankmesh status` against live jobs of 16 processes."""
 
 import random
 import signal
@@ -17,7 +17,7 @@ SPEC = {"mesh": {"tp": 4}, "runtime": {"device": "cpu"}}
 
 
 def times_to_name_a_sleeper() -> Iterator[float]:
-    """From the moment at which it falls asleep."""
+    """Yields the seconds from when a rank falls asleep until the command has named it."""
     for sleeper in (0, 7, 15):
         with live_job(RANKS, stalling(sleeper), SPEC) as job:
             job.wait_for_step(3)
@@ -29,7 +29,10 @@ def times_to_name_a_sleeper() -> Iterator[float]:
 
 
 def right_answers(runs: int, late: float) -> int:
-    """In how many runs exactly the rank that is `late`, or else nobody, is named."""
+    """Counts the jobs, out of `runs`, in which the command names exactly the right stragglers.
+
+    One random rank is `late` by that many seconds in each step. If that is 0, nobody may be named.
+    """
     right = 0
     for _ in range(runs):
         culprits = {random.randrange(RANKS): late} if late else {}
@@ -42,7 +45,7 @@ def right_answers(runs: int, late: float) -> int:
 
 
 def step_times_beside_watch() -> dict[str, list[float]]:
-    """Of a step that keeps every core busy, in turns of 3 seconds."""
+    """Times a step that keeps every core busy, with and without `--watch`, in turns of 3 s."""
 
     def step(pgs: rankmesh.ProcessGroupCollection, number: int) -> None:
         weights = torch.ones(512, 512)
@@ -71,7 +74,10 @@ def step_times_beside_watch() -> dict[str, list[float]]:
 
 
 def times_to_refuse() -> Iterator[float]:
-    """A wrong secret, a program that never answers, and a closed port."""
+    """Yields the seconds that the command takes to fail, in three cases.
+
+    They are a wrong secret, a port whose program never answers, and a closed port.
+    """
 
     def time_of(job: LiveJob) -> float:
         start = time.monotonic()

@@ -4,7 +4,7 @@
 
 namespace rankmesh::bench {
 
-/// c10d's Gloo backend with torch.distributed's default options, on loopback.
+/// Connects c10d's Gloo backend with torch.distributed's default options, on loopback.
 inline c10::intrusive_ptr<c10d::Backend> bare_gloo(const c10::intrusive_ptr<c10d::Store>& store,
                                                    int rank, int size) {
   const auto options = c10d::ProcessGroupGloo::Options::create(std::chrono::minutes(10));

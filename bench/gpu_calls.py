@@ -1,6 +1,8 @@
-"""The host's cost of each small call on NCCL, through rankmesh and through stock torch.
+"""Measures the CPU time of each small NCCL call, through rankmesh and through stock torch.
 
-Run as a program under callgrind, it has each call's instructions counted.
+The contenders are "torch" (torch.distributed on its own group), "torch()" (torch.distributed on a
+rankmesh group) and "Group" (rankmesh's own methods). `instruction_counts` runs this file as a
+program under callgrind.
 """
 
 import contextlib
@@ -24,14 +26,14 @@ from gpu_ranks import SIMULATED, on_ranks
 
 import rankmesh
 
-# Gives each call's "NAME/CONTENDER", its code, and the group that is `g` there.
+# For each call, yields its "NAME/CONTENDER", its code, and the group that the code calls `g`.
 Contenders = Callable[[rankmesh.ProcessGroupCollection], Iterator[tuple[str, str, object]]]
 
 ELEMENTS = 256
 COUNTED_CALLS = 200
 
-# For each collective: what a framework writes, and the same on a Group, into the same buffers. They
-# are statements, because a function around each would be timed with it.
+# Each collective as a framework writes it, and as the equivalent call on a Group, with the same
+# buffers. They are source text for timeit, because a wrapping function would add its own time.
 COLLECTIVES = {
     "all_reduce": ("dist.all_reduce(x,", "all_reduce(x)"),
     "reduce": ("dist.reduce(x, group_dst=0,", "reduce(x, 0)"),
@@ -56,7 +58,7 @@ COLLECTIVES = {
     ),
     "barrier": ("dist.barrier(device_ids=devices,", "barrier()"),
 }
-# What has to wait until the members have compared their calls.
+# These cannot return until the members have checked that they all made the same calls.
 WAITS = {
     "all_reduce and synchronize": "g.all_reduce_async(x).synchronize()",
     "all_reduce and barrier": "g.all_reduce(x); g.barrier()",
@@ -74,7 +76,7 @@ g.exchange_async(transfers, links=False).wait()
 
 
 def statements() -> Iterator[tuple[str, str, str]]:
-    """Each call's name, and its code for a torch group and for a Group, which are named `g`."""
+    """Yields each call's name, its code for a torch group `g`, and its code for a Group `g`."""
     yield "send and receive", TORCH_BATCH, GROUP_BATCH
     for name, (function, method) in COLLECTIVES.items():
         yield name, f"{function} group=g)", f"g.{method}"
@@ -83,12 +85,16 @@ def statements() -> Iterator[tuple[str, str, str]]:
 
 
 def variables(rank: int) -> dict[str, Any]:
-    """What the statements use: a member's 1 KiB, and room for both, as one tensor and as a list."""
+    """Returns the globals of the statements.
+
+    `x` and `y` hold one member's 1 KiB. `whole` has room for both members' data, and `parts` and
+    `others` have the same room as lists of tensors.
+    """
     x, y, *parts = (torch.zeros(ELEMENTS, device="cuda") for _ in range(6))
     return {
         "dist": dist,
         "Transfer": rankmesh.Transfer,
-        # The newer names are the older ones without a deprecation warning.
+        # Prefer the newer names, which do the same but skip a deprecation warning.
         "all_gather": getattr(dist, "all_gather_single", dist.all_gather_into_tensor),
         "reduce_scatter": getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor),
         "x": x,
@@ -124,14 +130,15 @@ def _beside_no_comparing(pgs: rankmesh.ProcessGroupCollection) -> Iterator[tuple
 def _connected_calls(
     contenders: Contenders,
 ) -> Iterator[tuple[dict[str, Timer], Callable[[], None]]]:
-    """Every call, by "NAME/CONTENDER", and what brings the two ranks and their GPUs to rest.
+    """Yields a timer for each "NAME/CONTENDER", and a function that waits until all is idle.
 
-    Meanwhile simulated GPUs do nothing, so that only the host's code takes time.
+    That function waits for both ranks and their GPUs. Inside this context, simulated GPUs skip
+    their work, so that only the host's code takes time.
     """
     dist.init_process_group("nccl")
     with rankmesh.init({"runtime": {"timeout": "30min"}}, device="cuda") as pgs:
         shared = variables(pgs.dp.rank())
-        # timeit would turn the garbage collector off.
+        # timeit turns the garbage collector off, so the set-up turns it on again.
         calls = {
             name: Timer(code, gc.enable, globals=shared | {"g": group})
             for name, code, group in contenders(pgs)
@@ -154,8 +161,8 @@ def _connected_calls(
 
 
 def host_times(turns: int = 15, contenders: Contenders = _beside_torch) -> dict[str, list[float]]:
-    """For each turn, the mean seconds until a call returns, on rank 0."""
-    # A real GPU's queue must not fill up. Simulated ones have none.
+    """Returns the mean seconds that each call takes to return on rank 0, for each turn."""
+    # On a real GPU, many calls in a row would fill its queue and block the host.
     repeats = 400 if SIMULATED else 10
 
     def measure(rank: int) -> dict[str, list[float]]:
@@ -164,14 +171,14 @@ def host_times(turns: int = 15, contenders: Contenders = _beside_torch) -> dict[
             for turn in range(1 + turns):
                 for name, call in list(calls.items())[:: 1 if turn % 2 else -1]:
                     rest()
-                    # Where they can, the ranks take turns, so that neither slows the other.
+                    # Where possible, the ranks run one at a time, so that neither slows the other.
                     goes_second = SIMULATED and name.split("/")[0] not in WAITS and rank == 1
                     if goes_second:
                         rest()
                     samples[name].append(call.timeit(repeats) / repeats)
                     if not goes_second:
                         rest()
-        # The first turn fills the pools of events.
+        # Drop the first turn, which fills the pools of CUDA events.
         return {name: times[1:] for name, times in samples.items()}
 
     return on_ranks(2, measure, limit=400)[0]
@@ -182,7 +189,7 @@ def comparing_times() -> dict[str, list[float]]:
 
 
 def instruction_counts() -> dict[str, float]:
-    """The instructions of a call on the calling thread, on simulated GPUs. It needs valgrind."""
+    """Counts each call's instructions on the calling thread. Needs valgrind and simulated GPUs."""
     with tempfile.TemporaryDirectory() as folder:
         options = ["--collect-atstart=no", f"--callgrind-out-file={folder}/%p", "--quiet"]
         command = ["valgrind", "--tool=callgrind", *options, sys.executable, __file__]
@@ -196,9 +203,11 @@ def instruction_counts() -> dict[str, float]:
 
 def _be_counted(rank: int) -> None:
     with _connected_calls(_beside_torch) as (calls, _rest):
-        for name, call in calls.items() if rank == 0 else ():
+        if rank != 0:
+            return
+        for name, call in calls.items():
             call.timeit(10 * COUNTED_CALLS if name.startswith("send") else COUNTED_CALLS)
-            time.sleep(0.2)  # for the watchdogs to give the events back
+            time.sleep(0.2)  # Let the watchdog threads return the events to their pools.
             torch._C._valgrind_toggle()
             call.timeit(COUNTED_CALLS)
             torch._C._valgrind_toggle_and_dump_stats()

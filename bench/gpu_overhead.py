@@ -1,4 +1,4 @@
-"""What rankmesh adds to a large call and to the device's memory, and how soon it sees a death."""
+"""Measures large GPU all-reduces, device memory, and how soon a rank's death is noticed."""
 
 import contextlib
 import multiprocessing
@@ -20,7 +20,7 @@ LARGE_SIZES = {"1 MiB": 1 << 20, "32 MiB": 32 << 20}
 
 
 def call_times(sizes: dict[str, int], *, turns: int = 15) -> dict[str, list[float]]:
-    """Seconds for an all-reduce, until the GPU is done."""
+    """Returns the seconds until the GPU has finished an all-reduce, by "SIZE/CONTENDER"."""
     calls = 4
 
     def seconds_of(call: Callable[[], object]) -> float:
@@ -47,14 +47,14 @@ def call_times(sizes: dict[str, int], *, turns: int = 15) -> dict[str, list[floa
                         samples[f"{name}/{contender}"].append(seconds_of(call))
                     contenders.reverse()
         dist.destroy_process_group()
-        # The first turn connects.
+        # Drop the first turn, which connects the groups.
         return {name: times[1:] for name, times in samples.items()}
 
     return on_ranks(2, measure)[0]
 
 
 def memory_after_start_up(contender: str) -> float:
-    """Bytes a rank, once each group of pp 1 x dp 2 x tp 2 has made an all-reduce."""
+    """Returns the device bytes per rank after an all-reduce on each group of pp 1, dp 2, tp 2."""
     ranks = 4
 
     def measure(_rank: int) -> float:
@@ -82,7 +82,7 @@ def memory_after_start_up(contender: str) -> float:
 
 
 def time_to_notice_a_death() -> float:
-    """Seconds from a kill until the other rank is thrown the error, while its GPU waits."""
+    """Returns the seconds from one rank's kill until the other, whose GPU waits, gets an error."""
     killed_at = multiprocessing.RawValue("d")
 
     def measure(rank: int) -> float:

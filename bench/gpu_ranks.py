@@ -1,4 +1,4 @@
-"""Ranks for GPU tests and benchmarks. They are forked, so torch is imported only once.
+"""Runs the ranks of GPU tests and benchmarks. They are forked, so torch is imported only once.
 
 Import this before anything asks torch for a GPU, since CUDA does not survive a fork.
 """
@@ -29,7 +29,7 @@ class RankFailedError(Exception):
 
 
 def ledger() -> dict[str, Any]:
-    """What this process has used of the simulated GPUs."""
+    """Returns the simulator's counts of this process's communicators, calls and memory."""
     read = ctypes.CDLL(None).simgpu_ledger
     read.restype = ctypes.c_char_p
     unused = dict.fromkeys(
@@ -41,7 +41,11 @@ def ledger() -> dict[str, Any]:
 def on_ranks(
     count: int, body: Callable[[int], Result], *, victims: Collection[int] = (), limit: float = 120
 ) -> list[Result]:
-    """What `body` returns on each rank but the `victims`, which may die or freeze."""
+    """Calls `body(rank)` in `count` processes, and returns the results in rank order.
+
+    The `victims` may die or freeze, and their results are left out. Raises RankFailedError if any
+    other rank fails, or has not finished after `limit` seconds.
+    """
     with reserved_port() as port:
         return _on_ranks(count, body, victims, limit, port)
 

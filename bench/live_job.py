@@ -1,4 +1,4 @@
-"""A job that runs until it is left, for `rankmesh status` to ask. Its ranks are forked."""
+"""A job of forked ranks that keeps running, so that `rankmesh status` has something to ask."""
 
 import contextlib
 import dataclasses
@@ -23,7 +23,7 @@ Step = Callable[[rankmesh.ProcessGroupCollection, int], object]
 class LiveJob:
     address: str
     pids: list[int]
-    steps: Any  # by rank: how many it has begun
+    steps: Any  # how many steps each rank has begun, in shared memory
 
     def wait_for_step(self, step: int) -> None:
         deadline = time.monotonic() + 60
@@ -54,7 +54,10 @@ def live_job(
     ranks_per_host: int = 1 << 24,
     **variables: str,
 ) -> Iterator[LiveJob]:
-    """Every rank calls `step(pgs, number)` again and again. Rank 0 hosts the store."""
+    """Starts a job whose ranks call `step(pgs, number)` in a loop, and kills it on exit.
+
+    Rank 0 hosts the store. `variables` are added to each rank's environment.
+    """
     reservation = contextlib.ExitStack()
     port = reservation.enter_context(reserved_port())
     context = multiprocessing.get_context("fork")
@@ -93,7 +96,10 @@ def live_job(
 
 
 def training(late: Mapping[int, float] = {}, work: float = 0.01) -> Step:
-    """Some work, for longer on the `late` ranks, and then an all-reduce on tp and one on dp."""
+    """Returns a step that sleeps for `work` seconds, and then all-reduces on tp and on dp.
+
+    `late` maps ranks to the extra seconds that they sleep.
+    """
 
     def step(pgs: rankmesh.ProcessGroupCollection, _number: int) -> None:
         time.sleep(work + late.get(pgs.rank(), 0))
@@ -109,6 +115,8 @@ def load_batch() -> None:
 
 
 def stalling(rank: int, at_step: int = 3, how: Callable[[], object] = load_batch) -> Step:
+    """Returns a training step in which `rank` first calls `how`, once it reaches `at_step`."""
+
     def step(pgs: rankmesh.ProcessGroupCollection, number: int) -> None:
         if (pgs.rank(), number) == (rank, at_step):
             how()

@@ -1,4 +1,8 @@
-// usage: native PROGRAM [SIZE]. Rank 0 prints "SAMPLES" and a line of JSON.
+// Takes the measurements that the suites need from C++.
+//
+// usage: native PROGRAM [SIZE]
+//
+// Rank 0 prints the word SAMPLES and a line of JSON, which measuring.py reads.
 
 #include <sys/resource.h>
 

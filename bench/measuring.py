@@ -1,4 +1,4 @@
-"""Starts the programs that measure, and reads their samples."""
+"""Starts the programs that take measurements, and reads the samples that they print."""
 
 import json
 import os
@@ -18,6 +18,11 @@ MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob
 def samples_of(
     *command: object, ranks: int = 0, within: Iterable[str] = ()
 ) -> dict[str, list[float]]:
+    """Runs `command`, and returns the JSON that it prints after the word SAMPLES.
+
+    With `ranks`, it runs as a job of that many processes. `within` is a prefix for the whole
+    command line, such as the one that `own_network` returns.
+    """
     launcher = (
         ["rankmesh", "run", HERE / "any_size.yaml", "--world-size", ranks, "--"] if ranks else []
     )
@@ -34,13 +39,17 @@ def samples_of(
 
 
 def own_network(setup: str = "true") -> list[str]:
-    """What runs a command in a network namespace with only loopback. Empty if that cannot be."""
+    """Returns a prefix that runs a command in a new network namespace, which has only loopback.
+
+    The shell command `setup` runs there first. The list is empty if this machine cannot do that.
+    """
     script = f'ip link set lo up; {setup}; exec "$@"'
     prefix = ["unshare", "--net", "--map-root-user", "sh", "-ec", script, "sh"]
     return prefix if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0 else []
 
 
 def medians(*runs: dict[str, list[float]]) -> dict[str, float]:
+    """Pools the samples that have the same name in all `runs`, and returns each name's median."""
     samples: defaultdict[str, list[float]] = defaultdict(list)
     for run in runs:
         for name, values in run.items():

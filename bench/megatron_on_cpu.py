@@ -1,6 +1,7 @@
-"""Import it first. Where torch has no CUDA, it passes the CPU off as a GPU, which Megatron needs.
+"""Lets Megatron, which insists on a GPU, run on a build of torch that has no CUDA.
 
-It touches nothing of torch.distributed.
+Import this module before Megatron. On such a build, it patches torch so that the CPU passes for a
+GPU. It changes nothing in torch.distributed.
 """
 
 import contextlib
@@ -34,7 +35,7 @@ def _returning(value: object) -> Callable[..., Any]:
 
 
 class _Stream:
-    """Or an event. The CPU has nothing to wait for."""
+    """Stands in for a CUDA stream or event. On the CPU there is nothing to wait for."""
 
     __init__ = wait_stream = wait_event = record = wait = synchronize = _returning(None)
 
@@ -79,18 +80,18 @@ def _pretend() -> None:
     ):
         sys.modules[f"megatron.core.{needs_triton}"] = MagicMock()
 
-    import megatron.training  # noqa: F401  (it would compile kernels if it saw a GPU)
+    import megatron.training  # noqa: F401  (import it now: with a GPU it compiles kernels)
     from megatron.core import safe_globals
     from megatron.core.tensor_parallel import random
     from megatron.core.transformer.moe import token_dispatcher
 
-    # Python 3.13 has moved this class, which a checkpoint's metadata holds.
+    # A checkpoint's metadata contains a PosixPath, which Python 3.13 moved to another module.
     safe_globals.SafeDCPUnpickler._SAFE_CLASSES |= {("pathlib._local", "PosixPath")}
     token_dispatcher.maybe_move_tensor_to_cpu = lambda counts, as_numpy=False, **_: (
         counts.numpy() if as_numpy and torch.is_tensor(counts) else counts
     )
 
-    # Megatron's generator for the GPU is the CPU's, of which it would warn on every use.
+    # Give Megatron the CPU's random generator as the GPU's, and silence its warnings about that.
     logging.getLogger(random.__name__).setLevel(logging.ERROR)
     random._get_cuda_rng_state = lambda *_, **__: torch.get_rng_state()
     random._set_cuda_rng_state = lambda state, *_, **__: torch.set_rng_state(state)

@@ -24,13 +24,13 @@ LAYOUTS = {"tp 2 x pp 2 x dp 2": Layout(tp=2, pp=2), "pp 2 x dp 4, ep 2": Layout
 
 @dataclasses.dataclass
 class Outcome:
-    losses: list[float]  # on the last stage
-    weights: float  # a checksum
-    cost: dict[str, int]  # on simulated GPUs
+    losses: list[float]  # one for each step on the last pipeline stage, and empty elsewhere
+    weights: float  # a checksum of this rank's weights after training
+    cost: dict[str, int]  # the simulator's counts, which are empty on a real GPU
 
 
 def run(contender: str, layout: Layout) -> list[Outcome]:
-    """Each rank's outcome."""
+    """Trains on the groups of one of the CONTENDERS, and returns each rank's outcome."""
 
     def be_rank(_rank: int) -> Outcome:
         os.environ |= {"TORCHDYNAMO_DISABLE": "1", "CUDA_DEVICE_MAX_CONNECTIONS": "1"}
@@ -39,7 +39,7 @@ def run(contender: str, layout: Layout) -> list[Outcome]:
 
         return run_rank(contender, layout)
 
-    # Most of what Megatron imports can be shared.
+    # Most of Megatron's imports do not start CUDA, so do them once, before the fork.
     for module in ("torch._dynamo", "torch.distributed.checkpoint", "torch.distributed.fsdp"):
         importlib.import_module(module)
     return on_ranks(RANKS, be_rank, limit=300)

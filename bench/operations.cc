@@ -1,4 +1,4 @@
-// Operations on connected groups, beside a bare backend.
+// Times collectives and remote calls on groups that are already connected.
 
 #include <mpi.h>
 
@@ -21,7 +21,7 @@ std::string case_of(const std::string& operation, std::int64_t bytes) {
   return operation + " " + std::to_string(bytes);
 }
 
-/// Races an all-reduce on `pgs` against c10d's Gloo and the `others`.
+/// Times an all-reduce of each size on `pgs`, on c10d's Gloo backend, and on each of the `others`.
 Samples all_reduces(const ProcessGroupCollection& pgs, Sizes sizes,
                     const std::map<std::string, std::function<void(at::Tensor&)>>& others) {
   const Group group = pgs.dp();
@@ -121,8 +121,13 @@ Samples remote_calls() {
   const bool calls = pair.rank() == 0;
   Tensors large = {at::zeros({4 << 20})};
   const auto ping_pong = [&] {
-    (calls ? gloo->send(large, 1, 0) : gloo->recv(large, 0, 0))->wait();
-    (calls ? gloo->recv(large, 1, 0) : gloo->send(large, 0, 0))->wait();
+    if (calls) {
+      gloo->send(large, 1, 0)->wait();
+      gloo->recv(large, 1, 0)->wait();
+    } else {
+      gloo->recv(large, 0, 0)->wait();
+      gloo->send(large, 0, 0)->wait();
+    }
   };
 
   Samples samples;
@@ -134,7 +139,7 @@ Samples remote_calls() {
     pair.barrier();
     samples["16 MiB/gloo"].push_back(seconds_of(ping_pong, 3));
   }
-  // The first turn connects.
+  // Drop the first turn, which makes the connections.
   for (auto& [name, times] : samples) times.erase(times.begin());
   return samples;
 }

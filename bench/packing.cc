@@ -1,4 +1,5 @@
-// From the ranks' host names to a checked plan, for a job that its launcher has shuffled.
+// Times `placement: pack`, from the ranks' host names to a checked plan, for a job whose launcher
+// has scattered the ranks over the nodes at random.
 
 #include <algorithm>
 #include <random>

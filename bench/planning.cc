@@ -1,4 +1,5 @@
-// One rank's share of planning a reshard among 1,024. The others' messages are made beforehand.
+// Measures one rank's share of planning a reshard among 1,024 ranks. The messages that it would
+// receive from the other ranks are computed beforehand, so nothing crosses a network.
 
 #include <malloc.h>
 
@@ -20,7 +21,8 @@ using detail::reshard::Planner;
 constexpr int kPlanningRanks = 1024;
 constexpr int kTensorParallel = 8;
 
-/// Every tensor has a shape of its own. Tensor parallelism splits rows and columns in turn.
+/// Returns one part of each tensor. No two tensors have the same shape. Sources are split by rows,
+/// and targets by rows and by columns alternately, as tensor parallelism does.
 std::vector<Holding> shards_of(int tensors, int parts, int part, bool is_target) {
   std::vector<Holding> shards;
   for (std::int64_t tensor = 0; tensor < tensors; ++tensor) {
@@ -36,7 +38,7 @@ std::vector<Holding> shards_of(int tensors, int parts, int part, bool is_target)
   return shards;
 }
 
-/// FSDP over all ranks, to 128 replicas of tp 8.
+/// One rank that plans a move from FSDP over all ranks to 128 replicas of tp 8.
 struct PlanningRank {
   PlanningRank(int rank, std::vector<Holding> sources, std::vector<Holding> targets)
       : group{"world", Ranks::range(0, kPlanningRanks), rank},
@@ -50,7 +52,7 @@ struct PlanningRank {
   Planner planner;
 };
 
-/// What reaches the `measured` rank at each step.
+/// The messages that the measured rank receives in each round of planning.
 struct Inbox {
   Messages offers, layouts, demands, requests;
 };
@@ -63,7 +65,8 @@ std::vector<Holding> targets_of(int tensors, int rank) {
   return shards_of(tensors, kTensorParallel, rank % kTensorParallel, /*is_target=*/true);
 }
 
-/// It is that of the home of the most tensors.
+/// Returns the rank that has the most planning to do, and its inbox. Each tensor is coordinated by
+/// its home, the rank that its name hashes to, so this is the home of the most tensors.
 std::pair<int, Inbox> busiest_inbox(int tensors) {
   std::vector<Messages> offers(kPlanningRanks);
   for (int rank = 0; rank < kPlanningRanks; ++rank) {
@@ -78,7 +81,7 @@ std::pair<int, Inbox> busiest_inbox(int tensors) {
   for (int home = 0; home < kPlanningRanks; ++home)
     inbox.layouts.push_back(PlanningRank(home, {}, {}).planner.lay_out(offers[home]));
 
-  // The sources have no replicas, so ranks with the same targets say the same.
+  // The sources have no replicas, so ranks with the same targets send the same messages.
   for (int rank = 0; rank < kTensorParallel; ++rank) {
     PlanningRank other(rank, {}, targets_of(tensors, rank));
     inbox.demands.assign(kPlanningRanks, other.planner.demand(inbox.layouts));
@@ -104,11 +107,11 @@ Samples reshard_planning(int tensors) {
   Samples samples;
   for (int turn = 0; turn < 5; ++turn) {
     malloc_trim(0);
-    std::ofstream("/proc/self/clear_refs") << 5;  // resets the peak
+    std::ofstream("/proc/self/clear_refs") << 5;  // Resets the peak resident size.
     const double before = status_bytes("VmRSS:");
     samples["time"].push_back(seconds_of([&, rank = rank, &inbox = inbox] {
       PlanningRank self(rank, sources_of(tensors, rank), targets_of(tensors, rank));
-      // Each message is copied, as it would arrive.
+      // Copy the incoming messages, since a real rank would have to hold them too.
       Messages sent = self.planner.offer();
       sent = {self.planner.lay_out(Messages(inbox.offers))};
       sent = {self.planner.demand(inbox.layouts)};

@@ -1,4 +1,4 @@
-"""A port for the store of a job that a test or a benchmark starts."""
+"""Reserves a port for the store of a job that a test or a benchmark starts."""
 
 import contextlib
 import socket
@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def reserved_port() -> Iterator[int]:
-    """A port on which the job can listen, and which the kernel gives nobody else meanwhile.
+    """Yields a port on which the job can listen, and which the kernel will not give to others.
 
-    A port that was only found to be free can be taken before the job binds it. This one stays
-    bound, but does not listen, and so does not keep a server with SO_REUSEADDR from binding it too.
+    If we only looked for a free port, another process could take it before the job binds it. So we
+    keep it bound. Our socket never listens, so a server that sets SO_REUSEADDR can still bind it.
     """
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

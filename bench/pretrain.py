@@ -1,7 +1,7 @@
-"""An ordinary Megatron program, which knows nothing of rankmesh: a tiny GPT under `pretrain`.
+"""An ordinary Megatron program that trains a tiny GPT with `pretrain`. It does not use rankmesh.
 
-It takes Megatron's flags. Each rank ends by writing REPORT and a line of JSON, with the loss of
-each microbatch and the time at which each step ended.
+It takes Megatron's flags. At the end, each rank prints the word REPORT and a line of JSON, with the
+loss of each microbatch and the time at which each step ended.
 """
 
 import megatron_on_cpu  # noqa: F401
@@ -28,12 +28,12 @@ step_ends: list[float] = []
 
 
 def add_flags(parser: ArgumentParser) -> ArgumentParser:
-    parser.add_argument("--stalling-rank", type=int, help="its data loader hangs in step 2")
+    parser.add_argument("--stalling-rank", type=int, help="this rank's data loader hangs in step 2")
     return parser
 
 
 class Text(torch.utils.data.Dataset[torch.Tensor]):
-    """Eight tokens that go round, which is quickly learnt."""
+    """A repeating cycle of eight tokens, which the model learns within a few steps."""
 
     def __len__(self) -> int:
         return 1 << 16
@@ -70,7 +70,7 @@ class Clock(Callback):  # type: ignore[misc]
 
 
 if __name__ == "__main__":
-    # The wheel has the built helpers, but not the Makefile that this would run.
+    # Megatron's wheel has the helpers already built, and lacks the Makefile that this would run.
     dataset_utils.compile_helpers = lambda: None
     vars(datasets)["is_distributed"] = True
     args = parse_and_validate_args(add_flags)

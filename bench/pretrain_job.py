@@ -1,4 +1,4 @@
-"""Runs pretrain.py on several ranks, as it is or under rankmesh.megatron.
+"""Runs pretrain.py on several ranks, either on stock torch or under rankmesh.megatron.
 
 The ranks are forked from one process that has done the imports, so that no time includes them.
 """
@@ -26,7 +26,7 @@ import rankmesh.megatron.__main__
 
 SCRIPT = Path(__file__).with_name("pretrain.py")
 ON_CPU = torch.version.cuda is None
-# The last two lines turn off what would need Transformer Engine or Apex.
+# The last two lines turn off the features that need Transformer Engine or Apex.
 _FLAGS = """
     --num-layers 4 --hidden-size 32 --num-attention-heads 4 --seq-length 8
     --max-position-embeddings 8 --tokenizer-type NullTokenizer --vocab-size 64
@@ -41,9 +41,9 @@ VARIABLES = {"CUDA_DEVICE_MAX_CONNECTIONS": "1", "OMP_NUM_THREADS": "1"}
 
 @dataclasses.dataclass
 class Outcome:
-    """Of one rank."""
+    """What one rank reported, and the resources that it held at the end."""
 
-    losses: list[float]  # on the last stage
+    losses: list[float]  # empty except on the last pipeline stage
     step_ends: list[float]  # in seconds since the first rank was started
     communicators: int
     threads: int
@@ -53,9 +53,10 @@ class Outcome:
 def run(
     contender: str, ranks: int, *flags: object, variables: Mapping[str, str] = {}
 ) -> list[Outcome]:
-    """`contender` is "megatron", "rankmesh", or "suspending", which pauses it at each step.
+    """Runs the job, and returns each rank's outcome. `flags` override those in FLAGS.
 
-    Later `flags` replace those in FLAGS.
+    `contender` is "megatron" for stock torch, "rankmesh", or "suspending". The last is rankmesh
+    with its groups suspended and resumed after each step.
     """
     result = subprocess.run(
         [sys.executable, __file__, contender, str(ranks), *FLAGS, *map(str, flags)],
@@ -73,7 +74,7 @@ def run(
 
 
 def reports_in(output: str) -> list[dict[str, Any]]:
-    """What pretrain.py wrote, by rank."""
+    """Returns the reports that pretrain.py printed, in rank order."""
     reports = [json.loads(text.splitlines()[0]) for text in output.split("REPORT ")[1:]]
     return sorted(reports, key=lambda report: report["rank"])
 
@@ -81,7 +82,7 @@ def reports_in(output: str) -> list[dict[str, Any]]:
 def _threads() -> list[str]:
     names = []
     for thread in os.listdir("/proc/self/task"):
-        with contextlib.suppress(OSError):  # It has ended meanwhile.
+        with contextlib.suppress(OSError):  # The thread may have ended since it was listed.
             names.append(Path("/proc/self/task", thread, "comm").read_text().strip())
     return names
 
@@ -89,7 +90,7 @@ def _threads() -> list[str]:
 def _communicators(contender: str) -> int:
     if SIMULATED:
         return len(ledger()["made"])
-    # c10d's Gloo backend has two workers, and ours one.
+    # Count Gloo backends by their worker threads. Stock torch gives each two, and rankmesh one.
     on_gloo = _threads().count("pt_gloo_runloop") // (2 if contender == "megatron" else 1)
     shared = set(re.findall(r"memfd:rankmesh-\w+", Path("/proc/self/maps").read_text()))
     return on_gloo + len(shared)
@@ -125,12 +126,13 @@ def _be_rank(contender: str, flags: list[str]) -> tuple[int, int, int]:
 
 def _main(contender: str, ranks: str, *flags: str) -> None:
     if contender != "megatron":
-        rankmesh.megatron.install()  # Before the imports, as the command does.
-    # Importing Megatron starts CUDA, which does not survive a fork.
+        rankmesh.megatron.install()  # `-m rankmesh.megatron` also does this before the imports.
+    # With a GPU, importing Megatron starts CUDA, which does not survive a fork. Import only torch.
     for module in ["pretrain"] if ON_CPU else ["torch._dynamo", "torch.distributed.fsdp"]:
         importlib.import_module(module)
-    gc.freeze()  # Megatron collects garbage, which would make each rank copy the imports' pages.
-    # c10d would ask a name server about every connection to the store, for every contender.
+    # Megatron runs the garbage collector, which would make each rank copy the pages that it shares.
+    gc.freeze()
+    # Turn DNS off for all contenders, or c10d would look up every connection to the store.
     ctypes.CDLL(None)["__nss_configure_lookup"](b"hosts", b"files")
     start = time.monotonic()
     held = on_ranks(int(ranks), lambda _: _be_rank(contender, list(flags)), limit=400)

@@ -1,6 +1,8 @@
-"""The measurements that are made from Python. usage: ranks.py PROGRAM
+"""The programs that take measurements from Python.
 
-Rank 0 prints "SAMPLES" and a line of JSON, as the C++ ones do.
+usage: ranks.py collectives | calls | fake_megatron | start_up
+
+Rank 0 prints the word SAMPLES and a line of JSON, as the C++ program does.
 """
 
 import ctypes
@@ -34,7 +36,11 @@ def seconds_of(work: Work, calls: int = 1) -> float:
 
 
 def race(members: rankmesh.Group, name: str, **contenders: Work) -> None:
-    """As in samples.h."""
+    """Times the contenders in turns, and adds the seconds per call to `samples`.
+
+    Every member must call it. Taking turns spreads any change in the machine's load over all the
+    contenders. A turn lasts about 20 ms, or one call if that is longer.
+    """
     order = []
     for contender, work in contenders.items():
         seconds_of(work, 2)
@@ -48,6 +54,7 @@ def race(members: rankmesh.Group, name: str, **contenders: Work) -> None:
 
 
 def collectives() -> None:
+    """Times small collectives on rankmesh's groups and on torch.distributed's default group."""
     dist.init_process_group("gloo")
     with (
         rankmesh.init(device="cpu") as pgs,
@@ -88,6 +95,7 @@ def add(a: int, b: int) -> int:
 
 
 def calls() -> None:
+    """Times a small remote call through rankmesh and through torch.distributed.rpc."""
     rpc = importlib.import_module("torch.distributed.rpc")
     os.environ["TP_SOCKET_IFNAME"] = "lo"
     with rankmesh.init(device="cpu") as pgs:
@@ -105,12 +113,13 @@ def calls() -> None:
 
 
 def megatron_state() -> Any:
-    # It needs triton, and has no part in making groups.
+    # This module needs triton, and plays no part in making groups.
     sys.modules["megatron.core.transformer.moe.ops.paged_stash"] = MagicMock()
     return importlib.import_module("megatron.core.parallel_state")
 
 
 def fake_megatron() -> None:
+    """Times Megatron's initialiser as one rank of 16,384, on a backend that connects nothing."""
     state = megatron_state()
     fake = importlib.import_module("torch.testing._internal.distributed.fake_pg")
     for _ in range(3):
@@ -127,7 +136,10 @@ def fake_megatron() -> None:
 def start_as(
     contender: str, store: dist.Store, rank: int
 ) -> tuple[list[Callable[[torch.Tensor], object]], Work]:
-    """Returns an all-reduce on each of tp, pp, dp, cp and dp_cp, and what ends the job."""
+    """Makes one rank's groups in the contender's way.
+
+    Returns the all-reduce functions of tp, pp, dp, cp and dp_cp, and a function that ends the job.
+    """
     if contender == "rankmesh":
         pgs = rankmesh.init(
             store=store, rank=rank, world_size=32, device="cpu", tp=2, cp=4, hcp=[2, 2], pp=2
@@ -171,10 +183,13 @@ def time_start(contender: str, port: int, rank: int) -> None:
 
 
 def start_up() -> None:
-    """The ranks are forked once everything is imported, and so is the store's host."""
+    """Times the start of 32 ranks, for each contender.
+
+    This process hosts the store. It forks the ranks after all imports, so no time includes those.
+    """
     megatron_state()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    # c10d would ask a name server about every connection to the store, for every contender.
+    # Turn DNS off for all contenders, or c10d would look up every connection to the store.
     ctypes.CDLL(None)["__nss_configure_lookup"](b"hosts", b"files")
     for contender in ["rankmesh", "megatron", "device_mesh"] * 3:
         listener = socket.create_server(("127.0.0.1", 0), backlog=256)

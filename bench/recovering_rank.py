@@ -1,8 +1,9 @@
-"""One rank of a DDP job whose rank 5 is killed once: under rankmesh, torchrun or torchft.
+"""One rank of a DDP job that loses rank 5 once, and recovers by rankmesh, torchrun or torchft.
 
 usage: recovering_rank.py CONTENDER FOLDER
 
-It notes in FOLDER/log when the kill came, and when it had finished the step that was cut short.
+The ranks append to FOLDER/log the time of the kill, and the time at which each of them finished the
+interrupted step.
 """
 
 import os
@@ -81,7 +82,7 @@ def with_rankmesh(replica: Replica) -> None:
 
 
 def with_torchrun(replica: Replica) -> None:
-    """It loses no step, since it saves after each."""
+    """Saves a checkpoint after every step, so that the restart loses no finished work."""
 
     def save() -> None:
         if dist.get_rank() == 0 and replica.step <= FATAL_STEP:
@@ -92,7 +93,7 @@ def with_torchrun(replica: Replica) -> None:
 
     if (checkpoint := FOLDER / "checkpoint").exists():
         replica.load(torch.load(checkpoint))
-    # The agent's store still has the addresses of the last attempt.
+    # torchrun's store still holds the addresses from before the restart, so use a new prefix.
     store, rank, size = next(dist.rendezvous("env://"))
     fresh = dist.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], store)
     dist.init_process_group("gloo", store=fresh, rank=rank, world_size=size)
@@ -101,7 +102,7 @@ def with_torchrun(replica: Replica) -> None:
 
 
 def with_torchft(replica: Replica) -> None:
-    """Each rank is a replica group. They go on without the dead one, which nothing replaces."""
+    """Makes each rank a replica group of its own. The survivors go on without the dead rank."""
     import torchft
 
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -124,14 +125,14 @@ def with_torchft(replica: Replica) -> None:
     while replica.step <= FATAL_STEP:
         optimizer.zero_grad()
         replica.backward(replica.model, rank)
-        # Its DistributedDataParallel fails an assertion when a peer dies, so this is one bucket.
+        # torchft's DDP wrapper fails an assertion when a rank dies, so we reduce one flat bucket.
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         manager.allreduce(bucket := parameters_to_vector(gradients)).wait()
         vector_to_parameters(bucket, gradients)
         optimizer.step()
         replica.step = manager.current_step()
     note("resumed")
-    time.sleep(2)  # Ending would take the cores from those that have yet to finish.
+    time.sleep(2)  # Exiting now would take CPU time from the ranks that are still in the step.
     os._exit(0)
 
 

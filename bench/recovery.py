@@ -1,4 +1,6 @@
-"""The time from the kill of one of 16 ranks until all have finished the step that it cut short.
+"""Times recovery, from the kill of one of 16 ranks until all have finished the interrupted step.
+
+usage: recovery.py CONTENDER...
 
 torchft listens on every interface, so run this in a network namespace that has only loopback.
 """
@@ -28,7 +30,7 @@ def under_torchrun(program: list[str]) -> int:
 
 
 def under_torchft(program: list[str]) -> int:
-    """By default its lighthouse would take 5 s to miss a heartbeat."""
+    """Shortens the heartbeat timeout of torchft's coordinator, the lighthouse, from its 5 s."""
     ensure = HERE.parent / "third_party/environments/ensure"
     packages = subprocess.check_output([ensure, "torchft"], text=True).strip()
     variables = os.environ | {
@@ -51,6 +53,7 @@ def under_torchft(program: list[str]) -> int:
     return RANKS - 1
 
 
+# Each runs the program as a job, and returns how many ranks should finish it.
 LAUNCHERS = {"rankmesh": under_rankmesh, "torchrun": under_torchrun, "torchft": under_torchft}
 
 

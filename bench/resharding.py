@@ -1,4 +1,4 @@
-"""Weights from one layout to another, by rankmesh and its peers.
+"""Times moving weights between parallel layouts, and checking that replicas are equal.
 
 usage: resharding.py fsdp_to_tp SIZE | megatron | replicas SIZE [DEVICE]
 """
@@ -20,13 +20,16 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 
 import rankmesh
 
-# As its peers are, and as it is between hosts.
+# The peers use Gloo, and so does rankmesh between hosts. So shared memory is left out.
 ON_GLOO = {"runtime": {"device": "cpu", "cpu_backend": "gloo"}}
 samples: dict[str, list[float]] = defaultdict(list)
 
 
 def race(members: rankmesh.Group, **contenders: Callable[[], object]) -> None:
-    """In turns, each until the last member is done. The first turn connects, and does not count."""
+    """Times the contenders in turns, each until the last member is done, and adds to `samples`.
+
+    The first turn connects the groups, so it is not counted.
+    """
     order = list(contenders.items())
     for turn in range(4):
         for name, work in order:
@@ -34,14 +37,15 @@ def race(members: rankmesh.Group, **contenders: Callable[[], object]) -> None:
             start = time.perf_counter()
             work()
             members.barrier()
-            samples[name] += [time.perf_counter() - start] if turn else []
+            if turn > 0:
+                samples[name].append(time.perf_counter() - start)
         order.reverse()
 
 
 def smol_lm(size: str) -> dict[str, tuple[tuple[int, ...], int | None]]:
-    """SmolLM2's shapes, each with the dimension that tensor parallelism splits.
+    """Returns the shape of each SmolLM2 weight, and the dimension that tensor parallelism splits.
 
-    Of the 24 layers of the larger, it has 4.
+    For the 1.7B model it includes only 4 of the 24 layers.
     """
     depth, width, narrow, wide = {"135M": (30, 576, 192, 1536), "1.7B": (4, 2048, 2048, 8192)}[size]
     layer: dict[str, tuple[tuple[int, ...], int | None]] = {
@@ -60,7 +64,10 @@ def smol_lm(size: str) -> dict[str, tuple[tuple[int, ...], int | None]]:
 
 
 def fsdp_to_tp(size: str) -> None:
-    """From the first half of the ranks to the second. The peers are on stock torch."""
+    """Moves weights from FSDP on the first half of the ranks to tensor parallelism on the second.
+
+    The peers run on stock torch. Each contender's result is checked before it is timed.
+    """
     dist.init_process_group("gloo")
     rank, half = dist.get_rank(), dist.get_world_size() // 2
     trains = rank < half
@@ -108,8 +115,9 @@ def fsdp_to_tp(size: str) -> None:
             "checkpoint": checkpoint,
         }
         for name, work in contenders.items():
-            for weight in () if trains else weights.values():
-                weight.to_local().zero_()
+            if not trains:
+                for weight in weights.values():
+                    weight.to_local().zero_()
             work()
             if not all(
                 torch.equal(x.to_local(), own_part(k, wholes[k])) for k, x in weights.items()
@@ -122,7 +130,7 @@ def fsdp_to_tp(size: str) -> None:
 
 
 def megatron() -> None:
-    """A GPTModel from tp 2 x pp 2 to tp 4, on the same 4 ranks."""
+    """Moves a GPTModel from tp 2 x pp 2 to tp 4 on the same 4 ranks, by rankmesh and Megatron."""
     import megatron_on_cpu  # noqa: F401
     from megatron.core import parallel_state
     from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
@@ -156,11 +164,12 @@ def megatron() -> None:
             pg_collection=ProcessGroupCollection.use_mpu_process_groups(),
         )
         shards = model.sharded_state_dict()
-        parallel_state._global_process_group_list = None  # The model keeps its groups.
+        # The model still needs its groups, so keep Megatron from destroying them.
+        parallel_state._global_process_group_list = None
         parallel_state.destroy_model_parallel()
         return model, shards
 
-    # Its copy service asks for pinned memory, which the CPU build does not have.
+    # Megatron's copy service asks for pinned memory, which the CPU build of torch does not have.
     empty = torch.empty
     vars(torch)["empty"] = lambda *shape, pin_memory=False, **options: empty(*shape, **options)
     logging.disable(logging.INFO)
@@ -183,7 +192,7 @@ def megatron() -> None:
 
 
 def replicas(size: str, device: str = "cpu") -> None:
-    """check_replicas on a module of which every rank has all, beside the fastest way to read it."""
+    """Times check_replicas on a fully replicated model, and one plain read of the same weights."""
     dist.init_process_group("gloo")
     with rankmesh.init({"runtime": {"device": device}}) as pgs:
         torch.manual_seed(0)

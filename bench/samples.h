@@ -10,7 +10,7 @@
 
 namespace rankmesh::bench {
 
-/// By "CASE/CONTENDER". Times are seconds for one call.
+/// Measured values, keyed by "CASE/CONTENDER". A time is in seconds per call.
 using Samples = std::map<std::string, std::vector<double>>;
 using Contenders = std::map<std::string, std::function<void()>>;
 
@@ -20,27 +20,28 @@ inline double seconds_of(const std::function<void()>& work, int calls = 1) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
 }
 
-/// Every member calls it. The contenders take turns, so that a change in the machine's load falls
-/// on all of them. A turn lasts about 10 ms, or one call.
+/// Times each contender, and adds the results to `samples`. Every member must call it. The
+/// contenders take turns, so that a change in the machine's load affects all of them. A turn lasts
+/// about 10 ms, or one call if that is longer.
 void race(const Group& members, const std::string& name, const Contenders& contenders,
           Samples& samples, int turns = 21);
 
-// Each is a rank of a launched job.
+// Each of these runs on every rank of a job that a launcher has started.
 Samples shared_memory_beside_mpi();
 Samples shared_memory_beside_gloo();
 Samples collectives_on_gloo();
 Samples all_reduce_on_mpi();
 Samples cost_of_comparing();
 Samples remote_calls();
+Samples cost_of_figures();
 
-// Each is one process.
+// Each of these runs in a single process.
 Samples collection_of(int world_size);
 Samples packing_of(int world_size);
 Samples rendezvous_of(int world_size);
 Samples world_connections(int world_size);
 Samples in_process_ranks();
 Samples status_of_threads(int world_size);
-Samples cost_of_figures();
 Samples reshard_planning(int tensors);
 
 }  // namespace rankmesh::bench

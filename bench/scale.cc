@@ -1,4 +1,5 @@
-// What large jobs cost. Their ranks are threads, or are not there at all.
+// Measures the cost of large jobs in one process. Either each rank is a thread, or only one rank
+// exists.
 
 #include <unistd.h>
 
@@ -26,7 +27,7 @@ namespace {
 
 using test::CountingStore;
 
-/// A real TCPStore, whose clients' traffic is counted together.
+/// A real TCPStore server that adds up the traffic of all its clients.
 struct CountedServer {
   detail::LocalStore server = detail::serve_local_store();
   std::shared_ptr<CountingStore::Load> load = std::make_shared<CountingStore::Load>();
@@ -59,7 +60,7 @@ double open_sockets() {
 
 }  // namespace
 
-// What the builder does once the ranks have met.
+// Times the work that the builder does after the rendezvous, and reads the memory that it needs.
 Samples collection_of(int world_size) {
   Samples samples;
   const auto build = [&] {
@@ -72,7 +73,8 @@ Samples collection_of(int world_size) {
   const ProcessGroupCollection kept = build();
   samples["memory/rankmesh"] = {resident_bytes()};
   for (int turn = 0; turn < 41; ++turn) {
-    std::vector<ProcessGroupCollection> open;  // closing is not timed, as it is not for the peer
+    // Keep the collections open, because closing is not timed for Megatron either.
+    std::vector<ProcessGroupCollection> open;
     samples["time/rankmesh"].push_back(seconds_of([&] { open.push_back(build()); }, 10));
   }
   return samples;
@@ -98,7 +100,8 @@ Samples rendezvous_of(int world_size) {
 }
 
 Samples world_connections(int world_size) {
-  // A full mesh has a descriptor for each ordered pair, and here they are all in one process.
+  // Stock Gloo needs a descriptor for each ordered pair of ranks. Here those are all in one
+  // process, so it is measured only in small jobs.
   constexpr int kLargestPeer = 64;
   const CountedServer store;
   Samples samples;

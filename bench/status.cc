@@ -1,3 +1,5 @@
+// Measures how fast a large job answers a status query, and what keeping its statistics costs.
+
 #include <nss.h>
 
 #include <latch>
@@ -20,7 +22,8 @@ namespace {
 }  // namespace
 
 Samples status_of_threads(int world_size) {
-  __nss_configure_lookup("hosts", "files");  // c10d would ask about every connection to the store.
+  // Turn DNS off, or c10d would look up every connection to the store.
+  __nss_configure_lookup("hosts", "files");
   const int sleeper = world_size / 3;
   const detail::LocalStore server = detail::serve_local_store();
   std::latch connected(world_size);
@@ -57,8 +60,8 @@ Samples status_of_threads(int world_size) {
   return {{"time/rankmesh", {seconds}}};
 }
 
-// They cannot be switched off, so their work is timed by itself: a clock's reading, and an entry in
-// the ledger.
+// A group's statistics cannot be switched off, so this times their work in isolation. For each
+// call, that work is to read the clock and to add an entry to the ledger.
 Samples cost_of_figures() {
   const auto pgs = ProcessGroupCollection::Builder(Spec()).device(at::kCPU).build();
   const at::Tensor one = at::ones({1});
