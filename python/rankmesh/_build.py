@@ -7,15 +7,15 @@ import torch.distributed as dist
 from . import _native
 from ._collection import ProcessGroupCollection
 from ._device_mesh import teach_device_mesh
-from ._foreign import find_backend
 from ._job import Job
+from ._registered_backends import find_backend
 from ._spec import SpecSource, read_spec
 from ._status import library_folders
 from ._torch_tables import TorchTables
 from .errors import ArgumentError
 
 # A store, this rank, and the world size.
-Meeting: TypeAlias = "tuple[dist.Store, int, int]"
+StoreAndRank: TypeAlias = "tuple[dist.Store, int, int]"
 
 
 def init(
@@ -42,13 +42,13 @@ def init(
     """
     if spec is None and not mesh:
         spec = os.environ.get("RANKMESH_SPEC") or None
-    meeting = None
+    store_and_rank = None
     if store is not None and rank is not None and world_size is not None:
-        meeting = (store, rank, world_size)
+        store_and_rank = (store, rank, world_size)
     elif store is not None or rank is not None:
         raise ArgumentError("give `store`, `rank` and `world_size` together")
     elif dist.is_initialized() and not TorchTables.holds_default():
-        meeting = (
+        store_and_rank = (
             dist.distributed_c10d._get_default_store(),
             dist.get_rank(),
             dist.get_world_size(),
@@ -57,13 +57,13 @@ def init(
     parsed = read_spec(spec, mesh)
     if world_size is not None:
         parsed.expect_world_size(world_size)
-    job = join(parsed, meeting, device, host)
+    job = start_job(parsed, store_and_rank, device, host)
     return ProcessGroupCollection._built(job.native, job)
 
 
-def join(
+def start_job(
     spec: _native.Spec,
-    meeting: "Meeting | None",
+    store_and_rank: "StoreAndRank | None",
     device: torch.device | str | None,
     host: str | None = None,
     *,
@@ -75,7 +75,9 @@ def join(
     if (backend := spec.backend()) not in (None, "gloo", "nccl"):
         create, kind = find_backend(str(backend), chosen.type if chosen else spec.device())
         chosen = chosen or kind
-    native = _native.build(spec, meeting, chosen, host, create, for_framework, library_folders())
+    native = _native.build(
+        spec, store_and_rank, chosen, host, create, for_framework, library_folders()
+    )
     if native is None:
         raise SystemExit(0)
     teach_device_mesh()

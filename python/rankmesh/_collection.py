@@ -65,7 +65,7 @@ class ProcessGroupCollection(Controls):
     def __init__(self, **groups: Any) -> None:
         self._fields = _BUILT_IN
         self._own: dict[str, Any] = {}
-        self._parts: dict[str, ProcessGroupCollection] = {}
+        self._by_mesh: dict[str, ProcessGroupCollection] = {}
         self._native = _native.Collection()
         self._job: Job | None = None
         for name, group in groups.items():
@@ -85,7 +85,7 @@ class ProcessGroupCollection(Controls):
             if index is None:
                 pgs[name] = group
             else:
-                pgs._home(levels).setdefault(levels, []).append(group)
+                pgs._table_for(levels).setdefault(levels, []).append(group)
         return pgs
 
     def __repr__(self) -> str:
@@ -115,15 +115,15 @@ class ProcessGroupCollection(Controls):
 
         def __getattr__(self, name: str) -> Any:
             if name in vars(self).get("_fields", ()):
-                raise self._why_unset(name)
+                raise self._unset_error(name)
             raise AttributeError(f"{name!r} is no built-in group; your own are pgs[{name!r}]")
 
     def __getitem__(self, name: str) -> Group:
         """Any one group: "tp", a level such as "hcp.0", or your own."""
         levels, index = _split_level(name)
         if not self.has(name):
-            raise self._why_unset(name)
-        found = self._home(levels)[levels]
+            raise self._unset_error(name)
+        found = self._table_for(levels)[levels]
         if index is None and isinstance(found, list):
             raise UnsetGroupError(
                 f"{name!r} is a list of levels: use levels({name!r}), or '{name}.0'"
@@ -137,7 +137,7 @@ class ProcessGroupCollection(Controls):
             replaced = self.levels(levels)
             replaced[index] = group
             group = replaced
-        self._home(levels)[levels] = group
+        self._table_for(levels)[levels] = group
 
     def __contains__(self, name: str) -> bool:
         return self.has(name)
@@ -145,9 +145,9 @@ class ProcessGroupCollection(Controls):
     def has(self, name: str) -> bool:
         """Whether the group, or the list of levels, is set."""
         levels, index = _split_level(name)
-        if levels not in self._home(levels):
+        if levels not in self._table_for(levels):
             return False
-        found = self._home(levels)[levels]
+        found = self._table_for(levels)[levels]
         if _is_closed(found):
             return False
         return index is None or (isinstance(found, list) and index < len(found))
@@ -156,7 +156,7 @@ class ProcessGroupCollection(Controls):
         """Of the groups that are set, in alphabetical order. Levels appear one by one."""
         names = []
         for name in [*self._own, *self._fields.intersection(vars(self))]:
-            found = self._home(name)[name]
+            found = self._table_for(name)[name]
             names += (
                 [f"{name}.{i}" for i in range(len(found))] if isinstance(found, list) else [name]
             )
@@ -165,8 +165,8 @@ class ProcessGroupCollection(Controls):
     def levels(self, name: str) -> list[Group]:
         """The groups NAME.0, NAME.1 and so on."""
         if not self.has(name):
-            raise self._why_unset(name)
-        if not isinstance(found := self._home(name)[name], list):
+            raise self._unset_error(name)
+        if not isinstance(found := self._table_for(name)[name], list):
             raise ArgumentError(f"{name} is one group, not a list of levels")
         return list(found)
 
@@ -180,7 +180,7 @@ class ProcessGroupCollection(Controls):
         within_node: bool | None = None,
     ) -> Group:
         """Adds a group of these job-wide ranks, in this order. Only its members call it."""
-        job = self._live_job()
+        job = self._require_job()
         if within not in (None, *_BOUNDARIES):
             raise ArgumentError(f"`within` is 'node' or 'domain', not {within!r}")
         boundary = _BOUNDARIES.index(within) if within else None
@@ -204,9 +204,9 @@ class ProcessGroupCollection(Controls):
         """The geometry or, given a name, the collection of that one of `meshes`."""
         if name is None:
             return Mesh(self._native.geometry())
-        if name not in self._parts:
-            self._parts[name] = self._built(self._native.part(name), self._live_job())
-        return self._parts[name]
+        if name not in self._by_mesh:
+            self._by_mesh[name] = self._built(self._native.part(name), self._require_job())
+        return self._by_mesh[name]
 
     def rank(self) -> GlobalRank:
         """This rank, within the whole job."""
@@ -256,7 +256,7 @@ class ProcessGroupCollection(Controls):
 
     def status(self) -> dict[str, Any]:
         """What every rank is doing, as `rankmesh.status` has it. One rank calls it, at any time."""
-        self._live_job()
+        self._require_job()
         report: dict[str, Any] = json.loads(self._native.status())
         return report
 
@@ -264,7 +264,7 @@ class ProcessGroupCollection(Controls):
         """torch's DeviceMesh whose dimensions are these groups, outermost first."""
         flat = [name for each in names for name in ([each] if isinstance(each, str) else each)]
         return make_device_mesh(
-            self._live_job().tables, flat, [self[name]._native for name in flat]
+            self._require_job().tables, flat, [self[name]._native for name in flat]
         )
 
     def to_megatron(self) -> Any:
@@ -315,7 +315,7 @@ class ProcessGroupCollection(Controls):
         ranks get one MismatchError, which names each tensor that differs, the axes along which it
         does, and the odd ranks out.
         """
-        self._live_job()
+        self._require_job()
         check_replicas(self._native, model, timeout)
 
     def is_suspended(self) -> bool:
@@ -345,7 +345,7 @@ class ProcessGroupCollection(Controls):
         """
         with self._closing_if_excluded():
             native = self._native.shrink(axis)
-        return self._built(native, self._live_job().hand_over(native))
+        return self._built(native, self._require_job().replace_after_shrink(native))
 
     def generation(self) -> int:
         """How often the job has regrouped or shrunk. Above 0 where `init` returned on a spare."""
@@ -374,13 +374,13 @@ class ProcessGroupCollection(Controls):
             self.close()
             raise
 
-    def _home(self, name: str) -> dict[str, Any]:
+    def _table_for(self, name: str) -> dict[str, Any]:
         return vars(self) if name in self._fields else self._own
 
     def _groups(self) -> list[Group]:
         return [group for name in self.names() if isinstance(group := self[name], Group)]
 
-    def _controlled(self) -> _native.Collection:
+    def _native_controls(self) -> _native.Collection:
         if self._job is not None:
             return self._native
         by_hand = _native.Collection()
@@ -388,12 +388,12 @@ class ProcessGroupCollection(Controls):
             by_hand.set(f"group{number}", group._native)
         return by_hand
 
-    def _live_job(self) -> Job:
+    def _require_job(self) -> Job:
         if self._job is None:
             raise Error("this collection was filled by hand, so it has no job; use rankmesh.init")
         return self._job
 
-    def _why_unset(self, name: str) -> UnsetGroupError:
+    def _unset_error(self, name: str) -> UnsetGroupError:
         try:
             self._native.get(name)
         except UnsetGroupError as error:

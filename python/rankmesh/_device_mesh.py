@@ -33,7 +33,7 @@ def make_device_mesh(
             "they overlap, or do not line up"
         )
     mesh = _Mesh.from_group(
-        [tables.enter(group) for group in groups],
+        [tables.register(group) for group in groups],
         groups[0].device().type,
         torch.tensor(own, device="cpu").view([group.size() for group in groups]),
         mesh_dim_names=tuple(names),
@@ -54,7 +54,7 @@ def make_device_mesh(
 
 def _grids(plan: _native.Plan, groups: Sequence[_native.Group]) -> list[list[int]]:
     """Each set of ranks, in row-major order, in which groups of these kinds are the dimensions."""
-    lines = [_lines_by_rank(plan, group) for group in groups]
+    lines = [_members_by_rank(plan, group) for group in groups]
     shape = [group.size() for group in groups]
     grids = []
     for first in sorted(lines[0]):
@@ -75,7 +75,7 @@ def _grids(plan: _native.Plan, groups: Sequence[_native.Group]) -> list[list[int
     return grids
 
 
-def _lines_by_rank(plan: _native.Plan, group: _native.Group) -> dict[int, list[int]]:
+def _members_by_rank(plan: _native.Plan, group: _native.Group) -> dict[int, list[int]]:
     name = group.name().removesuffix(".cpu")
     kind = plan.groups(name) if name in plan.group_names() else [group.ranks()]
     return {rank: members for members in kind for rank in members}
@@ -111,7 +111,9 @@ def _init_process_groups(
     for dim, (name, override) in enumerate(zip(names, overrides, strict=True)):
         line = grids[(grid, *place[:dim], slice(None), *place[dim + 1 :])].tolist()
         if override == (None, None):
-            torch_names.append(tables.enter(_group_for(tables.collection, name, line)).group_name)
+            torch_names.append(
+                tables.register(_group_for(tables.collection, name, line)).group_name
+            )
         elif line == sorted(line):
             torch_names.append(
                 _Mesh._init_one_process_group(layout[dim], rank_map, name, override, *since_2_15)

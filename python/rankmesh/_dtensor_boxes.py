@@ -10,12 +10,12 @@ class LocalBox(NamedTuple):
     within: tuple[slice, ...] | None  # the local tensor, unless it is all of that
 
 
-class LocalLayout(NamedTuple):
+class LocalPart(NamedTuple):
     shape: tuple[int, ...]
     boxes: list[LocalBox]  # none outside the mesh
 
 
-def local_layout(spec: Any) -> LocalLayout:
+def local_part(spec: Any) -> LocalPart:
     """From a DTensorSpec. Raises ValueError where the local values are not the tensor's own."""
     for placement in spec.placements:
         if placement.is_partial():
@@ -26,11 +26,11 @@ def local_layout(spec: Any) -> LocalLayout:
             raise ValueError(f"the DTensor's placement {placement!r} is unknown here; give Shards")
     coordinate = spec.mesh.get_coordinate()
     if coordinate is None:
-        return LocalLayout((), [])
+        return LocalPart((), [])
 
     # For each dimension, the indices that the rank has, in the order in which it has them.
     runs = [[range(size)] for size in spec.shape]
-    for axis in _cutting_order(spec):
+    for axis in _sharding_order(spec):
         placement, count, own = spec.placements[axis], spec.mesh.shape[axis], coordinate[axis]
         # FSDP2 over tensor parallelism takes its share of each of the later placement's chunks.
         outer = int(getattr(placement, "split_factor", 1))
@@ -39,17 +39,17 @@ def local_layout(spec: Any) -> LocalLayout:
 
     shape = tuple(sum(map(len, each)) for each in runs)
     if all(len(each) == 1 for each in runs) or 0 in shape:
-        return LocalLayout(shape, [LocalBox([each[0].start if each else 0 for each in runs], None)])
+        return LocalPart(shape, [LocalBox([each[0].start if each else 0 for each in runs], None)])
     boxes = [
         LocalBox(
             [run.start for run, _ in sides], tuple(slice(at, at + len(run)) for run, at in sides)
         )
         for sides in itertools.product(*map(_with_positions, runs))
     ]
-    return LocalLayout(shape, boxes)
+    return LocalPart(shape, boxes)
 
 
-def _cutting_order(spec: Any) -> list[int]:
+def _sharding_order(spec: Any) -> list[int]:
     """The dimensions of the mesh that cut the tensor, in the order in which they do."""
     orders = [list(entry.mesh_dims) for entry in spec.shard_order or ()]
     if all(order == sorted(order) for order in orders):

@@ -4,15 +4,13 @@ FSDP2 and Megatron's DistributedDataParallel are both found through the hooks th
 module whose weights they manage. So they are found from a part of a model too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
 from torch.nn import Module
 
-from ._modules import Unreadable
+from ._modules import WeightsError
 
 _FSDP = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
 _MEGATRON_DDP = "megatron.core.distributed.distributed_data_parallel"
@@ -64,19 +62,19 @@ def shards_by_gathered_copy(modules: Iterable[Module]) -> dict[int, Tensor]:
 def drop_gathered_copies(modules: Iterable[Module]) -> None:
     """Reshards FSDP2's parameters, as `state_dict` does, so the next forward gathers them anew.
 
-    Raises Unreadable if the modules would still not compute with the parameters that they show.
+    Raises WeightsError if the modules would still not compute with the parameters that they show.
     """
     for group in _fsdp_groups(modules):
         group.wait_for_unshard()  # A prefetch that is under way carries the old values.
         group.reshard()
         if not group.is_sharded:
-            raise Unreadable("FSDP is in the middle of a forward pass; wait until that has ended")
+            raise WeightsError("FSDP is in the middle of a forward pass; wait until that has ended")
         for parameter in group.fsdp_params:
             gathered_from = parameter._sharded_param_data.data_ptr()
             for module, name in _places_of(parameter):
                 shown = getattr(module._parameters.get(name), "_local_tensor", None)
                 if shown is None or (shown.data_ptr() != gathered_from and shown.numel() > 0):
-                    raise Unreadable(
+                    raise WeightsError(
                         f'the "{name}" of a {type(module).__name__} was replaced without FSDP\'s '
                         "knowledge, so the model still computes with the old one; use "
                         "load_state_dict(assign=True)"
@@ -92,7 +90,7 @@ def refuse_unfinished_gathers(modules: Iterable[Module]) -> None:
     for ddp in _hook_owners(modules, "_forward_pre_hooks", _MEGATRON_DDP):
         for buckets in [*ddp.bucket_groups, *ddp.expert_parallel_bucket_groups]:
             if not buckets.param_gather_dispatched or buckets.param_gather_handle is not None:
-                raise Unreadable(
+                raise WeightsError(
                     "Megatron has yet to gather the weights of the optimizer's last step; call "
                     "start_param_sync(force_sync=True) on its DistributedDataParallel first"
                 )

@@ -40,7 +40,7 @@ class _Asynchronous:
 
     def __init__(self, operation: Callable[..., Any]) -> None:
         def start(group: Group, /, *arguments: Any, **options: Any) -> Any:
-            return operation(group._starter, *arguments, **options)
+            return operation(group._async_view, *arguments, **options)
 
         start.__name__ = f"{operation.__name__}_async"
         start.__doc__ = f"Starts `{operation.__name__}`, and returns a Pending."
@@ -49,7 +49,9 @@ class _Asynchronous:
     def __get__(self, group: Group | None, owner: type) -> Callable[..., Any]:
         if group is None:
             return self._on_class
-        bound = vars(group)[self._on_class.__name__] = MethodType(self._operation, group._starter)
+        bound = vars(group)[self._on_class.__name__] = MethodType(
+            self._operation, group._async_view
+        )
         return bound
 
 
@@ -84,11 +86,11 @@ class Group(Controls):
         """A copy of a module talks to the same ranks."""
         return self
 
-    def _controlled(self) -> _native.Group:
+    def _native_controls(self) -> _native.Group:
         return self._native
 
     @cached_property
-    def _starter(self) -> Group:
+    def _async_view(self) -> Group:
         """A twin whose operations start, and return a Pending in place of their result."""
         return Group(self._native.starter(), self._job)
 
@@ -126,7 +128,7 @@ class Group(Controls):
 
     def torch(self) -> dist.ProcessGroup:
         """This group as torch.distributed's. If torch has no default group, `world` becomes it."""
-        return self._job.tables.enter(self._native)
+        return self._job.tables.register(self._native)
 
     def connect(self, peer: int | None = None) -> None:
         """Connects the group, or its link to `peer`, now. The other ends call it too."""
@@ -146,7 +148,7 @@ class Group(Controls):
         Every member calls it.
         """
         self._native.close()
-        self._job.tables.remove_closed()
+        self._job.tables.unregister_closed()
 
     def stats(self) -> GroupStats:
         """This rank's calls, bytes and waiting time so far. The shadow has its own."""

@@ -18,11 +18,11 @@ class Job:
     """One rank's part in a job. Unless ranks are threads of a test, it is closed at exit."""
 
     def __init__(
-        self, native: _native.Collection, *, owns_process: bool, is_joint: bool = False
+        self, native: _native.Collection, *, owns_process: bool, is_joined: bool = False
     ) -> None:
         self.native = native
         self.tables = TorchTables(
-            native, may_be_default=owns_process and not is_joint, is_joint=is_joint
+            native, may_be_default=owns_process and not is_joined, is_joined=is_joined
         )
         # By group and method, then by the id of the object.
         self.remote_methods: dict[tuple[str, str], dict[int, Callable[..., Any]]] = {}
@@ -32,13 +32,13 @@ class Job:
         if owns_process:
             atexit.register(self._close_at_exit)
 
-    def alone(self) -> _native.Group:
+    def single_rank_group(self) -> _native.Group:
         """A group of this rank by itself."""
         if "rankmesh_alone" in self.native.names():
             return self.native.get("rankmesh_alone")
         return self.native.new_group("rankmesh_alone", [self.native.rank()], None, None, None)
 
-    def hand_over(self, native: _native.Collection) -> "Job":
+    def replace_after_shrink(self, native: _native.Collection) -> "Job":
         """After a shrink, whose collection this is."""
         self.close(failure=False)
         self.successor = Job(native, owns_process=self._owns_process)
@@ -52,7 +52,7 @@ class Job:
         try:
             self.native.close(failure)
         finally:
-            self.tables.leave()
+            self.tables.unregister_all()
             self.remote_methods.clear()
 
     def _close_at_exit(self) -> None:

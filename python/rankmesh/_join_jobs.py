@@ -40,4 +40,4 @@ def join_jobs(
     native = _native.join_jobs(
         address, jobs, job, rank, size, chosen, timeout, secret, host, library_folders()
     )
-    return ProcessGroupCollection._built(native, Job(native, owns_process=True, is_joint=True))
+    return ProcessGroupCollection._built(native, Job(native, owns_process=True, is_joined=True))

@@ -1,7 +1,5 @@
 """The weights of a module, by the names that they have without wrappers such as DDP."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Container, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -18,7 +16,7 @@ NamedModules: TypeAlias = list[tuple[str, Module]]
 _WRAPPED = frozenset(["_orig_mod", "_checkpoint_wrapped_module"])
 
 
-class Unreadable(Exception):
+class WeightsError(Exception):
     """Why this rank's weights cannot be used. It becomes a MismatchError on every rank."""
 
 
@@ -71,7 +69,7 @@ def weights_of(modules: NamedModules) -> Iterator[tuple[str, Any, bool]]:
     """Parameters and persistent buffers, each with whether it is the module's own tensor itself.
 
     Where a module has a `sharded_state_dict`, as Megatron's do, they are its values. A module's
-    extra state is no weight. Raises Unreadable if the weights cannot be read.
+    extra state is no weight. Raises WeightsError if the weights cannot be read.
     """
     described = None  # the prefix of the last module that had a sharded_state_dict
     for prefix, module in modules:
@@ -95,7 +93,7 @@ def weights_of(modules: NamedModules) -> Iterator[tuple[str, Any, bool]]:
 
 def refuse_old_fsdp(module_names: Container[str]) -> None:
     if "_fsdp_wrapped_module" in module_names:
-        raise Unreadable(
+        raise WeightsError(
             "FullyShardedDataParallel keeps its weights in flat buffers; use fully_shard"
         )
 
@@ -114,7 +112,7 @@ def _sharded_state_dict(prefix: str, module: Any) -> Any:
     try:
         return module.sharded_state_dict(**options)
     except Exception as error:
-        raise Unreadable(
+        raise WeightsError(
             f"{type(module).__name__}.sharded_state_dict raised {error!r}; "
             "give a function that calls it with the arguments that it needs"
         ) from error

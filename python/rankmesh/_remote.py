@@ -1,7 +1,5 @@
 """The decorator that makes a function, or a method, run on a peer."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -131,7 +129,7 @@ def _serve_when_constructed(owner: Any) -> None:
     @functools.wraps(allocate)
     def new(cls: Any, *arguments: Any, **keywords: Any) -> Any:
         if getattr(cls.__init__, "_serves_for", None) is not cls:
-            cls.__init__ = _followed_by_serving(cls)
+            cls.__init__ = _init_that_serves(cls)
         return (
             allocate(cls) if allocate is object.__new__ else allocate(cls, *arguments, **keywords)
         )
@@ -139,7 +137,7 @@ def _serve_when_constructed(owner: Any) -> None:
     owner.__new__ = staticmethod(new)
 
 
-def _followed_by_serving(cls: Any) -> Function:
+def _init_that_serves(cls: Any) -> Function:
     initialize = cls.__init__
 
     @functools.wraps(initialize)

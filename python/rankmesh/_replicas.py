@@ -1,7 +1,5 @@
 """What `check_replicas` compares with what."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +11,7 @@ from . import _native
 from ._controls import Timeout
 from ._gathered_weights import drop_gathered_copies, refuse_unfinished_gathers
 from ._modules import (
-    Unreadable,
+    WeightsError,
     as_modules,
     is_a,
     named_modules,
@@ -22,7 +20,7 @@ from ._modules import (
     weights_of,
 )
 from ._shards import ShardMaker
-from ._weights import Reading
+from ._weights import ReadResult
 
 
 class _Key(NamedTuple):
@@ -39,16 +37,16 @@ def check_replicas(
     timeout: Timeout | None,
 ) -> None:
     maker = ShardMaker("weight")
-    reading = Reading([], [], False)
+    result = ReadResult([], [], False)
     keys = []
     try:
         for name, value, scope in _entries(given):
-            for key, *shard in maker.shards_of(name, value, reading.unusable):
-                reading.shards.append((name, *shard))  # type: ignore[arg-type]
+            for key, *shard in maker.shards_of(name, value, result.unusable):
+                result.shards.append((name, *shard))  # type: ignore[arg-type]
                 keys.append(_key_of(key, value, scope))
-    except Unreadable as why:
-        reading.unusable.append(("", str(why)))
-    _native.check_replicas(pgs, reading, keys, timeout)
+    except WeightsError as why:
+        result.unusable.append(("", str(why)))
+    _native.check_replicas(pgs, result, keys, timeout)
 
 
 def _entries(given: object) -> Iterator[tuple[str, Any, str]]:
@@ -57,7 +55,7 @@ def _entries(given: object) -> Iterator[tuple[str, Any, str]]:
         yield from ((name, value, "") for name, value in given.items() if _is_weight(name))
         return
     if not (roots := as_modules(given)):
-        raise Unreadable(f"it was given a {type(given).__name__}, not a module or a dict")
+        raise WeightsError(f"it was given a {type(given).__name__}, not a module or a dict")
     for chunk, root in enumerate(roots):
         modules = named_modules(root)
         plain = [module for _, module in modules]

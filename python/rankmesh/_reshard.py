@@ -5,7 +5,7 @@ import torch
 from . import _native
 from ._controls import Timeout
 from ._native import Pending
-from ._weights import Reading, WeightReader, Weights
+from ._weights import ReadResult, WeightReader, Weights
 
 
 class ReshardPlan:
@@ -62,7 +62,7 @@ class ReshardPlan:
         """From this rank's sources to its own targets, in one run."""
         return self._native.bytes_copied()
 
-    def _read(self) -> list[Reading]:
+    def _read(self) -> list[ReadResult]:
         # Within a block of autocast, a model would go on with its casts of the old weights.
         torch.clear_autocast_cache()
         return [reader.read() for reader in self._readers]

@@ -1,7 +1,5 @@
 """From what frameworks call a part of a tensor to boxes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import index
@@ -10,7 +8,7 @@ from typing import Any, TypeAlias
 from torch import Tensor
 from torch.nn.parameter import Parameter, is_lazy
 
-from ._dtensor_boxes import LocalLayout, local_layout
+from ._dtensor_boxes import LocalPart, local_part
 from ._modules import is_a
 
 
@@ -40,7 +38,7 @@ class ShardMaker:
 
     def __init__(self, role: str) -> None:
         self._role = role
-        self._layouts: dict[object, LocalLayout] = {}
+        self._local_parts: dict[object, LocalPart] = {}
 
     def shards_of(
         self, name: object, value: Any, unusable: list[tuple[str, str]]
@@ -75,18 +73,18 @@ class ShardMaker:
 
     def _shards_of_dtensor(self, name: str, value: Any) -> list[NativeShard]:
         spec, local = value._spec, value._local_tensor
-        if (layout := self._layouts.get(spec)) is None:
-            layout = self._layouts[spec] = local_layout(spec)
+        if (part := self._local_parts.get(spec)) is None:
+            part = self._local_parts[spec] = local_part(spec)
         if is_a(local, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
             local = local.wait()
-        if layout.boxes and local.shape != layout.shape and (local.numel() or all(layout.shape)):
+        if part.boxes and local.shape != part.shape and (local.numel() or all(part.shape)):
             raise ValueError(
                 f"the DTensor's local shape is {list(local.shape)}, "
-                f"but its placements give {list(layout.shape)}"
+                f"but its placements give {list(part.shape)}"
             )
         return [
             (name, local if within is None else local[within], spec.shape, offset, False)
-            for offset, within in layout.boxes
+            for offset, within in part.boxes
         ]
 
     def _shards_of_megatron(self, value: Any) -> list[NativeShard]:

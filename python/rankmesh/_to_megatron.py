@@ -19,7 +19,7 @@ _OTHERWISE_THE_SAME_AS = {
     "inter_expt_dist_opt": "inter_dist_opt",
 }
 _OTHERWISE_NONE = ("dp_cp_ag", "expt_dp_ag")
-_OTHERWISE_ALONE = ("gtp_remat", "expt_gtp_remat")
+_OTHERWISE_SINGLE_RANK = ("gtp_remat", "expt_gtp_remat")
 _BY_SIZE = ("dynamic_cp", "dynamic_tp_cp")
 
 
@@ -58,8 +58,8 @@ def _megatron_field(groups: Mapping[str, object], job: Job | None, field: str) -
         return _as_torch(groups[field], shadow=field.endswith("_gloo"))
     if field in _OTHERWISE_NONE:
         return None
-    if field in _OTHERWISE_ALONE:
-        return job and Group(job.alone(), job).torch()
+    if field in _OTHERWISE_SINGLE_RANK:
+        return job and Group(job.single_rank_group(), job).torch()
     name = _OTHERWISE_THE_SAME_AS.get(field, field.removesuffix("_gloo"))
     if name in groups:
         return _as_torch(groups[name], shadow=field.endswith("_gloo"))

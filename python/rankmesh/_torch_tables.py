@@ -106,15 +106,15 @@ class TorchTables:
     _on_gpus: ClassVar["weakref.WeakSet[TorchTables]"] = weakref.WeakSet()
 
     def __init__(
-        self, collection: _native.Collection, *, may_be_default: bool, is_joint: bool
+        self, collection: _native.Collection, *, may_be_default: bool, is_joined: bool
     ) -> None:
         self.collection = collection
         self._world = collection.get("world") if may_be_default else None
         self._entered: dict[dist.ProcessGroup, _native.Group] = {}
         # torch's tables go by the default group's ranks, which those of joined jobs are not.
-        self._takes_no_entries = is_joint
-        self._is_joint = is_joint
-        self._serial = 0 if is_joint else next(self._serials)
+        self._takes_no_entries = is_joined
+        self._is_joined = is_joined
+        self._serial = 0 if is_joined else next(self._serials)
         self._serial_by_name: dict[str, int] = {}  # of the latest group of each name
         if may_be_default and collection.device().type == "cuda":
             self._on_gpus.add(self)
@@ -156,21 +156,21 @@ class TorchTables:
                         return tables, group
         return None
 
-    def enter(self, group: _native.Group) -> dist.ProcessGroup:
+    def register(self, group: _native.Group) -> dist.ProcessGroup:
         """The group's ProcessGroup, entered anew if `destroy_process_group` has removed it."""
         with self._lock:
             if self._takes_no_entries or group.is_closed():
                 return self._keep_out(group)
             if group.torch() not in self._entered:
                 self._require_numbering_of_default()
-                self.remove_closed()
+                self.unregister_closed()
             if self not in self._in_use:
                 self._in_use.append(self)
             if self._world is not None and not dist.is_initialized():
                 _c10d._update_default_pg(self._enter(self._world))
             return self._enter(group)
 
-    def remove_closed(self) -> None:
+    def unregister_closed(self) -> None:
         """The default group stays, since torch would destroy all others with it."""
         with self._lock:
             for process_group, group in list(self._entered.items()):
@@ -181,7 +181,7 @@ class TorchTables:
                         dist.destroy_process_group(process_group)
                     _c10d._world.tags_to_pg.pop(f"ptd:{process_group.group_name}", None)
 
-    def leave(self) -> None:
+    def unregister_all(self) -> None:
         """Removes the entries. If one was the default group, another job's world succeeds it."""
         with self._lock:
             self._takes_no_entries = True
@@ -220,7 +220,7 @@ class TorchTables:
         process_group = group.torch()
         if process_group not in self._entered:
             name: Any = closed_name(group.name())
-            if self._is_joint:
+            if self._is_joined:
                 name = f"rankmesh-joined:{group.name()}"
             process_group._set_group_name(name)
         return process_group

@@ -56,7 +56,7 @@ def run_ranks(
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
 
-    def be_rank(native: _native.Collection) -> None:
+    def run_rank(native: _native.Collection) -> None:
         jobs.append(job := Job(native, owns_process=False))
         try:
             results[native.rank()] = body(ProcessGroupCollection._built(native, job))
@@ -67,7 +67,7 @@ def run_ranks(
     given = [(f.kind == "stall", f.rank, f.group, f.operation, f.occurrence) for f in faults]
     try:
         parsed = read_spec(spec, mesh)
-        count = _native.run_ranks(parsed, be_rank, world_size, seed, hosts, domains, given)
+        count = _native.run_ranks(parsed, run_rank, world_size, seed, hosts, domains, given)
     except RankError as error:
         raise error from errors.get(error.rank)
     finally:

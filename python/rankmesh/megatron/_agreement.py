@@ -8,10 +8,10 @@ def require_agreement(
 ) -> None:
     """Raises a SpecError at the spec's key `path`, which names both."""
     if written != other:
-        refuse_both(spec, path, written, other_name, other)
+        refuse_conflict(spec, path, written, other_name, other)
 
 
-def refuse_both(
+def refuse_conflict(
     spec: _native.Spec, path: str, written: object, other_name: str, other: object
 ) -> None:
     _native.refuse(

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _native
 from ._agreement import backend_of, require_agreement
-from ._layout import ARGUMENTS, written_keys
+from ._initialiser import ARGUMENTS, written_keys
 
 # The others have flags of another name, or none.
 _SAME_AS_ARGUMENT = ARGUMENTS.keys() - {"vpp", "gtp", "egtp", "order"}

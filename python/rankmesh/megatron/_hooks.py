@@ -22,7 +22,7 @@ from .._job import is_failure
 from .._torch_tables import TorchTables
 from ..errors import SetupError
 from ._flags import parse_flags
-from ._layout import Layout
+from ._initialiser import InitialiserCall
 from ._patching import intercept, when_imported
 from ._world import World, backends_in
 
@@ -38,8 +38,8 @@ class Hooks:
         self.spec = spec
         self.world: World | None = None
         self._device_is_chosen = False
-        when_imported("megatron.core.parallel_state", self._enter_parallel_state)
-        when_imported("megatron.training.arguments", self._enter_arguments)
+        when_imported("megatron.core.parallel_state", self._patch_parallel_state)
+        when_imported("megatron.training.arguments", self._patch_arguments)
         # Megatron reads its rank from these, whatever started it.
         for name, value in _native.torchrun_variables().items():
             os.environ.setdefault(name, value)
@@ -52,7 +52,7 @@ class Hooks:
             _set_pg_timeout=self._set_pg_timeout,
         )
 
-    def _enter_parallel_state(self, module: ModuleType) -> None:
+    def _patch_parallel_state(self, module: ModuleType) -> None:
         _require(module, "initialize_model_parallel")
         _require(module, "destroy_model_parallel")
         _require(module, "create_group", "group_desc")
@@ -62,7 +62,7 @@ class Hooks:
             destroy_model_parallel=self.destroy_model_parallel,
         )
 
-    def _enter_arguments(self, module: ModuleType) -> None:
+    def _patch_arguments(self, module: ModuleType) -> None:
         _require(module, "parse_args", "extra_args_provider")
         intercept(module, parse_args=self.parse_args)
 
@@ -86,10 +86,10 @@ class Hooks:
         given = _by_name(original, arguments, options)
         if self.world is None or not self.world.is_default():
             return original(*arguments, **options)
-        if self.world.carries(given.get("backend")):
+        if self.world.supports(given.get("backend")):
             return self.world.new_group(**given)
         _warn_once(f"groups on the backend {given['backend']} stay torch's, without a verdict")
-        self.world.note_torchs(given.get("group_desc"), given.get("ranks"))
+        self.world.record_torch_group(given.get("group_desc"), given.get("ranks"))
         return original(*arguments, **options)
 
     def destroy_process_group(self, original: Original, group: Any = None) -> None:
@@ -97,7 +97,7 @@ class Hooks:
         if self.world is None:
             return
         if self.world.is_default():
-            self.world.note_destroyed(group)
+            self.world.close_if_shadow(group)
         else:
             self._close_world(failure=is_failure(sys.exc_info()[1]))
 
@@ -113,21 +113,21 @@ class Hooks:
         return parse_flags(self.spec, original, **_by_name(original, arguments, options))
 
     def initialize_model_parallel(self, original: Original, *arguments: Any, **options: Any) -> Any:
-        layout = Layout(self.spec, original, _by_name(original, arguments, options))
+        call = InitialiserCall(self.spec, original, _by_name(original, arguments, options))
         if self.world is not None and self.world.is_default():
-            with self.world.laid_out_as(layout):
-                return original(**layout.arguments)
+            with self.world.running_initialiser(call):
+                return original(**call.arguments)
         if dist.is_initialized() and dist.get_backend() != "fake":
             raise SetupError(
                 "torch's default group was made behind rankmesh.megatron's back, so Megatron's "
                 "groups cannot be rankmesh's; make it with torch.distributed.init_process_group"
             )
-        return original(**layout.arguments)
+        return original(**call.arguments)
 
     def destroy_model_parallel(self, original: Original, *arguments: Any, **options: Any) -> None:
         original(*arguments, **options)
         if self.world is not None:
-            self.world.drop_layout()
+            self.world.close_initialiser_groups()
 
     def _close_world(self, *, failure: bool) -> None:
         world, self.world = self.world, None

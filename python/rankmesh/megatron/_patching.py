@@ -40,10 +40,10 @@ def when_imported(name: str, patch: Callable[[ModuleType], None]) -> None:
     if name in sys.modules:
         patch(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Watcher(name, patch))
+        sys.meta_path.insert(0, _PatchingFinder(name, patch))
 
 
-class _Watcher(importlib.abc.MetaPathFinder):
+class _PatchingFinder(importlib.abc.MetaPathFinder):
     def __init__(self, name: str, patch: Callable[[ModuleType], None]) -> None:
         self._name = name
         self._patch = patch

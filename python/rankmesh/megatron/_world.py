@@ -14,10 +14,10 @@ import torch
 import torch.distributed as dist
 
 from .. import _native
-from .._build import Meeting, join
+from .._build import StoreAndRank, start_job
 from ..errors import ArgumentError
 from ._agreement import backend_of, require_agreement
-from ._layout import Layout
+from ._initialiser import InitialiserCall
 from ._options import options_for, pass_on_other_options
 
 _c10d: Any = dist.distributed_c10d
@@ -50,20 +50,20 @@ class World:
         self._spec = _native.with_world(
             spec, options_for(spec, "world", timeout, backend, pg_options), backend
         )
-        meeting = _meeting(init_method, store, rank, world_size, timeout)
+        store_and_rank = _find_store(init_method, store, rank, world_size, timeout)
         device = _choose_device(backend, device_id, device_is_chosen)
-        self.job = join(self._spec, meeting, device, for_framework=True)
+        self.job = start_job(self._spec, store_and_rank, device, for_framework=True)
         self._backend = backend or ("gloo" if self.job.native.device().type == "cpu" else "nccl")
-        self._default = self.job.tables.enter(self.job.native.get("world"))
+        self._default = self.job.tables.register(self.job.native.get("world"))
         pass_on_other_options(pg_options, self._default)
-        self._layout: Layout | None = None  # while Megatron's initialiser runs
-        self._laid_out: set[str] = set()
-        self._behind_shadows: dict[dist.ProcessGroup, _native.Group] = {}
+        self._call: InitialiserCall | None = None  # while Megatron's initialiser runs
+        self._initialiser_groups: set[str] = set()
+        self._groups_by_shadow: dict[dist.ProcessGroup, _native.Group] = {}
 
     def is_default(self) -> bool:
         return dist.group.WORLD is self._default
 
-    def carries(self, backend: str | None) -> bool:
+    def supports(self, backend: str | None) -> bool:
         return backends_in(backend) <= {self._backend, "gloo"}
 
     def new_group(
@@ -78,13 +78,13 @@ class World:
     ) -> object:
         """Takes the arguments of torch's. Nobody waits, and ranks outside the group do nothing."""
         members = self._members(ranks, sort=sort_ranks)
-        name = self._layout.note(group_desc, members) if self._layout else None
+        name = self._call.record_group(group_desc, members) if self._call else None
         if self.job.native.rank() not in members:
             return dist.GroupMember.NON_GROUP_MEMBER
 
         wants_gloo = backends_in(backend) == {"gloo"}
         if name and wants_gloo and name in self.job.native.names():
-            process_group = self.job.tables.enter(self.job.native.get(name).cpu())
+            process_group = self.job.tables.register(self.job.native.get(name).cpu())
         else:
             full_name = name or self._free_name(group_desc or "group", members)
             options = options_for(
@@ -96,45 +96,47 @@ class World:
             )
             group = _native.add_group(self.job.native, full_name, members, options, bool(name))
             is_shadow = wants_gloo and self._backend != "gloo"
-            process_group = self.job.tables.enter(group.cpu() if is_shadow else group)
+            process_group = self.job.tables.register(group.cpu() if is_shadow else group)
             pass_on_other_options(pg_options, process_group)
             if is_shadow:
-                self._behind_shadows[process_group] = group
+                self._groups_by_shadow[process_group] = group
         process_group._set_group_desc(group_desc or "undefined")
         return process_group
 
-    def note_torchs(self, group_desc: str | None, ranks: Iterable[int] | None) -> None:
+    def record_torch_group(self, group_desc: str | None, ranks: Iterable[int] | None) -> None:
         """A group on another backend, such as a ucc pipeline, still tells of the layout."""
-        if self._layout:
-            self._layout.note(group_desc, self._members(ranks, sort=True))
+        if self._call:
+            self._call.record_group(group_desc, self._members(ranks, sort=True))
 
-    def note_destroyed(self, process_group: dist.ProcessGroup) -> None:
-        if group := self._behind_shadows.pop(process_group, None):
+    def close_if_shadow(self, process_group: dist.ProcessGroup) -> None:
+        if group := self._groups_by_shadow.pop(process_group, None):
             group.close()
 
     @contextlib.contextmanager
-    def laid_out_as(self, layout: Layout) -> Iterator[None]:
+    def running_initialiser(self, call: InitialiserCall) -> Iterator[None]:
         """The groups that are made meanwhile get Megatron's names. Then the job gets its plan."""
         native = self.job.native
         earlier = set(native.names())
-        self._layout = layout
+        self._call = call
         try:
             yield
-            _native.lay_out(native, layout.complete(self._spec, native.world_size()))
+            _native.lay_out(native, call.complete(self._spec, native.world_size()))
         finally:
-            self._layout = None
-            self._laid_out |= set(native.names()) - earlier
+            self._call = None
+            self._initialiser_groups |= set(native.names()) - earlier
         if self._spec.connects_eagerly():
             for name in native.names():
                 native.get(name).connect(None)
 
-    def drop_layout(self) -> None:
+    def close_initialiser_groups(self) -> None:
         """Closes what Megatron has not: the spec's own groups, and before 0.21 most of its own."""
         native = self.job.native
-        for group in [native.get(name) for name in native.names() if name in self._laid_out]:
+        for group in [
+            native.get(name) for name in native.names() if name in self._initialiser_groups
+        ]:
             group.close()
-        self._laid_out.clear()
-        self.job.tables.remove_closed()
+        self._initialiser_groups.clear()
+        self.job.tables.unregister_closed()
         _native.lay_out(native, None)
 
     def _members(self, ranks: Iterable[int] | None, *, sort: bool) -> list[int]:
@@ -182,13 +184,13 @@ def _choose_device(
     return None
 
 
-def _meeting(
+def _find_store(
     init_method: str | None,
     store: dist.Store | None,
     rank: int,
     world_size: int,
     timeout: timedelta | None,
-) -> "Meeting | None":
+) -> "StoreAndRank | None":
     """None where the ranks can meet as their launcher says."""
     if store is not None:
         return store, rank, world_size
@@ -199,7 +201,7 @@ def _meeting(
     ):
         return None
     timeout = timeout or dist.default_pg_timeout
-    found: Meeting = next(
+    found: StoreAndRank = next(
         _c10d.rendezvous(init_method or "env://", rank, world_size, timeout=timeout)
     )
     return found

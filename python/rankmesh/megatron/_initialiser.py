@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _native
-from ._agreement import refuse_both, require_agreement
+from ._agreement import refuse_conflict, require_agreement
 from ._names import name_of
 
 # The initialiser's arguments, by the mesh's keys.
@@ -38,7 +38,7 @@ def written_keys(spec: _native.Spec) -> dict[str, Any]:
     return {key: value for key in ARGUMENTS if (value := getattr(mesh, key)) not in (None, [])}
 
 
-class Layout:
+class InitialiserCall:
     """`arguments` are the program's, and the spec's where it gave none. They must agree."""
 
     def __init__(
@@ -59,7 +59,7 @@ class Layout:
             if key != "order":
                 require_agreement(spec, f"mesh.{key}", written, name, getattr(self._mesh, key))
 
-    def note(self, group_desc: str | None, members: Sequence[int]) -> str | None:
+    def record_group(self, group_desc: str | None, members: Sequence[int]) -> str | None:
         """Every rank hears of every group. Returns its name, if it is a known one."""
         name = name_of(group_desc or "")
         alike = self._mesh.expert_optimizer_instances == self._mesh.optimizer_instances
@@ -91,7 +91,7 @@ class Layout:
         if written.order:
             asked, mesh.order = mesh.order, written.order
             if _axes(_native.Plan(_native.with_mesh(spec, mesh), world_size)) != _axes(plan):
-                refuse_both(
+                refuse_conflict(
                     spec,
                     "mesh.order",
                     "-".join(written.order),

@@ -3,8 +3,6 @@
 A tensor does not know its module, so the modules are looked for among the process's objects.
 """
 
-from __future__ import annotations
-
 import sys
 import traceback
 from collections import defaultdict
@@ -27,35 +25,37 @@ def storage_of(tensor: Tensor | None) -> int | None:
     return _native.storage_of(getattr(tensor, "_local_tensor", tensor))
 
 
-class _Origin(NamedTuple):
+class _Owner(NamedTuple):
     root: int  # its id
     prefix: str
     name: str
 
 
-class Origins:
+class TensorOwners:
     """Remembers, for the storages that it has been shown, the weights that were on them then."""
 
     def __init__(self) -> None:
         self._roots: dict[int, Module] = {}
-        self._origins: dict[int, list[_Origin]] = {}
-        self._pinned: list[StorageWeakRef] = []  # so that no other storage gets the same address
+        self._owners: dict[int, list[_Owner]] = {}
+        self._storage_refs: list[
+            StorageWeakRef
+        ] = []  # so that no other storage gets the same address
         # From the last walk over the roots: each module's table of children, and a copy of that;
         self._children: list[tuple[object, object]] | None = None
-        # each origin with its storage, and the table of tensors that is in its place;
-        self._tables: list[tuple[int, _Origin, Any]] = []
+        # each owner with its storage, and the table of tensors that is in its place;
+        self._tables: list[tuple[int, _Owner, Any]] = []
         # and the modules of those that are parameters.
         self._modules: list[Module] = []
 
     def unknown(self, storages: Iterable[int | None]) -> set[int | None]:
-        return set(storages).difference(self._origins, [None])
+        return set(storages).difference(self._owners, [None])
 
-    def has_origin(self, storage: int | None) -> bool:
-        return bool(storage and self._origins.get(storage))
+    def has_owner(self, storage: int | None) -> bool:
+        return bool(storage and self._owners.get(storage))
 
     def look_for(self, tensors: Mapping[int, Tensor]) -> None:
-        """By storage. The origins that it knew of these stay, and all others are forgotten."""
-        found: dict[int | None, list[_Origin]] = defaultdict(list)
+        """By storage. The owners that it knew of these stay, and all others are forgotten."""
+        found: dict[int | None, list[_Owner]] = defaultdict(list)
         roots = _root_modules()
         for root in roots:
             modules = named_modules(root)
@@ -63,12 +63,12 @@ class Origins:
             for prefix, module in modules:
                 for name, tensor in tensors_of(module):
                     for storage in {storage_of(tensor), storage_of(shards.get((id(module), name)))}:
-                        found[storage].append(_Origin(id(root), prefix, name))
-        self._origins = {each: self._origins.get(each) or found[each] for each in tensors}
-        self._pinned = [StorageWeakRef(x.untyped_storage()) for x in tensors.values()]  # type: ignore[no-untyped-call]
+                        found[storage].append(_Owner(id(root), prefix, name))
+        self._owners = {each: self._owners.get(each) or found[each] for each in tensors}
+        self._storage_refs = [StorageWeakRef(x.untyped_storage()) for x in tensors.values()]  # type: ignore[no-untyped-call]
         known = self._roots | {id(root): root for root in roots}
         self._roots = {
-            origin.root: known[origin.root] for each in self._origins.values() for origin in each
+            owner.root: known[owner.root] for each in self._owners.values() for owner in each
         }
         self._children = None
 
@@ -81,11 +81,11 @@ class Origins:
     def replaced(self) -> dict[int | None, str]:
         """By storage, the name of a weight that was on it and is no longer."""
         replaced: dict[int | None, str] = {}
-        for storage, origin, table in self._tables:
-            present = storage_of(table[origin.name]) if origin.name in table else None
+        for storage, owner, table in self._tables:
+            present = storage_of(table[owner.name]) if owner.name in table else None
             # If it has left a storage that it shared, the dict may have followed it.
-            if present != storage and origin not in self._origins.get(present or 0, ()):
-                replaced[storage] = origin.prefix + origin.name
+            if present != storage and owner not in self._owners.get(present or 0, ()):
+                replaced[storage] = owner.prefix + owner.name
         return replaced
 
     def _walk(self) -> None:
@@ -95,15 +95,15 @@ class Origins:
             for prefix, module in named_modules(root):
                 places[key, prefix] = module
                 self._children.append((module._modules, dict(children_of(module))))
-        for storage, origins in self._origins.items():
-            for origin in origins:
+        for storage, owners in self._owners.items():
+            for owner in owners:
                 table: Any = {}
-                if (holder := places.get((origin.root, origin.prefix))) is not None:
+                if (holder := places.get((owner.root, owner.prefix))) is not None:
                     table = holder._buffers
-                    if origin.name in holder._parameters:
+                    if owner.name in holder._parameters:
                         table = holder._parameters
                         self._modules.append(holder)
-                self._tables.append((storage, origin, table))
+                self._tables.append((storage, owner, table))
 
 
 def _root_modules() -> list[Module]:
