@@ -1,4 +1,4 @@
-"""The `rankmesh` command of a wheel. It is outside the package, whose import would load torch."""
+"""The `rankmesh` command of a wheel. It is outside the package to avoid importing torch."""
 
 import os
 import signal
@@ -13,8 +13,8 @@ def main() -> None:
     if not (installed := metadata.version("torch")).startswith(built_for + "."):
         sys.exit(
             f"rankmesh was built for torch {built_for}, and this is torch {installed}; build "
-            "it again"
+            "rankmesh again in this environment"
         )
-    # Python ignores it, and the command would inherit that.
+    # Python ignores SIGPIPE, and the command would inherit that setting.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(package / "bin/rankmesh", ["rankmesh", *sys.argv[1:]])

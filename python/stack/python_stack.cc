@@ -1,9 +1,11 @@
 // Reads the interpreter's frames as a debugger would, by copying them through the kernel. The
-// thread runs on meanwhile, so a pointer may be stale. That gives a failed read, and never a crash.
+// thread keeps running meanwhile, so a pointer may be stale. Following one then makes the read
+// fail, but never crashes the process.
 
 #include "rankmesh/python/stack/python_stack.h"
 
-// The frames' layout is in headers for the interpreter's own use, so this file compiles by itself.
+// Only the interpreter's internal headers define its frames. They need this macro, which is why
+// this file is compiled separately from the binding.
 #define Py_BUILD_CORE_MODULE  // NOLINT(readability-identifier-naming)
 #include <Python.h>
 #if PY_VERSION_HEX >= 0x030E0000
@@ -27,7 +29,7 @@
 namespace rankmesh::python {
 namespace {
 
-/// The memory was not there, or did not hold what it should.
+/// Thrown when the memory is no longer mapped, or no longer holds the expected object.
 struct Torn {};
 
 void copy_from(const void* address, void* into, std::size_t bytes) {
@@ -49,7 +51,7 @@ T object_at(const void* address, const PyTypeObject& type) {
   return copy_of<T>(address);
 }
 
-/// In UTF-8.
+/// Returns the Python string at `address` in UTF-8, cut short if it is very long.
 std::string text_at(const PyObject* address) {
   constexpr Py_ssize_t kLongest = 1024;
   const auto header = object_at<PyASCIIObject>(address, PyUnicode_Type);
@@ -62,14 +64,14 @@ std::string text_at(const PyObject* address) {
   std::u32string points(units.size() / width, U'\0');
   for (std::size_t i = 0; i < points.size(); ++i) {
     std::memcpy(&points[i], &units[i * width], width);
-    // A file's name may hold bytes that are no text, as lone surrogates.
+    // Python represents the undecodable bytes of a file name as lone surrogates.
     if ((points[i] >= 0xD800 && points[i] < 0xE000) || points[i] > 0x10FFFF) points[i] = U'?';
   }
   const std::u8string text = std::filesystem::path(points).u8string();
   return {text.begin(), text.end()};
 }
 
-/// Python's own decoder, on copies.
+/// Returns the line of an instruction, by running Python's own decoder on a copy of the line table.
 int line_at(PyCodeObject code, int offset) {
   constexpr Py_ssize_t kLongest = 1 << 24;
   constexpr std::size_t kPadding = 64;
@@ -89,8 +91,8 @@ int line_at(PyCodeObject code, int offset) {
 }
 
 struct Frame {
-  const void* code;  ///< null for one that stands for a call from C
-  int offset;        ///< of the instruction, in bytes
+  const void* code;  ///< null if the frame only marks a call from C
+  int offset;        ///< the current instruction's offset in the code, in bytes
   const void* caller;
 };
 
@@ -147,7 +149,8 @@ detail::Stack read_stack(const PyThreadState* state, std::uint64_t id,
     if (frame.code == nullptr) continue;
     const auto code = object_at<PyCodeObject>(frame.code, PyCode_Type);
     const std::string file = text_at(code.co_filename);
-    if (file == "__init__") continue;  // The interpreter puts that under a constructor that is hot.
+    // The interpreter inserts a frame with this file name when it optimizes a constructor call.
+    if (file == "__init__") continue;
     const auto holds_file = [&](const std::string& folder) { return file.starts_with(folder); };
     stack.push_back({fmt::format("{}:{} in {}", file.substr(file.rfind('/') + 1),
                                  line_at(code, frame.offset), text_at(code.co_name)),

@@ -4,8 +4,9 @@
 
 namespace rankmesh::python {
 
-/// For the calling thread, which holds the GIL. The reader never takes that. Frames in files under
-/// the `libraries` count as a library's.
+/// Returns a function that reads the Python stack of the calling thread, which must hold the GIL.
+/// The function itself never takes the GIL. It marks a frame as library code if its file is under
+/// one of the folders in `libraries`.
 detail::StackReader python_stack_reader(std::vector<std::string> libraries);
 
 }  // namespace rankmesh::python
