@@ -4,7 +4,7 @@ with rankmesh.init("mesh.yaml") as pgs:
     pgs.tp.all_reduce(x)
 """
 
-from . import _load_torch  # noqa: F401  (it must come before the extension)
+from . import _load_torch  # noqa: F401  (it must be imported before the extension)
 
 # isort: split
 from . import autograd, megatron, testing

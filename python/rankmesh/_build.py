@@ -1,12 +1,13 @@
+"""Starts this rank's part of a job."""
+
 import os
 from typing import Any, TypeAlias
 
 import torch
 import torch.distributed as dist
 
-from . import _native
+from . import _native, _private
 from ._collection import ProcessGroupCollection
-from ._device_mesh import teach_device_mesh
 from ._job import Job
 from ._registered_backends import find_backend
 from ._spec import SpecSource, read_spec
@@ -14,7 +15,7 @@ from ._status import library_folders
 from ._torch_tables import TorchTables
 from .errors import ArgumentError
 
-# A store, this rank, and the world size.
+# The store at which the ranks meet, this rank's number, and the world size.
 StoreAndRank: TypeAlias = "tuple[dist.Store, int, int]"
 
 
@@ -28,17 +29,18 @@ def init(
     host: str | None = None,
     **mesh: Any,
 ) -> ProcessGroupCollection:
-    """Meets the other ranks, and returns this rank's groups. Every rank calls it.
+    """Meets the job's other ranks, and returns this rank's groups. Every rank must call it.
 
-    `spec` is a path or a dict, and keywords such as `tp=2` replace keys of its mesh. With neither,
-    it is $RANKMESH_SPEC, which `rankmesh run` and `rankmesh launch` set.
+    `spec` is a path or a dict. Keywords such as `tp=2` replace keys of its mesh. If you give
+    neither, the spec is read from $RANKMESH_SPEC, which `rankmesh run` and `rankmesh launch` set.
 
-    The ranks meet at `store`, given with `rank` and `world_size`; or else at torch.distributed's,
-    if that is initialised; or else where their launcher says. `device` replaces `runtime.device`
-    and the choice of a GPU, and `host` the name by which ranks tell that they share a node.
+    The ranks meet at `store`, which you must give together with `rank` and `world_size`. Without it
+    they use torch.distributed's store if that is initialised, and otherwise the launcher's address.
+    `device` overrides both `runtime.device` and the automatic choice of a GPU. `host` overrides the
+    host name, which ranks compare to learn whether they share a node.
 
-    On a spare (`runtime.spares`) it returns only once that takes a lost rank's place. If the job
-    ends first, it raises SystemExit(0).
+    On a spare process (see `runtime.spares`), it returns only once that process replaces a lost
+    rank. If the job ends first, it raises SystemExit(0).
     """
     if spec is None and not mesh:
         spec = os.environ.get("RANKMESH_SPEC") or None
@@ -47,12 +49,8 @@ def init(
         store_and_rank = (store, rank, world_size)
     elif store is not None or rank is not None:
         raise ArgumentError("give `store`, `rank` and `world_size` together")
-    elif dist.is_initialized() and not TorchTables.holds_default():
-        store_and_rank = (
-            dist.distributed_c10d._get_default_store(),
-            dist.get_rank(),
-            dist.get_world_size(),
-        )
+    elif dist.is_initialized() and not TorchTables.default_owner():
+        store_and_rank = (_private.GET_DEFAULT_STORE(), dist.get_rank(), dist.get_world_size())
 
     parsed = read_spec(spec, mesh)
     if world_size is not None:
@@ -69,7 +67,7 @@ def start_job(
     *,
     for_framework: bool = False,
 ) -> Job:
-    """For a framework, which will make its own groups, the job has only `world`."""
+    """Joins the job. With `for_framework` it has only `world`; the framework adds the rest."""
     chosen = None if device is None else torch.device(device)
     create = None
     if (backend := spec.backend()) not in (None, "gloo", "nccl"):
@@ -80,5 +78,4 @@ def start_job(
     )
     if native is None:
         raise SystemExit(0)
-    teach_device_mesh()
     return Job(native, owns_process=True)

@@ -5,10 +5,10 @@ from ._ranks import GlobalRank
 
 @dataclass(frozen=True)
 class Change:
-    """What a regroup or a shrink has done.
+    """The result of a regroup or a shrink.
 
-    `lost` has the ranks whose processes were lost, by the numbers that they had. `previous_ranks`
-    has, for each rank, the number that it had, which only a shrink changes.
+    `lost` lists the ranks whose processes were lost, by their old numbers. `previous_ranks[r]` is
+    the number that rank `r` had before, which differs from `r` only after a shrink.
     """
 
     generation: int

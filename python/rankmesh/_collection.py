@@ -1,4 +1,4 @@
-"""One rank's groups, by name."""
+"""The collection, which holds one rank's groups by name."""
 
 from __future__ import annotations
 
@@ -29,10 +29,14 @@ _BOUNDARIES = ("node", "domain")
 
 
 class ProcessGroupCollection(Controls):
-    """One rank's groups. `rankmesh.init` builds one; or start empty, and set fields to anything.
+    """One rank's groups.
 
-    Built-in groups are attributes, and `pgs["name"]` reaches any. Reading one that is unset raises
-    UnsetGroupError with the reason, so `hasattr` tests for it. Leaving a `with` block closes it.
+    `rankmesh.init` builds one. You can also construct an empty one, and set its fields to any
+    objects, such as mocks.
+
+    Built-in groups are attributes, and `pgs["name"]` finds any group. Reading a group that is not
+    set raises an UnsetGroupError that gives the reason, so `hasattr` tests whether a group is set.
+    Leaving a `with` block closes the collection.
     """
 
     world: Group
@@ -75,10 +79,10 @@ class ProcessGroupCollection(Controls):
     def _built(cls, native: _native.Collection, job: Job) -> ProcessGroupCollection:
         pgs = cls()
         pgs._native, pgs._job = native, job
-        with contextlib.suppress(Error):  # A job may have several meshes, or no plan.
+        with contextlib.suppress(Error):  # geometry() raises with several meshes, or no plan.
             if not (mesh := native.geometry()).is_megatrons():
                 pgs._fields |= set(mesh.directions()) - set(dir(pgs))
-        # Sorted by length too, so that level 10 comes after level 9.
+        # The names come in alphabetical order. Sorting by length puts level 10 after level 9.
         for name in sorted(native.names(), key=len):
             group = Group(native.get(name), job)
             levels, index = _split_level(name)
@@ -103,7 +107,7 @@ class ProcessGroupCollection(Controls):
             self._job.close(failure=is_failure(error))
 
     def __copy__(self) -> ProcessGroupCollection:
-        """Its fields are its own, and its job is shared."""
+        """Returns a collection of the same job, whose fields can be set independently."""
         other = ProcessGroupCollection()
         vars(other).update(vars(self), _own=dict(self._own))
         return other
@@ -116,10 +120,10 @@ class ProcessGroupCollection(Controls):
         def __getattr__(self, name: str) -> Any:
             if name in vars(self).get("_fields", ()):
                 raise self._unset_error(name)
-            raise AttributeError(f"{name!r} is no built-in group; your own are pgs[{name!r}]")
+            raise AttributeError(f"{name!r} is not a built-in group; try pgs[{name!r}]")
 
     def __getitem__(self, name: str) -> Group:
-        """Any one group: "tp", a level such as "hcp.0", or your own."""
+        """Returns any one group: a built-in such as "tp", a level such as "hcp.0", or your own."""
         levels, index = _split_level(name)
         if not self.has(name):
             raise self._unset_error(name)
@@ -143,7 +147,7 @@ class ProcessGroupCollection(Controls):
         return self.has(name)
 
     def has(self, name: str) -> bool:
-        """Whether the group, or the list of levels, is set."""
+        """Returns whether the group, or the list of levels, is set."""
         levels, index = _split_level(name)
         if levels not in self._table_for(levels):
             return False
@@ -153,17 +157,17 @@ class ProcessGroupCollection(Controls):
         return index is None or (isinstance(found, list) and index < len(found))
 
     def names(self) -> list[str]:
-        """Of the groups that are set, in alphabetical order. Levels appear one by one."""
+        """Returns the sorted names of the groups that are set. Each level is listed separately."""
         names = []
         for name in [*self._own, *self._fields.intersection(vars(self))]:
-            found = self._table_for(name)[name]
-            names += (
-                [f"{name}.{i}" for i in range(len(found))] if isinstance(found, list) else [name]
-            )
+            if isinstance(found := self._table_for(name)[name], list):
+                names += [f"{name}.{i}" for i in range(len(found))]
+            else:
+                names.append(name)
         return sorted(filter(self.has, names))
 
     def levels(self, name: str) -> list[Group]:
-        """The groups NAME.0, NAME.1 and so on."""
+        """Returns the levels of a hierarchical group: NAME.0, NAME.1 and so on."""
         if not self.has(name):
             raise self._unset_error(name)
         if not isinstance(found := self._table_for(name)[name], list):
@@ -179,10 +183,10 @@ class ProcessGroupCollection(Controls):
         within: Literal["node", "domain"] | None = None,
         within_node: bool | None = None,
     ) -> Group:
-        """Adds a group of these job-wide ranks, in this order. Only its members call it."""
+        """Adds a group of these global ranks, in this order. Only its members call this."""
         job = self._require_job()
         if within not in (None, *_BOUNDARIES):
-            raise ArgumentError(f"`within` is 'node' or 'domain', not {within!r}")
+            raise ArgumentError(f"`within` must be 'node' or 'domain', not {within!r}")
         boundary = _BOUNDARIES.index(within) if within else None
         group = Group(self._native.new_group(name, ranks, timeout, within_node, boundary), job)
         self._own = {key: kept for key, kept in self._own.items() if not _is_closed(kept)}
@@ -193,7 +197,7 @@ class ProcessGroupCollection(Controls):
         return group
 
     def plan(self) -> Plan:
-        """Every group of the job."""
+        """Returns the plan, which describes the groups of every rank in the job."""
         return Plan(self._native.plan())
 
     @overload
@@ -201,7 +205,7 @@ class ProcessGroupCollection(Controls):
     @overload
     def mesh(self, name: str) -> ProcessGroupCollection: ...
     def mesh(self, name: str | None = None) -> Mesh | ProcessGroupCollection:
-        """The geometry or, given a name, the collection of that one of `meshes`."""
+        """Returns the job's Mesh or, given a name from the spec's `meshes`, its collection."""
         if name is None:
             return Mesh(self._native.geometry())
         if name not in self._by_mesh:
@@ -209,96 +213,106 @@ class ProcessGroupCollection(Controls):
         return self._by_mesh[name]
 
     def rank(self) -> GlobalRank:
-        """This rank, within the whole job."""
+        """Returns this rank's number within the whole job."""
         return GlobalRank(self._native.rank())
 
     def launcher_rank(self) -> int:
-        """The number that the launcher gave this process. Packing and recovery change `rank()`."""
+        """Returns the number that the launcher gave this process.
+
+        It can differ from `rank()` after `placement: pack` or a recovery.
+        """
         return self._native.launcher_rank()
 
     def world_size(self) -> int:
-        """How many ranks the whole job has."""
+        """Returns the number of ranks in the whole job."""
         return self._native.world_size()
 
     def device(self) -> torch.device:
-        """Fixed at `init`, which makes it the current one."""
+        """Returns this rank's device. `init` chooses it for good, and makes it the current one."""
         return self._native.device()
 
     def coordinate(self, axis: str) -> int:
-        """This rank's place along one axis."""
+        """Returns this rank's coordinate along one axis."""
         return self.mesh().coordinate(axis, self.rank())
 
     def coordinates(self) -> Coordinates | Any:
-        """This rank's place in the dense grid or, with `axes` or a `preset`, along each axis."""
+        """Returns this rank's coordinates, as `Mesh.coordinates` does."""
         return self.mesh().coordinates(self.rank())
 
     def is_first_stage(self, virtual_stage: int | None = None) -> bool:
-        """Given a `virtual_stage`, whether that chunk is the first of the model."""
+        """Returns whether this rank is in the first stage of the pipeline.
+
+        With a `virtual_stage`, returns whether that chunk of this rank is the first of the model.
+        """
         return self.mesh().is_first_stage(self.rank(), virtual_stage)
 
     def is_last_stage(self, virtual_stage: int | None = None) -> bool:
-        """Given a `virtual_stage`, whether that chunk is the last of the model."""
+        """Returns whether this rank is in the last stage of the pipeline.
+
+        With a `virtual_stage`, returns whether that chunk of this rank is the last of the model.
+        """
         return self.mesh().is_last_stage(self.rank(), virtual_stage)
 
     def connect(self) -> None:
-        """Connects every group now. Every rank calls it."""
+        """Connects every group now, instead of on first use. Every rank must call it."""
         for group in self._groups():
             group.connect()
 
     def is_initialized(self) -> bool:
-        """Whether every group is connected."""
+        """Returns whether every group is connected."""
         return all(group.is_initialized() for group in self._groups())
 
     def stats(self) -> dict[str, GroupStats]:
-        """Of the groups and shadows that this rank has used, by their own names."""
+        """Returns the statistics of each group and shadow that this rank has used, by `name()`."""
         groups = (each for group in self._groups() for each in (group, group.cpu()))
         return {group.name(): stats for group in groups if (stats := group.stats()).calls}
 
     def status(self) -> dict[str, Any]:
-        """What every rank is doing, as `rankmesh.status` has it. One rank calls it, at any time."""
+        """Reports what every rank is doing, in the same form as `rankmesh.status`.
+
+        Any one rank may call it at any time. The others need not.
+        """
         self._require_job()
         report: dict[str, Any] = json.loads(self._native.status())
         return report
 
     def device_mesh(self, *names: str | Sequence[str]) -> DeviceMesh:
-        """torch's DeviceMesh whose dimensions are these groups, outermost first."""
+        """Returns a torch DeviceMesh whose dimensions are the named groups, outermost first."""
         flat = [name for each in names for name in ([each] if isinstance(each, str) else each)]
-        return make_device_mesh(
-            self._require_job().tables, flat, [self[name]._native for name in flat]
-        )
+        tables = self._require_job().tables
+        return make_device_mesh(tables, flat, [self[name]._native for name in flat])
 
     def to_megatron(self) -> Any:
-        """Megatron-Core's own ProcessGroupCollection, with every field of the installed release."""
+        """Returns Megatron-Core's own ProcessGroupCollection, with all of its fields filled in."""
         mesh = None
         if self._job is not None:
-            self.coordinates()  # Raises for a job with several meshes, and outside the mesh.
+            self.coordinates()  # This raises if there are several meshes, or we are outside it.
             mesh = self.mesh()
             if not mesh._native.is_megatrons():
-                raise ArgumentError(
-                    "Megatron needs a mesh of its own sizes, not `axes` or a `preset`"
-                )
+                raise ArgumentError("Megatron needs its own kind of mesh, not `axes` or a `preset`")
         built_in = {name: vars(self).get(name) for name in _BUILT_IN}
         return make_megatron_collection(built_in | self._own, self._job, mesh)
 
     def suspend(self, *, offload: bool = False) -> None:
-        """Frees every communicator on the GPU, once its calls are done. Every rank calls it.
+        """Frees every GPU communicator, once its calls have finished. Every rank must call it.
 
-        On the collection of one of `meshes`, it is that mesh's ranks and groups. Handles stay
-        valid, and shadows and remote calls go on working. The communicators are destroyed, unless
-        `offload` asks NCCL to copy their buffers to pinned host memory.
+        On the collection of one of the spec's `meshes`, it involves only that mesh's ranks and
+        groups. Handles stay valid, and shadows and remote calls keep working. The communicators are
+        destroyed, unless `offload` is set; NCCL then copies their buffers to pinned host memory
+        instead.
         """
         self._native.suspend(offload)
 
     def resume(self) -> None:
-        """Brings back what `suspend` freed. Every rank calls it."""
+        """Restores the communicators that `suspend` freed. Every rank must call it."""
         self._native.resume()
 
     def commit_step(self) -> None:
-        """Returns if all GPU work so far has finished well on every rank, and otherwise raises.
+        """Returns if all GPU work so far has succeeded on every rank, and raises otherwise.
 
-        Every rank calls it before the optimizer's step. It covers the calls of every group, and
-        whatever is on the current stream. On the collection of one of `meshes`, that mesh's ranks
-        call it.
+        Every rank calls it before the optimizer's step. It covers the calls of every group, and all
+        work on the current stream. On the collection of one of the spec's `meshes`, only that
+        mesh's ranks call it.
         """
         self._native.commit_step()
 
@@ -308,60 +322,68 @@ class ProcessGroupCollection(Controls):
         *,
         timeout: Timeout | None = None,
     ) -> None:
-        """Compares by checksum all weights that several ranks hold, and raises if any differ.
+        """Compares the checksums of all weights that several ranks hold, and raises if any differ.
 
-        Every rank calls it or, in a job with `meshes`, every rank of one of them, on that mesh's
-        collection. `model` may also be a list of modules, or a dict as for `plan_reshard`. All
-        ranks get one MismatchError, which names each tensor that differs, the axes along which it
-        does, and the odd ranks out.
+        Every rank must call it. In a job with `meshes`, the ranks of one mesh call it on that
+        mesh's collection. `model` is a module, a list of modules, or a dict as for
+        `Group.plan_reshard`. All ranks get the same MismatchError. It names each tensor that
+        differs, the axes along which it differs, and the ranks that disagree with the rest.
         """
         self._require_job()
         check_replicas(self._native, model, timeout)
 
     def is_suspended(self) -> bool:
-        """Whether calls on the GPU are refused until `resume`."""
+        """Returns whether the collection is suspended, and so refuses GPU calls until `resume`."""
         return self._native.is_suspended()
 
     def has_failed(self) -> bool:
-        """Whether a group has failed since the last regroup. torch may hide the error's class."""
+        """Returns whether any group has failed since the last regroup.
+
+        Use it when you catch an error through torch, which may turn ours into a plain RuntimeError.
+        """
         return self._native.has_failed()
 
     def regroup(self) -> Change:
-        """Gives each lost rank's number to a spare. Then every handle works again.
+        """Replaces each lost rank with a spare, after which every handle works again.
 
-        Every rank that is left calls it, after a PeerError or a TimeoutError. It releases those
-        that are still blocked. All raise RecoveryError if the job cannot go on, and a rank that
-        was itself replaced raises ExcludedError.
+        Every surviving rank calls it after a PeerError or a TimeoutError. The first call releases
+        the ranks that are still blocked. If the job cannot continue, all ranks raise RecoveryError.
+        A rank that has itself been replaced raises ExcludedError.
         """
         with self._closing_if_excluded():
             self._native.regroup()
         return cast(Change, self.last_change())
 
     def shrink(self, axis: str) -> ProcessGroupCollection:
-        """As `regroup`, without spares: the collection of the whole replicas along `axis`.
+        """Recovers without spares, by dropping each replica along `axis` that has lost a rank.
 
-        This collection is closed, and ranks of the other replicas raise ExcludedError. The new
-        one's `last_change()` says how the ranks were renumbered.
+        Call it in place of `regroup`. It closes this collection and returns a new one, whose
+        `last_change()` says how the ranks were renumbered. The surviving ranks of a dropped replica
+        raise ExcludedError.
         """
         with self._closing_if_excluded():
             native = self._native.shrink(axis)
         return self._built(native, self._require_job().replace_after_shrink(native))
 
     def generation(self) -> int:
-        """How often the job has regrouped or shrunk. Above 0 where `init` returned on a spare."""
+        """Returns how many times the job has regrouped or shrunk.
+
+        On a spare it is already above 0 when `init` returns.
+        """
         return self._native.generation()
 
     def last_change(self) -> Change | None:
-        """None, in generation 0."""
+        """Returns what the last regroup or shrink did, or None if there has been none."""
         if (change := self._native.last_change()) is None:
             return None
         lost, previous_ranks = ([GlobalRank(rank) for rank in ranks] for ranks in change)
         return Change(self.generation(), lost, previous_ranks)
 
     def close(self) -> None:
-        """Finishes the calls that have started, and frees every thread and socket. Idempotent.
+        """Finishes the calls that have started, and frees every thread and socket.
 
-        If GPU work has failed and no call has raised that yet, this one does, once it has closed.
+        If GPU work has failed and no call has reported that yet, this raises the error after
+        closing. A second call does nothing.
         """
         if self._job is not None:
             self._job.close(failure=False)
@@ -398,7 +420,7 @@ class ProcessGroupCollection(Controls):
             self._native.get(name)
         except UnsetGroupError as error:
             return error
-        return UnsetGroupError(f"{name!r} is unset, because it was removed by hand")
+        return UnsetGroupError(f"{name!r} is unset, because the program has deleted it")
 
 
 def _is_closed(group: object) -> bool:

@@ -1,27 +1,30 @@
-"""torch's DeviceMesh on our groups, and the meshes that torch derives from such a one."""
+"""Builds torch's DeviceMesh on our groups, and gives our groups to the meshes derived from it."""
 
+import functools
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
-from . import _native
-from ._mesh_lifetime import set_serial, track_meshes
+from . import _native, _private
+from ._mesh_lifetime import new_tracked_mesh, set_serial
+from ._patching import wrapped
 from ._torch_tables import TorchTables
 from .errors import ArgumentError
 
 _Mesh: Any = DeviceMesh
-_torch_init_process_groups = _Mesh._init_process_groups
-_torch_concatenate = _Mesh._concatenate
 
 
 def make_device_mesh(
     tables: TorchTables, names: Sequence[str], groups: Sequence[_native.Group]
 ) -> DeviceMesh:
-    """Like a slice of torch's own, it also knows the grids of the ranks outside it."""
+    """Returns the mesh whose dimensions are `groups`, outermost first.
+
+    Like a slice of one of torch's meshes, it also knows the grids of the ranks outside it.
+    """
     if not names:
         raise ArgumentError('name the dimensions, as in device_mesh("dp", "tp")')
     rank = tables.collection.rank()
@@ -30,7 +33,7 @@ def make_device_mesh(
     if own is None:
         raise ArgumentError(
             f"{', '.join(group.name() for group in groups)} are not the dimensions of one grid: "
-            "they overlap, or do not line up"
+            "the groups overlap, or their members do not line up in rows and columns"
         )
     mesh = _Mesh.from_group(
         [tables.register(group) for group in groups],
@@ -39,21 +42,23 @@ def make_device_mesh(
         mesh_dim_names=tuple(names),
     )
     everyone = [member for grid in grids for member in grid]
-    whole: DeviceMesh = _Mesh(
-        mesh.device_type,
-        _layout=mesh._layout,
-        _rank_map=torch.tensor(everyone, dtype=torch.int, device="cpu"),
-        mesh_dim_names=mesh.mesh_dim_names,
-        _init_backend=False,
-    )
-    for table in {"_dim_group_names", "_pg_registry"} & vars(mesh).keys():
+    options = {
+        _private.MESH_LAYOUT.name: _private.MESH_LAYOUT.of(mesh),
+        _private.RANK_MAP.name: torch.tensor(everyone, dtype=torch.int, device="cpu"),
+        _private.INIT_BACKEND.name: False,
+    }
+    whole: DeviceMesh = _Mesh(mesh.device_type, mesh_dim_names=mesh.mesh_dim_names, **options)
+    for table in {_private.DIM_GROUP_NAMES.name, _private.PG_REGISTRY.name} & vars(mesh).keys():
         setattr(whole, table, getattr(mesh, table))
     set_serial(whole, max(map(tables.serial_of, groups)))
     return whole
 
 
 def _grids(plan: _native.Plan, groups: Sequence[_native.Group]) -> list[list[int]]:
-    """Each set of ranks, in row-major order, in which groups of these kinds are the dimensions."""
+    """Returns every grid of ranks whose dimensions are groups with the same names as these.
+
+    Each grid is a flat list in row-major order.
+    """
     lines = [_members_by_rank(plan, group) for group in groups]
     shape = [group.size() for group in groups]
     grids = []
@@ -81,14 +86,39 @@ def _members_by_rank(plan: _native.Plan, group: _native.Group) -> dict[int, list
     return {rank: members for members in kind for rank in members}
 
 
-def teach_device_mesh() -> None:
-    """A mesh on torch's own groups goes on working as it did."""
-    track_meshes(TorchTables.default_serial)
-    _Mesh._init_process_groups = _init_process_groups
-    _Mesh._concatenate = staticmethod(_concatenate)
+@functools.cache
+def patch_on_first_use() -> None:
+    """Arranges for DeviceMesh to be patched when the program next constructs one.
+
+    Call it before torch can see any of our groups, since a program may then build a mesh on them
+    without calling us. Until it does, DeviceMesh gains only a `__new__`. Meshes on torch's own
+    groups work the same with the patches as without.
+    """
+    _Mesh.__new__ = staticmethod(_new_first_mesh)
+
+
+def _new_first_mesh(cls: type, *_arguments: Any, **_options: Any) -> Any:
+    with TorchTables.lock:
+        if _Mesh.__new__ is _new_first_mesh:  # Another thread may have come first.
+            # torch's method is static. Ours is not, because it needs the mesh.
+            _private.INIT_PROCESS_GROUPS.wrap(_init_process_groups)
+            _private.CONCATENATE.wrap(_concatenate, static=True)
+            _Mesh.__init__ = wrapped(_Mesh.__init__, _init)
+            _Mesh.__new__ = staticmethod(new_tracked_mesh)
+    return new_tracked_mesh(cls)
+
+
+def _init(original: Callable[..., None], mesh: Any, *arguments: Any, **options: Any) -> None:
+    """Gives a new mesh the serial of its root mesh or, if it is a root, of the default group."""
+    original(mesh, *arguments, **options)
+    if _private.THREAD_ID.of(mesh) is None:
+        root = _private.GET_ROOT_MESH.of(mesh)()
+        serial = TorchTables.default_serial() if root is mesh else _private.THREAD_ID.of(root)
+        set_serial(mesh, serial)
 
 
 def _init_process_groups(
+    original: Callable[..., Any],
     mesh: Any,
     layout: Any,
     rank_map: torch.Tensor,
@@ -96,54 +126,52 @@ def _init_process_groups(
     overrides: Sequence[Any],
     *since_2_15: Any,
 ) -> Any:
-    """The groups of flattened and unflattened dimensions.
+    """Makes the groups for the dimensions of a mesh that is flattened or unflattened from ours.
 
-    torch's `new_group` would need every rank of the job, and would sort the members.
+    torch would use `new_group`, which needs every rank of the job and sorts the members.
     """
-    root_groups = getattr(mesh._get_root_mesh(), "_dim_group_names", None)
+    root_groups = getattr(_private.GET_ROOT_MESH.of(mesh)(), _private.DIM_GROUP_NAMES.name, None)
     found = TorchTables.find(root_groups[0]) if root_groups else None
     if found is None:
-        return _torch_init_process_groups(layout, rank_map, names, overrides, *since_2_15)
+        return original(layout, rank_map, names, overrides, *since_2_15)
     tables, _ = found
-    grids = layout.remap_to_tensor(rank_map)
+    grids = _private.REMAP_TO_TENSOR.of(layout)(rank_map)
     grid, *place = (grids == tables.collection.rank()).nonzero()[0].tolist()
     torch_names = []
     for dim, (name, override) in enumerate(zip(names, overrides, strict=True)):
         line = grids[(grid, *place[:dim], slice(None), *place[dim + 1 :])].tolist()
         if override == (None, None):
-            torch_names.append(
-                tables.register(_group_for(tables.collection, name, line)).group_name
-            )
+            group = _group_for(tables.collection, name, line)
+            torch_names.append(tables.register(group).group_name)
         elif line == sorted(line):
-            torch_names.append(
-                _Mesh._init_one_process_group(layout[dim], rank_map, name, override, *since_2_15)
-            )
+            make_group = _private.INIT_ONE_PROCESS_GROUP
+            torch_names.append(make_group(layout[dim], rank_map, name, override, *since_2_15))
         else:
             raise ArgumentError(
-                f"with a backend_override torch makes the group {name!r}, and would sort its "
-                f"members {line}; name the mesh's dimensions outermost first"
+                f"because of backend_override, torch would make the group {name!r} itself and "
+                f"reorder its members {line}; name the mesh's dimensions outermost first"
             )
     return torch_names
 
 
 def _group_for(collection: _native.Collection, name: str, members: list[int]) -> _native.Group:
-    """The group of that name, such as dp_cp, if it has these members. Otherwise a new one."""
+    """Returns the group called `name`, such as dp_cp, if it has these members, or makes one."""
     digest = hashlib.sha256(repr((name, members)).encode()).hexdigest()[:8]
     own_name = f"mesh_{re.sub('[^A-Za-z0-9_]', '_', name)[:40]}_{digest}"
-    names = (name, name.removesuffix("_mesh"), own_name)  # torchtitan's `loss` is "loss_mesh"
+    names = (name, name.removesuffix("_mesh"), own_name)  # torchtitan calls `loss` "loss_mesh".
     for known in collection.names():
         if known in names and (group := collection.get(known)).ranks() == members:
             return group
     return collection.new_group(own_name, members, None, None, None)
 
 
-def _concatenate(device_mesh_list: list[Any]) -> Any:
-    """torch joins only the slices of one mesh, and ours may come from several calls."""
+def _concatenate(original: Callable[..., Any], device_mesh_list: list[Any]) -> Any:
+    """Also joins meshes from separate `device_mesh` calls. torch joins only slices of one mesh."""
     meshes = device_mesh_list
-    if len({mesh._flatten_rank_map for mesh in meshes}) > 1:
+    if len(set(map(_private.FLAT_RANK_MAP.of, meshes))) > 1:
         names = [name for mesh in meshes for name in mesh.mesh_dim_names or ()]
-        found = [TorchTables.find(name) for mesh in meshes for name in mesh._dim_group_names]
+        found = [TorchTables.find(n) for mesh in meshes for n in _private.DIM_GROUP_NAMES.of(mesh)]
         ours = [each for each in found if each is not None]
         if len(ours) == len(found) == len(names) and len({tables for tables, _ in ours}) == 1:
             return make_device_mesh(ours[0][0], names, [group for _, group in ours])
-    return _torch_concatenate(meshes)
+    return original(meshes)

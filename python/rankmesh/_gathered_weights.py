@@ -1,7 +1,7 @@
-"""Frameworks that keep weights in shards, and compute with copies that they gather from those.
+"""Handles frameworks that store weights as shards and compute with copies gathered from those.
 
-FSDP2 and Megatron's DistributedDataParallel are both found through the hooks that they put on each
-module whose weights they manage. So they are found from a part of a model too.
+These are FSDP2 and Megatron's DistributedDataParallel. We find both through the hooks that they put
+on each module whose weights they manage, which also works when we are given only part of a model.
 """
 
 from collections.abc import Iterable
@@ -10,14 +10,17 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module
 
+from . import _private
 from ._modules import WeightsError
 
-_FSDP = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
 _MEGATRON_DDP = "megatron.core.distributed.distributed_data_parallel"
 
 
 def _hook_owners(modules: Iterable[Module], hooks: str, defined_in: str) -> list[Any]:
-    """Each `self` that made one of the modules' hooks, in a method of that Python module."""
+    """Returns the objects whose methods created the modules' hooks.
+
+    `hooks` names the modules' table of hooks. Only hooks from the Python module `defined_in` count.
+    """
     owners = {}
     for module in modules:
         if registered := module.__dict__.get(hooks):
@@ -29,20 +32,20 @@ def _hook_owners(modules: Iterable[Module], hooks: str, defined_in: str) -> list
 
 
 def _fsdp_groups(modules: Iterable[Module]) -> list[Any]:
-    """FSDP2 registers these hooks before it first gathers anything."""
-    return _hook_owners(modules, "_state_dict_pre_hooks", _FSDP)
+    """Finds FSDP2's parameter groups, by hooks that it adds before it first gathers anything."""
+    return _hook_owners(modules, _private.STATE_DICT_PRE_HOOKS.name, _private.FSDP_GROUP.module)
 
 
 def _places_of(parameter: Any) -> list[tuple[Module, str]]:
-    info = parameter._module_info
+    info = _private.MODULE_INFO.of(parameter)
     shared = zip(info.shared_modules, info.shared_param_names, strict=True)
     return [(info.module, info.param_name), *shared]
 
 
 def fsdp_shards(modules: Iterable[Module]) -> dict[tuple[int, str], Tensor]:
-    """The sharded parameters, by the id of their module and their name in it."""
+    """Returns the sharded parameters, keyed by their module's id and their name in it."""
     return {
-        (id(module), name): parameter.sharded_param
+        (id(module), name): _private.SHARDED_PARAM.of(parameter)
         for group in _fsdp_groups(modules)
         for parameter in group.fsdp_params
         for module, name in _places_of(parameter)
@@ -50,46 +53,56 @@ def fsdp_shards(modules: Iterable[Module]) -> dict[tuple[int, str], Tensor]:
 
 
 def shards_by_gathered_copy(modules: Iterable[Module]) -> dict[int, Tensor]:
-    """The sharded parameters, by the ids of the gathered parameters that stand in for them."""
+    """Returns the sharded parameters, keyed by the ids of their gathered copies."""
     return {
-        id(parameter._unsharded_param): parameter.sharded_param
+        id(gathered): _private.SHARDED_PARAM.of(parameter)
         for group in _fsdp_groups(modules)
         for parameter in group.fsdp_params
-        if hasattr(parameter, "_unsharded_param")
+        if (gathered := getattr(parameter, _private.UNSHARDED_PARAM.name, None)) is not None
     }
 
 
-def drop_gathered_copies(modules: Iterable[Module]) -> None:
-    """Reshards FSDP2's parameters, as `state_dict` does, so the next forward gathers them anew.
+def prepare_to_read(modules: list[Module], *, is_planning: bool = False) -> None:
+    """Makes the modules' parameters the values that they compute with, or raises WeightsError.
 
-    Raises WeightsError if the modules would still not compute with the parameters that they show.
+    Planning reads no values, so it does not mind that Megatron has yet to gather them.
     """
+    _drop_gathered_copies(modules)
+    if not is_planning:
+        _refuse_unfinished_gathers(modules)
+
+
+def _drop_gathered_copies(modules: Iterable[Module]) -> None:
+    """Reshards FSDP2's parameters, as `state_dict` does, so the next forward gathers them again."""
     for group in _fsdp_groups(modules):
         group.wait_for_unshard()  # A prefetch that is under way carries the old values.
         group.reshard()
         if not group.is_sharded:
             raise WeightsError("FSDP is in the middle of a forward pass; wait until that has ended")
         for parameter in group.fsdp_params:
-            gathered_from = parameter._sharded_param_data.data_ptr()
+            gathered_from = _private.SHARDED_PARAM_DATA.of(parameter).data_ptr()
             for module, name in _places_of(parameter):
-                shown = getattr(module._parameters.get(name), "_local_tensor", None)
+                dtensor = _private.PARAMETERS.of(module).get(name)
+                shown = getattr(dtensor, _private.LOCAL_TENSOR.name, None)
                 if shown is None or (shown.data_ptr() != gathered_from and shown.numel() > 0):
                     raise WeightsError(
                         f'the "{name}" of a {type(module).__name__} was replaced without FSDP\'s '
-                        "knowledge, so the model still computes with the old one; use "
+                        "knowledge, so the model still computes with the old one; replace it with "
                         "load_state_dict(assign=True)"
                     )
 
 
-def refuse_unfinished_gathers(modules: Iterable[Module]) -> None:
-    """With `overlap_param_gather`, Megatron's weights are partly old until the next forward.
+def _refuse_unfinished_gathers(modules: Iterable[Module]) -> None:
+    """Raises if Megatron's weights are partly old, as they can be with `overlap_param_gather`.
 
-    It is not for us to start that gather: if the optimizer's step were still to come, the next
-    forward would take the gather for done.
+    They stay so until the next forward gathers them. We must not start that gather ourselves: if
+    the optimizer's step were still to come, the next forward would assume that its gather was
+    already done.
     """
-    for ddp in _hook_owners(modules, "_forward_pre_hooks", _MEGATRON_DDP):
+    for ddp in _hook_owners(modules, _private.FORWARD_PRE_HOOKS.name, _MEGATRON_DDP):
         for buckets in [*ddp.bucket_groups, *ddp.expert_parallel_bucket_groups]:
-            if not buckets.param_gather_dispatched or buckets.param_gather_handle is not None:
+            has_started = _private.GATHER_DISPATCHED.of(buckets)
+            if not has_started or _private.GATHER_HANDLE.of(buckets) is not None:
                 raise WeightsError(
                     "Megatron has yet to gather the weights of the optimizer's last step; call "
                     "start_param_sync(force_sync=True) on its DistributedDataParallel first"

@@ -1,4 +1,4 @@
-"""A set of ranks that communicate."""
+"""The group, which is a set of ranks that communicate."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Shapes: TypeAlias = Sequence[Sequence[int]]
 
 
 class GroupStats(NamedTuple):
-    """What one rank has done in one group. `bytes` are those of the tensors that it sent."""
+    """What one rank has done in one group. `bytes` is the total size of the tensors it sent."""
 
     calls: int
     bytes: int
@@ -36,7 +36,7 @@ class GroupStats(NamedTuple):
 
 
 class _Asynchronous:
-    """The `_async` form of a method. On an instance it is that method of the instance's twin."""
+    """A descriptor for the `_async` form of a method: the same method, on `group._async_view`."""
 
     def __init__(self, operation: Callable[..., Any]) -> None:
         def start(group: Group, /, *arguments: Any, **options: Any) -> Any:
@@ -49,9 +49,8 @@ class _Asynchronous:
     def __get__(self, group: Group | None, owner: type) -> Callable[..., Any]:
         if group is None:
             return self._on_class
-        bound = vars(group)[self._on_class.__name__] = MethodType(
-            self._operation, group._async_view
-        )
+        bound = MethodType(self._operation, group._async_view)
+        vars(group)[self._on_class.__name__] = bound  # Later calls then skip this descriptor.
         return bound
 
 
@@ -62,11 +61,14 @@ def _asynchronous(
 
 
 class Group(Controls):
-    """A set of ranks that communicate. Get one from a collection.
+    """A set of ranks that communicate. You get one from a collection.
 
-    Every member issues the group's collectives in the same order. Roots and peers are ranks within
-    the group, unless they are a GlobalRank. Tensors may have any strides and any dtype. `out` is a
-    buffer to write the result into, and `timeout` replaces the group's for one call.
+    Every member must call the group's collectives in the same order. A root or a peer is a rank
+    within the group, unless you pass a GlobalRank. Tensors may have any strides and any dtype.
+    Where a method takes them, `out` is a buffer for the result, and `timeout` overrides the group's
+    for that one call.
+
+    A shadow is a second group with the same members, for CPU tensors; see `cpu()`.
     """
 
     def __init__(self, native: _native.Group, job: Job) -> None:
@@ -83,7 +85,7 @@ class Group(Controls):
         return hash(self.name())
 
     def __deepcopy__(self, memo: object) -> Group:
-        """A copy of a module talks to the same ranks."""
+        """Returns this group, so that a deep copy of a module talks to the same ranks."""
         return self
 
     def _native_controls(self) -> _native.Group:
@@ -91,75 +93,84 @@ class Group(Controls):
 
     @cached_property
     def _async_view(self) -> Group:
-        """A twin whose operations start, and return a Pending in place of their result."""
+        """The same group, except that its operations return a Pending instead of waiting."""
         return Group(self._native.starter(), self._job)
 
     def name(self) -> str:
-        """Such as "tp", "hcp.0" or "dp.cpu"."""
+        """Returns the group's name, such as "tp", "hcp.0" or "dp.cpu"."""
         return self._native.name()
 
     def rank(self) -> int:
-        """This rank's place among the members."""
+        """Returns this rank's index among the members."""
         return self._native.rank()
 
     def size(self) -> int:
-        """How many members there are."""
+        """Returns the number of members."""
         return self._native.size()
 
     def ranks(self) -> list[GlobalRank]:
-        """The members' job-wide ranks, in the group's order."""
+        """Returns the members' global ranks, in the group's order."""
         return list(map(GlobalRank, self._native.ranks()))
 
     def next(self) -> int:
-        """The member after this one. It wraps around."""
+        """Returns the rank within the group of the next member. After the last comes the first."""
         return (self.rank() + 1) % self.size()
 
     def prev(self) -> int:
-        """The member before this one. It wraps around."""
+        """Returns the rank within the group of the previous member, wrapping around likewise."""
         return (self.rank() - 1) % self.size()
 
     def device(self) -> Device:
-        """The one device, beside the CPU, whose tensors it takes."""
+        """Returns the device whose tensors the group accepts, in addition to CPU tensors."""
         return self._native.device()
 
     def cpu(self) -> Group:
-        """The shadow: an independent group of the same members, for CPU tensors."""
+        """Returns the shadow: an independent group with the same members, for CPU tensors."""
         return Group(self._native.cpu(), self._job)
 
     def torch(self) -> dist.ProcessGroup:
-        """This group as torch.distributed's. If torch has no default group, `world` becomes it."""
+        """Returns this group as a torch.distributed ProcessGroup.
+
+        If torch has no default group yet, the collection's `world` becomes the default group.
+        """
         return self._job.tables.register(self._native)
 
     def connect(self, peer: int | None = None) -> None:
-        """Connects the group, or its link to `peer`, now. The other ends call it too."""
+        """Connects the group now or, given a `peer`, only the link to that member.
+
+        The other members, or that peer, must call it too.
+        """
         self._native.connect(peer)
 
     def is_initialized(self) -> bool:
-        """Whether the communicator is connected. A group of one needs none, so it is."""
+        """Returns whether the group is connected. A group with one member always is."""
         return self._native.is_initialized()
 
     def backend_name(self) -> str | None:
-        """What carries its collectives, such as "nccl", "shm" or "gloo". None until it connects."""
+        """Returns the backend of the group's collectives, such as "nccl", "shm" or "gloo".
+
+        It is None until the group connects.
+        """
         return self._native.backend_name()
 
     def close(self) -> None:
         """Finishes the calls that have started, and frees the group, its shadow and its name.
 
-        Every member calls it.
+        Every member must call it.
         """
         self._native.close()
         self._job.tables.unregister_closed()
 
     def stats(self) -> GroupStats:
-        """This rank's calls, bytes and waiting time so far. The shadow has its own."""
+        """Returns this rank's calls, bytes and waiting time so far, not counting the shadow's."""
         return GroupStats(*self._native.stats())
 
     def is_closed(self) -> bool:
-        """Whether the group itself has been closed, or destroyed by torch."""
+        """Returns whether this group itself has been closed, or destroyed through torch."""
         return self._native.is_closed()
 
     def all_reduce(self, tensor: Tensor, op: Op = "sum", *, timeout: Timeout | None = None) -> None:
-        """Reduces in place."""
+        """Replaces each member's tensor with the reduction of all members' tensors."""
         return self._native.all_reduce(tensor, op, timeout)
 
     def all_reduce_fused(
@@ -171,15 +182,15 @@ class Group(Controls):
     def reduce(
         self, tensor: Tensor, root: int, op: Op = "sum", *, timeout: Timeout | None = None
     ) -> None:
-        """Reduces in place on `root`, and leaves the other tensors alone."""
+        """Reduces into the root's tensor, and leaves the other members' tensors unchanged."""
         return self._native.reduce(tensor, root, op, timeout)
 
     def broadcast(self, tensor: Tensor, root: int, *, timeout: Timeout | None = None) -> None:
-        """Fills the tensor with the root's."""
+        """Copies the root's tensor into every other member's."""
         return self._native.broadcast(tensor, root, timeout)
 
     def barrier(self, *, timeout: Timeout | None = None) -> None:
-        """Returns once every member is here, and its work on the device is done."""
+        """Returns once every member has called it and has finished its work on the device."""
         return self._native.barrier(timeout)
 
     def all_gather(
@@ -190,7 +201,10 @@ class Group(Controls):
         out: Tensor | None = None,
         timeout: Timeout | None = None,
     ) -> Tensor:
-        """Concatenates tensors of one shape. Scalars give a vector."""
+        """Concatenates the members' tensors, which have one shape, along `dim`.
+
+        Scalars are gathered into a vector.
+        """
         return self._native.all_gather(tensor, dim, out, timeout)
 
     def all_gather_v(
@@ -201,7 +215,10 @@ class Group(Controls):
         out: Sequence[Tensor] = (),
         timeout: Timeout | None = None,
     ) -> list[Tensor]:
-        """Every member's tensor, of any shape. The shapes travel first, unless all give them."""
+        """Returns every member's tensor. Their shapes may differ.
+
+        The members first exchange their shapes, unless all of them pass `shapes`.
+        """
         return self._native.all_gather_v(tensor, shapes, out, timeout)
 
     def reduce_scatter(
@@ -214,7 +231,10 @@ class Group(Controls):
         out: Tensor | None = None,
         timeout: Timeout | None = None,
     ) -> Tensor:
-        """This member's share of the reduction. `sizes` gives unequal shares of `dim`."""
+        """Reduces the members' tensors, and returns this member's share along `dim`.
+
+        The shares are equal, unless `sizes` gives the size of each.
+        """
         return self._native.reduce_scatter(tensor, op, dim, sizes, out, timeout)
 
     def gather(
@@ -226,7 +246,10 @@ class Group(Controls):
         out: Sequence[Tensor] = (),
         timeout: Timeout | None = None,
     ) -> list[Tensor]:
-        """Every member's tensor, of any shape, on `root`. Elsewhere the list is empty."""
+        """Returns every member's tensor on `root`, and an empty list elsewhere.
+
+        The tensors' shapes may differ.
+        """
         return self._native.gather(tensor, root, shapes, out, timeout)
 
     def scatter(
@@ -238,7 +261,7 @@ class Group(Controls):
         out: Tensor | None = None,
         timeout: Timeout | None = None,
     ) -> Tensor:
-        """This member's tensor from the root's list. Only the root needs to know the shapes."""
+        """Returns this member's tensor from the root's list. Only the root need know the shapes."""
         return self._native.scatter(() if tensors is None else tensors, root, shapes, out, timeout)
 
     @overload
@@ -270,29 +293,38 @@ class Group(Controls):
         out: Any = None,
         timeout: Timeout | None = None,
     ) -> Tensor | list[Tensor]:
-        """Sends each member its tensor of a list, or its rows of one tensor."""
-        # Asking whether a list is a Tensor is slow, because torch's metaclass answers.
+        """Sends a part of `tensors` to each member, and returns the parts that arrive.
+
+        Given a list, it sends one tensor to each member and returns a list. Given one tensor, it
+        sends each member some of the rows, and returns the rows that arrive as one tensor.
+        """
+        # Test for a list first: isinstance(a_list, Tensor) is slow, because of torch's metaclass.
         if not isinstance(tensors, list) and isinstance(tensors, Tensor):
             if not shapes:
                 return self._native.all_to_all(tensors, send_sizes, recv_sizes, out, timeout)
         elif not (send_sizes or recv_sizes):
             return self._native.all_to_all_list(tensors, shapes, out or (), timeout)
-        raise ArgumentError("all_to_all takes sizes with one tensor, and shapes with a list")
+        raise ArgumentError("all_to_all takes sizes only with a tensor, and shapes with a list")
 
     def send(self, tensor: Tensor, peer: int, *, timeout: Timeout | None = None) -> None:
-        """Sends and receives of every form match in order. A send may wait for its receive."""
+        """Sends the tensor to `peer`. It may block until the peer receives it.
+
+        Sends and receives between two members are matched in order, whichever methods make them.
+        """
         return self._native.send(tensor, peer, timeout)
 
     def recv(self, tensor: Tensor, peer: int, *, timeout: Timeout | None = None) -> None:
-        """Fills the tensor."""
+        """Fills the tensor with the next one that `peer` sends."""
         return self._native.recv(tensor, peer, timeout)
 
     def exchange(
         self, transfers: Sequence[Transfer], *, links: bool = True, timeout: Timeout | None = None
     ) -> None:
-        """Runs all transfers at once, so their order cannot deadlock. A peer may be this rank.
+        """Runs all the transfers at once, so that their order cannot cause a deadlock.
 
-        Without `links`, CUDA tensors go over the group's own communicator, at both ends.
+        A transfer's peer may be this rank. With `links=False`, which both ends must pass, CUDA
+        tensors go over the group's own communicator instead of a separate one for each pair of
+        members.
         """
         return self._native.exchange(transfers, links, timeout)
 
@@ -304,23 +336,26 @@ class Group(Controls):
         out: Tensor | None = None,
         timeout: Timeout | None = None,
     ) -> Tensor:
-        """Sends to the member `shift` places on, and returns what arrives, of the same shape."""
+        """Sends the tensor to the member `shift` places ahead, and returns the one that arrives.
+
+        All members' tensors must have the same shape.
+        """
         return self._native.ring_shift(tensor, shift, out, timeout)
 
     def send_dict(
         self, tensors: Mapping[str, Tensor], peer: int, *, timeout: Timeout | None = None
     ) -> None:
-        """Sends tensors to a receiver that knows nothing about them."""
+        """Sends named tensors to a peer, which need not know their names, shapes or dtypes."""
         return self._native.send_dict(dict(tensors), peer, timeout)
 
     def recv_dict(self, peer: int, *, timeout: Timeout | None = None) -> dict[str, Tensor]:
-        """What `send_dict` sent, in the order of the keys."""
+        """Returns the tensors that `peer` sent with `send_dict`, ordered by key."""
         return self._native.recv_dict(peer, timeout)
 
     def broadcast_dict(
         self, tensors: Mapping[str, Tensor] | None, root: int, *, timeout: Timeout | None = None
     ) -> dict[str, Tensor]:
-        """The root's tensors, in the order of the keys."""
+        """Returns the root's tensors on every member, ordered by key."""
         return self._native.broadcast_dict(dict(tensors or {}), root, timeout)
 
     def plan_reshard(
@@ -334,30 +369,36 @@ class Group(Controls):
     ) -> ReshardPlan:
         """Plans how to fill every member's targets from the members' sources of the same names.
 
-        Each is a module, which is followed as it changes, a list of modules, a dict, perhaps empty,
-        or a function that gives a dict. A dict's value is a whole tensor, a Shard, a DTensor, a
-        Megatron ShardedTensor, or a list of these. With `strict`, a source that no target names is
-        an error. The plan's buffers take `buffer_bytes` at most. Every member calls it, and
-        whatever is wrong with any member's tensors is the same MismatchError on all.
+        `sources` and `targets` are each a module, a list of modules, a dict, which may be empty, or
+        a function that returns a dict. The plan follows later changes to a module. A value in a
+        dict is a whole tensor, a Shard, a DTensor, a Megatron ShardedTensor, or a list of these.
+
+        With `strict`, a source that no target names is an error. The plan's buffers take at most
+        `buffer_bytes`. Every member must call this. If anything is wrong with any member's tensors,
+        all members raise the same MismatchError.
         """
         return ReshardPlan(self._native, sources, targets, buffer_bytes, strict, timeout)
 
     def all_gather_object(self, value: T, *, timeout: Timeout | None = None) -> list[T]:
-        """Every member's object. Like all object collectives it unpickles, so trust the peers."""
+        """Returns every member's object.
+
+        Like all object collectives, it unpickles what it receives, so use it only with peers that
+        you trust.
+        """
         return self._native.all_gather_object(value, timeout)
 
     def broadcast_object(self, value: T, root: int, *, timeout: Timeout | None = None) -> T:
-        """The root's object."""
+        """Returns the root's object on every member."""
         return self._native.broadcast_object(value, root, timeout)
 
     def gather_object(self, value: T, root: int, *, timeout: Timeout | None = None) -> list[T]:
-        """Every member's object on `root`. Elsewhere the list is empty."""
+        """Returns every member's object on `root`, and an empty list elsewhere."""
         return self._native.gather_object(value, root, timeout)
 
     def scatter_object(
         self, values: Sequence[T] | None, root: int, *, timeout: Timeout | None = None
     ) -> T:
-        """This member's object from the root's list."""
+        """Returns this member's object from the root's list."""
         return self._native.scatter_object(() if values is None else values, root, timeout)
 
     def send_object(self, value: object, peer: int, *, timeout: Timeout | None = None) -> None:
@@ -365,7 +406,7 @@ class Group(Controls):
         return self._native.send_object(value, peer, timeout)
 
     def recv_object(self, peer: int, *, timeout: Timeout | None = None) -> Any:
-        """What `send_object` sent."""
+        """Returns the object that `peer` sent with `send_object`."""
         return self._native.recv_object(peer, timeout)
 
     def serve(
@@ -376,16 +417,17 @@ class Group(Controls):
         ordered: bool = False,
         max_pending: int = 1024,
     ) -> None:
-        """Lets the members call `function`, on the library's threads, until `unserve` or `close`.
+        """Lets the members call `function` by `name`, until `unserve` or `close`.
 
-        An `ordered` one runs one call at a time, in order of arrival.
+        The calls run on the library's threads. With `ordered`, they run one at a time, in order of
+        arrival. At most `max_pending` calls may be running or waiting.
         """
         if not callable(function):
             raise ArgumentError(f"serve takes a name and a function, not {function!r}")
         self._native.serve(name, function, ordered, max_pending)
 
     def unserve(self, name: str) -> None:
-        """Ends the service. Calls that have arrived still run."""
+        """Stops serving the function. Calls that have already arrived still run."""
         self._native.unserve(name)
 
     def call(
@@ -397,23 +439,26 @@ class Group(Controls):
         timeout: Timeout | None = None,
         **keywords: object,
     ) -> Any:
-        """Runs the peer's function. Only data travels: nothing is pickled."""
+        """Runs the function that `peer` serves as `name`, and returns its result.
+
+        Only plain data and tensors can be sent, because nothing is pickled.
+        """
         return self._native.call(peer, name, arguments, keywords, timeout)
 
     def call_all(
         self, name: str, /, *arguments: object, timeout: Timeout | None = None, **keywords: object
     ) -> list[Any]:
-        """Calls every member at once, and returns each one's result or rankmesh.Error."""
+        """Calls the function on every member at once, and returns each result or rankmesh.Error."""
         return self._native.call_all(name, arguments, keywords, timeout)
 
     def call_all_checked(
         self, name: str, /, *arguments: object, timeout: Timeout | None = None, **keywords: object
     ) -> list[Any]:
-        """Like `call_all`, but raises the first error as soon as it comes."""
+        """Works as `call_all`, but raises the first error as soon as it arrives."""
         return self._native.call_all_checked(name, arguments, keywords, timeout)
 
     def remote(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-        """`rankmesh.remote` on this group: `@group.remote`, or `@group.remote(peer=0)`."""
+        """Applies `rankmesh.remote` to this group: `@group.remote` or `@group.remote(peer=0)`."""
         decorate = _remote.remote(self, **options)
         return decorate if function is None else decorate(function)
 

@@ -9,9 +9,10 @@ from ._ranks import GlobalRank
 
 
 class Hierarchy:
-    """Collectives over levels, innermost first: `pgs.hcp`, or `[pgs.node, pgs.cross_node]`.
+    """Runs collectives level by level, over groups that are listed innermost first.
 
-    Results equal the flat group's, in the same order. Each of its ranks constructs this, once.
+    Typical levels are `pgs.hcp` and `[pgs.node, pgs.cross_node]`. The results, and their order, are
+    the same as on the flat group of all their ranks. Each of those ranks must construct this once.
     """
 
     def __init__(self, levels: Sequence[Group]) -> None:
@@ -22,19 +23,19 @@ class Hierarchy:
         return f"<Hierarchy of {', '.join(self._names)}>"
 
     def ranks(self) -> list[GlobalRank]:
-        """The flat group's members."""
+        """Returns the members of the flat group, in its order."""
         return list(map(GlobalRank, self._native.ranks()))
 
     def all_reduce(self, tensor: Tensor, op: Op = "sum", *, timeout: Timeout | None = None) -> None:
-        """As in Group. A timeout applies to each level's step."""
+        """Works as `Group.all_reduce`. The timeout applies to each level separately."""
         self._native.all_reduce(tensor, op, timeout)
 
     def all_gather(self, tensor: Tensor, dim: int = 0, *, timeout: Timeout | None = None) -> Tensor:
-        """As in Group."""
+        """Works as `Group.all_gather`."""
         return self._native.all_gather(tensor, dim, timeout)
 
     def reduce_scatter(
         self, tensor: Tensor, op: Op = "sum", dim: int = 0, *, timeout: Timeout | None = None
     ) -> Tensor:
-        """As in Group, with equal shares."""
+        """Works as `Group.reduce_scatter`, with equal shares."""
         return self._native.reduce_scatter(tensor, op, dim, timeout)

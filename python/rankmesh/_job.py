@@ -1,4 +1,4 @@
-"""What a built collection, its copies and its groups share."""
+"""The state that a collection from `init` shares with its copies and its groups."""
 
 import atexit
 import os
@@ -7,24 +7,34 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _native
+from ._device_mesh import patch_on_first_use
+from ._gpu_patches import patch_torch_for_gpus
 from ._torch_tables import TorchTables
 
 
 def is_failure(error: BaseException | None) -> bool:
+    """Returns whether an exception means failure, which a successful `sys.exit` does not."""
     return error is not None and not (isinstance(error, SystemExit) and not error.code)
 
 
 class Job:
-    """One rank's part in a job. Unless ranks are threads of a test, it is closed at exit."""
+    """One rank's part in a job.
+
+    With `owns_process` it is closed when the process exits. Ranks that are threads of a test do not
+    own their process. `is_joined` marks a job from `join_jobs`.
+    """
 
     def __init__(
         self, native: _native.Collection, *, owns_process: bool, is_joined: bool = False
     ) -> None:
         self.native = native
+        may_be_default = owns_process and not is_joined
         self.tables = TorchTables(
-            native, may_be_default=owns_process and not is_joined, is_joined=is_joined
+            native, patch_on_first_use, may_be_default=may_be_default, is_joined=is_joined
         )
-        # By group and method, then by the id of the object.
+        if self.tables in TorchTables.on_gpus:
+            patch_torch_for_gpus()
+        # The served methods, keyed by the group's and method's names, and then by the object's id.
         self.remote_methods: dict[tuple[str, str], dict[int, Callable[..., Any]]] = {}
         self.successor: Job | None = None
         self._owns_process = owns_process
@@ -33,22 +43,22 @@ class Job:
             atexit.register(self._close_at_exit)
 
     def single_rank_group(self) -> _native.Group:
-        """A group of this rank by itself."""
+        """Returns a group whose only member is this rank."""
         if "rankmesh_alone" in self.native.names():
             return self.native.get("rankmesh_alone")
         return self.native.new_group("rankmesh_alone", [self.native.rank()], None, None, None)
 
     def replace_after_shrink(self, native: _native.Collection) -> "Job":
-        """After a shrink, whose collection this is."""
+        """Closes this job, and returns a new one for the collection that a shrink has made."""
         self.close(failure=False)
         self.successor = Job(native, owns_process=self._owns_process)
         return self.successor
 
     def close(self, *, failure: bool) -> None:
-        """After a `failure`, unfinished calls are cut short."""
+        """Closes the job. With `failure`, it aborts unfinished calls instead of waiting."""
         atexit.unregister(self._close_at_exit)
         if os.getpid() != self._pid:
-            return  # A forked child leaves torch's groups alone too.
+            return  # A forked child must touch neither the job nor torch's groups.
         try:
             self.native.close(failure)
         finally:

@@ -22,15 +22,17 @@ def join_jobs(
     secret: str | None = None,
     host: str | None = None,
 ) -> ProcessGroupCollection:
-    """Makes one collection of `jobs` that were launched apart, with a mesh for each.
+    """Joins jobs that were launched separately into one collection, with a mesh for each job.
 
-    Every rank of each calls it, with the same `address` and `jobs`, and the name of its own `job`.
-    The first job's rank 0 listens at the address, a HOST:PORT that nothing else uses.
+    Every rank of every job calls it with the same `address` and `jobs`, and with the name of its
+    own `job`. Rank 0 of the first job listens at `address`, which is a HOST:PORT that nothing else
+    uses.
 
-    `rank` and `size` are within this job: by default torch.distributed's, or else the launcher's.
-    `device` is by default the current GPU, if there is one, and `secret` is $RANKMESH_SECRET.
-    Without either, the jobs agree on a secret as they meet.
-    Nothing of the jobs' own groups is touched, and closing waits for no peer.
+    `rank` and `size` refer to the caller's own job. They default to torch.distributed's values, or
+    else to the launcher's. `device` defaults to the current GPU, if there is one. `secret` defaults
+    to $RANKMESH_SECRET; if that is unset too, the jobs agree on a secret as they meet.
+
+    The jobs' own groups are not affected, and closing this collection does not wait for any peer.
     """
     if rank is None and size is None and dist.is_initialized():
         rank, size = dist.get_rank(), dist.get_world_size()

@@ -1,4 +1,4 @@
-"""Loads torch's libraries, once it is known that the extension was built for them."""
+"""Loads torch's libraries, and checks that the extension was built for this version of them."""
 
 from pathlib import Path
 

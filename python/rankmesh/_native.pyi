@@ -1,4 +1,4 @@
-# The extension. Its arguments are positional, and are documented on the classes that wrap it.
+# Types for the C++ extension. Its arguments are positional. The classes that wrap it document them.
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -35,7 +35,7 @@ class MeshSpec:
     dynamic_cp: bool | None
     min_dynamic_cp: int | None
 
-# Its attributes are the keys of a group's `nccl`.
+# It has an attribute for each key of a group's `nccl` section in the spec.
 class NcclOptions: ...
 
 class GroupOptions:
@@ -77,7 +77,7 @@ class Pending(Generic[T]):
     def synchronize(self) -> T: ...
     def ready(self) -> bool: ...
 
-# Only a name for what Group and Collection share.
+# This class does not exist at run time. It declares the methods that Group and Collection share.
 class Controls:
     def device(self) -> torch.device: ...
     def rank(self) -> int: ...

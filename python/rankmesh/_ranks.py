@@ -1,4 +1,7 @@
 class GlobalRank(int):
-    """A rank within the whole job. As a root or a peer, a plain int is a rank within the group."""
+    """A rank's number within the whole job.
+
+    Where a method takes a root or a peer, a plain int means a rank within the group instead.
+    """
 
     __slots__ = ()

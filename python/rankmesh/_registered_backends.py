@@ -1,29 +1,30 @@
-"""Backends that are registered with torch, for `runtime.backend`."""
+"""Finds the backend that `runtime.backend` names among those registered with torch."""
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from . import _private
 from .errors import SetupError
-
-_c10d: Any = dist.distributed_c10d
 
 
 def find_backend(name: str, wanted: str) -> tuple[Callable[..., object], torch.device]:
-    """What makes one, and the kind of device that it will run on, which is `wanted` or "auto"."""
+    """Returns a function that creates the backend, and the type of device that it will run on.
+
+    `wanted` is the type of device that the user asked for, or "auto".
+    """
     name = name.lower()
-    plugins = _c10d.Backend._plugins
-    # Newer releases load their own, and those of entry points, on demand.
-    if hasattr(_c10d.Backend, "_ensure_backend_registered"):
-        _c10d.Backend._ensure_backend_registered(name)
+    plugins = _private.BACKEND_PLUGINS.get()
+    # Newer releases register their own backends, and those from entry points, only on demand.
+    if _private.LOAD_BACKEND.exists():
+        _private.LOAD_BACKEND(name)
     if name.upper() not in plugins:
         known = ", ".join(sorted({"gloo", "nccl", *map(str.lower, plugins)}))
         raise SetupError(
             f"runtime.backend is {name!r}, which is not registered with torch; import its "
-            f"package before rankmesh.init. There are: {known}"
+            f"package before rankmesh.init. The registered backends are: {known}"
         )
     plugin = plugins[name.upper()]
 
@@ -33,7 +34,7 @@ def find_backend(name: str, wanted: str) -> tuple[Callable[..., object], torch.d
         timeout = timedelta(milliseconds=timeout_ms)
         if not plugin.extended_api:
             return plugin.creator_fn(store, rank, len(ranks), timeout)
-        options = _c10d._DistributedBackendOptions()
+        options = _private.BACKEND_OPTIONS()
         options.store, options.timeout, options.group_id = store, timeout, group
         options.group_rank, options.group_size = rank, len(ranks)
         options.global_ranks_in_group = ranks
@@ -41,7 +42,7 @@ def find_backend(name: str, wanted: str) -> tuple[Callable[..., object], torch.d
 
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     present = [accelerator.type, "cpu"] if accelerator else ["cpu"]
-    supported = _c10d.Backend.backend_capability[name]
+    supported = dist.Backend.backend_capability[name]
     for device in present:
         if device in supported and wanted in (device, "auto"):
             return create, torch.device(device)

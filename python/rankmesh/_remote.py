@@ -8,13 +8,14 @@ from typing import Any, Protocol
 from . import _native
 from ._controls import Timeout
 from ._job import Job
+from ._patching import wrapped
 from .errors import ArgumentError
 
 Function = Callable[..., Any]
 
 
 class Group(Protocol):
-    """What the decorator needs of a group, whose own `remote` calls it."""
+    """The part of a group that the decorator needs. Importing `Group` would be circular."""
 
     _native: _native.Group
     _job: Job
@@ -32,25 +33,26 @@ def remote(
     postprocess: Function | None = None,
     ordered: bool = False,
 ) -> Callable[[Function], Any]:
-    """A decorator that serves a function, and makes calling it run the peer's of that name.
+    """Returns a decorator that serves a function, and makes calls of it run on a peer.
 
-    `peer` is by default the other member of a group of two. `preprocess` runs on the caller, from
-    the arguments to those that travel: a tuple of them, or the only one. `postprocess` runs on the
-    peer, from the result to the one that travels.
+    The peer runs the function that it serves under the same name. `peer` is by default the other
+    member of a group of two. `preprocess` runs on the caller: it takes the call's arguments, and
+    returns the argument to send, or a tuple of them. `postprocess` runs on the peer: it takes the
+    function's result, and returns the value to send back.
 
-    A method is served once its object is constructed, and a rank's n-th object calls the peer's
-    n-th. For a method, `group` may be a function that takes the object.
+    A method is served once its object has been constructed, and a rank's n-th object calls the
+    peer's n-th object. For a method, `group` may also be a function that takes the object and
+    returns a group.
     """
     options = _Options(peer, timeout, preprocess, postprocess, ordered)
 
     def decorate(function: Function) -> Any:
         scope = getattr(function, "__qualname__", "").rpartition(".")[0]
         if scope and not scope.endswith("<locals>") and not hasattr(function, "__self__"):
-            return _RemoteMethod(
-                function, name or f"{scope.rpartition('.')[2]}.{function.__name__}", group, options
-            )
+            method_name = name or f"{scope.rpartition('.')[2]}.{function.__name__}"
+            return _RemoteMethod(function, method_name, group, options)
         if callable(group):
-            raise ArgumentError("only a method can take its group from its object")
+            raise ArgumentError("`group` may be a function only on a method; pass the group itself")
         return options.wrap(group, name or function.__name__, function)
 
     return decorate
@@ -68,8 +70,8 @@ class _Options:
         native = group._native
         if self.peer is None and native.size() != 2:
             raise ArgumentError(
-                f"{native.name()} has {native.size()} members, so there is no one other; give "
-                "the `peer`"
+                f"{native.name()} has {native.size()} members, and only a group of two has a "
+                "default peer; pass `peer`"
             )
         peer = 1 - native.rank() if self.peer is None else self.peer
 
@@ -89,19 +91,15 @@ class _Options:
         return run_there
 
 
+@dataclass(eq=False)
 class _RemoteMethod:
-    def __init__(
-        self,
-        function: Function,
-        name: str,
-        group: Group | Callable[[Any], Group],
-        options: _Options,
-    ) -> None:
-        self.__doc__ = function.__doc__
-        self._function = function
-        self._name = name
-        self._group = group
-        self._options = options
+    function: Function
+    name: str
+    group: Group | Callable[[Any], Group]
+    options: _Options
+
+    def __post_init__(self) -> None:
+        self.__doc__ = self.function.__doc__
 
     def __set_name__(self, owner: type, name: str) -> None:
         _serve_when_constructed(owner)
@@ -110,42 +108,35 @@ class _RemoteMethod:
         return self if instance is None else self.bind(instance)
 
     def bind(self, instance: object) -> Function:
-        group = self._group(instance) if callable(self._group) else self._group
-        # The service keeps the object alive, so its id stays its own.
-        bound = group._job.remote_methods.setdefault((group._native.name(), self._name), {})
+        group = self.group(instance) if callable(self.group) else self.group
+        # Serving the method keeps the object alive, so no other object can get its id.
+        bound = group._job.remote_methods.setdefault((group._native.name(), self.name), {})
         if id(instance) not in bound:
-            name = f"{self._name}#{len(bound) + 1}" if bound else self._name
-            bound[id(instance)] = self._options.wrap(group, name, self._function.__get__(instance))
+            name = f"{self.name}#{len(bound) + 1}" if bound else self.name
+            bound[id(instance)] = self.options.wrap(group, name, self.function.__get__(instance))
         return bound[id(instance)]
 
 
 def _serve_when_constructed(owner: Any) -> None:
-    """Follows `__init__` of the class and of its subclasses.
+    """Makes the class and its subclasses serve their remote methods at the end of `__init__`.
 
-    It is wrapped only when the first object is made, since a dataclass has none before.
+    We wrap `__init__` only when the first object is made, because a dataclass does not have it yet
+    while its class is being defined.
     """
-    allocate = owner.__new__
 
-    @functools.wraps(allocate)
-    def new(cls: Any, *arguments: Any, **keywords: Any) -> Any:
+    def new(allocate: Function, cls: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if getattr(cls.__init__, "_serves_for", None) is not cls:
-            cls.__init__ = _init_that_serves(cls)
-        return (
-            allocate(cls) if allocate is object.__new__ else allocate(cls, *arguments, **keywords)
-        )
+            cls.__init__ = wrapped(cls.__init__, functools.partial(_init_and_serve, cls))
+            vars(cls.__init__)["_serves_for"] = cls
+        if allocate is object.__new__:
+            return allocate(cls)
+        return allocate(cls, *arguments, **keywords)
 
-    owner.__new__ = staticmethod(new)
+    owner.__new__ = staticmethod(wrapped(owner.__new__, new))
 
 
-def _init_that_serves(cls: Any) -> Function:
-    initialize = cls.__init__
-
-    @functools.wraps(initialize)
-    def init(self: object, *arguments: Any, **keywords: Any) -> None:
-        initialize(self, *arguments, **keywords)
-        for name in dir(cls) if type(self) is cls else ():
-            if isinstance(method := getattr(cls, name, None), _RemoteMethod):
-                method.bind(self)
-
-    vars(init)["_serves_for"] = cls
-    return init
+def _init_and_serve(cls: type, init: Function, self: object, /, *given: Any, **named: Any) -> None:
+    init(self, *given, **named)
+    for name in dir(cls) if type(self) is cls else ():
+        if isinstance(method := getattr(cls, name, None), _RemoteMethod):
+            method.bind(self)

@@ -1,4 +1,4 @@
-"""What `check_replicas` compares with what."""
+"""Decides which tensors `check_replicas` compares with one another."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,22 +9,18 @@ from torch.nn import Module
 
 from . import _native
 from ._controls import Timeout
-from ._gathered_weights import drop_gathered_copies, refuse_unfinished_gathers
-from ._modules import (
-    WeightsError,
-    as_modules,
-    is_a,
-    named_modules,
-    running_statistics,
-    under_ddp,
-    weights_of,
-)
+from ._gathered_weights import prepare_to_read
+from ._modules import ModuleTree, WeightsError, as_modules, is_a, is_extra_state
 from ._shards import ShardMaker
 from ._weights import ReadResult
 
 
 class _Key(NamedTuple):
-    """A shard is compared with those of the same key, on ranks that are in the same place."""
+    """Says which shards must be equal: those with the same `key`.
+
+    With `by_stage` their ranks must also be in the same pipeline stage, and they must have the same
+    coordinate along each of `by_axes`.
+    """
 
     key: str
     by_stage: bool
@@ -50,32 +46,26 @@ def check_replicas(
 
 
 def _entries(given: object) -> Iterator[tuple[str, Any, str]]:
-    """Names and values, each with a text that its replicas share."""
+    """Yields each weight's name and value, and a scope: a string that all its replicas share."""
     if isinstance(given, Mapping):
-        yield from ((name, value, "") for name, value in given.items() if _is_weight(name))
+        yield from ((name, value, "") for name, value in given.items() if not is_extra_state(name))
         return
     if not (roots := as_modules(given)):
         raise WeightsError(f"it was given a {type(given).__name__}, not a module or a dict")
     for chunk, root in enumerate(roots):
-        modules = named_modules(root)
-        plain = [module for _, module in modules]
-        drop_gathered_copies(plain)
-        refuse_unfinished_gathers(plain)
-        weights = [(name, value) for name, value, _ in weights_of(modules)]
-        left_out, scopes = running_statistics(modules), {}
-        for prefix, ddp in under_ddp(modules):
+        tree = ModuleTree(root)
+        prepare_to_read(tree.modules)
+        weights = [(name, value) for name, value, _ in tree.weights()]
+        left_out, scopes = tree.running_statistics(), {}
+        for prefix, ddp in tree.ddp_wrappers():
             left_out.update(prefix + name for name in ddp.parameters_to_ignore)
-            # If nothing in the model says how it is split, only DDP's word can be relied on.
+            # If no weight says how it is split, only the members of DDP's group must be equal.
             if not any(_describes_its_split(value) for _, value in weights):
                 scopes[prefix] = str(min(dist.get_process_group_ranks(ddp.process_group)))
         for name, value in weights:
             if name not in left_out:
                 within = [scope for prefix, scope in scopes.items() if name.startswith(prefix)]
                 yield name, value, f"{chunk} {within}" if chunk or within else ""
-
-
-def _is_weight(name: object) -> bool:
-    return not (isinstance(name, str) and "_extra_state" in name)
 
 
 def _describes_its_split(value: Any) -> bool:
@@ -90,7 +80,7 @@ def _key_of(key: str, value: Any, scope: str) -> _Key:
     if not isinstance(value, Tensor):
         # Shards and Megatron's sharded tensors say where they lie in a tensor of the whole model.
         return _Key(f"whole model: {key}", False, ())
-    # Megatron marks its parameters with these, for its own optimizer.
+    # Megatron sets these attributes on its parameters, for its own optimizer.
     marks = value.__dict__
     is_expert = not marks.get("allreduce", True)
     axes: tuple[str, ...] = ("ep",) if is_expert else ()

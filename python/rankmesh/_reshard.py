@@ -1,4 +1,4 @@
-"""Moving tensors from one layout to another."""
+"""Moves tensors from one sharding to another."""
 
 import torch
 
@@ -9,7 +9,7 @@ from ._weights import ReadResult, WeightReader, Weights
 
 
 class ReshardPlan:
-    """What `Group.plan_reshard` gives. Each run reads the sources and the targets anew."""
+    """The result of `Group.plan_reshard`. Each run reads the sources and targets again."""
 
     def __init__(
         self,
@@ -30,11 +30,11 @@ class ReshardPlan:
         )
 
     def run(self, *, timeout: Timeout | None = None) -> None:
-        """Fills the targets with what the sources hold now. Every member calls it.
+        """Fills the targets with the current values of the sources. Every member must call it.
 
-        A module is followed as it changes. If the tensors of a dict are no longer their module's,
-        or if the first run finds that sources which should be equal are not, nothing is written,
-        and every member gets the same MismatchError.
+        The plan follows changes to a module. Nothing is written, and every member raises the same
+        MismatchError, if a dict's tensors no longer belong to the module that they were taken from,
+        or if the first run finds that replicas of a source differ.
         """
         self._native.run(self._read(), timeout)
 
@@ -49,20 +49,20 @@ class ReshardPlan:
 
     @property
     def bytes_received(self) -> int:
-        """By this rank, in one run."""
+        """The number of bytes that this rank receives in one run."""
         return self._native.bytes_received()
 
     @property
     def bytes_sent(self) -> int:
-        """By this rank, in one run."""
+        """The number of bytes that this rank sends in one run."""
         return self._native.bytes_sent()
 
     @property
     def bytes_copied(self) -> int:
-        """From this rank's sources to its own targets, in one run."""
+        """The number of bytes that one run copies from this rank's sources to its own targets."""
         return self._native.bytes_copied()
 
     def _read(self) -> list[ReadResult]:
-        # Within a block of autocast, a model would go on with its casts of the old weights.
+        # Inside an autocast block, the model would keep using its cached casts of the old weights.
         torch.clear_autocast_cache()
         return [reader.read() for reader in self._readers]

@@ -1,4 +1,4 @@
-"""From what frameworks call a part of a tensor to boxes."""
+"""Converts each framework's description of a part of a tensor into boxes of the whole tensor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,16 +8,18 @@ from typing import Any, TypeAlias
 from torch import Tensor
 from torch.nn.parameter import Parameter, is_lazy
 
+from . import _private
 from ._dtensor_boxes import LocalPart, local_part
 from ._modules import is_a
 
 
 @dataclass(frozen=True, eq=False)
 class Shard:
-    """A tensor, and the box that it fills in a larger one. It may have any strides.
+    """A tensor, and the box that it fills within a larger tensor. It may have any strides.
 
-    If it has fewer dimensions than `global_shape`, it is one entry of the leading ones. A `padded`
-    target's `global_shape` may differ from its sources', and what lies beyond them is zeroed.
+    The box starts at `offset`. If the tensor has fewer dimensions than `global_shape`, it fills a
+    single index of each leading dimension. A `padded` target may have a different `global_shape`
+    from its sources, and the part that lies beyond them is set to zero.
     """
 
     tensor: Tensor
@@ -26,7 +28,7 @@ class Shard:
     padded: bool = False
 
 
-# A name, and a Shard's fields.
+# A name, followed by the fields of a Shard.
 NativeShard: TypeAlias = tuple[str, Tensor, Sequence[int], Sequence[int], bool]
 
 _PLAIN = frozenset([Tensor, Parameter])
@@ -34,7 +36,7 @@ _MEGATRON = "megatron.core.dist_checkpointing.mapping"
 
 
 class ShardMaker:
-    """Turns the values of a dict into shards. `role` is what they are to the user."""
+    """Turns the values of a dict into shards. `role`, such as "source", is used in errors."""
 
     def __init__(self, role: str) -> None:
         self._role = role
@@ -43,8 +45,8 @@ class ShardMaker:
     def shards_of(
         self, name: object, value: Any, unusable: list[tuple[str, str]]
     ) -> list[NativeShard]:
-        """If the value cannot be used, there are none, and the reason is added to `unusable`."""
-        if type(value) in _PLAIN and type(name) is str:  # A model has thousands of these.
+        """Returns the value's shards. If it is unusable, returns [] and adds why to `unusable`."""
+        if type(value) in _PLAIN and type(name) is str:  # a fast path for the commonest case
             return [_whole(name, value)]
         try:
             if not isinstance(name, str):
@@ -60,7 +62,7 @@ class ShardMaker:
         if isinstance(value, Tensor):
             if is_lazy(value):
                 raise ValueError(
-                    "it is a lazy module's, and has no values before the first forward"
+                    "it is a lazy weight, which has no values before the first forward"
                 )
             return [_whole(name, value)]
         if isinstance(value, Shard):
@@ -72,10 +74,10 @@ class ShardMaker:
         raise ValueError(f"the {self._role} is a {type(value).__name__}, not a tensor or a Shard")
 
     def _shards_of_dtensor(self, name: str, value: Any) -> list[NativeShard]:
-        spec, local = value._spec, value._local_tensor
+        spec, local = _private.DTENSOR_SPEC.of(value), _private.LOCAL_TENSOR.of(value)
         if (part := self._local_parts.get(spec)) is None:
             part = self._local_parts[spec] = local_part(spec)
-        if is_a(local, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
+        if is_a(local, _private.ASYNC_TENSOR.module, _private.ASYNC_TENSOR.name):
             local = local.wait()
         if part.boxes and local.shape != part.shape and (local.numel() or all(part.shape)):
             raise ValueError(
@@ -88,11 +90,11 @@ class ShardMaker:
         ]
 
     def _shards_of_megatron(self, value: Any) -> list[NativeShard]:
-        """They go by their own keys, since a dictionary's count the layers of one stage."""
+        """Names each shard by its own `key`, since a dict's keys number layers within one stage."""
         data = value.data
         if is_a(value, _MEGATRON, "ShardedTensor"):
             if value.flattened_range is not None:
-                raise ValueError("it is a flat range of a shard, which is no box")
+                raise ValueError("it has a flattened_range, so it is not a box of the whole tensor")
             place = value.global_shape, value.global_offset, value.allow_shape_mismatch
             return [_checked(value.key, data, *place)]
         if is_a(value, _MEGATRON, "ShardedTensorFactory"):
@@ -101,13 +103,11 @@ class ShardMaker:
             shards = self._shards_of(value.key, list(nested_values(value.build())))
             storages = {tensor.untyped_storage() for _, tensor, *_ in shards}
             if self._role == "target" and storages - {data.untyped_storage()}:
-                raise ValueError("its factory makes copies, so filling them would not fill it")
+                raise ValueError("its factory returns copies, so filling them would not change it")
             return shards
         if data is None or (isinstance(data, Tensor) and data.numel() == 0):
             return []
-        raise ValueError(
-            "it is an object, and only tensors move; leave it out and send it yourself"
-        )
+        raise ValueError("it is not a tensor, so leave it out and send it yourself")
 
 
 def _whole(name: str, tensor: Tensor) -> NativeShard:
@@ -117,11 +117,11 @@ def _whole(name: str, tensor: Tensor) -> NativeShard:
 
 def _checked(name: str, tensor: object, shape: Any, offset: Any, padded: object) -> NativeShard:
     if not isinstance(tensor, Tensor):
-        raise ValueError(f"the shard's tensor is a {type(tensor).__name__}")
+        raise ValueError(f"the shard holds a {type(tensor).__name__}, not a tensor")
     try:
         shape, offset = tuple(map(index, shape)), tuple(map(index, offset))
     except TypeError:
-        raise ValueError("a Shard's global_shape and offset are lists of whole numbers") from None
+        raise ValueError("a Shard's global_shape and offset must hold whole numbers") from None
     if max(map(abs, shape + offset), default=0) >> 63:
         raise ValueError("the Shard's global_shape or offset is past 2^63")
     return name, tensor, shape, offset, bool(padded)

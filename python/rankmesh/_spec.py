@@ -1,4 +1,4 @@
-"""The ways in which Python code gives a spec."""
+"""Reads a spec from a path, a mapping or keywords."""
 
 import json
 import operator
@@ -13,7 +13,7 @@ SpecSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
 def read_spec(source: SpecSource, mesh: Mapping[str, Any]) -> _native.Spec:
-    """Reads a file or a mapping, in which `mesh` then replaces keys of the mesh section."""
+    """Reads a file or a mapping. The entries of `mesh` replace keys of its mesh section."""
     overrides = [f"mesh.{key}={_to_json(value)}" for key, value in mesh.items()]
     if source is None or isinstance(source, Mapping):
         return _native.parse_spec(_to_json(source or {}), "<dict>", overrides)

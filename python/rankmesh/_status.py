@@ -1,4 +1,4 @@
-"""What a running job is doing."""
+"""Asks a running job what it is doing."""
 
 import json
 import os
@@ -12,18 +12,19 @@ from . import _native
 
 
 def status(address: str | None = None, *, secret: str | None = None) -> dict[str, Any]:
-    """What `rankmesh status --json` prints of the job at "HOST:PORT".
+    """Returns the report that `rankmesh status --json` prints for the job at "HOST:PORT".
 
-    The address is by default $MASTER_ADDR and $MASTER_PORT. The job's own user needs no `secret`,
-    unless the job has set $RANKMESH_SECRET and this process has not. The report's "summary" is for
-    people. Raises SetupError if there is no such job, or its secret is not known.
+    The address defaults to $MASTER_ADDR and $MASTER_PORT. The user who runs the job needs no
+    `secret`, unless the job has $RANKMESH_SECRET set and this process does not. The report's
+    "summary" is text for people to read. Raises SetupError if there is no such job, or if its
+    secret is not known.
     """
     report: dict[str, Any] = json.loads(_native.ask_job(address or "", secret))
     return report
 
 
 def library_folders() -> list[str]:
-    """A rank's line is the innermost that is in none of these."""
+    """Returns the folders of library code. A status shows the innermost frame outside them."""
     folders = {sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()}
     folders |= {os.path.dirname(torch.__file__), os.path.dirname(__file__)}
     return ["<frozen ", *(os.path.join(folder, "") for folder in folders)]

@@ -1,6 +1,6 @@
-"""Which modules the tensors in a dict were taken from, and whether they still use them.
+"""Finds the modules that a dict's tensors were taken from, and whether they still use them.
 
-A tensor does not know its module, so the modules are looked for among the process's objects.
+A tensor does not know its module, so we search the process's objects for modules.
 """
 
 import sys
@@ -15,36 +15,37 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import Module
 
-from . import _native
+from . import _native, _private
 from ._gathered_weights import fsdp_shards
-from ._modules import children_of, named_modules, tensors_of
+from ._modules import ModuleTree, children_of, tensors_of
 
 
 def storage_of(tensor: Tensor | None) -> int | None:
-    """The address of its storage or, for a DTensor, of its local tensor's."""
-    return _native.storage_of(getattr(tensor, "_local_tensor", tensor))
+    """Returns the address of the tensor's storage or, for a DTensor, of its local tensor's."""
+    return _native.storage_of(getattr(tensor, _private.LOCAL_TENSOR.name, tensor))
 
 
 class _Owner(NamedTuple):
-    root: int  # its id
+    """The place of a weight: the id of its outermost module, and its name within that."""
+
+    root: int
     prefix: str
     name: str
 
 
 class TensorOwners:
-    """Remembers, for the storages that it has been shown, the weights that were on them then."""
+    """Remembers which weights were on each storage when `look_for` was given that storage."""
 
     def __init__(self) -> None:
         self._roots: dict[int, Module] = {}
         self._owners: dict[int, list[_Owner]] = {}
-        self._storage_refs: list[
-            StorageWeakRef
-        ] = []  # so that no other storage gets the same address
-        # From the last walk over the roots: each module's table of children, and a copy of that;
+        # These keep any other storage from getting the same address.
+        self._storage_refs: list[StorageWeakRef] = []
+        # Each module's table of children, with a copy from the last walk, which reveals a change.
         self._children: list[tuple[object, object]] | None = None
-        # each owner with its storage, and the table of tensors that is in its place;
+        # Each storage and owner, with the table of tensors that the walk found in that place.
         self._tables: list[tuple[int, _Owner, Any]] = []
-        # and the modules of those that are parameters.
+        # The modules of those owners that are parameters.
         self._modules: list[Module] = []
 
     def unknown(self, storages: Iterable[int | None]) -> set[int | None]:
@@ -54,13 +55,16 @@ class TensorOwners:
         return bool(storage and self._owners.get(storage))
 
     def look_for(self, tensors: Mapping[int, Tensor]) -> None:
-        """By storage. The owners that it knew of these stay, and all others are forgotten."""
+        """Finds the owners of these tensors, which are keyed by storage.
+
+        A storage whose owners were already known keeps them. All other storages are forgotten.
+        """
         found: dict[int | None, list[_Owner]] = defaultdict(list)
         roots = _root_modules()
         for root in roots:
-            modules = named_modules(root)
-            shards = fsdp_shards(module for _, module in modules)
-            for prefix, module in modules:
+            tree = ModuleTree(root)
+            shards = fsdp_shards(tree.modules)
+            for prefix, module in tree.named:
                 for name, tensor in tensors_of(module):
                     for storage in {storage_of(tensor), storage_of(shards.get((id(module), name)))}:
                         found[storage].append(_Owner(id(root), prefix, name))
@@ -73,17 +77,20 @@ class TensorOwners:
         self._children = None
 
     def find_modules(self) -> list[Module]:
-        """The modules that are now where the parameters' modules were. It precedes `replaced`."""
+        """Returns the modules that are now in the places of the parameters' modules.
+
+        Call it before `replaced`.
+        """
         if self._children is None or any(starmap(ne, self._children)):
             self._walk()
         return self._modules
 
     def replaced(self) -> dict[int | None, str]:
-        """By storage, the name of a weight that was on it and is no longer."""
+        """Returns, for each storage that a weight has left, the name of that weight."""
         replaced: dict[int | None, str] = {}
         for storage, owner, table in self._tables:
             present = storage_of(table[owner.name]) if owner.name in table else None
-            # If it has left a storage that it shared, the dict may have followed it.
+            # If the weight has left a shared storage, the dict may already hold its new one.
             if present != storage and owner not in self._owners.get(present or 0, ()):
                 replaced[storage] = owner.prefix + owner.name
         return replaced
@@ -92,27 +99,28 @@ class TensorOwners:
         self._children, self._tables, self._modules = [], [], []
         places = {}
         for key, root in self._roots.items():
-            for prefix, module in named_modules(root):
+            for prefix, module in ModuleTree(root).named:
                 places[key, prefix] = module
-                self._children.append((module._modules, dict(children_of(module))))
+                self._children.append((_private.CHILDREN.of(module), dict(children_of(module))))
         for storage, owners in self._owners.items():
             for owner in owners:
                 table: Any = {}
                 if (holder := places.get((owner.root, owner.prefix))) is not None:
-                    table = holder._buffers
-                    if owner.name in holder._parameters:
-                        table = holder._parameters
+                    if owner.name in (table := _private.PARAMETERS.of(holder)):
                         self._modules.append(holder)
+                    else:
+                        table = _private.BUFFERS.of(holder)
                 self._tables.append((storage, owner, table))
 
 
 def _root_modules() -> list[Module]:
-    """Those that are part of no other."""
+    """Returns the process's modules that are not inside another module."""
     modules = _native.instances_of(Module, _roots_of_frozen_objects)
     parts = {id(child) for module in modules for _, child in children_of(module)}
     return [module for module in modules if id(module) not in parts]
 
 
 def _roots_of_frozen_objects() -> list[object]:
+    """Returns starting points for finding the objects that `gc.freeze` hides from `gc`."""
     frames = (each for top in sys._current_frames().values() for each in traceback.walk_stack(top))
     return [sys.modules, *(list(frame.f_locals.values()) for frame, _ in frames)]

@@ -1,4 +1,4 @@
-"""Groups as Megatron-Core's own collection."""
+"""Converts our groups into Megatron-Core's own ProcessGroupCollection."""
 
 import dataclasses
 import importlib
@@ -10,7 +10,7 @@ from ._job import Job
 from ._plan import Mesh
 from .errors import Error
 
-# Megatron's fields for features that a mesh may lack, and what they are with the feature off.
+# These fields belong to optional features. The tables give their values when the feature is off.
 _OTHERWISE_THE_SAME_AS = {
     "dp_gtp_remat": "dp",
     "dp_cp_gtp_remat": "dp_cp",
@@ -26,7 +26,7 @@ _BY_SIZE = ("dynamic_cp", "dynamic_tp_cp")
 def make_megatron_collection(
     groups: Mapping[str, object], job: Job | None, mesh: Mesh | None
 ) -> Any:
-    """`groups` has None for each built-in group that this rank lacks."""
+    """Fills every field. In `groups`, a built-in group that this rank lacks is None."""
     result = importlib.import_module("megatron.core.process_groups_config").ProcessGroupCollection()
     groups = dict.fromkeys(_absent_fields(mesh) if mesh else []) | dict(groups)
     for field in dataclasses.fields(result):
@@ -40,34 +40,31 @@ def make_megatron_collection(
 
 
 def _absent_fields(mesh: Mesh) -> list[str]:
-    """Under GTP, Megatron makes no Gloo twins, and its optimizer goes by that."""
+    """Names the fields that must be None for this mesh.
+
+    Under GTP, Megatron makes no Gloo groups, and its optimizer relies on their being None.
+    """
     sizes = mesh.sizes()
-    return [
-        field
-        for field, is_absent in [
-            ("inter_expt_dist_opt", sizes.expert_optimizer_instances == 1),
-            ("intra_dp_cp_gloo", sizes.gtp > 1),
-            ("intra_expt_dp_gloo", sizes.gtp > 1 or sizes.egtp > 1),
-        ]
-        if is_absent
-    ]
+    is_absent = {
+        "inter_expt_dist_opt": sizes.expert_optimizer_instances == 1,
+        "intra_dp_cp_gloo": sizes.gtp > 1,
+        "intra_expt_dp_gloo": sizes.gtp > 1 or sizes.egtp > 1,
+    }
+    return [field for field in is_absent if is_absent[field]]
 
 
 def _megatron_field(groups: Mapping[str, object], job: Job | None, field: str) -> object:
-    if field in groups:
-        return _as_torch(groups[field], shadow=field.endswith("_gloo"))
+    for name in (field, _OTHERWISE_THE_SAME_AS.get(field, field.removesuffix("_gloo"))):
+        if name in groups:
+            return _as_torch(groups[name], shadow=field.endswith("_gloo"))
     if field in _OTHERWISE_NONE:
         return None
     if field in _OTHERWISE_SINGLE_RANK:
         return job and Group(job.single_rank_group(), job).torch()
-    name = _OTHERWISE_THE_SAME_AS.get(field, field.removesuffix("_gloo"))
-    if name in groups:
-        return _as_torch(groups[name], shadow=field.endswith("_gloo"))
-    # Megatron takes an unset field for "not needed", and then computes wrong gradients.
+    # Megatron would read an unset field as "not needed", and would compute wrong gradients.
     raise Error(
         f"this release of Megatron-Core has a group {field!r} that rankmesh does not know; "
-        f"define it under `groups`, or set pgs[{field!r}] = None if your model does not use "
-        "it"
+        f"define it under `groups`, or set pgs[{field!r}] = None if your model does not use it"
     )
 
 

@@ -16,10 +16,10 @@ class Transfer(NamedTuple):
 
     @staticmethod
     def send(tensor: Tensor, peer: int) -> Transfer:
-        """Sends the tensor to `peer`."""
+        """Returns a transfer that sends the tensor to `peer`."""
         return tuple.__new__(Transfer, (True, tensor, peer))  # twice as fast as Transfer()
 
     @staticmethod
     def recv(tensor: Tensor, peer: int) -> Transfer:
-        """Fills the tensor from `peer`."""
+        """Returns a transfer that fills the tensor from `peer`."""
         return tuple.__new__(Transfer, (False, tensor, peer))

@@ -1,30 +1,15 @@
-"""Reading the weights that a module, a dict or a function stands for at this moment."""
+"""Reads the current weights of a module, a dict, or a function that returns a dict."""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from . import _native
-from ._gathered_weights import (
-    drop_gathered_copies,
-    refuse_unfinished_gathers,
-    shards_by_gathered_copy,
-)
-from ._modules import (
-    NamedModules,
-    WeightsError,
-    as_modules,
-    named_modules,
-    refuse_old_fsdp,
-    running_statistics,
-    tensors_of,
-    under_ddp,
-    weights_of,
-)
+from . import _native, _private
+from ._gathered_weights import prepare_to_read, shards_by_gathered_copy
+from ._modules import ModuleTree, WeightsError, as_modules, refuse_old_fsdp, tensors_of
 from ._shards import NativeShard, ShardMaker
 from ._tensor_owners import TensorOwners, storage_of
 
@@ -35,31 +20,33 @@ _IS_A_COPY = "it is a copy of the module's weight, so filling it would not chang
 
 
 class ReadResult(NamedTuple):
+    """The shards that were read, and the reasons why the other values cannot be used."""
+
     shards: list[NativeShard]
-    unusable: list[tuple[str, str]]  # a name, which may be empty, and what is wrong
+    unusable: list[tuple[str, str]]  # pairs of a name, which may be empty, and a reason
     is_module: bool
 
 
 class WeightReader:
-    """Reads a plan's sources or its targets, again and again."""
+    """Reads a plan's sources or its targets, once for planning and again for each run."""
 
     def __init__(self, given: Weights, role: Literal["source", "target"]) -> None:
         self._given = given
         self._role = role
         self._maker = ShardMaker(role)
         self._owners = TensorOwners()
-        self._taken_from_modules: set[str] = set()  # names
+        self._taken_from_modules: set[str] = set()  # the dict's keys whose tensors had an owner
         # The names and storages of the last dict in which nothing was stale.
         self._last_accepted: object = None
         self._is_planning = True
 
     def read(self) -> ReadResult:
-        """It raises nothing of its own, since the other members must be told too."""
+        """Reports bad weights in the result and not by raising, since all members must hear."""
         roots = as_modules(self._given)
         result = ReadResult([], [], bool(roots))
         try:
             for root in roots:
-                self._read_module(named_modules(root), result)
+                self._read_module(ModuleTree(root), result)
             if not roots:
                 self._read_dict(result)
         except WeightsError as why:
@@ -68,23 +55,20 @@ class WeightReader:
         result.shards.sort(key=itemgetter(0))
         return result
 
-    def _prepare_to_read(self, modules: list[Module]) -> None:
-        drop_gathered_copies(modules)
-        if not self._is_planning:
-            refuse_unfinished_gathers(modules)
-
-    def _read_module(self, modules: NamedModules, result: ReadResult) -> None:
-        self._prepare_to_read([module for _, module in modules])
-        left_out = _statistics_that_ddp_overwrites(modules) if self._role == "source" else set()
+    def _read_module(self, tree: ModuleTree, result: ReadResult) -> None:
+        prepare_to_read(tree.modules, is_planning=self._is_planning)
+        left_out = _statistics_that_ddp_overwrites(tree) if self._role == "source" else set()
         own_storages = None
-        for name, value, is_own in weights_of(modules):
+        for name, value, is_own in tree.weights():
             if name in left_out:
                 continue
             shards = self._maker.shards_of(name, value, result.unusable)
             result.shards.extend(shards)
             if self._role == "target" and not is_own:
                 own_storages = own_storages or {
-                    storage_of(tensor) for _, module in modules for _, tensor in tensors_of(module)
+                    storage_of(tensor)
+                    for module in tree.modules
+                    for _, tensor in tensors_of(module)
                 }
                 if any(x.numel() and storage_of(x) not in own_storages for _, x, *_ in shards):
                     result.unusable.append((name, _IS_A_COPY))
@@ -92,19 +76,20 @@ class WeightReader:
     def _read_dict(self, result: ReadResult) -> None:
         given: Any = self._given
         modules = self._owners.find_modules()
-        self._prepare_to_read(modules)
+        prepare_to_read(modules, is_planning=self._is_planning)
         values = given() if callable(given) else given
         if not isinstance(values, Mapping):
             raise WeightsError(
                 f"the {self._role}s are a {type(values).__name__}, not a module or a dict"
             )
         if self._is_planning and self._role == "target":
-            # A state dict lists the modules that it came from. The older FSDP's holds copies.
-            refuse_old_fsdp({path.rpartition(".")[2] for path in getattr(values, "_metadata", ())})
+            # The older FSDP's state dict holds copies. Its metadata names the modules it came from.
+            paths = getattr(values, _private.STATE_DICT_METADATA.name, ())
+            refuse_old_fsdp({path.rpartition(".")[2] for path in paths})
         if sharded := shards_by_gathered_copy(modules):
             values = {name: sharded.get(id(value), value) for name, value in values.items()}
 
-        names = []  # the dict's, for each shard
+        names = []  # the dict's key for each shard
         for name, value in values.items():
             shards = self._maker.shards_of(name, value, result.unusable)
             result.shards.extend(shards)
@@ -125,7 +110,7 @@ class WeightReader:
                 result.shards.clear()
                 result.unusable.clear()
                 return self._read_dict(result)
-            self._prepare_to_read(modules)
+            prepare_to_read(modules, is_planning=self._is_planning)
 
         replaced = self._owners.replaced()
         if replaced or (names, storages) != self._last_accepted:
@@ -135,12 +120,16 @@ class WeightReader:
             self._last_accepted = None if result.unusable else (names, storages)
 
     def _may_be_a_weight(self, name: str, value: object, storage: Any) -> bool:
-        """The search takes milliseconds, which new tensors for every run should not cost."""
+        """Returns whether it is worth searching for a module that owns the value.
+
+        The search takes milliseconds, which is too long for a dict that has new tensors in every
+        run.
+        """
         return (
             self._is_planning
             or name in self._taken_from_modules
             or isinstance(value, Parameter)
-            or (not callable(self._given) and torch._C._storage_Use_Count(storage) > 1)
+            or (not callable(self._given) and _private.STORAGE_USE_COUNT(storage) > 1)
         )
 
     def _why_stale(
@@ -156,14 +145,14 @@ class WeightReader:
             return None
         if name in self._taken_from_modules and isinstance(value, Parameter):
             return f"it was taken from a module that no longer has it; {_GIVE_THE_MODULE}"
-        # Such as `model.state_dict`, which is meant to give the model's own weights.
+        # A module's method, such as `model.state_dict`, is meant to return its own weights.
         is_method = isinstance(getattr(self._given, "__self__", None), Module)
         return _IS_A_COPY if is_method and self._role == "target" and tensor.numel() > 0 else None
 
 
-def _statistics_that_ddp_overwrites(modules: NamedModules) -> set[str]:
-    """Under DDP those of its first rank count: it gives them to the others before each forward."""
-    prefixes = tuple(prefix for prefix, ddp in under_ddp(modules) if ddp.process_group.rank() > 0)
+def _statistics_that_ddp_overwrites(tree: ModuleTree) -> set[str]:
+    """Names the running statistics that DDP replaces with its first rank's before each forward."""
+    prefixes = tuple(prefix for prefix, ddp in tree.ddp_wrappers() if ddp.process_group.rank() > 0)
     if not prefixes:
         return set()
-    return {name for name in running_statistics(modules) if name.startswith(prefixes)}
+    return {name for name in tree.running_statistics() if name.startswith(prefixes)}

@@ -1,4 +1,7 @@
-"""What rankmesh raises. A message names the group, the rank, the cause and the remedy."""
+"""The errors that rankmesh raises.
+
+A message names the group, the rank, the cause and the remedy.
+"""
 
 import builtins
 from dataclasses import dataclass
@@ -9,7 +12,11 @@ from ._ranks import GlobalRank
 
 @dataclass(frozen=True)
 class Verdict:
-    """Why an operation timed out or lost a peer. `text` has the waits that lead to `finding`."""
+    """The diagnosis of why an operation timed out or lost a peer.
+
+    `culprits` are the ranks at fault, and `finding` says what is wrong with them. `text` also shows
+    the chain of waiting ranks that leads to them.
+    """
 
     cause: Literal[
         "unknown",
@@ -30,11 +37,11 @@ class Verdict:
 
 
 class Error(RuntimeError):
-    """The base of them all."""
+    """The base class of all rankmesh's errors."""
 
 
 class SpecError(Error, ValueError):
-    """A spec that cannot be read, or that describes no possible job."""
+    """The spec cannot be read, or describes an impossible job."""
 
     line: int
     column: int
@@ -63,7 +70,7 @@ class CommunicationError(Error):
 
 
 class TimeoutError(CommunicationError, builtins.TimeoutError):
-    """A deadline passed. Unless it was a remote call's, the group is unusable until a regroup."""
+    """A deadline passed. The group is unusable until a regroup, unless this was a remote call."""
 
 
 class PeerError(CommunicationError):
@@ -75,11 +82,11 @@ class GpuError(CommunicationError):
 
 
 class RecoveryError(CommunicationError):
-    """The job could not regroup or shrink. Every rank that tried gets the same one."""
+    """The job could not regroup or shrink. Every rank that tried gets the same error."""
 
 
 class ExcludedError(Error):
-    """The job goes on without this process, whose collection is closed."""
+    """The job continues without this process. Its collection has been closed."""
 
 
 class AbortedError(Error):
@@ -87,7 +94,7 @@ class AbortedError(Error):
 
 
 class RemoteError(Error):
-    """A remote call reached its peer, whose function raised or which refused the call."""
+    """A remote call reached its peer, but the function raised or the peer refused the call."""
 
     peer: GlobalRank
     function: str
@@ -95,16 +102,16 @@ class RemoteError(Error):
 
 
 class UnsetGroupError(Error, AttributeError, KeyError):
-    """A group was read that this rank does not have."""
+    """The program asked for a group that this rank does not have."""
 
     __str__ = Error.__str__
 
 
 class DeadlockError(CommunicationError):
-    """No rank of `testing.run_ranks` can go on."""
+    """Every remaining rank of `testing.run_ranks` is blocked, so none can continue."""
 
 
 class RankError(Error):
-    """A rank of `testing.run_ranks` raised. Its exception is this one's cause."""
+    """A rank of `testing.run_ranks` raised an exception, which is this error's `__cause__`."""
 
     rank: GlobalRank

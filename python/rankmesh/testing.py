@@ -1,4 +1,4 @@
-"""Ranks as threads of one process, for tests that need no GPU, launcher or socket."""
+"""Runs ranks as threads of one process, for tests that need no GPU, launcher or socket."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,9 +17,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Fault:
-    """Makes a rank die or stall as it is about to make a call. An empty name stands for any.
+    """Makes a rank die or stall just before a call.
 
-    `operation` can also be a step: "connect", "suspend", "resume", "regroup", "shrink" or "close".
+    The call is the rank's `occurrence`-th `operation` on `group`, and an empty name matches any.
+    `operation` can also be a step of the job: "connect", "suspend", "resume", "commit_step",
+    "regroup", "shrink" or "close".
     """
 
     kind: Literal["die", "stall"]
@@ -30,7 +32,7 @@ class Fault:
 
     def __post_init__(self) -> None:
         if self.kind not in ("die", "stall"):
-            raise ArgumentError(f"a fault's kind is 'die' or 'stall', not {self.kind!r}")
+            raise ArgumentError(f"a fault's kind must be 'die' or 'stall', not {self.kind!r}")
 
 
 def run_ranks(
@@ -44,13 +46,14 @@ def run_ranks(
     faults: Sequence[Fault] = (),
     **mesh: Any,
 ) -> list[T | None]:
-    """Runs `body(pgs)` on every rank, and returns the results.
+    """Runs `body(pgs)` on every rank, and returns the results in the order of the ranks.
 
-    A stopped rank has its spare's, or None.
+    For a rank that a fault has stopped, the result is that of the spare that replaced it, or else
+    None.
 
-    The first exception releases the other ranks and is raised as the cause of a RankError. A
-    mismatch or a deadlock fails at once. `seed` delays the ranks' calls at random, and `hosts`
-    and `domains` name each rank's host and NVLink domain.
+    The first exception releases the other ranks, and is raised as the cause of a RankError. A
+    mismatch or a deadlock fails at once. `seed` delays the ranks' calls at random. `hosts` and
+    `domains` name each rank's host and NVLink domain.
     """
     jobs: list[Job] = []
     results: dict[int, T] = {}
@@ -73,7 +76,6 @@ def run_ranks(
     finally:
         for job in jobs:
             job.close(failure=True)
-            while job.successor:
-                job = job.successor
-                job.close(failure=True)
+            if job.successor:
+                jobs.append(job.successor)
     return [results.get(rank) for rank in range(count)]

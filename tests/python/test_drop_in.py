@@ -106,5 +106,6 @@ dist.init_process_group("gloo")
 assert not dist.new_group(backend="fake").group_name.startswith("rankmesh")
 raise KeyError("mine")"""
     lines = python("-c", steps).stderr.splitlines()
-    assert "rankmesh: warning: groups on the backend fake stay torch's, without a verdict" in lines
+    warning = "rankmesh: warning: fake groups are left to torch, so a hang in one gets no verdict"
+    assert warning in lines
     assert "[rank0]: KeyError: 'mine'" in lines

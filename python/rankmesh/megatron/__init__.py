@@ -19,11 +19,12 @@ _hooks: Hooks | None = None
 
 
 def install(spec: SpecSource = None) -> None:
-    """From now on, the process groups that this process makes are rankmesh's.
+    """Makes every process group that this process creates from now on a rankmesh group.
 
-    Call it on every rank, before `init_process_group` and before Megatron parses its flags.
-    Megatron may have been imported or not. `spec` is a path or a dict, by default $RANKMESH_SPEC;
-    it supplies what the program leaves out. Calling it again replaces only the spec, if given.
+    Call it on every rank, before `init_process_group` and before Megatron parses its flags. It does
+    not matter whether Megatron has been imported. `spec` is a path or a dict, by default
+    $RANKMESH_SPEC, and supplies the settings that the program leaves out. A second call only
+    replaces the spec, if given one.
     """
     global _hooks
     if _hooks is not None and spec is None:
@@ -41,14 +42,14 @@ def install(spec: SpecSource = None) -> None:
             _native.refuse(
                 parsed,
                 key,
-                f"Megatron's initialiser lays out one mesh of its sizes, and the spec has `{key}`",
-                "give it one `mesh` with tp, pp and so on, or use rankmesh.init",
+                f"Megatron's initialiser lays out one mesh with fixed axes; the spec has `{key}`",
+                "write a single `mesh` with tp, pp and so on, or use rankmesh.init",
             )
     if _native.is_packed(parsed) and not _native.gives(parsed, "mesh"):
         _native.refuse(
             parsed,
             "cluster.placement",
-            "`pack` places the ranks as they meet, before Megatron has given its sizes",
+            "`pack` needs the mesh's sizes at start-up, which is before Megatron gives them",
             "write the sizes under `mesh`",
         )
     if _hooks is None:
@@ -58,7 +59,7 @@ def install(spec: SpecSource = None) -> None:
 
 
 def groups() -> ProcessGroupCollection:
-    """The program's groups as they are now: `groups().tp` is behind Megatron's tp group."""
+    """Returns the program's current groups. For example, `groups().tp` is Megatron's tp group."""
     if _hooks is None or _hooks.world is None:
         raise SetupError(
             "there are no groups until init_process_group has run, under "

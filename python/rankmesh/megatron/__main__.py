@@ -28,7 +28,7 @@ def main() -> None:
     if options.is_module:
         runpy.run_module(script, run_name="__main__", alter_sys=True)
         return
-    # Python put the working directory there, where `python SCRIPT` puts the script's.
+    # `python -m` put the working directory first, but `python SCRIPT` puts the script's folder.
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = str(Path(script).resolve().parent)
     runpy.run_path(script, run_name="__main__")

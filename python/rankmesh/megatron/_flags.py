@@ -1,4 +1,4 @@
-"""The spec as defaults for Megatron's flags."""
+"""Uses the spec's values as the defaults of Megatron's command-line flags."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from .. import _native
 from ._agreement import backend_of, require_agreement
 from ._initialiser import ARGUMENTS, written_keys
 
-# The others have flags of another name, or none.
+# The keys whose flag is named like the initialiser's argument. The rest have other flags, or none.
 _SAME_AS_ARGUMENT = ARGUMENTS.keys() - {"vpp", "gtp", "egtp", "order"}
 _OTHER_WAYS_TO_VIRTUAL_STAGES = (
     "num_layers_per_virtual_pipeline_stage",
@@ -17,7 +17,7 @@ _OTHER_WAYS_TO_VIRTUAL_STAGES = (
     "hybrid_layer_pattern",
 )
 
-# By a flag's attribute: the spec's key, and the flag's value.
+# For each flag, by its name in argparse: the spec's key, and the value that it gives the flag.
 Flags = dict[str, tuple[str, object]]
 
 
@@ -27,7 +27,10 @@ def parse_flags(
     extra_args_provider: Callable[[ArgumentParser], ArgumentParser] | None = None,
     **options: Any,
 ) -> Namespace:
-    """Runs Megatron's `parse_args`. A flag that is not its default then contradicts the spec."""
+    """Runs Megatron's `parse_args` with the spec's values as the defaults.
+
+    Any such flag that ends up with another value contradicts the spec, and raises a SpecError.
+    """
     flags = _plain_flags(spec)
 
     def with_defaults(parser: ArgumentParser) -> ArgumentParser:
@@ -37,7 +40,7 @@ def parse_flags(
 
     args = parse_args(extra_args_provider=with_defaults, **options)
     if getattr(args, "yaml_cfg", None):
-        return args  # That file replaces the flags. The initialiser will be compared.
+        return args  # That file replaces the flags. We will still check the initialiser's call.
     for name, (path, value) in (flags | _dependent_flags(spec, args)).items():
         if getattr(args, name, None) is None:
             setattr(args, name, value)
@@ -59,14 +62,13 @@ def _plain_flags(spec: _native.Spec) -> Flags:
         flags["distributed_backend"] = path, backend
     if timeout := _native.written_options(spec, "").timeout:
         minutes = timeout / timedelta(minutes=1)
-        flags["distributed_timeout_minutes"] = (
-            "runtime.timeout",
-            int(minutes) if minutes.is_integer() else minutes,
-        )
+        minutes = int(minutes) if minutes.is_integer() else minutes
+        flags["distributed_timeout_minutes"] = "runtime.timeout", minutes
     return flags
 
 
 def _dependent_flags(spec: _native.Spec, args: Namespace) -> Flags:
+    """Returns the flags whose values depend on other flags as well as on the spec."""
     mesh = _native.mesh_of(spec)
     tp = args.tensor_model_parallel_size
     etp = args.expert_tensor_parallel_size or tp

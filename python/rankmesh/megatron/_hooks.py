@@ -1,7 +1,7 @@
-"""Where rankmesh enters torch and Megatron.
+"""The hooks that `install` puts on functions of torch and Megatron.
 
-Megatron's own initialiser runs, so `parallel_state` holds what it always does. Only the groups
-that it asks torch for are ours.
+Megatron's own initialiser still runs, so `parallel_state` holds what it always does. The only
+difference is that the groups which it asks torch for are ours.
 """
 
 import functools
@@ -17,54 +17,44 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .. import _native
+from .. import _native, _private
 from .._job import is_failure
+from .._patching import intercept, when_imported
 from .._torch_tables import TorchTables
 from ..errors import SetupError
 from ._flags import parse_flags
 from ._initialiser import InitialiserCall
-from ._patching import intercept, when_imported
 from ._world import World, backends_in
-
-SUPPORTED_RELEASES = "0.14 to 0.21"
 
 Original = Callable[..., Any]
 
 
 class Hooks:
-    """In force from its construction. A method stands in for the function of its name."""
+    """Constructing this installs the hooks. A public method replaces the function of its name."""
 
     def __init__(self, spec: _native.Spec) -> None:
         self.spec = spec
         self.world: World | None = None
         self._device_is_chosen = False
-        when_imported("megatron.core.parallel_state", self._patch_parallel_state)
-        when_imported("megatron.training.arguments", self._patch_arguments)
-        # Megatron reads its rank from these, whatever started it.
+        when_imported(_private.INITIALIZE.module, self._patch_parallel_state)
+        when_imported(_private.PARSE_ARGS.module, self._patch_arguments)
+        # Megatron reads its rank from torchrun's variables, whichever launcher started it.
         for name, value in _native.torchrun_variables().items():
             os.environ.setdefault(name, value)
-        intercept(torch.cuda, set_device=self.set_device)
-        intercept(
-            dist.distributed_c10d,
-            init_process_group=self.init_process_group,
-            new_group=self.new_group,
-            destroy_process_group=self.destroy_process_group,
-            _set_pg_timeout=self._set_pg_timeout,
-        )
+        intercept(torch.cuda, "set_device", self.set_device)
+        for hook in (self.init_process_group, self.new_group, self.destroy_process_group):
+            intercept(dist.distributed_c10d, hook.__name__, hook)
+        _require(_private.SET_PG_TIMEOUT)
+        intercept(dist.distributed_c10d, _private.SET_PG_TIMEOUT.name, self.set_pg_timeout)
 
     def _patch_parallel_state(self, module: ModuleType) -> None:
-        _require(module, "initialize_model_parallel")
-        _require(module, "destroy_model_parallel")
-        _require(module, "create_group", "group_desc")
-        intercept(
-            module,
-            initialize_model_parallel=self.initialize_model_parallel,
-            destroy_model_parallel=self.destroy_model_parallel,
-        )
+        _require(_private.INITIALIZE, _private.DESTROY, _private.CREATE_GROUP)
+        intercept(module, _private.INITIALIZE.name, self.initialize_model_parallel)
+        intercept(module, _private.DESTROY.name, self.destroy_model_parallel)
 
     def _patch_arguments(self, module: ModuleType) -> None:
-        _require(module, "parse_args", "extra_args_provider")
-        intercept(module, parse_args=self.parse_args)
+        _require(_private.PARSE_ARGS)
+        intercept(module, _private.PARSE_ARGS.name, self.parse_args)
 
     def set_device(self, original: Original, *arguments: Any, **options: Any) -> None:
         original(*arguments, **options)
@@ -73,10 +63,10 @@ class Hooks:
     def init_process_group(self, original: Original, *arguments: Any, **options: Any) -> None:
         given = _by_name(original, arguments, options)
         if dist.is_initialized():
-            original(*arguments, **options)  # It refuses.
-        self._close_world(failure=True)  # One whose default group was aborted.
+            original(*arguments, **options)  # torch raises its own error for a second call.
+        self._close_world(failure=True)  # A job is left over if its default group was aborted.
         if "fake" in backends_in(given.get("backend")):
-            _warn_once("the fake backend communicates nothing, so its groups stay torch's")
+            _warn_once("the fake backend communicates nothing, so rankmesh leaves it to torch")
             original(*arguments, **options)
         else:
             self.world = World(self.spec, device_is_chosen=self._device_is_chosen, **given)
@@ -88,7 +78,7 @@ class Hooks:
             return original(*arguments, **options)
         if self.world.supports(given.get("backend")):
             return self.world.new_group(**given)
-        _warn_once(f"groups on the backend {given['backend']} stay torch's, without a verdict")
+        _warn_once(f"{given['backend']} groups are left to torch, so a hang in one gets no verdict")
         self.world.record_torch_group(given.get("group_desc"), given.get("ranks"))
         return original(*arguments, **options)
 
@@ -101,8 +91,8 @@ class Hooks:
         else:
             self._close_world(failure=is_failure(sys.exc_info()[1]))
 
-    def _set_pg_timeout(self, original: Original, timeout: timedelta, group: Any = None) -> None:
-        """Older releases of torch pass over CPU groups that are not their own."""
+    def set_pg_timeout(self, original: Original, timeout: timedelta, group: Any = None) -> None:
+        """Sets our groups' timeouts itself, since older releases of torch skip them on the CPU."""
         name = getattr(dist.group.WORLD if group is None else group, "group_name", "")
         if found := TorchTables.find(name):
             found[1].set_timeout(min(timeout, _native.LONGEST_TIMEOUT))
@@ -119,8 +109,8 @@ class Hooks:
                 return original(**call.arguments)
         if dist.is_initialized() and dist.get_backend() != "fake":
             raise SetupError(
-                "torch's default group was made behind rankmesh.megatron's back, so Megatron's "
-                "groups cannot be rankmesh's; make it with torch.distributed.init_process_group"
+                "torch's default group was not made through rankmesh.megatron, so rankmesh cannot "
+                "provide Megatron's groups; make it with torch.distributed.init_process_group"
             )
         return original(**call.arguments)
 
@@ -148,19 +138,18 @@ def _warn_once(text: str) -> None:
         print(f"rankmesh: warning: {text}", file=sys.stderr)
 
 
-def _require(module: ModuleType, function: str, parameter: str = "") -> None:
-    found = getattr(module, function, None)
-    if found is None or (parameter and parameter not in inspect.signature(found).parameters):
-        version = getattr(sys.modules.get("megatron.core.package_info"), "__version__", None)
-        raise SetupError(
-            f"rankmesh.megatron supports Megatron-Core {SUPPORTED_RELEASES}, and "
-            f"{version or 'this release'} has no {module.__name__}.{function}({parameter}); "
-            f"it is at {module.__file__}"
-        )
+def _require(*functions: _private.PrivateName) -> None:
+    """Raises a SetupError unless each function exists, with the parameters that we rely on."""
+    for function in functions:
+        if lost := function.members - _signature(function.get()).parameters.keys():
+            raise function.lost(min(lost))
 
 
 class _TracebackWithRank:
-    """As after torch's own `init_process_group`, since the ranks' lines are mixed."""
+    """An excepthook that starts each line with the rank, since the ranks' output is mixed.
+
+    torch's own `init_process_group` installs one that does the same.
+    """
 
     def __init__(self, rank: int, earlier: Callable[..., object]) -> None:
         self._rank = rank

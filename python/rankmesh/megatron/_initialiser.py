@@ -1,14 +1,14 @@
-"""One call of Megatron's initialiser, as a spec's mesh."""
+"""Translates between the arguments of Megatron's `initialize_model_parallel` and a spec's mesh."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _native
-from ._agreement import refuse_conflict, require_agreement
+from ._agreement import require_agreement
 from ._names import name_of
 
-# The initialiser's arguments, by the mesh's keys.
+# The initialiser's argument for each key of the mesh.
 ARGUMENTS = {
     "tp": "tensor_model_parallel_size",
     "cp": "context_parallel_size",
@@ -25,7 +25,7 @@ ARGUMENTS = {
     "min_dynamic_cp": "min_dynamic_context_parallel_size",
     "order": "order",
 }
-# By key: the initialiser's argument, and the group that it chooses.
+# For each key that lists stages: the initialiser's argument, and the group that the stages form.
 _STAGES = {
     "embedding_stages": ("get_embedding_ranks", "embd"),
     "position_embedding_stages": ("get_position_embedding_ranks", "pos_embd"),
@@ -33,13 +33,17 @@ _STAGES = {
 
 
 def written_keys(spec: _native.Spec) -> dict[str, Any]:
-    """The values that the spec's text gives, of the keys in ARGUMENTS."""
+    """Returns the keys in ARGUMENTS that the spec sets explicitly, with their values."""
     mesh = _native.mesh_of(spec)
     return {key: value for key in ARGUMENTS if (value := getattr(mesh, key)) not in (None, [])}
 
 
 class InitialiserCall:
-    """`arguments` are the program's, and the spec's where it gave none. They must agree."""
+    """One call of Megatron's initialiser.
+
+    `arguments` holds those that the program gave, and the spec's values for the others. The
+    constructor raises a SpecError if the program and the spec disagree.
+    """
 
     def __init__(
         self, spec: _native.Spec, initialiser: Callable[..., object], given: dict[str, Any]
@@ -60,7 +64,10 @@ class InitialiserCall:
                 require_agreement(spec, f"mesh.{key}", written, name, getattr(self._mesh, key))
 
     def record_group(self, group_desc: str | None, members: Sequence[int]) -> str | None:
-        """Every rank hears of every group. Returns its name, if it is a known one."""
+        """Records a group that the initialiser asks for, and returns its name if we know it.
+
+        Every rank sees every group, including those that it is not in.
+        """
         name = name_of(group_desc or "")
         alike = self._mesh.expert_optimizer_instances == self._mesh.optimizer_instances
         if name == "inter_expt_dist_opt" and alike:
@@ -70,7 +77,10 @@ class InitialiserCall:
         return name
 
     def complete(self, spec: _native.Spec, world_size: int) -> _native.Spec | None:
-        """Once the groups are made: the spec with this layout, if a mesh can express it."""
+        """Returns the spec with this call's mesh, or None if no mesh can express the call.
+
+        Call it once the initialiser has made its groups.
+        """
         if (
             self._values.get("rank_offset")
             or self._values.get("local_world_size") not in (None, world_size)
@@ -82,22 +92,18 @@ class InitialiserCall:
             stages = self._stages_in(group)
             setattr(mesh, key, stages)
             if (listed := getattr(written, key)) is not None:
-                require_agreement(spec, f"mesh.{key}", sorted(listed), f"{argument}'s", stages)
+                source = f"the list of stages from {argument}"
+                require_agreement(spec, f"mesh.{key}", sorted(listed), source, stages)
         made = _native.with_mesh(spec, mesh)
         plan = _native.Plan(made, world_size)
         if written.dp:
             dp = len(plan.group_of("dp", 0) or [])
-            require_agreement(spec, "mesh.dp", written.dp, "what Megatron's sizes leave", dp)
+            require_agreement(spec, "mesh.dp", written.dp, "dp under Megatron's sizes", dp)
         if written.order:
             asked, mesh.order = mesh.order, written.order
             if _axes(_native.Plan(_native.with_mesh(spec, mesh), world_size)) != _axes(plan):
-                refuse_conflict(
-                    spec,
-                    "mesh.order",
-                    "-".join(written.order),
-                    "Megatron's order, whose only flag is --use-tp-pp-dp-mapping,",
-                    "-".join(asked),
-                )
+                source = "Megatron's order, whose only flag is --use-tp-pp-dp-mapping,"
+                require_agreement(spec, "mesh.order", "-".join(mesh.order), source, "-".join(asked))
         return made
 
     def _stages_in(self, group: str) -> list[int]:
@@ -107,7 +113,7 @@ class InitialiserCall:
 
 
 def _axes(plan: _native.Plan) -> list[list[int] | None]:
-    """Grids that agree around rank 0 agree everywhere."""
+    """Returns rank 0's group along each axis. If two plans agree on these, they agree on all."""
     return [plan.group_of(name, 0) for name in ("tp", "cp", "dp", "pp", "ep", "expt_tp", "expt_dp")]
 
 
@@ -125,17 +131,15 @@ def _as_arguments(spec: _native.Spec) -> dict[str, Any]:
 
 
 def _as_mesh(arguments: dict[str, Any]) -> _native.MeshSpec:
-    """With what Megatron takes None, or an argument that it lacks, to mean."""
+    """Returns the mesh for these arguments, with Megatron's defaults for None or missing ones."""
     asked = {key: arguments.get(name) for key, name in ARGUMENTS.items()}
     order = str(asked.pop("order") or "tp-cp-ep-dp-pp").lower()
     mesh = _native.MeshSpec()
     mesh.order = order.replace("gtp_remat", "gtp").split("-")
     mesh.hcp = list(asked.pop("hcp") or [])
     mesh.dynamic_cp = bool(asked.pop("dynamic_cp"))
-    asked["etp"] = asked["etp"] or asked["tp"]
-    asked["expert_optimizer_instances"] = (
-        asked["expert_optimizer_instances"] or asked["optimizer_instances"]
-    )
+    for expert, dense in [("etp", "tp"), ("expert_optimizer_instances", "optimizer_instances")]:
+        asked[expert] = asked[expert] or asked[dense]
     if not mesh.dynamic_cp:
         asked["min_dynamic_cp"] = 1
     for key, size in asked.items():

@@ -1,7 +1,8 @@
-"""The groups of Megatron's initialiser, under the names that its collection has for them."""
+"""Maps the `group_desc` of each group of Megatron's initialiser to its name in a collection."""
 
 import re
 
+# "#" stands for a number.
 _NAMES = {
     "TENSOR_MODEL_PARALLEL_GROUP": "tp",
     "PIPELINE_MODEL_PARALLEL_GROUP": "pp",
@@ -40,7 +41,7 @@ _NAMES = {
 
 
 def name_of(group_desc: str) -> str | None:
-    """A Gloo twin has the name of its group."""
+    """Returns the name, or None if it is unknown. A Gloo twin has the same name as its group."""
     described = group_desc.replace("_GLOO", "")
     if described in _NAMES:
         return _NAMES[described]

@@ -1,4 +1,4 @@
-"""A job in the place of torch's default group, whose other groups the program asks for."""
+"""A job that takes the place of torch's default group, and makes the groups a program asks for."""
 
 import contextlib
 import hashlib
@@ -8,24 +8,23 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
 
-from .. import _native
+from .. import _native, _private
 from .._build import StoreAndRank, start_job
 from ..errors import ArgumentError
 from ._agreement import backend_of, require_agreement
 from ._initialiser import InitialiserCall
 from ._options import options_for, pass_on_other_options
 
-_c10d: Any = dist.distributed_c10d
 _cuda: Any = torch.cuda
 
 
 class World:
-    """Its constructor takes the arguments of `init_process_group`."""
+    """The job behind one call of `init_process_group`, whose arguments the constructor takes."""
 
     def __init__(
         self,
@@ -38,13 +37,13 @@ class World:
         world_size: int = -1,
         rank: int = -1,
         store: dist.Store | None = None,
-        group_name: str = "",  # torch ignores it too
+        group_name: str = "",  # torch ignores this too.
         pg_options: object = None,
         device_id: torch.device | int | None = None,
         **others: object,
     ) -> None:
         if unknown := [name for name, value in others.items() if value]:
-            raise ArgumentError(f"rankmesh.megatron's init_process_group has no {unknown[0]}")
+            raise ArgumentError(f"rankmesh does not support {unknown[0]} in init_process_group")
         backend = _choose_backend(spec, backend)
         self._written = spec
         self._spec = _native.with_world(
@@ -56,7 +55,7 @@ class World:
         self._backend = backend or ("gloo" if self.job.native.device().type == "cpu" else "nccl")
         self._default = self.job.tables.register(self.job.native.get("world"))
         pass_on_other_options(pg_options, self._default)
-        self._call: InitialiserCall | None = None  # while Megatron's initialiser runs
+        self._call: InitialiserCall | None = None  # set while Megatron's initialiser runs
         self._initialiser_groups: set[str] = set()
         self._groups_by_shadow: dict[dist.ProcessGroup, _native.Group] = {}
 
@@ -76,7 +75,7 @@ class World:
         sort_ranks: bool = True,
         **_connecting: object,
     ) -> object:
-        """Takes the arguments of torch's. Nobody waits, and ranks outside the group do nothing."""
+        """Works as torch's `new_group`, except that no rank waits and non-members do nothing."""
         members = self._members(ranks, sort=sort_ranks)
         name = self._call.record_group(group_desc, members) if self._call else None
         if self.job.native.rank() not in members:
@@ -87,34 +86,30 @@ class World:
             process_group = self.job.tables.register(self.job.native.get(name).cpu())
         else:
             full_name = name or self._free_name(group_desc or "group", members)
-            options = options_for(
-                self._written,
-                full_name,
-                timeout,
-                "gloo" if wants_gloo else self._backend,
-                pg_options,
-            )
+            backend = "gloo" if wants_gloo else self._backend
+            options = options_for(self._written, full_name, timeout, backend, pg_options)
             group = _native.add_group(self.job.native, full_name, members, options, bool(name))
-            is_shadow = wants_gloo and self._backend != "gloo"
+            is_shadow = backend != self._backend
             process_group = self.job.tables.register(group.cpu() if is_shadow else group)
             pass_on_other_options(pg_options, process_group)
             if is_shadow:
                 self._groups_by_shadow[process_group] = group
-        process_group._set_group_desc(group_desc or "undefined")
+        _private.SET_GROUP_DESC.of(process_group)(group_desc or "undefined")
         return process_group
 
     def record_torch_group(self, group_desc: str | None, ranks: Iterable[int] | None) -> None:
-        """A group on another backend, such as a ucc pipeline, still tells of the layout."""
+        """Records a group that torch makes, such as a ucc pipeline, since it shows the layout."""
         if self._call:
             self._call.record_group(group_desc, self._members(ranks, sort=True))
 
     def close_if_shadow(self, process_group: dist.ProcessGroup) -> None:
+        """Closes a group that exists only for its shadow, once that has been destroyed."""
         if group := self._groups_by_shadow.pop(process_group, None):
             group.close()
 
     @contextlib.contextmanager
     def running_initialiser(self, call: InitialiserCall) -> Iterator[None]:
-        """The groups that are made meanwhile get Megatron's names. Then the job gets its plan."""
+        """Gives Megatron's names to the groups made in the block, and then the job its plan."""
         native = self.job.native
         earlier = set(native.names())
         self._call = call
@@ -129,7 +124,10 @@ class World:
                 native.get(name).connect(None)
 
     def close_initialiser_groups(self) -> None:
-        """Closes what Megatron has not: the spec's own groups, and before 0.21 most of its own."""
+        """Closes the groups that `destroy_model_parallel` leaves open, and removes the plan.
+
+        Those are the spec's own groups and, before Megatron-Core 0.21, most of Megatron's.
+        """
         native = self.job.native
         for group in [
             native.get(name) for name in native.names() if name in self._initialiser_groups
@@ -144,12 +142,15 @@ class World:
         members = list(world if ranks is None else map(operator.index, ranks))
         if len(set(members)) < len(members) or not all(rank in world for rank in members):
             raise ArgumentError(
-                f"new_group({members}): each rank must be from 0 to {world[-1]}, and come once"
+                f"new_group({members}): each rank must be from 0 to {world[-1]}, with no repeats"
             )
         return sorted(members) if sort else members
 
     def _free_name(self, description: str, members: list[int]) -> str:
-        """Members agree on it unasked, since they have made the same earlier groups of theirs."""
+        """Returns an unused name, which all members choose without communicating.
+
+        They agree because they have all made the same earlier groups with these members.
+        """
         digest = hashlib.sha256(repr(members).encode()).hexdigest()[:8]
         stem = f"{re.sub('[^a-z0-9_]', '_', description.lower())[:40]}_{digest}"
         taken = set(self.job.native.names())
@@ -158,7 +159,7 @@ class World:
 
 
 def backends_in(backend: str | None) -> set[str]:
-    """Of "nccl", or of "cpu:gloo,cuda:nccl"."""
+    """Returns the backends' names in a string such as "nccl" or "cpu:gloo,cuda:nccl"."""
     parts = (backend or "").lower().split(",")
     return {part.rpartition(":")[2] for part in parts} - {"", "undefined"}
 
@@ -175,7 +176,10 @@ def _choose_backend(spec: _native.Spec, backend: str | None) -> str | None:
 def _choose_device(
     backend: str | None, device_id: torch.device | int | None, is_chosen: bool
 ) -> torch.device | None:
-    """None leaves it to the local rank. GPU 0 is current whether the program chose it or not."""
+    """Returns the device that the program chose, or None to choose by the local rank.
+
+    GPU 0 is also current if the program chose nothing, so it counts only if `is_chosen`.
+    """
     if device_id is not None:
         return torch.device(device_id)
     if backend in (None, "nccl") and _cuda.is_initialized():
@@ -191,7 +195,7 @@ def _find_store(
     world_size: int,
     timeout: timedelta | None,
 ) -> "StoreAndRank | None":
-    """None where the ranks can meet as their launcher says."""
+    """Returns where the ranks meet, or None if the launcher's variables already say that."""
     if store is not None:
         return store, rank, world_size
     if (
@@ -201,7 +205,5 @@ def _find_store(
     ):
         return None
     timeout = timeout or dist.default_pg_timeout
-    found: StoreAndRank = next(
-        _c10d.rendezvous(init_method or "env://", rank, world_size, timeout=timeout)
-    )
-    return found
+    stores = dist.rendezvous(init_method or "env://", rank, world_size, timeout=timeout)
+    return cast(StoreAndRank, next(stores))
