@@ -13,7 +13,7 @@ mkdir -p "$bundle"/{bin,lib,site} "$(dirname "$archive")"
 
 cp tests/gpu/bundle/run.sh "$bundle/run"
 cp --parents pyproject.toml configs/tp2_pp2.yaml examples/{*.yaml,recover.py} bench/{,suites/}*.py tests/{drop_in,gpu}/*.py \
-  tests/conftest.py tools/count_tests.py "$bundle"
+  tests/{conftest,private_names}.py tools/count_tests.py "$bundle"
 cp -L "$built"/{cli/rankmesh,tests/nccl/{contract,nccl}_test} \
   "$built"/examples/{train_transformer,context_parallel_attention} "$bundle/bin"
 cp -RL "$built/python/site/rankmesh" "${@/%//.}" "$bundle/site"
