@@ -4,6 +4,7 @@ These are FSDP2 and Megatron's DistributedDataParallel. We find both through the
 on each module whose weights they manage, which also works when we are given only part of a model.
 """
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -68,7 +69,8 @@ def prepare_to_read(modules: list[Module], *, is_planning: bool = False) -> None
     Planning reads no values, so it does not mind that Megatron has yet to gather them.
     """
     _drop_gathered_copies(modules)
-    if not is_planning:
+    # Megatron's hooks exist only once it has been imported, and looking for them takes time.
+    if not is_planning and _MEGATRON_DDP in sys.modules:
         _refuse_unfinished_gathers(modules)
 
 

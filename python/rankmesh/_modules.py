@@ -19,7 +19,7 @@ class WeightsError(Exception):
 
 
 def is_a(value: object, module: str, kind: str) -> bool:
-    """Works as isinstance(), but does not import `module`. Until loaded, it has no instances."""
+    """Works as isinstance(), without importing `module`: one that is not loaded has no instances."""
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
@@ -52,16 +52,18 @@ class ModuleTree:
 
     def __init__(self, root: Module) -> None:
         self.named: list[tuple[str, Module]] = []
-        self._add("", root, ())
+        self._add("", root, (id(root),))
         self.modules = [module for _, module in self.named]
 
-    def _add(self, prefix: str, module: Module, above: tuple[int, ...]) -> None:
+    def _add(self, prefix: str, module: Module, path: tuple[int, ...]) -> None:
+        """`path` has the ids of the module and its ancestors, so that a cycle ends the walk."""
         self.named.append((prefix, module))
-        above = (*above, id(module))
+        if not module.__dict__.get(_private.CHILDREN.name):
+            return  # Most modules are leaves, and every run of a reshard walks them all.
         for name, child in children_of(module):
-            if child is not None and id(child) not in above:
+            if child is not None and id(child) not in path:
                 is_wrapped = name in _WRAPPED or (name == "module" and _is_wrapper(module))
-                self._add(prefix if is_wrapped else f"{prefix}{name}.", child, above)
+                self._add(prefix if is_wrapped else f"{prefix}{name}.", child, (*path, id(child)))
 
     def weights(self) -> Iterator[tuple[str, Any, bool]]:
         """Yields the name and value of each parameter and persistent buffer, and a flag.

@@ -64,11 +64,9 @@ class WeightReader:
                 continue
             shards = self._maker.shards_of(name, value, result.unusable)
             result.shards.extend(shards)
-            if self._role == "target" and not is_own:
+            if not is_own and self._role == "target":
                 own_storages = own_storages or {
-                    storage_of(tensor)
-                    for module in tree.modules
-                    for _, tensor in tensors_of(module)
+                    storage_of(x) for module in tree.modules for _, x in tensors_of(module)
                 }
                 if any(x.numel() and storage_of(x) not in own_storages for _, x, *_ in shards):
                     result.unusable.append((name, _IS_A_COPY))
