@@ -19,7 +19,7 @@ class WeightsError(Exception):
 
 
 def is_a(value: object, module: str, kind: str) -> bool:
-    """Works as isinstance(), without importing `module`: one that is not loaded has no instances."""
+    """Works as isinstance(), but is False if the program has not imported `module`."""
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
