@@ -31,7 +31,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         return [
             gpus.cost,
             gpus.host,
-            gpus.comparing,
+            gpus.gpu_comparing,
             gpus.instructions,
             gpus.death,
             training.pretrain,
@@ -55,7 +55,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         reshard.planning,
         training.recovery,
         *([training.pretrain] if pretrain_job.ON_CPU else []),
-        *([gpus.host, gpus.comparing, gpus.gpu] if torch.cuda.device_count() > 0 else []),
+        *([gpus.host, gpus.gpu_comparing, gpus.gpu] if torch.cuda.device_count() > 0 else []),
     ]
 
 
