@@ -101,7 +101,7 @@ void print_report_json(const Plan& plan, const CheckReport& report) {
     entry["slowest"]["ranks"] = kind.timing->slowest_group.to_vector();
   }
   Json slow = Json::array();
-  for (const SlowRanks& slow : report.slow) slow.push_back(to_json(plan.placement(), slow));
+  for (const SlowRanks& each : report.slow) slow.push_back(to_json(plan.placement(), each));
   print_json({{"passed", report.passed()},
               {"world_size", plan.world_size()},
               {"nodes", plan.placement().nodes.value().count()},

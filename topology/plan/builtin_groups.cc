@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "rankmesh/topology/mesh/grids.h"
 #include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::detail {
@@ -31,16 +30,9 @@ std::vector<GroupRule> groups_of_parts(Boundary boundary, const Partition& all,
 
 }  // namespace
 
-std::vector<GroupRule> builtin_groups(const std::shared_ptr<const Mesh>& mesh,
+std::vector<GroupRule> builtin_groups(const Ranks& ranks, std::vector<GroupRule> rules,
                                       const Placement& placement) {
-  std::vector<GroupRule> rules = {{"world", [mesh](GlobalRank) { return mesh->ranks(); }}};
-  std::ranges::move(mesh->grids().groups(mesh), std::back_inserter(rules));
-  std::ranges::move(placement_groups(placement, mesh->ranks()), std::back_inserter(rules));
-  return rules;
-}
-
-std::vector<GroupRule> placement_groups(const Placement& placement, const Ranks& ranks) {
-  std::vector<GroupRule> rules;
+  rules.insert(rules.begin(), {"world", [ranks](GlobalRank) { return ranks; }});
   for (const Boundary boundary : kBoundaries) {
     if (const std::optional<Partition>& parts = placement.parts(boundary))
       std::ranges::move(groups_of_parts(boundary, *parts, ranks), std::back_inserter(rules));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,14 +10,11 @@
 
 namespace rankmesh::detail {
 
-/// Returns the rules for a mesh's built-in groups: `world`, the groups along its axes, and the
-/// groups of its nodes and domains.
-std::vector<GroupRule> builtin_groups(const std::shared_ptr<const Mesh>& mesh,
+/// Returns the rules for the built-in groups of a mesh or of the whole job, whose `ranks` must be
+/// consecutive. They are `world`, then the given `rules` for the groups along a mesh's axes, and
+/// then `node`, `cross_node`, `domain` and `cross_domain` as far as the placement knows them.
+std::vector<GroupRule> builtin_groups(const Ranks& ranks, std::vector<GroupRule> rules,
                                       const Placement& placement);
-
-/// Returns the rules for `node`, `cross_node`, `domain` and `cross_domain`, restricted to `ranks`,
-/// which must be consecutive. A boundary that the placement does not know gives no groups.
-std::vector<GroupRule> placement_groups(const Placement& placement, const Ranks& ranks);
 
 /// Returns the reason why a user cannot give `name` to a new group in `mesh`, or nothing if the
 /// name is allowed. `mesh` is null for a name that belongs to no mesh.

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/topology/base/spelling.h"
+#include "rankmesh/topology/mesh/grids.h"
 #include "rankmesh/topology/plan/builtin_groups.h"
 #include "rankmesh/topology/spec/factor.h"
 #include "rankmesh/topology/spec/group_names.h"
@@ -175,14 +176,13 @@ std::string Meshes::local_name(std::string_view group) const {
 }
 
 std::vector<GroupRule> Meshes::builtin_rules(const Placement& placement) const {
-  if (all_[0]->name().empty()) return builtin_groups(all_[0], placement);
-  const Ranks world = Ranks::range(0, world_size_);
-  std::vector<GroupRule> rules = {
-      {"world", [world](GlobalRank /*rank*/) { return std::optional(world); }}};
-  std::ranges::move(placement_groups(placement, world), std::back_inserter(rules));
+  const auto rules_of = [&](const MeshPtr& mesh) {
+    return builtin_groups(mesh->ranks(), mesh->grids().groups(mesh), placement);
+  };
+  if (all_[0]->name().empty()) return rules_of(all_[0]);
+  std::vector<GroupRule> rules = builtin_groups(Ranks::range(0, world_size_), {}, placement);
   for (const MeshPtr& mesh : all_) {
-    for (GroupRule& rule : builtin_groups(mesh, placement))
-      rules.push_back(confine(std::move(rule), mesh));
+    for (GroupRule& rule : rules_of(mesh)) rules.push_back(confine(std::move(rule), mesh));
   }
   return rules;
 }

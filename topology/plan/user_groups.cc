@@ -250,8 +250,7 @@ class GroupDefiner {
     }
     if (given < 1 || (autos == 1 ? whole % given != 0 : whole != given)) {
       fail(group, "sizes",
-           fmt::format("{} cannot multiply to {}, the size of {}", fmt::join(terms, " x "), whole,
-                       parent),
+           fmt::format("{} cannot make {}, the size of {}", fmt::join(terms, " x "), whole, parent),
            fmt::format("use sizes that multiply to {}", whole));
     }
     std::vector<int> sizes;
