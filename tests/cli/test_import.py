@@ -163,7 +163,7 @@ def test_another_model_can_be_chosen(imported):
     assert mesh_of(imported(NEMO_RL, "--model", "teacher")) == "tp: 2"
     assert mesh_of(imported(VERL, "--model", "actor_rollout_ref.ref")) == "tp: 4|cp: 2"
     assert (
-        "expert_parallel_size is no size"
+        "expert_parallel_size is not among the Megatron sizes"
         in imported(VERL, "--model", "actor_rollout_ref.rollout").stderr
     )
     assert "teacher.megatron_cfg" in imported(NEMO_RL, "--model", "critic").stderr

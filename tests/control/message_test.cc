@@ -7,6 +7,7 @@
 #include "rankmesh/control/handshake.h"
 #include "rankmesh/control/tree.h"
 #include "rankmesh/tests/control/endpoints.h"
+#include "rankmesh/topology/spec.h"
 
 namespace rankmesh::test {
 namespace {
