@@ -57,7 +57,7 @@ def host() -> Iterator[Row]:
     yield from _beside_torch(medians(times), "host time of", targets)
 
 
-def comparing() -> Iterator[Row]:
+def gpu_comparing() -> Iterator[Row]:
     """Measures the cost of checking that all members made the same call, by switching it off."""
     found = medians(gpu_calls.comparing_times())
     for call in dict.fromkeys(key.split("/")[0] for key in found):
