@@ -14,7 +14,7 @@
 #include "rankmesh/control/crypto.h"
 #include "rankmesh/groups/bootstrap/job_store.h"
 #include "rankmesh/groups/status/announcement.h"
-#include "rankmesh/groups/store_keeper.h"
+#include "rankmesh/groups/store_failover.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -79,7 +79,7 @@ Environment common_environment(const Plan& plan, const LocalOptions& options, st
 RecoveryState recovery_state_of(const Plan& plan, const detail::RecoveryNotes& notes) {
   const std::vector<int> first =
       Ranks::range(0, notes.has_met ? plan.world_size() : plan.process_count()).to_vector();
-  RecoveryState state{notes.seated.value_or(std::set(first.begin(), first.end()))};
+  RecoveryState state{notes.rank_holders.value_or(std::set(first.begin(), first.end()))};
   // Allows one timeout to notice the loss, and another for all ranks to join the regroup.
   if (notes.has_met && (notes.has_begun || plan.spec().runtime.spares))
     state.time_to_recover = 2 * plan.spec().runtime.timeout + std::chrono::seconds(10);

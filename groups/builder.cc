@@ -49,7 +49,8 @@ void add_checks_from_environment(RuntimeSpec::Checks& checks) {
     if (word != "mismatch" && word != "nan")
       throw SetupError(fmt::format("RANKMESH_CHECKS holds {}; {}", quote(word),
                                    suggest(word, {"mismatch", "nan"})));
-    (word == "nan" ? checks.nan : checks.mismatch) = true;
+    if (word == "mismatch") checks.mismatch = true;
+    if (word == "nan") checks.nan = true;
   }
 }
 
@@ -82,10 +83,10 @@ struct BuildContext {
   std::function<RankReport()> own_report;
   std::shared_ptr<Job> job;
 
-  [[nodiscard]] std::shared_ptr<Layout> layout_of(const Plan& placed, GlobalRank rank,
-                                                  int generation = 0) const {
-    auto layout = std::make_shared<Layout>(placed.world_size(),
-                                           for_framework ? std::nullopt : std::optional(placed));
+  [[nodiscard]] std::shared_ptr<JobLayout> layout_of(const Plan& placed, GlobalRank rank,
+                                                     int generation = 0) const {
+    auto layout = std::make_shared<JobLayout>(placed.world_size(),
+                                              for_framework ? std::nullopt : std::optional(placed));
     if (!for_framework && generation == 0) adopt(*layout, placed, rank);
     return layout;
   }
@@ -98,7 +99,7 @@ std::shared_ptr<Session> start_alone(const BuildContext& context) {
   const at::Device device = context.choose_device(0);
   Job& job = *context.job;
   job.start_rpc(rank, device);
-  job.enter(context.backends.start(job, {.world = whole_job(layout, rank, device),
+  job.enter(context.backends.start(job, {.world = world_info(layout, rank, device),
                                          .timeout = plan.spec().runtime.timeout,
                                          .watchdog = job.watchdog,
                                          .launcher_ranks = Ranks::range(0, 1)}));

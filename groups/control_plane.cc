@@ -11,7 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// How many ranks are in each state.
-struct Census {
+struct RankCounts {
   int working = 0;
   int closing = 0;
   int silent = 0;
@@ -20,17 +20,21 @@ struct Census {
   auto fields() { return std::tie(working, closing, silent, ended); }
 };
 
-std::map<int, std::string> take_census(const Replies& replies) {
-  Census census;
+std::map<int, std::string> count_ranks(const Replies& replies) {
+  RankCounts counts;
   for (const auto& [rank, reply] : replies) {
-    if (reply.state == PeerState::kAnswers) {
-      ++(decode<bool>(reply.body) ? census.closing : census.working);
+    if (reply.state == PeerState::kEnded) {
+      ++counts.ended;
+    } else if (reply.state != PeerState::kAnswers) {
+      ++counts.silent;
+    } else if (decode<bool>(reply.body)) {
+      ++counts.closing;
     } else {
-      ++(reply.state == PeerState::kEnded ? census.ended : census.silent);
+      ++counts.working;
     }
   }
   std::map<int, std::string> results;
-  for (const auto& [rank, reply] : replies) results[rank] = encode(census);
+  for (const auto& [rank, reply] : replies) results[rank] = encode(counts);
   return results;
 }
 
@@ -58,12 +62,12 @@ std::map<int, std::string> gather_news(const Replies& replies) {
   return results;
 }
 
-/// A census costs every rank a little, so large jobs take fewer.
-Duration census_period(int world_size) {
+/// A counts costs every rank a little, so large jobs take fewer.
+Duration survey_period(int world_size) {
   return 500ms + Duration(world_size / 4);
 }
 
-DescribeRank describer_of(const std::shared_ptr<const Layout>& layout) {
+DescribeRank describer_of(const std::shared_ptr<const JobLayout>& layout) {
   return [layout](GlobalRank rank) { return layout->describe(rank); };
 }
 
@@ -76,7 +80,7 @@ Inquiry::Context with_lines(Inquiry::Context context,
 }  // namespace
 
 ControlPlane::ControlPlane(const JoinedJob& joined, const RankAssignment& assignment,
-                           const std::shared_ptr<const Layout>& layout, const Job& job,
+                           const std::shared_ptr<const JobLayout>& layout, const Job& job,
                            const RuntimeSpec& runtime, std::function<RankReport()> own_report)
     : endpoint(joined.endpoint->for_generation(assignment.generation, assignment.processes())),
       connect_barrier(std::make_shared<ConnectBarrier>(endpoint, describer_of(layout))),
@@ -96,12 +100,12 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const RankAssignment& assign
           endpoint, StatusService::Context{inquiry_context_, std::move(own_report),
                                            [layout] { return layout->plan(); }})),
       inquiry_(endpoint, with_lines(inquiry_context_, status_)),
-      census_(
-          endpoint, "census", [this] { return encode(closing_.load()); }, take_census),
+      closing_survey_(
+          endpoint, "closing", [this] { return encode(closing_.load()); }, count_ranks),
       news_survey_(
           endpoint, "gpus",
           [this, &job] { return encode(RankNews{job.generation()->watch->failure(), has_left_}); },
-          gather_news, std::bind_front(&ControlPlane::hear_news, this, std::cref(job))) {
+          gather_news, std::bind_front(&ControlPlane::receive_news, this, std::cref(job))) {
   if (runtime.warn_after) {
     early_warning_.emplace(endpoint, with_lines(inquiry_context_, status_), recorder_,
                            *runtime.warn_after);
@@ -115,9 +119,9 @@ void ControlPlane::start(std::function<void()> on_failure) {
 
 // Rounds of questions come faster than dumps are written, and one that has yet to start serves all.
 void ControlPlane::react_to_failure() {
-  if (!on_failure_ || reaction_waits_.exchange(true)) return;
+  if (!on_failure_ || reaction_is_queued_.exchange(true)) return;
   failure_queue_.post([this, react = on_failure_] {
-    reaction_waits_ = false;
+    reaction_is_queued_ = false;
     react();
   });
 }
@@ -130,7 +134,7 @@ Verdict ControlPlane::investigate(std::int64_t call) {
 
 void ControlPlane::request_news() {
   // A death is to be noticed within 2 seconds, however large the job is.
-  const Duration period = std::min<Duration>(census_period(endpoint->world_size()), 1s);
+  const Duration period = std::min<Duration>(survey_period(endpoint->world_size()), 1s);
   const auto now = Deadline::Clock::now();
   if (now - last_asked_for_news_.load() < period) return;
   last_asked_for_news_ = now;
@@ -138,7 +142,7 @@ void ControlPlane::request_news() {
 }
 
 // Another rank's question has served this one too.
-void ControlPlane::hear_news(const Job& job, const std::string& result) {
+void ControlPlane::receive_news(const Job& job, const std::string& result) {
   last_asked_for_news_ = Deadline::Clock::now();
   const auto news = decode<JobNews>(result);
   const std::shared_ptr<const Generation> generation = job.generation();
@@ -168,10 +172,11 @@ std::optional<RankStatus> ControlPlane::last_status(GlobalRank rank) try {
 
 void ControlPlane::wait_until_all_close(const Deadline& deadline) try {
   if (is_joint_) return;
-  for (Duration pause = 0ms; const auto result = census_.next(deadline, pause);) {
-    if (const auto census = decode<Census>(*result); census.working + census.silent == 0) return;
+  for (Duration pause = 0ms; const auto result = closing_survey_.next(deadline, pause);) {
+    if (const auto counts = decode<RankCounts>(*result); counts.working + counts.silent == 0)
+      return;
     pause = std::min(std::chrono::ceil<Duration>(deadline.elapsed() / 3),
-                     census_period(endpoint->world_size()));
+                     survey_period(endpoint->world_size()));
   }
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   // The endpoint has failed and said so. No more calls can come.
@@ -200,15 +205,15 @@ void ControlPlane::stop_answering() {
 void ControlPlane::wait_until_all_leave(bool failure) {
   constexpr Duration kStayAfterFailure = 4s;
   constexpr Duration kStayWhenJoint = 1s;
-  const Duration period = census_period(endpoint->world_size());
+  const Duration period = survey_period(endpoint->world_size());
   const Duration longest_silence = std::clamp<Duration>(timeout_, 2s, 10s);
   Deadline limit = failure ? Deadline(kStayAfterFailure) : Deadline::never();
   if (is_joint_) limit = Deadline(kStayWhenJoint);
   for (Duration silence = 0ms; silence < longest_silence && !limit.expired();) {
     if (departures_.poll("all", Deadline(std::min(period, limit.remaining())))) return;
-    const auto result = census_.next(limit);
+    const auto result = closing_survey_.next(limit);
     if (!result) return;
-    const auto [working, closing, silent, ended] = decode<Census>(*result);
+    const auto [working, closing, silent, ended] = decode<RankCounts>(*result);
     const bool alone = working + closing <= 1;
     if (alone && silent == 0) return;
     silence = alone ? silence + period + endpoint->patience() : 0ms;

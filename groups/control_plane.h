@@ -8,7 +8,7 @@
 #include "rankmesh/control/connect_barrier.h"
 #include "rankmesh/control/work_queue.h"
 #include "rankmesh/groups/bootstrap/join.h"
-#include "rankmesh/groups/layout.h"
+#include "rankmesh/groups/job_layout.h"
 #include "rankmesh/groups/recovery/rank_assignment.h"
 #include "rankmesh/groups/status/early_warning.h"
 #include "rankmesh/groups/status/service.h"
@@ -21,7 +21,7 @@ class ControlPlane final : public Peers {
  public:
   /// `job` must outlive stop_answering().
   ControlPlane(const JoinedJob& joined, const RankAssignment& assignment,
-               const std::shared_ptr<const Layout>& layout, const Job& job,
+               const std::shared_ptr<const JobLayout>& layout, const Job& job,
                const RuntimeSpec& runtime, std::function<RankReport()> own_report);
   ~ControlPlane() override { stop_answering(); }
 
@@ -49,7 +49,7 @@ class ControlPlane final : public Peers {
 
  private:
   void react_to_failure();
-  void hear_news(const Job& job, const std::string& result);
+  void receive_news(const Job& job, const std::string& result);
   void wait_until_all_leave(bool failure);
 
   StoreClient departures_;  // the status with which each rank left, and their count
@@ -58,13 +58,13 @@ class ControlPlane final : public Peers {
   std::shared_ptr<Recorder> recorder_;
   std::atomic<bool> closing_ = false;
   std::function<void()> on_failure_;
-  std::atomic<bool> reaction_waits_ = false;
+  std::atomic<bool> reaction_is_queued_ = false;
   WorkQueue failure_queue_{"rankmesh-dump"};
   Inquiry::Context inquiry_context_;
   std::shared_ptr<StatusService> status_;
   Inquiry inquiry_;
   std::optional<EarlyWarning> early_warning_;
-  Survey census_;
+  Survey closing_survey_;
   std::atomic<bool> has_left_ = false;
   std::atomic<Deadline::Clock::time_point> last_asked_for_news_;
   Survey news_survey_;

@@ -27,8 +27,9 @@ EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger,
       patience_(endpoint->patience()),
       ledger_(std::move(ledger)),
       lifelines_(endpoint, encode(VoteRecord()), std::bind_front(&HostLedger::has, &ledger_)),
-      paxos_query_(endpoint, "who ended",
-                   [this](const std::string& /*question*/) { return encode(known_here()); }) {
+      who_ended_query_(endpoint, "who ended", [this](const std::string& /*question*/) {
+        return encode(ends_known_here());
+      }) {
   const Partition& nodes = config.sites.nodes.value();
   for (int process = 0; process < endpoint->world_size(); ++process) {
     if (nodes.of(GlobalRank(process)) == nodes.of(GlobalRank(process_)))
@@ -53,8 +54,9 @@ void EndWatch::publish(const VoteRecord& record) {
 
 std::map<int, VoteRecord> EndWatch::ask_who_ended(std::set<int> witnesses) {
   witnesses.erase(process_);
-  std::map<int, VoteRecord> ended = known_here();
-  for (const auto& [witness, reply] : paxos_query_.ask({witnesses.begin(), witnesses.end()}, "")) {
+  std::map<int, VoteRecord> ended = ends_known_here();
+  for (const auto& [witness, reply] :
+       who_ended_query_.ask({witnesses.begin(), witnesses.end()}, "")) {
     if (reply.state == PeerState::kAnswers)
       ended.merge(decode<std::map<int, VoteRecord>>(reply.body));
   }
@@ -66,7 +68,7 @@ void EndWatch::close() {
   ledger_.close();
 }
 
-std::map<int, VoteRecord> EndWatch::known_here() {
+std::map<int, VoteRecord> EndWatch::ends_known_here() {
   std::map<int, VoteRecord> ended;
   for (const auto& [process, record] : lifelines_.ended())
     ended[process] = decode<VoteRecord>(record);

@@ -37,14 +37,14 @@ class EndWatch {
   void close();
 
  private:
-  std::map<int, VoteRecord> known_here();
+  std::map<int, VoteRecord> ends_known_here();
 
   int process_;
   Duration patience_;
   std::vector<int> on_this_host_;
   HostLedger ledger_;
   Lifelines lifelines_;
-  TreeQuery paxos_query_;
+  TreeQuery who_ended_query_;
 };
 
 }  // namespace rankmesh::detail

@@ -34,7 +34,7 @@ void check_names(const std::vector<std::string>& jobs, const std::string& job) {
 }
 
 /// Within its own job.
-detail::Launch own_place(const JoinOptions& options) {
+detail::Launch rank_in_own_job(const JoinOptions& options) {
   if (!options.rank && !options.size) return detail::read_launcher().value_or(detail::Launch());
   if (!options.rank || !options.size) refuse_to_join("give `rank` and `size` together");
   if (*options.rank < 0 || *options.rank >= *options.size)
@@ -90,7 +90,7 @@ ProcessGroupCollection join_jobs(const std::string& address, const std::vector<s
   check_names(jobs, job);
   if (const auto problem = detail::problem_with_options({.timeout = options.timeout}))
     refuse_to_join(*problem);
-  const detail::Launch own = own_place(options);
+  const detail::Launch own = rank_in_own_job(options);
   const at::Device device = own_device(options);
   const bool hosts = job == jobs[0] && own.rank == 0;
   const std::string secret =

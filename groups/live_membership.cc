@@ -18,9 +18,9 @@ LiveMembership::LiveMembership(JoinedJob joined, const Plan& plan, std::shared_p
       job_(std::move(job)),
       backends_(std::move(backends)),
       own_report_(std::move(own_report)),
-      store_keeper_(joined_, config),
+      store_failover_(joined_, config),
       end_watch_(joined_.endpoint, std::move(joined_.ledger), config),
-      paxos_query_(joined_.endpoint, "motion", [this](const std::string& message) {
+      paxos_query_(joined_.endpoint, "paxos", [this](const std::string& message) {
         return encode(acceptor.answer(decode<PaxosMessage>(message)));
       }) {
   job_->store = joined_.keys.under("user");
@@ -39,16 +39,17 @@ LiveMembership::~LiveMembership() {
 
 RankAssignment LiveMembership::decide(const RegroupRequest& request) {
   RegroupRequest with_offer = request;
-  store_keeper_.offer(with_offer.intent);
+  store_failover_.offer(with_offer.intent);
   return Membership::decide(with_offer);
 }
 
 Generation LiveMembership::enter(const RankAssignment& assignment,
-                                 const std::shared_ptr<const Layout>& layout, at::Device device) {
+                                 const std::shared_ptr<const JobLayout>& layout,
+                                 at::Device device) {
   open_control(assignment, layout);
   const std::shared_ptr<ControlPlane> plane = control();
   job_->rpc->attach(plane->endpoint);
-  const GroupInfo world = whole_job(layout, GlobalRank(plane->endpoint->rank()), device);
+  const GroupInfo world = world_info(layout, GlobalRank(plane->endpoint->rank()), device);
   // Dumps are named by rank, so those of joined jobs would replace each job's own.
   if (!joined_.is_joint) on_failure_ = backends_.dumps_on_failure(world, job_->recorder);
   const Placement placement = config.placement_of(assignment);
@@ -76,8 +77,10 @@ void LiveMembership::leave(bool failure) {
   if (joined_.store.hosted_here && !last.spares.empty())
     run_reporting(
         [&] { network().ask({last.spares.begin(), last.spares.end()}, {.in_force = last}); });
-  if (const auto plane = control()) {
-    last.rank_of(acceptor.process) ? plane->leave(failure) : plane->stop_answering();
+  if (const auto plane = control(); plane && last.rank_of(acceptor.process)) {
+    plane->leave(failure);
+  } else if (plane) {
+    plane->stop_answering();
   }
   joined_.shared_secret = Descriptor();
   beacon_.reset();
@@ -95,8 +98,9 @@ std::optional<JobReport> LiveMembership::status() {
 void LiveMembership::abandon() {
   const RankAssignment& first = config.first;
   if (!control() && first.rank_of(acceptor.process)) {
-    run_reporting(
-        [&] { open_control(first, std::make_shared<Layout>(first.world_size(), std::nullopt)); });
+    run_reporting([&] {
+      open_control(first, std::make_shared<JobLayout>(first.world_size(), std::nullopt));
+    });
   }
   if (const auto plane = control()) plane->start({});
   leave(/*failure=*/true);
@@ -104,16 +108,16 @@ void LiveMembership::abandon() {
 
 PaxosNetwork LiveMembership::network() {
   const auto ask = [this](const std::set<int>& processes, const PaxosMessage& message) {
-    VoteTally poll;
+    VoteTally tally;
     for (const auto& [process, reply] :
          paxos_query_.ask({processes.begin(), processes.end()}, encode(message))) {
       if (reply.state == PeerState::kAnswers) {
-        poll.votes[process] = decode<Vote>(reply.body);
+        tally.votes[process] = decode<Vote>(reply.body);
       } else {
-        poll.absent[process] = reply.state;
+        tally.absent[process] = reply.state;
       }
     }
-    return poll;
+    return tally;
   };
   return {.ask = ask,
           .patience = joined_.endpoint->patience(),
@@ -130,8 +134,8 @@ void LiveMembership::on_alarm() {
 
 // The new plane comes first, so that a straggler is told why the old one is gone.
 void LiveMembership::open_control(const RankAssignment& assignment,
-                                  const std::shared_ptr<const Layout>& layout) {
-  store_keeper_.follow(assignment);
+                                  const std::shared_ptr<const JobLayout>& layout) {
+  store_failover_.follow(assignment);
   const auto plane = std::make_shared<ControlPlane>(joined_, assignment, layout, *job_,
                                                     config.spec.runtime, own_report_);
   if (const auto last = control()) last->stop_answering();

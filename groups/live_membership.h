@@ -9,7 +9,7 @@
 #include "rankmesh/groups/control_plane.h"
 #include "rankmesh/groups/end_watch.h"
 #include "rankmesh/groups/membership.h"
-#include "rankmesh/groups/store_keeper.h"
+#include "rankmesh/groups/store_failover.h"
 
 namespace rankmesh::detail {
 
@@ -21,7 +21,7 @@ class LiveMembership final : public Membership {
   ~LiveMembership() override;
 
   RankAssignment decide(const RegroupRequest& request) override;
-  Generation enter(const RankAssignment& assignment, const std::shared_ptr<const Layout>& layout,
+  Generation enter(const RankAssignment& assignment, const std::shared_ptr<const JobLayout>& layout,
                    at::Device device) override;
   void begin() override;
   void leave(bool failure) override;
@@ -34,14 +34,15 @@ class LiveMembership final : public Membership {
   PaxosNetwork network() override;
   void on_alarm() override;
   void publish(const VoteRecord& record) override { end_watch_.publish(record); }
-  void open_control(const RankAssignment& assignment, const std::shared_ptr<const Layout>& layout);
+  void open_control(const RankAssignment& assignment,
+                    const std::shared_ptr<const JobLayout>& layout);
   std::shared_ptr<ControlPlane> control();
 
   JoinedJob joined_;
   std::shared_ptr<Job> job_;
   JobBackends backends_;
   std::function<RankReport()> own_report_;
-  StoreKeeper store_keeper_;
+  StoreFailover store_failover_;
   EndWatch end_watch_;
   TreeQuery paxos_query_;
   WorkQueue alarms_{"rankmesh-alarm"};

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "rankmesh/comm/runtime/job.h"
-#include "rankmesh/groups/layout.h"
+#include "rankmesh/groups/job_layout.h"
 #include "rankmesh/groups/recovery/proposer.h"
 #include "rankmesh/groups/status/report.h"
 
@@ -35,7 +35,7 @@ class Membership {
   /// Takes this process's seat, and ends its part in the last generation. It also turns the job's
   /// remote calls to the new ranks.
   virtual Generation enter(const RankAssignment& assignment,
-                           const std::shared_ptr<const Layout>& layout, at::Device device) = 0;
+                           const std::shared_ptr<const JobLayout>& layout, at::Device device) = 0;
   /// Starts to answer the other ranks, once the groups are ready for them.
   virtual void begin() {}
   /// The last thing that a process does.

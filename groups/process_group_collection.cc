@@ -282,8 +282,8 @@ Group ProcessGroupCollection::suspending_group() const {
 }
 
 std::vector<Group> ProcessGroupCollection::committing_groups() const {
-  const Group place = session().internal_group(mesh_, detail::Session::kCommitting);
-  return {place, place.cpu()};
+  const Group group = session().internal_group(mesh_, detail::Session::kCommitting);
+  return {group, group.cpu()};
 }
 
 void ProcessGroupCollection::commit_step() const {

@@ -13,9 +13,9 @@
 namespace rankmesh::detail {
 
 Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job,
-                 std::shared_ptr<Layout> layout)
+                 std::shared_ptr<JobLayout> layout)
     : plan(std::move(plan)),
-      layout(layout ? std::move(layout) : std::make_shared<Layout>(this->plan)),
+      layout(layout ? std::move(layout) : std::make_shared<JobLayout>(this->plan)),
       rank(rank),
       device(device),
       job(std::move(job)),
@@ -25,7 +25,7 @@ Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<
 Group Session::make_group(const std::string& name, const Ranks& members,
                           const GroupOptions& options) {
   job->require_own_process("the collection");
-  GroupInfo info = whole_job(layout, rank, device);
+  GroupInfo info = world_info(layout, rank, device);
   info.name = name;
   info.ranks = members;
   info.rank = members.index_of(rank).value();
@@ -34,7 +34,7 @@ Group Session::make_group(const std::string& name, const Ranks& members,
   if (closed_) throw AbortedError("cannot make the group " + name + ": the collection is closed");
   std::erase_if(groups_, [](const auto& entry) { return entry.second->is_released(); });
   if (groups_.contains(name)) throw ArgumentError("this rank already has a group called " + name);
-  const bool is_temporary = layout->is_frameworks ? name != "world" : !plan.has_group(name);
+  const bool is_temporary = layout->is_set_by_framework ? name != "world" : !plan.has_group(name);
   // After a shrink the same ranks are other processes, which must not find the old group's keys.
   info.generation = assignment_.last_shrink;
   if (is_temporary) {
@@ -47,7 +47,7 @@ Group Session::make_group(const std::string& name, const Ranks& members,
     each->checks = checks.load();
     each->timing = timing.load();
   }
-  align(*group);
+  sync_state(*group);
   return Group(group);
 }
 
@@ -64,14 +64,15 @@ Group Session::make_or_share(const std::string& name, const Ranks& members, Grou
 }
 
 void Session::close_or_throw() {
-  if (const std::exception_ptr untold = close(/*failure=*/false)) std::rethrow_exception(untold);
+  if (const std::exception_ptr unreported = close(/*failure=*/false))
+    std::rethrow_exception(unreported);
 }
 
 void Session::close_at_end(bool failure) {
-  const std::exception_ptr untold = close(failure);
-  if (!untold || failure) return;
+  const std::exception_ptr unreported = close(failure);
+  if (!unreported || failure) return;
   try {
-    std::rethrow_exception(untold);
+    std::rethrow_exception(unreported);
   } catch (const std::exception& error) {
     const std::string why =
         "the GPU work below failed, and the program has dropped its collection "
@@ -82,8 +83,8 @@ void Session::close_at_end(bool failure) {
 }
 
 std::exception_ptr Session::close(bool failure) {
-  if (!job->holds_resources || job->is_inherited() || was_succeeded_) return nullptr;
-  std::exception_ptr untold;
+  if (!job->holds_resources || job->is_inherited() || has_successor_) return nullptr;
+  std::exception_ptr unreported;
   std::call_once(closing_, [&] {
     const auto cut_short = [&] { return failure || job->failed; };
     job->generation()->watch->fail_if_gpu_is_broken();
@@ -104,14 +105,14 @@ std::exception_ptr Session::close(bool failure) {
     GroupImpl::close(sorted_groups(), cut_short);
     const std::shared_ptr<DeviceWatch> watch = job->generation()->watch;
     watch->stop();
-    untold = watch->untold_failure();
+    unreported = watch->untold_failure();
     if (membership_) membership_->listen({});
     job->callbacks.stop();
     job->rpc->close();
     job->watchdog->stop();
     if (membership_) membership_->leave(cut_short());
   });
-  return untold;
+  return unreported;
 }
 
 int Session::launcher_rank() const {
@@ -155,17 +156,17 @@ Group Session::internal_group(const std::string& mesh, const std::string& purpos
   const std::string name = qualify(mesh, purpose);
   const std::optional<Group> made = find_group(name);
   const Duration timeout = timeout_of(mesh);
-  Group place = made ? *made : make_group(name, members, {.timeout = timeout});
-  place.set_timeout(timeout);
-  place.cpu().set_timeout(timeout);
-  return place;
+  Group group = made ? *made : make_group(name, members, {.timeout = timeout});
+  group.set_timeout(timeout);
+  group.cpu().set_timeout(timeout);
+  return group;
 }
 
 void Session::abort_internal_groups(const std::string& mesh) const {
   for (const char* purpose : {kSuspending, kCommitting}) {
-    if (const std::optional<Group> place = find_group(qualify(mesh, purpose))) {
-      place->abort();
-      place->cpu().abort();
+    if (const std::optional<Group> group = find_group(qualify(mesh, purpose))) {
+      group->abort();
+      group->cpu().abort();
     }
   }
 }
@@ -175,13 +176,17 @@ void Session::check_open(const std::string& step) const {
   if (closed_) throw AbortedError("cannot " + step + ": the collection is closed");
 }
 
-void Session::align(GroupImpl& group) const {
+void Session::sync_state(GroupImpl& group) const {
   const auto alarm =
       membership_ ? membership_->acceptor.alarm(assignment_.generation) : std::nullopt;
   const bool is_suspended = std::ranges::any_of(
       std::views::keys(suspended_), [&](const auto& mesh) { return is_of_mesh(group.name, mesh); });
   group.for_each_in_family([&](GroupImpl& each) {
-    alarm ? each.channels()->interrupt(*alarm) : each.channels()->set_suspended(is_suspended);
+    if (alarm) {
+      each.channels()->interrupt(*alarm);
+    } else {
+      each.channels()->set_suspended(is_suspended);
+    }
   });
 }
 

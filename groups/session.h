@@ -13,7 +13,7 @@
 #include "rankmesh/comm/group.h"
 #include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/groups/change.h"
-#include "rankmesh/groups/layout.h"
+#include "rankmesh/groups/job_layout.h"
 #include "rankmesh/groups/membership.h"
 #include "rankmesh/groups/status/report.h"
 #include "rankmesh/topology/plan.h"
@@ -28,12 +28,12 @@ class Session {
  public:
   /// For a rank that has no peers, or only imagines them. Without a `layout`, the plan is it.
   Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job,
-          std::shared_ptr<Layout> layout = nullptr);
+          std::shared_ptr<JobLayout> layout = nullptr);
   /// Takes the process's seat. `plan` is that of the seating.
   static std::shared_ptr<Session> enter(std::shared_ptr<Membership> membership,
                                         const RankAssignment& assignment, Plan plan,
                                         at::Device device, std::shared_ptr<Job> job,
-                                        std::shared_ptr<Layout> layout = nullptr);
+                                        std::shared_ptr<JobLayout> layout = nullptr);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() { close_at_end(std::uncaught_exceptions() > exceptions_at_start_); }
@@ -81,7 +81,7 @@ class Session {
   [[nodiscard]] bool is_suspended(const std::string& mesh) const;
 
   const Plan plan;  ///< of the spec that the ranks met with
-  const std::shared_ptr<Layout> layout;
+  const std::shared_ptr<JobLayout> layout;
   const GlobalRank rank;
   const at::Device device;
   const std::shared_ptr<Job> job;
@@ -103,9 +103,9 @@ class Session {
   /// If the job goes on without this rank, it closes the session and throws ExcludedError.
   RankAssignment decide(const std::string& axis, std::unique_lock<std::mutex>& changing);
   void end_generation();
-  void heed_alarm();
+  void interrupt_if_regrouping();
   /// With the mutex held: brings a group into the state that the others are in.
-  void align(GroupImpl& group) const;
+  void sync_state(GroupImpl& group) const;
   /// With the mutex held. Null if there is none.
   [[nodiscard]] std::shared_ptr<Suspension> suspension_of(const std::string& mesh) const;
   void mark_suspended(const std::string& mesh, std::optional<std::shared_ptr<Suspension>> state);
@@ -114,7 +114,7 @@ class Session {
   std::once_flag closing_;
   std::shared_ptr<Membership> membership_;  // null without peers
   std::mutex changing_;                     // held from one generation to the next, and to close
-  std::atomic<bool> was_succeeded_ = false;
+  std::atomic<bool> has_successor_ = false;
 
   mutable std::mutex mutex_;
   bool closed_ = false;

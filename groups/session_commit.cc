@@ -26,9 +26,9 @@ void finish_calls_so_far(GroupImpl& group, const Deadline& since) {
 }
 
 /// That also covers the replays of CUDA graphs, which are no calls of ours.
-void finish_current_stream(GroupImpl& place) {
-  place.run(Task{{.operation = Operation::kCommitStep, .on_device = true, .blocks_host = true},
-                 [](PrimitiveRunner& /*runner*/) { return Result(); }});
+void finish_current_stream(GroupImpl& own_group) {
+  own_group.run(Task{{.operation = Operation::kCommitStep, .on_device = true, .blocks_host = true},
+                     [](PrimitiveRunner& /*runner*/) { return Result(); }});
 }
 
 }  // namespace
@@ -39,11 +39,11 @@ void Session::commit_step(const std::string& mesh) {
   if (!device.is_cpu() && !is_suspended(mesh)) {
     const Deadline since = Deadline::never();
     const Groups groups = sorted_groups();
-    const auto place = std::ranges::find(groups, qualify(mesh, kCommitting), &GroupImpl::name);
-    finish_current_stream(**place);
+    const auto own_group = std::ranges::find(groups, qualify(mesh, kCommitting), &GroupImpl::name);
+    finish_current_stream(**own_group);
     for (const auto& group : groups)
       group->for_each_in_family([&](GroupImpl& each) { finish_calls_so_far(each, since); });
-    compare_device_calls(*(*place)->channels());
+    compare_device_calls(*(*own_group)->channels());
   }
   // A failure of the job's GPU work makes this call throw. One that a single group has had on this
   // rank is unknown to the others, so it is passed on here.

@@ -29,9 +29,9 @@ Change change_between(const RankAssignment& last, const RankAssignment& next) {
 std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
                                         const RankAssignment& assignment, Plan plan,
                                         at::Device device, std::shared_ptr<Job> job,
-                                        std::shared_ptr<Layout> layout) {
+                                        std::shared_ptr<JobLayout> layout) {
   const GlobalRank rank = assignment.rank_of(membership->acceptor.process).value();
-  if (!layout) layout = std::make_shared<Layout>(plan);
+  if (!layout) layout = std::make_shared<JobLayout>(plan);
   if (assignment.generation > 0)
     layout->set_real_placement(membership->config.placement_of(assignment));
   job->can_recover = plan.spec().runtime.spares.has_value();
@@ -44,7 +44,7 @@ std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
   if (assignment.generation > 0) session->last_change_ = change_between(assignment, assignment);
   session->status = [membership] { return membership->status(); };
   session->membership_ = std::move(membership);
-  session->membership_->listen(std::bind_front(&Session::heed_alarm, session.get()));
+  session->membership_->listen(std::bind_front(&Session::interrupt_if_regrouping, session.get()));
   session->membership_->begin();
   return session;
 }
@@ -84,14 +84,14 @@ Change Session::regroup() {
       }
     }
     if (store_has_moved || has_newcomer) group->for_each_in_family(renew_torch_store);
-    align(*group);
+    sync_state(*group);
   }
   if (membership_) membership_->begin();
   return *last_change_;
 }
 
 std::shared_ptr<Session> Session::shrink(const std::string& axis) {
-  if (layout->is_frameworks)
+  if (layout->is_set_by_framework)
     throw ArgumentError("cannot shrink: the framework has laid the ranks out, and not the spec");
   check_shrinkable(plan, axis);
   job->before_step("shrink");
@@ -116,7 +116,7 @@ std::shared_ptr<Session> Session::shrink(const std::string& axis) {
   successor->timing = timing.load();
   successor->last_change_ = change_between(assignment_, next);
   const std::scoped_lock lock(mutex_);
-  closed_ = was_succeeded_ = true;
+  closed_ = has_successor_ = true;
   return successor;
 }
 
@@ -147,8 +147,8 @@ RankAssignment Session::decide(const std::string& axis, std::unique_lock<std::mu
       reason.finding.empty() ? layout->describe(rank) + " has asked for it" : reason.finding;
   RankAssignment next =
       membership_->decide({{axis}, std::move(reason), timeout_of(""), job->failed});
-  const bool is_seated = next.rank_of(membership_->acceptor.process).has_value();
-  if (is_seated && (!axis.empty() || next.world_size() == plan.world_size())) return next;
+  const bool has_rank = next.rank_of(membership_->acceptor.process).has_value();
+  if (has_rank && (!axis.empty() || next.world_size() == plan.world_size())) return next;
 
   const bool has_shrunk = next.world_size() < plan.world_size();
   changing.unlock();
@@ -160,17 +160,17 @@ RankAssignment Session::decide(const std::string& axis, std::unique_lock<std::mu
 }
 
 void Session::end_generation() {
-  heed_alarm();
+  interrupt_if_regrouping();
   GroupImpl::close(sorted_groups(), [] { return true; });
 }
 
-void Session::heed_alarm() {
+void Session::interrupt_if_regrouping() {
   const std::scoped_lock lock(mutex_);
   const auto alarm =
       membership_ ? membership_->acceptor.alarm(assignment_.generation) : std::nullopt;
   if (!alarm) return;
   for (const auto& [name, group] : groups_) {
-    if (!group->is_released()) align(*group);
+    if (!group->is_released()) sync_state(*group);
   }
   job->rpc->interrupt("the job is regrouping", *alarm);
 }

@@ -84,7 +84,11 @@ void Session::mark_suspended(const std::string& mesh,
                              std::optional<std::shared_ptr<Suspension>> state) {
   {
     const std::scoped_lock lock(mutex_);
-    state ? void(suspended_[mesh] = *state) : void(suspended_.erase(mesh));
+    if (state) {
+      suspended_[mesh] = *state;
+    } else {
+      suspended_.erase(mesh);
+    }
   }
   for (const auto& group : sorted_groups(mesh)) {
     group->for_each_in_family(

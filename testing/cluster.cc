@@ -31,20 +31,20 @@ int threads_named(const std::string& name) {
 
 }  // namespace
 
-class Cluster::Neighbours final : public Peers {
+class Cluster::InProcessPeers final : public Peers {
  public:
-  Neighbours(std::weak_ptr<Cluster> cluster, int generation, GlobalRank self, int process)
+  InProcessPeers(std::weak_ptr<Cluster> cluster, int generation, GlobalRank self, int process)
       : cluster_(std::move(cluster)), generation_(generation), self_(self), process_(process) {}
 
   Verdict investigate(std::int64_t call) override {
     const auto cluster = cluster_.lock();
     if (!cluster) return {};
     const std::scoped_lock lock(cluster->mutex_);
-    Era& era = cluster->eras_.at(generation_);
+    GenerationState& state = cluster->generations_.at(generation_);
     // Waits that were cut short together share the analysis from before any had ended.
-    if (!era.verdicts[self_].contains(call) && !cluster->over_)
-      return cluster->analyse_now(era)[self_][call];
-    return era.verdicts[self_][call];
+    if (!state.verdicts[self_].contains(call) && !cluster->over_)
+      return cluster->analyse_now(state)[self_][call];
+    return state.verdicts[self_][call];
   }
 
   void begin_closing() override {
@@ -65,15 +65,15 @@ class Cluster::Neighbours final : public Peers {
   int process_;
 };
 
-class Cluster::Member final : public Membership {
+class Cluster::InProcessMembership final : public Membership {
  public:
-  Member(std::weak_ptr<Cluster> cluster, const JobConfig& config, int process)
+  InProcessMembership(std::weak_ptr<Cluster> cluster, const JobConfig& config, int process)
       : Membership(config, process), cluster_(std::move(cluster)) {}
 
-  Generation enter(const RankAssignment& assignment, const std::shared_ptr<const Layout>& layout,
+  Generation enter(const RankAssignment& assignment, const std::shared_ptr<const JobLayout>& layout,
                    at::Device /*device*/) override {
     const std::shared_ptr<Cluster> cluster = running(cluster_);
-    const Ranks processes = cluster->open_era(assignment, *layout);
+    const Ranks processes = cluster->open_generation(assignment, *layout);
     const int self = acceptor.process;
     const GlobalRank rank(processes.index_of(GlobalRank(self)).value());
     cluster->job(self)->rpc->redial(
@@ -81,8 +81,8 @@ class Cluster::Member final : public Membership {
           return running(weak)->dial(self, processes[peer.value()].value(), how...);
         });
     return {.number = assignment.generation,
-            .cpu = cluster->hub_.factory(processes),
-            .peers = std::make_shared<Neighbours>(cluster_, assignment.generation, rank, self)};
+            .cpu = cluster->backend_.factory(processes),
+            .peers = std::make_shared<InProcessPeers>(cluster_, assignment.generation, rank, self)};
   }
 
  private:
@@ -98,7 +98,7 @@ class Cluster::Member final : public Membership {
             .patience = kPatience,
             .silence_is_final = true,
             .ask_who_ended = [cluster](const std::set<int>& /*witnesses*/) {
-              return cluster->records_of_the_dead();
+              return cluster->dead_vote_records();
             }};
   }
 
@@ -110,15 +110,16 @@ std::shared_ptr<Cluster> Cluster::make(const JobConfig& config, const Plan& plan
   for (int process = 0; process < plan.process_count(); ++process) {
     const auto job = std::make_shared<Job>();
     job->start_rpc(GlobalRank(process), at::kCPU);
-    cluster->processes_.push_back({job, std::make_shared<Member>(cluster, config, process)});
+    cluster->processes_.push_back(
+        {job, std::make_shared<InProcessMembership>(cluster, config, process)});
   }
   return cluster;
 }
 
 Cluster::Cluster(const Plan& plan)
-    : hub_(plan.process_count()),
+    : backend_(plan.process_count()),
       thread_name_(fmt::format("ranks-{}", syscall(SYS_gettid))),
-      eras_{{0, {plan, Ranks::range(0, plan.world_size())}}} {}
+      generations_{{0, {plan, Ranks::range(0, plan.world_size())}}} {}
 
 void Cluster::adopt_thread() const {
   pthread_setname_np(pthread_self(), thread_name_.c_str());
@@ -137,33 +138,34 @@ void Cluster::kill(int process) {
   processes_[process].dead = true;
   const auto connections = std::exchange(processes_[process].on_death, {});
   lock.unlock();
-  hub_.kill(process);
+  backend_.kill(process);
   for (const RpcAgent::Lost& lost : connections) lost("a process has ended");
 }
 
-Ranks Cluster::open_era(const RankAssignment& assignment, const Layout& layout) {
+Ranks Cluster::open_generation(const RankAssignment& assignment, const JobLayout& layout) {
   const std::scoped_lock lock(mutex_);
-  if (!eras_.contains(assignment.generation))
-    eras_.emplace(assignment.generation, Era{layout.plan().value(), Ranks(assignment.processes())});
-  return eras_.at(assignment.generation).processes;
+  if (!generations_.contains(assignment.generation))
+    generations_.emplace(assignment.generation,
+                         GenerationState{layout.plan().value(), Ranks(assignment.processes())});
+  return generations_.at(assignment.generation).processes;
 }
 
 VoteTally Cluster::ask(const std::set<int>& processes, const PaxosMessage& message) {
-  VoteTally poll;
+  VoteTally tally;
   for (const int process : processes) {
     const Process& asked = processes_[process];
     std::unique_lock lock(mutex_);
     if (asked.dead || asked.stalled) {
-      poll.absent[process] = asked.dead ? PeerState::kEnded : PeerState::kSilent;
+      tally.absent[process] = asked.dead ? PeerState::kEnded : PeerState::kSilent;
     } else {
       lock.unlock();
-      poll.votes[process] = asked.membership->acceptor.answer(message);
+      tally.votes[process] = asked.membership->acceptor.answer(message);
     }
   }
-  return poll;
+  return tally;
 }
 
-std::map<int, VoteRecord> Cluster::records_of_the_dead() {
+std::map<int, VoteRecord> Cluster::dead_vote_records() {
   const std::scoped_lock lock(mutex_);
   std::map<int, VoteRecord> records;
   for (int process = 0; process < std::ssize(processes_); ++process) {
@@ -214,11 +216,15 @@ std::exception_ptr Cluster::supervise(const std::string& note,
     });
     if (idle) break;
     if (is_stuck()) {
-      Era& era = eras_.rbegin()->second;
-      era.verdicts = analyse_now(era);
+      GenerationState& state = generations_.rbegin()->second;
+      state.verdicts = analyse_now(state);
       const bool has_stalled = std::ranges::any_of(
-          era.processes, [&](GlobalRank process) { return processes_[process.value()].stalled; });
-      has_stalled ? hub_.expire_waits() : void(failure_ = deadlock(era, note));
+          state.processes, [&](GlobalRank process) { return processes_[process.value()].stalled; });
+      if (has_stalled) {
+        backend_.expire_waits();
+      } else {
+        failure_ = deadlock(state, note);
+      }
     }
     if (!failure_) changed_.wait_for(lock, kPeriod);
     lock.unlock();
@@ -228,52 +234,55 @@ std::exception_ptr Cluster::supervise(const std::string& note,
   }
   over_ = true;
   ended_.notify_all();
-  hub_.shut_down();
+  backend_.shut_down();
   for (const Process& each : processes_) each.membership->acceptor.leave();
   return failure_;
 }
 
-// Nothing can go on if every call in flight is parked in the hub or queued behind one that is, and
-// every thread of the ranks is blocked or done. An open remote call is never parked, since its
+// Nothing can go on if every call in flight is waiters in the hub or queued behind one that is, and
+// every thread of the ranks is blocked or done. An open remote call is never waiters, since its
 // function may be at work.
 bool Cluster::is_stuck() const {
   bool stuck = false;
-  hub_.freeze([&](const std::vector<int>& parked) {
+  backend_.inspect_waiters([&](const std::vector<int>& waiters) {
     int blocked_threads = finished_ + stalled_threads_;
     for (int i = 0; i < std::ssize(processes_); ++i) {
       const Process& each = processes_[i];
       const auto [busy_streams, standing_receives, waiting_threads] =
           each.job->recorder->activity();
-      const bool is_rank = eras_.rbegin()->second.processes.contains(GlobalRank(i));
+      const bool is_rank = generations_.rbegin()->second.processes.contains(GlobalRank(i));
       const bool is_working = is_rank && waiting_threads == 0 && !each.finished && !each.stalled;
-      if (busy_streams != parked[i] || is_working) return;
+      if (busy_streams != waiters[i] || is_working) return;
       blocked_threads += waiting_threads;
     }
-    stuck = std::ranges::max(parked) > 0 && threads_named(thread_name_) == blocked_threads;
+    stuck = std::ranges::max(waiters) > 0 && threads_named(thread_name_) == blocked_threads;
   });
   return stuck;
 }
 
-Verdicts Cluster::analyse_now(const Era& era) const {
+Verdicts Cluster::analyse_now(const GenerationState& state) const {
   JobStatus job;
-  for (const GlobalRank rank : Ranks::range(0, era.processes.size())) {
-    const Process& each = processes_[era.processes[rank.value()].value()];
-    each.dead ? void(job.dead.insert(rank))
-              : void(job.ranks.emplace(rank, each.job->recorder->status()));
+  for (const GlobalRank rank : Ranks::range(0, state.processes.size())) {
+    const Process& each = processes_[state.processes[rank.value()].value()];
+    if (each.dead) {
+      job.dead.insert(rank);
+    } else {
+      job.ranks.emplace(rank, each.job->recorder->status());
+    }
   }
-  return analyse(job, [&](GlobalRank rank) { return era.plan.describe(rank); });
+  return analyse(job, [&](GlobalRank rank) { return state.plan.describe(rank); });
 }
 
-std::exception_ptr Cluster::deadlock(const Era& era, const std::string& note) {
+std::exception_ptr Cluster::deadlock(const GenerationState& state, const std::string& note) {
   constexpr std::size_t kMostShown = 4;
   std::string message = "no rank can go on" + note;
   std::optional<Verdict> first;
   std::set<std::string> findings;
-  for (const auto& [rank, calls] : era.verdicts) {
+  for (const auto& [rank, calls] : state.verdicts) {
     for (const auto& [call, verdict] : calls) {
       if (!first) first = verdict;
       if (findings.size() < kMostShown && findings.insert(verdict.finding).second)
-        message += fmt::format("\n  on {}: {}", era.plan.describe(rank), verdict.text);
+        message += fmt::format("\n  on {}: {}", state.plan.describe(rank), verdict.text);
     }
   }
   return std::make_exception_ptr(DeadlockError(message, first.value_or(Verdict())));

@@ -12,7 +12,7 @@
 #include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/comm/runtime/verdict/analysis.h"
 #include "rankmesh/groups/membership.h"
-#include "rankmesh/testing/hub.h"
+#include "rankmesh/testing/in_process_backend.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::detail {
@@ -50,8 +50,8 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
   std::exception_ptr supervise(const std::string& note, const std::function<bool()>& interrupted);
 
  private:
-  class Neighbours;
-  class Member;
+  class InProcessPeers;
+  class InProcessMembership;
   struct Process {
     std::shared_ptr<Job> job;
     std::shared_ptr<Membership> membership;
@@ -61,29 +61,30 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
     std::vector<RpcAgent::Lost> on_death;
   };
   /// One generation.
-  struct Era {
+  struct GenerationState {
     Plan plan;
     Ranks processes;    ///< by rank
     Verdicts verdicts;  ///< the latest
   };
 
-  Ranks open_era(const RankAssignment& assignment, const Layout& layout);
+  Ranks open_generation(const RankAssignment& assignment, const JobLayout& layout);
   VoteTally ask(const std::set<int>& processes, const PaxosMessage& message);
-  std::map<int, VoteRecord> records_of_the_dead();
+  std::map<int, VoteRecord> dead_vote_records();
   RpcAgent::Send dial(int caller, int peer, const RpcAgent::Send& answered,
                       const RpcAgent::Lost& lost);
   [[nodiscard]] bool is_stuck() const;
-  [[nodiscard]] Verdicts analyse_now(const Era& era) const;
-  [[nodiscard]] static std::exception_ptr deadlock(const Era& era, const std::string& note);
+  [[nodiscard]] Verdicts analyse_now(const GenerationState& state) const;
+  [[nodiscard]] static std::exception_ptr deadlock(const GenerationState& state,
+                                                   const std::string& note);
 
-  Hub hub_;
+  InProcessBackend backend_;
   std::string thread_name_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::condition_variable ended_;
   std::deque<Process> processes_;
-  std::map<int, Era> eras_;
+  std::map<int, GenerationState> generations_;
   int finished_ = 0;
   int stalled_threads_ = 0;
   bool over_ = false;

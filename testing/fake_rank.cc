@@ -70,8 +70,8 @@ Result perform_faked(FakeLog& log, const GroupInfo& group, const Task& task) {
   return *result;
 }
 
-Value call_own(FakeLog& log, GroupImpl& group, int peer, const std::string& name,
-               const CallArguments& arguments) {
+Value call_own_function(FakeLog& log, GroupImpl& group, int peer, const std::string& name,
+                        const CallArguments& arguments) {
   std::int64_t bytes = 0;
   for (const Value& value : arguments.positional) bytes += size_in_bytes(Result(value));
   for (const auto& [keyword, value] : arguments.keywords) bytes += size_in_bytes(Result(value));
@@ -91,7 +91,7 @@ Value call_own(FakeLog& log, GroupImpl& group, int peer, const std::string& name
 std::shared_ptr<Job> faked_job(GlobalRank rank, const std::shared_ptr<FakeLog>& log) {
   return stand_in::job_with(rank,
                             {[log](const auto&... call) { return perform_faked(*log, call...); },
-                             [log](auto&&... call) { return call_own(*log, call...); }});
+                             [log](auto&&... call) { return call_own_function(*log, call...); }});
 }
 
 Plan on_one_node_unless_placed(const Spec& spec, std::optional<int> world_size) {

@@ -133,10 +133,13 @@ void run_mirrored(const Primitive& primitive, int rank, int size) {
       for (const at::Tensor& piece : primitive.pieces) move_all(input, piece);
       return;
     case Kind::kAllToAll:
-      return primitive.send_counts == primitive.recv_counts ? move_all(input, output)
-                                                            : void(output.zero_());
+      if (primitive.send_counts == primitive.recv_counts) return move_all(input, output);
+      output.zero_();
+      return;
     case Kind::kScatter:
-      return is_root ? move_all(primitive.pieces[rank], output) : void(output.zero_());
+      if (is_root) return move_all(primitive.pieces[rank], output);
+      output.zero_();
+      return;
     case Kind::kBroadcast:
     case Kind::kRecv:
       if (!is_root) output.zero_();

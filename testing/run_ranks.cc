@@ -55,10 +55,10 @@ JobConfig config_of(Spec spec, const RunOptions& options) {
 }
 
 /// What is done to one rank before each of its calls: a random delay, and its faults.
-class Interference {
+class FaultInjector {
  public:
-  Interference(const std::shared_ptr<Cluster>& cluster, int process,
-               std::optional<std::uint32_t> seed, const std::vector<Fault>& faults)
+  FaultInjector(const std::shared_ptr<Cluster>& cluster, int process,
+                std::optional<std::uint32_t> seed, const std::vector<Fault>& faults)
       : cluster_(cluster), process_(process) {
     std::seed_seq seeds{seed.value_or(0), static_cast<std::uint32_t>(process)};
     if (seed) random_.emplace(seeds);
@@ -89,7 +89,7 @@ class Interference {
   }
 
   /// A test whose fault never struck would pass without testing anything.
-  void check_struck() const {
+  void check_triggered() const {
     if (faults_.empty() ||
         std::ranges::any_of(faults_, [](const Fault& fault) { return fault.occurrence == 0; }))
       return;
@@ -107,7 +107,8 @@ class Interference {
     const auto cluster = cluster_.lock();
     if (!cluster || cluster->is_out(process_)) return true;
     const std::optional<Fault::Kind> fault = due(matches);
-    if (fault) fault == Fault::Kind::kDie ? cluster->kill(process_) : cluster->stall(process_);
+    if (fault == Fault::Kind::kDie) cluster->kill(process_);
+    if (fault == Fault::Kind::kStall) cluster->stall(process_);
     return fault.has_value();
   }
 
@@ -127,8 +128,8 @@ class Interference {
 };
 
 /// `first_plan` is that of generation 0.
-void be_process(Cluster& cluster, int process, const Plan& first_plan, const RankBody& body,
-                const std::string& note) {
+void run_process(Cluster& cluster, int process, const Plan& first_plan, const RankBody& body,
+                 const std::string& note) {
   const std::shared_ptr<Membership>& membership = cluster.membership(process);
   const std::shared_ptr<Job>& job = cluster.job(process);
   std::shared_ptr<Session> session;
@@ -176,18 +177,18 @@ int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& opt
       c10::make_scope_exit([before = at::get_num_threads()] { at::set_num_threads(before); });
   at::set_num_threads(1);
 
-  std::vector<std::shared_ptr<Interference>> interferences;
+  std::vector<std::shared_ptr<FaultInjector>> injectors;
   std::vector<std::jthread> threads;
   try {
     for (int process = 0; process < plan.process_count(); ++process) {
-      const auto interference = interferences.emplace_back(
-          std::make_shared<Interference>(cluster, process, seed, options.faults));
+      const auto injector = injectors.emplace_back(
+          std::make_shared<FaultInjector>(cluster, process, seed, options.faults));
       cluster->job(process)->hooks = {
-          .before_call = std::bind_front(&Interference::before_call, interference),
-          .before_step = std::bind_front(&Interference::before_step, interference)};
-      threads.emplace_back([&, process, interference] {
-        interference->delay();
-        be_process(*cluster, process, plan, body, note);
+          .before_call = std::bind_front(&FaultInjector::before_call, injector),
+          .before_step = std::bind_front(&FaultInjector::before_step, injector)};
+      threads.emplace_back([&, process, injector] {
+        injector->delay();
+        run_process(*cluster, process, plan, body, note);
       });
     }
   } catch (const std::system_error&) {
@@ -196,7 +197,7 @@ int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& opt
   const std::exception_ptr failure = cluster->supervise(note, interrupted);
   threads.clear();
   if (failure) std::rethrow_exception(failure);
-  for (const auto& interference : interferences) interference->check_struck();
+  for (const auto& injector : injectors) injector->check_triggered();
   return plan.world_size();
 }
 

@@ -20,7 +20,7 @@ std::string shell_word(const std::string& word) {
   });
   if (plain) return word;
   std::string quoted = "'";
-  for (const char each : word) each == '\'' ? quoted += R"('\'')" : quoted += each;
+  for (const char each : word) quoted += each == '\'' ? R"('\'')" : std::string(1, each);
   return quoted + "'";
 }
 

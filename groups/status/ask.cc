@@ -26,17 +26,17 @@ Address job_address(const std::string& text) {
 }
 
 /// A secret that the caller has passed is the only one that is tried.
-std::optional<std::string> find_secret(const StatusAddress& door, const StatusOptions& options) {
+std::optional<std::string> find_secret(const StatusAddress& contact, const StatusOptions& options) {
   const auto fits = [&](const std::optional<std::string>& secret) {
-    return secret && fingerprint_of(*secret) == door.fingerprint;
+    return secret && fingerprint_of(*secret) == contact.fingerprint;
   };
   if (options.secret) return fits(options.secret) ? options.secret : std::nullopt;
   if (auto secret = process_environment("RANKMESH_SECRET"); fits(secret)) return secret;
-  if (auto secret = decrypt_as_user(door.encrypted_secret); fits(secret)) return secret;
-  return find_secret_on_host(door.job, door.fingerprint);
+  if (auto secret = decrypt_as_user(contact.encrypted_secret); fits(secret)) return secret;
+  return find_secret_on_host(contact.job, contact.fingerprint);
 }
 
-SetupError lack_of_secret(const std::string& where, const StatusOptions& options) {
+SetupError secret_error(const std::string& where, const StatusOptions& options) {
   const bool has_one = options.secret || process_environment("RANKMESH_SECRET");
   return SetupError(fmt::format(
       "the job at {} has {}; set RANKMESH_SECRET if the job has set it, and otherwise ask as the "
@@ -44,14 +44,16 @@ SetupError lack_of_secret(const std::string& where, const StatusOptions& options
       where, has_one ? "another secret" : "a secret"));
 }
 
-/// Dials all the doors, and asks the first that opens.
-class Visit {
+/// Dials all the contacts, and asks the first that opens.
+class StatusClient {
  public:
-  Visit(const std::vector<StatusAddress>& doors, const std::string& secret, bool with_mesh)
-      : endpoint_({doors[0].job, -1, secret}, book_of(doors)), doors_left_(doors.size()) {
+  StatusClient(const std::vector<StatusAddress>& contacts, const std::string& secret,
+               bool with_mesh)
+      : endpoint_({contacts[0].job, -1, secret}, book_of(contacts)),
+        contacts_left_(contacts.size()) {
     endpoint_.start();
-    for (const StatusAddress& door : doors)
-      endpoint_.post([=, this] { dial(door.rank, with_mesh); });
+    for (const StatusAddress& contact : contacts)
+      endpoint_.post([=, this] { dial(contact.rank, with_mesh); });
   }
 
   /// The report's JSON. Nothing, if no rank is there to speak; why_not() then says why.
@@ -59,12 +61,13 @@ class Visit {
     std::int64_t heard = 0;
     bool is_over = false;
     while (!is_over) {
-      const Deadline deadline(heard == 0 ? kTimeToOpen : kLongestSilence);
-      endpoint_.wait([&] { return answer_ || doors_left_ == 0 || heard_ != heard; }, deadline);
-      endpoint_.signal(
-          [&] { is_over = answer_ || doors_left_ == 0 || std::exchange(heard, heard_) == heard_; });
+      const Deadline deadline(heard == 0 ? kTimeToConnect : kLongestSilence);
+      endpoint_.wait([&] { return answer_ || contacts_left_ == 0 || heard_ != heard; }, deadline);
+      endpoint_.signal([&] {
+        is_over = answer_ || contacts_left_ == 0 || std::exchange(heard, heard_) == heard_;
+      });
     }
-    endpoint_.signal([&] { doors_left_ = 0; });
+    endpoint_.signal([&] { contacts_left_ = 0; });
     endpoint_.stop();
     return answer_;
   }
@@ -72,15 +75,15 @@ class Visit {
   [[nodiscard]] const std::string& why_not() const { return why_not_; }
 
  private:
-  static constexpr Duration kTimeToOpen = 1500ms;
+  static constexpr Duration kTimeToConnect = 1500ms;
   static constexpr Duration kLongestSilence = 5s;
 
   /// Each address is at its rank's place.
-  static AddressBook book_of(std::vector<StatusAddress> doors) {
-    std::ranges::sort(doors, {}, &StatusAddress::rank);
+  static AddressBook book_of(std::vector<StatusAddress> contacts) {
+    std::ranges::sort(contacts, {}, &StatusAddress::rank);
     AddressBook book;
-    for (const StatusAddress& door : doors) {
-      while (book.size() <= door.rank) book.add(door.address);
+    for (const StatusAddress& contact : contacts) {
+      while (book.size() <= contact.rank) book.add(contact.address);
     }
     return book;
   }
@@ -99,9 +102,9 @@ class Visit {
     };
     const auto lost = [=, this](PeerState /*state*/, const std::string& why) {
       endpoint_.signal([&] {
-        if (doors_left_ == 0) return;
+        if (contacts_left_ == 0) return;
         why_not_ = fmt::format("rank {}: {}", rank, why);
-        doors_left_ = asked_ == rank ? 0 : doors_left_ - 1;
+        contacts_left_ = asked_ == rank ? 0 : contacts_left_ - 1;
       });
     };
     connections_[rank] = endpoint_.connect(rank, {received, lost, opened});
@@ -112,7 +115,7 @@ class Visit {
   std::map<int, ConnectionPtr> connections_;
   std::optional<int> asked_;
   // Changed by the endpoint's signal().
-  std::size_t doors_left_;
+  std::size_t contacts_left_;
   std::int64_t heard_ = 0;
   std::optional<std::string> answer_;
   std::string why_not_ = "its ranks are stopped or frozen";
@@ -127,32 +130,32 @@ JobReport ask_job(const std::string& address, const StatusOptions& options) {
   const std::string where = fmt::format("{}:{}", host, port);
   bool lacks_secret = false;
   std::string why_not;
-  const auto ask = [&](const std::vector<StatusAddress>& doors) -> std::optional<std::string> {
-    if (doors.empty()) return std::nullopt;
-    const std::optional<std::string> secret = find_secret(doors[0], options);
+  const auto ask = [&](const std::vector<StatusAddress>& contacts) -> std::optional<std::string> {
+    if (contacts.empty()) return std::nullopt;
+    const std::optional<std::string> secret = find_secret(contacts[0], options);
     lacks_secret = !secret;
     if (!secret) return std::nullopt;
-    Visit visit(doors, *secret, options.with_mesh);
-    auto answer = visit.answer();
-    why_not = visit.why_not();
+    StatusClient client(contacts, *secret, options.with_mesh);
+    auto answer = client.answer();
+    why_not = client.why_not();
     return answer;
   };
   std::optional<std::string> answer;
   const bool is_here = is_this_host(host);
   if (is_here) answer = ask(status_addresses_on_host(port));
   if (!answer) {
-    std::vector<StatusAddress> doors;
+    std::vector<StatusAddress> contacts;
     try {
-      doors = status_addresses_in_store(host, port, Deadline(std::chrono::seconds(2)));
+      contacts = status_addresses_in_store(host, port, Deadline(std::chrono::seconds(2)));
     } catch (const SetupError&) {
       if (!lacks_secret) throw;
     }
-    if (!is_here && !doors.empty() && is_loopback(doors[0].address.host))
+    if (!is_here && !contacts.empty() && is_loopback(contacts[0].address.host))
       throw SetupError(
           fmt::format("the job at {} listens on loopback alone; ask on that host", where));
-    answer = ask(doors);
+    answer = ask(contacts);
   }
-  if (lacks_secret) throw lack_of_secret(where, options);
+  if (lacks_secret) throw secret_error(where, options);
   if (!answer) throw SetupError(fmt::format("the job at {} does not answer ({})", where, why_not));
   return report_from_json(*answer);
 }

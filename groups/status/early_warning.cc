@@ -12,19 +12,19 @@ namespace rankmesh::detail {
 namespace {
 
 /// A rank's encoded status, and the id and the name of its call that has waited too long, if any.
-using Complaint = std::tuple<std::string, std::int64_t, std::string>;
+using LongWait = std::tuple<std::string, std::int64_t, std::string>;
 
 Survey::Decide warn_once(const Inquiry::Context& context, Duration after) {
   constexpr std::size_t kMostRemembered = 64;
   return [=, findings = std::make_shared<std::deque<std::string>>()](Replies replies) {
-    std::map<GlobalRank, Complaint> complaints;
+    std::map<GlobalRank, LongWait> waits;
     for (auto& [rank, reply] : replies) {
       if (reply.state != PeerState::kAnswers) continue;
-      reply.body = std::get<0>(complaints[GlobalRank(rank)] = decode<Complaint>(reply.body));
+      reply.body = std::get<0>(waits[GlobalRank(rank)] = decode<LongWait>(reply.body));
     }
     Verdicts verdicts = Inquiry::judge(Inquiry::job_status(replies, context), context);
-    for (const auto& [rank, complaint] : complaints) {
-      const auto& [status, id, name] = complaint;
+    for (const auto& [rank, wait] : waits) {
+      const auto& [status, id, name] = wait;
       const auto found = verdicts[rank].find(id);
       if (found == verdicts[rank].end()) continue;
       const Verdict& verdict = found->second;
@@ -51,8 +51,8 @@ EarlyWarning::EarlyWarning(std::shared_ptr<Endpoint> endpoint, const Inquiry::Co
           [this] {
             const auto wait = recorder_->longest_wait();
             const bool is_long = wait && wait->age >= after_;
-            return encode(Complaint(encode(recorder_->status()), is_long ? wait->id : 0,
-                                    is_long ? wait->name : ""));
+            return encode(LongWait(encode(recorder_->status()), is_long ? wait->id : 0,
+                                   is_long ? wait->name : ""));
           },
           warn_once(context, after)) {
   endpoint_->post([this] { check(); });

@@ -20,15 +20,15 @@ std::string printable(std::string text) {
 
 /// The ranks by `key`, the largest camp first.
 template <typename Key>
-auto camps_by(const JobReport& report, const Key& key) {
+auto ranks_grouped_by(const JobReport& report, const Key& key) {
   std::map<std::invoke_result_t<Key, JobReport::Rank>, std::set<int>> by_key;
   for (const JobReport::Rank& rank : report.ranks) by_key[key(rank)].insert(rank.rank);
-  std::vector<std::set<int>> camps;
-  camps.reserve(by_key.size());
-  for (auto& [value, ranks] : by_key) camps.push_back(std::move(ranks));
+  std::vector<std::set<int>> sets;
+  sets.reserve(by_key.size());
+  for (auto& [value, ranks] : by_key) sets.push_back(std::move(ranks));
   std::ranges::sort(
-      camps, {}, [](const auto& ranks) { return std::pair(-std::ssize(ranks), *ranks.begin()); });
-  return camps;
+      sets, {}, [](const auto& ranks) { return std::pair(-std::ssize(ranks), *ranks.begin()); });
+  return sets;
 }
 
 std::string activity_of(const JobReport& report, const std::set<int>& ranks) {
@@ -57,15 +57,15 @@ std::string activity_of(const JobReport& report, const std::set<int>& ranks) {
 
 std::string activities(const JobReport& report) {
   constexpr std::size_t kMostAtEachEnd = 12;
-  const auto camps = camps_by(report, [](const JobReport::Rank& rank) {
+  const auto sets = ranks_grouped_by(report, [](const JobReport::Rank& rank) {
     return std::pair(rank.state, rank.state == State::kWorking ? rank.line : rank.call);
   });
   std::string text;
-  for (std::size_t i = 0; i < camps.size(); ++i) {
-    const State state = report.ranks.at(*camps[i].begin()).state;
+  for (std::size_t i = 0; i < sets.size(); ++i) {
+    const State state = report.ranks.at(*sets[i].begin()).state;
     const bool is_usual = state == State::kWorking || state == State::kWaiting;
-    if (!is_usual || i < kMostAtEachEnd || i + kMostAtEachEnd >= camps.size()) {
-      text += activity_of(report, camps[i]) + "\n";
+    if (!is_usual || i < kMostAtEachEnd || i + kMostAtEachEnd >= sets.size()) {
+      text += activity_of(report, sets[i]) + "\n";
     } else if (i == kMostAtEachEnd) {
       text += "... and more, which --json has\n";
     }
@@ -91,17 +91,17 @@ std::string lateness(const JobReport& report) {
 /// The rarest first, since that is where to look.
 std::string stacks(const JobReport& report) {
   constexpr std::size_t kMostShown = 8;
-  auto camps = camps_by(report, [](const JobReport::Rank& rank) { return rank.stack; });
-  std::erase_if(camps,
+  auto sets = ranks_grouped_by(report, [](const JobReport::Rank& rank) { return rank.stack; });
+  std::erase_if(sets,
                 [&](const auto& ranks) { return report.ranks[*ranks.begin()].stack.empty(); });
-  std::ranges::stable_sort(camps, {}, &std::set<int>::size);
+  std::ranges::stable_sort(sets, {}, &std::set<int>::size);
   std::string text;
-  for (const auto& ranks : std::span(camps).first(std::min(kMostShown, camps.size()))) {
+  for (const auto& ranks : std::span(sets).first(std::min(kMostShown, sets.size()))) {
     text += "\n" + detail::name_ranks(ranks) + ":\n";
     for (const std::string& frame : report.ranks[*ranks.begin()].stack) text += "  " + frame + "\n";
   }
-  if (camps.size() > kMostShown)
-    text += fmt::format("\n{} more stacks are in --json\n", camps.size() - kMostShown);
+  if (sets.size() > kMostShown)
+    text += fmt::format("\n{} more stacks are in --json\n", sets.size() - kMostShown);
   return text;
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 // To be a straggler, a rank must lose its peers this share of the time in all but one of the
 // blocks, and this much each time. One pause, and the noise of a busy host, do not.
-constexpr std::size_t kFewestStretches = 5;
+constexpr std::size_t kFewestIntervals = 5;
 constexpr std::size_t kMostBlocks = 8;
 constexpr double kLeastShare = 0.05;
 constexpr double kLeastMicroseconds = 2000;
@@ -21,7 +21,7 @@ struct Member {
 };
 
 /// Keeps the marks that all members have.
-void align(std::vector<Member>& members) {
+void keep_common_marks(std::vector<Member>& members) {
   std::map<std::int64_t, std::size_t> holders;
   for (const Member& member : members) {
     for (const Mark& mark : member.marks) ++holders[mark.sequence];
@@ -64,19 +64,19 @@ double typical(std::vector<double> delays) {
 
 std::vector<JobReport::Straggler> stragglers_among(std::vector<Member> members,
                                                    const std::string& group) {
-  align(members);
-  if (members.size() < 2 || members[0].marks.size() <= kFewestStretches) return {};
-  const std::size_t stretches = members[0].marks.size() - 1;
+  keep_common_marks(members);
+  if (members.size() < 2 || members[0].marks.size() <= kFewestIntervals) return {};
+  const std::size_t intervals = members[0].marks.size() - 1;
   const auto length = [&](std::size_t from, std::size_t to) {
     return std::max(1.0,
                     static_cast<double>(members[0].marks[to].time - members[0].marks[from].time));
   };
 
-  const std::size_t blocks = std::min(kMostBlocks, stretches);
+  const std::size_t blocks = std::min(kMostBlocks, intervals);
   std::vector<std::size_t> late_blocks(members.size());
   for (std::size_t block = 0; block < blocks; ++block) {
-    const std::size_t from = block * stretches / blocks;
-    const std::size_t to = (block + 1) * stretches / blocks;
+    const std::size_t from = block * intervals / blocks;
+    const std::size_t to = (block + 1) * intervals / blocks;
     const std::vector<double> lateness = lateness_between(members, from, to);
     for (std::size_t i = 0; i < members.size(); ++i)
       late_blocks[i] += lateness[i] >= kLeastShare * length(from, to) ? 1 : 0;
@@ -86,14 +86,14 @@ std::vector<JobReport::Straggler> stragglers_among(std::vector<Member> members,
   for (std::size_t i = 0; i < members.size(); ++i) {
     if (late_blocks[i] >= blocks - (blocks / kMostBlocks)) delays[i] = {};
   }
-  for (std::size_t from = 0; from < stretches && !delays.empty(); ++from) {
+  for (std::size_t from = 0; from < intervals && !delays.empty(); ++from) {
     const std::vector<double> lateness = lateness_between(members, from, from + 1);
     for (auto& [i, own] : delays) own.push_back(lateness[i]);
   }
   std::vector<JobReport::Straggler> found;
-  const std::vector<double> in_all = lateness_between(members, 0, stretches);
+  const std::vector<double> in_all = lateness_between(members, 0, intervals);
   for (const auto& [i, own] : delays) {
-    const double share = in_all[i] / length(0, stretches);
+    const double share = in_all[i] / length(0, intervals);
     if (const double delay = typical(own); delay >= kLeastMicroseconds && share >= kLeastShare)
       found.push_back({members[i].rank, delay / 1000, share, group});
   }

@@ -29,7 +29,7 @@ bool waits_unusually_long(const RankReport& report) {
 std::optional<Verdict> verdict_if_stuck(const RankReports& reports, Verdicts verdicts) {
   using enum Verdict::Cause;
   std::optional<Verdict> worst;
-  std::pair<bool, std::int64_t> gravity;
+  std::pair<bool, std::int64_t> severity;
   for (const auto& [rank, report] : reports) {
     const CallVerdicts& own = verdicts[GlobalRank(rank)];
     const auto found = own.find(report.call_id);
@@ -38,9 +38,9 @@ std::optional<Verdict> verdict_if_stuck(const RankReports& reports, Verdicts ver
     const bool is_overdue =
         waits_unusually_long(report) && report.waited_ms >= kOverdueAfter.count();
     if (!is_overdue && cause != kDeadOrFrozen && cause != kUnreachable) continue;
-    if (const std::pair its(cause != kUnknown, report.waited_ms); !worst || its > gravity) {
+    if (const std::pair its(cause != kUnknown, report.waited_ms); !worst || its > severity) {
       worst = found->second;
-      gravity = its;
+      severity = its;
     }
   }
   return worst;

@@ -12,11 +12,11 @@ namespace rankmesh::detail {
 
 /// The plan that says where a job's ranks sit. It is the spec's, unless a framework lays the ranks
 /// out after they have met, which it may do again and again. Any thread may use it.
-class Layout {
+class JobLayout {
  public:
-  explicit Layout(const Plan& plan) : Layout(plan.world_size(), plan) {}
-  Layout(int world_size, std::optional<Plan> plan)
-      : world_size(world_size), is_frameworks(!plan), plan_(std::move(plan)) {}
+  explicit JobLayout(const Plan& plan) : JobLayout(plan.world_size(), plan) {}
+  JobLayout(int world_size, std::optional<Plan> plan)
+      : world_size(world_size), is_set_by_framework(!plan), plan_(std::move(plan)) {}
 
   [[nodiscard]] std::optional<Plan> plan() const;
   void replace(std::optional<Plan> plan);
@@ -26,7 +26,7 @@ class Layout {
   [[nodiscard]] std::string describe(GlobalRank rank) const;
 
   const int world_size;
-  const bool is_frameworks;
+  const bool is_set_by_framework;
 
  private:
   mutable std::mutex mutex_;
@@ -35,10 +35,10 @@ class Layout {
 };
 
 /// Replaces the layout's plan, and on rank 0 prints its warnings.
-void adopt(Layout& layout, const Plan& plan, GlobalRank rank);
+void adopt(JobLayout& layout, const Plan& plan, GlobalRank rank);
 
 /// All ranks as a group, from which the others take their device and their descriptions.
-GroupInfo whole_job(const std::shared_ptr<const Layout>& layout, GlobalRank rank,
-                    at::Device device);
+GroupInfo world_info(const std::shared_ptr<const JobLayout>& layout, GlobalRank rank,
+                     at::Device device);
 
 }  // namespace rankmesh::detail

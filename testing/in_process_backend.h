@@ -10,9 +10,9 @@ namespace rankmesh::detail {
 
 /// The backend for ranks that are threads of one process. It buffers nothing: a primitive
 /// completes only once all who take part have started it. Thread-safe.
-class Hub {
+class InProcessBackend {
  public:
-  explicit Hub(int process_count);
+  explicit InProcessBackend(int process_count);
 
   /// Of one generation, whose rank r is `processes[r]`.
   [[nodiscard]] HostFactory factory(const Ranks& processes) const;
@@ -25,7 +25,7 @@ class Hub {
   void shut_down() const;
 
   /// Runs `inspect` while no wait can end, on the number of threads that wait for each process.
-  void freeze(const std::function<void(const std::vector<int>& parked)>& inspect) const;
+  void inspect_waiters(const std::function<void(const std::vector<int>& waiters)>& inspect) const;
 
   struct State;
 

@@ -1,4 +1,4 @@
-#include "rankmesh/groups/store_keeper.h"
+#include "rankmesh/groups/store_failover.h"
 
 #include <utility>
 
@@ -12,39 +12,40 @@ namespace rankmesh::detail {
 namespace {
 
 constexpr const char* kRegroupingKey = "rankmesh/regrouping";
-constexpr const char* kSeatedKey = "rankmesh/seated";
+constexpr const char* kRankHoldersKey = "rankmesh/seated";
 
 /// Returns whether the store took it within seconds. The second try is in case this process was the
 /// one that paused.
-bool leave_note(const StoreClient& store, const char* key, const std::string& text,
+bool write_note(const StoreClient& store, const char* key, const std::string& text,
                 int tries = 2) try {
   const StoreClient briefly = store.until(Deadline(Duration::zero()));
   briefly.set(key, text);
   return briefly.find(key).has_value();
 } catch (const CommunicationError&) {
-  return tries > 1 && leave_note(store, key, text, tries - 1);
+  return tries > 1 && write_note(store, key, text, tries - 1);
 }
 
 }  // namespace
 
-void StoreKeeper::offer(RegroupIntent& intent) {
+void StoreFailover::offer(RegroupIntent& intent) {
   const AddressBook& addresses = joined_.endpoint->addresses();
   if (!reserved_) reserved_.emplace(listen_on(addresses[joined_.self.rank].host));
   intent.store_port = reserved_->port();
   intent.finds_store_lost =
-      !assignment_.store_host && !leave_note(joined_.store.client, kRegroupingKey, "yes");
+      !assignment_.store_host && !write_note(joined_.store.client, kRegroupingKey, "yes");
 }
 
-void StoreKeeper::follow(const RankAssignment& assignment) {
+void StoreFailover::follow(const RankAssignment& assignment) {
   const RankAssignment last = std::exchange(assignment_, assignment);
   std::optional<Listener> listener = std::move(reserved_);
   reserved_.reset();
   const int self = joined_.self.rank;
   if (assignment.generation > 0 && !last.store_host && assignment.rank_of(self) == GlobalRank(0)) {
-    std::set<int> seated;
+    std::set<int> rank_holders;
     for (const int process : assignment.processes())
-      seated.insert(config_.sites.launcher_rank(GlobalRank(process)));
-    leave_note(joined_.store.client, kSeatedKey, encode(seated), assignment.store_host ? 1 : 2);
+      rank_holders.insert(config_.sites.launcher_rank(GlobalRank(process)));
+    write_note(joined_.store.client, kRankHoldersKey, encode(rank_holders),
+               assignment.store_host ? 1 : 2);
   }
   if (assignment.store_host && !assignment.has_same_store(last)) {
     const Address address{joined_.endpoint->addresses()[*assignment.store_host].host,
@@ -58,7 +59,8 @@ void StoreKeeper::follow(const RankAssignment& assignment) {
 
 RecoveryNotes RecoveryNotes::read(const StoreClient& store) {
   RecoveryNotes notes{have_ranks_met(store), store.find(kRegroupingKey).has_value()};
-  if (const auto seated = store.find(kSeatedKey)) notes.seated = decode<std::set<int>>(*seated);
+  if (const auto rank_holders = store.find(kRankHoldersKey))
+    notes.rank_holders = decode<std::set<int>>(*rank_holders);
   return notes;
 }
 

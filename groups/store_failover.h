@@ -9,10 +9,10 @@
 namespace rankmesh::detail {
 
 /// Sees that every generation has a store. One that is lost is replaced by an empty one.
-class StoreKeeper {
+class StoreFailover {
  public:
   /// `joined` must outlive this.
-  StoreKeeper(JoinedJob& joined, const JobConfig& config)
+  StoreFailover(JoinedJob& joined, const JobConfig& config)
       : joined_(joined), config_(config), assignment_(config.first) {}
 
   /// Says in `intent` whether the store is needed from a rank, and where this one could host it.
@@ -32,8 +32,9 @@ struct RecoveryNotes {
   static RecoveryNotes read(const StoreClient& store);
 
   bool has_met = false;
-  bool has_begun = false;               ///< to regroup, at some time
-  std::optional<std::set<int>> seated;  ///< by the launcher's numbers, once the job has gone on
+  bool has_begun = false;  ///< to regroup, at some time
+  std::optional<std::set<int>>
+      rank_holders;  ///< by the launcher's numbers, once the job has gone on
 };
 
 }  // namespace rankmesh::detail

@@ -1,4 +1,4 @@
-#include "rankmesh/groups/layout.h"
+#include "rankmesh/groups/job_layout.h"
 
 #include <algorithm>
 #include <utility>
@@ -9,35 +9,35 @@
 
 namespace rankmesh::detail {
 
-std::optional<Plan> Layout::plan() const {
+std::optional<Plan> JobLayout::plan() const {
   const std::scoped_lock lock(mutex_);
   return plan_;
 }
 
-void Layout::replace(std::optional<Plan> plan) {
+void JobLayout::replace(std::optional<Plan> plan) {
   const std::scoped_lock lock(mutex_);
   plan_ = std::move(plan);
 }
 
-void Layout::set_real_placement(Placement real) {
+void JobLayout::set_real_placement(Placement real) {
   const std::scoped_lock lock(mutex_);
   real_ = std::move(real);
 }
 
-std::string Layout::describe(GlobalRank rank) const {
+std::string JobLayout::describe(GlobalRank rank) const {
   const std::scoped_lock lock(mutex_);
   return plan_ ? plan_->describe(rank, real_ ? *real_ : plan_->placement())
                : describe_plainly(rank);
 }
 
-void adopt(Layout& layout, const Plan& plan, GlobalRank rank) {
+void adopt(JobLayout& layout, const Plan& plan, GlobalRank rank) {
   layout.replace(plan);
   if (rank.value() != 0) return;
   for (const std::string& warning : plan.warnings()) report_warning(warning);
 }
 
-GroupInfo whole_job(const std::shared_ptr<const Layout>& layout, GlobalRank rank,
-                    at::Device device) {
+GroupInfo world_info(const std::shared_ptr<const JobLayout>& layout, GlobalRank rank,
+                     at::Device device) {
   const auto is_planned = [layout, rank](const Ranks& members) {
     const std::optional<Plan> plan = layout->plan();
     return plan && std::ranges::any_of(plan->group_names(), [&](const std::string& name) {
