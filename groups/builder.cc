@@ -14,22 +14,18 @@
 #include "rankmesh/groups/live_membership.h"
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/session.h"
+#include "rankmesh/groups/status/announcement.h"
 #include "rankmesh/groups/status/summary.h"
 #include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh {
-
-struct ProcessGroupCollection::Builder::GivenStore {
-  c10::intrusive_ptr<c10d::Store> store;
-  int rank;
-  int world_size;
-};
-
 namespace {
 
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
-Launch launch_without_launcher(const Spec& spec) {
+/// Returns what the launcher says of this process. Only a job of one process can do without one.
+Launch launch_from_environment(const Spec& spec) {
+  if (const std::optional<Launch> launch = read_launcher()) return *launch;
   const int needed = Plan(spec).process_count();
   if (needed == 1) return {};
   const std::string file =
@@ -39,6 +35,18 @@ Launch launch_without_launcher(const Spec& spec) {
       "Start it with\n"
       "  rankmesh run {1} -- PROGRAM\nor\n  torchrun --no-python --nproc-per-node {0} PROGRAM",
       needed, file));
+}
+
+/// Returns the way to join the process's own job, at `store` or, if that is null, at the
+/// launcher's.
+JoinMethod join_own_job(const Launch& launch, const c10::intrusive_ptr<c10d::Store>& store) {
+  return {launch, [=](const Plan& plan, const Site& site) {
+            JoinedJob joined = join_job(plan, launch, site, store);
+            if (joined.self.rank == 0 && joined.store.port != 0 &&
+                process_environment(kAnnounceVariable))
+              announce({joined.store.route_to, joined.store.port});
+            return joined;
+          }};
 }
 
 void add_checks_from_environment(RuntimeSpec::Checks& checks) {
@@ -79,9 +87,15 @@ struct BuildContext {
   Plan plan;  ///< which does not know yet where the ranks are
   JobBackends backends;
   bool for_framework;
-  std::function<at::Device(int local_rank)> choose_device;
+  at::DeviceType device_type;
+  std::optional<at::Device> requested_device;
+  std::optional<int> local_rank;  ///< Set if the launcher has given one.
   std::function<RankReport()> own_report;
   std::shared_ptr<Job> job;
+
+  [[nodiscard]] at::Device own_device(int rank_on_node) const {
+    return choose_device(device_type, requested_device, local_rank.value_or(rank_on_node));
+  }
 
   [[nodiscard]] std::shared_ptr<JobLayout> layout_of(const Plan& placed, GlobalRank rank,
                                                      int generation = 0) const {
@@ -96,7 +110,7 @@ std::shared_ptr<Session> start_alone(const BuildContext& context) {
   const GlobalRank rank(0);
   const Plan plan(context.plan.spec(), Placement::blocks(1, 1));
   const auto layout = context.layout_of(plan, rank);
-  const at::Device device = context.choose_device(0);
+  const at::Device device = context.own_device(0);
   Job& job = *context.job;
   job.start_rpc(rank, device);
   job.enter(context.backends.start(job, {.world = world_info(layout, rank, device),
@@ -119,7 +133,7 @@ std::shared_ptr<Session> start_among_peers(const BuildContext& context, JoinedJo
   const int process = membership->acceptor.process;
   Plan plan = config.plan_of(config.first);
   const at::Device device =
-      context.choose_device(config.sites.nodes.value().local_rank(GlobalRank(process)));
+      context.own_device(config.sites.nodes.value().local_rank(GlobalRank(process)));
 
   const std::optional<RankAssignment> assignment = membership->wait_for_rank();
   if (!assignment) return nullptr;
@@ -128,6 +142,7 @@ std::shared_ptr<Session> start_among_peers(const BuildContext& context, JoinedJo
   context.job->start_rpc(rank, device);
   auto session = Session::enter(membership, *assignment, plan, device, context.job,
                                 context.layout_of(plan, rank, assignment->generation));
+  session->status = std::bind_front(&LiveMembership::status, membership);
   abandon.release();
   return session;
 }
@@ -139,41 +154,29 @@ ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::store(
   if (!store) throw ArgumentError("the store is null");
   if (rank < 0 || rank >= world_size)
     throw ArgumentError(fmt::format("there is no rank {} in a world of {}", rank, world_size));
-  store_ = std::make_shared<GivenStore>(GivenStore{store, rank, world_size});
-  return *this;
-}
-
-ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::device(at::Device device) {
-  device_ = device;
-  return *this;
-}
-
-ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::host(std::string name) {
-  host_ = std::move(name);
-  return *this;
+  return join_method(
+      std::make_shared<JoinMethod>(join_own_job({.rank = rank, .world_size = world_size}, store)));
 }
 
 ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   if (std::optional<ProcessGroupCollection> built = try_build()) return *std::move(built);
-  if (!store_) std::exit(EXIT_SUCCESS);  // NOLINT(concurrency-mt-unsafe): its threads have ended
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the spare's threads have ended
+  if (!join_method_) std::exit(EXIT_SUCCESS);
   throw ExcludedError("the job has ended without needing this spare; see Builder::try_build");
 }
 
 std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build() const {
   read_log_level();
-  std::optional<Launch> launch =
-      join_target_ ? join_target_->launch
-      : store_     ? Launch{.rank = store_->rank, .world_size = store_->world_size}
-                   : read_launcher();
-  if (!launch) launch = launch_without_launcher(spec_);
+  const JoinMethod method =
+      join_method_ ? *join_method_ : join_own_job(launch_from_environment(spec_), nullptr);
 
   // Whatever is wrong on this rank alone is found before it waits for the others.
   Spec spec = spec_;
   add_checks_from_environment(spec.runtime.checks);
   JobBackends backends{cpu_backend_of(spec)};
-  const at::DeviceType device_type = resolve_device(spec, device_, foreign_ != nullptr);
-  if (foreign_ || device_type != at::kCPU)
-    backends.main = foreign_ ? *foreign_ : find_backend("nccl");
+  const at::DeviceType device_type = resolve_device(spec, device_, backend_ != nullptr);
+  if (backend_ || device_type != at::kCPU)
+    backends.main = backend_ ? *backend_ : find_backend("nccl");
   if (for_framework_ && spec.runtime.spares > 0) {
     throw SpecError(spec.where("runtime.spares"),
                     "a framework that lays the ranks out itself would count the spares among them",
@@ -181,14 +184,12 @@ std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build
   }
   const Site site{host_.value_or(own_host()), own_domain(device_type == at::kCUDA)};
   const auto job = std::make_shared<Job>();
-  const BuildContext context{.plan = Plan(spec, world_size_of(spec, *launch)),
+  const BuildContext context{.plan = Plan(spec, world_size_of(spec, method.launch)),
                              .backends = std::move(backends),
                              .for_framework = for_framework_,
-                             .choose_device =
-                                 [&](int local_rank) {
-                                   return choose_device(device_type, device_,
-                                                        launch->local_rank.value_or(local_rank));
-                                 },
+                             .device_type = device_type,
+                             .requested_device = device_,
+                             .local_rank = method.launch.local_rank,
                              .own_report =
                                  [recorder = job->recorder, host = site.host,
                                   read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
@@ -197,12 +198,9 @@ std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build
                              .job = job};
 
   raise_descriptor_limit();
-  const auto join = [&] {
-    return join_target_ ? join_job(context.plan, *join_target_, site)
-                        : join_job(context.plan, *launch, site, store_ ? store_->store : nullptr);
-  };
-  const auto session =
-      launch->world_size > 1 ? start_among_peers(context, join()) : start_alone(context);
+  const auto session = method.launch.world_size > 1
+                           ? start_among_peers(context, method.join(context.plan, site))
+                           : start_alone(context);
   if (!session) return std::nullopt;
   ProcessGroupCollection collection(session);
   // A spare's peers connect on first use.

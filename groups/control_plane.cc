@@ -10,6 +10,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// Returns the outcome of a survey in which every rank gets the same `result`.
+std::map<int, std::string> same_for_all(const Replies& replies, const std::string& result) {
+  std::map<int, std::string> results;
+  for (const auto& [rank, reply] : replies) results[rank] = result;
+  return results;
+}
+
 /// How many ranks are in each state.
 struct RankCounts {
   int working = 0;
@@ -33,9 +40,7 @@ std::map<int, std::string> count_ranks(const Replies& replies) {
       ++counts.working;
     }
   }
-  std::map<int, std::string> results;
-  for (const auto& [rank, reply] : replies) results[rank] = encode(counts);
-  return results;
+  return same_for_all(replies, encode(counts));
 }
 
 /// One rank's part of the JobNews.
@@ -56,10 +61,7 @@ std::map<int, std::string> gather_news(const Replies& replies) {
     if (report.has_left || reply.state == PeerState::kEnded) gone.push_back(rank);
   }
   news.gone = Ranks(std::move(gone));
-  const std::string result = encode(news);
-  std::map<int, std::string> results;
-  for (const auto& [rank, reply] : replies) results[rank] = result;
-  return results;
+  return same_for_all(replies, encode(news));
 }
 
 /// A counts costs every rank a little, so large jobs take fewer.
@@ -113,7 +115,8 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const RankAssignment& assign
 }
 
 void ControlPlane::start(std::function<void()> on_failure) {
-  on_failure_ = std::move(on_failure);
+  // Dumps are named by rank, so those of joined jobs would overwrite each job's own.
+  if (!is_joint_) on_failure_ = std::move(on_failure);
   endpoint->start();
 }
 

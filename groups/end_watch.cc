@@ -1,7 +1,6 @@
 #include "rankmesh/groups/end_watch.h"
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 namespace rankmesh::detail {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include "rankmesh/control/log.h"
 
 namespace rankmesh::detail {

@@ -5,13 +5,12 @@
 
 #include <c10/core/DeviceGuard.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "rankmesh/comm/backends/nccl/nccl.h"
 #include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/control/network.h"
-#include "rankmesh/groups/bootstrap/join.h"
 #include "rankmesh/groups/bootstrap/log_floor.h"
+#include "rankmesh/groups/live_membership.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/plan/builtin_groups.h"
 #include "rankmesh/topology/spec/group_options.h"
@@ -69,17 +68,36 @@ Spec spec_of_all(const detail::StoreClient& store, const std::vector<std::string
 }
 
 /// Unlike a job's own build, it leaves the current GPU as it was.
-ProcessGroupCollection build_at(detail::JoinTarget join_target, Spec spec, at::Device device,
+ProcessGroupCollection build_at(const detail::JoinTarget& target, Spec spec, at::Device device,
                                 const JoinOptions& options) {
   spec.runtime.timeout = options.timeout;
   ProcessGroupCollection::Builder builder(std::move(spec));
-  builder.join_target(std::make_shared<detail::JoinTarget>(std::move(join_target)));
+  const auto join = [&](const Plan& plan, const detail::Site& site) {
+    return detail::join_job(plan, target, site);
+  };
+  builder.join_method(
+      std::make_shared<detail::JoinMethod>(detail::JoinMethod{target.launch, join}));
   builder.device(device).stack_reader(options.read_stack);
   if (options.host) builder.host(*options.host);
   c10::OptionalDeviceGuard keeps_the_current_one;
   if (device.is_cuda() && !detail::why_no_nccl())
     keeps_the_current_one.reset_device(own_device({}));
   return builder.build();
+}
+
+/// Calls `attempt` again after each PeerError, until the deadline. A rank that does not host the
+/// store may find that of an earlier join_jobs() call, which ends once its host closes that
+/// collection.
+ProcessGroupCollection retry_on_stale_store(const std::function<ProcessGroupCollection()>& attempt,
+                                            const detail::Deadline& deadline) {
+  for (;; deadline.pause()) {
+    try {
+      const detail::LogFloor quiet(detail::LogFloor::Level::kError);
+      return attempt();
+    } catch (const PeerError&) {
+      if (deadline.expired()) throw;
+    }
+  }
 }
 
 }  // namespace
@@ -98,8 +116,6 @@ ProcessGroupCollection join_jobs(const std::string& address, const std::vector<s
   const detail::Deadline deadline(options.timeout);
 
   const auto meet = [&] {
-    std::optional<detail::LogFloor> quiet;
-    if (!hosts) quiet.emplace(detail::LogFloor::Level::kError);
     const detail::JobStore store = hosts ? detail::host_joint_store(place, deadline)
                                          : detail::find_joint_store(place, jobs[0], deadline);
     const Spec spec = spec_of_all(store.client, jobs, job, own.world_size, deadline);
@@ -108,14 +124,7 @@ ProcessGroupCollection join_jobs(const std::string& address, const std::vector<s
         .world_size = spec.world_size.value()};
     return build_at({store, launch, secret, deadline}, spec, device, options);
   };
-  // The store that a guest finds may be the last meeting's, which ends when its host closes that.
-  for (;; deadline.pause()) {
-    try {
-      return meet();
-    } catch (const PeerError&) {
-      if (hosts || deadline.expired()) throw;
-    }
-  }
+  return hosts ? meet() : retry_on_stale_store(meet, deadline);
 }
 
 }  // namespace rankmesh

@@ -4,7 +4,6 @@
 
 #include "rankmesh/comm/runtime/verdict/status_encoding.h"
 #include "rankmesh/groups/bootstrap/status_address.h"
-#include "rankmesh/groups/status/announcement.h"
 
 namespace rankmesh::detail {
 
@@ -24,9 +23,6 @@ LiveMembership::LiveMembership(JoinedJob joined, const Plan& plan, std::shared_p
         return encode(acceptor.answer(decode<PaxosMessage>(message)));
       }) {
   job_->store = joined_.keys.under("user");
-  if (acceptor.process == 0 && !joined_.is_joint && joined_.store.port != 0 &&
-      process_environment(kAnnounceVariable))
-    announce({joined_.store.route_to, joined_.store.port});
   end_watch_.follow(config.first);
   joined_.endpoint->start();
   end_watch_.wait_until_watched();
@@ -37,10 +33,9 @@ LiveMembership::~LiveMembership() {
   alarms_.stop();
 }
 
-RankAssignment LiveMembership::decide(const RegroupRequest& request) {
-  RegroupRequest with_offer = request;
-  store_failover_.offer(with_offer.intent);
-  return Membership::decide(with_offer);
+RankAssignment LiveMembership::decide(RegroupRequest request) {
+  store_failover_.offer(request.intent);
+  return Membership::decide(std::move(request));
 }
 
 Generation LiveMembership::enter(const RankAssignment& assignment,
@@ -50,8 +45,7 @@ Generation LiveMembership::enter(const RankAssignment& assignment,
   const std::shared_ptr<ControlPlane> plane = control();
   job_->rpc->attach(plane->endpoint);
   const GroupInfo world = world_info(layout, GlobalRank(plane->endpoint->rank()), device);
-  // Dumps are named by rank, so those of joined jobs would replace each job's own.
-  if (!joined_.is_joint) on_failure_ = backends_.dumps_on_failure(world, job_->recorder);
+  on_failure_ = backends_.dumps_on_failure(world, job_->recorder);
   const Placement placement = config.placement_of(assignment);
   Generation generation =
       backends_.start(*job_, {.world = world,
@@ -89,10 +83,6 @@ void LiveMembership::leave(bool failure) {
   end_watch_.close();
   joined_.store.client.close();
   joined_.store.keep_alive.reset();
-}
-
-std::optional<JobReport> LiveMembership::status() {
-  return control()->status();
 }
 
 void LiveMembership::abandon() {

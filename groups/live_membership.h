@@ -13,6 +13,14 @@
 
 namespace rankmesh::detail {
 
+/// Tells the builder how this process finds the others: through its launcher, through a store that
+/// the program has passed, or at the address that was given to join_jobs().
+struct JoinMethod {
+  Launch launch;
+  /// Runs the rendezvous. It is not called if the job has only one process.
+  std::function<JoinedJob(const Plan&, const Site&)> join;
+};
+
 /// That of a process which has met the others over the network. It votes from the start.
 class LiveMembership final : public Membership {
  public:
@@ -20,12 +28,14 @@ class LiveMembership final : public Membership {
                  std::function<RankReport()> own_report);
   ~LiveMembership() override;
 
-  RankAssignment decide(const RegroupRequest& request) override;
+  RankAssignment decide(RegroupRequest request) override;
   Generation enter(const RankAssignment& assignment, const std::shared_ptr<const JobLayout>& layout,
                    at::Device device) override;
   void begin() override;
   void leave(bool failure) override;
-  std::optional<JobReport> status() override;
+
+  /// Asks every rank what it is doing. Only a process that has a rank may call it.
+  JobReport status() { return control()->status(); }
 
   /// Leaves after a failure before begin(), in such a way that the others learn of it.
   void abandon();

@@ -9,7 +9,6 @@
 #include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/groups/job_layout.h"
 #include "rankmesh/groups/recovery/proposer.h"
-#include "rankmesh/groups/status/report.h"
 
 namespace rankmesh::detail {
 
@@ -24,7 +23,7 @@ class Membership {
   virtual ~Membership() = default;
 
   /// See Proposer.
-  virtual RankAssignment decide(const RegroupRequest& request) {
+  virtual RankAssignment decide(RegroupRequest request) {
     return Proposer(config, acceptor, network()).decide(request);
   }
   /// Returns at once, unless this process is a spare.
@@ -40,8 +39,6 @@ class Membership {
   virtual void begin() {}
   /// The last thing that a process does.
   virtual void leave(bool /*failure*/) {}
-  /// Nothing, unless the ranks are on a network.
-  virtual std::optional<JobReport> status() { return std::nullopt; }
 
   /// `listener` runs whenever Acceptor::alarm may have changed. Once this returns, the last one is
   /// not running.

@@ -261,7 +261,7 @@ std::map<std::string, GroupStats> ProcessGroupCollection::stats() const {
 
 JobReport ProcessGroupCollection::status() const {
   session().job->require_own_process("the collection");
-  if (std::optional<JobReport> report = session().status()) return *std::move(report);
+  if (session().status) return session().status();
   throw Error("status() asks ranks over the network, and these are in-process ranks or a stand-in");
 }
 
@@ -311,11 +311,13 @@ std::optional<Change> ProcessGroupCollection::last_change() const {
 }
 
 void ProcessGroupCollection::close() const {
-  if (session_) session_->close_or_throw();
+  if (!session_) return;
+  if (const std::exception_ptr unreported = session_->close(/*failure=*/false))
+    std::rethrow_exception(unreported);
 }
 
 void ProcessGroupCollection::close_after_failure() const {
-  if (session_) session_->close(true);
+  if (session_) session_->close(/*failure=*/true);
 }
 
 detail::Session& ProcessGroupCollection::session() const {

@@ -22,7 +22,7 @@ namespace rankmesh {
 namespace detail {
 class Session;
 struct BackendProvider;
-struct JoinTarget;
+struct JoinMethod;
 }  // namespace detail
 
 struct SuspendOptions {
@@ -222,14 +222,20 @@ class ProcessGroupCollection::Builder {
   /// Uses this store and ignores the environment. Ranks may then be threads.
   Builder& store(const c10::intrusive_ptr<c10d::Store>& store, int rank, int world_size);
   /// Replaces `runtime.device`, and the choice of a GPU by local rank.
-  Builder& device(at::Device device);
+  Builder& device(at::Device device) {
+    device_ = device;
+    return *this;
+  }
   /// The name by which ranks tell that they share a node. By default $RANKMESH_HOST, or the host's
   /// name.
-  Builder& host(std::string name);
+  Builder& host(std::string name) {
+    host_ = std::move(name);
+    return *this;
+  }
 
   /// For the Python package, which gives a device too.
   Builder& backend(std::shared_ptr<const detail::BackendProvider> backend) {
-    foreign_ = std::move(backend);
+    backend_ = std::move(backend);
     return *this;
   }
 
@@ -245,8 +251,8 @@ class ProcessGroupCollection::Builder {
     return *this;
   }
   /// For join_jobs, which has found the place to meet.
-  Builder& join_target(std::shared_ptr<const detail::JoinTarget> join_target) {
-    join_target_ = std::move(join_target);
+  Builder& join_method(std::shared_ptr<const detail::JoinMethod> method) {
+    join_method_ = std::move(method);
     return *this;
   }
 
@@ -260,12 +266,9 @@ class ProcessGroupCollection::Builder {
   [[nodiscard]] std::optional<ProcessGroupCollection> try_build() const;
 
  private:
-  struct GivenStore;
-
   Spec spec_;
-  std::shared_ptr<const GivenStore> store_;
-  std::shared_ptr<const detail::JoinTarget> join_target_;
-  std::shared_ptr<const detail::BackendProvider> foreign_;
+  std::shared_ptr<const detail::JoinMethod> join_method_;  // Null means that the launcher decides.
+  std::shared_ptr<const detail::BackendProvider> backend_;
   std::optional<at::Device> device_;
   std::optional<std::string> host_;
   detail::StackReader read_stack_;

@@ -63,11 +63,6 @@ Group Session::make_or_share(const std::string& name, const Ranks& members, Grou
   return shareable_.emplace_back(make_group(name, members, options), options).first;
 }
 
-void Session::close_or_throw() {
-  if (const std::exception_ptr unreported = close(/*failure=*/false))
-    std::rethrow_exception(unreported);
-}
-
 void Session::close_at_end(bool failure) {
   const std::exception_ptr unreported = close(failure);
   if (!unreported || failure) return;

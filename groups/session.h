@@ -46,8 +46,6 @@ class Session {
   /// Idempotent, and never throws. After a `failure`, unfinished calls are cut short. Returns the
   /// failure of GPU work that the program has not been told of, if there is one.
   std::exception_ptr close(bool failure);
-  /// The same, but it throws that failure.
-  void close_or_throw();
   /// The same where nothing can be thrown. In a job that cannot recover, that failure ends the
   /// process.
   void close_at_end(bool failure);
@@ -85,7 +83,7 @@ class Session {
   const GlobalRank rank;
   const at::Device device;
   const std::shared_ptr<Job> job;
-  std::function<std::optional<JobReport>()> status = [] { return std::nullopt; };
+  std::function<JobReport()> status;
   /// What new groups start with.
   std::atomic<RuntimeSpec::Checks> checks;
   std::atomic<bool> timing = false;

@@ -7,6 +7,7 @@
 
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/comm/torch/process_group.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/topology/plan/recovery.h"
 
@@ -24,6 +25,16 @@ Change change_between(const RankAssignment& last, const RankAssignment& next) {
   return change;
 }
 
+/// Logs the start of a generation other than the first. `rank` is this process's rank in it.
+void log_generation(GlobalRank rank, const RankAssignment& next) {
+  const char* remedy = next.last_shrink == next.generation ? "the job has shrunk without them"
+                                                           : "spares have replaced them";
+  log_info("rank {} begins generation {}: {}", rank.value(), next.generation,
+           next.lost.empty() ? "no rank was lost"
+                             : fmt::format("the lost ranks are {}, and {}",
+                                           Ranks(next.lost).to_string(), remedy));
+}
+
 }  // namespace
 
 std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
@@ -32,8 +43,10 @@ std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
                                         std::shared_ptr<JobLayout> layout) {
   const GlobalRank rank = assignment.rank_of(membership->acceptor.process).value();
   if (!layout) layout = std::make_shared<JobLayout>(plan);
-  if (assignment.generation > 0)
+  if (assignment.generation > 0) {
+    log_generation(rank, assignment);
     layout->set_real_placement(membership->config.placement_of(assignment));
+  }
   job->can_recover = plan.spec().runtime.spares.has_value();
   job->enter(membership->enter(assignment, layout, device));
   job->recorder->note_generation(assignment.generation);
@@ -42,7 +55,6 @@ std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
       std::make_shared<Session>(std::move(plan), rank, device, std::move(job), std::move(layout));
   session->assignment_ = assignment;
   if (assignment.generation > 0) session->last_change_ = change_between(assignment, assignment);
-  session->status = [membership] { return membership->status(); };
   session->membership_ = std::move(membership);
   session->membership_->listen(std::bind_front(&Session::interrupt_if_regrouping, session.get()));
   session->membership_->begin();
@@ -53,6 +65,7 @@ Change Session::regroup() {
   job->before_step("regroup");
   std::unique_lock changing(changing_);
   const RankAssignment next = decide("", changing);
+  log_generation(rank, next);
   end_generation();
   if (membership_) layout->set_real_placement(membership_->config.placement_of(next));
   Generation generation =
@@ -109,9 +122,9 @@ std::shared_ptr<Session> Session::shrink(const std::string& axis) {
     generation.number = next.generation;
     job->enter(std::move(generation));
     successor = std::make_shared<Session>(plan, rank, device, job);
-    successor->status = status;
     successor->assignment_ = next;
   }
+  successor->status = status;
   successor->checks = checks.load();
   successor->timing = timing.load();
   successor->last_change_ = change_between(assignment_, next);

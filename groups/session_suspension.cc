@@ -1,7 +1,6 @@
 // How a session frees its device communicators, and brings them back.
 
 #include <span>
-#include <utility>
 
 #include <ATen/ATen.h>
 #include <c10/util/ScopeExit.h>
@@ -9,7 +8,6 @@
 
 #include "rankmesh/comm/runtime/suspension.h"
 #include "rankmesh/groups/session.h"
-#include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::detail {
 namespace {

@@ -6,7 +6,6 @@
 
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/log.h"
-#include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -37,8 +36,7 @@ void StoreFailover::offer(RegroupIntent& intent) {
 
 void StoreFailover::follow(const RankAssignment& assignment) {
   const RankAssignment last = std::exchange(assignment_, assignment);
-  std::optional<Listener> listener = std::move(reserved_);
-  reserved_.reset();
+  std::optional<Listener> listener = std::exchange(reserved_, std::nullopt);
   const int self = joined_.self.rank;
   if (assignment.generation > 0 && !last.store_host && assignment.rank_of(self) == GlobalRank(0)) {
     std::set<int> rank_holders;

@@ -52,10 +52,7 @@ class Cluster::InProcessPeers final : public Peers {
   }
 
   void wait_until_all_close(const Deadline& deadline) override {
-    const auto cluster = cluster_.lock();
-    if (!cluster) return;
-    std::unique_lock lock(cluster->mutex_);
-    cluster->ended_.wait_until(lock, deadline.at(), [&] { return cluster->over_; });
+    if (const auto cluster = cluster_.lock()) cluster->wait_until_over(deadline);
   }
 
  private:
@@ -200,9 +197,9 @@ void Cluster::fail(const std::exception_ptr& failure) {
   changed_.notify_all();
 }
 
-void Cluster::wait_until_over() {
+void Cluster::wait_until_over(const Deadline& deadline) {
   std::unique_lock lock(mutex_);
-  ended_.wait(lock, [&] { return over_; });
+  ended_.wait_until(lock, deadline.at(), [&] { return over_; });
 }
 
 std::exception_ptr Cluster::supervise(const std::string& note,

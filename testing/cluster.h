@@ -19,7 +19,7 @@ namespace rankmesh::detail {
 
 /// The ranks and spares of one in-process run: their jobs, what has become of each, and whether any
 /// can still go on. They are numbered as a RankAssignment's processes are. Thread-safe.
-class Cluster : public std::enable_shared_from_this<Cluster> {
+class Cluster {
  public:
   /// `plan` is that of the charter's first seating.
   static std::shared_ptr<Cluster> make(const JobConfig& config, const Plan& plan);
@@ -43,7 +43,7 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
   [[nodiscard]] bool is_out(int process);
   /// Ends the run, and releases every rank. The first failure stands.
   void fail(const std::exception_ptr& failure);
-  void wait_until_over();
+  void wait_until_over(const Deadline& deadline = Deadline::never());
 
   /// Watches until the run is over, and returns its failure, if any. `note` ends a deadlock's
   /// message.

@@ -1,6 +1,5 @@
 #include "rankmesh/testing/in_process_backend.h"
 
-#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <map>

@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/control/failure.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/testing/cluster.h"
 #include "rankmesh/topology/base/environment.h"
@@ -166,6 +167,7 @@ void run_process(Cluster& cluster, int process, const Plan& first_plan, const Ra
 
 int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& options,
                    const std::function<bool()>& interrupted) {
+  read_log_level();
   const JobConfig config = config_of(spec, options);
   const Plan plan = config.plan_of(config.first);
   const std::optional<std::uint32_t> seed = seed_of(options);

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/testing/stand_in.h"
 
 namespace rankmesh {

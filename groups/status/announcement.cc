@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include "rankmesh/control/log.h"
-#include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
 

@@ -8,7 +8,7 @@
 #include "rankmesh/groups/bootstrap/user_access.h"
 #include "rankmesh/groups/status/report.h"
 #include "rankmesh/groups/status/service.h"
-#include "rankmesh/topology/base/spelling.h"
+#include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh {
 namespace detail {

@@ -14,7 +14,6 @@
 #include <cerrno>
 #include <filesystem>
 #include <mutex>
-#include <span>
 
 #include <c10/util/Type.h>
 #include <fmt/format.h>

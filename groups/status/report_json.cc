@@ -5,6 +5,9 @@
 #include "rankmesh/groups/status/report.h"
 
 namespace rankmesh {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobReport::Straggler, rank, late_ms, share, group)
+
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -80,14 +83,10 @@ std::string detail::name_of(Verdict::Cause cause) {
 std::string to_json(const JobReport& report) {
   Json json = {{"version", kReportVersion},
                {"verdict", report.verdict ? json_of(*report.verdict) : Json()},
-               {"stragglers", Json::array()},
+               {"stragglers", report.stragglers},
                {"stragglers_host", report.stragglers_host},
                {"summary", to_text(report, /*with_stacks=*/false)},
                {"ranks", Json::array()}};
-  for (const auto& [rank, late_ms, share, group] : report.stragglers) {
-    json["stragglers"].push_back(
-        {{"rank", rank}, {"late_ms", late_ms}, {"share", share}, {"group", group}});
-  }
   for (const JobReport::Rank& rank : report.ranks) json["ranks"].push_back(json_of(rank));
   for (const auto& [name, groups] : report.mesh)
     json["mesh"].push_back({{"name", name}, {"groups", groups}});
@@ -98,10 +97,7 @@ JobReport detail::report_from_json(const std::string& text) try {
   const Json json = Json::parse(text);
   JobReport report{.stragglers_host = json.at("stragglers_host")};
   if (!json.at("verdict").is_null()) report.verdict = verdict_from(json.at("verdict"));
-  for (const Json& each : json.at("stragglers")) {
-    report.stragglers.push_back(
-        {each.at("rank"), each.at("late_ms"), each.at("share"), each.at("group")});
-  }
+  json.at("stragglers").get_to(report.stragglers);
   for (const Json& rank : json.at("ranks")) report.ranks.push_back(rank_from(rank));
   for (const Json& kind : json.value("mesh", Json::array()))
     report.mesh.emplace_back(kind.at("name"), kind.at("groups"));

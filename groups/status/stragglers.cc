@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <optional>
-#include <span>
 
 namespace rankmesh::detail {
 namespace {
