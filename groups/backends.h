@@ -9,15 +9,19 @@
 
 namespace rankmesh::detail {
 
-/// Those of one job. A `main` one on the CPU carries the groups there, but not their shadows.
+/// The backends that one job uses.
 struct JobBackends {
-  /// Sets the backends up for one generation.
+  /// Sets the backends up for one generation, and returns the factories of that generation's
+  /// communicators.
   [[nodiscard]] Generation start(Job& job, const BackendContext& context) const;
-  /// What every rank does once some rank has failed. Empty if there is nothing to do.
+  /// Returns a function that writes the flight recorder's dumps, which every rank runs once any
+  /// rank has failed. The function is empty if there is nothing to write.
   [[nodiscard]] std::function<void()> dumps_on_failure(
       const GroupInfo& world, const std::shared_ptr<Recorder>& recorder) const;
 
+  /// Carries the shadows, and also the groups themselves if there is no `main` backend.
   BackendProvider cpu;
+  /// Carries the groups, on a device or on the CPU, but never their shadows.
   std::optional<BackendProvider> main;
 };
 

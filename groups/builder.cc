@@ -62,7 +62,9 @@ void add_checks_from_environment(RuntimeSpec::Checks& checks) {
   }
 }
 
-/// The plan would refuse it too, but could not say where the job's size came from.
+/// Returns the number of ranks, which is that of the processes less the spares. Throws SpecError if
+/// that contradicts the spec. Plan would throw too, but could not say where the job's size came
+/// from.
 int world_size_of(const Spec& spec, const Launch& launch) {
   const int spares = spec.runtime.spares.value_or(0);
   const int world_size = launch.world_size - spares;
@@ -82,9 +84,9 @@ int world_size_of(const Spec& spec, const Launch& launch) {
       fmt::format("start {} ranks, or leave world_size out", *spec.world_size + spares));
 }
 
-/// What a process has before it meets the others.
+/// Everything that a process prepares before the rendezvous.
 struct BuildContext {
-  Plan plan;  ///< which does not know yet where the ranks are
+  Plan plan;  ///< It does not yet know which hosts the ranks are on.
   JobBackends backends;
   bool for_framework;
   at::DeviceType device_type;
@@ -124,7 +126,7 @@ std::shared_ptr<Session> start_alone(const BuildContext& context) {
   return session;
 }
 
-/// Null on a spare that was never needed.
+/// Returns null on a spare that was never needed.
 std::shared_ptr<Session> start_among_peers(const BuildContext& context, JoinedJob joined) {
   const auto membership = std::make_shared<LiveMembership>(
       std::move(joined), context.plan, context.job, context.backends, context.own_report);
@@ -170,7 +172,7 @@ std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build
   const JoinMethod method =
       join_method_ ? *join_method_ : join_own_job(launch_from_environment(spec_), nullptr);
 
-  // Whatever is wrong on this rank alone is found before it waits for the others.
+  // Check everything that can be checked locally before waiting for the other ranks.
   Spec spec = spec_;
   add_checks_from_environment(spec.runtime.checks);
   JobBackends backends{cpu_backend_of(spec)};
@@ -203,7 +205,7 @@ std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build
                            : start_alone(context);
   if (!session) return std::nullopt;
   ProcessGroupCollection collection(session);
-  // A spare's peers connect on first use.
+  // A spare cannot connect eagerly, because after a regroup its peers connect on first use.
   if (spec.runtime.connect == RuntimeSpec::Connect::kEager && collection.generation() == 0)
     collection.connect();
   return collection;

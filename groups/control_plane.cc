@@ -43,7 +43,7 @@ std::map<int, std::string> count_ranks(const Replies& replies) {
   return same_for_all(replies, encode(counts));
 }
 
-/// One rank's part of the JobNews.
+/// What one rank contributes to the JobNews.
 struct RankNews {
   std::optional<GpuFailure> failure;
   bool has_left = false;
@@ -64,7 +64,8 @@ std::map<int, std::string> gather_news(const Replies& replies) {
   return same_for_all(replies, encode(news));
 }
 
-/// A counts costs every rank a little, so large jobs take fewer.
+/// Returns the time between surveys. Each costs every rank a little, so large jobs run them less
+/// often.
 Duration survey_period(int world_size) {
   return 500ms + Duration(world_size / 4);
 }
@@ -120,7 +121,8 @@ void ControlPlane::start(std::function<void()> on_failure) {
   endpoint->start();
 }
 
-// Rounds of questions come faster than dumps are written, and one that has yet to start serves all.
+// Requests can arrive faster than dumps are written. A dump that is queued and has not started will
+// cover this request too.
 void ControlPlane::react_to_failure() {
   if (!on_failure_ || reaction_is_queued_.exchange(true)) return;
   failure_queue_.post([this, react = on_failure_] {
@@ -136,7 +138,7 @@ Verdict ControlPlane::investigate(std::int64_t call) {
 }
 
 void ControlPlane::request_news() {
-  // A death is to be noticed within 2 seconds, however large the job is.
+  // A death must be noticed within 2 seconds, however large the job is.
   const Duration period = std::min<Duration>(survey_period(endpoint->world_size()), 1s);
   const auto now = Deadline::Clock::now();
   if (now - last_asked_for_news_.load() < period) return;
@@ -144,7 +146,7 @@ void ControlPlane::request_news() {
   news_survey_.ask(Deadline(period));
 }
 
-// Another rank's question has served this one too.
+// This also runs for rounds that other ranks asked for, which saves this rank from asking.
 void ControlPlane::receive_news(const Job& job, const std::string& result) {
   last_asked_for_news_ = Deadline::Clock::now();
   const auto news = decode<JobNews>(result);
@@ -156,7 +158,8 @@ void ControlPlane::receive_news(const Job& job, const std::string& result) {
   generation->ended->update(news.gone);
 }
 
-// A round that was under way may have passed this rank before its failure.
+// A round that was already under way may have taken this rank's report before the failure, so this
+// repeats until the result includes a failure.
 void ControlPlane::announce_gpu_failure() try {
   for (const Deadline deadline(3 * endpoint->patience());
        const auto result = news_survey_.next(deadline);) {
@@ -182,7 +185,7 @@ void ControlPlane::wait_until_all_close(const Deadline& deadline) try {
                      survey_period(endpoint->world_size()));
   }
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-  // The endpoint has failed and said so. No more calls can come.
+  // The endpoint has failed, and has already reported that. No more remote calls can arrive.
 }
 
 void ControlPlane::leave(bool failure) {
@@ -192,7 +195,7 @@ void ControlPlane::leave(bool failure) {
     if (store_host == GlobalRank(endpoint->rank())) wait_until_all_leave(failure);
     if (departures_.add("count", 1) == endpoint->world_size() - 1) departures_.set("all", "yes");
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // The store is lost, and a job can do without it.
+    // The store is lost. That is not an error here, because a running job can do without it.
   }
   stop_answering();
   failure_queue_.drain();
@@ -204,7 +207,8 @@ void ControlPlane::stop_answering() {
   if (early_warning_) early_warning_->stop();
 }
 
-// Rounds are counted, not seconds, in case the whole job is suspended meanwhile.
+// Silence is measured in survey rounds and not by the clock, in case all of the job's processes are
+// paused meanwhile.
 void ControlPlane::wait_until_all_leave(bool failure) {
   constexpr Duration kStayAfterFailure = 4s;
   constexpr Duration kStayWhenJoint = 1s;

@@ -15,18 +15,23 @@
 
 namespace rankmesh::detail {
 
-/// A rank's standing in one generation of a running job: it answers its peers, and leaves without
-/// harming them.
+/// The protocols that a rank runs with its peers during one generation: connect barriers, verdicts,
+/// news of failures, status reports and closing. They use the control endpoint, so they keep
+/// working while the program is blocked.
+///
+/// Jobs that join_jobs() has joined end separately, and any of them may run for ever. So their
+/// ranks do not wait for one another to close, and write no dumps for a failure in the joint
+/// collection.
 class ControlPlane final : public Peers {
  public:
-  /// `job` must outlive stop_answering().
+  /// `job` must stay alive until stop_answering() has returned.
   ControlPlane(const JoinedJob& joined, const RankAssignment& assignment,
                const std::shared_ptr<const JobLayout>& layout, const Job& job,
                const RuntimeSpec& runtime, std::function<RankReport()> own_report);
   ~ControlPlane() override { stop_answering(); }
 
-  /// Starts to answer the peers. `on_failure`, if set, runs whenever some rank of the job has run
-  /// into a failure and asks why.
+  /// Starts answering the peers. If `on_failure` is set, it runs on a background thread whenever a
+  /// rank of the job has failed and asks for a verdict.
   void start(std::function<void()> on_failure);
 
   Verdict investigate(std::int64_t call) override;
@@ -35,16 +40,20 @@ class ControlPlane final : public Peers {
   std::optional<RankStatus> last_status(GlobalRank rank) override;
   void begin_closing() override { closing_ = true; }
   void wait_until_all_close(const Deadline& deadline) override;
-  /// The rank that hosts the store stays while its peers are alive and have not left. Once one is
-  /// found dead or frozen it stays for one more timeout at most, and after a `failure` for seconds.
-  /// Of joined jobs either may go on for ever, so no rank waits for another's closing.
+  /// Records this rank's final status in the store, and stops answering. The rank that hosts the
+  /// store first waits while any peer is alive and has not left. Once a peer is found dead or
+  /// frozen, it waits for at most one more timeout. After a `failure` of its own it waits for only
+  /// a few seconds.
   void leave(bool failure);
+  /// Stops the endpoint without waiting for any peer. It may be called more than once.
   void stop_answering();
 
+  /// Asks every rank what it is doing.
   JobReport status() { return status_->report(/*with_mesh=*/false); }
 
   const std::shared_ptr<Endpoint> endpoint;
   const std::shared_ptr<ConnectBarrier> connect_barrier;
+  /// The rank that hosts the store, unless the store belongs to the launcher or the user.
   const std::optional<GlobalRank> store_host;
 
  private:
@@ -52,7 +61,7 @@ class ControlPlane final : public Peers {
   void receive_news(const Job& job, const std::string& result);
   void wait_until_all_leave(bool failure);
 
-  StoreClient departures_;  // the status with which each rank left, and their count
+  StoreClient departures_;  ///< Holds the final status of each rank that has left, and their count.
   bool is_joint_;
   Duration timeout_;
   std::shared_ptr<Recorder> recorder_;

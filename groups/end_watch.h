@@ -12,28 +12,30 @@
 
 namespace rankmesh::detail {
 
-/// The voters that `process` watches on any host, and that watch it. In a job of up to 17 processes
-/// these are all the others. In a larger one they are 8, evenly spaced, so that any run of a ninth
-/// of the voters watches all the rest.
+/// Returns the acceptors that `process` watches, whichever host they are on. They also watch it. In
+/// a job of up to 17 processes, these are all the others. In a larger job there are 8, evenly
+/// spaced, so that any consecutive ninth of the acceptors together watch all the rest.
 std::set<int> watched_by(int process, const std::set<int>& acceptors);
 
-/// Collects the proof that a minority needs: which processes have ended, and how each last voted.
-/// A process has it first-hand of all that share its host's ledger, and holds lifelines to the rest
-/// of those that it watches.
+/// Collects proof that processes have ended, together with the last vote of each. A minority of the
+/// acceptors needs that proof before it may regroup. For processes on the same host, the proof
+/// comes from the HostLedger. For the others that this process watches, it comes from Lifelines.
 class EndWatch {
  public:
-  /// Listens on `endpoint`, which must stop before this is closed or destroyed.
+  /// Listens on `endpoint`, which must be stopped before this object is closed or destroyed.
   EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger, const JobConfig& config);
 
-  /// Watches the voters of that seating. Returns at once.
+  /// Starts watching the acceptors of this rank assignment, and returns at once.
   void follow(const RankAssignment& assignment);
-  /// Waits until the end of this process could be proven, or for the endpoint's patience.
+  /// Waits until other processes would be able to prove that this one has ended. It gives up after
+  /// Endpoint::patience().
   void wait_until_watched();
-  /// Call it before anyone can learn of the vote.
+  /// Leaves the record where it can be read after this process has ended. Call it before any other
+  /// process can learn of the vote.
   void publish(const VoteRecord& record);
-  /// See PaxosNetwork::ask_who_ended.
+  /// Implements PaxosNetwork::ask_who_ended.
   std::map<int, VoteRecord> ask_who_ended(std::set<int> witnesses);
-  /// This process must cast no vote afterwards.
+  /// Makes this process count as ended. It must not vote afterwards.
   void close();
 
  private:

@@ -10,19 +10,22 @@
 
 namespace rankmesh::detail {
 
-/// The plan that says where a job's ranks sit. It is the spec's, unless a framework lays the ranks
-/// out after they have met, which it may do again and again. Any thread may use it.
+/// Holds the plan by which errors and reports describe the job's ranks. That is normally the spec's
+/// plan. A framework such as Megatron instead lays out the ranks after the rendezvous, and may do
+/// so several times, so the plan can be missing or change. Any thread may use it.
 class JobLayout {
  public:
   explicit JobLayout(const Plan& plan) : JobLayout(plan.world_size(), plan) {}
+  /// Pass no plan if a framework will lay out the ranks.
   JobLayout(int world_size, std::optional<Plan> plan)
       : world_size(world_size), is_set_by_framework(!plan), plan_(std::move(plan)) {}
 
   [[nodiscard]] std::optional<Plan> plan() const;
   void replace(std::optional<Plan> plan);
-  /// After a recovery, so that a rank is described by the process that it is now.
+  /// Records where the ranks run after a recovery, so that a replaced rank is described by the host
+  /// of its new process.
   void set_real_placement(Placement real);
-  /// Without a plan, "rank 5".
+  /// Returns text such as "rank 5 (tp 1, pp 1)", or just "rank 5" if there is no plan.
   [[nodiscard]] std::string describe(GlobalRank rank) const;
 
   const int world_size;
@@ -34,10 +37,11 @@ class JobLayout {
   std::optional<Placement> real_;
 };
 
-/// Replaces the layout's plan, and on rank 0 prints its warnings.
+/// Replaces the layout's plan. Rank 0 also prints the new plan's warnings.
 void adopt(JobLayout& layout, const Plan& plan, GlobalRank rank);
 
-/// All ranks as a group, from which the others take their device and their descriptions.
+/// Describes the group of all ranks. Other groups start from a copy of it, which gives them their
+/// device and their way to describe ranks.
 GroupInfo world_info(const std::shared_ptr<const JobLayout>& layout, GlobalRank rank,
                      at::Device device);
 

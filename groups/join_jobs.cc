@@ -32,7 +32,7 @@ void check_names(const std::vector<std::string>& jobs, const std::string& job) {
     refuse_to_join(detail::quote(job) + " is not among `jobs`; " + detail::suggest(job, jobs));
 }
 
-/// Within its own job.
+/// Returns this process's rank in its own job, and the size of that job.
 detail::Launch rank_in_own_job(const JoinOptions& options) {
   if (!options.rank && !options.size) return detail::read_launcher().value_or(detail::Launch());
   if (!options.rank || !options.size) refuse_to_join("give `rank` and `size` together");
@@ -47,7 +47,8 @@ at::Device own_device(const JoinOptions& options) {
   return is_current ? detail::torch_private::DeviceApi(at::kCUDA).getDevice() : device;
 }
 
-/// Tells the other jobs the size of this one, and lays all out as meshes once it has theirs.
+/// Publishes the size of this job, waits for those of the others, and returns a spec with one mesh
+/// for each job.
 Spec spec_of_all(const detail::StoreClient& store, const std::vector<std::string>& jobs,
                  const std::string& job, int size, const detail::Deadline& deadline) {
   const detail::StoreClient sizes = store.under("rankmesh/size").until(deadline);
@@ -67,7 +68,7 @@ Spec spec_of_all(const detail::StoreClient& store, const std::vector<std::string
   return spec;
 }
 
-/// Unlike a job's own build, it leaves the current GPU as it was.
+/// Builds the joint collection. Unlike an ordinary build, it does not change the current GPU.
 ProcessGroupCollection build_at(const detail::JoinTarget& target, Spec spec, at::Device device,
                                 const JoinOptions& options) {
   spec.runtime.timeout = options.timeout;

@@ -8,26 +8,42 @@
 
 namespace rankmesh {
 
+/// The options of join_jobs().
 struct JoinOptions {
-  /// This process's, within its own job. Give both or neither; by default its launcher says.
+  /// This process's rank within its own job. Set both `rank` and `size`, or neither. By default
+  /// they come from the launcher, and a process that has no launcher is a job of one rank.
   std::optional<int> rank;
+  /// The number of ranks in this process's own job.
   std::optional<int> size;
-  /// By default the current GPU, if there is one. All the jobs need the same kind.
+  /// The device of the new groups. The default is the current GPU if there is one, and otherwise
+  /// the CPU. All the jobs must use the same kind of device.
   std::optional<at::Device> device;
-  /// Of joining, and then of the groups. The jobs need not agree on it.
+  /// How long to wait for the other jobs. It then becomes the timeout of the new groups. The jobs
+  /// need not use the same value.
   Duration timeout = RuntimeSpec().timeout;
-  /// By default $RANKMESH_SECRET. If that is unset, or this is empty, the jobs agree on one.
+  /// The secret with which the ranks authenticate their connections. The default is
+  /// $RANKMESH_SECRET. If that is unset, or this is an empty string, the jobs agree on a secret of
+  /// their own.
   std::optional<std::string> secret;
-  std::optional<std::string> host;  ///< as in the Builder
-  detail::StackReader read_stack;   ///< for the Python package
+  /// The name of this node. See ProcessGroupCollection::Builder::host().
+  std::optional<std::string> host;
+  /// Used by the Python package, so that status reports show Python stacks.
+  detail::StackReader read_stack;
 };
 
-/// Makes one collection of `jobs` that were launched apart. Every rank of each calls it, with the
-/// same `address` and `jobs`, and the name of its own `job`. The first job's rank 0 listens at the
-/// address, a HOST:PORT that nothing else uses.
+/// Builds one collection from several jobs that were launched separately, such as a trainer and an
+/// inference server.
 ///
-/// Each job is a mesh of its name, and `world` has them in the order of `jobs`. The jobs' own
-/// collections are not touched. Closing waits for no peer, so either job may leave.
+/// Every rank of every job calls it, with the same `address` and `jobs`, and with the name of its
+/// own job as `job`. The address is a HOST:PORT that nothing else uses, and rank 0 of the first job
+/// listens there. The call blocks until all ranks have arrived.
+///
+/// In the result, each job is a mesh with that job's name, and `world` holds their ranks in the
+/// order of `jobs`. The collections that the jobs already have are not affected. Closing the result
+/// does not wait for the other ranks to close it, so any job may leave first.
+///
+/// Throws ArgumentError if an argument is invalid, TimeoutError if a job does not arrive in time,
+/// SetupError if the jobs disagree on a setting, and PeerError if a connection is lost meanwhile.
 [[nodiscard]] ProcessGroupCollection join_jobs(const std::string& address,
                                                const std::vector<std::string>& jobs,
                                                const std::string& job,

@@ -67,7 +67,8 @@ void LiveMembership::begin() {
 void LiveMembership::leave(bool failure) {
   acceptor.leave();
   const RankAssignment last = acceptor.view().in_force;
-  // A spare that answers has read all that it needs from the store.
+  // The store ends with this process, so wait for the spares first. One that answers has read all
+  // that it needs from the store.
   if (joined_.store.hosted_here && !last.spares.empty())
     run_reporting(
         [&] { network().ask({last.spares.begin(), last.spares.end()}, {.in_force = last}); });
@@ -114,7 +115,7 @@ PaxosNetwork LiveMembership::network() {
           .ask_who_ended = std::bind_front(&EndWatch::ask_who_ended, &end_watch_)};
 }
 
-// Releasing a GPU's kernels takes too long for the event loop.
+// The listener may release the GPU's kernels, which takes too long to do on the event loop.
 void LiveMembership::on_alarm() {
   alarms_.post([this] {
     end_watch_.follow(acceptor.view().in_force);
@@ -122,7 +123,8 @@ void LiveMembership::on_alarm() {
   });
 }
 
-// The new plane comes first, so that a straggler is told why the old one is gone.
+// The new control plane is made before the old one stops, so that a rank that is still in the old
+// generation is told why that has ended.
 void LiveMembership::open_control(const RankAssignment& assignment,
                                   const std::shared_ptr<const JobLayout>& layout) {
   store_failover_.follow(assignment);
@@ -139,7 +141,7 @@ void LiveMembership::open_control(const RankAssignment& assignment,
     beacon_ = publish_status_address(joined_, assignment.processes(), plane->endpoint->addresses(),
                                      Deadline(plane->endpoint->patience()));
   } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch)
-    // The store is lost, which the first group to connect will say.
+    // The store is lost. The first group that connects will report that.
   }
   joined_.store.client.rest();
 }

@@ -21,7 +21,9 @@ struct JoinMethod {
   std::function<JoinedJob(const Plan&, const Site&)> join;
 };
 
-/// That of a process which has met the others over the network. It votes from the start.
+/// The membership of a process that has joined the others over the network. It owns the process's
+/// control socket and its connection to the store, and answers Paxos messages as soon as it is
+/// constructed.
 class LiveMembership final : public Membership {
  public:
   LiveMembership(JoinedJob joined, const Plan& plan, std::shared_ptr<Job> job, JobBackends backends,
@@ -37,7 +39,8 @@ class LiveMembership final : public Membership {
   /// Asks every rank what it is doing. Only a process that has a rank may call it.
   JobReport status() { return control()->status(); }
 
-  /// Leaves after a failure before begin(), in such a way that the others learn of it.
+  /// Leaves the job after a failure that came before begin(), in such a way that the other ranks
+  /// learn of it.
   void abandon();
 
  private:
@@ -57,10 +60,11 @@ class LiveMembership final : public Membership {
   TreeQuery paxos_query_;
   WorkQueue alarms_{"rankmesh-alarm"};
   std::function<void()> on_failure_;
+  /// Keeps open the local socket by which `rankmesh status` finds this rank.
   std::shared_ptr<void> beacon_;
 
   std::mutex control_mutex_;
-  std::shared_ptr<ControlPlane> control_;  // null on a spare
+  std::shared_ptr<ControlPlane> control_;  ///< Null on a spare.
 };
 
 }  // namespace rankmesh::detail

@@ -12,7 +12,9 @@
 
 namespace rankmesh::detail {
 
-/// A process's part in a job, through all its generations, as a rank or as a spare.
+/// A process's membership of a job, as a rank or as a spare. It lasts through all of the job's
+/// generations, and holds the process's Paxos acceptor. LiveMembership implements it over the
+/// network, and run_ranks() has an implementation for threads.
 class Membership {
  public:
   Membership(JobConfig config, int process)
@@ -22,26 +24,27 @@ class Membership {
             [this](const VoteRecord& record) { publish(record); }) {}
   virtual ~Membership() = default;
 
-  /// See Proposer.
+  /// Agrees with the other processes on the next rank assignment. See Proposer::decide().
   virtual RankAssignment decide(RegroupRequest request) {
     return Proposer(config, acceptor, network()).decide(request);
   }
-  /// Returns at once, unless this process is a spare.
+  /// Returns the first assignment in which this process has a rank. That is immediate, except on a
+  /// spare, which gets nothing if it is never needed. See Proposer::wait_for_rank().
   std::optional<RankAssignment> wait_for_rank() {
     return Proposer(config, acceptor, network()).wait_for_rank();
   }
 
-  /// Takes this process's seat, and ends its part in the last generation. It also turns the job's
-  /// remote calls to the new ranks.
+  /// Takes up this process's rank in `assignment`, and ends its part in the previous generation. It
+  /// also redirects the job's remote calls to the new ranks.
   virtual Generation enter(const RankAssignment& assignment,
                            const std::shared_ptr<const JobLayout>& layout, at::Device device) = 0;
-  /// Starts to answer the other ranks, once the groups are ready for them.
+  /// Starts answering the other ranks. Call it after enter(), once the groups are ready.
   virtual void begin() {}
-  /// The last thing that a process does.
+  /// Leaves the job. Nothing else may be called afterwards.
   virtual void leave(bool /*failure*/) {}
 
-  /// `listener` runs whenever Acceptor::alarm may have changed. Once this returns, the last one is
-  /// not running.
+  /// Sets the function that runs whenever Acceptor::alarm() may have changed. When this returns,
+  /// the previous listener is no longer running.
   void listen(std::function<void()> listener) {
     const std::scoped_lock lock(mutex_);
     listener_ = std::move(listener);

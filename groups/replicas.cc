@@ -51,7 +51,8 @@ std::vector<reshard::Replica> replicas_of(const std::vector<reshard::Holding>& h
   }
   std::vector<reshard::Replica> replicas;
   for (int shard = 0; const auto& [key, by_stage, by_axes] : keys) {
-    // A tensor that goes by its stage on one rank and not on another is not the same tensor.
+    // The -1 keeps a tensor that is compared by stage on one rank from matching one that is not on
+    // another rank.
     std::vector<int> place = {by_stage ? stage : -1};
     for (const std::string& axis : by_axes) place.push_back(own_coordinates[axis]);
     replicas.push_back({encode(std::tie(key, place)), shard, holdings[shard]});
@@ -60,7 +61,9 @@ std::vector<reshard::Replica> replicas_of(const std::vector<reshard::Holding>& h
   return replicas;
 }
 
-/// The axes along which two replicas that differ are neighbours.
+/// Returns the axes along which the replicas differ: those on which two ranks that differ only in
+/// that coordinate have different checksums. If there are none, it returns all axes that the
+/// replicas span.
 std::set<std::string> axes_of(const Difference& difference, const GroupInfo& group,
                               const Mesh& mesh) {
   std::set<GlobalRank> ranks;
@@ -83,7 +86,8 @@ std::set<std::string> axes_of(const Difference& difference, const GroupInfo& gro
     spanned.insert(axis);
     spanned_ranks *= size;
   }
-  // Replicas that fill no whole axes of the first grid may lie along one of another, as experts do.
+  // If the replicas do not fill whole axes of the main grid, they may lie along an axis of another
+  // grid, as the replicas of an expert do.
   if (spanned_ranks != std::ssize(ranks)) {
     for (const Mesh::Axis& axis : mesh.other_axes()) {
       const Ranks line = mesh.along({axis.name}, *ranks.begin());
@@ -125,7 +129,7 @@ std::string describe_drifts(const Drifts& drifts, const GroupInfo& group) {
 
 void check_replicas(const ProcessGroupCollection& pgs, const reshard::Given& given,
                     const std::vector<ReplicaKey>& keys, const CallOptions& options) {
-  std::ignore = pgs.session();  // A collection that was filled by hand does not know its stages.
+  std::ignore = pgs.session();  // Throws if it was filled by hand, and so knows no stages.
   const Mesh* mesh = pgs.has_plan() ? &pgs.mesh() : nullptr;
   const std::shared_ptr<GroupImpl> world = pgs.world().impl();
   // The shadow also works while the GPU's communicators are suspended.

@@ -8,16 +8,18 @@
 
 namespace rankmesh::detail {
 
-/// Which shards of other ranks a shard is compared with: those of the same `key`, on the ranks that
-/// have the same coordinates as its own along the axes that tell such tensors apart.
+/// Says which shards on other ranks are replicas of a shard. They are those that have the same
+/// `key`, on ranks that share this rank's pipeline stage (if `by_stage` is set) and its coordinates
+/// along `by_axes`.
 struct ReplicaKey {
   std::string key;
   bool by_stage = false;
-  /// Axes that the mesh does not have are passed over.
+  /// Axes that the mesh does not have are ignored.
   std::vector<std::string> by_axes;
 };
 
-/// ProcessGroupCollection::check_replicas on `given.sources`, each of which has an entry in `keys`.
+/// Implements ProcessGroupCollection::check_replicas() for `given.sources`. `keys` has one entry
+/// for each source, in the same order.
 void check_replicas(const ProcessGroupCollection& pgs, const reshard::Given& given,
                     const std::vector<ReplicaKey>& keys, const CallOptions& options);
 

@@ -35,7 +35,8 @@ Group Session::make_group(const std::string& name, const Ranks& members,
   std::erase_if(groups_, [](const auto& entry) { return entry.second->is_released(); });
   if (groups_.contains(name)) throw ArgumentError("this rank already has a group called " + name);
   const bool is_temporary = layout->is_set_by_framework ? name != "world" : !plan.has_group(name);
-  // After a shrink the same ranks are other processes, which must not find the old group's keys.
+  // After a shrink, the same rank numbers belong to other processes. Those must not find the old
+  // group's keys in the store.
   info.generation = assignment_.last_shrink;
   if (is_temporary) {
     info.incarnation = times_made_[unique_name(info)]++;

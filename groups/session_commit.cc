@@ -1,8 +1,8 @@
-// How the ranks find out that all their GPU work has finished well.
+// Implements commit_step(), by which the ranks find out that all their GPU work has succeeded.
 //
-// A rank's groups fail before any of its kernels is aborted. So a rank that sees its work finish,
-// and then sees no failure, has neither computed on garbage nor sent any, unless some other rank
-// did so first. If every rank can say that, there was no garbage.
+// A rank marks its groups as failed before it aborts any kernel. So if a rank sees its work finish,
+// and then sees no failure, it has neither computed on corrupt data nor sent any, unless another
+// rank sent corrupt data first. If that holds for every rank, no rank can have been the first.
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>
@@ -15,7 +15,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Calls that other threads start meanwhile are not waited for. The watch keeps the deadlines.
+/// Waits for the group's calls that began before `since`, but not for those that other threads
+/// start meanwhile. It needs no timeout, because the DeviceWatch enforces each call's deadline.
 void finish_calls_so_far(GroupImpl& group, const Deadline& since) {
   const std::shared_ptr<Channels> channels = group.channels();
   while (!channels->job().failed) {
@@ -25,7 +26,8 @@ void finish_calls_so_far(GroupImpl& group, const Deadline& since) {
   }
 }
 
-/// That also covers the replays of CUDA graphs, which are no calls of ours.
+/// Waits for the current stream. This also covers replays of CUDA graphs, which are not recorded as
+/// calls.
 void finish_current_stream(GroupImpl& own_group) {
   own_group.run(Task{{.operation = Operation::kCommitStep, .on_device = true, .blocks_host = true},
                      [](PrimitiveRunner& /*runner*/) { return Result(); }});
@@ -45,8 +47,8 @@ void Session::commit_step(const std::string& mesh) {
       group->for_each_in_family([&](GroupImpl& each) { finish_calls_so_far(each, since); });
     compare_device_calls(*(*own_group)->channels());
   }
-  // A failure of the job's GPU work makes this call throw. One that a single group has had on this
-  // rank is unknown to the others, so it is passed on here.
+  // If the job's GPU work has failed, this all-reduce throws. The other ranks do not know of a
+  // failure that only one group had on this rank, so the all-reduce tells them.
   const at::Tensor failed = at::tensor({job->failed ? std::int64_t{all.rank()} : -1L});
   all.all_reduce(failed, {.op = ReduceOp::kMax});
   const auto member = static_cast<int>(*failed.const_data_ptr<std::int64_t>());

@@ -1,4 +1,4 @@
-// How a session goes from one generation to the next.
+// Implements regroup() and shrink(), which take a session from one generation to the next.
 
 #include <algorithm>
 #include <utility>
@@ -81,10 +81,12 @@ Change Session::regroup() {
   times_made_.clear();
   for (const auto& [name, group] : groups_) {
     if (group->is_released()) continue;
-    // As on a spare, which is about to make it.
+    // Reset the count to match that on a spare, which is about to make this group for the first
+    // time.
     if (group->is_temporary) times_made_[unique_name({name, group->ranks})] = 1;
     group->reopen();
-    // A newcomer cannot know when such a group was first made, so all move to the newcomer's keys.
+    // A spare cannot know when a temporary group was first made. So if one joins the group, all
+    // members switch to the store keys that the spare will use.
     const auto is_member = [&ranks = group->ranks](GlobalRank lost) {
       return ranks.contains(lost);
     };

@@ -1,4 +1,4 @@
-// How a session frees its device communicators, and brings them back.
+// Implements suspend() and resume(), which free the device communicators and bring them back.
 
 #include <span>
 
@@ -12,7 +12,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Every member throws alike if one objects, or if they differ in `offload`.
+/// Throws the same error on every member if any of them cannot suspend, or if they disagree on
+/// `offload`.
 void agree_to_suspend(const Group& all, const Suspension& own) {
   const std::int64_t objector = own.objection().empty() ? -1 : all.rank();
   const std::int64_t offloader = own.offloads() ? all.rank() : -1;
@@ -77,7 +78,8 @@ bool Session::is_suspended(const std::string& mesh) const {
   return suspended_.contains(mesh) || suspended_.contains("");
 }
 
-// A call that is being launched is waited for, and may need the mutex to be released from a peer.
+// The groups are told without the mutex held. set_suspended() waits for a call that is being
+// launched. If that call is blocked on a peer, releasing it needs the mutex.
 void Session::mark_suspended(const std::string& mesh,
                              std::optional<std::shared_ptr<Suspension>> state) {
   {

@@ -13,8 +13,8 @@ namespace {
 constexpr const char* kRegroupingKey = "rankmesh/regrouping";
 constexpr const char* kRankHoldersKey = "rankmesh/seated";
 
-/// Returns whether the store took it within seconds. The second try is in case this process was the
-/// one that paused.
+/// Writes a key, and returns whether the store confirmed that within a few seconds. The second try
+/// covers the case that this process was paused, and not the store.
 bool write_note(const StoreClient& store, const char* key, const std::string& text,
                 int tries = 2) try {
   const StoreClient briefly = store.until(Deadline(Duration::zero()));

@@ -8,16 +8,20 @@
 
 namespace rankmesh::detail {
 
-/// Sees that every generation has a store. One that is lost is replaced by an empty one.
+/// Makes sure that every generation has a store. If the store is lost, a surviving rank hosts a
+/// new, empty one.
 class StoreFailover {
  public:
-  /// `joined` must outlive this.
+  /// `joined` and `config` must outlive this object.
   StoreFailover(JoinedJob& joined, const JobConfig& config)
       : joined_(joined), config_(config), assignment_(config.first) {}
 
-  /// Says in `intent` whether the store is needed from a rank, and where this one could host it.
+  /// Reserves a port at which this process could host a new store, and puts it in `intent`. If the
+  /// store belongs to the launcher or the user, it also notes whether that store has stopped
+  /// answering.
   void offer(RegroupIntent& intent);
-  /// Goes on with the store of that seating.
+  /// Switches to the store that `assignment` names, and starts that store if this process is to
+  /// host it.
   void follow(const RankAssignment& assignment);
 
  private:
@@ -27,12 +31,13 @@ class StoreFailover {
   std::optional<Listener> reserved_;
 };
 
-/// What a job that recovers leaves in its launcher's store.
+/// What a job writes in its launcher's store, so that `rankmesh run` knows which processes the job
+/// still needs.
 struct RecoveryNotes {
   static RecoveryNotes read(const StoreClient& store);
 
-  bool has_met = false;
-  bool has_begun = false;  ///< to regroup, at some time
+  bool has_met = false;    ///< Whether the ranks have completed the rendezvous.
+  bool has_begun = false;  ///< Whether the job has ever begun to regroup.
   std::optional<std::set<int>>
       rank_holders;  ///< by the launcher's numbers, once the job has gone on
 };

@@ -17,8 +17,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// A new thread inherits its creator's name, so this counts the threads that ranks have started
-/// too.
+/// Counts this process's threads that have this name. A new thread inherits its creator's name, so
+/// the count includes the threads that ranks have started.
 int threads_named(const std::string& name) {
   int count = 0;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
@@ -41,7 +41,8 @@ class Cluster::InProcessPeers final : public Peers {
     if (!cluster) return {};
     const std::scoped_lock lock(cluster->mutex_);
     GenerationState& state = cluster->generations_.at(generation_);
-    // Waits that were cut short together share the analysis from before any had ended.
+    // Waits that were timed out together share one analysis, which was made before any of them
+    // ended.
     if (!state.verdicts[self_].contains(call) && !cluster->over_)
       return cluster->analyse_now(state)[self_][call];
     return state.verdicts[self_][call];
@@ -236,9 +237,9 @@ std::exception_ptr Cluster::supervise(const std::string& note,
   return failure_;
 }
 
-// Nothing can go on if every call in flight is waiters in the hub or queued behind one that is, and
-// every thread of the ranks is blocked or done. An open remote call is never waiters, since its
-// function may be at work.
+// The ranks are stuck if every call in flight waits in the backend or is queued behind one that
+// does, and every thread of the ranks is blocked or done. An open remote call never counts as
+// waiting, because its function may still be running.
 bool Cluster::is_stuck() const {
   bool stuck = false;
   backend_.inspect_waiters([&](const std::vector<int>& waiters) {

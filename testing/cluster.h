@@ -17,11 +17,12 @@
 
 namespace rankmesh::detail {
 
-/// The ranks and spares of one in-process run: their jobs, what has become of each, and whether any
-/// can still go on. They are numbered as a RankAssignment's processes are. Thread-safe.
+/// Simulates the processes of one run_ranks() call, each of which is really a thread. It holds
+/// their jobs, knows which have finished, died or stalled, and detects a deadlock. Processes are
+/// numbered as in a RankAssignment, so the spares follow the ranks. Any thread may use it.
 class Cluster {
  public:
-  /// `plan` is that of the charter's first seating.
+  /// `plan` must be the plan for `config.first`.
   static std::shared_ptr<Cluster> make(const JobConfig& config, const Plan& plan);
   explicit Cluster(const Plan& plan);
 
@@ -32,21 +33,26 @@ class Cluster {
     return processes_[process].membership;
   }
 
-  /// Call it first on each rank's thread. Threads that this one starts are then known too.
+  /// Marks the calling thread as a rank's, along with any threads that it starts later. Each rank's
+  /// thread calls it before it runs the test's code.
   void adopt_thread() const;
-  /// It will make no more calls.
+  /// Records that the process will make no more calls.
   void finish(int process);
+  /// Simulates the process's death, so that calls which need it fail.
   void kill(int process);
-  /// Blocks the calling thread until the run is over.
+  /// Simulates a frozen process, by blocking the calling thread until the run is over.
   void stall(int process);
-  /// Whether it was killed or stalled.
+  /// Returns whether the process was killed or stalled.
   [[nodiscard]] bool is_out(int process);
-  /// Ends the run, and releases every rank. The first failure stands.
+  /// Ends the run and releases every rank. If it is called several times, the first failure is
+  /// kept.
   void fail(const std::exception_ptr& failure);
+  /// Blocks until supervise() has ended the run, or until the deadline.
   void wait_until_over(const Deadline& deadline = Deadline::never());
 
-  /// Watches until the run is over, and returns its failure, if any. `note` ends a deadlock's
-  /// message.
+  /// Watches the ranks until all are done, one has failed, they are deadlocked, or `interrupted`
+  /// returns true. Then it ends the run, and returns the failure if there was one. `note` is added
+  /// to the message of a deadlock.
   std::exception_ptr supervise(const std::string& note, const std::function<bool()>& interrupted);
 
  private:
@@ -58,13 +64,13 @@ class Cluster {
     bool finished = false;
     bool dead = false;
     bool stalled = false;
-    std::vector<RpcAgent::Lost> on_death;
+    std::vector<RpcAgent::Lost> on_death;  ///< Tells its remote-call connections that it has died.
   };
-  /// One generation.
+
   struct GenerationState {
     Plan plan;
-    Ranks processes;    ///< by rank
-    Verdicts verdicts;  ///< the latest
+    Ranks processes;    ///< The process that holds each rank.
+    Verdicts verdicts;  ///< From the last time that the ranks were stuck.
   };
 
   Ranks open_generation(const RankAssignment& assignment, const JobLayout& layout);

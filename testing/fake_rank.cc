@@ -64,7 +64,7 @@ Result perform_faked(FakeLog& log, const GroupInfo& group, const Task& task) {
 
   std::int64_t bytes = call.sent.empty() ? size_in_bytes(call.argument) : size_in_bytes(call.sent);
   if (receives) bytes = call.written.empty() ? size_in_bytes(*result) : size_in_bytes(call.written);
-  // What a rank hands to itself in an exchange is no communication.
+  // What a rank passes to itself in an exchange is not communication, so it is not recorded.
   if (call.operation != Operation::kExchange)
     log.record({group.name, std::string(name_of(call.operation)), bytes});
   return *result;

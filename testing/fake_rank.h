@@ -15,38 +15,47 @@ namespace detail {
 struct FakeLog;
 }  // namespace detail
 
+/// A call that a FakeRank has made.
 struct RecordedCall {
-  std::string group;
-  std::string operation;
-  /// Of what this rank sends. Where it only receives, of what arrives.
+  std::string group;      ///< The name of the group, such as "tp".
+  std::string operation;  ///< The name of the operation, such as "all_reduce".
+  /// The size of what this rank sends or, if it only receives, of what arrives.
   std::int64_t bytes = 0;
 
   bool operator==(const RecordedCall&) const = default;
 };
 
+/// Prints the call in the form "tp all_reduce of 64 bytes".
 std::ostream& operator<<(std::ostream& out, const RecordedCall& call);
 
-/// One rank of a job of any size, with no peers. Its groups answer as if every member passed what
-/// this rank does, so results have the right shape. Receives give zeros, and a remote call runs
-/// this rank's own function. Thread-safe.
+/// Plays one rank of a job of any size, without any peers, and records the calls that it makes.
+///
+/// Its groups answer as if every member had passed the same arguments as this rank, so results have
+/// the right shapes. A receive gives zeros, and a remote call runs the function that this rank
+/// itself serves. Any thread may use it.
 class FakeRank {
  public:
+  /// Pass `world_size` if the spec leaves it open. Throws SpecError if the spec is invalid for that
+  /// size.
   FakeRank(const Spec& spec, int rank, std::optional<int> world_size = std::nullopt);
 
+  /// Returns the rank's collection, to pass to the code under test.
   [[nodiscard]] ProcessGroupCollection& groups() { return groups_; }
 
-  /// What arrives in the group's next call that receives from one peer: a receive, or a broadcast
-  /// or scatter off the root. Calls that learn their shapes from the peer need it.
+  /// Queues `object` as the result of the group's next call that receives from a single peer. That
+  /// is a receive, or a broadcast or scatter in which this rank is not the root. A call that would
+  /// learn its shapes from the peer throws ArgumentError if nothing is queued.
   template <typename T>
   void will_receive(const std::string& group, const T& object) {
     queue(group, to_value(object));
   }
 
-  /// Every call so far, in order. An exchange is its sends and receives.
+  /// Returns every call so far, in order. An exchange is listed as its sends and receives.
   [[nodiscard]] std::vector<RecordedCall> calls() const;
-  /// The sum over those calls. An empty name stands for any.
+  /// Returns the total bytes of the calls with this group and operation. An empty name matches any.
   [[nodiscard]] std::int64_t bytes(std::string_view group = {},
                                    std::string_view operation = {}) const;
+  /// Forgets the calls that have been recorded.
   void clear_calls();
 
  private:

@@ -20,7 +20,7 @@ struct Request {
   std::condition_variable ended;
   bool done = false;
   std::exception_ptr error;
-  int* waiters = nullptr;  ///< the count that its waiter is in
+  int* waiters = nullptr;  ///< While a thread waits for it, the counter that includes that thread.
 
   void end(const std::exception_ptr& outcome = nullptr) {
     if (std::exchange(done, true)) return;
@@ -36,13 +36,15 @@ std::exception_ptr lost_peer() {
   return std::make_exception_ptr(PeerError("lost a peer"));
 }
 
-/// What the members of one communicator share.
+/// The state that all members of one communicator share. It matches their requests with one
+/// another.
 struct SharedCommunicator {
-  Ranks members;  ///< their processes
+  Ranks members;  ///< The process of each member.
   std::set<int> arrived;
   std::vector<RequestPtr> connecting;
-  std::map<int, RequestPtr> collective;  ///< by member
-  /// By sender, receiver and tag. Each queue holds only sends or only receives.
+  std::map<int, RequestPtr> collective;  ///< The requests for the next collective, by member.
+  /// The unmatched transfers, by sender, receiver and tag. A queue holds only sends or only
+  /// receives.
   std::map<std::tuple<int, int, int>, std::deque<RequestPtr>> transfers;
   std::exception_ptr failure;
   std::set<int> dead;
@@ -60,7 +62,7 @@ struct SharedCommunicator {
     for_each_request([&](Request& request) { request.end(failure); });
   }
 
-  /// As on Gloo, transfers between the others go on.
+  /// Fails the requests that need this process. As on Gloo, transfers between other members go on.
   void mark_dead(GlobalRank process) {
     const std::optional<int> member = members.index_of(process);
     if (!member) return;
@@ -119,7 +121,7 @@ struct SharedCommunicator {
       }
       run_together(primitives);
     } catch (const CallsDiffer& differ) {
-      // As on the other backends, a sender does not learn of it.
+      // As on the other backends, a sender is not told that its receiver expected something else.
       if (differ.sent) requests[0]->end();
       error = std::current_exception();
     } catch (const std::exception&) {

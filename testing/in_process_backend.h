@@ -8,23 +8,25 @@
 
 namespace rankmesh::detail {
 
-/// The backend for ranks that are threads of one process. It buffers nothing: a primitive
-/// completes only once all who take part have started it. Thread-safe.
+/// The backend for ranks that are threads of one process. It buffers nothing, so a primitive
+/// completes only once all of its participants have started it. Any thread may use it.
 class InProcessBackend {
  public:
   explicit InProcessBackend(int process_count);
 
-  /// Of one generation, whose rank r is `processes[r]`.
+  /// Returns the factory for the communicators of one generation, in which rank r is
+  /// `processes[r]`.
   [[nodiscard]] HostFactory factory(const Ranks& processes) const;
 
-  /// Whatever needs `process` fails, now and later.
+  /// Makes every primitive that needs `process` fail, now and later.
   void kill(int process) const;
-  /// The waits that are in progress time out.
+  /// Makes the waits that are in progress time out.
   void expire_waits() const;
-  /// Everything is aborted, now and later.
+  /// Aborts every primitive, now and later.
   void shut_down() const;
 
-  /// Runs `inspect` while no wait can end, on the number of threads that wait for each process.
+  /// Calls `inspect` with the number of threads that each process has waiting in this backend. No
+  /// wait can end until it returns.
   void inspect_waiters(const std::function<void(const std::vector<int>& waiters)>& inspect) const;
 
   struct State;

@@ -52,7 +52,7 @@ void all_to_all_together(const Members& members) {
   }
 }
 
-/// The reduction of `size` copies of `values`.
+/// Returns the result of reducing `size` copies of `values`.
 at::Tensor reduced_copies(const at::Tensor& values, ReduceOp op, int size) {
   if (op == ReduceOp::kSum) return values.mul(size);
   if (op == ReduceOp::kProduct) return values.pow(size);

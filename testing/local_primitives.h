@@ -6,12 +6,13 @@
 
 namespace rankmesh::detail {
 
-/// Carries out one primitive, given every member's in order, or a send and its receive. Throws
-/// Error if they do not go together.
+/// Carries out one operation in memory. `members` holds either every member's primitive for a
+/// collective, in rank order, or a send followed by its receive. Throws CallsDiffer if they do not
+/// match.
 void run_together(const std::vector<const Primitive*>& members);
 
-/// Carries out a collective for member `rank` of `size`, as if the others passed what it does. What
-/// could come only from them is zero.
+/// Carries out a primitive for member `rank` of a group of `size`, as if all the other members had
+/// passed the same data. Output that only another member could supply is set to zero.
 void run_mirrored(const Primitive& primitive, int rank, int size);
 
 }  // namespace rankmesh::detail

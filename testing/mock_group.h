@@ -6,7 +6,8 @@
 
 namespace rankmesh {
 
-/// A GoogleMock group with the rank and size that you choose. It converts to a Group.
+/// A GoogleMock mock of a group, with the rank and size that you choose. It converts to a Group.
+/// ScriptedGroup explains which calls reach its methods, and what they return by default.
 ///
 ///     MockGroup tp(/*rank=*/1, /*size=*/4);
 ///     pgs.set("tp", tp);

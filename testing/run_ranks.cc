@@ -55,7 +55,7 @@ JobConfig config_of(Spec spec, const RunOptions& options) {
   return {spec, packed_sites(plan, sites), RankAssignment::first(plan.world_size(), count)};
 }
 
-/// What is done to one rank before each of its calls: a random delay, and its faults.
+/// Runs before each of one rank's calls, to add a random delay and to inject the rank's faults.
 class FaultInjector {
  public:
   FaultInjector(const std::shared_ptr<Cluster>& cluster, int process,
@@ -89,7 +89,8 @@ class FaultInjector {
       throw AbortedError(step + kStopped);
   }
 
-  /// A test whose fault never struck would pass without testing anything.
+  /// Throws if the rank has faults and none was triggered, because the test would then pass without
+  /// testing anything.
   void check_triggered() const {
     if (faults_.empty() ||
         std::ranges::any_of(faults_, [](const Fault& fault) { return fault.occurrence == 0; }))
@@ -128,7 +129,7 @@ class FaultInjector {
   std::vector<Fault> faults_;
 };
 
-/// `first_plan` is that of generation 0.
+/// The body of one process's thread. `first_plan` is the plan of generation 0.
 void run_process(Cluster& cluster, int process, const Plan& first_plan, const RankBody& body,
                  const std::string& note) {
   const std::shared_ptr<Membership>& membership = cluster.membership(process);
@@ -174,7 +175,8 @@ int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& opt
   const std::string note = seed ? fmt::format(" with seed {}", *seed) : "";
   const std::shared_ptr<Cluster> cluster = Cluster::make(config, plan);
 
-  // As under torchrun. Idle workers would also pass for threads that may yet make a call.
+  // Give each rank one intra-op thread, as torchrun does. The deadlock check would also mistake
+  // idle worker threads for threads that may still make a call.
   const auto restore =
       c10::make_scope_exit([before = at::get_num_threads()] { at::set_num_threads(before); });
   at::set_num_threads(1);

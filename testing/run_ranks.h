@@ -18,42 +18,53 @@ class ScopedTrace;
 
 namespace rankmesh {
 
-/// Makes a rank die or stall as it is about to make a call. That call throws AbortedError on it,
-/// and what it does afterwards counts for nothing.
+/// Makes a rank die or stall just before it makes a call. On that rank the call throws
+/// AbortedError, and whatever the rank does afterwards is ignored. If none of a rank's faults is
+/// ever triggered, run_ranks() throws ArgumentError.
 struct Fault {
   enum class Kind : std::uint8_t {
-    kDie,    ///< ranks that need it get a PeerError
-    kStall,  ///< they get a TimeoutError, as soon as nothing else can go on
+    kDie,    ///< The ranks that need it get a PeerError.
+    kStall,  ///< The ranks that need it get a TimeoutError, as soon as no rank can make progress.
   };
 
   Kind kind = Kind::kDie;
-  int rank = 0;       ///< as at the start; the spares follow the ranks
-  std::string group;  ///< empty for any
-  /// Such as "all_reduce", or empty for any. It can also be a step, whatever the group: "connect",
-  /// "suspend", "resume", "commit_step", "regroup", "shrink", or "close" as the body returns.
+  /// The number that the rank has at the start. Spares are numbered after the ranks.
+  int rank = 0;
+  /// The name of the group in which the call is made. An empty name matches any.
+  std::string group;
+  /// The operation, such as "all_reduce". An empty name matches any. It can also be one of these
+  /// steps, for which `group` is ignored: "connect", "suspend", "resume", "commit_step", "regroup",
+  /// "shrink", or "close", which happens when the body returns.
   std::string operation;
-  int occurrence = 1;  ///< which of the rank's calls that match
+  /// Which of the rank's matching calls triggers the fault, counting from 1.
+  int occurrence = 1;
 };
 
+/// The options of run_ranks().
 struct RunOptions {
-  std::optional<int> world_size;  ///< where the spec leaves it open
-  /// Delays each rank's calls at random, differently for each seed. $RANKMESH_SEED replaces it.
+  /// The number of ranks, if the spec leaves it open.
+  std::optional<int> world_size;
+  /// If this is set, each rank's calls are delayed at random, in a different way for each seed.
+  /// $RANKMESH_SEED overrides it.
   std::optional<std::uint32_t> seed;
-  /// Each rank's host, and then each spare's. By default `cluster.ranks_per_node` places them, or
-  /// all share one.
+  /// The name of each rank's host, followed by that of each spare's. By default the ranks are
+  /// placed by `cluster.ranks_per_node`, or else all share one host.
   std::vector<std::string> hosts;
+  /// The faults to inject.
   std::vector<Fault> faults;
-  /// With `hosts`, each rank's NVLink domain. By default that is its host.
+  /// The NVLink domain for each entry of `hosts`. By default each host is a domain of its own.
   std::vector<std::string> domains;
 };
 
-/// A rank's body threw. The message names the rank and the seed.
+/// Thrown by run_ranks() if the body threw on some rank. The message names the rank and the seed.
 class RankError : public Error {
  public:
   RankError(const std::string& message, GlobalRank rank, std::exception_ptr cause)
       : Error(message), rank_(rank), cause_(std::move(cause)) {}
 
+  /// Returns the rank on which the body threw.
   [[nodiscard]] GlobalRank rank() const { return rank_; }
+  /// Returns the exception that the body threw.
   [[nodiscard]] std::exception_ptr cause() const { return cause_; }
 
  private:
@@ -61,7 +72,8 @@ class RankError : public Error {
   std::exception_ptr cause_;
 };
 
-/// No rank can go on. The message shows who waits for whom.
+/// Thrown by run_ranks() if no rank can make progress. The message shows which rank waits for
+/// which.
 class DeadlockError : public CommunicationError {
  public:
   using CommunicationError::CommunicationError;
@@ -69,19 +81,22 @@ class DeadlockError : public CommunicationError {
 
 namespace detail {
 
-/// `label` names the rank and the seed. `interrupted` is asked now and then, and ends the run.
-/// Returns how many ranks there were at first.
+/// The code that each rank runs. `label` names the rank and the seed.
 using RankBody = std::function<void(ProcessGroupCollection& pgs, const std::string& label)>;
+/// Implements run_ranks(), and returns the number of ranks that the job started with. It polls
+/// `interrupted`, and ends the run with AbortedError if that returns true.
 int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& options,
                    const std::function<bool()>& interrupted = {});
 
 }  // namespace detail
 
-/// Runs `body(pgs)` for every rank of the spec, each on a thread with a real collection on the CPU,
-/// and with the mismatch check on. No socket is opened. The first exception or a deadlock releases
-/// the other ranks, and is thrown once all have ended.
+/// Runs `body(pgs)` once for every rank of the spec, each on its own thread, and returns when all
+/// have finished. Each rank gets a real collection on the CPU, with the mismatch check turned on.
+/// No socket is opened.
 ///
-/// Where GoogleTest is included, a failed assertion names its rank too.
+/// If a rank throws or the ranks deadlock, the other ranks are released, and RankError or
+/// DeadlockError is thrown once all have ended. Invalid options cause an ArgumentError. If
+/// GoogleTest is included, a failed assertion also names its rank.
 template <typename Body, typename Trace = ::testing::ScopedTrace>
 void run_ranks(const Spec& spec, Body body, const RunOptions& options = {},
                [[maybe_unused]] std::source_location where = std::source_location::current()) {
@@ -97,7 +112,7 @@ void run_ranks(const Spec& spec, Body body, const RunOptions& options = {},
   detail::run_in_process(spec, labelled, options);
 }
 
-/// The same from the spec's text.
+/// Does the same, given the text of a spec.
 template <typename Body>
 void run_ranks(std::string_view spec, Body body, const RunOptions& options = {},
                std::source_location where = std::source_location::current()) {

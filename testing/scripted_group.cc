@@ -9,7 +9,8 @@ namespace {
 
 using detail::Operation;
 
-/// None, where the method has left the result open.
+/// Converts a method's result to a Value, which is None if the method has left the result to the
+/// default.
 template <typename T>
 Value given(const T& result) {
   if constexpr (std::same_as<T, at::Tensor>) {
@@ -19,7 +20,7 @@ Value given(const T& result) {
   }
 }
 
-/// Calls the method for `call`. Nothing, if that has no result.
+/// Calls the method that corresponds to `call`. Returns nothing if that method is void.
 std::optional<Value> call_method(ScriptedGroup& script, const detail::Call& call) {
   using enum Operation;
   const int peer = call.route ? call.route->peer : call.root.value_or(0);
@@ -51,7 +52,7 @@ std::optional<Value> call_method(ScriptedGroup& script, const detail::Call& call
     case kGatherObject: return given(script.gather_object(*object, peer));
     case kScatterObject: return script.scatter_object(object->toListRef().vec(), peer);
     case kRecvObject: return script.recv_object(peer);
-    default: return Value();  // what a rank hands to itself in an exchange
+    default: return Value();  // What a rank passes to itself in an exchange.
   }
   // clang-format on
   return std::nullopt;
@@ -62,7 +63,8 @@ detail::Result perform(ScriptedGroup& script, const detail::GroupInfo& group,
   const detail::Call& call = task.call;
   const std::optional<Value> scripted = call_method(script, call);
   if (!scripted) return Value();
-  // torch() copies a result into place within the algorithm, so that runs in any case.
+  // The algorithm must run even if the result is scripted, because for calls through torch() it is
+  // what copies the result into place.
   const std::optional<detail::Result> mirrored = detail::stand_in::mirror(group, task);
   if (!scripted->isNone()) return detail::stand_in::as_result(call, *scripted);
   if (mirrored) return *mirrored;

@@ -8,21 +8,25 @@
 
 namespace rankmesh {
 
-/// A group whose operations are virtual methods, for MockGroup to mock. Blocking and asynchronous
-/// calls, calls on the shadow and calls through torch() all arrive here, once their arguments have
-/// been checked. An exchange arrives as its sends and receives.
+/// The base class of MockGroup, which turns each of a group's operations into a virtual method.
+/// Blocking calls, asynchronous calls, calls on the shadow and calls through torch() all reach
+/// these methods, on the caller's thread, after their arguments have been checked. An exchange
+/// arrives as its sends and receives.
 ///
-/// A method that returns nothing, an undefined tensor or an empty container leaves the result to
-/// what a FakeRank would give. In-place operations leave their tensor to the method.
+/// If a method returns None, an undefined tensor or an empty container, the caller gets the result
+/// that a FakeRank would give. For an in-place operation, it is up to the method to write the
+/// tensor.
 class ScriptedGroup {
  public:
-  /// The members are the ranks from 0 to `size` - 1.
+  /// Makes a group whose members are the ranks from 0 to `size` - 1. Throws ArgumentError if `rank`
+  /// is not one of them.
   ScriptedGroup(int rank, int size, const std::string& name = "mock");
   ScriptedGroup(const ScriptedGroup&) = delete;
   ScriptedGroup& operator=(const ScriptedGroup&) = delete;
   virtual ~ScriptedGroup() = default;
 
-  /// Its calls throw once this object is gone.
+  /// Returns a handle to the group. Its calls throw AbortedError once this object has been
+  /// destroyed.
   [[nodiscard]] Group group() const { return Group(impl_); }
   // NOLINTNEXTLINE(google-explicit-constructor): pgs.set("tp", mock)
   operator Group() const { return group(); }

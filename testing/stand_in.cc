@@ -12,7 +12,8 @@ namespace {
 
 using enum Operation;
 
-/// A rank that is not the root may pass what it expects, and then that is what it gets.
+/// In a broadcast or scatter, a rank other than the root may pass the value that it expects. This
+/// returns that value as the result, if there is one.
 std::optional<Result> own_guess(const Call& call, int rank) {
   if (call.operation == kBroadcast || call.operation == kBroadcastObject) return call.argument;
   if (call.operation == kBroadcastDict) {

@@ -6,14 +6,14 @@
 
 namespace rankmesh::detail {
 
-/// Only a rank knows the job's address for sure, so `launch` sets this variable to have rank 0
-/// announce it.
+/// `rankmesh launch` sets this variable to make rank 0 call announce(), because only a rank knows
+/// the job's address for certain.
 inline constexpr const char* kAnnounceVariable = "RANKMESH_ANNOUNCE";
 
-/// Prints the command that asks the job at this store for its status.
+/// Prints the `rankmesh status` command for the job whose store is at this address.
 void announce(const Address& store);
 
-/// One word for a POSIX shell.
+/// Quotes `word`, if necessary, so that a POSIX shell reads it as one word.
 std::string shell_word(const std::string& word);
 
 }  // namespace rankmesh::detail

@@ -1,4 +1,4 @@
-// Asking a job from outside.
+// Implements ask_job(), by which a process outside a job gets its status report.
 
 #include <fmt/format.h>
 
@@ -25,7 +25,8 @@ Address job_address(const std::string& text) {
   return parse_address(*host + ":" + *port);
 }
 
-/// A secret that the caller has passed is the only one that is tried.
+/// Looks for the secret that matches the job's fingerprint. If the caller has passed a secret, no
+/// other is tried.
 std::optional<std::string> find_secret(const StatusAddress& contact, const StatusOptions& options) {
   const auto fits = [&](const std::optional<std::string>& secret) {
     return secret && fingerprint_of(*secret) == contact.fingerprint;
@@ -44,7 +45,8 @@ SetupError secret_error(const std::string& where, const StatusOptions& options) 
       where, has_one ? "another secret" : "a secret"));
 }
 
-/// Dials all the contacts, and asks the first that opens.
+/// Connects to all of the job's contact ranks at once, and asks the first that accepts for the
+/// report.
 class StatusClient {
  public:
   StatusClient(const std::vector<StatusAddress>& contacts, const std::string& secret,
@@ -56,7 +58,8 @@ class StatusClient {
       endpoint_.post([=, this] { dial(contact.rank, with_mesh); });
   }
 
-  /// The report's JSON. Nothing, if no rank is there to speak; why_not() then says why.
+  /// Returns the report as JSON. If no rank answers, it returns nothing, and why_not() gives the
+  /// reason.
   std::optional<std::string> answer() {
     std::int64_t heard = 0;
     bool is_over = false;
@@ -78,7 +81,8 @@ class StatusClient {
   static constexpr Duration kTimeToConnect = 1500ms;
   static constexpr Duration kLongestSilence = 5s;
 
-  /// Each address is at its rank's place.
+  /// Returns a book that has each contact's address at the index of its rank. The other entries are
+  /// only padding.
   static AddressBook book_of(std::vector<StatusAddress> contacts) {
     std::ranges::sort(contacts, {}, &StatusAddress::rank);
     AddressBook book;
@@ -111,10 +115,10 @@ class StatusClient {
   }
 
   Endpoint endpoint_;
-  // The loop's own.
+  // Only the event loop uses these.
   std::map<int, ConnectionPtr> connections_;
   std::optional<int> asked_;
-  // Changed by the endpoint's signal().
+  // These are changed only inside Endpoint::signal().
   std::size_t contacts_left_;
   std::int64_t heard_ = 0;
   std::optional<std::string> answer_;

@@ -11,7 +11,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// A rank's encoded status, and the id and the name of its call that has waited too long, if any.
+/// A rank's reply to the survey: its encoded status, and then the id and name of the call that has
+/// waited too long, if there is one.
 using LongWait = std::tuple<std::string, std::int64_t, std::string>;
 
 Survey::Decide warn_once(const Inquiry::Context& context, Duration after) {
@@ -58,7 +59,8 @@ EarlyWarning::EarlyWarning(std::shared_ptr<Endpoint> endpoint, const Inquiry::Co
   endpoint_->post([this] { check(); });
 }
 
-// It wakes when the oldest call would become due, so an idle rank does so once in `after_`.
+// This runs again when the oldest call would reach the limit, so an idle rank wakes only once every
+// `after_`.
 void EarlyWarning::check() {
   constexpr Duration kShortestSleep(20);
   const auto wait = recorder_->longest_wait();

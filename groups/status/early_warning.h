@@ -8,11 +8,12 @@
 
 namespace rankmesh::detail {
 
-/// `runtime.warn_after`. A rank whose call has waited that long asks for a survey, whose
-/// coordinator logs the verdict, unless it has logged that finding before.
+/// Implements `runtime.warn_after`. When a call has waited that long, its rank asks for a survey of
+/// the job. The survey's coordinator prints the verdict as a warning, unless it has printed the
+/// same finding before.
 class EarlyWarning {
  public:
-  /// Listens on `endpoint`, which must stop before stop() is called.
+  /// Listens on `endpoint`, which must be stopped before stop() is called.
   EarlyWarning(std::shared_ptr<Endpoint> endpoint, const Inquiry::Context& context,
                std::shared_ptr<Recorder> recorder, Duration after);
 
@@ -26,7 +27,7 @@ class EarlyWarning {
   Duration after_;
   Survey survey_;
   WorkQueue asking_{"rankmesh-warn"};
-  std::int64_t last_asked_about_ = 0;  // the loop's own
+  std::int64_t last_asked_about_ = 0;  ///< The id of a call. Only the event loop uses it.
 };
 
 }  // namespace rankmesh::detail

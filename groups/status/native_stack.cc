@@ -1,4 +1,5 @@
-// The C library unwinds, in a signal handler on the thread itself, and libtorch names the frames.
+// Reads another thread's native stack. A signal handler on that thread unwinds it with the C
+// library's backtrace(), and libtorch then gives the frames their names.
 
 #include <dlfcn.h>
 #include <execinfo.h>
@@ -28,7 +29,8 @@ pid_t this_thread() {
   return static_cast<pid_t>(syscall(SYS_gettid));
 }
 
-/// A signal's handler is the process's, so there is one of these, and threads take turns.
+/// Unwinds one thread at a time. There is a single instance, because a signal handler belongs to
+/// the whole process.
 class Unwinder {
  public:
   static Unwinder& instance() {
@@ -46,7 +48,7 @@ class Unwinder {
     const bool answered =
         syscall(SYS_tgkill, getpid(), thread, SIGURG) == 0 && sem_timedwait(&done_, &limit) == 0;
     if (!answered && wanted_.exchange(0) == thread) return {};
-    if (!answered) sem_wait(&done_);  // The handler has only just begun.
+    if (!answered) sem_wait(&done_);  // The handler began just as the wait timed out.
     std::vector<void*> found(addresses_.begin() + std::min(kHandlersFrames, count_),
                              addresses_.begin() + count_);
     return found;
@@ -57,7 +59,8 @@ class Unwinder {
 
   Unwinder() {
     sem_init(&done_, 0, 0);
-    backtrace(addresses_.data(), 1);  // Its first call loads a library, which a handler must not.
+    // The first call of backtrace() loads a library, which is not safe in a signal handler.
+    backtrace(addresses_.data(), 1);
   }
 
   static bool take_signal() {
@@ -94,7 +97,8 @@ bool is_in_program(void* address) {
          dladdr(address, &its) != 0 && its.dli_fbase == program.dli_fbase;
 }
 
-/// Without its return type, template arguments and parameters, which can fill a screen.
+/// Returns a function's name without its return type, template arguments and parameters, which can
+/// fill a screen.
 std::string short_name(const std::string& symbol) {
   const std::string full = c10::demangle(symbol.c_str());
   std::string name;
@@ -115,7 +119,7 @@ std::string short_name(const std::string& symbol) {
 }
 
 Stack named(const std::vector<void*>& addresses) {
-  // It keeps what it has found, so those who wait here find theirs at once.
+  // The symbolizer caches its results, so a thread that had to wait for this lock finishes quickly.
   static std::mutex mutex;
   std::unique_lock lock(mutex);
   const auto frames = torch::unwind::symbolize(addresses, torch::unwind::Mode::fast);

@@ -34,7 +34,8 @@ RankReport report_of(Recorder& recorder, const StackReader& read_stack, const st
        const auto& [name, account] : ledger.accounts()) {
     const auto& [group, stats, marks] = account;
     const auto recent = std::ranges::lower_bound(marks, oldest.count(), {}, &Mark::time);
-    // Groups of one name have no member in common, unless they are the user's own.
+    // These numbers tell groups of the same name apart, because such groups share no member unless
+    // the user made them.
     const std::string instance =
         fmt::format("{} {} {} {}", group->ranks[0].value(), group->ranks[group->size() - 1].value(),
                     group->size(), group->incarnation);

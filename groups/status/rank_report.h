@@ -10,26 +10,29 @@
 
 namespace rankmesh::detail {
 
-/// What one rank answers when the job is asked.
+/// One rank's answer to a status query. summarise() combines these into a JobReport.
 struct RankReport {
   struct Group {
     std::int64_t calls = 0;
     std::int64_t bytes = 0;
     std::int64_t waiting_ns = 0;
-    std::string instance;  ///< the same on its members, and on no other group's
+    /// Identifies the group among those of the same name, alike on all its members.
+    std::string instance;
     std::vector<Mark> marks;
 
     auto fields() { return std::tie(calls, bytes, waiting_ns, instance, marks); }
   };
 
   std::string host;
-  std::string status;  ///< an encoded RankStatus
-  // Its longest wait, if `call` is not empty.
+  std::string status;  ///< An encoded RankStatus.
+  // These four describe the call that has waited longest. `call` is empty if the rank is in no
+  // call.
   std::string call;
   std::int64_t call_id = 0;
   std::int64_t waited_ms = 0;
   std::int64_t usual_ms = 0;
-  /// It works on a GPU, whose timing this question has only just switched on.
+  /// Whether this query has only just turned on the timing of the rank's GPU calls, so that a later
+  /// query would learn more.
   bool needs_time = false;
   Stack stack;
   std::map<std::string, Group> groups;
@@ -38,11 +41,13 @@ struct RankReport {
     return std::tie(host, status, call, call_id, waited_ms, usual_ms, needs_time, stack, groups);
   }
 
-  /// The innermost frame that is no library's, or else the innermost.
+  /// Returns the innermost frame of the program's own code. If all frames belong to libraries, it
+  /// returns the innermost of those.
   [[nodiscard]] std::string line() const;
 };
 using RankReports = std::map<int, RankReport>;
 
+/// Makes this rank's report. It also turns on the timing of GPU calls for the next two minutes.
 RankReport report_of(Recorder& recorder, const StackReader& read_stack, const std::string& host);
 
 }  // namespace rankmesh::detail

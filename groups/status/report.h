@@ -12,64 +12,78 @@
 
 namespace rankmesh {
 
-/// What every rank of a job is doing.
+/// A snapshot of what every rank of a job is doing. ask_job() and ProcessGroupCollection::status()
+/// return one.
 struct JobReport {
+  /// What one rank is doing. Only `rank` and `state` are set if the rank did not answer.
   struct Rank {
     enum class State : std::uint8_t {
-      kWorking,  ///< in the program's own code
-      kWaiting,
-      kClosed,
-      kStopped,  ///< or frozen
-      kDead,
-      kUnreachable,
+      kWorking,      ///< It is running the program's own code.
+      kWaiting,      ///< It is waiting in a call.
+      kClosed,       ///< It has closed its collection.
+      kStopped,      ///< Its process is stopped or frozen.
+      kDead,         ///< Its process ended without closing its collection.
+      kUnreachable,  ///< It cannot be reached over the network.
     };
 
     int rank = 0;
     State state = State::kWorking;
     std::string host;
-    std::string call;  ///< in which it waits: "tp.all_reduce #812"
-    double waited_s = 0;
-    std::string line;                ///< the innermost of `stack` that is no library's
-    std::vector<std::string> stack;  ///< outermost first: "train.py:40 in main"
+    std::string call;     ///< The call in which it waits, such as "tp.all_reduce #812".
+    double waited_s = 0;  ///< How many seconds it has waited in that call.
+    std::string line;     ///< The innermost frame of `stack` that is not in a library.
+    /// Its stack, outermost frame first. A frame reads like "train.py:40 in main".
+    std::vector<std::string> stack;
+    /// The statistics of the groups that it has used, by name.
     std::map<std::string, GroupStats> groups;
   };
-  /// A rank that, step after step, makes the others wait.
+  /// A rank that makes the others wait, step after step.
   struct Straggler {
     int rank = 0;
-    double late_ms = 0;  ///< each time
-    double share = 0;    ///< of the job's time
-    std::string group;   ///< in which that shows most
+    double late_ms = 0;  ///< By how many milliseconds it is typically late.
+    double share = 0;    ///< The fraction of the job's time that this costs, from 0 to 1.
+    std::string group;   ///< The group in which the delay shows most.
   };
-  /// A kind of group, and the members of each.
+  /// The name of a kind of group, such as "tp", and the members of each group of that kind.
   using Kind = std::pair<std::string, std::vector<std::vector<int>>>;
 
-  std::optional<Verdict> verdict;     ///< unset unless the job is stuck
-  std::vector<Straggler> stragglers;  ///< latest first
-  std::string stragglers_host;        ///< if they all share one, in a job that has several
-  std::vector<Rank> ranks;
-  std::vector<Kind> mesh;  ///< only if it was asked for
+  std::optional<Verdict> verdict;     ///< Why the job is stuck. It is unset if the job is not.
+  std::vector<Straggler> stragglers;  ///< The one with the longest delay comes first.
+  /// The host that all the stragglers share. It is empty unless they share one and the job has
+  /// several hosts.
+  std::string stragglers_host;
+  std::vector<Rank> ranks;  ///< Indexed by rank.
+  std::vector<Kind> mesh;   ///< The job's groups. Empty unless StatusOptions::with_mesh was set.
 };
 
+/// The options of ask_job().
 struct StatusOptions {
-  /// By default $RANKMESH_SECRET, or the one that the ranks agreed on if the job is this user's.
+  /// The job's secret. The default is $RANKMESH_SECRET or, if the job belongs to the same user, the
+  /// secret that its ranks agreed on.
   std::optional<std::string> secret;
-  bool with_mesh = false;
+  bool with_mesh = false;  ///< Whether to fill in JobReport::mesh.
 };
 
-/// Asks the job whose store is at "HOST:PORT", by default $MASTER_ADDR and $MASTER_PORT. Any
-/// process may. Throws SetupError within 3 seconds if there is no such job, or the secret is wrong.
+/// Asks a running job what its ranks are doing. `address` is the "HOST:PORT" of the job's store,
+/// and defaults to $MASTER_ADDR and $MASTER_PORT. Any process may call it, and need not be part of
+/// the job.
+///
+/// Throws SetupError within 3 seconds if there is no job at that address or the secret is wrong.
+/// Throws ArgumentError if the address is missing or malformed.
 JobReport ask_job(const std::string& address = "", const StatusOptions& options = {});
 
-/// For people: the verdict, the ranks folded by what they do, the stragglers and the stacks.
+/// Formats the report for people, as `rankmesh status` prints it. It shows the verdict, the ranks
+/// grouped by what they are doing, the stragglers and, optionally, the stacks.
 std::string to_text(const JobReport& report, bool with_stacks = true);
+/// Formats the report as one line of JSON.
 std::string to_json(const JobReport& report);
-/// In Prometheus's text format.
+/// Formats the report as metrics in Prometheus's text format.
 std::string to_prometheus(const JobReport& report);
 
 namespace detail {
-/// Throws MalformedMessage.
+/// Parses the output of to_json(). Throws MalformedMessage if the text is not such a report.
 JobReport report_from_json(const std::string& text);
-/// The same as in the report's JSON: "late".
+/// Returns the name that the JSON report uses for a cause, such as "late".
 std::string name_of(Verdict::Cause cause);
 }  // namespace detail
 

@@ -14,7 +14,7 @@ using Json = nlohmann::ordered_json;
 using Seconds = std::chrono::duration<double>;
 
 constexpr int kReportVersion = 1;
-// In the order of the enumerators.
+// Both lists must be in the order of their enumerators.
 constexpr std::array<std::string_view, 11> kCauseNames = {
     "unknown",  "dead_or_frozen", "late",       "left_early", "different_operation",
     "cycle",    "unreachable",    "store_lost", "replaced",   "gpu_stuck",

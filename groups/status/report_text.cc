@@ -11,14 +11,15 @@ namespace {
 
 using State = JobReport::Rank::State;
 
-/// Names come from the program, and must not steer the terminal.
+/// Replaces control characters. Names come from the job's program, and must not be able to control
+/// the reader's terminal.
 std::string printable(std::string text) {
   std::ranges::replace_if(
       text, [](unsigned char each) { return each != '\n' && (each < ' ' || each == 0x7f); }, '?');
   return text;
 }
 
-/// The ranks by `key`, the largest camp first.
+/// Splits the ranks into sets that have the same `key`, and returns the largest set first.
 template <typename Key>
 auto ranks_grouped_by(const JobReport& report, const Key& key) {
   std::map<std::invoke_result_t<Key, JobReport::Rank>, std::set<int>> by_key;
@@ -88,7 +89,7 @@ std::string lateness(const JobReport& report) {
   return text;
 }
 
-/// The rarest first, since that is where to look.
+/// Shows the rarest stacks first, because those are the most likely to explain a problem.
 std::string stacks(const JobReport& report) {
   constexpr std::size_t kMostShown = 8;
   auto sets = ranks_grouped_by(report, [](const JobReport::Rank& rank) { return rank.stack; });

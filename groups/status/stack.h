@@ -11,18 +11,21 @@ namespace rankmesh::detail {
 inline constexpr std::size_t kMostFrames = 128;
 
 struct StackFrame {
-  std::string text;  ///< "data.py:12 in load_batch"
+  std::string text;  ///< Such as "data.py:12 in load_batch".
   bool is_library = false;
 
   auto fields() { return std::tie(text, is_library); }
 };
-/// The innermost kMostFrames, innermost first. Empty if it cannot be read.
+/// A thread's frames, innermost first, up to kMostFrames of them. It is empty if the stack could
+/// not be read.
 using Stack = std::vector<StackFrame>;
 
-/// Reads one thread's stack, from any other, whatever that one is doing, and after it has ended.
+/// Reads the stack of one particular thread. Any other thread may call it, whatever that thread is
+/// doing, and even after it has ended.
 using StackReader = std::function<Stack()>;
 
-/// For the calling thread. It interrupts that with SIGURG, unless the program handles that itself.
+/// Returns a reader for the calling thread's native stack. The reader interrupts the thread with
+/// SIGURG. If the program handles or ignores that signal itself, the stack is empty.
 StackReader native_stack_reader();
 
 }  // namespace rankmesh::detail

@@ -6,8 +6,9 @@
 namespace rankmesh::detail {
 namespace {
 
-// To be a straggler, a rank must lose its peers this share of the time in all but one of the
-// blocks, and this much each time. One pause, and the noise of a busy host, do not.
+// The time that the marks cover is cut into blocks. A straggler must cost its peers kLeastShare of
+// the time in every block (or in all but one of kMostBlocks), and typically kLeastMicroseconds at a
+// time. That rules out a single pause, and the noise of a busy host.
 constexpr std::size_t kFewestIntervals = 5;
 constexpr std::size_t kMostBlocks = 8;
 constexpr double kLeastShare = 0.05;
@@ -30,7 +31,8 @@ void keep_common_marks(std::vector<Member>& members) {
   }
 }
 
-/// By member: how much longer it has kept the others waiting than they it, between two marks.
+/// Returns, for each member, how much less than its peers it waited between two marks. That is
+/// measured both in this group and over all groups, and the smaller figure counts.
 std::vector<double> lateness_between(const std::vector<Member>& members, std::size_t from,
                                      std::size_t to) {
   const auto shortfalls = [&](std::int64_t Mark::* total) {
@@ -38,7 +40,8 @@ std::vector<double> lateness_between(const std::vector<Member>& members, std::si
     waits.reserve(members.size());
     for (const Member& each : members)
       waits.push_back(static_cast<double>(each.marks[to].*total - each.marks[from].*total));
-    // A punctual member's: neither the luckiest's, nor a late one's while a quarter are punctual.
+    // Compare with the wait at the 75th percentile. That is not an outlier, as the longest might
+    // be, and it is a punctual member's as long as a quarter of the members are punctual.
     std::vector<double> sorted = waits;
     const auto punctual = sorted.begin() + (std::ssize(sorted) * 3 / 4);
     std::ranges::nth_element(sorted, punctual);
@@ -50,7 +53,7 @@ std::vector<double> lateness_between(const std::vector<Member>& members, std::si
   return lateness;
 }
 
-/// Half of the time was lost in delays of at least this length.
+/// Returns the weighted median: half of the lost time came from delays of at least this length.
 double typical(std::vector<double> delays) {
   std::erase_if(delays, [](double delay) { return delay <= 0; });
   std::ranges::sort(delays);
@@ -80,7 +83,7 @@ std::vector<JobReport::Straggler> stragglers_among(std::vector<Member> members,
       late_blocks[i] += lateness[i] >= kLeastShare * length(from, to) ? 1 : 0;
   }
 
-  std::map<std::size_t, std::vector<double>> delays;  // of the suspects
+  std::map<std::size_t, std::vector<double>> delays;  // Only for the suspected members.
   for (std::size_t i = 0; i < members.size(); ++i) {
     if (late_blocks[i] >= blocks - (blocks / kMostBlocks)) delays[i] = {};
   }

@@ -9,15 +9,17 @@
 
 namespace rankmesh::detail {
 
-/// Ranks are compared only with those that have the same, since others have other work.
+/// Returns a rank's role, such as its pipeline stage. A rank is compared only with others of the
+/// same role, because other roles have different work to do.
 using RoleOf = std::function<std::string(int rank)>;
 
-/// Latest first.
+/// Finds the ranks that keep making their peers wait, and returns the one with the longest delay
+/// first.
 ///
-/// Members leave a collective together, so between two of them all have had the same time, and one
-/// that has waited less has worked longer. It is *late* by how much less it has waited in that
-/// group. But one that was itself held up in another group has waited as long as its peers in all,
-/// and so is let off.
+/// The members of a group leave a collective together, so all have the same time until they leave
+/// the next. A member that waited less in that time must have worked longer, and it is *late* by
+/// the difference. A member that was itself held up in another group is not blamed, because its
+/// waiting over all groups is as long as that of its peers.
 std::vector<JobReport::Straggler> find_stragglers(const RankReports& reports,
                                                   const RoleOf& role_of);
 

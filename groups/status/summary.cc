@@ -25,7 +25,8 @@ bool waits_unusually_long(const RankReport& report) {
   return !report.call.empty() && report.waited_ms >= std::max(kNoticeableMs, 2 * report.usual_ms);
 }
 
-/// That on the call which has waited longest, of those that are overdue or can never end.
+/// Returns the verdict on the call that has waited longest, among those that are overdue or can
+/// never finish. A verdict with a known cause is preferred.
 std::optional<Verdict> verdict_if_stuck(const RankReports& reports, Verdicts verdicts) {
   using enum Verdict::Cause;
   std::optional<Verdict> worst;
@@ -46,7 +47,8 @@ std::optional<Verdict> verdict_if_stuck(const RankReports& reports, Verdicts ver
   return worst;
 }
 
-/// A GPU failure ends every call of the job, so no call is left whose verdict would tell of it.
+/// Returns the verdict that a rank recorded with a GPU failure. Such a failure ends every call of
+/// the job, so no waiting call is left to reveal it.
 std::optional<Verdict> verdict_on_failed_gpu(const JobStatus& job) {
   for (const auto& [rank, status] : job.ranks) {
     if (!status.failure) continue;
@@ -81,7 +83,8 @@ JobReport::Rank rank_that_did_not(int rank, PeerState state, const JobStatus& jo
   return {.rank = rank, .state = state == PeerState::kSilent ? kStopped : kUnreachable};
 }
 
-/// Its pipeline stage, in each mesh that it is in.
+/// Returns a rank's role for find_stragglers(), which is its pipeline stage in each mesh that it
+/// belongs to.
 std::string role_in(const std::optional<Plan>& plan, int number) {
   if (!plan) return "";
   const GlobalRank rank(number);

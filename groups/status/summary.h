@@ -9,18 +9,20 @@
 
 namespace rankmesh::detail {
 
-/// A call is *overdue* once it has waited this long, and twice what its kind usually does.
+/// A call is *overdue* once it has waited this long, and also twice as long as such a call usually
+/// waits.
 inline constexpr Duration kOverdueAfter = std::chrono::seconds(1);
 
-/// The ranks' replies, which hold encoded RankReports, as one report.
+/// Combines the ranks' replies, each of which holds an encoded RankReport, into the job's report.
 JobReport summarise(const Replies& replies, Inquiry::Context context,
                     const std::optional<Plan>& plan, bool with_mesh);
 
-/// For a job of one rank.
+/// Makes the report of a job that has only one rank.
 JobReport summarise_alone(const RankReport& own, const std::optional<Plan>& plan);
 
-/// How long to wait before asking again, where that would tell more: a call is about to be overdue,
-/// or GPUs have yet to be timed. Otherwise zero.
+/// Returns how long to wait before asking the ranks again, or zero if that would tell nothing new.
+/// A second query helps if a call is about to become overdue, or if the timing of GPU calls has
+/// only just begun.
 Duration time_to_know_more(const Replies& replies);
 
 }  // namespace rankmesh::detail
