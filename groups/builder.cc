@@ -30,11 +30,11 @@ Launch launch_from_environment(const Spec& spec) {
   if (needed == 1) return {};
   const std::string file =
       spec.where("").file == SourceLocation().file ? "SPEC" : spec.where("").file;
-  throw SetupError(fmt::format(
-      "the spec needs {0} ranks, but no launcher started this process (WORLD_SIZE is not set). "
-      "Start it with\n"
-      "  rankmesh run {1} -- PROGRAM\nor\n  torchrun --no-python --nproc-per-node {0} PROGRAM",
-      needed, file));
+  throw SetupError(
+      fmt::format("the spec needs {0} ranks, but no launcher started this process (WORLD_SIZE is "
+                  "not set). Start it with\n  rankmesh run {1} -- PROGRAM\nor\n  torchrun "
+                  "--no-python --nproc-per-node {0} PROGRAM",
+                  needed, file));
 }
 
 /// Returns the way to join the process's own job, at `store` or, if that is null, at the
@@ -69,10 +69,11 @@ int world_size_of(const Spec& spec, const Launch& launch) {
   const int spares = spec.runtime.spares.value_or(0);
   const int world_size = launch.world_size - spares;
   if (world_size < 1) {
-    throw SpecError(spec.where("runtime.spares"),
-                    fmt::format("the job has {} processes, which leaves no rank beside {} spare(s)",
-                                launch.world_size, spares),
-                    "start one for each rank and one for each spare");
+    throw SpecError(
+        spec.where("runtime.spares"),
+        fmt::format("the job has {} processes, which leaves no rank once {} spare(s) are set aside",
+                    launch.world_size, spares),
+        "start one process for each rank and one for each spare");
   }
   if (launch.source.empty() || spec.world_size.value_or(world_size) == world_size)
     return world_size;
@@ -164,7 +165,9 @@ ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   if (std::optional<ProcessGroupCollection> built = try_build()) return *std::move(built);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): the spare's threads have ended
   if (!join_method_) std::exit(EXIT_SUCCESS);
-  throw ExcludedError("the job has ended without needing this spare; see Builder::try_build");
+  throw ExcludedError(
+      "the job has ended without needing this spare; use Builder::try_build() to get an empty "
+      "result instead of this error");
 }
 
 std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build() const {
@@ -181,7 +184,8 @@ std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build
     backends.main = backend_ ? *backend_ : find_backend("nccl");
   if (for_framework_ && spec.runtime.spares > 0) {
     throw SpecError(spec.where("runtime.spares"),
-                    "a framework that lays the ranks out itself would count the spares among them",
+                    "spares cannot be used with a framework that lays out the ranks itself, "
+                    "because it would count them as ranks",
                     "leave spares out");
   }
   const Site site{host_.value_or(own_host()), own_domain(device_type == at::kCUDA)};

@@ -58,8 +58,8 @@ Spec spec_of_all(const detail::StoreClient& store, const std::vector<std::string
     const auto found = name == job ? std::to_string(size) : sizes.wait(name, deadline);
     if (!found) {
       throw TimeoutError(fmt::format(
-          "the job {} did not come to join {} within {}; see that it was started, with the same "
-          "address and `jobs`",
+          "the job {} did not come to join {} within {}; check that it was started, and with the "
+          "same address and `jobs`",
           detail::quote(name), detail::quote(job), format_duration(deadline.timeout())));
     }
     spec.meshes.push_back({.name = name, .size = std::stoi(*found), .offset = *spec.world_size});

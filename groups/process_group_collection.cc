@@ -89,8 +89,8 @@ const Plan& ProcessGroupCollection::plan() const {
   if (plan_) return *plan_;
   std::ignore = session();
   throw Error(
-      "the job has no plan: its framework has not laid out the ranks, or has done so in a way that "
-      "a spec cannot say");
+      "the job has no plan: its framework has not laid out the ranks yet, or has used a layout "
+      "that a spec cannot describe");
 }
 
 ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) const {
@@ -100,7 +100,8 @@ ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) con
   part.plan_ = plan_;
   if (part.mesh_ == mesh_) return *this;
   if (!mesh_.empty())
-    throw ArgumentError("this is the collection of mesh " + mesh_ + "; ask the job's for another");
+    throw ArgumentError("this is the collection of mesh " + mesh_ +
+                        "; to get another mesh, call mesh() on the whole job's collection");
   for (const auto& [qualified, group] : groups_) {
     if (qualified.starts_with(name + "."))
       part.groups_.emplace(qualified.substr(name.size() + 1), group);
@@ -262,7 +263,9 @@ std::map<std::string, GroupStats> ProcessGroupCollection::stats() const {
 JobReport ProcessGroupCollection::status() const {
   session().job->require_own_process("the collection");
   if (session().status) return session().status();
-  throw Error("status() asks ranks over the network, and these are in-process ranks or a stand-in");
+  throw Error(
+      "status() needs ranks that are on a network, so it does not work with in-process ranks or a "
+      "FakeRank");
 }
 
 void ProcessGroupCollection::suspend(const SuspendOptions& options) const {
@@ -323,7 +326,8 @@ void ProcessGroupCollection::close_after_failure() const {
 detail::Session& ProcessGroupCollection::session() const {
   if (!session_)
     throw Error(
-        "this collection was filled by hand, so it has no plan, rank or device; use its Builder");
+        "this collection was filled by hand, so it has no plan, rank or device; use "
+        "ProcessGroupCollection::Builder to get one that has");
   return *session_;
 }
 

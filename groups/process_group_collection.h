@@ -164,8 +164,7 @@ class ProcessGroupCollection {
   void set_timeout(Duration timeout) const;
   /// Returns the longest timeout of any group or shadow.
   [[nodiscard]] Duration timeout() const;
-  /// Makes the calls that are in progress on this rank fail, and all later ones. Any thread may
-  /// call it.
+  /// Releases every blocked call of these groups with an AbortedError. Any thread may call it.
   void abort() const;
   /// Chooses the checks of every group and shadow, including those that are made later.
   void set_checks(RuntimeSpec::Checks checks) const;
@@ -177,7 +176,8 @@ class ProcessGroupCollection {
   [[nodiscard]] std::string dump_trace() const { return to_json(trace()); }
   /// Clears the flight recorder's entries for every group and shadow.
   void reset_trace() const;
-  /// Turns timing on or off for every group and shadow, including those that are made later.
+  /// Chooses whether later trace entries get a duration. It also applies to groups that are made
+  /// later.
   void set_timing(bool on) const;
   /// Returns the statistics of the groups and shadows that this rank has used. Each is listed under
   /// its Group::name().

@@ -143,7 +143,8 @@ void check_replicas(const ProcessGroupCollection& pgs, const reshard::Given& giv
   std::optional<reshard::Comparison> comparison;
   shadow->run({arguments.call, [&](PrimitiveRunner& runner) {
                  if (world->size() > 1 && !runner.start_transfers)
-                   arguments.refuse("a stand-in has no peers to compare with; use run_ranks");
+                   arguments.refuse(
+                       "a fake or mock group has no peers to compare with; use run_ranks");
                  comparison.emplace(runner, std::move(replicas));
                  return Result();
                }});

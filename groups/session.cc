@@ -71,8 +71,8 @@ void Session::close_at_end(bool failure) {
     std::rethrow_exception(unreported);
   } catch (const std::exception& error) {
     const std::string why =
-        "the GPU work below failed, and the program has dropped its collection "
-        "without being told. Its results may be wrong.\n";
+        "the GPU work below failed, and the program destroyed its collection without being told. "
+        "Its results may be wrong.\n";
     if (!job->can_recover) end_process(why + error.what());
     report_error(why + error.what());
   }
@@ -146,8 +146,9 @@ Group Session::internal_group(const std::string& mesh, const std::string& purpos
   check_open(purpose);
   const Ranks members = mesh.empty() ? Ranks::range(0, plan.world_size()) : plan.mesh(mesh).ranks();
   if (!members.contains(rank)) {
-    throw ArgumentError(fmt::format("{} is not in the mesh {}, whose ranks alone call its {}",
-                                    layout->describe(rank), mesh, purpose));
+    throw ArgumentError(fmt::format(
+        "{} is not in the mesh {}, and only the ranks of a mesh may call {} on its collection",
+        layout->describe(rank), mesh, purpose));
   }
   const std::string name = qualify(mesh, purpose);
   const std::optional<Group> made = find_group(name);

@@ -107,7 +107,9 @@ Change Session::regroup() {
 
 std::shared_ptr<Session> Session::shrink(const std::string& axis) {
   if (layout->is_set_by_framework)
-    throw ArgumentError("cannot shrink: the framework has laid the ranks out, and not the spec");
+    throw ArgumentError(
+        "cannot shrink: that needs a layout from the spec, but the framework has laid out these "
+        "ranks");
   check_shrinkable(plan, axis);
   job->before_step("shrink");
   std::unique_lock changing(changing_);
@@ -150,10 +152,10 @@ RankAssignment Session::decide(const std::string& axis, std::unique_lock<std::mu
   if (const std::optional<std::string> error = job->generation()->gpu.error()) {
     changing.unlock();
     close(/*failure=*/true);
-    throw ExcludedError(fmt::format(
-        "{} had a CUDA error, after which a process cannot use its GPU again: {}. Its collection "
-        "is closed, so that the job can go on without it; end this process",
-        layout->describe(rank), *error));
+    throw ExcludedError(
+        fmt::format("{} had a CUDA error, after which a process cannot use its GPU again: {}. Its "
+                    "collection is closed, so that the job can go on without it; end this process",
+                    layout->describe(rank), *error));
   }
   if (!membership_) return {.generation = generation() + 1, .first_size = plan.world_size()};
 

@@ -56,7 +56,9 @@ void Session::resume(const std::string& mesh) {
   const Group all = internal_group(mesh, kSuspending).cpu();
   std::unique_lock lock(mutex_);
   if (!mesh.empty() && suspended_.contains(""))
-    throw ArgumentError("cannot resume one mesh, since the whole job was suspended");
+    throw ArgumentError(
+        "cannot resume one mesh, since the whole job was suspended; call resume() on the whole "
+        "job's collection");
   const std::shared_ptr<Suspension> suspension = suspension_of(mesh);
   lock.unlock();
   if (!suspension) return;
@@ -70,7 +72,8 @@ std::shared_ptr<Suspension> Session::suspension_of(const std::string& mesh) cons
   const auto found = suspended_.find(mesh);
   if (found == suspended_.end()) return nullptr;
   if (found->second) return found->second;
-  throw AbortedError("an earlier suspend() or resume() has not finished; if it failed, regroup");
+  throw AbortedError(
+      "an earlier suspend() or resume() has not finished; if it failed, call regroup()");
 }
 
 bool Session::is_suspended(const std::string& mesh) const {

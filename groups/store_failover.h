@@ -38,8 +38,8 @@ struct RecoveryNotes {
 
   bool has_met = false;    ///< Whether the ranks have completed the rendezvous.
   bool has_begun = false;  ///< Whether the job has ever begun to regroup.
-  std::optional<std::set<int>>
-      rank_holders;  ///< by the launcher's numbers, once the job has gone on
+  /// The launcher's numbers for the processes that have a rank. Set once the job has recovered.
+  std::optional<std::set<int>> rank_holders;
 };
 
 }  // namespace rankmesh::detail

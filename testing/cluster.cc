@@ -86,7 +86,7 @@ class Cluster::InProcessMembership final : public Membership {
  private:
   static std::shared_ptr<Cluster> running(const std::weak_ptr<Cluster>& cluster) {
     if (auto alive = cluster.lock()) return alive;
-    throw PeerError("the run of the ranks has ended");
+    throw PeerError("run_ranks has ended");
   }
 
   PaxosNetwork network() override {

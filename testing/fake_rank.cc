@@ -58,9 +58,9 @@ Result perform_faked(FakeLog& log, const GroupInfo& group, const Task& task) {
   const std::optional<Result> result =
       arrived ? stand_in::as_result(call, *arrived) : stand_in::mirror(group, task);
   if (!result)
-    throw ArgumentError(
-        group.context(call.operation) +
-        ": only a peer knows what arrives; say so first, with FakeRank::will_receive");
+    throw ArgumentError(group.context(call.operation) +
+                        ": only a peer would know what this call receives; supply that first with "
+                        "FakeRank::will_receive");
 
   std::int64_t bytes = call.sent.empty() ? size_in_bytes(call.argument) : size_in_bytes(call.sent);
   if (receives) bytes = call.written.empty() ? size_in_bytes(*result) : size_in_bytes(call.written);
@@ -80,7 +80,7 @@ Value call_own_function(FakeLog& log, GroupImpl& group, int peer, const std::str
     if (const Handler own = group.channels()->job().rpc->server().find(group.name, name))
       return own(arguments);
     throw Error(
-        "a stand-in answers with this rank's own function, and it serves none of that name");
+        "a FakeRank answers a remote call with its own function, but it serves none of that name");
   } catch (const std::exception& error) {
     throw RemoteError(group.context(Operation::kCall) + ": '" + name + "' on " +
                           group.describe(peer) + " failed: " + error.what(),

@@ -14,7 +14,7 @@
 namespace rankmesh::detail {
 namespace {
 
-/// One member's request in a primitive, or in connecting.
+/// One member's request to run a primitive, or to connect.
 struct Request {
   Primitive primitive;
   std::condition_variable ended;
@@ -238,7 +238,8 @@ void InProcessBackend::kill(int process) const {
 }
 
 void InProcessBackend::expire_waits() const {
-  const auto timeout = std::make_exception_ptr(TimeoutError("timed out, since nothing can go on"));
+  const auto timeout = std::make_exception_ptr(
+      TimeoutError("timed out, since a rank has stalled and no other can make progress"));
   const std::scoped_lock lock(state_->mutex);
   for (auto& [key, shared] : state_->communicators) {
     shared.for_each_request([&](Request& request) {
@@ -249,7 +250,7 @@ void InProcessBackend::expire_waits() const {
 
 void InProcessBackend::shut_down() const {
   const std::scoped_lock lock(state_->mutex);
-  state_->shut_down = std::make_exception_ptr(AbortedError("the run of the ranks has ended"));
+  state_->shut_down = std::make_exception_ptr(AbortedError("run_ranks has ended"));
   for (auto& [key, shared] : state_->communicators) shared.fail(state_->shut_down);
 }
 

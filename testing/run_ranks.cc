@@ -47,8 +47,9 @@ JobConfig config_of(Spec spec, const RunOptions& options) {
       throw ArgumentError(fmt::format("a fault names rank {} in a world of {}", fault.rank, count));
   }
   if (!options.domains.empty() && std::ssize(options.domains) != hosts) {
-    throw ArgumentError(
-        fmt::format("`domains` has {} entries, and `hosts` {}", options.domains.size(), hosts));
+    throw ArgumentError(fmt::format(
+        "`domains` has {} entries, and `hosts` {}; give one domain for each entry of `hosts`",
+        options.domains.size(), hosts));
   }
   const Placement sites =
       hosts > 0 ? Placement::from_hosts(options.hosts, options.domains) : planned_sites(plan);
@@ -95,8 +96,9 @@ class FaultInjector {
     if (faults_.empty() ||
         std::ranges::any_of(faults_, [](const Fault& fault) { return fault.occurrence == 0; }))
       return;
-    throw ArgumentError(
-        fmt::format("the fault on rank {} never struck: it made too few such calls", process_));
+    throw ArgumentError(fmt::format(
+        "the fault on rank {} never struck, because the rank made too few calls that match it",
+        process_));
   }
 
  private:

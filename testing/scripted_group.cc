@@ -80,7 +80,8 @@ ScriptedGroup::ScriptedGroup(int rank, int size, const std::string& name) {
   if (rank < 0 || rank >= size)
     throw ArgumentError(fmt::format("there is no rank {} in a group of {}", rank, size));
   const auto script = [this, alive = std::weak_ptr(alive_), name]() -> ScriptedGroup& {
-    if (alive.expired()) throw AbortedError("the mock behind the group " + name + " is gone");
+    if (alive.expired())
+      throw AbortedError("the mock behind the group " + name + " has been destroyed");
     return *this;
   };
   const detail::stand_in::Answers answers{

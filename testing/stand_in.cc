@@ -39,7 +39,8 @@ class StandInGroup final : public GroupImpl {
   std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& /*request*/,
                                    const std::vector<int>& /*members*/,
                                    Duration /*timeout*/) override {
-    throw ArgumentError(context(kSplitGroup) + ": a stand-in cannot be split; use run_ranks");
+    throw ArgumentError(context(kSplitGroup) +
+                        ": a fake or mock group cannot be split; use run_ranks");
   }
 
  private:

@@ -39,10 +39,11 @@ std::optional<std::string> find_secret(const StatusAddress& contact, const Statu
 
 SetupError secret_error(const std::string& where, const StatusOptions& options) {
   const bool has_one = options.secret || process_environment("RANKMESH_SECRET");
-  return SetupError(fmt::format(
-      "the job at {} has {}; set RANKMESH_SECRET if the job has set it, and otherwise ask as the "
-      "job's own user, on one of its hosts or with the home folder of its rank 0",
-      where, has_one ? "another secret" : "a secret"));
+  return SetupError(
+      fmt::format("the job at {} has {}; set RANKMESH_SECRET to the job's value if it was started "
+                  "with one. Otherwise ask as the job's own user, either on one of its hosts or on "
+                  "a host that shares the home folder of its rank 0",
+                  where, has_one ? "another secret" : "a secret"));
 }
 
 /// Connects to all of the job's contact ranks at once, and asks the first that accepts for the
@@ -155,8 +156,8 @@ JobReport ask_job(const std::string& address, const StatusOptions& options) {
       if (!lacks_secret) throw;
     }
     if (!is_here && !contacts.empty() && is_loopback(contacts[0].address.host))
-      throw SetupError(
-          fmt::format("the job at {} listens on loopback alone; ask on that host", where));
+      throw SetupError(fmt::format(
+          "the job at {} listens only on the loopback interface; ask on that host", where));
     answer = ask(contacts);
   }
   if (lacks_secret) throw secret_error(where, options);

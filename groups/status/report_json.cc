@@ -25,7 +25,8 @@ constexpr std::array<std::string_view, 6> kStateNames = {"working", "waiting", "
 template <typename Enum>
 Enum enumerator(const auto& names, const Json& name) {
   const auto found = std::ranges::find(names, name.get<std::string>());
-  if (found == names.end()) throw detail::MalformedMessage("it has the word " + name.dump());
+  if (found == names.end())
+    throw detail::MalformedMessage("the report has the unknown name " + name.dump());
   return static_cast<Enum>(found - names.begin());
 }
 

@@ -24,20 +24,21 @@ std::string to_prometheus(const JobReport& report) {
     }
   };
 
-  begin("stuck", "gauge", "Whether the job has a verdict.");
+  begin("stuck", "gauge", "Whether the job is stuck.");
   sample("", report.verdict ? 1 : 0);
   begin("rank_up", "gauge", "Whether the rank answers.");
   for (const JobReport::Rank& rank : report.ranks)
     sample(of_rank(rank.rank),
            rank.state == State::kWorking || rank.state == State::kWaiting ? 1 : 0);
-  begin("late_seconds", "gauge", "By how much a straggler is late, each time.");
+  begin("late_seconds", "gauge", "The typical delay that a straggler causes.");
   for (const JobReport::Straggler& each : report.stragglers)
     sample(of_rank(each.rank), each.late_ms / 1000);
   begin("calls_total", "counter", "Calls that the rank has made in the group.");
   for_each_group([](const GroupStats& stats) { return stats.calls; });
-  begin("bytes_total", "counter", "Bytes of their tensors.");
+  begin("bytes_total", "counter", "Bytes of the tensors in the rank's calls in the group.");
   for_each_group([](const GroupStats& stats) { return stats.bytes; });
-  begin("waiting_seconds_total", "counter", "Time spent in them.");
+  begin("waiting_seconds_total", "counter",
+        "Time that the rank has spent waiting in calls in the group.");
   for_each_group(
       [](const GroupStats& stats) { return std::chrono::duration<double>(stats.waiting).count(); });
   return text;

@@ -52,7 +52,7 @@ std::string activity_of(const JobReport& report, const std::set<int>& ranks) {
     case State::kDead:
       return verb("is", "are") + " dead";
     default:
-      return verb("is", "are") + " out of reach";
+      return verb("is", "are") + " unreachable";
   }
 }
 
@@ -68,7 +68,7 @@ std::string activities(const JobReport& report) {
     if (!is_usual || i < kMostAtEachEnd || i + kMostAtEachEnd >= sets.size()) {
       text += activity_of(report, sets[i]) + "\n";
     } else if (i == kMostAtEachEnd) {
-      text += "... and more, which --json has\n";
+      text += "... more lines are left out; --json lists every rank\n";
     }
   }
   return text;
@@ -83,7 +83,7 @@ std::string lateness(const JobReport& report) {
                         rank, report.ranks.at(rank).host, late_ms, group, 100 * share);
   }
   if (report.stragglers.size() > kMostShown)
-    text += fmt::format("and {} more\n", report.stragglers.size() - kMostShown);
+    text += fmt::format("and {} more stragglers\n", report.stragglers.size() - kMostShown);
   if (report.stragglers.size() > 1 && !report.stragglers_host.empty())
     text += fmt::format("all the late ranks share the node {}\n", report.stragglers_host);
   return text;
@@ -102,7 +102,8 @@ std::string stacks(const JobReport& report) {
     for (const std::string& frame : report.ranks[*ranks.begin()].stack) text += "  " + frame + "\n";
   }
   if (sets.size() > kMostShown)
-    text += fmt::format("\n{} more stacks are in --json\n", sets.size() - kMostShown);
+    text += fmt::format("\n{} more stacks are left out; --json has them all\n",
+                        sets.size() - kMostShown);
   return text;
 }
 
