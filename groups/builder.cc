@@ -30,23 +30,22 @@ Launch launch_from_environment(const Spec& spec) {
   if (needed == 1) return {};
   const std::string file =
       spec.where("").file == SourceLocation().file ? "SPEC" : spec.where("").file;
-  throw SetupError(
-      fmt::format("the spec needs {0} ranks, but no launcher started this process (WORLD_SIZE is "
-                  "not set). Start it with\n  rankmesh run {1} -- PROGRAM\nor\n  torchrun "
-                  "--no-python --nproc-per-node {0} PROGRAM",
-                  needed, file));
+  throw SetupError(fmt::format(
+      "the spec needs {0} ranks, but no launcher started this process (WORLD_SIZE is not set). "
+      "Start it with\n"
+      "  rankmesh run {1} -- PROGRAM\nor\n  torchrun --no-python --nproc-per-node {0} PROGRAM",
+      needed, file));
 }
 
-/// Returns the way to join the process's own job, at `store` or, if that is null, at the
-/// launcher's.
+/// Returns the way to join this process's own job. A null `store` stands for the launcher's.
 JoinMethod join_own_job(const Launch& launch, const c10::intrusive_ptr<c10d::Store>& store) {
-  return {launch, [=](const Plan& plan, const Site& site) {
-            JoinedJob joined = join_job(plan, launch, site, store);
-            if (joined.self.rank == 0 && joined.store.port != 0 &&
-                process_environment(kAnnounceVariable))
-              announce({joined.store.route_to, joined.store.port});
-            return joined;
-          }};
+  const auto join = [=](const Plan& plan, const Site& site) {
+    JoinedJob joined = join_job(plan, launch, site, store);
+    if (joined.self.rank == 0 && joined.store.port != 0 && process_environment(kAnnounceVariable))
+      announce({joined.store.route_to, joined.store.port});
+    return joined;
+  };
+  return {launch, join};
 }
 
 void add_checks_from_environment(RuntimeSpec::Checks& checks) {
@@ -62,9 +61,8 @@ void add_checks_from_environment(RuntimeSpec::Checks& checks) {
   }
 }
 
-/// Returns the number of ranks, which is that of the processes less the spares. Throws SpecError if
-/// that contradicts the spec. Plan would throw too, but could not say where the job's size came
-/// from.
+/// Returns the number of processes that are not spares, and throws SpecError if the spec gives
+/// another world size. Plan would throw too, but could not say where the job's size came from.
 int world_size_of(const Spec& spec, const Launch& launch) {
   const int spares = spec.runtime.spares.value_or(0);
   const int world_size = launch.world_size - spares;
@@ -90,15 +88,9 @@ struct BuildContext {
   Plan plan;  ///< It does not yet know which hosts the ranks are on.
   JobBackends backends;
   bool for_framework;
-  at::DeviceType device_type;
-  std::optional<at::Device> requested_device;
-  std::optional<int> local_rank;  ///< Set if the launcher has given one.
+  std::function<at::Device(int local_rank)> choose_device;
   std::function<RankReport()> own_report;
   std::shared_ptr<Job> job;
-
-  [[nodiscard]] at::Device own_device(int rank_on_node) const {
-    return choose_device(device_type, requested_device, local_rank.value_or(rank_on_node));
-  }
 
   [[nodiscard]] std::shared_ptr<JobLayout> layout_of(const Plan& placed, GlobalRank rank,
                                                      int generation = 0) const {
@@ -113,7 +105,7 @@ std::shared_ptr<Session> start_alone(const BuildContext& context) {
   const GlobalRank rank(0);
   const Plan plan(context.plan.spec(), Placement::blocks(1, 1));
   const auto layout = context.layout_of(plan, rank);
-  const at::Device device = context.own_device(0);
+  const at::Device device = context.choose_device(0);
   Job& job = *context.job;
   job.start_rpc(rank, device);
   job.enter(context.backends.start(job, {.world = world_info(layout, rank, device),
@@ -136,7 +128,7 @@ std::shared_ptr<Session> start_among_peers(const BuildContext& context, JoinedJo
   const int process = membership->acceptor.process;
   Plan plan = config.plan_of(config.first);
   const at::Device device =
-      context.own_device(config.sites.nodes.value().local_rank(GlobalRank(process)));
+      context.choose_device(config.sites.nodes.value().local_rank(GlobalRank(process)));
 
   const std::optional<RankAssignment> assignment = membership->wait_for_rank();
   if (!assignment) return nullptr;
@@ -190,17 +182,18 @@ std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build
   }
   const Site site{host_.value_or(own_host()), own_domain(device_type == at::kCUDA)};
   const auto job = std::make_shared<Job>();
+  const auto own_device = [&](int local_rank) {
+    return choose_device(device_type, device_, method.launch.local_rank.value_or(local_rank));
+  };
+  const auto own_report = [recorder = job->recorder, host = site.host,
+                           read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
+    return report_of(*recorder, read_stack, host);
+  };
   const BuildContext context{.plan = Plan(spec, world_size_of(spec, method.launch)),
                              .backends = std::move(backends),
                              .for_framework = for_framework_,
-                             .device_type = device_type,
-                             .requested_device = device_,
-                             .local_rank = method.launch.local_rank,
-                             .own_report =
-                                 [recorder = job->recorder, host = site.host,
-                                  read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
-                                   return report_of(*recorder, read_stack, host);
-                                 },
+                             .choose_device = own_device,
+                             .own_report = own_report,
                              .job = job};
 
   raise_descriptor_limit();

@@ -19,7 +19,8 @@ std::set<int> watched_by(int process, const std::set<int>& acceptors);
 
 /// Collects proof that processes have ended, together with the last vote of each. A minority of the
 /// acceptors needs that proof before it may regroup. For processes on the same host, the proof
-/// comes from the HostLedger. For the others that this process watches, it comes from Lifelines.
+/// comes from the host's shared records. For the others that this process watches, it comes from
+/// Lifelines.
 class EndWatch {
  public:
   /// Listens on `endpoint`, which must be stopped before this object is closed or destroyed.

@@ -10,7 +10,6 @@
 #include "rankmesh/comm/runtime/device_agreement.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/groups/session.h"
-#include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -28,24 +27,23 @@ void finish_calls_so_far(GroupImpl& group, const Deadline& since) {
 
 /// Waits for the current stream. This also covers replays of CUDA graphs, which are not recorded as
 /// calls.
-void finish_current_stream(GroupImpl& own_group) {
-  own_group.run(Task{{.operation = Operation::kCommitStep, .on_device = true, .blocks_host = true},
-                     [](PrimitiveRunner& /*runner*/) { return Result(); }});
+void finish_current_stream(GroupImpl& group) {
+  group.run(Task{{.operation = Operation::kCommitStep, .on_device = true, .blocks_host = true},
+                 [](PrimitiveRunner& /*runner*/) { return Result(); }});
 }
 
 }  // namespace
 
 void Session::commit_step(const std::string& mesh) {
   job->before_step("commit_step");
-  const Group all = internal_group(mesh, kCommitting).cpu();
+  const Group own_group = internal_group(mesh, kCommitting);
+  const Group all = own_group.cpu();
   if (!device.is_cpu() && !is_suspended(mesh)) {
     const Deadline since = Deadline::never();
-    const Groups groups = sorted_groups();
-    const auto own_group = std::ranges::find(groups, qualify(mesh, kCommitting), &GroupImpl::name);
-    finish_current_stream(**own_group);
-    for (const auto& group : groups)
+    finish_current_stream(*own_group.impl());
+    for (const auto& group : sorted_groups())
       group->for_each_in_family([&](GroupImpl& each) { finish_calls_so_far(each, since); });
-    compare_device_calls(*(*own_group)->channels());
+    compare_device_calls(*own_group.impl()->channels());
   }
   // If the job's GPU work has failed, this all-reduce throws. The other ranks do not know of a
   // failure that only one group had on this rank, so the all-reduce tells them.

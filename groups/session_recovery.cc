@@ -1,7 +1,6 @@
 // Implements regroup() and shrink(), which take a session from one generation to the next.
 
 #include <algorithm>
-#include <utility>
 
 #include <fmt/format.h>
 

@@ -15,7 +15,7 @@ namespace rankmesh::detail {
 namespace {
 
 /// One member's request to run a primitive, or to connect.
-struct Request {
+struct MemberRequest {
   Primitive primitive;
   std::condition_variable ended;
   bool done = false;
@@ -30,7 +30,7 @@ struct Request {
     ended.notify_all();
   }
 };
-using RequestPtr = std::shared_ptr<Request>;
+using MemberRequestPtr = std::shared_ptr<MemberRequest>;
 
 std::exception_ptr lost_peer() {
   return std::make_exception_ptr(PeerError("lost a peer"));
@@ -41,25 +41,25 @@ std::exception_ptr lost_peer() {
 struct SharedCommunicator {
   Ranks members;  ///< The process of each member.
   std::set<int> arrived;
-  std::vector<RequestPtr> connecting;
-  std::map<int, RequestPtr> collective;  ///< The requests for the next collective, by member.
+  std::vector<MemberRequestPtr> connecting;
+  std::map<int, MemberRequestPtr> collective;  ///< The requests for the next collective, by member.
   /// The unmatched transfers, by sender, receiver and tag. A queue holds only sends or only
   /// receives.
-  std::map<std::tuple<int, int, int>, std::deque<RequestPtr>> transfers;
+  std::map<std::tuple<int, int, int>, std::deque<MemberRequestPtr>> transfers;
   std::exception_ptr failure;
   std::set<int> dead;
 
-  void for_each_request(const std::function<void(Request&)>& visit) {
-    for (const RequestPtr& request : connecting) visit(*request);
+  void for_each_request(const std::function<void(MemberRequest&)>& visit) {
+    for (const MemberRequestPtr& request : connecting) visit(*request);
     for (const auto& [member, request] : collective) visit(*request);
     for (const auto& [key, queue] : transfers) {
-      for (const RequestPtr& request : queue) visit(*request);
+      for (const MemberRequestPtr& request : queue) visit(*request);
     }
   }
 
   void fail(const std::exception_ptr& error) {
     if (!failure) failure = error;
-    for_each_request([&](Request& request) { request.end(failure); });
+    for_each_request([&](MemberRequest& request) { request.end(failure); });
   }
 
   /// Fails the requests that need this process. As on Gloo, transfers between other members go on.
@@ -67,7 +67,7 @@ struct SharedCommunicator {
     const std::optional<int> member = members.index_of(process);
     if (!member) return;
     dead.insert(*member);
-    for_each_request([&](Request& request) {
+    for_each_request([&](MemberRequest& request) {
       if (needs_dead_member(request.primitive)) request.end(lost_peer());
     });
   }
@@ -80,10 +80,10 @@ struct SharedCommunicator {
 
   void arrive(int member) {
     if (!arrived.insert(member).second || !is_connected()) return;
-    for (const RequestPtr& request : std::exchange(connecting, {})) request->end();
+    for (const MemberRequestPtr& request : std::exchange(connecting, {})) request->end();
   }
 
-  void join_connect(int /*member*/, const RequestPtr& request) {
+  void join_connect(int /*member*/, const MemberRequestPtr& request) {
     if (is_connected()) {
       request->end();
     } else {
@@ -91,31 +91,31 @@ struct SharedCommunicator {
     }
   }
 
-  void join_collective(int member, const RequestPtr& request) {
+  void join_collective(int member, const MemberRequestPtr& request) {
     collective[member] = request;
     if (std::ssize(collective) < members.size()) return;
-    std::vector<RequestPtr> requests;
+    std::vector<MemberRequestPtr> requests;
     for (const auto& [index, each] : std::exchange(collective, {})) requests.push_back(each);
     complete(requests);
   }
 
-  void join_transfer(int member, const RequestPtr& request) {
+  void join_transfer(int member, const MemberRequestPtr& request) {
     const Primitive& mine = request->primitive;
     const bool sends = mine.kind == Primitive::Kind::kSend;
-    std::deque<RequestPtr>& queue =
+    std::deque<MemberRequestPtr>& queue =
         transfers[{sends ? member : mine.peer, sends ? mine.peer : member, mine.tag}];
     if (queue.empty() || queue.front()->primitive.kind == mine.kind)
       return queue.push_back(request);
-    const RequestPtr other = queue.front();
+    const MemberRequestPtr other = queue.front();
     queue.pop_front();
     complete({sends ? request : other, sends ? other : request});
   }
 
-  static void complete(const std::vector<RequestPtr>& requests) {
+  static void complete(const std::vector<MemberRequestPtr>& requests) {
     std::exception_ptr error;
     try {
       std::vector<const Primitive*> primitives;
-      for (const RequestPtr& request : requests) {
+      for (const MemberRequestPtr& request : requests) {
         if (request->done) throw PeerError("lost a peer: it has given up");
         primitives.push_back(&request->primitive);
       }
@@ -127,7 +127,7 @@ struct SharedCommunicator {
     } catch (const std::exception&) {
       error = std::current_exception();
     }
-    for (const RequestPtr& request : requests) request->end(error);
+    for (const MemberRequestPtr& request : requests) request->end(error);
   }
 };
 
@@ -145,7 +145,8 @@ namespace {
 
 class InProcessWork final : public Work {
  public:
-  InProcessWork(std::shared_ptr<InProcessBackend::State> backend, RequestPtr request, int* waiters)
+  InProcessWork(std::shared_ptr<InProcessBackend::State> backend, MemberRequestPtr request,
+                int* waiters)
       : backend_(std::move(backend)), request_(std::move(request)), waiters_(waiters) {}
 
   void wait(const Deadline& deadline) override {
@@ -158,7 +159,7 @@ class InProcessWork final : public Work {
 
  private:
   std::shared_ptr<InProcessBackend::State> backend_;
-  RequestPtr request_;
+  MemberRequestPtr request_;
   int* waiters_;
 };
 
@@ -201,8 +202,8 @@ class InProcessCommunicator final : public HostCommunicator {
 
  private:
   std::unique_ptr<Work> enter(const Primitive& primitive,
-                              void (SharedCommunicator::*join)(int, const RequestPtr&)) {
-    const auto request = std::make_shared<Request>();
+                              void (SharedCommunicator::*join)(int, const MemberRequestPtr&)) {
+    const auto request = std::make_shared<MemberRequest>();
     request->primitive = primitive;
     const std::scoped_lock lock(backend_->mutex);
     if (shared_->failure) std::rethrow_exception(shared_->failure);
@@ -242,7 +243,7 @@ void InProcessBackend::expire_waits() const {
       TimeoutError("timed out, since a rank has stalled and no other can make progress"));
   const std::scoped_lock lock(state_->mutex);
   for (auto& [key, shared] : state_->communicators) {
-    shared.for_each_request([&](Request& request) {
+    shared.for_each_request([&](MemberRequest& request) {
       if (request.waiters != nullptr) request.end(timeout);
     });
   }

@@ -83,8 +83,6 @@ std::string to_prometheus(const JobReport& report);
 namespace detail {
 /// Parses the output of to_json(). Throws MalformedMessage if the text is not such a report.
 JobReport report_from_json(const std::string& text);
-/// Returns the name that the JSON report uses for a cause, such as "late".
-std::string name_of(Verdict::Cause cause);
 }  // namespace detail
 
 }  // namespace rankmesh

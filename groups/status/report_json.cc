@@ -5,9 +5,6 @@
 #include "rankmesh/groups/status/report.h"
 
 namespace rankmesh {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobReport::Straggler, rank, late_ms, share, group)
-
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -31,7 +28,7 @@ Enum enumerator(const auto& names, const Json& name) {
 }
 
 Json json_of(const Verdict& verdict) {
-  return {{"cause", detail::name_of(verdict.cause)},
+  return {{"cause", kCauseNames.at(static_cast<std::size_t>(verdict.cause))},
           {"culprits", std::vector<int>(verdict.culprits.begin(), verdict.culprits.end())},
           {"text", verdict.text},
           {"finding", verdict.finding}};
@@ -45,41 +42,33 @@ Verdict verdict_from(const Json& json) {
           json.at("finding")};
 }
 
-Json json_of(const JobReport::Rank& rank) {
-  Json groups = Json::object();
-  for (const auto& [name, stats] : rank.groups) {
-    groups[name] = {{"calls", stats.calls},
-                    {"bytes", stats.bytes},
-                    {"waiting_s", Seconds(stats.waiting).count()}};
-  }
-  return {
-      {"rank", rank.rank},         {"state", kStateNames.at(static_cast<std::size_t>(rank.state))},
-      {"host", rank.host},         {"call", rank.call},
-      {"waited_s", rank.waited_s}, {"line", rank.line},
-      {"stack", rank.stack},       {"groups", std::move(groups)}};
-}
-
-JobReport::Rank rank_from(const Json& json) {
-  JobReport::Rank rank{.rank = json.at("rank"),
-                       .state = enumerator<JobReport::Rank::State>(kStateNames, json.at("state")),
-                       .host = json.at("host"),
-                       .call = json.at("call"),
-                       .waited_s = json.at("waited_s"),
-                       .line = json.at("line"),
-                       .stack = json.at("stack")};
-  for (const auto& [name, stats] : json.at("groups").items()) {
-    const Seconds waiting(stats.at("waiting_s").get<double>());
-    rank.groups[name] = {stats.at("calls"), stats.at("bytes"),
-                         std::chrono::round<std::chrono::nanoseconds>(waiting)};
-  }
-  return rank;
-}
-
 }  // namespace
 
-std::string detail::name_of(Verdict::Cause cause) {
-  return std::string(kCauseNames.at(static_cast<std::size_t>(cause)));
+// The JSON library finds the conversions below by argument-dependent lookup.
+
+inline void to_json(Json& json, JobReport::Rank::State state) {
+  json = kStateNames.at(static_cast<std::size_t>(state));
 }
+
+inline void from_json(const Json& json, JobReport::Rank::State& state) {
+  state = enumerator<JobReport::Rank::State>(kStateNames, json);
+}
+
+inline void to_json(Json& json, const GroupStats& stats) {
+  json = {{"calls", stats.calls},
+          {"bytes", stats.bytes},
+          {"waiting_s", Seconds(stats.waiting).count()}};
+}
+
+inline void from_json(const Json& json, GroupStats& stats) {
+  const Seconds waiting(json.at("waiting_s").get<double>());
+  stats = {json.at("calls"), json.at("bytes"),
+           std::chrono::round<std::chrono::nanoseconds>(waiting)};
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobReport::Rank, rank, state, host, call, waited_s, line, stack,
+                                   groups)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobReport::Straggler, rank, late_ms, share, group)
 
 std::string to_json(const JobReport& report) {
   Json json = {{"version", kReportVersion},
@@ -87,8 +76,7 @@ std::string to_json(const JobReport& report) {
                {"stragglers", report.stragglers},
                {"stragglers_host", report.stragglers_host},
                {"summary", to_text(report, /*with_stacks=*/false)},
-               {"ranks", Json::array()}};
-  for (const JobReport::Rank& rank : report.ranks) json["ranks"].push_back(json_of(rank));
+               {"ranks", report.ranks}};
   for (const auto& [name, groups] : report.mesh)
     json["mesh"].push_back({{"name", name}, {"groups", groups}});
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -96,10 +84,10 @@ std::string to_json(const JobReport& report) {
 
 JobReport detail::report_from_json(const std::string& text) try {
   const Json json = Json::parse(text);
-  JobReport report{.stragglers_host = json.at("stragglers_host")};
+  JobReport report{.stragglers = json.at("stragglers"),
+                   .stragglers_host = json.at("stragglers_host"),
+                   .ranks = json.at("ranks")};
   if (!json.at("verdict").is_null()) report.verdict = verdict_from(json.at("verdict"));
-  json.at("stragglers").get_to(report.stragglers);
-  for (const Json& rank : json.at("ranks")) report.ranks.push_back(rank_from(rank));
   for (const Json& kind : json.value("mesh", Json::array()))
     report.mesh.emplace_back(kind.at("name"), kind.at("groups"));
   return report;
