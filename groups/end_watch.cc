@@ -30,10 +30,7 @@ EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger,
         return encode(ends_known_here());
       }) {
   const Partition& nodes = config.sites.nodes.value();
-  for (int process = 0; process < endpoint->world_size(); ++process) {
-    if (nodes.of(GlobalRank(process)) == nodes.of(GlobalRank(process_)))
-      on_this_host_.push_back(process);
-  }
+  on_this_host_ = nodes.members(nodes.of(GlobalRank(process_))).to_vector();
   ledger_.publish(encode(VoteRecord()));
 }
 

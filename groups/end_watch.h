@@ -29,7 +29,7 @@ class EndWatch {
   /// Starts watching the acceptors of this rank assignment, and returns at once.
   void follow(const RankAssignment& assignment);
   /// Waits until other processes would be able to prove that this one has ended. It gives up after
-  /// Endpoint::patience().
+  /// the time for which a peer may stay silent.
   void wait_until_watched();
   /// Leaves the record where it can be read after this process has ended. Call it before any other
   /// process can learn of the vote.

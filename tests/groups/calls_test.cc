@@ -1,4 +1,4 @@
-// What only real processes show of remote calls. The rest is in the contract suite.
+// Tests of remote calls that need real processes. The others are in tests/contract/.
 
 #include <sys/resource.h>
 #include <unistd.h>

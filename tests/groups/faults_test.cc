@@ -22,7 +22,7 @@ enum class Moment : std::uint8_t {
 
 class DeadOrFrozen : public testing::TestWithParam<std::tuple<int, int, Moment, CpuBackend>> {};
 
-// That no survivor hangs is checked by on_processes.
+// on_processes checks that no survivor hangs.
 TEST_P(DeadOrFrozen, SurvivorsGetAnErrorAndCanClose) {
   const int signal = std::get<0>(GetParam());
   const int victim = std::get<1>(GetParam());

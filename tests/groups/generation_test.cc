@@ -62,7 +62,7 @@ TEST(Generations, TheCommunicatorsOfTheLastAreFreed) {
     const int first = after_a_generation();
     const int descriptors = Resources::now().descriptors;
     for (int generation = 0; generation < 20; ++generation) EXPECT_LE(after_a_generation(), first);
-    // The peer may have begun a roll call.
+    // The peer may already be waiting at a connect barrier.
     EXPECT_LE(Resources::now().descriptors, descriptors + 3);
   });
 }
@@ -73,7 +73,7 @@ TEST(Generations, AGroupThatFailedWorksInTheNextAndItsVerdictsAreRight) {
     const ProcessGroupCollection pgs = build("runtime: {device: cpu}");
     const Group dp = pgs.dp();
     dp.serve("rank", [=] { return rank; });
-    // In the first, the roll call is what fails.
+    // In the first, it is the connect barrier that fails.
     for (int generation = 1; generation <= 2; ++generation) {
       if (rank == 0) {
         EXPECT_THAT([&] { dp.barrier({.timeout = 200ms}); },

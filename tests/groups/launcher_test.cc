@@ -19,7 +19,7 @@ detail::Getenv reading(const Variables& variables) {
   };
 }
 
-/// Later sets add to the first, and replace nothing.
+/// Later sets add variables to the first, and never replace one.
 std::optional<detail::Launch> launched_by(Variables variables, Variables inherited = {}) {
   variables.merge(inherited);
   return detail::read_launcher(reading(variables));

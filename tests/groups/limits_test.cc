@@ -1,4 +1,5 @@
-// What a long job holds on to, and what it is told at its host's limits.
+// Tests that a long job does not accumulate resources, and the errors that it gets at its host's
+// limits.
 
 #include <fcntl.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-// Whose store a job meets at, and how little it needs that afterwards.
+// Tests which store a job uses for its rendezvous, and that it hardly needs the store afterwards.
 
 #include <unistd.h>
 
@@ -82,7 +82,7 @@ TEST(Store, OneThatIsStoppedForFiveSecondsRecovers) {
     judged.wait_for(1);
     pgs.store()->set(std::to_string(rank), "here");
     EXPECT_EQ(pgs.store()->get_to_str(std::to_string(1 - rank)), "here");
-    // That rank 1 has left, and not died, is kept in the store.
+    // Only the store records that rank 1 has left, and has not died.
     if (rank == 1) return;
     std::this_thread::sleep_for(500ms);
     EXPECT_THAT([&] { pgs.world().barrier(); }, Raises<PeerError>("left early"));
