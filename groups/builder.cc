@@ -14,22 +14,18 @@
 #include "rankmesh/groups/live_membership.h"
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/session.h"
+#include "rankmesh/groups/status/announcement.h"
 #include "rankmesh/groups/status/summary.h"
 #include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh {
-
-struct ProcessGroupCollection::Builder::GivenStore {
-  c10::intrusive_ptr<c10d::Store> store;
-  int rank;
-  int world_size;
-};
-
 namespace {
 
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
-Launch launch_without_launcher(const Spec& spec) {
+/// Returns what the launcher says of this process. Only a job of one process can do without one.
+Launch launch_from_environment(const Spec& spec) {
+  if (const std::optional<Launch> launch = read_launcher()) return *launch;
   const int needed = Plan(spec).process_count();
   if (needed == 1) return {};
   const std::string file =
@@ -41,6 +37,17 @@ Launch launch_without_launcher(const Spec& spec) {
       needed, file));
 }
 
+/// Returns the way to join this process's own job. A null `store` stands for the launcher's.
+JoinMethod join_own_job(const Launch& launch, const c10::intrusive_ptr<c10d::Store>& store) {
+  const auto join = [=](const Plan& plan, const Site& site) {
+    JoinedJob joined = join_job(plan, launch, site, store);
+    if (joined.self.rank == 0 && joined.store.port != 0 && process_environment(kAnnounceVariable))
+      announce({joined.store.route_to, joined.store.port});
+    return joined;
+  };
+  return {launch, join};
+}
+
 void add_checks_from_environment(RuntimeSpec::Checks& checks) {
   std::string words = normalize(process_environment("RANKMESH_CHECKS").value_or(""));
   std::ranges::replace(words, ',', ' ');
@@ -49,19 +56,22 @@ void add_checks_from_environment(RuntimeSpec::Checks& checks) {
     if (word != "mismatch" && word != "nan")
       throw SetupError(fmt::format("RANKMESH_CHECKS holds {}; {}", quote(word),
                                    suggest(word, {"mismatch", "nan"})));
-    (word == "nan" ? checks.nan : checks.mismatch) = true;
+    if (word == "mismatch") checks.mismatch = true;
+    if (word == "nan") checks.nan = true;
   }
 }
 
-/// The plan would refuse it too, but could not say where the job's size came from.
+/// Returns the number of processes that are not spares, and throws SpecError if the spec gives
+/// another world size. Plan would throw too, but could not say where the job's size came from.
 int world_size_of(const Spec& spec, const Launch& launch) {
   const int spares = spec.runtime.spares.value_or(0);
   const int world_size = launch.world_size - spares;
   if (world_size < 1) {
-    throw SpecError(spec.where("runtime.spares"),
-                    fmt::format("the job has {} processes, which leaves no rank beside {} spare(s)",
-                                launch.world_size, spares),
-                    "start one for each rank and one for each spare");
+    throw SpecError(
+        spec.where("runtime.spares"),
+        fmt::format("the job has {} processes, which leaves no rank once {} spare(s) are set aside",
+                    launch.world_size, spares),
+        "start one process for each rank and one for each spare");
   }
   if (launch.source.empty() || spec.world_size.value_or(world_size) == world_size)
     return world_size;
@@ -73,19 +83,19 @@ int world_size_of(const Spec& spec, const Launch& launch) {
       fmt::format("start {} ranks, or leave world_size out", *spec.world_size + spares));
 }
 
-/// What a process has before it meets the others.
+/// Everything that a process prepares before the rendezvous.
 struct BuildContext {
-  Plan plan;  ///< which does not know yet where the ranks are
+  Plan plan;  ///< It does not yet know which hosts the ranks are on.
   JobBackends backends;
   bool for_framework;
   std::function<at::Device(int local_rank)> choose_device;
   std::function<RankReport()> own_report;
   std::shared_ptr<Job> job;
 
-  [[nodiscard]] std::shared_ptr<Layout> layout_of(const Plan& placed, GlobalRank rank,
-                                                  int generation = 0) const {
-    auto layout = std::make_shared<Layout>(placed.world_size(),
-                                           for_framework ? std::nullopt : std::optional(placed));
+  [[nodiscard]] std::shared_ptr<JobLayout> layout_of(const Plan& placed, GlobalRank rank,
+                                                     int generation = 0) const {
+    auto layout = std::make_shared<JobLayout>(placed.world_size(),
+                                              for_framework ? std::nullopt : std::optional(placed));
     if (!for_framework && generation == 0) adopt(*layout, placed, rank);
     return layout;
   }
@@ -98,7 +108,7 @@ std::shared_ptr<Session> start_alone(const BuildContext& context) {
   const at::Device device = context.choose_device(0);
   Job& job = *context.job;
   job.start_rpc(rank, device);
-  job.enter(context.backends.start(job, {.world = whole_job(layout, rank, device),
+  job.enter(context.backends.start(job, {.world = world_info(layout, rank, device),
                                          .timeout = plan.spec().runtime.timeout,
                                          .watchdog = job.watchdog,
                                          .launcher_ranks = Ranks::range(0, 1)}));
@@ -109,7 +119,7 @@ std::shared_ptr<Session> start_alone(const BuildContext& context) {
   return session;
 }
 
-/// Null on a spare that was never needed.
+/// Returns null on a spare that was never needed.
 std::shared_ptr<Session> start_among_peers(const BuildContext& context, JoinedJob joined) {
   const auto membership = std::make_shared<LiveMembership>(
       std::move(joined), context.plan, context.job, context.backends, context.own_report);
@@ -127,6 +137,7 @@ std::shared_ptr<Session> start_among_peers(const BuildContext& context, JoinedJo
   context.job->start_rpc(rank, device);
   auto session = Session::enter(membership, *assignment, plan, device, context.job,
                                 context.layout_of(plan, rank, assignment->generation));
+  session->status = std::bind_front(&LiveMembership::status, membership);
   abandon.release();
   return session;
 }
@@ -138,73 +149,60 @@ ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::store(
   if (!store) throw ArgumentError("the store is null");
   if (rank < 0 || rank >= world_size)
     throw ArgumentError(fmt::format("there is no rank {} in a world of {}", rank, world_size));
-  store_ = std::make_shared<GivenStore>(GivenStore{store, rank, world_size});
-  return *this;
-}
-
-ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::device(at::Device device) {
-  device_ = device;
-  return *this;
-}
-
-ProcessGroupCollection::Builder& ProcessGroupCollection::Builder::host(std::string name) {
-  host_ = std::move(name);
-  return *this;
+  return join_method(
+      std::make_shared<JoinMethod>(join_own_job({.rank = rank, .world_size = world_size}, store)));
 }
 
 ProcessGroupCollection ProcessGroupCollection::Builder::build() const {
   if (std::optional<ProcessGroupCollection> built = try_build()) return *std::move(built);
-  if (!store_) std::exit(EXIT_SUCCESS);  // NOLINT(concurrency-mt-unsafe): its threads have ended
-  throw ExcludedError("the job has ended without needing this spare; see Builder::try_build");
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the spare's threads have ended
+  if (!join_method_) std::exit(EXIT_SUCCESS);
+  throw ExcludedError(
+      "the job has ended without needing this spare; use Builder::try_build() to get an empty "
+      "result instead of this error");
 }
 
 std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build() const {
   read_log_level();
-  std::optional<Launch> launch =
-      join_target_ ? join_target_->launch
-      : store_     ? Launch{.rank = store_->rank, .world_size = store_->world_size}
-                   : read_launcher();
-  if (!launch) launch = launch_without_launcher(spec_);
+  const JoinMethod method =
+      join_method_ ? *join_method_ : join_own_job(launch_from_environment(spec_), nullptr);
 
-  // Whatever is wrong on this rank alone is found before it waits for the others.
+  // Check everything that can be checked locally before waiting for the other ranks.
   Spec spec = spec_;
   add_checks_from_environment(spec.runtime.checks);
   JobBackends backends{cpu_backend_of(spec)};
-  const at::DeviceType device_type = resolve_device(spec, device_, foreign_ != nullptr);
-  if (foreign_ || device_type != at::kCPU)
-    backends.main = foreign_ ? *foreign_ : find_backend("nccl");
+  const at::DeviceType device_type = resolve_device(spec, device_, backend_ != nullptr);
+  if (backend_ || device_type != at::kCPU)
+    backends.main = backend_ ? *backend_ : find_backend("nccl");
   if (for_framework_ && spec.runtime.spares > 0) {
     throw SpecError(spec.where("runtime.spares"),
-                    "a framework that lays the ranks out itself would count the spares among them",
+                    "spares cannot be used with a framework that lays out the ranks itself, "
+                    "because it would count them as ranks",
                     "leave spares out");
   }
   const Site site{host_.value_or(own_host()), own_domain(device_type == at::kCUDA)};
   const auto job = std::make_shared<Job>();
-  const BuildContext context{.plan = Plan(spec, world_size_of(spec, *launch)),
+  const auto own_device = [&](int local_rank) {
+    return choose_device(device_type, device_, method.launch.local_rank.value_or(local_rank));
+  };
+  const auto own_report = [recorder = job->recorder, host = site.host,
+                           read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
+    return report_of(*recorder, read_stack, host);
+  };
+  const BuildContext context{.plan = Plan(spec, world_size_of(spec, method.launch)),
                              .backends = std::move(backends),
                              .for_framework = for_framework_,
-                             .choose_device =
-                                 [&](int local_rank) {
-                                   return choose_device(device_type, device_,
-                                                        launch->local_rank.value_or(local_rank));
-                                 },
-                             .own_report =
-                                 [recorder = job->recorder, host = site.host,
-                                  read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
-                                   return report_of(*recorder, read_stack, host);
-                                 },
+                             .choose_device = own_device,
+                             .own_report = own_report,
                              .job = job};
 
   raise_descriptor_limit();
-  const auto join = [&] {
-    return join_target_ ? join_job(context.plan, *join_target_, site)
-                        : join_job(context.plan, *launch, site, store_ ? store_->store : nullptr);
-  };
-  const auto session =
-      launch->world_size > 1 ? start_among_peers(context, join()) : start_alone(context);
+  const auto session = method.launch.world_size > 1
+                           ? start_among_peers(context, method.join(context.plan, site))
+                           : start_alone(context);
   if (!session) return std::nullopt;
   ProcessGroupCollection collection(session);
-  // A spare's peers connect on first use.
+  // A spare cannot connect eagerly, because after a regroup its peers connect on first use.
   if (spec.runtime.connect == RuntimeSpec::Connect::kEager && collection.generation() == 0)
     collection.connect();
   return collection;

@@ -5,13 +5,12 @@
 
 #include <c10/core/DeviceGuard.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "rankmesh/comm/backends/nccl/nccl.h"
 #include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/control/network.h"
-#include "rankmesh/groups/bootstrap/join.h"
 #include "rankmesh/groups/bootstrap/log_floor.h"
+#include "rankmesh/groups/live_membership.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/plan/builtin_groups.h"
 #include "rankmesh/topology/spec/group_options.h"
@@ -33,8 +32,8 @@ void check_names(const std::vector<std::string>& jobs, const std::string& job) {
     refuse_to_join(detail::quote(job) + " is not among `jobs`; " + detail::suggest(job, jobs));
 }
 
-/// Within its own job.
-detail::Launch own_place(const JoinOptions& options) {
+/// Returns this process's rank in its own job, and the size of that job.
+detail::Launch rank_in_own_job(const JoinOptions& options) {
   if (!options.rank && !options.size) return detail::read_launcher().value_or(detail::Launch());
   if (!options.rank || !options.size) refuse_to_join("give `rank` and `size` together");
   if (*options.rank < 0 || *options.rank >= *options.size)
@@ -48,7 +47,8 @@ at::Device own_device(const JoinOptions& options) {
   return is_current ? detail::torch_private::DeviceApi(at::kCUDA).getDevice() : device;
 }
 
-/// Tells the other jobs the size of this one, and lays all out as meshes once it has theirs.
+/// Publishes the size of this job, waits for those of the others, and returns a spec with one mesh
+/// for each job.
 Spec spec_of_all(const detail::StoreClient& store, const std::vector<std::string>& jobs,
                  const std::string& job, int size, const detail::Deadline& deadline) {
   const detail::StoreClient sizes = store.under("rankmesh/size").until(deadline);
@@ -58,8 +58,8 @@ Spec spec_of_all(const detail::StoreClient& store, const std::vector<std::string
     const auto found = name == job ? std::to_string(size) : sizes.wait(name, deadline);
     if (!found) {
       throw TimeoutError(fmt::format(
-          "the job {} did not come to join {} within {}; see that it was started, with the same "
-          "address and `jobs`",
+          "the job {} did not come to join {} within {}; check that it was started, and with the "
+          "same address and `jobs`",
           detail::quote(name), detail::quote(job), format_duration(deadline.timeout())));
     }
     spec.meshes.push_back({.name = name, .size = std::stoi(*found), .offset = *spec.world_size});
@@ -68,18 +68,37 @@ Spec spec_of_all(const detail::StoreClient& store, const std::vector<std::string
   return spec;
 }
 
-/// Unlike a job's own build, it leaves the current GPU as it was.
-ProcessGroupCollection build_at(detail::JoinTarget join_target, Spec spec, at::Device device,
+/// Builds the joint collection. Unlike an ordinary build, it does not change the current GPU.
+ProcessGroupCollection build_at(const detail::JoinTarget& target, Spec spec, at::Device device,
                                 const JoinOptions& options) {
   spec.runtime.timeout = options.timeout;
   ProcessGroupCollection::Builder builder(std::move(spec));
-  builder.join_target(std::make_shared<detail::JoinTarget>(std::move(join_target)));
+  const auto join = [&](const Plan& plan, const detail::Site& site) {
+    return detail::join_job(plan, target, site);
+  };
+  builder.join_method(
+      std::make_shared<detail::JoinMethod>(detail::JoinMethod{target.launch, join}));
   builder.device(device).stack_reader(options.read_stack);
   if (options.host) builder.host(*options.host);
   c10::OptionalDeviceGuard keeps_the_current_one;
   if (device.is_cuda() && !detail::why_no_nccl())
     keeps_the_current_one.reset_device(own_device({}));
   return builder.build();
+}
+
+/// Calls `attempt` again after each PeerError, until the deadline. A rank that does not host the
+/// store may find that of an earlier join_jobs() call, which ends once its host closes that
+/// collection.
+ProcessGroupCollection retry_on_stale_store(const std::function<ProcessGroupCollection()>& attempt,
+                                            const detail::Deadline& deadline) {
+  for (;; deadline.pause()) {
+    try {
+      const detail::LogFloor quiet(detail::LogFloor::Level::kError);
+      return attempt();
+    } catch (const PeerError&) {
+      if (deadline.expired()) throw;
+    }
+  }
 }
 
 }  // namespace
@@ -90,7 +109,7 @@ ProcessGroupCollection join_jobs(const std::string& address, const std::vector<s
   check_names(jobs, job);
   if (const auto problem = detail::problem_with_options({.timeout = options.timeout}))
     refuse_to_join(*problem);
-  const detail::Launch own = own_place(options);
+  const detail::Launch own = rank_in_own_job(options);
   const at::Device device = own_device(options);
   const bool hosts = job == jobs[0] && own.rank == 0;
   const std::string secret =
@@ -98,8 +117,6 @@ ProcessGroupCollection join_jobs(const std::string& address, const std::vector<s
   const detail::Deadline deadline(options.timeout);
 
   const auto meet = [&] {
-    std::optional<detail::LogFloor> quiet;
-    if (!hosts) quiet.emplace(detail::LogFloor::Level::kError);
     const detail::JobStore store = hosts ? detail::host_joint_store(place, deadline)
                                          : detail::find_joint_store(place, jobs[0], deadline);
     const Spec spec = spec_of_all(store.client, jobs, job, own.world_size, deadline);
@@ -108,14 +125,7 @@ ProcessGroupCollection join_jobs(const std::string& address, const std::vector<s
         .world_size = spec.world_size.value()};
     return build_at({store, launch, secret, deadline}, spec, device, options);
   };
-  // The store that a guest finds may be the last meeting's, which ends when its host closes that.
-  for (;; deadline.pause()) {
-    try {
-      return meet();
-    } catch (const PeerError&) {
-      if (hosts || deadline.expired()) throw;
-    }
-  }
+  return hosts ? meet() : retry_on_stale_store(meet, deadline);
 }
 
 }  // namespace rankmesh

@@ -1,8 +1,8 @@
-// How the ranks find out that all their GPU work has finished well.
+// Implements commit_step(), by which the ranks find out that all their GPU work has succeeded.
 //
-// A rank's groups fail before any of its kernels is aborted. So a rank that sees its work finish,
-// and then sees no failure, has neither computed on garbage nor sent any, unless some other rank
-// did so first. If every rank can say that, there was no garbage.
+// A rank marks its groups as failed before it aborts any kernel. So if a rank sees its work finish,
+// and then sees no failure, it has neither computed on corrupt data nor sent any, unless another
+// rank sent corrupt data first. If that holds for every rank, no rank can have been the first.
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>
@@ -10,12 +10,12 @@
 #include "rankmesh/comm/runtime/device_agreement.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/groups/session.h"
-#include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::detail {
 namespace {
 
-/// Calls that other threads start meanwhile are not waited for. The watch keeps the deadlines.
+/// Waits for the group's calls that began before `since`, but not for those that other threads
+/// start meanwhile. It needs no timeout, because the DeviceWatch enforces each call's deadline.
 void finish_calls_so_far(GroupImpl& group, const Deadline& since) {
   const std::shared_ptr<Channels> channels = group.channels();
   while (!channels->job().failed) {
@@ -25,9 +25,10 @@ void finish_calls_so_far(GroupImpl& group, const Deadline& since) {
   }
 }
 
-/// That also covers the replays of CUDA graphs, which are no calls of ours.
-void finish_current_stream(GroupImpl& place) {
-  place.run(Task{{.operation = Operation::kCommitStep, .on_device = true, .blocks_host = true},
+/// Waits for the current stream. This also covers replays of CUDA graphs, which are not recorded as
+/// calls.
+void finish_current_stream(GroupImpl& group) {
+  group.run(Task{{.operation = Operation::kCommitStep, .on_device = true, .blocks_host = true},
                  [](PrimitiveRunner& /*runner*/) { return Result(); }});
 }
 
@@ -35,18 +36,17 @@ void finish_current_stream(GroupImpl& place) {
 
 void Session::commit_step(const std::string& mesh) {
   job->before_step("commit_step");
-  const Group all = internal_group(mesh, kCommitting).cpu();
+  const Group own_group = internal_group(mesh, kCommitting);
+  const Group all = own_group.cpu();
   if (!device.is_cpu() && !is_suspended(mesh)) {
     const Deadline since = Deadline::never();
-    const Groups groups = sorted_groups();
-    const auto place = std::ranges::find(groups, qualify(mesh, kCommitting), &GroupImpl::name);
-    finish_current_stream(**place);
-    for (const auto& group : groups)
+    finish_current_stream(*own_group.impl());
+    for (const auto& group : sorted_groups())
       group->for_each_in_family([&](GroupImpl& each) { finish_calls_so_far(each, since); });
-    compare_device_calls(*(*place)->channels());
+    compare_device_calls(*own_group.impl()->channels());
   }
-  // A failure of the job's GPU work makes this call throw. One that a single group has had on this
-  // rank is unknown to the others, so it is passed on here.
+  // If the job's GPU work has failed, this all-reduce throws. The other ranks do not know of a
+  // failure that only one group had on this rank, so the all-reduce tells them.
   const at::Tensor failed = at::tensor({job->failed ? std::int64_t{all.rank()} : -1L});
   all.all_reduce(failed, {.op = ReduceOp::kMax});
   const auto member = static_cast<int>(*failed.const_data_ptr<std::int64_t>());

@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/control/failure.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/testing/cluster.h"
 #include "rankmesh/topology/base/environment.h"
@@ -46,19 +47,20 @@ JobConfig config_of(Spec spec, const RunOptions& options) {
       throw ArgumentError(fmt::format("a fault names rank {} in a world of {}", fault.rank, count));
   }
   if (!options.domains.empty() && std::ssize(options.domains) != hosts) {
-    throw ArgumentError(
-        fmt::format("`domains` has {} entries, and `hosts` {}", options.domains.size(), hosts));
+    throw ArgumentError(fmt::format(
+        "`domains` has {} entries, and `hosts` {}; give one domain for each entry of `hosts`",
+        options.domains.size(), hosts));
   }
   const Placement sites =
       hosts > 0 ? Placement::from_hosts(options.hosts, options.domains) : planned_sites(plan);
   return {spec, packed_sites(plan, sites), RankAssignment::first(plan.world_size(), count)};
 }
 
-/// What is done to one rank before each of its calls: a random delay, and its faults.
-class Interference {
+/// Runs before each of one rank's calls, to add a random delay and to inject the rank's faults.
+class FaultInjector {
  public:
-  Interference(const std::shared_ptr<Cluster>& cluster, int process,
-               std::optional<std::uint32_t> seed, const std::vector<Fault>& faults)
+  FaultInjector(const std::shared_ptr<Cluster>& cluster, int process,
+                std::optional<std::uint32_t> seed, const std::vector<Fault>& faults)
       : cluster_(cluster), process_(process) {
     std::seed_seq seeds{seed.value_or(0), static_cast<std::uint32_t>(process)};
     if (seed) random_.emplace(seeds);
@@ -88,13 +90,15 @@ class Interference {
       throw AbortedError(step + kStopped);
   }
 
-  /// A test whose fault never struck would pass without testing anything.
-  void check_struck() const {
+  /// Throws if the rank has faults and none was triggered, because the test would then pass without
+  /// testing anything.
+  void check_triggered() const {
     if (faults_.empty() ||
         std::ranges::any_of(faults_, [](const Fault& fault) { return fault.occurrence == 0; }))
       return;
-    throw ArgumentError(
-        fmt::format("the fault on rank {} never struck: it made too few such calls", process_));
+    throw ArgumentError(fmt::format(
+        "the fault on rank {} never struck, because the rank made too few calls that match it",
+        process_));
   }
 
  private:
@@ -107,7 +111,8 @@ class Interference {
     const auto cluster = cluster_.lock();
     if (!cluster || cluster->is_out(process_)) return true;
     const std::optional<Fault::Kind> fault = due(matches);
-    if (fault) fault == Fault::Kind::kDie ? cluster->kill(process_) : cluster->stall(process_);
+    if (fault == Fault::Kind::kDie) cluster->kill(process_);
+    if (fault == Fault::Kind::kStall) cluster->stall(process_);
     return fault.has_value();
   }
 
@@ -126,9 +131,9 @@ class Interference {
   std::vector<Fault> faults_;
 };
 
-/// `first_plan` is that of generation 0.
-void be_process(Cluster& cluster, int process, const Plan& first_plan, const RankBody& body,
-                const std::string& note) {
+/// The body of one process's thread. `first_plan` is the plan of generation 0.
+void run_process(Cluster& cluster, int process, const Plan& first_plan, const RankBody& body,
+                 const std::string& note) {
   const std::shared_ptr<Membership>& membership = cluster.membership(process);
   const std::shared_ptr<Job>& job = cluster.job(process);
   std::shared_ptr<Session> session;
@@ -165,29 +170,31 @@ void be_process(Cluster& cluster, int process, const Plan& first_plan, const Ran
 
 int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& options,
                    const std::function<bool()>& interrupted) {
+  read_log_level();
   const JobConfig config = config_of(spec, options);
   const Plan plan = config.plan_of(config.first);
   const std::optional<std::uint32_t> seed = seed_of(options);
   const std::string note = seed ? fmt::format(" with seed {}", *seed) : "";
   const std::shared_ptr<Cluster> cluster = Cluster::make(config, plan);
 
-  // As under torchrun. Idle workers would also pass for threads that may yet make a call.
+  // Give each rank one intra-op thread, as torchrun does. The deadlock check would also mistake
+  // idle worker threads for threads that may still make a call.
   const auto restore =
       c10::make_scope_exit([before = at::get_num_threads()] { at::set_num_threads(before); });
   at::set_num_threads(1);
 
-  std::vector<std::shared_ptr<Interference>> interferences;
+  std::vector<std::shared_ptr<FaultInjector>> injectors;
   std::vector<std::jthread> threads;
   try {
     for (int process = 0; process < plan.process_count(); ++process) {
-      const auto interference = interferences.emplace_back(
-          std::make_shared<Interference>(cluster, process, seed, options.faults));
+      const auto injector = injectors.emplace_back(
+          std::make_shared<FaultInjector>(cluster, process, seed, options.faults));
       cluster->job(process)->hooks = {
-          .before_call = std::bind_front(&Interference::before_call, interference),
-          .before_step = std::bind_front(&Interference::before_step, interference)};
-      threads.emplace_back([&, process, interference] {
-        interference->delay();
-        be_process(*cluster, process, plan, body, note);
+          .before_call = std::bind_front(&FaultInjector::before_call, injector),
+          .before_step = std::bind_front(&FaultInjector::before_step, injector)};
+      threads.emplace_back([&, process, injector] {
+        injector->delay();
+        run_process(*cluster, process, plan, body, note);
       });
     }
   } catch (const std::system_error&) {
@@ -196,7 +203,7 @@ int run_in_process(const Spec& spec, const RankBody& body, const RunOptions& opt
   const std::exception_ptr failure = cluster->supervise(note, interrupted);
   threads.clear();
   if (failure) std::rethrow_exception(failure);
-  for (const auto& interference : interferences) interference->check_struck();
+  for (const auto& injector : injectors) injector->check_triggered();
   return plan.world_size();
 }
 
