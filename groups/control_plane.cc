@@ -137,6 +137,10 @@ Verdict ControlPlane::investigate(std::int64_t call) {
   return verdict;
 }
 
+void ControlPlane::request_dumps(std::int64_t call) {
+  if (on_failure_) investigate(call);
+}
+
 void ControlPlane::request_news() {
   // A death must be noticed within 2 seconds, however large the job is.
   const Duration period = std::min<Duration>(survey_period(endpoint->world_size()), 1s);

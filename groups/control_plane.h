@@ -35,6 +35,7 @@ class ControlPlane final : public Peers {
   void start(std::function<void()> on_failure);
 
   Verdict investigate(std::int64_t call) override;
+  void request_dumps(std::int64_t call) override;
   void request_news() override;
   void announce_gpu_failure() override;
   std::optional<RankStatus> last_status(GlobalRank rank) override;

@@ -124,6 +124,7 @@ std::shared_ptr<Session> Session::shrink(const std::string& axis) {
     Generation generation = *job->generation();
     generation.number = next.generation;
     job->enter(std::move(generation));
+    job->recorder->note_generation(next.generation);
     successor = std::make_shared<Session>(plan, rank, device, job);
     successor->assignment_ = next;
   }

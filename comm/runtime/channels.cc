@@ -287,8 +287,11 @@ Channels::Failure Channels::explain(Record& call, const std::exception& given) {
   std::string message = group_->context(call.operation()) + ": " + cause_of(cause);
   const auto* wait = dynamic_cast<const CommunicationError*>(&cause);
   Verdict verdict = wait != nullptr ? wait->verdict() : Verdict();
-  const bool investigates = !failed_ && generation_->peers && wait != nullptr &&
-                            verdict.cause == Verdict::Cause::kUnknown;
+  const bool has_peers_to_ask = !failed_ && generation_->peers;
+  const bool disagree = verdict.cause == Verdict::Cause::kDifferentOperation;
+  const bool investigates =
+      has_peers_to_ask && wait != nullptr && verdict.cause == Verdict::Cause::kUnknown;
+  if (has_peers_to_ask && disagree) generation_->peers->request_dumps(call.id);
   if (investigates) {
     call.awaited = true;
     log_info("{}; asking the other ranks why", message);
@@ -296,8 +299,7 @@ Channels::Failure Channels::explain(Record& call, const std::exception& given) {
     log_info("{} has the verdict on {}: {}", group_->describe(group_->rank), call.name(),
              verdict.finding);
   }
-  if (investigates ||
-      (verdict.cause == Verdict::Cause::kDifferentOperation && !message.ends_with(verdict.text)))
+  if (investigates || (disagree && !message.ends_with(verdict.text)))
     message += "\n  verdict: " + verdict.text;
   if (call.on_device && wait == nullptr)
     verdict = blame_on_self(*group_, "gave up when " + call.name() + " failed: " + cause_of(cause));

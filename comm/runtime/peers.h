@@ -39,6 +39,10 @@ class Peers {
   /// never throws.
   virtual Verdict investigate(std::int64_t call) = 0;
 
+  /// Has every rank write the dumps that it is set up to write on a failure. investigate() does
+  /// that too, so this is for a call whose cause is already known.
+  virtual void request_dumps(std::int64_t /*call*/) {}
+
   /// Asks the job which ranks have ended and whether any GPU work has failed, and returns at once.
   /// The answer reaches the EndedRanks and the DeviceWatch of every rank. However often the ranks
   /// call it, the job is asked at most twice a second.

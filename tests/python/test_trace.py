@@ -5,6 +5,7 @@ import os
 import time
 
 import pytest
+import torch
 from live_job import live_job, stalling
 
 from rankmesh import CommunicationError
@@ -125,3 +126,22 @@ def test_no_dump_is_overwritten(rankmesh, edited):
     for given in (dump, dump.parent):
         assert "names a dump" in rankmesh("trace", given, "-o", dump).stderr
     assert os.path.getsize(dump) == size
+
+
+def test_every_rank_dumps_when_two_disagree(rankmesh, tmp_path):
+    def step(pgs, number):
+        if pgs.rank() >= 2:
+            time.sleep(600)
+        try:
+            pgs.tp.all_reduce(torch.ones(2 + pgs.rank()))
+        except CommunicationError:
+            time.sleep(600)
+
+    with live_job(4, step, SPEC, RANKMESH_TRACE_DIR=str(tmp_path)):
+        deadline = time.monotonic() + 60
+        while len(list(tmp_path.glob("rank*.json"))) < 4:
+            assert time.monotonic() < deadline, os.listdir(tmp_path)
+            time.sleep(0.1)
+    shown = rankmesh("trace", tmp_path).stdout
+    assert "all_reduce(float32[2], sum)" in shown and "all_reduce(float32[3], sum)" in shown
+    assert "left no dump" not in shown

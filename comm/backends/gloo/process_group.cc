@@ -140,9 +140,10 @@ auto make_device(const std::string& address, bool connects_on_demand) {
   const sched_param no_priority{};
   const bool normal = sched_getscheduler(0) == SCHED_OTHER;
   if (normal) sched_setscheduler(0, SCHED_BATCH, &no_priority);
-  auto device = ProcessGroupGloo::createDeviceForHostname(address, connects_on_demand);
-  if (normal) sched_setscheduler(0, SCHED_OTHER, &no_priority);
-  return device;
+  const auto restore = c10::make_scope_exit([&] {
+    if (normal) sched_setscheduler(0, SCHED_OTHER, &no_priority);
+  });
+  return ProcessGroupGloo::createDeviceForHostname(address, connects_on_demand);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ void prepare_libtorch(const GroupInfo& world) {
       CommunicatorSpec{.members = world, .timeout = kMaxTimeout},
       c10::make_intrusive<c10d::HashStore>());
   if (world.rank == 0 && !c10d::getCvarString({"TORCH_NCCL_DEBUG_INFO_PIPE_FILE"}, "").empty()) {
-    report_error(
+    report_warning(
         "TORCH_NCCL_DEBUG_INFO_PIPE_FILE has no effect on rankmesh's groups. To see what a running "
         "job is doing, use `rankmesh status`.");
   }

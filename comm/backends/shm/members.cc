@@ -66,7 +66,7 @@ void Members::wait(Futex& futex, c10::function_ref<bool()> done, c10::function_r
     // loss of a peer.
     if (now >= deadline.at()) throw timeout_error(deadline);
     if (lost)
-      throw PeerError("lost a peer: it has left the shared memory, or its process has ended");
+      throw PeerError("lost a peer: it has closed or aborted the group, or its process has ended");
     sleep_on(futex, wakeups, std::min(next_check, deadline.at()) - now);
   }
 }
@@ -85,7 +85,7 @@ bool Members::spin(c10::function_ref<bool()> done, c10::function_ref<bool(int)> 
 
 void Members::require_present(int member) const {
   if (has_left(rank_)) throw AbortedError("aborted");
-  if (has_left(member)) throw PeerError("lost a peer: it has left the shared memory");
+  if (has_left(member)) throw PeerError("lost a peer: it has closed or aborted the group");
 }
 
 void Members::leave() const {
