@@ -13,16 +13,16 @@ namespace rankmesh::bench {
 namespace {
 
 using detail::reshard::Box;
-using detail::reshard::Holding;
 using detail::reshard::Messages;
 using detail::reshard::Planner;
+using detail::reshard::ShardMeta;
 
 constexpr int kPlanningRanks = 1024;
 constexpr int kTensorParallel = 8;
 
 /// Every tensor has a shape of its own. Tensor parallelism splits rows and columns in turn.
-std::vector<Holding> shards_of(int tensors, int parts, int part, bool is_target) {
-  std::vector<Holding> shards;
+std::vector<ShardMeta> shards_of(int tensors, int parts, int part, bool is_target) {
+  std::vector<ShardMeta> shards;
   for (std::int64_t tensor = 0; tensor < tensors; ++tensor) {
     const Shape shape = {4096 + (1024 * (tensor % 8)), 4096 + (8 * tensor)};
     const int dim = is_target ? static_cast<int>(tensor % 2) : 0;
@@ -38,15 +38,15 @@ std::vector<Holding> shards_of(int tensors, int parts, int part, bool is_target)
 
 /// FSDP over all ranks, to 128 replicas of tp 8.
 struct PlanningRank {
-  PlanningRank(int rank, std::vector<Holding> sources, std::vector<Holding> targets)
+  PlanningRank(int rank, std::vector<ShardMeta> sources, std::vector<ShardMeta> targets)
       : group{"world", Ranks::range(0, kPlanningRanks), rank},
         sources(std::move(sources)),
         targets(std::move(targets)),
         planner(group, this->sources, this->targets) {}
 
   detail::GroupInfo group;
-  std::vector<Holding> sources;
-  std::vector<Holding> targets;
+  std::vector<ShardMeta> sources;
+  std::vector<ShardMeta> targets;
   Planner planner;
 };
 
@@ -55,11 +55,11 @@ struct Inbox {
   Messages offers, layouts, demands, requests;
 };
 
-std::vector<Holding> sources_of(int tensors, int rank) {
+std::vector<ShardMeta> sources_of(int tensors, int rank) {
   return shards_of(tensors, kPlanningRanks, rank, /*is_target=*/false);
 }
 
-std::vector<Holding> targets_of(int tensors, int rank) {
+std::vector<ShardMeta> targets_of(int tensors, int rank) {
   return shards_of(tensors, kTensorParallel, rank % kTensorParallel, /*is_target=*/true);
 }
 
@@ -67,8 +67,8 @@ std::vector<Holding> targets_of(int tensors, int rank) {
 std::pair<int, Inbox> busiest_inbox(int tensors) {
   std::vector<Messages> offers(kPlanningRanks);
   for (int rank = 0; rank < kPlanningRanks; ++rank) {
-    for (int home = 0;
-         std::string& offer : PlanningRank(rank, sources_of(tensors, rank), {}).planner.offer())
+    for (int home = 0; std::string& offer :
+                       PlanningRank(rank, sources_of(tensors, rank), {}).planner.register_sources())
       offers[home++].push_back(std::move(offer));
   }
   const auto busiest =
@@ -76,7 +76,7 @@ std::pair<int, Inbox> busiest_inbox(int tensors) {
   const auto measured = static_cast<int>(busiest - offers.begin());
   Inbox inbox{.offers = *busiest};
   for (int home = 0; home < kPlanningRanks; ++home)
-    inbox.layouts.push_back(PlanningRank(home, {}, {}).planner.lay_out(offers[home]));
+    inbox.layouts.push_back(PlanningRank(home, {}, {}).planner.index_sources(offers[home]));
 
   // The sources have no replicas, so ranks with the same targets say the same.
   for (int rank = 0; rank < kTensorParallel; ++rank) {
@@ -109,8 +109,8 @@ Samples reshard_planning(int tensors) {
     samples["time"].push_back(seconds_of([&, rank = rank, &inbox = inbox] {
       PlanningRank self(rank, sources_of(tensors, rank), targets_of(tensors, rank));
       // Each message is copied, as it would arrive.
-      Messages sent = self.planner.offer();
-      sent = {self.planner.lay_out(Messages(inbox.offers))};
+      Messages sent = self.planner.register_sources();
+      sent = {self.planner.index_sources(Messages(inbox.offers))};
       sent = {self.planner.demand(inbox.layouts)};
       sent = self.planner.request(Messages(inbox.demands));
       sent.clear();

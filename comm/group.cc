@@ -73,9 +73,9 @@ void Group::close() const {
   if (impl_->is_inherited()) return;
   impl_->release();
   const std::shared_ptr<detail::DeviceWatch> watch = impl_->channels()->generation().watch;
-  if (const std::exception_ptr untold = watch->untold_failure()) {
+  if (const std::exception_ptr unreported = watch->untold_failure()) {
     watch->note_told();
-    std::rethrow_exception(untold);
+    std::rethrow_exception(unreported);
   }
 }
 

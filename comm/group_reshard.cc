@@ -8,25 +8,25 @@
 namespace rankmesh {
 
 struct ReshardPlan::State {
-  detail::reshard::Given given;
+  detail::reshard::Inputs inputs;
   std::shared_ptr<detail::reshard::Resharder> resharder;
 };
 
 ReshardPlan Group::plan_reshard(const Shards& sources, const Shards& targets,
                                 const ReshardOptions& options) const {
   auto state = std::make_shared<ReshardPlan::State>();
-  for (const auto& [name, shard] : sources) state->given.sources.push_back({name, shard});
-  for (const auto& [name, shard] : targets) state->given.targets.push_back({name, shard});
-  state->resharder = std::make_shared<detail::reshard::Resharder>(impl_, state->given, options);
+  for (const auto& [name, shard] : sources) state->inputs.sources.push_back({name, shard});
+  for (const auto& [name, shard] : targets) state->inputs.targets.push_back({name, shard});
+  state->resharder = std::make_shared<detail::reshard::Resharder>(impl_, state->inputs, options);
   return ReshardPlan(std::move(state));
 }
 
 void ReshardPlan::run(const CallOptions& options) const {
-  state_->resharder->run(state_->given, options);
+  state_->resharder->run(state_->inputs, options);
 }
 
 Pending<void> ReshardPlan::run_async(const CallOptions& options) const {
-  return Pending<void>(state_->resharder->start(state_->given, options));
+  return Pending<void>(state_->resharder->start(state_->inputs, options));
 }
 
 std::vector<std::string> ReshardPlan::unused_sources() const {

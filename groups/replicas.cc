@@ -23,7 +23,7 @@ using reshard::Difference;
 struct Drift {
   std::set<std::string> other_names;
   std::set<std::string> axes;
-  reshard::OddOnesOut odd;
+  reshard::Outliers odd;
 
   void add(const Drift& more) {
     other_names.insert(more.other_names.begin(), more.other_names.end());
@@ -37,7 +37,7 @@ struct Drift {
 
 using Drifts = std::map<std::string, Drift>;
 
-std::vector<reshard::Replica> replicas_of(const std::vector<reshard::Holding>& holdings,
+std::vector<reshard::Replica> replicas_of(const std::vector<reshard::ShardMeta>& holdings,
                                           const std::vector<ReplicaKey>& keys, const Mesh* mesh,
                                           GlobalRank rank) {
   int stage = 0;
@@ -98,7 +98,7 @@ Drifts drifts_in(const std::vector<Difference>& differences, const GroupInfo& gr
                  const Mesh* mesh) {
   Drifts drifts;
   for (const Difference& difference : differences) {
-    Drift drift{.odd = reshard::odd_ones_out(difference)};
+    Drift drift{.odd = reshard::outliers_of(difference)};
     if (mesh != nullptr) drift.axes = axes_of(difference, group, *mesh);
     for (const Difference::Holder& holder : difference.holders)
       drift.other_names.insert(holder.name);
@@ -123,7 +123,7 @@ std::string describe_drifts(const Drifts& drifts, const GroupInfo& group) {
 
 }  // namespace
 
-void check_replicas(const ProcessGroupCollection& pgs, const reshard::Given& given,
+void check_replicas(const ProcessGroupCollection& pgs, const reshard::Inputs& given,
                     const std::vector<ReplicaKey>& keys, const CallOptions& options) {
   std::ignore = pgs.session();  // A collection that was filled by hand does not know its stages.
   const Mesh* mesh = pgs.has_plan() ? &pgs.mesh() : nullptr;
@@ -131,10 +131,10 @@ void check_replicas(const ProcessGroupCollection& pgs, const reshard::Given& giv
   // The shadow also works while the GPU's communicators are suspended.
   const std::shared_ptr<GroupImpl> shadow = world->shadow();
   const ops::Arguments arguments(*shadow, Operation::kCheckReplicas, options.timeout);
-  reshard::Checked checked = reshard::check(*world, given);
+  reshard::CheckedInputs checked = reshard::check(*world, given);
   std::vector<reshard::Replica> replicas;
   if (checked.problems.empty())
-    replicas = replicas_of(checked.sources.holdings, keys, mesh, world->ranks[world->rank]);
+    replicas = replicas_of(checked.sources.metas, keys, mesh, world->ranks[world->rank]);
 
   std::optional<reshard::Comparison> comparison;
   shadow->run({arguments.call, [&](PrimitiveRunner& runner) {
@@ -143,7 +143,7 @@ void check_replicas(const ProcessGroupCollection& pgs, const reshard::Given& giv
                  comparison.emplace(runner, std::move(replicas));
                  return Result();
                }});
-  comparison->sum(checked.sources);
+  comparison->compute_checksums(checked.sources);
   checked.problems.add(comparison->problems());
 
   reshard::Messages findings;
@@ -175,7 +175,7 @@ void ProcessGroupCollection::check_replicas(const TensorDict& tensors,
 
 void ProcessGroupCollection::check_shards(const Shards& shards, bool by_stage,
                                           const CallOptions& options) const {
-  detail::reshard::Given given;
+  detail::reshard::Inputs given;
   std::vector<detail::ReplicaKey> keys;
   for (const auto& [name, shard] : shards) {
     given.sources.push_back({name, shard});

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "rankmesh/groups/process_group_collection.h"
-#include "rankmesh/reshard/given.h"
+#include "rankmesh/reshard/inputs.h"
 
 namespace rankmesh::detail {
 
@@ -19,7 +19,7 @@ struct ReplicaKey {
 };
 
 /// ProcessGroupCollection::check_replicas on `given.sources`, each of which has an entry in `keys`.
-void check_replicas(const ProcessGroupCollection& pgs, const reshard::Given& given,
+void check_replicas(const ProcessGroupCollection& pgs, const reshard::Inputs& given,
                     const std::vector<ReplicaKey>& keys, const CallOptions& options);
 
 }  // namespace rankmesh::detail

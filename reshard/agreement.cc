@@ -5,12 +5,12 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/reshard/offers.h"
+#include "rankmesh/reshard/directory.h"
 #include "rankmesh/reshard/relay.h"
 
 namespace rankmesh::detail::reshard {
 
-std::vector<Replica> replicas_among(const std::vector<Holding>& sources, const Usage& usage) {
+std::vector<Replica> replicas_among(const std::vector<ShardMeta>& sources, const Usage& usage) {
   std::multimap<std::string_view, const TiedSources*> ties_by_name;
   for (const TiedSources& tie : usage.ties) {
     ties_by_name.emplace(tie.name, &tie);
@@ -18,7 +18,7 @@ std::vector<Replica> replicas_among(const std::vector<Holding>& sources, const U
   }
   std::vector<Replica> replicas;
   for (int shard = 0; shard < std::ssize(sources); ++shard) {
-    const Holding& source = sources[shard];
+    const ShardMeta& source = sources[shard];
     if (std::ranges::binary_search(usage.unused_sources, source.name)) continue;
     replicas.push_back({encode(source.name), shard, source});
     // Where two names are tied, the sources of both count as replicas of one further subject.
@@ -34,7 +34,7 @@ std::vector<Replica> replicas_among(const std::vector<Holding>& sources, const U
   return replicas;
 }
 
-void see_sources_agree(PrimitiveRunner& runner, const Comparison& comparison) {
+void require_equal_sources(PrimitiveRunner& runner, const Comparison& comparison) {
   const GroupInfo& group = runner.group();
   Problems own = comparison.problems();
   for (const Difference& difference : comparison.differences(runner)) {
@@ -46,7 +46,7 @@ void see_sources_agree(PrimitiveRunner& runner, const Comparison& comparison) {
         first->name == last->name
             ? fmt::format("its sources overlap in {} and differ there: {}. If they are parts of "
                           "a larger tensor, give each as a Shard",
-                          box, odd_ones_out(difference).describe(group))
+                          box, outliers_of(difference).describe(group))
             : fmt::format("the target is tied to the target {}, but their sources differ in {}",
                           quote_name(last->name), box),
         {});

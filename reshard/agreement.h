@@ -9,9 +9,9 @@
 namespace rankmesh::detail::reshard {
 
 /// What to compare of this member's `sources`. Those that no target names are left out.
-std::vector<Replica> replicas_among(const std::vector<Holding>& sources, const Usage& usage);
+std::vector<Replica> replicas_among(const std::vector<ShardMeta>& sources, const Usage& usage);
 
 /// Takes the comparison's last step, and throws the same MismatchError on all if any differ.
-void see_sources_agree(PrimitiveRunner& runner, const Comparison& comparison);
+void require_equal_sources(PrimitiveRunner& runner, const Comparison& comparison);
 
 }  // namespace rankmesh::detail::reshard

@@ -162,19 +162,19 @@ class AtenDigester {
   Tensors digests_;
 };
 
-std::int64_t bytes_in(const Values& values) {
+std::int64_t bytes_in(const ChecksumInput& values) {
   return values.tensor.numel() * static_cast<std::int64_t>(c10::elementSize(values.dtype));
 }
 
-bool is_readable_in_place(const Values& values) {
+bool is_readable_in_place(const ChecksumInput& values) {
   const at::Tensor& tensor = values.tensor;
-  return ops::is_fit(tensor) && tensor.scalar_type() == values.dtype &&
+  return ops::is_packed(tensor) && tensor.scalar_type() == values.dtype &&
          tensor.storage_offset() * tensor.itemsize() % sizeof(Word) == 0 &&
          reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr()) % sizeof(Word) == 0;
 }
 
 /// The same values as integers, where that can be. Every device copies those bit for bit.
-Values as_integers(const Values& values) {
+ChecksumInput as_integers(const ChecksumInput& values) {
   const at::Tensor& tensor = values.tensor;
   if (tensor.scalar_type() != values.dtype || tensor.is_conj() || tensor.is_neg()) return values;
   for (const at::ScalarType integer : {at::kByte, at::kShort, at::kInt, at::kLong}) {
@@ -184,7 +184,7 @@ Values as_integers(const Values& values) {
 }
 
 /// Copies the values into row-major order, some blocks at a time.
-void add_through_buffer(auto& digester, const Values& values) {
+void add_through_buffer(auto& digester, const ChecksumInput& values) {
   constexpr std::int64_t kBufferBytes = 64 * kBlockBytes;
   const at::Tensor& tensor = values.tensor;
   const std::int64_t step =
@@ -207,7 +207,7 @@ void add_through_buffer(auto& digester, const Values& values) {
 
 /// Sets the checksums of the `chosen` tensors, which are on one device.
 template <typename Digester>
-void sum_up(std::span<const Values> all, const std::vector<std::size_t>& chosen,
+void sum_up(std::span<const ChecksumInput> all, const std::vector<std::size_t>& chosen,
             std::vector<Checksum>& checksums) {
   if (chosen.empty()) return;
   std::int64_t count = 0;
@@ -229,7 +229,7 @@ void sum_up(std::span<const Values> all, const std::vector<std::size_t>& chosen,
 
 }  // namespace
 
-std::vector<Checksum> checksums_of(std::span<const Values> all, bool by_aten_on_cpu) {
+std::vector<Checksum> checksums_of(std::span<const ChecksumInput> all, bool by_aten_on_cpu) {
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
   // A tied weight comes under several names, and is read once.
   std::map<std::pair<const void*, std::int64_t>, std::size_t> first_in_memory;

@@ -11,7 +11,7 @@ namespace rankmesh::detail::reshard {
 using Checksum = std::uint64_t;
 
 /// A tensor's values, after they have been cast to `dtype`.
-struct Values {
+struct ChecksumInput {
   at::Tensor tensor;
   at::ScalarType dtype;
 };
@@ -24,6 +24,6 @@ struct Values {
 /// ATen's operators on the current stream, and the host waits for it once. The buffers take 12 MiB
 /// at most, besides the digests, of which there is a word for each 63 KiB and up to 65 for each
 /// tensor. `by_aten_on_cpu` lets a test run the GPU's code on tensors that are all on the CPU.
-std::vector<Checksum> checksums_of(std::span<const Values> all, bool by_aten_on_cpu = false);
+std::vector<Checksum> checksums_of(std::span<const ChecksumInput> all, bool by_aten_on_cpu = false);
 
 }  // namespace rankmesh::detail::reshard

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "rankmesh/reshard/given.h"
+#include "rankmesh/reshard/inputs.h"
 
 namespace rankmesh::detail::reshard {
 
@@ -17,6 +17,6 @@ struct SharedMemory {
   Ties ties;
 };
 
-SharedMemory find_shared_memory(const Side& sources, const Side& targets);
+SharedMemory find_shared_memory(const ShardList& sources, const ShardList& targets);
 
 }  // namespace rankmesh::detail::reshard

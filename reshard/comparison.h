@@ -5,17 +5,17 @@
 
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/reshard/checksum.h"
-#include "rankmesh/reshard/given.h"
+#include "rankmesh/reshard/inputs.h"
 
 namespace rankmesh::detail::reshard {
 
 /// A box of one of this member's shards. It should hold the same values as every other replica of
 /// its `subject`, on any member, wherever the two overlap.
 struct Replica {
-  std::string subject;
+  std::string key;
   int shard;
   /// The name is for messages, and the shard's values are cast to the dtype.
-  Holding holding;
+  ShardMeta meta;
 };
 
 /// A box in which the replicas of a subject do not all hold the same values.
@@ -31,14 +31,14 @@ struct Difference {
 };
 
 /// The members whose replicas are not like the others.
-struct OddOnesOut {
+struct Outliers {
   std::vector<int> outvoted;   ///< more members hold another value
   std::vector<int> undecided;  ///< as many hold another value, and no more hold any
 
   [[nodiscard]] std::string describe(const GroupInfo& group) const;
 };
 
-OddOnesOut odd_ones_out(const Difference& difference);
+Outliers outliers_of(const Difference& difference);
 
 /// Compares replicas by checksum. Every member takes the three steps below, in order.
 ///
@@ -49,7 +49,7 @@ class Comparison {
  public:
   Comparison(PrimitiveRunner& runner, std::vector<Replica> replicas);
   /// Sends nothing. With shards on a GPU, call it on the thread whose stream has written them.
-  void sum(const Side& shards);
+  void compute_checksums(const ShardList& shards);
   /// Of the subjects whose home this member is.
   [[nodiscard]] std::vector<Difference> differences(PrimitiveRunner& runner) const;
 
@@ -58,16 +58,16 @@ class Comparison {
 
  private:
   /// A cell of one of this member's replicas.
-  struct Asked {
-    int home;
+  struct RequestedCell {
+    int directory_member;
     int replica;
     Box box;
   };
 
-  [[nodiscard]] Messages ask_for_cells(const GroupInfo& group, const Messages& offers);
+  [[nodiscard]] Messages ask_for_cells(const GroupInfo& group, const Messages& registrations);
 
   std::vector<Replica> replicas_;
-  std::vector<Asked> asked_;
+  std::vector<RequestedCell> requested_;
   std::vector<Checksum> checksums_;  // of asked_
   // As a home: the cells that it has asked for, in that order. Their checksums are not set.
   std::vector<Difference> cells_;

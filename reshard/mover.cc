@@ -21,20 +21,20 @@ std::int64_t alignment_bytes(std::int64_t bytes, std::int64_t peers) {
 }
 
 /// What one round has in a buffer.
-struct Cargo {
+struct StagedRound {
   at::Tensor buffer;  ///< undefined while nothing has needed it
   std::vector<Staged> pieces;
 };
 
 /// The routes of one direction, to or from all other members.
-class Direction {
+class OneWayRoutes {
  public:
-  Direction(Primitive::Kind kind, const std::map<int, Pieces>& routes, Rounds rounds, int self,
-            const Side& side, Buffers& buffers)
+  OneWayRoutes(Primitive::Kind kind, const std::map<int, Pieces>& routes, Rounds rounds, int self,
+               const ShardList& shards, Buffers& buffers)
       : kind_(kind),
         rounds_(rounds),
-        side_(side),
-        runner_(buffers.device),
+        shards_(shards),
+        device_(buffers.device),
         buffers_(kind == Primitive::Kind::kSend ? buffers.out : buffers.in) {
     for (const auto& [peer, route] : routes) {
       if (peer == self) continue;
@@ -46,7 +46,7 @@ class Direction {
 
   /// Adds the round's transfers: for each peer a bucket of the small pieces, and then the large
   /// ones. Each end decides for itself whether a large one needs the buffer.
-  Cargo prepare(std::int64_t round, std::vector<Primitive>& transfers) {
+  StagedRound prepare(std::int64_t round, std::vector<Primitive>& transfers) {
     buffer_ = &buffers_[round % buffers_.size()];
     used_ = 0;
     for (Peer& peer : peers_) {
@@ -60,12 +60,12 @@ class Direction {
       });
       if (used_ > bucket) transfer(buffer_->slice(0, bucket, used_));
       for (const Piece& piece : large) {
-        const at::Tensor part = side_.view(piece.shard, piece.box);
-        const bool is_fit =
-            ops::is_fit(part) && part.scalar_type() == piece.dtype && part.device() == runner_;
+        const at::Tensor part = shards_.view(piece.shard, piece.box);
+        const bool is_packed =
+            ops::is_packed(part) && part.scalar_type() == piece.dtype && part.device() == device_;
         const std::int64_t start = align(kSlotBytes);
-        if (!is_fit) stage(piece);
-        transfer(is_fit ? ops::bytes_of(part) : buffer_->slice(0, start, used_));
+        if (!is_packed) stage(piece);
+        transfer(is_packed ? ops::bytes_of(part) : buffer_->slice(0, start, used_));
       }
     }
     return {*buffer_, std::exchange(staged_, {})};
@@ -82,7 +82,7 @@ class Direction {
 
   void stage(const Piece& piece) {
     if (!buffer_->defined())
-      *buffer_ = at::empty({buffer_bytes_}, at::dtype(at::kByte).device(runner_));
+      *buffer_ = at::empty({buffer_bytes_}, at::dtype(at::kByte).device(device_));
     const auto width = static_cast<std::int64_t>(c10::elementSize(piece.dtype));
     staged_.push_back({piece, align(width)});
     used_ += piece.bytes();
@@ -90,8 +90,8 @@ class Direction {
 
   Primitive::Kind kind_;
   Rounds rounds_;
-  const Side& side_;
-  at::Device runner_;
+  const ShardList& shards_;
+  at::Device device_;
   Buffers::Pair& buffers_;
   std::vector<Peer> peers_;
   std::int64_t buffer_bytes_ = 0;
@@ -112,7 +112,7 @@ class OwnRoute {
   OwnRoute(const Pieces& sent, const Pieces& received)
       : route_(sent), sent_(sent), received_(received) {}
 
-  void copy(Rounds rounds, std::int64_t round, const Side& sources, const Side& targets) {
+  void copy(Rounds rounds, std::int64_t round, const ShardList& sources, const ShardList& targets) {
     const std::int64_t end = rounds.end_of(round, route_);
     Tensors parts;
     sent_.read_to(
@@ -137,18 +137,18 @@ std::int64_t rounds_needed(const Routes& routes, std::int64_t buffer_bytes) {
   return Rounds::needed(routes, bytes - alignment_bytes(bytes, peers));
 }
 
-void move_all(const Routes& routes, Rounds rounds, int self, const Side& sources,
-              const Side& targets, Buffers& buffers, const StartTransfers& start) {
-  Direction out(Primitive::Kind::kSend, routes.sends, rounds, self, sources, buffers);
-  Direction in(Primitive::Kind::kRecv, routes.receives, rounds, self, targets, buffers);
+void move_all(const Routes& routes, Rounds rounds, int self, const ShardList& sources,
+              const ShardList& targets, Buffers& buffers, const StartTransfers& start) {
+  OneWayRoutes out(Primitive::Kind::kSend, routes.sends, rounds, self, sources, buffers);
+  OneWayRoutes in(Primitive::Kind::kRecv, routes.receives, rounds, self, targets, buffers);
   std::optional<OwnRoute> own;
   if (routes.sends.contains(self)) own.emplace(routes.sends.at(self), routes.receives.at(self));
 
   std::function<void()> finish_last = [] {};
   for (std::int64_t round = 0; round < rounds.count(); ++round) {
     std::vector<Primitive> transfers;
-    Cargo arriving = in.prepare(round, transfers);
-    const Cargo leaving = out.prepare(round, transfers);
+    StagedRound arriving = in.prepare(round, transfers);
+    const StagedRound leaving = out.prepare(round, transfers);
     for (const Staged& piece : leaving.pieces) pack(sources, piece, leaving.buffer);
     auto finish = [&, wait = start(std::move(transfers)), arriving = std::move(arriving)] {
       wait();

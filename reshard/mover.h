@@ -4,7 +4,7 @@
 
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/reshard/geometry/routes.h"
-#include "rankmesh/reshard/given.h"
+#include "rankmesh/reshard/inputs.h"
 
 namespace rankmesh::detail::reshard {
 
@@ -25,7 +25,7 @@ struct Buffers {
 };
 
 /// Carries out the part of member `self`. The transfers that it starts are on the buffers' device.
-void move_all(const Routes& routes, Rounds rounds, int self, const Side& sources,
-              const Side& targets, Buffers& buffers, const StartTransfers& start);
+void move_all(const Routes& routes, Rounds rounds, int self, const ShardList& sources,
+              const ShardList& targets, Buffers& buffers, const StartTransfers& start);
 
 }  // namespace rankmesh::detail::reshard

@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/reshard/offers.h"
+#include "rankmesh/reshard/directory.h"
 
 namespace rankmesh::detail::reshard {
 
@@ -46,8 +46,8 @@ std::string describe_sources(const GroupInfo& group, const Shape& shape, const C
 
 }  // namespace
 
-Planner::Planner(const GroupInfo& group, const std::vector<Holding>& sources,
-                 const std::vector<Holding>& targets, Problems known, std::vector<Tie> ties)
+Planner::Planner(const GroupInfo& group, const std::vector<ShardMeta>& sources,
+                 const std::vector<ShardMeta>& targets, Problems known, std::vector<Tie> ties)
     : group_(group),
       sources_(sources),
       targets_(targets),
@@ -76,35 +76,35 @@ void Planner::note(const std::string& tensor, const std::string& text) {
   problems_.add(tensor, text, {group_.rank});
 }
 
-Planner::Own Planner::cut_into_cells(const std::vector<Holding>& holdings,
-                                     std::vector<int> shards) {
-  const Holding& first = holdings[shards[0]];
+Planner::LocalShards Planner::cut_into_cells(const std::vector<ShardMeta>& metas,
+                                             std::vector<int> shards) {
+  const ShardMeta& first = metas[shards[0]];
   std::vector<CellTree::Owned> boxes;
   for (const int shard : shards) {
-    if (const Shape& shape = holdings[shard].shape; shape != first.shape) {
+    if (const Shape& shape = metas[shard].shape; shape != first.shape) {
       note(first.name,
            fmt::format("one shard has it as {}, and another as {}", first.shape, shape));
       return {};
     }
-    boxes.push_back({holdings[shard].box, shard});
+    boxes.push_back({metas[shard].box, shard});
   }
   std::optional<CellTree> cells = CellTree::of(first.shape, boxes);
-  if (!cells) note(first.name, too_intricate());
+  if (!cells) note(first.name, describe_too_many_cells());
   return {std::move(shards), std::move(cells).value_or(CellTree())};
 }
 
-Messages Planner::offer() const {
-  Messages offers(group_.size());
-  for (const Holding& source : sources_)
-    offers[home_of(source.name, group_)] += encode(Offer::of(source));
-  return offers;
+Messages Planner::register_sources() const {
+  Messages registrations(group_.size());
+  for (const ShardMeta& source : sources_)
+    registrations[directory_member_of(source.name, group_)] += encode(Offer::of(source));
+  return registrations;
 }
 
-std::string Planner::lay_out(const Messages& offers) {
-  std::map<std::string, Offered> tensors;
+std::string Planner::index_sources(const Messages& registrations) {
+  std::map<std::string, DirectoryEntry> tensors;
   for (int member = 0; member < group_.size(); ++member) {
-    for (std::size_t offset = 0; offset < offers[member].size();) {
-      const auto offer = decode<Offer>(offers[member], offset);
+    for (std::size_t offset = 0; offset < registrations[member].size();) {
+      const auto offer = decode<Offer>(registrations[member], offset);
       tensors[offer.name].add(offer, member, member);
     }
   }
@@ -120,11 +120,11 @@ std::string Planner::lay_out(const Messages& offers) {
 std::string Planner::demand(Messages all_sources) {
   std::vector<TensorSources> tensors;
   for (std::string& message : all_sources) {
-    auto [node, problems, laid_out] =
+    auto [node, problems, indexed] =
         decode<std::tuple<int, Problems, std::vector<TensorSources>>>(std::exchange(message, {}));
     nodes_.push_back(node);
     problems_.add(problems);
-    std::ranges::move(laid_out, std::back_inserter(tensors));
+    std::ranges::move(indexed, std::back_inserter(tensors));
   }
   problems_.raise(group_, Operation::kPlanReshard);
 
@@ -158,7 +158,7 @@ std::string Planner::demand(Messages all_sources) {
 
 void Planner::choose_among_ties() {
   const auto precedence = [&](int shard) {
-    const Holding& target = targets_[shard];
+    const ShardMeta& target = targets_[shard];
     return std::tuple(tensor_of_target_[shard] >= 0, target.box.numel(),
                       std::string_view(target.name));
   };
@@ -176,7 +176,7 @@ std::set<TiedSources> Planner::tied_sources(const std::vector<TensorSources>& al
     if (tensor_of_target_[part] < 0) continue;
     const TensorSources& one = all_sources[tensor_of_target_[part]];
     const TensorSources& other = all_sources[tensor_of_target_[whole]];
-    const Holding& target = targets_[part];
+    const ShardMeta& target = targets_[part];
     const Box box = intersection(target.box, Box::whole(one.shape));
     if (box != intersection(target.box, Box::whole(other.shape))) {
       note(one.name, fmt::format("the target is tied to the target {}, but their sources have the "
@@ -195,8 +195,8 @@ std::set<TiedSources> Planner::tied_sources(const std::vector<TensorSources>& al
   return tied;
 }
 
-bool Planner::fits(const Holding& target, const TensorSources& tensor_sources,
-                   const CellTree& cells) {
+bool Planner::matches_sources(const ShardMeta& target, const TensorSources& tensor_sources,
+                              const CellTree& cells) {
   const bool same_shape = target.padded ? target.shape.size() == tensor_sources.shape.size()
                                         : target.shape == tensor_sources.shape;
   if (same_shape && converts(tensor_sources.dtype, target.dtype)) return true;
@@ -208,12 +208,14 @@ bool Planner::fits(const Holding& target, const TensorSources& tensor_sources,
   return false;
 }
 
-void Planner::fill(const Own& targets, const TensorSources& tensor_sources, const CellTree& cells) {
-  if (!std::ranges::all_of(targets.shards,
-                           [&](int shard) { return fits(targets_[shard], tensor_sources, cells); }))
+void Planner::fill(const LocalShards& targets, const TensorSources& tensor_sources,
+                   const CellTree& cells) {
+  if (!std::ranges::all_of(targets.shards, [&](int shard) {
+        return matches_sources(targets_[shard], tensor_sources, cells);
+      }))
     return;
   // Either end may cast, so the narrower dtype travels.
-  const Holding& any = targets_[targets.shards[0]];
+  const ShardMeta& any = targets_[targets.shards[0]];
   Piece piece{.dtype = std::ranges::min({any.dtype, tensor_sources.dtype}, {}, c10::elementSize)};
   std::optional<Box> gap;
   targets.cells.for_each_cell(Box::whole(any.shape), [&](const Box& wanted, auto shards) {
@@ -266,13 +268,13 @@ void Planner::note_missing(const std::string& name, const std::vector<TensorSour
 }
 
 Messages Planner::request(const Messages& demands) {
-  Sharing sharing(group_.size(), group_.rank);
+  LoadBalancer balancer(group_.size(), group_.rank);
   TensorSet named_by_any((names_.size() + 7) / 8);
   for (int member = 0; member < group_.size(); ++member) {
     auto [problems, demand, named, tied] =
         decode<std::tuple<Problems, Demand, TensorSet, std::set<TiedSources>>>(demands[member]);
     problems_.add(problems);
-    sharing.add(member, demand);
+    balancer.add(member, demand);
     std::ranges::transform(named_by_any, named, named_by_any.begin(), std::bit_or());
     usage_.ties.merge(tied);
   }
@@ -283,7 +285,7 @@ Messages Planner::request(const Messages& demands) {
   }
   std::ranges::sort(usage_.unused_sources);
 
-  for (const auto& [replicas, shares] : sharing.shares()) {
+  for (const auto& [replicas, shares] : balancer.shares()) {
     const auto decided = undecided_.extract(replicas);
     Pieces::Reader reader(decided.mapped());
     for (std::int64_t end = 0; const Share& share : shares) {
@@ -302,7 +304,7 @@ Messages Planner::request(const Messages& demands) {
 Routes Planner::finish(Messages requests) {
   // A piece lies within a cell of the tensor's layout, so some one source here holds all of it.
   const auto source_of = [&](const Piece& piece) {
-    const Own& own = *sources_by_tensor_[piece.shard];
+    const LocalShards& own = *sources_by_tensor_[piece.shard];
     if (own.shards.size() == 1) return own.shards[0];
     int found = 0;
     own.cells.for_each_cell(piece.box, [&](const Box& /*cell*/, CellTree::Owners shards) {

@@ -8,8 +8,8 @@
 
 #include "rankmesh/comm/ops/messages.h"
 #include "rankmesh/reshard/geometry/cell_tree.h"
+#include "rankmesh/reshard/geometry/load_balancer.h"
 #include "rankmesh/reshard/geometry/routes.h"
-#include "rankmesh/reshard/geometry/sharing.h"
 #include "rankmesh/reshard/problems.h"
 
 namespace rankmesh::detail::reshard {
@@ -17,14 +17,14 @@ namespace rankmesh::detail::reshard {
 using ops::Messages;
 
 /// A shard without its values. Its box lies within `shape`.
-struct Holding {
+struct ShardMeta {
   std::string name;
   Shape shape;
   at::ScalarType dtype;
   Box box;
   bool padded = false;
 
-  bool operator==(const Holding&) const = default;
+  bool operator==(const ShardMeta&) const = default;
 };
 
 /// Two of a member's targets, or two of its sources, by their indices. They have different names,
@@ -63,13 +63,13 @@ struct Usage {
 class Planner {
  public:
   /// It refers to its first three arguments. `known` are this member's problems so far.
-  Planner(const GroupInfo& group, const std::vector<Holding>& sources,
-          const std::vector<Holding>& targets, Problems known = {}, std::vector<Tie> ties = {});
+  Planner(const GroupInfo& group, const std::vector<ShardMeta>& sources,
+          const std::vector<ShardMeta>& targets, Problems known = {}, std::vector<Tie> ties = {});
 
   /// Tells each tensor's *home*, the member that its name hashes to, of the sources here.
-  [[nodiscard]] Messages offer() const;
+  [[nodiscard]] Messages register_sources() const;
   /// As a home, partitions tensors by who has them.
-  [[nodiscard]] std::string lay_out(const Messages& offers);
+  [[nodiscard]] std::string index_sources(const Messages& registrations);
   /// Finds the sources of the targets here, and says how much it wants from replicas.
   [[nodiscard]] std::string demand(Messages all_sources);
   /// Asks each sender for its pieces.
@@ -81,36 +81,37 @@ class Planner {
  private:
   struct TensorSources;
   /// Some of this member's shards, and a partition whose owners are their indices.
-  struct Own {
+  struct LocalShards {
     std::vector<int> shards;
     CellTree cells;
   };
 
   void note(const std::string& tensor, const std::string& text);
-  [[nodiscard]] Own cut_into_cells(const std::vector<Holding>& holdings, std::vector<int> shards);
+  [[nodiscard]] LocalShards cut_into_cells(const std::vector<ShardMeta>& metas,
+                                           std::vector<int> shards);
   /// A target that is tied to a larger one, or to an equal one of a later name, is left to that.
   void choose_among_ties();
   [[nodiscard]] std::set<TiedSources> tied_sources(const std::vector<TensorSources>& all_sources);
   [[nodiscard]] bool are_filled_by_ties(const auto& shards) const;
-  [[nodiscard]] bool fits(const Holding& target, const TensorSources& tensor_sources,
-                          const CellTree& cells);
-  void fill(const Own& targets, const TensorSources& tensor_sources, const CellTree& cells);
+  [[nodiscard]] bool matches_sources(const ShardMeta& target, const TensorSources& tensor_sources,
+                                     const CellTree& cells);
+  void fill(const LocalShards& targets, const TensorSources& tensor_sources, const CellTree& cells);
   void choose_sender(const Piece& piece, CellTree::Owners owners);
   void note_missing(const std::string& name, const std::vector<TensorSources>& all_sources);
 
   const GroupInfo& group_;
-  const std::vector<Holding>& sources_;
-  const std::vector<Holding>& targets_;
+  const std::vector<ShardMeta>& sources_;
+  const std::vector<ShardMeta>& targets_;
   Problems problems_;
   std::vector<Tie> ties_;
   std::map<int, int> filled_by_;  // from a target to the one that is filled in its place
-  std::map<std::string, Own> own_sources_;
-  std::multimap<std::string, Own> own_targets_;  // one for each dtype
+  std::map<std::string, LocalShards> own_sources_;
+  std::multimap<std::string, LocalShards> own_targets_;  // one for each dtype
 
   std::vector<int> nodes_;  // by member
   // Tensors are numbered in the order of the layouts.
   std::vector<std::string> names_;
-  std::vector<const Own*> sources_by_tensor_;
+  std::vector<const LocalShards*> sources_by_tensor_;
   std::vector<int> tensor_of_target_;  // -1 if it has no source
   std::map<Replicas, Pieces> undecided_;
   Routes routes_;

@@ -33,15 +33,13 @@ std::array<std::int64_t, N> largest_of_all(PrimitiveRunner& runner,
   return values;
 }
 
-std::string describe_holding(const Holding& holding) {
-  return fmt::format("{} of {}", holding.box.to_string(),
-                     describe_tensor(holding.dtype, holding.shape));
+std::string describe_shard(const ShardMeta& meta) {
+  return fmt::format("{} of {}", meta.box.to_string(), describe_tensor(meta.dtype, meta.shape));
 }
 
 /// The name of the first shard that is not as it was planned, and how.
-std::optional<std::pair<std::string, std::string>> first_change(const char* role,
-                                                                const std::vector<Holding>& planned,
-                                                                const std::vector<Holding>& now) {
+std::optional<std::pair<std::string, std::string>> first_change(
+    const char* role, const std::vector<ShardMeta>& planned, const std::vector<ShardMeta>& now) {
   const auto [was, is] = std::ranges::mismatch(planned, now);
   if (was == planned.end() && is == now.end()) return std::nullopt;
   if (was == planned.end() || (is != now.end() && is->name < was->name))
@@ -49,16 +47,16 @@ std::optional<std::pair<std::string, std::string>> first_change(const char* role
   if (is == now.end() || is->name != was->name)
     return std::pair(was->name, fmt::format("the {} has been removed since planning", role));
   return std::pair(is->name, fmt::format("the {} was {} at planning, and is {} now", role,
-                                         describe_holding(*was), describe_holding(*is)));
+                                         describe_shard(*was), describe_shard(*is)));
 }
 
 }  // namespace
 
-Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Given& given,
+Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Inputs& inputs,
                      const ReshardOptions& options)
-    : group_(std::move(group)), options_(options), staleness_(given) {
+    : group_(std::move(group)), options_(options), staleness_(inputs) {
   const ops::Arguments arguments(*group_, Operation::kPlanReshard, options.timeout);
-  Checked checked = check(*group_, given);
+  CheckedInputs checked = check(*group_, inputs);
   const std::int64_t least = kLeastBufferBytes * group_->size();
   if (options.buffer_bytes < least) {
     checked.problems.add("", fmt::format("buffer_bytes must be {} or more in this group", least),
@@ -80,12 +78,12 @@ Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Given& given,
   if (on_device_) stream_ = torch_private::DeviceApi(device.type()).getStreamFromGlobalPool(device);
 }
 
-void Resharder::plan(PrimitiveRunner& runner, const Checked& checked) const {
-  const std::vector<Holding>& sources = checked.sources.holdings;
-  const std::vector<Holding>& targets = checked.targets.holdings;
+void Resharder::plan(PrimitiveRunner& runner, const CheckedInputs& checked) const {
+  const std::vector<ShardMeta>& sources = checked.sources.metas;
+  const std::vector<ShardMeta>& targets = checked.targets.metas;
   Planner planner(*group_, sources, targets, checked.problems, checked.ties.targets);
-  Messages messages = relay_to_each(runner, planner.offer());
-  messages = relay_to_all(runner, planner.lay_out(messages));
+  Messages messages = relay_to_each(runner, planner.register_sources());
+  messages = relay_to_all(runner, planner.index_sources(messages));
   messages = relay_to_all(runner, planner.demand(std::move(messages)));
   messages = relay_to_each(runner, planner.request(messages));
   Routes routes = planner.finish(std::move(messages));
@@ -116,27 +114,28 @@ std::shared_ptr<const Resharder::Schedule> Resharder::schedule() const {
   return schedule_;
 }
 
-void Resharder::run(const Given& given, const CallOptions& options) const {
-  const Shards shards = inspect(given);
+void Resharder::run(const Inputs& inputs, const CallOptions& options) const {
+  const Shards shards = inspect(inputs);
   if (!on_device_) {
     group_->run(host_task(shards, options));
     return;
   }
-  get_ready_for_device(*shards, options);
+  prepare_device_run(*shards, options);
   Pending<void>(move_on_device(*shards, options, Blocking::kYes)).synchronize();
 }
 
-std::shared_ptr<Completion> Resharder::start(const Given& given, const CallOptions& options) const {
-  const Shards shards = inspect(given);
+std::shared_ptr<Completion> Resharder::start(const Inputs& inputs,
+                                             const CallOptions& options) const {
+  const Shards shards = inspect(inputs);
   if (!on_device_) return group_->start(host_task(shards, options));
-  get_ready_for_device(*shards, options);
+  prepare_device_run(*shards, options);
 
   const torch_private::DeviceApi streams(group_->device.type());
   c10::Event work_so_far(group_->device.type());
   work_so_far.record(streams.getStream(group_->device));
   work_so_far.block(*stream_);
-  for (const Side* side : {&shards->sources, &shards->targets}) {
-    for (const at::Tensor& tensor : side->tensors) {
+  for (const ShardList* list : {&shards->sources, &shards->targets}) {
+    for (const at::Tensor& tensor : list->tensors) {
       if (!tensor.is_cpu()) streams.recordDataPtrOnStream(tensor.storage().data_ptr(), *stream_);
     }
   }
@@ -144,23 +143,23 @@ std::shared_ptr<Completion> Resharder::start(const Given& given, const CallOptio
   return move_on_device(*shards, options, Blocking::kNo);
 }
 
-Resharder::Shards Resharder::inspect(const Given& given) const {
+Resharder::Shards Resharder::inspect(const Inputs& inputs) const {
   // First, since the checked views will count as users of their storage.
-  const std::vector<std::string> left_behind = staleness_.left_behind(given);
+  const std::vector<std::string> stale_names = staleness_.stale_names(inputs);
   const auto shards = std::make_shared<Present>(
-      Present{check(*group_, given), given.sources_are_module, given.targets_are_module});
+      Present{check(*group_, inputs), inputs.sources_are_module, inputs.targets_are_module});
   const auto refuse = [&](const std::string& name, const std::string& why) {
     shards->problems.add(name, why + "; plan again", {group_->rank});
   };
   if (!shards->problems.empty()) return shards;
-  for (const std::string& name : left_behind)
+  for (const std::string& name : stale_names)
     refuse(name, "it was taken from a tensor that has been given other storage since, or is gone");
   if (!on_device_ && shards->any_tensor(/*on_device=*/true))
     refuse("", "all tensors were on the CPU at planning, and some are on the device now");
   return shards;
 }
 
-Call Resharder::call_for(const Checked& shards, const CallOptions& options) const {
+Call Resharder::call_for(const CheckedInputs& shards, const CallOptions& options) const {
   Call call = ops::Arguments(*group_, Operation::kReshard, options.timeout).call;
   call.sent = TensorList(shards.sources.tensors);
   call.written = TensorList(shards.targets.tensors);
@@ -168,8 +167,8 @@ Call Resharder::call_for(const Checked& shards, const CallOptions& options) cons
   return call;
 }
 
-std::optional<Comparison> Resharder::get_ready(PrimitiveRunner& runner,
-                                               const Present& shards) const {
+std::optional<Comparison> Resharder::prepare_run(PrimitiveRunner& runner,
+                                                 const Present& shards) const {
   const std::shared_ptr<const Schedule> planned = schedule();
   Problems own = shards.problems;
   bool is_outdated = shards.ties != planned->ties;
@@ -179,20 +178,20 @@ std::optional<Comparison> Resharder::get_ready(PrimitiveRunner& runner,
     if (!is_module) own.add(change->first, change->second + "; plan again", {group_->rank});
   };
   if (own.empty()) {
-    note_change(first_change("source", planned->sources, shards.sources.holdings),
+    note_change(first_change("source", planned->sources, shards.sources.metas),
                 shards.sources_are_module);
-    note_change(first_change("target", planned->targets, shards.targets.holdings),
+    note_change(first_change("target", planned->targets, shards.targets.metas),
                 shards.targets_are_module);
   }
   const auto [any_problem, any_outdated, largest_id, least_id_negated] =
       largest_of_all<4>(runner, {own.empty() ? 0 : 1, is_outdated ? 1 : 0, id_, -id_});
-  if (any_problem != 0 || largest_id != -least_id_negated) refuse_run(runner, own);
+  if (any_problem != 0 || largest_id != -least_id_negated) throw_problems(runner, own);
   if (any_outdated != 0) plan(runner, shards);
   if (sources_agree_) return std::nullopt;
-  return Comparison(runner, replicas_among(shards.sources.holdings, schedule()->usage));
+  return Comparison(runner, replicas_among(shards.sources.metas, schedule()->usage));
 }
 
-void Resharder::refuse_run(PrimitiveRunner& runner, const Problems& own) const {
+void Resharder::throw_problems(PrimitiveRunner& runner, const Problems& own) const {
   Problems problems;
   std::map<std::int64_t, std::vector<int>> members_by_plan;
   for (int member = 0;
@@ -210,14 +209,14 @@ void Resharder::refuse_run(PrimitiveRunner& runner, const Problems& own) const {
 }
 
 void Resharder::finish(PrimitiveRunner& runner, const Comparison& comparison) const {
-  see_sources_agree(runner, comparison);
+  require_equal_sources(runner, comparison);
   sources_agree_ = true;
 }
 
 Task Resharder::host_task(const Shards& shards, const CallOptions& options) const {
   return {call_for(*shards, options), [self = shared_from_this(), shards](PrimitiveRunner& runner) {
-            if (std::optional<Comparison> comparison = self->get_ready(runner, *shards)) {
-              comparison->sum(shards->sources);
+            if (std::optional<Comparison> comparison = self->prepare_run(runner, *shards)) {
+              comparison->compute_checksums(shards->sources);
               self->finish(runner, *comparison);
             }
             // After a failure the backend may still write to them, so they are then not put back.
@@ -228,15 +227,15 @@ Task Resharder::host_task(const Shards& shards, const CallOptions& options) cons
           }};
 }
 
-void Resharder::get_ready_for_device(const Present& shards, const CallOptions& options) const {
+void Resharder::prepare_device_run(const Present& shards, const CallOptions& options) const {
   std::optional<Comparison> comparison;
   group_->run({call_for(shards, options), [&](PrimitiveRunner& runner) {
-                 comparison = get_ready(runner, shards);
+                 comparison = prepare_run(runner, shards);
                  return Result();
                }});
   if (!comparison) return;
   // A task may run on another thread, and so would not be behind the caller's stream.
-  comparison->sum(shards.sources);
+  comparison->compute_checksums(shards.sources);
   group_->run({ops::Arguments(*group_, Operation::kReshard, options.timeout).call,
                [&](PrimitiveRunner& runner) {
                  finish(runner, *comparison);
@@ -244,7 +243,8 @@ void Resharder::get_ready_for_device(const Present& shards, const CallOptions& o
                }});
 }
 
-void Resharder::move(const Checked& shards, Buffers& buffers, const StartTransfers& start) const {
+void Resharder::move(const CheckedInputs& shards, Buffers& buffers,
+                     const StartTransfers& start) const {
   const StartTransfers alone = [](const std::vector<Primitive>& /*none*/) { return [] {}; };
   const std::shared_ptr<const Schedule> planned = schedule();
   move_all(planned->routes, planned->rounds, group_->rank, shards.sources, shards.targets, buffers,
@@ -252,7 +252,7 @@ void Resharder::move(const Checked& shards, Buffers& buffers, const StartTransfe
 }
 
 // Each round is a call of its own, since a call has one launch.
-std::shared_ptr<Completion> Resharder::move_on_device(const Checked& shards,
+std::shared_ptr<Completion> Resharder::move_on_device(const CheckedInputs& shards,
                                                       const CallOptions& options,
                                                       Blocking blocking) const try {
   const auto launch = [&](const std::vector<Primitive>& transfers) {

@@ -9,7 +9,7 @@
 
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/reshard/comparison.h"
-#include "rankmesh/reshard/given.h"
+#include "rankmesh/reshard/inputs.h"
 #include "rankmesh/reshard/mover.h"
 #include "rankmesh/reshard/staleness.h"
 
@@ -21,10 +21,10 @@ namespace rankmesh::detail::reshard {
 class Resharder : public std::enable_shared_from_this<Resharder> {
  public:
   /// Plans, with the other members.
-  Resharder(std::shared_ptr<GroupImpl> group, const Given& given, const ReshardOptions& options);
+  Resharder(std::shared_ptr<GroupImpl> group, const Inputs& inputs, const ReshardOptions& options);
 
-  void run(const Given& given, const CallOptions& options) const;
-  [[nodiscard]] std::shared_ptr<Completion> start(const Given& given,
+  void run(const Inputs& inputs, const CallOptions& options) const;
+  [[nodiscard]] std::shared_ptr<Completion> start(const Inputs& inputs,
                                                   const CallOptions& options) const;
 
   [[nodiscard]] std::int64_t bytes_received() const;
@@ -35,36 +35,36 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
  private:
   /// What the members have worked out for one set of shards.
   struct Schedule {
-    std::vector<Holding> sources;
-    std::vector<Holding> targets;
+    std::vector<ShardMeta> sources;
+    std::vector<ShardMeta> targets;
     Ties ties;
     Routes routes;
     Rounds rounds;
     Usage usage;
   };
   /// What a run was given.
-  struct Present : Checked {
+  struct Present : CheckedInputs {
     bool sources_are_module;
     bool targets_are_module;
   };
   using Shards = std::shared_ptr<const Present>;
 
-  void plan(PrimitiveRunner& runner, const Checked& checked) const;
+  void plan(PrimitiveRunner& runner, const CheckedInputs& checked) const;
   [[nodiscard]] std::shared_ptr<const Schedule> schedule() const;
-  [[nodiscard]] Shards inspect(const Given& given) const;
-  [[nodiscard]] Call call_for(const Checked& shards, const CallOptions& options) const;
+  [[nodiscard]] Shards inspect(const Inputs& inputs) const;
+  [[nodiscard]] Call call_for(const CheckedInputs& shards, const CallOptions& options) const;
   /// Throws the same MismatchError on all, if any has a problem or runs another plan. Otherwise it
   /// plans again if need be, and starts to compare the sources unless they have been found equal.
-  [[nodiscard]] std::optional<Comparison> get_ready(PrimitiveRunner& runner,
-                                                    const Present& shards) const;
-  void refuse_run(PrimitiveRunner& runner, const Problems& own) const;
+  [[nodiscard]] std::optional<Comparison> prepare_run(PrimitiveRunner& runner,
+                                                      const Present& shards) const;
+  void throw_problems(PrimitiveRunner& runner, const Problems& own) const;
   void finish(PrimitiveRunner& runner, const Comparison& comparison) const;
   /// The whole of a run on the CPU.
   [[nodiscard]] Task host_task(const Shards& shards, const CallOptions& options) const;
-  void get_ready_for_device(const Present& shards, const CallOptions& options) const;
-  void move(const Checked& shards, Buffers& buffers, const StartTransfers& start) const;
+  void prepare_device_run(const Present& shards, const CallOptions& options) const;
+  void move(const CheckedInputs& shards, Buffers& buffers, const StartTransfers& start) const;
   /// On the current stream.
-  [[nodiscard]] std::shared_ptr<Completion> move_on_device(const Checked& shards,
+  [[nodiscard]] std::shared_ptr<Completion> move_on_device(const CheckedInputs& shards,
                                                            const CallOptions& options,
                                                            Blocking blocking) const;
   [[nodiscard]] std::int64_t bytes_with_others(const std::map<int, Pieces>& routes) const;

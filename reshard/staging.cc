@@ -12,13 +12,14 @@ namespace {
 class Rows {
  public:
   /// Nothing, if its bytes are not what travels, or the runs are too short to be worth it.
-  static std::optional<Rows> of(const Side& side, const Piece& piece, const at::Tensor& buffer) {
+  static std::optional<Rows> of(const ShardList& shards, const Piece& piece,
+                                const at::Tensor& buffer) {
     constexpr std::int64_t kShortest = 64;
-    const at::Tensor& tensor = side.tensors[piece.shard];
+    const at::Tensor& tensor = shards.tensors[piece.shard];
     if (!tensor.is_cpu() || !buffer.is_cpu() || tensor.scalar_type() != piece.dtype ||
         tensor.is_conj() || tensor.is_neg())
       return std::nullopt;
-    Rows rows(tensor, piece.box.sizes(), side.offset_of(piece.shard, piece.box));
+    Rows rows(tensor, piece.box.sizes(), shards.offset_of(piece.shard, piece.box));
     if (rows.length_ < kShortest && !rows.sizes_.empty()) return std::nullopt;
     return rows;
   }
@@ -62,19 +63,19 @@ at::Tensor view_in(const at::Tensor& buffer, const Staged& staged) {
 
 }  // namespace
 
-void pack(const Side& side, const Staged& staged, const at::Tensor& buffer) {
-  if (const auto rows = Rows::of(side, staged.piece, buffer)) {
+void pack(const ShardList& shards, const Staged& staged, const at::Tensor& buffer) {
+  if (const auto rows = Rows::of(shards, staged.piece, buffer)) {
     return rows->for_each(place_in(buffer, staged), [](auto* row, auto* flat, std::size_t length) {
       std::memcpy(flat, row, length);
     });
   }
-  view_in(buffer, staged).copy_(side.view(staged.piece.shard, staged.piece.box));
+  view_in(buffer, staged).copy_(shards.view(staged.piece.shard, staged.piece.box));
 }
 
-void unpack(const Side& side, const Staged& staged, const at::Tensor& buffer) {
-  if (const auto rows = Rows::of(side, staged.piece, buffer))
+void unpack(const ShardList& shards, const Staged& staged, const at::Tensor& buffer) {
+  if (const auto rows = Rows::of(shards, staged.piece, buffer))
     return rows->for_each(place_in(buffer, staged), std::memcpy);
-  side.view(staged.piece.shard, staged.piece.box).copy_(view_in(buffer, staged));
+  shards.view(staged.piece.shard, staged.piece.box).copy_(view_in(buffer, staged));
 }
 
 }  // namespace rankmesh::detail::reshard

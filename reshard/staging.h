@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "rankmesh/reshard/geometry/pieces.h"
-#include "rankmesh/reshard/given.h"
+#include "rankmesh/reshard/inputs.h"
 
 namespace rankmesh::detail::reshard {
 
@@ -15,7 +15,7 @@ struct Staged {
 
 // They cast, and cross devices, where need be.
 
-void pack(const Side& side, const Staged& staged, const at::Tensor& buffer);
-void unpack(const Side& side, const Staged& staged, const at::Tensor& buffer);
+void pack(const ShardList& shards, const Staged& staged, const at::Tensor& buffer);
+void unpack(const ShardList& shards, const Staged& staged, const at::Tensor& buffer);
 
 }  // namespace rankmesh::detail::reshard

@@ -8,7 +8,7 @@ namespace {
 using torch_private::storage_of;
 
 /// A tensor that was made that way looks so too.
-bool looks_left_behind(const at::Tensor& tensor) {
+bool looks_stale(const at::Tensor& tensor) {
   const c10::StorageImpl* storage = storage_of(tensor);
   if (storage == nullptr || tensor.numel() == 0) return false;
   if (tensor.is_view() && torch_private::storage_of_base(tensor) != storage) return true;
@@ -20,32 +20,32 @@ bool looks_left_behind(const at::Tensor& tensor) {
 }
 
 /// Visits each shard that is not a module's, with whether it looks left behind.
-void inspect(const Given& given, c10::function_ref<void(const NamedShard&, bool)> visit) {
+void inspect(const Inputs& inputs, c10::function_ref<void(const NamedShard&, bool)> visit) {
   for (const bool is_target : {false, true}) {
-    if (is_target ? given.targets_are_module : given.sources_are_module) continue;
-    for (const NamedShard& each : is_target ? given.targets : given.sources)
-      visit(each, looks_left_behind(each.shard.tensor));
+    if (is_target ? inputs.targets_are_module : inputs.sources_are_module) continue;
+    for (const NamedShard& each : is_target ? inputs.targets : inputs.sources)
+      visit(each, looks_stale(each.shard.tensor));
   }
 }
 
 }  // namespace
 
-StalenessWatch::StalenessWatch(const Given& given) {
-  inspect(given, [&](const NamedShard& each, bool looks_left) {
+StalenessWatch::StalenessWatch(const Inputs& inputs) {
+  inspect(inputs, [&](const NamedShard& each, bool seems_stale) {
     const at::Tensor& tensor = each.shard.tensor;
     const c10::Storage storage = storage_of(tensor) != nullptr ? tensor.storage() : c10::Storage();
-    then_.push_back({storage.getWeakStorageImpl(), looks_left});
+    snapshots_.push_back({storage.getWeakStorageImpl(), seems_stale});
   });
 }
 
-std::vector<std::string> StalenessWatch::left_behind(const Given& given) const {
+std::vector<std::string> StalenessWatch::stale_names(const Inputs& inputs) const {
   std::vector<std::string> names;
-  auto then = then_.begin();
-  inspect(given, [&](const NamedShard& each, bool looks_left) {
-    if (then == then_.end()) return;
-    const auto& [storage, looked_left] = *then++;
+  auto snapshot = snapshots_.begin();
+  inspect(inputs, [&](const NamedShard& each, bool seems_stale) {
+    if (snapshot == snapshots_.end()) return;
+    const auto& [storage, seemed_stale] = *snapshot++;
     // One that has other storage itself has been followed.
-    if (looks_left && !looked_left && storage_of(storage) == storage_of(each.shard.tensor))
+    if (seems_stale && !seemed_stale && storage_of(storage) == storage_of(each.shard.tensor))
       names.push_back(each.name);
   });
   return names;

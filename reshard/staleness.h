@@ -5,7 +5,7 @@
 
 #include <c10/core/StorageImpl.h>
 
-#include "rankmesh/reshard/given.h"
+#include "rankmesh/reshard/inputs.h"
 
 namespace rankmesh::detail::reshard {
 
@@ -14,18 +14,18 @@ namespace rankmesh::detail::reshard {
 class StalenessWatch {
  public:
   /// The shards are as they should be. It keeps no storage alive.
-  explicit StalenessWatch(const Given& given);
+  explicit StalenessWatch(const Inputs& inputs);
 
   /// The names of those that have been left behind since.
-  [[nodiscard]] std::vector<std::string> left_behind(const Given& given) const;
+  [[nodiscard]] std::vector<std::string> stale_names(const Inputs& inputs) const;
 
  private:
-  struct Then {
+  struct Snapshot {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
-    bool looked_left;
+    bool seemed_stale;
   };
 
-  std::vector<Then> then_;
+  std::vector<Snapshot> snapshots_;
 };
 
 }  // namespace rankmesh::detail::reshard

@@ -15,10 +15,10 @@ namespace {
 
 using Kind = Primitive::Kind;
 
-Shapes trade_shapes(PrimitiveRunner& runner, const Tensors& outgoing, bool rows) {
+Shapes exchange_shapes(PrimitiveRunner& runner, const Tensors& outgoing, bool rows) {
   Messages messages;
   for (const at::Tensor& tensor : outgoing) messages.push_back(encode(TensorMeta::of(tensor)));
-  return shapes_in(runner, Operation::kAllToAll, all_to_all_messages(runner, messages), rows);
+  return decode_shapes(runner, Operation::kAllToAll, all_to_all_messages(runner, messages), rows);
 }
 
 void all_to_all_flat(PrimitiveRunner& runner, const at::Tensor& input, const Shapes& outgoing,
@@ -32,12 +32,12 @@ void all_to_all_flat(PrimitiveRunner& runner, const at::Tensor& input, const Sha
 
 /// For several members on a device, where a backend takes the lists as they are.
 void all_to_all_into(PrimitiveRunner& runner, Tensors tensors, const Tensors& results) {
-  if (std::ranges::all_of(results, is_fit)) {
+  if (std::ranges::all_of(results, is_packed)) {
     return runner.run({.kind = Kind::kAllToAll,
-                       .pieces = fit_inputs(std::move(tensors), results),
+                       .pieces = packed_inputs(std::move(tensors), results),
                        .arriving = results});
   }
-  const Tensors buffers = fit_outputs(results);
+  const Tensors buffers = packed_outputs(results);
   all_to_all_into(runner, std::move(tensors), buffers);
   deliver_each(runner, buffers, results);
 }
@@ -45,11 +45,11 @@ void all_to_all_into(PrimitiveRunner& runner, Tensors tensors, const Tensors& re
 Tensors all_to_all_listed(PrimitiveRunner& runner, const Tensors& tensors, const Shapes& incoming,
                           const Tensors& out) {
   if (tensors[0].is_cpu() || runner.group().size() == 1) {
-    const at::Tensor room = room_for(incoming, tensors[0]);
-    all_to_all_flat(runner, flat_input(tensors), shapes_of(tensors), room, incoming);
-    return unflatten(room, incoming);
+    const at::Tensor flat = allocate_flat(incoming, tensors[0]);
+    all_to_all_flat(runner, flat_input(tensors), shapes_of(tensors), flat, incoming);
+    return unflatten(flat, incoming);
   }
-  Tensors results = landings(runner, incoming, tensors[0], out);
+  Tensors results = receive_buffers(runner, incoming, tensors[0], out);
   all_to_all_into(runner, tensors, results);
   return results;
 }
@@ -59,14 +59,14 @@ Task all_to_all_evenly(Arguments& arguments, const at::Tensor& tensor, const at:
   std::ignore = arguments.equal_share("`send_sizes`", tensor, arguments.dim(0, tensor));
   at::Tensor result = arguments.output(out, tensor.sizes(), tensor);
   arguments.call.uniform.push_back(tensor);
-  return {
-      std::move(arguments.call),
-      [tensor = tensor, result = std::move(result)](PrimitiveRunner& runner) -> Result {
-        const at::Tensor output = fit_output(result);
-        runner.run({.kind = Kind::kAllToAll, .input = fit_input(tensor, output), .output = output});
-        deliver(runner, output, result);
-        return result;
-      }};
+  return {std::move(arguments.call),
+          [tensor = tensor, result = std::move(result)](PrimitiveRunner& runner) -> Result {
+            const at::Tensor output = packed_output(result);
+            runner.run(
+                {.kind = Kind::kAllToAll, .input = packed_input(tensor, output), .output = output});
+            deliver(runner, output, result);
+            return result;
+          }};
 }
 
 Shapes with_rows(const at::Tensor& tensor, const Counts& rows) {
@@ -92,9 +92,9 @@ void all_to_all_rows(PrimitiveRunner& runner, const at::Tensor& tensor, Counts s
   const std::int64_t row = numel_of(tensor.sizes().slice(1)) * tensor.element_size();
   for (std::int64_t& count : sent) count *= row;
   for (std::int64_t& count : received) count *= row;
-  const at::Tensor output = fit_output(result);
+  const at::Tensor output = packed_output(result);
   runner.run({.kind = Kind::kAllToAll,
-              .input = fit_input(tensor, output),
+              .input = packed_input(tensor, output),
               .output = output,
               .send_counts = std::move(sent),
               .recv_counts = std::move(received)});
@@ -130,9 +130,9 @@ std::shared_ptr<const GivenShapes> given_rows(const at::Tensor& tensor, const Co
 /// For shapes of any kind, `given` or not. Calls with given shapes and outputs go round it.
 Tensors all_to_all_any(PrimitiveRunner& runner, const Tensors& tensors, const Shapes& given,
                        const Tensors& out) {
-  const Shapes shapes = given.empty() ? trade_shapes(runner, tensors, false) : given;
+  const Shapes shapes = given.empty() ? exchange_shapes(runner, tensors, false) : given;
   Tensors arrived = all_to_all_listed(runner, tensors, shapes, out);
-  return into(runner, Operation::kAllToAll, std::move(arrived), out);
+  return copy_to_out(runner, Operation::kAllToAll, std::move(arrived), out);
 }
 
 }  // namespace
@@ -183,14 +183,15 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
               return out;
             }
             const Shapes given = with_rows(tensor, expected);
-            const Shapes shapes =
-                given.empty() ? trade_shapes(runner, tensor.split_with_sizes(sent), true) : given;
+            const Shapes shapes = given.empty()
+                                      ? exchange_shapes(runner, tensor.split_with_sizes(sent), true)
+                                      : given;
             Counts received;
             for (const Shape& shape : shapes) received.push_back(shape[0]);
-            const at::Tensor arrived = landing(
+            const at::Tensor arrived = receive_buffer(
                 runner, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
             all_to_all_rows(runner, tensor, sent, arrived, received);
-            return into(runner, Operation::kAllToAll, arrived, out);
+            return copy_to_out(runner, Operation::kAllToAll, arrived, out);
           }};
 }
 

@@ -60,7 +60,7 @@ std::optional<std::string> problem_with(const at::Tensor& tensor) {
   return std::nullopt;
 }
 
-bool is_fit(const at::Tensor& tensor) {
+bool is_packed(const at::Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
 }
 
@@ -104,20 +104,20 @@ bool any_overlap(Tensors tensors) {
 }
 
 at::Tensor flat_input(const at::Tensor& tensor) {
-  return is_fit(tensor) ? flat_view(tensor) : flat_copy(tensor);
+  return is_packed(tensor) ? flat_view(tensor) : flat_copy(tensor);
 }
 
-at::Tensor fit_input(const at::Tensor& tensor) {
-  return is_fit(tensor) ? tensor : flat_copy(tensor);
+at::Tensor packed_input(const at::Tensor& tensor) {
+  return is_packed(tensor) ? tensor : flat_copy(tensor);
 }
 
-at::Tensor fit_input(const at::Tensor& tensor, at::TensorList outputs) {
+at::Tensor packed_input(const at::Tensor& tensor, at::TensorList outputs) {
   const auto overlaps = [&](const at::Tensor& output) { return may_overlap(tensor, output); };
-  return is_fit(tensor) && std::ranges::none_of(outputs, overlaps) ? tensor : flat_copy(tensor);
+  return is_packed(tensor) && std::ranges::none_of(outputs, overlaps) ? tensor : flat_copy(tensor);
 }
 
 // Both lists have a tensor for each member, so comparing every pair would be slow in a large group.
-Tensors fit_inputs(Tensors tensors, at::TensorList outputs) {
+Tensors packed_inputs(Tensors tensors, at::TensorList outputs) {
   constexpr std::size_t kUsualMembers = 16;
   c10::SmallVector<Span, kUsualMembers> written;
   for (const at::Tensor& output : outputs) {
@@ -131,7 +131,7 @@ Tensors fit_inputs(Tensors tensors, at::TensorList outputs) {
     const auto [start, end] = span_of(tensor);
     const auto* beyond = std::ranges::lower_bound(written, end, {}, &Span::first);
     const bool overlaps = beyond != written.begin() && start < std::prev(beyond)->second;
-    if (overlaps || !is_fit(tensor)) tensor = flat_copy(tensor);
+    if (overlaps || !is_packed(tensor)) tensor = flat_copy(tensor);
   }
   return tensors;
 }
@@ -149,16 +149,16 @@ at::Tensor flat_input(const Tensors& tensors) {
 }
 
 at::Tensor flat_output(const at::Tensor& tensor) {
-  return is_fit(tensor) ? flat_view(tensor) : at::empty({tensor.numel()}, tensor.options());
+  return is_packed(tensor) ? flat_view(tensor) : at::empty({tensor.numel()}, tensor.options());
 }
 
-at::Tensor fit_output(const at::Tensor& tensor) {
-  return is_fit(tensor) ? tensor : at::empty({tensor.numel()}, tensor.options());
+at::Tensor packed_output(const at::Tensor& tensor) {
+  return is_packed(tensor) ? tensor : at::empty({tensor.numel()}, tensor.options());
 }
 
 void deliver(PrimitiveRunner& runner, const at::Tensor& flat, const at::Tensor& tensor) {
   if (flat.is_same(tensor)) return;
-  if (is_fit(tensor) && flat.const_data_ptr() == tensor.const_data_ptr()) return;
+  if (is_packed(tensor) && flat.const_data_ptr() == tensor.const_data_ptr()) return;
   runner.then([flat, tensor] { tensor.copy_(flat.view(tensor.sizes())); });
 }
 

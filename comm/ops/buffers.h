@@ -13,7 +13,7 @@ namespace rankmesh::detail::ops {
 std::optional<std::string> problem_with(const at::Tensor& tensor);
 
 /// Whether its memory is its values, in order. That of a conjugate or negated view is not.
-bool is_fit(const at::Tensor& tensor);
+bool is_packed(const at::Tensor& tensor);
 /// Whether two elements of the view are one place in memory.
 bool overlaps_itself(const at::Tensor& tensor);
 /// Whether the two may have memory in common. Views that interleave count as overlapping.
@@ -31,11 +31,11 @@ at::Tensor flat_output(const at::Tensor& tensor);
 
 // These are for a primitive, which takes any shape. They return a fit tensor itself.
 
-at::Tensor fit_input(const at::Tensor& tensor);
+at::Tensor packed_input(const at::Tensor& tensor);
 /// The same, but never in memory that the backend is about to write as one of the `outputs`.
-at::Tensor fit_input(const at::Tensor& tensor, at::TensorList outputs);
-Tensors fit_inputs(Tensors tensors, at::TensorList outputs);
-at::Tensor fit_output(const at::Tensor& tensor);
+at::Tensor packed_input(const at::Tensor& tensor, at::TensorList outputs);
+Tensors packed_inputs(Tensors tensors, at::TensorList outputs);
+at::Tensor packed_output(const at::Tensor& tensor);
 
 /// Once the wire has filled `flat`, makes its values those of `tensor`.
 void deliver(PrimitiveRunner& runner, const at::Tensor& flat, const at::Tensor& tensor);

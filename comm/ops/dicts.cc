@@ -15,7 +15,7 @@ using Kind = Primitive::Kind;
 using Metas = std::map<std::string, TensorMeta>;
 
 /// Checks the tensors, and returns their keys and shapes as a message.
-std::string outline(Arguments& arguments, const TensorDict& tensors) {
+std::string encode_metas(Arguments& arguments, const TensorDict& tensors) {
   Metas metas;
   for (const auto& [key, tensor] : tensors) {
     arguments.sends(tensor);
@@ -24,9 +24,9 @@ std::string outline(Arguments& arguments, const TensorDict& tensors) {
   return encode(metas);
 }
 
-TensorDict allocate(const PrimitiveRunner& runner, const std::string& outline) {
+TensorDict allocate(const PrimitiveRunner& runner, const std::string& encode_metas) {
   TensorDict tensors;
-  for (const auto& [key, meta] : decode<Metas>(outline))
+  for (const auto& [key, meta] : decode<Metas>(encode_metas))
     tensors[key] = meta.allocate(runner.group().device);
   return tensors;
 }
@@ -34,7 +34,7 @@ TensorDict allocate(const PrimitiveRunner& runner, const std::string& outline) {
 Tensors buffers_of(const TensorDict& tensors) {
   Tensors buffers;
   for (const auto& [key, tensor] : tensors) {
-    if (tensor.numel() > 0) buffers.push_back(fit_input(tensor));
+    if (tensor.numel() > 0) buffers.push_back(packed_input(tensor));
   }
   return buffers;
 }
@@ -45,7 +45,7 @@ Task send_dict(const GroupInfo& group, const TensorDict& tensors, Peer to,
                const CallOptions& options) {
   Arguments arguments(group, Operation::kSendDict, options.timeout);
   const int peer = arguments.route(to, Transfer::Direction::kSend);
-  const std::string message = outline(arguments, tensors);
+  const std::string message = encode_metas(arguments, tensors);
   arguments.call.argument = tensors;
   return {std::move(arguments.call), [=](PrimitiveRunner& runner) {
             send_message(runner, message, peer);
@@ -72,7 +72,7 @@ Task broadcast_dict(const GroupInfo& group, const TensorDict& tensors, Peer root
   Arguments arguments(group, Operation::kBroadcastDict, options.timeout);
   const int from = arguments.root(root);
   const bool is_root = from == group.rank;
-  const std::string message = is_root ? outline(arguments, tensors) : "";
+  const std::string message = is_root ? encode_metas(arguments, tensors) : "";
   arguments.call.argument = tensors;
   if (!is_root) arguments.call.on_device = !group.device.is_cpu();
   return {

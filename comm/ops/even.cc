@@ -51,7 +51,7 @@ Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOp
   arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [reduction, tensor = tensor](PrimitiveRunner& runner) {
-            const at::Tensor buffer = fit_input(tensor);
+            const at::Tensor buffer = packed_input(tensor);
             reduction.all_reduce(runner, buffer);
             deliver(runner, buffer, tensor);
             return Result();
@@ -80,20 +80,20 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
   }
   arguments.call.op = options.op;
   arguments.call.uniform.assign(tensors.begin(), tensors.end());
-  return {
-      std::move(arguments.call),
-      [buckets = std::move(buckets), in_place = !any_overlap(tensors)](PrimitiveRunner& runner) {
-        Tensors flats;
-        for (const auto& [reduction, parts] : buckets)
-          flats.push_back(in_place && parts.size() == 1 ? fit_input(parts[0]) : flat_input(parts));
-        for (std::size_t i = 0; i < buckets.size(); ++i) {
-          const auto& [reduction, parts] = buckets[i];
-          reduction.all_reduce(runner, flats[i]);
-          parts.size() == 1 ? deliver(runner, flats[i], parts[0])
-                            : deliver(runner, flats[i], parts);
-        }
-        return Result();
-      }};
+  return {std::move(arguments.call), [buckets = std::move(buckets),
+                                      in_place = !any_overlap(tensors)](PrimitiveRunner& runner) {
+            Tensors flats;
+            for (const auto& [reduction, parts] : buckets)
+              flats.push_back(in_place && parts.size() == 1 ? packed_input(parts[0])
+                                                            : flat_input(parts));
+            for (std::size_t i = 0; i < buckets.size(); ++i) {
+              const auto& [reduction, parts] = buckets[i];
+              reduction.all_reduce(runner, flats[i]);
+              parts.size() == 1 ? deliver(runner, flats[i], parts[0])
+                                : deliver(runner, flats[i], parts);
+            }
+            return Result();
+          }};
 }
 
 Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
@@ -106,7 +106,7 @@ Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [=, tensor = tensor](PrimitiveRunner& runner) {
-            const at::Tensor buffer = fit_input(tensor);
+            const at::Tensor buffer = packed_input(tensor);
             reduction.reduce(runner, buffer, to);
             if (to == runner.group().rank) deliver(runner, buffer, tensor);
             return Result();
@@ -138,9 +138,9 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
           reduce_uneven_shares(runner, reduction, tensor.split_with_sizes(shares, dim), result);
           return result;
         }
-        const at::Tensor output = fit_output(result);
-        at::Tensor input = fit_input(parts_first(tensor, dim, runner.group().size()));
-        if (!is_own_part(output, input, runner.group().rank)) input = fit_input(input, output);
+        const at::Tensor output = packed_output(result);
+        at::Tensor input = packed_input(parts_first(tensor, dim, runner.group().size()));
+        if (!is_own_part(output, input, runner.group().rank)) input = packed_input(input, output);
         reduction.reduce_scatter(runner, input, output);
         deliver(runner, output, result);
         return std::move(result);
@@ -158,12 +158,12 @@ Task reduce_scatter(const GroupInfo& group, const Tensors& shares, const at::Ten
   arguments.call.uniform.assign(shares.begin(), shares.end());
   return {std::move(arguments.call),
           [reduction, shares = shares, out = out](PrimitiveRunner& runner) -> Result {
-            const at::Tensor output = fit_output(out);
+            const at::Tensor output = packed_output(out);
             for (int owner = 0; owner < std::ssize(shares); ++owner) {
               if (shares[owner].numel() == 0) continue;
-              at::Tensor input = fit_input(shares[owner]);
+              at::Tensor input = packed_input(shares[owner]);
               if (owner != runner.group().rank || !is_own_part(input, output, 0))
-                input = fit_input(input, output);
+                input = packed_input(input, output);
               reduction.reduce(runner, input, output, owner);
             }
             deliver(runner, output, out);
@@ -179,7 +179,7 @@ Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   is_root ? arguments.sends(tensor) : arguments.writes(tensor);
   arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [=, tensor = tensor](PrimitiveRunner& runner) {
-            const at::Tensor buffer = is_root ? fit_input(tensor) : fit_output(tensor);
+            const at::Tensor buffer = is_root ? packed_input(tensor) : packed_output(tensor);
             runner.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = from});
             if (!is_root) deliver(runner, buffer, tensor);
             return Result();
@@ -203,9 +203,10 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
           [dim, tensor = tensor,
            result = std::move(result)](PrimitiveRunner& runner) mutable -> Result {
             const at::Tensor parts = parts_first(result, dim, runner.group().size());
-            const at::Tensor output = fit_output(parts);
-            at::Tensor input = fit_input(tensor);
-            if (!is_own_part(input, output, runner.group().rank)) input = fit_input(input, output);
+            const at::Tensor output = packed_output(parts);
+            at::Tensor input = packed_input(tensor);
+            if (!is_own_part(input, output, runner.group().rank))
+              input = packed_input(input, output);
             runner.run({.kind = Kind::kAllGather, .input = std::move(input), .output = output});
             deliver(runner, output, parts);
             return std::move(result);

@@ -39,7 +39,7 @@ std::string_view reductions_for(at::ScalarType dtype) {
   }
 }
 
-at::ScalarType carrier_for(at::ScalarType dtype, bool divides) {
+at::ScalarType backend_dtype_for(at::ScalarType dtype, bool divides) {
   switch (c10::toRealValueType(dtype)) {
     case at::kBool:
       return at::kByte;
@@ -72,8 +72,9 @@ ReduceOp on_booleans(ReduceOp op) {
   }
 }
 
-at::Tensor real_view(const at::Tensor& flat) {
-  return flat.is_complex() ? flat_view(flat, c10::toRealValueType(flat.scalar_type())) : flat;
+at::Tensor real_view(const at::Tensor& buffer) {
+  return buffer.is_complex() ? flat_view(buffer, c10::toRealValueType(buffer.scalar_type()))
+                             : buffer;
 }
 
 }  // namespace
@@ -89,8 +90,8 @@ Reduction::Reduction(const Arguments& arguments, const at::Tensor& tensor, Reduc
   }
   op_ = dtype == at::kBool ? on_booleans(op) : op;
   divides_ = op_ == ReduceOp::kAvg && tensor.is_cpu();
-  folds_ = op_.is_bitwise() && !tensor.is_cpu();
-  carrier_ = carrier_for(dtype, divides_);
+  gathers_ = op_.is_bitwise() && !tensor.is_cpu();
+  backend_dtype_ = backend_dtype_for(dtype, divides_);
   if (divides_) op_ = ReduceOp::kSum;
   if (!factor.defined()) return;
   if (!tensor.is_floating_point() && !tensor.is_complex())
@@ -100,87 +101,87 @@ Reduction::Reduction(const Arguments& arguments, const at::Tensor& tensor, Reduc
     arguments.refuse(
         "the factor of PREMUL_SUM must be one real number, on the CPU or beside the tensor");
   // NCCL would round the factor to bfloat16, and torch's own backends garble it.
-  const bool native = tensor.is_cuda() && carrier_ != at::kBFloat16 &&
-                      (factor.is_cpu() || factor.scalar_type() == carrier_);
+  const bool native = tensor.is_cuda() && backend_dtype_ != at::kBFloat16 &&
+                      (factor.is_cpu() || factor.scalar_type() == backend_dtype_);
   (native ? backend_factor_ : own_factor_) = factor.detach().reshape({});
 }
 
 void Reduction::all_reduce(PrimitiveRunner& runner, const at::Tensor& buffer) const {
-  if (folds_) return fold_bits(runner, buffer, buffer);
-  const at::Tensor carried = contribution(buffer, true);
+  if (gathers_) return gather_and_combine(runner, buffer, buffer);
+  const at::Tensor reduced = scaled_input(buffer, true);
   runner.run({.kind = Kind::kAllReduce,
-              .input = carried,
-              .output = carried,
+              .input = reduced,
+              .output = reduced,
               .op = op_,
               .factor = backend_factor_});
-  finish(runner, carried, buffer);
+  finish(runner, reduced, buffer);
 }
 
 void Reduction::reduce(PrimitiveRunner& runner, const at::Tensor& buffer, int root) const {
   const bool is_root = runner.group().rank == root;
-  if (folds_) return fold_bits(runner, buffer, is_root ? buffer : at::Tensor());
-  const at::Tensor carried = contribution(buffer, is_root);
+  if (gathers_) return gather_and_combine(runner, buffer, is_root ? buffer : at::Tensor());
+  const at::Tensor reduced = scaled_input(buffer, is_root);
   runner.run({.kind = Kind::kReduce,
-              .input = carried,
-              .output = carried,
+              .input = reduced,
+              .output = reduced,
               .peer = root,
               .op = op_,
               .factor = backend_factor_});
-  if (is_root) finish(runner, carried, buffer);
+  if (is_root) finish(runner, reduced, buffer);
 }
 
 void Reduction::reduce(PrimitiveRunner& runner, const at::Tensor& input, const at::Tensor& output,
                        int root) const {
   if (runner.group().rank != root) return reduce(runner, input, root);
-  if (folds_) return fold_bits(runner, input, output);
-  const at::Tensor carried = carrier(output);
+  if (gathers_) return gather_and_combine(runner, input, output);
+  const at::Tensor reduced = in_backend_dtype(output);
   runner.run({.kind = Kind::kReduce,
-              .input = contribution(input, false),
-              .output = carried,
+              .input = scaled_input(input, false),
+              .output = reduced,
               .peer = root,
               .op = op_,
               .factor = backend_factor_});
-  finish(runner, carried, output);
+  finish(runner, reduced, output);
 }
 
 void Reduction::reduce_scatter(PrimitiveRunner& runner, const at::Tensor& input,
                                const at::Tensor& output) const {
-  if (folds_) {
+  if (gathers_) {
     const at::Tensor whole = at::empty({input.numel()}, input.options());
-    fold_bits(runner, input, whole);
+    gather_and_combine(runner, input, whole);
     return deliver(runner, whole.narrow(0, runner.group().rank * output.numel(), output.numel()),
                    output);
   }
-  const at::Tensor carried = carrier(output);
+  const at::Tensor reduced = in_backend_dtype(output);
   runner.run({.kind = Kind::kReduceScatter,
-              .input = contribution(input, false),
-              .output = carried,
+              .input = scaled_input(input, false),
+              .output = reduced,
               .op = op_,
               .factor = backend_factor_});
-  finish(runner, carried, output);
+  finish(runner, reduced, output);
 }
 
-at::Tensor Reduction::carrier(const at::Tensor& flat) const {
-  if (flat.scalar_type() == carrier_) return flat;
-  const at::Tensor real = real_view(flat);
-  return real.itemsize() == c10::elementSize(carrier_) ? flat_view(real, carrier_)
-                                                       : real.to(carrier_);
+at::Tensor Reduction::in_backend_dtype(const at::Tensor& buffer) const {
+  if (buffer.scalar_type() == backend_dtype_) return buffer;
+  const at::Tensor real = real_view(buffer);
+  return real.itemsize() == c10::elementSize(backend_dtype_) ? flat_view(real, backend_dtype_)
+                                                             : real.to(backend_dtype_);
 }
 
-at::Tensor Reduction::contribution(const at::Tensor& flat, bool may_change) const {
-  at::Tensor carried = carrier(flat);
-  if (!own_factor_.defined()) return carried;
-  return may_change ? carried.mul_(own_factor_) : carried.mul(own_factor_);
+at::Tensor Reduction::scaled_input(const at::Tensor& buffer, bool may_change) const {
+  at::Tensor reduced = in_backend_dtype(buffer);
+  if (!own_factor_.defined()) return reduced;
+  return may_change ? reduced.mul_(own_factor_) : reduced.mul(own_factor_);
 }
 
-void Reduction::finish(PrimitiveRunner& runner, const at::Tensor& carried,
-                       const at::Tensor& flat) const {
-  if (divides_) runner.then([carried, members = runner.group().size()] { carried.div_(members); });
-  if (!carried.is_same(flat)) deliver(runner, carried, real_view(flat));
+void Reduction::finish(PrimitiveRunner& runner, const at::Tensor& reduced,
+                       const at::Tensor& buffer) const {
+  if (divides_) runner.then([reduced, members = runner.group().size()] { reduced.div_(members); });
+  if (!reduced.is_same(buffer)) deliver(runner, reduced, real_view(buffer));
 }
 
-void Reduction::fold_bits(PrimitiveRunner& runner, const at::Tensor& input,
-                          const at::Tensor& output) const {
+void Reduction::gather_and_combine(PrimitiveRunner& runner, const at::Tensor& input,
+                                   const at::Tensor& output) const {
   const int members = runner.group().size();
   const at::Tensor mine = bytes_of(input);
   const at::Tensor all = at::empty({members, mine.numel()}, mine.options());

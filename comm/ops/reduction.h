@@ -24,18 +24,19 @@ class Reduction {
 
  private:
   /// A buffer as the backend reduces it: itself, a view where the bits can stay, else a wider copy.
-  [[nodiscard]] at::Tensor carrier(const at::Tensor& flat) const;
+  [[nodiscard]] at::Tensor in_backend_dtype(const at::Tensor& buffer) const;
   /// The carrier of an input, times the factor unless the backend sees to that.
-  [[nodiscard]] at::Tensor contribution(const at::Tensor& flat, bool may_change) const;
-  void finish(PrimitiveRunner& runner, const at::Tensor& carried, const at::Tensor& flat) const;
-  void fold_bits(PrimitiveRunner& runner, const at::Tensor& input, const at::Tensor& output) const;
+  [[nodiscard]] at::Tensor scaled_input(const at::Tensor& buffer, bool may_change) const;
+  void finish(PrimitiveRunner& runner, const at::Tensor& reduced, const at::Tensor& buffer) const;
+  void gather_and_combine(PrimitiveRunner& runner, const at::Tensor& input,
+                          const at::Tensor& output) const;
 
-  at::ScalarType carrier_;
+  at::ScalarType backend_dtype_;
   ReduceOp op_;
   at::Tensor own_factor_;      ///< applied here
   at::Tensor backend_factor_;  ///< applied by NCCL, which needs no copy for it
   bool divides_ = false;       ///< an average, taken as a sum and a division
-  bool folds_ = false;         ///< bitwise on NCCL, which has none: gathered, and combined here
+  bool gathers_ = false;       ///< bitwise on NCCL, which has none: gathered, and combined here
 };
 
 }  // namespace rankmesh::detail::ops

@@ -12,8 +12,8 @@
 
 namespace rankmesh::detail::ops {
 
-Shapes shapes_in(const PrimitiveRunner& runner, Operation operation, const Messages& messages,
-                 bool rows) {
+Shapes decode_shapes(const PrimitiveRunner& runner, Operation operation, const Messages& messages,
+                     bool rows) {
   const auto without_free_sizes = [&](TensorMeta meta) {
     rows && !meta.shape.empty() ? void(meta.shape[0] = 0) : meta.shape.clear();
     return meta;
@@ -41,8 +41,8 @@ void expect(const PrimitiveRunner& runner, Operation operation, const std::strin
                                   runner.group().context(operation), expected, arrived));
 }
 
-at::Tensor into(PrimitiveRunner& runner, Operation operation, const at::Tensor& arrived,
-                const at::Tensor& out) {
+at::Tensor copy_to_out(PrimitiveRunner& runner, Operation operation, const at::Tensor& arrived,
+                       const at::Tensor& out) {
   if (!out.defined() || out.is_same(arrived)) return arrived;
   expect(runner, operation, TensorMeta::of(out).describe() + " for `out`",
          TensorMeta::of(arrived).describe() + " for `out`");
@@ -50,19 +50,21 @@ at::Tensor into(PrimitiveRunner& runner, Operation operation, const at::Tensor& 
   return out;
 }
 
-Tensors into(PrimitiveRunner& runner, Operation operation, Tensors arrived, const Tensors& out) {
+Tensors copy_to_out(PrimitiveRunner& runner, Operation operation, Tensors arrived,
+                    const Tensors& out) {
   for (std::size_t i = 0; i < out.size(); ++i)
-    arrived[i] = into(runner, operation, arrived[i], out[i]);
+    arrived[i] = copy_to_out(runner, operation, arrived[i], out[i]);
   return arrived;
 }
 
-at::Tensor landing(const PrimitiveRunner& runner, const TensorMeta& meta, const at::Tensor& out) {
+at::Tensor receive_buffer(const PrimitiveRunner& runner, const TensorMeta& meta,
+                          const at::Tensor& out) {
   return out.defined() && TensorMeta::of(out) == meta ? out : meta.allocate(runner.group().device);
 }
 
-Tensors fit_outputs(const Tensors& tensors) {
+Tensors packed_outputs(const Tensors& tensors) {
   Tensors buffers(tensors.size());
-  std::ranges::transform(tensors, buffers.begin(), fit_output);
+  std::ranges::transform(tensors, buffers.begin(), packed_output);
   return buffers;
 }
 
@@ -70,12 +72,12 @@ void deliver_each(PrimitiveRunner& runner, const Tensors& buffers, const Tensors
   for (std::size_t i = 0; i < tensors.size(); ++i) deliver(runner, buffers[i], tensors[i]);
 }
 
-Tensors landings(const PrimitiveRunner& runner, const Shapes& shapes, const at::Tensor& like,
-                 const Tensors& out) {
+Tensors receive_buffers(const PrimitiveRunner& runner, const Shapes& shapes, const at::Tensor& like,
+                        const Tensors& out) {
   Tensors tensors(shapes.size());
   for (std::size_t i = 0; i < shapes.size(); ++i) {
-    tensors[i] = landing(runner, {like.scalar_type(), !like.is_cpu(), shapes[i]},
-                         out.empty() ? at::Tensor() : out[i]);
+    tensors[i] = receive_buffer(runner, {like.scalar_type(), !like.is_cpu(), shapes[i]},
+                                out.empty() ? at::Tensor() : out[i]);
   }
   return tensors;
 }
@@ -86,7 +88,7 @@ Counts byte_counts(const Shapes& shapes, std::int64_t element_size) {
   return counts;
 }
 
-at::Tensor room_for(const Shapes& shapes, const at::Tensor& like) {
+at::Tensor allocate_flat(const Shapes& shapes, const at::Tensor& like) {
   const Counts counts = byte_counts(shapes, 1);
   return at::empty({std::reduce(counts.begin(), counts.end())}, like.options());
 }

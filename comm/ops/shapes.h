@@ -15,8 +15,8 @@ using Counts = std::vector<std::int64_t>;
 
 /// The shapes of the members' tensors, which must agree in dtype and device and, with `rows`, in
 /// every dimension but the first.
-Shapes shapes_in(const PrimitiveRunner& runner, Operation operation, const Messages& messages,
-                 bool rows = false);
+Shapes decode_shapes(const PrimitiveRunner& runner, Operation operation, const Messages& messages,
+                     bool rows = false);
 
 /// What this rank alone expected turned out wrong. It is said after the data has moved, so that the
 /// other members finish and the group stays in step.
@@ -24,26 +24,28 @@ void expect(const PrimitiveRunner& runner, Operation operation, const std::strin
             const std::string& arrived);
 
 /// The result of a call: `arrived` itself, or the caller's `out` filled with it.
-at::Tensor into(PrimitiveRunner& runner, Operation operation, const at::Tensor& arrived,
-                const at::Tensor& out);
+at::Tensor copy_to_out(PrimitiveRunner& runner, Operation operation, const at::Tensor& arrived,
+                       const at::Tensor& out);
 
-Tensors into(PrimitiveRunner& runner, Operation operation, Tensors arrived, const Tensors& out);
+Tensors copy_to_out(PrimitiveRunner& runner, Operation operation, Tensors arrived,
+                    const Tensors& out);
 
 /// Where a result of this kind is received: in `out`, if that fits it.
-at::Tensor landing(const PrimitiveRunner& runner, const TensorMeta& meta, const at::Tensor& out);
+at::Tensor receive_buffer(const PrimitiveRunner& runner, const TensorMeta& meta,
+                          const at::Tensor& out);
 
-Tensors fit_outputs(const Tensors& tensors);
+Tensors packed_outputs(const Tensors& tensors);
 
 void deliver_each(PrimitiveRunner& runner, const Tensors& buffers, const Tensors& tensors);
 
 /// Where a list of results is received.
-Tensors landings(const PrimitiveRunner& runner, const Shapes& shapes, const at::Tensor& like,
-                 const Tensors& out);
+Tensors receive_buffers(const PrimitiveRunner& runner, const Shapes& shapes, const at::Tensor& like,
+                        const Tensors& out);
 
 Counts byte_counts(const Shapes& shapes, std::int64_t element_size);
 
 /// Room for tensors of these shapes, end to end.
-at::Tensor room_for(const Shapes& shapes, const at::Tensor& like);
+at::Tensor allocate_flat(const Shapes& shapes, const at::Tensor& like);
 
 /// Whether every member's tensor has this one's shape.
 bool all_have_shape_of(const Shapes& shapes, const at::Tensor& tensor);

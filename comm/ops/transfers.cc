@@ -39,12 +39,13 @@ Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallO
   const int peer = arguments.route(to, Direction::kSend, tag);
   arguments.sends(tensor);
   arguments.call.uniform.push_back(tensor);
-  return {
-      std::move(arguments.call), [=](PrimitiveRunner& runner) {
-        runner.run(
-            {.kind = Primitive::Kind::kSend, .input = fit_input(tensor), .peer = peer, .tag = tag});
-        return Result();
-      }};
+  return {std::move(arguments.call), [=](PrimitiveRunner& runner) {
+            runner.run({.kind = Primitive::Kind::kSend,
+                        .input = packed_input(tensor),
+                        .peer = peer,
+                        .tag = tag});
+            return Result();
+          }};
 }
 
 Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const CallOptions& options,
@@ -55,7 +56,7 @@ Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const Cal
   arguments.call.uniform.push_back(tensor);
   return {
       std::move(arguments.call), [=](PrimitiveRunner& runner) {
-        const at::Tensor buffer = fit_output(tensor);
+        const at::Tensor buffer = packed_output(tensor);
         runner.run({.kind = Primitive::Kind::kRecv, .output = buffer, .peer = peer, .tag = tag});
         deliver(runner, buffer, tensor);
         return Result();

@@ -18,14 +18,15 @@ using Kind = Primitive::Kind;
 Shapes gather_shapes(PrimitiveRunner& runner, Operation operation, const at::Tensor& tensor,
                      const Shapes& given) {
   if (!given.empty()) return given;
-  return shapes_in(runner, operation, all_gather_messages(runner, encode(TensorMeta::of(tensor))));
+  return decode_shapes(runner, operation,
+                       all_gather_messages(runner, encode(TensorMeta::of(tensor))));
 }
 
 bool all_equal(const Counts& counts) {
   return std::ranges::count(counts, counts[0]) == std::ssize(counts);
 }
 
-Counts only(int member, const Counts& counts, std::int64_t count) {
+Counts counts_for_one(int member, const Counts& counts, std::int64_t count) {
   Counts result(counts.size());
   result[member] = count;
   return result;
@@ -36,9 +37,9 @@ Counts only(int member, const Counts& counts, std::int64_t count) {
 void all_gather_equal(PrimitiveRunner& runner, const at::Tensor& tensor, const Tensors& results) {
 #if TORCH_VERSION_MINOR >= 15
   // Their NCCL makes one kernel of these, which writes straight into the results.
-  const Tensors buffers = fit_outputs(results);
+  const Tensors buffers = packed_outputs(results);
   const int rank = runner.group().rank;
-  const at::Tensor input = tensor.is_same(buffers[rank]) ? tensor : fit_input(tensor, buffers);
+  const at::Tensor input = tensor.is_same(buffers[rank]) ? tensor : packed_input(tensor, buffers);
   for (int member = 0; member < std::ssize(buffers); ++member) {
     runner.run({.kind = Kind::kBroadcast,
                 .input = member == rank ? input : buffers[member],
@@ -48,20 +49,20 @@ void all_gather_equal(PrimitiveRunner& runner, const at::Tensor& tensor, const T
   deliver_each(runner, buffers, results);
 #else
   const at::Tensor rows = at::empty({std::ssize(results) * tensor.numel()}, tensor.options());
-  runner.run({.kind = Kind::kAllGather, .input = fit_input(tensor), .output = rows});
+  runner.run({.kind = Kind::kAllGather, .input = packed_input(tensor), .output = rows});
   deliver(runner, rows, results);
 #endif
 }
 
 /// One all-gather, padded to the longest, unless that would more than double the traffic.
 Tensors all_gather_shaped(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& shapes) {
-  constexpr std::int64_t kBytesThatAreFree = 256 << 10;
+  constexpr std::int64_t kNegligibleBytes = 256 << 10;
   const int members = runner.group().size();
   const Counts counts = byte_counts(shapes, 1);
   const std::int64_t longest = std::ranges::max(counts);
   const std::int64_t beyond_double =
       (longest * members) - (2 * std::reduce(counts.begin(), counts.end()));
-  const bool padded = beyond_double * tensor.element_size() <= kBytesThatAreFree;
+  const bool padded = beyond_double * tensor.element_size() <= kNegligibleBytes;
 
   const at::Tensor rows = at::empty({members, padded ? longest : 0}, tensor.options());
   Tensors result;
@@ -85,9 +86,9 @@ Tensors all_gather_shaped(PrimitiveRunner& runner, const at::Tensor& tensor, con
 /// `results` is empty off the root.
 void gather_equal(PrimitiveRunner& runner, const at::Tensor& tensor, int root,
                   const Tensors& results) {
-  const Tensors buffers = fit_outputs(results);
+  const Tensors buffers = packed_outputs(results);
   runner.run({.kind = Kind::kGather,
-              .input = fit_input(tensor, buffers),
+              .input = packed_input(tensor, buffers),
               .pieces = buffers,
               .peer = root});
   deliver_each(runner, buffers, results);
@@ -98,26 +99,26 @@ Tensors gather_shaped(PrimitiveRunner& runner, const at::Tensor& tensor, const S
   const bool is_root = runner.group().rank == root;
   const Counts counts = byte_counts(shapes, tensor.element_size());
   if (all_equal(counts)) {
-    Tensors results = landings(runner, is_root ? shapes : Shapes(), tensor, out);
+    Tensors results = receive_buffers(runner, is_root ? shapes : Shapes(), tensor, out);
     gather_equal(runner, tensor, root, results);
     return results;
   }
-  const at::Tensor room = room_for(is_root ? shapes : Shapes(), tensor);
+  const at::Tensor flat = allocate_flat(is_root ? shapes : Shapes(), tensor);
   runner.run({.kind = Kind::kAllToAll,
-              .input = fit_input(tensor),
-              .output = room,
-              .send_counts = only(root, counts, counts[runner.group().rank]),
+              .input = packed_input(tensor),
+              .output = flat,
+              .send_counts = counts_for_one(root, counts, counts[runner.group().rank]),
               .recv_counts = is_root ? counts : Counts(counts.size())});
-  return is_root ? unflatten(room, shapes) : Tensors();
+  return is_root ? unflatten(flat, shapes) : Tensors();
 }
 
 /// Sends `tensors`, which the root alone has.
 void scatter_equal(PrimitiveRunner& runner, const Tensors& tensors, int root,
                    const at::Tensor& result) {
-  const at::Tensor output = fit_output(result);
+  const at::Tensor output = packed_output(result);
   runner.run({.kind = Kind::kScatter,
               .output = output,
-              .pieces = fit_inputs(tensors, output),
+              .pieces = packed_inputs(tensors, output),
               .peer = root});
   deliver(runner, output, result);
 }
@@ -126,17 +127,18 @@ void scatter_equal(PrimitiveRunner& runner, const Tensors& tensors, int root,
 void scatter_counted(PrimitiveRunner& runner, const Tensors& tensors, const Counts& counts,
                      int root, const at::Tensor& result) {
   if (all_equal(counts)) return scatter_equal(runner, tensors, root, result);
-  const at::Tensor output = fit_output(result);
+  const at::Tensor output = packed_output(result);
   runner.run({.kind = Kind::kAllToAll,
-              .input = tensors.empty() ? room_for({}, output) : flat_input(tensors),
+              .input = tensors.empty() ? allocate_flat({}, output) : flat_input(tensors),
               .output = output,
               .send_counts = tensors.empty() ? Counts(counts.size()) : counts,
-              .recv_counts = only(root, counts, output.numel() * output.element_size())});
+              .recv_counts = counts_for_one(root, counts, output.numel() * output.element_size())});
   deliver(runner, output, result);
 }
 
 /// Tells every member the dtype, the device and all shapes of the root's list.
-std::pair<TensorMeta, Shapes> announce(PrimitiveRunner& runner, const Tensors& tensors, int root) {
+std::pair<TensorMeta, Shapes> broadcast_shapes(PrimitiveRunner& runner, const Tensors& tensors,
+                                               int root) {
   std::vector<TensorMeta> metas;
   for (const at::Tensor& tensor : tensors) metas.push_back(TensorMeta::of(tensor));
   metas = decode<std::vector<TensorMeta>>(broadcast_message(runner, encode(metas), root));
@@ -153,28 +155,28 @@ Tensors all_gather_any(PrimitiveRunner& runner, const at::Tensor& tensor, const 
   const Shapes shapes = gather_shapes(runner, Operation::kAllGatherV, tensor, given);
   Tensors arrived;
   if (!tensor.is_cpu() && all_equal(byte_counts(shapes, 1))) {
-    arrived = landings(runner, shapes, tensor, out);
+    arrived = receive_buffers(runner, shapes, tensor, out);
     all_gather_equal(runner, tensor, arrived);
   } else {
     arrived = all_gather_shaped(runner, tensor, shapes);
   }
-  return into(runner, Operation::kAllGatherV, std::move(arrived), out);
+  return copy_to_out(runner, Operation::kAllGatherV, std::move(arrived), out);
 }
 
 Tensors gather_any(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& given, int root,
                    const Tensors& out) {
   const Shapes shapes = gather_shapes(runner, Operation::kGather, tensor, given);
   Tensors arrived = gather_shaped(runner, tensor, shapes, root, out);
-  return into(runner, Operation::kGather, std::move(arrived), out);
+  return copy_to_out(runner, Operation::kGather, std::move(arrived), out);
 }
 
 at::Tensor scatter_any(PrimitiveRunner& runner, const Tensors& outgoing, const Shapes& given,
                        int root, const at::Tensor& out) {
-  const auto [mine, shapes] =
-      given.empty() ? announce(runner, outgoing, root) : std::pair(TensorMeta::of(out), given);
-  const at::Tensor arrived = landing(runner, mine, out);
+  const auto [mine, shapes] = given.empty() ? broadcast_shapes(runner, outgoing, root)
+                                            : std::pair(TensorMeta::of(out), given);
+  const at::Tensor arrived = receive_buffer(runner, mine, out);
   scatter_counted(runner, outgoing, byte_counts(shapes, arrived.element_size()), root, arrived);
-  return into(runner, Operation::kScatter, arrived, out);
+  return copy_to_out(runner, Operation::kScatter, arrived, out);
 }
 
 }  // namespace

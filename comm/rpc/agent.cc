@@ -18,10 +18,11 @@ RpcAgent::Send sender(ConnectionPtr connection, std::shared_ptr<Server> server) 
   };
 }
 
-void cut_off(OutgoingCall& call, const std::string& outcome) {
+void fail_as_unreachable(OutgoingCall& call, const std::string& outcome) {
   const Verdict replaced = left_behind();
-  outcome.ends_with(replaced.text) ? call.fail<PeerError>(outcome, replaced)
-                                   : call.blame<PeerError>(Verdict::Cause::kDeadOrFrozen, outcome);
+  outcome.ends_with(replaced.text)
+      ? call.fail<PeerError>(outcome, replaced)
+      : call.fail_with_verdict<PeerError>(Verdict::Cause::kDeadOrFrozen, outcome);
 }
 
 }  // namespace
@@ -62,14 +63,14 @@ std::shared_ptr<Completion> RpcAgent::call(const std::shared_ptr<Record>& record
   Frame request{.group = call->group().name, .function = record->signature.detail};
   try {
     put_arguments(request, arguments);
-    request.patience = record->deadline.remaining().count();
+    request.time_left = record->deadline.remaining().count();
     std::unique_lock lock(mutex_);
     const Send send = connection_to(call->peer());
     calls_[request.call = ++last_call_] = call;
     lock.unlock();
     send(std::move(request));
   } catch (const PeerError& error) {
-    cut_off(*call, std::string("was not sent: ") + error.what());
+    fail_as_unreachable(*call, std::string("was not sent: ") + error.what());
   } catch (const ArgumentError& error) {
     record->close(/*failed=*/true);
     throw ArgumentError(call->group().context(Operation::kCall) + ": " + error.what());
@@ -95,7 +96,7 @@ void RpcAgent::query(GlobalRank peer, const char* name, std::string body, Answer
   send({.call = number,
         .group = Server::kQueryGroup,
         .function = name,
-        .patience = kMaxTimeout.count(),
+        .time_left = kMaxTimeout.count(),
         .body = std::move(body)});
 }
 
@@ -155,7 +156,7 @@ void RpcAgent::lose(GlobalRank peer, const std::string& why) {
   std::unique_lock lock(mutex_);
   connections_.erase(peer);
   std::erase_if(calls_, [&](const Calls::value_type& entry) {
-    if (entry.second->peer() == peer) cut_off(*entry.second, "was cut off: " + why);
+    if (entry.second->peer() == peer) fail_as_unreachable(*entry.second, "was cut off: " + why);
     return entry.second->peer() == peer;
   });
   lock.unlock();

@@ -52,14 +52,15 @@ Frame with_own_memory(Frame frame) {
 
 Message message_of(Frame frame) {
   Message message{kRpcTopic, encode(frame), std::move(frame.attachments)};
-  if (frame.kind == Frame::Kind::kRequest) message.expiry = Deadline(Duration(frame.patience)).at();
+  if (frame.kind == Frame::Kind::kRequest)
+    message.expiry = Deadline(Duration(frame.time_left)).at();
   return message;
 }
 
 Frame frame_of(Message message) {
   auto frame = decode<Frame>(message.body);
   if (frame.kind > Frame::Kind::kClosed) throw MalformedMessage("it is of an unknown kind");
-  frame.patience = std::clamp<Duration::rep>(frame.patience, 0, kMaxTimeout.count());
+  frame.time_left = std::clamp<Duration::rep>(frame.time_left, 0, kMaxTimeout.count());
   frame.attachments = std::move(message.attachments);
   return frame;
 }

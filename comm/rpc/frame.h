@@ -25,14 +25,14 @@ struct Frame {
   std::int64_t call = 0;
   std::string group;  ///< of a request, like the next two
   std::string function;
-  Duration::rep patience = 0;  ///< how much longer the caller waits
+  Duration::rep time_left = 0;  ///< how much longer the caller waits
   std::string body;
   std::vector<Attachment> attachments;
 
   [[nodiscard]] Frame answer(Kind reply, std::string text = "") const {
     return {.kind = reply, .call = call, .body = std::move(text)};
   }
-  auto fields() { return std::tie(kind, call, group, function, patience, body); }
+  auto fields() { return std::tie(kind, call, group, function, time_left, body); }
 };
 
 /// Throws ArgumentError for what cannot travel, or is past a message's limits.

@@ -49,7 +49,8 @@ void OutgoingCall::take(Frame answer) {
                             record_->signature.detail, answer.body);
     end(std::make_exception_ptr(error), {});
   } else if (answer.kind == Frame::Kind::kClosed) {
-    blame<PeerError>(Verdict::Cause::kLeftEarly, "was cut off: it has closed its collection");
+    fail_with_verdict<PeerError>(Verdict::Cause::kLeftEarly,
+                                 "was cut off: it has closed its collection");
   } else {
     end(nullptr, std::move(answer));
   }
@@ -89,7 +90,7 @@ void OutgoingCall::expire_if_late() {
   // Without a word from it, the peer may be slow or frozen.
   const auto cause = notice_.empty() ? Verdict::Cause::kUnknown : Verdict::Cause::kLate;
   lock.unlock();
-  blame<TimeoutError>(
+  fail_with_verdict<TimeoutError>(
       cause, "did not return within " + format_duration(record_->deadline.timeout()) + why);
 }
 

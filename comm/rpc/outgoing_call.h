@@ -31,7 +31,7 @@ class OutgoingCall {
   }
   /// With a verdict on the peer. `outcome` is what became of the call.
   template <typename Failure>
-  void blame(Verdict::Cause cause, const std::string& outcome) {
+  void fail_with_verdict(Verdict::Cause cause, const std::string& outcome) {
     const std::string finding = "a remote call to " + group().describe_rank(peer()) + " " + outcome;
     fail<Failure>(outcome, Verdict{cause, {peer()}, finding, finding});
   }

@@ -13,7 +13,7 @@ namespace rankmesh::detail {
 namespace {
 
 constexpr Duration kLongestWaitForName = std::chrono::seconds(30);
-constexpr std::size_t kMostEarlyCalls = 1024;
+constexpr std::size_t kMostParkedCalls = 1024;
 
 }  // namespace
 
@@ -23,12 +23,12 @@ bool Server::serve(const std::string& group, const std::string& name, Handler ha
   if (services_.contains({group, name})) return false;
   const auto service = services_[{group, name}] =
       std::make_shared<Service>(Service{std::move(handler), options});
-  early_.remove_if([&](Early& early) {
-    const Frame& request = early.call.request;
-    if (request.group != group || request.function != name || early.deadline.expired())
+  parked_.remove_if([&](ParkedCall& parked) {
+    const Frame& request = parked.call.request;
+    if (request.group != group || request.function != name || parked.deadline.expired())
       return false;
-    early.call.tell(Frame::Kind::kNotice);
-    dispatch(service, std::move(early.call));
+    parked.call.respond(Frame::Kind::kNotice);
+    dispatch(service, std::move(parked.call));
     return true;
   });
   return true;
@@ -79,8 +79,8 @@ void Server::take(Frame request, Reply reply) {
   if (request.group == kQueryGroup) return take_query(request, reply);
   const std::scoped_lock lock(mutex_);
   const auto found = services_.find({request.group, request.function});
-  Incoming call{std::move(request), std::move(reply)};
-  if (closed_) return call.tell(Frame::Kind::kClosed);
+  IncomingCall call{std::move(request), std::move(reply)};
+  if (closed_) return call.respond(Frame::Kind::kClosed);
   found == services_.end() ? park(std::move(call)) : dispatch(found->second, std::move(call));
 }
 
@@ -92,35 +92,36 @@ void Server::close() {
     closed_ = true;
     services.swap(services_);
     for (auto& [key, service] : services) {
-      for (const Incoming& call : std::exchange(service->queue, {}))
-        call.tell(Frame::Kind::kClosed);
+      for (const IncomingCall& call : std::exchange(service->queue, {}))
+        call.respond(Frame::Kind::kClosed);
     }
-    for (const Early& early : std::exchange(early_, {})) early.call.tell(Frame::Kind::kClosed);
+    for (const ParkedCall& parked : std::exchange(parked_, {}))
+      parked.call.respond(Frame::Kind::kClosed);
   }
   workers_.stop();
 }
 
-void Server::dispatch(const std::shared_ptr<Service>& service, Incoming call) {
+void Server::dispatch(const std::shared_ptr<Service>& service, IncomingCall call) {
   if (service->pending >= service->options.max_pending) {
-    return call.tell(
+    return call.respond(
         Frame::Kind::kError,
         fmt::format("its queue is full, with {} calls; wait for some, or raise max_pending",
                     service->pending));
   }
   if (service->pending++ > 0 && service->options.ordered)
     return service->queue.push_back(std::move(call));
-  const Incoming refusable{call.request.answer(Frame::Kind::kError), call.reply};
+  const IncomingCall refusable{call.request.answer(Frame::Kind::kError), call.reply};
   try {
     start(service, std::move(call));
   } catch (const std::system_error& error) {
     --service->pending;
-    refusable.tell(Frame::Kind::kError, std::string("no thread can run it: ") + error.what());
+    refusable.respond(Frame::Kind::kError, std::string("no thread can run it: ") + error.what());
   }
 }
 
-void Server::start(const std::shared_ptr<Service>& service, Incoming call) {
+void Server::start(const std::shared_ptr<Service>& service, IncomingCall call) {
   workers_.post([self = shared_from_this(), service, call = std::move(call)]() mutable {
-    self->programs_signals_.adopt();
+    self->program_signal_mask_.adopt();
     for (bool more = true; more;) {
       Frame answer = self->run(*service, std::exchange(call.request, {}));
       const Reply reply = std::move(call.reply);
@@ -150,27 +151,28 @@ Frame Server::run(const Service& service, const Frame& request) const {
   }
 }
 
-void Server::park(Incoming call) {
+void Server::park(IncomingCall call) {
   const std::string why = not_served(call.request.group);
-  if (early_.size() >= kMostEarlyCalls)
-    return call.tell(Frame::Kind::kError, "the queue of calls that came early is full, and " + why);
-  call.tell(Frame::Kind::kNotice, why);
-  const Deadline deadline(std::min(Duration(call.request.patience), kLongestWaitForName));
-  early_.push_back({std::move(call), deadline});
+  if (parked_.size() >= kMostParkedCalls)
+    return call.respond(Frame::Kind::kError,
+                        "the queue of calls that came early is full, and " + why);
+  call.respond(Frame::Kind::kNotice, why);
+  const Deadline deadline(std::min(Duration(call.request.time_left), kLongestWaitForName));
+  parked_.push_back({std::move(call), deadline});
   if (!std::exchange(watched_, true))
     watchdog_.watch([self = shared_from_this()] { return self->refuse_expired(); });
 }
 
 bool Server::refuse_expired() {
   const std::scoped_lock lock(mutex_);
-  early_.remove_if([&](const Early& early) {
-    if (!early.deadline.expired()) return false;
-    early.call.tell(Frame::Kind::kError,
-                    fmt::format("after {}, {}", format_duration(early.deadline.timeout()),
-                                not_served(early.call.request.group)));
+  parked_.remove_if([&](const ParkedCall& parked) {
+    if (!parked.deadline.expired()) return false;
+    parked.call.respond(Frame::Kind::kError,
+                        fmt::format("after {}, {}", format_duration(parked.deadline.timeout()),
+                                    not_served(parked.call.request.group)));
     return true;
   });
-  return watched_ = !early_.empty();
+  return watched_ = !parked_.empty();
 }
 
 std::string Server::not_served(const std::string& group) const {

@@ -49,11 +49,11 @@ class Server : public std::enable_shared_from_this<Server> {
   void close();
 
  private:
-  struct Incoming {
+  struct IncomingCall {
     Frame request;
     Reply reply;
 
-    void tell(Frame::Kind kind, const std::string& text = "") const {
+    void respond(Frame::Kind kind, const std::string& text = "") const {
       reply(request.answer(kind, text));
     }
   };
@@ -61,27 +61,27 @@ class Server : public std::enable_shared_from_this<Server> {
     Handler handler;
     ServeOptions options;
     int pending = 0;
-    std::deque<Incoming> queue;  ///< of an ordered one
+    std::deque<IncomingCall> queue;  ///< of an ordered one
   };
-  struct Early {
-    Incoming call;
+  struct ParkedCall {
+    IncomingCall call;
     Deadline deadline;
   };
 
   void take_query(const Frame& request, const Reply& reply);
-  void dispatch(const std::shared_ptr<Service>& service, Incoming call);
-  void start(const std::shared_ptr<Service>& service, Incoming call);
+  void dispatch(const std::shared_ptr<Service>& service, IncomingCall call);
+  void start(const std::shared_ptr<Service>& service, IncomingCall call);
   [[nodiscard]] Frame run(const Service& service, const Frame& request) const;
-  void park(Incoming call);
+  void park(IncomingCall call);
   bool refuse_expired();
   [[nodiscard]] std::string not_served(const std::string& group) const;
 
   at::Device device_;
-  SignalMask programs_signals_;
+  SignalMask program_signal_mask_;
   std::mutex mutex_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<Service>> services_;
   std::map<std::string, QueryHandler> query_handlers_;
-  std::list<Early> early_;  ///< calls to names that are not served yet
+  std::list<ParkedCall> parked_;  ///< calls to names that are not served yet
   bool watched_ = false;
   bool closed_ = false;
   Watchdog watchdog_;

@@ -22,7 +22,7 @@ at::Tensor view_in_shape(const at::Tensor& fit, at::IntArrayRef shape) {
 }
 
 at::Tensor flattened(const at::Tensor& tensor) {
-  return ops::is_fit(tensor) ? flat_view(tensor) : tensor.reshape(-1);
+  return ops::is_packed(tensor) ? flat_view(tensor) : tensor.reshape(-1);
 }
 
 /// c10d matches the two sides of a "base" collective by their sizes alone. Gives the task `out` in
@@ -32,7 +32,7 @@ Task into_any_shape(const at::Tensor& out, at::IntArrayRef shape, const Make& ma
   if ((out.defined() && !out.is_nested() && out.sizes() == shape) || ops::problem_with(out) ||
       out.numel() != ops::numel_of(shape) || ops::overlaps_itself(out))
     return make(out);
-  if (ops::is_fit(out)) return make(view_in_shape(out, shape));
+  if (ops::is_packed(out)) return make(view_in_shape(out, shape));
   const at::Tensor flat = ops::flat_output(out);
   Task task = make(flat.view(shape));
   task.algorithm = [flat, out, fill = std::move(task.algorithm)](PrimitiveRunner& runner) {

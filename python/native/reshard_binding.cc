@@ -11,16 +11,16 @@
 namespace rankmesh::python {
 namespace {
 
-using detail::reshard::Given;
+using detail::reshard::Inputs;
 using detail::reshard::Resharder;
 
 // As WeightReader gives them: for the sources, and then for the targets.
 using PythonShard = std::tuple<std::string, at::Tensor, Shape, Shape, bool>;
-using PythonSide = std::tuple<std::vector<PythonShard>, decltype(Given::unusable), bool>;
+using PythonSide = std::tuple<std::vector<PythonShard>, decltype(Inputs::unusable), bool>;
 using PythonGiven = std::array<PythonSide, 2>;
 
-Given given_of(PythonGiven& sides) {
-  Given given;
+Inputs given_of(PythonGiven& sides) {
+  Inputs given;
   const auto take = [&](PythonSide& side, std::vector<detail::reshard::NamedShard>& shards) {
     auto& [read, unusable, is_module] = side;
     for (auto& [name, tensor, shape, offset, padded] : read)

@@ -34,13 +34,13 @@ class CellTree::Builder {
   struct Cut {
     int dim;
     std::int64_t at;
-    std::int64_t severed;
+    std::int64_t split_boxes;
   };
 
   /// At the median face of the boxes, in the dimension where that severs the fewest.
   static std::optional<Cut> best_cut(const Box& region, const Boxes& boxes) {
     std::optional<Cut> best;
-    for (int dim = 0; dim < region.dims() && (!best || best->severed > 0); ++dim) {
+    for (int dim = 0; dim < region.dims() && (!best || best->split_boxes > 0); ++dim) {
       std::vector<std::int64_t> faces;
       for (const Owned* each : boxes) {
         if (each->box.begin[dim] > region.begin[dim]) faces.push_back(each->box.begin[dim]);
@@ -49,10 +49,10 @@ class CellTree::Builder {
       if (faces.empty()) continue;
       const auto median = faces.begin() + (std::ssize(faces) / 2);
       std::ranges::nth_element(faces, median);
-      const std::int64_t severed = std::ranges::count_if(boxes, [&](const Owned* each) {
+      const std::int64_t split_boxes = std::ranges::count_if(boxes, [&](const Owned* each) {
         return each->box.begin[dim] < *median && *median < each->box.end[dim];
       });
-      if (!best || severed < best->severed) best = {dim, *median, severed};
+      if (!best || split_boxes < best->split_boxes) best = {dim, *median, split_boxes};
     }
     return best;
   }

@@ -13,7 +13,7 @@ constexpr std::int64_t kBytesOfABlock = 64'480;
 
 /// The loops for the CPU and the operators for a GPU must agree on each.
 std::vector<std::uint64_t> checksums(const Tensors& tensors) {
-  std::vector<detail::reshard::Values> all;
+  std::vector<detail::reshard::ChecksumInput> all;
   for (const at::Tensor& tensor : tensors) all.push_back({tensor, tensor.scalar_type()});
   std::vector<std::uint64_t> found = detail::reshard::checksums_of(all);
   EXPECT_EQ(found, detail::reshard::checksums_of(all, /*by_aten_on_cpu=*/true));
@@ -74,7 +74,7 @@ TEST(Checksum, NeitherStridesNorAlignmentCount) {
 TEST(Checksum, ItIsTheSameAcrossBuffersAndBatchesAndAfterACast) {
   const at::Tensor large = at::randn({1500, 1501});
   EXPECT_EQ(distinct_checksums({large.t(), large.t().contiguous()}), 1);
-  const std::vector<detail::reshard::Values> cast = {{large, at::kHalf}};
+  const std::vector<detail::reshard::ChecksumInput> cast = {{large, at::kHalf}};
   EXPECT_EQ(detail::reshard::checksums_of(cast), checksums({large.to(at::kHalf)}));
 
   // Together they have more rows than the GPU's code digests at once.

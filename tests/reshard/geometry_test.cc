@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "rankmesh/reshard/geometry/footprint.h"
+#include "rankmesh/reshard/geometry/load_balancer.h"
 #include "rankmesh/reshard/geometry/pieces.h"
-#include "rankmesh/reshard/geometry/sharing.h"
+#include "rankmesh/reshard/geometry/strided_memory.h"
 #include "rankmesh/tests/support/layouts.h"
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/support/tensors.h"
@@ -116,17 +116,17 @@ TEST(Pieces, StretchesHoldEveryElementOnceAndFitTheirSlots) {
 std::map<int, std::map<int, std::int64_t>> shared(const std::vector<Demand>& demands) {
   std::map<int, std::map<int, std::int64_t>> slots;
   for (int receiver = 0; receiver < std::ssize(demands); ++receiver) {
-    Sharing sharing(2000, receiver);
+    LoadBalancer balancer(2000, receiver);
     for (int member = 0; member < std::ssize(demands); ++member)
-      sharing.add(member, demands[member]);
-    for (const auto& [replicas, shares] : sharing.shares()) {
+      balancer.add(member, demands[member]);
+    for (const auto& [replicas, shares] : balancer.shares()) {
       for (const Share& share : shares) slots[share.sender][receiver] += share.slots;
     }
   }
   return slots;
 }
 
-TEST(Sharing, AReceiverHasAsFewSendersAsEvenLoadsAllow) {
+TEST(LoadBalancer, AReceiverHasAsFewSendersAsEvenLoadsAllow) {
   using Slots = std::map<int, std::map<int, std::int64_t>>;
   const Demand six = {{{10, 11}, 6}};
   EXPECT_EQ(shared({six}), (Slots{{10, {{0, 3}}}, {11, {{0, 3}}}}));
@@ -136,19 +136,19 @@ TEST(Sharing, AReceiverHasAsFewSendersAsEvenLoadsAllow) {
   EXPECT_EQ(shared({six, {{{10}, 6}}}), (Slots{{10, {{1, 6}}}, {11, {{0, 6}}}}));
 }
 
-TEST(Sharing, ALittleIsNotAskedOfAThousandReplicas) {
+TEST(LoadBalancer, ALittleIsNotAskedOfAThousandReplicas) {
   const Replicas all = Ranks::range(1, 1000).to_vector();
   EXPECT_EQ(shared({{{all, 2000}}}).size(), 8);
   EXPECT_EQ(shared(std::vector<Demand>(20, {{all, 100}})).size(), 20);
   EXPECT_EQ(shared({{{all, 1 << 24}}}).size(), 1000);
 }
 
-Footprint footprint_of(const at::Tensor& bytes) {
+StridedMemory memory_of_view(const at::Tensor& bytes) {
   return {bytes.storage_offset(), 1, c10::DimVector(bytes.sizes()),
           c10::DimVector(bytes.strides())};
 }
 
-TEST(Footprint, SlicesOfOneTensorAreToldApartAndNoOverlapIsMissed) {
+TEST(StridedMemory, SlicesOfOneTensorAreToldApartAndNoOverlapIsMissed) {
   const at::Tensor memory = at::zeros({4, 5, 6}, at::kByte);
   for (int seed = 0; seed < 3000; ++seed) {
     std::mt19937 random(seed);
@@ -162,7 +162,8 @@ TEST(Footprint, SlicesOfOneTensorAreToldApartAndNoOverlapIsMissed) {
       view.add_(1);
     }
     const bool overlap = memory.max().item<int>() == 2;
-    const bool said = may_intersect(footprint_of(views[0]), footprint_of(views[1].transpose(0, 2)));
+    const bool said =
+        may_intersect(memory_of_view(views[0]), memory_of_view(views[1].transpose(0, 2)));
     ASSERT_TRUE(steps ? said || !overlap : said == overlap) << "seed " << seed;
   }
 }

@@ -16,8 +16,8 @@ using namespace detail::reshard;  // NOLINT(google-build-using-namespace)
 
 struct Member {
   int node = 0;
-  std::vector<Holding> sources;
-  std::vector<Holding> targets;
+  std::vector<ShardMeta> sources;
+  std::vector<ShardMeta> targets;
   Routes routes;
 };
 
@@ -43,9 +43,10 @@ void plan_together(std::vector<Member>& members) {
     }
     return inboxes;
   };
-  const auto offers = to_each([&](int rank) { return planners[rank].offer(); });
-  const auto layouts = to_all([&](int rank) { return planners[rank].lay_out(offers[rank]); });
-  const auto demands = to_all([&](int rank) { return planners[rank].demand(layouts); });
+  const auto registrations = to_each([&](int rank) { return planners[rank].register_sources(); });
+  const auto indexes =
+      to_all([&](int rank) { return planners[rank].index_sources(registrations[rank]); });
+  const auto demands = to_all([&](int rank) { return planners[rank].demand(indexes); });
   const auto requests = to_each([&](int rank) { return planners[rank].request(demands); });
   for (int rank = 0; rank < size; ++rank)
     members[rank].routes = planners[rank].finish(requests[rank]);
@@ -80,7 +81,7 @@ std::set<int> holders_of(const std::vector<Member>& members, const std::string& 
                          const Box& box) {
   std::set<int> holders;
   for (int rank = 0; rank < std::ssize(members); ++rank) {
-    for (const Holding& source : members[rank].sources) {
+    for (const ShardMeta& source : members[rank].sources) {
       if (source.name == name && !intersection(source.box, box).empty()) holders.insert(rank);
     }
   }
@@ -97,8 +98,8 @@ void expect_right_plan(const std::vector<Member>& members, int rank) {
     ASSERT_EQ(sent.size(), received.size());
     for (std::size_t i = 0; i < sent.size(); ++i) {
       const Box& box = received[i].box;
-      const Holding& source = members[sender].sources[sent[i].shard];
-      const Holding& target = self.targets[received[i].shard];
+      const ShardMeta& source = members[sender].sources[sent[i].shard];
+      const ShardMeta& target = self.targets[received[i].shard];
       ASSERT_TRUE(sent[i].box == box && source.box.contains(box) && target.box.contains(box));
       ASSERT_EQ(source.name, target.name);
       ASSERT_EQ(sent[i].dtype, received[i].dtype);

@@ -9,7 +9,7 @@
 namespace rankmesh::test {
 
 using detail::reshard::Box;
-using Owned = detail::reshard::Partition::Owned;
+using Owned = detail::reshard::CellTree::Owned;
 
 /// Any box within `shape`, an empty one too.
 inline Box random_box(std::mt19937& random, const Shape& shape) {

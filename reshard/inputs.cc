@@ -1,4 +1,4 @@
-#include "rankmesh/reshard/given.h"
+#include "rankmesh/reshard/inputs.h"
 
 #include <algorithm>
 #include <optional>
@@ -21,7 +21,7 @@ c10::DimVector extended(at::IntArrayRef sizes, std::size_t dims, std::int64_t fi
   return all;
 }
 
-std::optional<std::string> problem_with_place(const Shard& shard) {
+std::optional<std::string> problem_with_position(const Shard& shard) {
   const auto& [tensor, shape, offset, padded] = shard;
   constexpr std::uint64_t kMostElements = std::uint64_t{1} << 56;
   if (shape.size() > Pieces::kMostDims)
@@ -53,37 +53,37 @@ std::optional<std::string> problem_with_shard(const GroupInfo& group, const Shar
   }
   if (is_target && ops::overlaps_itself(tensor))
     return "the target is a view whose elements overlap; clone it first";
-  return problem_with_place(shard);
+  return problem_with_position(shard);
 }
 
-void add(Side& side, const NamedShard& given) {
-  const auto& [tensor, shape, offset, padded] = given.shard;
+void add(ShardList& shards, const NamedShard& inputs) {
+  const auto& [tensor, shape, offset, padded] = inputs.shard;
   const c10::DimVector sizes = extended(tensor.sizes(), shape.size(), 1);
   // An empty shard's offset means nothing, and frameworks differ on it.
   Box box = Box::whole(sizes);
   for (int dim = 0; dim < box.dims() && tensor.numel() > 0; ++dim)
     box.end[dim] += box.begin[dim] = offset[dim];
-  side.holdings.push_back({given.name, shape, tensor.scalar_type(), std::move(box), padded});
-  side.tensors.push_back(tensor.as_strided(sizes, extended(tensor.strides(), shape.size(), 0)));
+  shards.metas.push_back({inputs.name, shape, tensor.scalar_type(), std::move(box), padded});
+  shards.tensors.push_back(tensor.as_strided(sizes, extended(tensor.strides(), shape.size(), 0)));
 }
 
 }  // namespace
 
-std::int64_t Side::offset_of(int shard, const Box& box) const {
+std::int64_t ShardList::offset_of(int shard, const Box& box) const {
   std::int64_t offset = 0;
   for (int dim = 0; dim < box.dims(); ++dim)
-    offset += (box.begin[dim] - holdings[shard].box.begin[dim]) * tensors[shard].stride(dim);
+    offset += (box.begin[dim] - metas[shard].box.begin[dim]) * tensors[shard].stride(dim);
   return offset;
 }
 
-at::Tensor Side::view(int shard, const Box& box) const {
+at::Tensor ShardList::view(int shard, const Box& box) const {
   const at::Tensor& tensor = tensors[shard];
-  if (box == holdings[shard].box) return tensor;
+  if (box == metas[shard].box) return tensor;
   return tensor.as_strided(box.sizes(), tensor.strides(),
                            tensor.storage_offset() + offset_of(shard, box));
 }
 
-bool Checked::any_tensor(bool on_device) const {
+bool CheckedInputs::any_tensor(bool on_device) const {
   const auto is_there = [&](const at::Tensor& tensor) {
     return tensor.numel() > 0 && tensor.is_cpu() != on_device;
   };
@@ -91,12 +91,12 @@ bool Checked::any_tensor(bool on_device) const {
          std::ranges::any_of(targets.tensors, is_there);
 }
 
-Checked check(const GroupInfo& group, const Given& given) {
+CheckedInputs check(const GroupInfo& group, const Inputs& inputs) {
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
-  Checked checked;
-  for (const auto& [name, why] : given.unusable) checked.problems.add(name, why, {group.rank});
+  CheckedInputs checked;
+  for (const auto& [name, why] : inputs.unusable) checked.problems.add(name, why, {group.rank});
   for (const bool is_target : {false, true}) {
-    for (const NamedShard& each : is_target ? given.targets : given.sources) {
+    for (const NamedShard& each : is_target ? inputs.targets : inputs.sources) {
       const auto problem = problem_with_shard(group, each.shard, is_target);
       if (problem) {
         checked.problems.add(each.name, *problem, {group.rank});

@@ -1,4 +1,4 @@
-#include "rankmesh/reshard/geometry/sharing.h"
+#include "rankmesh/reshard/geometry/load_balancer.h"
 
 #include <algorithm>
 #include <utility>
@@ -7,8 +7,9 @@ namespace rankmesh::detail::reshard {
 namespace {
 
 /// Adds `slots` to the lightest loads, as water fills a basin. Returns the shares by sender.
-std::vector<Share> level(Replicas senders, std::int64_t slots, std::int64_t receivers,
-                         std::vector<std::int64_t>& loads) {
+std::vector<Share> assign_to_least_loaded(Replicas senders, std::int64_t slots,
+                                          std::int64_t receivers,
+                                          std::vector<std::int64_t>& loads) {
   // Beyond a few, or one for each receiver, a sender is worth a connection only for 64 KiB or more.
   constexpr std::int64_t kFew = 8;
   constexpr std::int64_t kWorthwhile = 4096;
@@ -31,31 +32,32 @@ std::vector<Share> level(Replicas senders, std::int64_t slots, std::int64_t rece
 
 }  // namespace
 
-void Sharing::add(int member, const Demand& demand) {
+void LoadBalancer::add(int member, const Demand& demand) {
   for (const auto& [replicas, slots] : demand) {
-    Line& line = lines_[replicas];
-    line.total += slots;
-    ++line.receivers;
-    if (member < receiver_) line.before += slots;
-    if (member == receiver_) line.own = slots;
+    SetDemand& wanted = demands_[replicas];
+    wanted.total += slots;
+    ++wanted.receivers;
+    if (member < receiver_) wanted.before += slots;
+    if (member == receiver_) wanted.own = slots;
   }
 }
 
-std::map<Replicas, std::vector<Share>> Sharing::shares() const {
+std::map<Replicas, std::vector<Share>> LoadBalancer::shares() const {
   // The sets with the least choice go first, and the others make up for them.
-  std::vector<const std::pair<const Replicas, Line>*> order;
-  for (const auto& entry : lines_) order.push_back(&entry);
+  std::vector<const std::pair<const Replicas, SetDemand>*> order;
+  for (const auto& entry : demands_) order.push_back(&entry);
   std::ranges::stable_sort(order, {}, [](const auto* entry) { return entry->first.size(); });
 
   std::vector<std::int64_t> loads(members_);
   std::map<Replicas, std::vector<Share>> own;
   for (const auto* entry : order) {
-    const auto& [replicas, line] = *entry;
+    const auto& [replicas, wanted] = *entry;
     std::int64_t end = 0;
-    for (const auto [sender, slots] : level(replicas, line.total, line.receivers, loads)) {
+    for (const auto [sender, slots] :
+         assign_to_least_loaded(replicas, wanted.total, wanted.receivers, loads)) {
       const std::int64_t begin = std::exchange(end, end + slots);
       const std::int64_t part =
-          std::min(end, line.before + line.own) - std::max(begin, line.before);
+          std::min(end, wanted.before + wanted.own) - std::max(begin, wanted.before);
       if (part > 0) own[replicas].push_back({sender, part});
     }
   }

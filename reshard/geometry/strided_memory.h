@@ -7,7 +7,7 @@
 namespace rankmesh::detail::reshard {
 
 /// The memory of a strided view that has elements. All but `sizes` is in bytes.
-struct Footprint {
+struct StridedMemory {
   std::int64_t start;
   std::int64_t width;  ///< of an element
   c10::DimVector sizes;
@@ -18,6 +18,6 @@ struct Footprint {
 
 /// False only if they have no byte in common. It tells apart the slices of one tensor, also where
 /// they interleave, as the heads of a fused QKV weight do.
-bool may_intersect(const Footprint& one, const Footprint& other);
+bool may_intersect(const StridedMemory& one, const StridedMemory& other);
 
 }  // namespace rankmesh::detail::reshard

@@ -1,4 +1,4 @@
-#include "rankmesh/reshard/geometry/footprint.h"
+#include "rankmesh/reshard/geometry/strided_memory.h"
 
 #include <numeric>
 
@@ -6,14 +6,14 @@ namespace rankmesh::detail::reshard {
 namespace {
 
 /// The length of the stretch that it covers, were addresses taken modulo `period`.
-std::int64_t folded_length(const Footprint& view, std::int64_t period) {
+std::int64_t folded_length(const StridedMemory& view, std::int64_t period) {
   std::int64_t length = view.width;
   for (std::size_t dim = 0; dim < view.sizes.size(); ++dim)
     length += (view.sizes[dim] - 1) * (view.strides[dim] % period);
   return length;
 }
 
-bool apart_modulo(std::int64_t period, const Footprint& one, const Footprint& other) {
+bool apart_modulo(std::int64_t period, const StridedMemory& one, const StridedMemory& other) {
   if (period == 0) return false;
   const std::int64_t gap = (((other.start - one.start) % period) + period) % period;
   return folded_length(one, period) <= gap && gap + folded_length(other, period) <= period;
@@ -21,11 +21,11 @@ bool apart_modulo(std::int64_t period, const Footprint& one, const Footprint& ot
 
 }  // namespace
 
-std::int64_t Footprint::end() const {
+std::int64_t StridedMemory::end() const {
   return start + folded_length(*this, INT64_MAX);
 }
 
-bool may_intersect(const Footprint& one, const Footprint& other) {
+bool may_intersect(const StridedMemory& one, const StridedMemory& other) {
   if (one.end() <= other.start || other.end() <= one.start) return false;
   for (const std::int64_t ones : one.strides) {
     for (const std::int64_t others : other.strides) {

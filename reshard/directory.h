@@ -16,7 +16,7 @@ MSGPACK_ADD_ENUM(c10::ScalarType);
 namespace rankmesh::detail::reshard {
 
 /// The member that the name hashes to.
-int home_of(std::string_view name, const GroupInfo& group);
+int directory_member_of(std::string_view name, const GroupInfo& group);
 
 /// A holding as it travels.
 struct Offer {
@@ -26,7 +26,7 @@ struct Offer {
   Shape begin;
   Shape end;
 
-  static Offer of(const Holding& holding);
+  static Offer of(const ShardMeta& meta);
 
   auto fields() { return std::tie(name, shape, dtype, begin, end); }
 };
@@ -36,7 +36,7 @@ inline Box box_between(const Shape& begin, const Shape& end) {
 }
 
 /// What a home has been offered of one tensor.
-class Offered {
+class DirectoryEntry {
  public:
   /// The partition will know the box by `owner`.
   void add(const Offer& offer, int member, int owner);
@@ -56,6 +56,6 @@ class Offered {
 };
 
 /// What to say of a tensor that is past CellTree's limit.
-std::string too_intricate();
+std::string describe_too_many_cells();
 
 }  // namespace rankmesh::detail::reshard

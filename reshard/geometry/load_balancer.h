@@ -18,9 +18,9 @@ struct Share {
 
 /// Shares the sending among replicas. What all receivers want from a set is laid end to end, and
 /// cut into a stretch for each sender. So the senders' loads are level, and a receiver has few.
-class Sharing {
+class LoadBalancer {
  public:
-  Sharing(int members, int receiver) : members_(members), receiver_(receiver) {}
+  LoadBalancer(int members, int receiver) : members_(members), receiver_(receiver) {}
 
   /// For each member that has one, in any order.
   void add(int member, const Demand& demand);
@@ -28,7 +28,7 @@ class Sharing {
   [[nodiscard]] std::map<Replicas, std::vector<Share>> shares() const;
 
  private:
-  struct Line {
+  struct SetDemand {
     std::int64_t before = 0;  ///< the receiver's
     std::int64_t own = 0;
     std::int64_t total = 0;
@@ -37,7 +37,7 @@ class Sharing {
 
   int members_;
   int receiver_;
-  std::map<Replicas, Line> lines_;
+  std::map<Replicas, SetDemand> demands_;
 };
 
 }  // namespace rankmesh::detail::reshard

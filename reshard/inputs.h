@@ -14,7 +14,7 @@ struct NamedShard {
 };
 
 /// What the caller has at this moment, unchecked.
-struct Given {
+struct Inputs {
   std::vector<NamedShard> sources;
   std::vector<NamedShard> targets;
   /// By the name of a value that could not be made a shard: why not.
@@ -26,8 +26,8 @@ struct Given {
 };
 
 /// Shards that have been checked, on the storage that they had then.
-struct Side {
-  std::vector<Holding> holdings;
+struct ShardList {
+  std::vector<ShardMeta> metas;
   Tensors tensors;  ///< with as many dimensions as their boxes
 
   /// The part of a shard that is in `box`.
@@ -44,9 +44,9 @@ struct Ties {
   bool operator==(const Ties&) const = default;
 };
 
-struct Checked {
-  Side sources;
-  Side targets;
+struct CheckedInputs {
+  ShardList sources;
+  ShardList targets;
   Ties ties;
   Problems problems;  ///< if there are any, shards may be missing
 
@@ -54,6 +54,6 @@ struct Checked {
 };
 
 /// Finds whatever one member can tell alone.
-Checked check(const GroupInfo& group, const Given& given);
+CheckedInputs check(const GroupInfo& group, const Inputs& inputs);
 
 }  // namespace rankmesh::detail::reshard
