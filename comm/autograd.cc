@@ -7,6 +7,7 @@
 
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/buffers.h"
+#include "rankmesh/comm/runtime/group_impl.h"
 
 namespace rankmesh::autograd {
 namespace {
@@ -50,10 +51,10 @@ at::Tensor differentiable(const at::Tensor& tensor, Map forward, Map adjoint) {
 /// The equal shares of `dim`, one for each member.
 Tensors shares_of(const Group& group, detail::Operation operation, const at::Tensor& tensor,
                   std::int64_t dim) {
-  const detail::GroupInfo info{group.name(), group.ranks(), group.rank(), group.device()};
-  const detail::ops::Arguments arguments(info, operation);
+  const detail::ops::Arguments arguments(*group.impl(), operation);
   return tensor.split_with_sizes(
-      arguments.shares("a size that they can", {}, tensor, arguments.dim(dim, tensor)), dim);
+      arguments.shares("it a size that they can share", {}, tensor, arguments.dim(dim, tensor)),
+      dim);
 }
 
 at::Tensor unchanged(const at::Tensor& tensor) {
@@ -78,7 +79,7 @@ Map gathered(const Group& group, std::int64_t dim) {
   return [group, dim](const at::Tensor& tensor) {
     // Its gradient would come back as a vector.
     if (tensor.dim() == 0)
-      throw ArgumentError("a differentiable gather needs a dimension; unsqueeze the scalar");
+      throw ArgumentError("a differentiable gather cannot take a scalar; unsqueeze it first");
     return group.all_gather(tensor, {.dim = dim});
   };
 }
@@ -90,14 +91,10 @@ Map summed_share(const Group& group, std::int64_t dim) {
 
 Map resharded(const Group& group, std::int64_t scatter_dim, std::int64_t gather_dim) {
   return [=](const at::Tensor& tensor) {
-    if (gather_dim < -tensor.dim() || gather_dim >= tensor.dim()) {
-      throw ArgumentError("all_to_all: the tensor has no dimension " + std::to_string(gather_dim));
-    }
-    return at::cat(group
-                       .all_to_all(at::stack(
-                           shares_of(group, detail::Operation::kAllToAll, tensor, scatter_dim)))
-                       .unbind(),
-                   gather_dim);
+    const detail::ops::Arguments arguments(*group.impl(), detail::Operation::kAllToAll);
+    const std::int64_t dim = arguments.dim(gather_dim, tensor);
+    const Tensors shares = shares_of(group, detail::Operation::kAllToAll, tensor, scatter_dim);
+    return at::cat(group.all_to_all(at::stack(shares)).unbind(), dim);
   };
 }
 

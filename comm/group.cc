@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "rankmesh/comm/ops/arguments.h"
-#include "rankmesh/comm/ops/objects.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 

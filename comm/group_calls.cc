@@ -15,7 +15,7 @@ namespace {
 void check_function_name(const detail::ops::Arguments& call, const std::string& name) {
   constexpr std::size_t kLongest = 256;
   if (name.empty() || name.size() > kLongest)
-    call.refuse(fmt::format("a function's name has from 1 to {} bytes", kLongest));
+    call.refuse(fmt::format("a function's name must be 1 to {} bytes long", kLongest));
 }
 
 }  // namespace
@@ -79,7 +79,9 @@ Group::StartCall Group::wrap(const std::string& name, Handler function,
                              const RemoteOptions& options) const {
   const detail::ops::Arguments call(*impl_, detail::Operation::kRemote, options.timeout);
   if (!options.peer && size() != 2)
-    call.refuse(fmt::format("a group of {} has no one other member; give the `peer`", size()));
+    call.refuse(fmt::format(
+        "only a group of 2 has a default peer, and this one has {} members; give the `peer`",
+        size()));
   const int peer = call.member("peer", options.peer.value_or(1 - rank()));
   if (options.postprocess) {
     function = [body = function, hook = options.postprocess](const CallArguments& arguments) {

@@ -98,8 +98,8 @@ Hierarchy::Hierarchy(std::vector<Group> levels) : levels_(std::move(levels)) {
   if (!is_grid) {
     throw MismatchError(
         flat_info(levels_, Ranks({self.value()})).context(detail::Operation::kHierarchy) +
-        ": the levels are no grid; the groups of a level must be of one size, and "
-        "cross the other levels' groups");
+        ": the levels do not form a grid; all groups of a level must have the same size, and must "
+        "cross the groups of the other levels");
   }
   // A split keeps its parent's order. Other levels, such as nodes to which ranks are dealt in turn,
   // make up a group whose members ascend. Only where the plan has both orders does the name decide.
@@ -159,8 +159,8 @@ at::Tensor Hierarchy::reduce_scatter(const at::Tensor& tensor,
     arguments.refuse("a hierarchy takes no `sizes`; for unequal shares, use the flat group");
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
   const std::int64_t dim = arguments.dim(options.dim, tensor);
-  const Tensors shares =
-      tensor.split_with_sizes(arguments.shares("a size that they can", {}, tensor, dim), dim);
+  const Tensors shares = tensor.split_with_sizes(
+      arguments.shares("it a size that they can share", {}, tensor, dim), dim);
   const at::Tensor result = arguments.output(options.out, shares[0].sizes().vec(), tensor);
 
   Tensors parts;

@@ -24,7 +24,7 @@ std::vector<Replica> replicas_among(const std::vector<ShardMeta>& sources, const
     // Where two names are tied, the sources of both count as replicas of one further subject.
     for (auto [entry, end] = ties_by_name.equal_range(source.name); entry != end; ++entry) {
       const TiedSources& tie = *entry->second;
-      const Box box = intersection(source.box, box_between(tie.begin, tie.end));
+      const Box box = intersection(source.box, tie.box);
       if (box.empty()) continue;
       replicas.push_back({encode(std::tuple(tie.name, tie.other_name, tie.dtype)),
                           shard,
@@ -48,8 +48,7 @@ void require_equal_sources(PrimitiveRunner& runner, const Comparison& comparison
                           "a larger tensor, give each as a Shard",
                           box, outliers_of(difference).describe(group))
             : fmt::format("the target is tied to the target {}, but their sources differ in {}",
-                          quote_name(last->name), box),
-        {});
+                          quote_name(last->name), box));
   }
   Problems problems;
   for (const std::string& message : relay_to_all(runner, encode(own)))

@@ -247,7 +247,8 @@ std::vector<Checksum> checksums_of(std::span<const ChecksumInput> all, bool by_a
         continue;
       }
     }
-    (tensor.is_cpu() && !by_aten_on_cpu ? for_loops : for_aten).push_back(index);
+    std::vector<std::size_t>& chosen = tensor.is_cpu() && !by_aten_on_cpu ? for_loops : for_aten;
+    chosen.push_back(index);
   }
   std::vector<Checksum> checksums(all.size());
   sum_up<LoopDigester>(all, for_loops, checksums);

@@ -15,9 +15,9 @@ namespace rankmesh::detail::reshard {
 namespace {
 
 /// A subject, the number of the replica on its member, and its holding.
-using ReplicaRegistration = std::tuple<std::string, int, Offer>;
+using ReplicaRegistration = std::tuple<std::string, int, ShardMeta>;
 /// The number of a replica, and the corners of a cell.
-using CellRequest = std::tuple<int, Shape, Shape>;
+using CellRequest = std::pair<int, Box>;
 
 }  // namespace
 
@@ -26,14 +26,13 @@ Comparison::Comparison(PrimitiveRunner& runner, std::vector<Replica> replicas)
   const GroupInfo& group = runner.group();
   Messages registrations(group.size());
   for (int number = 0; const auto& [key, shard, meta] : replicas_)
-    registrations[directory_member_of(key, group)] +=
-        encode(ReplicaRegistration(key, number++, Offer::of(meta)));
+    registrations[directory_of(key, group)] += encode(ReplicaRegistration(key, number++, meta));
   const Messages requests =
       relay_to_each(runner, ask_for_cells(group, relay_to_each(runner, std::move(registrations))));
-  for (int directory_member = 0; directory_member < group.size(); ++directory_member) {
-    for (std::size_t offset = 0; offset < requests[directory_member].size();) {
-      const auto [replica, begin, end] = decode<CellRequest>(requests[directory_member], offset);
-      requested_.push_back({directory_member, replica, box_between(begin, end)});
+  for (int directory = 0; directory < group.size(); ++directory) {
+    for (std::size_t offset = 0; offset < requests[directory].size();) {
+      const auto [replica, box] = decode<CellRequest>(requests[directory], offset);
+      requested_.push_back({directory, replica, box});
     }
   }
 }
@@ -45,34 +44,33 @@ Messages Comparison::ask_for_cells(const GroupInfo& group, const Messages& regis
     std::string name;
   };
   struct KeyEntry {
-    DirectoryEntry entry;  // whose owners are indices of the offerers
+    DirectoryEntry shards;  // Its owners are indices into `holders`.
     std::vector<Holder> holders;
   };
   std::map<std::string, KeyEntry> entries;
   for (int member = 0; member < group.size(); ++member) {
     for (std::size_t offset = 0; offset < registrations[member].size();) {
-      auto [key, replica, offer] = decode<ReplicaRegistration>(registrations[member], offset);
-      KeyEntry& key = entries[std::move(key)];
-      key.entry.add(offer, member, static_cast<int>(key.holders.size()));
-      key.holders.push_back({member, replica, std::move(offer.name)});
+      auto [key, replica, meta] = decode<ReplicaRegistration>(registrations[member], offset);
+      KeyEntry& entry = entries[std::move(key)];
+      entry.shards.add(meta, member, static_cast<int>(entry.holders.size()));
+      entry.holders.push_back({member, replica, std::move(meta.name)});
     }
   }
 
   Messages requests(group.size());
-  for (const auto& [key, key] : entries) {
-    const auto ask = [&, &holders = key.holders](const Box& box, CellTree::Owners owners) {
+  for (const auto& [key, entry] : entries) {
+    const auto ask = [&, &holders = entry.holders](const Box& box, CellTree::Owners owners) {
       if (owners.size() < 2) return;
       Difference& cell = cells_.emplace_back(Difference{.box = box});
       for (const std::int64_t owner : owners) {
         const auto& [member, replica, name] = holders[owner];
         cell.holders.push_back({member, name, 0});
-        requests[member] += encode(CellRequest(replica, Shape(box.begin.begin(), box.begin.end()),
-                                               Shape(box.end.begin(), box.end.end())));
+        requests[member] += encode(CellRequest(replica, box));
       }
     };
-    const std::string& name = key.holders[0].name;
-    if (const auto cells = key.entry.cut_into_cells(group, name, "replicas", problems_))
-      cells->for_each_cell(Box::whole(key.entry.shape()), ask);
+    const std::string& name = entry.holders[0].name;
+    if (const auto cells = entry.shards.cut_into_cells(group, name, "replicas", problems_))
+      cells->for_each_cell(Box::whole(entry.shards.shape()), ask);
   }
   return requests;
 }
@@ -80,7 +78,7 @@ Messages Comparison::ask_for_cells(const GroupInfo& group, const Messages& regis
 void Comparison::compute_checksums(const ShardList& shards) {
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
   std::vector<ChecksumInput> cells;
-  for (const auto& [directory_member, number, box] : requested_) {
+  for (const auto& [directory, number, box] : requested_) {
     const Replica& replica = replicas_[number];
     cells.push_back({shards.view(replica.shard, box), replica.meta.dtype});
   }
@@ -90,7 +88,7 @@ void Comparison::compute_checksums(const ShardList& shards) {
 std::vector<Difference> Comparison::differences(PrimitiveRunner& runner) const {
   Messages answers(runner.group().size());
   for (std::size_t i = 0; i < requested_.size(); ++i)
-    answers[requested_[i].directory_member] += encode(checksums_[i]);
+    answers[requested_[i].directory] += encode(checksums_[i]);
   answers = relay_to_each(runner, std::move(answers));
 
   std::vector<std::size_t> offsets(answers.size());
@@ -115,8 +113,8 @@ Outliers outliers_of(const Difference& difference) {
     largest = std::max(largest, members.size());
   Outliers outliers;
   for (const auto& [checksum, members] : members_by_checksum) {
-    std::vector<int>& shards = members.size() == largest ? outliers.undecided : outliers.outvoted;
-    shards.insert(shards.end(), members.begin(), members.end());
+    std::vector<int>& list = members.size() == largest ? outliers.undecided : outliers.outvoted;
+    list.insert(list.end(), members.begin(), members.end());
   }
   if (outliers.undecided.size() == largest) outliers.undecided.clear();
   return outliers;

@@ -59,7 +59,7 @@ class Comparison {
  private:
   /// A cell of one of this member's replicas.
   struct RequestedCell {
-    int directory_member;
+    int directory;
     int replica;
     Box box;
   };

@@ -7,20 +7,14 @@
 
 namespace rankmesh::detail::reshard {
 
-int directory_member_of(std::string_view name, const GroupInfo& group) {
+int directory_of(std::string_view name, const GroupInfo& group) {
   // FNV's low bits mix poorly.
   return static_cast<int>((fnv1a(name) >> 24) % group.size());
 }
 
-Offer Offer::of(const ShardMeta& meta) {
-  const auto& [begin, end] = meta.box;
-  return {
-      meta.name, meta.shape, meta.dtype, {begin.begin(), begin.end()}, {end.begin(), end.end()}};
-}
-
-void DirectoryEntry::add(const Offer& offer, int member, int owner) {
-  members_by_type_[{offer.shape, offer.dtype}].push_back(member);
-  boxes_.push_back({box_between(offer.begin, offer.end), owner});
+void DirectoryEntry::add(const ShardMeta& shard, int member, int owner) {
+  members_by_type_[{shard.shape, shard.dtype}].push_back(member);
+  boxes_.push_back({shard.box, owner});
 }
 
 std::optional<CellTree> DirectoryEntry::cut_into_cells(const GroupInfo& group,
@@ -29,7 +23,7 @@ std::optional<CellTree> DirectoryEntry::cut_into_cells(const GroupInfo& group,
                                                        Problems& problems) const {
   if (members_by_type_.size() == 1) {
     std::optional<CellTree> cells = CellTree::of(shape(), boxes_);
-    if (!cells) problems.add(name, describe_too_many_cells(), {});
+    if (!cells) problems.add(name, describe_too_many_cells());
     return cells;
   }
   constexpr std::size_t kMostShown = 4;
@@ -39,14 +33,14 @@ std::optional<CellTree> DirectoryEntry::cut_into_cells(const GroupInfo& group,
     variants.push_back(describe_tensor(type.second, type.first) + " on " +
                        describe_members(group, members));
   }
-  problems.add(name, fmt::format("its {} disagree: it is {}", role, fmt::join(variants, ", but ")),
-               {});
+  problems.add(name, fmt::format("its {} disagree: it is {}", role, fmt::join(variants, ", but ")));
   return std::nullopt;
 }
 
 std::string describe_too_many_cells() {
-  return fmt::format("its shards cross so often that they cut it into more than {} parts",
-                     CellTree::kMostEntries);
+  return fmt::format(
+      "the boundaries of its shards cut it into more than {} parts, which is the limit",
+      CellTree::kMostEntries);
 }
 
 }  // namespace rankmesh::detail::reshard

@@ -7,39 +7,38 @@
 #include <utility>
 #include <vector>
 
-#include "rankmesh/control/encoding.h"
+#include "rankmesh/comm/ops/tensor_meta.h"
 #include "rankmesh/reshard/planner.h"
 
-MSGPACK_ADD_ENUM(c10::ScalarType);
+// A box is encoded as the pair of its corners.
+
+template <>
+struct msgpack::adaptor::pack<rankmesh::detail::reshard::Box> {
+  auto& operator()(auto& out, const rankmesh::detail::reshard::Box& box) const {
+    return out.pack(std::pair(at::IntArrayRef(box.begin).vec(), at::IntArrayRef(box.end).vec()));
+  }
+};
+
+template <>
+struct msgpack::adaptor::convert<rankmesh::detail::reshard::Box> {
+  const auto& operator()(const msgpack::object& in, rankmesh::detail::reshard::Box& box) const {
+    const auto [begin, end] = in.as<std::pair<rankmesh::Shape, rankmesh::Shape>>();
+    box = {{begin.begin(), begin.end()}, {end.begin(), end.end()}};
+    return in;
+  }
+};
 
 /// How one member, a tensor's *home*, learns who holds which boxes of it.
 namespace rankmesh::detail::reshard {
 
 /// The member that the name hashes to.
-int directory_member_of(std::string_view name, const GroupInfo& group);
-
-/// A holding as it travels.
-struct Offer {
-  std::string name;
-  Shape shape;
-  at::ScalarType dtype;
-  Shape begin;
-  Shape end;
-
-  static Offer of(const ShardMeta& meta);
-
-  auto fields() { return std::tie(name, shape, dtype, begin, end); }
-};
-
-inline Box box_between(const Shape& begin, const Shape& end) {
-  return {{begin.begin(), begin.end()}, {end.begin(), end.end()}};
-}
+int directory_of(std::string_view name, const GroupInfo& group);
 
 /// What a home has been offered of one tensor.
 class DirectoryEntry {
  public:
   /// The partition will know the box by `owner`.
-  void add(const Offer& offer, int member, int owner);
+  void add(const ShardMeta& shard, int member, int owner);
 
   [[nodiscard]] const Shape& shape() const { return members_by_type_.begin()->first.first; }
   [[nodiscard]] at::ScalarType dtype() const { return members_by_type_.begin()->first.second; }

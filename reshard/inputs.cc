@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/comm/ops/buffers.h"
+#include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/reshard/collisions.h"
 
 namespace rankmesh::detail::reshard {
@@ -43,27 +43,14 @@ std::optional<std::string> problem_with_position(const Shard& shard) {
                      tensor.sizes(), offset, shape);
 }
 
-std::optional<std::string> problem_with_shard(const GroupInfo& group, const Shard& shard,
-                                              bool is_target) {
-  const at::Tensor& tensor = shard.tensor;
-  if (auto problem = ops::problem_with(tensor)) return problem;
-  if (!tensor.is_cpu() && tensor.device() != group.device) {
-    return fmt::format("the tensor is on {}, but the group's device is {}", tensor.device().str(),
-                       group.device.str());
-  }
-  if (is_target && ops::overlaps_itself(tensor))
-    return "the target is a view whose elements overlap; clone it first";
-  return problem_with_position(shard);
-}
-
-void add(ShardList& shards, const NamedShard& inputs) {
-  const auto& [tensor, shape, offset, padded] = inputs.shard;
+void add(ShardList& shards, const NamedShard& named) {
+  const auto& [tensor, shape, offset, padded] = named.shard;
   const c10::DimVector sizes = extended(tensor.sizes(), shape.size(), 1);
   // An empty shard's offset means nothing, and frameworks differ on it.
   Box box = Box::whole(sizes);
   for (int dim = 0; dim < box.dims() && tensor.numel() > 0; ++dim)
     box.end[dim] += box.begin[dim] = offset[dim];
-  shards.metas.push_back({inputs.name, shape, tensor.scalar_type(), std::move(box), padded});
+  shards.metas.push_back({named.name, shape, tensor.scalar_type(), std::move(box), padded});
   shards.tensors.push_back(tensor.as_strided(sizes, extended(tensor.strides(), shape.size(), 0)));
 }
 
@@ -93,11 +80,13 @@ bool CheckedInputs::any_tensor(bool on_device) const {
 
 CheckedInputs check(const GroupInfo& group, const Inputs& inputs) {
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
-  CheckedInputs checked;
+  CheckedInputs checked{.sources_are_module = inputs.sources_are_module,
+                        .targets_are_module = inputs.targets_are_module};
   for (const auto& [name, why] : inputs.unusable) checked.problems.add(name, why, {group.rank});
   for (const bool is_target : {false, true}) {
     for (const NamedShard& each : is_target ? inputs.targets : inputs.sources) {
-      const auto problem = problem_with_shard(group, each.shard, is_target);
+      auto problem = ops::problem_with_argument(group, each.shard.tensor, is_target);
+      if (!problem) problem = problem_with_position(each.shard);
       if (problem) {
         checked.problems.add(each.name, *problem, {group.rank});
       } else {

@@ -49,6 +49,8 @@ struct CheckedInputs {
   ShardList targets;
   Ties ties;
   Problems problems;  ///< if there are any, shards may be missing
+  bool sources_are_module = false;
+  bool targets_are_module = false;
 
   [[nodiscard]] bool any_tensor(bool on_device) const;
 };

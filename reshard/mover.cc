@@ -1,7 +1,6 @@
 #include "rankmesh/reshard/mover.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include <ATen/ops/empty.h>
@@ -56,16 +55,17 @@ class OneWayRoutes {
       std::vector<Piece> large;
       const std::int64_t bucket = align(kSlotBytes);
       peer.reader.read_to(rounds_.end_of(round, *peer.route), [&](const Piece& piece) {
-        piece.bytes() < kLargeBytes ? stage(piece) : large.push_back(piece);
+        if (piece.bytes() < kLargeBytes) return stage(piece);
+        large.push_back(piece);
       });
       if (used_ > bucket) transfer(buffer_->slice(0, bucket, used_));
       for (const Piece& piece : large) {
         const at::Tensor part = shards_.view(piece.shard, piece.box);
-        const bool is_packed =
+        const bool is_direct =
             ops::is_packed(part) && part.scalar_type() == piece.dtype && part.device() == device_;
         const std::int64_t start = align(kSlotBytes);
-        if (!is_packed) stage(piece);
-        transfer(is_packed ? ops::bytes_of(part) : buffer_->slice(0, start, used_));
+        if (!is_direct) stage(piece);
+        transfer(is_direct ? ops::bytes_of(part) : buffer_->slice(0, start, used_));
       }
     }
     return {*buffer_, std::exchange(staged_, {})};

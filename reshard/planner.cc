@@ -82,8 +82,8 @@ Planner::LocalShards Planner::cut_into_cells(const std::vector<ShardMeta>& metas
   std::vector<CellTree::Owned> boxes;
   for (const int shard : shards) {
     if (const Shape& shape = metas[shard].shape; shape != first.shape) {
-      note(first.name,
-           fmt::format("one shard has it as {}, and another as {}", first.shape, shape));
+      note(first.name, fmt::format("one shard gives its global shape as {}, and another as {}",
+                                   first.shape, shape));
       return {};
     }
     boxes.push_back({metas[shard].box, shard});
@@ -96,7 +96,7 @@ Planner::LocalShards Planner::cut_into_cells(const std::vector<ShardMeta>& metas
 Messages Planner::register_sources() const {
   Messages registrations(group_.size());
   for (const ShardMeta& source : sources_)
-    registrations[directory_member_of(source.name, group_)] += encode(Offer::of(source));
+    registrations[directory_of(source.name, group_)] += encode(source);
   return registrations;
 }
 
@@ -104,8 +104,8 @@ std::string Planner::index_sources(const Messages& registrations) {
   std::map<std::string, DirectoryEntry> tensors;
   for (int member = 0; member < group_.size(); ++member) {
     for (std::size_t offset = 0; offset < registrations[member].size();) {
-      const auto offer = decode<Offer>(registrations[member], offset);
-      tensors[offer.name].add(offer, member, member);
+      const auto source = decode<ShardMeta>(registrations[member], offset);
+      tensors[source.name].add(source, member, member);
     }
   }
   std::vector<TensorSources> all_sources;
@@ -185,38 +185,34 @@ std::set<TiedSources> Planner::tied_sources(const std::vector<TensorSources>& al
       continue;
     }
     const Box common = intersection(Box::whole(one.shape), Box::whole(other.shape));
-    tied.insert({one.name,
-                 other.name,
-                 {common.end.begin(), common.end.end()},
-                 one.dtype == other.dtype ? one.dtype : target.dtype,
-                 {box.begin.begin(), box.begin.end()},
-                 {box.end.begin(), box.end.end()}});
+    const at::ScalarType dtype = one.dtype == other.dtype ? one.dtype : target.dtype;
+    tied.insert({one.name, other.name, {common.end.begin(), common.end.end()}, dtype, box});
   }
   return tied;
 }
 
-bool Planner::matches_sources(const ShardMeta& target, const TensorSources& tensor_sources,
+bool Planner::matches_sources(const ShardMeta& target, const TensorSources& tensor,
                               const CellTree& cells) {
-  const bool same_shape = target.padded ? target.shape.size() == tensor_sources.shape.size()
-                                        : target.shape == tensor_sources.shape;
-  if (same_shape && converts(tensor_sources.dtype, target.dtype)) return true;
-  note(target.name, fmt::format("the target is {}, but it is {} in {}{}",
-                                describe_tensor(target.dtype, target.shape),
-                                describe_tensor(tensor_sources.dtype, tensor_sources.shape),
-                                describe_sources(group_, tensor_sources.shape, cells),
-                                same_shape ? ", and that dtype does not convert to this" : ""));
+  const bool same_shape =
+      target.padded ? target.shape.size() == tensor.shape.size() : target.shape == tensor.shape;
+  if (same_shape && converts(tensor.dtype, target.dtype)) return true;
+  note(target.name,
+       fmt::format("the target is {}, but it is {} in {}{}",
+                   describe_tensor(target.dtype, target.shape),
+                   describe_tensor(tensor.dtype, tensor.shape),
+                   describe_sources(group_, tensor.shape, cells),
+                   same_shape ? ", and that dtype does not convert to the target's" : ""));
   return false;
 }
 
-void Planner::fill(const LocalShards& targets, const TensorSources& tensor_sources,
-                   const CellTree& cells) {
+void Planner::fill(const LocalShards& targets, const TensorSources& tensor, const CellTree& cells) {
   if (!std::ranges::all_of(targets.shards, [&](int shard) {
-        return matches_sources(targets_[shard], tensor_sources, cells);
+        return matches_sources(targets_[shard], tensor, cells);
       }))
     return;
   // Either end may cast, so the narrower dtype travels.
   const ShardMeta& any = targets_[targets.shards[0]];
-  Piece piece{.dtype = std::ranges::min({any.dtype, tensor_sources.dtype}, {}, c10::elementSize)};
+  Piece piece{.dtype = std::ranges::min({any.dtype, tensor.dtype}, {}, c10::elementSize)};
   std::optional<Box> gap;
   targets.cells.for_each_cell(Box::whole(any.shape), [&](const Box& wanted, auto shards) {
     if (shards.empty() || are_filled_by_ties(shards)) return;
@@ -225,11 +221,11 @@ void Planner::fill(const LocalShards& targets, const TensorSources& tensor_sourc
       routes_.repeats.push_back({piece.shard, shard, wanted});
     for (int dim = 0; dim < wanted.dims(); ++dim) {
       Box beyond = wanted;
-      beyond.begin[dim] = std::max(wanted.begin[dim], tensor_sources.shape[dim]);
+      beyond.begin[dim] = std::max(wanted.begin[dim], tensor.shape[dim]);
       if (beyond.begin[dim] < beyond.end[dim])
         routes_.padding.add({piece.shard, any.dtype, beyond});
     }
-    cells.for_each_cell(intersection(wanted, Box::whole(tensor_sources.shape)),
+    cells.for_each_cell(intersection(wanted, Box::whole(tensor.shape)),
                         [&](const Box& cell, CellTree::Owners owners) {
                           piece.box = cell;
                           if (!owners.empty()) return choose_sender(piece, owners);
@@ -237,9 +233,9 @@ void Planner::fill(const LocalShards& targets, const TensorSources& tensor_sourc
                         });
   });
   if (gap) {
-    note(tensor_sources.name,
+    note(tensor.name,
          fmt::format("the target needs {} of {}, which is in none of {}", gap->to_string(),
-                     tensor_sources.shape, describe_sources(group_, tensor_sources.shape, cells)));
+                     tensor.shape, describe_sources(group_, tensor.shape, cells)));
   }
 }
 

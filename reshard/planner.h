@@ -25,6 +25,7 @@ struct ShardMeta {
   bool padded = false;
 
   bool operator==(const ShardMeta&) const = default;
+  auto fields() { return std::tie(name, shape, dtype, box); }
 };
 
 /// Two of a member's targets, or two of its sources, by their indices. They have different names,
@@ -42,11 +43,10 @@ struct TiedSources {
   std::string other_name;
   Shape shape;           ///< what the two tensors' shapes have in common
   at::ScalarType dtype;  ///< in which they are compared
-  Shape begin;
-  Shape end;
+  Box box;
 
   auto operator<=>(const TiedSources&) const = default;
-  auto fields() { return std::tie(name, other_name, shape, dtype, begin, end); }
+  auto fields() { return std::tie(name, other_name, shape, dtype, box); }
 };
 
 /// What the targets of all members together make of the sources. Every member knows it.
@@ -93,9 +93,9 @@ class Planner {
   void choose_among_ties();
   [[nodiscard]] std::set<TiedSources> tied_sources(const std::vector<TensorSources>& all_sources);
   [[nodiscard]] bool are_filled_by_ties(const auto& shards) const;
-  [[nodiscard]] bool matches_sources(const ShardMeta& target, const TensorSources& tensor_sources,
+  [[nodiscard]] bool matches_sources(const ShardMeta& target, const TensorSources& tensor,
                                      const CellTree& cells);
-  void fill(const LocalShards& targets, const TensorSources& tensor_sources, const CellTree& cells);
+  void fill(const LocalShards& targets, const TensorSources& tensor, const CellTree& cells);
   void choose_sender(const Piece& piece, CellTree::Owners owners);
   void note_missing(const std::string& name, const std::vector<TensorSources>& all_sources);
 

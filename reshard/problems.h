@@ -13,7 +13,7 @@ namespace rankmesh::detail::reshard {
 class Problems {
  public:
   /// With `tensor`, or with the call as a whole if that is empty, on these members.
-  void add(const std::string& tensor, const std::string& text, std::vector<int> members);
+  void add(const std::string& tensor, const std::string& text, std::vector<int> members = {});
   void add(const Problems& others);
 
   [[nodiscard]] bool empty() const { return problems_.empty(); }

@@ -64,7 +64,7 @@ Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Inputs& inputs,
   }
   group_->run({arguments.call, [&](PrimitiveRunner& runner) {
                  if (group_->size() > 1 && !runner.start_transfers)
-                   arguments.refuse("a stand-in has no peers to plan with; use run_ranks");
+                   arguments.refuse("a test double has no peers to plan with; use run_ranks");
                  plan(runner, checked);
                  std::random_device random;
                  const auto [id, on_device] = largest_of_all<2>(
@@ -93,11 +93,10 @@ void Resharder::plan(PrimitiveRunner& runner, const CheckedInputs& checked) cons
                                  routes.receives.empty() ? 0 : 1, options_.strict ? 1 : 0});
   Problems problems;
   if (any_moves == 0) {
-    problems.add("", "the plan would move nothing, since no member has a target that needs values",
-                 {});
+    problems.add("", "the plan would move nothing, since no member has a target that needs values");
   } else if (any_strict != 0) {
     for (const std::string& name : planner.usage().unused_sources)
-      problems.add(name, "no member has a target of that name, and the plan is strict", {});
+      problems.add(name, "no member has a target of that name, and the plan is strict");
   }
   problems.raise(*group_, Operation::kPlanReshard);
 
@@ -115,7 +114,7 @@ std::shared_ptr<const Resharder::Schedule> Resharder::schedule() const {
 }
 
 void Resharder::run(const Inputs& inputs, const CallOptions& options) const {
-  const Shards shards = inspect(inputs);
+  const auto shards = inspect(inputs);
   if (!on_device_) {
     group_->run(host_task(shards, options));
     return;
@@ -126,7 +125,7 @@ void Resharder::run(const Inputs& inputs, const CallOptions& options) const {
 
 std::shared_ptr<Completion> Resharder::start(const Inputs& inputs,
                                              const CallOptions& options) const {
-  const Shards shards = inspect(inputs);
+  const auto shards = inspect(inputs);
   if (!on_device_) return group_->start(host_task(shards, options));
   prepare_device_run(*shards, options);
 
@@ -143,11 +142,10 @@ std::shared_ptr<Completion> Resharder::start(const Inputs& inputs,
   return move_on_device(*shards, options, Blocking::kNo);
 }
 
-Resharder::Shards Resharder::inspect(const Inputs& inputs) const {
+std::shared_ptr<const CheckedInputs> Resharder::inspect(const Inputs& inputs) const {
   // First, since the checked views will count as users of their storage.
   const std::vector<std::string> stale_names = staleness_.stale_names(inputs);
-  const auto shards = std::make_shared<Present>(
-      Present{check(*group_, inputs), inputs.sources_are_module, inputs.targets_are_module});
+  const auto shards = std::make_shared<CheckedInputs>(check(*group_, inputs));
   const auto refuse = [&](const std::string& name, const std::string& why) {
     shards->problems.add(name, why + "; plan again", {group_->rank});
   };
@@ -168,7 +166,7 @@ Call Resharder::call_for(const CheckedInputs& shards, const CallOptions& options
 }
 
 std::optional<Comparison> Resharder::prepare_run(PrimitiveRunner& runner,
-                                                 const Present& shards) const {
+                                                 const CheckedInputs& shards) const {
   const std::shared_ptr<const Schedule> planned = schedule();
   Problems own = shards.problems;
   bool is_outdated = shards.ties != planned->ties;
@@ -203,21 +201,22 @@ void Resharder::throw_problems(PrimitiveRunner& runner, const Problems& own) con
   if (members_by_plan.size() > 1) {
     const auto fewest = std::ranges::min_element(
         members_by_plan, {}, [](const auto& entry) { return entry.second.size(); });
-    problems.add("", "it runs another plan than the other members do", fewest->second);
+    problems.add("", "it is running a different plan from the other members", fewest->second);
   }
   problems.raise(*group_, Operation::kReshard);
 }
 
-void Resharder::finish(PrimitiveRunner& runner, const Comparison& comparison) const {
+void Resharder::finish_comparison(PrimitiveRunner& runner, const Comparison& comparison) const {
   require_equal_sources(runner, comparison);
   sources_agree_ = true;
 }
 
-Task Resharder::host_task(const Shards& shards, const CallOptions& options) const {
+Task Resharder::host_task(const std::shared_ptr<const CheckedInputs>& shards,
+                          const CallOptions& options) const {
   return {call_for(*shards, options), [self = shared_from_this(), shards](PrimitiveRunner& runner) {
             if (std::optional<Comparison> comparison = self->prepare_run(runner, *shards)) {
               comparison->compute_checksums(shards->sources);
-              self->finish(runner, *comparison);
+              self->finish_comparison(runner, *comparison);
             }
             // After a failure the backend may still write to them, so they are then not put back.
             Buffers buffers = std::exchange(self->host_buffers_, {at::kCPU});
@@ -227,7 +226,7 @@ Task Resharder::host_task(const Shards& shards, const CallOptions& options) cons
           }};
 }
 
-void Resharder::prepare_device_run(const Present& shards, const CallOptions& options) const {
+void Resharder::prepare_device_run(const CheckedInputs& shards, const CallOptions& options) const {
   std::optional<Comparison> comparison;
   group_->run({call_for(shards, options), [&](PrimitiveRunner& runner) {
                  comparison = prepare_run(runner, shards);
@@ -238,7 +237,7 @@ void Resharder::prepare_device_run(const Present& shards, const CallOptions& opt
   comparison->compute_checksums(shards.sources);
   group_->run({ops::Arguments(*group_, Operation::kReshard, options.timeout).call,
                [&](PrimitiveRunner& runner) {
-                 finish(runner, *comparison);
+                 finish_comparison(runner, *comparison);
                  return Result();
                }});
 }
@@ -272,7 +271,8 @@ std::shared_ptr<Completion> Resharder::move_on_device(const CheckedInputs& shard
   Buffers buffers{group_->device};
   move(shards, buffers, [&](const std::vector<Primitive>& transfers) {
     return [blocks, round = Pending<void>(launch(transfers))] {
-      blocks ? round.synchronize() : round.wait();
+      if (blocks) return round.synchronize();
+      round.wait();
     };
   });
   return launch({});

@@ -42,26 +42,21 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
     Rounds rounds;
     Usage usage;
   };
-  /// What a run was given.
-  struct Present : CheckedInputs {
-    bool sources_are_module;
-    bool targets_are_module;
-  };
-  using Shards = std::shared_ptr<const Present>;
 
   void plan(PrimitiveRunner& runner, const CheckedInputs& checked) const;
   [[nodiscard]] std::shared_ptr<const Schedule> schedule() const;
-  [[nodiscard]] Shards inspect(const Inputs& inputs) const;
+  [[nodiscard]] std::shared_ptr<const CheckedInputs> inspect(const Inputs& inputs) const;
   [[nodiscard]] Call call_for(const CheckedInputs& shards, const CallOptions& options) const;
   /// Throws the same MismatchError on all, if any has a problem or runs another plan. Otherwise it
   /// plans again if need be, and starts to compare the sources unless they have been found equal.
   [[nodiscard]] std::optional<Comparison> prepare_run(PrimitiveRunner& runner,
-                                                      const Present& shards) const;
+                                                      const CheckedInputs& shards) const;
   void throw_problems(PrimitiveRunner& runner, const Problems& own) const;
-  void finish(PrimitiveRunner& runner, const Comparison& comparison) const;
+  void finish_comparison(PrimitiveRunner& runner, const Comparison& comparison) const;
   /// The whole of a run on the CPU.
-  [[nodiscard]] Task host_task(const Shards& shards, const CallOptions& options) const;
-  void prepare_device_run(const Present& shards, const CallOptions& options) const;
+  [[nodiscard]] Task host_task(const std::shared_ptr<const CheckedInputs>& shards,
+                               const CallOptions& options) const;
+  void prepare_device_run(const CheckedInputs& shards, const CallOptions& options) const;
   void move(const CheckedInputs& shards, Buffers& buffers, const StartTransfers& start) const;
   /// On the current stream.
   [[nodiscard]] std::shared_ptr<Completion> move_on_device(const CheckedInputs& shards,

@@ -21,15 +21,6 @@ Shapes exchange_shapes(PrimitiveRunner& runner, const Tensors& outgoing, bool ro
   return decode_shapes(runner, Operation::kAllToAll, all_to_all_messages(runner, messages), rows);
 }
 
-void all_to_all_flat(PrimitiveRunner& runner, const at::Tensor& input, const Shapes& outgoing,
-                     const at::Tensor& output, const Shapes& incoming) {
-  runner.run({.kind = Kind::kAllToAll,
-              .input = input,
-              .output = output,
-              .send_counts = byte_counts(outgoing, input.element_size()),
-              .recv_counts = byte_counts(incoming, input.element_size())});
-}
-
 /// For several members on a device, where a backend takes the lists as they are.
 void all_to_all_into(PrimitiveRunner& runner, Tensors tensors, const Tensors& results) {
   if (std::ranges::all_of(results, is_packed)) {
@@ -42,16 +33,21 @@ void all_to_all_into(PrimitiveRunner& runner, Tensors tensors, const Tensors& re
   deliver_each(runner, buffers, results);
 }
 
-Tensors all_to_all_listed(PrimitiveRunner& runner, const Tensors& tensors, const Shapes& incoming,
-                          const Tensors& out) {
+Tensors all_to_all_any(PrimitiveRunner& runner, const Tensors& tensors, const Shapes& given,
+                       const Tensors& out) {
+  const Shapes incoming = given.empty() ? exchange_shapes(runner, tensors, false) : given;
   if (tensors[0].is_cpu() || runner.group().size() == 1) {
     const at::Tensor flat = allocate_flat(incoming, tensors[0]);
-    all_to_all_flat(runner, flat_input(tensors), shapes_of(tensors), flat, incoming);
-    return unflatten(flat, incoming);
+    runner.run({.kind = Kind::kAllToAll,
+                .input = flat_input(tensors),
+                .output = flat,
+                .send_counts = byte_counts(shapes_of(tensors), flat.element_size()),
+                .recv_counts = byte_counts(incoming, flat.element_size())});
+    return copy_to_out(runner, Operation::kAllToAll, unflatten(flat, incoming), out);
   }
   Tensors results = receive_buffers(runner, incoming, tensors[0], out);
   all_to_all_into(runner, tensors, results);
-  return results;
+  return copy_to_out(runner, Operation::kAllToAll, std::move(results), out);
 }
 
 /// On a device, where the primitive needs no counts.
@@ -89,7 +85,7 @@ void check_expected_rows(const Arguments& arguments, const at::Tensor& tensor, c
 /// `sent` and `received` count the rows of `tensor` and of `result`.
 void all_to_all_rows(PrimitiveRunner& runner, const at::Tensor& tensor, Counts sent,
                      const at::Tensor& result, Counts received) {
-  const std::int64_t row = numel_of(tensor.sizes().slice(1)) * tensor.element_size();
+  const std::int64_t row = c10::multiply_integers(tensor.sizes().slice(1)) * tensor.element_size();
   for (std::int64_t& count : sent) count *= row;
   for (std::int64_t& count : received) count *= row;
   const at::Tensor output = packed_output(result);
@@ -99,12 +95,6 @@ void all_to_all_rows(PrimitiveRunner& runner, const at::Tensor& tensor, Counts s
               .send_counts = std::move(sent),
               .recv_counts = std::move(received)});
   deliver(runner, output, result);
-}
-
-Shape concatenated(const Shapes& shapes) {
-  Shape whole = shapes[0];
-  for (std::size_t i = 1; i < shapes.size(); ++i) whole[0] += shapes[i][0];
-  return whole;
 }
 
 std::shared_ptr<const GivenShapes> given_parts(const Tensors& sent, const Shapes& expected) {
@@ -127,20 +117,12 @@ std::shared_ptr<const GivenShapes> given_rows(const at::Tensor& tensor, const Co
   return given;
 }
 
-/// For shapes of any kind, `given` or not. Calls with given shapes and outputs go round it.
-Tensors all_to_all_any(PrimitiveRunner& runner, const Tensors& tensors, const Shapes& given,
-                       const Tensors& out) {
-  const Shapes shapes = given.empty() ? exchange_shapes(runner, tensors, false) : given;
-  Tensors arrived = all_to_all_listed(runner, tensors, shapes, out);
-  return copy_to_out(runner, Operation::kAllToAll, std::move(arrived), out);
-}
-
 }  // namespace
 
 Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOptions& options) {
   Arguments arguments(group, Operation::kAllToAll, options.timeout);
   arguments.sends_to_each(tensors);
-  arguments.call.argument = Tensors();  // That it is a list is all that `sent` does not say.
+  arguments.call.argument = Tensors();  // Tells test doubles that `sent` was a list.
   check_list_result(arguments, options.shapes, options.out, tensors[0]);
   check_own_shape(arguments, options.shapes, group.rank, tensors[group.rank]);
   if (!options.shapes.empty()) arguments.call.given = given_parts(tensors, options.shapes);
@@ -175,24 +157,25 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAll
   if (even) arguments.call.uniform.push_back(tensor);
   if (!even) arguments.call.detail = expected.empty() ? "with send_sizes" : "with recv_sizes";
   if (!even && !expected.empty()) arguments.call.given = given_rows(tensor, sent, expected);
-  return {std::move(arguments.call),
-          [tensor = tensor, sent = std::move(sent), expected = std::move(expected),
-           out = options.out](PrimitiveRunner& runner) -> Result {
-            if (!expected.empty() && out.defined()) {
-              all_to_all_rows(runner, tensor, sent, out, expected);
-              return out;
-            }
-            const Shapes given = with_rows(tensor, expected);
-            const Shapes shapes = given.empty()
-                                      ? exchange_shapes(runner, tensor.split_with_sizes(sent), true)
-                                      : given;
-            Counts received;
-            for (const Shape& shape : shapes) received.push_back(shape[0]);
-            const at::Tensor arrived = receive_buffer(
-                runner, {tensor.scalar_type(), !tensor.is_cpu(), concatenated(shapes)}, out);
-            all_to_all_rows(runner, tensor, sent, arrived, received);
-            return copy_to_out(runner, Operation::kAllToAll, arrived, out);
-          }};
+  return {
+      std::move(arguments.call),
+      [tensor = tensor, sent = std::move(sent), expected = std::move(expected),
+       out = options.out](PrimitiveRunner& runner) -> Result {
+        if (!expected.empty() && out.defined()) {
+          all_to_all_rows(runner, tensor, sent, out, expected);
+          return out;
+        }
+        Counts received = expected;
+        if (expected.empty()) {
+          for (const Shape& shape : exchange_shapes(runner, tensor.split_with_sizes(sent), true))
+            received.push_back(shape[0]);
+        }
+        TensorMeta meta = TensorMeta::of(tensor);
+        meta.shape[0] = std::reduce(received.begin(), received.end());
+        const at::Tensor arrived = receive_buffer(runner, meta, out);
+        all_to_all_rows(runner, tensor, sent, arrived, received);
+        return copy_to_out(runner, Operation::kAllToAll, arrived, out);
+      }};
 }
 
 }  // namespace rankmesh::detail::ops

@@ -19,6 +19,20 @@ std::string describe(const at::Tensor& tensor) {
 
 }  // namespace
 
+std::optional<std::string> problem_with_argument(const GroupInfo& group, const at::Tensor& tensor,
+                                                 bool is_written) {
+  if (auto problem = problem_with(tensor)) return problem;
+  if (!tensor.is_cpu() && tensor.device() != group.device) {
+    return fmt::format("the tensor is on {}, but this group takes tensors on {}; move it there",
+                       tensor.device().str(),
+                       group.device.is_cpu() ? "the CPU" : group.device.str() + " or the CPU");
+  }
+  if (!is_written || !overlaps_itself(tensor)) return std::nullopt;
+  return fmt::format(
+      "cannot write into a view whose elements overlap (shape {}, strides {}); clone it first",
+      tensor.sizes().vec(), tensor.strides().vec());
+}
+
 Arguments::Arguments(const GroupInfo& group, Operation operation, std::optional<Duration> timeout)
     : call{.operation = operation, .timeout = timeout}, group_(group) {
   if (!timeout) return;
@@ -29,15 +43,9 @@ void Arguments::refuse(const std::string& why) const {
   throw ArgumentError(group_.context(call.operation) + ": " + why);
 }
 
-void Arguments::check_tensor(const at::Tensor& tensor) {
-  if (const auto problem = problem_with(tensor)) refuse(*problem);
-  if (tensor.is_cpu()) return;
-  if (tensor.device() != group_.device) {
-    refuse(fmt::format("the tensor is on {}, but this group takes tensors on {}; move it there",
-                       tensor.device().str(),
-                       group_.device.is_cpu() ? "the CPU" : group_.device.str() + " or the CPU"));
-  }
-  call.on_device = true;
+void Arguments::check_tensor(const at::Tensor& tensor, bool is_written) {
+  if (const auto problem = problem_with_argument(group_, tensor, is_written)) refuse(*problem);
+  if (!tensor.is_cpu()) call.on_device = true;
 }
 
 void Arguments::sends(const at::Tensor& tensor) {
@@ -46,13 +54,7 @@ void Arguments::sends(const at::Tensor& tensor) {
 }
 
 void Arguments::writes(const at::Tensor& tensor) {
-  check_tensor(tensor);
-  if (overlaps_itself(tensor)) {
-    refuse(
-        fmt::format("cannot write into a view whose elements overlap (shape [{}], strides [{}]); "
-                    "clone it first",
-                    fmt::join(tensor.sizes(), ", "), fmt::join(tensor.strides(), ", ")));
-  }
+  check_tensor(tensor, /*is_written=*/true);
   call.written.push_back(tensor);
 }
 
@@ -94,8 +96,8 @@ int Arguments::member(std::string_view role, Peer peer) const {
   const int index = std::get<int>(peer);
   if (index < 0 || index >= group_.size()) {
     refuse(
-        fmt::format("{} {} is out of range: it is a rank within the group, from 0 to {}; wrap a "
-                    "job-wide rank in GlobalRank",
+        fmt::format("{} {} is out of range: it must be a rank within the group, from 0 to {}. To "
+                    "give a job-wide rank, wrap it in GlobalRank",
                     role, index, group_.size() - 1));
   }
   return index;
@@ -108,14 +110,14 @@ int Arguments::root(Peer peer) {
 int Arguments::route(Peer peer, Transfer::Direction direction, int tag) {
   const int index = member("peer", peer);
   if (index == group_.rank)
-    refuse("the peer is this rank itself; use exchange, with the send and its receive");
+    refuse("the peer is this rank itself; pass both the send and the receive to exchange");
   route({index, direction, tag});
   return index;
 }
 
 void Arguments::route(const Route& route) {
   if (route.tag < 0 || route.tag > kLargestTag)
-    refuse(fmt::format("tag {} is not from 0 to {}", route.tag, kLargestTag));
+    refuse(fmt::format("tag {} is out of range: it must be from 0 to {}", route.tag, kLargestTag));
   call.route = route;
 }
 
@@ -129,9 +131,8 @@ void Arguments::one_per_member(std::string_view what, std::size_t count) const {
 void Arguments::shapes(const std::vector<Shape>& shapes) const {
   one_per_member("`shapes`", shapes.size());
   for (const Shape& shape : shapes) {
-    if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) {
+    if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; }))
       refuse(fmt::format("the shape {} has a negative size", shape));
-    }
   }
 }
 

@@ -10,6 +10,9 @@
 
 namespace rankmesh::detail::ops {
 
+std::optional<std::string> problem_with_argument(const GroupInfo& group, const at::Tensor& tensor,
+                                                 bool is_written);
+
 /// Checks the arguments of one call, and describes it as it goes. Every refusal is an
 /// ArgumentError that names the group, the operation and the rank.
 class Arguments {
@@ -21,7 +24,7 @@ class Arguments {
   [[noreturn]] void refuse(const std::string& why) const;
 
   /// For a tensor that must be looked at before it is given to one of the next three.
-  void check_tensor(const at::Tensor& tensor);
+  void check_tensor(const at::Tensor& tensor, bool is_written = false);
   /// A tensor whose values leave this rank.
   void sends(const at::Tensor& tensor);
   /// A tensor that the call fills.

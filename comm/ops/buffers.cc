@@ -1,8 +1,6 @@
 #include "rankmesh/comm/ops/buffers.h"
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
 #include <utility>
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -51,8 +49,8 @@ std::optional<std::string> problem_with(const at::Tensor& tensor) {
            "such as a DTensor's to_local(), or wait() of a functional collective's result";
   }
   if (const c10::DispatchKey key = special.highestFunctionalityKey(); key != Undefined)
-    return c10::str("the tensor is a ", key,
-                    " one, whose memory is not its values; pass a plain one");
+    return c10::str("the tensor has the dispatch key ", key,
+                    ", so its memory need not hold its values; pass a plain tensor");
   if (tensor.is_meta()) return "the tensor is on meta, and has no values";
   if (tensor.numel() > 0 &&
       (tensor.storage_offset() + extent(tensor)) * tensor.itemsize() > tensor.storage().nbytes())
@@ -107,10 +105,6 @@ at::Tensor flat_input(const at::Tensor& tensor) {
   return is_packed(tensor) ? flat_view(tensor) : flat_copy(tensor);
 }
 
-at::Tensor packed_input(const at::Tensor& tensor) {
-  return is_packed(tensor) ? tensor : flat_copy(tensor);
-}
-
 at::Tensor packed_input(const at::Tensor& tensor, at::TensorList outputs) {
   const auto overlaps = [&](const at::Tensor& output) { return may_overlap(tensor, output); };
   return is_packed(tensor) && std::ranges::none_of(outputs, overlaps) ? tensor : flat_copy(tensor);
@@ -148,10 +142,6 @@ at::Tensor flat_input(const Tensors& tensors) {
   return flat_view(at::cat(parts), dtype);
 }
 
-at::Tensor flat_output(const at::Tensor& tensor) {
-  return is_packed(tensor) ? flat_view(tensor) : at::empty({tensor.numel()}, tensor.options());
-}
-
 at::Tensor packed_output(const at::Tensor& tensor) {
   return is_packed(tensor) ? tensor : at::empty({tensor.numel()}, tensor.options());
 }
@@ -177,8 +167,8 @@ Tensors unflatten(const at::Tensor& flat, const std::vector<Shape>& shapes) {
   parts.reserve(shapes.size());
   std::int64_t offset = 0;
   for (const Shape& shape : shapes) {
-    parts.push_back(flat.narrow(0, offset, numel_of(shape)).view(shape));
-    offset += numel_of(shape);
+    parts.push_back(flat.narrow(0, offset, c10::multiply_integers(shape)).view(shape));
+    offset += parts.back().numel();
   }
   return parts;
 }
@@ -191,10 +181,6 @@ std::vector<Shape> shapes_of(const Tensors& tensors) {
 
 at::Tensor bytes_of(const at::Tensor& flat) {
   return flat_view(flat, at::kByte);
-}
-
-std::int64_t numel_of(at::IntArrayRef shape) {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
 }
 
 at::Tensor parts_first(const at::Tensor& tensor, std::int64_t dim, int parts) {

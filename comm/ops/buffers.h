@@ -26,14 +26,9 @@ at::Tensor flat_input(const at::Tensor& tensor);
 /// A copy of the values of all `tensors`, which have one dtype, end to end.
 at::Tensor flat_input(const Tensors& tensors);
 
-/// A flat buffer for a backend to fill. Call `deliver` after the primitive that does.
-at::Tensor flat_output(const at::Tensor& tensor);
-
 // These are for a primitive, which takes any shape. They return a fit tensor itself.
 
-at::Tensor packed_input(const at::Tensor& tensor);
-/// The same, but never in memory that the backend is about to write as one of the `outputs`.
-at::Tensor packed_input(const at::Tensor& tensor, at::TensorList outputs);
+at::Tensor packed_input(const at::Tensor& tensor, at::TensorList outputs = {});
 Tensors packed_inputs(Tensors tensors, at::TensorList outputs);
 at::Tensor packed_output(const at::Tensor& tensor);
 
@@ -46,7 +41,6 @@ void deliver(PrimitiveRunner& runner, const at::Tensor& flat, const Tensors& ten
 Tensors unflatten(const at::Tensor& flat, const std::vector<Shape>& shapes);
 std::vector<Shape> shapes_of(const Tensors& tensors);
 at::Tensor bytes_of(const at::Tensor& flat);
-std::int64_t numel_of(at::IntArrayRef shape);
 
 /// A view of `tensor` whose row-major order lists the `parts` of `dim` one after the other.
 at::Tensor parts_first(const at::Tensor& tensor, std::int64_t dim, int parts);

@@ -11,6 +11,7 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/comm/ops/messages.h"
 #include "rankmesh/comm/ops/tensor_meta.h"
 
 namespace rankmesh::detail {
@@ -101,8 +102,11 @@ struct Encoder {
     const at::Tensor flat = ops::flat_input(tensor.detach()).cpu();
     const bool attached = attachments != nullptr && flat.nbytes() >= kSmallestAttachment;
     tagged(attached ? kAttachedTensor : kTensor, TensorMeta::of(tensor));
-    attached ? attachments->push_back(ops::bytes_of(flat))
-             : void(tail.append(static_cast<const char*>(flat.const_data_ptr()), flat.nbytes()));
+    if (attached) {
+      attachments->push_back(ops::bytes_of(flat));
+    } else {
+      tail += ops::view_of(flat);
+    }
   }
 
   void dict(const c10::Dict<c10::IValue, c10::IValue>& dict, int depth) {
@@ -203,12 +207,13 @@ std::string encode_value(const Value& value, Tensors* attachments) {
 }
 
 Value decode_value(std::string_view bytes, at::Device device, at::TensorList attachments) {
-  constexpr int kLevelsOfATensor = 3;
+  constexpr int kTensorNesting = 3;
   std::size_t offset = 0;
-  return unpack(bytes, offset, kMaxValueDepth + kLevelsOfATensor, [&](const msgpack::object& in) {
+  return unpack(bytes, offset, kMaxValueDepth + kTensorNesting, [&](const msgpack::object& in) {
     Decoder decoder{bytes.substr(offset), attachments, device};
     Value value = decoder.value(in);
-    Decoder::expect(decoder.tail.empty() && decoder.attachments.empty(), "it has bytes to spare");
+    Decoder::expect(decoder.tail.empty() && decoder.attachments.empty(),
+                    "it has data after the end of its value");
     return value;
   });
 }

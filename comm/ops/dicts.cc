@@ -24,9 +24,9 @@ std::string encode_metas(Arguments& arguments, const TensorDict& tensors) {
   return encode(metas);
 }
 
-TensorDict allocate(const PrimitiveRunner& runner, const std::string& encode_metas) {
+TensorDict allocate(const PrimitiveRunner& runner, const std::string& message) {
   TensorDict tensors;
-  for (const auto& [key, meta] : decode<Metas>(encode_metas))
+  for (const auto& [key, meta] : decode<Metas>(message))
     tensors[key] = meta.allocate(runner.group().device);
   return tensors;
 }

@@ -48,7 +48,6 @@ Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOp
   Arguments arguments(group, Operation::kAllReduce, options.timeout);
   arguments.updates(tensor);
   const Reduction reduction(arguments, tensor, options.op, factor);
-  arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [reduction, tensor = tensor](PrimitiveRunner& runner) {
             const at::Tensor buffer = packed_input(tensor);
@@ -78,7 +77,7 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
     if (index == buckets.size()) buckets.push_back({reduction, {}});
     buckets[index].tensors.push_back(tensor);
   }
-  arguments.call.op = options.op;
+  arguments.call.op = options.op;  // The list may be empty.
   arguments.call.uniform.assign(tensors.begin(), tensors.end());
   return {std::move(arguments.call), [buckets = std::move(buckets),
                                       in_place = !any_overlap(tensors)](PrimitiveRunner& runner) {
@@ -89,8 +88,11 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
             for (std::size_t i = 0; i < buckets.size(); ++i) {
               const auto& [reduction, parts] = buckets[i];
               reduction.all_reduce(runner, flats[i]);
-              parts.size() == 1 ? deliver(runner, flats[i], parts[0])
-                                : deliver(runner, flats[i], parts);
+              if (parts.size() == 1) {
+                deliver(runner, flats[i], parts[0]);
+              } else {
+                deliver(runner, flats[i], parts);
+              }
             }
             return Result();
           }};
@@ -103,7 +105,6 @@ Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   arguments.sends(tensor);
   if (to == group.rank) arguments.writes(tensor);
   const Reduction reduction(arguments, tensor, options.op, factor);
-  arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [=, tensor = tensor](PrimitiveRunner& runner) {
             const at::Tensor buffer = packed_input(tensor);
@@ -125,7 +126,6 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   c10::DimVector shape(tensor.sizes());
   shape[dim] = even ? arguments.equal_share("`sizes`", tensor, dim) : shares[group.rank];
   at::Tensor result = arguments.output(options.out, shape, tensor);
-  arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
   arguments.call.dim = dim;
   arguments.call.detail = even ? describe_dim(dim) : fmt::format("dim {}, sizes {}", dim, shares);
@@ -154,7 +154,6 @@ Task reduce_scatter(const GroupInfo& group, const Tensors& shares, const at::Ten
   const at::Tensor& own = shares[group.rank];
   const Reduction reduction(arguments, own, options.op, factor);
   arguments.output(out, own.sizes(), own);
-  arguments.call.op = options.op;
   arguments.call.uniform.assign(shares.begin(), shares.end());
   return {std::move(arguments.call),
           [reduction, shares = shares, out = out](PrimitiveRunner& runner) -> Result {
@@ -164,7 +163,7 @@ Task reduce_scatter(const GroupInfo& group, const Tensors& shares, const at::Ten
               at::Tensor input = packed_input(shares[owner]);
               if (owner != runner.group().rank || !is_own_part(input, output, 0))
                 input = packed_input(input, output);
-              reduction.reduce(runner, input, output, owner);
+              reduction.reduce(runner, input, owner, output);
             }
             deliver(runner, output, out);
             return out;
@@ -176,7 +175,11 @@ Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   Arguments arguments(group, Operation::kBroadcast, options.timeout);
   const int from = arguments.root(root);
   const bool is_root = from == group.rank;
-  is_root ? arguments.sends(tensor) : arguments.writes(tensor);
+  if (is_root) {
+    arguments.sends(tensor);
+  } else {
+    arguments.writes(tensor);
+  }
   arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [=, tensor = tensor](PrimitiveRunner& runner) {
             const at::Tensor buffer = is_root ? packed_input(tensor) : packed_output(tensor);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <string_view>
 
 #include <ATen/ops/empty.h>
 
@@ -45,8 +44,8 @@ class Slot {
     std::memcpy(&header, slot.data(), sizeof(header));
     if (header.magic != kMagic) {
       throw Error(
-          "a peer sent a tensor where an object or a size was due: the ranks are in different "
-          "calls");
+          "this rank expected an object or a size, but a peer sent a tensor: the ranks are in "
+          "different calls");
     }
     const std::size_t present = std::min<std::size_t>(header.length, room());
     return {std::string(slot.substr(sizeof(header), present)),

@@ -1,10 +1,11 @@
-#include "rankmesh/comm/ops/objects.h"
+// The operations on objects, which are encoded and then travel as messages over the CPU.
 
 #include <utility>
 
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/codec.h"
 #include "rankmesh/comm/ops/messages.h"
+#include "rankmesh/comm/ops/ops.h"
 
 namespace rankmesh::detail::ops {
 namespace {

@@ -48,4 +48,7 @@ Task recv_dict(const GroupInfo& group, Peer from, const CallOptions& options);
 Task broadcast_dict(const GroupInfo& group, const TensorDict& tensors, Peer root,
                     const CallOptions& options);
 
+Task object(const GroupInfo& group, Operation operation, const Value& value, Peer peer,
+            const CallOptions& options);
+
 }  // namespace rankmesh::detail::ops

@@ -79,15 +79,16 @@ at::Tensor real_view(const at::Tensor& buffer) {
 
 }  // namespace
 
-Reduction::Reduction(const Arguments& arguments, const at::Tensor& tensor, ReduceOp op,
+Reduction::Reduction(Arguments& arguments, const at::Tensor& tensor, ReduceOp op,
                      const at::Tensor& factor) {
   const at::ScalarType dtype = tensor.scalar_type();
   const std::string_view allowed = reductions_for(dtype);
   if (allowed.find(op.name()) == std::string_view::npos) {
-    arguments.refuse(fmt::format("{} takes no {} (its reductions: {}); convert the tensor first",
-                                 c10::getDtypeNames(dtype).first, op.name(),
-                                 allowed.empty() ? "none" : allowed));
+    arguments.refuse(fmt::format(
+        "{} takes no {} reduction (it supports: {}); convert the tensor first",
+        c10::getDtypeNames(dtype).first, op.name(), allowed.empty() ? "none" : allowed));
   }
+  arguments.call.op = op;
   op_ = dtype == at::kBool ? on_booleans(op) : op;
   divides_ = op_ == ReduceOp::kAvg && tensor.is_cpu();
   gathers_ = op_.is_bitwise() && !tensor.is_cpu();
@@ -99,11 +100,12 @@ Reduction::Reduction(const Arguments& arguments, const at::Tensor& tensor, Reduc
   if (factor.numel() != 1 || factor.is_complex() ||
       !(factor.is_cpu() || factor.device() == tensor.device()))
     arguments.refuse(
-        "the factor of PREMUL_SUM must be one real number, on the CPU or beside the tensor");
+        "the factor of PREMUL_SUM must be one real number, on the CPU or on the tensor's device");
   // NCCL would round the factor to bfloat16, and torch's own backends garble it.
   const bool native = tensor.is_cuda() && backend_dtype_ != at::kBFloat16 &&
                       (factor.is_cpu() || factor.scalar_type() == backend_dtype_);
-  (native ? backend_factor_ : own_factor_) = factor.detach().reshape({});
+  at::Tensor& stored = native ? backend_factor_ : own_factor_;
+  stored = factor.detach().reshape({});
 }
 
 void Reduction::all_reduce(PrimitiveRunner& runner, const at::Tensor& buffer) const {
@@ -117,31 +119,21 @@ void Reduction::all_reduce(PrimitiveRunner& runner, const at::Tensor& buffer) co
   finish(runner, reduced, buffer);
 }
 
-void Reduction::reduce(PrimitiveRunner& runner, const at::Tensor& buffer, int root) const {
+void Reduction::reduce(PrimitiveRunner& runner, const at::Tensor& input, int root,
+                       const at::Tensor& output) const {
   const bool is_root = runner.group().rank == root;
-  if (gathers_) return gather_and_combine(runner, buffer, is_root ? buffer : at::Tensor());
-  const at::Tensor reduced = scaled_input(buffer, is_root);
+  const bool in_place = !is_root || !output.defined();
+  const at::Tensor& result = in_place ? input : output;
+  if (gathers_) return gather_and_combine(runner, input, is_root ? result : at::Tensor());
+  const at::Tensor sent = scaled_input(input, /*may_change=*/is_root && in_place);
+  const at::Tensor reduced = in_place ? sent : in_backend_dtype(output);
   runner.run({.kind = Kind::kReduce,
-              .input = reduced,
+              .input = sent,
               .output = reduced,
               .peer = root,
               .op = op_,
               .factor = backend_factor_});
-  if (is_root) finish(runner, reduced, buffer);
-}
-
-void Reduction::reduce(PrimitiveRunner& runner, const at::Tensor& input, const at::Tensor& output,
-                       int root) const {
-  if (runner.group().rank != root) return reduce(runner, input, root);
-  if (gathers_) return gather_and_combine(runner, input, output);
-  const at::Tensor reduced = in_backend_dtype(output);
-  runner.run({.kind = Kind::kReduce,
-              .input = scaled_input(input, false),
-              .output = reduced,
-              .peer = root,
-              .op = op_,
-              .factor = backend_factor_});
-  finish(runner, reduced, output);
+  if (is_root) finish(runner, reduced, result);
 }
 
 void Reduction::reduce_scatter(PrimitiveRunner& runner, const at::Tensor& input,
@@ -185,7 +177,7 @@ void Reduction::gather_and_combine(PrimitiveRunner& runner, const at::Tensor& in
   const int members = runner.group().size();
   const at::Tensor mine = bytes_of(input);
   const at::Tensor all = at::empty({members, mine.numel()}, mine.options());
-  runner.run({.kind = Kind::kAllGather, .input = mine, .output = flat_output(all)});
+  runner.run({.kind = Kind::kAllGather, .input = mine, .output = flat_view(all)});
   if (!output.defined()) return;
   runner.then([all, members, result = bytes_of(output), op = op_] {
     result.copy_(all[0]);

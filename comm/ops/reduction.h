@@ -10,15 +10,11 @@ class Reduction {
  public:
   /// Refuses a pair of dtype and operation that has no meaning or no exact form. Each member's
   /// values are multiplied by its `factor`, if that is defined, before a sum.
-  Reduction(const Arguments& arguments, const at::Tensor& tensor, ReduceOp op,
-            const at::Tensor& factor);
+  Reduction(Arguments& arguments, const at::Tensor& tensor, ReduceOp op, const at::Tensor& factor);
 
   void all_reduce(PrimitiveRunner& runner, const at::Tensor& buffer) const;
-  /// Changes `buffer` on the root alone.
-  void reduce(PrimitiveRunner& runner, const at::Tensor& buffer, int root) const;
-  /// On a device, with several members: leaves `input` as it is. The root alone needs `output`.
-  void reduce(PrimitiveRunner& runner, const at::Tensor& input, const at::Tensor& output,
-              int root) const;
+  void reduce(PrimitiveRunner& runner, const at::Tensor& input, int root,
+              const at::Tensor& output = {}) const;
   void reduce_scatter(PrimitiveRunner& runner, const at::Tensor& input,
                       const at::Tensor& output) const;
 

@@ -15,7 +15,8 @@ namespace rankmesh::detail::ops {
 Shapes decode_shapes(const PrimitiveRunner& runner, Operation operation, const Messages& messages,
                      bool rows) {
   const auto without_free_sizes = [&](TensorMeta meta) {
-    rows && !meta.shape.empty() ? void(meta.shape[0] = 0) : meta.shape.clear();
+    if (!rows) meta.shape.clear();
+    if (!meta.shape.empty()) meta.shape[0] = 0;
     return meta;
   };
   const auto first = decode<TensorMeta>(messages[0]);
@@ -34,18 +35,14 @@ Shapes decode_shapes(const PrimitiveRunner& runner, Operation operation, const M
   return shapes;
 }
 
-void expect(const PrimitiveRunner& runner, Operation operation, const std::string& expected,
-            const std::string& arrived) {
-  if (expected == arrived) return;
-  throw MismatchError(fmt::format("{}: expected {}, but {} arrived",
-                                  runner.group().context(operation), expected, arrived));
-}
-
 at::Tensor copy_to_out(PrimitiveRunner& runner, Operation operation, const at::Tensor& arrived,
                        const at::Tensor& out) {
   if (!out.defined() || out.is_same(arrived)) return arrived;
-  expect(runner, operation, TensorMeta::of(out).describe() + " for `out`",
-         TensorMeta::of(arrived).describe() + " for `out`");
+  if (TensorMeta::of(out) != TensorMeta::of(arrived)) {
+    throw MismatchError(fmt::format(
+        "{}: `out` is {}, but the data that arrived is {}", runner.group().context(operation),
+        TensorMeta::of(out).describe(), TensorMeta::of(arrived).describe()));
+  }
   deliver(runner, flat_input(arrived), out);
   return out;
 }
@@ -84,7 +81,7 @@ Tensors receive_buffers(const PrimitiveRunner& runner, const Shapes& shapes, con
 
 Counts byte_counts(const Shapes& shapes, std::int64_t element_size) {
   Counts counts;
-  for (const Shape& shape : shapes) counts.push_back(numel_of(shape) * element_size);
+  for (const Shape& shape : shapes) counts.push_back(c10::multiply_integers(shape) * element_size);
   return counts;
 }
 

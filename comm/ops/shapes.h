@@ -18,11 +18,6 @@ using Counts = std::vector<std::int64_t>;
 Shapes decode_shapes(const PrimitiveRunner& runner, Operation operation, const Messages& messages,
                      bool rows = false);
 
-/// What this rank alone expected turned out wrong. It is said after the data has moved, so that the
-/// other members finish and the group stays in step.
-void expect(const PrimitiveRunner& runner, Operation operation, const std::string& expected,
-            const std::string& arrived);
-
 /// The result of a call: `arrived` itself, or the caller's `out` filled with it.
 at::Tensor copy_to_out(PrimitiveRunner& runner, Operation operation, const at::Tensor& arrived,
                        const at::Tensor& out);

@@ -67,12 +67,16 @@ Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
                const ExchangeOptions& options, const std::vector<int>& tags) {
   Arguments arguments(group, Operation::kExchange, options.timeout);
   for (const auto& [direction, tensor, peer] : transfers) {
-    direction == Direction::kSend ? arguments.sends(tensor) : arguments.writes(tensor);
+    if (direction == Direction::kSend) {
+      arguments.sends(tensor);
+    } else {
+      arguments.writes(tensor);
+    }
   }
-  const TensorList& written = arguments.call.written;
-  const auto overwritten = [&](const at::Tensor& tensor) {
-    return std::ranges::any_of(written,
-                               [&](const at::Tensor& other) { return may_overlap(tensor, other); });
+  // What is sent is the value from before the exchange, even if a receive overwrites it.
+  const auto value_to_send = [&](const at::Tensor& tensor) {
+    const auto overlaps = [&](const at::Tensor& other) { return may_overlap(tensor, other); };
+    return std::ranges::any_of(arguments.call.written, overlaps) ? tensor.detach().clone() : tensor;
   };
 
   Batch batch;
@@ -83,15 +87,15 @@ Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
     const auto& [direction, tensor, peer] = transfers[i];
     const int tag = tags.empty() ? 0 : tags[i];
     const bool self = arguments.member("peer", peer) == group.rank;
-    if (direction == Direction::kRecv) {
-      self ? from_self.push_back(tensor)
-           : batch.tasks.push_back(recv(group, tensor, peer, {options.timeout}, tag));
-      continue;
+    if (direction == Direction::kRecv && self) {
+      from_self.push_back(tensor);
+    } else if (direction == Direction::kRecv) {
+      batch.tasks.push_back(recv(group, tensor, peer, {options.timeout}, tag));
+    } else if (self) {
+      to_self.push_back(value_to_send(tensor));
+    } else {
+      batch.tasks.push_back(send(group, value_to_send(tensor), peer, {options.timeout}, tag));
     }
-    // What is sent is the value from before the exchange, even if a receive overwrites it.
-    const at::Tensor value = overwritten(tensor) ? tensor.detach().clone() : tensor;
-    self ? to_self.push_back(value)
-         : batch.tasks.push_back(send(group, value, peer, {options.timeout}, tag));
   }
   if (to_self.size() != from_self.size()) {
     arguments.refuse(fmt::format("this rank has {} sends to itself, but {} receives from itself",

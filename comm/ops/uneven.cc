@@ -94,14 +94,15 @@ void gather_equal(PrimitiveRunner& runner, const at::Tensor& tensor, int root,
   deliver_each(runner, buffers, results);
 }
 
-Tensors gather_shaped(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& shapes,
-                      int root, const Tensors& out) {
+Tensors gather_any(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& given, int root,
+                   const Tensors& out) {
+  const Shapes shapes = gather_shapes(runner, Operation::kGather, tensor, given);
   const bool is_root = runner.group().rank == root;
   const Counts counts = byte_counts(shapes, tensor.element_size());
   if (all_equal(counts)) {
     Tensors results = receive_buffers(runner, is_root ? shapes : Shapes(), tensor, out);
     gather_equal(runner, tensor, root, results);
-    return results;
+    return copy_to_out(runner, Operation::kGather, std::move(results), out);
   }
   const at::Tensor flat = allocate_flat(is_root ? shapes : Shapes(), tensor);
   runner.run({.kind = Kind::kAllToAll,
@@ -109,7 +110,8 @@ Tensors gather_shaped(PrimitiveRunner& runner, const at::Tensor& tensor, const S
               .output = flat,
               .send_counts = counts_for_one(root, counts, counts[runner.group().rank]),
               .recv_counts = is_root ? counts : Counts(counts.size())});
-  return is_root ? unflatten(flat, shapes) : Tensors();
+  return is_root ? copy_to_out(runner, Operation::kGather, unflatten(flat, shapes), out)
+                 : Tensors();
 }
 
 /// Sends `tensors`, which the root alone has.
@@ -161,13 +163,6 @@ Tensors all_gather_any(PrimitiveRunner& runner, const at::Tensor& tensor, const 
     arrived = all_gather_shaped(runner, tensor, shapes);
   }
   return copy_to_out(runner, Operation::kAllGatherV, std::move(arrived), out);
-}
-
-Tensors gather_any(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& given, int root,
-                   const Tensors& out) {
-  const Shapes shapes = gather_shapes(runner, Operation::kGather, tensor, given);
-  Tensors arrived = gather_shaped(runner, tensor, shapes, root, out);
-  return copy_to_out(runner, Operation::kGather, std::move(arrived), out);
 }
 
 at::Tensor scatter_any(PrimitiveRunner& runner, const Tensors& outgoing, const Shapes& given,

@@ -20,9 +20,8 @@ RpcAgent::Send sender(ConnectionPtr connection, std::shared_ptr<Server> server) 
 
 void fail_as_unreachable(OutgoingCall& call, const std::string& outcome) {
   const Verdict replaced = left_behind();
-  outcome.ends_with(replaced.text)
-      ? call.fail<PeerError>(outcome, replaced)
-      : call.fail_with_verdict<PeerError>(Verdict::Cause::kDeadOrFrozen, outcome);
+  if (outcome.ends_with(replaced.text)) return call.fail<PeerError>(outcome, replaced);
+  call.fail_with_verdict<PeerError>(Verdict::Cause::kDeadOrFrozen, outcome);
 }
 
 }  // namespace
@@ -38,7 +37,8 @@ void RpcAgent::attach(const std::shared_ptr<Endpoint>& endpoint) {
          });
   endpoint->listen(kRpcTopic, [server = server_](Message message, const ConnectionPtr& from) {
     Frame request = frame_of(std::move(message));
-    if (request.kind != Frame::Kind::kRequest) throw MalformedMessage("it is no request");
+    if (request.kind != Frame::Kind::kRequest)
+      throw MalformedMessage("it should be a request, but is an answer");
     server->take(std::move(request), sender(from, server));
   });
 }
@@ -103,7 +103,7 @@ void RpcAgent::query(GlobalRank peer, const char* name, std::string body, Answer
 void RpcAgent::abort(const std::string& group) {
   for (const auto& [id, call] : unanswered()) {
     if (call->group().name == group)
-      call->fail<AbortedError>("was given up: the group was aborted");
+      call->fail<AbortedError>("was abandoned: the group was aborted");
   }
 }
 
@@ -120,7 +120,7 @@ void RpcAgent::drain() {
 
 void RpcAgent::close() {
   for (const auto& [id, call] : unanswered())
-    call->fail<AbortedError>("was given up: the collection was closed");
+    call->fail<AbortedError>("was abandoned: the collection was closed");
   give_up_queries(std::nullopt);
   server_->close();
 }

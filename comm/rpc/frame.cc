@@ -27,8 +27,8 @@ void put_value(Frame& frame, const Value& value) {
   }
   if (total + kRoomForNames > kMaxMessageBytes || tensors.size() > kMaxAttachments) {
     throw ArgumentError(
-        fmt::format("{} bytes, with {} large tensors, are past a message's limits of 4 GiB and {} "
-                    "tensors; send them in parts",
+        fmt::format("the message has {} bytes and {} large tensors, but the limits are 4 GiB and "
+                    "{} tensors; send the data in parts",
                     total, tensors.size(), kMaxAttachments));
   }
 }

@@ -50,7 +50,7 @@ void OutgoingCall::take(Frame answer) {
     end(std::make_exception_ptr(error), {});
   } else if (answer.kind == Frame::Kind::kClosed) {
     fail_with_verdict<PeerError>(Verdict::Cause::kLeftEarly,
-                                 "was cut off: it has closed its collection");
+                                 "was cut off: the peer has closed its collection");
   } else {
     end(nullptr, std::move(answer));
   }

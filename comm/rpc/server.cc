@@ -81,7 +81,8 @@ void Server::take(Frame request, Reply reply) {
   const auto found = services_.find({request.group, request.function});
   IncomingCall call{std::move(request), std::move(reply)};
   if (closed_) return call.respond(Frame::Kind::kClosed);
-  found == services_.end() ? park(std::move(call)) : dispatch(found->second, std::move(call));
+  if (found == services_.end()) return park(std::move(call));
+  dispatch(found->second, std::move(call));
 }
 
 void Server::close() {
@@ -115,7 +116,8 @@ void Server::dispatch(const std::shared_ptr<Service>& service, IncomingCall call
     start(service, std::move(call));
   } catch (const std::system_error& error) {
     --service->pending;
-    refusable.respond(Frame::Kind::kError, std::string("no thread can run it: ") + error.what());
+    refusable.respond(Frame::Kind::kError,
+                      std::string("it could not start a thread for the call: ") + error.what());
   }
 }
 
@@ -154,8 +156,9 @@ Frame Server::run(const Service& service, const Frame& request) const {
 void Server::park(IncomingCall call) {
   const std::string why = not_served(call.request.group);
   if (parked_.size() >= kMostParkedCalls)
-    return call.respond(Frame::Kind::kError,
-                        "the queue of calls that came early is full, and " + why);
+    return call.respond(
+        Frame::Kind::kError,
+        "too many calls are already waiting for functions to be served, and " + why);
   call.respond(Frame::Kind::kNotice, why);
   const Deadline deadline(std::min(Duration(call.request.time_left), kLongestWaitForName));
   parked_.push_back({std::move(call), deadline});

@@ -30,10 +30,10 @@ at::Tensor flattened(const at::Tensor& tensor) {
 template <typename Make>
 Task into_any_shape(const at::Tensor& out, at::IntArrayRef shape, const Make& make) {
   if ((out.defined() && !out.is_nested() && out.sizes() == shape) || ops::problem_with(out) ||
-      out.numel() != ops::numel_of(shape) || ops::overlaps_itself(out))
+      out.numel() != c10::multiply_integers(shape) || ops::overlaps_itself(out))
     return make(out);
   if (ops::is_packed(out)) return make(view_in_shape(out, shape));
-  const at::Tensor flat = ops::flat_output(out);
+  const at::Tensor flat = ops::packed_output(out);
   Task task = make(flat.view(shape));
   task.algorithm = [flat, out, fill = std::move(task.algorithm)](PrimitiveRunner& runner) {
     Result result = fill(runner);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 
@@ -26,7 +27,7 @@ struct Box {
   /// "[4:8, 0:16]"
   [[nodiscard]] std::string to_string() const;
 
-  bool operator==(const Box&) const = default;
+  std::strong_ordering operator<=>(const Box&) const = default;
 };
 
 /// It is empty if they have nothing in common.

@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "rankmesh/comm/ops/objects.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/tests/support/tensors.h"
 

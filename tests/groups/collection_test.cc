@@ -97,7 +97,7 @@ TEST(Collection, NodesComeFromTheRealHosts) {
 TEST(Collection, UnequalNodesAreNoHierarchy) {
   const auto body = [](const ProcessGroupCollection& pgs) {
     EXPECT_THAT([&] { Hierarchy({pgs.node(), pgs.cross_node()}); },
-                Raises<MismatchError>("no grid"));
+                Raises<MismatchError>("do not form a grid"));
   };
   with_thread_ranks("world_size: 3", body, {"a", "a", "b"});
 }

@@ -128,7 +128,10 @@ MISTAKES = [
     ),
     (lambda rank: ({"w": WHOLE.half() if rank else WHOLE}, {}), "float16[6, 4] on ranks [1, 2]"),
     (lambda _: ({"w": WHOLE.cfloat()}, {"w": rows(0, 6)}), "that dtype does not convert"),
-    (lambda _: ({"w": [WHOLE, WHOLE.T]}, {}), "one shard has it as [6, 4], and another as [4, 6]"),
+    (
+        lambda _: ({"w": [WHOLE, WHOLE.T]}, {}),
+        "one shard gives its global shape as [6, 4], and another as [4, 6]",
+    ),
     (lambda _: ({}, {str(i): rows(0, 1) for i in range(999)}), "and there are more"),
     (swap_in_place, 'could overwrite the source "w"'),
     (one_memory_for_two, '"w" on ranks [0, 1, 2]: filling the target could overwrite the target'),
@@ -172,7 +175,7 @@ def test_members_that_run_different_plans_are_told():
         plans = [group.plan_reshard({"w": WHOLE}, {"w": rows(0, 6)}) for _ in range(2)]
         plans[group.rank() == 1].run()
 
-    assert "on rank 1 (dp 1): it runs another plan" in refusal(3, body)
+    assert "on rank 1 (dp 1): it is running a different plan" in refusal(3, body)
 
 
 def test_unused_sources_are_listed_for_all_and_refused_if_any_member_is_strict():
