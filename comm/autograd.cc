@@ -15,7 +15,7 @@ namespace {
 using torch::autograd::AutogradContext;
 using Map = std::function<at::Tensor(const at::Tensor&)>;
 
-/// Every collective is a linear map, whose backward pass is another one.
+/// Every collective is a linear map, and its backward pass is the adjoint map.
 struct LinearMap : torch::CustomClassHolder {
   LinearMap(Map forward, Map adjoint) : forward(std::move(forward)), adjoint(std::move(adjoint)) {}
 
@@ -40,7 +40,8 @@ struct Collective : torch::autograd::Function<Collective> {
 };
 
 at::Tensor differentiable(const at::Tensor& tensor, Map forward, Map adjoint) {
-  // These two kinds can pass through a map that sends nothing, or sends a plain copy.
+  // Tensor subclasses and meta tensors are allowed here, because some maps send nothing, or send a
+  // plain copy.
   const bool may_pass = tensor.key_set().has(c10::DispatchKey::Python) || tensor.is_meta();
   if (const auto problem = detail::ops::problem_with(tensor); problem && !may_pass)
     throw ArgumentError(*problem);
@@ -48,7 +49,7 @@ at::Tensor differentiable(const at::Tensor& tensor, Map forward, Map adjoint) {
                            c10::make_intrusive<LinearMap>(std::move(forward), std::move(adjoint)));
 }
 
-/// The equal shares of `dim`, one for each member.
+/// Splits `dim` into equal shares, one for each member.
 Tensors shares_of(const Group& group, detail::Operation operation, const at::Tensor& tensor,
                   std::int64_t dim) {
   const detail::ops::Arguments arguments(*group.impl(), operation);
@@ -77,7 +78,7 @@ Map own_share(const Group& group, std::int64_t dim) {
 
 Map gathered(const Group& group, std::int64_t dim) {
   return [group, dim](const at::Tensor& tensor) {
-    // Its gradient would come back as a vector.
+    // The gradient of a scalar would come back as a vector.
     if (tensor.dim() == 0)
       throw ArgumentError("a differentiable gather cannot take a scalar; unsqueeze it first");
     return group.all_gather(tensor, {.dim = dim});

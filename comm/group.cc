@@ -106,7 +106,8 @@ void Group::set_timing(bool on) const {
   impl_->timing = on;
 }
 
-// Defines NAME and NAME_async, which both hand ops::NAME's task to the group.
+// Defines the methods NAME and NAME_async. Both build a task with ops::NAME and hand it to the
+// group.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define RANKMESH_OPERATION(T, NAME, parameters, ...)                 \
   T Group::NAME parameters const {                                   \

@@ -1,4 +1,5 @@
-// Group's remote calls: the checks of their arguments, and what is built on a single call.
+// Group's remote calls. This file checks their arguments, and builds the other forms on a single
+// call.
 
 #include <map>
 #include <utility>
@@ -68,7 +69,7 @@ Value Group::call_each_checked(const std::string& name, const CallArguments& arg
     results[member] = call.wait();
     return true;
   };
-  // Each call is ready by its own deadline.
+  // The loop needs no deadline, because each call becomes ready by its own.
   for (const auto waiting = detail::Deadline::never(); !calls.empty();
        std::erase_if(calls, collect))
     waiting.pause();

@@ -19,7 +19,7 @@
 namespace rankmesh {
 namespace {
 
-/// Gathers level after level, so the first level is the fastest digit of the result.
+/// Gathers the global ranks over each level in turn. In the result, the first level varies fastest.
 template <typename Levels>
 std::vector<int> members_through(const Levels& levels, GlobalRank self) {
   std::vector<int> members = {self.value()};
@@ -32,7 +32,7 @@ std::vector<int> members_through(const Levels& levels, GlobalRank self) {
   return members;
 }
 
-/// The flat group, for the sake of checking arguments.
+/// Describes the flat group, so that arguments can be checked against it.
 detail::GroupInfo flat_info(const std::vector<Group>& levels, const Ranks& ranks) {
   std::vector<std::string> names;
   names.reserve(levels.size());
@@ -86,7 +86,7 @@ Hierarchy::Hierarchy(std::vector<Group> levels) : levels_(std::move(levels)) {
   const std::string outermost = levels_.back().cpu().name();
   bool crosses_nodes =
       outermost.ends_with("cross_node.cpu") || outermost.ends_with("cross_domain.cpu");
-  // Up the levels and down again, so that what one rank finds reaches all.
+  // Go up the levels and down again, so that every rank learns what any rank has found.
   for (std::size_t step = 0; step < 2 * levels_.size(); ++step) {
     const Group& level = levels_[std::min(step, (2 * levels_.size()) - 1 - step)];
     const std::pair view(is_grid ? stacked : std::vector<int>(), crosses_nodes);
@@ -101,8 +101,9 @@ Hierarchy::Hierarchy(std::vector<Group> levels) : levels_(std::move(levels)) {
         ": the levels do not form a grid; all groups of a level must have the same size, and must "
         "cross the groups of the other levels");
   }
-  // A split keeps its parent's order. Other levels, such as nodes to which ranks are dealt in turn,
-  // make up a group whose members ascend. Only where the plan has both orders does the name decide.
+  // The levels of a split keep the order of the group that was split. Other levels, such as nodes
+  // to which ranks are assigned round-robin, span a group whose members are in ascending order. If
+  // the plan has groups of both orders, the name of the outermost level decides.
   ranks_ = Ranks(std::move(flat));
   const Ranks ascending(std::vector(distinct.begin(), distinct.end()));
   const auto& is_planned = levels_[0].impl()->is_planned;

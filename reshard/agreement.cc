@@ -21,7 +21,7 @@ std::vector<Replica> replicas_among(const std::vector<ShardMeta>& sources, const
     const ShardMeta& source = sources[shard];
     if (std::ranges::binary_search(usage.unused_sources, source.name)) continue;
     replicas.push_back({encode(source.name), shard, source});
-    // Where two names are tied, the sources of both count as replicas of one further subject.
+    // Where two names are tied, the sources of both also count as replicas under one shared key.
     for (auto [entry, end] = ties_by_name.equal_range(source.name); entry != end; ++entry) {
       const TiedSources& tie = *entry->second;
       const Box box = intersection(source.box, tie.box);

@@ -4,14 +4,16 @@
 
 #include "rankmesh/reshard/comparison.h"
 
-/// The sources of a plan must hold the same values where they overlap, and where they fill one
-/// tied target under two names. Otherwise a target's values would depend on who sends them.
+/// Checks that the sources of a plan hold the same values where they overlap, and where two of them
+/// fill targets that are tied. Otherwise a target's values would depend on which member sends them.
 namespace rankmesh::detail::reshard {
 
-/// What to compare of this member's `sources`. Those that no target names are left out.
+/// Returns the parts of this member's `sources` that must be compared. Sources that no target names
+/// are left out.
 std::vector<Replica> replicas_among(const std::vector<ShardMeta>& sources, const Usage& usage);
 
-/// Takes the comparison's last step, and throws the same MismatchError on all if any differ.
+/// Takes the last step of the comparison. Every member must call it, and if any sources differ, all
+/// throw the same MismatchError.
 void require_equal_sources(PrimitiveRunner& runner, const Comparison& comparison);
 
 }  // namespace rankmesh::detail::reshard

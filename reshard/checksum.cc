@@ -1,8 +1,8 @@
-// A tensor's bytes are read as rows of kLanes words, and the last row is filled up with zeros. The
-// rows of each whole block of kBlockRows are added up into one, which costs little more than
-// reading them. Each row that is then left becomes a digest, in which every lane is scrambled by
-// constants of its own. The digests are chained in order. Every step is one-to-one in each of its
-// inputs, so a change in one word cannot be lost.
+// A tensor's bytes are read as rows of kLanes words, and the last row is padded with zeros. The
+// rows of each whole block of kBlockRows are added up into one row, which costs little more than
+// reading them. Each remaining row is then reduced to a digest of one word, after every lane has
+// been scrambled by constants of its own. Finally the digests are chained in order. Every step is
+// one-to-one in each of its inputs, so a change in one word cannot be lost.
 
 #include "rankmesh/reshard/checksum.h"
 
@@ -28,8 +28,9 @@ namespace {
 
 using Word = std::uint64_t;
 
-/// A GPU loads four lanes at a time. The other factor is a prime that layers' widths seldom have,
-/// so rows of a weight that have changed places land in other lanes.
+/// The factor 4 is the number of lanes that a GPU loads at a time. The factor 31 is a prime that
+/// seldom divides a layer's width, so rows of a weight that have changed places land in other
+/// lanes.
 constexpr std::int64_t kLanes = std::int64_t{4} * 31;
 /// It is odd, so that flipping the top bit of every word changes the sums.
 constexpr std::int64_t kBlockRows = 65;
@@ -38,8 +39,8 @@ constexpr std::int64_t kBlockBytes = kBlockRows * kRowBytes;
 /// 2^64 divided by the golden ratio, which is odd.
 constexpr Word kScrambler = 0x9e3779b97f4a7c15;
 
-/// Two odd numbers for each lane. They are computed where they are used, since a copy to the
-/// device would make the host wait.
+/// Returns two odd numbers for each lane. They are computed on the device that uses them, because
+/// copying them there would make the host wait.
 at::Tensor lane_factors(at::Device device) {
   at::Tensor factors = at::arange(1, (2 * kLanes) + 1, at::dtype(at::kLong).device(device));
   for (int round = 0; round < 2; ++round) {
@@ -53,10 +54,12 @@ std::int64_t digests_in(std::int64_t bytes) {
   return (bytes / kBlockBytes) + (((bytes % kBlockBytes) + kRowBytes - 1) / kRowBytes);
 }
 
-// A digester is told how many digests there will be. add() takes a contiguous tensor that starts at
-// a word, and finish() gives the digests of all that were added, in order.
+// The two digesters have the same interface. The constructor is told how many digests there will
+// be. add() takes a contiguous tensor that is aligned to a word, and finish() returns the digests
+// of all tensors that were added, in order.
 
-/// For the CPU, on which ATen's operators take more than twice as long as reading.
+/// The digester for the CPU, where ATen's operators would take more than twice as long as reading
+/// the data.
 class LoopDigester {
  public:
   LoopDigester(at::Device device, std::int64_t digests) : factors_(lane_factors(device)) {
@@ -106,7 +109,8 @@ class LoopDigester {
   std::vector<Word> digests_;
 };
 
-/// For a GPU. It digests the rows of many tensors together, so a tensor takes two launches.
+/// The digester for a GPU. It digests the rows of many tensors together, so each tensor costs only
+/// two kernel launches.
 class AtenDigester {
  public:
   AtenDigester(at::Device device, std::int64_t digests)
@@ -139,7 +143,7 @@ class AtenDigester {
  private:
   static constexpr std::int64_t kMostRows = 8192;
 
-  /// They are zeros.
+  /// Returns the next `count` rows of the buffer, filled with zeros.
   at::Tensor take_rows(std::int64_t count) {
     if (used_ + count > rows_.size(0)) {
       digest_rows();
@@ -173,7 +177,8 @@ bool is_readable_in_place(const ChecksumInput& values) {
          reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr()) % sizeof(Word) == 0;
 }
 
-/// The same values as integers, where that can be. Every device copies those bit for bit.
+/// Views the values as integers where that is possible, because every device copies integers bit
+/// for bit.
 ChecksumInput as_integers(const ChecksumInput& values) {
   const at::Tensor& tensor = values.tensor;
   if (tensor.scalar_type() != values.dtype || tensor.is_conj() || tensor.is_neg()) return values;
@@ -183,7 +188,8 @@ ChecksumInput as_integers(const ChecksumInput& values) {
   return values;
 }
 
-/// Copies the values into row-major order, some blocks at a time.
+/// Adds values that cannot be read in place, by copying them into row-major order a few blocks at a
+/// time.
 void add_through_buffer(auto& digester, const ChecksumInput& values) {
   constexpr std::int64_t kBufferBytes = 64 * kBlockBytes;
   const at::Tensor& tensor = values.tensor;

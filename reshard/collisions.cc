@@ -31,7 +31,7 @@ void add_shards(std::vector<PlacedShard>& all, const ShardList& shards, bool is_
   }
 }
 
-/// Whether `inner` is just the view of `outer` at its own box.
+/// Returns whether `inner` is exactly the view of `outer` that covers `inner`'s box.
 bool is_part_of(const PlacedShard& inner, const PlacedShard& outer) {
   const auto meaning = [](const PlacedShard& of) {
     return std::tuple(of.meta->shape, of.meta->dtype, of.tensor->is_conj(), of.tensor->is_neg());
@@ -50,7 +50,8 @@ bool is_part_of(const PlacedShard& inner, const PlacedShard& outer) {
 bool is_harmless(const PlacedShard& target, const PlacedShard& other,
                  const std::vector<PlacedShard>& all) {
   if (other.is_target) return is_part_of(target, other) || is_part_of(other, target);
-  // A rank prefers its own sources, so what one of them has in place is not written.
+  // A rank takes values from its own sources where it can, so the part of a target in which such a
+  // source already lies is never written.
   const auto keeps_it = [&](const PlacedShard& source) {
     return !source.is_target && source.meta->name == target.meta->name &&
            (is_part_of(target, source) ||

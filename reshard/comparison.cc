@@ -14,9 +14,9 @@
 namespace rankmesh::detail::reshard {
 namespace {
 
-/// A subject, the number of the replica on its member, and its holding.
+/// A replica's key, its index on its member, and its description.
 using ReplicaRegistration = std::tuple<std::string, int, ShardMeta>;
-/// The number of a replica, and the corners of a cell.
+/// The index of a replica, and the cell of it whose checksum is wanted.
 using CellRequest = std::pair<int, Box>;
 
 }  // namespace

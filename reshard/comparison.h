@@ -9,16 +9,17 @@
 
 namespace rankmesh::detail::reshard {
 
-/// A box of one of this member's shards. It should hold the same values as every other replica of
-/// its `subject`, on any member, wherever the two overlap.
+/// A box of one of this member's shards. Wherever it overlaps another replica with the same `key`,
+/// on any member, the two should hold the same values.
 struct Replica {
   std::string key;
   int shard;
-  /// The name is for messages, and the shard's values are cast to the dtype.
+  /// The name is used only in messages. The shard's values are cast to the dtype before they are
+  /// compared.
   ShardMeta meta;
 };
 
-/// A box in which the replicas of a subject do not all hold the same values.
+/// A box in which the replicas of one key do not all hold the same values.
 struct Difference {
   struct Holder {
     int member;
@@ -27,37 +28,45 @@ struct Difference {
   };
 
   Box box;
-  std::vector<Holder> holders;  ///< in the order of the members
+  /// The replicas that cover the box, in the order of the members.
+  std::vector<Holder> holders;
 };
 
-/// The members whose replicas are not like the others.
+/// The members whose replicas differ from the most common value.
 struct Outliers {
-  std::vector<int> outvoted;   ///< more members hold another value
-  std::vector<int> undecided;  ///< as many hold another value, and no more hold any
+  /// The members that hold a value which is less common than another.
+  std::vector<int> outvoted;
+  /// The members that hold one of several values which are tied for most common.
+  std::vector<int> undecided;
 
   [[nodiscard]] std::string describe(const GroupInfo& group) const;
 };
 
 Outliers outliers_of(const Difference& difference);
 
-/// Compares replicas by checksum. Every member takes the three steps below, in order.
+/// Compares replicas across a group by checksum. Every member must construct it, call
+/// compute_checksums() and then call differences().
 ///
-/// Each subject has a home among the members. It cuts the subject into cells that have the same
-/// holders throughout, and asks for the checksums of those that have several. So values that exist
-/// only once are never read, and replicas need not be cut alike.
+/// Each key has a directory among the members (see directory.h). The directory cuts the tensor into
+/// cells, within each of which the holders are the same, and asks for the checksums of the cells
+/// that have several holders. So values that exist only once are never read, and replicas need not
+/// be sharded alike.
 class Comparison {
  public:
+  /// Registers the replicas with their directories, and learns which checksums they want.
   Comparison(PrimitiveRunner& runner, std::vector<Replica> replicas);
-  /// Sends nothing. With shards on a GPU, call it on the thread whose stream has written them.
+  /// Computes those checksums, without communicating. If shards are on a GPU, call it on the thread
+  /// whose current stream has written them.
   void compute_checksums(const ShardList& shards);
-  /// Of the subjects whose home this member is.
+  /// Sends the checksums to the directories, and returns the differences for the keys whose
+  /// directory is this member.
   [[nodiscard]] std::vector<Difference> differences(PrimitiveRunner& runner) const;
 
-  /// Why some of those subjects could not be compared.
+  /// Returns why some of the keys whose directory is this member could not be compared.
   [[nodiscard]] const Problems& problems() const { return problems_; }
 
  private:
-  /// A cell of one of this member's replicas.
+  /// A cell of one of this member's replicas, whose checksum a directory has asked for.
   struct RequestedCell {
     int directory;
     int replica;
@@ -68,8 +77,10 @@ class Comparison {
 
   std::vector<Replica> replicas_;
   std::vector<RequestedCell> requested_;
-  std::vector<Checksum> checksums_;  // of asked_
-  // As a home: the cells that it has asked for, in that order. Their checksums are not set.
+  /// One checksum for each entry of `requested_`.
+  std::vector<Checksum> checksums_;
+  /// The cells that this member has asked for as a directory, in the order of its requests. Their
+  /// checksums are not set.
   std::vector<Difference> cells_;
   Problems problems_;
 };

@@ -28,22 +28,24 @@ struct msgpack::adaptor::convert<rankmesh::detail::reshard::Box> {
   }
 };
 
-/// How one member, a tensor's *home*, learns who holds which boxes of it.
+/// Each tensor has a *directory*, which is the member that its name hashes to. The members register
+/// their shards of the tensor with it, so it alone learns who holds which boxes.
 namespace rankmesh::detail::reshard {
 
-/// The member that the name hashes to.
+/// Returns the rank within the group of the directory for this name.
 int directory_of(std::string_view name, const GroupInfo& group);
 
-/// What a home has been offered of one tensor.
+/// The shards of one tensor that have been registered with its directory.
 class DirectoryEntry {
  public:
-  /// The partition will know the box by `owner`.
+  /// Records a shard that `member` holds. The cell tree will list `owner` as the owner of its box.
   void add(const ShardMeta& shard, int member, int owner);
 
   [[nodiscard]] const Shape& shape() const { return members_by_type_.begin()->first.first; }
   [[nodiscard]] at::ScalarType dtype() const { return members_by_type_.begin()->first.second; }
-  /// If there can be none, it adds the reason to `problems`. `role` is what the holdings are to the
-  /// user, such as "sources".
+  /// Cuts the tensor into cells by who owns them. If the shards disagree on the shape or dtype, or
+  /// make too many cells, it adds the reason to `problems` and returns nothing. `role` is what that
+  /// message calls the shards, such as "sources".
   [[nodiscard]] std::optional<CellTree> cut_into_cells(const GroupInfo& group,
                                                        const std::string& name,
                                                        std::string_view role,
@@ -54,7 +56,7 @@ class DirectoryEntry {
   std::vector<CellTree::Owned> boxes_;
 };
 
-/// What to say of a tensor that is past CellTree's limit.
+/// Returns the error text for a tensor that exceeds CellTree::kMostEntries.
 std::string describe_too_many_cells();
 
 }  // namespace rankmesh::detail::reshard

@@ -14,7 +14,7 @@
 namespace rankmesh::detail::reshard {
 namespace {
 
-/// `sizes` behind as many `filler`s as make `dims`.
+/// Returns `sizes`, with `filler` inserted at the front until there are `dims` entries.
 c10::DimVector extended(at::IntArrayRef sizes, std::size_t dims, std::int64_t filler) {
   c10::DimVector all(dims - sizes.size(), filler);
   all.append(sizes.begin(), sizes.end());

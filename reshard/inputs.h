@@ -8,35 +8,38 @@
 
 namespace rankmesh::detail::reshard {
 
+/// A shard, and the name of its global tensor.
 struct NamedShard {
   std::string name;
   Shard shard;
 };
 
-/// What the caller has at this moment, unchecked.
+/// The shards that the caller has at this moment, before any check.
 struct Inputs {
   std::vector<NamedShard> sources;
   std::vector<NamedShard> targets;
-  /// By the name of a value that could not be made a shard: why not.
+  /// The name of each value that could not be made into a shard, and the reason.
   std::vector<std::pair<std::string, std::string>> unusable;
-  /// Such a side has just been read from a module, so none of its tensors can have been left
-  /// behind, and the plan follows whatever has changed in it.
+  /// Whether the sources, or the targets, have just been read from a module. Such tensors cannot be
+  /// stale, and the plan adapts to whatever has changed in the module.
   bool sources_are_module = false;
   bool targets_are_module = false;
 };
 
-/// Shards that have been checked, on the storage that they had then.
+/// A member's sources or its targets, once they have been checked. The tensors refer to the storage
+/// that the shards had at that time.
 struct ShardList {
   std::vector<ShardMeta> metas;
-  Tensors tensors;  ///< with as many dimensions as their boxes
+  /// One tensor for each entry of `metas`, with as many dimensions as its box.
+  Tensors tensors;
 
-  /// The part of a shard that is in `box`.
+  /// Returns a view of the part of a shard that is in `box`.
   [[nodiscard]] at::Tensor view(int shard, const Box& box) const;
-  /// Where that starts, in elements from the shard's first.
+  /// Returns where that part starts in memory, in elements from the shard's first element.
   [[nodiscard]] std::int64_t offset_of(int shard, const Box& box) const;
 };
 
-/// Each list is sorted.
+/// The ties among a member's sources, and those among its targets. Both lists are sorted.
 struct Ties {
   std::vector<Tie> sources;
   std::vector<Tie> targets;
@@ -44,18 +47,23 @@ struct Ties {
   bool operator==(const Ties&) const = default;
 };
 
+/// The result of check().
 struct CheckedInputs {
   ShardList sources;
   ShardList targets;
   Ties ties;
-  Problems problems;  ///< if there are any, shards may be missing
+  /// What is wrong with the inputs. If anything is, some shards may be missing from the lists.
+  Problems problems;
   bool sources_are_module = false;
   bool targets_are_module = false;
 
+  /// Returns whether any shard with elements is on the device or, if `on_device` is false, on the
+  /// CPU.
   [[nodiscard]] bool any_tensor(bool on_device) const;
 };
 
-/// Finds whatever one member can tell alone.
+/// Checks all that one member can check without communicating. It records what is wrong instead of
+/// throwing, so that all members can later throw the same error.
 CheckedInputs check(const GroupInfo& group, const Inputs& inputs);
 
 }  // namespace rankmesh::detail::reshard

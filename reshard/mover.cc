@@ -14,14 +14,16 @@ namespace {
 /// A smaller piece costs less to copy into a bucket than to send by itself.
 constexpr std::int64_t kLargeBytes = 128 << 10;
 
-/// What it can take to start the messages of `bytes`, for `peers`, each at a slot.
+/// Returns the most padding that is needed to start every message at a slot, when `bytes` are
+/// exchanged with `peers` members.
 std::int64_t alignment_bytes(std::int64_t bytes, std::int64_t peers) {
   return kSlotBytes * (peers + (bytes / kLargeBytes));
 }
 
-/// What one round has in a buffer.
+/// The pieces that one round keeps in a staging buffer.
 struct StagedRound {
-  at::Tensor buffer;  ///< undefined while nothing has needed it
+  /// It is undefined until some piece has needed it.
+  at::Tensor buffer;
   std::vector<Staged> pieces;
 };
 
@@ -43,8 +45,9 @@ class OneWayRoutes {
     buffer_bytes_ += alignment_bytes(buffer_bytes_, std::ssize(peers_));
   }
 
-  /// Adds the round's transfers: for each peer a bucket of the small pieces, and then the large
-  /// ones. Each end decides for itself whether a large one needs the buffer.
+  /// Appends the round's transfers. Each peer gets one bucket that holds all of its small pieces,
+  /// and then one transfer for each large piece. Each end decides for itself whether a large piece
+  /// must pass through the buffer.
   StagedRound prepare(std::int64_t round, std::vector<Primitive>& transfers) {
     buffer_ = &buffers_[round % buffers_.size()];
     used_ = 0;
@@ -96,7 +99,7 @@ class OneWayRoutes {
   std::vector<Peer> peers_;
   std::int64_t buffer_bytes_ = 0;
 
-  // Of the round that is being prepared.
+  // These describe the round that is being prepared.
   at::Tensor* buffer_ = nullptr;
   std::int64_t used_ = 0;
   std::vector<Staged> staged_;
@@ -106,7 +109,7 @@ void copy_unless_same(const at::Tensor& to, const at::Tensor& from) {
   if (to.const_data_ptr() != from.const_data_ptr()) to.copy_(from);
 }
 
-/// The member's route to itself.
+/// Copies the pieces that a member takes from its own sources.
 class OwnRoute {
  public:
   OwnRoute(const Pieces& sent, const Pieces& received)

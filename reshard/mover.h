@@ -8,14 +8,14 @@
 
 namespace rankmesh::detail::reshard {
 
-/// The least `buffer_bytes`, for each member of the group.
+/// `buffer_bytes` must be at least this much for each member of the group.
 inline constexpr std::int64_t kLeastBufferBytes = 256;
 
-/// The fewest rounds in which a member keeps within `buffer_bytes`.
+/// Returns the fewest rounds in which a member with these routes stays within `buffer_bytes`.
 std::int64_t rounds_needed(const Routes& routes, std::int64_t buffer_bytes);
 
-/// For each direction, those of the two rounds that are under way at a time: one is packed, or
-/// unpacked, while the other travels. Each is made when it is first needed.
+/// The staging buffers of a run. Each direction has two, because one round is packed or unpacked
+/// while another is in transit. A buffer is allocated when it is first needed.
 struct Buffers {
   using Pair = std::array<at::Tensor, 2>;
 
@@ -24,7 +24,8 @@ struct Buffers {
   Pair in;
 };
 
-/// Carries out the part of member `self`. The transfers that it starts are on the buffers' device.
+/// Carries out member `self`'s part of a plan, which fills its targets. It starts its transfers
+/// with `start`, on the device of the buffers.
 void move_all(const Routes& routes, Rounds rounds, int self, const ShardList& sources,
               const ShardList& targets, Buffers& buffers, const StartTransfers& start);
 

@@ -15,14 +15,15 @@ struct Planner::TensorSources {
   std::string name;
   Shape shape;
   at::ScalarType dtype;
-  std::string cells;  ///< a CellTree by member, which only those that want the tensor decode
+  /// An encoded CellTree whose owners are members. Only those that want the tensor decode it.
+  std::string cells;
 
   auto fields() { return std::tie(name, shape, dtype, cells); }
 };
 
 namespace {
 
-/// A bit for each tensor.
+/// A set of tensors, with one bit for each.
 using TensorSet = std::vector<unsigned char>;
 
 bool converts(at::ScalarType from, at::ScalarType to) {
@@ -34,7 +35,7 @@ bool converts(at::ScalarType from, at::ScalarType to) {
          ((is_real(from) || c10::isComplexType(from)) && c10::isComplexType(to));
 }
 
-/// "its sources on ranks [0, 1]"
+/// Returns text such as "its sources on ranks [0, 1]".
 std::string describe_sources(const GroupInfo& group, const Shape& shape, const CellTree& cells) {
   std::vector<int> members;
   cells.for_each_cell(Box::whole(shape), [&](const Box& /*cell*/, CellTree::Owners owners) {
@@ -210,7 +211,7 @@ void Planner::fill(const LocalShards& targets, const TensorSources& tensor, cons
         return matches_sources(targets_[shard], tensor, cells);
       }))
     return;
-  // Either end may cast, so the narrower dtype travels.
+  // Either end can cast, so the piece is sent in the narrower dtype.
   const ShardMeta& any = targets_[targets.shards[0]];
   Piece piece{.dtype = std::ranges::min({any.dtype, tensor.dtype}, {}, c10::elementSize)};
   std::optional<Box> gap;
@@ -298,7 +299,7 @@ Messages Planner::request(const Messages& demands) {
 }
 
 Routes Planner::finish(Messages requests) {
-  // A piece lies within a cell of the tensor's layout, so some one source here holds all of it.
+  // A piece lies within one cell of the tensor, so at least one source here holds all of it.
   const auto source_of = [&](const Piece& piece) {
     const LocalShards& own = *sources_by_tensor_[piece.shard];
     if (own.shards.size() == 1) return own.shards[0];

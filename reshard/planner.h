@@ -16,7 +16,8 @@ namespace rankmesh::detail::reshard {
 
 using ops::Messages;
 
-/// A shard without its values. Its box lies within `shape`.
+/// Describes a shard without its values. `shape` is that of the global tensor, and `box` lies
+/// within it.
 struct ShardMeta {
   std::string name;
   Shape shape;
@@ -25,11 +26,13 @@ struct ShardMeta {
   bool padded = false;
 
   bool operator==(const ShardMeta&) const = default;
+  /// `padded` is left out, because it applies only to targets, which are never registered.
   auto fields() { return std::tie(name, shape, dtype, box); }
 };
 
-/// Two of a member's targets, or two of its sources, by their indices. They have different names,
-/// and `part` is a view of the same elements in `whole`'s memory.
+/// Two of a member's targets, or two of its sources, that have different names but share memory, as
+/// tied weights do. Both are given by index, and `part` is a view of the same elements in the
+/// memory of `whole`.
 struct Tie {
   int part;
   int whole;
@@ -37,50 +40,61 @@ struct Tie {
   auto operator<=>(const Tie&) const = default;
 };
 
-/// A box in which the sources of two names must be equal, since some member's targets are tied.
+/// A box in which the sources of two names must be equal, because some member's targets of those
+/// names are tied.
 struct TiedSources {
   std::string name;
   std::string other_name;
-  Shape shape;           ///< what the two tensors' shapes have in common
-  at::ScalarType dtype;  ///< in which they are compared
+  /// The part that the two tensors' shapes have in common.
+  Shape shape;
+  /// The dtype in which they are compared.
+  at::ScalarType dtype;
   Box box;
 
   auto operator<=>(const TiedSources&) const = default;
   auto fields() { return std::tie(name, other_name, shape, dtype, box); }
 };
 
-/// What the targets of all members together make of the sources. Every member knows it.
+/// How the targets of all members together use the sources. It is the same on every member.
 struct Usage {
-  std::vector<std::string> unused_sources;  ///< sorted
+  /// The names of the sources that no target names, sorted.
+  std::vector<std::string> unused_sources;
   std::set<TiedSources> ties;
 };
 
-/// One member's part in planning, as steps that send nothing. Each takes what the members' last
-/// step gave: a list holds a message for each member, and a single message goes to all.
+/// One member's part in planning a reshard, as five steps that must be called in order.
 ///
-/// No member sees every target, or works out another's routes. Problems are thrown by the third
-/// step and the fourth, on all members alike.
+/// The steps do not communicate. Each returns messages that the caller must deliver, and takes
+/// those that the members' previous step sent to this member. A step that returns a list has one
+/// message for each member. A single message goes to all members.
+///
+/// No member sees every target, or works out another member's routes. If any member has a problem,
+/// the third or the fourth step throws the same MismatchError on all of them.
 class Planner {
  public:
-  /// It refers to its first three arguments. `known` are this member's problems so far.
+  /// The first three arguments must outlive the planner. `known` holds the problems that this
+  /// member has already found, and `ties` the ties among its targets.
   Planner(const GroupInfo& group, const std::vector<ShardMeta>& sources,
           const std::vector<ShardMeta>& targets, Problems known = {}, std::vector<Tie> ties = {});
 
-  /// Tells each tensor's *home*, the member that its name hashes to, of the sources here.
+  /// Step 1. Describes each of this member's sources to its directory (see directory.h).
   [[nodiscard]] Messages register_sources() const;
-  /// As a home, partitions tensors by who has them.
+  /// Step 2. Cuts each tensor whose directory is this member into cells, by who holds them.
   [[nodiscard]] std::string index_sources(const Messages& registrations);
-  /// Finds the sources of the targets here, and says how much it wants from replicas.
+  /// Step 3. Looks up the sources of this member's targets, and says how much it needs from each
+  /// set of replicas.
   [[nodiscard]] std::string demand(Messages all_sources);
-  /// Asks each sender for its pieces.
+  /// Step 4. Chooses among the replicas, and asks each sender for its pieces.
   [[nodiscard]] Messages request(const Messages& demands);
+  /// Step 5. Finds the requested pieces among this member's sources, and returns its routes.
   [[nodiscard]] Routes finish(Messages requests);
-  /// It is known after the fourth step.
+  /// Returns how the sources are used. It is valid after the fourth step.
   [[nodiscard]] const Usage& usage() const { return usage_; }
 
  private:
   struct TensorSources;
-  /// Some of this member's shards, and a partition whose owners are their indices.
+  /// The indices of this member's shards of one tensor, and a cell tree whose owners are those
+  /// indices.
   struct LocalShards {
     std::vector<int> shards;
     CellTree cells;
@@ -89,7 +103,8 @@ class Planner {
   void note(const std::string& tensor, const std::string& text);
   [[nodiscard]] LocalShards cut_into_cells(const std::vector<ShardMeta>& metas,
                                            std::vector<int> shards);
-  /// A target that is tied to a larger one, or to an equal one of a later name, is left to that.
+  /// Decides which of two tied targets is filled, since that fills both. It prefers one that has a
+  /// source, then the larger, and then the one whose name sorts later.
   void choose_among_ties();
   [[nodiscard]] std::set<TiedSources> tied_sources(const std::vector<TensorSources>& all_sources);
   [[nodiscard]] bool are_filled_by_ties(const auto& shards) const;
@@ -104,15 +119,20 @@ class Planner {
   const std::vector<ShardMeta>& targets_;
   Problems problems_;
   std::vector<Tie> ties_;
-  std::map<int, int> filled_by_;  // from a target to the one that is filled in its place
+  /// Maps a tied target to the one that is filled in its place.
+  std::map<int, int> filled_by_;
   std::map<std::string, LocalShards> own_sources_;
-  std::multimap<std::string, LocalShards> own_targets_;  // one for each dtype
+  /// A name has one entry for each dtype in which this member wants it.
+  std::multimap<std::string, LocalShards> own_targets_;
 
-  std::vector<int> nodes_;  // by member
-  // Tensors are numbered in the order of the layouts.
+  /// The node of each member.
+  std::vector<int> nodes_;
+  // Tensors are numbered in the order in which the second step's messages list them.
   std::vector<std::string> names_;
   std::vector<const LocalShards*> sources_by_tensor_;
-  std::vector<int> tensor_of_target_;  // -1 if it has no source
+  /// The number of each target's tensor, or -1 if it has no source.
+  std::vector<int> tensor_of_target_;
+  /// The pieces that several members could send, until the fourth step chooses the senders.
   std::map<Replicas, Pieces> undecided_;
   Routes routes_;
   Usage usage_;

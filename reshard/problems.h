@@ -8,18 +8,19 @@
 
 namespace rankmesh::detail::reshard {
 
-/// Why tensors cannot be moved. Members note their own and add one another's, so that all throw the
-/// same error. Only the first few are kept.
+/// Collects the reasons why tensors cannot be moved or compared. Each member records its own and
+/// then adds those of the others, so that all throw the same error. Only the first few are kept.
 class Problems {
  public:
-  /// With `tensor`, or with the call as a whole if that is empty, on these members.
+  /// Records a problem with `tensor`, or with the whole call if that is empty. The message names
+  /// the `members` that have the problem, if any are given.
   void add(const std::string& tensor, const std::string& text, std::vector<int> members = {});
   void add(const Problems& others);
 
   [[nodiscard]] bool empty() const { return problems_.empty(); }
-  /// Whether another would only be counted.
+  /// Returns whether a further problem would be left out of the message.
   [[nodiscard]] bool full() const { return problems_.size() == kMostShown; }
-  /// Throws MismatchError unless there are none.
+  /// Throws a MismatchError that lists the problems, if there are any.
   void raise(const GroupInfo& group, Operation operation) const;
 
   auto fields() { return std::tie(problems_, more_); }
@@ -39,10 +40,11 @@ class Problems {
   bool more_ = false;
 };
 
-/// "rank 5 (tp 1, pp 1)" or "ranks [5, 7]", for members in any order and number of times.
+/// Returns text such as "rank 5 (tp 1, pp 1)" or "ranks [5, 7]". `members` may be in any order, and
+/// may have duplicates.
 std::string describe_members(const GroupInfo& group, const std::vector<int>& members);
 
-/// A tensor's name in a message. Unlike other text of the user's, it is shown whole.
+/// Quotes a tensor's name for a message. Unlike other text from the user, it is never shortened.
 std::string quote_name(const std::string& name);
 
 }  // namespace rankmesh::detail::reshard

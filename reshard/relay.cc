@@ -12,7 +12,8 @@
 namespace rankmesh::detail::reshard {
 namespace {
 
-/// Sends to the member `distance` places on, and returns what comes from as far back.
+/// Sends `messages` to the member `distance` places ahead, and returns those of the member that
+/// many places behind.
 ops::Messages pass_on(PrimitiveRunner& runner, const ops::Messages& messages, int distance) {
   const int rank = runner.group().rank;
   const int size = runner.group().size();
@@ -29,7 +30,8 @@ ops::Messages pass_on(PrimitiveRunner& runner, const ops::Messages& messages, in
   return decode<ops::Messages>(ops::view_of(in));
 }
 
-/// From messages by how far back their senders are, to messages by sender.
+/// Takes messages that are indexed by how far behind this member their senders are, and indexes
+/// them by sender.
 ops::Messages by_sender(ops::Messages messages, int rank) {
   std::ranges::reverse(messages);
   std::ranges::rotate(messages, messages.end() - 1 - rank);
@@ -49,7 +51,8 @@ ops::Messages relay_to_all(PrimitiveRunner& runner, std::string mine) {
   return by_sender(std::move(messages), runner.group().rank);
 }
 
-// A message keeps its index, which is how far it has to go, and takes a step for each bit of that.
+// A message's index is the distance that it must travel. It keeps that index, and takes one hop for
+// each bit that is set in it.
 ops::Messages relay_to_each(PrimitiveRunner& runner, ops::Messages outgoing) {
   const int size = runner.group().size();
   std::ranges::rotate(outgoing, outgoing.begin() + runner.group().rank);

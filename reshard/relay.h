@@ -4,12 +4,19 @@
 
 #include "rankmesh/comm/ops/messages.h"
 
-/// Long messages among many members, by Bruck's algorithms: each member talks to a logarithmic
-/// number of others, which pass its messages on. So planning dials no full mesh.
+/// Exchanges long messages among many members by Bruck's algorithms. Each member talks to a
+/// logarithmic number of others, which pass its messages on, so planning never connects every pair
+/// of members. Every member must call these functions, from a collective on the CPU.
 namespace rankmesh::detail::reshard {
 
+/// Sends `mine` to every member, and returns every member's message.
+///
+/// ops::all_gather_messages() gives the same result, but neither can replace the other. That one
+/// takes a single collective for short messages, where this takes two exchanges for each doubling
+/// of the group. For long messages it takes an all-to-all, which would connect every pair of
+/// members.
 ops::Messages relay_to_all(PrimitiveRunner& runner, std::string mine);
-/// Sends outgoing[i] to member i, and returns what each member sent here.
+/// Sends `outgoing[i]` to member i, and returns what each member sent to this one.
 ops::Messages relay_to_each(PrimitiveRunner& runner, ops::Messages outgoing);
 
 }  // namespace rankmesh::detail::reshard

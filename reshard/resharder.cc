@@ -37,7 +37,7 @@ std::string describe_shard(const ShardMeta& meta) {
   return fmt::format("{} of {}", meta.box.to_string(), describe_tensor(meta.dtype, meta.shape));
 }
 
-/// The name of the first shard that is not as it was planned, and how.
+/// Returns the name of the first shard that has changed since planning, and how it has changed.
 std::optional<std::pair<std::string, std::string>> first_change(
     const char* role, const std::vector<ShardMeta>& planned, const std::vector<ShardMeta>& now) {
   const auto [was, is] = std::ranges::mismatch(planned, now);
@@ -143,7 +143,7 @@ std::shared_ptr<Completion> Resharder::start(const Inputs& inputs,
 }
 
 std::shared_ptr<const CheckedInputs> Resharder::inspect(const Inputs& inputs) const {
-  // First, since the checked views will count as users of their storage.
+  // This must come first, because the views that check() makes count as users of their storage.
   const std::vector<std::string> stale_names = staleness_.stale_names(inputs);
   const auto shards = std::make_shared<CheckedInputs>(check(*group_, inputs));
   const auto refuse = [&](const std::string& name, const std::string& why) {
@@ -218,7 +218,8 @@ Task Resharder::host_task(const std::shared_ptr<const CheckedInputs>& shards,
               comparison->compute_checksums(shards->sources);
               self->finish_comparison(runner, *comparison);
             }
-            // After a failure the backend may still write to them, so they are then not put back.
+            // After a failure the backend may still write to the buffers, so they are put back only
+            // on success.
             Buffers buffers = std::exchange(self->host_buffers_, {at::kCPU});
             self->move(*shards, buffers, runner.start_transfers);
             self->host_buffers_ = std::move(buffers);
@@ -233,7 +234,8 @@ void Resharder::prepare_device_run(const CheckedInputs& shards, const CallOption
                  return Result();
                }});
   if (!comparison) return;
-  // A task may run on another thread, and so would not be behind the caller's stream.
+  // This is done outside the tasks, which may run on another thread, and so on another stream than
+  // the caller's.
   comparison->compute_checksums(shards.sources);
   group_->run({ops::Arguments(*group_, Operation::kReshard, options.timeout).call,
                [&](PrimitiveRunner& runner) {
@@ -250,7 +252,7 @@ void Resharder::move(const CheckedInputs& shards, Buffers& buffers,
            group_->size() == 1 ? alone : start);
 }
 
-// Each round is a call of its own, since a call has one launch.
+// Each round is a call of its own, because a call has only one launch.
 std::shared_ptr<Completion> Resharder::move_on_device(const CheckedInputs& shards,
                                                       const CallOptions& options,
                                                       Blocking blocking) const try {
@@ -264,7 +266,8 @@ std::shared_ptr<Completion> Resharder::move_on_device(const CheckedInputs& shard
                             return Result();
                           }});
   };
-  // A copy to or from the host would block it behind the round, where no deadline is kept.
+  // A copy to or from the CPU would block the host until the round ends, with no deadline. So if
+  // any shard is on the CPU, wait for each round explicitly.
   const bool blocks = blocking == Blocking::kYes || shards.any_tensor(/*on_device=*/false);
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
   group_->connect(std::nullopt);
@@ -277,7 +280,8 @@ std::shared_ptr<Completion> Resharder::move_on_device(const CheckedInputs& shard
   });
   return launch({});
 } catch (const c10::Error&) {
-  group_->abort();  // Out of memory, say. The members are out of step.
+  // After an error such as running out of memory, the members are out of step.
+  group_->abort();
   throw;
 }
 

@@ -15,12 +15,15 @@
 
 namespace rankmesh::detail::reshard {
 
-/// What stands behind a ReshardPlan. It holds no tensor: each run is given them anew, and compares
-/// them with those that it was planned for. If a module has changed, or which shards are tied, the
-/// members plan again within that run.
+/// Implements a ReshardPlan. It holds no source or target. Each run is given them again, and
+/// compares them with those that were planned for. If a module has changed, or different shards are
+/// tied, the members plan again within that run.
+///
+/// The constructor, run() and start() are collectives of the group. Their errors are those of
+/// Group::plan_reshard() and ReshardPlan::run().
 class Resharder : public std::enable_shared_from_this<Resharder> {
  public:
-  /// Plans, with the other members.
+  /// Makes the plan together with the other members.
   Resharder(std::shared_ptr<GroupImpl> group, const Inputs& inputs, const ReshardOptions& options);
 
   void run(const Inputs& inputs, const CallOptions& options) const;
@@ -33,7 +36,7 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   [[nodiscard]] std::vector<std::string> unused_sources() const;
 
  private:
-  /// What the members have worked out for one set of shards.
+  /// The plan that the members have worked out for one set of shards.
   struct Schedule {
     std::vector<ShardMeta> sources;
     std::vector<ShardMeta> targets;
@@ -45,20 +48,25 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
 
   void plan(PrimitiveRunner& runner, const CheckedInputs& checked) const;
   [[nodiscard]] std::shared_ptr<const Schedule> schedule() const;
+  /// Checks the inputs of a run, and records any that are stale or have moved to the device.
   [[nodiscard]] std::shared_ptr<const CheckedInputs> inspect(const Inputs& inputs) const;
   [[nodiscard]] Call call_for(const CheckedInputs& shards, const CallOptions& options) const;
-  /// Throws the same MismatchError on all, if any has a problem or runs another plan. Otherwise it
-  /// plans again if need be, and starts to compare the sources unless they have been found equal.
+  /// Throws the same MismatchError on all members if any has a problem or is running a different
+  /// plan. Otherwise it plans again if necessary. It returns a started comparison of the sources,
+  /// unless an earlier run has found them equal.
   [[nodiscard]] std::optional<Comparison> prepare_run(PrimitiveRunner& runner,
                                                       const CheckedInputs& shards) const;
+  /// Gathers every member's problems, and throws them.
   void throw_problems(PrimitiveRunner& runner, const Problems& own) const;
   void finish_comparison(PrimitiveRunner& runner, const Comparison& comparison) const;
-  /// The whole of a run on the CPU.
+  /// Returns a task that carries out a whole run on the CPU.
   [[nodiscard]] Task host_task(const std::shared_ptr<const CheckedInputs>& shards,
                                const CallOptions& options) const;
+  /// Does the part of a run on the device that needs the CPU, which is prepare_run() and the
+  /// comparison.
   void prepare_device_run(const CheckedInputs& shards, const CallOptions& options) const;
   void move(const CheckedInputs& shards, Buffers& buffers, const StartTransfers& start) const;
-  /// On the current stream.
+  /// Launches the rounds of a run on the current stream.
   [[nodiscard]] std::shared_ptr<Completion> move_on_device(const CheckedInputs& shards,
                                                            const CallOptions& options,
                                                            Blocking blocking) const;
@@ -68,16 +76,19 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   ReshardOptions options_;
   StalenessWatch staleness_;
   mutable std::mutex mutex_;
-  mutable std::shared_ptr<const Schedule> schedule_;  // under the mutex
+  /// Guarded by `mutex_`.
+  mutable std::shared_ptr<const Schedule> schedule_;
 
-  // Only the group's queue uses these two. The buffers are kept, since fresh pages cost as much as
-  // the copy.
+  // Only tasks in the group's queue use these two. The buffers are kept between runs, because
+  // faulting in fresh pages costs as much as the copy does.
   mutable Buffers host_buffers_{at::kCPU};
   mutable bool sources_agree_ = false;
 
-  std::optional<c10::Stream> stream_;  // of start(). The allocator keeps memory for each stream.
+  /// The stream on which start() works. It is always the same one, because the allocator caches
+  /// memory for each stream.
+  std::optional<c10::Stream> stream_;
 
-  // The same on every member.
+  // These are the same on every member.
   std::int64_t id_ = 0;
   bool on_device_ = false;
 };

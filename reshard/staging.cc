@@ -7,11 +7,13 @@
 namespace rankmesh::detail::reshard {
 namespace {
 
-/// A piece in host memory, as equal runs of bytes. For a small one, making two views and calling
-/// copy_ would cost more than the copy, and a model has thousands.
+/// A piece in host memory, seen as contiguous rows of equal length, so that memcpy can copy it. For
+/// a small piece, making two views and calling copy_ would cost more than the copy itself, and a
+/// model has thousands of them.
 class Rows {
  public:
-  /// Nothing, if its bytes are not what travels, or the runs are too short to be worth it.
+  /// Returns nothing if the piece needs more than a copy of bytes on the CPU, or if its rows are
+  /// too short for this to pay off.
   static std::optional<Rows> of(const ShardList& shards, const Piece& piece,
                                 const at::Tensor& buffer) {
     constexpr std::int64_t kShortest = 64;
@@ -24,7 +26,7 @@ class Rows {
     return rows;
   }
 
-  /// Calls `copy(row, flat, length)` for each, with `flat` moving on by a row each time.
+  /// Calls `copy(row, flat, length)` for each row, and advances `flat` by one row each time.
   void for_each(std::byte* flat, const auto& copy) const { visit(0, first_, flat, copy); }
 
  private:
@@ -48,7 +50,8 @@ class Rows {
   std::int64_t width_;
   std::byte* first_;
   std::int64_t length_;
-  c10::DimVector sizes_;  // of the dimensions outside a row
+  /// The sizes of the dimensions outside a row.
+  c10::DimVector sizes_;
   at::IntArrayRef strides_;
 };
 

@@ -7,19 +7,20 @@ namespace {
 
 using torch_private::storage_of;
 
-/// A tensor that was made that way looks so too.
+/// Returns whether the tensor seems stale. A valid tensor can look this way from the start, so only
+/// a change counts.
 bool looks_stale(const at::Tensor& tensor) {
   const c10::StorageImpl* storage = storage_of(tensor);
   if (storage == nullptr || tensor.numel() == 0) return false;
   if (tensor.is_view() && torch_private::storage_of_base(tensor) != storage) return true;
-  // Python's object for a storage, once made, holds it for good.
+  // Once Python has made an object for a storage, that object holds a reference to it for good.
   const std::size_t users =
       tensor.storage().use_count() - (torch_private::has_python_object(*storage) ? 1 : 0);
   // Tensors that were taken from one another share a version counter, whatever their storage.
   return users == 1 && torch_private::shares_version_counter(tensor);
 }
 
-/// Visits each shard that is not a module's, with whether it looks left behind.
+/// Calls `visit` with each shard that was not read from a module, and whether it seems stale.
 void inspect(const Inputs& inputs, c10::function_ref<void(const NamedShard&, bool)> visit) {
   for (const bool is_target : {false, true}) {
     if (is_target ? inputs.targets_are_module : inputs.sources_are_module) continue;
@@ -44,7 +45,8 @@ std::vector<std::string> StalenessWatch::stale_names(const Inputs& inputs) const
   inspect(inputs, [&](const NamedShard& each, bool seems_stale) {
     if (snapshot == snapshots_.end()) return;
     const auto& [storage, seemed_stale] = *snapshot++;
-    // One that has other storage itself has been followed.
+    // A shard that has itself been given other storage is not stale, because the run uses that
+    // storage.
     if (seems_stale && !seemed_stale && storage_of(storage) == storage_of(each.shard.tensor))
       names.push_back(each.name);
   });

@@ -9,14 +9,16 @@
 
 namespace rankmesh::detail::reshard {
 
-/// Notices views and detached tensors that have been left behind: the tensor that they were taken
-/// from has other storage now, as after `parameter.data = ...`, and theirs is dead memory.
+/// Detects shards that have become *stale*. A view or a detached tensor is stale when the tensor
+/// that it was taken from has been given other storage, as by `parameter.data = ...`. It then
+/// refers to memory that the model no longer uses.
 class StalenessWatch {
  public:
-  /// The shards are as they should be. It keeps no storage alive.
+  /// Records the present state of the shards, which is taken to be correct. It keeps no storage
+  /// alive.
   explicit StalenessWatch(const Inputs& inputs);
 
-  /// The names of those that have been left behind since.
+  /// Returns the names of the shards that have become stale since then.
   [[nodiscard]] std::vector<std::string> stale_names(const Inputs& inputs) const;
 
  private:

@@ -21,7 +21,7 @@ Shapes exchange_shapes(PrimitiveRunner& runner, const Tensors& outgoing, bool ro
   return decode_shapes(runner, Operation::kAllToAll, all_to_all_messages(runner, messages), rows);
 }
 
-/// For several members on a device, where a backend takes the lists as they are.
+/// Passes the two lists to the backend as they are. This requires a device and several members.
 void all_to_all_into(PrimitiveRunner& runner, Tensors tensors, const Tensors& results) {
   if (std::ranges::all_of(results, is_packed)) {
     return runner.run({.kind = Kind::kAllToAll,
@@ -33,6 +33,7 @@ void all_to_all_into(PrimitiveRunner& runner, Tensors tensors, const Tensors& re
   deliver_each(runner, buffers, results);
 }
 
+/// The general case, in which the caller need not have given the shapes or `out`.
 Tensors all_to_all_any(PrimitiveRunner& runner, const Tensors& tensors, const Shapes& given,
                        const Tensors& out) {
   const Shapes incoming = given.empty() ? exchange_shapes(runner, tensors, false) : given;
@@ -50,7 +51,7 @@ Tensors all_to_all_any(PrimitiveRunner& runner, const Tensors& tensors, const Sh
   return copy_to_out(runner, Operation::kAllToAll, std::move(results), out);
 }
 
-/// On a device, where the primitive needs no counts.
+/// Handles equal shares on a device, where the primitive needs no counts.
 Task all_to_all_evenly(Arguments& arguments, const at::Tensor& tensor, const at::Tensor& out) {
   std::ignore = arguments.equal_share("`send_sizes`", tensor, arguments.dim(0, tensor));
   at::Tensor result = arguments.output(out, tensor.sizes(), tensor);
@@ -141,7 +142,7 @@ Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOpti
 Task all_to_all(const GroupInfo& group, const at::Tensor& tensor, const AllToAllOptions& options) {
   Arguments arguments(group, Operation::kAllToAll, options.timeout);
   arguments.sends(tensor);
-  // Equal shares out, with nothing said about the way in, are equal shares in.
+  // If the caller gave no sizes at all, the shares that arrive are equal too.
   const bool even = options.send_sizes.empty() && options.recv_sizes.empty();
   if (even && !tensor.is_cpu()) return all_to_all_evenly(arguments, tensor, options.out);
   Counts sent =

@@ -16,7 +16,7 @@ at::Tensor flat_copy(const at::Tensor& tensor) {
   return flat;
 }
 
-/// The distance in elements from the first to one past the last.
+/// Returns the distance in memory, in elements, from the first element to one past the last.
 std::int64_t extent(const at::Tensor& tensor) {
   if (tensor.is_contiguous()) return tensor.numel();
   std::int64_t last = 0;
@@ -39,7 +39,7 @@ std::optional<std::string> problem_with(const at::Tensor& tensor) {
   if (!tensor.defined()) return "the tensor is undefined";
   if (tensor.layout() != at::kStrided || tensor.is_quantized() || tensor.is_nested())
     return "sparse, quantized and nested tensors cannot be sent; convert it to a dense one";
-  // Whatever else changes how a tensor dispatches may keep its values anywhere.
+  // A tensor with any other dispatch key may keep its values anywhere.
   using enum c10::DispatchKey;
   const c10::DispatchKeySet special =
       tensor.key_set() - c10::autograd_dispatch_keyset_with_ADInplaceOrView -
@@ -77,7 +77,7 @@ bool overlaps_itself(const at::Tensor& tensor) {
   });
   if (nested) return false;
 
-  // Dimensions interleave, which only as_strided and unfold bring about. Look at every offset.
+  // The dimensions interleave, which only as_strided and unfold can cause. Check every offset.
   std::vector<std::int64_t> offsets = {0};
   for (const auto& [stride, size] : strides_and_sizes) {
     const std::size_t inner = offsets.size();
@@ -118,7 +118,7 @@ Tensors packed_inputs(Tensors tensors, at::TensorList outputs) {
     if (output.numel() > 0) written.push_back(span_of(output));
   }
   std::ranges::sort(written);
-  // Each span is given the furthest end of those up to it.
+  // Extend each span to the furthest end so far, so that one binary search finds any overlap.
   for (std::size_t i = 1; i < written.size(); ++i)
     written[i].second = std::max(written[i].second, written[i - 1].second);
   for (at::Tensor& tensor : tensors) {
@@ -133,7 +133,8 @@ Tensors packed_inputs(Tensors tensors, at::TensorList outputs) {
 at::Tensor flat_input(const Tensors& tensors) {
   Tensors parts;
   parts.reserve(tensors.size());
-  // torch cannot concatenate every dtype, and a view of each tensor's bytes takes time.
+  // torch cannot concatenate every dtype, so unusual ones are concatenated as bytes. The usual ones
+  // are not, because making a view of each tensor's bytes takes time.
   const at::ScalarType dtype = tensors.front().scalar_type();
   const bool is_usual = dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
   for (const at::Tensor& tensor : tensors)

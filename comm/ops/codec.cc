@@ -1,6 +1,7 @@
-// A value is a MessagePack object, and then the bytes of its strings and tensors, which may be
-// longer than MessagePack allows. None, bools and integers are themselves. Anything else is an
-// array of a tag, a detail that depends on it, and a container's items.
+// An encoded value is one MessagePack object, followed by the bytes of its strings and tensors,
+// which may be longer than MessagePack allows. None, bools and integers use MessagePack's own
+// types. Anything else is an array that holds a tag, one field whose meaning depends on the tag,
+// and then the items of a container.
 
 #include "rankmesh/comm/ops/codec.h"
 
@@ -74,7 +75,8 @@ struct Encoder {
     if (value.isNone()) return void(out.pack_nil());
     if (value.isBool()) return void(out.pack(value.toBool()));
     if (value.isInt()) return void(out.pack(value.toInt()));
-    // Some releases of the library would pack 2.0 as an integer.
+    // Doubles are sent as their bits, because some releases of msgpack would pack 2.0 as an
+    // integer.
     if (value.isDouble()) return tagged(kDouble, std::bit_cast<std::uint64_t>(value.toDouble()));
     if (value.isTensor()) return tensor(value.toTensor());
     if (value.isString() || value.isStorage()) {
@@ -121,8 +123,10 @@ struct Encoder {
 };
 
 struct Decoder {
-  std::string_view tail;       ///< what is left of it
-  at::TensorList attachments;  ///< those that are left
+  /// The bytes of strings and tensors that have not been read yet.
+  std::string_view tail;
+  /// The attachments that have not been used yet.
+  at::TensorList attachments;
   at::Device device;
 
   static void expect(bool holds, const char* otherwise) {

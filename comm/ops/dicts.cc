@@ -1,4 +1,5 @@
-// Dictionaries of tensors: keys and shapes over the CPU, then each tensor over its own device.
+// The operations on dictionaries of tensors. The keys and shapes travel first, over the CPU, and
+// then each tensor travels over the backend for its own device.
 
 #include <utility>
 

@@ -18,8 +18,8 @@ namespace {
 
 using Kind = Primitive::Kind;
 
-/// JobBackends take an input and an output in the same memory in one arrangement only: the smaller
-/// is this rank's part of the larger.
+/// Returns whether `part` is this rank's part of `whole`. That is the only way in which backends
+/// allow an input and an output to share memory.
 bool is_own_part(const at::Tensor& part, const at::Tensor& whole, int rank) {
   const auto* start = static_cast<const std::byte*>(whole.const_data_ptr());
   return part.const_data_ptr() == start + (rank * part.nbytes());
@@ -63,7 +63,8 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
     Reduction reduction;
     Tensors tensors;
   };
-  // NCCL fuses by itself. On the CPU, copying pays only for small tensors.
+  // NCCL fuses the calls itself. On the CPU, copying into one buffer pays off only for small
+  // tensors.
   constexpr std::size_t kLargestToCopy = 1 << 20;
   Arguments arguments(group, Operation::kAllReduceFused, options.timeout);
   std::vector<Bucket> buckets;

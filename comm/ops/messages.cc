@@ -13,13 +13,16 @@ namespace {
 
 using Kind = Primitive::Kind;
 
-/// The first round's fixed-size unit: a header, and as much of the message as fits.
+/// What the first round carries of a message. It has a fixed size, and holds a header and as much
+/// of the message as fits.
 class Slot {
  public:
   struct Received {
     std::string start;
-    std::int64_t missing;  ///< bytes that the second round brings
-    bool second_round;     ///< whether the sender has such bytes for anyone
+    /// How many more bytes the second round will bring.
+    std::int64_t missing;
+    /// Whether the sender needs a second round for any of its receivers.
+    bool second_round;
   };
 
   /// Slots shrink as the group grows, since a member may receive one from every other.
@@ -68,7 +71,8 @@ class Slot {
   std::size_t bytes_;
 };
 
-/// Reads one slot from each member. If any asks for it, trades `rests` in a second round.
+/// Reads one slot from each member, and returns the whole messages. If any member needs a second
+/// round, all take part in it, and this member sends `rests`.
 Messages complete(PrimitiveRunner& runner, const Slot& slot, const at::Tensor& slots,
                   const std::vector<std::string_view>& rests) {
   Messages messages;

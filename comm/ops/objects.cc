@@ -10,7 +10,8 @@
 namespace rankmesh::detail::ops {
 namespace {
 
-/// On the caller's thread, so that a value that cannot travel is refused before anything is sent.
+/// This runs on the caller's thread, so that a value that cannot be sent is refused before the call
+/// starts.
 std::string encode_object(const Arguments& arguments, const Value& value) {
   try {
     return encode_value(value);

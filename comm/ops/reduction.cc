@@ -11,7 +11,7 @@ namespace {
 
 using Kind = Primitive::Kind;
 
-/// The reductions that a dtype takes, as a message lists them.
+/// Returns the names of the reductions that a dtype supports, as an error lists them.
 std::string_view reductions_for(at::ScalarType dtype) {
   switch (dtype) {
     case at::kHalf:

@@ -11,10 +11,11 @@ MSGPACK_ADD_ENUM(at::ScalarType);
 
 namespace rankmesh::detail {
 
-/// All that a receiver needs to make room for a tensor.
+/// Describes a tensor well enough for a receiver to allocate it.
 struct TensorMeta {
   at::ScalarType dtype = at::kByte;
-  bool on_device = false;  ///< on its rank's own device, whichever that is, and not on the CPU
+  /// Whether the tensor is on its rank's own device, whichever that is, rather than on the CPU.
+  bool on_device = false;
   Shape shape;
 
   static TensorMeta of(const at::Tensor& tensor) {

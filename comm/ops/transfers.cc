@@ -1,4 +1,4 @@
-// Tensors between two members.
+// The operations that transfer tensors between two members.
 
 #include <algorithm>
 #include <utility>
@@ -15,7 +15,8 @@ namespace {
 
 using Direction = Transfer::Direction;
 
-/// Nothing travels, but as a task the copy is made in the right order and after every check.
+/// Handles a transfer from this rank to itself. It is a task like the others, so that the copy
+/// happens in the right order, and only after every check has passed.
 Task copy_to_self(const GroupInfo& group, const at::Tensor& from, const at::Tensor& to) {
   Arguments arguments(group, Operation::kExchange);
   arguments.sends(from);

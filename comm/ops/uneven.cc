@@ -32,11 +32,13 @@ Counts counts_for_one(int member, const Counts& counts, std::int64_t count) {
   return result;
 }
 
-/// On a device, into `results` of the tensor's size. It takes the way that this torch's own NCCL
-/// class takes, so that it is never slower and needs no more memory.
+/// Gathers on a device, into `results` that all have as many elements as `tensor`. It uses the same
+/// method as this version of torch's own NCCL class, so that it is never slower and needs no more
+/// memory.
 void all_gather_equal(PrimitiveRunner& runner, const at::Tensor& tensor, const Tensors& results) {
 #if TORCH_VERSION_MINOR >= 15
-  // Their NCCL makes one kernel of these, which writes straight into the results.
+  // The NCCL of these versions fuses the broadcasts into one kernel, which writes straight into the
+  // results.
   const Tensors buffers = packed_outputs(results);
   const int rank = runner.group().rank;
   const at::Tensor input = tensor.is_same(buffers[rank]) ? tensor : packed_input(tensor, buffers);
@@ -54,7 +56,8 @@ void all_gather_equal(PrimitiveRunner& runner, const at::Tensor& tensor, const T
 #endif
 }
 
-/// One all-gather, padded to the longest, unless that would more than double the traffic.
+/// Pads the tensors to the longest and makes one all-gather. If padding would more than double the
+/// traffic, each member broadcasts its tensor instead.
 Tensors all_gather_shaped(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& shapes) {
   constexpr std::int64_t kNegligibleBytes = 256 << 10;
   const int members = runner.group().size();
@@ -83,7 +86,7 @@ Tensors all_gather_shaped(PrimitiveRunner& runner, const at::Tensor& tensor, con
   return result;
 }
 
-/// `results` is empty off the root.
+/// Gathers tensors of equal size. `results` is empty on every member but the root.
 void gather_equal(PrimitiveRunner& runner, const at::Tensor& tensor, int root,
                   const Tensors& results) {
   const Tensors buffers = packed_outputs(results);
@@ -114,7 +117,7 @@ Tensors gather_any(PrimitiveRunner& runner, const at::Tensor& tensor, const Shap
                  : Tensors();
 }
 
-/// Sends `tensors`, which the root alone has.
+/// Scatters tensors of equal size. `tensors` is empty on every member but the root.
 void scatter_equal(PrimitiveRunner& runner, const Tensors& tensors, int root,
                    const at::Tensor& result) {
   const at::Tensor output = packed_output(result);
@@ -125,7 +128,7 @@ void scatter_equal(PrimitiveRunner& runner, const Tensors& tensors, int root,
   deliver(runner, output, result);
 }
 
-/// The same for tensors of `counts` bytes each.
+/// Scatters tensors whose sizes in bytes are `counts`.
 void scatter_counted(PrimitiveRunner& runner, const Tensors& tensors, const Counts& counts,
                      int root, const at::Tensor& result) {
   if (all_equal(counts)) return scatter_equal(runner, tensors, root, result);
@@ -149,8 +152,8 @@ std::pair<TensorMeta, Shapes> broadcast_shapes(PrimitiveRunner& runner, const Te
   return {metas.at(runner.group().rank), shapes};
 }
 
-// These take shapes of any kind, `given` or not. Where the caller has given the shapes and the
-// outputs, as torch() always does, the operations below go round them.
+// The functions named `*_any` handle the general case. If the caller has given equal shapes and the
+// outputs, as torch() does, the operations below take a shorter path.
 
 Tensors all_gather_any(PrimitiveRunner& runner, const at::Tensor& tensor, const Shapes& given,
                        const Tensors& out) {

@@ -5,7 +5,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Freeing a tensor may need Python's lock, so the event loop leaves that to a worker.
+/// Returns a function that sends frames on `connection`. Freeing a tensor may need Python's lock,
+/// which the event loop must not wait for, so a worker frees the attachments.
 RpcAgent::Send sender(ConnectionPtr connection, std::shared_ptr<Server> server) {
   return [connection = std::move(connection), server = std::move(server)](Frame frame) {
     if (!frame.attachments.empty()) {

@@ -33,7 +33,8 @@ void put_value(Frame& frame, const Value& value) {
   }
 }
 
-// One tuple: the number of positional arguments, those, and then names and values in turn.
+// The arguments are one tuple. It holds the number of positional arguments, then those arguments,
+// and then each keyword's name and value.
 void put_arguments(Frame& frame, const CallArguments& arguments) {
   Values items = {std::ssize(arguments.positional)};
   items.insert(items.end(), arguments.positional.begin(), arguments.positional.end());

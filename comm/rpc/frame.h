@@ -11,38 +11,49 @@ namespace rankmesh::detail {
 
 inline constexpr const char* kRpcTopic = "rpc";
 
-/// One message of a remote call.
+/// One message of a remote call, which is either the request or a reply to it.
 struct Frame {
   enum class Kind : std::uint8_t {
-    kRequest,  ///< `body` and `attachments` are the arguments
+    /// `body` and `attachments` hold the arguments.
+    kRequest,
+    /// `body` and `attachments` hold the result.
     kResult,
-    kError,   ///< `body` is the reason
-    kNotice,  ///< `body` says why the call has not started, and is empty once it has
-    kClosed,  ///< the peer has closed its collection
+    /// `body` says why the call failed.
+    kError,
+    /// `body` says why the call has not started yet, or is empty to say that it now has.
+    kNotice,
+    /// The peer has closed its collection.
+    kClosed,
   };
 
   Kind kind = Kind::kRequest;
+  /// The caller's number for the call, which replies repeat.
   std::int64_t call = 0;
-  std::string group;  ///< of a request, like the next two
+  /// The group, the function and the time left are set only in a request.
+  std::string group;
   std::string function;
-  Duration::rep time_left = 0;  ///< how much longer the caller waits
+  /// How much longer the caller will wait.
+  Duration::rep time_left = 0;
   std::string body;
   std::vector<Attachment> attachments;
 
+  /// Returns a reply to this request.
   [[nodiscard]] Frame answer(Kind reply, std::string text = "") const {
     return {.kind = reply, .call = call, .body = std::move(text)};
   }
   auto fields() { return std::tie(kind, call, group, function, time_left, body); }
 };
 
-/// Throws ArgumentError for what cannot travel, or is past a message's limits.
+/// These encode into the frame's body and attachments, which may refer to the memory of the
+/// tensors. They throw ArgumentError for a value that cannot be sent, or that exceeds a message's
+/// limits.
 void put_value(Frame& frame, const Value& value);
 void put_arguments(Frame& frame, const CallArguments& arguments);
-/// Makes the frame independent of the tensors that it was made from.
+/// Copies the attachments, so that the frame no longer refers to the tensors that it was made from.
 Frame with_own_memory(Frame frame);
 Message message_of(Frame frame);
 
-// These throw MalformedMessage.
+// These decode what has arrived, and throw MalformedMessage if it is not valid.
 
 Frame frame_of(Message message);
 Value take_value(const Frame& frame, at::Device device);

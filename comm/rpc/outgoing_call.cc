@@ -58,7 +58,8 @@ void OutgoingCall::take(Frame answer) {
 
 void OutgoingCall::wait() {
   const auto waiting = record_->waiting();
-  // Waking an idle core can take longer than a small call does. Other threads may use it meanwhile.
+  // Waking an idle core can take longer than a small call does, so spin briefly before sleeping.
+  // Yielding lets other threads use the core meanwhile.
   constexpr std::chrono::microseconds kStayAwake(200);
   while (record_->is_open() && record_->deadline.elapsed() < kStayAwake) std::this_thread::yield();
   std::unique_lock lock(mutex_);
@@ -87,7 +88,7 @@ void OutgoingCall::expire_if_late() {
   if (!record_->deadline.expired()) return;
   std::unique_lock lock(mutex_);
   const std::string why = notice_.empty() ? "; it may still run" : ": " + notice_;
-  // Without a word from it, the peer may be slow or frozen.
+  // If the peer has sent no notice, we cannot tell whether it is slow or frozen.
   const auto cause = notice_.empty() ? Verdict::Cause::kUnknown : Verdict::Cause::kLate;
   lock.unlock();
   fail_with_verdict<TimeoutError>(

@@ -35,7 +35,7 @@ bool Server::serve(const std::string& group, const std::string& name, Handler ha
 }
 
 void Server::unserve(const std::string& group, const std::string& name) {
-  decltype(services_)::node_type ended;  // destroyed outside the lock, with the user's objects
+  decltype(services_)::node_type ended;  // Destroys the user's objects outside the lock.
   const std::scoped_lock lock(mutex_);
   ended = services_.extract({group, name});
 }
@@ -144,10 +144,12 @@ Frame Server::run(const Service& service, const Frame& request) const {
     if (!device_.is_cpu()) on_device.reset_device(device_);
     Frame result = request.answer(Frame::Kind::kResult);
     put_value(result, service.handler(take_arguments(request, device_)));
-    // The next call may change what this one returned, while that is still being sent.
+    // An ordered function's next call may change the tensors that this one returned while they are
+    // still being sent, so they are copied.
     return service.options.ordered ? with_own_memory(std::move(result)) : std::move(result);
   } catch (...) {
-    // The unwinding of a thread that is being ended has no exception_ptr, and must go on.
+    // A thread that is being cancelled unwinds without an exception_ptr, and that must not be
+    // stopped.
     if (!std::current_exception()) throw;
     return request.answer(Frame::Kind::kError, text_of_current_exception());
   }

@@ -16,36 +16,44 @@
 
 namespace rankmesh::detail {
 
-/// The functions that a rank serves, and the calls to them. Thread-safe.
+/// Holds the functions that a rank serves, and runs the calls to them on worker threads. Any thread
+/// may call its methods.
 class Server : public std::enable_shared_from_this<Server> {
  public:
   /// Sends a frame to the caller, without blocking.
   using Reply = std::function<void(Frame)>;
 
-  /// Takes a query of the library's own. It must not block, and may answer later, from any thread.
+  /// Handles one of the library's own queries. It must not block, and may call `answer` later, from
+  /// any thread.
   using QueryHandler =
       std::function<void(const std::string& query, std::function<void(std::string)> answer)>;
 
-  /// Stands for the group in a query. No group has this name.
+  /// The group name that marks a request as a query. No real group has this name.
   static constexpr const char* kQueryGroup = "";
 
   explicit Server(at::Device device) : device_(device) {}
 
-  /// Returns false if the name is taken.
+  /// Serves `handler`, and starts any calls that were waiting for it. Returns false if the name is
+  /// already served.
   bool serve(const std::string& group, const std::string& name, Handler handler,
              const ServeOptions& options);
   void unserve(const std::string& group, const std::string& name);
   void unserve_all(const std::string& group);
-  /// Empty if the name is not served.
+  /// Returns the function of this name, or an empty handler if it is not served.
   [[nodiscard]] Handler find(const std::string& group, const std::string& name);
   [[nodiscard]] bool serves_anything();
 
-  /// Call it before any peer can ask.
+  /// Registers the handler for the queries of this name. Call it before any peer can send one.
   void handle_queries(const std::string& name, QueryHandler handler);
 
-  /// Never blocks. The request gets one answer, beside any notices.
+  /// Accepts a request, without blocking. `reply` gets exactly one answer, which notices may
+  /// precede. A call to a name that is not served yet is *parked* until the name is served or the
+  /// wait expires.
   void take(Frame request, Reply reply);
+  /// Runs `job` on a worker thread.
   void run_later(std::function<void()> job) { workers_.post(std::move(job)); }
+  /// Stops serving. Calls that have not started, and later ones, are told that this rank has
+  /// closed.
   void close();
 
  private:
@@ -61,7 +69,8 @@ class Server : public std::enable_shared_from_this<Server> {
     Handler handler;
     ServeOptions options;
     int pending = 0;
-    std::deque<IncomingCall> queue;  ///< of an ordered one
+    /// The calls that are waiting for their turn, if the function is ordered.
+    std::deque<IncomingCall> queue;
   };
   struct ParkedCall {
     IncomingCall call;
@@ -81,11 +90,13 @@ class Server : public std::enable_shared_from_this<Server> {
   std::mutex mutex_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<Service>> services_;
   std::map<std::string, QueryHandler> query_handlers_;
-  std::list<ParkedCall> parked_;  ///< calls to names that are not served yet
+  /// The calls to names that are not served yet.
+  std::list<ParkedCall> parked_;
   bool watched_ = false;
   bool closed_ = false;
   Watchdog watchdog_;
-  WorkQueue workers_{"rankmesh-serve", SIZE_MAX};  // so that calls may wait for one another
+  /// The number of threads is unlimited, because calls may wait for one another.
+  WorkQueue workers_{"rankmesh-serve", SIZE_MAX};
 };
 
 }  // namespace rankmesh::detail

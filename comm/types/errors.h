@@ -7,7 +7,8 @@
 
 namespace rankmesh {
 
-/// A remote call reached its peer, whose function threw or which refused the call.
+/// Thrown when a remote call reached its peer, but the function threw or the peer refused the call.
+/// The group stays usable.
 class RemoteError : public Error {
  public:
   RemoteError(const std::string& message, GlobalRank peer, std::string function, std::string reason)
@@ -15,9 +16,11 @@ class RemoteError : public Error {
         peer_(peer),
         texts_(std::make_shared<const Texts>(Texts{std::move(function), std::move(reason)})) {}
 
+  /// Returns the rank that was called.
   [[nodiscard]] GlobalRank peer() const { return peer_; }
+  /// Returns the name of the function that was called.
   [[nodiscard]] const std::string& function() const { return texts_->function; }
-  /// The peer's own message.
+  /// Returns the peer's own message, without the context that what() adds.
   [[nodiscard]] const std::string& reason() const { return texts_->reason; }
 
  private:
@@ -30,19 +33,21 @@ class RemoteError : public Error {
   std::shared_ptr<const Texts> texts_;
 };
 
-/// The members of a group disagree about a call. The group stays usable.
+/// Thrown when the members of a group disagree about a call, or when a value is not of the expected
+/// type. The group stays usable.
 class MismatchError : public Error {
  public:
   using Error::Error;
 };
 
-/// The NaN check refused a tensor before it was sent.
+/// Thrown when the NaN check finds a NaN in a tensor. The tensor has not been sent.
 class NanError : public ArgumentError {
  public:
   using ArgumentError::ArgumentError;
 };
 
-/// A group was read that this rank does not have. The message says why.
+/// Thrown when a program asks for a group that this rank does not have. The message says why it has
+/// none.
 class UnsetGroupError : public Error {
  public:
   using Error::Error;

@@ -6,7 +6,7 @@
 
 namespace rankmesh::detail {
 
-/// What can be asked of a group, in the order of kOperationNames.
+/// Everything that can be asked of a group. The order must match kOperationNames.
 // clang-format off
 enum class Operation : std::uint8_t {
   kAllReduce, kAllReduceFused, kReduce, kReduceScatter, kBroadcast, kBarrier,
@@ -34,18 +34,20 @@ inline constexpr std::array kOperationNames = {
 // clang-format on
 static_assert(kOperationNames.size() == static_cast<std::size_t>(Operation::kCommitStep) + 1);
 
+/// Returns the name by which errors and traces refer to the operation.
 constexpr std::string_view name_of(Operation operation) {
   return kOperationNames.at(static_cast<std::size_t>(operation));
 }
 
-/// Whether it acts on a communicator itself. It waits like the next call, but takes no number.
+/// Returns whether the operation maintains a communicator, rather than moving a program's data.
+/// Such an operation waits as the group's next call would, but takes no sequence number.
 constexpr bool is_upkeep(Operation operation) {
   using enum Operation;
   return operation == kConnect || operation == kSuspend || operation == kResume ||
          operation == kCompareCalls;
 }
 
-/// Whether no member can finish it before every member has entered it.
+/// Returns whether no member can finish the operation until every member has started it.
 constexpr bool ends_together(Operation operation) {
   using enum Operation;
   return operation == kAllReduce || operation == kAllReduceFused || operation == kReduceScatter ||

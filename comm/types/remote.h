@@ -17,27 +17,30 @@ namespace rankmesh {
 
 using Values = std::vector<Value>;
 
-/// The arguments of a remote call. Only Python passes keywords.
+/// The arguments of a remote call. Only Python callers pass keywords.
 struct CallArguments {
   Values positional;
   std::vector<std::pair<std::string, Value>> keywords;
 };
 
-/// A function from arguments that travelled to a result that can.
+/// A function that can be served for remote calls. It wraps a C++ function, converts the arguments
+/// that arrive to the types of its parameters, and converts its result to a Value.
 class Handler {
  public:
   Handler() = default;
 
-  /// From a function whose parameters and result convert (value.h), or that takes CallArguments. A
-  /// lambda's parameters must not be `auto`.
+  /// Wraps a function whose parameters and result convert to and from a Value (see value.h), or one
+  /// that takes CallArguments. A lambda's parameters must not be `auto`.
   template <typename Function>
     requires(!std::same_as<Function, Handler>) &&
             requires(Function function) { std::function(function); }
   Handler(Function function)  // NOLINT(google-explicit-constructor): a lambda is a handler
       : body_(adapt(std::function(std::move(function)))) {}
 
+  /// Returns whether the handler holds a function.
   explicit operator bool() const { return static_cast<bool>(body_); }
-  /// Throws ArgumentError, with what was expected, if the arguments do not fit.
+  /// Calls the function. If the arguments do not match its parameters, it throws an ArgumentError
+  /// that says what was expected.
   Value operator()(const CallArguments& arguments) const { return body_(arguments); }
 
  private:
@@ -80,20 +83,29 @@ class Handler {
   Body body_;
 };
 
+/// The options of Group::serve().
 struct ServeOptions {
-  /// One call at a time, in order of arrival. Otherwise each call has a thread of its own.
+  /// If true, calls run one at a time, in the order in which they arrive. Otherwise each call runs
+  /// on a thread of its own.
   bool ordered = false;
-  /// How many calls may be running or waiting. One more is an error to its caller.
+  /// How many calls may be running or waiting at once. The caller of a further one gets a
+  /// RemoteError.
   int max_pending = 1024;
 };
 
+/// The options of Group::remote().
 struct RemoteOptions {
-  std::optional<Peer> peer;  ///< unset for the other member of a group of two
+  /// The member to call. In a group of two it defaults to the other member, and in any other group
+  /// it is required.
+  std::optional<Peer> peer;
+  /// Replaces the group's timeout for each call.
   std::optional<Duration> timeout;
-  /// Runs on the caller, from the arguments to those that travel: a tuple of them, or the only one.
+  /// Runs on the caller, and turns the arguments into those that are sent. It returns either a
+  /// tuple of arguments or a single argument.
   Handler preprocess;
-  /// Runs on the peer, from the function's result to the one that travels.
+  /// Runs on the peer, and turns the function's result into the one that is sent back.
   Handler postprocess;
+  /// How this rank serves the function.
   ServeOptions serve;
 };
 
@@ -113,19 +125,21 @@ auto bind_method(Result (Object::*method)(Parameters...) const, const Object* ob
 
 }  // namespace detail
 
-/// What one member made of a call_all.
+/// One member's answer to Group::call_all(), which is either a result or an error.
 template <typename T>
 class Outcome {
  public:
   Outcome(Value value, std::exception_ptr error)
       : value_(std::move(value)), error_(std::move(error)) {}
 
+  /// Returns whether the call succeeded.
   [[nodiscard]] bool ok() const { return !error_; }
-  /// The result, or throws the error.
+  /// Returns the result, or throws the error if the call failed.
   T value() const {
     if (error_) std::rethrow_exception(error_);
     if constexpr (!std::is_void_v<T>) return from_value<T>(value_);
   }
+  /// Returns the error, or null if the call succeeded.
   [[nodiscard]] std::exception_ptr error() const { return error_; }
 
  private:

@@ -20,8 +20,9 @@ std::int64_t microseconds_of(std::chrono::system_clock::time_point time) {
   return std::chrono::duration_cast<std::chrono::microseconds>(time.time_since_epoch()).count();
 }
 
-/// Each member of a group dumps its list, so spelling it out would make a job's dumps quadratic in
-/// size. A long stretch of members that form a grid is written as one block instead.
+/// Every member dumps the list of its group's members, so listing them one by one would make the
+/// size of a job's dumps quadratic. A long run of members that form a grid is written as one block
+/// instead.
 Json members_to_json(const Ranks& group) {
   constexpr std::int64_t kMostSpelledOut = 64;
   const std::vector<int> members = group.to_vector();

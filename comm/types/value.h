@@ -20,23 +20,25 @@
 
 namespace rankmesh {
 
-/// What travels as an object: none, a bool, an integer, a float, a string, bytes, a tensor, or a
-/// list, tuple or dictionary of these.
+/// Any object that can be sent to another rank. It is none, a bool, an integer, a float, a string,
+/// bytes, a tensor, or a list, tuple or dictionary of these.
 using Value = c10::IValue;
 
-/// Python's `bytes`. As a Value, it is a c10::Storage.
+/// The counterpart of Python's `bytes`. Inside a Value it is held as a c10::Storage.
 using Bytes = std::vector<std::byte>;
 
-/// How a C++ type becomes a Value and comes back. Specialize it for types of your own.
+/// Defines how a C++ type converts to and from a Value. To send a type of your own, specialize it
+/// with the static methods `Value to_value(const T&)` and `T from_value(const Value&)`.
 template <typename T>
 struct Convert;
 
+/// Converts `object` to a Value.
 template <typename T>
 Value to_value(const T& object) {
   return Convert<T>::to_value(object);
 }
 
-/// Throws MismatchError if `value` is not a T, or does not fit in one.
+/// Converts `value` to a T. Throws MismatchError if it is of another type, or does not fit in a T.
 template <typename T>
 T from_value(const Value& value) {
   return Convert<T>::from_value(value);
@@ -44,15 +46,18 @@ T from_value(const Value& value) {
 
 namespace detail {
 
-/// "int", "string", "list" and so on.
+/// Returns the word that messages use for the value's type, such as "int", "string" or "list".
 std::string kind_of(const Value& value);
+/// Unless `holds` is true, throws a MismatchError that says what was expected and what was found.
 void expect_value(bool holds, std::string_view expected, const Value& value);
 
+/// Returns a Value that holds a copy of `bytes`.
 Value bytes_value(std::string_view bytes);
-/// A view into `value`, which holds bytes.
+/// Returns a view of the bytes that `value` holds. Throws ArgumentError if they are not on the CPU.
 std::string_view bytes_in(const Value& value);
 
-/// The type in which an argument of type T comes back: a string literal returns as a string.
+/// The type in which an argument of type T is returned. It is T itself, except that string literals
+/// and views come back as std::string.
 template <typename T>
 using Owned = std::conditional_t<
     std::is_convertible_v<std::add_lvalue_reference_t<const T>, std::string_view>, std::string, T>;
@@ -67,7 +72,7 @@ concept ListLike = !MapLike<T> && !std::is_convertible_v<const T&, std::string_v
 template <typename T>
 concept TupleLike = requires { sizeof(std::tuple_size<T>); };
 
-/// How a message names T, in the words of kind_of.
+/// Returns the name that messages use for T, in the same words as kind_of().
 template <typename T>
 std::string type_name() {
   if constexpr (std::same_as<T, Value>)
@@ -113,7 +118,7 @@ struct Convert<bool> {
   }
 };
 
-/// Integers travel as 64 signed bits.
+/// Integers are sent as signed 64-bit numbers. One that is too large throws ArgumentError.
 template <std::integral T>
 struct Convert<T> {
   using Number = decltype(+T());  // std::in_range refuses character types

@@ -45,7 +45,7 @@ void for_each_in_range(const Box& box, std::int64_t first, std::int64_t last,
   const std::int64_t numel = box.numel();
   if (first == 0 && last == numel && numel > 0) return visit(box);
   while (first < last) {
-    // Goes down to the first dimension of which whole entries start at `first`, and fit.
+    // Find the outermost dimension in which a whole entry starts at `first` and ends by `last`.
     Box part = box;
     std::int64_t entry = numel;
     for (int dim = 0;; ++dim) {

@@ -10,7 +10,8 @@
 
 namespace rankmesh::detail::reshard {
 
-/// The indices from `begin` up to `end` in each dimension. With no dimensions it has one element.
+/// A rectangular part of a tensor, which covers the indices from `begin` up to but not including
+/// `end` in each dimension. A box with no dimensions has one element.
 struct Box {
   c10::DimVector begin;
   c10::DimVector end;
@@ -24,17 +25,18 @@ struct Box {
   [[nodiscard]] std::int64_t numel() const;
   [[nodiscard]] bool empty() const { return numel() == 0; }
   [[nodiscard]] bool contains(const Box& other) const;
-  /// "[4:8, 0:16]"
+  /// Returns text such as "[4:8, 0:16]".
   [[nodiscard]] std::string to_string() const;
 
   std::strong_ordering operator<=>(const Box&) const = default;
 };
 
-/// It is empty if they have nothing in common.
+/// Returns the part that the two boxes have in common, which may be empty.
 Box intersection(Box one, const Box& other);
 
-/// Visits, in order, the boxes that make up the elements from `first` up to `last` of `box` in
-/// row-major order. There are at most two for each dimension.
+/// Takes the elements of `box` whose row-major indices run from `first` up to but not including
+/// `last`, and visits, in order, the boxes that make them up. There are at most two for each
+/// dimension.
 void for_each_in_range(const Box& box, std::int64_t first, std::int64_t last,
                        c10::function_ref<void(const Box&)> visit);
 

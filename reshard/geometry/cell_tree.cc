@@ -9,7 +9,8 @@ class CellTree::Builder {
  public:
   using Boxes = std::vector<const Owned*>;
 
-  /// All `boxes` reach into `region`. Returns false past the limit.
+  /// Appends the subtree for `region`, which all `boxes` must overlap. Returns false if the tree
+  /// has exceeded its limit.
   bool add(Box region, const Boxes& boxes) {
     const std::optional<Cut> cut = best_cut(region, boxes);
     if (!cut) return add_cell(boxes);
@@ -37,7 +38,8 @@ class CellTree::Builder {
     std::int64_t split_boxes;
   };
 
-  /// At the median face of the boxes, in the dimension where that severs the fewest.
+  /// Returns a cut at the median face of the boxes, in the dimension where that splits the fewest
+  /// boxes. Returns nothing if the region is a single cell.
   static std::optional<Cut> best_cut(const Box& region, const Boxes& boxes) {
     std::optional<Cut> best;
     for (int dim = 0; dim < region.dims() && (!best || best->split_boxes > 0); ++dim) {

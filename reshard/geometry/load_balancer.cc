@@ -6,11 +6,13 @@
 namespace rankmesh::detail::reshard {
 namespace {
 
-/// Adds `slots` to the lightest loads, as water fills a basin. Returns the shares by sender.
+/// Distributes `slots` among the least loaded senders, so that their loads become equal. It updates
+/// `loads`, and returns the shares in the order of the senders.
 std::vector<Share> assign_to_least_loaded(Replicas senders, std::int64_t slots,
                                           std::int64_t receivers,
                                           std::vector<std::int64_t>& loads) {
-  // Beyond a few, or one for each receiver, a sender is worth a connection only for 64 KiB or more.
+  // It may always use a few senders, or one for each receiver. Any further sender is worth a
+  // connection only if it sends 64 KiB or more.
   constexpr std::int64_t kFew = 8;
   constexpr std::int64_t kWorthwhile = 4096;
   std::ranges::stable_sort(senders, {}, [&](int sender) { return loads[sender]; });
@@ -43,7 +45,8 @@ void LoadBalancer::add(int member, const Demand& demand) {
 }
 
 std::map<Replicas, std::vector<Share>> LoadBalancer::shares() const {
-  // The sets with the least choice go first, and the others make up for them.
+  // The smallest sets offer the least choice, so they go first, and the larger sets then even out
+  // the loads.
   std::vector<const std::pair<const Replicas, SetDemand>*> order;
   for (const auto& entry : demands_) order.push_back(&entry);
   std::ranges::stable_sort(order, {}, [](const auto* entry) { return entry->first.size(); });

@@ -10,10 +10,11 @@
 
 namespace rankmesh::detail::reshard {
 
-/// Lengths are counted in slots, each of which holds whole elements of any dtype.
+/// Lengths are counted in *slots* of this many bytes. A slot holds a whole number of elements of
+/// any dtype.
 inline constexpr std::int64_t kSlotBytes = 16;
 
-/// A box of one of a rank's shards, and the dtype in which it travels.
+/// A box of one of a rank's shards, and the dtype in which it is sent.
 struct Piece {
   int shard = 0;
   c10::ScalarType dtype = c10::kByte;
@@ -25,7 +26,8 @@ struct Piece {
   [[nodiscard]] std::int64_t slots() const { return (bytes() + kSlotBytes - 1) / kSlotBytes; }
 };
 
-/// Pieces laid end to end, each from the start of a slot. A rank may have millions.
+/// A list of pieces that are laid end to end, each starting at a slot. It is stored compactly,
+/// because a rank may have millions.
 class Pieces {
  public:
   class Reader;
@@ -35,7 +37,8 @@ class Pieces {
 
   void add(const Piece& piece);
   void for_each(Visit visit) const;
-  /// The same pieces, each of the shard that `shard_of` gives for it.
+  /// Returns the same pieces, with the shard index of each replaced by what `shard_of` returns for
+  /// it.
   [[nodiscard]] Pieces renumbered(c10::function_ref<int(const Piece&)> shard_of) &&;
 
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
@@ -44,27 +47,32 @@ class Pieces {
   auto fields() { return std::tie(words_, bytes_, slots_); }
 
  private:
-  /// Returns the index of the next.
+  /// Reads the piece that starts at word `index`, and returns the index of the next piece.
   std::size_t read(std::size_t index, Piece& piece) const;
 
-  std::vector<std::int64_t> words_;  // a piece's shard, dtype and dims in one, and then its corners
+  /// Each piece is one word that holds its shard, dtype and number of dimensions, followed by the
+  /// corners of its box.
+  std::vector<std::int64_t> words_;
   std::int64_t bytes_ = 0;
   std::int64_t slots_ = 0;
 };
 
-/// Cuts the pieces into consecutive stretches. Two that are given equal boxes cut them alike.
+/// Reads a list of pieces in consecutive ranges of slots, and splits a piece where a range ends
+/// inside it. Two readers split lists of equal boxes and dtypes in the same way. The list must
+/// outlive the reader.
 class Pieces::Reader {
  public:
   explicit Reader(const Pieces& pieces) : pieces_(&pieces) {}
 
-  /// Visits what lies between the last position and this slot, as pieces of its own.
+  /// Visits the pieces, or parts of pieces, from where the previous call stopped up to `slot`.
   void read_to(std::int64_t slot, Visit visit);
 
  private:
   const Pieces* pieces_;
   std::size_t next_ = 0;
   Piece current_;
-  std::int64_t start_ = 0, position_ = 0, end_ = 0;  // in slots; the first and last are current_'s
+  /// Where `current_` starts, how far the reader has come, and where `current_` ends, all in slots.
+  std::int64_t start_ = 0, position_ = 0, end_ = 0;
 };
 
 }  // namespace rankmesh::detail::reshard

@@ -9,7 +9,7 @@ std::int64_t Rounds::needed(const Routes& routes, std::int64_t bytes) {
   for (const std::map<int, Pieces>* side : {&routes.sends, &routes.receives}) {
     std::int64_t slots = 0;
     for (const auto& [peer, route] : *side) slots += route.slots();
-    // Each stretch may be rounded up by a slot.
+    // A round's part of each route may be rounded up by one slot.
     const std::int64_t room = (bytes / kSlotBytes) - std::ssize(*side);
     count = std::max(count, (slots + room - 1) / room);
   }

@@ -8,36 +8,41 @@
 
 namespace rankmesh::detail::reshard {
 
-/// One member's part in a plan. A sender and its receiver list the same boxes in the same order.
+/// One member's part in a plan. A *route* is the list of pieces that one member sends to another.
+/// The sender and the receiver list the same boxes in the same order.
 struct Routes {
-  /// Where two of its targets overlap, one is filled, and then copied to the other.
+  /// A box in which two of the member's targets overlap. It is filled in the target `from`, and
+  /// then copied to the target `to`.
   struct Repeat {
     int from;
     int to;
     Box box;
   };
 
-  std::map<int, Pieces> sends;     ///< of its sources, by receiver, itself included
-  std::map<int, Pieces> receives;  ///< of its targets, by sender
+  /// The pieces of its sources, by receiver. The receivers may include the member itself.
+  std::map<int, Pieces> sends;
+  /// The pieces of its targets, by sender.
+  std::map<int, Pieces> receives;
   std::vector<Repeat> repeats;
-  Pieces padding;  ///< of its targets
+  /// The pieces of its padded targets that lie beyond the sources, and are set to zero.
+  Pieces padding;
 };
 
-/// A run takes a number of rounds that all members know, and each round moves an equal stretch of
-/// every route. So the two ends of a route agree on its stretches without a word, and all of a
-/// member's peers are busy all the time.
+/// Divides a run into a number of rounds that all members know. Each round moves an equal part of
+/// every route. So the two ends of a route agree on what each round moves without communicating,
+/// and all of a member's peers are busy all the time.
 class Rounds {
  public:
-  /// The fewest in which a member sends no more than `bytes` a round, and receives no more. These
-  /// must be more than a slot for each of its peers.
+  /// Returns the fewest rounds in which a member sends at most `bytes` in a round, and receives at
+  /// most as much. `bytes` must be more than one slot for each of its peers.
   static std::int64_t needed(const Routes& routes, std::int64_t bytes);
 
   explicit Rounds(std::int64_t count) : count_(count) {}
 
   [[nodiscard]] std::int64_t count() const { return count_; }
-  /// The slot up to which `route` has moved after this round.
+  /// Returns the slot up to which `route` has been moved after this round.
   [[nodiscard]] std::int64_t end_of(std::int64_t round, const Pieces& route) const;
-  /// The most that any round moves of `route`.
+  /// Returns the most bytes of `route` that any round moves.
   [[nodiscard]] std::int64_t most_bytes(const Pieces& route) const;
 
  private:

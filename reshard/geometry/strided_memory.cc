@@ -5,7 +5,7 @@
 namespace rankmesh::detail::reshard {
 namespace {
 
-/// The length of the stretch that it covers, were addresses taken modulo `period`.
+/// Returns the length of the range that the view covers when addresses are taken modulo `period`.
 std::int64_t folded_length(const StridedMemory& view, std::int64_t period) {
   std::int64_t length = view.width;
   for (std::size_t dim = 0; dim < view.sizes.size(); ++dim)

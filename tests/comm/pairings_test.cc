@@ -20,7 +20,8 @@ Placement hosts_by_letter(const std::string& hosts, const std::string& domains =
   return Placement::from_hosts(names(hosts), names(domains));
 }
 
-/// Who is named, if a pair with any of the `slow` ranks has half the bandwidth.
+/// Returns the ranks that are reported as slow, if every pair that includes one of the `slow` ranks
+/// has half the bandwidth.
 Named named_among(const Placement& placement, LinkScope scope, const std::set<int>& slow) {
   const std::vector<cli::Pairing> pairings = cli::pairings_for(placement, scope);
   std::vector<double> best(placement.nodes.value().world_size());

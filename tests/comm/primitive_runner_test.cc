@@ -1,4 +1,4 @@
-// What operations ask of a backend: how many rounds, and on whose memory.
+// Tests what operations ask of a backend: how many rounds they take, and whose memory they pass.
 
 #include <map>
 

@@ -20,7 +20,7 @@ class Service {
       : Service(group, name) {
     group.serve(name, function, options);
   }
-  /// For one that is served already.
+  /// Takes over a function that is already served.
   Service(Group group, std::string name) : group_(std::move(group)), name_(std::move(name)) {}
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;

@@ -9,7 +9,7 @@ namespace {
 
 using Record = std::map<std::string, std::tuple<std::vector<int>, std::optional<double>, bool>>;
 
-/// Its length grows with `padding`, past what fits in one round.
+/// The object's length grows with `padding`, until it no longer fits in one round.
 Record record_of(int member, int padding) {
   return {
       {std::string("a\0b", 3), {std::vector<int>(padding * member, member), std::nullopt, true}},

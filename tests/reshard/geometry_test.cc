@@ -1,4 +1,4 @@
-// Each piece of the geometry, beside a count of elements one by one.
+// Checks each part of the geometry against a brute-force count of the elements.
 
 #include <set>
 
@@ -132,7 +132,7 @@ TEST(LoadBalancer, AReceiverHasAsFewSendersAsEvenLoadsAllow) {
   EXPECT_EQ(shared({six}), (Slots{{10, {{0, 3}}}, {11, {{0, 3}}}}));
   EXPECT_EQ(shared({six, six}), (Slots{{10, {{0, 6}}}, {11, {{1, 6}}}}));
   EXPECT_EQ(shared({six, six, six}), (Slots{{10, {{0, 6}, {1, 3}}}, {11, {{1, 3}, {2, 6}}}}));
-  // Member 10 has a neighbour to serve, so the stranger is left to 11.
+  // Member 10 must serve a receiver on its own node, so member 11 serves the remote one.
   EXPECT_EQ(shared({six, {{{10}, 6}}}), (Slots{{10, {{1, 6}}}, {11, {{0, 6}}}}));
 }
 

@@ -1,4 +1,4 @@
-// Plans of whole groups, made on one thread and carried out on paper.
+// Plans for whole groups on one thread, and checks the routes without moving any data.
 
 #include "rankmesh/reshard/planner.h"
 
@@ -76,7 +76,7 @@ std::vector<Member> random_members(std::mt19937& random) {
   return members;
 }
 
-/// Those that have one of the elements of `box`.
+/// Returns the members that hold at least one element of `box`.
 std::set<int> holders_of(const std::vector<Member>& members, const std::string& name,
                          const Box& box) {
   std::set<int> holders;
