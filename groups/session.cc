@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <ranges>
-#include <utility>
 
 #include <fmt/format.h>
 
@@ -13,9 +12,9 @@
 namespace rankmesh::detail {
 
 Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<Job> job,
-                 std::shared_ptr<Layout> layout)
+                 std::shared_ptr<JobLayout> layout)
     : plan(std::move(plan)),
-      layout(layout ? std::move(layout) : std::make_shared<Layout>(this->plan)),
+      layout(layout ? std::move(layout) : std::make_shared<JobLayout>(this->plan)),
       rank(rank),
       device(device),
       job(std::move(job)),
@@ -25,7 +24,7 @@ Session::Session(Plan plan, GlobalRank rank, at::Device device, std::shared_ptr<
 Group Session::make_group(const std::string& name, const Ranks& members,
                           const GroupOptions& options) {
   job->require_own_process("the collection");
-  GroupInfo info = whole_job(layout, rank, device);
+  GroupInfo info = world_info(layout, rank, device);
   info.name = name;
   info.ranks = members;
   info.rank = members.index_of(rank).value();
@@ -34,8 +33,9 @@ Group Session::make_group(const std::string& name, const Ranks& members,
   if (closed_) throw AbortedError("cannot make the group " + name + ": the collection is closed");
   std::erase_if(groups_, [](const auto& entry) { return entry.second->is_released(); });
   if (groups_.contains(name)) throw ArgumentError("this rank already has a group called " + name);
-  const bool is_temporary = layout->is_frameworks ? name != "world" : !plan.has_group(name);
-  // After a shrink the same ranks are other processes, which must not find the old group's keys.
+  const bool is_temporary = layout->is_set_by_framework ? name != "world" : !plan.has_group(name);
+  // After a shrink, the same rank numbers belong to other processes. Those must not find the old
+  // group's keys in the store.
   info.generation = assignment_.last_shrink;
   if (is_temporary) {
     info.incarnation = times_made_[unique_name(info)]++;
@@ -47,7 +47,7 @@ Group Session::make_group(const std::string& name, const Ranks& members,
     each->checks = checks.load();
     each->timing = timing.load();
   }
-  align(*group);
+  sync_state(*group);
   return Group(group);
 }
 
@@ -63,27 +63,23 @@ Group Session::make_or_share(const std::string& name, const Ranks& members, Grou
   return shareable_.emplace_back(make_group(name, members, options), options).first;
 }
 
-void Session::close_or_throw() {
-  if (const std::exception_ptr untold = close(/*failure=*/false)) std::rethrow_exception(untold);
-}
-
 void Session::close_at_end(bool failure) {
-  const std::exception_ptr untold = close(failure);
-  if (!untold || failure) return;
+  const std::exception_ptr unreported = close(failure);
+  if (!unreported || failure) return;
   try {
-    std::rethrow_exception(untold);
+    std::rethrow_exception(unreported);
   } catch (const std::exception& error) {
     const std::string why =
-        "the GPU work below failed, and the program has dropped its collection "
-        "without being told. Its results may be wrong.\n";
+        "the GPU work below failed, and the program destroyed its collection without being told. "
+        "Its results may be wrong.\n";
     if (!job->can_recover) end_process(why + error.what());
     report_error(why + error.what());
   }
 }
 
 std::exception_ptr Session::close(bool failure) {
-  if (!job->holds_resources || job->is_inherited() || was_succeeded_) return nullptr;
-  std::exception_ptr untold;
+  if (!job->holds_resources || job->is_inherited() || has_successor_) return nullptr;
+  std::exception_ptr unreported;
   std::call_once(closing_, [&] {
     const auto cut_short = [&] { return failure || job->failed; };
     job->generation()->watch->fail_if_gpu_is_broken();
@@ -104,14 +100,14 @@ std::exception_ptr Session::close(bool failure) {
     GroupImpl::close(sorted_groups(), cut_short);
     const std::shared_ptr<DeviceWatch> watch = job->generation()->watch;
     watch->stop();
-    untold = watch->untold_failure();
+    unreported = watch->untold_failure();
     if (membership_) membership_->listen({});
     job->callbacks.stop();
     job->rpc->close();
     job->watchdog->stop();
     if (membership_) membership_->leave(cut_short());
   });
-  return untold;
+  return unreported;
 }
 
 int Session::launcher_rank() const {
@@ -149,23 +145,24 @@ Group Session::internal_group(const std::string& mesh, const std::string& purpos
   check_open(purpose);
   const Ranks members = mesh.empty() ? Ranks::range(0, plan.world_size()) : plan.mesh(mesh).ranks();
   if (!members.contains(rank)) {
-    throw ArgumentError(fmt::format("{} is not in the mesh {}, whose ranks alone call its {}",
-                                    layout->describe(rank), mesh, purpose));
+    throw ArgumentError(fmt::format(
+        "{} is not in the mesh {}, and only the ranks of a mesh may call {} on its collection",
+        layout->describe(rank), mesh, purpose));
   }
   const std::string name = qualify(mesh, purpose);
   const std::optional<Group> made = find_group(name);
   const Duration timeout = timeout_of(mesh);
-  Group place = made ? *made : make_group(name, members, {.timeout = timeout});
-  place.set_timeout(timeout);
-  place.cpu().set_timeout(timeout);
-  return place;
+  Group group = made ? *made : make_group(name, members, {.timeout = timeout});
+  group.set_timeout(timeout);
+  group.cpu().set_timeout(timeout);
+  return group;
 }
 
 void Session::abort_internal_groups(const std::string& mesh) const {
   for (const char* purpose : {kSuspending, kCommitting}) {
-    if (const std::optional<Group> place = find_group(qualify(mesh, purpose))) {
-      place->abort();
-      place->cpu().abort();
+    if (const std::optional<Group> group = find_group(qualify(mesh, purpose))) {
+      group->abort();
+      group->cpu().abort();
     }
   }
 }
@@ -175,13 +172,17 @@ void Session::check_open(const std::string& step) const {
   if (closed_) throw AbortedError("cannot " + step + ": the collection is closed");
 }
 
-void Session::align(GroupImpl& group) const {
+void Session::sync_state(GroupImpl& group) const {
   const auto alarm =
       membership_ ? membership_->acceptor.alarm(assignment_.generation) : std::nullopt;
   const bool is_suspended = std::ranges::any_of(
       std::views::keys(suspended_), [&](const auto& mesh) { return is_of_mesh(group.name, mesh); });
   group.for_each_in_family([&](GroupImpl& each) {
-    alarm ? each.channels()->interrupt(*alarm) : each.channels()->set_suspended(is_suspended);
+    if (alarm) {
+      each.channels()->interrupt(*alarm);
+    } else {
+      each.channels()->set_suspended(is_suspended);
+    }
   });
 }
 

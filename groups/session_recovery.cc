@@ -1,12 +1,12 @@
-// How a session goes from one generation to the next.
+// Implements regroup() and shrink(), which take a session from one generation to the next.
 
 #include <algorithm>
-#include <utility>
 
 #include <fmt/format.h>
 
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/comm/torch/process_group.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/topology/plan/recovery.h"
 
@@ -24,16 +24,28 @@ Change change_between(const RankAssignment& last, const RankAssignment& next) {
   return change;
 }
 
+/// Logs the start of a generation other than the first. `rank` is this process's rank in it.
+void log_generation(GlobalRank rank, const RankAssignment& next) {
+  const char* remedy = next.last_shrink == next.generation ? "the job has shrunk without them"
+                                                           : "spares have replaced them";
+  log_info("rank {} begins generation {}: {}", rank.value(), next.generation,
+           next.lost.empty() ? "no rank was lost"
+                             : fmt::format("the lost ranks are {}, and {}",
+                                           Ranks(next.lost).to_string(), remedy));
+}
+
 }  // namespace
 
 std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
                                         const RankAssignment& assignment, Plan plan,
                                         at::Device device, std::shared_ptr<Job> job,
-                                        std::shared_ptr<Layout> layout) {
+                                        std::shared_ptr<JobLayout> layout) {
   const GlobalRank rank = assignment.rank_of(membership->acceptor.process).value();
-  if (!layout) layout = std::make_shared<Layout>(plan);
-  if (assignment.generation > 0)
+  if (!layout) layout = std::make_shared<JobLayout>(plan);
+  if (assignment.generation > 0) {
+    log_generation(rank, assignment);
     layout->set_real_placement(membership->config.placement_of(assignment));
+  }
   job->can_recover = plan.spec().runtime.spares.has_value();
   job->enter(membership->enter(assignment, layout, device));
   job->recorder->note_generation(assignment.generation);
@@ -42,9 +54,8 @@ std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
       std::make_shared<Session>(std::move(plan), rank, device, std::move(job), std::move(layout));
   session->assignment_ = assignment;
   if (assignment.generation > 0) session->last_change_ = change_between(assignment, assignment);
-  session->status = [membership] { return membership->status(); };
   session->membership_ = std::move(membership);
-  session->membership_->listen(std::bind_front(&Session::heed_alarm, session.get()));
+  session->membership_->listen(std::bind_front(&Session::interrupt_if_regrouping, session.get()));
   session->membership_->begin();
   return session;
 }
@@ -53,6 +64,7 @@ Change Session::regroup() {
   job->before_step("regroup");
   std::unique_lock changing(changing_);
   const RankAssignment next = decide("", changing);
+  log_generation(rank, next);
   end_generation();
   if (membership_) layout->set_real_placement(membership_->config.placement_of(next));
   Generation generation =
@@ -68,10 +80,12 @@ Change Session::regroup() {
   times_made_.clear();
   for (const auto& [name, group] : groups_) {
     if (group->is_released()) continue;
-    // As on a spare, which is about to make it.
+    // Reset the count to match that on a spare, which is about to make this group for the first
+    // time.
     if (group->is_temporary) times_made_[unique_name({name, group->ranks})] = 1;
     group->reopen();
-    // A newcomer cannot know when such a group was first made, so all move to the newcomer's keys.
+    // A spare cannot know when a temporary group was first made. So if one joins the group, all
+    // members switch to the store keys that the spare will use.
     const auto is_member = [&ranks = group->ranks](GlobalRank lost) {
       return ranks.contains(lost);
     };
@@ -84,15 +98,17 @@ Change Session::regroup() {
       }
     }
     if (store_has_moved || has_newcomer) group->for_each_in_family(renew_torch_store);
-    align(*group);
+    sync_state(*group);
   }
   if (membership_) membership_->begin();
   return *last_change_;
 }
 
 std::shared_ptr<Session> Session::shrink(const std::string& axis) {
-  if (layout->is_frameworks)
-    throw ArgumentError("cannot shrink: the framework has laid the ranks out, and not the spec");
+  if (layout->is_set_by_framework)
+    throw ArgumentError(
+        "cannot shrink: that needs a layout from the spec, but the framework has laid out these "
+        "ranks");
   check_shrinkable(plan, axis);
   job->before_step("shrink");
   std::unique_lock changing(changing_);
@@ -109,14 +125,14 @@ std::shared_ptr<Session> Session::shrink(const std::string& axis) {
     generation.number = next.generation;
     job->enter(std::move(generation));
     successor = std::make_shared<Session>(plan, rank, device, job);
-    successor->status = status;
     successor->assignment_ = next;
   }
+  successor->status = status;
   successor->checks = checks.load();
   successor->timing = timing.load();
   successor->last_change_ = change_between(assignment_, next);
   const std::scoped_lock lock(mutex_);
-  closed_ = was_succeeded_ = true;
+  closed_ = has_successor_ = true;
   return successor;
 }
 
@@ -135,10 +151,10 @@ RankAssignment Session::decide(const std::string& axis, std::unique_lock<std::mu
   if (const std::optional<std::string> error = job->generation()->gpu.error()) {
     changing.unlock();
     close(/*failure=*/true);
-    throw ExcludedError(fmt::format(
-        "{} had a CUDA error, after which a process cannot use its GPU again: {}. Its collection "
-        "is closed, so that the job can go on without it; end this process",
-        layout->describe(rank), *error));
+    throw ExcludedError(
+        fmt::format("{} had a CUDA error, after which a process cannot use its GPU again: {}. Its "
+                    "collection is closed, so that the job can go on without it; end this process",
+                    layout->describe(rank), *error));
   }
   if (!membership_) return {.generation = generation() + 1, .first_size = plan.world_size()};
 
@@ -147,8 +163,8 @@ RankAssignment Session::decide(const std::string& axis, std::unique_lock<std::mu
       reason.finding.empty() ? layout->describe(rank) + " has asked for it" : reason.finding;
   RankAssignment next =
       membership_->decide({{axis}, std::move(reason), timeout_of(""), job->failed});
-  const bool is_seated = next.rank_of(membership_->acceptor.process).has_value();
-  if (is_seated && (!axis.empty() || next.world_size() == plan.world_size())) return next;
+  const bool has_rank = next.rank_of(membership_->acceptor.process).has_value();
+  if (has_rank && (!axis.empty() || next.world_size() == plan.world_size())) return next;
 
   const bool has_shrunk = next.world_size() < plan.world_size();
   changing.unlock();
@@ -160,17 +176,17 @@ RankAssignment Session::decide(const std::string& axis, std::unique_lock<std::mu
 }
 
 void Session::end_generation() {
-  heed_alarm();
+  interrupt_if_regrouping();
   GroupImpl::close(sorted_groups(), [] { return true; });
 }
 
-void Session::heed_alarm() {
+void Session::interrupt_if_regrouping() {
   const std::scoped_lock lock(mutex_);
   const auto alarm =
       membership_ ? membership_->acceptor.alarm(assignment_.generation) : std::nullopt;
   if (!alarm) return;
   for (const auto& [name, group] : groups_) {
-    if (!group->is_released()) align(*group);
+    if (!group->is_released()) sync_state(*group);
   }
   job->rpc->interrupt("the job is regrouping", *alarm);
 }

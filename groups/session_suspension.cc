@@ -1,7 +1,6 @@
-// How a session frees its device communicators, and brings them back.
+// Implements suspend() and resume(), which free the device communicators and bring them back.
 
 #include <span>
-#include <utility>
 
 #include <ATen/ATen.h>
 #include <c10/util/ScopeExit.h>
@@ -9,12 +8,12 @@
 
 #include "rankmesh/comm/runtime/suspension.h"
 #include "rankmesh/groups/session.h"
-#include "rankmesh/topology/spec/group_names.h"
 
 namespace rankmesh::detail {
 namespace {
 
-/// Every member throws alike if one objects, or if they differ in `offload`.
+/// Throws the same error on every member if any of them cannot suspend, or if they disagree on
+/// `offload`.
 void agree_to_suspend(const Group& all, const Suspension& own) {
   const std::int64_t objector = own.objection().empty() ? -1 : all.rank();
   const std::int64_t offloader = own.offloads() ? all.rank() : -1;
@@ -57,7 +56,9 @@ void Session::resume(const std::string& mesh) {
   const Group all = internal_group(mesh, kSuspending).cpu();
   std::unique_lock lock(mutex_);
   if (!mesh.empty() && suspended_.contains(""))
-    throw ArgumentError("cannot resume one mesh, since the whole job was suspended");
+    throw ArgumentError(
+        "cannot resume one mesh, since the whole job was suspended; call resume() on the whole "
+        "job's collection");
   const std::shared_ptr<Suspension> suspension = suspension_of(mesh);
   lock.unlock();
   if (!suspension) return;
@@ -71,7 +72,8 @@ std::shared_ptr<Suspension> Session::suspension_of(const std::string& mesh) cons
   const auto found = suspended_.find(mesh);
   if (found == suspended_.end()) return nullptr;
   if (found->second) return found->second;
-  throw AbortedError("an earlier suspend() or resume() has not finished; if it failed, regroup");
+  throw AbortedError(
+      "an earlier suspend() or resume() has not finished; if it failed, call regroup()");
 }
 
 bool Session::is_suspended(const std::string& mesh) const {
@@ -79,12 +81,17 @@ bool Session::is_suspended(const std::string& mesh) const {
   return suspended_.contains(mesh) || suspended_.contains("");
 }
 
-// A call that is being launched is waited for, and may need the mutex to be released from a peer.
+// The groups are told without the mutex held. set_suspended() waits for a call that is being
+// launched. If that call is blocked on a peer, releasing it needs the mutex.
 void Session::mark_suspended(const std::string& mesh,
                              std::optional<std::shared_ptr<Suspension>> state) {
   {
     const std::scoped_lock lock(mutex_);
-    state ? void(suspended_[mesh] = *state) : void(suspended_.erase(mesh));
+    if (state) {
+      suspended_[mesh] = *state;
+    } else {
+      suspended_.erase(mesh);
+    }
   }
   for (const auto& group : sorted_groups(mesh)) {
     group->for_each_in_family(

@@ -12,7 +12,8 @@ namespace {
 
 using enum Operation;
 
-/// A rank that is not the root may pass what it expects, and then that is what it gets.
+/// In a broadcast or scatter, a rank other than the root may pass the value that it expects. This
+/// returns that value as the result, if there is one.
 std::optional<Result> own_guess(const Call& call, int rank) {
   if (call.operation == kBroadcast || call.operation == kBroadcastObject) return call.argument;
   if (call.operation == kBroadcastDict) {
@@ -38,7 +39,8 @@ class StandInGroup final : public GroupImpl {
   std::shared_ptr<GroupImpl> split(const std::shared_ptr<const void>& /*request*/,
                                    const std::vector<int>& /*members*/,
                                    Duration /*timeout*/) override {
-    throw ArgumentError(context(kSplitGroup) + ": a stand-in cannot be split; use run_ranks");
+    throw ArgumentError(context(kSplitGroup) +
+                        ": a fake or mock group cannot be split; use run_ranks");
   }
 
  private:

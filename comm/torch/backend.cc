@@ -5,7 +5,6 @@
 #include <ranges>
 #include <utility>
 
-#include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/version.h>
 
@@ -14,7 +13,7 @@
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/runtime/any_source.h"
 #include "rankmesh/comm/runtime/suspension.h"
-#include "rankmesh/comm/torch/gloo_likeness.h"
+#include "rankmesh/comm/torch/gloo_compat.h"
 #include "rankmesh/comm/torch/options.h"
 #include "rankmesh/comm/torch/process_group.h"
 #include "rankmesh/comm/torch/tasks.h"
@@ -50,7 +49,7 @@ c10d::OpType op_type_of(Operation operation) {
   // clang-format on
 }
 
-/// c10d takes lists where it means one item.
+/// Returns the only item of a list. c10d passes lists even where it allows just one item.
 template <typename T>
 const T& only(const std::vector<T>& items) {
   if (items.size() != 1)
@@ -58,7 +57,7 @@ const T& only(const std::vector<T>& items) {
   return items[0];
 }
 
-/// A task for each output and its input.
+/// Makes one task for each pair of an output and an input.
 template <typename Make>
 Tasks pairwise(const Tensors& outputs, const Tensors& inputs, const Make& make) {
   if (outputs.size() != inputs.size())
@@ -76,14 +75,15 @@ std::span<Task> tasks_of(Batch& batch) {
   return batch.tasks;
 }
 
-/// The calls between startCoalescing and endCoalescing.
+/// The calls that have been collected since startCoalescing().
 struct Coalesced {
   Tasks collectives;
   std::vector<Transfer> transfers;
   std::vector<int> tags;
   TensorList outputs;
   bool async = false;
-  /// Thrown at the end. torch's coalescing manager does not clean up after an earlier exception.
+  /// The first error among the calls. endCoalescing() throws it, because torch's coalescing manager
+  /// does not clean up if an exception comes earlier.
   std::exception_ptr refusal;
 };
 
@@ -134,7 +134,7 @@ class TorchBackend final : public c10d::Backend {
   }
 
 #if TORCH_VERSION_MINOR >= 12
-  /// As on torch's own groups, NCCL moves the memory of this one group to the host.
+  /// As on torch's own groups, this makes NCCL move the memory of this one group to the host.
   void suspend() override {
     const std::shared_ptr<Channels> channels = group()->channels();
     if (channels->is_suspended()) return;
@@ -155,7 +155,7 @@ class TorchBackend final : public c10d::Backend {
 #endif
 #if TORCH_VERSION_MINOR >= 14
   void addEphemeralTimeout(const Duration& extension) override {
-    // A process group tells the backend of each of its devices.
+    // A process group calls this on the backend of each of its devices, so count only one of them.
     if (device_ == group()->device.type()) group()->timeout_extensions.add(extension);
   }
   void registerAbortHook(std::int64_t id, c10d::AbortHook hook) override {
@@ -175,7 +175,8 @@ class TorchBackend final : public c10d::Backend {
   bool collectivesTimingEnabled() const override { return device_ == at::kCUDA && group()->timing; }
 #endif
 
-  /// c10d asks the backend of each device, with one store, and all get their part of one group.
+  /// c10d calls split() on the backend of each device, with the same store. The store identifies
+  /// the request, so all those calls return backends of the same new group.
   bool supportsSplitting() const override { return true; }
   c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                     const std::vector<int>& ranks,
@@ -193,7 +194,7 @@ class TorchBackend final : public c10d::Backend {
   }
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
     return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
-      const auto [how, factor] = reducing_of(options);
+      const auto [how, factor] = reduce_arguments_of(options);
       if (only(tensors).is_sparse())
         return torch_tasks::all_reduce_sparse(group, tensors[0], {how, factor});
       return ops::all_reduce(group, tensors[0], how, factor);
@@ -205,13 +206,13 @@ class TorchBackend final : public c10d::Backend {
   WorkPtr allreduce_coalesced(Tensors& tensors,
                               const c10d::AllreduceCoalescedOptions& options) override {
     return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
-      const auto [how, factor] = reducing_of(options);
+      const auto [how, factor] = reduce_arguments_of(options);
       return ops::all_reduce_fused(group, tensors, how, factor);
     });
   }
   WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
     return submit(tensors, options.asyncOp, [&](const GroupInfo& group) {
-      const auto [how, factor] = reducing_of(options);
+      const auto [how, factor] = reduce_arguments_of(options);
       return ops::reduce(group, only(tensors), root_of(options.rootRank), how, factor);
     });
   }
@@ -233,7 +234,8 @@ class TorchBackend final : public c10d::Backend {
       return ops::all_gather_v(group, only(inputs),
                                {ops::shapes_of(only(outputs)), outputs[0], timeout_of(options)});
     };
-    // As NCCL does, on which DDP's quantizing hooks count.
+    // ProcessGroupNCCL's future holds the outputs as one stacked tensor, and DDP's quantizing hooks
+    // rely on that.
     const bool stacks = std::ranges::all_of(
         out, [&](const at::Tensor& each) { return each.is_cuda() && each.is_same_size(out[0]); });
     return submit(out, options.asyncOp, make, stacks);
@@ -263,20 +265,21 @@ class TorchBackend final : public c10d::Backend {
   WorkPtr reduce_scatter(Tensors& outputs, TensorLists& inputs,
                          const c10d::ReduceScatterOptions& options) override {
     return submit(outputs, options.asyncOp, [&](const GroupInfo& group) {
-      return torch_tasks::reduce_scatter(group, only(outputs), only(inputs), reducing_of(options));
+      return torch_tasks::reduce_scatter(group, only(outputs), only(inputs),
+                                         reduce_arguments_of(options));
     });
   }
   WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                                const c10d::ReduceScatterOptions& options) override {
     return submit(output, options.asyncOp, [&](const GroupInfo& group) {
-      return torch_tasks::reduce_scatter(group, output, input, reducing_of(options));
+      return torch_tasks::reduce_scatter(group, output, input, reduce_arguments_of(options));
     });
   }
   WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                           const c10d::ReduceScatterOptions& options) override {
     return submit(outputs, options.asyncOp, [&](const GroupInfo& group) {
       return pairwise(outputs, inputs, [&](const at::Tensor& output, const at::Tensor& input) {
-        return torch_tasks::reduce_scatter(group, output, input, reducing_of(options));
+        return torch_tasks::reduce_scatter(group, output, input, reduce_arguments_of(options));
       });
     });
   }
@@ -343,7 +346,7 @@ class TorchBackend final : public c10d::Backend {
   }
 
   bool supportsCoalescing() const override { return true; }
-  /// Drops the calls of a block that an exception has left without its end.
+  /// If an exception kept an earlier block from reaching endCoalescing(), this drops its calls.
   void startCoalescing() override { coalesced_.emplace(); }
   WorkPtr endCoalescing() override {
     if (!coalesced_) throw ArgumentError("coalescing was ended without having been started");
@@ -357,11 +360,12 @@ class TorchBackend final : public c10d::Backend {
   [[nodiscard]] std::shared_ptr<GroupImpl> group() const {
     if (auto group = group_.lock()) return group;
     throw AbortedError(
-        "this process group is closed, or its collection is gone; keep both while it is in use");
+        "this process group is closed, or its collection is gone; keep the group open and the "
+        "collection alive for as long as you use the process group");
   }
 
  private:
-  /// `make` returns a task or several.
+  /// Starts the task or tasks that `make` returns, or collects them if calls are being coalesced.
   template <typename Make>
   WorkPtr submit(at::TensorList outputs, bool async, const Make& make, bool stacks = false) {
     if (!coalesced_) {
@@ -382,7 +386,8 @@ class TorchBackend final : public c10d::Backend {
     });
   }
 
-  /// While coalescing, a call has no work of its own, as on NCCL.
+  /// Adds a call to the coalesced ones. It returns null, because such a call has no work of its
+  /// own, as on ProcessGroupNCCL.
   template <typename Add>
   WorkPtr collect(at::TensorList outputs, bool async, const Add& add) {
     std::ranges::copy(outputs, std::back_inserter(coalesced_->outputs));
@@ -395,37 +400,32 @@ class TorchBackend final : public c10d::Backend {
     return {};
   }
 
-  WorkPtr start(Tasks&& tasks, WorkFacts&& facts, bool async) {
-    return start(Batch{std::move(tasks)}, std::move(facts), async);
+  WorkPtr start(Tasks&& tasks, WorkDetails&& details, bool async) {
+    return start(Batch{std::move(tasks)}, std::move(details), async);
   }
 
-  WorkPtr start(Task&& task, WorkFacts&& facts, bool async) {
-    return start_calls(task, std::move(facts), async);
-  }
-  WorkPtr start(Batch&& batch, WorkFacts&& facts, bool async) {
-    return start_calls(batch, std::move(facts), async);
-  }
-
-  /// It takes the calls over.
+  /// Starts a Task or a Batch, and takes it over.
   template <typename TaskOrBatch>
-  WorkPtr start_calls(TaskOrBatch& calls, WorkFacts&& facts, bool async) {
+  WorkPtr start(TaskOrBatch&& calls, WorkDetails&& details, bool async) {
     for (Task& task : tasks_of(calls)) {
       task.call.through_torch = true;
       profile_like_gloo(task);
     }
     const std::shared_ptr<GroupImpl> owner = group();
-    facts.sequence = device_ == at::kCUDA ? owner->device_collectives + 1 : ++sequence_;
-    if (!tasks_of(calls).empty()) facts.type = op_type_of(tasks_of(calls)[0].call.operation);
-    if (async) return torch_work(owner->start(std::move(calls)), std::move(facts));
-    owner->run(std::move(calls));
-    // ProcessGroupNCCL has no work for a call that is ordered already.
-    return device_ == at::kCUDA ? nullptr : torch_work(join({}, {}), std::move(facts));
+    details.sequence = device_ == at::kCUDA ? owner->device_collectives + 1 : ++sequence_;
+    if (!tasks_of(calls).empty()) details.type = op_type_of(tasks_of(calls)[0].call.operation);
+    if (async)
+      return torch_work(owner->start(std::forward<TaskOrBatch>(calls)), std::move(details));
+    owner->run(std::forward<TaskOrBatch>(calls));
+    // ProcessGroupNCCL also returns no work for a call that the current stream already waits for.
+    return device_ == at::kCUDA ? nullptr : torch_work(join({}, {}), std::move(details));
   }
 
   std::weak_ptr<GroupImpl> group_;
   c10::DeviceType device_;
   std::optional<Coalesced> coalesced_;
-  std::optional<Suspension> suspension_;  // of this group alone, through suspend()
+  // It is set while suspend() has suspended this group alone.
+  std::optional<Suspension> suspension_;
   std::atomic<std::uint64_t> sequence_ = 0;
 };
 

@@ -20,7 +20,8 @@ using detail::Deadline;
 using detail::Primitive;
 using Works = std::vector<c10::intrusive_ptr<c10d::Work>>;
 
-/// Runs a step of the backend, whose exceptions may be of any kind.
+/// Runs a call into the backend, which may throw any kind of exception. That becomes a TimeoutError
+/// if the deadline has passed, and a PeerError otherwise.
 template <typename Step>
 auto translated(const Deadline& deadline, const Step& step) try {
   return step();
@@ -36,7 +37,7 @@ class ForeignWork final : public detail::Work, public detail::DeviceWork {
   }
 
   void wait(const Deadline& deadline) override {
-    // On a device, c10d blocks the host only if it is given a timeout.
+    // On a device, pass no timeout, because c10d blocks the host if it is given one.
     for (const auto& work : works_)
       translated(deadline,
                  [&] { work->wait(device_.is_cpu() ? deadline.remaining() : kNoTimeout); });
@@ -50,7 +51,8 @@ class ForeignWork final : public detail::Work, public detail::DeviceWork {
            (!extended_ || extended_->query());
   }
 
-  /// c10d does not tell the backend's own.
+  /// c10d does not reveal the backend's stream, so take one from the pool and make it wait for the
+  /// work.
   c10::Stream stream() override {
     if (!stream_) {
       const c10::StreamGuard guard(stream_.emplace(streams().getStreamFromGlobalPool(device_)));
@@ -70,24 +72,47 @@ class ForeignWork final : public detail::Work, public detail::DeviceWork {
   std::optional<c10::Event> extended_;
 };
 
-/// What the communicators for the host and for a device have in common. The `Engine` is a
-/// c10d::Backend or a c10d::ProcessGroup.
-template <typename Interface, typename Engine>
-class ForeignCommunicator : public Interface {
+/// A communicator on a backend that is registered with torch. c10d has one interface for the host
+/// and for devices, so this class serves as either kind. `Engine` is c10d::Backend or
+/// c10d::ProcessGroup.
+template <typename Engine>
+class ForeignCommunicator final : public detail::HostCommunicator,
+                                  public detail::DeviceCommunicator {
  public:
   ForeignCommunicator(const py::object& made, at::Device device)
       : owner_(share(made)), engine_(made.cast<Engine*>()), device_(device) {}
 
   std::string name() const override { return engine_->getBackendName(); }
 
-  /// Not every backend can, and one may block on a peer.
+  std::unique_ptr<detail::Work> start(const Primitive& primitive,
+                                      const Deadline& deadline) override {
+    return start_all({&primitive, 1}, deadline);
+  }
+
+  std::shared_ptr<detail::DeviceWork> launch(const detail::DeviceLaunch& launch) override {
+    std::vector<Primitive> flat(launch.primitives.begin(), launch.primitives.end());
+    for (Primitive& primitive : flat) {
+      primitive.flatten();
+      // c10d runs these two in place, so the input must first be copied to the output.
+      const bool is_in_place = primitive.kind == Primitive::Kind::kBroadcast ||
+                               primitive.kind == Primitive::Kind::kReduce;
+      if (is_in_place && !primitive.input.is_same(primitive.output))
+        primitive.input = primitive.output.copy_(primitive.input);
+    }
+    std::shared_ptr work = start_all(flat, launch.deadline);
+    if (launch.in_stream) work->wait(launch.deadline);
+    return work;
+  }
+
+  /// Not every backend can abort, and one that can may block on a peer. So this uses a thread that
+  /// can be left behind.
   void abort() override {
     detail::Thread("rankmesh-close", [owner = owner_,
                                       engine = engine_](const std::stop_token& /*stop*/) {
       try {
         engine->abort();
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its calls then end at
-                                         // their deadlines
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+        // The backend's calls then end at their deadlines.
       }
     }).stop();
   }
@@ -102,24 +127,28 @@ class ForeignCommunicator : public Interface {
     return nullptr;
   }
 
- protected:
+ private:
   std::unique_ptr<ForeignWork> start_all(std::span<const Primitive> primitives,
                                          const Deadline& deadline) {
     return std::make_unique<ForeignWork>(
         translated(deadline, [&] { return issue_all(primitives, deadline); }), device_);
   }
 
- private:
   Works issue_all(std::span<const Primitive> primitives, const Deadline& deadline) {
     c10d::Backend* batching = primitives.size() > 1 ? c10d_backend() : nullptr;
     if (batching != nullptr && !batching->supportsCoalescing()) batching = nullptr;
     if (batching != nullptr) batching->startCoalescing();
+    // An NCCL group that stayed open would swallow the thread's later calls, on every communicator.
     auto end_if_thrown = c10::make_scope_exit([&] {
-      if (batching != nullptr) detail::end_coalescing_after_failure(*batching);
+      try {
+        if (batching != nullptr) batching->endCoalescing();
+      } catch (
+          const std::exception&) {  // NOLINT(bugprone-empty-catch): the first failure is thrown
+      }
     });
     Works works;
     for (Primitive primitive : primitives) {
-      // c10d's own barrier blocks the host, and guesses the device.
+      // Use an all-reduce, because c10d's own barrier blocks the host and has to guess the device.
       if (primitive.is_device_barrier) {
         primitive.kind = Primitive::Kind::kAllReduce;
         primitive.input = primitive.output = at::zeros({1}, device_);
@@ -132,42 +161,13 @@ class ForeignCommunicator : public Interface {
     return batching != nullptr ? Works{batching->endCoalescing()} : works;
   }
 
-  std::shared_ptr<py::object> owner_;  ///< which holds the methods of a backend written in Python
+  /// It keeps the engine alive, with its methods if it is written in Python.
+  std::shared_ptr<py::object> owner_;
   Engine* engine_;
   at::Device device_;
 };
 
-template <typename Engine>
-struct ForeignOnHost final : ForeignCommunicator<detail::HostCommunicator, Engine> {
-  using ForeignCommunicator<detail::HostCommunicator, Engine>::ForeignCommunicator;
-
-  std::unique_ptr<detail::Work> start(const Primitive& primitive,
-                                      const Deadline& deadline) override {
-    return this->start_all({&primitive, 1}, deadline);
-  }
-};
-
-template <typename Engine>
-struct ForeignOnDevice final : ForeignCommunicator<detail::DeviceCommunicator, Engine> {
-  using ForeignCommunicator<detail::DeviceCommunicator, Engine>::ForeignCommunicator;
-
-  std::shared_ptr<detail::DeviceWork> launch(const detail::DeviceLaunch& launch) override {
-    std::vector<Primitive> flat(launch.primitives.begin(), launch.primitives.end());
-    for (Primitive& primitive : flat) {
-      primitive.flatten();
-      // c10d runs these two in place, so the input must first be copied to the output.
-      const bool is_in_place = primitive.kind == Primitive::Kind::kBroadcast ||
-                               primitive.kind == Primitive::Kind::kReduce;
-      if (is_in_place && !primitive.input.is_same(primitive.output))
-        primitive.input = primitive.output.copy_(primitive.input);
-    }
-    std::shared_ptr work = this->start_all(flat, launch.deadline);
-    if (launch.in_stream) work->wait(launch.deadline);
-    return work;
-  }
-};
-
-template <typename Interface, template <typename> class Foreign>
+template <typename Interface>
 detail::Connect<Interface> connect_through(const std::shared_ptr<py::object>& create) {
   return [create](const detail::ConnectContext& connecting) -> std::shared_ptr<Interface> {
     connecting.wait_for_members();
@@ -181,8 +181,8 @@ detail::Connect<Interface> connect_through(const std::shared_ptr<py::object>& cr
       const py::object made = (*create)(store, members.rank, members.ranks.to_vector(),
                                         members.name, spec.timeout.count());
       if (py::isinstance<c10d::ProcessGroup>(made))
-        return std::make_shared<Foreign<c10d::ProcessGroup>>(made, members.device);
-      return std::make_shared<Foreign<c10d::Backend>>(made, members.device);
+        return std::make_shared<ForeignCommunicator<c10d::ProcessGroup>>(made, members.device);
+      return std::make_shared<ForeignCommunicator<c10d::Backend>>(made, members.device);
     } catch (const py::error_already_set& error) {
       throw PeerError("the backend could not be made: " + describe_error(error));
     }
@@ -198,14 +198,13 @@ std::shared_ptr<const detail::BackendProvider> foreign_backend(py::object create
   const auto on_host = [shared](const BackendContext& context) -> HostFactory {
     if (!context.discovery) return nullptr;
     return lazy_host_factory("foreign", *context.discovery,
-                             connect_through<HostCommunicator, ForeignOnHost>(shared));
+                             connect_through<HostCommunicator>(shared));
   };
   const auto on_device = [shared](const BackendContext& context) -> DeviceFactory {
     if (!context.discovery) return nullptr;
     return [shared, discovery = *context.discovery](const CommunicatorSpec& spec) {
       return lazy_device_communicator("foreign", discovery,
-                                      connect_through<DeviceCommunicator, ForeignOnDevice>(shared),
-                                      spec, nullptr);
+                                      connect_through<DeviceCommunicator>(shared), spec, nullptr);
     };
   };
   return std::make_shared<const BackendProvider>(BackendProvider{on_host, on_device});

@@ -1,13 +1,12 @@
 #include "rankmesh/comm/backends/gloo/gloo.h"
 
 #include <atomic>
-#include <future>
-#include <limits>
 #include <set>
 #include <utility>
 
 #include <fmt/format.h>
 
+#include "rankmesh/comm/backends/common/abandonable.h"
 #include "rankmesh/comm/backends/common/direct_collective.h"
 #include "rankmesh/comm/backends/common/issue.h"
 #include "rankmesh/comm/backends/gloo/nan_order.h"
@@ -23,16 +22,6 @@ namespace {
 using namespace std::chrono_literals;
 using Kind = Primitive::Kind;
 
-constexpr int kUnusedTag = std::numeric_limits<int>::max();
-
-InFlight::PostProbe probes_on(c10::intrusive_ptr<c10d::Backend> backend) {
-  return [backend = std::move(backend)](int peer) {
-    const SigpipeGuard guard;
-    Tensors nothing = {at::empty({1}, at::kByte)};
-    return backend->recv(nothing, peer, kUnusedTag);
-  };
-}
-
 class GlooCommunicator final : public HostCommunicator, public GlooMessages {
  public:
   GlooCommunicator(ConnectedGloo gloo, bool is_link, std::shared_ptr<Watchdog> watchdog)
@@ -41,11 +30,12 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
         rank_(backend_->getRank()),
         size_(backend_->getSize()),
         is_link_(is_link),
-        in_flight_(std::make_shared<InFlight>(std::move(watchdog), probes_on(backend_))) {}
+        in_flight_(std::make_shared<InFlight>(std::move(watchdog), backend_)) {}
 
   std::string name() const override { return "gloo"; }
-  /// A larger group dials on demand, and nothing tells it that a peer will never answer.
-  bool notices_deaths() const override { return !dials_on_demand(); }
+  /// A large group connects to each peer on demand, and Gloo then cannot tell that a peer which has
+  /// not connected yet is dead.
+  bool notices_deaths() const override { return !connects_on_demand(); }
 
   std::unique_ptr<Work> start(const Primitive& primitive, const Deadline& deadline) override {
     if (!primitive.is_transfer()) {
@@ -70,8 +60,10 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
         throw PeerError("lost a peer: " + cause_of(error));
       }
     };
-    const bool dials = dials_on_demand() && dialled_.insert(peer).second;
-    return in_flight_->transfer(dials ? run_dialling(post, deadline) : post(), peer);
+    // The first message to a peer blocks until that peer connects too, and nothing can release it.
+    const bool connects = connects_on_demand() && connected_peers_.insert(peer).second;
+    return in_flight_->transfer(
+        connects ? run_abandonable(post, aborted_, deadline, /*grace=*/0ms) : post(), peer);
   }
 
   void set_timeout(Duration timeout) override { backend_->setTimeout(timeout); }
@@ -82,7 +74,8 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
   }
 
   void close() override {
-    // The destructor waits for a collective that a dead peer has left half done.
+    // Destroy the backend on a thread that can be left behind, because its destructor waits for any
+    // collective that a dead peer has left half done.
     Thread("rankmesh-close", [abandoned = in_flight_->close(),
                               backend = std::move(backend_)](const std::stop_token&) {
     }).stop();
@@ -92,34 +85,17 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
   c10d::Backend* c10d_backend() const override { return backend_.get(); }
 
  private:
-  using WorkPtr = c10::intrusive_ptr<c10d::Work>;
-
-  [[nodiscard]] bool dials_on_demand() const { return size_ > kLargestFullMesh; }
-
-  /// The first message to a peer blocks until that has dialled too, and nothing can release it. So
-  /// it is posted on a thread that can be left behind.
-  WorkPtr run_dialling(std::function<WorkPtr()> post, const Deadline& deadline) {
-    constexpr Duration kTimeBetweenLooks(10);
-    const auto task = std::make_shared<std::packaged_task<WorkPtr()>>(std::move(post));
-    std::future<WorkPtr> posted = task->get_future();
-    Thread dialling("rankmesh-dial", [task](const std::stop_token& /*stop*/) { (*task)(); });
-    while (posted.wait_for(kTimeBetweenLooks) != std::future_status::ready) {
-      if (!aborted_ && !deadline.expired()) continue;
-      dialling.stop(Duration::zero());
-      if (aborted_) throw AbortedError("aborted");
-      throw timeout_error(deadline);
-    }
-    return posted.get();
-  }
+  [[nodiscard]] bool connects_on_demand() const { return size_ > kLargestFullMesh; }
 
   void run_collective(const Primitive& primitive, const Deadline& deadline) {
     const bool is_small = TreeRound::carries(primitive, size_);
-    const bool is_direct = !dials_on_demand();
+    const bool is_direct = !connects_on_demand();
     if (primitive.header == nullptr && is_direct && primitive.kind != Kind::kBarrier)
       return DirectCollective(*this, rank_, size_, primitive).wait(deadline);
 
     TreeRound round(*this, rank_, size_, primitive, deadline);
-    // Where no message can meet a receive of another length, the data need not wait for the round.
+    // The data can be sent during the round, as long as each message's tag identifies its length. A
+    // message then cannot match a receive of another length, even if the calls differ.
     const std::size_t bytes =
         std::max(memory_of(primitive.input).size(), memory_of(primitive.output).size());
     if (!is_small && is_direct && bytes < kSharedTagBytes) {
@@ -132,6 +108,7 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
     run_on_c10d(primitive, deadline);
   }
 
+  /// Runs a collective with c10d's own algorithm, on Gloo's worker thread.
   void run_on_c10d(Primitive primitive, const Deadline& deadline) {
     const auto run = [&](const Primitive& step) {
       in_flight_->collective(*issue(*backend_, step, deadline.remaining() + kBackendTimeoutLag))
@@ -144,7 +121,8 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
       protect_input(primitive, rank_);
       return run(primitive);
     }
-    // c10d's own reduce-scatter is an all-reduce too, but has no future and cannot be interrupted.
+    // A reduce-scatter runs as an all-reduce. c10d's own does that too, but it has no future and
+    // cannot be interrupted.
     at::Tensor whole = compares_floats ? as_ordered_integers(primitive.input, primitive.op)
                                        : primitive.input.clone();
     run({scatters ? Kind::kAllReduce : primitive.kind,
@@ -160,14 +138,16 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
     primitive.output.copy_(compares_floats ? from_ordered_integers(whole) : whole);
   }
 
-  /// Gloo's abort() does nothing, but a receive that times out closes every socket of the group.
-  /// Where some peers have yet to be dialled, Gloo would then end the process as they connect.
+  /// Gloo's abort() does nothing, but a receive that times out makes Gloo close every socket of the
+  /// group. That is unsafe in a group that connects on demand, because Gloo would end the process
+  /// when a remaining peer connected. There we shut the sockets down ourselves.
   void close_sockets() {
-    if (dials_on_demand()) return shut_down_connections(sockets_);
+    if (connects_on_demand()) return shut_down_connections(sockets_);
     const SigpipeGuard guard;
     Tensors nothing = {at::empty({1}, at::kByte)};
     try {
-      // One from any source does not fail early on a peer that is gone.
+      // Receive from any source, because a receive from one peer fails at once if that peer is
+      // gone.
       backend_->recvAnysource(nothing, kUnusedTag)->wait(1ms);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the timeout
     }
@@ -180,9 +160,10 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
   bool is_link_;
   std::shared_ptr<InFlight> in_flight_;
   std::atomic<bool> aborted_ = false;
-  std::set<int> dialled_;  // used by one collective at a time
+  std::set<int> connected_peers_;  // Only one collective at a time uses it.
 };
 
+/// Throws SetupError if some ranks have IPv4 addresses and others have IPv6 addresses.
 void require_one_family(const AddressBook& addresses, const DescribeRank& describe) {
   const auto is_ipv6 = [](const std::string& host) { return host.find(':') != std::string::npos; };
   const auto& hosts = addresses.hosts();
@@ -195,8 +176,8 @@ void require_one_family(const AddressBook& addresses, const DescribeRank& descri
                        addresses[members[0].value()].host, members.size() > 1 ? " and so on" : "");
   };
   throw SetupError(fmt::format(
-      "Gloo cannot join IPv4 ({}) with IPv6 ({}); give every rank a MASTER_ADDR of one family, or "
-      "a runtime.interface that has it",
+      "Gloo cannot join IPv4 ({}) with IPv6 ({}); use the same IP version in every rank's "
+      "MASTER_ADDR, or set runtime.interface to an interface that has that version on every host",
       family(ranks[0]), family(ranks[1])));
 }
 

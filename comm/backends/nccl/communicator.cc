@@ -1,6 +1,5 @@
 #include "rankmesh/comm/backends/nccl/communicator.h"
 
-#include <future>
 #include <utility>
 
 #include <ATen/ops/empty.h>
@@ -10,6 +9,7 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
+#include "rankmesh/comm/backends/common/abandonable.h"
 #include "rankmesh/comm/backends/nccl/launcher.h"
 #include "rankmesh/comm/backends/nccl/memory.h"
 #include "rankmesh/comm/backends/nccl/torch_backend.h"
@@ -26,23 +26,25 @@ using namespace std::chrono_literals;
 constexpr int kSuspendMemory = 1;
 constexpr int kSuspendableBytes = 0;
 
-/// How long a communicator waits for its other members to close too, and then for NCCL to end it.
-constexpr Duration kTimeToMeet = 5s;
-constexpr Duration kTimeToEnd = 5s;
+/// How long closing waits for the other members to close too, and then for NCCL to destroy the
+/// communicator.
+constexpr Duration kCloseBarrierTimeout = 5s;
+constexpr Duration kDestroyTimeout = 5s;
 
-/// All that is needed to end a communicator, on a thread that may be left behind.
-struct Ending {
+/// Aborts or destroys a communicator. It owns everything that this needs, because it runs on a
+/// thread that may be left behind.
+struct Teardown {
   c10::intrusive_ptr<TorchNcclBackend> backend;
-  std::shared_ptr<NcclState> state;  ///< null if it was never connected by its group
+  std::shared_ptr<NcclState> state;  ///< It is null if the group never connected the communicator.
   CommunicatorSpec spec;
   std::shared_ptr<ConnectBarrier> connect_barrier;
   bool is_suspended = false;
 
-  /// NCCL releases the kernels at once. Then it waits for them to end, which may need the abort of
-  /// other communicators.
+  /// NCCL releases the communicator's kernels at once. It then waits for them to end, which may
+  /// happen only after other communicators have been aborted too.
   void abort() const {
     if (!state) return backend->TorchNccl::abort();
-    // A launch that is not blocked on a peer is over by then, and no other starts.
+    // A launch that is not blocked on a peer finishes within this time, and no new one can start.
     const std::unique_lock launching(state->launching, 100ms);
     const std::scoped_lock lock(state->in_use);
     backend->TorchNccl::abort();
@@ -50,8 +52,9 @@ struct Ending {
 
   void destroy() const {
     if (!state) return backend->TorchNccl::shutdown();
-    // From 2.31.2, destroying waits for the host's other members, and for ever if one of them has
-    // aborted. NCCL would also leak the memory of a suspended one, and resuming needs them all.
+    // From NCCL 2.31.2 on, destroying waits for the other members on this host, and hangs if one of
+    // them has aborted. A suspended communicator needs all members too: NCCL leaks its memory
+    // unless it is resumed first. So in both cases, abort unless all members are closing.
     const bool needs_members = nccl_api().version >= NCCL_VERSION(2, 31, 2) || is_suspended;
     if (needs_members && !all_members_close()) return abort();
     const std::scoped_lock lock(state->in_use);
@@ -60,10 +63,11 @@ struct Ending {
     backend->TorchNccl::shutdown();
   }
 
-  /// If they do not, it has still waited long enough for what this member sent to leave.
+  /// Returns whether all members reached the close in time. Even if it returns false, it has waited
+  /// long enough for the data that this member sent to leave.
   [[nodiscard]] bool all_members_close() const {
     constexpr Duration kTimeToFlush = 500ms;
-    const Deadline deadline(kTimeToMeet);
+    const Deadline deadline(kCloseBarrierTimeout);
     try {
       connect_barrier->call("nccl/close/" + spec.key(), spec.members.ranks, "", deadline);
       return true;
@@ -83,19 +87,20 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   std::string name() const override { return "nccl"; }
 
-  void dial(const ConnectContext& connecting) {
-    const std::stop_callback give_up(connecting.stop, [&] { dialing_.request_stop(); });
+  /// Creates NCCL's communicator together with the other members. It runs on the connecting thread.
+  void establish(const ConnectContext& connecting) {
+    const std::stop_callback give_up(connecting.stop, [&] { stop_connecting_.request_stop(); });
     c10::cuda::set_device(device().index());
-    // Before the roll call, so that members which share a GPU have all made room by its end.
+    // Do this before the barrier, so that members which share a GPU all make room first.
     make_room_for_nccl();
     connecting.wait_for_members();
     connecting.require_store();
-    const bool is_urgent = backend_->options().is_high_priority_stream ||
-                           c10d::getCvarBool(c10d::TORCH_NCCL_HIGH_PRIORITY, false);
+    const bool is_high_priority = backend_->options().is_high_priority_stream ||
+                                  c10d::getCvarBool(c10d::TORCH_NCCL_HIGH_PRIORITY, false);
     try {
       launcher_.emplace(spec_.members,
-                        std::make_shared<NcclState>(backend_->connect(),
-                                                    c10::cuda::getStreamFromPool(is_urgent)));
+                        std::make_shared<NcclState>(
+                            backend_->connect(), c10::cuda::getStreamFromPool(is_high_priority)));
     } catch (const std::exception& failure) {
       throw_if_out_of_memory(failure, spec_.members);
       throw;
@@ -113,23 +118,26 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   void abort() override {
     aborted_ = true;
-    if (!std::exchange(ending_, true)) ender_ = end_on_own_thread(&Ending::abort);
+    if (!std::exchange(teardown_started_, true))
+      teardown_thread_ = start_teardown(&Teardown::abort);
   }
 
-  /// Its launches are done, but replays of a graph may still be running.
+  /// The communicator's launches are done by now, but replays of a CUDA graph may still be running.
+  /// So one that a graph uses is not destroyed.
   void begin_closing() override {
-    if (!ending_ && !is_in_a_graph()) {
-      ending_ = true;
-      ender_ = end_on_own_thread(&Ending::destroy);
+    if (!teardown_started_ && !is_in_a_graph()) {
+      teardown_started_ = true;
+      teardown_thread_ = start_teardown(&Teardown::destroy);
     }
   }
 
   void close() override {
     begin_closing();
-    if (std::exchange(ending_, true)) {
-      ender_.stop(is_in_a_graph() ? 100ms : kTimeToMeet + kTimeToEnd);
+    if (std::exchange(teardown_started_, true)) {
+      teardown_thread_.stop(is_in_a_graph() ? 100ms : kCloseBarrierTimeout + kDestroyTimeout);
     } else {
-      // The graphs stay valid, and the communicator lasts as long as the process.
+      // A CUDA graph still uses the communicator. Leak it, so that the graph stays valid, and only
+      // wait for the replays that are running.
       std::ignore = c10::intrusive_ptr(backend_).release();
       Thread("rankmesh-close", [device = device()](const std::stop_token& /*stop*/) {
         c10::cuda::set_device(device.index());
@@ -144,21 +152,21 @@ class NcclCommunicator final : public DeviceCommunicator {
     NcclState& state = *launcher_->state();
     std::uint64_t bytes = 0;
     const std::scoped_lock lock(state.in_use);
-    if (nccl_api().CommMemStats != nullptr && !state.is_ending)
+    if (nccl_api().CommMemStats != nullptr && !state.is_closing)
       nccl_api().CommMemStats(state.communicator, kSuspendableBytes, &bytes);
     return {bytes > 0, is_in_a_graph()};
   }
 
   void suspend(const Deadline& deadline) override {
     if (is_suspended_) return;
-    with_members([](ncclComm_t own) { return nccl_api().CommSuspend(own, kSuspendMemory); },
-                 deadline);
+    run_collective_step([](ncclComm_t own) { return nccl_api().CommSuspend(own, kSuspendMemory); },
+                        deadline);
     is_suspended_ = true;
   }
 
   void resume(const Deadline& deadline) override {
     if (!is_suspended_) return;
-    with_members(
+    run_collective_step(
         [](ncclComm_t own) {
           make_room_for_nccl();
           return nccl_api().CommResume(own);
@@ -177,16 +185,19 @@ class NcclCommunicator final : public DeviceCommunicator {
   [[nodiscard]] at::Device device() const { return spec_.members.device; }
   [[nodiscard]] bool is_in_a_graph() const { return launcher_ && launcher_->is_in_a_graph(); }
 
-  /// Whoever waits for the connection keeps the deadline, and then stops the store's waits.
+  /// Returns the store through which torch's class connects. It has no timeout of its own: the
+  /// caller that waits for the connection keeps the deadline, and cancels the store's waits when it
+  /// gives up.
   c10::intrusive_ptr<c10d::Store> store_for(const std::optional<PeerDiscovery>& discovery) {
     if (spec_.members.size() == 1) return c10::make_intrusive<c10d::HashStore>();
     return discovery.value()
         .store.under("nccl/" + spec_.key())
-        .as_torch(kMaxTimeout, dialing_.get_token());
+        .as_torch(kMaxTimeout, stop_connecting_.get_token());
   }
 
-  /// NCCL connects each direction of a pair inside the first launch that uses it, which then blocks
-  /// until the peer launches too. Done here, no later send or receive blocks the host.
+  /// Sends an empty message each way over a link. NCCL connects each direction inside the first
+  /// launch that uses it, which blocks until the peer launches too. After this, no send or receive
+  /// blocks the host.
   void open_both_directions(const ConnectContext& connecting) {
     const c10::cuda::CUDAStreamGuard own_stream(launcher_->state()->stream);
     const at::Tensor nothing = at::empty({0}, at::TensorOptions(at::kByte).device(device()));
@@ -194,7 +205,8 @@ class NcclCommunicator final : public DeviceCommunicator {
     const std::array<Primitive, 2> transfers = {
         {{.kind = Primitive::Kind::kSend, .input = nothing, .peer = peer},
          {.kind = Primitive::Kind::kRecv, .output = nothing, .peer = peer}}};
-    // Nobody else has this communicator yet, so its kernel must be released from here.
+    // No caller has this communicator yet, so after a failure only this function can release its
+    // kernel.
     auto abort_if_thrown = c10::make_scope_exit([&] { abort(); });
     const std::stop_callback release(connecting.stop, [&] { abort(); });
     const std::shared_ptr<DeviceWork> work =
@@ -207,43 +219,39 @@ class NcclCommunicator final : public DeviceCommunicator {
     abort_if_thrown.release();
   }
 
-  /// For a step that waits for the other members. An abort would free the communicator under it,
-  /// so if it never ends, both are left behind. A group of one has nothing worth offloading.
-  void with_members(ncclResult_t (*step)(ncclComm_t), const Deadline& deadline) {
+  /// Runs an NCCL call that blocks until the other members make it too. Aborting would free the
+  /// communicator while the call uses it, so if the call never returns, its thread and the
+  /// communicator are both left behind. A group of one skips the call, since it has no memory worth
+  /// offloading.
+  void run_collective_step(ncclResult_t (*step)(ncclComm_t), const Deadline& deadline) {
     if (!launcher_) return;
-    const auto task = std::make_shared<std::packaged_task<void()>>(
-        [step, state = launcher_->state(), backend = backend_, members = spec_.members] {
-          const std::scoped_lock lock(state->in_use);
-          if (state->is_ending) throw AbortedError("aborted");
-          c10::cuda::set_device(members.device.index());
-          try {
-            finish_nccl_call(step(state->communicator), state->communicator, state->is_ending);
-          } catch (const PeerError& failure) {
-            throw_if_out_of_memory(failure, members);
-            throw;
-          }
-        });
-    std::future<void> done = task->get_future();
-    const Thread thread("rankmesh-dial", [task](const std::stop_token& /*stop*/) { (*task)(); });
-    while (done.wait_for(10ms) != std::future_status::ready) {
-      if (aborted_) throw AbortedError("aborted");
-      if (deadline.expired()) throw timeout_error(deadline);
-    }
-    done.get();
+    const auto run = [step, state = launcher_->state(), backend = backend_,
+                      members = spec_.members] {
+      const std::scoped_lock lock(state->in_use);
+      if (state->is_closing) throw AbortedError("aborted");
+      c10::cuda::set_device(members.device.index());
+      try {
+        finish_nccl_call(step(state->communicator), state->communicator, state->is_closing);
+      } catch (const PeerError& failure) {
+        throw_if_out_of_memory(failure, members);
+        throw;
+      }
+    };
+    run_abandonable(run, aborted_, deadline, Thread::kPatience);
   }
 
-  /// The last step can block on a peer, or on a kernel.
-  Thread end_on_own_thread(void (Ending::*step)() const) {
-    const Ending ending{backend_, launcher_ ? launcher_->state() : nullptr, spec_, connect_barrier_,
-                        is_suspended_};
-    if (ending.state) ending.state->is_ending = true;
-    return {"rankmesh-close", [ending, step](const std::stop_token& /*stop*/) {
+  /// Runs `step` on a thread of its own, because it can block on a peer or on a kernel.
+  Thread start_teardown(void (Teardown::*step)() const) {
+    const Teardown teardown{backend_, launcher_ ? launcher_->state() : nullptr, spec_,
+                            connect_barrier_, is_suspended_};
+    if (teardown.state) teardown.state->is_closing = true;
+    return {"rankmesh-close", [teardown, step](const std::stop_token& /*stop*/) {
               try {
-                c10::cuda::set_device(ending.spec.members.device.index());
-                if (ending.backend->is_connected()) std::invoke(step, ending);
+                c10::cuda::set_device(teardown.spec.members.device.index());
+                if (teardown.backend->is_connected()) std::invoke(step, teardown);
               } catch (const std::exception& error) {
                 report_error(fmt::format("the NCCL communicator of {} did not end cleanly: {}",
-                                         ending.spec.members.name, cause_of(error)));
+                                         teardown.spec.members.name, cause_of(error)));
               }
             }};
   }
@@ -251,15 +259,15 @@ class NcclCommunicator final : public DeviceCommunicator {
   const CommunicatorSpec spec_;
   const std::shared_ptr<ConnectBarrier> connect_barrier_;
   const bool waits_block_host_ = c10d::getCvarBool(c10d::TORCH_NCCL_BLOCKING_WAIT, false);
-  std::stop_source dialing_;
+  std::stop_source stop_connecting_;
   const c10::intrusive_ptr<TorchNcclBackend> backend_;
-  std::optional<NcclLauncher> launcher_;  // once it is connected; a group of one has none
+  std::optional<NcclLauncher> launcher_;  // It is set on connecting. A group of one never has one.
   std::atomic<bool> aborted_ = false;
   std::atomic<bool> is_suspended_ = false;
 
-  // The group aborts and closes from one thread at a time.
-  bool ending_ = false;
-  Thread ender_;
+  // These need no lock, because the group calls abort() and close() from one thread at a time.
+  bool teardown_started_ = false;
+  Thread teardown_thread_;
 };
 
 }  // namespace
@@ -268,11 +276,11 @@ std::shared_ptr<DeviceCommunicator> nccl_communicator(
     const CommunicatorSpec& spec, const std::optional<PeerDiscovery>& discovery) {
   auto nccl = std::make_shared<NcclCommunicator>(spec, discovery);
   if (spec.members.size() == 1) return nccl;
-  const auto dial = [nccl](const ConnectContext& connecting) {
-    nccl->dial(connecting);
+  const auto establish = [nccl](const ConnectContext& connecting) {
+    nccl->establish(connecting);
     return nccl;
   };
-  return lazy_device_communicator("nccl", discovery.value(), dial, spec, nccl);
+  return lazy_device_communicator("nccl", discovery.value(), establish, spec, nccl);
 }
 
 }  // namespace rankmesh::detail

@@ -1,4 +1,5 @@
-// Shared memory for the groups within one node, and Gloo for the others.
+// The default CPU backend. It uses shared memory for groups within one node, and Gloo for the
+// others.
 
 #include <algorithm>
 #include <optional>
@@ -11,14 +12,14 @@
 #include "rankmesh/comm/backends/shm/transfers.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/log.h"
-#include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
 namespace shm {
 namespace {
 
-/// Every member reads every other's board, which stops paying at some size.
-constexpr int kMostMembers = 256;
+/// Larger groups use Gloo. Every member reads every other's staging buffer, which does not scale
+/// without limit.
+constexpr int kMaxMembers = 256;
 
 class ShmCommunicator final : public HostCommunicator {
  public:
@@ -44,7 +45,8 @@ class ShmCommunicator final : public HostCommunicator {
     members_.leave();
     transfers_.drop_all();
   }
-  /// What was sent stays in the segment for as long as its receiver has that.
+  /// Data that was sent is not lost, because it stays in the segment while the receiver has that
+  /// mapped.
   void close() override { abort(); }
 
  private:
@@ -54,38 +56,41 @@ class ShmCommunicator final : public HostCommunicator {
   Transfers transfers_;
 };
 
+/// Returns a context with a key of its own, since each key allows only one wait_for_members().
 ConnectContext step_of(ConnectContext connecting, std::string_view step) {
   connecting.key += fmt::format("/{}", step);
   return connecting;
 }
 
-/// The first member makes a segment, the others map it, and all hear whether all could. So either
-/// every member gets it, or every member gets the same reason why not.
+/// Member 0 creates a segment, the others map it, and then all learn whether everyone succeeded. So
+/// either every member gets the segment, or every member gets the same reason for the failure.
 std::variant<Segment, std::string> share_segment(const ConnectContext& connecting) {
   const GroupInfo& members = connecting.spec.members;
   const std::size_t bytes = ShmCommunicator::bytes_for(members.size());
   std::optional<Segment> segment;
-  std::string obstacle;
+  std::string problem;
   const auto attempt = [&](const auto&... arguments) {
     try {
       segment.emplace(arguments...);
     } catch (const std::runtime_error& error) {
-      obstacle = fmt::format("{} cannot map it ({})", members.describe(members.rank), error.what());
+      problem = fmt::format("{} cannot map the memory ({})", members.describe(members.rank),
+                            error.what());
     }
   };
   if (members.rank == 0) attempt(bytes);
-  const std::string ticket = step_of(connecting, "ticket")
-                                 .wait_for_members(segment ? encode(segment->ticket()) : "")
-                                 .front();
-  if (members.rank > 0 && !ticket.empty()) attempt(decode<Ticket>(ticket), bytes, members.rank);
-  for (std::string& any : step_of(connecting, "mapped").wait_for_members(obstacle)) {
+  const std::string address = step_of(connecting, "address")
+                                  .wait_for_members(segment ? encode(segment->address()) : "")
+                                  .front();
+  if (members.rank > 0 && !address.empty())
+    attempt(decode<SegmentAddress>(address), bytes, members.rank);
+  for (std::string& any : step_of(connecting, "mapped").wait_for_members(problem)) {
     if (!any.empty()) return std::move(any);
   }
   return std::move(segment).value();
 }
 
 bool is_within_a_node(const GroupInfo& members, const Partition& nodes) {
-  return members.size() <= kMostMembers && std::ranges::all_of(members.ranks, [&](GlobalRank rank) {
+  return members.size() <= kMaxMembers && std::ranges::all_of(members.ranks, [&](GlobalRank rank) {
            return nodes.of(rank) == nodes.of(members.ranks[0]);
          });
 }
@@ -101,8 +106,8 @@ HostFactory factory(const BackendContext& context) {
       return std::make_shared<ShmCommunicator>(std::move(*segment), members.rank, members.size());
     if (members.rank == 0 && !warned->exchange(true)) {
       report_warning(
-          fmt::format("{} takes Gloo in place of shared memory, since {}; "
-                      "`runtime.cpu_backend: gloo` chooses that without trying",
+          fmt::format("{} uses Gloo instead of shared memory, because {}; to choose Gloo and "
+                      "avoid this warning, set `runtime.cpu_backend: gloo`",
                       members.name, std::get<std::string>(shared)));
     }
     return gloo(connecting);
