@@ -1,6 +1,6 @@
 load("//tools:rules.bzl", "rankmesh_library")
 
-# Plans how to move tensors between layouts, and moves them over a group.
+# Plans how to move tensors from one sharding to another, and moves them over a group.
 rankmesh_library(
     name = "reshard",
     srcs = glob(["*.cc"]),

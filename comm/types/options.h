@@ -52,7 +52,7 @@ class ReduceOp {
 
 std::ostream& operator<<(std::ostream& out, ReduceOp op);
 
-/// The options of a call that has no others than a timeout. Three rules hold for all of the structs
+/// The options of a call that takes only a timeout. Three rules hold for all of the structs
 /// of options.
 ///
 /// `timeout` replaces the group's timeout for this one call.

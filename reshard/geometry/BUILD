@@ -1,6 +1,6 @@
 load("//tools:rules.bzl", "rankmesh_library")
 
-# Boxes, and who sends which. No tensors and no transport.
+# Works out which member sends which box of a tensor. It uses no tensors, and does not communicate.
 rankmesh_library(
     name = "geometry",
     srcs = glob(["*.cc"]),

@@ -132,7 +132,7 @@ TEST(LoadBalancer, AReceiverHasAsFewSendersAsEvenLoadsAllow) {
   EXPECT_EQ(shared({six}), (Slots{{10, {{0, 3}}}, {11, {{0, 3}}}}));
   EXPECT_EQ(shared({six, six}), (Slots{{10, {{0, 6}}}, {11, {{1, 6}}}}));
   EXPECT_EQ(shared({six, six, six}), (Slots{{10, {{0, 6}, {1, 3}}}, {11, {{1, 3}, {2, 6}}}}));
-  // Member 10 must serve a receiver on its own node, so member 11 serves the remote one.
+  // Only member 10 can serve the second receiver, so member 11 serves the first.
   EXPECT_EQ(shared({six, {{{10}, 6}}}), (Slots{{10, {{1, 6}}}, {11, {{0, 6}}}}));
 }
 
