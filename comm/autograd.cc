@@ -7,6 +7,7 @@
 
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/buffers.h"
+#include "rankmesh/comm/runtime/group_impl.h"
 
 namespace rankmesh::autograd {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 using torch::autograd::AutogradContext;
 using Map = std::function<at::Tensor(const at::Tensor&)>;
 
-/// Every collective is a linear map, whose backward pass is another one.
+/// Every collective is a linear map, and its backward pass is the adjoint map.
 struct LinearMap : torch::CustomClassHolder {
   LinearMap(Map forward, Map adjoint) : forward(std::move(forward)), adjoint(std::move(adjoint)) {}
 
@@ -39,7 +40,8 @@ struct Collective : torch::autograd::Function<Collective> {
 };
 
 at::Tensor differentiable(const at::Tensor& tensor, Map forward, Map adjoint) {
-  // These two kinds can pass through a map that sends nothing, or sends a plain copy.
+  // Tensor subclasses and meta tensors are allowed here, because some maps send nothing, or send a
+  // plain copy.
   const bool may_pass = tensor.key_set().has(c10::DispatchKey::Python) || tensor.is_meta();
   if (const auto problem = detail::ops::problem_with(tensor); problem && !may_pass)
     throw ArgumentError(*problem);
@@ -47,13 +49,13 @@ at::Tensor differentiable(const at::Tensor& tensor, Map forward, Map adjoint) {
                            c10::make_intrusive<LinearMap>(std::move(forward), std::move(adjoint)));
 }
 
-/// The equal shares of `dim`, one for each member.
+/// Splits `dim` into equal shares, one for each member.
 Tensors shares_of(const Group& group, detail::Operation operation, const at::Tensor& tensor,
                   std::int64_t dim) {
-  const detail::GroupInfo info{group.name(), group.ranks(), group.rank(), group.device()};
-  const detail::ops::Arguments arguments(info, operation);
+  const detail::ops::Arguments arguments(*group.impl(), operation);
   return tensor.split_with_sizes(
-      arguments.shares("a size that they can", {}, tensor, arguments.dim(dim, tensor)), dim);
+      arguments.shares("it a size that they can share", {}, tensor, arguments.dim(dim, tensor)),
+      dim);
 }
 
 at::Tensor unchanged(const at::Tensor& tensor) {
@@ -76,9 +78,9 @@ Map own_share(const Group& group, std::int64_t dim) {
 
 Map gathered(const Group& group, std::int64_t dim) {
   return [group, dim](const at::Tensor& tensor) {
-    // Its gradient would come back as a vector.
+    // The gradient of a scalar would come back as a vector.
     if (tensor.dim() == 0)
-      throw ArgumentError("a differentiable gather needs a dimension; unsqueeze the scalar");
+      throw ArgumentError("a differentiable gather cannot take a scalar; unsqueeze it first");
     return group.all_gather(tensor, {.dim = dim});
   };
 }
@@ -90,14 +92,10 @@ Map summed_share(const Group& group, std::int64_t dim) {
 
 Map resharded(const Group& group, std::int64_t scatter_dim, std::int64_t gather_dim) {
   return [=](const at::Tensor& tensor) {
-    if (gather_dim < -tensor.dim() || gather_dim >= tensor.dim()) {
-      throw ArgumentError("all_to_all: the tensor has no dimension " + std::to_string(gather_dim));
-    }
-    return at::cat(group
-                       .all_to_all(at::stack(
-                           shares_of(group, detail::Operation::kAllToAll, tensor, scatter_dim)))
-                       .unbind(),
-                   gather_dim);
+    const detail::ops::Arguments arguments(*group.impl(), detail::Operation::kAllToAll);
+    const std::int64_t dim = arguments.dim(gather_dim, tensor);
+    const Tensors shares = shares_of(group, detail::Operation::kAllToAll, tensor, scatter_dim);
+    return at::cat(group.all_to_all(at::stack(shares)).unbind(), dim);
   };
 }
 

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "rankmesh/comm/ops/arguments.h"
-#include "rankmesh/comm/ops/objects.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/runtime/group_impl.h"
 
@@ -73,9 +72,9 @@ void Group::close() const {
   if (impl_->is_inherited()) return;
   impl_->release();
   const std::shared_ptr<detail::DeviceWatch> watch = impl_->channels()->generation().watch;
-  if (const std::exception_ptr untold = watch->untold_failure()) {
+  if (const std::exception_ptr unreported = watch->untold_failure()) {
     watch->note_told();
-    std::rethrow_exception(untold);
+    std::rethrow_exception(unreported);
   }
 }
 
@@ -107,7 +106,8 @@ void Group::set_timing(bool on) const {
   impl_->timing = on;
 }
 
-// Defines NAME and NAME_async, which both hand ops::NAME's task to the group.
+// Defines the methods NAME and NAME_async. Both build a task with ops::NAME and hand it to the
+// group.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define RANKMESH_OPERATION(T, NAME, parameters, ...)                 \
   T Group::NAME parameters const {                                   \

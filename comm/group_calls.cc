@@ -1,4 +1,5 @@
-// Group's remote calls: the checks of their arguments, and what is built on a single call.
+// Group's remote calls. This file checks their arguments, and builds the other forms on a single
+// call.
 
 #include <map>
 #include <utility>
@@ -15,7 +16,7 @@ namespace {
 void check_function_name(const detail::ops::Arguments& call, const std::string& name) {
   constexpr std::size_t kLongest = 256;
   if (name.empty() || name.size() > kLongest)
-    call.refuse(fmt::format("a function's name has from 1 to {} bytes", kLongest));
+    call.refuse(fmt::format("a function's name must be 1 to {} bytes long", kLongest));
 }
 
 }  // namespace
@@ -68,7 +69,7 @@ Value Group::call_each_checked(const std::string& name, const CallArguments& arg
     results[member] = call.wait();
     return true;
   };
-  // Each call is ready by its own deadline.
+  // The loop needs no deadline, because each call becomes ready by its own.
   for (const auto waiting = detail::Deadline::never(); !calls.empty();
        std::erase_if(calls, collect))
     waiting.pause();
@@ -79,7 +80,9 @@ Group::StartCall Group::wrap(const std::string& name, Handler function,
                              const RemoteOptions& options) const {
   const detail::ops::Arguments call(*impl_, detail::Operation::kRemote, options.timeout);
   if (!options.peer && size() != 2)
-    call.refuse(fmt::format("a group of {} has no one other member; give the `peer`", size()));
+    call.refuse(fmt::format(
+        "only a group of 2 has a default peer, and this one has {} members; give the `peer`",
+        size()));
   const int peer = call.member("peer", options.peer.value_or(1 - rank()));
   if (options.postprocess) {
     function = [body = function, hook = options.postprocess](const CallArguments& arguments) {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "rankmesh/groups/process_group_collection.h"
-#include "rankmesh/reshard/given.h"
+#include "rankmesh/reshard/inputs.h"
 
 namespace rankmesh::detail {
 
@@ -20,7 +20,7 @@ struct ReplicaKey {
 
 /// Implements ProcessGroupCollection::check_replicas() for `given.sources`. `keys` has one entry
 /// for each source, in the same order.
-void check_replicas(const ProcessGroupCollection& pgs, const reshard::Given& given,
+void check_replicas(const ProcessGroupCollection& pgs, const reshard::Inputs& given,
                     const std::vector<ReplicaKey>& keys, const CallOptions& options);
 
 }  // namespace rankmesh::detail

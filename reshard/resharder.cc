@@ -33,15 +33,13 @@ std::array<std::int64_t, N> largest_of_all(PrimitiveRunner& runner,
   return values;
 }
 
-std::string describe_holding(const Holding& holding) {
-  return fmt::format("{} of {}", holding.box.to_string(),
-                     describe_tensor(holding.dtype, holding.shape));
+std::string describe_shard(const ShardMeta& meta) {
+  return fmt::format("{} of {}", meta.box.to_string(), describe_tensor(meta.dtype, meta.shape));
 }
 
-/// The name of the first shard that is not as it was planned, and how.
-std::optional<std::pair<std::string, std::string>> first_change(const char* role,
-                                                                const std::vector<Holding>& planned,
-                                                                const std::vector<Holding>& now) {
+/// Returns the name of the first shard that has changed since planning, and how it has changed.
+std::optional<std::pair<std::string, std::string>> first_change(
+    const char* role, const std::vector<ShardMeta>& planned, const std::vector<ShardMeta>& now) {
   const auto [was, is] = std::ranges::mismatch(planned, now);
   if (was == planned.end() && is == now.end()) return std::nullopt;
   if (was == planned.end() || (is != now.end() && is->name < was->name))
@@ -49,16 +47,16 @@ std::optional<std::pair<std::string, std::string>> first_change(const char* role
   if (is == now.end() || is->name != was->name)
     return std::pair(was->name, fmt::format("the {} has been removed since planning", role));
   return std::pair(is->name, fmt::format("the {} was {} at planning, and is {} now", role,
-                                         describe_holding(*was), describe_holding(*is)));
+                                         describe_shard(*was), describe_shard(*is)));
 }
 
 }  // namespace
 
-Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Given& given,
+Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Inputs& inputs,
                      const ReshardOptions& options)
-    : group_(std::move(group)), options_(options), staleness_(given) {
+    : group_(std::move(group)), options_(options), staleness_(inputs) {
   const ops::Arguments arguments(*group_, Operation::kPlanReshard, options.timeout);
-  Checked checked = check(*group_, given);
+  CheckedInputs checked = check(*group_, inputs);
   const std::int64_t least = kLeastBufferBytes * group_->size();
   if (options.buffer_bytes < least) {
     checked.problems.add("", fmt::format("buffer_bytes must be {} or more in this group", least),
@@ -66,7 +64,7 @@ Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Given& given,
   }
   group_->run({arguments.call, [&](PrimitiveRunner& runner) {
                  if (group_->size() > 1 && !runner.start_transfers)
-                   arguments.refuse("a stand-in has no peers to plan with; use run_ranks");
+                   arguments.refuse("a test double has no peers to plan with; use run_ranks");
                  plan(runner, checked);
                  std::random_device random;
                  const auto [id, on_device] = largest_of_all<2>(
@@ -80,12 +78,12 @@ Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Given& given,
   if (on_device_) stream_ = torch_private::DeviceApi(device.type()).getStreamFromGlobalPool(device);
 }
 
-void Resharder::plan(PrimitiveRunner& runner, const Checked& checked) const {
-  const std::vector<Holding>& sources = checked.sources.holdings;
-  const std::vector<Holding>& targets = checked.targets.holdings;
+void Resharder::plan(PrimitiveRunner& runner, const CheckedInputs& checked) const {
+  const std::vector<ShardMeta>& sources = checked.sources.metas;
+  const std::vector<ShardMeta>& targets = checked.targets.metas;
   Planner planner(*group_, sources, targets, checked.problems, checked.ties.targets);
-  Messages messages = relay_to_each(runner, planner.offer());
-  messages = relay_to_all(runner, planner.lay_out(messages));
+  Messages messages = relay_to_each(runner, planner.register_sources());
+  messages = relay_to_all(runner, planner.index_sources(messages));
   messages = relay_to_all(runner, planner.demand(std::move(messages)));
   messages = relay_to_each(runner, planner.request(messages));
   Routes routes = planner.finish(std::move(messages));
@@ -95,11 +93,10 @@ void Resharder::plan(PrimitiveRunner& runner, const Checked& checked) const {
                                  routes.receives.empty() ? 0 : 1, options_.strict ? 1 : 0});
   Problems problems;
   if (any_moves == 0) {
-    problems.add("", "the plan would move nothing, since no member has a target that needs values",
-                 {});
+    problems.add("", "the plan would move nothing, since no member has a target that needs values");
   } else if (any_strict != 0) {
     for (const std::string& name : planner.usage().unused_sources)
-      problems.add(name, "no member has a target of that name, and the plan is strict", {});
+      problems.add(name, "no member has a target of that name, and the plan is strict");
   }
   problems.raise(*group_, Operation::kPlanReshard);
 
@@ -116,27 +113,28 @@ std::shared_ptr<const Resharder::Schedule> Resharder::schedule() const {
   return schedule_;
 }
 
-void Resharder::run(const Given& given, const CallOptions& options) const {
-  const Shards shards = inspect(given);
+void Resharder::run(const Inputs& inputs, const CallOptions& options) const {
+  const auto shards = inspect(inputs);
   if (!on_device_) {
     group_->run(host_task(shards, options));
     return;
   }
-  get_ready_for_device(*shards, options);
+  prepare_device_run(*shards, options);
   Pending<void>(move_on_device(*shards, options, Blocking::kYes)).synchronize();
 }
 
-std::shared_ptr<Completion> Resharder::start(const Given& given, const CallOptions& options) const {
-  const Shards shards = inspect(given);
+std::shared_ptr<Completion> Resharder::start(const Inputs& inputs,
+                                             const CallOptions& options) const {
+  const auto shards = inspect(inputs);
   if (!on_device_) return group_->start(host_task(shards, options));
-  get_ready_for_device(*shards, options);
+  prepare_device_run(*shards, options);
 
   const torch_private::DeviceApi streams(group_->device.type());
   c10::Event work_so_far(group_->device.type());
   work_so_far.record(streams.getStream(group_->device));
   work_so_far.block(*stream_);
-  for (const Side* side : {&shards->sources, &shards->targets}) {
-    for (const at::Tensor& tensor : side->tensors) {
+  for (const ShardList* list : {&shards->sources, &shards->targets}) {
+    for (const at::Tensor& tensor : list->tensors) {
       if (!tensor.is_cpu()) streams.recordDataPtrOnStream(tensor.storage().data_ptr(), *stream_);
     }
   }
@@ -144,23 +142,22 @@ std::shared_ptr<Completion> Resharder::start(const Given& given, const CallOptio
   return move_on_device(*shards, options, Blocking::kNo);
 }
 
-Resharder::Shards Resharder::inspect(const Given& given) const {
-  // First, since the checked views will count as users of their storage.
-  const std::vector<std::string> left_behind = staleness_.left_behind(given);
-  const auto shards = std::make_shared<Present>(
-      Present{check(*group_, given), given.sources_are_module, given.targets_are_module});
+std::shared_ptr<const CheckedInputs> Resharder::inspect(const Inputs& inputs) const {
+  // This must come first, because the views that check() makes count as users of their storage.
+  const std::vector<std::string> stale_names = staleness_.stale_names(inputs);
+  const auto shards = std::make_shared<CheckedInputs>(check(*group_, inputs));
   const auto refuse = [&](const std::string& name, const std::string& why) {
     shards->problems.add(name, why + "; plan again", {group_->rank});
   };
   if (!shards->problems.empty()) return shards;
-  for (const std::string& name : left_behind)
+  for (const std::string& name : stale_names)
     refuse(name, "it was taken from a tensor that has been given other storage since, or is gone");
   if (!on_device_ && shards->any_tensor(/*on_device=*/true))
     refuse("", "all tensors were on the CPU at planning, and some are on the device now");
   return shards;
 }
 
-Call Resharder::call_for(const Checked& shards, const CallOptions& options) const {
+Call Resharder::call_for(const CheckedInputs& shards, const CallOptions& options) const {
   Call call = ops::Arguments(*group_, Operation::kReshard, options.timeout).call;
   call.sent = TensorList(shards.sources.tensors);
   call.written = TensorList(shards.targets.tensors);
@@ -168,8 +165,8 @@ Call Resharder::call_for(const Checked& shards, const CallOptions& options) cons
   return call;
 }
 
-std::optional<Comparison> Resharder::get_ready(PrimitiveRunner& runner,
-                                               const Present& shards) const {
+std::optional<Comparison> Resharder::prepare_run(PrimitiveRunner& runner,
+                                                 const CheckedInputs& shards) const {
   const std::shared_ptr<const Schedule> planned = schedule();
   Problems own = shards.problems;
   bool is_outdated = shards.ties != planned->ties;
@@ -179,20 +176,20 @@ std::optional<Comparison> Resharder::get_ready(PrimitiveRunner& runner,
     if (!is_module) own.add(change->first, change->second + "; plan again", {group_->rank});
   };
   if (own.empty()) {
-    note_change(first_change("source", planned->sources, shards.sources.holdings),
+    note_change(first_change("source", planned->sources, shards.sources.metas),
                 shards.sources_are_module);
-    note_change(first_change("target", planned->targets, shards.targets.holdings),
+    note_change(first_change("target", planned->targets, shards.targets.metas),
                 shards.targets_are_module);
   }
   const auto [any_problem, any_outdated, largest_id, least_id_negated] =
       largest_of_all<4>(runner, {own.empty() ? 0 : 1, is_outdated ? 1 : 0, id_, -id_});
-  if (any_problem != 0 || largest_id != -least_id_negated) refuse_run(runner, own);
+  if (any_problem != 0 || largest_id != -least_id_negated) throw_problems(runner, own);
   if (any_outdated != 0) plan(runner, shards);
   if (sources_agree_) return std::nullopt;
-  return Comparison(runner, replicas_among(shards.sources.holdings, schedule()->usage));
+  return Comparison(runner, replicas_among(shards.sources.metas, schedule()->usage));
 }
 
-void Resharder::refuse_run(PrimitiveRunner& runner, const Problems& own) const {
+void Resharder::throw_problems(PrimitiveRunner& runner, const Problems& own) const {
   Problems problems;
   std::map<std::int64_t, std::vector<int>> members_by_plan;
   for (int member = 0;
@@ -204,23 +201,25 @@ void Resharder::refuse_run(PrimitiveRunner& runner, const Problems& own) const {
   if (members_by_plan.size() > 1) {
     const auto fewest = std::ranges::min_element(
         members_by_plan, {}, [](const auto& entry) { return entry.second.size(); });
-    problems.add("", "it runs another plan than the other members do", fewest->second);
+    problems.add("", "it is running a different plan from the other members", fewest->second);
   }
   problems.raise(*group_, Operation::kReshard);
 }
 
-void Resharder::finish(PrimitiveRunner& runner, const Comparison& comparison) const {
-  see_sources_agree(runner, comparison);
+void Resharder::finish_comparison(PrimitiveRunner& runner, const Comparison& comparison) const {
+  require_equal_sources(runner, comparison);
   sources_agree_ = true;
 }
 
-Task Resharder::host_task(const Shards& shards, const CallOptions& options) const {
+Task Resharder::host_task(const std::shared_ptr<const CheckedInputs>& shards,
+                          const CallOptions& options) const {
   return {call_for(*shards, options), [self = shared_from_this(), shards](PrimitiveRunner& runner) {
-            if (std::optional<Comparison> comparison = self->get_ready(runner, *shards)) {
-              comparison->sum(shards->sources);
-              self->finish(runner, *comparison);
+            if (std::optional<Comparison> comparison = self->prepare_run(runner, *shards)) {
+              comparison->compute_checksums(shards->sources);
+              self->finish_comparison(runner, *comparison);
             }
-            // After a failure the backend may still write to them, so they are then not put back.
+            // After a failure the backend may still write to the buffers, so they are put back only
+            // on success.
             Buffers buffers = std::exchange(self->host_buffers_, {at::kCPU});
             self->move(*shards, buffers, runner.start_transfers);
             self->host_buffers_ = std::move(buffers);
@@ -228,31 +227,33 @@ Task Resharder::host_task(const Shards& shards, const CallOptions& options) cons
           }};
 }
 
-void Resharder::get_ready_for_device(const Present& shards, const CallOptions& options) const {
+void Resharder::prepare_device_run(const CheckedInputs& shards, const CallOptions& options) const {
   std::optional<Comparison> comparison;
   group_->run({call_for(shards, options), [&](PrimitiveRunner& runner) {
-                 comparison = get_ready(runner, shards);
+                 comparison = prepare_run(runner, shards);
                  return Result();
                }});
   if (!comparison) return;
-  // A task may run on another thread, and so would not be behind the caller's stream.
-  comparison->sum(shards.sources);
+  // This is done outside the tasks, which may run on another thread, and so on another stream than
+  // the caller's.
+  comparison->compute_checksums(shards.sources);
   group_->run({ops::Arguments(*group_, Operation::kReshard, options.timeout).call,
                [&](PrimitiveRunner& runner) {
-                 finish(runner, *comparison);
+                 finish_comparison(runner, *comparison);
                  return Result();
                }});
 }
 
-void Resharder::move(const Checked& shards, Buffers& buffers, const StartTransfers& start) const {
+void Resharder::move(const CheckedInputs& shards, Buffers& buffers,
+                     const StartTransfers& start) const {
   const StartTransfers alone = [](const std::vector<Primitive>& /*none*/) { return [] {}; };
   const std::shared_ptr<const Schedule> planned = schedule();
   move_all(planned->routes, planned->rounds, group_->rank, shards.sources, shards.targets, buffers,
            group_->size() == 1 ? alone : start);
 }
 
-// Each round is a call of its own, since a call has one launch.
-std::shared_ptr<Completion> Resharder::move_on_device(const Checked& shards,
+// Each round is a call of its own, because a call has only one launch.
+std::shared_ptr<Completion> Resharder::move_on_device(const CheckedInputs& shards,
                                                       const CallOptions& options,
                                                       Blocking blocking) const try {
   const auto launch = [&](const std::vector<Primitive>& transfers) {
@@ -265,19 +266,22 @@ std::shared_ptr<Completion> Resharder::move_on_device(const Checked& shards,
                             return Result();
                           }});
   };
-  // A copy to or from the host would block it behind the round, where no deadline is kept.
+  // A copy to or from the CPU would block the host until the round ends, with no deadline. So if
+  // any shard is on the CPU, wait for each round explicitly.
   const bool blocks = blocking == Blocking::kYes || shards.any_tensor(/*on_device=*/false);
   const at::AutoDispatchBelowADInplaceOrView outside_autograd;
   group_->connect(std::nullopt);
   Buffers buffers{group_->device};
   move(shards, buffers, [&](const std::vector<Primitive>& transfers) {
     return [blocks, round = Pending<void>(launch(transfers))] {
-      blocks ? round.synchronize() : round.wait();
+      if (blocks) return round.synchronize();
+      round.wait();
     };
   });
   return launch({});
 } catch (const c10::Error&) {
-  group_->abort();  // Out of memory, say. The members are out of step.
+  // After an error such as running out of memory, the members are out of step.
+  group_->abort();
   throw;
 }
 

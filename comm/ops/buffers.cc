@@ -1,8 +1,6 @@
 #include "rankmesh/comm/ops/buffers.h"
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
 #include <utility>
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -18,7 +16,7 @@ at::Tensor flat_copy(const at::Tensor& tensor) {
   return flat;
 }
 
-/// The distance in elements from the first to one past the last.
+/// Returns the distance in memory, in elements, from the first element to one past the last.
 std::int64_t extent(const at::Tensor& tensor) {
   if (tensor.is_contiguous()) return tensor.numel();
   std::int64_t last = 0;
@@ -41,7 +39,7 @@ std::optional<std::string> problem_with(const at::Tensor& tensor) {
   if (!tensor.defined()) return "the tensor is undefined";
   if (tensor.layout() != at::kStrided || tensor.is_quantized() || tensor.is_nested())
     return "sparse, quantized and nested tensors cannot be sent; convert it to a dense one";
-  // Whatever else changes how a tensor dispatches may keep its values anywhere.
+  // A tensor with any other dispatch key may keep its values anywhere.
   using enum c10::DispatchKey;
   const c10::DispatchKeySet special =
       tensor.key_set() - c10::autograd_dispatch_keyset_with_ADInplaceOrView -
@@ -51,8 +49,8 @@ std::optional<std::string> problem_with(const at::Tensor& tensor) {
            "such as a DTensor's to_local(), or wait() of a functional collective's result";
   }
   if (const c10::DispatchKey key = special.highestFunctionalityKey(); key != Undefined)
-    return c10::str("the tensor is a ", key,
-                    " one, whose memory is not its values; pass a plain one");
+    return c10::str("the tensor has the dispatch key ", key,
+                    ", so its memory need not hold its values; pass a plain tensor");
   if (tensor.is_meta()) return "the tensor is on meta, and has no values";
   if (tensor.numel() > 0 &&
       (tensor.storage_offset() + extent(tensor)) * tensor.itemsize() > tensor.storage().nbytes())
@@ -60,7 +58,7 @@ std::optional<std::string> problem_with(const at::Tensor& tensor) {
   return std::nullopt;
 }
 
-bool is_fit(const at::Tensor& tensor) {
+bool is_packed(const at::Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
 }
 
@@ -79,7 +77,7 @@ bool overlaps_itself(const at::Tensor& tensor) {
   });
   if (nested) return false;
 
-  // Dimensions interleave, which only as_strided and unfold bring about. Look at every offset.
+  // The dimensions interleave, which only as_strided and unfold can cause. Check every offset.
   std::vector<std::int64_t> offsets = {0};
   for (const auto& [stride, size] : strides_and_sizes) {
     const std::size_t inner = offsets.size();
@@ -104,34 +102,30 @@ bool any_overlap(Tensors tensors) {
 }
 
 at::Tensor flat_input(const at::Tensor& tensor) {
-  return is_fit(tensor) ? flat_view(tensor) : flat_copy(tensor);
+  return is_packed(tensor) ? flat_view(tensor) : flat_copy(tensor);
 }
 
-at::Tensor fit_input(const at::Tensor& tensor) {
-  return is_fit(tensor) ? tensor : flat_copy(tensor);
-}
-
-at::Tensor fit_input(const at::Tensor& tensor, at::TensorList outputs) {
+at::Tensor packed_input(const at::Tensor& tensor, at::TensorList outputs) {
   const auto overlaps = [&](const at::Tensor& output) { return may_overlap(tensor, output); };
-  return is_fit(tensor) && std::ranges::none_of(outputs, overlaps) ? tensor : flat_copy(tensor);
+  return is_packed(tensor) && std::ranges::none_of(outputs, overlaps) ? tensor : flat_copy(tensor);
 }
 
 // Both lists have a tensor for each member, so comparing every pair would be slow in a large group.
-Tensors fit_inputs(Tensors tensors, at::TensorList outputs) {
+Tensors packed_inputs(Tensors tensors, at::TensorList outputs) {
   constexpr std::size_t kUsualMembers = 16;
   c10::SmallVector<Span, kUsualMembers> written;
   for (const at::Tensor& output : outputs) {
     if (output.numel() > 0) written.push_back(span_of(output));
   }
   std::ranges::sort(written);
-  // Each span is given the furthest end of those up to it.
+  // Extend each span to the furthest end so far, so that one binary search finds any overlap.
   for (std::size_t i = 1; i < written.size(); ++i)
     written[i].second = std::max(written[i].second, written[i - 1].second);
   for (at::Tensor& tensor : tensors) {
     const auto [start, end] = span_of(tensor);
     const auto* beyond = std::ranges::lower_bound(written, end, {}, &Span::first);
     const bool overlaps = beyond != written.begin() && start < std::prev(beyond)->second;
-    if (overlaps || !is_fit(tensor)) tensor = flat_copy(tensor);
+    if (overlaps || !is_packed(tensor)) tensor = flat_copy(tensor);
   }
   return tensors;
 }
@@ -139,7 +133,8 @@ Tensors fit_inputs(Tensors tensors, at::TensorList outputs) {
 at::Tensor flat_input(const Tensors& tensors) {
   Tensors parts;
   parts.reserve(tensors.size());
-  // torch cannot concatenate every dtype, and a view of each tensor's bytes takes time.
+  // torch cannot concatenate every dtype, so unusual ones are concatenated as bytes. The usual ones
+  // are not, because making a view of each tensor's bytes takes time.
   const at::ScalarType dtype = tensors.front().scalar_type();
   const bool is_usual = dtype == at::kFloat || dtype == at::kBFloat16 || dtype == at::kHalf;
   for (const at::Tensor& tensor : tensors)
@@ -148,17 +143,13 @@ at::Tensor flat_input(const Tensors& tensors) {
   return flat_view(at::cat(parts), dtype);
 }
 
-at::Tensor flat_output(const at::Tensor& tensor) {
-  return is_fit(tensor) ? flat_view(tensor) : at::empty({tensor.numel()}, tensor.options());
-}
-
-at::Tensor fit_output(const at::Tensor& tensor) {
-  return is_fit(tensor) ? tensor : at::empty({tensor.numel()}, tensor.options());
+at::Tensor packed_output(const at::Tensor& tensor) {
+  return is_packed(tensor) ? tensor : at::empty({tensor.numel()}, tensor.options());
 }
 
 void deliver(PrimitiveRunner& runner, const at::Tensor& flat, const at::Tensor& tensor) {
   if (flat.is_same(tensor)) return;
-  if (is_fit(tensor) && flat.const_data_ptr() == tensor.const_data_ptr()) return;
+  if (is_packed(tensor) && flat.const_data_ptr() == tensor.const_data_ptr()) return;
   runner.then([flat, tensor] { tensor.copy_(flat.view(tensor.sizes())); });
 }
 
@@ -177,8 +168,8 @@ Tensors unflatten(const at::Tensor& flat, const std::vector<Shape>& shapes) {
   parts.reserve(shapes.size());
   std::int64_t offset = 0;
   for (const Shape& shape : shapes) {
-    parts.push_back(flat.narrow(0, offset, numel_of(shape)).view(shape));
-    offset += numel_of(shape);
+    parts.push_back(flat.narrow(0, offset, c10::multiply_integers(shape)).view(shape));
+    offset += parts.back().numel();
   }
   return parts;
 }
@@ -191,10 +182,6 @@ std::vector<Shape> shapes_of(const Tensors& tensors) {
 
 at::Tensor bytes_of(const at::Tensor& flat) {
   return flat_view(flat, at::kByte);
-}
-
-std::int64_t numel_of(at::IntArrayRef shape) {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
 }
 
 at::Tensor parts_first(const at::Tensor& tensor, std::int64_t dim, int parts) {

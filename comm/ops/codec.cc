@@ -1,6 +1,7 @@
-// A value is a MessagePack object, and then the bytes of its strings and tensors, which may be
-// longer than MessagePack allows. None, bools and integers are themselves. Anything else is an
-// array of a tag, a detail that depends on it, and a container's items.
+// An encoded value is one MessagePack object, followed by the bytes of its strings and tensors,
+// which may be longer than MessagePack allows. None, bools and integers use MessagePack's own
+// types. Anything else is an array that holds a tag, one field whose meaning depends on the tag,
+// and then the items of a container.
 
 #include "rankmesh/comm/ops/codec.h"
 
@@ -11,6 +12,7 @@
 
 #include <fmt/format.h>
 
+#include "rankmesh/comm/ops/messages.h"
 #include "rankmesh/comm/ops/tensor_meta.h"
 
 namespace rankmesh::detail {
@@ -73,7 +75,8 @@ struct Encoder {
     if (value.isNone()) return void(out.pack_nil());
     if (value.isBool()) return void(out.pack(value.toBool()));
     if (value.isInt()) return void(out.pack(value.toInt()));
-    // Some releases of the library would pack 2.0 as an integer.
+    // Doubles are sent as their bits, because some releases of msgpack would pack 2.0 as an
+    // integer.
     if (value.isDouble()) return tagged(kDouble, std::bit_cast<std::uint64_t>(value.toDouble()));
     if (value.isTensor()) return tensor(value.toTensor());
     if (value.isString() || value.isStorage()) {
@@ -101,8 +104,11 @@ struct Encoder {
     const at::Tensor flat = ops::flat_input(tensor.detach()).cpu();
     const bool attached = attachments != nullptr && flat.nbytes() >= kSmallestAttachment;
     tagged(attached ? kAttachedTensor : kTensor, TensorMeta::of(tensor));
-    attached ? attachments->push_back(ops::bytes_of(flat))
-             : void(tail.append(static_cast<const char*>(flat.const_data_ptr()), flat.nbytes()));
+    if (attached) {
+      attachments->push_back(ops::bytes_of(flat));
+    } else {
+      tail += ops::view_of(flat);
+    }
   }
 
   void dict(const c10::Dict<c10::IValue, c10::IValue>& dict, int depth) {
@@ -117,8 +123,10 @@ struct Encoder {
 };
 
 struct Decoder {
-  std::string_view tail;       ///< what is left of it
-  at::TensorList attachments;  ///< those that are left
+  /// The bytes of strings and tensors that have not been read yet.
+  std::string_view tail;
+  /// The attachments that have not been used yet.
+  at::TensorList attachments;
   at::Device device;
 
   static void expect(bool holds, const char* otherwise) {
@@ -203,12 +211,13 @@ std::string encode_value(const Value& value, Tensors* attachments) {
 }
 
 Value decode_value(std::string_view bytes, at::Device device, at::TensorList attachments) {
-  constexpr int kLevelsOfATensor = 3;
+  constexpr int kTensorNesting = 3;
   std::size_t offset = 0;
-  return unpack(bytes, offset, kMaxValueDepth + kLevelsOfATensor, [&](const msgpack::object& in) {
+  return unpack(bytes, offset, kMaxValueDepth + kTensorNesting, [&](const msgpack::object& in) {
     Decoder decoder{bytes.substr(offset), attachments, device};
     Value value = decoder.value(in);
-    Decoder::expect(decoder.tail.empty() && decoder.attachments.empty(), "it has bytes to spare");
+    Decoder::expect(decoder.tail.empty() && decoder.attachments.empty(),
+                    "it has data after the end of its value");
     return value;
   });
 }

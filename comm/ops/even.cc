@@ -18,8 +18,8 @@ namespace {
 
 using Kind = Primitive::Kind;
 
-/// JobBackends take an input and an output in the same memory in one arrangement only: the smaller
-/// is this rank's part of the larger.
+/// Returns whether `part` is this rank's part of `whole`. That is the only way in which backends
+/// allow an input and an output to share memory.
 bool is_own_part(const at::Tensor& part, const at::Tensor& whole, int rank) {
   const auto* start = static_cast<const std::byte*>(whole.const_data_ptr());
   return part.const_data_ptr() == start + (rank * part.nbytes());
@@ -48,10 +48,9 @@ Task all_reduce(const GroupInfo& group, const at::Tensor& tensor, const ReduceOp
   Arguments arguments(group, Operation::kAllReduce, options.timeout);
   arguments.updates(tensor);
   const Reduction reduction(arguments, tensor, options.op, factor);
-  arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [reduction, tensor = tensor](PrimitiveRunner& runner) {
-            const at::Tensor buffer = fit_input(tensor);
+            const at::Tensor buffer = packed_input(tensor);
             reduction.all_reduce(runner, buffer);
             deliver(runner, buffer, tensor);
             return Result();
@@ -64,7 +63,8 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
     Reduction reduction;
     Tensors tensors;
   };
-  // NCCL fuses by itself. On the CPU, copying pays only for small tensors.
+  // NCCL fuses the calls itself. On the CPU, copying into one buffer pays off only for small
+  // tensors.
   constexpr std::size_t kLargestToCopy = 1 << 20;
   Arguments arguments(group, Operation::kAllReduceFused, options.timeout);
   std::vector<Bucket> buckets;
@@ -78,22 +78,25 @@ Task all_reduce_fused(const GroupInfo& group, const Tensors& tensors, const Redu
     if (index == buckets.size()) buckets.push_back({reduction, {}});
     buckets[index].tensors.push_back(tensor);
   }
-  arguments.call.op = options.op;
+  arguments.call.op = options.op;  // The list may be empty.
   arguments.call.uniform.assign(tensors.begin(), tensors.end());
-  return {
-      std::move(arguments.call),
-      [buckets = std::move(buckets), in_place = !any_overlap(tensors)](PrimitiveRunner& runner) {
-        Tensors flats;
-        for (const auto& [reduction, parts] : buckets)
-          flats.push_back(in_place && parts.size() == 1 ? fit_input(parts[0]) : flat_input(parts));
-        for (std::size_t i = 0; i < buckets.size(); ++i) {
-          const auto& [reduction, parts] = buckets[i];
-          reduction.all_reduce(runner, flats[i]);
-          parts.size() == 1 ? deliver(runner, flats[i], parts[0])
-                            : deliver(runner, flats[i], parts);
-        }
-        return Result();
-      }};
+  return {std::move(arguments.call), [buckets = std::move(buckets),
+                                      in_place = !any_overlap(tensors)](PrimitiveRunner& runner) {
+            Tensors flats;
+            for (const auto& [reduction, parts] : buckets)
+              flats.push_back(in_place && parts.size() == 1 ? packed_input(parts[0])
+                                                            : flat_input(parts));
+            for (std::size_t i = 0; i < buckets.size(); ++i) {
+              const auto& [reduction, parts] = buckets[i];
+              reduction.all_reduce(runner, flats[i]);
+              if (parts.size() == 1) {
+                deliver(runner, flats[i], parts[0]);
+              } else {
+                deliver(runner, flats[i], parts);
+              }
+            }
+            return Result();
+          }};
 }
 
 Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
@@ -103,10 +106,9 @@ Task reduce(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   arguments.sends(tensor);
   if (to == group.rank) arguments.writes(tensor);
   const Reduction reduction(arguments, tensor, options.op, factor);
-  arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [=, tensor = tensor](PrimitiveRunner& runner) {
-            const at::Tensor buffer = fit_input(tensor);
+            const at::Tensor buffer = packed_input(tensor);
             reduction.reduce(runner, buffer, to);
             if (to == runner.group().rank) deliver(runner, buffer, tensor);
             return Result();
@@ -125,7 +127,6 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
   c10::DimVector shape(tensor.sizes());
   shape[dim] = even ? arguments.equal_share("`sizes`", tensor, dim) : shares[group.rank];
   at::Tensor result = arguments.output(options.out, shape, tensor);
-  arguments.call.op = options.op;
   arguments.call.uniform.push_back(tensor);
   arguments.call.dim = dim;
   arguments.call.detail = even ? describe_dim(dim) : fmt::format("dim {}, sizes {}", dim, shares);
@@ -138,9 +139,9 @@ Task reduce_scatter(const GroupInfo& group, const at::Tensor& tensor,
           reduce_uneven_shares(runner, reduction, tensor.split_with_sizes(shares, dim), result);
           return result;
         }
-        const at::Tensor output = fit_output(result);
-        at::Tensor input = fit_input(parts_first(tensor, dim, runner.group().size()));
-        if (!is_own_part(output, input, runner.group().rank)) input = fit_input(input, output);
+        const at::Tensor output = packed_output(result);
+        at::Tensor input = packed_input(parts_first(tensor, dim, runner.group().size()));
+        if (!is_own_part(output, input, runner.group().rank)) input = packed_input(input, output);
         reduction.reduce_scatter(runner, input, output);
         deliver(runner, output, result);
         return std::move(result);
@@ -154,17 +155,16 @@ Task reduce_scatter(const GroupInfo& group, const Tensors& shares, const at::Ten
   const at::Tensor& own = shares[group.rank];
   const Reduction reduction(arguments, own, options.op, factor);
   arguments.output(out, own.sizes(), own);
-  arguments.call.op = options.op;
   arguments.call.uniform.assign(shares.begin(), shares.end());
   return {std::move(arguments.call),
           [reduction, shares = shares, out = out](PrimitiveRunner& runner) -> Result {
-            const at::Tensor output = fit_output(out);
+            const at::Tensor output = packed_output(out);
             for (int owner = 0; owner < std::ssize(shares); ++owner) {
               if (shares[owner].numel() == 0) continue;
-              at::Tensor input = fit_input(shares[owner]);
+              at::Tensor input = packed_input(shares[owner]);
               if (owner != runner.group().rank || !is_own_part(input, output, 0))
-                input = fit_input(input, output);
-              reduction.reduce(runner, input, output, owner);
+                input = packed_input(input, output);
+              reduction.reduce(runner, input, owner, output);
             }
             deliver(runner, output, out);
             return out;
@@ -176,10 +176,14 @@ Task broadcast(const GroupInfo& group, const at::Tensor& tensor, Peer root,
   Arguments arguments(group, Operation::kBroadcast, options.timeout);
   const int from = arguments.root(root);
   const bool is_root = from == group.rank;
-  is_root ? arguments.sends(tensor) : arguments.writes(tensor);
+  if (is_root) {
+    arguments.sends(tensor);
+  } else {
+    arguments.writes(tensor);
+  }
   arguments.call.uniform.push_back(tensor);
   return {std::move(arguments.call), [=, tensor = tensor](PrimitiveRunner& runner) {
-            const at::Tensor buffer = is_root ? fit_input(tensor) : fit_output(tensor);
+            const at::Tensor buffer = is_root ? packed_input(tensor) : packed_output(tensor);
             runner.run({.kind = Kind::kBroadcast, .input = buffer, .output = buffer, .peer = from});
             if (!is_root) deliver(runner, buffer, tensor);
             return Result();
@@ -203,9 +207,10 @@ Task all_gather(const GroupInfo& group, const at::Tensor& tensor, const AllGathe
           [dim, tensor = tensor,
            result = std::move(result)](PrimitiveRunner& runner) mutable -> Result {
             const at::Tensor parts = parts_first(result, dim, runner.group().size());
-            const at::Tensor output = fit_output(parts);
-            at::Tensor input = fit_input(tensor);
-            if (!is_own_part(input, output, runner.group().rank)) input = fit_input(input, output);
+            const at::Tensor output = packed_output(parts);
+            at::Tensor input = packed_input(tensor);
+            if (!is_own_part(input, output, runner.group().rank))
+              input = packed_input(input, output);
             runner.run({.kind = Kind::kAllGather, .input = std::move(input), .output = output});
             deliver(runner, output, parts);
             return std::move(result);

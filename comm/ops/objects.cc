@@ -1,15 +1,17 @@
-#include "rankmesh/comm/ops/objects.h"
+// The operations on objects, which are encoded and then travel as messages over the CPU.
 
 #include <utility>
 
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/codec.h"
 #include "rankmesh/comm/ops/messages.h"
+#include "rankmesh/comm/ops/ops.h"
 
 namespace rankmesh::detail::ops {
 namespace {
 
-/// On the caller's thread, so that a value that cannot travel is refused before anything is sent.
+/// This runs on the caller's thread, so that a value that cannot be sent is refused before the call
+/// starts.
 std::string encode_object(const Arguments& arguments, const Value& value) {
   try {
     return encode_value(value);

@@ -11,17 +11,20 @@ MSGPACK_ADD_ENUM(at::ScalarType);
 
 namespace rankmesh::detail {
 
-/// All that a receiver needs to make room for a tensor.
+/// Describes a tensor well enough for a receiver to allocate it.
 struct TensorMeta {
   at::ScalarType dtype = at::kByte;
-  bool on_device = false;  ///< on its rank's own device, whichever that is, and not on the CPU
+  /// Whether the tensor is on its rank's own device, whichever that is, rather than on the CPU.
+  bool on_device = false;
   Shape shape;
 
   static TensorMeta of(const at::Tensor& tensor) {
     return {tensor.scalar_type(), !tensor.is_cpu(), tensor.sizes().vec()};
   }
 
-  [[nodiscard]] std::size_t bytes() const { return ops::numel_of(shape) * c10::elementSize(dtype); }
+  [[nodiscard]] std::size_t bytes() const {
+    return c10::multiply_integers(shape) * c10::elementSize(dtype);
+  }
   [[nodiscard]] at::Tensor allocate(at::Device own_device) const {
     return at::empty(shape, at::dtype(dtype).device(on_device ? own_device : at::kCPU));
   }

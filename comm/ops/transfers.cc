@@ -1,4 +1,4 @@
-// Tensors between two members.
+// The operations that transfer tensors between two members.
 
 #include <algorithm>
 #include <utility>
@@ -15,7 +15,8 @@ namespace {
 
 using Direction = Transfer::Direction;
 
-/// Nothing travels, but as a task the copy is made in the right order and after every check.
+/// Handles a transfer from this rank to itself. It is a task like the others, so that the copy
+/// happens in the right order, and only after every check has passed.
 Task copy_to_self(const GroupInfo& group, const at::Tensor& from, const at::Tensor& to) {
   Arguments arguments(group, Operation::kExchange);
   arguments.sends(from);
@@ -39,12 +40,13 @@ Task send(const GroupInfo& group, const at::Tensor& tensor, Peer to, const CallO
   const int peer = arguments.route(to, Direction::kSend, tag);
   arguments.sends(tensor);
   arguments.call.uniform.push_back(tensor);
-  return {
-      std::move(arguments.call), [=](PrimitiveRunner& runner) {
-        runner.run(
-            {.kind = Primitive::Kind::kSend, .input = fit_input(tensor), .peer = peer, .tag = tag});
-        return Result();
-      }};
+  return {std::move(arguments.call), [=](PrimitiveRunner& runner) {
+            runner.run({.kind = Primitive::Kind::kSend,
+                        .input = packed_input(tensor),
+                        .peer = peer,
+                        .tag = tag});
+            return Result();
+          }};
 }
 
 Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const CallOptions& options,
@@ -55,7 +57,7 @@ Task recv(const GroupInfo& group, const at::Tensor& tensor, Peer from, const Cal
   arguments.call.uniform.push_back(tensor);
   return {
       std::move(arguments.call), [=](PrimitiveRunner& runner) {
-        const at::Tensor buffer = fit_output(tensor);
+        const at::Tensor buffer = packed_output(tensor);
         runner.run({.kind = Primitive::Kind::kRecv, .output = buffer, .peer = peer, .tag = tag});
         deliver(runner, buffer, tensor);
         return Result();
@@ -66,12 +68,16 @@ Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
                const ExchangeOptions& options, const std::vector<int>& tags) {
   Arguments arguments(group, Operation::kExchange, options.timeout);
   for (const auto& [direction, tensor, peer] : transfers) {
-    direction == Direction::kSend ? arguments.sends(tensor) : arguments.writes(tensor);
+    if (direction == Direction::kSend) {
+      arguments.sends(tensor);
+    } else {
+      arguments.writes(tensor);
+    }
   }
-  const TensorList& written = arguments.call.written;
-  const auto overwritten = [&](const at::Tensor& tensor) {
-    return std::ranges::any_of(written,
-                               [&](const at::Tensor& other) { return may_overlap(tensor, other); });
+  // What is sent is the value from before the exchange, even if a receive overwrites it.
+  const auto value_to_send = [&](const at::Tensor& tensor) {
+    const auto overlaps = [&](const at::Tensor& other) { return may_overlap(tensor, other); };
+    return std::ranges::any_of(arguments.call.written, overlaps) ? tensor.detach().clone() : tensor;
   };
 
   Batch batch;
@@ -82,15 +88,15 @@ Batch exchange(const GroupInfo& group, const std::vector<Transfer>& transfers,
     const auto& [direction, tensor, peer] = transfers[i];
     const int tag = tags.empty() ? 0 : tags[i];
     const bool self = arguments.member("peer", peer) == group.rank;
-    if (direction == Direction::kRecv) {
-      self ? from_self.push_back(tensor)
-           : batch.tasks.push_back(recv(group, tensor, peer, {options.timeout}, tag));
-      continue;
+    if (direction == Direction::kRecv && self) {
+      from_self.push_back(tensor);
+    } else if (direction == Direction::kRecv) {
+      batch.tasks.push_back(recv(group, tensor, peer, {options.timeout}, tag));
+    } else if (self) {
+      to_self.push_back(value_to_send(tensor));
+    } else {
+      batch.tasks.push_back(send(group, value_to_send(tensor), peer, {options.timeout}, tag));
     }
-    // What is sent is the value from before the exchange, even if a receive overwrites it.
-    const at::Tensor value = overwritten(tensor) ? tensor.detach().clone() : tensor;
-    self ? to_self.push_back(value)
-         : batch.tasks.push_back(send(group, value, peer, {options.timeout}, tag));
   }
   if (to_self.size() != from_self.size()) {
     arguments.refuse(fmt::format("this rank has {} sends to itself, but {} receives from itself",

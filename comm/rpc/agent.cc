@@ -5,7 +5,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Freeing a tensor may need Python's lock, so the event loop leaves that to a worker.
+/// Returns a function that sends frames on `connection`. Freeing a tensor may need Python's lock,
+/// which the event loop must not wait for, so a worker frees the attachments.
 RpcAgent::Send sender(ConnectionPtr connection, std::shared_ptr<Server> server) {
   return [connection = std::move(connection), server = std::move(server)](Frame frame) {
     if (!frame.attachments.empty()) {
@@ -18,10 +19,10 @@ RpcAgent::Send sender(ConnectionPtr connection, std::shared_ptr<Server> server) 
   };
 }
 
-void cut_off(OutgoingCall& call, const std::string& outcome) {
+void fail_as_unreachable(OutgoingCall& call, const std::string& outcome) {
   const Verdict replaced = left_behind();
-  outcome.ends_with(replaced.text) ? call.fail<PeerError>(outcome, replaced)
-                                   : call.blame<PeerError>(Verdict::Cause::kDeadOrFrozen, outcome);
+  if (outcome.ends_with(replaced.text)) return call.fail<PeerError>(outcome, replaced);
+  call.fail_with_verdict<PeerError>(Verdict::Cause::kDeadOrFrozen, outcome);
 }
 
 }  // namespace
@@ -37,7 +38,8 @@ void RpcAgent::attach(const std::shared_ptr<Endpoint>& endpoint) {
          });
   endpoint->listen(kRpcTopic, [server = server_](Message message, const ConnectionPtr& from) {
     Frame request = frame_of(std::move(message));
-    if (request.kind != Frame::Kind::kRequest) throw MalformedMessage("it is no request");
+    if (request.kind != Frame::Kind::kRequest)
+      throw MalformedMessage("it should be a request, but is an answer");
     server->take(std::move(request), sender(from, server));
   });
 }
@@ -62,14 +64,14 @@ std::shared_ptr<Completion> RpcAgent::call(const std::shared_ptr<Record>& record
   Frame request{.group = call->group().name, .function = record->signature.detail};
   try {
     put_arguments(request, arguments);
-    request.patience = record->deadline.remaining().count();
+    request.time_left = record->deadline.remaining().count();
     std::unique_lock lock(mutex_);
     const Send send = connection_to(call->peer());
     calls_[request.call = ++last_call_] = call;
     lock.unlock();
     send(std::move(request));
   } catch (const PeerError& error) {
-    cut_off(*call, std::string("was not sent: ") + error.what());
+    fail_as_unreachable(*call, std::string("was not sent: ") + error.what());
   } catch (const ArgumentError& error) {
     record->close(/*failed=*/true);
     throw ArgumentError(call->group().context(Operation::kCall) + ": " + error.what());
@@ -95,14 +97,14 @@ void RpcAgent::query(GlobalRank peer, const char* name, std::string body, Answer
   send({.call = number,
         .group = Server::kQueryGroup,
         .function = name,
-        .patience = kMaxTimeout.count(),
+        .time_left = kMaxTimeout.count(),
         .body = std::move(body)});
 }
 
 void RpcAgent::abort(const std::string& group) {
   for (const auto& [id, call] : unanswered()) {
     if (call->group().name == group)
-      call->fail<AbortedError>("was given up: the group was aborted");
+      call->fail<AbortedError>("was abandoned: the group was aborted");
   }
 }
 
@@ -119,7 +121,7 @@ void RpcAgent::drain() {
 
 void RpcAgent::close() {
   for (const auto& [id, call] : unanswered())
-    call->fail<AbortedError>("was given up: the collection was closed");
+    call->fail<AbortedError>("was abandoned: the collection was closed");
   give_up_queries(std::nullopt);
   server_->close();
 }
@@ -155,7 +157,7 @@ void RpcAgent::lose(GlobalRank peer, const std::string& why) {
   std::unique_lock lock(mutex_);
   connections_.erase(peer);
   std::erase_if(calls_, [&](const Calls::value_type& entry) {
-    if (entry.second->peer() == peer) cut_off(*entry.second, "was cut off: " + why);
+    if (entry.second->peer() == peer) fail_as_unreachable(*entry.second, "was cut off: " + why);
     return entry.second->peer() == peer;
   });
   lock.unlock();

@@ -27,13 +27,14 @@ void put_value(Frame& frame, const Value& value) {
   }
   if (total + kRoomForNames > kMaxMessageBytes || tensors.size() > kMaxAttachments) {
     throw ArgumentError(
-        fmt::format("{} bytes, with {} large tensors, are past a message's limits of 4 GiB and {} "
-                    "tensors; send them in parts",
+        fmt::format("the message has {} bytes and {} large tensors, but the limits are 4 GiB and "
+                    "{} tensors; send the data in parts",
                     total, tensors.size(), kMaxAttachments));
   }
 }
 
-// One tuple: the number of positional arguments, those, and then names and values in turn.
+// The arguments are one tuple. It holds the number of positional arguments, then those arguments,
+// and then each keyword's name and value.
 void put_arguments(Frame& frame, const CallArguments& arguments) {
   Values items = {std::ssize(arguments.positional)};
   items.insert(items.end(), arguments.positional.begin(), arguments.positional.end());
@@ -52,14 +53,15 @@ Frame with_own_memory(Frame frame) {
 
 Message message_of(Frame frame) {
   Message message{kRpcTopic, encode(frame), std::move(frame.attachments)};
-  if (frame.kind == Frame::Kind::kRequest) message.expiry = Deadline(Duration(frame.patience)).at();
+  if (frame.kind == Frame::Kind::kRequest)
+    message.expiry = Deadline(Duration(frame.time_left)).at();
   return message;
 }
 
 Frame frame_of(Message message) {
   auto frame = decode<Frame>(message.body);
   if (frame.kind > Frame::Kind::kClosed) throw MalformedMessage("it is of an unknown kind");
-  frame.patience = std::clamp<Duration::rep>(frame.patience, 0, kMaxTimeout.count());
+  frame.time_left = std::clamp<Duration::rep>(frame.time_left, 0, kMaxTimeout.count());
   frame.attachments = std::move(message.attachments);
   return frame;
 }

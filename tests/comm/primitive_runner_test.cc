@@ -1,8 +1,7 @@
-// What operations ask of a backend: how many rounds, and on whose memory.
+// Tests what operations ask of a backend: how many rounds they take, and whose memory they pass.
 
 #include <map>
 
-#include "rankmesh/comm/ops/objects.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/tests/support/tensors.h"
 
