@@ -12,7 +12,7 @@
 namespace rankmesh::detail {
 namespace {
 
-constexpr const char* kRollTopic = "roll";
+constexpr const char* kBarrierTopic = "roll";
 
 using Payloads = std::map<int, std::string>;  // by member
 
@@ -35,7 +35,7 @@ struct ConnectBarrier::Outcome {
   auto fields() { return std::tie(failure, timed_out, payloads); }
 };
 
-struct ConnectBarrier::Roll {
+struct ConnectBarrier::State {
   Payloads payloads;
   std::vector<ConnectionPtr> children;
   ConnectionPtr parent;
@@ -50,21 +50,21 @@ struct ConnectBarrier::Roll {
 
 ConnectBarrier::ConnectBarrier(std::shared_ptr<Endpoint> endpoint, DescribeRank describe)
     : endpoint_(std::move(endpoint)), describe_(std::move(describe)) {
-  endpoint_->listen(kRollTopic, std::bind_front(&ConnectBarrier::take_report, this));
+  endpoint_->listen(kBarrierTopic, std::bind_front(&ConnectBarrier::take_report, this));
 }
 
-std::vector<std::string> ConnectBarrier::call(const std::string& name, const Ranks& members,
-                                              std::string payload, const Deadline& deadline,
-                                              const std::stop_token& stop) {
+std::vector<std::string> ConnectBarrier::arrive(const std::string& name, const Ranks& members,
+                                                std::string payload, const Deadline& deadline,
+                                                const std::stop_token& stop) {
   const int index = members.index_of(GlobalRank(endpoint_->rank())).value();
   const auto outcome = std::make_shared<std::optional<Outcome>>();
-  const auto settled = [&] { return outcome->has_value(); };
-  const auto unless_settled = [&](std::function<void()> step) {
+  const auto is_finished = [&] { return outcome->has_value(); };
+  const auto unless_finished = [&](std::function<void()> step) {
     endpoint_->post([outcome, step = std::move(step)] { *outcome ? void() : step(); });
   };
   if (stop.stop_requested()) throw AbortedError("connecting was cancelled");
   endpoint_->post([=, this, payload = std::move(payload)] {
-    Roll& own = roll(name);
+    State& own = state_of(name);
     own.payloads[index] = payload;
     own.members = members;
     own.path = path_to(index, members.size());
@@ -73,14 +73,14 @@ std::vector<std::string> ConnectBarrier::call(const std::string& name, const Ran
     endpoint_->post_after(TreeRpc::tick(*endpoint_),
                           [=, this] { *outcome ? void() : watch_absent(name); });
   });
-  if (!endpoint_->wait(settled, deadline, stop) && !stop.stop_requested())
-    unless_settled([=, this] { expire(name, deadline.timeout()); });
-  if (!endpoint_->wait(settled, Deadline(endpoint_->patience() / 2), stop)) {
+  if (!endpoint_->wait(is_finished, deadline, stop) && !stop.stop_requested())
+    unless_finished([=, this] { expire(name, deadline.timeout()); });
+  if (!endpoint_->wait(is_finished, Deadline(endpoint_->silence_limit() / 2), stop)) {
     const std::string late = "not every member came to connect within the timeout of " +
                              format_duration(deadline.timeout());
     const Outcome own{stop.stop_requested() ? "a member stopped connecting" : late,
                       !stop.stop_requested()};
-    unless_settled([=, this] { settle(name, own); });
+    unless_finished([=, this] { finish(name, own); });
     own.timed_out ? throw TimeoutError(late) : throw AbortedError("connecting was cancelled");
   }
 
@@ -90,49 +90,49 @@ std::vector<std::string> ConnectBarrier::call(const std::string& name, const Ran
   return {all.begin(), all.end()};
 }
 
-ConnectBarrier::Roll& ConnectBarrier::roll(const std::string& name) {
-  std::shared_ptr<Roll>& found = rolls_[name];
-  return *(found ? found : found = std::make_shared<Roll>());
+ConnectBarrier::State& ConnectBarrier::state_of(const std::string& name) {
+  std::shared_ptr<State>& found = states_[name];
+  return *(found ? found : found = std::make_shared<State>());
 }
 
 void ConnectBarrier::take_report(const Message& message, const ConnectionPtr& child) {
   auto report = decode<Report>(message.body);
   const std::string name = report.name;
   if (report.timeout > 0) return expire(name, Duration(report.timeout));
-  roll(name).payloads.merge(report.payloads);
-  roll(name).children.push_back(child);
+  state_of(name).payloads.merge(report.payloads);
+  state_of(name).children.push_back(child);
   child->on_lost([this, name](PeerState /*state*/, const std::string& /*why*/) {
-    if (rolls_.contains(name)) settle(name, {"a member stopped connecting"});
+    if (states_.contains(name)) finish(name, {"a member stopped connecting"});
   });
   advance(name);
 }
 
 void ConnectBarrier::advance(const std::string& name) {
-  Roll& own = roll(name);
-  if (own.failure) return settle(name, *own.failure);
+  State& own = state_of(name);
+  if (own.failure) return finish(name, *own.failure);
   if (!own.caller || own.parent || std::ssize(own.payloads) < own.path.back().size()) return;
-  if (own.path.size() == 1) return settle(name, {.payloads = std::move(own.payloads)});
+  if (own.path.size() == 1) return finish(name, {.payloads = std::move(own.payloads)});
 
   const GlobalRank parent = own.members[own.path[own.path.size() - 2].root];
   own.parent = endpoint_->connect(
       parent.value(),
-      {[this, name](const Message& message) { settle(name, decode<Outcome>(message.body)); },
+      {[this, name](const Message& message) { finish(name, decode<Outcome>(message.body)); },
        [this, name, parent](PeerState /*state*/, const std::string& why) {
-         settle(name, {fmt::format("cannot connect to {}: {}", describe_(parent), why)});
+         finish(name, {fmt::format("cannot connect to {}: {}", describe_(parent), why)});
        }});
-  own.parent->send({kRollTopic, encode(Report{name, std::move(own.payloads)})});
+  own.parent->send({kBarrierTopic, encode(Report{name, std::move(own.payloads)})});
 }
 
 // A child that has ended will never dial, so only dialling it can tell it from one that is late.
 void ConnectBarrier::watch_absent(const std::string& name) {
-  Roll& own = roll(name);
+  State& own = state_of(name);
   if (own.parent) return;
   for (const Subtree& child : own.path.back().children()) {
     if (own.payloads.contains(child.root)) continue;
     const GlobalRank absent = own.members[child.root];
     const auto lost = [this, name, absent](PeerState state, const std::string& why) {
       if (state == PeerState::kEnded)
-        settle(name, {fmt::format("cannot connect to {}: {}", describe_(absent), why)});
+        finish(name, {fmt::format("cannot connect to {}: {}", describe_(absent), why)});
     };
     own.watched.push_back(endpoint_->connect(absent.value(), {nullptr, lost}));
   }
@@ -140,9 +140,10 @@ void ConnectBarrier::watch_absent(const std::string& name) {
 
 // The first member up the tree that is still waiting for some knows who they are.
 void ConnectBarrier::expire(const std::string& name, Duration timeout) {
-  if (!rolls_.contains(name)) return;
-  const Roll& own = roll(name);
-  if (own.parent) return own.parent->send({kRollTopic, encode(Report{name, {}, timeout.count()})});
+  if (!states_.contains(name)) return;
+  const State& own = state_of(name);
+  if (own.parent)
+    return own.parent->send({kBarrierTopic, encode(Report{name, {}, timeout.count()})});
 
   std::vector<GlobalRank> absent;
   bool are_leaves = true;
@@ -152,19 +153,19 @@ void ConnectBarrier::expire(const std::string& name, Duration timeout) {
     absent.push_back(own.members[child.root]);
     are_leaves = are_leaves && child.size() == 1;
   }
-  settle(name, {fmt::format("{} did not come to connect within the timeout of {}",
+  finish(name, {fmt::format("{} did not come to connect within the timeout of {}",
                             are_leaves ? describe_all(absent, describe_) : "some members",
                             format_duration(timeout)),
                 true});
 }
 
-void ConnectBarrier::settle(const std::string& name, const Outcome& outcome) {
-  roll(name);
-  const std::shared_ptr<Roll> own = std::move(rolls_.extract(name).mapped());
+void ConnectBarrier::finish(const std::string& name, const Outcome& outcome) {
+  state_of(name);
+  const std::shared_ptr<State> own = std::move(states_.extract(name).mapped());
   const Outcome& first = own->failure ? *own->failure : outcome;
-  if (!first.failure.empty()) roll(name).failure = first;
+  if (!first.failure.empty()) state_of(name).failure = first;
   const std::string body = own->children.empty() ? "" : encode(first);
-  for (const ConnectionPtr& child : own->children) child->send({kRollTopic, body});
+  for (const ConnectionPtr& child : own->children) child->send({kBarrierTopic, body});
   if (own->parent) own->parent->close();
   for (const ConnectionPtr& watched : own->watched) watched->close();
   if (own->caller) endpoint_->signal([&] { *own->caller = first; });

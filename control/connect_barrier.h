@@ -21,23 +21,24 @@ class ConnectBarrier {
 
   /// Returns every member's payload. A `name` serves once on an endpoint. Throws TimeoutError,
   /// PeerError, or AbortedError on `stop`. Thread-safe.
-  std::vector<std::string> call(const std::string& name, const Ranks& members, std::string payload,
-                                const Deadline& deadline, const std::stop_token& stop = {});
+  std::vector<std::string> arrive(const std::string& name, const Ranks& members,
+                                  std::string payload, const Deadline& deadline,
+                                  const std::stop_token& stop = {});
 
  private:
   struct Outcome;
-  struct Roll;
+  struct State;
 
-  Roll& roll(const std::string& name);
+  State& state_of(const std::string& name);
   void take_report(const Message& message, const ConnectionPtr& child);
   void advance(const std::string& name);
   void watch_absent(const std::string& name);
   void expire(const std::string& name, Duration timeout);
-  void settle(const std::string& name, const Outcome& outcome);
+  void finish(const std::string& name, const Outcome& outcome);
 
   std::shared_ptr<Endpoint> endpoint_;
   DescribeRank describe_;
-  std::map<std::string, std::shared_ptr<Roll>> rolls_;  // by name; the loop's own
+  std::map<std::string, std::shared_ptr<State>> states_;  // by name; the loop's own
 };
 
 }  // namespace rankmesh::detail

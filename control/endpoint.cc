@@ -9,14 +9,14 @@
 namespace rankmesh::detail {
 using namespace std::chrono_literals;
 
-Duration patience_for(int world_size, Duration timeout) {
+Duration silence_limit_for(int world_size, Duration timeout) {
   return 1s + (500ms * tree_height(world_size)) + std::min<Duration>(timeout / 600, 1s);
 }
 
-Endpoint::Endpoint(Listener listener, Identity self, AddressBook addresses, Duration patience)
+Endpoint::Endpoint(Listener listener, Identity self, AddressBook addresses, Duration silence_limit)
     : state_(std::make_shared<EndpointState>(EndpointState{.addresses = std::move(addresses)})),
       rank_(self.rank),
-      patience_(patience) {
+      silence_limit_(silence_limit) {
   loop_ = std::make_shared<EventLoop>(std::move(self), state_, std::move(listener));
 }
 
@@ -24,13 +24,16 @@ Endpoint::Endpoint(Identity self, AddressBook addresses)
     : state_(std::make_shared<EndpointState>(
           EndpointState{EndpointState::kOutsider, std::move(addresses)})),
       rank_(self.rank),
-      patience_(1s) {
+      silence_limit_(1s) {
   loop_ = std::make_shared<EventLoop>(std::move(self), state_, std::nullopt);
 }
 
 Endpoint::Endpoint(std::shared_ptr<EventLoop> loop, std::shared_ptr<EndpointState> state, int rank,
-                   Duration patience)
-    : loop_(std::move(loop)), state_(std::move(state)), rank_(rank), patience_(patience) {}
+                   Duration silence_limit)
+    : loop_(std::move(loop)),
+      state_(std::move(state)),
+      rank_(rank),
+      silence_limit_(silence_limit) {}
 
 std::shared_ptr<Endpoint> Endpoint::for_generation(int generation, std::vector<int> processes) {
   const auto state = std::make_shared<EndpointState>(EndpointState{generation});
@@ -38,7 +41,7 @@ std::shared_ptr<Endpoint> Endpoint::for_generation(int generation, std::vector<i
   const auto rank = static_cast<int>(std::ranges::find(processes, rank_) - processes.begin());
   state->processes = std::move(processes);
   loop_->newest_generation = generation;
-  return std::shared_ptr<Endpoint>(new Endpoint(loop_, state, rank, patience_));
+  return std::shared_ptr<Endpoint>(new Endpoint(loop_, state, rank, silence_limit_));
 }
 
 const AddressBook& Endpoint::addresses() const {
@@ -85,7 +88,7 @@ ConnectionPtr Endpoint::connect(int rank, Connection::Events events) {
       loop_->connections, Handshake(loop_->self, process), state_->generation);
   events.received = [this, received = std::move(events.received)](Message message) {
     if (message.topic == EventLoop::kOverTopic)
-      return loop_->stop(state_, PeerError(left_behind().text, left_behind()));
+      return loop_->stop(state_, PeerError(replaced_verdict().text, replaced_verdict()));
     if (received) received(std::move(message));
   };
   post([this, rank, connection, events = std::move(events)]() mutable {

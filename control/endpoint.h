@@ -18,7 +18,7 @@ class EventLoop;
 struct EndpointState;
 
 /// How long a rank of a job with this size and timeout may be silent before it counts as frozen.
-Duration patience_for(int world_size, Duration timeout);
+Duration silence_limit_for(int world_size, Duration timeout);
 
 /// A rank's one listening socket and event loop. Whatever runs on the loop must not block, nor
 /// take Python's lock. Thread-safe.
@@ -36,7 +36,7 @@ class Endpoint {
     std::int64_t messages, connections;
   };
 
-  Endpoint(Listener listener, Identity self, AddressBook addresses, Duration patience);
+  Endpoint(Listener listener, Identity self, AddressBook addresses, Duration silence_limit);
   /// For a process outside the job, which has no rank, and only dials.
   Endpoint(Identity self, AddressBook addresses);
   Endpoint(const Endpoint&) = delete;
@@ -52,7 +52,7 @@ class Endpoint {
   /// By rank.
   [[nodiscard]] const AddressBook& addresses() const;
   /// How long a rank may be silent before it counts as frozen. Its loop answers while it computes.
-  [[nodiscard]] Duration patience() const { return patience_; }
+  [[nodiscard]] Duration silence_limit() const { return silence_limit_; }
   [[nodiscard]] Traffic traffic() const;
 
   /// Call it before start(). Until then, peers that dial this rank wait.
@@ -80,12 +80,12 @@ class Endpoint {
 
  private:
   Endpoint(std::shared_ptr<EventLoop> loop, std::shared_ptr<EndpointState> state, int rank,
-           Duration patience);
+           Duration silence_limit);
 
   std::shared_ptr<EventLoop> loop_;
   std::shared_ptr<EndpointState> state_;
   int rank_;
-  Duration patience_;
+  Duration silence_limit_;
   Thread thread_;
 };
 

@@ -89,7 +89,7 @@ class SetupError : public Error {
 
 namespace detail {
 
-inline Verdict left_behind() {
+inline Verdict replaced_verdict() {
   const std::string text = "this rank was replaced: the others have regrouped without it";
   return {Verdict::Cause::kReplaced, {}, text, text};
 }

@@ -16,9 +16,9 @@ using namespace std::chrono_literals;
 using asio::ip::tcp;
 
 // Strangers cost a descriptor each, and under a kilobyte.
-constexpr std::size_t kMostStrangers = 256;
-constexpr Duration kTimeToGreet = 10s;
-constexpr Duration kTimeToGreetInACrowd = 500ms;
+constexpr std::size_t kMostPendingHandshakes = 256;
+constexpr Duration kHandshakeTimeout = 10s;
+constexpr Duration kHandshakeTimeoutUnderLoad = 500ms;
 
 std::function<void()> unless_over(const EventLoop::State& state, std::function<void()> job) {
   return [state, job = std::move(job)] { state->is_over ? void() : job(); };
@@ -71,7 +71,7 @@ void EventLoop::stop(const State& state, const PeerError& cause) {
 }
 
 void EventLoop::free() {
-  strangers_.clear();
+  pending_.clear();
   early_.clear();
   acceptor_.reset();
   io_.reset();
@@ -112,10 +112,11 @@ void EventLoop::after(Duration delay, std::function<void()> job) {
 // In a crowd, or without descriptors, newcomers wait in the kernel's backlog.
 void EventLoop::accept() {
   const auto later = [this] { after(20ms, [this] { accept(); }); };
-  turn_away_strangers(strangers_.size() < kMostStrangers ? kTimeToGreet : kTimeToGreetInACrowd);
-  if (strangers_.size() >= kMostStrangers) return later();
+  close_pending_handshakes(pending_.size() < kMostPendingHandshakes ? kHandshakeTimeout
+                                                                    : kHandshakeTimeoutUnderLoad);
+  if (pending_.size() >= kMostPendingHandshakes) return later();
   acceptor_->async_accept([this, later](const asio::error_code& error, tcp::socket socket) {
-    if (error) turn_away_strangers(kTimeToGreetInACrowd);
+    if (error) close_pending_handshakes(kHandshakeTimeoutUnderLoad);
     if (error) return later();
     ++connection_count;
     const auto connection =
@@ -123,24 +124,24 @@ void EventLoop::accept() {
     connection->accept(std::move(socket), {[this, weak = std::weak_ptr(connection)](Message in) {
                          dispatch(std::move(in), weak.lock());
                        }});
-    strangers_.push_back({connection, Deadline::Clock::now()});
-    if (!std::exchange(sweeping_, true)) sweep();
+    pending_.push_back({connection, Deadline::Clock::now()});
+    if (!std::exchange(is_expiry_scheduled_, true)) schedule_handshake_expiry();
     accept();
   });
 }
 
-void EventLoop::sweep() {
+void EventLoop::schedule_handshake_expiry() {
   after(1s, [this] {
-    turn_away_strangers(kTimeToGreet);
-    sweeping_ = !strangers_.empty();
-    if (sweeping_) sweep();
+    close_pending_handshakes(kHandshakeTimeout);
+    is_expiry_scheduled_ = !pending_.empty();
+    if (is_expiry_scheduled_) schedule_handshake_expiry();
   });
 }
 
-void EventLoop::turn_away_strangers(Duration older_than) {
-  std::erase_if(strangers_, [&, now = Deadline::Clock::now()](const Stranger& stranger) {
-    const auto& [connection, came] = stranger;
-    if (connection->in_handshake() && now - came > older_than) connection->close();
+void EventLoop::close_pending_handshakes(Duration older_than) {
+  std::erase_if(pending_, [&, now = Deadline::Clock::now()](const PendingHandshake& pending) {
+    const auto& [connection, accepted_at] = pending;
+    if (connection->in_handshake() && now - accepted_at > older_than) connection->close();
     return !connection->in_handshake();
   });
 }

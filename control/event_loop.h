@@ -77,22 +77,22 @@ class EventLoop {
  private:
   using Accepted = std::shared_ptr<TcpConnection>;
   /// A connection that has not finished the handshake.
-  struct Stranger {
+  struct PendingHandshake {
     Accepted connection;
-    Deadline::Clock::time_point came;
+    Deadline::Clock::time_point accepted_at;
   };
 
   void after(Duration delay, std::function<void()> job);
   void accept();
-  void sweep();
-  void turn_away_strangers(Duration older_than);
+  void schedule_handshake_expiry();
+  void close_pending_handshakes(Duration older_than);
   void dispatch(Message message, const Accepted& from);
 
   Claim listening_;
   std::optional<asio::io_context> io_{std::in_place};
   std::optional<asio::ip::tcp::acceptor> acceptor_;
-  std::deque<Stranger> strangers_;  // oldest first
-  bool sweeping_ = false;
+  std::deque<PendingHandshake> pending_;  // oldest first
+  bool is_expiry_scheduled_ = false;
   State served_ = first;  // of the latest generation that has started
   std::list<std::pair<Message, Accepted>> early_;
 };

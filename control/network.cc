@@ -59,12 +59,12 @@ std::optional<Listener> listen_on_first(const IpAddresses& addresses, std::uint1
 }
 
 /// Connects and hangs up.
-asio::error_code try_connect(const tcp::endpoint& to, Duration patience) {
+asio::error_code try_connect(const tcp::endpoint& to, Duration timeout) {
   asio::io_context io;
   tcp::socket socket(io);
   asio::error_code outcome = asio::error::timed_out;
   socket.async_connect(to, [&](const asio::error_code& error) { outcome = error; });
-  io.run_for(patience);
+  io.run_for(timeout);
   return outcome;
 }
 

@@ -23,7 +23,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// What a call is given even past its deadline, so that a timeout can still be explained.
-constexpr Duration kLeastPatience = 2s;
+constexpr Duration kShortestWait = 2s;
 
 }  // namespace
 
@@ -54,7 +54,7 @@ struct StoreClient::Connection {
   }
 
   template <typename Job>
-  auto run(Job job, Duration patience, std::optional<int> pinned_to) {
+  auto run(Job job, Duration longest_wait, std::optional<int> pinned_to) {
     using Result = decltype(job(client->opened()));
     process.require_own("the job's store");
     std::future<Result> result;
@@ -78,7 +78,7 @@ struct StoreClient::Connection {
       result = task->get_future();
       queue->post([task] { (*task)(); });
     }
-    if (result.wait_for(patience) != std::future_status::ready) {
+    if (result.wait_for(longest_wait) != std::future_status::ready) {
       throw lost<TimeoutError>(name + " does not answer: its process is frozen or cut off");
     }
     try {
@@ -95,7 +95,7 @@ StoreClient::StoreClient(const Open& open, std::string name, Duration timeout)
     : connection_(std::make_shared<Connection>()) {
   connection_->timeout = timeout;
   move_to(open, std::move(name));
-  connection_->run([](c10d::Store& /*now open*/) {}, timeout + kLeastPatience, pinned_to_);
+  connection_->run([](c10d::Store& /*now open*/) {}, timeout + kShortestWait, pinned_to_);
 }
 
 // The last queue's thread may be blocked on the last store for ever.
@@ -112,8 +112,8 @@ void StoreClient::move_to(Open open, std::string name) const {
 
 template <typename Call>
 auto StoreClient::call(Call call) const {
-  const Duration patience = deadline_ ? deadline_->remaining() : connection_->timeout;
-  return connection_->run(std::move(call), std::max(patience, kLeastPatience), pinned_to_);
+  const Duration longest_wait = deadline_ ? deadline_->remaining() : connection_->timeout;
+  return connection_->run(std::move(call), std::max(longest_wait, kShortestWait), pinned_to_);
 }
 
 StoreClient StoreClient::under(const std::string& prefix) const {
@@ -180,7 +180,7 @@ std::optional<std::string> StoreClient::wait(const std::string& key,
     }
     return store.get_to_str(key);
   };
-  return connection_->run(wait, deadline.remaining() + kLeastPatience, pinned_to_);
+  return connection_->run(wait, deadline.remaining() + kShortestWait, pinned_to_);
 }
 
 class StoreClient::TorchStore final : public c10d::Store {
@@ -246,7 +246,7 @@ void StoreClient::set_host(std::optional<GlobalRank> rank) const {
   connection_->host = rank;
 }
 
-void StoreClient::rest() const {
+void StoreClient::release_thread() const {
   const std::scoped_lock lock(connection_->mutex);
   if (connection_->queue && connection_->client->unfinished == 0) connection_->queue->drain();
 }

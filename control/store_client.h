@@ -61,7 +61,7 @@ class StoreClient {
   /// The culprit, should the store be lost.
   void set_host(std::optional<GlobalRank> rank) const;
   /// Lets its thread go, until the next call.
-  void rest() const;
+  void release_thread() const;
   /// Ends the connection for every copy. Later calls are a PeerError.
   void close() const;
 

@@ -11,15 +11,15 @@ namespace {
 /// Its ancestors, nearest first, and then a few of the root's children. Each has a place before
 /// this rank's own, so requests cannot go round in a circle.
 std::vector<int> candidates_of(int rank, int world_size) {
-  constexpr std::size_t kMostDeputies = 3;
+  constexpr std::size_t kMostFallbacks = 3;
   const std::vector<Subtree> path = path_to(rank, world_size);
   std::vector<int> ranks;
   for (const Subtree& above : path | std::views::reverse | std::views::drop(1))
     ranks.push_back(above.root);
-  const std::vector<Subtree> deputies = path.front().children();
-  for (const Subtree& deputy : deputies | std::views::take(rank == 0 ? 0 : kMostDeputies)) {
-    if (deputy.root == rank) break;
-    if (deputy.root != path[1].root) ranks.push_back(deputy.root);
+  const std::vector<Subtree> fallbacks = path.front().children();
+  for (const Subtree& fallback : fallbacks | std::views::take(rank == 0 ? 0 : kMostFallbacks)) {
+    if (fallback.root == rank) break;
+    if (fallback.root != path[1].root) ranks.push_back(fallback.root);
   }
   return ranks;
 }
@@ -88,7 +88,7 @@ void Survey::request(std::size_t candidate) {
     if (!*opened) connection->give_up();
   });
   // In case it freezes later. A round that waits for a frozen rank ends before this.
-  endpoint_->post_after(2 * endpoint_->patience(),
+  endpoint_->post_after(2 * endpoint_->silence_limit(),
                         [connection = request_] { connection->give_up(); });
 }
 

@@ -36,11 +36,11 @@ Thread& Thread::operator=(Thread&& other) noexcept {
   return *this;
 }
 
-bool Thread::stop(Duration patience) {
+bool Thread::stop(Duration timeout) {
   if (!thread_.joinable()) return true;
   thread_.request_stop();
   const bool ended = thread_.get_id() != std::this_thread::get_id() &&
-                     ended_.wait_for(patience) == std::future_status::ready;
+                     ended_.wait_for(timeout) == std::future_status::ready;
   if (ended) {
     thread_.join();
   } else {

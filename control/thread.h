@@ -16,7 +16,7 @@ namespace rankmesh::detail {
 /// not end in time is left behind; its body must own everything that it uses.
 class Thread {
  public:
-  static constexpr Duration kPatience = std::chrono::seconds(1);
+  static constexpr Duration kJoinTimeout = std::chrono::seconds(1);
 
   Thread() = default;
   /// The thread, and any that it starts, takes no signals. What `body` throws is reported.
@@ -30,7 +30,7 @@ class Thread {
   }
   void request_stop() { thread_.request_stop(); }
   /// Asks the body to stop and joins it. Returns false if it had to be left behind.
-  bool stop(Duration patience = kPatience);
+  bool stop(Duration timeout = kJoinTimeout);
 
  private:
   std::future<void> ended_;

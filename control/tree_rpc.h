@@ -45,7 +45,7 @@ class TreeRpc : public std::enable_shared_from_this<TreeRpc> {
   TreeRpc(Endpoint& endpoint, std::string topic, Question question, Done done,
           std::optional<Duration> patience = {})
       : endpoint_(endpoint),
-        tick_(patience.value_or(endpoint.patience()) / kTicksOfPatience),
+        tick_(patience.value_or(endpoint.silence_limit()) / kTicksOfPatience),
         topic_(std::move(topic)),
         question_(std::move(question)),
         done_(std::move(done)) {}
@@ -59,7 +59,9 @@ class TreeRpc : public std::enable_shared_from_this<TreeRpc> {
                                        std::optional<Duration> patience = {});
 
   /// After how long a silent rank is passed by. It counts as frozen only later.
-  static Duration tick(const Endpoint& endpoint) { return endpoint.patience() / kTicksOfPatience; }
+  static Duration tick(const Endpoint& endpoint) {
+    return endpoint.silence_limit() / kTicksOfPatience;
+  }
 
  private:
   static constexpr int kTicksOfPatience = 6;

@@ -61,7 +61,7 @@ struct WorkQueue::State : std::enable_shared_from_this<State> {
     std::list<Thread> leaving = std::exchange(threads, {});
     lock.unlock();
     for (Thread& thread : leaving) thread.request_stop();
-    for (const Deadline limit(Thread::kPatience); Thread& thread : leaving)
+    for (const Deadline limit(Thread::kJoinTimeout); Thread& thread : leaving)
       thread.stop(limit.remaining());
   }
 };

@@ -21,7 +21,7 @@ class WorkQueue {
   [[nodiscard]] bool idle() const;
   /// Waits for every job so far, and lets the threads go.
   void drain();
-  /// Runs what is queued. Jobs that take longer than Thread::kPatience are left behind.
+  /// Runs what is queued. Jobs that take longer than Thread::kJoinTimeout are left behind.
   void stop();
 
  private:

@@ -151,7 +151,7 @@ void ControlPlane::hear_news(const Job& job, const std::string& result) {
 
 // A round that was under way may have passed this rank before its failure.
 void ControlPlane::announce_gpu_failure() try {
-  for (const Deadline deadline(3 * endpoint->patience());
+  for (const Deadline deadline(3 * endpoint->silence_limit());
        const auto result = news_survey_.next(deadline);) {
     if (decode<JobNews>(*result).failure) return;
   }
@@ -211,7 +211,7 @@ void ControlPlane::wait_until_all_leave(bool failure) {
     const auto [working, closing, silent, ended] = decode<Census>(*result);
     const bool alone = working + closing <= 1;
     if (alone && silent == 0) return;
-    silence = alone ? silence + period + endpoint->patience() : 0ms;
+    silence = alone ? silence + period + endpoint->silence_limit() : 0ms;
     if (limit.timeout() > kMaxTimeout && (silent > 0 || ended > departures_.add("count", 0)))
       limit = Deadline(timeout_);
   }

@@ -21,12 +21,12 @@ std::set<int> watched_by(int process, const std::set<int>& acceptors) {
   return watched;
 }
 
-EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger,
+EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostRecordTable ledger,
                    const JobConfig& config)
     : process_(endpoint->rank()),
-      patience_(endpoint->patience()),
+      patience_(endpoint->silence_limit()),
       ledger_(std::move(ledger)),
-      lifelines_(endpoint, encode(VoteRecord()), std::bind_front(&HostLedger::has, &ledger_)),
+      lifelines_(endpoint, encode(VoteRecord()), std::bind_front(&HostRecordTable::has, &ledger_)),
       paxos_query_(endpoint, "who ended",
                    [this](const std::string& /*question*/) { return encode(known_here()); }) {
   const Partition& nodes = config.sites.nodes.value();

@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "rankmesh/control/host_ledger.h"
+#include "rankmesh/control/host_record_table.h"
 #include "rankmesh/control/lifelines.h"
 #include "rankmesh/control/tree_query.h"
 #include "rankmesh/groups/recovery/paxos_message.h"
@@ -23,7 +23,8 @@ std::set<int> watched_by(int process, const std::set<int>& acceptors);
 class EndWatch {
  public:
   /// Listens on `endpoint`, which must stop before this is closed or destroyed.
-  EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger, const JobConfig& config);
+  EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostRecordTable ledger,
+           const JobConfig& config);
 
   /// Watches the voters of that seating. Returns at once.
   void follow(const RankAssignment& assignment);
@@ -42,7 +43,7 @@ class EndWatch {
   int process_;
   Duration patience_;
   std::vector<int> on_this_host_;
-  HostLedger ledger_;
+  HostRecordTable ledger_;
   Lifelines lifelines_;
   TreeQuery paxos_query_;
 };

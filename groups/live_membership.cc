@@ -19,7 +19,7 @@ LiveMembership::LiveMembership(JoinedJob joined, const Plan& plan, std::shared_p
       backends_(std::move(backends)),
       own_report_(std::move(own_report)),
       store_keeper_(joined_, config),
-      end_watch_(joined_.endpoint, std::move(joined_.ledger), config),
+      end_watch_(joined_.endpoint, std::move(joined_.host_records), config),
       paxos_query_(joined_.endpoint, "motion", [this](const std::string& message) {
         return encode(acceptor.answer(decode<PaxosMessage>(message)));
       }) {
@@ -116,7 +116,7 @@ PaxosNetwork LiveMembership::network() {
     return poll;
   };
   return {.ask = ask,
-          .patience = joined_.endpoint->patience(),
+          .silence_limit = joined_.endpoint->silence_limit(),
           .ask_who_ended = std::bind_front(&EndWatch::ask_who_ended, &end_watch_)};
 }
 
@@ -143,11 +143,11 @@ void LiveMembership::open_control(const RankAssignment& assignment,
   beacon_.reset();
   try {
     beacon_ = publish_status_address(joined_, assignment.processes(), plane->endpoint->addresses(),
-                                     Deadline(plane->endpoint->patience()));
+                                     Deadline(plane->endpoint->silence_limit()));
   } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch)
     // The store is lost, which the first group to connect will say.
   }
-  joined_.store.client.rest();
+  joined_.store.client.release_thread();
 }
 
 std::shared_ptr<ControlPlane> LiveMembership::control() {

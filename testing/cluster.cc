@@ -95,7 +95,7 @@ class Cluster::Member final : public Membership {
     constexpr Duration kPatience(40);
     const std::shared_ptr<Cluster> cluster = running(cluster_);
     return {.ask = std::bind_front(&Cluster::ask, cluster),
-            .patience = kPatience,
+            .silence_limit = kPatience,
             .silence_is_final = true,
             .ask_who_ended = [cluster](const std::set<int>& /*witnesses*/) {
               return cluster->records_of_the_dead();

@@ -19,7 +19,7 @@ RpcAgent::Send sender(ConnectionPtr connection, std::shared_ptr<Server> server) 
 }
 
 void cut_off(OutgoingCall& call, const std::string& outcome) {
-  const Verdict replaced = left_behind();
+  const Verdict replaced = replaced_verdict();
   outcome.ends_with(replaced.text) ? call.fail<PeerError>(outcome, replaced)
                                    : call.blame<PeerError>(Verdict::Cause::kDeadOrFrozen, outcome);
 }

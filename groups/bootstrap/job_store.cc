@@ -74,7 +74,7 @@ JobStore connect_to(const Address& address, Duration timeout, std::optional<List
 
 /// Whether a job has started at the store, in which this process has no place and cannot take a
 /// dead one's.
-bool is_stranger(const StoreClient& store, int rank) {
+bool has_no_place_in_running_job(const StoreClient& store, int rank) {
   if (!have_ranks_met(store)) return false;
   const auto found = store.find(member_key(rank));
   if (!found) return true;
@@ -130,7 +130,8 @@ JobStore open_store(const Launch& launch, const Deadline& deadline) {
   const auto job = store.client.wait(kHostKey, deadline);
   if (!job) throw absent("the store that is there may be another job's");
   if (job != "job " + launch.identity) throw taken("another job, or RANKMESH_SECRET differs");
-  if (is_stranger(store.client.until(deadline), launch.rank)) throw taken("a job that is running");
+  if (has_no_place_in_running_job(store.client.until(deadline), launch.rank))
+    throw taken("a job that is running");
   return store;
 }
 
@@ -179,7 +180,7 @@ bool have_ranks_met(const StoreClient& store) {
   return store.find("rankmesh/latest").has_value();
 }
 
-void enrol(const StoreClient& store, int rank, const Address& endpoint) {
+void register_member(const StoreClient& store, int rank, const Address& endpoint) {
   store.set(member_key(rank), encode(Member(host_name(), getpid(), endpoint)));
 }
 

@@ -30,7 +30,7 @@ struct JobStore {
 JobStore open_store(const Launch& launch, const Deadline& deadline);
 bool have_ranks_met(const StoreClient& store);
 /// In a store that rank 0 hosts, notes this process as the job's `rank`, for open_store to tell.
-void enrol(const StoreClient& store, int rank, const Address& endpoint);
+void register_member(const StoreClient& store, int rank, const Address& endpoint);
 
 // The store of jobs that were launched apart. It serves one meeting.
 

@@ -32,8 +32,8 @@ JoinedJob meet_at(JoinTarget join_target, const Site& site,
                .host = site.host,
                .domain = site.domain,
                .pid = getpid()};
-  HostLedger ledger;
-  self.ledger = ledger.location();
+  HostRecordTable host_records;
+  self.host_records = host_records.location();
   self.hosts_store = store.hosted_here;
   self.needs_host = store.rank_0_hosts;
   self.address.host = chosen ? *chosen : address_towards(store.route_to);
@@ -41,26 +41,27 @@ JoinedJob meet_at(JoinTarget join_target, const Site& site,
   for (bool first = true;; first = false) {
     Listener listener = listen_on(self.address.host);
     self.address.port = listener.port();
-    RendezvousResult meeting = rendezvous(store.client, self, plan, settings, deadline);
+    RendezvousResult result = rendezvous(store.client, self, plan, settings, deadline);
     // The store's host may know itself by a name that means loopback, which other hosts cannot
     // reach. Then all meet again, and its ranks listen where the others are.
-    const std::vector<std::string>& hosts = meeting.addresses.hosts();
+    const std::vector<std::string>& hosts = result.addresses.hosts();
     const auto outside = std::ranges::find_if_not(hosts, is_loopback);
     if (first && outside != hosts.end() && std::ranges::any_of(hosts, is_loopback)) {
       if (!chosen && is_loopback(self.address.host)) self.address.host = address_towards(*outside);
       continue;
     }
-    if (store.rank_0_hosts) enrol(store.client, self.rank, self.address);
-    ledger.join(meeting.ledger, meeting.process);
-    const Identity identity{meeting.job, meeting.process,
-                            secret.empty() ? hmac(launch_key, meeting.secret) : secret};
+    if (store.rank_0_hosts) register_member(store.client, self.rank, self.address);
+    host_records.join(result.host_records, result.process);
+    const Identity identity{result.job, result.process,
+                            secret.empty() ? hmac(launch_key, result.secret) : secret};
     Descriptor shared_secret;
-    if (secret.empty()) shared_secret = share_secret_on_host(meeting.job, identity.secret);
-    const Duration patience = patience_for(meeting.addresses.size(), plan.spec().runtime.timeout);
+    if (secret.empty()) shared_secret = share_secret_on_host(result.job, identity.secret);
+    const Duration limit = silence_limit_for(result.addresses.size(), plan.spec().runtime.timeout);
     auto endpoint = std::make_shared<Endpoint>(std::move(listener), identity,
-                                               std::move(meeting.addresses), patience);
-    return {std::move(store), meeting.store,       meeting.store_host, meeting.sites,
-            identity,         std::move(endpoint), std::move(ledger),  std::move(shared_secret)};
+                                               std::move(result.addresses), limit);
+    return {
+        std::move(store), result.store,        result.store_host,       result.sites,
+        identity,         std::move(endpoint), std::move(host_records), std::move(shared_secret)};
   }
 }
 
@@ -92,7 +93,7 @@ JoinedJob join_job(const Plan& plan, const Launch& launch, const Site& site,
 
 JoinedJob join_job(const Plan& plan, const JoinTarget& join_target, const Site& site) {
   Settings settings = plan.settings();
-  settings.erase("runtime.timeout");  // Each job has its own patience.
+  settings.erase("runtime.timeout");  // Each job has its own limit.
   if (!join_target.secret.empty()) {
     settings
         ["the secret, which must be the same `secret` or RANKMESH_SECRET in all jobs or in none,"] =

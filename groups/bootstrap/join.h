@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "rankmesh/control/endpoint.h"
-#include "rankmesh/control/host_ledger.h"
+#include "rankmesh/control/host_record_table.h"
 #include "rankmesh/groups/bootstrap/job_store.h"
 #include "rankmesh/groups/bootstrap/site.h"
 #include "rankmesh/topology/plan.h"
@@ -19,7 +19,7 @@ struct JoinedJob {
   Placement sites;
   Identity self;
   std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start
-  HostLedger ledger;
+  HostRecordTable host_records;
   /// Open if the ranks have agreed on their secret, so that the user has yet to learn it.
   Descriptor shared_secret;
   bool is_joint = false;  ///< of jobs that were launched apart, and end apart

@@ -36,7 +36,7 @@ struct Outcome {
   enum Kind : std::uint8_t { kAgain, kAgreed, kConflict, kAbsence };
 
   int kind = kAgain;
-  std::string text;  ///< the objections
+  std::string text;  ///< the problems
   int store_host = -1;
   std::uint64_t job = 0;
   AddressBook addresses;
@@ -63,54 +63,54 @@ struct Outcome {
 
 /// What the judge tells one rank alone. In the outcome it would add to what every rank reads, so
 /// the store holds these in pages.
-struct Welcome {
+struct PerRankOutcome {
   static constexpr int kPerPage = 16;
 
   std::string encrypted_secret;
-  HostLedger::Location ledger;
+  HostRecordTable::Location host_records;
 
-  auto fields() { return std::tie(encrypted_secret, ledger); }
+  auto fields() { return std::tie(encrypted_secret, host_records); }
 };
 
 std::string page_of(int rank, const Outcome& outcome) {
-  return fmt::format("welcome/{}/{}", outcome.job, rank / Welcome::kPerPage);
+  return fmt::format("welcome/{}/{}", outcome.job, rank / PerRankOutcome::kPerPage);
 }
 
 /// `arrivals` are in the order of their ranks. Gives `outcome` its public key.
-void write_welcomes(const StoreClient& store, const std::vector<Arrival>& arrivals,
-                    Outcome& outcome) {
+void write_per_rank_outcomes(const StoreClient& store, const std::vector<Arrival>& arrivals,
+                             Outcome& outcome) {
   const KeyExchange exchange;
   const std::string secret = random_bytes(kKeyBytes);
   outcome.public_key = exchange.public_key();
-  std::map<std::string, HostLedger::Location> ledgers;
-  std::map<std::string, std::map<int, Welcome>> pages;
+  std::map<std::string, HostRecordTable::Location> tables;
+  std::map<std::string, std::map<int, PerRankOutcome>> pages;
   for (const Arrival& arrival : arrivals) {
     pages[page_of(arrival.rank, outcome)][arrival.rank] = {
         encrypt(exchange.key_for_sending_to(arrival.public_key), secret),
-        ledgers.try_emplace(arrival.host, arrival.ledger).first->second};
+        tables.try_emplace(arrival.host, arrival.host_records).first->second};
   }
   for (const auto& [key, page] : pages) store.set(key, encode(page));
 }
 
-/// The job's secret, and the ledger of the rank's host.
-std::pair<std::string, HostLedger::Location> read_welcome(const StoreClient& store, int rank,
-                                                          const Outcome& outcome,
-                                                          const KeyExchange& exchange) {
+/// The job's secret, and the host_records of the rank's host.
+std::pair<std::string, HostRecordTable::Location> read_per_rank_outcome(
+    const StoreClient& store, int rank, const Outcome& outcome, const KeyExchange& exchange) {
   const std::optional<std::string> page = store.find(page_of(rank, outcome));
-  const Welcome welcome = page ? decode<std::map<int, Welcome>>(*page)[rank] : Welcome();
+  const PerRankOutcome own =
+      page ? decode<std::map<int, PerRankOutcome>>(*page)[rank] : PerRankOutcome();
   const std::optional<std::string> secret =
-      decrypt(exchange.key_for_receiving_from(outcome.public_key), welcome.encrypted_secret);
+      decrypt(exchange.key_for_receiving_from(outcome.public_key), own.encrypted_secret);
   if (!secret) {
     throw SetupError(fmt::format(
         "rank {} cannot start the job: the store holds no copy of the job's secret that it can "
         "decrypt, so another process has taken its place or has changed the store",
         rank));
   }
-  return {*secret, welcome.ledger};
+  return {*secret, own.host_records};
 }
 
 /// The arrivals become the job's ranks in their order.
-Outcome seated(const std::vector<Arrival>& arrivals) {
+Outcome outcome_in_order(const std::vector<Arrival>& arrivals) {
   std::random_device random;
   Outcome outcome{.kind = Outcome::kAgreed,
                   .job = std::uniform_int_distribution<std::uint64_t>()(random)};
@@ -128,12 +128,12 @@ Outcome seated(const std::vector<Arrival>& arrivals) {
 
 /// `arrivals` are in the order of their ranks.
 Outcome agreement(const std::vector<Arrival>& arrivals, const Plan& plan) try {
-  Outcome outcome = seated(arrivals);
+  Outcome outcome = outcome_in_order(arrivals);
   const std::optional<Ranks> order = packed_sites(plan, outcome.placement()).launcher_ranks;
   if (!order) return outcome;
   std::vector<Arrival> packed;
   for (const GlobalRank rank : *order) packed.push_back(arrivals[rank.value()]);
-  outcome = seated(packed);
+  outcome = outcome_in_order(packed);
   outcome.launcher_ranks = order->to_vector();
   return outcome;
 } catch (const SpecError& error) {
@@ -146,7 +146,7 @@ class Attempt {
       : store_(store.until(deadline)), self_(self), plan_(plan), deadline_(deadline) {}
 
   /// `fresh` says that no process from an earlier run can be on the roster.
-  Outcome attend(const std::string& settings, bool fresh) {
+  Outcome join(const std::string& settings, bool fresh) {
     if (store_.add(fmt::format("claim/{}", self_.rank), 1) > 1 && !fresh)
       return unless_agreed(settle({}));
     if (store_.add("holders/" + self_.fingerprint, 1) == 1)
@@ -155,12 +155,12 @@ class Attempt {
     const std::int64_t place = store_.add("arrived", 1);
     if (place >= self_.world_size) store_.set("full", "yes");
 
-    if (!store_.wait("full", deadline_)) return settle(judge(false));
+    if (!store_.wait("full", deadline_)) return settle(evaluate(false));
     store_.append("confirmers", fmt::format("{} ", self_.rank));
     if (store_.add("confirmed", 1) >= self_.world_size)
-      store_.set_once("outcome", encode(judge(true)));
+      store_.set_once("outcome", encode(evaluate(true)));
     const auto found = store_.wait("outcome", deadline_);
-    const Outcome outcome = found ? decode<Outcome>(*found) : settle(judge(false));
+    const Outcome outcome = found ? decode<Outcome>(*found) : settle(evaluate(false));
     // One process too many, which came just as the others agreed.
     return place > self_.world_size ? unless_agreed(outcome) : outcome;
   }
@@ -168,7 +168,7 @@ class Attempt {
   /// The store must outlast a failure long enough for the others to read of it.
   void wait_until_informed() const {
     store_.add("informed", 1);
-    for (const Deadline patience(2s); self_.hosts_store && !patience.expired();
+    for (const Deadline limit(2s); self_.hosts_store && !limit.expired();
          std::this_thread::sleep_for(10ms)) {
       if (store_.add("informed", 0) >= store_.add("arrived", 0)) return;
     }
@@ -187,15 +187,15 @@ class Attempt {
     return decode<Outcome>(outcome);
   }
 
-  [[nodiscard]] Outcome judge(bool all_confirmed) const {
+  [[nodiscard]] Outcome evaluate(bool all_confirmed) const {
     // When many time out together, the first to get here has done the work for the rest.
     if (auto outcome = all_confirmed ? std::nullopt : store_.find("outcome"))
       return decode<Outcome>(*outcome);
-    const std::string roster = store_.find("roster").value_or(encode(self_));
+    const std::string encoded = store_.find("roster").value_or(encode(self_));
     std::vector<Arrival> arrivals;
-    for (std::size_t offset = 0; offset < roster.size();)
-      arrivals.push_back(decode<Arrival>(roster, offset));
-    auto [lines, absence] = find_objections(arrivals, [&](const std::string& fingerprint) {
+    for (std::size_t offset = 0; offset < encoded.size();)
+      arrivals.push_back(decode<Arrival>(encoded, offset));
+    auto [lines, absence] = find_problems(arrivals, [&](const std::string& fingerprint) {
       return decode<Settings>(store_.find("settings/" + fingerprint).value_or(encode(Settings())));
     });
     const Outcome::Kind kind = lines.empty() ? Outcome::kAbsence : Outcome::kConflict;
@@ -208,7 +208,7 @@ class Attempt {
     if (lines.empty() && all_confirmed) {
       std::ranges::sort(arrivals, {}, &Arrival::rank);
       Outcome outcome = agreement(arrivals, plan_);
-      if (outcome.kind == Outcome::kAgreed) write_welcomes(store_, arrivals, outcome);
+      if (outcome.kind == Outcome::kAgreed) write_per_rank_outcomes(store_, arrivals, outcome);
       return outcome;
     }
     if (lines.empty())
@@ -248,12 +248,13 @@ RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& 
     const auto over = keys.until(deadline).find("outcome");
     if (over && (!fresh || decode<Outcome>(*over).kind == Outcome::kAgreed)) continue;
     Attempt attempt(keys, self, plan, deadline);
-    Outcome outcome = attempt.attend(text, fresh);
+    Outcome outcome = attempt.join(text, fresh);
     fresh = outcome.kind == Outcome::kAgain;
     if (fresh) continue;
     if (outcome.kind == Outcome::kAgreed) {
       if (self.rank == 0) root.until(deadline).set("latest", std::to_string(number));
-      auto [secret, ledger] = read_welcome(keys.until(deadline), self.rank, outcome, exchange);
+      auto [secret, host_records] =
+          read_per_rank_outcome(keys.until(deadline), self.rank, outcome, exchange);
       const Placement placement = outcome.placement();
       const Ranks order = placement.launcher_ranks.value_or(Ranks::range(0, self.world_size));
       return {keys,
@@ -263,7 +264,7 @@ RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& 
               outcome.job,
               std::move(outcome.addresses),
               std::move(secret),
-              std::move(ledger)};
+              std::move(host_records)};
     }
 
     attempt.wait_until_informed();

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "rankmesh/control/store_client.h"
-#include "rankmesh/groups/bootstrap/roster.h"
+#include "rankmesh/groups/bootstrap/arrival.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::detail {
@@ -17,8 +17,8 @@ struct RendezvousResult {
   std::optional<int> store_host;
   std::uint64_t job;  ///< a random number
   AddressBook addresses;
-  std::string secret;           ///< random bytes, which cannot be learned from the store
-  HostLedger::Location ledger;  ///< of the first process on this one's host
+  std::string secret;                      ///< random bytes, which cannot be learned from the store
+  HostRecordTable::Location host_records;  ///< of the first process on this one's host
 };
 
 /// Meets the other ranks, in a constant number of store operations. Every rank that is there gets

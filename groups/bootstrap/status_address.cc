@@ -24,24 +24,24 @@
 namespace rankmesh::detail {
 namespace {
 
-constexpr const char* kDoorsKey = "rankmesh/doors";
+constexpr const char* kStatusAddressesKey = "rankmesh/doors";
 
-std::string beacon_prefix(std::uint16_t store_port) {
+std::string marker_prefix(std::uint16_t store_port) {
   return fmt::format("rankmesh {} ", store_port);
 }
 
 /// An abstract name needs no file, and goes with its process. Nothing listens on it.
-std::shared_ptr<void> light_beacon(std::uint16_t store_port, const StatusAddress& door) {
+std::shared_ptr<void> bind_marker_socket(std::uint16_t store_port, const StatusAddress& entry) {
   const std::string name =
-      fmt::format("{}{} {} {} {} {}", beacon_prefix(store_port), door.job, door.rank,
-                  door.address.host, door.address.port, door.fingerprint);
+      fmt::format("{}{} {} {} {} {}", marker_prefix(store_port), entry.job, entry.rank,
+                  entry.address.host, entry.address.port, entry.fingerprint);
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::size_t length = name.copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
   const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  auto beacon = std::make_shared<Descriptor>(descriptor);
-  const bool lit = bind(descriptor, reinterpret_cast<const sockaddr*>(&address),
-                        offsetof(sockaddr_un, sun_path) + 1 + length) == 0;
-  return lit ? beacon : nullptr;  // The store still tells.
+  auto marker = std::make_shared<Descriptor>(descriptor);
+  const bool is_bound = bind(descriptor, reinterpret_cast<const sockaddr*>(&address),
+                             offsetof(sockaddr_un, sun_path) + 1 + length) == 0;
+  return is_bound ? marker : nullptr;  // The store still tells.
 }
 
 }  // namespace
@@ -57,40 +57,41 @@ std::shared_ptr<void> publish_status_address(const JoinedJob& joined,
   const std::set<int> ranks = {0, std::min(1, last), std::min(2, last), last};
   const auto own = std::ranges::find(ranks, self.rank, [&](int rank) { return processes[rank]; });
   if (store.port == 0 || own == ranks.end()) return nullptr;
-  const auto door_at = [&](int rank) {
+  const auto entry_of = [&](int rank) {
     return StatusAddress{self.job, processes[rank], addresses[rank], fingerprint_of(self.secret)};
   };
   if (*own == 0) {
-    std::vector<StatusAddress> doors;
-    std::ranges::transform(ranks, std::back_inserter(doors), door_at);
-    if (joined.shared_secret) doors[0].encrypted_secret = encrypt_for_user(self.secret);
+    std::vector<StatusAddress> entries;
+    std::ranges::transform(ranks, std::back_inserter(entries), entry_of);
+    if (joined.shared_secret) entries[0].encrypted_secret = encrypt_for_user(self.secret);
     const StoreClient root =
         store.without_prefix ? StoreClient(store.without_prefix, "the store", deadline.timeout())
                              : store.client;
-    root.until(deadline).set(kDoorsKey, encode(doors));
+    root.until(deadline).set(kStatusAddressesKey, encode(entries));
   }
-  return light_beacon(store.port, door_at(*own));
+  return bind_marker_socket(store.port, entry_of(*own));
 }
 
 std::vector<StatusAddress> status_addresses_on_host(std::uint16_t store_port) {
   std::map<std::uint64_t, StatusAddress, std::greater<>> by_inode;
-  const std::string prefix = " @" + beacon_prefix(store_port);
+  const std::string prefix = " @" + marker_prefix(store_port);
   std::ifstream sockets("/proc/net/unix");
   for (std::string line; std::getline(sockets, line);) {
     const std::size_t name = line.find(prefix);
     if (name == std::string::npos) continue;
     std::uint64_t inode = 0;
-    StatusAddress door;
+    StatusAddress entry;
     std::istringstream(line.substr(line.rfind(' ', name - 1))) >> inode;
     std::istringstream fields(line.substr(name + prefix.size()));
-    fields >> door.job >> door.rank >> door.address.host >> door.address.port >> door.fingerprint;
-    if (fields && door.rank >= 0 && door.rank < kMaxWorldSize) by_inode[inode] = door;
+    fields >> entry.job >> entry.rank >> entry.address.host >> entry.address.port >>
+        entry.fingerprint;
+    if (fields && entry.rank >= 0 && entry.rank < kMaxWorldSize) by_inode[inode] = entry;
   }
-  std::vector<StatusAddress> doors;
-  for (const auto& [inode, door] : by_inode) {
-    if (door.job == by_inode.begin()->second.job) doors.push_back(door);
+  std::vector<StatusAddress> entries;
+  for (const auto& [inode, entry] : by_inode) {
+    if (entry.job == by_inode.begin()->second.job) entries.push_back(entry);
   }
-  return doors;
+  return entries;
 }
 
 std::vector<StatusAddress> status_addresses_in_store(const std::string& host, std::uint16_t port,
@@ -105,27 +106,28 @@ std::vector<StatusAddress> status_addresses_in_store(const std::string& host, st
   const auto read = std::make_shared<std::packaged_task<std::optional<std::string>()>>([=] {
     c10d::TCPStore store(host,
                          {.port = port, .waitWorkers = false, .timeout = deadline.remaining() / 2});
-    return store.check({kDoorsKey}) ? std::optional(store.get_to_str(kDoorsKey)) : std::nullopt;
+    return store.check({kStatusAddressesKey}) ? std::optional(store.get_to_str(kStatusAddressesKey))
+                                              : std::nullopt;
   });
   auto answer = read->get_future();
   const bool ended = Thread("rankmesh-store", [read](const std::stop_token&) {
                        (*read)();
                      }).stop(deadline.remaining());
-  std::optional<std::string> doors;
+  std::optional<std::string> entries;
   try {
     if (!ended) throw Error("no answer");
-    doors = answer.get();
+    entries = answer.get();
   } catch (const std::exception&) {
     throw no_job(
         "what listens there does not answer as a torch store. It is another program, or the "
         "store's process is stopped; then ask on that host itself");
   }
-  if (!doors) {
+  if (!entries) {
     throw no_job(
         "there is a torch store, but no ranks have met at it. The job is still starting, has one "
         "rank, or does not use rankmesh");
   }
-  return decode<std::vector<StatusAddress>>(*doors);
+  return decode<std::vector<StatusAddress>>(*entries);
 }
 
 }  // namespace rankmesh::detail

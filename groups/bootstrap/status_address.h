@@ -16,15 +16,15 @@ struct StatusAddress {
   int rank = 0;  ///< the number of its process, for the handshake
   Address address;
   std::string fingerprint;  ///< of the job's secret
-  /// For the job's user, if the ranks have agreed on the secret. Only the first door in the store
+  /// For the job's user, if the ranks have agreed on the secret. Only the first entry in the store
   /// holds it.
   std::string encrypted_secret;
 
   auto fields() { return std::tie(job, rank, address, fingerprint, encrypted_secret); }
 };
 
-/// Rank 0 writes the doors into the store. Since that may freeze with its host, each of them also
-/// holds a *beacon* for as long as the result lives: a local socket whose name says where it is.
+/// Rank 0 writes the entries into the store. Since that may freeze with its host, each of them also
+/// holds a *marker* for as long as the result lives: a local socket whose name says where it is.
 /// `processes` and `addresses` are by rank.
 std::shared_ptr<void> publish_status_address(const JoinedJob& joined,
                                              const std::vector<int>& processes,

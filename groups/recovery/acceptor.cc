@@ -10,7 +10,7 @@ Vote Acceptor::answer(const PaxosMessage& message) {
   bool alarmed = adopt(message.in_force);
   const bool is_current = message.in_force.serial == in_force_.serial;
   if (is_current && message.kind != PaxosMessage::Kind::kQuery && message.ballot >= promised_)
-    alarmed |= follow(message);
+    alarmed |= vote_for(message);
 
   Vote vote{.promised = promised_,
             .accepted_in = accepted_in_,
@@ -18,9 +18,9 @@ Vote Acceptor::answer(const PaxosMessage& message) {
             .is_leaving = is_leaving_};
   if (!is_current) vote.newer = in_force_;
   // One that has yet to take a decision is waiting for that one, and not for the next.
-  if (attending_ && !has_news()) {
-    vote.intent = attending_->first;
-    vote.is_overdue = attending_->second.expired();
+  if (waiting_ && !has_news()) {
+    vote.intent = waiting_->first;
+    vote.is_overdue = waiting_->second.expired();
   }
   lock.unlock();
   if (alarmed) on_alarm_();
@@ -39,7 +39,7 @@ void Acceptor::learn(const Vote& vote, const RankAssignment& asked_in) {
 std::optional<Verdict> Acceptor::alarm(int generation) const {
   const std::scoped_lock lock(mutex_);
   if (generation == in_force_.generation) return alarm_;
-  if (!in_force_.rank_of(process)) return left_behind();
+  if (!in_force_.rank_of(process)) return replaced_verdict();
   return Verdict{.text = "the ranks have agreed on the next generation"};
 }
 
@@ -54,14 +54,14 @@ void Acceptor::leave() {
   changed_.notify_all();
 }
 
-void Acceptor::attend(const RegroupIntent& intent, const Deadline& deadline) {
+void Acceptor::start_waiting(const RegroupIntent& intent, const Deadline& deadline) {
   const std::scoped_lock lock(mutex_);
-  attending_.emplace(intent, deadline);
+  waiting_.emplace(intent, deadline);
 }
 
-void Acceptor::withdraw() {
+void Acceptor::stop_waiting() {
   const std::scoped_lock lock(mutex_);
-  attending_.reset();
+  waiting_.reset();
   given_up_.reset();
 }
 
@@ -70,10 +70,10 @@ bool Acceptor::wait(Deadline::Clock::duration longest) {
   return changed_.wait_for(lock, longest, [&] { return has_news(); });
 }
 
-std::optional<RankAssignment> Acceptor::take() {
+std::optional<RankAssignment> Acceptor::take_decision() {
   const std::scoped_lock lock(mutex_);
   if (!has_news()) return std::nullopt;
-  attending_.reset();
+  waiting_.reset();
   if (is_leaving_) throw AbortedError("cannot regroup: the collection is closed");
   if (std::exchange(taken_, in_force_.serial) < in_force_.serial) return in_force_;
   throw RecoveryError(given_up_.value().text, given_up_.value());
@@ -95,7 +95,7 @@ bool Acceptor::adopt(const RankAssignment& assignment) {
   return true;
 }
 
-bool Acceptor::follow(const PaxosMessage& message) {
+bool Acceptor::vote_for(const PaxosMessage& message) {
   const bool accepts = message.kind == PaxosMessage::Kind::kAccept;
   const VoteRecord record{in_force_.serial, message.ballot,
                           accepts ? message.ballot : accepted_in_};
@@ -107,7 +107,7 @@ bool Acceptor::follow(const PaxosMessage& message) {
     accepted_in_ = message.ballot;
     accepted_ = message.proposal;
   }
-  if (message.kind == PaxosMessage::Kind::kGiveUp && attending_) {
+  if (message.kind == PaxosMessage::Kind::kGiveUp && waiting_) {
     given_up_ = message.reason;
     changed_.notify_all();
   }

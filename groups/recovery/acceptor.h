@@ -25,7 +25,7 @@ class Acceptor {
 
   /// Never blocks.
   Vote answer(const PaxosMessage& message);
-  /// From another's vote on a motion in which `asked_in` was in force.
+  /// From another's vote on a message in which `asked_in` was in force.
   void learn(const Vote& vote, const RankAssignment& asked_in);
   /// Why no more calls can be made in that generation, once that is so.
   [[nodiscard]] std::optional<Verdict> alarm(int generation) const;
@@ -35,18 +35,18 @@ class Acceptor {
 
   // For the one thread that wants a decision.
 
-  void attend(const RegroupIntent& intent, const Deadline& deadline);
-  void withdraw();
-  /// Returns early, and true, if take() has something to say.
+  void start_waiting(const RegroupIntent& intent, const Deadline& deadline);
+  void stop_waiting();
+  /// Returns early, and true, if take_decision() has something to say.
   bool wait(Deadline::Clock::duration longest);
-  /// The latest decision, unless it was taken before. Throws RecoveryError if the leader has given
-  /// up, and AbortedError after leave().
-  std::optional<RankAssignment> take();
+  /// The latest decision, unless it was taken before. Throws RecoveryError if the proposer has
+  /// given up, and AbortedError after leave().
+  std::optional<RankAssignment> take_decision();
 
   struct View {
     RankAssignment in_force;
     Ballot promised;
-    std::int64_t messages = 0;  ///< that leaders have made so far
+    std::int64_t messages = 0;  ///< that proposers have made so far
   };
   [[nodiscard]] View view() const;
 
@@ -55,7 +55,7 @@ class Acceptor {
  private:
   /// These return whether the alarm has changed.
   bool adopt(const RankAssignment& assignment);
-  bool follow(const PaxosMessage& message);
+  bool vote_for(const PaxosMessage& message);
   [[nodiscard]] bool has_news() const;
 
   std::function<void()> on_alarm_;
@@ -70,7 +70,7 @@ class Acceptor {
   VoteRecord record_;
   std::int64_t messages_ = 0;
   std::optional<Verdict> alarm_;  // in the generation in force
-  std::optional<std::pair<RegroupIntent, Deadline>> attending_;
+  std::optional<std::pair<RegroupIntent, Deadline>> waiting_;
   std::optional<Verdict> given_up_;
   bool is_leaving_ = false;
 };

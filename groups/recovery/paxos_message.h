@@ -12,27 +12,28 @@
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/groups/recovery/rank_assignment.h"
 
-/// What processes say to one another as they decide on the next seating. That is one round of
-/// Paxos, so at most one seating follows each, whoever dies, freezes or is cut off meanwhile.
+/// What processes say to one another as they decide on the next assignment. That is one round of
+/// Paxos, so at most one assignment follows each, whoever dies, freezes or is cut off meanwhile.
 namespace rankmesh::detail {
 
 struct Ballot {
   int round = 0;
-  int leader = -1;
+  int proposer = -1;
 
   /// Of two that begin together, the lower process goes on.
   auto operator<=>(const Ballot& other) const {
-    return std::pair(round, other.leader) <=> std::pair(other.round, leader);
+    return std::pair(round, other.proposer) <=> std::pair(other.round, proposer);
   }
   bool operator==(const Ballot&) const = default;
-  auto fields() { return std::tie(round, leader); }
+  auto fields() { return std::tie(round, proposer); }
 };
 
 struct PaxosMessage {
   enum class Kind : std::uint8_t { kQuery, kPrepare, kAccept, kGiveUp };
 
   Kind kind = Kind::kQuery;
-  RankAssignment in_force;  ///< A voter that is behind adopts it, which is how a decision spreads.
+  RankAssignment
+      in_force;  ///< An acceptor that is behind adopts it, which is how a decision spreads.
   Ballot ballot;
   std::optional<RankAssignment> proposal;  ///< to accept
   /// To prepare: why the ranks are to be released from their calls. To give up: why.
@@ -52,7 +53,7 @@ struct RegroupIntent {
 
 struct Vote {
   std::optional<RankAssignment>
-      newer;  ///< than the motion's; the ballots are then for the one after
+      newer;  ///< than the message's; the ballots are then for the one after
   Ballot promised;
   Ballot accepted_in;
   std::optional<RankAssignment> accepted;
@@ -65,9 +66,9 @@ struct Vote {
   }
 };
 
-/// How far a voter has committed itself. Others can still read it after its process has ended.
+/// How far an acceptor has committed itself. Others can still read it after its process has ended.
 struct VoteRecord {
-  int serial = 0;  ///< of the seating in force when it last voted
+  int serial = 0;  ///< of the assignment in force when it last voted
   Ballot promised;
   Ballot accepted_in;
 
@@ -75,11 +76,11 @@ struct VoteRecord {
   auto fields() { return std::tie(serial, promised, accepted_in); }
 };
 
-/// What came of a motion, by process.
+/// What came of a message, by process.
 struct VoteTally {
   std::map<int, Vote> votes;
   std::map<int, PeerState> absent;
-  /// The last records of those absent voters whose end is proven. Only a minority asks for them.
+  /// The last records of those absent acceptors whose end is proven. Only a minority asks for them.
   std::map<int, VoteRecord> ended;
 };
 

@@ -15,26 +15,26 @@ namespace {
 
 using Cause = Verdict::Cause;
 
-const RegroupIntent* intent_of(const VoteTally& poll, int process) {
-  const auto found = poll.votes.find(process);
-  if (found == poll.votes.end()) return nullptr;
+const RegroupIntent* intent_of(const VoteTally& tally, int process) {
+  const auto found = tally.votes.find(process);
+  if (found == tally.votes.end()) return nullptr;
   const std::optional<RegroupIntent>& intent = found->second.intent;
   return intent ? &*intent : nullptr;
 }
 
-std::pair<Cause, std::string> fate_of(const VoteTally& poll, int process) {
-  if (const auto vote = poll.votes.find(process); vote != poll.votes.end()) {
+std::pair<Cause, std::string> fate_of(const VoteTally& tally, int process) {
+  if (const auto vote = tally.votes.find(process); vote != tally.votes.end()) {
     if (vote->second.is_leaving) return {Cause::kLeftEarly, "closed the collection"};
     return {Cause::kLate, "did not come to regroup within the timeout"};
   }
-  const PeerState state = poll.absent.at(process);
+  const PeerState state = tally.absent.at(process);
   if (state == PeerState::kUnreachable) return {Cause::kUnreachable, "cannot be reached"};
   return {Cause::kDeadOrFrozen, state == PeerState::kEnded ? "ended" : "stopped answering"};
 }
 
 /// "rank 2 (dp 2) ended; ranks [4, 5] cannot be reached"
 Verdict verdict_on(const std::vector<int>& lost, const JobConfig& config, const RankAssignment& now,
-                   const VoteTally& poll) {
+                   const VoteTally& tally) {
   const auto describe = [plan = config.plan_of(now), real = config.placement_of(now)](
                             GlobalRank rank) { return plan.describe(rank, real); };
   constexpr std::size_t kMostCulprits = 64;
@@ -42,7 +42,7 @@ Verdict verdict_on(const std::vector<int>& lost, const JobConfig& config, const 
   std::map<std::pair<Cause, std::string>, std::vector<GlobalRank>> by_fate;
   Verdict verdict;
   for (const int rank : lost) {
-    by_fate[fate_of(poll, processes[rank])].emplace_back(rank);
+    by_fate[fate_of(tally, processes[rank])].emplace_back(rank);
     if (verdict.culprits.size() < kMostCulprits) verdict.culprits.emplace_back(rank);
   }
   std::vector<std::string> findings;
@@ -60,15 +60,15 @@ Verdict refusal_for(Verdict losses, const std::string& why) {
   return losses;
 }
 
-std::string common_axis(const VoteTally& poll, const std::vector<int>& processes) {
-  std::map<std::string, std::vector<GlobalRank>> camps;
+std::string common_axis(const VoteTally& tally, const std::vector<int>& processes) {
+  std::map<std::string, std::vector<GlobalRank>> ranks_by_axis;
   for (int rank = 0; rank < std::ssize(processes); ++rank) {
-    if (const RegroupIntent* intent = intent_of(poll, processes[rank]))
-      camps[intent->axis].emplace_back(rank);
+    if (const RegroupIntent* intent = intent_of(tally, processes[rank]))
+      ranks_by_axis[intent->axis].emplace_back(rank);
   }
-  if (camps.size() == 1) return camps.begin()->first;
+  if (ranks_by_axis.size() == 1) return ranks_by_axis.begin()->first;
   std::vector<std::string> calls;
-  for (const auto& [axis, ranks] : camps) {
+  for (const auto& [axis, ranks] : ranks_by_axis) {
     calls.push_back(fmt::format("{} called {}", describe_all(ranks, describe_plainly),
                                 axis.empty() ? "regroup()" : "shrink('" + axis + "')"));
   }
@@ -101,15 +101,15 @@ void drop_replicas(RankAssignment& next, const Plan& plan, const std::string& ax
   next.last_shrink = next.generation + 1;
 }
 
-void keep_a_store(RankAssignment& next, const VoteTally& poll) {
+void keep_a_store(RankAssignment& next, const VoteTally& tally) {
   const auto finds_it_lost = [](const Vote& vote) {
     return vote.intent && vote.intent->finds_store_lost;
   };
   if (next.store_host ? next.acceptors().contains(*next.store_host)
-                      : std::ranges::none_of(std::views::values(poll.votes), finds_it_lost))
+                      : std::ranges::none_of(std::views::values(tally.votes), finds_it_lost))
     return;
   for (const int process : next.processes()) {
-    if (const RegroupIntent* intent = intent_of(poll, process)) {
+    if (const RegroupIntent* intent = intent_of(tally, process)) {
       next.store_host = process;
       next.store_port = intent->store_port;
       return;
@@ -119,50 +119,50 @@ void keep_a_store(RankAssignment& next, const VoteTally& poll) {
 
 }  // namespace
 
-Verdict absences(const JobConfig& config, const RankAssignment& now, const VoteTally& poll) {
+Verdict absences(const JobConfig& config, const RankAssignment& now, const VoteTally& tally) {
   const std::vector<int> processes = now.processes();
   std::vector<int> absent;
   for (int rank = 0; rank < std::ssize(processes); ++rank) {
-    if (poll.absent.contains(processes[rank])) absent.push_back(rank);
+    if (tally.absent.contains(processes[rank])) absent.push_back(rank);
   }
-  return absent.empty() ? Verdict() : verdict_on(absent, config, now, poll);
+  return absent.empty() ? Verdict() : verdict_on(absent, config, now, tally);
 }
 
-Verdict lack_of_quorum(const JobConfig& config, const RankAssignment& now, const VoteTally& poll) {
-  VoteTally proven = poll;
+Verdict lack_of_quorum(const JobConfig& config, const RankAssignment& now, const VoteTally& tally) {
+  VoteTally proven = tally;
   for (auto& [process, state] : proven.absent) {
-    if (state == PeerState::kEnded && !poll.ended.contains(process))
+    if (state == PeerState::kEnded && !tally.ended.contains(process))
       state = PeerState::kUnreachable;
   }
   const char* others =
-      all_absent_have_ended(poll)
+      all_absent_have_ended(tally)
           ? "voted without them before they ended, and so may have finished the job"
           : "may be going on without them, since nothing proves that all have ended";
   return refusal_for(
       absences(config, now, proven),
-      fmt::format("only {} of its {} processes answer here, and the others {}", poll.votes.size(),
-                  poll.votes.size() + poll.absent.size(), others));
+      fmt::format("only {} of its {} processes answer here, and the others {}", tally.votes.size(),
+                  tally.votes.size() + tally.absent.size(), others));
 }
 
-RankAssignment propose(const JobConfig& config, const RankAssignment& now, const VoteTally& poll) {
+RankAssignment propose(const JobConfig& config, const RankAssignment& now, const VoteTally& tally) {
   const Plan plan = config.plan_of(now);
   const std::vector<int> processes = now.processes();
   RankAssignment next = now;
   next.lost.clear();
   next.refusal.reset();
   for (int rank = 0; rank < std::ssize(processes); ++rank) {
-    if (intent_of(poll, processes[rank]) == nullptr) next.lost.push_back(rank);
+    if (intent_of(tally, processes[rank]) == nullptr) next.lost.push_back(rank);
   }
   std::erase_if(next.spares, [&](int spare) {
-    return !poll.votes.contains(spare) || poll.votes.at(spare).is_leaving;
+    return !tally.votes.contains(spare) || tally.votes.at(spare).is_leaving;
   });
   try {
-    const std::string axis = common_axis(poll, processes);
+    const std::string axis = common_axis(tally, processes);
     axis.empty() ? assign_spares(next, config, plan) : drop_replicas(next, plan, axis);
-    keep_a_store(next, poll);
+    keep_a_store(next, tally);
     ++next.generation;
   } catch (const Error& why) {
-    Verdict refusal = refusal_for(verdict_on(next.lost, config, now, poll), why.what());
+    Verdict refusal = refusal_for(verdict_on(next.lost, config, now, tally), why.what());
     next = now;
     next.refusal = std::move(refusal);
   }

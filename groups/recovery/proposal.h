@@ -5,13 +5,13 @@
 namespace rankmesh::detail {
 
 /// Why those who voted may not decide for all.
-Verdict lack_of_quorum(const JobConfig& config, const RankAssignment& now, const VoteTally& poll);
+Verdict lack_of_quorum(const JobConfig& config, const RankAssignment& now, const VoteTally& tally);
 
 /// On the ranks that have not voted. It has no culprits if there are none.
-Verdict absences(const JobConfig& config, const RankAssignment& now, const VoteTally& poll);
+Verdict absences(const JobConfig& config, const RankAssignment& now, const VoteTally& tally);
 
-/// The seating after `now` in which every rank that is not waiting for it is lost, or the refusal
-/// of one.
-RankAssignment propose(const JobConfig& config, const RankAssignment& now, const VoteTally& poll);
+/// The assignment after `now` in which every rank that is not waiting for it is lost, or the
+/// refusal of one.
+RankAssignment propose(const JobConfig& config, const RankAssignment& now, const VoteTally& tally);
 
 }  // namespace rankmesh::detail

@@ -20,44 +20,45 @@ std::set<int> set_of(auto&& processes) {
   return {processes.begin(), processes.end()};
 }
 
-bool is_overdue(const VoteTally& poll) {
-  return std::ranges::any_of(values(poll.votes), &Vote::is_overdue);
+bool is_overdue(const VoteTally& tally) {
+  return std::ranges::any_of(values(tally.votes), &Vote::is_overdue);
 }
 
-bool all_have_come(const VoteTally& poll, const RankAssignment& now) {
+bool all_have_come(const VoteTally& tally, const RankAssignment& now) {
   return std::ranges::all_of(now.processes(), [&](int process) {
-    const auto vote = poll.votes.find(process);
-    return vote == poll.votes.end() || vote->second.intent || vote->second.is_leaving;
+    const auto vote = tally.votes.find(process);
+    return vote == tally.votes.end() || vote->second.intent || vote->second.is_leaving;
   });
 }
 
-/// An earlier leader may have got it decided, so no other may be proposed.
-std::optional<RankAssignment> latest_accepted(const VoteTally& poll) {
-  return std::ranges::max(values(poll.votes), {}, &Vote::accepted_in).accepted;
+/// An earlier proposer may have got it decided, so no other may be proposed.
+std::optional<RankAssignment> latest_accepted(const VoteTally& tally) {
+  return std::ranges::max(values(tally.votes), {}, &Vote::accepted_in).accepted;
 }
 
 }  // namespace
 
 RankAssignment Proposer::decide(const RegroupRequest& request) {
   // A rank may first have to wait for the verdict on its own call.
-  const Duration timeout = std::max(request.timeout, 4 * network_.patience);
-  // Leaders keep to the timeout, and each that is lost costs about the patience.
-  const Deadline limit(timeout + (8 * network_.patience));
-  acceptor_.withdraw();
-  acceptor_.attend(request.intent, Deadline(timeout));
+  const Duration timeout = std::max(request.timeout, 4 * network_.silence_limit);
+  // Proposers keep to the timeout, and each that is lost costs about the silence_limit.
+  const Deadline limit(timeout + (8 * network_.silence_limit));
+  acceptor_.stop_waiting();
+  acceptor_.start_waiting(request.intent, Deadline(timeout));
   while (!limit.expired()) {
     const Acceptor::View before = acceptor_.view();
-    acceptor_.wait(turn_to_lead(before));
+    acceptor_.wait(delay_before_proposing(before));
     const Acceptor::View view = acceptor_.view();
-    if (const std::optional<RankAssignment> decided = acceptor_.take()) {
+    if (const std::optional<RankAssignment> decided = acceptor_.take_decision()) {
       if (!decided->refusal || !decided->rank_of(acceptor_.process)) return *decided;
       throw RecoveryError(decided->refusal->text, *decided->refusal);
     }
-    if (view.messages == before.messages && !leaves_it_to_another(view)) lead(view, request);
+    if (view.messages == before.messages && !defers_to_another(view)) run_ballot(view, request);
   }
-  if (const std::optional<RankAssignment> decided = acceptor_.take(); decided && !decided->refusal)
+  if (const std::optional<RankAssignment> decided = acceptor_.take_decision();
+      decided && !decided->refusal)
     return *decided;
-  acceptor_.withdraw();
+  acceptor_.stop_waiting();
   throw RecoveryError("the job cannot go on: its ranks came to no decision within " +
                       format_duration(limit.timeout()));
 }
@@ -66,38 +67,39 @@ std::optional<RankAssignment> Proposer::wait_for_rank() {
   const Duration timeout = config_.spec.runtime.timeout;
   const auto is_working = [](const auto& entry) { return !entry.second.is_leaving; };
   std::optional<int> witness;  // a rank that shows that the job is running
-  for (Duration silence = 0ms; silence < timeout; acceptor_.wait(network_.patience / 4)) {
-    RankAssignment now = acceptor_.take().value_or(acceptor_.view().in_force);
+  for (Duration silence = 0ms; silence < timeout; acceptor_.wait(network_.silence_limit / 4)) {
+    RankAssignment now = acceptor_.take_decision().value_or(acceptor_.view().in_force);
     if (now.rank_of(acceptor_.process)) return now;
     if (!now.acceptors().contains(acceptor_.process)) return std::nullopt;
     if (witness && now.rank_of(*witness) &&
-        std::ranges::any_of(put({.in_force = now}, {*witness}).votes, is_working))
+        std::ranges::any_of(ask({.in_force = now}, {*witness}).votes, is_working))
       continue;
-    const VoteTally poll = put({.in_force = now}, set_of(now.processes()));
-    const auto working = std::ranges::find_if(poll.votes, is_working);
-    witness = working != poll.votes.end() ? std::optional(working->first) : std::nullopt;
+    const VoteTally tally = ask({.in_force = now}, set_of(now.processes()));
+    const auto working = std::ranges::find_if(tally.votes, is_working);
+    witness = working != tally.votes.end() ? std::optional(working->first) : std::nullopt;
     const auto silent = std::ranges::count_if(
-        values(poll.absent), [](PeerState state) { return state != PeerState::kEnded; });
+        values(tally.absent), [](PeerState state) { return state != PeerState::kEnded; });
     const bool is_over = network_.silence_is_final || 2 * silent < now.world_size();
     if (!witness && is_over && !acceptor_.wait(0ms)) return std::nullopt;
-    silence = witness ? 0ms : silence + network_.patience;
+    silence = witness ? 0ms : silence + network_.silence_limit;
   }
   throw PeerError("this process is a spare, and no rank of its job has answered for " +
                   format_duration(timeout));
 }
 
-VoteTally Proposer::put(const PaxosMessage& message, std::set<int> processes) {
+VoteTally Proposer::ask(const PaxosMessage& message, std::set<int> processes) {
   const bool includes_self = processes.erase(acceptor_.process) > 0;
-  // A leader accepts last. If it dies on the way, it has then accepted nothing unknown to the rest.
+  // A proposer accepts last. If it dies on the way, it has then accepted nothing unknown to the
+  // rest.
   const bool votes_last = message.kind == PaxosMessage::Kind::kAccept;
   if (includes_self && !votes_last) acceptor_.answer(message);
-  VoteTally poll = network_.ask(processes, message);
-  for (const Vote& vote : values(poll.votes)) acceptor_.learn(vote, message.in_force);
+  VoteTally tally = network_.ask(processes, message);
+  for (const Vote& vote : values(tally.votes)) acceptor_.learn(vote, message.in_force);
   if (includes_self) {
-    poll.votes[acceptor_.process] =
+    tally.votes[acceptor_.process] =
         acceptor_.answer(votes_last ? message : PaxosMessage{.in_force = message.in_force});
   }
-  return poll;
+  return tally;
 }
 
 int Proposer::rank_in(const Acceptor::View& view) const {
@@ -105,100 +107,101 @@ int Proposer::rank_in(const Acceptor::View& view) const {
 }
 
 // By the square root, few try at once, and yet the last of a large job does not wait for long.
-Deadline::Clock::duration Proposer::turn_to_lead(const Acceptor::View& view) const {
+Deadline::Clock::duration Proposer::delay_before_proposing(const Acceptor::View& view) const {
   const int height = tree_height(view.in_force.world_size());
-  const double patiences =
+  const double share =
       (std::sqrt(rank_in(view)) * height / 150) + (view.promised.round > 0 ? 1.0 / 8 : 0);
-  return std::chrono::duration_cast<Deadline::Clock::duration>(patiences * network_.patience);
+  return std::chrono::duration_cast<Deadline::Clock::duration>(share * network_.silence_limit);
 }
 
-// Each leader asks everyone, so were all to lead when one is slow, none would ever finish. A rank
-// leaves it to its senior, and so at most kFanOut lead at once while all are waiting.
-bool Proposer::leaves_it_to_another(const Acceptor::View& view) {
-  const int leader = view.promised.leader;
-  if (leader == acceptor_.process) return false;
-  const int senior = rank_in(view) / kFanOut;
-  if (senior > 0 && is_waiting(view.in_force.processes()[senior], view)) return true;
-  return leader >= 0 && is_waiting(leader, view);
+// Each proposer asks everyone, so were all to lead when one is slow, none would ever finish. A rank
+// leaves it to its parent, and so at most kFanOut lead at once while all are waiting.
+bool Proposer::defers_to_another(const Acceptor::View& view) {
+  const int proposer = view.promised.proposer;
+  if (proposer == acceptor_.process) return false;
+  const int parent = rank_in(view) / kFanOut;
+  if (parent > 0 && is_waiting(view.in_force.processes()[parent], view)) return true;
+  return proposer >= 0 && is_waiting(proposer, view);
 }
 
 // Or else something has happened since `view`, which is as good a reason not to lead.
 bool Proposer::is_waiting(int process, const Acceptor::View& view) {
-  const VoteTally poll = put({.in_force = view.in_force}, {process});
+  const VoteTally tally = ask({.in_force = view.in_force}, {process});
   return acceptor_.wait(0ms) || acceptor_.view().promised != view.promised ||
-         (poll.votes.contains(process) && poll.votes.at(process).intent);
+         (tally.votes.contains(process) && tally.votes.at(process).intent);
 }
 
-void Proposer::lead(const Acceptor::View& view, const RegroupRequest& request) {
+void Proposer::run_ballot(const Acceptor::View& view, const RegroupRequest& request) {
   const RankAssignment& now = view.in_force;
   PaxosMessage message{
       PaxosMessage::Kind::kPrepare, now, {view.promised.round + 1, acceptor_.process}};
-  std::optional<VoteTally> poll = assemble(message, request);
-  if (!poll) return;
+  std::optional<VoteTally> tally = gather_promises(message, request);
+  if (!tally) return;
 
-  const std::optional<RankAssignment> accepted = latest_accepted(*poll);
-  const RankAssignment next = accepted ? *accepted : propose(config_, now, *poll);
+  const std::optional<RankAssignment> accepted = latest_accepted(*tally);
+  const RankAssignment next = accepted ? *accepted : propose(config_, now, *tally);
   const PaxosMessage accept{PaxosMessage::Kind::kAccept, now, message.ballot, next};
-  poll = put_to_all(accept, *poll);
-  if (poll && has_quorum(*poll, accept)) put({.in_force = next}, set_of(keys(poll->votes)));
+  tally = ask_all(accept, *tally);
+  if (tally && has_quorum(*tally, accept)) ask({.in_force = next}, set_of(keys(tally->votes)));
 }
 
 // Asks again and again, until a quorum has promised and no rank is still to be waited for.
-std::optional<VoteTally> Proposer::assemble(PaxosMessage& prepare, const RegroupRequest& request) {
+std::optional<VoteTally> Proposer::gather_promises(PaxosMessage& prepare,
+                                                   const RegroupRequest& request) {
   const RankAssignment& now = prepare.in_force;
-  const Deadline grace(request.is_urgent ? 0ms : network_.patience / 4);
+  const Deadline grace(request.is_urgent ? 0ms : network_.silence_limit / 4);
   VoteTally before;
   do {
     if (!prepare.reason && grace.expired()) prepare.reason = request.reason;
-    std::optional<VoteTally> poll = put_to_all(prepare, before);
-    if (!poll) break;
+    std::optional<VoteTally> tally = ask_all(prepare, before);
+    if (!tally) break;
     if (!prepare.reason) {
-      if (Verdict found = absences(config_, now, *poll); !found.culprits.empty())
+      if (Verdict found = absences(config_, now, *tally); !found.culprits.empty())
         prepare.reason = std::move(found);
     }
-    const bool nobody_returns = network_.silence_is_final || all_absent_have_ended(*poll);
-    if (has_quorum(*poll, prepare)) {
-      if (latest_accepted(*poll) || all_have_come(*poll, now) || is_overdue(*poll)) return poll;
-      before = std::move(*poll);
-    } else if (is_overdue(*poll) || (nobody_returns && all_have_come(*poll, now))) {
-      put({PaxosMessage::Kind::kGiveUp,
+    const bool nobody_returns = network_.silence_is_final || all_absent_have_ended(*tally);
+    if (has_quorum(*tally, prepare)) {
+      if (latest_accepted(*tally) || all_have_come(*tally, now) || is_overdue(*tally)) return tally;
+      before = std::move(*tally);
+    } else if (is_overdue(*tally) || (nobody_returns && all_have_come(*tally, now))) {
+      ask({PaxosMessage::Kind::kGiveUp,
            now,
            prepare.ballot,
            {},
-           lack_of_quorum(config_, now, *poll)},
-          set_of(keys(poll->votes)));
+           lack_of_quorum(config_, now, *tally)},
+          set_of(keys(tally->votes)));
       break;
     } else {
       before = {};
     }
-  } while (!acceptor_.wait(
-      std::clamp<Deadline::Clock::duration>(grace.elapsed() / 4, 1ms, network_.patience / 10)));
+  } while (!acceptor_.wait(std::clamp<Deadline::Clock::duration>(grace.elapsed() / 4, 1ms,
+                                                                 network_.silence_limit / 10)));
   return std::nullopt;
 }
 
-// Those who were silent `before` would cost the patience again. Those who had ended cost nothing,
-// and a quorum may rest on that still being so.
-std::optional<VoteTally> Proposer::put_to_all(const PaxosMessage& message,
-                                              const VoteTally& before) {
+// Those who were silent `before` would cost the silence_limit again. Those who had ended cost
+// nothing, and a quorum may rest on that still being so.
+std::optional<VoteTally> Proposer::ask_all(const PaxosMessage& message, const VoteTally& before) {
   std::map<int, PeerState> silent = before.absent;
   std::erase_if(silent, [](const auto& entry) { return entry.second == PeerState::kEnded; });
   std::set<int> asked = message.in_force.acceptors();
   std::erase_if(asked, [&](int process) { return silent.contains(process); });
-  VoteTally poll = put(message, std::move(asked));
-  poll.absent.merge(silent);
-  const auto follows = [&](const Vote& vote) {
+  VoteTally tally = ask(message, std::move(asked));
+  tally.absent.merge(silent);
+  const auto has_promised = [&](const Vote& vote) {
     return !vote.newer && vote.promised == message.ballot;
   };
-  if (!std::ranges::all_of(values(poll.votes), follows) || acceptor_.wait(0ms)) return std::nullopt;
-  if (!has_majority(poll) && !add_proof_of_ends(message, poll)) return std::nullopt;
-  return poll;
+  if (!std::ranges::all_of(values(tally.votes), has_promised) || acceptor_.wait(0ms))
+    return std::nullopt;
+  if (!has_majority(tally) && !add_proof_of_ends(message, tally)) return std::nullopt;
+  return tally;
 }
 
-bool Proposer::add_proof_of_ends(const PaxosMessage& message, VoteTally& poll) {
-  for (const auto& [process, last] : network_.ask_who_ended(set_of(keys(poll.votes)))) {
-    const auto absent = poll.absent.find(process);
-    if (absent == poll.absent.end() || absent->second != PeerState::kEnded) continue;
-    poll.ended[process] = last;
+bool Proposer::add_proof_of_ends(const PaxosMessage& message, VoteTally& tally) {
+  for (const auto& [process, last] : network_.ask_who_ended(set_of(keys(tally.votes)))) {
+    const auto absent = tally.absent.find(process);
+    if (absent == tally.absent.end() || absent->second != PeerState::kEnded) continue;
+    tally.ended[process] = last;
     if (last.serial == message.in_force.serial && last.promised > message.ballot) {
       acceptor_.learn({.promised = last.promised}, message.in_force);
       return false;

@@ -2,22 +2,23 @@
 
 #include "rankmesh/groups/recovery/paxos_message.h"
 
-/// Who may decide for all the voters of a seating.
+/// Who may decide for all the acceptors of an assignment.
 ///
 /// A *majority* may: more than half, or the half with the lowest process. Any two majorities
 /// overlap.
 ///
-/// A minority may only if it has proof that every other voter has ended, together with each one's
-/// last VoteRecord, and if none of those records shows something that the minority has not heard
-/// of: a later seating, a promise to a higher ballot, or the acceptance of a higher ballot than any
-/// that the minority has accepted. That a process has ended is not enough, since it may have gone
-/// on without this rank first. A voter publishes its record before it casts a vote, so the last
-/// record covers every vote that it cast.
+/// A minority may only if it has proof that every other acceptor has ended, together with each
+/// one's last VoteRecord, and if none of those records shows something that the minority has not
+/// heard of: a later assignment, a promise to a higher ballot, or the acceptance of a higher ballot
+/// than any that the minority has accepted. That a process has ended is not enough, since it may
+/// have gone on without this rank first. An acceptor publishes its record before it casts a vote,
+/// so the last record covers every vote that it cast.
 ///
-/// This keeps Paxos's invariant. Say that a seating was chosen in ballot b, by the acceptance of a
-/// quorum A, and that a quorum P promises a higher ballot. Then P must hold a vote that was
-/// accepted in b or later, so that its leader proposes the same seating.
-///  - If A and P share a voter, as two majorities always do, then that voter accepted in b before
+/// This keeps Paxos's invariant. Say that an assignment was chosen in ballot b, by the acceptance
+/// of a quorum A, and that a quorum P promises a higher ballot. Then P must hold a vote that was
+/// accepted in b or later, so that its proposer proposes the same assignment.
+///  - If A and P share an acceptor, as two majorities always do, then that acceptor accepted in b
+///  before
 ///    it promised.
 ///  - Otherwise, if P is a minority, it has the records of all of A. They show an acceptance in b
 ///    or later, so P is a quorum only if one of its own has accepted a ballot at least as high.
@@ -25,10 +26,10 @@
 ///    higher ballot, so A was no quorum.
 namespace rankmesh::detail {
 
-bool has_majority(const VoteTally& poll);
-/// Whether there is proof that every absent voter has ended.
-bool all_absent_have_ended(const VoteTally& poll);
+bool has_majority(const VoteTally& tally);
+/// Whether there is proof that every absent acceptor has ended.
+bool all_absent_have_ended(const VoteTally& tally);
 /// Whether those who followed `message` may decide for all.
-bool has_quorum(const VoteTally& poll, const PaxosMessage& message);
+bool has_quorum(const VoteTally& tally, const PaxosMessage& message);
 
 }  // namespace rankmesh::detail

@@ -21,23 +21,23 @@ std::vector<int> RankAssignment::origins() const {
 }
 
 std::vector<int> RankAssignment::processes() const {
-  std::vector<int> seated = origins();
-  for (int& process : seated) {
+  std::vector<int> by_rank = origins();
+  for (int& process : by_rank) {
     if (const auto found = replaced.find(process); found != replaced.end()) process = found->second;
   }
-  return seated;
+  return by_rank;
 }
 
 std::optional<GlobalRank> RankAssignment::rank_of(int process) const {
-  const std::vector<int> seated = processes();
-  const auto found = std::ranges::find(seated, process);
-  if (found == seated.end()) return std::nullopt;
-  return GlobalRank(static_cast<int>(found - seated.begin()));
+  const std::vector<int> by_rank = processes();
+  const auto found = std::ranges::find(by_rank, process);
+  if (found == by_rank.end()) return std::nullopt;
+  return GlobalRank(static_cast<int>(found - by_rank.begin()));
 }
 
 std::set<int> RankAssignment::acceptors() const {
-  const std::vector<int> seated = processes();
-  std::set<int> all(seated.begin(), seated.end());
+  const std::vector<int> by_rank = processes();
+  std::set<int> all(by_rank.begin(), by_rank.end());
   all.insert(spares.begin(), spares.end());
   return all;
 }
@@ -46,7 +46,7 @@ void RankAssignment::validate() const {
   const auto is_origin = [&](int origin) { return origin >= 0 && origin < first_size; };
   if (first_size > kMaxWorldSize || world_size() < 1 || !std::ranges::all_of(dropped, is_origin) ||
       !std::ranges::all_of(std::views::keys(replaced), is_origin))
-    throw MalformedMessage("its seating has ranks that cannot be");
+    throw MalformedMessage("its assignment has ranks that cannot be");
 }
 
 Plan JobConfig::plan_of(const RankAssignment& assignment) const {
@@ -55,8 +55,8 @@ Plan JobConfig::plan_of(const RankAssignment& assignment) const {
 }
 
 Placement JobConfig::placement_of(const RankAssignment& assignment) const {
-  const bool all_sit_as_they_met = first.spares.empty() && assignment.dropped.empty();
-  return all_sit_as_they_met ? sites : sites.among(Ranks(assignment.processes()));
+  const bool ranks_are_processes = first.spares.empty() && assignment.dropped.empty();
+  return ranks_are_processes ? sites : sites.among(Ranks(assignment.processes()));
 }
 
 }  // namespace rankmesh::detail

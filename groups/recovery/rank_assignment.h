@@ -26,7 +26,7 @@ struct RankAssignment {
   [[nodiscard]] std::vector<int> processes() const;
   [[nodiscard]] int world_size() const { return first_size - static_cast<int>(dropped.size()); }
   [[nodiscard]] std::optional<GlobalRank> rank_of(int process) const;
-  /// Those who decide on the next seating: the ranks and the spares.
+  /// Those who decide on the next assignment: the ranks and the spares.
   [[nodiscard]] std::set<int> acceptors() const;
   [[nodiscard]] bool has_same_store(const RankAssignment& other) const {
     return store_host == other.store_host && store_port == other.store_port;

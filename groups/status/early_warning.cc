@@ -66,7 +66,7 @@ void EarlyWarning::check() {
   if (is_due && std::exchange(last_asked_about_, wait->id) != wait->id) {
     asking_.post([this] {
       try {
-        survey_.next(Deadline(4 * endpoint_->patience()));
+        survey_.next(Deadline(4 * endpoint_->silence_limit()));
       } catch (const PeerError&) {  // NOLINT(bugprone-empty-catch): this rank has closed
       }
     });

@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/groups/bootstrap/roster.h"
+#include "rankmesh/groups/bootstrap/arrival.h"
 #include "rankmesh/groups/status/report.h"
 
 namespace rankmesh {

@@ -38,9 +38,9 @@ class Client {
     write(handshake.take(greeting));
   }
 
-  [[nodiscard]] bool is_hung_up_within(Duration patience) const {
+  [[nodiscard]] bool is_hung_up_within(Duration timeout) const {
     pollfd watched{socket_, POLLRDHUP};
-    return poll(&watched, 1, static_cast<int>(patience.count())) == 1;
+    return poll(&watched, 1, static_cast<int>(timeout.count())) == 1;
   }
 
  private:
@@ -141,7 +141,7 @@ TEST(BackgroundErrors, OneOnTheLoopIsReportedAndFailsWhoeverWaitsOnIt) {
   testing::internal::CaptureStderr();
   job[0]->post_after(100ms, [] { throw std::logic_error("a bug"); });
   for (const char* name : {"in progress", "later"}) {
-    EXPECT_THAT([&] { connect_barrier.call(name, Ranks::range(0, 2), "", Deadline(10min)); },
+    EXPECT_THAT([&] { connect_barrier.arrive(name, Ranks::range(0, 2), "", Deadline(10min)); },
                 Raises<PeerError>("endpoint of rank 0 has failed: a bug"));
   }
   job.stop();
@@ -174,36 +174,36 @@ TEST(BackgroundErrors, OneInAQueuedJobIsReportedAndTheNextStillRuns) {
   EXPECT_TRUE(ran);
 }
 
-class Rolls : public testing::Test {
+class ConnectBarriers : public testing::Test {
  protected:
   static constexpr int kRanks = 300;
 
-  Rolls() {
+  ConnectBarriers() {
     for (int rank = 0; rank < kRanks; ++rank)
-      rolls.emplace_back(job[rank], detail::describe_plainly);
+      barriers.emplace_back(job[rank], detail::describe_plainly);
     job.start();
   }
-  ~Rolls() override { job.stop(); }
+  ~ConnectBarriers() override { job.stop(); }
 
   Endpoints job{kRanks};
-  std::deque<detail::ConnectBarrier> rolls;
+  std::deque<detail::ConnectBarrier> barriers;
 };
 
-TEST_F(Rolls, EveryMemberGetsEveryPayloadInTheGroupsOrder) {
+TEST_F(ConnectBarriers, EveryMemberGetsEveryPayloadInTheGroupsOrder) {
   std::vector<int> members(kRanks);
   std::iota(members.rbegin(), members.rend(), 0);
   const Ranks backwards(members);
   job.on_each([&](int rank) {
-    const auto all = rolls[rank].call("tp", backwards, std::to_string(rank), Deadline(1min));
+    const auto all = barriers[rank].arrive("tp", backwards, std::to_string(rank), Deadline(1min));
     ASSERT_EQ(all.size(), kRanks);
     for (int i = 0; i < kRanks; ++i) ASSERT_EQ(all[i], std::to_string(kRanks - 1 - i));
     EXPECT_LE(job[rank]->traffic().connections, detail::kFanOut + 1);
   });
 }
 
-TEST_F(Rolls, WithOneAbsentAllTimeOutAndSoDoesTheLatecomer) {
+TEST_F(ConnectBarriers, WithOneAbsentAllTimeOutAndSoDoesTheLatecomer) {
   const auto call = [&](int rank) {
-    rolls[rank].call("tp", Ranks::range(0, kRanks), "", Deadline(1s));
+    barriers[rank].arrive("tp", Ranks::range(0, kRanks), "", Deadline(1s));
   };
   job.on_each([&](int rank) {
     if (rank == 299) return;
@@ -217,21 +217,21 @@ TEST(Generations, OneThatIsEarlyWaitsAndOneThatIsOverIsToldSo) {
   job.start();
   const auto stale = job[2]->for_generation(0, {0, 1, 2});
   const auto early = job[1]->for_generation(1, {0, 1});
-  detail::ConnectBarrier stale_roll(stale, detail::describe_plainly);
-  detail::ConnectBarrier early_roll(early, detail::describe_plainly);
+  detail::ConnectBarrier stale_barrier(stale, detail::describe_plainly);
+  detail::ConnectBarrier early_barrier(early, detail::describe_plainly);
   stale->start();
   early->start();
   auto answer = std::async(std::launch::async, [&] {
-    return early_roll.call("tp", Ranks::range(0, 2), "early", Deadline(30s));
+    return early_barrier.arrive("tp", Ranks::range(0, 2), "early", Deadline(30s));
   });
   std::this_thread::sleep_for(100ms);
 
   const auto late = job[0]->for_generation(1, {0, 1});
-  detail::ConnectBarrier late_roll(late, detail::describe_plainly);
+  detail::ConnectBarrier late_barrier(late, detail::describe_plainly);
   late->start();
-  EXPECT_THAT([&] { stale_roll.call("tp", Ranks({0, 2}), "stale", Deadline(30s)); },
+  EXPECT_THAT([&] { stale_barrier.arrive("tp", Ranks({0, 2}), "stale", Deadline(30s)); },
               Raises<PeerError>("this rank was replaced"));
-  late_roll.call("tp", Ranks::range(0, 2), "late", Deadline(30s));
+  late_barrier.arrive("tp", Ranks::range(0, 2), "late", Deadline(30s));
   EXPECT_THAT(answer.get(), testing::ElementsAre("late", "early"));
   job.stop();
 }

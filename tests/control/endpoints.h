@@ -24,7 +24,7 @@ class Endpoints {
   static constexpr std::uint64_t kJob = 7;
 
   /// By default, so patient that no load on the machine makes a rank seem slow.
-  explicit Endpoints(int count, const std::string& secret = "", Duration patience = 10min) {
+  explicit Endpoints(int count, const std::string& secret = "", Duration silence_limit = 10min) {
     rlimit files{};
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
@@ -34,8 +34,9 @@ class Endpoints {
     for (int rank = 0; rank < count; ++rank)
       addresses.add({"127.0.0.1", listeners.emplace_back(detail::listen_on("127.0.0.1")).port()});
     for (int rank = 0; rank < count; ++rank) {
-      all_.push_back(std::make_shared<Endpoint>(
-          std::move(listeners[rank]), detail::Identity{kJob, rank, secret}, addresses, patience));
+      all_.push_back(std::make_shared<Endpoint>(std::move(listeners[rank]),
+                                                detail::Identity{kJob, rank, secret}, addresses,
+                                                silence_limit));
     }
   }
   Endpoints(const Endpoints&) = delete;

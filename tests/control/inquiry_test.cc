@@ -19,7 +19,7 @@ struct Effort {
 /// Every rank but those that are `frozen` or `dead` has timed out in one barrier, and asks why.
 Effort ask_why(int world, const std::set<int>& frozen, const std::set<int>& dead = {}) {
   // Others do a slow rank's work, and these ranks are slow in proportion: they share a few cores.
-  const Endpoints job(world, "", std::max(detail::patience_for(world, 10min), world * 30ms));
+  const Endpoints job(world, "", std::max(detail::silence_limit_for(world, 10min), world * 30ms));
   const detail::RankStatus status{.calls = {{.id = 1,
                                              .group = "world",
                                              .stream = "world",
@@ -95,10 +95,10 @@ TEST(Inquiry, DoesNotGoOnAskingAboutACallThatHasEnded) {
   EXPECT_EQ(rounds, 3);
 }
 
-TEST(Inquiry, PatienceGrowsWithTheJobAndItsTimeout) {
-  EXPECT_EQ(detail::patience_for(4, 60s), 1600ms);
-  EXPECT_EQ(detail::patience_for(4, 10min), 2500ms);
-  EXPECT_EQ(detail::patience_for(16'384, 10h), 4s);
+TEST(Inquiry, TheSilenceLimitGrowsWithTheJobAndItsTimeout) {
+  EXPECT_EQ(detail::silence_limit_for(4, 60s), 1600ms);
+  EXPECT_EQ(detail::silence_limit_for(4, 10min), 2500ms);
+  EXPECT_EQ(detail::silence_limit_for(16'384, 10h), 4s);
 }
 
 }  // namespace

@@ -1,13 +1,13 @@
 #include <future>
 
-#include "rankmesh/control/host_ledger.h"
+#include "rankmesh/control/host_record_table.h"
 #include "rankmesh/control/lifelines.h"
 #include "rankmesh/tests/control/endpoints.h"
 
 namespace rankmesh::test {
 namespace {
 
-using detail::HostLedger;
+using detail::HostRecordTable;
 using detail::Lifelines;
 using testing::ElementsAre;
 using testing::IsEmpty;
@@ -29,8 +29,8 @@ class TwoLifelines : public testing::Test {
   }
   ~TwoLifelines() override { job.stop(); }
 
-  std::map<int, std::string> ended_within(Duration patience) {
-    for (const Deadline deadline(patience); watcher.ended().empty() && !deadline.expired();)
+  std::map<int, std::string> ended_within(Duration timeout) {
+    for (const Deadline deadline(timeout); watcher.ended().empty() && !deadline.expired();)
       deadline.pause();
     return watcher.ended();
   }
@@ -75,14 +75,14 @@ TEST(Lifelines, APeerThatRefusesOrHangsUpBeforeItsFirstRecordProvesNothing) {
   job.stop();
 }
 
-TEST(HostLedger, GivesTheLastRecordOfThoseThatHaveEndedAndOfNoOthers) {
-  HostLedger first;
-  HostLedger second;
-  HostLedger elsewhere;
+TEST(HostRecordTable, GivesTheLastRecordOfThoseThatHaveEndedAndOfNoOthers) {
+  HostRecordTable first;
+  HostRecordTable second;
+  HostRecordTable elsewhere;
   second.join(first.location(), 1);
   first.join(first.location(), 0);
   elsewhere.join({first.location().link, "another name"}, 2);
-  for (const HostLedger* each : {&first, &second, &elsewhere}) each->publish("a long record");
+  for (const HostRecordTable* each : {&first, &second, &elsewhere}) each->publish("a long record");
   first.publish("last");
   for (const int process : {0, 1, 2, 3}) EXPECT_EQ(second.record_if_ended(process), std::nullopt);
 

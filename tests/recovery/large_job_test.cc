@@ -4,7 +4,7 @@
 namespace rankmesh::test {
 namespace {
 
-// They take turns on a few cores, and so need all the patience that a long timeout gives.
+// They take turns on a few cores, and so need the silence limit that a long timeout gives.
 TEST(Regroup, HundredsOfRanksAgreeOverTheNetwork) {
   with_thread_ranks("{world_size: 300, mesh: {tp: 2}, runtime: {timeout: 10m}}",
                     [](const ProcessGroupCollection& pgs) {

@@ -184,8 +184,8 @@ class LazyDeviceCommunicator final : public LazyCommunicator<DeviceCommunicator>
 }  // namespace
 
 std::vector<std::string> ConnectContext::wait_for_members(const std::string& payload) const {
-  std::vector<std::string> payloads =
-      discovery.connect_barrier->call(key, spec.members.ranks, kPresent + payload, deadline, stop);
+  std::vector<std::string> payloads = discovery.connect_barrier->arrive(
+      key, spec.members.ranks, kPresent + payload, deadline, stop);
   for (std::string& each : payloads) {
     if (!each.starts_with(kPresent)) throw SetupError(each);
     each.erase(0, 1);
@@ -196,7 +196,7 @@ std::vector<std::string> ConnectContext::wait_for_members(const std::string& pay
 void ConnectContext::refuse(const std::string& predicate) const {
   const std::string why = spec.members.describe(spec.members.rank) + " " + predicate;
   try {
-    discovery.connect_barrier->call(key, spec.members.ranks, why, deadline, stop);
+    discovery.connect_barrier->arrive(key, spec.members.ranks, why, deadline, stop);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the others learn of it by the verdict
   }
   throw SetupError(why);

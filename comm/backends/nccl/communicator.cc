@@ -65,7 +65,7 @@ struct Ending {
     constexpr Duration kTimeToFlush = 500ms;
     const Deadline deadline(kTimeToMeet);
     try {
-      connect_barrier->call("nccl/close/" + spec.key(), spec.members.ranks, "", deadline);
+      connect_barrier->arrive("nccl/close/" + spec.key(), spec.members.ranks, "", deadline);
       return true;
     } catch (const Error&) {
       std::this_thread::sleep_until(deadline.start() + kTimeToFlush);

@@ -49,7 +49,7 @@ Verdicts Inquiry::judge(const JobStatus& job, const Context& context) {
 }
 
 Inquiry::Inquiry(const std::shared_ptr<Endpoint>& endpoint, const Context& context)
-    : patience_(endpoint->patience()),
+    : patience_(endpoint->silence_limit()),
       survey_(
           endpoint, "verdict", [context] { return encode(context.own_status()); },
           [context](const Replies& replies) {

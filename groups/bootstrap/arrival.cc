@@ -1,4 +1,4 @@
-#include "rankmesh/groups/bootstrap/roster.h"
+#include "rankmesh/groups/bootstrap/arrival.h"
 
 #include <algorithm>
 #include <set>
@@ -48,12 +48,14 @@ void find_differences(const std::vector<Arrival>& arrivals,
                                                                                      ranks.end());
     }
     if (by_value.size() < 2) continue;
-    std::vector<std::string> camps;
+    std::vector<std::string> variants;
     for (const auto& [value, ranks] : by_value) {
-      if (camps.size() < kMostShown)
-        camps.push_back(fmt::format("{} on {}", value.substr(0, kLongestValue), name_ranks(ranks)));
+      if (variants.size() < kMostShown)
+        variants.push_back(
+            fmt::format("{} on {}", value.substr(0, kLongestValue), name_ranks(ranks)));
     }
-    conflicts.push_back(fmt::format("the specs differ: {} is {}", key, fmt::join(camps, ", but ")));
+    conflicts.push_back(
+        fmt::format("the specs differ: {} is {}", key, fmt::join(variants, ", but ")));
   }
 }
 
@@ -70,15 +72,15 @@ std::string name_ranks(const std::set<int>& ranks) {
   return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", fmt::join(runs, ", "));
 }
 
-Objections find_objections(const std::vector<Arrival>& arrivals,
-                           const std::function<Settings(const std::string&)>& settings_of) {
-  Objections objections;
-  find_duplicates(arrivals, objections.conflicts);
-  find_differences(arrivals, settings_of, objections.conflicts);
+ArrivalProblems find_problems(const std::vector<Arrival>& arrivals,
+                              const std::function<Settings(const std::string&)>& settings_of) {
+  ArrivalProblems problems;
+  find_duplicates(arrivals, problems.conflicts);
+  find_differences(arrivals, settings_of, problems.conflicts);
   if (arrivals[0].needs_host && std::ranges::count(arrivals, 0, &Arrival::rank) > 0 &&
       std::ranges::none_of(arrivals, &Arrival::hosts_store))
-    objections.conflicts.emplace_back("another job hosts the store; choose another MASTER_PORT");
-  objections.conflicts.resize(std::min(objections.conflicts.size(), 2 * kMostShown));
+    problems.conflicts.emplace_back("another job hosts the store; choose another MASTER_PORT");
+  problems.conflicts.resize(std::min(problems.conflicts.size(), 2 * kMostShown));
 
   const int world_size = std::ranges::max(arrivals, {}, &Arrival::world_size).world_size;
   std::vector<bool> present(world_size);
@@ -87,8 +89,8 @@ Objections find_objections(const std::vector<Arrival>& arrivals,
   for (int rank = 0; rank < world_size; ++rank) {
     if (!present[rank]) absent.insert(absent.end(), rank);
   }
-  if (!absent.empty()) objections.absence = name_ranks(absent) + " never arrived";
-  return objections;
+  if (!absent.empty()) problems.absence = name_ranks(absent) + " never arrived";
+  return problems;
 }
 
 }  // namespace rankmesh::detail

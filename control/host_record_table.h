@@ -14,7 +14,7 @@ namespace rankmesh::detail {
 /// It is a file in memory with a slot for each process. A process locks its slot before it first
 /// writes there, and the kernel drops the lock when the process closes the file or dies. So a slot
 /// that was written and is not locked will never change again.
-class HostLedger {
+class HostRecordTable {
  public:
   static constexpr std::size_t kLongestRecord = 63;
 
@@ -27,7 +27,7 @@ class HostLedger {
   };
 
   /// Creates an empty one. Throws SetupError.
-  HostLedger();
+  HostRecordTable();
   [[nodiscard]] const Location& location() const { return location_; }
 
   /// Goes on with the ledger at `shared`, as that `process`. Where it cannot be opened, as from

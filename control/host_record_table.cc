@@ -1,4 +1,4 @@
-#include "rankmesh/control/host_ledger.h"
+#include "rankmesh/control/host_record_table.h"
 
 #include <fcntl.h>
 
@@ -17,7 +17,7 @@ namespace {
 
 /// A byte that holds the record's length, and then the record. No slot spans two pages, so a
 /// process that is killed has written all of it or none.
-using Slot = std::array<char, 1 + HostLedger::kLongestRecord>;
+using Slot = std::array<char, 1 + HostRecordTable::kLongestRecord>;
 
 off_t offset_of(int process) {
   return process * static_cast<off_t>(sizeof(Slot));
@@ -29,20 +29,20 @@ struct flock lock_on(int process) {
 
 }  // namespace
 
-HostLedger::HostLedger()
+HostRecordTable::HostRecordTable()
     : location_{.name = "rankmesh.ledger." + stable_hash(random_bytes(kKeyBytes))},
       file_(create_memory_file(location_.name)) {
   location_.link = fmt::format("/proc/{}/fd/{}", getpid(), file_.get());
 }
 
-void HostLedger::join(const Location& shared, int process) {
+void HostRecordTable::join(const Location& shared, int process) {
   if (shared.name != location_.name) file_ = open_memory_file(shared.link, shared.name);
   process_ = process;
   const struct flock own = lock_on(process);
   if (file_ && fcntl(file_.get(), F_OFD_SETLK, &own) != 0) close();
 }
 
-void HostLedger::publish(const std::string& record) const {
+void HostRecordTable::publish(const std::string& record) const {
   if (record.size() > kLongestRecord) throw std::length_error("a ledger's record is too long");
   Slot slot{static_cast<char>(record.size())};
   record.copy(&slot[1], kLongestRecord);
@@ -51,7 +51,7 @@ void HostLedger::publish(const std::string& record) const {
 }
 
 // The first read shows that the process had taken its lock, and the second gives its last record.
-std::optional<std::string> HostLedger::record_if_ended(int process) const {
+std::optional<std::string> HostRecordTable::record_if_ended(int process) const {
   struct flock theirs = lock_on(process);
   if (process == process_ || !has(process) || fcntl(file_.get(), F_OFD_GETLK, &theirs) != 0 ||
       theirs.l_type != F_UNLCK)
@@ -59,7 +59,7 @@ std::optional<std::string> HostLedger::record_if_ended(int process) const {
   return read(process);
 }
 
-std::optional<std::string> HostLedger::read(int process) const {
+std::optional<std::string> HostRecordTable::read(int process) const {
   Slot slot{};
   if (pread(file_.get(), slot.data(), slot.size(), offset_of(process)) != sizeof(Slot) ||
       slot[0] == 0)

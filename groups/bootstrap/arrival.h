@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "rankmesh/control/address_book.h"
-#include "rankmesh/control/host_ledger.h"
+#include "rankmesh/control/host_record_table.h"
 
 namespace rankmesh::detail {
 
@@ -26,11 +26,11 @@ struct Arrival {
   bool hosts_store = false;
   bool needs_host = false;  ///< the store is another job's unless one of the ranks hosts it
   std::string public_key;
-  HostLedger::Location ledger;  ///< which it offers to the other processes of its host
+  HostRecordTable::Location host_records;  ///< which it offers to the other processes of its host
 
   auto fields() {
     return std::tie(rank, world_size, fingerprint, host, domain, pid, address, hosts_store,
-                    needs_host, public_key, ledger);
+                    needs_host, public_key, host_records);
   }
 };
 
@@ -38,12 +38,12 @@ struct Arrival {
 std::string name_ranks(const std::set<int>& ranks);
 
 /// Why these arrivals do not make a job, in lines that name the ranks.
-struct Objections {
+struct ArrivalProblems {
   std::vector<std::string> conflicts;  ///< duplicate ranks, and settings that differ
   std::optional<std::string> absence;
 };
 
-Objections find_objections(
+ArrivalProblems find_problems(
     const std::vector<Arrival>& arrivals,
     const std::function<Settings(const std::string& fingerprint)>& settings_of);
 
