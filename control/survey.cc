@@ -3,8 +3,6 @@
 #include <ranges>
 #include <utility>
 
-#include "rankmesh/control/encoding.h"
-
 namespace rankmesh::detail {
 namespace {
 
@@ -26,17 +24,24 @@ std::vector<int> candidates_of(int rank, int world_size) {
 
 }  // namespace
 
-Survey::Survey(std::shared_ptr<Endpoint> endpoint, std::string topic, Report report, Decide decide,
-               Listener listener)
+Survey::Survey(std::shared_ptr<Endpoint> endpoint, const std::string& topic, Report report,
+               Decide decide, Listener listener)
     : endpoint_(std::move(endpoint)),
-      topic_(std::move(topic)),
-      report_(std::move(report)),
+      rpc_(*endpoint_, topic),
+      request_topic_(topic + "?"),
       decide_(std::move(decide)),
       listener_(std::move(listener)),
       candidates_(candidates_of(endpoint_->rank(), endpoint_->world_size())) {
-  endpoint_->listen(topic_, std::bind_front(&Survey::answer, this));
+  // A question without parts asks for reports, and one with parts carries the results.
+  const auto answer = [this, report = std::move(report)](const Question& question,
+                                                         const auto& respond) {
+    if (!question.parts.empty()) return respond("");
+    reported_ = Deadline::Clock::now();
+    respond(report());
+  };
+  rpc_.serve(answer, std::bind_front(&Survey::deliver, this));
   // A request lasts as long as its connection.
-  endpoint_->listen(topic_ + "?", [this](const Message& /*empty*/, const ConnectionPtr& from) {
+  endpoint_->listen(request_topic_, [this](const Message& /*empty*/, const ConnectionPtr& from) {
     requests_from_below_.push_back(from);
     from->on_lost([this, from](const auto&... /*why*/) { std::erase(requests_from_below_, from); });
     request();
@@ -83,7 +88,7 @@ void Survey::request(std::size_t candidate) {
     request(*opened ? 0 : candidate + 1);
   };
   request_ = endpoint_->connect(candidates_[candidate], {nullptr, lost, [=] { *opened = true; }});
-  request_->send({topic_ + "?"});
+  request_->send({request_topic_});
   endpoint_->post_after(TreeRpc::tick(*endpoint_), [opened, connection = request_] {
     if (!*opened) connection->give_up();
   });
@@ -100,15 +105,16 @@ void Survey::coordinate() {
       std::map<int, std::string> results;
       const std::string error = run_reporting([&] { results = decide(replies); });
       for (const auto& [rank, reply] : replies) {
-        const bool listens = reply.state == PeerState::kAnswers || rank == endpoint->rank();
-        listens ? void(results[rank] = encode(Result{results[rank], error}))
-                : void(results.erase(rank));
+        if (reply.state == PeerState::kAnswers || rank == endpoint->rank()) {
+          results[rank] = encode(Result{results[rank], error});
+        } else {
+          results.erase(rank);
+        }
       }
       endpoint->post([this, results = std::move(results)] { scatter(results); });
     });
   };
-  std::make_shared<TreeRpc>(*endpoint_, topic_, Question(), decide)
-      ->start({{0, endpoint_->world_size()}}, nullptr);
+  rpc_.ask({}, decide);
 }
 
 // The coordinator comes last, since it may close as soon as it knows.
@@ -119,22 +125,7 @@ void Survey::scatter(std::map<int, std::string> results) {
     deliver(own);
   };
   if (results.empty()) return done({});
-  std::make_shared<TreeRpc>(*endpoint_, topic_, Question{std::move(results)}, done)
-      ->start({{0, endpoint_->world_size()}}, nullptr);
-}
-
-void Survey::answer(const Message& message, const ConnectionPtr& asker) {
-  auto [question, subtree] = read_question(message, *endpoint_);
-  const int rank = subtree.root;
-  const bool gathers = question.parts.empty();
-  if (gathers) reported_ = Deadline::Clock::now();
-  const auto done = [=, this, own = gathers ? report_() : question.parts[rank]](Replies replies) {
-    if (gathers) replies[rank].body = own;
-    asker->send({topic_, encode(replies)});
-    if (!gathers) deliver(own);
-  };
-  std::make_shared<TreeRpc>(*endpoint_, topic_, std::move(question), done)
-      ->start(subtree.children(), asker);
+  rpc_.ask({std::move(results)}, done);
 }
 
 // Those below have their results by now. Any that still wants one asks again.

@@ -25,7 +25,7 @@ class Survey {
   using Listener = std::function<void(const std::string& result)>;
 
   /// Listens on `endpoint`, which must stop before this is destroyed.
-  Survey(std::shared_ptr<Endpoint> endpoint, std::string topic, Report report, Decide decide,
+  Survey(std::shared_ptr<Endpoint> endpoint, const std::string& topic, Report report, Decide decide,
          Listener listener = {});
 
   /// Asks for a round, unless one ends within `delay`, and gives up asking at the deadline. It does
@@ -48,12 +48,11 @@ class Survey {
   void request(std::size_t candidate = 0);
   void coordinate();
   void scatter(std::map<int, std::string> results);
-  void answer(const Message& message, const ConnectionPtr& asker);
   void deliver(const std::string& result);
 
   std::shared_ptr<Endpoint> endpoint_;
-  std::string topic_;
-  Report report_;
+  TreeRpc rpc_;
+  std::string request_topic_;
   Decide decide_;
   Listener listener_;
   std::vector<int> candidates_;  // whom this rank asks for a round, in order

@@ -5,8 +5,10 @@
 namespace rankmesh::detail {
 
 TreeQuery::TreeQuery(std::shared_ptr<Endpoint> endpoint, std::string topic, Answer answer)
-    : endpoint_(std::move(endpoint)), topic_(std::move(topic)), answer_(std::move(answer)) {
-  endpoint_->listen(topic_, std::bind_front(&TreeQuery::pass_on, this));
+    : endpoint_(std::move(endpoint)), rpc_(*endpoint_, std::move(topic)) {
+  rpc_.serve([answer = std::move(answer)](const Question& question, const auto& respond) {
+    respond(answer(question.common));
+  });
 }
 
 Replies TreeQuery::ask(const std::vector<int>& ranks, const std::string& question) const {
@@ -25,17 +27,7 @@ Replies TreeQuery::ask_once(const std::vector<int>& ranks, const std::string& qu
   if (ranks.empty()) return {};
   Question asked{.common = question};
   for (const int rank : ranks) asked.parts[rank];
-  return TreeRpc::gather(*endpoint_, topic_, asked, Deadline::never()).value();
-}
-
-void TreeQuery::pass_on(const Message& message, const ConnectionPtr& asker) const {
-  auto [question, subtree] = read_question(message, *endpoint_);
-  const auto done = [this, asker, own = answer_(question.common)](Replies replies) {
-    replies[endpoint_->rank()].body = own;
-    asker->send({topic_, encode(replies)});
-  };
-  std::make_shared<TreeRpc>(*endpoint_, topic_, std::move(question), done)
-      ->start(subtree.children(), asker);
+  return rpc_.gather(asked, Deadline::never()).value();
 }
 
 }  // namespace rankmesh::detail

@@ -24,11 +24,9 @@ class TreeQuery {
 
  private:
   [[nodiscard]] Replies ask_once(const std::vector<int>& ranks, const std::string& question) const;
-  void pass_on(const Message& message, const ConnectionPtr& asker) const;
 
   std::shared_ptr<Endpoint> endpoint_;
-  std::string topic_;
-  Answer answer_;
+  TreeRpc rpc_;
 };
 
 }  // namespace rankmesh::detail

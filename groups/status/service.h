@@ -37,17 +37,11 @@ class StatusService {
   void stop();
 
  private:
-  /// Of the ranks in `only`, or of all. Nothing, at the deadline.
-  std::optional<Replies> gather(const std::map<int, std::string>& only, const Deadline& deadline);
-  void answer_rank(const Message& message, const ConnectionPtr& asker);
   void answer_outsider(const Message& message, const ConnectionPtr& asker);
-  /// Tells `asker` that this rank is alive, for as long as `work` lives.
-  void reassure(const ConnectionPtr& asker, const std::string& topic,
-                const std::weak_ptr<void>& work);
 
   std::shared_ptr<Endpoint> endpoint_;
   Context context_;
-  Duration patience_;
+  TreeRpc rpc_;
   WorkQueue own_reports_{"rankmesh-status"};
   WorkQueue job_reports_{"rankmesh-report"};
 };
