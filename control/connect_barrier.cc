@@ -60,7 +60,9 @@ std::vector<std::string> ConnectBarrier::arrive(const std::string& name, const R
   const auto outcome = std::make_shared<std::optional<Outcome>>();
   const auto is_finished = [&] { return outcome->has_value(); };
   const auto unless_finished = [&](std::function<void()> step) {
-    endpoint_->post([outcome, step = std::move(step)] { *outcome ? void() : step(); });
+    endpoint_->post([outcome, step = std::move(step)] {
+      if (!*outcome) step();
+    });
   };
   if (stop.stop_requested()) throw AbortedError("connecting was cancelled");
   endpoint_->post([=, this, payload = std::move(payload)] {
@@ -70,8 +72,9 @@ std::vector<std::string> ConnectBarrier::arrive(const std::string& name, const R
     own.path = path_to(index, members.size());
     own.caller = outcome;
     advance(name);
-    endpoint_->post_after(TreeRpc::tick(*endpoint_),
-                          [=, this] { *outcome ? void() : watch_absent(name); });
+    endpoint_->post_after(TreeRpc::tick(*endpoint_), [=, this] {
+      if (!*outcome) watch_absent(name);
+    });
   });
   if (!endpoint_->wait(is_finished, deadline, stop) && !stop.stop_requested())
     unless_finished([=, this] { expire(name, deadline.timeout()); });
@@ -81,23 +84,26 @@ std::vector<std::string> ConnectBarrier::arrive(const std::string& name, const R
     const Outcome own{stop.stop_requested() ? "a member stopped connecting" : late,
                       !stop.stop_requested()};
     unless_finished([=, this] { finish(name, own); });
-    own.timed_out ? throw TimeoutError(late) : throw AbortedError("connecting was cancelled");
+    if (own.timed_out) throw TimeoutError(late);
+    throw AbortedError("connecting was cancelled");
   }
 
   auto& [failure, timed_out, payloads] = **outcome;
-  if (!failure.empty()) timed_out ? throw TimeoutError(failure) : throw PeerError(failure);
+  if (timed_out) throw TimeoutError(failure);
+  if (!failure.empty()) throw PeerError(failure);
   const auto all = std::views::values(payloads);
   return {all.begin(), all.end()};
 }
 
 ConnectBarrier::State& ConnectBarrier::state_of(const std::string& name) {
   std::shared_ptr<State>& found = states_[name];
-  return *(found ? found : found = std::make_shared<State>());
+  if (!found) found = std::make_shared<State>();
+  return *found;
 }
 
 void ConnectBarrier::take_report(const Message& message, const ConnectionPtr& child) {
   auto report = decode<Report>(message.body);
-  const std::string name = report.name;
+  const std::string& name = report.name;
   if (report.timeout > 0) return expire(name, Duration(report.timeout));
   state_of(name).payloads.merge(report.payloads);
   state_of(name).children.push_back(child);

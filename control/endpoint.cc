@@ -14,17 +14,17 @@ Duration silence_limit_for(int world_size, Duration timeout) {
 }
 
 Endpoint::Endpoint(Listener listener, Identity self, AddressBook addresses, Duration silence_limit)
-    : state_(std::make_shared<EndpointState>(EndpointState{.addresses = std::move(addresses)})),
-      rank_(self.rank),
-      silence_limit_(silence_limit) {
+    : Endpoint(nullptr,
+               std::make_shared<EndpointState>(EndpointState{.addresses = std::move(addresses)}),
+               self.rank, silence_limit) {
   loop_ = std::make_shared<EventLoop>(std::move(self), state_, std::move(listener));
 }
 
 Endpoint::Endpoint(Identity self, AddressBook addresses)
-    : state_(std::make_shared<EndpointState>(
-          EndpointState{EndpointState::kOutsider, std::move(addresses)})),
-      rank_(self.rank),
-      silence_limit_(1s) {
+    : Endpoint(nullptr,
+               std::make_shared<EndpointState>(
+                   EndpointState{EndpointState::kOutsider, std::move(addresses)}),
+               self.rank, 1s) {
   loop_ = std::make_shared<EventLoop>(std::move(self), state_, std::nullopt);
 }
 

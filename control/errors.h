@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -88,6 +89,12 @@ class SetupError : public Error {
 };
 
 namespace detail {
+
+/// The names of Verdict::Cause in JSON and in Python, in the order of the enumerators.
+inline constexpr std::array<std::string_view, 11> kCauseNames = {
+    "unknown",  "dead_or_frozen", "late",       "left_early", "different_operation",
+    "cycle",    "unreachable",    "store_lost", "replaced",   "gpu_stuck",
+    "gpu_error"};
 
 inline Verdict replaced_verdict() {
   const std::string text = "this rank was replaced: the others have regrouped without it";

@@ -21,7 +21,9 @@ constexpr Duration kHandshakeTimeout = 10s;
 constexpr Duration kHandshakeTimeoutUnderLoad = 500ms;
 
 std::function<void()> unless_over(const EventLoop::State& state, std::function<void()> job) {
-  return [state, job = std::move(job)] { state->is_over ? void() : job(); };
+  return [state, job = std::move(job)] {
+    if (!state->is_over) job();
+  };
 }
 
 }  // namespace
@@ -116,8 +118,10 @@ void EventLoop::accept() {
                                                                     : kHandshakeTimeoutUnderLoad);
   if (pending_.size() >= kMostPendingHandshakes) return later();
   acceptor_->async_accept([this, later](const asio::error_code& error, tcp::socket socket) {
-    if (error) close_pending_handshakes(kHandshakeTimeoutUnderLoad);
-    if (error) return later();
+    if (error) {
+      close_pending_handshakes(kHandshakeTimeoutUnderLoad);
+      return later();
+    }
     ++connection_count;
     const auto connection =
         std::make_shared<TcpConnection>(connections, Handshake(self, std::nullopt), kNoGeneration);

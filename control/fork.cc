@@ -61,6 +61,23 @@ Claimed as_claimed(Claimed::Kind kind, const sockaddr_storage& address) {
   return {kind, ntohs(ipv6.sin6_port), std::bit_cast<Claimed::Host>(ipv6.sin6_addr)};
 }
 
+/// Lists this process's descriptors. The list may include some that have just been closed.
+std::vector<int> open_descriptors() {
+  namespace fs = std::filesystem;
+  std::vector<int> numbers;
+  std::error_code error;  // An exception must not leave a fork's handler.
+  for (fs::directory_iterator entry("/proc/self/fd", error);
+       !error && entry != fs::directory_iterator(); entry.increment(error))
+    numbers.push_back(std::stoi(entry->path().filename()));
+  return numbers;
+}
+
+bool is_listening(int number) {
+  int listens = 0;
+  socklen_t length = sizeof(listens);
+  return getsockopt(number, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length) == 0 && listens != 0;
+}
+
 bool is_among(const std::multiset<Claimed>& claims, int number) {
   using enum Claimed::Kind;
   if (claims.contains({kDescriptor, number})) return true;
@@ -180,10 +197,7 @@ void shut_down_connections(const std::vector<Claim>& claims) {
   std::multiset<Claimed> covered;
   for (const Claim& claim : claims) covered.insert(*static_cast<const Claimed*>(claim.get()));
   const auto is_connection = [&](int number) {
-    int listens = 1;
-    socklen_t length = sizeof(listens);
-    getsockopt(number, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length);
-    return listens == 0 && is_among(covered, number);
+    return !is_listening(number) && is_among(covered, number);
   };
   std::vector<int> numbers = open_descriptors();
   std::erase_if(numbers, std::not_fn(is_connection));
@@ -201,14 +215,11 @@ void close_claimed_descriptors_on_exec() {
   ForkRegistry::instance().close_on_exec();
 }
 
-std::vector<int> open_descriptors() {
-  namespace fs = std::filesystem;
-  std::vector<int> numbers;
-  std::error_code error;  // An exception must not leave a fork's handler.
-  for (fs::directory_iterator entry("/proc/self/fd", error);
-       !error && entry != fs::directory_iterator(); entry.increment(error))
-    numbers.push_back(std::stoi(entry->path().filename()));
-  return numbers;
+bool listens_here(std::uint16_t port) {
+  const std::multiset<Claimed> on_port = {{Claimed::Kind::kListener, port}};
+  return std::ranges::any_of(open_descriptors(), [&](int number) {
+    return is_listening(number) && is_among(on_port, number);
+  });
 }
 
 }  // namespace rankmesh::detail

@@ -51,7 +51,7 @@ void shut_down_connections(const std::vector<Claim>& claims);
 /// system(), would otherwise inherit its sockets.
 void close_claimed_descriptors_on_exec();
 
-/// This process's descriptors, and perhaps some that have just been closed.
-std::vector<int> open_descriptors();
+/// Returns whether this process has a TCP socket that listens on `port`.
+bool listens_here(std::uint16_t port);
 
 }  // namespace rankmesh::detail

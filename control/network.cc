@@ -149,18 +149,6 @@ Listener listen_on(const std::string& address) {
   throw SetupError("no port is free on " + address);
 }
 
-bool listens_here(std::uint16_t port) {
-  return std::ranges::any_of(open_descriptors(), [&](int descriptor) {
-    int listens = 0;
-    socklen_t length = sizeof(listens);
-    getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length);
-    tcp::endpoint own;
-    length = own.capacity();
-    return listens != 0 && getsockname(descriptor, own.data(), &length) == 0 &&
-           own.data()->sa_family != AF_UNIX && own.port() == port;
-  });
-}
-
 std::optional<std::string> wait_for_listener(const std::string& host, std::uint16_t port,
                                              const Deadline& deadline) {
   for (Duration pause = 2ms;; pause = std::min<Duration>(pause * 2, 250ms)) {

@@ -34,7 +34,9 @@ class Listener {
       : descriptor_(descriptor), port_(port), claim_(claim_listener(port)) {}
   Listener(Listener&& other) noexcept
       : descriptor_(other.release()), port_(other.port_), claim_(std::move(other.claim_)) {}
-  ~Listener() { descriptor_ < 0 || close(descriptor_); }
+  ~Listener() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
 
   [[nodiscard]] std::uint16_t port() const { return port_; }
   /// Whoever takes the socket keeps this listener, or its claim, for as long as that is open.
@@ -52,8 +54,6 @@ class Listener {
 std::optional<Listener> listen_for(const std::string& host, std::uint16_t port);
 /// Listens on a free port of that address alone.
 Listener listen_on(const std::string& address);
-/// Whether this process is one that listens on `port`.
-bool listens_here(std::uint16_t port);
 
 /// Waits until `host` accepts connections on `port`, trying at least once. Returns why it did not.
 std::optional<std::string> wait_for_listener(const std::string& host, std::uint16_t port,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <iostream>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -25,7 +26,39 @@ using namespace std::chrono_literals;
 /// What a call is given even past its deadline, so that a timeout can still be explained.
 constexpr Duration kShortestWait = 2s;
 
+/// Sits in front of std::cerr's buffer, to which c10d writes each entry of its log in one piece.
+///
+/// Raising libtorch's log level would not do, because that level belongs to the whole process. A
+/// call to a frozen store can block for the rest of the job and fail at any time, so the program's
+/// own warnings would be hidden for just as long.
+class C10dLogFilter final : public std::streambuf {
+ public:
+  static inline thread_local bool is_hiding = false;
+
+  C10dLogFilter() { std::cerr.rdbuf(this); }
+
+ private:
+  std::streamsize xsputn(const char* text, std::streamsize size) override {
+    if (is_hiding && std::string_view(text, size).find("[c10d]") != std::string_view::npos)
+      return size;
+    return next_ != nullptr ? next_->sputn(text, size) : size;
+  }
+  int overflow(int character) override {
+    const char text = traits_type::to_char_type(character);
+    return character == traits_type::eof() || xsputn(&text, 1) == 1 ? 0 : traits_type::eof();
+  }
+  int sync() override { return next_ != nullptr ? next_->pubsync() : 0; }
+
+  std::streambuf* next_ = std::cerr.rdbuf();  // It is null if the program has silenced std::cerr.
+};
+
 }  // namespace
+
+void hide_c10d_log_on_this_thread() {
+  // The filter is never destroyed, because std::cerr is in use until the process ends.
+  [[maybe_unused]] static const auto* filter = new C10dLogFilter();
+  C10dLogFilter::is_hiding = true;
+}
 
 struct StoreClient::Connection {
   /// One store, which only the queue's thread uses.
@@ -35,7 +68,10 @@ struct StoreClient::Connection {
     c10::intrusive_ptr<c10d::Store> store;
     std::atomic<int> unfinished = 0;  ///< calls
 
-    c10d::Store& opened() { return *(store ? store : store = open()); }
+    c10d::Store& opened() {
+      if (!store) store = open();
+      return *store;
+    }
   };
 
   ProcessStamp process;
@@ -72,6 +108,7 @@ struct StoreClient::Connection {
       auto task =
           std::make_shared<std::packaged_task<Result()>>([job = std::move(job), client = client] {
             const auto finished = c10::make_scope_exit([&] { --client->unfinished; });
+            hide_c10d_log_on_this_thread();
             return job(client->opened());
           });
       ++client->unfinished;

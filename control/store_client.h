@@ -78,4 +78,10 @@ class StoreClient {
   std::optional<int> pinned_to_;  // the number of the only store that it may use
 };
 
+/// Drops whatever c10d logs on the calling thread from now on. When a TCPStore loses its server, it
+/// logs the exception with a stack trace and then throws it. We report that exception in our own
+/// words, so every library thread that uses a store calls this first. What c10d logs on any other
+/// thread is still printed.
+void hide_c10d_log_on_this_thread();
+
 }  // namespace rankmesh::detail

@@ -68,7 +68,12 @@ void TcpConnection::read() {
       asio::buffer(space.data(), space.size()),
       [this, self = shared_from_this()](const asio::error_code& error, std::size_t count) {
         if (error) lose_to(error);
-        if (!closed_) parser_ ? take_messages(count) : take_handshake(count);
+        if (closed_) return;
+        if (parser_) {
+          take_messages(count);
+        } else {
+          take_handshake(count);
+        }
         if (!closed_) read();
       });
 }
@@ -109,9 +114,8 @@ void TcpConnection::take_messages(std::size_t count) {
 void TcpConnection::lose_to(const asio::error_code& error) {
   const bool was_hung_up = error == asio::error::eof || error == asio::error::connection_reset ||
                            error == asio::error::broken_pipe;
-  was_hung_up
-      ? lose(PeerState::kEnded, kEnded)
-      : lose(PeerState::kUnreachable, "the connection has failed (" + error.message() + ")");
+  if (was_hung_up) return lose(PeerState::kEnded, kEnded);
+  lose(PeerState::kUnreachable, "the connection has failed (" + error.message() + ")");
 }
 
 void TcpConnection::refuse(const std::string& why) {
@@ -201,8 +205,8 @@ Descriptor TcpConnection::release() {
 }
 
 void TcpConnection::give_up() {
-  route_ ? lose(PeerState::kUnreachable, *route_ + " (no answer)")
-         : lose(PeerState::kSilent, "it does not answer");
+  if (route_) return lose(PeerState::kUnreachable, *route_ + " (no answer)");
+  lose(PeerState::kSilent, "it does not answer");
 }
 
 void TcpConnection::on_lost(Lost lost) {

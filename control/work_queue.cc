@@ -82,7 +82,11 @@ void WorkQueue::post(std::function<void()> job) {
 
 void WorkQueue::run_or_post(std::function<void()> job) {
   State::Lock lock(state_->mutex);
-  state_->idle() ? state_->run(lock, std::move(job)) : state_->queue.push_back(std::move(job));
+  if (state_->idle()) {
+    state_->run(lock, std::move(job));
+  } else {
+    state_->queue.push_back(std::move(job));
+  }
   state_->add_thread_for(state_->queue.size());
   if (!state_->queue.empty()) state_->runnable.notify_one();
 }

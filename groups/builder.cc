@@ -197,8 +197,8 @@ std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build
 
   raise_descriptor_limit();
   const auto join = [&] {
-    return join_target_ ? join_job(context.plan, *join_target_, site)
-                        : join_job(context.plan, *launch, site, store_ ? store_->store : nullptr);
+    return join_job(context.plan, *launch, site, store_ ? store_->store : nullptr,
+                    join_target_.get());
   };
   const auto session =
       launch->world_size > 1 ? start_among_peers(context, join()) : start_alone(context);

@@ -11,7 +11,6 @@
 #include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/control/network.h"
 #include "rankmesh/groups/bootstrap/join.h"
-#include "rankmesh/groups/bootstrap/log_floor.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/plan/builtin_groups.h"
 #include "rankmesh/topology/spec/group_options.h"
@@ -98,8 +97,6 @@ ProcessGroupCollection join_jobs(const std::string& address, const std::vector<s
   const detail::Deadline deadline(options.timeout);
 
   const auto meet = [&] {
-    std::optional<detail::LogFloor> quiet;
-    if (!hosts) quiet.emplace(detail::LogFloor::Level::kError);
     const detail::JobStore store = hosts ? detail::host_joint_store(place, deadline)
                                          : detail::find_joint_store(place, jobs[0], deadline);
     const Spec spec = spec_of_all(store.client, jobs, job, own.world_size, deadline);

@@ -8,10 +8,7 @@
 #include <ATen/record_function.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <c10/util/Flags.h>
 #include <torch/version.h>
-
-C10_DECLARE_int(caffe2_log_level);
 
 /// The private names of libtorch that we use: those in an `impl` or `detail` namespace, those that
 /// begin with an underscore or with "unsafe", and protected members. A release of torch may change
@@ -24,11 +21,6 @@ namespace rankmesh::detail::torch_private {
 
 /// Gives the devices and streams of one type of device, without naming CUDA.
 using DeviceApi = c10::impl::VirtualGuardImpl;
-
-/// The lowest severity that libtorch's own log prints.
-inline int& log_level() {
-  return FLAGS_caffe2_log_level;
-}
 
 /// Allocates a CPU tensor of bytes without going through the dispatcher.
 inline at::Tensor empty_bytes(std::size_t count) {

@@ -6,6 +6,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rankmesh/control/describe.h"
+
 namespace rankmesh::detail {
 namespace {
 
@@ -61,15 +63,12 @@ void find_differences(const std::vector<Arrival>& arrivals,
 
 }  // namespace
 
-std::string name_ranks(const std::set<int>& ranks) {
-  std::vector<std::string> runs;
-  for (auto rank = ranks.begin(); rank != ranks.end() && runs.size() <= 2 * kMostShown; ++rank) {
-    const int first = *rank;
-    while (ranks.contains(*rank + 1)) ++rank;
-    runs.push_back(first == *rank ? std::to_string(first) : fmt::format("{}-{}", first, *rank));
-  }
-  if (runs.size() > 2 * kMostShown) runs.back() = fmt::format("... ({} in all)", ranks.size());
-  return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", fmt::join(runs, ", "));
+std::set<int> absent_ranks(const std::vector<Arrival>& arrivals) {
+  const int world_size = std::ranges::max(arrivals, {}, &Arrival::world_size).world_size;
+  std::set<int> absent;
+  for (int rank = 0; rank < world_size; ++rank) absent.insert(absent.end(), rank);
+  for (const Arrival& arrival : arrivals) absent.erase(arrival.rank);
+  return absent;
 }
 
 ArrivalProblems find_problems(const std::vector<Arrival>& arrivals,
@@ -82,14 +81,8 @@ ArrivalProblems find_problems(const std::vector<Arrival>& arrivals,
     problems.conflicts.emplace_back("another job hosts the store; choose another MASTER_PORT");
   problems.conflicts.resize(std::min(problems.conflicts.size(), 2 * kMostShown));
 
-  const int world_size = std::ranges::max(arrivals, {}, &Arrival::world_size).world_size;
-  std::vector<bool> present(world_size);
-  for (const Arrival& arrival : arrivals) present[arrival.rank] = true;
-  std::set<int> absent;
-  for (int rank = 0; rank < world_size; ++rank) {
-    if (!present[rank]) absent.insert(absent.end(), rank);
-  }
-  if (!absent.empty()) problems.absence = name_ranks(absent) + " never arrived";
+  if (const std::set<int> absent = absent_ranks(arrivals); !absent.empty())
+    problems.absence = name_ranks(absent) + " never arrived";
   return problems;
 }
 

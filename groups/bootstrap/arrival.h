@@ -34,8 +34,8 @@ struct Arrival {
   }
 };
 
-/// "rank 3", or "ranks 0-2, 5".
-std::string name_ranks(const std::set<int>& ranks);
+/// Returns the ranks that are not among `arrivals`, which must not be empty.
+std::set<int> absent_ranks(const std::vector<Arrival>& arrivals);
 
 /// Why these arrivals do not make a job, in lines that name the ranks.
 struct ArrivalProblems {

@@ -9,7 +9,7 @@
 
 #include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/encoding.h"
-#include "rankmesh/control/network.h"
+#include "rankmesh/control/log.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -124,6 +124,7 @@ JobStore open_store(const Launch& launch, const Deadline& deadline) {
     throw taken("another process");
   }
 
+  log_debug("rank {} is waiting for {} to accept connections", launch.rank, name);
   if (const auto why_not = wait_for_listener(host, port, deadline)) throw absent(*why_not);
   JobStore store = open(deadline.timeout(), std::nullopt, false);
   if (launch.launcher_hosts_store) return store;
@@ -172,7 +173,10 @@ JobStore find_joint_store(const Address& address, const std::string& hosting_job
                     address.host, address.port));
   }
   if (!have_ranks_met(keys)) return store;
-  std::ignore = keys.poll("rankmesh/never", deadline);
+  // The store is still that of an earlier rendezvous. Once it ends, asking it throws PeerError.
+  while (!deadline.expired() && have_ranks_met(keys))
+    std::this_thread::sleep_for(
+        std::min<Deadline::Clock::duration>(deadline.elapsed() / 3, Duration(250)));
   throw absent("it has joined others there, and has not closed that collection");
 }
 
@@ -214,8 +218,10 @@ void move_store(JobStore& store, const Address& address, std::optional<Listener>
   const bool serves = listener.has_value();
   const auto open = [=, connect = opener_of(address, timeout, std::move(listener), serves)] {
     // Its host listened before it was chosen. If that has died since, c10d would try and try again.
-    const auto why_not = wait_for_listener(address.host, address.port, Deadline(Duration::zero()));
-    return why_not ? throw std::runtime_error(*why_not) : connect();
+    if (const auto why_not =
+            wait_for_listener(address.host, address.port, Deadline(Duration::zero())))
+      throw std::runtime_error(*why_not);
+    return connect();
   };
   store.client.move_to(open, name_of_store(address));
   store.hosted_here = serves;

@@ -8,7 +8,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "rankmesh/control/crypto.h"
-#include "rankmesh/groups/bootstrap/log_floor.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/groups/bootstrap/rendezvous.h"
 #include "rankmesh/groups/bootstrap/user_access.h"
 
@@ -23,9 +23,20 @@ std::optional<std::string> chosen_address(const RuntimeSpec& runtime) {
   return interface_address(interface->substr(0, interface->find(',')));
 }
 
+void log_start(const Launch& launch, bool has_given_store, const JoinTarget* joint) {
+  std::string store = fmt::format(
+      "the store at {}:{}, which {} hosts; the world size is from {}", launch.store_host,
+      launch.store_port, launch.launcher_hosts_store ? "the launcher" : "rank 0", launch.source);
+  if (has_given_store) store = "the store that the program gave";
+  if (joint != nullptr)
+    store =
+        fmt::format("the joined jobs' store at {}:{}", joint->store.route_to, joint->store.port);
+  log_info("rank {} of {} starts the rendezvous in {}", launch.rank, launch.world_size, store);
+}
+
 JoinedJob meet_at(JoinTarget join_target, const Site& site,
                   const std::optional<std::string>& chosen, const Plan& plan,
-                  const Settings& settings, const std::string& launch_key = "") {
+                  const Settings& settings, const std::string& launch_key) {
   auto& [store, launch, secret, deadline] = join_target;
   Arrival self{.rank = launch.rank,
                .world_size = launch.world_size,
@@ -47,6 +58,9 @@ JoinedJob meet_at(JoinTarget join_target, const Site& site,
     const std::vector<std::string>& hosts = result.addresses.hosts();
     const auto outside = std::ranges::find_if_not(hosts, is_loopback);
     if (first && outside != hosts.end() && std::ranges::any_of(hosts, is_loopback)) {
+      log_debug(
+          "rank {} repeats the rendezvous, because some ranks listen on loopback and others do not",
+          self.rank);
       if (!chosen && is_loopback(self.address.host)) self.address.host = address_towards(*outside);
       continue;
     }
@@ -68,41 +82,38 @@ JoinedJob meet_at(JoinTarget join_target, const Site& site,
 }  // namespace
 
 JoinedJob join_job(const Plan& plan, const Launch& launch, const Site& site,
-                   const c10::intrusive_ptr<c10d::Store>& given) {
+                   const c10::intrusive_ptr<c10d::Store>& given, const JoinTarget* joint) {
   const std::optional<std::string> chosen = chosen_address(plan.spec().runtime);
+  Settings settings = plan.settings();
+  log_start(launch, given != nullptr, joint);
+  if (joint != nullptr) {
+    settings.erase("runtime.timeout");  // Each job may have its own timeout.
+    const char* name =
+        "the secret, which must be the same `secret` or RANKMESH_SECRET in all jobs or in none,";
+    if (!joint->secret.empty()) settings[name] = fingerprint_of(joint->secret);
+    JoinedJob joined = meet_at(*joint, site, chosen, plan, settings, /*launch_key=*/"");
+    joined.is_joint = true;
+    return joined;
+  }
+
   const Deadline deadline(plan.spec().runtime.timeout);
   const std::string secret = process_environment("RANKMESH_SECRET").value_or("");
-  Settings settings = plan.settings();
   if (!secret.empty()) settings["the fingerprint of RANKMESH_SECRET"] = fingerprint_of(secret);
   const std::string launch_key = process_environment(kLaunchKeyVariable).value_or("");
   if (!launch_key.empty())
     settings["the fingerprint of the launcher's key"] = fingerprint_of(launch_key);
-  // A rank that builds again can reach the last collection's store just before its host ends it.
+  // A rank that builds a second collection may reach the first one's store just before its host
+  // closes it. So it tries once more if the store goes away.
   for (bool may_reopen = !given && !launch.launcher_hosts_store;; may_reopen = false) {
-    std::optional<LogFloor> quiet;
-    if (may_reopen && launch.rank != 0) quiet.emplace(LogFloor::Level::kError);
     try {
       JobStore store = given ? adopt_store(given, deadline) : open_store(launch, deadline);
       return meet_at({std::move(store), launch, secret, deadline}, site, chosen, plan, settings,
                      launch_key);
-    } catch (const PeerError&) {
+    } catch (const PeerError& error) {
       if (!may_reopen) throw;
+      log_debug("rank {} opens the store again: {}", launch.rank, error.what());
     }
   }
-}
-
-JoinedJob join_job(const Plan& plan, const JoinTarget& join_target, const Site& site) {
-  Settings settings = plan.settings();
-  settings.erase("runtime.timeout");  // Each job has its own limit.
-  if (!join_target.secret.empty()) {
-    settings
-        ["the secret, which must be the same `secret` or RANKMESH_SECRET in all jobs or in none,"] =
-            fingerprint_of(join_target.secret);
-  }
-  JoinedJob joined =
-      meet_at(join_target, site, chosen_address(plan.spec().runtime), plan, settings);
-  joined.is_joint = true;
-  return joined;
 }
 
 }  // namespace rankmesh::detail

@@ -36,7 +36,6 @@ struct JoinTarget {
 /// Meets the other ranks at the `given` store, or else where the launcher says.
 /// Throws SetupError, TimeoutError or PeerError.
 JoinedJob join_job(const Plan& plan, const Launch& launch, const Site& site,
-                   const c10::intrusive_ptr<c10d::Store>& given);
-JoinedJob join_job(const Plan& plan, const JoinTarget& join_target, const Site& site);
+                   const c10::intrusive_ptr<c10d::Store>& given, const JoinTarget* joint);
 
 }  // namespace rankmesh::detail

@@ -23,8 +23,10 @@
 
 #include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/crypto.h"
+#include "rankmesh/control/describe.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/hash.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/topology/plan/recovery.h"
 
 namespace rankmesh::detail {
@@ -140,6 +142,16 @@ Outcome agreement(const std::vector<Arrival>& arrivals, const Plan& plan) try {
   return {Outcome::kConflict, error.what()};
 }
 
+void log_outcome(int rank, std::int64_t attempt, const Outcome& outcome, const Deadline& deadline) {
+  std::string result = fmt::format("all {} processes have met", outcome.addresses.size());
+  if (outcome.kind == Outcome::kAgain)
+    result = "it may hold processes of an earlier run, so the ranks try again";
+  if (outcome.kind == Outcome::kConflict) result = "the ranks' numbers or settings conflict";
+  if (outcome.kind == Outcome::kAbsence) result = "some ranks are missing";
+  log_info("rank {} finished attempt {} of the rendezvous after {}: {}", rank, attempt,
+           format_duration(std::chrono::ceil<Duration>(deadline.elapsed())), result);
+}
+
 class Attempt {
  public:
   Attempt(const StoreClient& store, const Arrival& self, const Plan& plan, const Deadline& deadline)
@@ -154,6 +166,8 @@ class Attempt {
     store_.append("roster", encode(self_));
     const std::int64_t place = store_.add("arrived", 1);
     if (place >= self_.world_size) store_.set("full", "yes");
+    log_debug("rank {} is arrival {} of {}", self_.rank, place, self_.world_size);
+    if (place == 1 && is_logged(LogLevel::kDebug)) log_awaited_until_full();
 
     if (!store_.wait("full", deadline_)) return settle(evaluate(false));
     store_.append("confirmers", fmt::format("{} ", self_.rank));
@@ -180,6 +194,25 @@ class Attempt {
     return outcome.kind == Outcome::kAgreed ? Outcome() : outcome;
   }
 
+  [[nodiscard]] std::vector<Arrival> read_arrivals() const {
+    const std::string encoded = store_.find("roster").value_or(encode(self_));
+    std::vector<Arrival> arrivals;
+    for (std::size_t offset = 0; offset < encoded.size();)
+      arrivals.push_back(decode<Arrival>(encoded, offset));
+    return arrivals;
+  }
+
+  /// Logs who is still missing, at growing intervals. This reads every arrival, so only the first
+  /// rank to arrive does it.
+  void log_awaited_until_full() const {
+    for (Deadline next(0ms); !deadline_.expired() && !store_.find("full"); deadline_.pause()) {
+      if (!next.expired()) continue;
+      next = Deadline(std::clamp<Duration>(2 * next.timeout(), 1s, 30s));
+      const std::set<int> absent = absent_ranks(read_arrivals());
+      if (!absent.empty()) log_debug("rank {} is waiting for {}", self_.rank, name_ranks(absent));
+    }
+  }
+
   /// The first outcome stands.
   Outcome settle(const Outcome& proposal) const {
     const std::string outcome = store_.set_once("outcome", encode(proposal));
@@ -191,10 +224,7 @@ class Attempt {
     // When many time out together, the first to get here has done the work for the rest.
     if (auto outcome = all_confirmed ? std::nullopt : store_.find("outcome"))
       return decode<Outcome>(*outcome);
-    const std::string encoded = store_.find("roster").value_or(encode(self_));
-    std::vector<Arrival> arrivals;
-    for (std::size_t offset = 0; offset < encoded.size();)
-      arrivals.push_back(decode<Arrival>(encoded, offset));
+    std::vector<Arrival> arrivals = read_arrivals();
     auto [lines, absence] = find_problems(arrivals, [&](const std::string& fingerprint) {
       return decode<Settings>(store_.find("settings/" + fingerprint).value_or(encode(Settings())));
     });
@@ -248,7 +278,10 @@ RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& 
     const auto over = keys.until(deadline).find("outcome");
     if (over && (!fresh || decode<Outcome>(*over).kind == Outcome::kAgreed)) continue;
     Attempt attempt(keys, self, plan, deadline);
+    log_debug("rank {} joins attempt {} of the rendezvous, and listens at {}:{}", self.rank, number,
+              self.address.host, self.address.port);
     Outcome outcome = attempt.join(text, fresh);
+    log_outcome(self.rank, number, outcome, deadline);
     fresh = outcome.kind == Outcome::kAgain;
     if (fresh) continue;
     if (outcome.kind == Outcome::kAgreed) {
@@ -270,7 +303,8 @@ RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& 
     attempt.wait_until_informed();
     const std::string message =
         fmt::format("rank {} cannot start the job:\n  {}", self.rank, outcome.text);
-    outcome.kind == Outcome::kAbsence ? throw TimeoutError(message) : throw SetupError(message);
+    if (outcome.kind == Outcome::kAbsence) throw TimeoutError(message);
+    throw SetupError(message);
   }
 }
 

@@ -18,7 +18,6 @@
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/network.h"
 #include "rankmesh/control/thread.h"
-#include "rankmesh/groups/bootstrap/log_floor.h"
 #include "rankmesh/groups/bootstrap/user_access.h"
 
 namespace rankmesh::detail {
@@ -101,9 +100,9 @@ std::vector<StatusAddress> status_addresses_in_store(const std::string& host, st
   };
   if (const auto why_not = wait_for_listener(host, port, Deadline(Duration::zero())))
     throw no_job(*why_not + "; give the job's MASTER_ADDR and MASTER_PORT");
-  const LogFloor quiet(LogFloor::Level::kFatal);
   // c10d would wait for ever on a program that says nothing, so the thread may be left behind.
   const auto read = std::make_shared<std::packaged_task<std::optional<std::string>()>>([=] {
+    hide_c10d_log_on_this_thread();
     c10d::TCPStore store(host,
                          {.port = port, .waitWorkers = false, .timeout = deadline.remaining() / 2});
     return store.check({kStatusAddressesKey}) ? std::optional(store.get_to_str(kStatusAddressesKey))

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "rankmesh/control/log.h"
+
 namespace rankmesh::detail {
 
 Vote Acceptor::answer(const PaxosMessage& message) {
@@ -100,6 +102,9 @@ bool Acceptor::vote_for(const PaxosMessage& message) {
   const VoteRecord record{in_force_.serial, message.ballot,
                           accepts ? message.ballot : accepted_in_};
   if (publish_ && record != record_) publish_(record);
+  if (record != record_)
+    log_debug("process {} {} ballot {}", process, accepts ? "accepts" : "promises",
+              message.ballot.to_string());
   record_ = record;
   promised_ = message.ballot;
   ++messages_;

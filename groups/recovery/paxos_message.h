@@ -25,6 +25,10 @@ struct Ballot {
     return std::pair(round, other.proposer) <=> std::pair(other.round, proposer);
   }
   bool operator==(const Ballot&) const = default;
+  /// Returns "ROUND.PROPOSER", for the log.
+  [[nodiscard]] std::string to_string() const {
+    return std::to_string(round) + "." + std::to_string(proposer);
+  }
   auto fields() { return std::tie(round, proposer); }
 };
 

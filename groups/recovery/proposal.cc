@@ -158,7 +158,11 @@ RankAssignment propose(const JobConfig& config, const RankAssignment& now, const
   });
   try {
     const std::string axis = common_axis(tally, processes);
-    axis.empty() ? assign_spares(next, config, plan) : drop_replicas(next, plan, axis);
+    if (axis.empty()) {
+      assign_spares(next, config, plan);
+    } else {
+      drop_replicas(next, plan, axis);
+    }
     keep_a_store(next, tally);
     ++next.generation;
   } catch (const Error& why) {

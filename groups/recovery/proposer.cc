@@ -5,6 +5,8 @@
 #include <ranges>
 #include <utility>
 
+#include "rankmesh/control/describe.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/tree.h"
 #include "rankmesh/groups/recovery/proposal.h"
 #include "rankmesh/groups/recovery/quorum.h"
@@ -36,9 +38,45 @@ std::optional<RankAssignment> latest_accepted(const VoteTally& tally) {
   return std::ranges::max(values(tally.votes), {}, &Vote::accepted_in).accepted;
 }
 
+std::string list_for_log(auto&& numbers) {
+  return numbers.empty() ? "none" : abbreviate(set_of(numbers));
+}
+
+std::string first_line_of(const std::string& text) {
+  return text.substr(0, text.find('\n'));
+}
+
+std::string summary_of(const RankAssignment& assignment) {
+  if (assignment.refusal) return first_line_of(assignment.refusal->text);
+  return fmt::format("generation {} has {} ranks (lost ranks: {}; spares left: {})",
+                     assignment.generation, assignment.world_size(), list_for_log(assignment.lost),
+                     assignment.spares.size());
+}
+
 }  // namespace
 
 RankAssignment Proposer::decide(const RegroupRequest& request) {
+  const int process = acceptor_.process;
+  const std::string& axis = request.intent.axis;
+  log_info("process {} asks to {}: {}", process, axis.empty() ? "regroup" : "shrink " + axis,
+           first_line_of(request.reason.text));
+  const auto elapsed = [clock = Deadline::never()] {
+    return format_duration(std::chrono::ceil<Duration>(clock.elapsed()));
+  };
+  try {
+    RankAssignment next = wait_for_decision(request);
+    const std::optional<GlobalRank> rank = next.rank_of(process);
+    log_info("process {} has the decision after {}: {}, and it is {}", process, elapsed(),
+             summary_of(next), rank ? describe_plainly(*rank) : "left out");
+    return next;
+  } catch (const Error& error) {
+    log_info("process {} failed to regroup after {}: {}", process, elapsed(),
+             first_line_of(error.what()));
+    throw;
+  }
+}
+
+RankAssignment Proposer::wait_for_decision(const RegroupRequest& request) {
   // A rank may first have to wait for the verdict on its own call.
   const Duration timeout = std::max(request.timeout, 4 * network_.silence_limit);
   // Proposers keep to the timeout, and each that is lost costs about the silence_limit.
@@ -69,7 +107,12 @@ std::optional<RankAssignment> Proposer::wait_for_rank() {
   std::optional<int> witness;  // a rank that shows that the job is running
   for (Duration silence = 0ms; silence < timeout; acceptor_.wait(network_.silence_limit / 4)) {
     RankAssignment now = acceptor_.take_decision().value_or(acceptor_.view().in_force);
-    if (now.rank_of(acceptor_.process)) return now;
+    if (const std::optional<GlobalRank> rank = now.rank_of(acceptor_.process)) {
+      if (now.generation > 0)
+        log_info("process {}, a spare, becomes rank {}: {}", acceptor_.process, rank->value(),
+                 summary_of(now));
+      return now;
+    }
     if (!now.acceptors().contains(acceptor_.process)) return std::nullopt;
     if (witness && now.rank_of(*witness) &&
         std::ranges::any_of(ask({.in_force = now}, {*witness}).votes, is_working))
@@ -141,8 +184,13 @@ void Proposer::run_ballot(const Acceptor::View& view, const RegroupRequest& requ
   const std::optional<RankAssignment> accepted = latest_accepted(*tally);
   const RankAssignment next = accepted ? *accepted : propose(config_, now, *tally);
   const PaxosMessage accept{PaxosMessage::Kind::kAccept, now, message.ballot, next};
+  log_debug("process {} proposes in ballot {}{}: {}", acceptor_.process, message.ballot.to_string(),
+            accepted ? " what an earlier ballot accepted" : "", summary_of(next));
   tally = ask_all(accept, *tally);
-  if (tally && has_quorum(*tally, accept)) ask({.in_force = next}, set_of(keys(tally->votes)));
+  if (!tally || !has_quorum(*tally, accept)) return;
+  log_debug("process {} has a quorum for ballot {}, and announces the decision", acceptor_.process,
+            message.ballot.to_string());
+  ask({.in_force = next}, set_of(keys(tally->votes)));
 }
 
 // Asks again and again, until a quorum has promised and no rank is still to be waited for.
@@ -164,6 +212,8 @@ std::optional<VoteTally> Proposer::gather_promises(PaxosMessage& prepare,
       if (latest_accepted(*tally) || all_have_come(*tally, now) || is_overdue(*tally)) return tally;
       before = std::move(*tally);
     } else if (is_overdue(*tally) || (nobody_returns && all_have_come(*tally, now))) {
+      log_debug("process {} gives up ballot {}, which has no quorum", acceptor_.process,
+                prepare.ballot.to_string());
       ask({PaxosMessage::Kind::kGiveUp,
            now,
            prepare.ballot,
@@ -188,6 +238,7 @@ std::optional<VoteTally> Proposer::ask_all(const PaxosMessage& message, const Vo
   std::erase_if(asked, [&](int process) { return silent.contains(process); });
   VoteTally tally = ask(message, std::move(asked));
   tally.absent.merge(silent);
+  log_phase(message, tally);
   const auto has_promised = [&](const Vote& vote) {
     return !vote.newer && vote.promised == message.ballot;
   };
@@ -208,6 +259,25 @@ bool Proposer::add_proof_of_ends(const PaxosMessage& message, VoteTally& tally) 
     }
   }
   return true;
+}
+
+void Proposer::log_phase(const PaxosMessage& message, const VoteTally& tally) {
+  if (!is_logged(LogLevel::kDebug)) return;
+  std::set<int> awaited;
+  bool is_overtaken = false;
+  for (const auto& [process, vote] : tally.votes) {
+    if (!vote.intent && !vote.is_leaving) awaited.insert(process);
+    is_overtaken = is_overtaken || vote.newer || vote.promised != message.ballot;
+  }
+  for (const int spare : message.in_force.spares) awaited.erase(spare);
+  const std::string line = fmt::format(
+      "process {} sent {} with ballot {} in generation {}; processes that answered: {}; absent: "
+      "{}; yet to call regroup or shrink: {}{}",
+      acceptor_.process, message.kind == PaxosMessage::Kind::kAccept ? "accept" : "prepare",
+      message.ballot.to_string(), message.in_force.generation, list_for_log(keys(tally.votes)),
+      list_for_log(keys(tally.absent)), list_for_log(awaited),
+      is_overtaken ? "; a higher ballot or a decision has overtaken it" : "");
+  if (std::exchange(last_logged_, line) != line) write_log(LogLevel::kDebug, line);
 }
 
 }  // namespace rankmesh::detail

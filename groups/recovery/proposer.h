@@ -45,6 +45,8 @@ class Proposer {
   std::optional<RankAssignment> wait_for_rank();
 
  private:
+  /// Does the work of decide(), which adds the log.
+  RankAssignment wait_for_decision(const RegroupRequest& request);
   VoteTally ask(const PaxosMessage& message, std::set<int> processes);
   [[nodiscard]] int rank_in(const Acceptor::View& view) const;
   [[nodiscard]] Deadline::Clock::duration delay_before_proposing(const Acceptor::View& view) const;
@@ -56,10 +58,13 @@ class Proposer {
   std::optional<VoteTally> ask_all(const PaxosMessage& message, const VoteTally& before);
   /// Returns false if one of those who have ended had promised a higher ballot.
   bool add_proof_of_ends(const PaxosMessage& message, VoteTally& tally);
+  /// Logs who answered `message`, unless the last line said the same.
+  void log_phase(const PaxosMessage& message, const VoteTally& tally);
 
   const JobConfig& config_;
   Acceptor& acceptor_;
   PaxosNetwork network_;
+  std::string last_logged_;
 };
 
 }  // namespace rankmesh::detail

@@ -12,10 +12,6 @@ using Seconds = std::chrono::duration<double>;
 
 constexpr int kReportVersion = 1;
 // In the order of the enumerators.
-constexpr std::array<std::string_view, 11> kCauseNames = {
-    "unknown",  "dead_or_frozen", "late",       "left_early", "different_operation",
-    "cycle",    "unreachable",    "store_lost", "replaced",   "gpu_stuck",
-    "gpu_error"};
 constexpr std::array<std::string_view, 6> kStateNames = {"working", "waiting", "closed",
                                                          "stopped", "dead",    "unreachable"};
 
@@ -35,7 +31,7 @@ Json json_of(const Verdict& verdict) {
 
 Verdict verdict_from(const Json& json) {
   const auto culprits = json.at("culprits").get<std::vector<int>>();
-  return {enumerator<Verdict::Cause>(kCauseNames, json.at("cause")),
+  return {enumerator<Verdict::Cause>(detail::kCauseNames, json.at("cause")),
           {culprits.begin(), culprits.end()},
           json.at("text"),
           json.at("finding")};
@@ -74,7 +70,7 @@ JobReport::Rank rank_from(const Json& json) {
 }  // namespace
 
 std::string detail::name_of(Verdict::Cause cause) {
-  return std::string(kCauseNames.at(static_cast<std::size_t>(cause)));
+  return std::string(detail::kCauseNames.at(static_cast<std::size_t>(cause)));
 }
 
 std::string to_json(const JobReport& report) {

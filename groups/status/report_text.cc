@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/groups/bootstrap/arrival.h"
+#include "rankmesh/control/describe.h"
 #include "rankmesh/groups/status/report.h"
 
 namespace rankmesh {

@@ -43,14 +43,10 @@ py::object readable(std::string_view text) {
 }
 
 py::object python_verdict(const py::module_& errors, const Verdict& verdict) {
-  constexpr std::array kCauses = {
-      "unknown",  "dead_or_frozen", "late",       "left_early", "different_operation",
-      "cycle",    "unreachable",    "store_lost", "replaced",   "gpu_stuck",
-      "gpu_error"};
   py::list culprits;
   for (const GlobalRank rank : verdict.culprits) culprits.append(global_rank_type()(rank.value()));
-  return errors.attr("Verdict")(kCauses.at(static_cast<std::size_t>(verdict.cause)), culprits,
-                                readable(verdict.text), readable(verdict.finding));
+  return errors.attr("Verdict")(detail::kCauseNames.at(static_cast<std::size_t>(verdict.cause)),
+                                culprits, readable(verdict.text), readable(verdict.finding));
 }
 
 }  // namespace
