@@ -12,11 +12,13 @@
 namespace rankmesh::detail {
 namespace {
 
+/// The topic's text is part of the wire format.
 constexpr const char* kBarrierTopic = "roll";
 
-using Payloads = std::map<int, std::string>;  // by member
+using Payloads = std::map<int, std::string>;  // By the member's index.
 
-/// From a member to its parent: that its whole subtree is there, or later that one has timed out.
+/// What a member sends to its parent. It first sends the payloads, once its whole subtree has
+/// arrived. If a member of that subtree times out later, it sends a second report with the timeout.
 struct Report {
   std::string name;
   Payloads payloads;
@@ -28,7 +30,7 @@ struct Report {
 }  // namespace
 
 struct ConnectBarrier::Outcome {
-  std::string failure;  ///< empty if all have come
+  std::string failure;  ///< Empty if all members have arrived.
   bool timed_out = false;
   Payloads payloads;
 
@@ -42,7 +44,7 @@ struct ConnectBarrier::State {
   std::vector<ConnectionPtr> watched;
   std::optional<Outcome> failure;
 
-  // Once this rank has come.
+  // These are set once this rank has arrived.
   Ranks members;
   std::vector<Subtree> path;
   std::shared_ptr<std::optional<Outcome>> caller;
@@ -81,8 +83,9 @@ std::vector<std::string> ConnectBarrier::arrive(const std::string& name, const R
   if (!endpoint_->wait(is_finished, Deadline(endpoint_->silence_limit() / 2), stop)) {
     const std::string late = "not every member came to connect within the timeout of " +
                              format_duration(deadline.timeout());
-    const Outcome own{stop.stop_requested() ? "a member stopped connecting" : late,
-                      !stop.stop_requested()};
+    const Outcome own{
+        stop.stop_requested() ? "another member gave up connecting, or has ended" : late,
+        !stop.stop_requested()};
     unless_finished([=, this] { finish(name, own); });
     if (own.timed_out) throw TimeoutError(late);
     throw AbortedError("connecting was cancelled");
@@ -108,7 +111,7 @@ void ConnectBarrier::take_report(const Message& message, const ConnectionPtr& ch
   state_of(name).payloads.merge(report.payloads);
   state_of(name).children.push_back(child);
   child->on_lost([this, name](PeerState /*state*/, const std::string& /*why*/) {
-    if (states_.contains(name)) finish(name, {"a member stopped connecting"});
+    if (states_.contains(name)) finish(name, {"another member gave up connecting, or has ended"});
   });
   advance(name);
 }
@@ -129,7 +132,8 @@ void ConnectBarrier::advance(const std::string& name) {
   own.parent->send({kBarrierTopic, encode(Report{name, std::move(own.payloads)})});
 }
 
-// A child that has ended will never dial, so only dialling it can tell it from one that is late.
+// A child that has ended will never report. Dialling it is the only way to tell it from one that is
+// late.
 void ConnectBarrier::watch_absent(const std::string& name) {
   State& own = state_of(name);
   if (own.parent) return;
@@ -144,7 +148,8 @@ void ConnectBarrier::watch_absent(const std::string& name) {
   }
 }
 
-// The first member up the tree that is still waiting for some knows who they are.
+// A timeout travels up the tree to the first member that is still waiting for children, because
+// only that member knows who is missing.
 void ConnectBarrier::expire(const std::string& name, Duration timeout) {
   if (!states_.contains(name)) return;
   const State& own = state_of(name);

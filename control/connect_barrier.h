@@ -11,16 +11,21 @@
 
 namespace rankmesh::detail {
 
-/// Finds out that some ranks have all come to one point, as they must before a backend connects:
-/// backends cannot say who is missing, nor be cancelled. Members report up a tree, and the outcome
-/// comes down it. The first failure stands, so a latecomer does not go on alone.
+/// A barrier that the members of a group pass before a backend connects them. It is needed because
+/// a backend's own setup can neither say who is missing nor be cancelled.
+///
+/// Members report up a tree, and the outcome travels back down. A barrier that has failed stays
+/// failed, so a member that arrives late gets the same error and does not connect alone.
 class ConnectBarrier {
  public:
-  /// Listens on `endpoint`, which must stop before this is destroyed.
+  /// Listens on `endpoint`, which must stop before this object is destroyed.
   ConnectBarrier(std::shared_ptr<Endpoint> endpoint, DescribeRank describe);
 
-  /// Returns every member's payload. A `name` serves once on an endpoint. Throws TimeoutError,
-  /// PeerError, or AbortedError on `stop`. Thread-safe.
+  /// Waits until all `members` have arrived at the barrier called `name`, and returns their
+  /// payloads in the order of `members`. Each name may be used only once on an endpoint.
+  ///
+  /// Throws TimeoutError if a member has not arrived by the deadline, PeerError if one is lost, and
+  /// AbortedError if `stop` is requested. Any thread but the event loop's may call it.
   std::vector<std::string> arrive(const std::string& name, const Ranks& members,
                                   std::string payload, const Deadline& deadline,
                                   const std::stop_token& stop = {});
@@ -29,6 +34,7 @@ class ConnectBarrier {
   struct Outcome;
   struct State;
 
+  /// These run on the event loop.
   State& state_of(const std::string& name);
   void take_report(const Message& message, const ConnectionPtr& child);
   void advance(const std::string& name);
@@ -38,7 +44,7 @@ class ConnectBarrier {
 
   std::shared_ptr<Endpoint> endpoint_;
   DescribeRank describe_;
-  std::map<std::string, std::shared_ptr<State>> states_;  // by name; the loop's own
+  std::map<std::string, std::shared_ptr<State>> states_;  // By name. Only the event loop uses it.
 };
 
 }  // namespace rankmesh::detail

@@ -10,40 +10,45 @@
 
 namespace rankmesh::detail {
 
-/// What came of trying to reach a rank. None of these is proof: a firewall that rejects a
-/// connection looks like kEnded too. See Lifelines for proof.
+/// The result of trying to reach a rank. None of these values is proof. For example, a firewall
+/// that rejects a connection also gives kEnded. Lifelines provides proof that a process has ended.
 enum class PeerState : std::uint8_t {
   kAnswers,
-  kSilent,       ///< its port takes connections, but nothing reads them
-  kEnded,        ///< its process is gone, or has closed its collection
-  kUnreachable,  ///< the network does not lead to it
+  kSilent,       ///< Its port accepts connections, but nothing reads from them.
+  kEnded,        ///< Its process is gone, or has closed its collection.
+  kUnreachable,  ///< The network has no route to it.
 };
 
-/// Messages between two endpoints, in order. While idle it uses no CPU and has no deadline.
+/// Carries messages between two endpoints, in order. An idle connection uses no CPU and never times
+/// out.
 class Connection {
  public:
   using Lost = std::function<void(PeerState, const std::string& why)>;
-  /// They run on the event loop.
+  /// The callbacks of a connection. Each may be empty, and all run on the event loop.
   struct Events {
     std::function<void(Message)> received;
     Lost lost;
-    std::function<void()> opened;  ///< the peer's loop has answered the handshake
+    std::function<void()> opened;  ///< Runs once the peer has completed the handshake.
   };
 
   virtual ~Connection() = default;
 
-  /// Never blocks, and any thread may call it. On a connection that is lost, it drops the message.
+  /// Sends or queues the message, and never blocks. Any thread may call it. If the connection has
+  /// been lost, the message is dropped.
   virtual void send(Message message) = 0;
 
-  // On the event loop alone.
+  // Only the event loop may call the methods below.
 
-  /// What has been written is still delivered. No event follows.
+  /// Closes the connection. What has already been written is still delivered, and no callback runs
+  /// afterwards.
   virtual void close() = 0;
-  /// Loses it, with the peer as silent, or as unreachable if its host has not answered either.
+  /// Closes the connection and runs the `lost` callback. The peer is reported as silent, or as
+  /// unreachable if its host has not answered either.
   virtual void give_up() = 0;
+  /// Replaces the `lost` callback.
   virtual void on_lost(Lost lost) = 0;
-  /// Within an event or a handler: gives up the open socket to the caller, and drops whatever has
-  /// not been written. No event follows.
+  /// Hands the open socket to the caller, and drops whatever has not been written. It may be called
+  /// only from a callback or a message handler, and no callback runs afterwards.
   virtual Descriptor release() = 0;
 };
 

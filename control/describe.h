@@ -11,15 +11,15 @@
 
 namespace rankmesh::detail {
 
-/// "rank 5 (tp 1, pp 1)"
+/// Names a rank for a message, such as "rank 5 (tp 1, pp 1)".
 using DescribeRank = std::function<std::string(GlobalRank)>;
 
-/// "rank 5", where there is no mesh.
+/// Returns a name such as "rank 5". Use it where there is no mesh to give coordinates.
 inline std::string describe_plainly(GlobalRank rank) {
   return "rank " + std::to_string(rank.value());
 }
 
-/// "rank 5 (tp 1, pp 1)", or "ranks [5, 7]".
+/// Describes a single rank in full, and lists several by number, as in "ranks [5, 7]".
 inline std::string describe_all(const std::vector<GlobalRank>& ranks,
                                 const DescribeRank& describe) {
   if (ranks.size() == 1) return describe(ranks.front());

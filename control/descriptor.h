@@ -8,7 +8,8 @@
 
 namespace rankmesh::detail {
 
-/// Owns a file descriptor, or none if the number is negative. Forked children do not get it.
+/// Owns a file descriptor and closes it. A negative number means that it owns none. A forked child
+/// does not inherit the open file; see fork.h.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1)

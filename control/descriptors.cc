@@ -23,7 +23,8 @@ rlimit descriptor_limit() {
 }  // namespace
 
 void raise_descriptor_limit() {
-  // A container's hard limit can be a billion, and some programs close every number below theirs.
+  // A container's hard limit can be a billion, and some programs loop over every number below their
+  // limit to close it.
   constexpr rlim_t kEnough = 1 << 20;
   rlimit limit = descriptor_limit();
   limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, kEnough));
@@ -38,7 +39,8 @@ DescriptorReservation::~DescriptorReservation() {
   reserved -= count_;
 }
 
-// The lowest numbers are given out first, so a look at the highest soon finds enough.
+// The kernel gives out the lowest numbers first, so a search from the top soon finds enough unused
+// ones.
 std::optional<std::string> DescriptorReservation::shortage() const {
   constexpr int kForTheEndpoint = 8;
   const int needed = reserved + kForTheEndpoint;

@@ -5,11 +5,13 @@
 
 namespace rankmesh::detail {
 
-/// Raises the process's soft limit of open files to the hard one, or to a million.
+/// Raises the process's soft limit of open files to the hard limit, or to about a million if that
+/// is lower. It never lowers the limit.
 void raise_descriptor_limit();
 
-/// Descriptors that are about to be opened by code which cannot survive their lack, as Gloo cannot.
-/// Reservations that live at the same time add up.
+/// Announces that `count` descriptors are about to be opened by code that ends the process if it
+/// runs out, as Gloo does. Reservations that exist at the same time add up, on whichever threads
+/// they were made.
 class DescriptorReservation {
  public:
   explicit DescriptorReservation(int count);
@@ -17,7 +19,8 @@ class DescriptorReservation {
   DescriptorReservation& operator=(const DescriptorReservation&) = delete;
   ~DescriptorReservation();
 
-  /// Such as "needs 4 more descriptors, and ...", if there is no room for them.
+  /// Returns nothing if there is room for all current reservations. Otherwise it returns the end of
+  /// an error message, such as "needs 4 more descriptors, and ...".
   [[nodiscard]] std::optional<std::string> shortage() const;
 
  private:

@@ -10,11 +10,12 @@
 
 #include "rankmesh/control/errors.h"
 
-/// What ranks tell one another is MessagePack. A struct takes part by having
-/// `auto fields() { return std::tie(...); }`, and may have a `validate()` for what arrives.
+/// Ranks encode their messages in MessagePack. A struct can be encoded if it has a method `auto
+/// fields() { return std::tie(...); }`. If it also has a `validate()` method, that is called after
+/// decoding, and should throw MalformedMessage for values that make no sense.
 namespace rankmesh::detail {
 
-/// For a msgpack::packer to write into.
+/// A buffer for a msgpack::packer to write into.
 struct Packed {
   std::string bytes;
   void write(const char* data, std::size_t size) { bytes.append(data, size); }
@@ -30,8 +31,9 @@ std::string encode(const T& value) {
   return std::move(out.bytes);
 }
 
-/// Gives `read` the object at `offset`, and moves that past it. Throws MalformedMessage, having
-/// allocated no more than a fixed multiple of the length of `bytes`.
+/// Parses the object at `offset`, passes it to `read`, and moves `offset` past it. Throws
+/// MalformedMessage if the bytes are not valid or nest deeper than `depth`. It never allocates more
+/// than a fixed multiple of the length of `bytes`.
 auto unpack(std::string_view bytes, std::size_t& offset, std::size_t depth, const auto& read) try {
   const std::size_t most = bytes.size();
   const auto in_place = [](auto... /*any*/) { return true; };
@@ -44,6 +46,7 @@ auto unpack(std::string_view bytes, std::size_t& offset, std::size_t depth, cons
   throw MalformedMessage("a field has the wrong type");
 }
 
+/// Decodes the value at `offset`, and moves `offset` past it. Throws MalformedMessage.
 template <typename T>
 T decode(std::string_view bytes, std::size_t& offset) {
   return unpack(bytes, offset, /*depth=*/8, [](const msgpack::object& in) { return in.as<T>(); });

@@ -17,65 +17,74 @@ namespace rankmesh::detail {
 class EventLoop;
 struct EndpointState;
 
-/// How long a rank of a job with this size and timeout may be silent before it counts as frozen.
+/// Returns how long a rank may be silent before it counts as frozen, in a job of this size and with
+/// this timeout.
 Duration silence_limit_for(int world_size, Duration timeout);
 
-/// A rank's one listening socket and event loop. Whatever runs on the loop must not block, nor
-/// take Python's lock. Thread-safe.
+/// A rank's one listening socket and event loop, through which it exchanges control messages with
+/// the other ranks. Any thread may call its methods. Handlers and posted jobs run on the loop's
+/// thread, where they must not block or take Python's GIL.
 ///
-/// A MalformedMessage from a handler ends that connection. Any other exception on the loop is
-/// reported and stops the endpoint, which fails everything that waits on it.
+/// If a handler throws MalformedMessage, only that connection is closed. Any other exception on the
+/// loop is printed and stops the endpoint, which fails everything that waits on it.
 ///
-/// The constructor's ranks are the job's processes, as they met. Each *generation* of the job has a
-/// further endpoint on the same socket and loop, with ranks and handlers of its own.
+/// The ranks of the first endpoint are the job's processes, as the rendezvous numbered them. Each
+/// generation of the job has a further endpoint on the same socket and loop, with its own ranks and
+/// handlers.
 class Endpoint {
  public:
   using Handler = std::function<void(Message, const ConnectionPtr& from)>;
-  /// So far, in both directions together.
+  /// Counts the messages and connections so far, in both directions together.
   struct Traffic {
     std::int64_t messages, connections;
   };
 
   Endpoint(Listener listener, Identity self, AddressBook addresses, Duration silence_limit);
-  /// For a process outside the job, which has no rank, and only dials.
+  /// Makes an endpoint for a process outside the job. It has no rank and does not listen.
   Endpoint(Identity self, AddressBook addresses);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint() { stop(); }
 
-  /// The endpoint whose rank r is `processes[r]` of this one. From now on, whoever sends a message
-  /// of an earlier generation is refused, and their endpoint stops with the verdict kReplaced.
+  /// Returns the endpoint of a new generation, whose rank r is rank `processes[r]` of this one.
+  /// From now on, a message from an earlier generation is refused, and its sender's endpoint stops
+  /// with the verdict kReplaced.
   std::shared_ptr<Endpoint> for_generation(int generation, std::vector<int> processes);
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int world_size() const { return addresses().size(); }
-  /// By rank.
+  /// Returns the address of each rank.
   [[nodiscard]] const AddressBook& addresses() const;
-  /// How long a rank may be silent before it counts as frozen. Its loop answers while it computes.
+  /// Returns how long a rank may be silent before it counts as frozen. A rank that is busy
+  /// computing is not silent, because its event loop still answers.
   [[nodiscard]] Duration silence_limit() const { return silence_limit_; }
   [[nodiscard]] Traffic traffic() const;
 
-  /// Call it before start(). Until then, peers that dial this rank wait.
+  /// Sets the handler for the messages of a topic. It must be called before start().
   void listen(const std::string& topic, Handler handler);
+  /// Starts to handle messages. Until then, peers that dial this rank wait.
   void start();
-  /// Loses its connections. Once it returns, nothing of its own runs on the loop. The first
-  /// endpoint also stops those of the generations, and frees the port.
+  /// Closes this endpoint's connections. Once it returns, none of its handlers or jobs runs on the
+  /// loop. Stopping the first endpoint also stops those of all generations, and frees the port.
   void stop();
-  /// Throws PeerError, with the cause, if it has stopped.
+  /// Throws a PeerError with the cause if the endpoint has stopped.
   void check() const;
 
-  // Once it has stopped, these three do nothing.
+  // The next three methods do nothing once the endpoint has stopped.
 
-  /// Returns at once. What is sent meanwhile leaves when the connection has opened.
+  /// Starts to connect to `rank`, and returns at once. Messages that are sent in the meantime are
+  /// queued until the connection is open.
   ConnectionPtr connect(int rank, Connection::Events events);
+  /// These run `job` on the event loop.
   void post(std::function<void()> job);
   void post_after(Duration delay, std::function<void()> job);
 
-  /// For a thread that needs something from the loop. Returns whether `ready` held before the
-  /// deadline or `stop`, and throws as check() does. It is asked under the lock that signal()
-  /// holds.
+  /// Blocks a thread other than the loop's until `ready` returns true, the deadline passes or
+  /// `stop` is requested. Returns the last result of `ready`, and throws as check() does.
   bool wait(const std::function<bool()>& ready, const Deadline& deadline,
             const std::stop_token& stop = {});
+  /// Runs `change`, and wakes the threads in wait(). Both `change` and `ready` run under the same
+  /// lock, so they may share state.
   void signal(const std::function<void()>& change);
 
  private:

@@ -11,26 +11,27 @@
 
 namespace rankmesh {
 
-/// Why an operation timed out or lost a peer, found by following the ranks' waits to their cause.
+/// Explains why an operation timed out or lost a peer. It is found by asking each rank what it is
+/// waiting for, and following those waits to their cause.
 struct Verdict {
   enum class Cause : std::uint8_t {
     kUnknown,
     kDeadOrFrozen,
     kLate,
-    kLeftEarly,  ///< it closed its collection, or aborted the group
+    kLeftEarly,  ///< The culprit closed its collection, or aborted the group.
     kDifferentOperation,
     kCycle,
-    kUnreachable,  ///< the network does not lead to it
-    kStoreLost,    ///< the members need the store to connect
-    kReplaced,     ///< the other ranks have regrouped without this one
-    kGpuStuck,     ///< its host has launched the call, but its GPU has not reached it
-    kGpuError,     ///< it had a CUDA error, or ran out of GPU memory
+    kUnreachable,  ///< The network has no route to the culprit.
+    kStoreLost,    ///< The call needed the store, which is gone or stopped.
+    kReplaced,     ///< The other ranks have regrouped without this one.
+    kGpuStuck,     ///< The culprit has launched the call, but its GPU has not reached it.
+    kGpuError,     ///< The culprit had a CUDA error, or ran out of GPU memory.
   };
 
   Cause cause = Cause::kUnknown;
-  std::vector<GlobalRank> culprits;  ///< at most 64
-  std::string text;                  ///< the waits that lead to the cause
-  std::string finding;               ///< the cause alone
+  std::vector<GlobalRank> culprits;  ///< The ranks at fault. At most 64 are listed.
+  std::string text;                  ///< The chain of waits that leads to the cause.
+  std::string finding;               ///< The cause alone, without that chain.
 };
 
 /// A wait for other ranks failed. The message ends with the verdict's text.
@@ -64,13 +65,13 @@ class GpuError : public CommunicationError {
   using CommunicationError::CommunicationError;
 };
 
-/// The job could not regroup or shrink. Every rank that tried gets the same one.
+/// The job could not regroup or shrink. Every rank that tried gets the same error.
 class RecoveryError : public CommunicationError {
  public:
   using CommunicationError::CommunicationError;
 };
 
-/// The job goes on without this process, whose collection is closed.
+/// The job goes on without this process, and this process's collection has been closed.
 class ExcludedError : public Error {
  public:
   using Error::Error;
@@ -96,12 +97,13 @@ inline constexpr std::array<std::string_view, 11> kCauseNames = {
     "cycle",    "unreachable",    "store_lost", "replaced",   "gpu_stuck",
     "gpu_error"};
 
+/// Returns the verdict for a rank that finds that the job has gone on without it.
 inline Verdict replaced_verdict() {
   const std::string text = "this rank was replaced: the others have regrouped without it";
   return {Verdict::Cause::kReplaced, {}, text, text};
 }
 
-/// Bytes from a peer are not what this release would have sent.
+/// A peer sent bytes that this release of rankmesh would not have sent.
 class MalformedMessage : public Error {
  public:
   explicit MalformedMessage(const std::string& why) : Error("malformed message: " + why) {}

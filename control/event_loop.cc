@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 using asio::ip::tcp;
 
-// Strangers cost a descriptor each, and under a kilobyte.
+// Anyone can open a connection, and each pending handshake costs a descriptor and under a kilobyte.
 constexpr std::size_t kMostPendingHandshakes = 256;
 constexpr Duration kHandshakeTimeout = 10s;
 constexpr Duration kHandshakeTimeoutUnderLoad = 500ms;
@@ -111,7 +111,8 @@ void EventLoop::after(Duration delay, std::function<void()> job) {
   timer->async_wait([timer, job = std::move(job)](const asio::error_code& /*never*/) { job(); });
 }
 
-// In a crowd, or without descriptors, newcomers wait in the kernel's backlog.
+// While too many handshakes are pending, or no descriptor is free, new connections wait in the
+// kernel's backlog.
 void EventLoop::accept() {
   const auto later = [this] { after(20ms, [this] { accept(); }); };
   close_pending_handshakes(pending_.size() < kMostPendingHandshakes ? kHandshakeTimeout

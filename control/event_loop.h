@@ -17,50 +17,53 @@
 
 namespace rankmesh::detail {
 
-/// What one of the endpoints on a loop has for itself.
+/// The state that each of the endpoints on one loop has for itself.
 struct EndpointState {
-  /// The generation of an endpoint outside the job, whose messages go to the newest.
+  /// The generation of an endpoint outside the job. Its messages go to the newest generation.
   static constexpr int kOutsider = -2;
 
   int generation = kNoGeneration;
   AddressBook addresses;
-  std::vector<int> processes;  ///< by rank; empty if they are the same
+  std::vector<int> processes;  ///< The process of each rank. Empty if ranks are processes.
   std::map<std::string, Endpoint::Handler> handlers;
 
-  // Changed under the loop's mutex.
+  // These two change only while the loop's mutex is held.
   std::optional<PeerError> stopped;
-  bool is_over = false;  ///< the loop has come to its stop
+  bool is_over = false;  ///< The loop has carried out the stop, and runs none of its jobs.
 };
 
-/// The listening socket and the loop behind a process's endpoints. It takes connections, and hands
-/// each message to the endpoint of its generation.
+/// The listening socket and the event loop behind all of a process's endpoints. It accepts
+/// connections, and hands each message to the endpoint of the message's generation. Only Endpoint
+/// uses this class.
 class EventLoop {
  public:
   using State = std::shared_ptr<EndpointState>;
 
-  /// The answer to a message of a generation that has ended.
+  /// The topic of the answer to a message from a generation that has ended.
   static constexpr const char* kOverTopic = "over";
 
   EventLoop(Identity self, State first, std::optional<Listener> listener);
 
+  /// Runs the loop on the calling thread until the first endpoint stops.
   void run();
-  /// Whatever was posted before still runs. With the first, the loop stops.
+  /// Stops one endpoint, after the jobs that it has already posted. If it is the first endpoint,
+  /// the whole loop stops. Any thread may call it.
   void stop(const State& state, const PeerError& cause);
-  /// Once it has stopped, and its thread has ended.
+  /// Frees the sockets. The loop must have stopped, and its thread must have ended.
   void free();
 
-  // With the mutex held.
+  // The caller of the next three methods must hold `mutex`.
 
   [[nodiscard]] const std::optional<PeerError>& why_stopped(const EndpointState& state) const {
     return state.stopped ? state.stopped : first->stopped;
   }
-  /// These do nothing once `state` has stopped.
+  /// These two do nothing once `state` has stopped.
   void post(const State& state, std::function<void()> job);
   void post_after(const State& state, Duration delay, std::function<void()> job);
 
-  // On the loop.
+  // Only the loop's thread may call the next two methods.
 
-  /// Hands it the messages of its generation, beginning with those that came early.
+  /// Starts to hand `state` the messages of its generation, beginning with those that came early.
   void serve(const State& state);
   void dial(TcpConnection& connection, const Address& address, Connection::Events events);
 
@@ -91,10 +94,10 @@ class EventLoop {
   Claim listening_;
   std::optional<asio::io_context> io_{std::in_place};
   std::optional<asio::ip::tcp::acceptor> acceptor_;
-  std::deque<PendingHandshake> pending_;  // oldest first
+  std::deque<PendingHandshake> pending_;  // The oldest is first.
   bool is_expiry_scheduled_ = false;
-  State served_ = first;  // of the latest generation that has started
-  std::list<std::pair<Message, Accepted>> early_;
+  State served_ = first;                           // The latest generation that has started.
+  std::list<std::pair<Message, Accepted>> early_;  ///< For generations that have not started.
 };
 
 }  // namespace rankmesh::detail

@@ -10,7 +10,8 @@
 
 namespace rankmesh::detail {
 
-/// A backend's message on one line, without the stack trace and the advice that libtorch appends.
+/// Returns a backend's error message on one line, without the stack trace and the advice that
+/// libtorch appends.
 inline std::string cause_of(const std::exception& error) {
   const std::string_view text = error.what();
   std::string cause(text.substr(
@@ -19,12 +20,13 @@ inline std::string cause_of(const std::exception& error) {
   return cause;
 }
 
-/// What a user's function threw, whole but for libtorch's stack trace.
+/// Returns the whole message of the exception that is being handled, except for libtorch's stack
+/// trace. It must be called inside a catch block, and is meant for what a user's function threw.
 inline std::string text_of_current_exception() try { throw; } catch (const std::exception& error) {
   const std::string text = error.what();
   return text.substr(0, text.find("\nException raised from"));
 } catch (...) {
-  return "something that is no std::exception";
+  return "an exception that is not a std::exception";
 }
 
 inline bool is_timeout(const std::exception_ptr& error) try {

@@ -29,11 +29,11 @@ namespace {
 
 struct Claimed {
   enum class Kind : std::uint8_t { kDescriptor, kListener, kConnection };
-  /// IPv6, with IPv4 mapped into it. Zeros stand for any.
+  /// An IPv6 address, or an IPv4 address mapped into IPv6. All zeros match every address.
   using Host = std::array<std::uint8_t, sizeof(in6_addr)>;
 
   Kind kind;
-  int number;  ///< the descriptor, or the port
+  int number;  ///< The descriptor or the port, depending on `kind`.
   Host host{};
 
   auto operator<=>(const Claimed&) const = default;
@@ -98,7 +98,8 @@ bool is_among(const std::multiset<Claimed>& claims, int number) {
   return claims.contains(peer) || claims.contains({kConnection, peer.number});
 }
 
-/// It is never destroyed, since threads that were left behind may outlive the statics.
+/// Holds the claims and the objects to keep alive, and acts on them at a fork. It is never
+/// destroyed, because detached threads may outlive the static objects.
 class ForkRegistry {
  public:
   static ForkRegistry& instance() {
@@ -145,7 +146,8 @@ class ForkRegistry {
     mutex_.unlock();
   }
 
-  /// Their numbers stay taken, so nothing that remembers one can reach a file of the child's.
+  /// Points each claimed descriptor at /dev/null. The numbers stay in use, so code that remembers
+  /// one cannot reach a file that the child opens later.
   void drop_claimed_descriptors() const {
     for (const int number : open_descriptors()) {
       if (!is_among(claims_, number)) continue;

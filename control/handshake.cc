@@ -13,7 +13,7 @@ namespace {
 
 struct Greeting {
   std::array<char, 8> magic = {'r', 'a', 'n', 'k', 'm', 'e', 's', 'h'};
-  std::uint32_t version = 2;  ///< of everything that follows on the connection
+  std::uint32_t version = 2;  ///< Covers everything that follows on the connection.
   std::int32_t rank = 0;
   std::uint64_t job = 0;
   std::array<char, 16> challenge{};

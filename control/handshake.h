@@ -7,25 +7,31 @@
 
 namespace rankmesh::detail {
 
+/// What a process needs to prove that it belongs to a job.
 struct Identity {
-  std::uint64_t job = 0;  ///< drawn at the rendezvous, since a port may pass to another job
+  std::uint64_t job = 0;  ///< A random number, which tells apart jobs that use one port in turn.
   int rank = 0;
   std::string secret;
 };
 
-/// How a connection begins, in bytes of fixed lengths. The acceptor greets, and the dialer greets
-/// back. The dialer and then the acceptor prove that they know the secret, by an HMAC of both
-/// greetings, which each hold a random challenge.
+/// One side of the exchange that opens every connection. It does no I/O itself, and every step has
+/// a fixed length.
+///
+/// The accepting side sends a greeting, and the dialling side answers with its own. Each greeting
+/// holds a random challenge. The dialler and then the accepting side prove that they know the job's
+/// secret, by sending an HMAC of both greetings.
 class Handshake {
  public:
-  /// `dialed` is the rank that a dialer wants, and is unset on the acceptor.
+  /// The dialling side passes the rank that it wants to reach as `dialed`. The accepting side
+  /// leaves it unset.
   Handshake(Identity self, std::optional<int> dialed);
 
-  /// What to send before anything has arrived.
+  /// Returns the bytes to send before anything has arrived.
   [[nodiscard]] std::string opening() const { return dialed_ ? "" : own_; }
-  /// How many bytes take() needs next. None, once the peer is accepted.
+  /// Returns how many bytes take() needs next, or zero once the handshake is complete.
   [[nodiscard]] std::size_t wanted() const { return wanted_; }
-  /// Returns what to send in answer. Throws PeerError unless the peer is a rank of this job.
+  /// Takes the next wanted() bytes, and returns the bytes to send in answer. Throws PeerError
+  /// unless the peer is the expected rank of this job.
   std::string take(std::string_view bytes);
 
  private:

@@ -8,7 +8,7 @@
 
 namespace rankmesh::detail {
 
-/// Unlike std::hash, it is the same in every build.
+/// Returns the FNV-1a hash of `bytes`. Unlike std::hash, it gives the same value in every build.
 inline std::uint64_t fnv1a(std::string_view bytes) {
   constexpr std::uint64_t kBasis = 0xcbf29ce484222325;
   constexpr std::uint64_t kPrime = 0x100000001b3;
@@ -17,7 +17,7 @@ inline std::uint64_t fnv1a(std::string_view bytes) {
   return hash;
 }
 
-/// The same in hexadecimal.
+/// Returns fnv1a() in hexadecimal.
 inline std::string stable_hash(std::string_view bytes) {
   return fmt::format("{:016x}", fnv1a(bytes));
 }

@@ -15,8 +15,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// A byte that holds the record's length, and then the record. No slot spans two pages, so a
-/// process that is killed has written all of it or none.
+/// A slot is one byte that holds the record's length, followed by the record. No slot spans two
+/// pages, so a process that is killed has written either all of it or none.
 using Slot = std::array<char, 1 + HostRecordTable::kLongestRecord>;
 
 off_t offset_of(int process) {
@@ -43,11 +43,13 @@ void HostRecordTable::join(const Location& shared, int process) {
 }
 
 void HostRecordTable::publish(const std::string& record) const {
-  if (record.size() > kLongestRecord) throw std::length_error("a ledger's record is too long");
+  if (record.size() > kLongestRecord)
+    throw std::length_error("the record is too long for the host's record table");
   Slot slot{static_cast<char>(record.size())};
   record.copy(&slot[1], kLongestRecord);
   if (file_ && pwrite(file_.get(), slot.data(), slot.size(), offset_of(process_)) != sizeof(Slot))
-    throw std::system_error(errno, std::generic_category(), "cannot write to the host's ledger");
+    throw std::system_error(errno, std::generic_category(),
+                            "cannot write to the host's record table");
 }
 
 // The first read shows that the process had taken its lock, and the second gives its last record.

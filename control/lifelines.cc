@@ -16,7 +16,8 @@ namespace {
 
 constexpr const char* kTopic = "lifeline";
 
-/// Closing the socket will then send a reset, which proves nothing to the watcher.
+/// Makes closing the socket send a reset, so that the watcher does not take it for this process's
+/// end.
 void reset_on_close(const Descriptor& socket) {
   const linger at_once{.l_onoff = 1, .l_linger = 0};
   setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
@@ -113,7 +114,8 @@ void Lifelines::close() {
   watchers_.clear();
 }
 
-// A new socket has room for the request, so it has left when the socket is taken.
+// A new socket has room for the request, so send() has written it by the time release() takes the
+// socket.
 void Lifelines::take_dialed(int rank) {
   const std::scoped_lock lock(mutex_);
   const ConnectionPtr connection = std::move(dialing_.extract(rank).mapped());

@@ -30,9 +30,9 @@ class Lifelines {
  public:
   static constexpr std::size_t kLongestRecord = 255;
 
-  /// Listens on `endpoint`, which must stop before this is closed or destroyed. No lifeline is kept
-  /// to a rank that `is_watched_otherwise`, which must give both the same answer once their
-  /// endpoints have started.
+  /// Listens on `endpoint`, which must stop before this object is closed or destroyed. No lifeline
+  /// is opened to a rank for which `is_watched_otherwise` returns true. Once the endpoints of two
+  /// ranks have started, that function must give both the same answer about each other.
   Lifelines(std::shared_ptr<Endpoint> endpoint, const std::string& first_record,
             std::function<bool(int rank)> is_watched_otherwise);
 
@@ -41,17 +41,18 @@ class Lifelines {
   /// Waits until each of the watched ranks is connected and watches this one too, or has failed to
   /// connect.
   void wait_until_mutual(const Deadline& deadline);
-  /// Once it returns, no watcher can find this process ended with an earlier record. Never blocks.
+  /// Sends `record` to all watchers, and never blocks. Once it returns, no watcher can see this
+  /// process as ended with an earlier record.
   void publish(const std::string& record);
-  /// The last records of the watched ranks that have ended. Never blocks.
+  /// Returns the last record of each watched rank that has ended. It never blocks.
   [[nodiscard]] std::map<int, std::string> ended();
-  /// Tells the watchers that this process has ended. It must publish nothing afterwards.
+  /// Tells the watchers that this process has ended. It must not publish anything afterwards.
   void close();
 
  private:
   /// The watcher's side of a lifeline.
   struct Watched {
-    Descriptor socket;  ///< until the stream has ended or failed
+    Descriptor socket;  ///< Open until the stream ends or fails.
     std::string unparsed;
     std::optional<std::string> record;
     bool has_ended = false;
@@ -61,14 +62,15 @@ class Lifelines {
 
   void take_dialed(int rank);
   void take_watcher(const Message& request, const ConnectionPtr& from);
-  /// With the mutex held. Resets the connection, and returns false, if that fails.
+  /// Sends the current record. If that fails, it resets the connection and returns false. The
+  /// caller must hold the mutex.
   bool send_record(const Descriptor& watcher) const;
 
   std::shared_ptr<Endpoint> endpoint_;
   std::function<bool(int)> is_watched_otherwise_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::string record_;  // after a byte that holds its length
+  std::string record_;  // Begins with a byte that holds its length.
   std::map<int, ConnectionPtr> dialing_;
   std::map<int, Watched> watched_;
   std::multimap<int, Descriptor> watchers_;

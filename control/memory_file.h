@@ -9,10 +9,10 @@
 /// leaves nothing behind. The kernel lets only the same user's processes open them, through /proc.
 namespace rankmesh::detail {
 
-/// Throws SetupError.
+/// Creates an empty file. Throws SetupError if that fails.
 Descriptor create_memory_file(const std::string& name);
-/// Opens `link`, which is a /proc/PID/fd/N, if it leads to a memory file of that name that this
-/// process may open. Otherwise the result holds no descriptor.
+/// Opens `link`, which is a path of the form /proc/PID/fd/N. The result holds no descriptor unless
+/// the link leads to a memory file called `name` that this process may open.
 Descriptor open_memory_file(const std::filesystem::path& link, const std::string& name);
 
 }  // namespace rankmesh::detail

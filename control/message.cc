@@ -19,8 +19,8 @@ using Header = std::tuple<std::string, int, std::uint64_t, std::vector<std::uint
 
 }  // namespace
 
-// Faulting in a large one takes longer than receiving it. So it is aligned by hand, since malloc
-// does not reuse a block that it has aligned, and asks for huge pages.
+// The page faults of a large attachment take longer than receiving it, so it asks for huge pages.
+// It is aligned by hand, because malloc does not reuse a block that it has aligned itself.
 Attachment Attachment::allocate(std::size_t size) {
   constexpr std::size_t kHugePage = 2 << 20;
   const std::size_t alignment = size < 2 * kHugePage ? 64 : kHugePage;

@@ -26,7 +26,8 @@ using namespace std::chrono_literals;
 using asio::ip::tcp;
 using IpAddresses = std::vector<asio::ip::address>;
 
-/// IPv4 first, since a host often has an IPv6 name without an IPv6 route.
+/// Returns the host's addresses. IPv4 comes first, because a host often has an IPv6 address but no
+/// IPv6 route.
 IpAddresses resolve(const std::string& host) {
   asio::io_context io;
   asio::error_code error;
@@ -39,7 +40,7 @@ IpAddresses resolve(const std::string& host) {
   return addresses;
 }
 
-/// Nothing, if the port is taken.
+/// Listens on the first of the addresses that works. Returns nothing if the port is taken.
 std::optional<Listener> listen_on_first(const IpAddresses& addresses, std::uint16_t port) {
   asio::io_context io;
   asio::error_code error;
@@ -77,7 +78,7 @@ Address parse_address(const std::string& text) {
   const auto [end, error] = std::from_chars(text.data() + colon + 1, last, address.port);
   if (colon == std::string::npos || colon == 0 || error != std::errc() || end != last ||
       address.port == 0)
-    throw ArgumentError(quote(text) + " is no HOST:PORT, such as node1:29500");
+    throw ArgumentError(quote(text) + " is not of the form HOST:PORT, such as node1:29500");
   if (address.host.starts_with('[') && address.host.ends_with(']'))
     address.host = address.host.substr(1, address.host.size() - 2);
   return address;
@@ -138,7 +139,7 @@ std::string address_towards(const std::string& host) {
 }
 
 std::optional<Listener> listen_for(const std::string& host, std::uint16_t port) {
-  // IPv6's "any" takes IPv4 too.
+  // A socket on IPv6's wildcard address accepts IPv4 connections too.
   const IpAddresses any = {asio::ip::address_v6::any(), asio::ip::address_v4::any()};
   return listen_on_first(host == "localhost" || is_loopback(host) ? resolve(host) : any, port);
 }

@@ -11,23 +11,26 @@
 #include "rankmesh/control/deadline.h"
 #include "rankmesh/control/fork.h"
 
-/// Addresses are numeric, IPv4 or IPv6. Failures are a SetupError.
+/// Helpers for addresses and listening sockets. An *address* is numeric, in IPv4 or IPv6, while a
+/// *host* may also be a name. The functions throw SetupError unless they say otherwise, and any
+/// thread may call them.
 namespace rankmesh::detail {
 
-/// From "HOST:PORT" or "[IPv6]:PORT". Throws ArgumentError.
+/// Parses "HOST:PORT" or "[IPv6]:PORT". Throws ArgumentError if the text is neither.
 Address parse_address(const std::string& text);
 
 std::string host_name();
 bool is_loopback(const std::string& address);
-/// Whether the name or address is one of this host's.
+/// Returns whether the name or address is one of this host's.
 bool is_this_host(const std::string& host);
 
-/// The address of an interface of this host. The error for an unknown one lists those that exist.
+/// Returns the address of one of this host's network interfaces. The error for an unknown interface
+/// lists those that exist.
 std::string interface_address(const std::string& interface);
-/// The address of this host from which `host` is reached. Nothing is sent.
+/// Returns the local address that this host would use to reach `host`. It sends nothing.
 std::string address_towards(const std::string& host);
 
-/// A listening socket.
+/// Owns a listening socket, and claims it so that forked children do not inherit it.
 class Listener {
  public:
   Listener(int descriptor, std::uint16_t port)
@@ -39,7 +42,8 @@ class Listener {
   }
 
   [[nodiscard]] std::uint16_t port() const { return port_; }
-  /// Whoever takes the socket keeps this listener, or its claim, for as long as that is open.
+  /// Hands the socket to the caller, who must keep this Listener or its claim() for as long as the
+  /// socket is open.
   int release() { return std::exchange(descriptor_, -1); }
   [[nodiscard]] const Claim& claim() const { return claim_; }
 
@@ -49,13 +53,15 @@ class Listener {
   Claim claim_;
 };
 
-/// Listens on loopback alone if `host` is a loopback address or "localhost", else on every
-/// interface. Nothing, if the port is taken.
+/// Listens on `port` for clients that will connect to `host`. It listens only on loopback if `host`
+/// is a loopback address or "localhost", and otherwise on every interface. Returns nothing if the
+/// port is taken.
 std::optional<Listener> listen_for(const std::string& host, std::uint16_t port);
-/// Listens on a free port of that address alone.
+/// Listens on a free port, and only on the given address.
 Listener listen_on(const std::string& address);
 
-/// Waits until `host` accepts connections on `port`, trying at least once. Returns why it did not.
+/// Waits until `host` accepts a connection on `port`, and tries at least once. Returns nothing on
+/// success, and otherwise the reason for the failure.
 std::optional<std::string> wait_for_listener(const std::string& host, std::uint16_t port,
                                              const Deadline& deadline);
 

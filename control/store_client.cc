@@ -23,7 +23,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// What a call is given even past its deadline, so that a timeout can still be explained.
+/// Every call gets this long, even past its deadline, so that a timeout can still be explained.
 constexpr Duration kShortestWait = 2s;
 
 /// Sits in front of std::cerr's buffer, to which c10d writes each entry of its log in one piece.
@@ -61,12 +61,12 @@ void hide_c10d_log_on_this_thread() {
 }
 
 struct StoreClient::Connection {
-  /// One store, which only the queue's thread uses.
+  /// The connection to one store. Only the queue's thread uses `store`.
   struct Client {
     Open open;
     std::string name;
     c10::intrusive_ptr<c10d::Store> store;
-    std::atomic<int> unfinished = 0;  ///< calls
+    std::atomic<int> unfinished = 0;  ///< Counts the calls that are queued or running.
 
     c10d::Store& opened() {
       if (!store) store = open();
@@ -79,8 +79,8 @@ struct StoreClient::Connection {
   std::optional<GlobalRank> host;
   std::mutex mutex;
   std::shared_ptr<Client> client;
-  int store_number = 0;              // counts the stores that it has used
-  std::unique_ptr<WorkQueue> queue;  // null once closed
+  int store_number = 0;              // Counts the stores that have been used.
+  std::unique_ptr<WorkQueue> queue;  // Null once the connection is closed.
 
   template <typename Failure>
   Failure lost(const std::string& text) {
@@ -101,8 +101,8 @@ struct StoreClient::Connection {
       if (!queue) throw PeerError("the connection to " + name + " was closed");
       if (pinned_to.value_or(store_number) != store_number) {
         const std::string text =
-            "the store of this handle was lost with all its keys, and the job has moved to an "
-            "empty one; take a new handle from pgs.store() or from the group";
+            "the store behind this handle was lost with all its keys, and the job has moved to a "
+            "new, empty store; get a new handle from pgs.store() or from the group";
         throw PeerError(text, {Verdict::Cause::kStoreLost, {}, text, text});
       }
       auto task =
@@ -135,7 +135,8 @@ StoreClient::StoreClient(const Open& open, std::string name, Duration timeout)
   connection_->run([](c10d::Store& /*now open*/) {}, timeout + kShortestWait, pinned_to_);
 }
 
-// The last queue's thread may be blocked on the last store for ever.
+// The new store gets a new queue, because the old queue's thread may be blocked on the old store
+// for ever.
 void StoreClient::move_to(Open open, std::string name) const {
   auto client = std::make_shared<Connection::Client>();
   client->open = std::move(open);

@@ -18,51 +18,58 @@ class Store;
 
 namespace rankmesh::detail {
 
-/// A c10d store that is safe to depend on. A frozen server blocks c10d's client for ever, so calls
-/// run on a thread of their own while the caller waits on a deadline. A lost store is a PeerError
-/// and a silent one a TimeoutError, after which it may still recover. Thread-safe; copies share one
-/// connection.
+/// A connection to a c10d store whose calls never block for ever. c10d's own client does block for
+/// ever if its server freezes, so the calls run on a separate thread while the caller waits with a
+/// deadline.
+///
+/// A call throws PeerError if the store is gone. It throws TimeoutError if the store does not
+/// answer, and later calls may then still succeed. Any thread may call the methods, and copies
+/// share one connection.
 class StoreClient {
  public:
   using Open = std::function<c10::intrusive_ptr<c10d::Store>()>;
 
-  /// `open` makes the connection. `name` says in errors which store this is.
+  /// Connects by calling `open`. Error messages refer to the store by `name`. A call waits for
+  /// `timeout`, unless until() sets a deadline.
   StoreClient(const Open& open, std::string name, Duration timeout);
 
-  /// The same connection, with keys under `prefix` and a "/".
+  /// Returns a copy that puts `prefix` and a "/" before every key.
   [[nodiscard]] StoreClient under(const std::string& prefix) const;
-  /// The same connection, whose calls give up at `deadline`, or soon after they start if later.
+  /// Returns a copy whose calls give up at `deadline`. Every call still gets two seconds, even if
+  /// it starts after the deadline.
   [[nodiscard]] StoreClient until(const Deadline& deadline) const;
 
   void set(const std::string& key, const std::string& value) const;
   void append(const std::string& key, const std::string& value) const;
   std::int64_t add(const std::string& key, std::int64_t amount) const;
-  /// Sets `key` unless it has a value, and returns the value that it has then.
+  /// Sets `key` unless it already has a value, and returns the value that it has afterwards.
   std::string set_once(const std::string& key, const std::string& value) const;
   [[nodiscard]] std::optional<std::string> find(const std::string& key) const;
 
-  /// Waits for `key`, by polling, so the connection stays free. Nothing, at the deadline or on
-  /// `stop`.
+  /// Waits for `key` by polling, so other threads can use the connection in between. Returns
+  /// nothing if the deadline passes or `stop` is requested.
   [[nodiscard]] std::optional<std::string> poll(const std::string& key, const Deadline& deadline,
                                                 const std::stop_token& stop = {}) const;
-  /// Waits for `key` in one request, which holds the connection. Nothing, at the deadline.
+  /// Waits for `key` in a single request, during which other calls on the connection must wait.
+  /// Returns nothing if the deadline passes.
   [[nodiscard]] std::optional<std::string> wait(const std::string& key,
                                                 const Deadline& deadline) const;
 
-  /// This client behind c10d's interface. Its waits hold up no other user of the connection, and
-  /// end on `stop`. The result and its clones stay with the present store: after move_to(), their
-  /// calls are a PeerError, since the keys that they knew are gone.
+  /// Returns this client behind c10d's interface. Its waits do not hold up other users of the
+  /// connection, and they end if `stop` is requested. The result and its clones are tied to the
+  /// current store. After move_to() their calls throw PeerError, because the keys that they relied
+  /// on are gone.
   [[nodiscard]] c10::intrusive_ptr<c10d::Store> as_torch(Duration timeout,
                                                          std::stop_token stop = {}) const;
 
-  /// Every copy but those of as_torch() goes on with another store, to which its first call
-  /// connects.
+  /// Switches all copies to another store, except for those that as_torch() returned. The next call
+  /// connects to it.
   void move_to(Open open, std::string name) const;
-  /// The culprit, should the store be lost.
+  /// Sets the rank that errors name as the culprit if the store is lost.
   void set_host(std::optional<GlobalRank> rank) const;
-  /// Lets its thread go, until the next call.
+  /// Ends the connection's thread if it is idle. The next call starts a new one.
   void release_thread() const;
-  /// Ends the connection for every copy. Later calls are a PeerError.
+  /// Ends the connection for all copies. Later calls throw PeerError.
   void close() const;
 
  private:
@@ -75,7 +82,7 @@ class StoreClient {
   std::shared_ptr<Connection> connection_;
   std::string prefix_;
   std::optional<Deadline> deadline_;
-  std::optional<int> pinned_to_;  // the number of the only store that it may use
+  std::optional<int> pinned_to_;  // If set, the number of the only store that this copy may use.
 };
 
 /// Drops whatever c10d logs on the calling thread from now on. When a TCPStore loses its server, it

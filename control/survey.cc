@@ -6,8 +6,8 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Its ancestors, nearest first, and then a few of the root's children. Each has a place before
-/// this rank's own, so requests cannot go round in a circle.
+/// Returns the ranks to ask for a round: this rank's ancestors, nearest first, and then a few of
+/// the root's children. Each comes before this rank in the tree, so requests cannot form a cycle.
 std::vector<int> candidates_of(int rank, int world_size) {
   constexpr std::size_t kMostFallbacks = 3;
   const std::vector<Subtree> path = path_to(rank, world_size);
@@ -92,7 +92,8 @@ void Survey::request(std::size_t candidate) {
   endpoint_->post_after(TreeRpc::tick(*endpoint_), [opened, connection = request_] {
     if (!*opened) connection->give_up();
   });
-  // In case it freezes later. A round that waits for a frozen rank ends before this.
+  // The candidate may freeze after it has answered. Even a round that waits for a frozen rank ends
+  // before this timer.
   endpoint_->post_after(2 * endpoint_->silence_limit(),
                         [connection = request_] { connection->give_up(); });
 }
@@ -117,7 +118,8 @@ void Survey::coordinate() {
   rpc_.ask({}, decide);
 }
 
-// The coordinator comes last, since it may close as soon as it knows.
+// The coordinator gets its own result last, because its program may close the endpoint as soon as
+// it has it.
 void Survey::scatter(std::map<int, std::string> results) {
   std::string own = std::move(results.extract(endpoint_->rank()).mapped());
   const auto done = [this, own = std::move(own)](const Replies& /*receipts*/) {
@@ -128,7 +130,8 @@ void Survey::scatter(std::map<int, std::string> results) {
   rpc_.ask({std::move(results)}, done);
 }
 
-// Those below have their results by now. Any that still wants one asks again.
+// The ranks below this one have their results by now. Any of them that wants another round asks
+// again.
 void Survey::deliver(const std::string& result) {
   wanted_until_ = {};
   for (const ConnectionPtr& below : std::exchange(requests_from_below_, {})) below->close();

@@ -10,31 +10,36 @@
 
 namespace rankmesh::detail {
 
-/// A question to the whole job, which any rank may want answered.
+/// Lets any rank ask a fixed question about the whole job, such as why its call is stuck.
 ///
-/// Requests merge on their way up the tree, so ranks that ask together share one round. In a round,
-/// the coordinator gathers every rank's report, decides once, and sends each rank its result. That
-/// is rank 0 or, where the ranks above it do not answer, the first that a request comes to.
+/// The question is answered in *rounds*. In a round, a coordinator gathers a report from every
+/// rank, decides once, and sends each rank its result. Requests for a round merge on their way up
+/// the tree, so ranks that ask at the same time share one. The coordinator is normally rank 0. If
+/// the ranks above some rank do not answer, that rank coordinates instead.
 class Survey {
  public:
-  /// Runs on the event loop.
+  /// Returns this rank's report. It runs on the event loop.
   using Report = std::function<std::string()>;
-  /// Gives results by rank. It runs on a thread of its own, and must own whatever it uses.
+  /// Turns all the reports into a result for each rank. It runs on a thread of its own, which may
+  /// outlive the Survey, so it must own whatever it uses.
   using Decide = std::function<std::map<int, std::string>(const Replies&)>;
-  /// Runs on the event loop with this rank's result of every round, whoever asked for that round.
+  /// Takes this rank's result of every round, whoever asked for it. It runs on the event loop.
   using Listener = std::function<void(const std::string& result)>;
 
-  /// Listens on `endpoint`, which must stop before this is destroyed.
+  /// Listens on `endpoint`, which must stop before this object is destroyed.
   Survey(std::shared_ptr<Endpoint> endpoint, const std::string& topic, Report report, Decide decide,
          Listener listener = {});
 
-  /// Asks for a round, unless one ends within `delay`, and gives up asking at the deadline. It does
-  /// not wait for the result. Returns how many rounds have ended so far. Thread-safe.
+  /// Asks for a round, unless one ends within `delay`, and stops asking at the deadline. It does
+  /// not wait for the result, and returns how many rounds have ended so far. Any thread may call
+  /// it.
   std::int64_t ask(const Deadline& deadline, Duration delay = {});
-  /// This rank's result of the next round to end, which it asks for unless one ends within `delay`.
-  /// Nothing, at the deadline. Throws if the endpoint or the decision has failed. Thread-safe.
+  /// Calls ask(), waits for the next round to end, and returns this rank's result. Returns nothing
+  /// if the deadline passes, and throws if the endpoint has stopped or Decide has thrown. Any
+  /// thread but the event loop's may call it.
   std::optional<std::string> next(const Deadline& deadline, Duration delay = {});
-  /// Of the last round, if this rank's report to it is no older than `age`.
+  /// Returns this rank's result of the last round, if its report to that round is no older than
+  /// `age`. Any thread may call it.
   std::optional<std::string> recent(Duration age);
 
  private:
@@ -55,9 +60,9 @@ class Survey {
   std::string request_topic_;
   Decide decide_;
   Listener listener_;
-  std::vector<int> candidates_;  // whom this rank asks for a round, in order
+  std::vector<int> candidates_;  // The ranks that this one asks for a round, in order.
 
-  // The loop's own.
+  // Only the event loop uses these.
   Deadline::Clock::time_point wanted_until_;
   Deadline::Clock::time_point reported_;
   std::vector<ConnectionPtr> requests_from_below_;
@@ -65,7 +70,7 @@ class Survey {
   bool coordinating_ = false;
   Thread decider_;
 
-  // Changed by the endpoint's signal().
+  // These change only inside Endpoint::signal().
   std::int64_t rounds_ = 0;
   Result result_;
   Deadline::Clock::time_point result_dates_from_;

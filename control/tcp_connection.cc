@@ -10,7 +10,6 @@
 
 #include "rankmesh/control/errors.h"
 #include "rankmesh/control/log.h"
-#include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -53,7 +52,8 @@ void TcpConnection::adopt(asio::ip::tcp::socket socket, Events events) {
   socket_.emplace(std::move(socket));
 }
 
-// A new socket has room for the handshake. Where it has failed, the next read says so.
+// A new socket has room for the handshake, so sending cannot block. If it fails, the next read
+// reports that.
 void TcpConnection::greet() {
   route_.reset();
   if (const std::string opening = handshake_.opening(); !opening.empty())
@@ -148,7 +148,8 @@ void TcpConnection::begin_next_message() {
   queued_.pop_front();
 }
 
-// One write at a time, so that a large message keeps the loop from nothing else.
+// This makes only one system call, so that a large message does not keep the loop from its other
+// work.
 void TcpConnection::write() {
   if (unsent_.empty() && !queued_.empty()) begin_next_message();
   std::array<iovec, 64> pieces;
@@ -159,7 +160,7 @@ void TcpConnection::write() {
   const auto sent = unsent_.empty() ? 0 : sendmsg(descriptor, &header, kWithoutBlockingOrSignal);
   if (sent < 0 && errno != EAGAIN && errno != EINTR) {
     writable_ = false;
-    return void(shutdown(descriptor, SHUT_RDWR));  // which the pending read finds
+    return void(shutdown(descriptor, SHUT_RDWR));  // The pending read reports the loss.
   }
   std::size_t left = std::max<ssize_t>(sent, 0);
   for (; !unsent_.empty() && unsent_.front().bytes.size() <= left; unsent_.pop_front())

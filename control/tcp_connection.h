@@ -13,27 +13,31 @@
 
 namespace rankmesh::detail {
 
-/// A sender writes from its own thread while the socket has room, and the loop does the rest.
+/// A Connection over TCP. A sender writes from its own thread while the socket has room, and the
+/// event loop writes the rest and does all the reading.
 class TcpConnection final : public Connection, public std::enable_shared_from_this<TcpConnection> {
  public:
-  /// What an endpoint's connections have in common. It outlives those that are not closed.
+  /// The state that all connections of one event loop share. It must outlive every connection that
+  /// is still open.
   struct Context {
     std::unordered_set<std::shared_ptr<TcpConnection>> open;
-    std::atomic<std::int64_t> messages = 0;  ///< sent and received
+    std::atomic<std::int64_t> messages = 0;  ///< Counts those sent and those received.
   };
 
   TcpConnection(Context& context, Handshake handshake, int generation)
       : generation(generation), context_(context), handshake_(std::move(handshake)) {}
 
-  // On the event loop. One of the first two starts it.
+  // Only the event loop may call these five methods. Either accept() or dial() starts the
+  // connection.
 
   void accept(asio::ip::tcp::socket socket, Events events);
-  /// `route` names both addresses.
+  /// `route` is the text to report if `to` cannot be reached. It names both addresses.
   void dial(asio::ip::tcp::socket socket, const asio::ip::tcp::endpoint& to, std::string route,
             Events events);
   [[nodiscard]] bool in_handshake() const { return !closed_ && handshake_.wanted() > 0; }
+  /// Closes the connection, and runs its `lost` callback.
   void lose(PeerState state, const std::string& why);
-  /// Loses it for what the peer has sent, and reports that.
+  /// Prints that the peer sent something unacceptable, and calls lose().
   void refuse(const std::string& why);
 
   void send(Message message) override;
@@ -42,7 +46,8 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
   void on_lost(Lost lost) override;
   Descriptor release() override;
 
-  /// That of the endpoint which uses it, and with which it ends.
+  /// The generation of the endpoint that uses this connection. The connection closes when that
+  /// endpoint stops.
   std::atomic<int> generation;
 
  private:
@@ -52,24 +57,24 @@ class TcpConnection final : public Connection, public std::enable_shared_from_th
   void read();
   void take_handshake(std::size_t count);
   void take_messages(std::size_t count);
-  /// With the mutex held.
+  /// The caller of these two methods must hold the mutex.
   void begin_next_message();
   void write();
 
   Context& context_;
   Handshake handshake_;
-  std::optional<std::string> route_;  // until the peer's host has answered
-  std::string greeting_;              // as much of the handshake's next part as has come
+  std::optional<std::string> route_;  // Set until the peer's host has answered.
+  std::string greeting_;              // Receives the next step of the handshake.
   std::size_t greeted_ = 0;
-  std::unique_ptr<MessageParser> parser_;  // once the handshake is done
+  std::unique_ptr<MessageParser> parser_;  // Null until the handshake is complete.
   std::shared_ptr<Events> events_;
-  Claim dialing_;  // the listener's claim covers a connection that was accepted
+  Claim dialing_;  // An accepted connection is covered by the listener's claim instead.
 
   std::mutex mutex_;
   std::optional<asio::ip::tcp::socket> socket_;
-  std::deque<Attachment> unsent_;  // what is left of one message
+  std::deque<Attachment> unsent_;  // What is left of the message that is being written.
   std::deque<Message> queued_;
-  bool writable_ = false;  // the handshake is done, and the loop is not waiting for room
+  bool writable_ = false;  // The handshake is complete, and the loop is not waiting for room.
   bool closed_ = false;
 };
 

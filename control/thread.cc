@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <condition_variable>
-#include <cstdio>
 #include <mutex>
 #include <utility>
 
@@ -22,8 +21,8 @@ Thread::Thread(const char* name, std::function<void(const std::stop_token&)> bod
     for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigdelset(&signals, fault);
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     pthread_setname_np(pthread_self(), name);
-    // What the body owns may block as it is destroyed, so that comes before the thread counts as
-    // ended.
+    // The body is destroyed before the thread counts as ended, because destroying what it owns may
+    // block.
     run_reporting([&] { std::exchange(body, nullptr)(stop); });
     ending.set_value();
   });

@@ -12,14 +12,16 @@
 
 namespace rankmesh::detail {
 
-/// A library thread. A frozen peer can block a call into libtorch for ever, so a thread that does
-/// not end in time is left behind; its body must own everything that it uses.
+/// A background thread of the library. A frozen peer can block a call into libtorch for ever, so a
+/// thread that does not stop in time is detached. Its body must therefore own everything that it
+/// uses.
 class Thread {
  public:
   static constexpr Duration kJoinTimeout = std::chrono::seconds(1);
 
   Thread() = default;
-  /// The thread, and any that it starts, takes no signals. What `body` throws is reported.
+  /// Starts the thread. It blocks asynchronous signals, and so does any thread that it starts. An
+  /// exception from `body` is printed.
   Thread(const char* name, std::function<void(const std::stop_token&)> body);
   Thread(Thread&&) = default;
   Thread& operator=(Thread&& other) noexcept;
@@ -29,7 +31,8 @@ class Thread {
     return ended_.wait_for(Duration(0)) == std::future_status::ready;
   }
   void request_stop() { thread_.request_stop(); }
-  /// Asks the body to stop and joins it. Returns false if it had to be left behind.
+  /// Asks the body to stop, and joins the thread. If that takes longer than `timeout`, it detaches
+  /// the thread and returns false.
   bool stop(Duration timeout = kJoinTimeout);
 
  private:
@@ -37,14 +40,16 @@ class Thread {
   std::jthread thread_;
 };
 
-/// Runs `job`, and reports what it throws. Returns that text, which is empty after a success.
+/// Runs `job`. If that throws, it prints the error and returns its text. Otherwise it returns an
+/// empty string.
 std::string run_reporting(const std::function<void()>& job);
 
-/// Returns false if it was cut short by `stop`.
+/// Sleeps for `duration`. Returns false if `stop` was requested, which ends the sleep early.
 bool sleep_for(std::chrono::nanoseconds duration, const std::stop_token& stop);
 
-/// That of the thread which makes it. A library thread adopts it before it runs the program's own
-/// code, since the processes that this starts would inherit the library's.
+/// Saves the signal mask of the thread that constructs it. A library thread adopts such a mask
+/// before it runs the program's own code. Otherwise any process which that code starts would
+/// inherit a mask that blocks all signals.
 class SignalMask {
  public:
   SignalMask() { pthread_sigmask(SIG_SETMASK, nullptr, &mask_); }
@@ -54,7 +59,8 @@ class SignalMask {
   sigset_t mask_{};
 };
 
-/// While it lives, a write by this thread to a dead peer fails instead of ending the process.
+/// While this object lives, a write by this thread to a dead peer fails instead of ending the
+/// process with SIGPIPE.
 class SigpipeGuard {
  public:
   SigpipeGuard();

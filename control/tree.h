@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <vector>
 
-/// The tree along which messages to many ranks travel. A subtree is a range of them, whose first is
-/// its root, so most edges stay within a node.
+/// The tree along which messages to many ranks travel. Each subtree is a range of consecutive
+/// ranks, and its first rank is its root. So most edges stay within one node.
 namespace rankmesh::detail {
 
+/// The most children that a rank has.
 inline constexpr int kFanOut = 16;
 
+/// The ranks from `root` up to, but not including, `end`.
 struct Subtree {
   int root = 0;
   int end = 0;
@@ -23,7 +25,8 @@ struct Subtree {
   }
 };
 
-/// The subtrees that hold `index`, from the whole tree of `size` down to its own.
+/// Returns the subtrees that hold `index`, from the whole tree of `size` ranks down to the one
+/// whose root it is.
 inline std::vector<Subtree> path_to(int index, int size) {
   std::vector<Subtree> path = {{0, size}};
   while (path.back().root != index) {
@@ -33,7 +36,7 @@ inline std::vector<Subtree> path_to(int index, int size) {
   return path;
 }
 
-/// The most edges between the root and a leaf.
+/// Returns the number of edges on the longest path from the root to a leaf.
 inline int tree_height(int size) {
   return size <= 1 ? 0 : 1 + tree_height(Subtree{0, size}.children().front().size());
 }

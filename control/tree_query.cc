@@ -13,7 +13,8 @@ TreeQuery::TreeQuery(std::shared_ptr<Endpoint> endpoint, std::string topic, Answ
 
 Replies TreeQuery::ask(const std::vector<int>& ranks, const std::string& question) const {
   Replies replies = ask_once(ranks, question);
-  // One that is alive hangs up too, if this process freezes between dialling and greeting it.
+  // A live rank also hangs up if this process freezes between dialling it and the handshake. So the
+  // ranks that seem to have ended are asked again.
   std::vector<int> ended;
   for (const auto& [rank, reply] : replies) {
     if (reply.state == PeerState::kEnded) ended.push_back(rank);

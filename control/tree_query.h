@@ -9,17 +9,19 @@
 
 namespace rankmesh::detail {
 
-/// One question to chosen ranks, each of which answers it at once. Any rank may ask.
+/// Puts one question to a chosen set of ranks, each of which answers at once. Any rank may ask.
 class TreeQuery {
  public:
-  /// Runs on the event loop, and may see one question twice.
+  /// Returns this rank's answer. It runs on the event loop, and may be given the same question
+  /// twice.
   using Answer = std::function<std::string(const std::string& question)>;
 
-  /// Listens on `endpoint`, which must stop before this is destroyed.
+  /// Listens on `endpoint`, which must stop before this object is destroyed.
   TreeQuery(std::shared_ptr<Endpoint> endpoint, std::string topic, Answer answer);
 
-  /// A rank counts as ended only if two tries find it so.
-  /// Takes the endpoint's patience if one is frozen. Throws PeerError if the endpoint stops.
+  /// Returns a Reply for each of `ranks`. A rank is reported as ended only if two tries find it so.
+  /// If a rank is frozen, the call takes as long as the endpoint's silence limit. It throws
+  /// PeerError if the endpoint stops. Any thread but the event loop's may call it.
   [[nodiscard]] Replies ask(const std::vector<int>& ranks, const std::string& question) const;
 
  private:

@@ -8,11 +8,12 @@
 
 namespace rankmesh::detail {
 
-/// Keeps the deadlines of things for which no thread waits. Its thread starts with the first thing
-/// to watch, and sleeps while there is none.
+/// Runs periodic checks, which enforce the deadlines of work that no thread is waiting for. Its
+/// thread starts with the first check, and sleeps while there is none. Any thread may call watch().
 class Watchdog {
  public:
-  /// Called a few times a second, until it returns false or throws, and a last time at stop().
+  /// Runs on the watchdog's thread ten times a second, until it returns false or throws. It runs
+  /// one last time at stop().
   using Check = std::function<bool()>;
 
   Watchdog();

@@ -21,8 +21,8 @@ struct WorkQueue::State : std::enable_shared_from_this<State> {
   std::condition_variable emptied;
   std::deque<std::function<void()>> queue;
   std::list<Thread> threads;
-  std::size_t running = 0;  // jobs
-  std::size_t spare = 0;    // threads without one
+  std::size_t running = 0;  // Counts the jobs that are running.
+  std::size_t spare = 0;    // Counts the threads that have no job.
   bool stopped = false;
 
   [[nodiscard]] bool idle() const { return running == 0 && queue.empty(); }

@@ -12,21 +12,22 @@
 
 namespace rankmesh::detail {
 
+/// The values that must be the same on all ranks, by name.
 using Settings = std::map<std::string, std::string>;
 
-/// What a process says about itself on arrival.
+/// What a process says about itself when it arrives at the rendezvous.
 struct Arrival {
   int rank = 0;
   int world_size = 1;
-  std::string fingerprint;  ///< of its settings
+  std::string fingerprint;  ///< A hash of its Settings.
   std::string host;
-  std::string domain;  ///< as in Site
+  std::string domain;  ///< See Site.
   int pid = 0;
   Address address;
   bool hosts_store = false;
-  bool needs_host = false;  ///< the store is another job's unless one of the ranks hosts it
+  bool needs_host = false;  ///< If no rank hosts the store, the store is another job's.
   std::string public_key;
-  HostRecordTable::Location host_records;  ///< which it offers to the other processes of its host
+  HostRecordTable::Location host_records;  ///< The table that it offers to its host's processes.
 
   auto fields() {
     return std::tie(rank, world_size, fingerprint, host, domain, pid, address, hosts_store,
@@ -37,12 +38,15 @@ struct Arrival {
 /// Returns the ranks that are not among `arrivals`, which must not be empty.
 std::set<int> absent_ranks(const std::vector<Arrival>& arrivals);
 
-/// Why these arrivals do not make a job, in lines that name the ranks.
+/// The reasons why some arrivals do not make a job, as lines of an error message that name the
+/// ranks.
 struct ArrivalProblems {
-  std::vector<std::string> conflicts;  ///< duplicate ranks, and settings that differ
-  std::optional<std::string> absence;
+  std::vector<std::string> conflicts;  ///< Duplicate ranks, and settings that differ.
+  std::optional<std::string> absence;  ///< The ranks that never arrived.
 };
 
+/// Checks the arrivals, which must not be empty. It calls `settings_of` only if their fingerprints
+/// differ.
 ArrivalProblems find_problems(
     const std::vector<Arrival>& arrivals,
     const std::function<Settings(const std::string& fingerprint)>& settings_of);

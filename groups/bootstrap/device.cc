@@ -5,7 +5,7 @@
 #include "rankmesh/comm/backends/nccl/nccl.h"
 #include "rankmesh/comm/backends/registry.h"
 #include "rankmesh/comm/core/torch_private.h"
-#include "rankmesh/comm/types/errors.h"
+#include "rankmesh/control/errors.h"
 #include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::detail {
@@ -16,19 +16,20 @@ c10::DeviceType resolve_device(Spec& spec, std::optional<c10::Device> given, boo
   if (foreign) return given.value().type();
   if (runtime.backend && runtime.backend != "nccl" && runtime.backend != "gloo") {
     throw SetupError(
-        fmt::format("{}: the backend {} is looked up among torch's, which only the Python package "
-                    "can do; here there are nccl and gloo",
+        fmt::format("{}: the backend {} is not built in, and only the Python package can use "
+                    "backends that are registered with torch; in C++, choose nccl or gloo",
                     spec.where("runtime.backend").to_string(), quote(*runtime.backend)));
   }
   if (given && !given->is_cpu() && !given->is_cuda())
-    throw SetupError("NCCL and Gloo run on cuda and cpu; for " + given->str() +
-                     ", set runtime.backend");
+    throw SetupError("the built-in backends run only on cuda and cpu; to use " + given->str() +
+                     ", set runtime.backend to a backend for that device");
   if (given) runtime.device = given->is_cuda() ? Device::kCuda : Device::kCpu;
   if (runtime.backend) {
     const Device needed = runtime.backend == "nccl" ? Device::kCuda : Device::kCpu;
     if (runtime.device != Device::kAuto && runtime.device != needed) {
       throw SetupError(
-          fmt::format("{}: the backend {} does not run on this device; leave one of the two out",
+          fmt::format("{}: the backend {} does not run on the chosen device; leave out either the "
+                      "backend or the device",
                       spec.where("runtime.backend").to_string(), *runtime.backend));
     }
     runtime.device = needed;

@@ -7,8 +7,8 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/encoding.h"
+#include "rankmesh/control/errors.h"
 #include "rankmesh/control/log.h"
 
 namespace rankmesh::detail {
@@ -18,19 +18,20 @@ using StorePtr = c10::intrusive_ptr<c10d::Store>;
 
 constexpr const char* kLoopback = "127.0.0.1";
 
-/// What rank 0 sets in a store that it hosts: its job's identity.
+/// When rank 0 hosts the store, it sets this key to its job's identity.
 constexpr const char* kHostKey = "rankmesh/host";
 
 constexpr const char* kJointIdentity = "joint";
 
-/// A process, by its host and its id, and its endpoint.
+/// A process's host name, its process id, and the address of its endpoint.
 using Member = std::tuple<std::string, int, Address>;
 
 std::string member_key(int rank) {
   return fmt::format("rankmesh/member/{}", rank);
 }
 
-/// Without a listener, it shares the server that this process has on the port.
+/// Starts a store's server on `listener`. Without a listener, it shares the server that this
+/// process already has on the port.
 StorePtr serve(const std::string& host, c10d::TCPStoreOptions options,
                std::optional<Listener>& listener) {
   options.isServer = options.multiTenant = true;
@@ -39,7 +40,7 @@ StorePtr serve(const std::string& host, c10d::TCPStoreOptions options,
     return c10::make_intrusive<c10d::TCPStore>(host, options);
   } catch (const c10::DistError&) {
     if (listener) throw;
-    options.isServer = false;  // The program's own, which was not made for sharing.
+    options.isServer = false;  // The program's own server cannot be shared, so connect to it.
     return c10::make_intrusive<c10d::TCPStore>(host, options);
   }
 }
@@ -72,8 +73,8 @@ JobStore connect_to(const Address& address, Duration timeout, std::optional<List
           .port = address.port};
 }
 
-/// Whether a job has started at the store, in which this process has no place and cannot take a
-/// dead one's.
+/// Returns whether a job is running at the store that this process cannot join as `rank`. That is
+/// so if the job has no such rank, or if another process has it and is still alive.
 bool has_no_place_in_running_job(const StoreClient& store, int rank) {
   if (!have_ranks_met(store)) return false;
   const auto found = store.find(member_key(rank));
@@ -113,7 +114,8 @@ JobStore open_store(const Launch& launch, const Deadline& deadline) {
       store.client.set(kHostKey, "job " + launch.identity);
       return store;
     }
-    // At a job that is just starting, this may be a second rank 0, which the rendezvous names.
+    // The port is taken. If a job like ours is just starting there, this process may be a second
+    // rank 0. It then joins the rendezvous, which reports the duplicate.
     try {
       const Deadline brief(std::chrono::seconds(1));
       const StoreClient theirs = open(brief.timeout(), std::nullopt, false).client;
@@ -138,9 +140,10 @@ JobStore open_store(const Launch& launch, const Deadline& deadline) {
 
 JobStore host_joint_store(const Address& address, const Deadline& deadline) {
   if (!is_this_host(address.host)) {
-    throw SetupError(fmt::format(
-        "the first job's rank 0 listens at the address, but it runs on {}, which is not {}",
-        host_name(), address.host));
+    throw SetupError(
+        fmt::format("the first job's rank 0 must listen at the address, but it runs on {}, which "
+                    "is not {}; give an address of that rank's host",
+                    host_name(), address.host));
   }
   std::optional<Listener> listener = listen_for(address.host, address.port);
   if (!listener) {
@@ -177,7 +180,8 @@ JobStore find_joint_store(const Address& address, const std::string& hosting_job
   while (!deadline.expired() && have_ranks_met(keys))
     std::this_thread::sleep_for(
         std::min<Deadline::Clock::duration>(deadline.elapsed() / 3, Duration(250)));
-  throw absent("it has joined others there, and has not closed that collection");
+  throw absent(
+      "that job is still joined with others at this address; it must close that collection first");
 }
 
 bool have_ranks_met(const StoreClient& store) {
@@ -198,7 +202,7 @@ JobStore adopt_store(const StorePtr& store, const Deadline& deadline) {
 
   JobStore adopted{StoreClient([store] { return store->clone(); }, name, deadline.timeout())};
   if (tcp != nullptr) {
-    // Its description is the only place where a TCPStore tells.
+    // A TCPStore reveals whether it is the server only in its description.
     adopted.hosted_here = tcp->repr().find("server=TCPServer") != std::string::npos;
     adopted.route_to = tcp->getHost();
     adopted.port = tcp->getPort();
@@ -217,7 +221,8 @@ void move_store(JobStore& store, const Address& address, std::optional<Listener>
                 Duration timeout) {
   const bool serves = listener.has_value();
   const auto open = [=, connect = opener_of(address, timeout, std::move(listener), serves)] {
-    // Its host listened before it was chosen. If that has died since, c10d would try and try again.
+    // The new host was listening before it was chosen, so a refusal means that it has died since.
+    // c10d would keep retrying until its timeout.
     if (const auto why_not =
             wait_for_listener(address.host, address.port, Deadline(Duration::zero())))
       throw std::runtime_error(*why_not);
@@ -231,14 +236,11 @@ void move_store(JobStore& store, const Address& address, std::optional<Listener>
 
 LocalStore serve_local_store() {
   Listener listener = listen_on(kLoopback);
-  const c10d::TCPStoreOptions options{.port = listener.port(),
-                                      .isServer = true,
-                                      .waitWorkers = false,
-                                      .masterListenFd = listener.release()};
-  const auto serve_it = [options] {
-    return StorePtr(c10::make_intrusive<c10d::TCPStore>(kLoopback, options));
-  };
-  return {listener.port(), {serve_it, "the local store", options.timeout}};
+  const Address address{kLoopback, listener.port()};
+  const Duration timeout = c10d::Store::kDefaultTimeout;
+  return {address.port,
+          {opener_of(address, timeout, std::move(listener), /*serves=*/true), "the local store",
+           timeout}};
 }
 
 }  // namespace rankmesh::detail

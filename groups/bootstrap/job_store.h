@@ -11,42 +11,54 @@
 
 namespace rankmesh::detail {
 
-/// A rank's way to the job's store.
+/// A rank's connection to the job's store, with what is known about where that store runs.
 struct JobStore {
   StoreClient client;
   bool hosted_here = false;
   bool rank_0_hosts = false;
-  /// A host by whose route this rank finds the address that its peers can reach.
+  /// The rank listens on the local address that leads to this host, so that its peers can reach it.
   std::string route_to;
-  /// The user's own store, whose server must outlive our connection to it.
+  /// Holds the store that the user gave, whose server must outlive our connection to it.
   std::shared_ptr<void> keep_alive;
-  std::uint16_t port = 0;  ///< at which the job met, unless that was no TCPStore
-  /// If `client` has a prefix of the user's: the store without.
+  std::uint16_t port = 0;  ///< The port of the rendezvous, or 0 if it used no TCPStore.
+  /// If the user gave a PrefixStore, this opens the store beneath it. Otherwise it is empty.
   StoreClient::Open without_prefix;
 };
 
-/// Joins the launcher's store. If the launcher has none, rank 0 starts it, or shares one that its
-/// process has. Where the port is another job's, it throws and has written nothing there.
+/// Connects to the launcher's store. If the launcher hosts none, rank 0 starts one, or shares the
+/// one that its process already has on the port.
+///
+/// Throws TimeoutError if the store does not appear in time, and PeerError if it goes away. If the
+/// port belongs to another job, it throws SetupError without having written anything there.
 JobStore open_store(const Launch& launch, const Deadline& deadline);
+/// Returns whether a rendezvous has ever succeeded in this store.
 bool have_ranks_met(const StoreClient& store);
-/// In a store that rank 0 hosts, notes this process as the job's `rank`, for open_store to tell.
+/// Records this process as the job's `rank`, in a store that rank 0 hosts. This lets open_store()
+/// recognise a process that does not belong to the running job.
 void register_member(const StoreClient& store, int rank, const Address& endpoint);
 
-// The store of jobs that were launched apart. It serves one meeting.
+// The next two functions are for join_jobs(), which joins jobs that were launched separately. Their
+// joint store serves a single rendezvous.
 
+/// Starts the joint store. Throws SetupError if the address is not this host's, or the port is
+/// taken.
 JobStore host_joint_store(const Address& address, const Deadline& deadline);
-/// If the jobs there have met already, it waits for that store to end, and throws PeerError.
+/// Connects to the joint store, and throws TimeoutError if it does not appear in time. If the store
+/// there has already served a rendezvous, this waits for it to end and then throws PeerError, so
+/// that the caller can try again.
 JobStore find_joint_store(const Address& address, const std::string& hosting_job,
                           const Deadline& deadline);
 
-/// Takes a connection of its own to the user's store.
+/// Opens a separate connection to a store that the user gave.
 JobStore adopt_store(const c10::intrusive_ptr<c10d::Store>& store, const Deadline& deadline);
 
-/// Goes on with an empty store at `address`. Given the `listener` there, this process hosts it.
+/// Switches `store` to a new, empty store at `address`. The process that passes the `listener` for
+/// that address hosts it.
 void move_store(JobStore& store, const Address& address, std::optional<Listener> listener,
                 Duration timeout);
 
-/// A store on a free loopback port, for ranks on this machine. It serves while `client` lives.
+/// A store on a free loopback port, for ranks on this machine. It runs for as long as `client`
+/// lives.
 struct LocalStore {
   std::uint16_t port;
   StoreClient client;

@@ -53,8 +53,9 @@ JoinedJob meet_at(JoinTarget join_target, const Site& site,
     Listener listener = listen_on(self.address.host);
     self.address.port = listener.port();
     RendezvousResult result = rendezvous(store.client, self, plan, settings, deadline);
-    // The store's host may know itself by a name that means loopback, which other hosts cannot
-    // reach. Then all meet again, and its ranks listen where the others are.
+    // On the store's own host, the store's name may resolve to loopback, which other hosts cannot
+    // reach. In that case all ranks repeat the rendezvous, and those on loopback listen on the
+    // address that leads to the others.
     const std::vector<std::string>& hosts = result.addresses.hosts();
     const auto outside = std::ranges::find_if_not(hosts, is_loopback);
     if (first && outside != hosts.end() && std::ranges::any_of(hosts, is_loopback)) {

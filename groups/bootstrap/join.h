@@ -11,30 +11,36 @@
 
 namespace rankmesh::detail {
 
-/// What a process has once it has met the others. See RendezvousResult for their numbers.
+/// What a process has after a successful rendezvous. RendezvousResult says how the processes are
+/// numbered.
 struct JoinedJob {
   JobStore store;
-  StoreClient keys;  ///< under a prefix that no earlier job has used
+  StoreClient keys;  ///< The store, under a prefix that no earlier job has used.
   std::optional<int> store_host;
   Placement sites;
   Identity self;
-  std::shared_ptr<Endpoint> endpoint;  ///< which has yet to start
+  std::shared_ptr<Endpoint> endpoint;  ///< It has not been started yet.
   HostRecordTable host_records;
-  /// Open if the ranks have agreed on their secret, so that the user has yet to learn it.
+  /// Lets the user's other processes on this host read the job's secret. It is open only if the
+  /// ranks drew the secret themselves, since the user does not know it then.
   Descriptor shared_secret;
-  bool is_joint = false;  ///< of jobs that were launched apart, and end apart
+  bool is_joint = false;  ///< It joins jobs that were launched separately, and end separately.
 };
 
-/// Where jobs that were launched apart meet, and this process's place among all their ranks.
+/// Says where jobs that were launched separately meet, and which rank this process has among all
+/// their ranks.
 struct JoinTarget {
   JobStore store;
   Launch launch;
-  std::string secret;  ///< if it is empty, the ranks agree on one
+  std::string secret;  ///< If it is empty, the ranks agree on a random one.
   Deadline deadline;
 };
 
-/// Meets the other ranks at the `given` store, or else where the launcher says.
-/// Throws SetupError, TimeoutError or PeerError.
+/// Runs the rendezvous, and blocks until it has ended. It uses the store of `joint` if that is not
+/// null, or else the `given` store if there is one, or else the store that the launcher names.
+///
+/// Throws SetupError if the ranks do not fit together, TimeoutError if some never arrive, and
+/// PeerError if the store is lost.
 JoinedJob join_job(const Plan& plan, const Launch& launch, const Site& site,
                    const c10::intrusive_ptr<c10d::Store>& given, const JoinTarget* joint);
 

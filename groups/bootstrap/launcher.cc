@@ -3,13 +3,12 @@
 #include <sys/socket.h>
 
 #include <charconv>
-#include <cstdlib>
 #include <limits>
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/crypto.h"
+#include "rankmesh/control/errors.h"
 #include "rankmesh/control/hash.h"
 #include "rankmesh/groups/bootstrap/slurm.h"
 #include "rankmesh/topology/base/spelling.h"
@@ -35,9 +34,11 @@ constexpr Variables kMpich = {"MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"
 constexpr Variables kSrun = {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID",
                              "SLURM_STEP_TASKS_PER_NODE"};
 
-/// In order of precedence, since a launcher inside a Slurm job inherits Slurm's variables.
+/// Returns the first launcher whose variables are set. srun comes last, because a launcher inside a
+/// Slurm job inherits Slurm's variables.
 const Variables* find_launcher(const Getenv& getenv) {
-  // A rank alone starts nothing: an sbatch shell has SLURM_PROCID, and is one process.
+  // Only the world size shows a launcher. An sbatch shell has SLURM_PROCID, yet is a single
+  // process.
   for (const Variables* row : {&kTorchrun, &kOpenMpi, &kMpich, &kSrun}) {
     const bool is_srun_with_pmi =
         row == &kMpich && !getenv(row->local_size) && getenv(kSrun.world_size);
@@ -63,7 +64,8 @@ int number(const std::string& name, const std::string& text, int least, int most
   return value;
 }
 
-/// MPICH names no job, but the ranks of one host share the process that answers them.
+/// Returns a name for the job. MPICH gives none, but all ranks on one host talk to the same proxy
+/// process, whose id serves.
 std::optional<std::string> mpich_job(const Getenv& getenv) {
   ucred proxy{};
   socklen_t length = sizeof(proxy);
@@ -74,8 +76,8 @@ std::optional<std::string> mpich_job(const Getenv& getenv) {
   return getenv("PMI_PORT");
 }
 
-/// Below the ports that the kernel hands out. Steps of one Slurm job, which may run at once,
-/// differ.
+/// Derives the store's port from the job's name. The port is below the range that the kernel hands
+/// out. The steps of one Slurm job get different ports, because they may run at the same time.
 std::optional<std::uint16_t> derived_port(const Variables& row, const Getenv& getenv) {
   constexpr int kFirst = 20000;
   constexpr int kCount = 12000;
@@ -102,7 +104,7 @@ void find_store(const Variables& row, const Getenv& getenv, Launch& launch) {
   } else {
     launch.store_host = required(getenv, "MASTER_ADDR", because);
   }
-  // MPICH's job is known on one host only.
+  // The name of an MPICH job differs between hosts, so it gives a port only if there is one host.
   const auto port = getenv("MASTER_PORT") || (&row == &kMpich && !one_host)
                         ? std::nullopt
                         : derived_port(row, getenv);
@@ -152,7 +154,7 @@ std::map<std::string, std::string> torchrun_variables(const Getenv& getenv) {
   try {
     find_store(*row, getenv, launch);
   } catch (const SetupError&) {
-    return variables;  // If it is still unknown when the ranks meet, that says why.
+    return variables;  // If the address is still unknown at the rendezvous, that reports why.
   }
   variables["MASTER_ADDR"] = launch.store_host;
   variables["MASTER_PORT"] = std::to_string(launch.store_port);

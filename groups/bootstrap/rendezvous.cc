@@ -1,14 +1,16 @@
-// Attempts are numbered, and each has its own keys. In an attempt, a rank
-//   1. claims its rank and adds itself to the roster; the last to come sets "full";
-//   2. waits for "full", then confirms; the last to confirm judges the roster;
+// The rendezvous runs in numbered attempts, each with its own keys. In an attempt, each process
+//   1. claims its rank and appends its Arrival to "roster", and the last to arrive sets "full";
+//   2. waits for "full" and then confirms, and the last to confirm evaluates the arrivals;
 //   3. waits for "outcome".
-// A process that died in an earlier run may be on the roster, but it never confirms. Its successor
-// finds the rank claimed and settles the attempt as "again", which moves everyone on to the next.
-// That one began after all who join it had started, so there a second claim is a true duplicate.
 //
-// Each arrival holds a public key that its process has just drawn. The judge draws the job's
-// secret, and leaves each rank a copy that is encrypted by a key exchange with that rank. The
-// private keys never leave their processes, and are dropped after the meeting.
+// A process that died in an earlier run may be among the arrivals, but it never confirms. Its
+// successor finds the rank already claimed, and sets the outcome to "again", which moves everyone
+// on to the next attempt. That attempt began after all who join it had started, so a second claim
+// there is a true duplicate.
+//
+// Each arrival holds a public key that its process has just generated. The evaluating rank draws
+// the job's secret, and leaves each rank a copy that is encrypted by a key exchange with that rank.
+// The private keys never leave their processes, and are dropped after the rendezvous.
 
 #include "rankmesh/groups/bootstrap/rendezvous.h"
 
@@ -21,10 +23,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/crypto.h"
 #include "rankmesh/control/describe.h"
 #include "rankmesh/control/encoding.h"
+#include "rankmesh/control/errors.h"
 #include "rankmesh/control/hash.h"
 #include "rankmesh/control/log.h"
 #include "rankmesh/topology/plan/recovery.h"
@@ -38,13 +40,14 @@ struct Outcome {
   enum Kind : std::uint8_t { kAgain, kAgreed, kConflict, kAbsence };
 
   int kind = kAgain;
-  std::string text;  ///< the problems
+  std::string text;  ///< Why the attempt failed.
   int store_host = -1;
   std::uint64_t job = 0;
   AddressBook addresses;
-  std::vector<std::tuple<std::string, std::string, int>> sites;  ///< host, domain, so many ranks
-  std::vector<int> launcher_ranks;                               ///< empty unless any has moved
-  std::string public_key;                                        ///< the judge's
+  /// The host, the domain and the length of each run of consecutive ranks that share both.
+  std::vector<std::tuple<std::string, std::string, int>> sites;
+  std::vector<int> launcher_ranks;  ///< Empty unless packing has moved a rank.
+  std::string public_key;           ///< That of the evaluating rank.
 
   auto fields() {
     return std::tie(kind, text, store_host, job, addresses, sites, launcher_ranks, public_key);
@@ -63,8 +66,8 @@ struct Outcome {
   }
 };
 
-/// What the judge tells one rank alone. In the outcome it would add to what every rank reads, so
-/// the store holds these in pages.
+/// The part of the outcome that is for one rank alone. Putting these into Outcome would add to what
+/// every rank reads, so the store holds them in pages of a few ranks each.
 struct PerRankOutcome {
   static constexpr int kPerPage = 16;
 
@@ -78,7 +81,8 @@ std::string page_of(int rank, const Outcome& outcome) {
   return fmt::format("welcome/{}/{}", outcome.job, rank / PerRankOutcome::kPerPage);
 }
 
-/// `arrivals` are in the order of their ranks. Gives `outcome` its public key.
+/// Draws the secret, writes every rank's PerRankOutcome, and sets the public key of `outcome`. The
+/// `arrivals` must be in the order of their ranks.
 void write_per_rank_outcomes(const StoreClient& store, const std::vector<Arrival>& arrivals,
                              Outcome& outcome) {
   const KeyExchange exchange;
@@ -94,7 +98,7 @@ void write_per_rank_outcomes(const StoreClient& store, const std::vector<Arrival
   for (const auto& [key, page] : pages) store.set(key, encode(page));
 }
 
-/// The job's secret, and the host_records of the rank's host.
+/// Returns the job's secret, and the location of the record table of the rank's host.
 std::pair<std::string, HostRecordTable::Location> read_per_rank_outcome(
     const StoreClient& store, int rank, const Outcome& outcome, const KeyExchange& exchange) {
   const std::optional<std::string> page = store.find(page_of(rank, outcome));
@@ -111,7 +115,7 @@ std::pair<std::string, HostRecordTable::Location> read_per_rank_outcome(
   return {*secret, own.host_records};
 }
 
-/// The arrivals become the job's ranks in their order.
+/// Returns the outcome in which the arrivals become the job's ranks in the given order.
 Outcome outcome_in_order(const std::vector<Arrival>& arrivals) {
   std::random_device random;
   Outcome outcome{.kind = Outcome::kAgreed,
@@ -128,7 +132,8 @@ Outcome outcome_in_order(const std::vector<Arrival>& arrivals) {
   return outcome;
 }
 
-/// `arrivals` are in the order of their ranks.
+/// Returns the outcome for a complete set of arrivals, which must be in the order of their ranks.
+/// It renumbers them if the plan asks for packing.
 Outcome agreement(const std::vector<Arrival>& arrivals, const Plan& plan) try {
   Outcome outcome = outcome_in_order(arrivals);
   const std::optional<Ranks> order = packed_sites(plan, outcome.placement()).launcher_ranks;
@@ -157,7 +162,8 @@ class Attempt {
   Attempt(const StoreClient& store, const Arrival& self, const Plan& plan, const Deadline& deadline)
       : store_(store.until(deadline)), self_(self), plan_(plan), deadline_(deadline) {}
 
-  /// `fresh` says that no process from an earlier run can be on the roster.
+  /// Takes part in the attempt, and returns its outcome. `fresh` says that no process from an
+  /// earlier run can be among the arrivals.
   Outcome join(const std::string& settings, bool fresh) {
     if (store_.add(fmt::format("claim/{}", self_.rank), 1) > 1 && !fresh)
       return unless_agreed(settle({}));
@@ -175,11 +181,12 @@ class Attempt {
       store_.set_once("outcome", encode(evaluate(true)));
     const auto found = store_.wait("outcome", deadline_);
     const Outcome outcome = found ? decode<Outcome>(*found) : settle(evaluate(false));
-    // One process too many, which came just as the others agreed.
+    // A surplus process that arrived just as the others agreed is not part of their job.
     return place > self_.world_size ? unless_agreed(outcome) : outcome;
   }
 
-  /// The store must outlast a failure long enough for the others to read of it.
+  /// Notes that this rank has read of a failure. The store's host then waits briefly for the
+  /// others, so that the store lasts until they have read of it too.
   void wait_until_informed() const {
     store_.add("informed", 1);
     for (const Deadline limit(2s); self_.hosts_store && !limit.expired();
@@ -189,7 +196,7 @@ class Attempt {
   }
 
  private:
-  /// For a rank that is no part of the agreement, if that is what there was.
+  /// Turns an agreement into "again", for a process that is not part of it.
   static Outcome unless_agreed(const Outcome& outcome) {
     return outcome.kind == Outcome::kAgreed ? Outcome() : outcome;
   }
@@ -213,7 +220,7 @@ class Attempt {
     }
   }
 
-  /// The first outcome stands.
+  /// Proposes an outcome, and returns the first one that any rank proposed.
   Outcome settle(const Outcome& proposal) const {
     const std::string outcome = store_.set_once("outcome", encode(proposal));
     store_.set("full", "yes");
@@ -231,9 +238,10 @@ class Attempt {
     const Outcome::Kind kind = lines.empty() ? Outcome::kAbsence : Outcome::kConflict;
     if (absence) {
       lines.push_back(
-          all_confirmed ? *absence
-                        : fmt::format("{} within {}; see whether they were started, and their logs",
-                                      *absence, format_duration(deadline_.timeout())));
+          all_confirmed
+              ? *absence
+              : fmt::format("{} within {}; check that they were started, and read their logs",
+                            *absence, format_duration(deadline_.timeout())));
     }
     if (lines.empty() && all_confirmed) {
       std::ranges::sort(arrivals, {}, &Arrival::rank);
@@ -252,7 +260,7 @@ class Attempt {
     for (const Arrival& arrival : arrivals) ranks.insert(arrival.rank);
     std::istringstream in(store_.find("confirmers").value_or(""));
     for (int rank = 0; in >> rank;) ranks.erase(rank);
-    return ranks.empty() ? "one" : name_ranks(ranks);
+    return ranks.empty() ? "one of them" : name_ranks(ranks);
   }
 
   StoreClient store_;

@@ -26,14 +26,16 @@ struct FabricInfo {
   std::uint32_t health_mask = 0;
 };
 
-/// A driver that is too old for a function has no fabric either.
+/// Calls an NVML function by name. A driver that is too old to have the function has no fabric
+/// either, so that counts as a failure.
 template <typename... Arguments>
 bool nvml_succeeds(void* library, const char* name, Arguments... arguments) {
   const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
   return function != nullptr && function(arguments...) == 0;
 }
 
-/// "UUID.clique", as Kubernetes labels it, by the test that NCCL makes. A host's GPUs share one.
+/// Returns the fabric as "UUID.clique", which is how Kubernetes labels it, or an empty string. It
+/// tests for a fabric as NCCL does. All GPUs of a host share one fabric.
 std::string fabric_of_first_gpu() {
   void* nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_NODELETE);
   if (nvml == nullptr || !nvml_succeeds(nvml, "nvmlInit_v2")) return "";
@@ -48,7 +50,8 @@ std::string fabric_of_first_gpu() {
   return fmt::format("{:02x}.{}", fmt::join(fabric.cluster_uuid, ""), fabric.clique_id);
 }
 
-/// Under topology/block the address is BLOCK.NODE. A tree's switches are no NVLink domains.
+/// Returns the node's block. With Slurm's topology/block plugin, a node's address is BLOCK.NODE.
+/// The switches of a tree topology are not NVLink domains, so they are ignored.
 std::string slurm_block(const Getenv& getenv) {
   if (getenv("SLURM_TOPOLOGY_ADDR_PATTERN") != "block.node") return "";
   const std::string address = getenv("SLURM_TOPOLOGY_ADDR").value_or("");

@@ -1,6 +1,6 @@
 #include "rankmesh/groups/bootstrap/slurm.h"
 
-#include "rankmesh/comm/types/errors.h"
+#include "rankmesh/control/errors.h"
 #include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::detail {
@@ -21,7 +21,7 @@ std::string first_host(const std::string& node_list) {
   }
   if (is_valid && !host.empty()) return host;
   throw SetupError("SLURM_STEP_NODELIST is " + quote(node_list) +
-                   ", which is no list of nodes; set MASTER_ADDR");
+                   ", which is not a valid list of nodes; set MASTER_ADDR");
 }
 
 }  // namespace rankmesh::detail

@@ -4,8 +4,8 @@
 
 namespace rankmesh::detail {
 
-/// The first host of a Slurm node list such as "gpu[001,003-004],spare", without `scontrol`. Throws
-/// SetupError if it is malformed.
+/// Returns the first host of a Slurm node list such as "gpu[001,003-004],spare", without running
+/// `scontrol`. Throws SetupError if the list is malformed.
 std::string first_host(const std::string& node_list);
 
 }  // namespace rankmesh::detail

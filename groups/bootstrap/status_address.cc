@@ -29,7 +29,8 @@ std::string marker_prefix(std::uint16_t store_port) {
   return fmt::format("rankmesh {} ", store_port);
 }
 
-/// An abstract name needs no file, and goes with its process. Nothing listens on it.
+/// Binds a socket in the abstract namespace, which needs no file and disappears with its process.
+/// Nothing listens on it.
 std::shared_ptr<void> bind_marker_socket(std::uint16_t store_port, const StatusAddress& entry) {
   const std::string name =
       fmt::format("{}{} {} {} {} {}", marker_prefix(store_port), entry.job, entry.rank,
@@ -40,7 +41,7 @@ std::shared_ptr<void> bind_marker_socket(std::uint16_t store_port, const StatusA
   auto marker = std::make_shared<Descriptor>(descriptor);
   const bool is_bound = bind(descriptor, reinterpret_cast<const sockaddr*>(&address),
                              offsetof(sockaddr_un, sun_path) + 1 + length) == 0;
-  return is_bound ? marker : nullptr;  // The store still tells.
+  return is_bound ? marker : nullptr;  // Without a marker, the store still has the address.
 }
 
 }  // namespace
@@ -51,7 +52,7 @@ std::shared_ptr<void> publish_status_address(const JoinedJob& joined,
                                              const Deadline& deadline) {
   const JobStore& store = joined.store;
   const Identity& self = joined.self;
-  // The last is likely to be on another host.
+  // The last rank is included because it is likely to be on another host.
   const int last = addresses.size() - 1;
   const std::set<int> ranks = {0, std::min(1, last), std::min(2, last), last};
   const auto own = std::ranges::find(ranks, self.rank, [&](int rank) { return processes[rank]; });
@@ -100,7 +101,8 @@ std::vector<StatusAddress> status_addresses_in_store(const std::string& host, st
   };
   if (const auto why_not = wait_for_listener(host, port, Deadline(Duration::zero())))
     throw no_job(*why_not + "; give the job's MASTER_ADDR and MASTER_PORT");
-  // c10d would wait for ever on a program that says nothing, so the thread may be left behind.
+  // c10d waits for ever on a program that never answers, so this runs on a thread that can be
+  // detached.
   const auto read = std::make_shared<std::packaged_task<std::optional<std::string>()>>([=] {
     hide_c10d_log_on_this_thread();
     c10d::TCPStore store(host,
@@ -119,7 +121,7 @@ std::vector<StatusAddress> status_addresses_in_store(const std::string& host, st
   } catch (const std::exception&) {
     throw no_job(
         "what listens there does not answer as a torch store. It is another program, or the "
-        "store's process is stopped; then ask on that host itself");
+        "store's process is stopped. If it is stopped, run this command on the store's host");
   }
   if (!entries) {
     throw no_job(

@@ -13,7 +13,6 @@
 #include "rankmesh/control/errors.h"
 #include "rankmesh/control/log.h"
 #include "rankmesh/control/memory_file.h"
-#include "rankmesh/control/thread.h"
 #include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh::detail {
@@ -25,7 +24,8 @@ std::string secret_file_name(std::uint64_t job) {
   return fmt::format("rankmesh.secret.{}", job);
 }
 
-/// As many as can be listed. Processes come and go, and those of other users cannot be read.
+/// Lists as much of a folder as it can. In /proc, processes come and go, and those of other users
+/// cannot be read.
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;
@@ -42,7 +42,8 @@ std::optional<std::string> read_key(const Descriptor& file) {
   return key;
 }
 
-/// A home folder that does not exist is not created.
+/// Returns where the user's key belongs. It returns nothing if the home folder does not exist, so
+/// that none is created.
 std::optional<fs::path> user_key_path() {
   if (const auto state = process_environment("XDG_STATE_HOME"))
     return fs::path(*state) / "rankmesh/key";
@@ -52,7 +53,8 @@ std::optional<fs::path> user_key_path() {
   return fs::path(*home) / ".local/state/rankmesh/key";
 }
 
-/// Holds no descriptor unless the file is this user's, and nobody else may read or write it.
+/// Opens a file. The result holds no descriptor unless the file is this user's, and nobody else has
+/// access to it.
 Descriptor open_private(const fs::path& path, int flags) {
   Descriptor file(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, S_IRUSR | S_IWUSR));
   struct stat status{};
@@ -76,7 +78,8 @@ void create_user_key(const fs::path& path) {
 Descriptor share_secret_on_host(std::uint64_t job, const std::string& secret) {
   Descriptor file = create_memory_file(secret_file_name(job));
   if (write(file.get(), secret.data(), secret.size()) != std::ssize(secret))
-    throw SetupError("cannot keep the job's secret: " + std::generic_category().message(errno));
+    throw SetupError("cannot write the job's secret to a file in memory: " +
+                     std::generic_category().message(errno));
   return file;
 }
 

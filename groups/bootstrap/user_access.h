@@ -6,19 +6,21 @@
 
 #include "rankmesh/control/descriptor.h"
 
-/// How a job's own user, and no other, learns the secret that its ranks have agreed on. Neither way
-/// writes a file for the job, so a job that is killed leaves nothing behind.
+/// Two ways for a job's own user, and nobody else, to learn the secret that its ranks have agreed
+/// on. One works on the job's hosts, and the other wherever the user's home folder is mounted.
+/// Neither writes a file for the job, so a job that is killed leaves nothing behind.
 namespace rankmesh::detail {
 
-/// While the result is open, this user's processes on this host can find the secret.
+/// Lets this user's processes on this host find the secret, for as long as the result is open.
+/// Throws SetupError if that fails.
 Descriptor share_secret_on_host(std::uint64_t job, const std::string& secret);
-/// The secret with that fingerprint, if a process of the job shares it with this one.
+/// Returns the secret with that fingerprint, if a process of the job shares it with this one.
 std::optional<std::string> find_secret_on_host(std::uint64_t job, const std::string& fingerprint);
 
-/// Encrypts with the user's key, which is one private file in the home folder, and creates that if
-/// need be. The result is empty where there can be no such file.
+/// Encrypts the secret with the user's key. That key is one private file in the home folder, which
+/// this creates if need be. Returns an empty string if there can be no such file.
 std::string encrypt_for_user(const std::string& secret);
-/// Nothing, unless this process can read the same key.
+/// Returns the secret, or nothing unless this process can read the key that encrypted it.
 std::optional<std::string> decrypt_as_user(const std::string& ciphertext);
 
 }  // namespace rankmesh::detail

@@ -19,7 +19,8 @@ Vote Acceptor::answer(const PaxosMessage& message) {
             .accepted = accepted_,
             .is_leaving = is_leaving_};
   if (!is_current) vote.newer = in_force_;
-  // One that has yet to take a decision is waiting for that one, and not for the next.
+  // A process that has not yet taken the last decision is waiting for that one, so it must not
+  // count as waiting for the next.
   if (waiting_ && !has_news()) {
     vote.intent = waiting_->first;
     vote.is_overdue = waiting_->second.expired();

@@ -32,7 +32,7 @@ std::pair<Cause, std::string> fate_of(const VoteTally& tally, int process) {
   return {Cause::kDeadOrFrozen, state == PeerState::kEnded ? "ended" : "stopped answering"};
 }
 
-/// "rank 2 (dp 2) ended; ranks [4, 5] cannot be reached"
+/// Returns a verdict such as "rank 2 (dp 2) ended; ranks [4, 5] cannot be reached".
 Verdict verdict_on(const std::vector<int>& lost, const JobConfig& config, const RankAssignment& now,
                    const VoteTally& tally) {
   const auto describe = [plan = config.plan_of(now), real = config.placement_of(now)](
@@ -101,6 +101,8 @@ void drop_replicas(RankAssignment& next, const Plan& plan, const std::string& ax
   next.last_shrink = next.generation + 1;
 }
 
+/// If the store is lost, or its host is leaving the job, chooses the first waiting rank to host a
+/// new one.
 void keep_a_store(RankAssignment& next, const VoteTally& tally) {
   const auto finds_it_lost = [](const Vote& vote) {
     return vote.intent && vote.intent->finds_store_lost;
@@ -140,8 +142,8 @@ Verdict lack_of_quorum(const JobConfig& config, const RankAssignment& now, const
           : "may be going on without them, since nothing proves that all have ended";
   return refusal_for(
       absences(config, now, proven),
-      fmt::format("only {} of its {} processes answer here, and the others {}", tally.votes.size(),
-                  tally.votes.size() + tally.absent.size(), others));
+      fmt::format("only {} of its {} processes answer this one, and the others {}",
+                  tally.votes.size(), tally.votes.size() + tally.absent.size(), others));
 }
 
 RankAssignment propose(const JobConfig& config, const RankAssignment& now, const VoteTally& tally) {

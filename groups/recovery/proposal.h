@@ -4,14 +4,15 @@
 
 namespace rankmesh::detail {
 
-/// Why those who voted may not decide for all.
+/// Returns the verdict that explains why the processes that voted may not decide for all.
 Verdict lack_of_quorum(const JobConfig& config, const RankAssignment& now, const VoteTally& tally);
 
-/// On the ranks that have not voted. It has no culprits if there are none.
+/// Returns the verdict on the ranks that did not answer. It has no culprits if all ranks did.
 Verdict absences(const JobConfig& config, const RankAssignment& now, const VoteTally& tally);
 
-/// The assignment after `now` in which every rank that is not waiting for it is lost, or the
-/// refusal of one.
+/// Returns the assignment to follow `now`. Every rank that is not waiting for a decision counts as
+/// lost, and is either replaced by a spare or dropped with its replica. If the job cannot go on in
+/// that way, the result is `now` with a refusal and the next serial.
 RankAssignment propose(const JobConfig& config, const RankAssignment& now, const VoteTally& tally);
 
 }  // namespace rankmesh::detail

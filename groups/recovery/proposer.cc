@@ -33,7 +33,8 @@ bool all_have_come(const VoteTally& tally, const RankAssignment& now) {
   });
 }
 
-/// An earlier proposer may have got it decided, so no other may be proposed.
+/// Returns the proposal that was accepted in the highest ballot, if any. An earlier proposer may
+/// have got it decided, so no other may be proposed.
 std::optional<RankAssignment> latest_accepted(const VoteTally& tally) {
   return std::ranges::max(values(tally.votes), {}, &Vote::accepted_in).accepted;
 }
@@ -79,7 +80,8 @@ RankAssignment Proposer::decide(const RegroupRequest& request) {
 RankAssignment Proposer::wait_for_decision(const RegroupRequest& request) {
   // A rank may first have to wait for the verdict on its own call.
   const Duration timeout = std::max(request.timeout, 4 * network_.silence_limit);
-  // Proposers keep to the timeout, and each that is lost costs about the silence_limit.
+  // Each proposer keeps to the timeout, but each one that is lost delays the rest by about the
+  // silence limit.
   const Deadline limit(timeout + (8 * network_.silence_limit));
   acceptor_.stop_waiting();
   acceptor_.start_waiting(request.intent, Deadline(timeout));
@@ -104,7 +106,7 @@ RankAssignment Proposer::wait_for_decision(const RegroupRequest& request) {
 std::optional<RankAssignment> Proposer::wait_for_rank() {
   const Duration timeout = config_.spec.runtime.timeout;
   const auto is_working = [](const auto& entry) { return !entry.second.is_leaving; };
-  std::optional<int> witness;  // a rank that shows that the job is running
+  std::optional<int> witness;  // A rank whose answer shows that the job is still running.
   for (Duration silence = 0ms; silence < timeout; acceptor_.wait(network_.silence_limit / 4)) {
     RankAssignment now = acceptor_.take_decision().value_or(acceptor_.view().in_force);
     if (const std::optional<GlobalRank> rank = now.rank_of(acceptor_.process)) {
@@ -132,8 +134,8 @@ std::optional<RankAssignment> Proposer::wait_for_rank() {
 
 VoteTally Proposer::ask(const PaxosMessage& message, std::set<int> processes) {
   const bool includes_self = processes.erase(acceptor_.process) > 0;
-  // A proposer accepts last. If it dies on the way, it has then accepted nothing unknown to the
-  // rest.
+  // A proposer accepts its own proposal last. If it dies on the way, it has then accepted nothing
+  // that the others do not know of.
   const bool votes_last = message.kind == PaxosMessage::Kind::kAccept;
   if (includes_self && !votes_last) acceptor_.answer(message);
   VoteTally tally = network_.ask(processes, message);
@@ -149,7 +151,8 @@ int Proposer::rank_in(const Acceptor::View& view) const {
   return view.in_force.rank_of(acceptor_.process).value_or(GlobalRank(0)).value();
 }
 
-// By the square root, few try at once, and yet the last of a large job does not wait for long.
+// The delay grows with the square root of the rank. So few ranks propose at once, and yet the last
+// rank of a large job does not wait for long.
 Deadline::Clock::duration Proposer::delay_before_proposing(const Acceptor::View& view) const {
   const int height = tree_height(view.in_force.world_size());
   const double share =
@@ -157,8 +160,9 @@ Deadline::Clock::duration Proposer::delay_before_proposing(const Acceptor::View&
   return std::chrono::duration_cast<Deadline::Clock::duration>(share * network_.silence_limit);
 }
 
-// Each proposer asks everyone, so were all to lead when one is slow, none would ever finish. A rank
-// leaves it to its parent, and so at most kFanOut lead at once while all are waiting.
+// Each proposer asks everyone. If all ranks proposed whenever one is slow, none would ever finish.
+// So rank r defers to rank r / kFanOut while that is waiting too, and at most kFanOut ranks propose
+// at once.
 bool Proposer::defers_to_another(const Acceptor::View& view) {
   const int proposer = view.promised.proposer;
   if (proposer == acceptor_.process) return false;
@@ -167,7 +171,8 @@ bool Proposer::defers_to_another(const Acceptor::View& view) {
   return proposer >= 0 && is_waiting(proposer, view);
 }
 
-// Or else something has happened since `view`, which is as good a reason not to lead.
+// This also returns true if something has happened since `view`, which is as good a reason not to
+// propose.
 bool Proposer::is_waiting(int process, const Acceptor::View& view) {
   const VoteTally tally = ask({.in_force = view.in_force}, {process});
   return acceptor_.wait(0ms) || acceptor_.view().promised != view.promised ||
@@ -193,7 +198,7 @@ void Proposer::run_ballot(const Acceptor::View& view, const RegroupRequest& requ
   ask({.in_force = next}, set_of(keys(tally->votes)));
 }
 
-// Asks again and again, until a quorum has promised and no rank is still to be waited for.
+// Repeats the prepare phase until a quorum has promised and no live rank is still to be waited for.
 std::optional<VoteTally> Proposer::gather_promises(PaxosMessage& prepare,
                                                    const RegroupRequest& request) {
   const RankAssignment& now = prepare.in_force;
@@ -229,8 +234,9 @@ std::optional<VoteTally> Proposer::gather_promises(PaxosMessage& prepare,
   return std::nullopt;
 }
 
-// Those who were silent `before` would cost the silence_limit again. Those who had ended cost
-// nothing, and a quorum may rest on that still being so.
+// Processes that were silent `before` are not asked again, because that would cost the silence
+// limit again. Those that had ended are asked, because that costs nothing and a quorum may depend
+// on their still being gone.
 std::optional<VoteTally> Proposer::ask_all(const PaxosMessage& message, const VoteTally& before) {
   std::map<int, PeerState> silent = before.absent;
   std::erase_if(silent, [](const auto& entry) { return entry.second == PeerState::kEnded; });

@@ -11,12 +11,14 @@ namespace rankmesh::detail {
 
 /// How a process reaches the other acceptors.
 struct PaxosNetwork {
-  /// Returns once each of them has voted or is found absent.
+  /// Sends the message to the processes, and returns once each has voted or has been found absent.
   std::function<VoteTally(const std::set<int>& processes, const PaxosMessage&)> ask;
-  /// How long a process may be silent. The pauses of the protocol are fractions of it.
+  /// How long a process may be silent before it counts as absent. The protocol's pauses are
+  /// fractions of it.
   Duration silence_limit;
-  bool silence_is_final = false;  ///< so there is no point in waiting for a quorum
-  /// The last records of the processes for whose end any of these `witnesses` has proof.
+  /// Says that a silent process never comes back, so there is no point in waiting for a quorum.
+  bool silence_is_final = false;
+  /// Returns the last record of each process that any of the `witnesses` can prove to have ended.
   std::function<std::map<int, VoteRecord>(const std::set<int>& witnesses)> ask_who_ended;
 };
 
@@ -24,24 +26,26 @@ struct PaxosNetwork {
 struct RegroupRequest {
   RegroupIntent intent;
   Verdict reason;
-  Duration timeout;  ///< for ranks that are alive to come
-  /// A call has failed. Otherwise the other ranks get a moment to finish theirs, and come.
+  Duration timeout;  ///< How long to wait for live ranks to call regroup or shrink too.
+  /// Says that a call has failed, so the other ranks' calls are failed at once. Otherwise those
+  /// ranks get a moment to finish their calls and to join by themselves.
   bool is_urgent = false;
 };
 
-/// One process's part in deciding on assignments. Any rank that waits for a decision may lead the
-/// others to it, and the lower ones try first.
+/// The Paxos proposer of one process. Any rank that waits for a decision may run a ballot, and
+/// lower ranks try first. Only one thread of a process may use a Proposer at a time, and `config`
+/// and `acceptor` must outlive it.
 class Proposer {
  public:
   Proposer(const JobConfig& config, Acceptor& acceptor, PaxosNetwork network)
       : config_(config), acceptor_(acceptor), network_(std::move(network)) {}
 
-  /// The next decision, which may be without this process. Throws RecoveryError, or AbortedError
-  /// once the acceptor leaves.
+  /// Blocks until the next decision, and returns it. The decision may leave this process out.
+  /// Throws RecoveryError if the job cannot go on, and AbortedError if Acceptor::leave() is called.
   RankAssignment decide(const RegroupRequest& request);
-  /// For a spare: the assignment that makes it a rank. Nothing, once the job has ended or gone on
-  /// without it. Throws PeerError if half the ranks are silent, and none works, for the spec's
-  /// timeout.
+  /// Blocks a spare until an assignment makes it a rank, and returns that assignment. Returns
+  /// nothing once the job has ended or has gone on without this spare. Throws PeerError if, for the
+  /// spec's timeout, at least half the ranks are silent and none is known to be working.
   std::optional<RankAssignment> wait_for_rank();
 
  private:
@@ -54,9 +58,11 @@ class Proposer {
   bool is_waiting(int process, const Acceptor::View& view);
   void run_ballot(const Acceptor::View& view, const RegroupRequest& request);
   std::optional<VoteTally> gather_promises(PaxosMessage& prepare, const RegroupRequest& request);
-  /// Nothing, if another proposer or a decision has overtaken the message.
+  /// Asks all acceptors. Returns nothing if a higher ballot or a decision has overtaken the
+  /// message.
   std::optional<VoteTally> ask_all(const PaxosMessage& message, const VoteTally& before);
-  /// Returns false if one of those who have ended had promised a higher ballot.
+  /// Fills in `tally.ended`. Returns false if a process that has ended had promised a higher
+  /// ballot.
   bool add_proof_of_ends(const PaxosMessage& message, VoteTally& tally);
   /// Logs who answered `message`, unless the last line said the same.
   void log_phase(const PaxosMessage& message, const VoteTally& tally);

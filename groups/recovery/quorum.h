@@ -2,12 +2,12 @@
 
 #include "rankmesh/groups/recovery/paxos_message.h"
 
-/// Who may decide for all the acceptors of an assignment.
+/// Says which sets of acceptors are a quorum, and so may decide for all.
 ///
-/// A *majority* may: more than half, or the half with the lowest process. Any two majorities
-/// overlap.
+/// A *majority* is a quorum: more than half, or exactly half with the lowest process. Any two
+/// majorities overlap.
 ///
-/// A minority may only if it has proof that every other acceptor has ended, together with each
+/// A minority is one only if it has proof that every other acceptor has ended, together with each
 /// one's last VoteRecord, and if none of those records shows something that the minority has not
 /// heard of: a later assignment, a promise to a higher ballot, or the acceptance of a higher ballot
 /// than any that the minority has accepted. That a process has ended is not enough, since it may
@@ -27,9 +27,9 @@
 namespace rankmesh::detail {
 
 bool has_majority(const VoteTally& tally);
-/// Whether there is proof that every absent acceptor has ended.
+/// Returns whether there is proof that every absent acceptor has ended.
 bool all_absent_have_ended(const VoteTally& tally);
-/// Whether those who followed `message` may decide for all.
+/// Returns whether the acceptors that voted for `message` may decide for all.
 bool has_quorum(const VoteTally& tally, const PaxosMessage& message);
 
 }  // namespace rankmesh::detail

@@ -46,7 +46,7 @@ void RankAssignment::validate() const {
   const auto is_origin = [&](int origin) { return origin >= 0 && origin < first_size; };
   if (first_size > kMaxWorldSize || world_size() < 1 || !std::ranges::all_of(dropped, is_origin) ||
       !std::ranges::all_of(std::views::keys(replaced), is_origin))
-    throw MalformedMessage("its assignment has ranks that cannot be");
+    throw MalformedMessage("its rank assignment holds impossible ranks");
 }
 
 Plan JobConfig::plan_of(const RankAssignment& assignment) const {

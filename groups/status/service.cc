@@ -7,7 +7,8 @@
 
 namespace rankmesh::detail {
 
-// A wrong "stopped" fails nothing here, so it has less patience than a verdict.
+// Wrongly reporting a rank as stopped fails no call, so the silence limit is shorter here than for
+// a verdict.
 StatusService::StatusService(std::shared_ptr<Endpoint> endpoint, Context context)
     : endpoint_(std::move(endpoint)),
       context_(std::move(context)),

@@ -13,12 +13,14 @@
 
 namespace rankmesh::detail {
 
-/// From outside the job, to any rank. The body says whether the mesh is wanted. Empty messages come
-/// back while the rank is at work, and then the report's JSON.
+/// The topic on which a process outside the job asks any rank for the job's report. The body says
+/// whether to include the mesh. The rank sends empty messages while it is working on the report,
+/// and then the report as JSON.
 inline constexpr const char* kReportTopic = "report";
 
-/// A rank's part in telling what the job is doing. It answers for itself, and asks all the others
-/// for whoever asks it. None of that runs on the program's threads.
+/// One rank's part in reporting what the job is doing. It answers for this rank when another asks,
+/// and gathers all ranks' answers when it is asked for the whole job's report. It answers on
+/// library threads, so it works even while the program is blocked.
 class StatusService {
  public:
   struct Context {
@@ -30,10 +32,13 @@ class StatusService {
   /// Listens on `endpoint`, which must stop before stop() is called.
   StatusService(std::shared_ptr<Endpoint> endpoint, Context context);
 
-  /// Throws PeerError if the endpoint stops meanwhile.
+  /// Asks all ranks, and summarises their answers. Throws PeerError if the endpoint stops
+  /// meanwhile. Any thread but the event loop's may call it.
   JobReport report(bool with_mesh);
-  /// See Inquiry::Context.
+  /// Returns the line of its program that `rank` is at, or an empty string if the rank does not
+  /// answer within a second.
   std::string line_of(GlobalRank rank);
+  /// Waits for the reports that are being made.
   void stop();
 
  private:

@@ -235,7 +235,7 @@ def test_what_is_no_job_is_said_in_one_line():
     assert "no ranks have met at it" in refusal(f"127.0.0.1:{store.port}")
     assert "set MASTER_ADDR" in refusal("", 2)
     for malformed in ("localhost", "localhost:0", "localhost:65536", ":80", "localhost:8x"):
-        assert "is no HOST:PORT" in refusal(malformed, 2)
+        assert "is not of the form HOST:PORT" in refusal(malformed, 2)
 
 
 def test_warn_after_logs_the_verdict_once_and_fails_nothing(capfd):
