@@ -12,8 +12,7 @@
 namespace rankmesh::detail {
 namespace {
 
-/// The topic's text is part of the wire format.
-constexpr const char* kBarrierTopic = "roll";
+constexpr const char* kBarrierTopic = "barrier";
 
 using Payloads = std::map<int, std::string>;  // By the member's index.
 

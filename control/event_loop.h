@@ -97,7 +97,7 @@ class EventLoop {
   std::deque<PendingHandshake> pending_;  // The oldest is first.
   bool is_expiry_scheduled_ = false;
   State served_ = first;                           // The latest generation that has started.
-  std::list<std::pair<Message, Accepted>> early_;  ///< For generations that have not started.
+  std::list<std::pair<Message, Accepted>> early_;  // For generations that have not started.
 };
 
 }  // namespace rankmesh::detail

@@ -30,7 +30,7 @@ struct flock lock_on(int process) {
 }  // namespace
 
 HostRecordTable::HostRecordTable()
-    : location_{.name = "rankmesh.ledger." + stable_hash(random_bytes(kKeyBytes))},
+    : location_{.name = "rankmesh.records." + stable_hash(random_bytes(kKeyBytes))},
       file_(create_memory_file(location_.name)) {
   location_.link = fmt::format("/proc/{}/fd/{}", getpid(), file_.get());
 }

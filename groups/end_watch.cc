@@ -1,7 +1,6 @@
 #include "rankmesh/groups/end_watch.h"
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 namespace rankmesh::detail {
@@ -21,20 +20,19 @@ std::set<int> watched_by(int process, const std::set<int>& acceptors) {
   return watched;
 }
 
-EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostRecordTable ledger,
+EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostRecordTable host_records,
                    const JobConfig& config)
     : process_(endpoint->rank()),
       patience_(endpoint->silence_limit()),
-      ledger_(std::move(ledger)),
-      lifelines_(endpoint, encode(VoteRecord()), std::bind_front(&HostRecordTable::has, &ledger_)),
-      paxos_query_(endpoint, "who ended",
-                   [this](const std::string& /*question*/) { return encode(known_here()); }) {
+      host_records_(std::move(host_records)),
+      lifelines_(endpoint, encode(VoteRecord()),
+                 std::bind_front(&HostRecordTable::has, &host_records_)),
+      who_ended_query_(endpoint, "who ended", [this](const std::string& /*question*/) {
+        return encode(ends_known_here());
+      }) {
   const Partition& nodes = config.sites.nodes.value();
-  for (int process = 0; process < endpoint->world_size(); ++process) {
-    if (nodes.of(GlobalRank(process)) == nodes.of(GlobalRank(process_)))
-      on_this_host_.push_back(process);
-  }
-  ledger_.publish(encode(VoteRecord()));
+  on_this_host_ = nodes.members(nodes.of(GlobalRank(process_))).to_vector();
+  host_records_.publish(encode(VoteRecord()));
 }
 
 void EndWatch::follow(const RankAssignment& assignment) {
@@ -47,14 +45,15 @@ void EndWatch::wait_until_watched() {
 
 void EndWatch::publish(const VoteRecord& record) {
   const std::string bytes = encode(record);
-  ledger_.publish(bytes);
+  host_records_.publish(bytes);
   lifelines_.publish(bytes);
 }
 
 std::map<int, VoteRecord> EndWatch::ask_who_ended(std::set<int> witnesses) {
   witnesses.erase(process_);
-  std::map<int, VoteRecord> ended = known_here();
-  for (const auto& [witness, reply] : paxos_query_.ask({witnesses.begin(), witnesses.end()}, "")) {
+  std::map<int, VoteRecord> ended = ends_known_here();
+  for (const auto& [witness, reply] :
+       who_ended_query_.ask({witnesses.begin(), witnesses.end()}, "")) {
     if (reply.state == PeerState::kAnswers)
       ended.merge(decode<std::map<int, VoteRecord>>(reply.body));
   }
@@ -63,15 +62,15 @@ std::map<int, VoteRecord> EndWatch::ask_who_ended(std::set<int> witnesses) {
 
 void EndWatch::close() {
   lifelines_.close();
-  ledger_.close();
+  host_records_.close();
 }
 
-std::map<int, VoteRecord> EndWatch::known_here() {
+std::map<int, VoteRecord> EndWatch::ends_known_here() {
   std::map<int, VoteRecord> ended;
   for (const auto& [process, record] : lifelines_.ended())
     ended[process] = decode<VoteRecord>(record);
   for (const int process : on_this_host_) {
-    if (const auto record = ledger_.record_if_ended(process))
+    if (const auto record = host_records_.record_if_ended(process))
       ended[process] = decode<VoteRecord>(*record);
   }
   return ended;

@@ -4,7 +4,6 @@
 
 #include "rankmesh/comm/runtime/verdict/status_encoding.h"
 #include "rankmesh/groups/bootstrap/status_address.h"
-#include "rankmesh/groups/status/announcement.h"
 
 namespace rankmesh::detail {
 
@@ -18,15 +17,12 @@ LiveMembership::LiveMembership(JoinedJob joined, const Plan& plan, std::shared_p
       job_(std::move(job)),
       backends_(std::move(backends)),
       own_report_(std::move(own_report)),
-      store_keeper_(joined_, config),
+      store_failover_(joined_, config),
       end_watch_(joined_.endpoint, std::move(joined_.host_records), config),
-      paxos_query_(joined_.endpoint, "motion", [this](const std::string& message) {
+      paxos_query_(joined_.endpoint, "paxos", [this](const std::string& message) {
         return encode(acceptor.answer(decode<PaxosMessage>(message)));
       }) {
   job_->store = joined_.keys.under("user");
-  if (acceptor.process == 0 && !joined_.is_joint && joined_.store.port != 0 &&
-      process_environment(kAnnounceVariable))
-    announce({joined_.store.route_to, joined_.store.port});
   end_watch_.follow(config.first);
   joined_.endpoint->start();
   end_watch_.wait_until_watched();
@@ -37,20 +33,19 @@ LiveMembership::~LiveMembership() {
   alarms_.stop();
 }
 
-RankAssignment LiveMembership::decide(const RegroupRequest& request) {
-  RegroupRequest with_offer = request;
-  store_keeper_.offer(with_offer.intent);
-  return Membership::decide(with_offer);
+RankAssignment LiveMembership::decide(RegroupRequest request) {
+  store_failover_.offer(request.intent);
+  return Membership::decide(std::move(request));
 }
 
 Generation LiveMembership::enter(const RankAssignment& assignment,
-                                 const std::shared_ptr<const Layout>& layout, at::Device device) {
+                                 const std::shared_ptr<const JobLayout>& layout,
+                                 at::Device device) {
   open_control(assignment, layout);
   const std::shared_ptr<ControlPlane> plane = control();
   job_->rpc->attach(plane->endpoint);
-  const GroupInfo world = whole_job(layout, GlobalRank(plane->endpoint->rank()), device);
-  // Dumps are named by rank, so those of joined jobs would replace each job's own.
-  if (!joined_.is_joint) on_failure_ = backends_.dumps_on_failure(world, job_->recorder);
+  const GroupInfo world = world_info(layout, GlobalRank(plane->endpoint->rank()), device);
+  on_failure_ = backends_.dumps_on_failure(world, job_->recorder);
   const Placement placement = config.placement_of(assignment);
   Generation generation =
       backends_.start(*job_, {.world = world,
@@ -72,12 +67,15 @@ void LiveMembership::begin() {
 void LiveMembership::leave(bool failure) {
   acceptor.leave();
   const RankAssignment last = acceptor.view().in_force;
-  // A spare that answers has read all that it needs from the store.
+  // The store ends with this process, so wait for the spares first. One that answers has read all
+  // that it needs from the store.
   if (joined_.store.hosted_here && !last.spares.empty())
     run_reporting(
         [&] { network().ask({last.spares.begin(), last.spares.end()}, {.in_force = last}); });
-  if (const auto plane = control()) {
-    last.rank_of(acceptor.process) ? plane->leave(failure) : plane->stop_answering();
+  if (const auto plane = control(); plane && last.rank_of(acceptor.process)) {
+    plane->leave(failure);
+  } else if (plane) {
+    plane->stop_answering();
   }
   joined_.shared_secret = Descriptor();
   beacon_.reset();
@@ -88,15 +86,12 @@ void LiveMembership::leave(bool failure) {
   joined_.store.keep_alive.reset();
 }
 
-std::optional<JobReport> LiveMembership::status() {
-  return control()->status();
-}
-
 void LiveMembership::abandon() {
   const RankAssignment& first = config.first;
   if (!control() && first.rank_of(acceptor.process)) {
-    run_reporting(
-        [&] { open_control(first, std::make_shared<Layout>(first.world_size(), std::nullopt)); });
+    run_reporting([&] {
+      open_control(first, std::make_shared<JobLayout>(first.world_size(), std::nullopt));
+    });
   }
   if (const auto plane = control()) plane->start({});
   leave(/*failure=*/true);
@@ -104,23 +99,23 @@ void LiveMembership::abandon() {
 
 PaxosNetwork LiveMembership::network() {
   const auto ask = [this](const std::set<int>& processes, const PaxosMessage& message) {
-    VoteTally poll;
+    VoteTally tally;
     for (const auto& [process, reply] :
          paxos_query_.ask({processes.begin(), processes.end()}, encode(message))) {
       if (reply.state == PeerState::kAnswers) {
-        poll.votes[process] = decode<Vote>(reply.body);
+        tally.votes[process] = decode<Vote>(reply.body);
       } else {
-        poll.absent[process] = reply.state;
+        tally.absent[process] = reply.state;
       }
     }
-    return poll;
+    return tally;
   };
   return {.ask = ask,
           .silence_limit = joined_.endpoint->silence_limit(),
           .ask_who_ended = std::bind_front(&EndWatch::ask_who_ended, &end_watch_)};
 }
 
-// Releasing a GPU's kernels takes too long for the event loop.
+// The listener may release the GPU's kernels, which takes too long to do on the event loop.
 void LiveMembership::on_alarm() {
   alarms_.post([this] {
     end_watch_.follow(acceptor.view().in_force);
@@ -128,10 +123,11 @@ void LiveMembership::on_alarm() {
   });
 }
 
-// The new plane comes first, so that a straggler is told why the old one is gone.
+// The new control plane is made before the old one stops, so that a rank that is still in the old
+// generation is told why that has ended.
 void LiveMembership::open_control(const RankAssignment& assignment,
-                                  const std::shared_ptr<const Layout>& layout) {
-  store_keeper_.follow(assignment);
+                                  const std::shared_ptr<const JobLayout>& layout) {
+  store_failover_.follow(assignment);
   const auto plane = std::make_shared<ControlPlane>(joined_, assignment, layout, *job_,
                                                     config.spec.runtime, own_report_);
   if (const auto last = control()) last->stop_answering();
@@ -145,7 +141,7 @@ void LiveMembership::open_control(const RankAssignment& assignment,
     beacon_ = publish_status_address(joined_, assignment.processes(), plane->endpoint->addresses(),
                                      Deadline(plane->endpoint->silence_limit()));
   } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch)
-    // The store is lost, which the first group to connect will say.
+    // The store is lost. The first group that connects will report that.
   }
   joined_.store.client.release_thread();
 }

@@ -89,8 +89,8 @@ const Plan& ProcessGroupCollection::plan() const {
   if (plan_) return *plan_;
   std::ignore = session();
   throw Error(
-      "the job has no plan: its framework has not laid out the ranks, or has done so in a way that "
-      "a spec cannot say");
+      "the job has no plan: its framework has not laid out the ranks yet, or has used a layout "
+      "that a spec cannot describe");
 }
 
 ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) const {
@@ -100,7 +100,8 @@ ProcessGroupCollection ProcessGroupCollection::mesh(const std::string& name) con
   part.plan_ = plan_;
   if (part.mesh_ == mesh_) return *this;
   if (!mesh_.empty())
-    throw ArgumentError("this is the collection of mesh " + mesh_ + "; ask the job's for another");
+    throw ArgumentError("this is the collection of mesh " + mesh_ +
+                        "; to get another mesh, call mesh() on the whole job's collection");
   for (const auto& [qualified, group] : groups_) {
     if (qualified.starts_with(name + "."))
       part.groups_.emplace(qualified.substr(name.size() + 1), group);
@@ -261,8 +262,10 @@ std::map<std::string, GroupStats> ProcessGroupCollection::stats() const {
 
 JobReport ProcessGroupCollection::status() const {
   session().job->require_own_process("the collection");
-  if (std::optional<JobReport> report = session().status()) return *std::move(report);
-  throw Error("status() asks ranks over the network, and these are in-process ranks or a stand-in");
+  if (session().status) return session().status();
+  throw Error(
+      "status() needs ranks that are on a network, so it does not work with in-process ranks or a "
+      "FakeRank");
 }
 
 void ProcessGroupCollection::suspend(const SuspendOptions& options) const {
@@ -282,8 +285,8 @@ Group ProcessGroupCollection::suspending_group() const {
 }
 
 std::vector<Group> ProcessGroupCollection::committing_groups() const {
-  const Group place = session().internal_group(mesh_, detail::Session::kCommitting);
-  return {place, place.cpu()};
+  const Group group = session().internal_group(mesh_, detail::Session::kCommitting);
+  return {group, group.cpu()};
 }
 
 void ProcessGroupCollection::commit_step() const {
@@ -311,17 +314,20 @@ std::optional<Change> ProcessGroupCollection::last_change() const {
 }
 
 void ProcessGroupCollection::close() const {
-  if (session_) session_->close_or_throw();
+  if (!session_) return;
+  if (const std::exception_ptr unreported = session_->close(/*failure=*/false))
+    std::rethrow_exception(unreported);
 }
 
 void ProcessGroupCollection::close_after_failure() const {
-  if (session_) session_->close(true);
+  if (session_) session_->close(/*failure=*/true);
 }
 
 detail::Session& ProcessGroupCollection::session() const {
   if (!session_)
     throw Error(
-        "this collection was filled by hand, so it has no plan, rank or device; use its Builder");
+        "this collection was filled by hand, so it has no plan, rank or device; use "
+        "ProcessGroupCollection::Builder to get one that has");
   return *session_;
 }
 

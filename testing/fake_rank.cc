@@ -58,20 +58,20 @@ Result perform_faked(FakeLog& log, const GroupInfo& group, const Task& task) {
   const std::optional<Result> result =
       arrived ? stand_in::as_result(call, *arrived) : stand_in::mirror(group, task);
   if (!result)
-    throw ArgumentError(
-        group.context(call.operation) +
-        ": only a peer knows what arrives; say so first, with FakeRank::will_receive");
+    throw ArgumentError(group.context(call.operation) +
+                        ": only a peer would know what this call receives; supply that first with "
+                        "FakeRank::will_receive");
 
   std::int64_t bytes = call.sent.empty() ? size_in_bytes(call.argument) : size_in_bytes(call.sent);
   if (receives) bytes = call.written.empty() ? size_in_bytes(*result) : size_in_bytes(call.written);
-  // What a rank hands to itself in an exchange is no communication.
+  // What a rank passes to itself in an exchange is not communication, so it is not recorded.
   if (call.operation != Operation::kExchange)
     log.record({group.name, std::string(name_of(call.operation)), bytes});
   return *result;
 }
 
-Value call_own(FakeLog& log, GroupImpl& group, int peer, const std::string& name,
-               const CallArguments& arguments) {
+Value call_own_function(FakeLog& log, GroupImpl& group, int peer, const std::string& name,
+                        const CallArguments& arguments) {
   std::int64_t bytes = 0;
   for (const Value& value : arguments.positional) bytes += size_in_bytes(Result(value));
   for (const auto& [keyword, value] : arguments.keywords) bytes += size_in_bytes(Result(value));
@@ -80,7 +80,7 @@ Value call_own(FakeLog& log, GroupImpl& group, int peer, const std::string& name
     if (const Handler own = group.channels()->job().rpc->server().find(group.name, name))
       return own(arguments);
     throw Error(
-        "a stand-in answers with this rank's own function, and it serves none of that name");
+        "a FakeRank answers a remote call with its own function, but it serves none of that name");
   } catch (const std::exception& error) {
     throw RemoteError(group.context(Operation::kCall) + ": '" + name + "' on " +
                           group.describe(peer) + " failed: " + error.what(),
@@ -91,7 +91,7 @@ Value call_own(FakeLog& log, GroupImpl& group, int peer, const std::string& name
 std::shared_ptr<Job> faked_job(GlobalRank rank, const std::shared_ptr<FakeLog>& log) {
   return stand_in::job_with(rank,
                             {[log](const auto&... call) { return perform_faked(*log, call...); },
-                             [log](auto&&... call) { return call_own(*log, call...); }});
+                             [log](auto&&... call) { return call_own_function(*log, call...); }});
 }
 
 Plan on_one_node_unless_placed(const Spec& spec, std::optional<int> world_size) {

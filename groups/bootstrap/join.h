@@ -42,6 +42,6 @@ struct JoinTarget {
 /// Throws SetupError if the ranks do not fit together, TimeoutError if some never arrive, and
 /// PeerError if the store is lost.
 JoinedJob join_job(const Plan& plan, const Launch& launch, const Site& site,
-                   const c10::intrusive_ptr<c10d::Store>& given, const JoinTarget* joint);
+                   const c10::intrusive_ptr<c10d::Store>& given, const JoinTarget* joint = nullptr);
 
 }  // namespace rankmesh::detail

@@ -6,13 +6,14 @@
 
 #include <ctime>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 namespace rankmesh::python {
 
-/// Python acts on a signal only between two bytecodes of the main thread. So our handler follows
-/// Python's, and wakes a thread that releases the main one.
+/// Turns Ctrl-C into an abort of the groups on which the main thread is blocked. Python acts on a
+/// signal only between two bytecodes of the main thread, so it cannot interrupt our calls. We
+/// therefore install a handler that calls Python's, and then wakes a thread which aborts the
+/// groups.
 class InterruptWatch {
  public:
   static InterruptWatch& instance() {
@@ -20,29 +21,31 @@ class InterruptWatch {
     return *watch;
   }
 
-  /// Whether a call on this thread would be interrupted. signal.signal() may have been called since
-  /// the last.
+  /// Installs our handler if need be, and returns whether Ctrl-C would interrupt a call on this
+  /// thread. Call it before every call, since the program may have used signal.signal() in between.
   bool arm(bool on_gpu) {
     if (PyThread_get_thread_ident() != main_thread_) return false;
     if (!std::exchange(has_thread_, true)) start_thread();
-    // Asking takes a system call, which is a tenth of a launch. So the launches within one tick of
-    // the kernel's clock share the answer.
+    // Checking the handler takes a system call, which costs a tenth of a GPU launch. So launches
+    // within one tick of the kernel's coarse clock reuse the answer.
     timespec now{};
     if (on_gpu) clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     if (on_gpu && now.tv_sec == asked_at_.tv_sec && now.tv_nsec == asked_at_.tv_nsec)
       return is_armed_;
     asked_at_ = now;
-    return is_armed_ = follow_pythons_handler();
+    return is_armed_ = chain_handler();
   }
 
-  /// The groups must live until the next call.
+  /// Sets the groups that Ctrl-C aborts. They must stay alive until set() is called again.
   void set(c10::ArrayRef<Group> groups) {
     const std::scoped_lock lock(mutex_);
     blocked_on_ = groups;
   }
 
  private:
-  bool follow_pythons_handler() {
+  /// Puts our handler in front of Python's default one. Returns false, and changes nothing, if the
+  /// program handles SIGINT in any other way.
+  bool chain_handler() {
     struct sigaction current{};
     sigaction(SIGINT, nullptr, &current);
     if (current.sa_handler == on_signal) return true;
@@ -50,18 +53,18 @@ class InterruptWatch {
         (current.sa_flags & SA_SIGINFO) != 0 ||
         !signals_.attr("getsignal")(SIGINT).is(signals_.attr("default_int_handler")))
       return false;
-    pythons_handler_ = std::exchange(current.sa_handler, on_signal);
+    python_handler_ = std::exchange(current.sa_handler, on_signal);
     sigaction(SIGINT, &current, nullptr);
     return true;
   }
 
   InterruptWatch() {
     sem_init(&interrupts_, 0, 0);
-    pthread_atfork(nullptr, nullptr, [] { instance().start_anew_in_child(); });
+    pthread_atfork(nullptr, nullptr, [] { instance().reset_in_child(); });
   }
 
-  /// The forking thread is the child's main thread, and the only one that it has.
-  void start_anew_in_child() {
+  /// After a fork, the forking thread is the child's main thread, and its only thread.
+  void reset_in_child() {
     main_thread_ = PyThread_get_thread_ident();
     has_thread_ = false;
     blocked_on_ = {};
@@ -82,14 +85,14 @@ class InterruptWatch {
   }
 
   static void on_signal(int number) {
-    instance().pythons_handler_(number);
+    instance().python_handler_(number);
     sem_post(&instance().interrupts_);
   }
 
   py::module_ signals_ = py::module_::import("signal");
   std::uint64_t main_thread_ =
       py::module_::import("threading").attr("main_thread")().attr("ident").cast<std::uint64_t>();
-  void (*pythons_handler_)(int) = nullptr;
+  void (*python_handler_)(int) = nullptr;
   timespec asked_at_{};
   bool is_armed_ = false;
   bool has_thread_ = false;

@@ -6,7 +6,6 @@
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
 #include "rankmesh/python/native/fast_methods.h"
-#include "rankmesh/python/native/gil.h"
 #include "rankmesh/python/native/pending.h"
 #include "rankmesh/python/native/values.h"
 
@@ -22,8 +21,8 @@ using Released = py::call_guard<WithoutGil>;
 
 template <typename Run, typename Start, typename Convert>
 py::object run_or_start(Self self, const Run& run, const Start& start, Convert convert) {
-  return self.starts ? pending_of(self.group, blocking(self.group, start), convert)
-                     : result_of(self.group, run, convert);
+  return self.is_async ? pending_of(self.group, blocking(self.group, start), convert)
+                       : result_of(self.group, run, convert);
 }
 
 // Calls `self.group.OPERATION(...)`, or its asynchronous form.
@@ -44,7 +43,10 @@ void bind_basics(py::class_<BoundGroup>& group) {
       .def("torch", [](Self self) { return self.group.torch(); })
       .def("connect",
            [](Self self, std::optional<Peer> peer) {
-             blocking(self.group, [&] { peer ? self.group.connect(*peer) : self.group.connect(); });
+             blocking(self.group, [&] {
+               if (peer) return self.group.connect(*peer);
+               self.group.connect();
+             });
            })
       .def("close", [](Self self) { blocking(self.group, [&] { self.group.close(); }); })
       .def("_set_compares_calls",

@@ -71,7 +71,7 @@ TEST(Messages, ArriveWholeHoweverTheStreamIsCut) {
 
 TEST(Messages, SeededMutationsGiveAnErrorOrMessages) {
   std::mt19937 random(2);
-  const std::string clean = bytes_of(message_of_sizes(9, {5, 0})) + bytes_of({"roll"});
+  const std::string clean = bytes_of(message_of_sizes(9, {5, 0})) + bytes_of({"last"});
   int refused = 0;
   for (int round = 0; round < 20'000; ++round) {
     try {

@@ -8,9 +8,10 @@
 namespace rankmesh::detail {
 namespace {
 
-/// Calls `visit` with each stretch of the `length` bytes from `offset` on.
-void for_each_stretch(std::span<const std::span<std::byte>> pieces, std::size_t offset,
-                      std::size_t length, const auto& visit) {
+/// Treats `pieces` as one buffer, and calls `visit` with each contiguous range of the `length`
+/// bytes that start at `offset`.
+void for_each_range(std::span<const std::span<std::byte>> pieces, std::size_t offset,
+                    std::size_t length, const auto& visit) {
   for (const std::span<std::byte> piece : pieces) {
     const std::size_t skipped = std::min(offset, piece.size());
     const std::size_t taken = std::min(length, piece.size() - skipped);
@@ -20,12 +21,12 @@ void for_each_stretch(std::span<const std::span<std::byte>> pieces, std::size_t 
   }
 }
 
-void copy_stretch(std::span<const std::span<std::byte>> pieces, std::size_t offset,
-                  std::span<std::byte> out) {
+void copy_range(std::span<const std::span<std::byte>> pieces, std::size_t offset,
+                std::span<std::byte> out) {
   std::byte* to = out.data();
-  for_each_stretch(pieces, offset, out.size(), [&](std::span<std::byte> stretch) {
-    if (stretch.data() != to) std::ranges::copy(stretch, to);
-    to += stretch.size();
+  for_each_range(pieces, offset, out.size(), [&](std::span<std::byte> range) {
+    if (range.data() != to) std::ranges::copy(range, to);
+    to += range.size();
   });
 }
 
@@ -39,18 +40,19 @@ bool TreeRound::carries(const Primitive& primitive, int size) {
     case kAllToAll:
       return false;
     case kBroadcast:
-      return primitive.input.nbytes() <= GlooFrame::kRoom;
+      return primitive.input.nbytes() <= GlooFrame::kMaxPayload;
     case kScatter:
-      return primitive.output.nbytes() * size <= GlooFrame::kRoom;
+      return primitive.output.nbytes() * size <= GlooFrame::kMaxPayload;
     default:
       // In a star, no frame of a reduction holds the values of more than one member.
       const int members = primitive.reduces() && size <= kLargestFullMesh ? 1 : size;
-      return primitive.input.nbytes() * members <= GlooFrame::kRoom;
+      return primitive.input.nbytes() * members <= GlooFrame::kMaxPayload;
   }
 }
 
-// The tree is a star where all members are connected anyway, and otherwise binomial. Either way a
-// subtree is a range of members, so its contributions arrive in the members' order.
+// The tree is a star if all members are connected to one another anyway, and a binomial tree
+// otherwise. In both, a subtree is a range of members, so contributions arrive in the members'
+// order.
 TreeRound::TreeRound(GlooMessages& messages, int rank, int size, const Primitive& primitive,
                      const Deadline& deadline)
     : messages_(messages),
@@ -71,11 +73,11 @@ TreeRound::TreeRound(GlooMessages& messages, int rank, int size, const Primitive
   const int subtree = rank == 0 ? size : (is_star ? 1 : rank & -rank);
   const int end = size == 2 ? 0 : std::min(subtree, size - rank);
   for (int distance = 1; distance < end; distance += is_star ? 1 : distance)
-    children_.push_back(listen_to(rank + distance));
+    children_.push_back(post_receive(rank + distance));
   if (size == 2) {
-    parent_ = listen_to(1 - rank);
+    parent_ = post_receive(1 - rank);
   } else if (rank > 0) {
-    parent_ = listen_to(is_star ? 0 : rank - subtree);
+    parent_ = post_receive(is_star ? 0 : rank - subtree);
   }
   if (children_.empty()) send(frame_of(payload_), parent_.value().member);
 }
@@ -107,14 +109,14 @@ void TreeRound::finish_tree() {
     payload_.push_back(child.arriving.payload());
   }
   if (parent_) {
-    // Contributions to different calls need not fit into one frame.
+    // If the calls differ, their payloads may not fit into one frame, so drop them.
     if (header_.digest.has_conflict) payload_.clear();
     if (!children_.empty()) send(frame_of(payload_), parent_->member);
     parent_->work->wait(deadline_);
     header_.digest = parent_->arriving.header().digest;
     payload_ = {parent_->arriving.payload()};
   }
-  // A frame that has arrived has the largest size, so what goes on down is a copy.
+  // A received frame's buffer has the largest size, so send the children a copy of the used part.
   std::optional<GlooFrame> down;
   if (!children_.empty()) down = parent_ ? frame_of(payload_) : result_of(payload_);
   for (const Neighbour& child : children_) send(down.value(), child.member);
@@ -122,7 +124,7 @@ void TreeRound::finish_tree() {
     take_own_part(down ? Pieces{down->payload()} : payload_);
 }
 
-TreeRound::Neighbour TreeRound::listen_to(int member) {
+TreeRound::Neighbour TreeRound::post_receive(int member) {
   Neighbour neighbour{member};
   neighbour.work = messages_.start_message(Primitive::Kind::kRecv, neighbour.arriving.bytes(),
                                            member, kCollectiveTag, deadline_);
@@ -138,7 +140,7 @@ GlooFrame TreeRound::frame_of(const Pieces& payload) const {
   std::size_t bytes = 0;
   for (const Bytes piece : payload) bytes += piece.size();
   GlooFrame frame(header_, bytes);
-  copy_stretch(payload, 0, frame.payload());
+  copy_range(payload, 0, frame.payload());
   return frame;
 }
 
@@ -153,8 +155,8 @@ GlooFrame TreeRound::result_of(const Pieces& contributions) const {
 void TreeRound::reduce(const Pieces& contributions, std::size_t offset, Bytes out) const {
   const auto values_of = [&](int member) {
     const std::byte* start = nullptr;
-    for_each_stretch(contributions, (member * primitive_.input.nbytes()) + offset, 1,
-                     [&](Bytes stretch) { start = stretch.data(); });
+    for_each_range(contributions, (member * primitive_.input.nbytes()) + offset, 1,
+                   [&](Bytes range) { start = range.data(); });
     return start;
   };
   RingOrder(primitive_.input, size_, primitive_.op)
@@ -172,9 +174,9 @@ std::optional<std::size_t> TreeRound::own_offset() const {
 void TreeRound::take_own_part(const Pieces& result) const {
   if (primitive_.kind == Primitive::Kind::kGather) {
     for (std::size_t offset = 0; const at::Tensor& piece : primitive_.pieces)
-      copy_stretch(result, std::exchange(offset, offset + piece.nbytes()), memory_of(piece));
+      copy_range(result, std::exchange(offset, offset + piece.nbytes()), memory_of(piece));
   } else if (const auto offset = own_offset()) {
-    copy_stretch(result, *offset, memory_of(primitive_.output));
+    copy_range(result, *offset, memory_of(primitive_.output));
   }
 }
 

@@ -6,10 +6,12 @@
 
 #include "rankmesh/comm/backends/common/issue.h"
 #include "rankmesh/control/failure.h"
+#include "rankmesh/control/thread.h"
 
 namespace rankmesh::detail {
 
-/// Waits on the future and not on the c10d::Work, whose wait nothing can interrupt.
+/// A collective on Gloo's worker thread. It waits on the future, because nothing can interrupt a
+/// wait on the c10d::Work itself.
 class InFlight::Collective final : public Work {
  public:
   Collective(std::shared_ptr<InFlight> owner, c10d::Work& work)
@@ -45,7 +47,8 @@ class InFlight::Collective final : public Work {
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
 
-/// Has no future, so another thread must wake it at its deadline, or once its peer is lost.
+/// A send or a receive. Gloo gives it no future, so the watchdog's thread has to wake its wait at
+/// the deadline, or when the peer is lost.
 class InFlight::Transfer final : public Work {
  public:
   Transfer(std::shared_ptr<InFlight> owner, c10::intrusive_ptr<c10d::Work> work, int peer)
@@ -60,7 +63,8 @@ class InFlight::Transfer final : public Work {
   void wait(const Deadline& deadline) override {
     if (wait_until_woken(deadline)) return;
     if (const auto failure = failure_of_peer()) {
-      // A wait that is woken reports no message, even one that ended just before its peer left.
+      // A wait that was woken reports no message, even if the message arrived just before the peer
+      // left. So wait once more to find out.
       if (wait_until_woken(deadline)) return;
       if (!deadline.expired()) throw PeerError("lost a peer: " + *failure);
     }
@@ -70,7 +74,7 @@ class InFlight::Transfer final : public Work {
 
  private:
   bool wait_until_woken(const Deadline& deadline) {
-    enlist(deadline);
+    register_wait(deadline);
     const auto leave = c10::make_scope_exit([&] {
       const std::scoped_lock lock(owner_->mutex_);
       owner_->awaited_.erase(work_.get());
@@ -88,7 +92,7 @@ class InFlight::Transfer final : public Work {
     return owner_->aborted_ ? std::nullopt : owner_->probes_[peer_].failure;
   }
 
-  void enlist(const Deadline& deadline) {
+  void register_wait(const Deadline& deadline) {
     const std::scoped_lock lock(owner_->mutex_);
     if (owner_->aborted_) work_->abort();
     owner_->awaited_.emplace(work_.get(), Wait{deadline, peer_});
@@ -121,14 +125,14 @@ void InFlight::abort(const std::function<void()>& close_sockets) {
   close_sockets();
   lock.lock();
   for (const auto& [transfer, wait] : awaited_) transfer->abort();
-  // The worker should be off the caller's tensors before the caller is released.
+  // Give Gloo's worker time to stop using the caller's tensors before the caller is released.
   changed_.wait_for(lock, std::chrono::milliseconds(200), [&] { return collectives_ == 0; });
   changed_.notify_all();
 }
 
 std::vector<c10::intrusive_ptr<c10d::Work>> InFlight::close() {
   const std::scoped_lock lock(mutex_);
-  post_probe_ = nullptr;
+  backend_.reset();
   probes_.clear();
   return std::exchange(abandoned_, {});
 }
@@ -142,12 +146,16 @@ bool InFlight::wake_stuck_transfers() {
 }
 
 bool InFlight::has_lost(int peer) {
-  if (aborted_ || !post_probe_) return false;
+  if (aborted_ || !backend_) return false;
   Probe& probe = probes_[peer];
   if (probe.failure) return true;
   try {
-    if (!probe.work) probe.work = post_probe_(peer);
-    // The next wait then returns at once, unless it has an error to throw.
+    if (!probe.work) {
+      const SigpipeGuard guard;
+      Tensors nothing = {at::empty({1}, at::kByte)};
+      probe.work = backend_->recv(nothing, peer, kUnusedTag);
+    }
+    // After abort(), wait() returns at once, or throws if the connection has broken.
     probe.work->abort();
     probe.work->wait(kMaxTimeout);
   } catch (const std::exception& error) {

@@ -34,8 +34,9 @@ MPI_Op aten_op(ReduceOp op) {
 
 }  // namespace
 
-// MPI has no 16-bit floats, and Open MPI's vectorised sums of bytes saturate where torch's wrap.
-// Its minimum and maximum may drop a NaN.
+// Some reductions use ATen in place of MPI's own operators. MPI has no 16-bit floats, Open MPI's
+// vectorised sums of bytes saturate where torch's wrap around, and its minimum and maximum may drop
+// a NaN.
 std::pair<MPI_Datatype, MPI_Op> mpi_reduction(at::ScalarType dtype, ReduceOp op) {
   const std::array<MPI_Op, 8> ops = {MPI_SUM,     MPI_PROD, MPI_MIN, MPI_MAX,
                                      MPI_OP_NULL, MPI_BAND, MPI_BOR, MPI_BXOR};
@@ -70,14 +71,15 @@ void check_mpi(int code) {
   throw PeerError("MPI failed: " + std::string(text.data(), length));
 }
 
-// Spins while a prompt peer would answer, then gives way, and in a long wait mostly sleeps.
+// Spins for as long as a prompt peer would take, then yields the core, and in a long wait mostly
+// sleeps.
 void MpiRequests::wait() {
   using namespace std::chrono_literals;
-  constexpr int kTestsPerLook = 32;
-  constexpr int kShare = 256;
+  constexpr int kTestsPerCheck = 32;
+  constexpr int kSleepDivisor = 256;
   std::optional<Deadline::Clock::time_point> start;
   while (true) {
-    for (int test = 0, done = 0; test < kTestsPerLook; ++test) {
+    for (int test = 0, done = 0; test < kTestsPerCheck; ++test) {
       check_mpi(MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done,
                             MPI_STATUSES_IGNORE));
       if (done != 0) return requests_.clear();
@@ -87,9 +89,11 @@ void MpiRequests::wait() {
     if (now >= deadline_.at()) throw timeout_error(deadline_);
     if (!start) start = now;
     const std::chrono::nanoseconds waited = now - *start;
-    waited < 10ms
-        ? std::this_thread::yield()
-        : std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / kShare, 1ms));
+    if (waited < 10ms) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / kSleepDivisor, 1ms));
+    }
   }
 }
 

@@ -3,13 +3,14 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include <filesystem>
 #include <random>
 #include <system_error>
 
 #include <fmt/format.h>
+
+#include "rankmesh/control/memory_file.h"
 
 namespace rankmesh::detail::shm {
 namespace {
@@ -24,14 +25,9 @@ std::string random_name() {
 }
 
 std::string path_of(int descriptor) {
-  // Not getpid(), since /proc may number processes as another namespace does.
+  // This avoids getpid(), because /proc may belong to another PID namespace, with other numbers.
   return fmt::format("/proc/{}/fd/{}", std::filesystem::read_symlink("/proc/self").string(),
                      descriptor);
-}
-
-Descriptor checked(int number, const std::string& what) {
-  check_call(number >= 0, what);
-  return Descriptor(number);
 }
 
 std::shared_ptr<std::byte> map_file(int descriptor, std::size_t bytes) {
@@ -50,46 +46,51 @@ struct flock lock_of(int member) {
 }  // namespace
 
 Segment::Segment(std::size_t bytes)
-    : ticket_{.name = random_name()},
-      file_(checked(memfd_create(ticket_.name.c_str(), MFD_CLOEXEC), "memfd_create")) {
-  // Going past that limit would end the process.
+    : address_{.name = random_name()}, file_(create_memory_file(address_.name)) {
+  // Growing a file beyond the process's limit on file sizes would end the process with SIGXFSZ.
   rlimit largest{};
   if (getrlimit(RLIMIT_FSIZE, &largest) == 0 && largest.rlim_cur < bytes)
-    throw std::runtime_error(fmt::format("`ulimit -f` allows no file of {} bytes", bytes));
-  check_call(fchmod(file_.get(), S_IRUSR | S_IWUSR) == 0, "fchmod");
+    throw std::runtime_error(fmt::format("it needs {} bytes, more than `ulimit -f` allows", bytes));
   check_call(ftruncate(file_.get(), static_cast<off_t>(bytes)) == 0, "ftruncate");
-  take_part(bytes, 0);
+  attach(bytes, 0);
 }
 
-Segment::Segment(const Ticket& ticket, std::size_t bytes, int member)
-    : ticket_(ticket), file_(open_by(ticket)) {
-  take_part(bytes, member);
+Segment::Segment(const SegmentAddress& address, std::size_t bytes, int member)
+    : address_(address), file_(open_at(address)) {
+  attach(bytes, member);
 }
 
-// In another container that path is some other process's file, which even opening could disturb.
-Descriptor Segment::open_by(const Ticket& ticket) {
-  if (std::filesystem::read_symlink(ticket.path).string().find(ticket.name) == std::string::npos)
-    throw std::runtime_error(ticket.path + " is another file here, as between containers");
-  return checked(open(ticket.path.c_str(), O_RDWR | O_CLOEXEC), ticket.path);
+// Check the link before opening it. In another container the same path is an unrelated process's
+// file, and even opening that could disturb it. open_memory_file() checks that too, but does not
+// say why it failed, which our warning has to.
+Descriptor Segment::open_at(const SegmentAddress& address) {
+  if (std::filesystem::read_symlink(address.path).string().find(address.name) == std::string::npos)
+    throw std::runtime_error(address.path +
+                             " is a different file here; the ranks may be in separate containers");
+  const int number = open(address.path.c_str(), O_RDWR | O_CLOEXEC);
+  check_call(number >= 0, address.path);
+  return Descriptor(number);
 }
 
-// A member locks one byte, through an opening of the file that only a mapping keeps. Children do
-// not get that mapping, so a data loader's workers cannot make a dead member look alive.
-void Segment::take_part(std::size_t bytes, int member) {
-  ticket_.path = path_of(file_.get());
+// Each member shows that it is alive by locking one byte of the file. The lock belongs to a second
+// open file description, which only a mapping keeps open. Forked children do not inherit that
+// mapping, so a data loader's workers cannot make a dead member look alive.
+void Segment::attach(std::size_t bytes, int member) {
+  address_.path = path_of(file_.get());
   memory_ = map_file(file_.get(), bytes);
   {
-    const Descriptor again = open_by(ticket_);
+    const Descriptor again = open_at(address_);
     struct flock lock = lock_of(member);
-    check_call(fcntl(again.get(), F_OFD_SETLK, &lock) == 0, "locking");
-    hold_ = map_file(again.get(), 1);
+    check_call(fcntl(again.get(), F_OFD_SETLK, &lock) == 0, "locking the file");
+    lock_mapping_ = map_file(again.get(), 1);
   }
-  if (!is_held_by(member)) throw std::runtime_error("this kernel keeps no lock for a mapping");
+  if (!is_held_by(member))
+    throw std::runtime_error("this kernel drops the file lock that shows a member is alive");
 }
 
 bool Segment::is_held_by(int member) const {
   struct flock lock = lock_of(member);
-  check_call(fcntl(file_.get(), F_OFD_GETLK, &lock) == 0, "asking for a lock");
+  check_call(fcntl(file_.get(), F_OFD_GETLK, &lock) == 0, "checking a member's lock");
   return lock.l_type != F_UNLCK;
 }
 
