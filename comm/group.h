@@ -8,7 +8,6 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/intrusive_ptr.h>
 
-#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/comm/types/operation.h"
 #include "rankmesh/comm/types/options.h"
 #include "rankmesh/comm/types/pending.h"

@@ -26,7 +26,8 @@ using namespace std::chrono_literals;
 using asio::ip::tcp;
 using IpAddresses = std::vector<asio::ip::address>;
 
-/// IPv4 first, since a host often has an IPv6 name without an IPv6 route.
+/// Returns the host's addresses. IPv4 comes first, because a host often has an IPv6 address but no
+/// IPv6 route.
 IpAddresses resolve(const std::string& host) {
   asio::io_context io;
   asio::error_code error;
@@ -39,7 +40,7 @@ IpAddresses resolve(const std::string& host) {
   return addresses;
 }
 
-/// Nothing, if the port is taken.
+/// Listens on the first of the addresses that works. Returns nothing if the port is taken.
 std::optional<Listener> listen_on_first(const IpAddresses& addresses, std::uint16_t port) {
   asio::io_context io;
   asio::error_code error;
@@ -59,12 +60,12 @@ std::optional<Listener> listen_on_first(const IpAddresses& addresses, std::uint1
 }
 
 /// Connects and hangs up.
-asio::error_code try_connect(const tcp::endpoint& to, Duration patience) {
+asio::error_code try_connect(const tcp::endpoint& to, Duration timeout) {
   asio::io_context io;
   tcp::socket socket(io);
   asio::error_code outcome = asio::error::timed_out;
   socket.async_connect(to, [&](const asio::error_code& error) { outcome = error; });
-  io.run_for(patience);
+  io.run_for(timeout);
   return outcome;
 }
 
@@ -77,7 +78,7 @@ Address parse_address(const std::string& text) {
   const auto [end, error] = std::from_chars(text.data() + colon + 1, last, address.port);
   if (colon == std::string::npos || colon == 0 || error != std::errc() || end != last ||
       address.port == 0)
-    throw ArgumentError(quote(text) + " is no HOST:PORT, such as node1:29500");
+    throw ArgumentError(quote(text) + " is not of the form HOST:PORT, such as node1:29500");
   if (address.host.starts_with('[') && address.host.ends_with(']'))
     address.host = address.host.substr(1, address.host.size() - 2);
   return address;
@@ -138,7 +139,7 @@ std::string address_towards(const std::string& host) {
 }
 
 std::optional<Listener> listen_for(const std::string& host, std::uint16_t port) {
-  // IPv6's "any" takes IPv4 too.
+  // A socket on IPv6's wildcard address accepts IPv4 connections too.
   const IpAddresses any = {asio::ip::address_v6::any(), asio::ip::address_v4::any()};
   return listen_on_first(host == "localhost" || is_loopback(host) ? resolve(host) : any, port);
 }
@@ -147,18 +148,6 @@ Listener listen_on(const std::string& address) {
   if (auto listener = listen_on_first({asio::ip::make_address(address)}, 0))
     return std::move(*listener);
   throw SetupError("no port is free on " + address);
-}
-
-bool listens_here(std::uint16_t port) {
-  return std::ranges::any_of(open_descriptors(), [&](int descriptor) {
-    int listens = 0;
-    socklen_t length = sizeof(listens);
-    getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length);
-    tcp::endpoint own;
-    length = own.capacity();
-    return listens != 0 && getsockname(descriptor, own.data(), &length) == 0 &&
-           own.data()->sa_family != AF_UNIX && own.port() == port;
-  });
 }
 
 std::optional<std::string> wait_for_listener(const std::string& host, std::uint16_t port,

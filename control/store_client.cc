@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <iostream>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -22,20 +23,55 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// What a call is given even past its deadline, so that a timeout can still be explained.
-constexpr Duration kLeastPatience = 2s;
+/// Every call gets this long, even past its deadline, so that a timeout can still be explained.
+constexpr Duration kShortestWait = 2s;
+
+/// Sits in front of std::cerr's buffer, to which c10d writes each entry of its log in one piece.
+///
+/// Raising libtorch's log level would not do, because that level belongs to the whole process. A
+/// call to a frozen store can block for the rest of the job and fail at any time, so the program's
+/// own warnings would be hidden for just as long.
+class C10dLogFilter final : public std::streambuf {
+ public:
+  static inline thread_local bool is_hiding = false;
+
+  C10dLogFilter() { std::cerr.rdbuf(this); }
+
+ private:
+  std::streamsize xsputn(const char* text, std::streamsize size) override {
+    if (is_hiding && std::string_view(text, size).find("[c10d]") != std::string_view::npos)
+      return size;
+    return next_ != nullptr ? next_->sputn(text, size) : size;
+  }
+  int overflow(int character) override {
+    const char text = traits_type::to_char_type(character);
+    return character == traits_type::eof() || xsputn(&text, 1) == 1 ? 0 : traits_type::eof();
+  }
+  int sync() override { return next_ != nullptr ? next_->pubsync() : 0; }
+
+  std::streambuf* next_ = std::cerr.rdbuf();  // It is null if the program has silenced std::cerr.
+};
 
 }  // namespace
 
+void hide_c10d_log_on_this_thread() {
+  // The filter is never destroyed, because std::cerr is in use until the process ends.
+  [[maybe_unused]] static const auto* filter = new C10dLogFilter();
+  C10dLogFilter::is_hiding = true;
+}
+
 struct StoreClient::Connection {
-  /// One store, which only the queue's thread uses.
+  /// The connection to one store. Only the queue's thread uses `store`.
   struct Client {
     Open open;
     std::string name;
     c10::intrusive_ptr<c10d::Store> store;
-    std::atomic<int> unfinished = 0;  ///< calls
+    std::atomic<int> unfinished = 0;  ///< Counts the calls that are queued or running.
 
-    c10d::Store& opened() { return *(store ? store : store = open()); }
+    c10d::Store& opened() {
+      if (!store) store = open();
+      return *store;
+    }
   };
 
   ProcessStamp process;
@@ -43,8 +79,8 @@ struct StoreClient::Connection {
   std::optional<GlobalRank> host;
   std::mutex mutex;
   std::shared_ptr<Client> client;
-  int store_number = 0;              // counts the stores that it has used
-  std::unique_ptr<WorkQueue> queue;  // null once closed
+  int store_number = 0;              // Counts the stores that have been used.
+  std::unique_ptr<WorkQueue> queue;  // Null once the connection is closed.
 
   template <typename Failure>
   Failure lost(const std::string& text) {
@@ -54,7 +90,7 @@ struct StoreClient::Connection {
   }
 
   template <typename Job>
-  auto run(Job job, Duration patience, std::optional<int> pinned_to) {
+  auto run(Job job, Duration longest_wait, std::optional<int> pinned_to) {
     using Result = decltype(job(client->opened()));
     process.require_own("the job's store");
     std::future<Result> result;
@@ -65,20 +101,21 @@ struct StoreClient::Connection {
       if (!queue) throw PeerError("the connection to " + name + " was closed");
       if (pinned_to.value_or(store_number) != store_number) {
         const std::string text =
-            "the store of this handle was lost with all its keys, and the job has moved to an "
-            "empty one; take a new handle from pgs.store() or from the group";
+            "the store behind this handle was lost with all its keys, and the job has moved to a "
+            "new, empty store; get a new handle from the group, or in C++ from pgs.store()";
         throw PeerError(text, {Verdict::Cause::kStoreLost, {}, text, text});
       }
       auto task =
           std::make_shared<std::packaged_task<Result()>>([job = std::move(job), client = client] {
             const auto finished = c10::make_scope_exit([&] { --client->unfinished; });
+            hide_c10d_log_on_this_thread();
             return job(client->opened());
           });
       ++client->unfinished;
       result = task->get_future();
       queue->post([task] { (*task)(); });
     }
-    if (result.wait_for(patience) != std::future_status::ready) {
+    if (result.wait_for(longest_wait) != std::future_status::ready) {
       throw lost<TimeoutError>(name + " does not answer: its process is frozen or cut off");
     }
     try {
@@ -95,10 +132,11 @@ StoreClient::StoreClient(const Open& open, std::string name, Duration timeout)
     : connection_(std::make_shared<Connection>()) {
   connection_->timeout = timeout;
   move_to(open, std::move(name));
-  connection_->run([](c10d::Store& /*now open*/) {}, timeout + kLeastPatience, pinned_to_);
+  connection_->run([](c10d::Store& /*now open*/) {}, timeout + kShortestWait, pinned_to_);
 }
 
-// The last queue's thread may be blocked on the last store for ever.
+// The new store gets a new queue, because the old queue's thread may be blocked on the old store
+// for ever.
 void StoreClient::move_to(Open open, std::string name) const {
   auto client = std::make_shared<Connection::Client>();
   client->open = std::move(open);
@@ -112,8 +150,8 @@ void StoreClient::move_to(Open open, std::string name) const {
 
 template <typename Call>
 auto StoreClient::call(Call call) const {
-  const Duration patience = deadline_ ? deadline_->remaining() : connection_->timeout;
-  return connection_->run(std::move(call), std::max(patience, kLeastPatience), pinned_to_);
+  const Duration longest_wait = deadline_ ? deadline_->remaining() : connection_->timeout;
+  return connection_->run(std::move(call), std::max(longest_wait, kShortestWait), pinned_to_);
 }
 
 StoreClient StoreClient::under(const std::string& prefix) const {
@@ -180,7 +218,7 @@ std::optional<std::string> StoreClient::wait(const std::string& key,
     }
     return store.get_to_str(key);
   };
-  return connection_->run(wait, deadline.remaining() + kLeastPatience, pinned_to_);
+  return connection_->run(wait, deadline.remaining() + kShortestWait, pinned_to_);
 }
 
 class StoreClient::TorchStore final : public c10d::Store {
@@ -246,7 +284,7 @@ void StoreClient::set_host(std::optional<GlobalRank> rank) const {
   connection_->host = rank;
 }
 
-void StoreClient::rest() const {
+void StoreClient::release_thread() const {
   const std::scoped_lock lock(connection_->mutex);
   if (connection_->queue && connection_->client->unfinished == 0) connection_->queue->drain();
 }

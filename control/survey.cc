@@ -3,40 +3,45 @@
 #include <ranges>
 #include <utility>
 
-#include "rankmesh/control/encoding.h"
-
 namespace rankmesh::detail {
 namespace {
 
-/// Its ancestors, nearest first, and then a few of the root's children. Each has a place before
-/// this rank's own, so requests cannot go round in a circle.
+/// Returns the ranks to ask for a round: this rank's ancestors, nearest first, and then a few of
+/// the root's children. Each comes before this rank in the tree, so requests cannot form a cycle.
 std::vector<int> candidates_of(int rank, int world_size) {
-  constexpr std::size_t kMostDeputies = 3;
+  constexpr std::size_t kMostFallbacks = 3;
   const std::vector<Subtree> path = path_to(rank, world_size);
   std::vector<int> ranks;
   for (const Subtree& above : path | std::views::reverse | std::views::drop(1))
     ranks.push_back(above.root);
-  const std::vector<Subtree> deputies = path.front().children();
-  for (const Subtree& deputy : deputies | std::views::take(rank == 0 ? 0 : kMostDeputies)) {
-    if (deputy.root == rank) break;
-    if (deputy.root != path[1].root) ranks.push_back(deputy.root);
+  const std::vector<Subtree> fallbacks = path.front().children();
+  for (const Subtree& fallback : fallbacks | std::views::take(rank == 0 ? 0 : kMostFallbacks)) {
+    if (fallback.root == rank) break;
+    if (fallback.root != path[1].root) ranks.push_back(fallback.root);
   }
   return ranks;
 }
 
 }  // namespace
 
-Survey::Survey(std::shared_ptr<Endpoint> endpoint, std::string topic, Report report, Decide decide,
-               Listener listener)
+Survey::Survey(std::shared_ptr<Endpoint> endpoint, const std::string& topic, Report report,
+               Decide decide, Listener listener)
     : endpoint_(std::move(endpoint)),
-      topic_(std::move(topic)),
-      report_(std::move(report)),
+      rpc_(*endpoint_, topic),
+      request_topic_(topic + "?"),
       decide_(std::move(decide)),
       listener_(std::move(listener)),
       candidates_(candidates_of(endpoint_->rank(), endpoint_->world_size())) {
-  endpoint_->listen(topic_, std::bind_front(&Survey::answer, this));
+  // A question without parts asks for reports, and one with parts carries the results.
+  const auto answer = [this, report = std::move(report)](const Question& question,
+                                                         const auto& respond) {
+    if (!question.parts.empty()) return respond("");
+    reported_ = Deadline::Clock::now();
+    respond(report());
+  };
+  rpc_.serve(answer, std::bind_front(&Survey::deliver, this));
   // A request lasts as long as its connection.
-  endpoint_->listen(topic_ + "?", [this](const Message& /*empty*/, const ConnectionPtr& from) {
+  endpoint_->listen(request_topic_, [this](const Message& /*empty*/, const ConnectionPtr& from) {
     requests_from_below_.push_back(from);
     from->on_lost([this, from](const auto&... /*why*/) { std::erase(requests_from_below_, from); });
     request();
@@ -83,12 +88,13 @@ void Survey::request(std::size_t candidate) {
     request(*opened ? 0 : candidate + 1);
   };
   request_ = endpoint_->connect(candidates_[candidate], {nullptr, lost, [=] { *opened = true; }});
-  request_->send({topic_ + "?"});
+  request_->send({request_topic_});
   endpoint_->post_after(TreeRpc::tick(*endpoint_), [opened, connection = request_] {
     if (!*opened) connection->give_up();
   });
-  // In case it freezes later. A round that waits for a frozen rank ends before this.
-  endpoint_->post_after(2 * endpoint_->patience(),
+  // The candidate may freeze after it has answered. Even a round that waits for a frozen rank ends
+  // before this timer.
+  endpoint_->post_after(2 * endpoint_->silence_limit(),
                         [connection = request_] { connection->give_up(); });
 }
 
@@ -100,18 +106,20 @@ void Survey::coordinate() {
       std::map<int, std::string> results;
       const std::string error = run_reporting([&] { results = decide(replies); });
       for (const auto& [rank, reply] : replies) {
-        const bool listens = reply.state == PeerState::kAnswers || rank == endpoint->rank();
-        listens ? void(results[rank] = encode(Result{results[rank], error}))
-                : void(results.erase(rank));
+        if (reply.state == PeerState::kAnswers || rank == endpoint->rank()) {
+          results[rank] = encode(Result{results[rank], error});
+        } else {
+          results.erase(rank);
+        }
       }
       endpoint->post([this, results = std::move(results)] { scatter(results); });
     });
   };
-  std::make_shared<TreeRpc>(*endpoint_, topic_, Question(), decide)
-      ->start({{0, endpoint_->world_size()}}, nullptr);
+  rpc_.ask({}, decide);
 }
 
-// The coordinator comes last, since it may close as soon as it knows.
+// The coordinator gets its own result last, because its program may close the endpoint as soon as
+// it has it.
 void Survey::scatter(std::map<int, std::string> results) {
   std::string own = std::move(results.extract(endpoint_->rank()).mapped());
   const auto done = [this, own = std::move(own)](const Replies& /*receipts*/) {
@@ -119,25 +127,11 @@ void Survey::scatter(std::map<int, std::string> results) {
     deliver(own);
   };
   if (results.empty()) return done({});
-  std::make_shared<TreeRpc>(*endpoint_, topic_, Question{std::move(results)}, done)
-      ->start({{0, endpoint_->world_size()}}, nullptr);
+  rpc_.ask({std::move(results)}, done);
 }
 
-void Survey::answer(const Message& message, const ConnectionPtr& asker) {
-  auto [question, subtree] = read_question(message, *endpoint_);
-  const int rank = subtree.root;
-  const bool gathers = question.parts.empty();
-  if (gathers) reported_ = Deadline::Clock::now();
-  const auto done = [=, this, own = gathers ? report_() : question.parts[rank]](Replies replies) {
-    if (gathers) replies[rank].body = own;
-    asker->send({topic_, encode(replies)});
-    if (!gathers) deliver(own);
-  };
-  std::make_shared<TreeRpc>(*endpoint_, topic_, std::move(question), done)
-      ->start(subtree.children(), asker);
-}
-
-// Those below have their results by now. Any that still wants one asks again.
+// The ranks below this one have their results by now. Any of them that wants another round asks
+// again.
 void Survey::deliver(const std::string& result) {
   wanted_until_ = {};
   for (const ConnectionPtr& below : std::exchange(requests_from_below_, {})) below->close();

@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <condition_variable>
-#include <cstdio>
 #include <mutex>
 #include <utility>
 
@@ -22,8 +21,8 @@ Thread::Thread(const char* name, std::function<void(const std::stop_token&)> bod
     for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigdelset(&signals, fault);
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     pthread_setname_np(pthread_self(), name);
-    // What the body owns may block as it is destroyed, so that comes before the thread counts as
-    // ended.
+    // The body is destroyed before the thread counts as ended, because destroying what it owns may
+    // block.
     run_reporting([&] { std::exchange(body, nullptr)(stop); });
     ending.set_value();
   });
@@ -36,11 +35,11 @@ Thread& Thread::operator=(Thread&& other) noexcept {
   return *this;
 }
 
-bool Thread::stop(Duration patience) {
+bool Thread::stop(Duration timeout) {
   if (!thread_.joinable()) return true;
   thread_.request_stop();
   const bool ended = thread_.get_id() != std::this_thread::get_id() &&
-                     ended_.wait_for(patience) == std::future_status::ready;
+                     ended_.wait_for(timeout) == std::future_status::ready;
   if (ended) {
     thread_.join();
   } else {

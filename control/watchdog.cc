@@ -2,7 +2,6 @@
 
 #include <condition_variable>
 #include <list>
-#include <mutex>
 #include <utility>
 
 namespace rankmesh::detail {

@@ -21,8 +21,8 @@ struct WorkQueue::State : std::enable_shared_from_this<State> {
   std::condition_variable emptied;
   std::deque<std::function<void()>> queue;
   std::list<Thread> threads;
-  std::size_t running = 0;  // jobs
-  std::size_t spare = 0;    // threads without one
+  std::size_t running = 0;  // Counts the jobs that are running.
+  std::size_t spare = 0;    // Counts the threads that have no job.
   bool stopped = false;
 
   [[nodiscard]] bool idle() const { return running == 0 && queue.empty(); }
@@ -61,7 +61,7 @@ struct WorkQueue::State : std::enable_shared_from_this<State> {
     std::list<Thread> leaving = std::exchange(threads, {});
     lock.unlock();
     for (Thread& thread : leaving) thread.request_stop();
-    for (const Deadline limit(Thread::kPatience); Thread& thread : leaving)
+    for (const Deadline limit(Thread::kJoinTimeout); Thread& thread : leaving)
       thread.stop(limit.remaining());
   }
 };
@@ -82,7 +82,11 @@ void WorkQueue::post(std::function<void()> job) {
 
 void WorkQueue::run_or_post(std::function<void()> job) {
   State::Lock lock(state_->mutex);
-  state_->idle() ? state_->run(lock, std::move(job)) : state_->queue.push_back(std::move(job));
+  if (state_->idle()) {
+    state_->run(lock, std::move(job));
+  } else {
+    state_->queue.push_back(std::move(job));
+  }
   state_->add_thread_for(state_->queue.size());
   if (!state_->queue.empty()) state_->runnable.notify_one();
 }

@@ -165,7 +165,7 @@ void ControlPlane::receive_news(const Job& job, const std::string& result) {
 // A round that was already under way may have taken this rank's report before the failure, so this
 // repeats until the result includes a failure.
 void ControlPlane::announce_gpu_failure() try {
-  for (const Deadline deadline(3 * endpoint->patience());
+  for (const Deadline deadline(3 * endpoint->silence_limit());
        const auto result = news_survey_.next(deadline);) {
     if (decode<JobNews>(*result).failure) return;
   }
@@ -227,7 +227,7 @@ void ControlPlane::wait_until_all_leave(bool failure) {
     const auto [working, closing, silent, ended] = decode<RankCounts>(*result);
     const bool alone = working + closing <= 1;
     if (alone && silent == 0) return;
-    silence = alone ? silence + period + endpoint->patience() : 0ms;
+    silence = alone ? silence + period + endpoint->silence_limit() : 0ms;
     if (limit.timeout() > kMaxTimeout && (silent > 0 || ended > departures_.add("count", 0)))
       limit = Deadline(timeout_);
   }

@@ -20,18 +20,19 @@ std::set<int> watched_by(int process, const std::set<int>& acceptors) {
   return watched;
 }
 
-EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger,
+EndWatch::EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostRecordTable host_records,
                    const JobConfig& config)
     : process_(endpoint->rank()),
-      patience_(endpoint->patience()),
-      ledger_(std::move(ledger)),
-      lifelines_(endpoint, encode(VoteRecord()), std::bind_front(&HostLedger::has, &ledger_)),
+      patience_(endpoint->silence_limit()),
+      host_records_(std::move(host_records)),
+      lifelines_(endpoint, encode(VoteRecord()),
+                 std::bind_front(&HostRecordTable::has, &host_records_)),
       who_ended_query_(endpoint, "who ended", [this](const std::string& /*question*/) {
         return encode(ends_known_here());
       }) {
   const Partition& nodes = config.sites.nodes.value();
   on_this_host_ = nodes.members(nodes.of(GlobalRank(process_))).to_vector();
-  ledger_.publish(encode(VoteRecord()));
+  host_records_.publish(encode(VoteRecord()));
 }
 
 void EndWatch::follow(const RankAssignment& assignment) {
@@ -44,7 +45,7 @@ void EndWatch::wait_until_watched() {
 
 void EndWatch::publish(const VoteRecord& record) {
   const std::string bytes = encode(record);
-  ledger_.publish(bytes);
+  host_records_.publish(bytes);
   lifelines_.publish(bytes);
 }
 
@@ -61,7 +62,7 @@ std::map<int, VoteRecord> EndWatch::ask_who_ended(std::set<int> witnesses) {
 
 void EndWatch::close() {
   lifelines_.close();
-  ledger_.close();
+  host_records_.close();
 }
 
 std::map<int, VoteRecord> EndWatch::ends_known_here() {
@@ -69,7 +70,7 @@ std::map<int, VoteRecord> EndWatch::ends_known_here() {
   for (const auto& [process, record] : lifelines_.ended())
     ended[process] = decode<VoteRecord>(record);
   for (const int process : on_this_host_) {
-    if (const auto record = ledger_.record_if_ended(process))
+    if (const auto record = host_records_.record_if_ended(process))
       ended[process] = decode<VoteRecord>(*record);
   }
   return ended;

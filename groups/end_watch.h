@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "rankmesh/control/host_ledger.h"
+#include "rankmesh/control/host_record_table.h"
 #include "rankmesh/control/lifelines.h"
 #include "rankmesh/control/tree_query.h"
 #include "rankmesh/groups/recovery/paxos_message.h"
@@ -24,7 +24,8 @@ std::set<int> watched_by(int process, const std::set<int>& acceptors);
 class EndWatch {
  public:
   /// Listens on `endpoint`, which must be stopped before this object is closed or destroyed.
-  EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostLedger ledger, const JobConfig& config);
+  EndWatch(const std::shared_ptr<Endpoint>& endpoint, HostRecordTable host_records,
+           const JobConfig& config);
 
   /// Starts watching the acceptors of this rank assignment, and returns at once.
   void follow(const RankAssignment& assignment);
@@ -45,7 +46,7 @@ class EndWatch {
   int process_;
   Duration patience_;
   std::vector<int> on_this_host_;
-  HostLedger ledger_;
+  HostRecordTable host_records_;
   Lifelines lifelines_;
   TreeQuery who_ended_query_;
 };

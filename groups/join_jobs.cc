@@ -9,7 +9,6 @@
 #include "rankmesh/comm/backends/nccl/nccl.h"
 #include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/control/network.h"
-#include "rankmesh/groups/bootstrap/log_floor.h"
 #include "rankmesh/groups/live_membership.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/plan/builtin_groups.h"
@@ -74,7 +73,7 @@ ProcessGroupCollection build_at(const detail::JoinTarget& target, Spec spec, at:
   spec.runtime.timeout = options.timeout;
   ProcessGroupCollection::Builder builder(std::move(spec));
   const auto join = [&](const Plan& plan, const detail::Site& site) {
-    return detail::join_job(plan, target, site);
+    return detail::join_job(plan, target.launch, site, /*given=*/nullptr, &target);
   };
   builder.join_method(
       std::make_shared<detail::JoinMethod>(detail::JoinMethod{target.launch, join}));
@@ -93,7 +92,6 @@ ProcessGroupCollection retry_on_stale_store(const std::function<ProcessGroupColl
                                             const detail::Deadline& deadline) {
   for (;; deadline.pause()) {
     try {
-      const detail::LogFloor quiet(detail::LogFloor::Level::kError);
       return attempt();
     } catch (const PeerError&) {
       if (deadline.expired()) throw;

@@ -93,7 +93,7 @@ class Cluster::InProcessMembership final : public Membership {
     constexpr Duration kPatience(40);
     const std::shared_ptr<Cluster> cluster = running(cluster_);
     return {.ask = std::bind_front(&Cluster::ask, cluster),
-            .patience = kPatience,
+            .silence_limit = kPatience,
             .silence_is_final = true,
             .ask_who_ended = [cluster](const std::set<int>& /*witnesses*/) {
               return cluster->dead_vote_records();

@@ -20,7 +20,7 @@ RpcAgent::Send sender(ConnectionPtr connection, std::shared_ptr<Server> server) 
 }
 
 void fail_as_unreachable(OutgoingCall& call, const std::string& outcome) {
-  const Verdict replaced = left_behind();
+  const Verdict replaced = replaced_verdict();
   if (outcome.ends_with(replaced.text)) return call.fail<PeerError>(outcome, replaced);
   call.fail_with_verdict<PeerError>(Verdict::Cause::kDeadOrFrozen, outcome);
 }

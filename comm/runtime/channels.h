@@ -7,7 +7,6 @@
 #include <mutex>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "rankmesh/comm/runtime/job.h"
 #include "rankmesh/comm/runtime/observers.h"

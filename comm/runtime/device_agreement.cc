@@ -1,7 +1,6 @@
 #include "rankmesh/comm/runtime/device_agreement.h"
 
 #include <future>
-#include <utility>
 #include <vector>
 
 #include "rankmesh/control/failure.h"

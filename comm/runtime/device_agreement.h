@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "rankmesh/comm/runtime/channels.h"
 
 /// These functions decide when the members compare their calls on the device. A launch only logs

@@ -1,14 +1,16 @@
-// Attempts are numbered, and each has its own keys. In an attempt, a rank
-//   1. claims its rank and adds itself to the roster; the last to come sets "full";
-//   2. waits for "full", then confirms; the last to confirm judges the roster;
+// The rendezvous runs in numbered attempts, each with its own keys. In an attempt, each process
+//   1. claims its rank and appends its Arrival to "roster", and the last to arrive sets "full";
+//   2. waits for "full" and then confirms, and the last to confirm evaluates the arrivals;
 //   3. waits for "outcome".
-// A process that died in an earlier run may be on the roster, but it never confirms. Its successor
-// finds the rank claimed and settles the attempt as "again", which moves everyone on to the next.
-// That one began after all who join it had started, so there a second claim is a true duplicate.
 //
-// Each arrival holds a public key that its process has just drawn. The judge draws the job's
-// secret, and leaves each rank a copy that is encrypted by a key exchange with that rank. The
-// private keys never leave their processes, and are dropped after the meeting.
+// A process that died in an earlier run may be among the arrivals, but it never confirms. Its
+// successor finds the rank already claimed, and sets the outcome to "again", which moves everyone
+// on to the next attempt. That attempt began after all who join it had started, so a second claim
+// there is a true duplicate.
+//
+// Each arrival holds a public key that its process has just generated. The evaluating rank draws
+// the job's secret, and leaves each rank a copy that is encrypted by a key exchange with that rank.
+// The private keys never leave their processes, and are dropped after the rendezvous.
 
 #include "rankmesh/groups/bootstrap/rendezvous.h"
 
@@ -21,10 +23,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/crypto.h"
+#include "rankmesh/control/describe.h"
 #include "rankmesh/control/encoding.h"
+#include "rankmesh/control/errors.h"
 #include "rankmesh/control/hash.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/topology/plan/recovery.h"
 
 namespace rankmesh::detail {
@@ -36,13 +40,14 @@ struct Outcome {
   enum Kind : std::uint8_t { kAgain, kAgreed, kConflict, kAbsence };
 
   int kind = kAgain;
-  std::string text;  ///< the objections
+  std::string text;  ///< Why the attempt failed.
   int store_host = -1;
   std::uint64_t job = 0;
   AddressBook addresses;
-  std::vector<std::tuple<std::string, std::string, int>> sites;  ///< host, domain, so many ranks
-  std::vector<int> launcher_ranks;                               ///< empty unless any has moved
-  std::string public_key;                                        ///< the judge's
+  /// The host, the domain and the length of each run of consecutive ranks that share both.
+  std::vector<std::tuple<std::string, std::string, int>> sites;
+  std::vector<int> launcher_ranks;  ///< Empty unless packing has moved a rank.
+  std::string public_key;           ///< That of the evaluating rank.
 
   auto fields() {
     return std::tie(kind, text, store_host, job, addresses, sites, launcher_ranks, public_key);
@@ -61,56 +66,57 @@ struct Outcome {
   }
 };
 
-/// What the judge tells one rank alone. In the outcome it would add to what every rank reads, so
-/// the store holds these in pages.
-struct Welcome {
+/// The part of the outcome that is for one rank alone. Putting these into Outcome would add to what
+/// every rank reads, so the store holds them in pages of a few ranks each.
+struct PerRankOutcome {
   static constexpr int kPerPage = 16;
 
   std::string encrypted_secret;
-  HostLedger::Location ledger;
+  HostRecordTable::Location host_records;
 
-  auto fields() { return std::tie(encrypted_secret, ledger); }
+  auto fields() { return std::tie(encrypted_secret, host_records); }
 };
 
 std::string page_of(int rank, const Outcome& outcome) {
-  return fmt::format("welcome/{}/{}", outcome.job, rank / Welcome::kPerPage);
+  return fmt::format("welcome/{}/{}", outcome.job, rank / PerRankOutcome::kPerPage);
 }
 
-/// `arrivals` are in the order of their ranks. Gives `outcome` its public key.
-void write_welcomes(const StoreClient& store, const std::vector<Arrival>& arrivals,
-                    Outcome& outcome) {
+/// Draws the secret, writes every rank's PerRankOutcome, and sets the public key of `outcome`. The
+/// `arrivals` must be in the order of their ranks.
+void write_per_rank_outcomes(const StoreClient& store, const std::vector<Arrival>& arrivals,
+                             Outcome& outcome) {
   const KeyExchange exchange;
   const std::string secret = random_bytes(kKeyBytes);
   outcome.public_key = exchange.public_key();
-  std::map<std::string, HostLedger::Location> ledgers;
-  std::map<std::string, std::map<int, Welcome>> pages;
+  std::map<std::string, HostRecordTable::Location> tables;
+  std::map<std::string, std::map<int, PerRankOutcome>> pages;
   for (const Arrival& arrival : arrivals) {
     pages[page_of(arrival.rank, outcome)][arrival.rank] = {
         encrypt(exchange.key_for_sending_to(arrival.public_key), secret),
-        ledgers.try_emplace(arrival.host, arrival.ledger).first->second};
+        tables.try_emplace(arrival.host, arrival.host_records).first->second};
   }
   for (const auto& [key, page] : pages) store.set(key, encode(page));
 }
 
-/// The job's secret, and the ledger of the rank's host.
-std::pair<std::string, HostLedger::Location> read_welcome(const StoreClient& store, int rank,
-                                                          const Outcome& outcome,
-                                                          const KeyExchange& exchange) {
+/// Returns the job's secret, and the location of the record table of the rank's host.
+std::pair<std::string, HostRecordTable::Location> read_per_rank_outcome(
+    const StoreClient& store, int rank, const Outcome& outcome, const KeyExchange& exchange) {
   const std::optional<std::string> page = store.find(page_of(rank, outcome));
-  const Welcome welcome = page ? decode<std::map<int, Welcome>>(*page)[rank] : Welcome();
+  const PerRankOutcome own =
+      page ? decode<std::map<int, PerRankOutcome>>(*page)[rank] : PerRankOutcome();
   const std::optional<std::string> secret =
-      decrypt(exchange.key_for_receiving_from(outcome.public_key), welcome.encrypted_secret);
+      decrypt(exchange.key_for_receiving_from(outcome.public_key), own.encrypted_secret);
   if (!secret) {
     throw SetupError(fmt::format(
         "rank {} cannot start the job: the store holds no copy of the job's secret that it can "
         "decrypt, so another process has taken its place or has changed the store",
         rank));
   }
-  return {*secret, welcome.ledger};
+  return {*secret, own.host_records};
 }
 
-/// The arrivals become the job's ranks in their order.
-Outcome seated(const std::vector<Arrival>& arrivals) {
+/// Returns the outcome in which the arrivals become the job's ranks in the given order.
+Outcome outcome_in_order(const std::vector<Arrival>& arrivals) {
   std::random_device random;
   Outcome outcome{.kind = Outcome::kAgreed,
                   .job = std::uniform_int_distribution<std::uint64_t>()(random)};
@@ -126,18 +132,29 @@ Outcome seated(const std::vector<Arrival>& arrivals) {
   return outcome;
 }
 
-/// `arrivals` are in the order of their ranks.
+/// Returns the outcome for a complete set of arrivals, which must be in the order of their ranks.
+/// It renumbers them if the plan asks for packing.
 Outcome agreement(const std::vector<Arrival>& arrivals, const Plan& plan) try {
-  Outcome outcome = seated(arrivals);
+  Outcome outcome = outcome_in_order(arrivals);
   const std::optional<Ranks> order = packed_sites(plan, outcome.placement()).launcher_ranks;
   if (!order) return outcome;
   std::vector<Arrival> packed;
   for (const GlobalRank rank : *order) packed.push_back(arrivals[rank.value()]);
-  outcome = seated(packed);
+  outcome = outcome_in_order(packed);
   outcome.launcher_ranks = order->to_vector();
   return outcome;
 } catch (const SpecError& error) {
   return {Outcome::kConflict, error.what()};
+}
+
+void log_outcome(int rank, std::int64_t attempt, const Outcome& outcome, const Deadline& deadline) {
+  std::string result = fmt::format("all {} processes have met", outcome.addresses.size());
+  if (outcome.kind == Outcome::kAgain)
+    result = "it may hold processes of an earlier run, so the ranks try again";
+  if (outcome.kind == Outcome::kConflict) result = "the ranks' numbers or settings conflict";
+  if (outcome.kind == Outcome::kAbsence) result = "some ranks are missing";
+  log_info("rank {} finished attempt {} of the rendezvous after {}: {}", rank, attempt,
+           format_duration(std::chrono::ceil<Duration>(deadline.elapsed())), result);
 }
 
 class Attempt {
@@ -145,8 +162,9 @@ class Attempt {
   Attempt(const StoreClient& store, const Arrival& self, const Plan& plan, const Deadline& deadline)
       : store_(store.until(deadline)), self_(self), plan_(plan), deadline_(deadline) {}
 
-  /// `fresh` says that no process from an earlier run can be on the roster.
-  Outcome attend(const std::string& settings, bool fresh) {
+  /// Takes part in the attempt, and returns its outcome. `fresh` says that no process from an
+  /// earlier run can be among the arrivals.
+  Outcome join(const std::string& settings, bool fresh) {
     if (store_.add(fmt::format("claim/{}", self_.rank), 1) > 1 && !fresh)
       return unless_agreed(settle({}));
     if (store_.add("holders/" + self_.fingerprint, 1) == 1)
@@ -154,61 +172,81 @@ class Attempt {
     store_.append("roster", encode(self_));
     const std::int64_t place = store_.add("arrived", 1);
     if (place >= self_.world_size) store_.set("full", "yes");
+    log_debug("rank {} is arrival {} of {}", self_.rank, place, self_.world_size);
+    if (place == 1 && is_logged(LogLevel::kDebug)) log_awaited_until_full();
 
-    if (!store_.wait("full", deadline_)) return settle(judge(false));
+    if (!store_.wait("full", deadline_)) return settle(evaluate(false));
     store_.append("confirmers", fmt::format("{} ", self_.rank));
     if (store_.add("confirmed", 1) >= self_.world_size)
-      store_.set_once("outcome", encode(judge(true)));
+      store_.set_once("outcome", encode(evaluate(true)));
     const auto found = store_.wait("outcome", deadline_);
-    const Outcome outcome = found ? decode<Outcome>(*found) : settle(judge(false));
-    // One process too many, which came just as the others agreed.
+    const Outcome outcome = found ? decode<Outcome>(*found) : settle(evaluate(false));
+    // A surplus process that arrived just as the others agreed is not part of their job.
     return place > self_.world_size ? unless_agreed(outcome) : outcome;
   }
 
-  /// The store must outlast a failure long enough for the others to read of it.
+  /// Notes that this rank has read of a failure. The store's host then waits briefly for the
+  /// others, so that the store lasts until they have read of it too.
   void wait_until_informed() const {
     store_.add("informed", 1);
-    for (const Deadline patience(2s); self_.hosts_store && !patience.expired();
+    for (const Deadline limit(2s); self_.hosts_store && !limit.expired();
          std::this_thread::sleep_for(10ms)) {
       if (store_.add("informed", 0) >= store_.add("arrived", 0)) return;
     }
   }
 
  private:
-  /// For a rank that is no part of the agreement, if that is what there was.
+  /// Turns an agreement into "again", for a process that is not part of it.
   static Outcome unless_agreed(const Outcome& outcome) {
     return outcome.kind == Outcome::kAgreed ? Outcome() : outcome;
   }
 
-  /// The first outcome stands.
+  [[nodiscard]] std::vector<Arrival> read_arrivals() const {
+    const std::string encoded = store_.find("roster").value_or(encode(self_));
+    std::vector<Arrival> arrivals;
+    for (std::size_t offset = 0; offset < encoded.size();)
+      arrivals.push_back(decode<Arrival>(encoded, offset));
+    return arrivals;
+  }
+
+  /// Logs who is still missing, at growing intervals. This reads every arrival, so only the first
+  /// rank to arrive does it.
+  void log_awaited_until_full() const {
+    for (Deadline next(0ms); !deadline_.expired() && !store_.find("full"); deadline_.pause()) {
+      if (!next.expired()) continue;
+      next = Deadline(std::clamp<Duration>(2 * next.timeout(), 1s, 30s));
+      const std::set<int> absent = absent_ranks(read_arrivals());
+      if (!absent.empty()) log_debug("rank {} is waiting for {}", self_.rank, name_ranks(absent));
+    }
+  }
+
+  /// Proposes an outcome, and returns the first one that any rank proposed.
   Outcome settle(const Outcome& proposal) const {
     const std::string outcome = store_.set_once("outcome", encode(proposal));
     store_.set("full", "yes");
     return decode<Outcome>(outcome);
   }
 
-  [[nodiscard]] Outcome judge(bool all_confirmed) const {
+  [[nodiscard]] Outcome evaluate(bool all_confirmed) const {
     // When many time out together, the first to get here has done the work for the rest.
     if (auto outcome = all_confirmed ? std::nullopt : store_.find("outcome"))
       return decode<Outcome>(*outcome);
-    const std::string roster = store_.find("roster").value_or(encode(self_));
-    std::vector<Arrival> arrivals;
-    for (std::size_t offset = 0; offset < roster.size();)
-      arrivals.push_back(decode<Arrival>(roster, offset));
-    auto [lines, absence] = find_objections(arrivals, [&](const std::string& fingerprint) {
+    std::vector<Arrival> arrivals = read_arrivals();
+    auto [lines, absence] = find_problems(arrivals, [&](const std::string& fingerprint) {
       return decode<Settings>(store_.find("settings/" + fingerprint).value_or(encode(Settings())));
     });
     const Outcome::Kind kind = lines.empty() ? Outcome::kAbsence : Outcome::kConflict;
     if (absence) {
       lines.push_back(
-          all_confirmed ? *absence
-                        : fmt::format("{} within {}; see whether they were started, and their logs",
-                                      *absence, format_duration(deadline_.timeout())));
+          all_confirmed
+              ? *absence
+              : fmt::format("{} within {}; check that they were started, and read their logs",
+                            *absence, format_duration(deadline_.timeout())));
     }
     if (lines.empty() && all_confirmed) {
       std::ranges::sort(arrivals, {}, &Arrival::rank);
       Outcome outcome = agreement(arrivals, plan_);
-      if (outcome.kind == Outcome::kAgreed) write_welcomes(store_, arrivals, outcome);
+      if (outcome.kind == Outcome::kAgreed) write_per_rank_outcomes(store_, arrivals, outcome);
       return outcome;
     }
     if (lines.empty())
@@ -222,7 +260,7 @@ class Attempt {
     for (const Arrival& arrival : arrivals) ranks.insert(arrival.rank);
     std::istringstream in(store_.find("confirmers").value_or(""));
     for (int rank = 0; in >> rank;) ranks.erase(rank);
-    return ranks.empty() ? "one" : name_ranks(ranks);
+    return ranks.empty() ? "one of them" : name_ranks(ranks);
   }
 
   StoreClient store_;
@@ -248,12 +286,16 @@ RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& 
     const auto over = keys.until(deadline).find("outcome");
     if (over && (!fresh || decode<Outcome>(*over).kind == Outcome::kAgreed)) continue;
     Attempt attempt(keys, self, plan, deadline);
-    Outcome outcome = attempt.attend(text, fresh);
+    log_debug("rank {} joins attempt {} of the rendezvous, and listens at {}:{}", self.rank, number,
+              self.address.host, self.address.port);
+    Outcome outcome = attempt.join(text, fresh);
+    log_outcome(self.rank, number, outcome, deadline);
     fresh = outcome.kind == Outcome::kAgain;
     if (fresh) continue;
     if (outcome.kind == Outcome::kAgreed) {
       if (self.rank == 0) root.until(deadline).set("latest", std::to_string(number));
-      auto [secret, ledger] = read_welcome(keys.until(deadline), self.rank, outcome, exchange);
+      auto [secret, host_records] =
+          read_per_rank_outcome(keys.until(deadline), self.rank, outcome, exchange);
       const Placement placement = outcome.placement();
       const Ranks order = placement.launcher_ranks.value_or(Ranks::range(0, self.world_size));
       return {keys,
@@ -263,13 +305,14 @@ RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& 
               outcome.job,
               std::move(outcome.addresses),
               std::move(secret),
-              std::move(ledger)};
+              std::move(host_records)};
     }
 
     attempt.wait_until_informed();
     const std::string message =
         fmt::format("rank {} cannot start the job:\n  {}", self.rank, outcome.text);
-    outcome.kind == Outcome::kAbsence ? throw TimeoutError(message) : throw SetupError(message);
+    if (outcome.kind == Outcome::kAbsence) throw TimeoutError(message);
+    throw SetupError(message);
   }
 }
 

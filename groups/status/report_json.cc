@@ -11,11 +11,7 @@ using Json = nlohmann::ordered_json;
 using Seconds = std::chrono::duration<double>;
 
 constexpr int kReportVersion = 1;
-// Both lists must be in the order of their enumerators.
-constexpr std::array<std::string_view, 11> kCauseNames = {
-    "unknown",  "dead_or_frozen", "late",       "left_early", "different_operation",
-    "cycle",    "unreachable",    "store_lost", "replaced",   "gpu_stuck",
-    "gpu_error"};
+// The names must be in the order of the enumerators.
 constexpr std::array<std::string_view, 6> kStateNames = {"working", "waiting", "closed",
                                                          "stopped", "dead",    "unreachable"};
 
@@ -28,7 +24,7 @@ Enum enumerator(const auto& names, const Json& name) {
 }
 
 Json json_of(const Verdict& verdict) {
-  return {{"cause", kCauseNames.at(static_cast<std::size_t>(verdict.cause))},
+  return {{"cause", detail::kCauseNames.at(static_cast<std::size_t>(verdict.cause))},
           {"culprits", std::vector<int>(verdict.culprits.begin(), verdict.culprits.end())},
           {"text", verdict.text},
           {"finding", verdict.finding}};
@@ -36,7 +32,7 @@ Json json_of(const Verdict& verdict) {
 
 Verdict verdict_from(const Json& json) {
   const auto culprits = json.at("culprits").get<std::vector<int>>();
-  return {enumerator<Verdict::Cause>(kCauseNames, json.at("cause")),
+  return {enumerator<Verdict::Cause>(detail::kCauseNames, json.at("cause")),
           {culprits.begin(), culprits.end()},
           json.at("text"),
           json.at("finding")};

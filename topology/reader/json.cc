@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <regex>
 #include <sstream>
-#include <string>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>

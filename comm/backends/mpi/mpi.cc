@@ -7,7 +7,6 @@
 #include "rankmesh/comm/backends/common/direct_collective.h"
 #include "rankmesh/comm/backends/common/provider.h"
 #include "rankmesh/comm/backends/mpi/work.h"
-#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/hash.h"
 #include "rankmesh/topology/base/environment.h"
 

@@ -69,7 +69,7 @@ struct Teardown {
     constexpr Duration kTimeToFlush = 500ms;
     const Deadline deadline(kCloseBarrierTimeout);
     try {
-      connect_barrier->call("nccl/close/" + spec.key(), spec.members.ranks, "", deadline);
+      connect_barrier->arrive("nccl/close/" + spec.key(), spec.members.ranks, "", deadline);
       return true;
     } catch (const Error&) {
       std::this_thread::sleep_until(deadline.start() + kTimeToFlush);
@@ -237,7 +237,7 @@ class NcclCommunicator final : public DeviceCommunicator {
         throw;
       }
     };
-    run_abandonable(run, aborted_, deadline, Thread::kPatience);
+    run_abandonable(run, aborted_, deadline, Thread::kJoinTimeout);
   }
 
   /// Runs `step` on a thread of its own, because it can block on a peer or on a kernel.

@@ -4,7 +4,6 @@
 
 #include "rankmesh/comm/backends/common/issue.h"
 #include "rankmesh/comm/backends/nccl/memory.h"
-#include "rankmesh/comm/types/errors.h"
 
 namespace rankmesh::detail {
 namespace {

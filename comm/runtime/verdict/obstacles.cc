@@ -1,7 +1,6 @@
 #include "rankmesh/comm/runtime/verdict/obstacles.h"
 
 #include <algorithm>
-#include <utility>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -1,10 +1,11 @@
-#include "rankmesh/groups/bootstrap/roster.h"
+#include "rankmesh/groups/bootstrap/arrival.h"
 
 #include <algorithm>
-#include <set>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+
+#include "rankmesh/control/describe.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -48,47 +49,40 @@ void find_differences(const std::vector<Arrival>& arrivals,
                                                                                      ranks.end());
     }
     if (by_value.size() < 2) continue;
-    std::vector<std::string> camps;
+    std::vector<std::string> variants;
     for (const auto& [value, ranks] : by_value) {
-      if (camps.size() < kMostShown)
-        camps.push_back(fmt::format("{} on {}", value.substr(0, kLongestValue), name_ranks(ranks)));
+      if (variants.size() < kMostShown)
+        variants.push_back(
+            fmt::format("{} on {}", value.substr(0, kLongestValue), name_ranks(ranks)));
     }
-    conflicts.push_back(fmt::format("the specs differ: {} is {}", key, fmt::join(camps, ", but ")));
+    conflicts.push_back(
+        fmt::format("the specs differ: {} is {}", key, fmt::join(variants, ", but ")));
   }
 }
 
 }  // namespace
 
-std::string name_ranks(const std::set<int>& ranks) {
-  std::vector<std::string> runs;
-  for (auto rank = ranks.begin(); rank != ranks.end() && runs.size() <= 2 * kMostShown; ++rank) {
-    const int first = *rank;
-    while (ranks.contains(*rank + 1)) ++rank;
-    runs.push_back(first == *rank ? std::to_string(first) : fmt::format("{}-{}", first, *rank));
-  }
-  if (runs.size() > 2 * kMostShown) runs.back() = fmt::format("... ({} in all)", ranks.size());
-  return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", fmt::join(runs, ", "));
+std::set<int> absent_ranks(const std::vector<Arrival>& arrivals) {
+  const int world_size = std::ranges::max(arrivals, {}, &Arrival::world_size).world_size;
+  std::set<int> absent;
+  for (int rank = 0; rank < world_size; ++rank) absent.insert(absent.end(), rank);
+  for (const Arrival& arrival : arrivals) absent.erase(arrival.rank);
+  return absent;
 }
 
-Objections find_objections(const std::vector<Arrival>& arrivals,
-                           const std::function<Settings(const std::string&)>& settings_of) {
-  Objections objections;
-  find_duplicates(arrivals, objections.conflicts);
-  find_differences(arrivals, settings_of, objections.conflicts);
+ArrivalProblems find_problems(const std::vector<Arrival>& arrivals,
+                              const std::function<Settings(const std::string&)>& settings_of) {
+  ArrivalProblems problems;
+  find_duplicates(arrivals, problems.conflicts);
+  find_differences(arrivals, settings_of, problems.conflicts);
   if (arrivals[0].needs_host && std::ranges::count(arrivals, 0, &Arrival::rank) > 0 &&
       std::ranges::none_of(arrivals, &Arrival::hosts_store))
-    objections.conflicts.emplace_back("another job hosts the store; choose another MASTER_PORT");
-  objections.conflicts.resize(std::min(objections.conflicts.size(), 2 * kMostShown));
+    problems.conflicts.emplace_back("another job hosts the store; choose another MASTER_PORT");
+  problems.conflicts.resize(std::min(problems.conflicts.size(), 2 * kMostShown));
 
-  const int world_size = std::ranges::max(arrivals, {}, &Arrival::world_size).world_size;
-  std::vector<bool> present(world_size);
-  for (const Arrival& arrival : arrivals) present[arrival.rank] = true;
-  std::set<int> absent;
-  for (int rank = 0; rank < world_size; ++rank) {
-    if (!present[rank]) absent.insert(absent.end(), rank);
-  }
-  if (!absent.empty()) objections.absence = name_ranks(absent) + " never arrived";
-  return objections;
+  if (const std::set<int> absent = absent_ranks(arrivals); !absent.empty())
+    problems.absence = name_ranks(absent) + " never arrived";
+  return problems;
 }
 
 }  // namespace rankmesh::detail
