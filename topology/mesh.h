@@ -106,9 +106,6 @@ class Mesh {
   /// Returns the sizes that dynamic context parallelism may choose from, in ascending order. The
   /// list is empty if that feature is off.
   [[nodiscard]] const std::vector<int>& dynamic_cp() const;
-  [[nodiscard]] const std::vector<std::string>& order() const;
-  [[nodiscard]] const std::vector<int>& embedding_stages() const;
-  [[nodiscard]] const std::vector<int>& position_embedding_stages() const;
 
   [[nodiscard]] Coordinates coordinates(GlobalRank rank) const;
   [[nodiscard]] ExpertCoordinates expert_coordinates(GlobalRank rank) const;

@@ -99,17 +99,17 @@ MegatronGrids::MegatronGrids(const Spec& spec, std::optional<int> world_size, bo
     : sizes(resolve_sizes(spec, world_size, is_named)),
       hcp(spec.mesh.hcp),
       dynamic_cp(dynamic_cp_sizes(spec, sizes)),
-      order(checked_order(spec, sizes)),
-      embedding_stages(checked_stages(
+      order_(checked_order(spec, sizes)),
+      embedding_stages_(checked_stages(
           spec, "embedding_stages",
           spec.mesh.embedding_stages.value_or(sizes.pp > 1 ? std::vector{0, sizes.pp - 1}
                                                            : std::vector{0}),
           sizes.pp)),
-      position_embedding_stages(
+      position_embedding_stages_(
           checked_stages(spec, "position_embedding_stages",
                          spec.mesh.position_embedding_stages.value_or(std::vector{0}), sizes.pp)),
-      dense_(grid_of(order, sizes, &Slot::dense, "cp")),
-      expert_(grid_of(order, sizes, &Slot::expert, "ep")) {
+      dense_(grid_of(order_, sizes, &Slot::dense, "cp")),
+      expert_(grid_of(order_, sizes, &Slot::expert, "ep")) {
   if (sizes.pp == 1 || dense_.stride("pp") == expert_.stride("pp")) return;
   if (sizes.ep > 1 || sizes.etp != sizes.tp || sizes.egtp > 1) {
     throw SpecError(
@@ -118,7 +118,7 @@ MegatronGrids::MegatronGrids(const Spec& spec, std::optional<int> world_size, bo
             "the two grids disagree on the pipelines: with order {}, stages are {} ranks apart in "
             "the dense grid (tp {}, cp {}, dp {}) and {} in the expert grid (etp {}, ep {}, edp "
             "{})",
-            fmt::join(order, "-"), dense_.stride("pp"), sizes.tp, sizes.cp, sizes.dp,
+            fmt::join(order_, "-"), dense_.stride("pp"), sizes.tp, sizes.cp, sizes.dp,
             expert_.stride("pp"), sizes.etp, sizes.ep, sizes.edp),
         "put pp last in the order");
   }
@@ -168,7 +168,7 @@ std::string MegatronGrids::describe() const {
   };
   std::string text =
       fmt::format("tp {} x cp {}{}{} x dp {} x pp {}, in the order {}", sizes.tp, sizes.cp, levels,
-                  shards("gtp", sizes.gtp), sizes.dp, sizes.pp, fmt::join(order, "-"));
+                  shards("gtp", sizes.gtp), sizes.dp, sizes.pp, fmt::join(order_, "-"));
   if (sizes.ep > 1 || sizes.etp != sizes.tp || sizes.egtp > 1) {
     text += fmt::format("\nexperts: etp {} x ep {}{} x edp {} x pp {}", sizes.etp, sizes.ep,
                         shards("egtp", sizes.egtp), sizes.edp, sizes.pp);
@@ -191,9 +191,9 @@ std::map<std::string, std::string> MegatronGrids::settings() const {
           {"egtp", to_string(sizes.egtp)},
           {"hcp", to_string(hcp)},
           {"dynamic_cp", to_string(dynamic_cp)},
-          {"order", to_string(fmt::join(order, "-"))},
-          {"embedding_stages", to_string(embedding_stages)},
-          {"position_embedding_stages", to_string(position_embedding_stages)}};
+          {"order", to_string(fmt::join(order_, "-"))},
+          {"embedding_stages", to_string(embedding_stages_)},
+          {"position_embedding_stages", to_string(position_embedding_stages_)}};
 }
 
 Ranks MegatronGrids::dynamic_tp_cp(int size, int point) const {

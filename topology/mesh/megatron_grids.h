@@ -28,13 +28,13 @@ class MegatronGrids final : public MeshGrids {
   const Mesh::Sizes sizes;
   const std::vector<int> hcp;
   const std::vector<int> dynamic_cp;
-  const Grid::Names order;
-  const std::vector<int> embedding_stages;
-  const std::vector<int> position_embedding_stages;
 
  private:
   [[nodiscard]] Grid::Names in_expert_grid(const Grid::Names& axes) const;
 
+  Grid::Names order_;
+  std::vector<int> embedding_stages_;
+  std::vector<int> position_embedding_stages_;
   Grid dense_;
   Grid expert_;
   /// True if the model has no experts, and an expert grid would put ranks in other pipeline stages

@@ -139,18 +139,6 @@ const std::vector<int>& Mesh::dynamic_cp() const {
   return megatron().dynamic_cp;
 }
 
-const std::vector<std::string>& Mesh::order() const {
-  return megatron().order;
-}
-
-const std::vector<int>& Mesh::embedding_stages() const {
-  return megatron().embedding_stages;
-}
-
-const std::vector<int>& Mesh::position_embedding_stages() const {
-  return megatron().position_embedding_stages;
-}
-
 Coordinates Mesh::coordinates(GlobalRank rank) const {
   std::ignore = megatron();
   const auto on = [&](const char* axis) { return coordinate(axis, rank); };
