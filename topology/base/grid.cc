@@ -133,12 +133,6 @@ class Slab final : public Sequence {
 
 Grid::Grid(std::vector<Axis> axes) : axes_(std::move(axes)) {}
 
-int Grid::size() const {
-  int points = 1;
-  for (const Axis& axis : axes_) points *= axis.size;
-  return points;
-}
-
 int Grid::stride(std::string_view axis) const {
   int stride = 1;
   for (const auto& [name, size] : axes_) {

@@ -17,12 +17,9 @@ class Grid {
   using Axis = detail::Axis;
   using Names = std::vector<std::string>;
 
-  Grid() = default;
   explicit Grid(std::vector<Axis> axes);
 
   [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }
-  /// Returns the number of points.
-  [[nodiscard]] int size() const;
   /// Returns the difference between the numbers of two points that are neighbours along `axis`.
   [[nodiscard]] int stride(std::string_view axis) const;
 

@@ -11,7 +11,7 @@ class NamedAxisGrids final : public MeshGrids {
   /// The arguments are those of resolve_axis_sizes(). Throws SpecError if the mesh is invalid.
   NamedAxisGrids(const Spec& spec, std::optional<int> world_size, bool is_named);
 
-  int size() const override { return grids_.front().size(); }
+  int size() const override { return Product(definition_.axes).value(); }
   std::vector<Grid::Axis> axes() const override { return grids_.front().axes(); }
   std::vector<Grid::Axis> other_axes() const override;
   std::optional<std::string> stage_axis() const override;
