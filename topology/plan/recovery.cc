@@ -9,6 +9,7 @@
 
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/mesh/grids.h"
+#include "rankmesh/topology/placement/cluster.h"
 #include "rankmesh/topology/placement/crossing.h"
 
 namespace rankmesh::detail {
@@ -69,12 +70,7 @@ void check_spares(const Spec& spec, int world_size) {
 }
 
 Placement planned_sites(const Plan& plan) {
-  const auto blocks = [&](std::optional<int> size) {
-    return size ? std::optional(Partition::blocks(plan.process_count(), *size)) : std::nullopt;
-  };
-  const ClusterSpec& cluster = plan.spec().cluster;
-  return Placement{blocks(cluster.ranks_per_node), blocks(cluster.ranks_per_domain)}.completed(
-      plan.process_count());
+  return planned_placement(plan.spec(), plan.process_count()).completed(plan.process_count());
 }
 
 Placement packed_sites(const Plan& plan, const Placement& sites) {
