@@ -212,19 +212,11 @@ std::string Field::name() const {
 }
 
 void Field::expected(const std::string& what, const std::string& fix) const {
-  const auto found = [&]() -> std::string {
-    switch (node_->kind) {
-      case Node::Kind::kNull:
-        return "null";
-      case Node::Kind::kList:
-        return "a list";
-      case Node::Kind::kMap:
-        return "a map";
-      default:
-        return quote(node_->text);
-    }
-  };
-  fail(fmt::format("{} must be {}, not {}", name(), what, found()), fix);
+  std::string found = quote(node_->text);
+  if (node_->kind == Node::Kind::kNull) found = "null";
+  if (is_list()) found = "a list";
+  if (is_map()) found = "a map";
+  fail(fmt::format("{} must be {}, not {}", name(), what, found), fix);
 }
 
 }  // namespace rankmesh::detail
