@@ -145,15 +145,11 @@ std::vector<Field> Field::list(const std::string& separators) const {
   }
   const std::string words = text();
   const std::string gaps = "[], \t\r\n" + separators;
+  Node word = *node_;  // Errors about a word point at the whole scalar.
   for (auto start = words.find_first_not_of(gaps); start != std::string::npos;) {
     const auto end = words.find_first_of(gaps, start);
-    append(std::make_shared<const Node>(Node{Node::Kind::kScalar,
-                                             node_->line,
-                                             node_->column,
-                                             words.substr(start, end - start),
-                                             {},
-                                             {},
-                                             node_->origin}));
+    word.text = words.substr(start, end - start);
+    append(std::make_shared<const Node>(word));
     start = words.find_first_not_of(gaps, end);
   }
   return items;
