@@ -144,13 +144,6 @@ ValueReader whole_spec(Spec& spec) {
           }};
 }
 
-Spec read_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
-  const Node::Ptr document = with_overrides(parse_document(text, file), overrides);
-  Spec spec;
-  whole_spec(spec).read(Field(document, file, spec));
-  return spec;
-}
-
 }  // namespace
 
 ValueType spec_value_type() {
@@ -162,8 +155,10 @@ ValueType spec_value_type() {
 
 Spec parse_spec(std::string_view text, const std::string& file, const Overrides& overrides) {
   Spec spec;
-  detail::explain_paste_errors(text, file,
-                               [&] { spec = detail::read_spec(text, file, overrides); });
+  detail::explain_paste_errors(text, file, [&] {
+    const auto document = detail::with_overrides(detail::parse_document(text, file), overrides);
+    detail::whole_spec(spec).read(detail::Field(document, file, spec));
+  });
   return spec;
 }
 
