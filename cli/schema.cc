@@ -110,7 +110,6 @@ class SchemaWriter {
         break;
     }
     std::vector<Schema> choices;
-    choices.reserve(type.parts.size());
     for (const ValueType& part : type.parts) choices.push_back(of(part));
     return any_of(choices);
   }

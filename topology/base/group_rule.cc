@@ -52,7 +52,6 @@ MembersOf split(MembersOf parent, const std::vector<int>& sizes, int level) {
 std::vector<GroupRule> split_levels(const std::string& name, const GroupRule& parent,
                                     const std::vector<int>& sizes) {
   std::vector<GroupRule> levels;
-  levels.reserve(sizes.size());
   for (int level = 0; level < std::ssize(sizes); ++level) {
     levels.push_back({.name = name + "." + std::to_string(level),
                       .members = split(parent.members, sizes, level),

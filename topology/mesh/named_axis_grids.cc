@@ -14,7 +14,6 @@ namespace {
 
 std::vector<Grid::Axis> as_axes(const std::vector<Factor>& factors) {
   std::vector<Grid::Axis> axes;
-  axes.reserve(factors.size());
   for (const Factor& factor : factors) axes.push_back({factor.name, factor.value});
   return axes;
 }
