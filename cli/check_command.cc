@@ -71,23 +71,17 @@ std::optional<KindReport::Timing> summarize_speeds(const Plan& plan, const std::
 
 KindReport summarize_kind(const Plan& plan, const std::string& name,
                           const std::vector<GroupResult>& by_rank, bool timed) {
-  const auto first =
-      [&](std::optional<std::string> GroupResult::* fault) -> std::optional<std::string> {
-    const auto found = std::ranges::find_if(
-        by_rank, [&](const GroupResult& each) { return (each.*fault).has_value(); });
-    if (found == by_rank.end()) return std::nullopt;
-    return fmt::format("{} on rank {}", *((*found).*fault), found - by_rank.begin());
-  };
-  std::set<std::string> backends;
-  for (const GroupResult& each : by_rank) {
-    if (each.backend) backends.insert(*each.backend);
+  KindReport report{name, plan.summary(name)};
+  for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
+    const GroupResult& found = by_rank[rank];
+    if (found.backend) report.backends.insert(*found.backend);
+    if (found.fault && !report.fault)
+      report.fault = fmt::format("{} on rank {}", *found.fault, rank);
+    if (found.shadow_fault && !report.shadow_fault)
+      report.shadow_fault = fmt::format("{} on rank {}", *found.shadow_fault, rank);
   }
-  return {name,
-          plan.summary(name),
-          backends,
-          first(&GroupResult::fault),
-          first(&GroupResult::shadow_fault),
-          timed ? summarize_speeds(plan, name, by_rank) : std::nullopt};
+  if (timed) report.timing = summarize_speeds(plan, name, by_rank);
+  return report;
 }
 
 }  // namespace
