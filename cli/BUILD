@@ -58,7 +58,6 @@ rankmesh_library(
         "check_report.cc",
         "measure.cc",
         "pairings.cc",
-        "slow_ranks.cc",
         "verify.cc",
     ],
     hdrs = [
@@ -66,7 +65,6 @@ rankmesh_library(
         "check_report.h",
         "measure.h",
         "pairings.h",
-        "slow_ranks.h",
         "verify.h",
     ],
     copts = UNOPTIMIZED,

@@ -8,7 +8,6 @@
 
 #include "rankmesh/cli/check_report.h"
 #include "rankmesh/cli/measure.h"
-#include "rankmesh/cli/slow_ranks.h"
 #include "rankmesh/cli/verify.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/groups/process_group_collection.h"

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
-#include "rankmesh/comm/group.h"
+#include "rankmesh/cli/pairings.h"
+#include "rankmesh/groups/process_group_collection.h"
 
 namespace rankmesh::cli {
 
@@ -18,8 +20,8 @@ struct Speed {
 /// member must call it.
 Speed measure(const Group& group, std::int64_t bytes);
 
-/// Exchanges `bytes` in each direction with `partner` a few times, and returns the bandwidth of one
-/// direction in GB/s. Both partners must call it.
-double measure_exchange(const Group& group, int partner, std::int64_t bytes);
+/// Times the ranks in pairs, which exchange `bytes` at a time, and returns those that are slow.
+/// Every rank must call it, and all get the same result.
+std::vector<SlowRanks> find_slow_ranks(const ProcessGroupCollection& pgs, std::int64_t bytes);
 
 }  // namespace rankmesh::cli
