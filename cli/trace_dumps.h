@@ -6,10 +6,21 @@
 #include <string>
 #include <vector>
 
-#include "rankmesh/cli/trace_dump_parser.h"
 #include "rankmesh/topology/plan.h"
 
 namespace rankmesh::cli {
+
+/// An entry of a flight recorder's dump.
+struct DumpedCall {
+  int rank = 0;
+  std::int64_t id = 0;
+  std::string group, operation, signature, state;
+  std::int64_t sequence = 0;
+  std::optional<int> peer;
+  int tag = 0;
+  std::optional<double> duration_ms;
+  std::optional<std::int64_t> start_us, end_us;  ///< unset if the dump has no times
+};
 
 /// Everything that the dumps hold about one rank.
 struct RankDump {
