@@ -41,7 +41,6 @@ rankmesh_library(
         "plan_page_template.h",
         "schema.h",
         "table.h",
-        "text.h",
     ],
     copts = ["-O1"],
     deps = [

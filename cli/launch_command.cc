@@ -10,13 +10,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "rankmesh/cli/text.h"
 #include "rankmesh/comm/types/errors.h"
 #include "rankmesh/groups/status/announcement.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
 
+using detail::replaced;
 using detail::shell_word;
 using Words = std::vector<std::string>;
 

@@ -10,7 +10,7 @@
 
 #include "rankmesh/cli/plan_page_template.h"
 #include "rankmesh/cli/table.h"
-#include "rankmesh/cli/text.h"
+#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -50,11 +50,10 @@ void write_plan_page(const Plan& plan, std::optional<GlobalRank> selected,
 }
 
 void write_page(const nlohmann::json& data, const std::filesystem::path& file) {
-  // No text may end the script element that holds it.
-  const std::string text =
-      replaced(data.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace), '<', "\\u003c");
+  const std::string text = data.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   std::ofstream out(file, std::ios::binary);
-  out << kPageBeforeData << text << kPageAfterData;
+  // No text may end the script element that holds it.
+  out << kPageBeforeData << detail::replaced(text, '<', "\\u003c") << kPageAfterData;
   out.close();
   if (!out)
     throw Error(

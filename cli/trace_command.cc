@@ -7,7 +7,6 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/cli/text.h"
 #include "rankmesh/cli/trace_timeline.h"
 #include "rankmesh/comm/runtime/verdict/analysis.h"
 #include "rankmesh/topology/base/spelling.h"
@@ -107,7 +106,7 @@ void merge_traces(const std::vector<std::string>& paths, const std::optional<Pla
     throw Error("cannot write " + detail::excerpt(output.value_or("to standard output")));
   if (!has_times)
     fmt::print(stderr, "rankmesh: some dumps have no times, so those calls are drawn end to end\n");
-  fmt::print(output ? stdout : stderr, "{}\n", replaced(verdict, '\x1b', "?"));
+  fmt::print(output ? stdout : stderr, "{}\n", detail::replaced(verdict, '\x1b', "?"));
 }
 
 }  // namespace rankmesh::cli

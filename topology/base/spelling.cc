@@ -41,6 +41,12 @@ std::string normalize(std::string_view word) {
   return result;
 }
 
+std::string replaced(std::string_view text, char character, std::string_view with) {
+  std::string result;
+  for (const char each : text) result += each == character ? with : std::string_view(&each, 1);
+  return result;
+}
+
 std::string quote(std::string_view text) {
   const std::string escaped = fmt::format("{:?}", text.substr(0, kLongestQuoted));
   return fmt::format("'{}{}'", escaped.substr(1, escaped.size() - 2),

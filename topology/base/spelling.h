@@ -22,6 +22,9 @@ std::string quote(std::string_view text);
 std::string suggest(std::string_view word, const std::vector<std::string>& choices,
                     const std::vector<std::string>& synonyms = {});
 
+/// Returns `text` with every `character` replaced by `with`.
+std::string replaced(std::string_view text, char character, std::string_view with);
+
 /// Returns the `name` of each item, such as the choices for suggest().
 template <typename Item>
 std::vector<std::string> names_of(const std::vector<Item>& items) {
