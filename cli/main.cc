@@ -140,6 +140,13 @@ void add_repeated(CLI::App* command, const std::string& name, Words& values,
       ->trigger_on_parse();
 }
 
+CLI::Option* add_world_size(CLI::App* command, std::optional<int>& value) {
+  return command
+      ->add_option("--world-size", value, "The number of ranks, if the spec does not give it")
+      ->transform(decimal)
+      ->check(CLI::Range(1, kMaxWorldSize));
+}
+
 void declare_status(CLI::App& app, StatusArguments& arguments) {
   CLI::App* status = app.add_subcommand("status", "Ask a running job what every rank is doing.");
   status->add_option("ADDRESS", arguments.address,
@@ -161,12 +168,7 @@ void declare_trace(CLI::App& app, Arguments& arguments) {
                     "The file for the timeline, which Perfetto opens");
   CLI::Option* spec = trace->add_option("--spec", arguments.spec.file,
                                         "The job's spec, to label ranks with coordinates");
-  trace
-      ->add_option("--world-size", arguments.world_size,
-                   "The number of ranks, if the spec does not give it")
-      ->transform(decimal)
-      ->check(CLI::Range(1, kMaxWorldSize))
-      ->needs(spec);
+  add_world_size(trace, arguments.world_size)->needs(spec);
 }
 
 void declare(CLI::App& app, Arguments& arguments) {
@@ -181,11 +183,7 @@ void declare(CLI::App& app, Arguments& arguments) {
                      imports ? "A YAML, JSON or TOML file; or give the program's flags after --"
                              : "A YAML or JSON mesh spec")
         ->required(!imports);
-    command
-        ->add_option("--world-size", arguments.world_size,
-                     "The number of ranks, if the spec does not give it")
-        ->transform(decimal)
-        ->check(CLI::Range(1, kMaxWorldSize));
+    add_world_size(command, arguments.world_size);
     add_repeated(command, "--set", arguments.spec.overrides,
                  "Override a value of the spec, as in --set mesh.tp=4");
     return command;
