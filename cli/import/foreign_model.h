@@ -82,4 +82,11 @@ class ForeignModel {
   mutable Spec unused_;
 };
 
+/// A value for the spec, and the argument that it came from.
+template <typename T>
+struct Derived {
+  T value;
+  ForeignModel::Argument from;
+};
+
 }  // namespace rankmesh::cli

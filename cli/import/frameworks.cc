@@ -14,12 +14,8 @@ namespace {
 
 using KeyKind = detail::Preset::Key::Kind;
 
-struct Setting {
-  int value;
-  ForeignModel::Argument from;
-};
 /// The values that were found, by the preset's keys.
-using Settings = std::map<std::string, Setting>;
+using Settings = std::map<std::string, Derived<int>>;
 
 int size_in(const Settings& settings, const std::string& key) {
   return settings.contains(key) ? settings.at(key).value : 1;
@@ -212,7 +208,7 @@ Settings settings_of(const ForeignModel& model, const Framework& framework,
       const auto argument = key.kind == KeyKind::kFlag ? model.find(name) : model.given(name);
       if (!argument) continue;
       const int value = value_of(model, *argument, key);
-      const Setting& first = settings.try_emplace(key.name, value, *argument).first->second;
+      const auto& first = settings.try_emplace(key.name, value, *argument).first->second;
       if (first.value != value)
         argument->refuse("disagrees with " + first.from.key, "keep one of the two");
     }

@@ -9,13 +9,6 @@
 /// from its other arguments.
 namespace rankmesh::cli {
 
-/// A derived value, and the argument that it came from.
-template <typename T>
-struct Derived {
-  T value;
-  ForeignModel::Argument from;
-};
-
 /// Returns vpp, or nothing if no argument gives it. Throws SpecError if two arguments disagree.
 std::optional<Derived<int>> virtual_stages(const ForeignModel& model, int pp);
 
