@@ -79,12 +79,6 @@ std::pair<std::string, std::string> split_path(const std::string& path) {
   return {dot == std::string::npos ? "" : path.substr(0, dot), path.substr(dot + 1)};
 }
 
-detail::Field ForeignConfig::Argument::field(Spec& unused) const {
-  detail::refuse_odd_space(text, where);
-  return {std::make_shared<Node>(Node{Node::Kind::kScalar, where.line, where.column, text}),
-          where.file, unused, key};
-}
-
 ForeignConfig ForeignConfig::of_file(const std::filesystem::path& file) {
   ForeignConfig config;
   config.where_ = {file.string(), 1, 1};

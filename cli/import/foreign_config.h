@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "rankmesh/topology/error.h"
-#include "rankmesh/topology/reader/field.h"
+#include "rankmesh/topology/reader/document.h"
 
 namespace rankmesh::cli {
 
@@ -31,9 +31,6 @@ class ForeignConfig {
     [[noreturn]] void refuse(const std::string& problem, const std::string& fix) const {
       throw SpecError(where, key + " " + problem, fix);
     }
-    /// Wraps the value so that it is parsed in the same way as a value in a spec. The result must
-    /// not outlive this object or `unused`.
-    [[nodiscard]] detail::Field field(Spec& unused) const;
   };
 
   /// A value or a section as it was written, with its references unresolved.

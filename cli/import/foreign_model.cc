@@ -7,6 +7,7 @@
 #include "rankmesh/cli/import/model_sections.h"
 #include "rankmesh/cli/import/parallelism_keys.h"
 #include "rankmesh/topology/base/spelling.h"
+#include "rankmesh/topology/reader/pasted.h"
 
 namespace rankmesh::cli {
 
@@ -145,7 +146,10 @@ std::optional<ForeignModel::Argument> ForeignModel::switched(const std::string& 
 }
 
 detail::Field ForeignModel::field(const Argument& argument) const {
-  return argument.field(unused_);
+  const auto& [key, text, where] = argument;
+  detail::refuse_odd_space(text, where);
+  const detail::Node value{detail::Node::Kind::kScalar, where.line, where.column, text};
+  return {std::make_shared<detail::Node>(value), where.file, unused_, key};
 }
 
 bool ForeignModel::is_of_another_model(std::string section) const {

@@ -54,7 +54,8 @@ class ForeignModel {
   /// Returns a boolean setting, if it exists and its value equals `on`.
   [[nodiscard]] std::optional<Argument> switched(const std::string& name, bool on = true) const;
 
-  /// Wraps a setting so that it is parsed in the same way as a value in a spec.
+  /// Wraps a setting so that it is parsed in the same way as a value in a spec. The result must not
+  /// outlive this model or `argument`.
   [[nodiscard]] detail::Field field(const Argument& argument) const;
 
   /// Every importer calls this last, so that no setting is silently ignored. It throws SpecError
