@@ -45,11 +45,6 @@ class SchemaWriter {
             {"pattern", fmt::format(R"(^({}\d*{})$)", least > 0 ? "0*[1-9]" : R"(\d)", or_words)}};
   }
 
-  static Schema duration() {
-    return {{"type", "string"},
-            {"pattern", fmt::format("^({} *{} *)+$", kNumberPattern, kUnitPattern)}};
-  }
-
   static Schema any_of(const std::vector<Schema>& choices) { return {{"anyOf", choices}}; }
 
   /// A key whose value is null counts as left out.
@@ -90,7 +85,9 @@ class SchemaWriter {
       case kText:
         return named("text", {{"type", {"string", "number", "boolean"}}, {"pattern", R"(\S)"}});
       case kDuration:
-        return named("duration", duration());
+        return named("duration",
+                     {{"type", "string"},
+                      {"pattern", fmt::format("^({} *{} *)+$", kNumberPattern, kUnitPattern)}});
       case kMinutes:
         return any_of({of({kDuration}),
                        {{"type", {"number", "string"}},
