@@ -1,6 +1,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include <fmt/format.h>
@@ -8,12 +9,44 @@
 
 #include "rankmesh/topology/placement/cluster.h"
 #include "rankmesh/topology/placement/crossing.h"
-#include "rankmesh/topology/placement/disjoint_sets.h"
 #include "rankmesh/topology/placement/nested_packing.h"
 #include "rankmesh/topology/spec/group_options.h"
 
 namespace rankmesh::detail {
 namespace {
+
+/// A union-find structure over the ranks from 0 to `world_size - 1`. Each rank starts in a set of
+/// its own.
+class DisjointSets {
+ public:
+  explicit DisjointSets(int world_size) : parent_(world_size) {
+    std::iota(parent_.begin(), parent_.end(), 0);
+  }
+
+  /// Merges the sets that hold these two ranks.
+  void unite(int one, int other) {
+    const auto [low, high] = std::minmax({lowest(one), lowest(other)});
+    parent_[high] = low;
+  }
+
+  /// Returns the lowest rank of the set that holds `rank`, which identifies that set.
+  [[nodiscard]] int lowest(int rank) const {
+    while (parent_[rank] != rank) rank = parent_[rank] = parent_[parent_[rank]];
+    return rank;
+  }
+
+  /// Returns every set, each in ascending order, and ordered by their lowest ranks.
+  [[nodiscard]] Sets sets() const {
+    Sets sets(parent_.size());
+    for (int rank = 0; rank < std::ssize(parent_); ++rank) sets[lowest(rank)].push_back(rank);
+    std::erase(sets, std::vector<int>());
+    return sets;
+  }
+
+ private:
+  // For each rank, a lower rank of the same set. The lowest rank of a set is its own parent.
+  mutable std::vector<int> parent_;
+};
 
 /// One boundary, with its nodes or domains, and the sets of ranks that must share one of those.
 struct Level {
