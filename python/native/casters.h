@@ -14,15 +14,11 @@ inline py::handle global_rank_type() {
   return kType;
 }
 
-/// A timeout, which Python passes as seconds or as a timedelta.
-struct Timeout {
-  Duration duration;
-};
+/// A Duration that Python passes as seconds or as a timedelta.
+struct Timeout : Duration {};
 
-/// A timeout that may also be None.
-struct CallTimeout {
-  std::optional<Duration> duration;
-};
+/// A timeout that may also be None. It converts to the `timeout` of a call's options.
+using CallTimeout = std::optional<Timeout>;
 
 }  // namespace rankmesh::python
 
@@ -53,21 +49,8 @@ struct type_caster<rankmesh::python::Timeout> {
       return false;
     // A value that is out of range stays out of range, so that the library refuses it.
     const double milliseconds = std::ceil(static_cast<double>(seconds) * 1000);
-    value.duration = rankmesh::Duration(
-        static_cast<std::int64_t>(milliseconds > 0 ? std::min(milliseconds, 1e15) : 0));
-    return true;
-  }
-};
-
-template <>
-struct type_caster<rankmesh::python::CallTimeout> {
-  PYBIND11_TYPE_CASTER(rankmesh::python::CallTimeout, const_name("float | timedelta | None"));
-
-  bool load(handle source, bool convert) {
-    if (source.is_none()) return true;
-    make_caster<rankmesh::python::Timeout> given;
-    if (!given.load(source, convert)) return false;
-    value.duration = static_cast<rankmesh::python::Timeout&>(given).duration;
+    const double bounded = milliseconds > 0 ? std::min(milliseconds, 1e15) : 0;
+    value = {rankmesh::Duration(static_cast<std::int64_t>(bounded))};
     return true;
   }
 };

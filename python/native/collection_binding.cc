@@ -47,13 +47,9 @@ Collection joined(const std::string& address, const std::vector<std::string>& jo
                   at::Device device, CallTimeout timeout, const std::optional<std::string>& secret,
                   const std::optional<std::string>& host,
                   const std::vector<std::string>& library_folders) {
-  const JoinOptions options{rank,
-                            size,
-                            device,
-                            timeout.duration.value_or(JoinOptions().timeout),
-                            secret,
-                            host,
-                            python_stack_reader(library_folders)};
+  const Duration limit = timeout ? *timeout : JoinOptions().timeout;
+  const detail::StackReader read_stack = python_stack_reader(library_folders);
+  const JoinOptions options{rank, size, device, limit, secret, host, read_stack};
   return interruptibly([=] { return join_jobs(address, jobs, job, options); });
 }
 
@@ -71,7 +67,7 @@ void bind_collection(py::module_& module) {
       .def("new_group",
            [](Collection& self, const std::string& name, const std::vector<int>& ranks,
               CallTimeout timeout, std::optional<bool> within_node, std::optional<int> within) {
-             GroupOptions options{within_node, timeout.duration};
+             GroupOptions options{within_node, timeout};
              if (within) options.within = kBoundaries.at(*within);
              return BoundGroup{self.new_group(name, ranks, options)};
            })

@@ -42,21 +42,19 @@ void bind_composites(py::module_& module) {
       .def("all_reduce",
            [](const BoundHierarchy& self, const at::Tensor& tensor, ReduceOp op,
               CallTimeout timeout) {
-             blocking(self.levels,
-                      [&] { self.hierarchy.all_reduce(tensor, {op, timeout.duration}); });
+             blocking(self.levels, [&] { self.hierarchy.all_reduce(tensor, {op, timeout}); });
            })
       .def("all_gather",
            [](const BoundHierarchy& self, const at::Tensor& tensor, std::int64_t dim,
               CallTimeout timeout) {
              return blocking(self.levels, [&] {
-               return self.hierarchy.all_gather(tensor, {.dim = dim, .timeout = timeout.duration});
+               return self.hierarchy.all_gather(tensor, {.dim = dim, .timeout = timeout});
              });
            })
       .def("reduce_scatter", [](const BoundHierarchy& self, const at::Tensor& tensor, ReduceOp op,
                                 std::int64_t dim, CallTimeout timeout) {
         return blocking(self.levels, [&] {
-          return self.hierarchy.reduce_scatter(tensor,
-                                               {.op = op, .dim = dim, .timeout = timeout.duration});
+          return self.hierarchy.reduce_scatter(tensor, {.op = op, .dim = dim, .timeout = timeout});
         });
       });
 }

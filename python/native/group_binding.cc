@@ -65,91 +65,89 @@ void bind_basics(py::class_<BoundGroup>& group) {
 
 void bind_collectives(py::class_<BoundGroup>& group) {
   def_fast(group, "all_reduce", [](Self self, Tensor tensor, ReduceOp op, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), all_reduce, tensor, {op, timeout.duration});
+    return RANKMESH_CALL(Cast(), all_reduce, tensor, {op, timeout});
   });
   def_fast(group, "all_reduce_fused",
            [](Self self, const Tensors& tensors, ReduceOp op, CallTimeout timeout) {
-             return RANKMESH_CALL(Cast(), all_reduce_fused, tensors, {op, timeout.duration});
+             return RANKMESH_CALL(Cast(), all_reduce_fused, tensors, {op, timeout});
            });
   def_fast(group, "reduce",
            [](Self self, Tensor tensor, Peer root, ReduceOp op, CallTimeout timeout) {
-             return RANKMESH_CALL(Cast(), reduce, tensor, root, {op, timeout.duration});
+             return RANKMESH_CALL(Cast(), reduce, tensor, root, {op, timeout});
            });
   def_fast(group, "broadcast", [](Self self, Tensor tensor, Peer root, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), broadcast, tensor, root, {timeout.duration});
+    return RANKMESH_CALL(Cast(), broadcast, tensor, root, {timeout});
   });
   def_fast(group, "barrier", [](Self self, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), barrier, {timeout.duration});
+    return RANKMESH_CALL(Cast(), barrier, {timeout});
   });
   def_fast(group, "all_gather",
            [](Self self, Tensor tensor, std::int64_t dim, const Out& out, CallTimeout timeout) {
              return RANKMESH_CALL(Cast(), all_gather, tensor,
-                                  {dim, out.value_or(at::Tensor()), timeout.duration});
+                                  {dim, out.value_or(at::Tensor()), timeout});
            });
   def_fast(group, "all_gather_v",
            [](Self self, Tensor tensor, Shapes shapes, Tensors out, CallTimeout timeout) {
              return RANKMESH_CALL(Cast(), all_gather_v, tensor,
-                                  {std::move(shapes), std::move(out), timeout.duration});
+                                  {std::move(shapes), std::move(out), timeout});
            });
   def_fast(group, "reduce_scatter",
            [](Self self, Tensor tensor, ReduceOp op, std::int64_t dim, Sizes sizes, const Out& out,
               CallTimeout timeout) {
-             return RANKMESH_CALL(
-                 Cast(), reduce_scatter, tensor,
-                 {op, dim, std::move(sizes), out.value_or(at::Tensor()), timeout.duration});
+             return RANKMESH_CALL(Cast(), reduce_scatter, tensor,
+                                  {op, dim, std::move(sizes), out.value_or(at::Tensor()), timeout});
            });
   def_fast(
       group, "gather",
       [](Self self, Tensor tensor, Peer root, Shapes shapes, Tensors out, CallTimeout timeout) {
         return RANKMESH_CALL(Cast(), gather, tensor, root,
-                             {std::move(shapes), std::move(out), timeout.duration});
+                             {std::move(shapes), std::move(out), timeout});
       });
   def_fast(group, "scatter",
            [](Self self, const Tensors& tensors, Peer root, Shapes shapes, const Out& out,
               CallTimeout timeout) {
-             return RANKMESH_CALL(
-                 Cast(), scatter, tensors, root,
-                 {std::move(shapes), out.value_or(at::Tensor()), timeout.duration});
+             return RANKMESH_CALL(Cast(), scatter, tensors, root,
+                                  {std::move(shapes), out.value_or(at::Tensor()), timeout});
            });
   def_fast(group, "all_to_all",
            [](Self self, Tensor tensor, Sizes send_sizes, Sizes recv_sizes, const Out& out,
               CallTimeout timeout) {
              return RANKMESH_CALL(Cast(), all_to_all, tensor,
                                   {std::move(send_sizes), std::move(recv_sizes),
-                                   out.value_or(at::Tensor()), timeout.duration});
+                                   out.value_or(at::Tensor()), timeout});
            });
   def_fast(group, "all_to_all_list",
            [](Self self, const Tensors& tensors, Shapes shapes, Tensors out, CallTimeout timeout) {
              return RANKMESH_CALL(Cast(), all_to_all, tensors,
-                                  {std::move(shapes), std::move(out), timeout.duration});
+                                  {std::move(shapes), std::move(out), timeout});
            });
 }
 
 void bind_transfers(py::class_<BoundGroup>& group) {
   def_fast(group, "send", [](Self self, Tensor tensor, Peer to, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), send, tensor, to, {timeout.duration});
+    return RANKMESH_CALL(Cast(), send, tensor, to, {timeout});
   });
   def_fast(group, "recv", [](Self self, Tensor tensor, Peer from, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), recv, tensor, from, {timeout.duration});
+    return RANKMESH_CALL(Cast(), recv, tensor, from, {timeout});
   });
   def_fast(group, "exchange",
            [](Self self, const std::vector<Transfer>& transfers, bool links, CallTimeout timeout) {
-             return RANKMESH_CALL(Cast(), exchange, transfers, {links, timeout.duration});
+             return RANKMESH_CALL(Cast(), exchange, transfers, {links, timeout});
            });
   def_fast(group, "ring_shift",
            [](Self self, Tensor tensor, int shift, const Out& out, CallTimeout timeout) {
              return RANKMESH_CALL(Cast(), ring_shift, tensor,
-                                  {shift, out.value_or(at::Tensor()), timeout.duration});
+                                  {shift, out.value_or(at::Tensor()), timeout});
            });
   group.def("send_dict", [](Self self, const TensorDict& tensors, Peer to, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), send_dict, tensors, to, {timeout.duration});
+    return RANKMESH_CALL(Cast(), send_dict, tensors, to, {timeout});
   });
   group.def("recv_dict", [](Self self, Peer from, CallTimeout timeout) {
-    return RANKMESH_CALL(Cast(), recv_dict, from, {timeout.duration});
+    return RANKMESH_CALL(Cast(), recv_dict, from, {timeout});
   });
   group.def("broadcast_dict",
             [](Self self, const TensorDict& tensors, Peer root, CallTimeout timeout) {
-              return RANKMESH_CALL(Cast(), broadcast_dict, tensors, root, {timeout.duration});
+              return RANKMESH_CALL(Cast(), broadcast_dict, tensors, root, {timeout});
             });
 }
 
@@ -157,31 +155,31 @@ void bind_objects(py::class_<BoundGroup>& group) {
   group.def("all_gather_object", [](Self self, py::handle object, CallTimeout timeout) {
     const Value value = pickled(object);
     return RANKMESH_CALL([](const Values& all) { return unpickled(to_value(all)); },
-                         all_gather_object, value, {timeout.duration});
+                         all_gather_object, value, {timeout});
   });
   group.def("broadcast_object", [](Self self, py::handle object, Peer root, CallTimeout timeout) {
     const bool is_root =
         root == Peer(self.group.rank()) || root == Peer(self.group.ranks()[self.group.rank()]);
     const Value value = is_root ? pickled(object) : Value();
-    return RANKMESH_CALL(unpickled, broadcast_object, value, root, {timeout.duration});
+    return RANKMESH_CALL(unpickled, broadcast_object, value, root, {timeout});
   });
   group.def("gather_object", [](Self self, py::handle object, Peer root, CallTimeout timeout) {
     const Value value = pickled(object);
     return RANKMESH_CALL([](const Values& all) { return unpickled(to_value(all)); }, gather_object,
-                         value, root, {timeout.duration});
+                         value, root, {timeout});
   });
   group.def("scatter_object",
             [](Self self, const py::sequence& objects, Peer root, CallTimeout timeout) {
               Values values;
               for (const py::object object : objects) values.push_back(pickled(object));
-              return RANKMESH_CALL(unpickled, scatter_object, values, root, {timeout.duration});
+              return RANKMESH_CALL(unpickled, scatter_object, values, root, {timeout});
             });
   group.def("send_object", [](Self self, py::handle object, Peer to, CallTimeout timeout) {
     const Value value = pickled(object);
-    return RANKMESH_CALL(Cast(), send_object, value, to, {timeout.duration});
+    return RANKMESH_CALL(Cast(), send_object, value, to, {timeout});
   });
   group.def("recv_object", [](Self self, Peer from, CallTimeout timeout) {
-    return RANKMESH_CALL(unpickled, recv_object, from, {timeout.duration});
+    return RANKMESH_CALL(unpickled, recv_object, from, {timeout});
   });
 }
 
@@ -197,14 +195,14 @@ void bind_calls(py::class_<BoundGroup>& group) {
   group.def("call", [](Self self, Peer peer, const std::string& name, const py::tuple& positional,
                        const py::dict& keywords, CallTimeout timeout) {
     const CallArguments arguments = arguments_of(positional, keywords);
-    return RANKMESH_CALL(object_of, call, peer, name, CallOptions{timeout.duration}, arguments);
+    return RANKMESH_CALL(object_of, call, peer, name, CallOptions{timeout}, arguments);
   });
   group.def("call_all", [](Self self, const std::string& name, const py::tuple& positional,
                            const py::dict& keywords, CallTimeout timeout) {
     const CallArguments arguments = arguments_of(positional, keywords);
     py::list results;
     for (const Outcome<Value>& outcome : blocking(self.group, [&] {
-           return self.group.call_all(name, CallOptions{timeout.duration}, arguments);
+           return self.group.call_all(name, CallOptions{timeout}, arguments);
          }))
       results.append(outcome.ok() ? object_of(outcome.value()) : python_error(outcome.error()));
     return results;
@@ -213,7 +211,7 @@ void bind_calls(py::class_<BoundGroup>& group) {
                                    const py::dict& keywords, CallTimeout timeout) {
     const CallArguments arguments = arguments_of(positional, keywords);
     return object_of(to_value(blocking(self.group, [&] {
-      return self.group.call_all_checked(name, CallOptions{timeout.duration}, arguments);
+      return self.group.call_all_checked(name, CallOptions{timeout}, arguments);
     })));
   });
 }

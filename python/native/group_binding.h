@@ -20,7 +20,7 @@ void bind_controls(py::class_<T>& bound, auto of) {
   const py::call_guard<WithoutGil> released;
   const auto def = [&](const char* name, auto method) { bound.def(name, method, released); };
   def("device", [=](T& self) { return of(self).device(); });
-  def("set_timeout", [=](T& self, Timeout timeout) { of(self).set_timeout(timeout.duration); });
+  def("set_timeout", [=](T& self, Timeout timeout) { of(self).set_timeout(timeout); });
   def("timeout_ms", [=](T& self) { return of(self).timeout().count(); });
   def("abort", [=](T& self) { of(self).abort(); });
   def("set_checks",

@@ -43,7 +43,7 @@ void check_python_replicas(const ProcessGroupCollection& pgs, PythonSide shards,
   for (auto& [key, by_stage, by_axes] : given_keys)
     keys.push_back({std::move(key), by_stage, std::move(by_axes)});
   blocking(pgs.world().cpu(),
-           [&] { detail::check_replicas(pgs, given_of(sides), keys, {timeout.duration}); });
+           [&] { detail::check_replicas(pgs, given_of(sides), keys, {timeout}); });
 }
 
 /// Returns a number that identifies a tensor's storage. Returns nothing if `value` is not a tensor,
@@ -68,21 +68,20 @@ void bind_reshard(py::module_& module) {
       .def(py::init([](const BoundGroup& bound, PythonGiven given, std::int64_t buffer_bytes,
                        bool strict, CallTimeout timeout) {
         return blocking(bound.group, [&] {
-          const ReshardOptions options{buffer_bytes, timeout.duration, strict};
+          const ReshardOptions options{buffer_bytes, timeout, strict};
           return BoundResharder{bound.group, std::make_shared<Resharder>(bound.group.impl(),
                                                                          given_of(given), options)};
         });
       }))
       .def("run",
            [](Plan self, PythonGiven given, CallTimeout timeout) {
-             blocking(self.group,
-                      [&] { self.resharder->run(given_of(given), {timeout.duration}); });
+             blocking(self.group, [&] { self.resharder->run(given_of(given), {timeout}); });
            })
       .def("start",
            [](Plan self, PythonGiven given, CallTimeout timeout) {
              return pending_of(
                  self.group, blocking(self.group, [&] {
-                   return Pending<void>(self.resharder->start(given_of(given), {timeout.duration}));
+                   return Pending<void>(self.resharder->start(given_of(given), {timeout}));
                  }));
            })
       .def("unused_sources", [](Plan self) { return self.resharder->unused_sources(); })
