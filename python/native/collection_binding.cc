@@ -88,7 +88,6 @@ void bind_collection(py::module_& module) {
            [](const Collection& self) {
              return interruptibly([=] { return to_json(self.status()); });
            })
-      .def("store", &Collection::store)
       .def("suspend",
            [](const Collection& self, bool offload) {
              blocking(self.suspending_group(), [&] { self.suspend({offload}); });
