@@ -24,6 +24,36 @@ using CallTimeout = std::optional<Timeout>;
 
 namespace pybind11::detail {
 
+/// Accepts any int as a global rank, and returns a rankmesh.GlobalRank.
+template <>
+struct type_caster<rankmesh::GlobalRank> {
+  PYBIND11_TYPE_CASTER(rankmesh::GlobalRank, make_caster<int>::name);
+
+  type_caster() : value(0) {}
+
+  bool load(handle source, bool convert) {
+    make_caster<int> number;
+    if (!number.load(source, convert)) return false;
+    value = rankmesh::GlobalRank(number);
+    return true;
+  }
+
+  static handle cast(rankmesh::GlobalRank rank, return_value_policy /*policy*/, handle /*parent*/) {
+    return rankmesh::python::global_rank_type()(rank.value()).release();
+  }
+};
+
+/// Returns a group's members as a list of plain ints, which is what torch's tables must hold.
+template <>
+struct type_caster<rankmesh::Ranks> {
+  PYBIND11_TYPE_CASTER(rankmesh::Ranks, const_name("list[int]"));
+
+  static handle cast(const rankmesh::Ranks& ranks, return_value_policy /*policy*/,
+                     handle /*parent*/) {
+    return pybind11::cast(ranks.to_vector()).release();
+  }
+};
+
 template <>
 struct type_caster<rankmesh::Peer> {
   PYBIND11_TYPE_CASTER(rankmesh::Peer, const_name("int"));

@@ -34,12 +34,12 @@ std::optional<Collection> build(const Spec& spec, const std::optional<GivenStore
   return built;
 }
 
-/// Returns the ranks that the last change lost, and the previous number of each current rank.
-std::optional<std::pair<std::vector<int>, std::vector<int>>> last_change(const Collection& self) {
+using ChangeFields = std::tuple<int, std::vector<GlobalRank>, std::vector<GlobalRank>>;
+
+std::optional<ChangeFields> last_change(const Collection& self) {
   const std::optional<Change> change = self.last_change();
   if (!change) return std::nullopt;
-  const auto& [generation, lost, previous] = *change;
-  return {{{lost.begin(), lost.end()}, {previous.begin(), previous.end()}}};
+  return ChangeFields(change->generation, change->lost, change->previous_ranks);
 }
 
 Collection joined(const std::string& address, const std::vector<std::string>& jobs,
@@ -74,15 +74,12 @@ void bind_collection(py::module_& module) {
       .def("plan", &Collection::plan)
       .def("geometry", [](const Collection& self) { return self.mesh(); })
       .def("part", [](const Collection& self, const std::string& name) { return self.mesh(name); })
-      .def("rank", [](const Collection& self) { return self.rank().value(); })
+      .def("rank", &Collection::rank)
       .def("describe",
            [](const Collection& self) { return self.session().layout->describe(self.rank()); })
       .def("launcher_rank", &Collection::launcher_rank)
       .def("launcher_ranks",
-           [](const Collection& self) {
-             const std::optional<Ranks>& ranks = self.session().plan.placement().launcher_ranks;
-             return ranks ? std::optional(ranks->to_vector()) : std::nullopt;
-           })
+           [](const Collection& self) { return self.session().plan.placement().launcher_ranks; })
       .def("world_size", &Collection::world_size)
       .def("status",
            [](const Collection& self) {

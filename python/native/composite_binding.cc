@@ -38,7 +38,7 @@ void bind_composites(py::module_& module) {
         for (const BoundGroup& level : given) levels.push_back(level.group);
         return BoundHierarchy{levels, blocking(levels, [&] { return Hierarchy(levels); })};
       }))
-      .def("ranks", [](const BoundHierarchy& self) { return self.hierarchy.ranks().to_vector(); })
+      .def("ranks", [](const BoundHierarchy& self) { return self.hierarchy.ranks(); })
       .def("all_reduce",
            [](const BoundHierarchy& self, const at::Tensor& tensor, ReduceOp op,
               CallTimeout timeout) {

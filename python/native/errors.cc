@@ -43,10 +43,9 @@ py::object decode_utf8(std::string_view text) {
 }
 
 py::object python_verdict(const py::module_& errors, const Verdict& verdict) {
-  py::list culprits;
-  for (const GlobalRank rank : verdict.culprits) culprits.append(global_rank_type()(rank.value()));
   return errors.attr("Verdict")(detail::kCauseNames.at(static_cast<std::size_t>(verdict.cause)),
-                                culprits, decode_utf8(verdict.text), decode_utf8(verdict.finding));
+                                verdict.culprits, decode_utf8(verdict.text),
+                                decode_utf8(verdict.finding));
 }
 
 }  // namespace
@@ -59,14 +58,14 @@ py::object python_error(const std::exception_ptr& error) try {
   if (const auto* failed = dynamic_cast<const CommunicationError*>(&own)) {
     result.attr("verdict") = python_verdict(errors, failed->verdict());
   } else if (const auto* remote = dynamic_cast<const RemoteError*>(&own)) {
-    result.attr("peer") = global_rank_type()(remote->peer().value());
+    result.attr("peer") = remote->peer();
     result.attr("function") = decode_utf8(remote->function());
     result.attr("reason") = decode_utf8(remote->reason());
   } else if (const auto* spec = dynamic_cast<const SpecError*>(&own)) {
     result.attr("line") = spec->line();
     result.attr("column") = spec->column();
   } else if (const auto* rank = dynamic_cast<const RankError*>(&own)) {
-    result.attr("rank") = global_rank_type()(rank->rank().value());
+    result.attr("rank") = rank->rank();
   }
   return result;
 }

@@ -35,7 +35,7 @@ void bind_basics(py::class_<BoundGroup>& group) {
   group.def("name", [](Self self) { return self.group.name(); })
       .def("rank", [](Self self) { return self.group.rank(); })
       .def("size", [](Self self) { return self.group.size(); })
-      .def("ranks", [](Self self) { return self.group.ranks().to_vector(); })
+      .def("ranks", [](Self self) { return self.group.ranks(); })
       .def("describe", [](Self self) { return c10::str(self.group); })
       .def("cpu", [](Self self) { return BoundGroup{self.group.cpu()}; })
       .def("starter", [](Self self) { return BoundGroup{self.group, true}; })

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "rankmesh/python/native/blocking.h"
+#include "rankmesh/python/native/casters.h"
 #include "rankmesh/topology/mesh/grids.h"
 #include "rankmesh/topology/plan.h"
 #include "rankmesh/topology/spec/group_names.h"
@@ -50,8 +51,7 @@ void bind_mesh(py::module_& module) {
              }
              return all;
            })
-      .def("coordinate", [](const Mesh& self, const std::string& axis,
-                            int rank) { return self.coordinate(axis, GlobalRank(rank)); })
+      .def("coordinate", &Mesh::coordinate)
       .def("sizes",
            [](const Mesh& self) {
              const auto [world, tp, cp, pp, dp, ep, etp, edp, vpp, instances, expert_instances, gtp,
@@ -61,32 +61,21 @@ void bind_mesh(py::module_& module) {
            })
       .def("dynamic_cp", &Mesh::dynamic_cp)
       .def("coordinates",
-           [](const Mesh& self, int rank) {
-             const auto [tp, cp, dp, pp] = self.coordinates(GlobalRank(rank));
+           [](const Mesh& self, GlobalRank rank) {
+             const auto [tp, cp, dp, pp] = self.coordinates(rank);
              return std::vector{tp, cp, dp, pp};
            })
       .def("expert_coordinates",
-           [](const Mesh& self, int rank) {
-             const auto [etp, ep, edp, pp] = self.expert_coordinates(GlobalRank(rank));
+           [](const Mesh& self, GlobalRank rank) {
+             const auto [etp, ep, edp, pp] = self.expert_coordinates(rank);
              return std::vector{etp, ep, edp, pp};
            })
-      .def("rank_with",
-           [](const Mesh& self, const std::vector<std::pair<std::string, int>>& at) {
-             return self.rank_with(at).value();
-           })
+      .def("rank_with", &Mesh::rank_with)
       .def("directions", [](const Mesh& self) { return self.grids().axis_names(); })
-      .def("is_first_stage",
-           [](const Mesh& self, int rank, std::optional<int> chunk) {
-             return self.is_first_stage(GlobalRank(rank), chunk);
-           })
-      .def("is_last_stage",
-           [](const Mesh& self, int rank, std::optional<int> chunk) {
-             return self.is_last_stage(GlobalRank(rank), chunk);
-           })
-      .def("next_stage",
-           [](const Mesh& self, int rank) { return self.next_stage(GlobalRank(rank)).value(); })
-      .def("prev_stage",
-           [](const Mesh& self, int rank) { return self.prev_stage(GlobalRank(rank)).value(); });
+      .def("is_first_stage", &Mesh::is_first_stage)
+      .def("is_last_stage", &Mesh::is_last_stage)
+      .def("next_stage", &Mesh::next_stage)
+      .def("prev_stage", &Mesh::prev_stage);
 }
 
 }  // namespace
@@ -101,18 +90,9 @@ void bind_plan(py::module_& module) {
       .def("mesh_names", &Plan::mesh_names)
       .def("group_names", &Plan::group_names)
       .def("warnings", &Plan::warnings)
-      .def("describe", [](const Plan& self, int rank) { return self.describe(GlobalRank(rank)); })
-      .def("group_of",
-           [](const Plan& self, const std::string& name, int rank) {
-             const std::optional<Ranks> members = self.group_of(name, GlobalRank(rank));
-             return members ? std::optional(members->to_vector()) : std::nullopt;
-           })
-      .def("groups", [](const Plan& self, const std::string& name) {
-        std::vector<std::vector<int>> all;
-        self.for_each_group(name,
-                            [&](const Ranks& members) { all.push_back(members.to_vector()); });
-        return all;
-      });
+      .def("describe", [](const Plan& self, GlobalRank rank) { return self.describe(rank); })
+      .def("group_of", &Plan::group_of)
+      .def("groups", &Plan::groups);
 }
 
 }  // namespace rankmesh::python

@@ -214,7 +214,7 @@ class ProcessGroupCollection(Controls):
 
     def rank(self) -> GlobalRank:
         """Returns this rank's number within the whole job."""
-        return GlobalRank(self._native.rank())
+        return self._native.rank()
 
     def launcher_rank(self) -> int:
         """Returns the number that the launcher gave this process.
@@ -374,10 +374,8 @@ class ProcessGroupCollection(Controls):
 
     def last_change(self) -> Change | None:
         """Returns what the last regroup or shrink did, or None if there has been none."""
-        if (change := self._native.last_change()) is None:
-            return None
-        lost, previous_ranks = ([GlobalRank(rank) for rank in ranks] for ranks in change)
-        return Change(self.generation(), lost, previous_ranks)
+        fields = self._native.last_change()
+        return None if fields is None else Change(*fields)
 
     def close(self) -> None:
         """Finishes the calls that have started, and frees every thread and socket.

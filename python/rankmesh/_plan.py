@@ -121,7 +121,7 @@ class Mesh:
         """Returns the first rank with these coordinates. Any axis of the mesh may be a keyword."""
         given = {"tp": tp, "cp": cp, "dp": dp, "pp": pp}
         at = [*((axis, value) for axis, value in given.items() if value), *others.items()]
-        return GlobalRank(self._native.rank_with(at))
+        return self._native.rank_with(at)
 
     def is_first_stage(self, rank: int, virtual_stage: int | None = None) -> bool:
         """Returns whether the rank is in the first stage of the pipeline.
@@ -139,11 +139,11 @@ class Mesh:
 
     def next_stage(self, rank: int) -> GlobalRank:
         """Returns the rank's neighbour in the next stage. After the last comes the first."""
-        return GlobalRank(self._native.next_stage(rank))
+        return self._native.next_stage(rank)
 
     def prev_stage(self, rank: int) -> GlobalRank:
         """Returns the rank's neighbour in the previous stage. Before the first comes the last."""
-        return GlobalRank(self._native.prev_stage(rank))
+        return self._native.prev_stage(rank)
 
 
 class Plan:
