@@ -1,7 +1,5 @@
 #include "rankmesh/python/native/errors.h"
 
-#include <array>
-
 #include "rankmesh/comm/types/errors.h"
 #include "rankmesh/python/native/casters.h"
 #include "rankmesh/testing/run_ranks.h"
@@ -15,26 +13,22 @@ bool is_a(const Error& error) {
 }
 
 const char* class_of(const Error& error) {
-  using Row = std::pair<const char*, bool (*)(const Error&)>;
   // The first match wins, so each class comes before its base.
-  constexpr std::array<Row, 15> kClasses = {{{"NanError", is_a<NanError>},
-                                             {"ArgumentError", is_a<ArgumentError>},
-                                             {"SpecError", is_a<SpecError>},
-                                             {"TimeoutError", is_a<TimeoutError>},
-                                             {"PeerError", is_a<PeerError>},
-                                             {"GpuError", is_a<GpuError>},
-                                             {"DeadlockError", is_a<DeadlockError>},
-                                             {"RecoveryError", is_a<RecoveryError>},
-                                             {"ExcludedError", is_a<ExcludedError>},
-                                             {"RemoteError", is_a<RemoteError>},
-                                             {"AbortedError", is_a<AbortedError>},
-                                             {"MismatchError", is_a<MismatchError>},
-                                             {"SetupError", is_a<SetupError>},
-                                             {"UnsetGroupError", is_a<UnsetGroupError>},
-                                             {"RankError", is_a<RankError>}}};
-  for (const auto& [name, matches] : kClasses) {
-    if (matches(error)) return name;
-  }
+  if (is_a<NanError>(error)) return "NanError";
+  if (is_a<ArgumentError>(error)) return "ArgumentError";
+  if (is_a<SpecError>(error)) return "SpecError";
+  if (is_a<TimeoutError>(error)) return "TimeoutError";
+  if (is_a<PeerError>(error)) return "PeerError";
+  if (is_a<GpuError>(error)) return "GpuError";
+  if (is_a<DeadlockError>(error)) return "DeadlockError";
+  if (is_a<RecoveryError>(error)) return "RecoveryError";
+  if (is_a<ExcludedError>(error)) return "ExcludedError";
+  if (is_a<RemoteError>(error)) return "RemoteError";
+  if (is_a<AbortedError>(error)) return "AbortedError";
+  if (is_a<MismatchError>(error)) return "MismatchError";
+  if (is_a<SetupError>(error)) return "SetupError";
+  if (is_a<UnsetGroupError>(error)) return "UnsetGroupError";
+  if (is_a<RankError>(error)) return "RankError";
   return "Error";
 }
 
