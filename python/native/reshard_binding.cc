@@ -1,10 +1,14 @@
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/groups/replicas.h"
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/group_binding.h"
-#include "rankmesh/python/native/instances.h"
 #include "rankmesh/python/native/pending.h"
 #include "rankmesh/reshard/resharder.h"
 
@@ -53,6 +57,54 @@ std::optional<std::uintptr_t> storage_number(py::handle value) {
   const at::Tensor& tensor = THPVariable_Unpack(value.ptr());
   if (!tensor.has_storage() || tensor.key_set().has(c10::DispatchKey::Python)) return std::nullopt;
   return reinterpret_cast<std::uintptr_t>(detail::torch_private::storage_of(tensor));
+}
+
+/// Returns `objects`, together with all the containers that can be reached from them.
+std::vector<PyObject*> reachable_from(std::vector<PyObject*> objects) {
+  struct Search {
+    ska::flat_hash_set<PyObject*> seen;
+    std::vector<PyObject*> found;
+  } search{{objects.begin(), objects.end()}, std::move(objects)};
+  const visitproc visit = [](PyObject* object, void* state) {
+    auto& [seen, found] = *static_cast<Search*>(state);
+    if (PyObject_IS_GC(object) != 0 && seen.insert(object).second) found.push_back(object);
+    return 0;
+  };
+  for (std::size_t next = 0; next < search.found.size(); ++next) {
+    PyObject* object = search.found[next];
+    if (PyObject_IS_GC(object) != 0) Py_TYPE(object)->tp_traverse(object, visit, &search);
+  }
+  return std::move(search.found);
+}
+
+/// Returns every living instance of the class `kind`. An instance that gc.freeze() has hidden from
+/// the collector is found if it can be reached from an object that is not hidden, or from the
+/// result of calling `roots`.
+///
+/// Python code could not do this safely. It may release the GIL while it holds the collector's
+/// list, and another thread then fails to resize a tuple that is on that list.
+py::list instances_of(const py::type& kind, const py::function& roots) {
+  py::list instances;
+  const py::object list_objects = py::module_::import("gc").attr("get_objects");
+  py::list listed = list_objects();
+  const auto items = [&] {
+    const std::span all(PySequence_Fast_ITEMS(listed.ptr()), listed.size());
+    return std::vector<PyObject*>(all.begin(), all.end());
+  };
+  std::vector<PyObject*> objects = items();
+  // gc.freeze() hides objects from that list. A class is older than its instances, so none of them
+  // is hidden unless the class is too.
+  if (std::ranges::find(objects, kind.ptr()) == objects.end()) {
+    listed = py::list();
+    const py::object further = roots();  // It is new, so the collector lists it.
+    listed = list_objects();
+    objects = reachable_from(items());
+  }
+  for (PyObject* object : objects) {
+    if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(kind.ptr())) != 0)
+      instances.append(py::handle(object));
+  }
+  return instances;
 }
 
 struct BoundResharder {
