@@ -32,13 +32,11 @@ struct Loader {
 };
 
 template <>
-struct Loader<std::int64_t> {
-  static std::int64_t load(PyObject* source) {
-    const std::int64_t number = PyLong_AsLongLong(source);
-    if (number == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
-    return number;
-  }
-};
+inline std::int64_t Loader<std::int64_t>::load(PyObject* source) {
+  const std::int64_t number = PyLong_AsLongLong(source);
+  if (number == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
+  return number;
+}
 
 template <>
 inline at::Tensor Loader<at::Tensor>::load(PyObject* source) {
