@@ -15,6 +15,8 @@ PYBIND11_MODULE(_native, module) {
   bind_reshard(module);
   bind_collection(module);
   bind_megatron(module);
+#ifdef USE_C10D_NCCL
   bind_nccl(module);
+#endif
   bind_testing(module);
 }

@@ -1,9 +1,8 @@
 // Binds TorchNcclBackend as a subclass of torch's NCCL class. Without this, Python would see it as
 // a plain c10d Backend.
 
-#include "rankmesh/python/native/module.h"
-
 #ifdef USE_C10D_NCCL
+
 #include <pybind11/chrono.h>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
@@ -13,11 +12,9 @@
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/python/native/gil.h"
-#endif
+#include "rankmesh/python/native/module.h"
 
 namespace rankmesh::python {
-
-#ifdef USE_C10D_NCCL
 namespace {
 
 using detail::TorchNcclBackend;
@@ -73,10 +70,8 @@ void bind_own_methods(BoundBackend& backend) {
 }
 
 }  // namespace
-#endif
 
-void bind_nccl([[maybe_unused]] py::module_& module) {
-#ifdef USE_C10D_NCCL
+void bind_nccl(py::module_& module) {
   BoundBackend backend(module, "ProcessGroupNCCL");
   bind_own_methods(backend);
   module.def("add_to_flight_record", [](const py::bytes& dump, const ProcessGroupCollection& job) {
@@ -88,7 +83,8 @@ void bind_nccl([[maybe_unused]] py::module_& module) {
     }
     return py::bytes(merged);
   });
-#endif
 }
 
 }  // namespace rankmesh::python
+
+#endif  // USE_C10D_NCCL
