@@ -49,14 +49,4 @@ class WithoutGil {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
-/// Calls a Python function that may still be running when the interpreter shuts down. Call it with
-/// the GIL.
-inline py::object call_python(py::handle function, const py::tuple& positional,
-                              const py::dict& keywords) {
-  PyObject* result = or_wait_for_exit(
-      [&] { return PyObject_Call(function.ptr(), positional.ptr(), keywords.ptr()); });
-  if (result == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(result);
-}
-
 }  // namespace rankmesh::python

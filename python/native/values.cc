@@ -117,7 +117,11 @@ Handler handler_of(py::object function) {
       for (const auto& [name, value] : arguments.keywords)
         keywords[py::str(name)] = object_of(value);
       const py::tuple positional(list_of(arguments.positional, object_of));
-      return value_of(call_python(*function, positional, keywords));
+      // The function may still be running when the interpreter shuts down.
+      PyObject* result = or_wait_for_exit(
+          [&] { return PyObject_Call(function->ptr(), positional.ptr(), keywords.ptr()); });
+      if (result == nullptr) throw py::error_already_set();
+      return value_of(py::reinterpret_steal<py::object>(result));
     } catch (const py::error_already_set& error) {
       throw std::runtime_error(describe_error(error));
     }
