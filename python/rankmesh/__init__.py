@@ -9,8 +9,7 @@ from . import _load_torch  # noqa: F401  (it must be imported before the extensi
 # isort: split
 from . import autograd, megatron, testing
 from ._build import init
-from ._change import Change
-from ._collection import ProcessGroupCollection
+from ._collection import Change, ProcessGroupCollection
 from ._group import Group, GroupStats
 from ._hierarchy import Hierarchy
 from ._join_jobs import join_jobs

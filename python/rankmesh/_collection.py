@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import torch
 
 from . import _native
-from ._change import Change
 from ._controls import Controls, Timeout
 from ._device_mesh import make_device_mesh
 from ._group import Group, GroupStats
@@ -26,6 +26,19 @@ if TYPE_CHECKING:
 
 _BUILT_IN = frozenset([*_native.builtin_group_names(), "domain", "cross_domain"])
 _BOUNDARIES = ("node", "domain")
+
+
+@dataclass(frozen=True)
+class Change:
+    """The result of a regroup or a shrink.
+
+    `lost` lists the ranks whose processes were lost, by their old numbers. `previous_ranks[r]` is
+    the number that rank `r` had before, which differs from `r` only after a shrink.
+    """
+
+    generation: int
+    lost: list[GlobalRank]
+    previous_ranks: list[GlobalRank]
 
 
 class ProcessGroupCollection(Controls):
