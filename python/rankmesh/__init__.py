@@ -10,7 +10,7 @@ from . import _load_torch  # noqa: F401  (it must be imported before the extensi
 from . import autograd, megatron, testing
 from ._build import init
 from ._collection import Change, ProcessGroupCollection
-from ._group import Group, GroupStats
+from ._group import Group, GroupStats, Transfer
 from ._hierarchy import Hierarchy
 from ._join_jobs import join_jobs
 from ._native import Pending
@@ -20,7 +20,6 @@ from ._remote import remote
 from ._reshard import ReshardPlan
 from ._shards import Shard
 from ._status import status
-from ._transfer import Transfer
 from .errors import (
     AbortedError,
     ArgumentError,

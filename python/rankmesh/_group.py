@@ -17,7 +17,6 @@ from ._job import Job
 from ._native import Pending
 from ._ranks import GlobalRank
 from ._reshard import ReshardPlan
-from ._transfer import Transfer
 from ._weights import Weights
 from .errors import ArgumentError
 
@@ -33,6 +32,24 @@ class GroupStats(NamedTuple):
     calls: int
     bytes: int
     waiting_s: float
+
+
+class Transfer(NamedTuple):
+    """One send or receive of an exchange."""
+
+    sends: bool
+    tensor: Tensor
+    peer: int
+
+    @staticmethod
+    def send(tensor: Tensor, peer: int) -> Transfer:
+        """Returns a transfer that sends the tensor to `peer`."""
+        return tuple.__new__(Transfer, (True, tensor, peer))  # twice as fast as Transfer()
+
+    @staticmethod
+    def recv(tensor: Tensor, peer: int) -> Transfer:
+        """Returns a transfer that fills the tensor from `peer`."""
+        return tuple.__new__(Transfer, (False, tensor, peer))
 
 
 class _Asynchronous:
