@@ -8,11 +8,10 @@ from . import _load_torch  # noqa: F401  (it must be imported before the extensi
 
 # isort: split
 from . import autograd, megatron, testing
-from ._build import init
+from ._build import init, join_jobs
 from ._collection import Change, ProcessGroupCollection
 from ._group import Group, GroupStats, Transfer
 from ._hierarchy import Hierarchy
-from ._join_jobs import join_jobs
 from ._native import Pending
 from ._plan import Coordinates, ExpertCoordinates, Mesh, Plan, Sizes, plan
 from ._ranks import GlobalRank
