@@ -18,5 +18,4 @@ PYBIND11_MODULE(_native, module) {
 #ifdef USE_C10D_NCCL
   bind_nccl(module);
 #endif
-  bind_testing(module);
 }
