@@ -142,8 +142,8 @@ class ForeignCommunicator final : public detail::HostCommunicator,
     auto end_if_thrown = c10::make_scope_exit([&] {
       try {
         if (batching != nullptr) batching->endCoalescing();
-      } catch (
-          const std::exception&) {  // NOLINT(bugprone-empty-catch): the first failure is thrown
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+        // The first failure is the one that is thrown.
       }
     });
     Works works;
