@@ -40,7 +40,8 @@ def _split_group(original: Callable[..., Any], *arguments: Any, **options: Any) 
             default.bound_device_id = None
     # From 2.15 torch records the new group's calls itself, so its dumps would show them twice.
     if _private.RECORDER_HOOKS.exists() and _is_on_our_nccl(group):
-        if hook := _private.RECORDER_HOOKS.of(_private.WORLD.get()).pop(group, None):
+        hooks = _private.RECORDER_HOOKS.of(_private.WORLD.get())
+        if hook := hooks.pop(group, None):
             hook.remove()
     return group
 
