@@ -14,19 +14,45 @@ inline py::handle global_rank_type() {
   return kType;
 }
 
-/// A timeout, which Python passes as seconds or as a timedelta.
-struct Timeout {
-  Duration duration;
-};
+/// A Duration that Python passes as seconds or as a timedelta.
+struct Timeout : Duration {};
 
-/// A timeout that may also be None.
-struct CallTimeout {
-  std::optional<Duration> duration;
-};
+/// A timeout that may also be None. It converts to the `timeout` of a call's options.
+using CallTimeout = std::optional<Timeout>;
 
 }  // namespace rankmesh::python
 
 namespace pybind11::detail {
+
+/// Accepts any int as a global rank, and returns a rankmesh.GlobalRank.
+template <>
+struct type_caster<rankmesh::GlobalRank> {
+  PYBIND11_TYPE_CASTER(rankmesh::GlobalRank, make_caster<int>::name);
+
+  type_caster() : value(0) {}
+
+  bool load(handle source, bool convert) {
+    make_caster<int> number;
+    if (!number.load(source, convert)) return false;
+    value = rankmesh::GlobalRank(number);
+    return true;
+  }
+
+  static handle cast(rankmesh::GlobalRank rank, return_value_policy /*policy*/, handle /*parent*/) {
+    return rankmesh::python::global_rank_type()(rank.value()).release();
+  }
+};
+
+/// Returns a group's members as a list of plain ints, which is what torch's tables must hold.
+template <>
+struct type_caster<rankmesh::Ranks> {
+  PYBIND11_TYPE_CASTER(rankmesh::Ranks, const_name("list[int]"));
+
+  static handle cast(const rankmesh::Ranks& ranks, return_value_policy /*policy*/,
+                     handle /*parent*/) {
+    return pybind11::cast(ranks.to_vector()).release();
+  }
+};
 
 template <>
 struct type_caster<rankmesh::Peer> {
@@ -53,21 +79,8 @@ struct type_caster<rankmesh::python::Timeout> {
       return false;
     // A value that is out of range stays out of range, so that the library refuses it.
     const double milliseconds = std::ceil(static_cast<double>(seconds) * 1000);
-    value.duration = rankmesh::Duration(
-        static_cast<std::int64_t>(milliseconds > 0 ? std::min(milliseconds, 1e15) : 0));
-    return true;
-  }
-};
-
-template <>
-struct type_caster<rankmesh::python::CallTimeout> {
-  PYBIND11_TYPE_CASTER(rankmesh::python::CallTimeout, const_name("float | timedelta | None"));
-
-  bool load(handle source, bool convert) {
-    if (source.is_none()) return true;
-    make_caster<rankmesh::python::Timeout> given;
-    if (!given.load(source, convert)) return false;
-    value.duration = static_cast<rankmesh::python::Timeout&>(given).duration;
+    const double bounded = milliseconds > 0 ? std::min(milliseconds, 1e15) : 0;
+    value = {rankmesh::Duration(static_cast<std::int64_t>(bounded))};
     return true;
   }
 };

@@ -5,9 +5,11 @@
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/python/native/blocking.h"
+#include "rankmesh/python/native/errors.h"
 #include "rankmesh/python/native/foreign_backend.h"
 #include "rankmesh/python/native/group_binding.h"
 #include "rankmesh/python/stack/python_stack.h"
+#include "rankmesh/testing/run_ranks.h"
 
 namespace rankmesh::python {
 namespace {
@@ -34,12 +36,12 @@ std::optional<Collection> build(const Spec& spec, const std::optional<GivenStore
   return built;
 }
 
-/// Returns the ranks that the last change lost, and the previous number of each current rank.
-std::optional<std::pair<std::vector<int>, std::vector<int>>> last_change(const Collection& self) {
+using ChangeFields = std::tuple<int, std::vector<GlobalRank>, std::vector<GlobalRank>>;
+
+std::optional<ChangeFields> last_change(const Collection& self) {
   const std::optional<Change> change = self.last_change();
   if (!change) return std::nullopt;
-  const auto& [generation, lost, previous] = *change;
-  return {{{lost.begin(), lost.end()}, {previous.begin(), previous.end()}}};
+  return ChangeFields(change->generation, change->lost, change->previous_ranks);
 }
 
 Collection joined(const std::string& address, const std::vector<std::string>& jobs,
@@ -47,14 +49,47 @@ Collection joined(const std::string& address, const std::vector<std::string>& jo
                   at::Device device, CallTimeout timeout, const std::optional<std::string>& secret,
                   const std::optional<std::string>& host,
                   const std::vector<std::string>& library_folders) {
-  const JoinOptions options{rank,
-                            size,
-                            device,
-                            timeout.duration.value_or(JoinOptions().timeout),
-                            secret,
-                            host,
-                            python_stack_reader(library_folders)};
+  const Duration limit = timeout ? *timeout : JoinOptions().timeout;
+  const detail::StackReader read_stack = python_stack_reader(library_folders);
+  const JoinOptions options{rank, size, device, limit, secret, host, read_stack};
   return interruptibly([=] { return join_jobs(address, jobs, job, options); });
+}
+
+/// A Fault as Python passes it: whether the rank stalls rather than dies, and then the other
+/// fields.
+using GivenFault = std::tuple<bool, int, std::string, std::string, int>;
+
+int run_python_ranks(const Spec& spec, const py::object& body, std::optional<int> world_size,
+                     std::optional<std::uint32_t> seed, std::vector<std::string> hosts,
+                     std::vector<std::string> domains, const std::vector<GivenFault>& faults) {
+  RunOptions options{world_size, seed, std::move(hosts), {}, std::move(domains)};
+  for (const auto& [stalls, rank, group, operation, occurrence] : faults)
+    options.faults.push_back(
+        {stalls ? Fault::Kind::kStall : Fault::Kind::kDie, rank, group, operation, occurrence});
+
+  const auto run_body = [&](Collection& pgs, const std::string& /*label*/) {
+    const WithGil held;
+    try {
+      body(py::cast(pgs, py::return_value_policy::copy));
+    } catch (const py::error_already_set& error) {
+      throw std::runtime_error(describe_error(error));
+    }
+  };
+  std::optional<py::error_already_set> interrupt;
+  const auto interrupted = [&] {
+    const WithGil held;
+    if (PyErr_CheckSignals() != 0) interrupt.emplace();
+    return interrupt.has_value();
+  };
+  int ranks = 0;
+  try {
+    const WithoutGil released;
+    ranks = detail::run_in_process(spec, run_body, options, interrupted);
+  } catch (const Error&) {
+    if (!interrupt) throw;
+  }
+  if (interrupt) throw py::error_already_set(*interrupt);
+  return ranks;
 }
 
 }  // namespace
@@ -71,28 +106,24 @@ void bind_collection(py::module_& module) {
       .def("new_group",
            [](Collection& self, const std::string& name, const std::vector<int>& ranks,
               CallTimeout timeout, std::optional<bool> within_node, std::optional<int> within) {
-             GroupOptions options{within_node, timeout.duration};
+             GroupOptions options{within_node, timeout};
              if (within) options.within = kBoundaries.at(*within);
              return BoundGroup{self.new_group(name, ranks, options)};
            })
       .def("plan", &Collection::plan)
       .def("geometry", [](const Collection& self) { return self.mesh(); })
       .def("part", [](const Collection& self, const std::string& name) { return self.mesh(name); })
-      .def("rank", [](const Collection& self) { return self.rank().value(); })
+      .def("rank", &Collection::rank)
       .def("describe",
            [](const Collection& self) { return self.session().layout->describe(self.rank()); })
       .def("launcher_rank", &Collection::launcher_rank)
       .def("launcher_ranks",
-           [](const Collection& self) {
-             const std::optional<Ranks>& ranks = self.session().plan.placement().launcher_ranks;
-             return ranks ? std::optional(ranks->to_vector()) : std::nullopt;
-           })
+           [](const Collection& self) { return self.session().plan.placement().launcher_ranks; })
       .def("world_size", &Collection::world_size)
       .def("status",
            [](const Collection& self) {
              return interruptibly([=] { return to_json(self.status()); });
            })
-      .def("store", &Collection::store)
       .def("suspend",
            [](const Collection& self, bool offload) {
              blocking(self.suspending_group(), [&] { self.suspend({offload}); });
@@ -125,6 +156,7 @@ void bind_collection(py::module_& module) {
       });
   module.def("build", build);
   module.def("join_jobs", joined);
+  module.def("run_ranks", run_python_ranks);
   module.def("ask_job", [](const std::string& address, const std::optional<std::string>& secret) {
     return interruptibly([=] { return to_json(ask_job(address, {secret})); });
   });

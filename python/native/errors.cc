@@ -1,7 +1,5 @@
 #include "rankmesh/python/native/errors.h"
 
-#include <array>
-
 #include "rankmesh/comm/types/errors.h"
 #include "rankmesh/python/native/casters.h"
 #include "rankmesh/testing/run_ranks.h"
@@ -15,26 +13,22 @@ bool is_a(const Error& error) {
 }
 
 const char* class_of(const Error& error) {
-  using Row = std::pair<const char*, bool (*)(const Error&)>;
   // The first match wins, so each class comes before its base.
-  constexpr std::array<Row, 15> kClasses = {{{"NanError", is_a<NanError>},
-                                             {"ArgumentError", is_a<ArgumentError>},
-                                             {"SpecError", is_a<SpecError>},
-                                             {"TimeoutError", is_a<TimeoutError>},
-                                             {"PeerError", is_a<PeerError>},
-                                             {"GpuError", is_a<GpuError>},
-                                             {"DeadlockError", is_a<DeadlockError>},
-                                             {"RecoveryError", is_a<RecoveryError>},
-                                             {"ExcludedError", is_a<ExcludedError>},
-                                             {"RemoteError", is_a<RemoteError>},
-                                             {"AbortedError", is_a<AbortedError>},
-                                             {"MismatchError", is_a<MismatchError>},
-                                             {"SetupError", is_a<SetupError>},
-                                             {"UnsetGroupError", is_a<UnsetGroupError>},
-                                             {"RankError", is_a<RankError>}}};
-  for (const auto& [name, matches] : kClasses) {
-    if (matches(error)) return name;
-  }
+  if (is_a<NanError>(error)) return "NanError";
+  if (is_a<ArgumentError>(error)) return "ArgumentError";
+  if (is_a<SpecError>(error)) return "SpecError";
+  if (is_a<TimeoutError>(error)) return "TimeoutError";
+  if (is_a<PeerError>(error)) return "PeerError";
+  if (is_a<GpuError>(error)) return "GpuError";
+  if (is_a<DeadlockError>(error)) return "DeadlockError";
+  if (is_a<RecoveryError>(error)) return "RecoveryError";
+  if (is_a<ExcludedError>(error)) return "ExcludedError";
+  if (is_a<RemoteError>(error)) return "RemoteError";
+  if (is_a<AbortedError>(error)) return "AbortedError";
+  if (is_a<MismatchError>(error)) return "MismatchError";
+  if (is_a<SetupError>(error)) return "SetupError";
+  if (is_a<UnsetGroupError>(error)) return "UnsetGroupError";
+  if (is_a<RankError>(error)) return "RankError";
   return "Error";
 }
 
@@ -43,10 +37,9 @@ py::object decode_utf8(std::string_view text) {
 }
 
 py::object python_verdict(const py::module_& errors, const Verdict& verdict) {
-  py::list culprits;
-  for (const GlobalRank rank : verdict.culprits) culprits.append(global_rank_type()(rank.value()));
   return errors.attr("Verdict")(detail::kCauseNames.at(static_cast<std::size_t>(verdict.cause)),
-                                culprits, decode_utf8(verdict.text), decode_utf8(verdict.finding));
+                                verdict.culprits, decode_utf8(verdict.text),
+                                decode_utf8(verdict.finding));
 }
 
 }  // namespace
@@ -59,14 +52,14 @@ py::object python_error(const std::exception_ptr& error) try {
   if (const auto* failed = dynamic_cast<const CommunicationError*>(&own)) {
     result.attr("verdict") = python_verdict(errors, failed->verdict());
   } else if (const auto* remote = dynamic_cast<const RemoteError*>(&own)) {
-    result.attr("peer") = global_rank_type()(remote->peer().value());
+    result.attr("peer") = remote->peer();
     result.attr("function") = decode_utf8(remote->function());
     result.attr("reason") = decode_utf8(remote->reason());
   } else if (const auto* spec = dynamic_cast<const SpecError*>(&own)) {
     result.attr("line") = spec->line();
     result.attr("column") = spec->column();
   } else if (const auto* rank = dynamic_cast<const RankError*>(&own)) {
-    result.attr("rank") = global_rank_type()(rank->rank().value());
+    result.attr("rank") = rank->rank();
   }
   return result;
 }

@@ -8,12 +8,10 @@ from . import _load_torch  # noqa: F401  (it must be imported before the extensi
 
 # isort: split
 from . import autograd, megatron, testing
-from ._build import init
-from ._change import Change
-from ._collection import ProcessGroupCollection
-from ._group import Group, GroupStats
+from ._build import init, join_jobs
+from ._collection import Change, ProcessGroupCollection
+from ._group import Group, GroupStats, Transfer
 from ._hierarchy import Hierarchy
-from ._join_jobs import join_jobs
 from ._native import Pending
 from ._plan import Coordinates, ExpertCoordinates, Mesh, Plan, Sizes, plan
 from ._ranks import GlobalRank
@@ -21,7 +19,6 @@ from ._remote import remote
 from ._reshard import ReshardPlan
 from ._shards import Shard
 from ._status import status
-from ._transfer import Transfer
 from .errors import (
     AbortedError,
     ArgumentError,
