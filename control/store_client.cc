@@ -102,7 +102,7 @@ struct StoreClient::Connection {
       if (pinned_to.value_or(store_number) != store_number) {
         const std::string text =
             "the store behind this handle was lost with all its keys, and the job has moved to a "
-            "new, empty store; get a new handle from the group, or in C++ from pgs.store()";
+            "new, empty store; take a new handle from the group, or in C++ from pgs.store()";
         throw PeerError(text, {Verdict::Cause::kStoreLost, {}, text, text});
       }
       auto task =

@@ -121,7 +121,7 @@ TEST_F(JoinJobs, BadArgumentsAreRefusedAtOnce) {
     EXPECT_THAT([&] { std::ignore = join_jobs(at, jobs, "server", options); },
                 Raises<ArgumentError>(phrase));
   };
-  refused("node1", {"server"}, {}, "no HOST:PORT");
+  refused("node1", {"server"}, {}, "is not of the form HOST:PORT");
   refused(address, {"trainer", "servers"}, {}, "did you mean 'servers'");
   refused(address, {"server", "server"}, {}, "twice");
   refused(address, {"my trainer", "server"}, {}, "cannot be called 'my trainer'");
