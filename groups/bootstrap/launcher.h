@@ -33,6 +33,10 @@ struct Launch {
 
 using Getenv = std::function<std::optional<std::string>(const std::string& name)>;
 
+/// Returns the first host of a Slurm node list such as "gpu[001,003-004],spare", without running
+/// `scontrol`. Throws SetupError if the list is malformed.
+std::string first_host(const std::string& node_list);
+
 /// Reads the variables of torchrun, Open MPI, MPICH or srun. Returns nothing if no launcher started
 /// this process, and throws SetupError if the variables are incomplete or malformed.
 std::optional<Launch> read_launcher(const Getenv& getenv = process_environment);

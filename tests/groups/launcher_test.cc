@@ -5,7 +5,6 @@
 #include "rankmesh/comm/types/errors.h"
 #include "rankmesh/groups/bootstrap/device.h"
 #include "rankmesh/groups/bootstrap/site.h"
-#include "rankmesh/groups/bootstrap/slurm.h"
 #include "rankmesh/tests/support/matchers.h"
 
 namespace rankmesh::test {
