@@ -70,19 +70,17 @@ std::set<int> absent_ranks(const std::vector<Arrival>& arrivals) {
   return absent;
 }
 
-ArrivalProblems find_problems(const std::vector<Arrival>& arrivals,
-                              const std::function<Settings(const std::string&)>& settings_of) {
-  ArrivalProblems problems;
-  find_duplicates(arrivals, problems.conflicts);
-  find_differences(arrivals, settings_of, problems.conflicts);
+std::vector<std::string> find_conflicts(
+    const std::vector<Arrival>& arrivals,
+    const std::function<Settings(const std::string&)>& settings_of) {
+  std::vector<std::string> conflicts;
+  find_duplicates(arrivals, conflicts);
+  find_differences(arrivals, settings_of, conflicts);
   if (arrivals[0].needs_host && std::ranges::count(arrivals, 0, &Arrival::rank) > 0 &&
       std::ranges::none_of(arrivals, &Arrival::hosts_store))
-    problems.conflicts.emplace_back("another job hosts the store; choose another MASTER_PORT");
-  problems.conflicts.resize(std::min(problems.conflicts.size(), 2 * kMostShown));
-
-  if (const std::set<int> absent = absent_ranks(arrivals); !absent.empty())
-    problems.absence = name_ranks(absent) + " never arrived";
-  return problems;
+    conflicts.emplace_back("another job hosts the store; choose another MASTER_PORT");
+  conflicts.resize(std::min(conflicts.size(), 2 * kMostShown));
+  return conflicts;
 }
 
 }  // namespace rankmesh::detail

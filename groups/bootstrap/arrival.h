@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -38,16 +37,10 @@ struct Arrival {
 /// Returns the ranks that are not among `arrivals`, which must not be empty.
 std::set<int> absent_ranks(const std::vector<Arrival>& arrivals);
 
-/// The reasons why some arrivals do not make a job, as lines of an error message that name the
-/// ranks.
-struct ArrivalProblems {
-  std::vector<std::string> conflicts;  ///< Duplicate ranks, and settings that differ.
-  std::optional<std::string> absence;  ///< The ranks that never arrived.
-};
-
-/// Checks the arrivals, which must not be empty. It calls `settings_of` only if their fingerprints
-/// differ.
-ArrivalProblems find_problems(
+/// Returns the reasons why these arrivals cannot be part of one job, such as duplicate ranks and
+/// settings that differ. Each is a line of an error message. `arrivals` must not be empty, and
+/// `settings_of` is called only if their fingerprints differ.
+std::vector<std::string> find_conflicts(
     const std::vector<Arrival>& arrivals,
     const std::function<Settings(const std::string& fingerprint)>& settings_of);
 

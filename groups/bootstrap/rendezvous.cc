@@ -232,16 +232,15 @@ class Attempt {
     if (auto outcome = all_confirmed ? std::nullopt : store_.find("outcome"))
       return decode<Outcome>(*outcome);
     std::vector<Arrival> arrivals = read_arrivals();
-    auto [lines, absence] = find_problems(arrivals, [&](const std::string& fingerprint) {
+    std::vector<std::string> lines = find_conflicts(arrivals, [&](const std::string& fingerprint) {
       return decode<Settings>(store_.find("settings/" + fingerprint).value_or(encode(Settings())));
     });
     const Outcome::Kind kind = lines.empty() ? Outcome::kAbsence : Outcome::kConflict;
-    if (absence) {
-      lines.push_back(
-          all_confirmed
-              ? *absence
-              : fmt::format("{} within {}; check that they were started, and read their logs",
-                            *absence, format_duration(deadline_.timeout())));
+    if (const std::set<int> absent = absent_ranks(arrivals); !absent.empty()) {
+      lines.push_back(name_ranks(absent) + " never arrived");
+      if (!all_confirmed)
+        lines.back() += fmt::format(" within {}; check that they were started, and read their logs",
+                                    format_duration(deadline_.timeout()));
     }
     if (lines.empty() && all_confirmed) {
       std::ranges::sort(arrivals, {}, &Arrival::rank);
