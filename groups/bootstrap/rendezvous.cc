@@ -41,7 +41,7 @@ struct Outcome {
 
   int kind = kAgain;
   std::string text;  ///< Why the attempt failed.
-  int store_host = -1;
+  std::optional<int> store_host;
   std::uint64_t job = 0;
   AddressBook addresses;
   /// The host, the domain and the length of each run of consecutive ranks that share both.
@@ -125,8 +125,7 @@ Outcome outcome_in_order(const std::vector<Arrival>& arrivals) {
         std::get<1>(runs.back()) != arrival.domain)
       runs.emplace_back(arrival.host, arrival.domain, 0);
     ++std::get<2>(runs.back());
-    if (arrival.hosts_store && outcome.store_host < 0)
-      outcome.store_host = outcome.addresses.size();
+    if (arrival.hosts_store && !outcome.store_host) outcome.store_host = outcome.addresses.size();
     outcome.addresses.add(arrival.address);
   }
   return outcome;
@@ -300,7 +299,7 @@ RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& 
       return {keys,
               placement,
               order.index_of(GlobalRank(self.rank)).value(),
-              outcome.store_host < 0 ? std::nullopt : std::optional(outcome.store_host),
+              outcome.store_host,
               outcome.job,
               std::move(outcome.addresses),
               std::move(secret),
