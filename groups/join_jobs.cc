@@ -85,20 +85,6 @@ ProcessGroupCollection build_at(const detail::JoinTarget& target, Spec spec, at:
   return builder.build();
 }
 
-/// Calls `attempt` again after each PeerError, until the deadline. A rank that does not host the
-/// store may find that of an earlier join_jobs() call, which ends once its host closes that
-/// collection.
-ProcessGroupCollection retry_on_stale_store(const std::function<ProcessGroupCollection()>& attempt,
-                                            const detail::Deadline& deadline) {
-  for (;; deadline.pause()) {
-    try {
-      return attempt();
-    } catch (const PeerError&) {
-      if (deadline.expired()) throw;
-    }
-  }
-}
-
 }  // namespace
 
 ProcessGroupCollection join_jobs(const std::string& address, const std::vector<std::string>& jobs,
@@ -114,16 +100,21 @@ ProcessGroupCollection join_jobs(const std::string& address, const std::vector<s
       options.secret.value_or(detail::process_environment("RANKMESH_SECRET").value_or(""));
   const detail::Deadline deadline(options.timeout);
 
-  const auto meet = [&] {
-    const detail::JobStore store = hosts ? detail::host_joint_store(place, deadline)
-                                         : detail::find_joint_store(place, jobs[0], deadline);
-    const Spec spec = spec_of_all(store.client, jobs, job, own.world_size, deadline);
-    const detail::Launch launch{
-        .rank = std::ranges::find(spec.meshes, job, &NamedMeshSpec::name)->offset + own.rank,
-        .world_size = spec.world_size.value()};
-    return build_at({store, launch, secret, deadline}, spec, device, options);
-  };
-  return hosts ? meet() : retry_on_stale_store(meet, deadline);
+  // A rank that does not host the store may find that of an earlier join_jobs() call, which ends
+  // once its host closes that collection. So such a rank tries again after each PeerError.
+  for (;; deadline.pause()) {
+    try {
+      const detail::JobStore store = hosts ? detail::host_joint_store(place, deadline)
+                                           : detail::find_joint_store(place, jobs[0], deadline);
+      const Spec spec = spec_of_all(store.client, jobs, job, own.world_size, deadline);
+      const detail::Launch launch{
+          .rank = std::ranges::find(spec.meshes, job, &NamedMeshSpec::name)->offset + own.rank,
+          .world_size = spec.world_size.value()};
+      return build_at({store, launch, secret, deadline}, spec, device, options);
+    } catch (const PeerError&) {
+      if (hosts || deadline.expired()) throw;
+    }
+  }
 }
 
 }  // namespace rankmesh
