@@ -13,19 +13,12 @@ Duration silence_limit_for(int world_size, Duration timeout) {
   return 1s + (500ms * tree_height(world_size)) + std::min<Duration>(timeout / 600, 1s);
 }
 
-Endpoint::Endpoint(Listener listener, Identity self, AddressBook addresses, Duration silence_limit)
-    : Endpoint(nullptr,
-               std::make_shared<EndpointState>(EndpointState{.addresses = std::move(addresses)}),
-               self.rank, silence_limit) {
+Endpoint::Endpoint(std::optional<Listener> listener, Identity self, AddressBook addresses,
+                   Duration silence_limit)
+    : state_(std::make_shared<EndpointState>()), rank_(self.rank), silence_limit_(silence_limit) {
+  if (!listener) state_->generation = EndpointState::kOutsider;
+  state_->addresses = std::move(addresses);
   loop_ = std::make_shared<EventLoop>(std::move(self), state_, std::move(listener));
-}
-
-Endpoint::Endpoint(Identity self, AddressBook addresses)
-    : Endpoint(nullptr,
-               std::make_shared<EndpointState>(
-                   EndpointState{EndpointState::kOutsider, std::move(addresses)}),
-               self.rank, 1s) {
-  loop_ = std::make_shared<EventLoop>(std::move(self), state_, std::nullopt);
 }
 
 Endpoint::Endpoint(std::shared_ptr<EventLoop> loop, std::shared_ptr<EndpointState> state, int rank,

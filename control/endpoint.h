@@ -39,9 +39,9 @@ class Endpoint {
     std::int64_t messages, connections;
   };
 
-  Endpoint(Listener listener, Identity self, AddressBook addresses, Duration silence_limit);
-  /// Makes an endpoint for a process outside the job. It has no rank and does not listen.
-  Endpoint(Identity self, AddressBook addresses);
+  /// A process outside the job passes no listener. It has no rank, and can only dial.
+  Endpoint(std::optional<Listener> listener, Identity self, AddressBook addresses,
+           Duration silence_limit);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint() { stop(); }

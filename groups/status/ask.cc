@@ -52,7 +52,7 @@ class StatusClient {
  public:
   StatusClient(const std::vector<StatusAddress>& contacts, const std::string& secret,
                bool with_mesh)
-      : endpoint_({contacts[0].job, -1, secret}, book_of(contacts)),
+      : endpoint_(/*listener=*/std::nullopt, {contacts[0].job, -1, secret}, book_of(contacts), 1s),
         contacts_left_(contacts.size()) {
     endpoint_.start();
     for (const StatusAddress& contact : contacts)
