@@ -1,6 +1,5 @@
 #include "rankmesh/control/connect_barrier.h"
 
-#include <optional>
 #include <ranges>
 #include <utility>
 
@@ -14,40 +13,17 @@ namespace {
 
 constexpr const char* kBarrierTopic = "barrier";
 
-using Payloads = std::map<int, std::string>;  // By the member's index.
-
 /// What a member sends to its parent. It first sends the payloads, once its whole subtree has
 /// arrived. If a member of that subtree times out later, it sends a second report with the timeout.
 struct Report {
   std::string name;
-  Payloads payloads;
+  ConnectBarrier::Payloads payloads;
   Duration::rep timeout = 0;
 
   auto fields() { return std::tie(name, payloads, timeout); }
 };
 
 }  // namespace
-
-struct ConnectBarrier::Outcome {
-  std::string failure;  ///< Empty if all members have arrived.
-  bool timed_out = false;
-  Payloads payloads;
-
-  auto fields() { return std::tie(failure, timed_out, payloads); }
-};
-
-struct ConnectBarrier::State {
-  Payloads payloads;
-  std::vector<ConnectionPtr> children;
-  ConnectionPtr parent;
-  std::vector<ConnectionPtr> watched;
-  std::optional<Outcome> failure;
-
-  // These are set once this rank has arrived.
-  Ranks members;
-  std::vector<Subtree> path;
-  std::shared_ptr<std::optional<Outcome>> caller;
-};
 
 ConnectBarrier::ConnectBarrier(std::shared_ptr<Endpoint> endpoint, DescribeRank describe)
     : endpoint_(std::move(endpoint)), describe_(std::move(describe)) {
@@ -67,7 +43,7 @@ std::vector<std::string> ConnectBarrier::arrive(const std::string& name, const R
   };
   if (stop.stop_requested()) throw AbortedError("connecting was cancelled");
   endpoint_->post([=, this, payload = std::move(payload)] {
-    State& own = state_of(name);
+    State& own = states_[name];
     own.payloads[index] = payload;
     own.members = members;
     own.path = path_to(index, members.size());
@@ -97,18 +73,12 @@ std::vector<std::string> ConnectBarrier::arrive(const std::string& name, const R
   return {all.begin(), all.end()};
 }
 
-ConnectBarrier::State& ConnectBarrier::state_of(const std::string& name) {
-  std::shared_ptr<State>& found = states_[name];
-  if (!found) found = std::make_shared<State>();
-  return *found;
-}
-
 void ConnectBarrier::take_report(const Message& message, const ConnectionPtr& child) {
   auto report = decode<Report>(message.body);
   const std::string& name = report.name;
   if (report.timeout > 0) return expire(name, Duration(report.timeout));
-  state_of(name).payloads.merge(report.payloads);
-  state_of(name).children.push_back(child);
+  states_[name].payloads.merge(report.payloads);
+  states_[name].children.push_back(child);
   child->on_lost([this, name](PeerState /*state*/, const std::string& /*why*/) {
     if (states_.contains(name)) finish(name, {"another member gave up connecting, or has ended"});
   });
@@ -116,7 +86,7 @@ void ConnectBarrier::take_report(const Message& message, const ConnectionPtr& ch
 }
 
 void ConnectBarrier::advance(const std::string& name) {
-  State& own = state_of(name);
+  State& own = states_[name];
   if (own.failure) return finish(name, *own.failure);
   if (!own.caller || own.parent || std::ssize(own.payloads) < own.path.back().size()) return;
   if (own.path.size() == 1) return finish(name, {.payloads = std::move(own.payloads)});
@@ -134,7 +104,7 @@ void ConnectBarrier::advance(const std::string& name) {
 // A child that has ended will never report. Dialling it is the only way to tell it from one that is
 // late.
 void ConnectBarrier::watch_absent(const std::string& name) {
-  State& own = state_of(name);
+  State& own = states_[name];
   if (own.parent) return;
   for (const Subtree& child : own.path.back().children()) {
     if (own.payloads.contains(child.root)) continue;
@@ -151,7 +121,7 @@ void ConnectBarrier::watch_absent(const std::string& name) {
 // only that member knows who is missing.
 void ConnectBarrier::expire(const std::string& name, Duration timeout) {
   if (!states_.contains(name)) return;
-  const State& own = state_of(name);
+  const State& own = states_[name];
   if (own.parent)
     return own.parent->send({kBarrierTopic, encode(Report{name, {}, timeout.count()})});
 
@@ -170,15 +140,16 @@ void ConnectBarrier::expire(const std::string& name, Duration timeout) {
 }
 
 void ConnectBarrier::finish(const std::string& name, const Outcome& outcome) {
-  state_of(name);
-  const std::shared_ptr<State> own = std::move(states_.extract(name).mapped());
-  const Outcome& first = own->failure ? *own->failure : outcome;
-  if (!first.failure.empty()) state_of(name).failure = first;
-  const std::string body = own->children.empty() ? "" : encode(first);
-  for (const ConnectionPtr& child : own->children) child->send({kBarrierTopic, body});
-  if (own->parent) own->parent->close();
-  for (const ConnectionPtr& watched : own->watched) watched->close();
-  if (own->caller) endpoint_->signal([&] { *own->caller = first; });
+  // `outcome` may refer to the state, so the state is extracted and not moved.
+  const auto entry = states_.extract(states_.try_emplace(name).first);
+  const State& own = entry.mapped();
+  const Outcome& first = own.failure ? *own.failure : outcome;
+  if (!first.failure.empty()) states_[name].failure = first;
+  const std::string body = own.children.empty() ? "" : encode(first);
+  for (const ConnectionPtr& child : own.children) child->send({kBarrierTopic, body});
+  if (own.parent) own.parent->close();
+  for (const ConnectionPtr& watched : own.watched) watched->close();
+  if (own.caller) endpoint_->signal([&] { *own.caller = first; });
 }
 
 }  // namespace rankmesh::detail

@@ -2,12 +2,14 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
 
 #include "rankmesh/control/describe.h"
 #include "rankmesh/control/endpoint.h"
+#include "rankmesh/control/tree.h"
 
 namespace rankmesh::detail {
 
@@ -18,6 +20,8 @@ namespace rankmesh::detail {
 /// failed, so a member that arrives late gets the same error and does not connect alone.
 class ConnectBarrier {
  public:
+  using Payloads = std::map<int, std::string>;  // By the member's index.
+
   /// Listens on `endpoint`, which must stop before this object is destroyed.
   ConnectBarrier(std::shared_ptr<Endpoint> endpoint, DescribeRank describe);
 
@@ -31,11 +35,28 @@ class ConnectBarrier {
                                   const std::stop_token& stop = {});
 
  private:
-  struct Outcome;
-  struct State;
+  struct Outcome {
+    std::string failure;  ///< Empty if all members have arrived.
+    bool timed_out = false;
+    Payloads payloads;
+
+    auto fields() { return std::tie(failure, timed_out, payloads); }
+  };
+
+  struct State {
+    Payloads payloads;
+    std::vector<ConnectionPtr> children;
+    ConnectionPtr parent;
+    std::vector<ConnectionPtr> watched;
+    std::optional<Outcome> failure;
+
+    // These are set once this rank has arrived.
+    Ranks members;
+    std::vector<Subtree> path;
+    std::shared_ptr<std::optional<Outcome>> caller;
+  };
 
   /// These run on the event loop.
-  State& state_of(const std::string& name);
   void take_report(const Message& message, const ConnectionPtr& child);
   void advance(const std::string& name);
   void watch_absent(const std::string& name);
@@ -44,7 +65,7 @@ class ConnectBarrier {
 
   std::shared_ptr<Endpoint> endpoint_;
   DescribeRank describe_;
-  std::map<std::string, std::shared_ptr<State>> states_;  // By name. Only the event loop uses it.
+  std::map<std::string, State> states_;  // By name. Only the event loop uses it.
 };
 
 }  // namespace rankmesh::detail
