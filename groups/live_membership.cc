@@ -42,7 +42,7 @@ Generation LiveMembership::enter(const RankAssignment& assignment,
                                  const std::shared_ptr<const JobLayout>& layout,
                                  at::Device device) {
   open_control(assignment, layout);
-  const std::shared_ptr<ControlPlane> plane = control();
+  const std::shared_ptr<ControlPlane> plane = control_.load();
   job_->rpc->attach(plane->endpoint);
   const GroupInfo world = world_info(layout, GlobalRank(plane->endpoint->rank()), device);
   on_failure_ = backends_.dumps_on_failure(world, job_->recorder);
@@ -61,7 +61,7 @@ Generation LiveMembership::enter(const RankAssignment& assignment,
 }
 
 void LiveMembership::begin() {
-  control()->start(on_failure_);
+  control_.load()->start(on_failure_);
 }
 
 void LiveMembership::leave(bool failure) {
@@ -72,7 +72,7 @@ void LiveMembership::leave(bool failure) {
   if (joined_.store.hosted_here && !last.spares.empty())
     run_reporting(
         [&] { network().ask({last.spares.begin(), last.spares.end()}, {.in_force = last}); });
-  if (const auto plane = control(); plane && last.rank_of(acceptor.process)) {
+  if (const auto plane = control_.load(); plane && last.rank_of(acceptor.process)) {
     plane->leave(failure);
   } else if (plane) {
     plane->stop_answering();
@@ -88,12 +88,12 @@ void LiveMembership::leave(bool failure) {
 
 void LiveMembership::abandon() {
   const RankAssignment& first = config.first;
-  if (!control() && first.rank_of(acceptor.process)) {
+  if (!control_.load() && first.rank_of(acceptor.process)) {
     run_reporting([&] {
       open_control(first, std::make_shared<JobLayout>(first.world_size(), std::nullopt));
     });
   }
-  if (const auto plane = control()) plane->start({});
+  if (const auto plane = control_.load()) plane->start({});
   leave(/*failure=*/true);
 }
 
@@ -130,11 +130,8 @@ void LiveMembership::open_control(const RankAssignment& assignment,
   store_failover_.follow(assignment);
   const auto plane = std::make_shared<ControlPlane>(joined_, assignment, layout, *job_,
                                                     config.spec.runtime, own_report_);
-  if (const auto last = control()) last->stop_answering();
-  {
-    const std::scoped_lock lock(control_mutex_);
-    control_ = plane;
-  }
+  if (const auto last = control_.load()) last->stop_answering();
+  control_ = plane;
   joined_.store.client.set_host(plane->store_host);
   beacon_.reset();
   try {
@@ -144,11 +141,6 @@ void LiveMembership::open_control(const RankAssignment& assignment,
     // The store is lost. The first group that connects will report that.
   }
   joined_.store.client.release_thread();
-}
-
-std::shared_ptr<ControlPlane> LiveMembership::control() {
-  const std::scoped_lock lock(control_mutex_);
-  return control_;
 }
 
 }  // namespace rankmesh::detail

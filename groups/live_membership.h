@@ -1,8 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 
 #include "rankmesh/control/tree_query.h"
 #include "rankmesh/groups/backends.h"
@@ -37,7 +37,7 @@ class LiveMembership final : public Membership {
   void leave(bool failure) override;
 
   /// Asks every rank what it is doing. Only a process that has a rank may call it.
-  JobReport status() { return control()->status(); }
+  JobReport status() { return control_.load()->status(); }
 
   /// Leaves the job after a failure that came before begin(), in such a way that the other ranks
   /// learn of it.
@@ -49,7 +49,6 @@ class LiveMembership final : public Membership {
   void publish(const VoteRecord& record) override { end_watch_.publish(record); }
   void open_control(const RankAssignment& assignment,
                     const std::shared_ptr<const JobLayout>& layout);
-  std::shared_ptr<ControlPlane> control();
 
   JoinedJob joined_;
   std::shared_ptr<Job> job_;
@@ -63,8 +62,7 @@ class LiveMembership final : public Membership {
   /// Keeps open the local socket by which `rankmesh status` finds this rank.
   std::shared_ptr<void> beacon_;
 
-  std::mutex control_mutex_;
-  std::shared_ptr<ControlPlane> control_;  ///< Null on a spare.
+  std::atomic<std::shared_ptr<ControlPlane>> control_;  ///< Null on a spare.
 };
 
 }  // namespace rankmesh::detail
