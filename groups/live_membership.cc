@@ -55,7 +55,6 @@ Generation LiveMembership::enter(const RankAssignment& assignment,
                               .discovery = PeerDiscovery{plane->connect_barrier, joined_.keys},
                               .launcher_ranks = placement.launcher_ranks.value_or(world.ranks),
                               .nodes = placement.nodes});
-  generation.number = assignment.generation;
   generation.peers = plane;
   return generation;
 }

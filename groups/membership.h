@@ -35,7 +35,7 @@ class Membership {
   }
 
   /// Takes up this process's rank in `assignment`, and ends its part in the previous generation. It
-  /// also redirects the job's remote calls to the new ranks.
+  /// also redirects the job's remote calls to the new ranks. The caller numbers the result.
   virtual Generation enter(const RankAssignment& assignment,
                            const std::shared_ptr<const JobLayout>& layout, at::Device device) = 0;
   /// Starts answering the other ranks. Call it after enter(), once the groups are ready.

@@ -34,6 +34,12 @@ void log_generation(GlobalRank rank, const RankAssignment& next) {
                                            Ranks(next.lost).to_string(), remedy));
 }
 
+void begin_generation(Job& job, Generation generation, int number) {
+  generation.number = number;
+  job.enter(std::move(generation));
+  job.recorder->note_generation(number);
+}
+
 }  // namespace
 
 std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
@@ -47,8 +53,7 @@ std::shared_ptr<Session> Session::enter(std::shared_ptr<Membership> membership,
     layout->set_real_placement(membership->config.placement_of(assignment));
   }
   job->can_recover = plan.spec().runtime.spares.has_value();
-  job->enter(membership->enter(assignment, layout, device));
-  job->recorder->note_generation(assignment.generation);
+  begin_generation(*job, membership->enter(assignment, layout, device), assignment.generation);
 
   auto session =
       std::make_shared<Session>(std::move(plan), rank, device, std::move(job), std::move(layout));
@@ -69,11 +74,9 @@ Change Session::regroup() {
   if (membership_) layout->set_real_placement(membership_->config.placement_of(next));
   Generation generation =
       membership_ ? membership_->enter(next, layout, device) : *job->generation();
-  generation.number = next.generation;
 
   const std::scoped_lock lock(mutex_);
-  job->enter(std::move(generation));
-  job->recorder->note_generation(next.generation);
+  begin_generation(*job, std::move(generation), next.generation);
   const bool store_has_moved = !next.has_same_store(assignment_);
   last_change_ = change_between(std::exchange(assignment_, next), next);
   suspended_.clear();
@@ -121,10 +124,7 @@ std::shared_ptr<Session> Session::shrink(const std::string& axis) {
   if (membership_) {
     successor = enter(membership_, next, membership_->config.plan_of(next), device, job);
   } else {
-    Generation generation = *job->generation();
-    generation.number = next.generation;
-    job->enter(std::move(generation));
-    job->recorder->note_generation(next.generation);
+    begin_generation(*job, *job->generation(), next.generation);
     successor = std::make_shared<Session>(plan, rank, device, job);
     successor->assignment_ = next;
   }

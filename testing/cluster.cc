@@ -78,8 +78,7 @@ class Cluster::InProcessMembership final : public Membership {
         rank, [=, weak = cluster_](GlobalRank peer, const auto&... how) {
           return running(weak)->dial(self, processes[peer.value()].value(), how...);
         });
-    return {.number = assignment.generation,
-            .cpu = cluster->backend_.factory(processes),
+    return {.cpu = cluster->backend_.factory(processes),
             .peers = std::make_shared<InProcessPeers>(cluster_, assignment.generation, rank, self)};
   }
 
