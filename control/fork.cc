@@ -100,57 +100,40 @@ bool is_among(const std::multiset<Claimed>& claims, int number) {
 
 /// Holds the claims and the objects to keep alive, and acts on them at a fork. It is never
 /// destroyed, because detached threads may outlive the static objects.
-class ForkRegistry {
- public:
+struct ForkRegistry {
   static ForkRegistry& instance() {
     static auto* registry = new ForkRegistry();
     return *registry;
   }
 
-  void keep(const std::shared_ptr<void>& object) {
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(objects_, [](const auto& earlier) { return earlier.expired(); });
-    objects_.push_back(object);
+  ForkRegistry() {
+    pthread_atfork([] { instance().mutex.lock(); }, [] { instance().mutex.unlock(); },
+                   [] { instance().become_child(); });
   }
 
   Claim claim(const Claimed& what) {
-    const std::scoped_lock lock(mutex_);
-    const auto release = [this, entry = claims_.insert(what),
-                          made = ProcessStamp()](Claimed* copy) {
+    const std::scoped_lock lock(mutex);
+    const auto release = [this, entry = claims.insert(what), made = ProcessStamp()](Claimed* copy) {
       delete copy;
-      const std::scoped_lock releasing(mutex_);
-      if (!made.is_inherited()) claims_.erase(entry);
+      const std::scoped_lock releasing(mutex);
+      if (!made.is_inherited()) claims.erase(entry);
     };
     return {new Claimed(what), release};
   }
 
-  void close_on_exec() {
-    for (const int number : open_descriptors()) {
-      if (fcntl(number, F_GETFD) != 0) continue;
-      const std::scoped_lock lock(mutex_);
-      if (is_among(claims_, number)) fcntl(number, F_SETFD, FD_CLOEXEC);
-    }
-  }
-
- private:
-  ForkRegistry() {
-    pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
-                   [] { instance().become_child(); });
-  }
-
   void become_child() {
     ++fork_depth;
-    for (const auto& object : std::exchange(objects_, {})) inherited_.push_back(object.lock());
-    if (!claims_.empty()) drop_claimed_descriptors();
-    claims_.clear();
-    mutex_.unlock();
+    for (const auto& object : std::exchange(objects, {})) inherited.push_back(object.lock());
+    if (!claims.empty()) drop_claimed_descriptors();
+    claims.clear();
+    mutex.unlock();
   }
 
   /// Points each claimed descriptor at /dev/null. The numbers stay in use, so code that remembers
   /// one cannot reach a file that the child opens later.
   void drop_claimed_descriptors() const {
     for (const int number : open_descriptors()) {
-      if (!is_among(claims_, number)) continue;
+      if (!is_among(claims, number)) continue;
       close(number);
       const int null = open("/dev/null", O_RDWR | O_CLOEXEC);
       if (null == number) continue;
@@ -159,10 +142,10 @@ class ForkRegistry {
     }
   }
 
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<void>> objects_;
-  std::vector<std::shared_ptr<void>> inherited_;
-  std::multiset<Claimed> claims_;
+  std::mutex mutex;
+  std::vector<std::weak_ptr<void>> objects;
+  std::vector<std::shared_ptr<void>> inherited;
+  std::multiset<Claimed> claims;
 };
 
 /// Forks must be counted from the start, since a stamp can be made before anything is claimed.
@@ -179,7 +162,10 @@ void ProcessStamp::refuse(std::string_view what) {
 }
 
 void keep_alive_in_children(const std::shared_ptr<void>& object) {
-  ForkRegistry::instance().keep(object);
+  ForkRegistry& registry = ForkRegistry::instance();
+  const std::scoped_lock lock(registry.mutex);
+  std::erase_if(registry.objects, [](const auto& earlier) { return earlier.expired(); });
+  registry.objects.push_back(object);
 }
 
 Claim claim_descriptor(int number) {
@@ -214,7 +200,12 @@ void shut_down_connections(const std::vector<Claim>& claims) {
 }
 
 void close_claimed_descriptors_on_exec() {
-  ForkRegistry::instance().close_on_exec();
+  ForkRegistry& registry = ForkRegistry::instance();
+  for (const int number : open_descriptors()) {
+    if (fcntl(number, F_GETFD) != 0) continue;
+    const std::scoped_lock lock(registry.mutex);
+    if (is_among(registry.claims, number)) fcntl(number, F_SETFD, FD_CLOEXEC);
+  }
 }
 
 bool listens_here(std::uint16_t port) {
