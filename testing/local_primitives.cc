@@ -17,14 +17,10 @@ void require(bool holds) {
   if (!holds) throw CallsDiffer();
 }
 
-std::byte* start_of(const at::Tensor& flat) {
-  return static_cast<std::byte*>(flat.data_ptr());
-}
-
 void move_bytes(const at::Tensor& from, std::size_t from_offset, const at::Tensor& to,
                 std::size_t to_offset, std::size_t count) {
   require(from_offset + count <= from.nbytes() && to_offset + count <= to.nbytes());
-  if (count > 0) std::memmove(start_of(to) + to_offset, start_of(from) + from_offset, count);
+  if (count > 0) std::memmove(&memory_of(to)[to_offset], &memory_of(from)[from_offset], count);
 }
 
 void move_all(const at::Tensor& from, const at::Tensor& to) {
@@ -79,8 +75,7 @@ void run_together(const Members& members) {
     Tensors inputs;
     for (const Primitive* member : members) inputs.push_back(member->input);
     whole = at::cat(inputs);
-  } else if (first.kind == Kind::kAllReduce || first.kind == Kind::kReduce ||
-             first.kind == Kind::kReduceScatter) {
+  } else if (first.reduces()) {
     whole = reduced(members);
   }
   for (std::size_t i = 0; i < members.size(); ++i) {
