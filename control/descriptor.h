@@ -29,6 +29,12 @@ class Descriptor {
   [[nodiscard]] int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
 
+  /// Hands the descriptor to the caller, who must close it. It is no longer claimed.
+  int release() {
+    claim_.reset();
+    return std::exchange(number_, -1);
+  }
+
  private:
   int number_;
   Claim claim_;

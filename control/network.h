@@ -1,15 +1,12 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include "rankmesh/control/address_book.h"
 #include "rankmesh/control/deadline.h"
-#include "rankmesh/control/fork.h"
+#include "rankmesh/control/descriptor.h"
 
 /// Helpers for addresses and listening sockets. An *address* is numeric, in IPv4 or IPv6, while a
 /// *host* may also be a name. The functions throw SetupError unless they say otherwise, and any
@@ -34,23 +31,18 @@ std::string address_towards(const std::string& host);
 class Listener {
  public:
   Listener(int descriptor, std::uint16_t port)
-      : descriptor_(descriptor), port_(port), claim_(claim_listener(port)) {}
-  Listener(Listener&& other) noexcept
-      : descriptor_(other.release()), port_(other.port_), claim_(std::move(other.claim_)) {}
-  ~Listener() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
+      : claim_(claim_listener(port)), socket_(descriptor), port_(port) {}
 
   [[nodiscard]] std::uint16_t port() const { return port_; }
   /// Hands the socket to the caller, who must keep this Listener or its claim() for as long as the
   /// socket is open.
-  int release() { return std::exchange(descriptor_, -1); }
+  int release() { return socket_.release(); }
   [[nodiscard]] const Claim& claim() const { return claim_; }
 
  private:
-  int descriptor_;
+  Claim claim_;  // It comes first, so that it outlives the socket.
+  Descriptor socket_;
   std::uint16_t port_;
-  Claim claim_;
 };
 
 /// Listens on `port` for clients that will connect to `host`. It listens only on loopback if `host`
