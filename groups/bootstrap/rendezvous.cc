@@ -41,7 +41,7 @@ struct Outcome {
 
   int kind = kAgain;
   std::string text;  ///< Why the attempt failed.
-  int store_host = -1;
+  std::optional<int> store_host;
   std::uint64_t job = 0;
   AddressBook addresses;
   /// The host, the domain and the length of each run of consecutive ranks that share both.
@@ -125,8 +125,7 @@ Outcome outcome_in_order(const std::vector<Arrival>& arrivals) {
         std::get<1>(runs.back()) != arrival.domain)
       runs.emplace_back(arrival.host, arrival.domain, 0);
     ++std::get<2>(runs.back());
-    if (arrival.hosts_store && outcome.store_host < 0)
-      outcome.store_host = outcome.addresses.size();
+    if (arrival.hosts_store && !outcome.store_host) outcome.store_host = outcome.addresses.size();
     outcome.addresses.add(arrival.address);
   }
   return outcome;
@@ -232,16 +231,15 @@ class Attempt {
     if (auto outcome = all_confirmed ? std::nullopt : store_.find("outcome"))
       return decode<Outcome>(*outcome);
     std::vector<Arrival> arrivals = read_arrivals();
-    auto [lines, absence] = find_problems(arrivals, [&](const std::string& fingerprint) {
+    std::vector<std::string> lines = find_conflicts(arrivals, [&](const std::string& fingerprint) {
       return decode<Settings>(store_.find("settings/" + fingerprint).value_or(encode(Settings())));
     });
     const Outcome::Kind kind = lines.empty() ? Outcome::kAbsence : Outcome::kConflict;
-    if (absence) {
-      lines.push_back(
-          all_confirmed
-              ? *absence
-              : fmt::format("{} within {}; check that they were started, and read their logs",
-                            *absence, format_duration(deadline_.timeout())));
+    if (const std::set<int> absent = absent_ranks(arrivals); !absent.empty()) {
+      lines.push_back(name_ranks(absent) + " never arrived");
+      if (!all_confirmed)
+        lines.back() += fmt::format(" within {}; check that they were started, and read their logs",
+                                    format_duration(deadline_.timeout()));
     }
     if (lines.empty() && all_confirmed) {
       std::ranges::sort(arrivals, {}, &Arrival::rank);
@@ -301,7 +299,7 @@ RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& 
       return {keys,
               placement,
               order.index_of(GlobalRank(self.rank)).value(),
-              outcome.store_host < 0 ? std::nullopt : std::optional(outcome.store_host),
+              outcome.store_host,
               outcome.job,
               std::move(outcome.addresses),
               std::move(secret),
