@@ -11,7 +11,6 @@
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/ops/buffers.h"
 #include "rankmesh/comm/ops/ops.h"
-#include "rankmesh/comm/runtime/any_source.h"
 #include "rankmesh/comm/runtime/suspension.h"
 #include "rankmesh/comm/torch/gloo_compat.h"
 #include "rankmesh/comm/torch/options.h"
@@ -342,7 +341,8 @@ class TorchBackend final : public c10d::Backend {
                  true);
   }
   WorkPtr recvAnysource(Tensors& tensors, int tag) override {
-    return start(recv_from_any(group(), only(tensors), tag), {TensorList(tensors), kAnyPeer}, true);
+    return start(torch_tasks::recv_from_any(group(), only(tensors), tag),
+                 {TensorList(tensors), kAnyPeer}, true);
   }
 
   bool supportsCoalescing() const override { return true; }

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "rankmesh/comm/core/task.h"
+#include "rankmesh/comm/runtime/group_impl.h"
 
-/// These make the tasks for the collectives whose arguments have a different form in c10d than in
+/// These make the tasks for the calls whose arguments have a different form in c10d than in
 /// Group. They throw ArgumentError if the arguments are invalid, and start nothing.
 namespace rankmesh::detail::torch_tasks {
 
@@ -35,5 +35,11 @@ Task all_to_all(const GroupInfo& group, const at::Tensor& output, const at::Tens
 /// Only the root uses `output`.
 Task gather(const GroupInfo& group, const at::Tensor& output, const at::Tensor& input, int root,
             const CallOptions& options);
+
+/// Returns the task of a receive from any member. Its result is the sender's rank in the group, as
+/// a Value. Each transfer uses a link to one peer, and a posted receive cannot be withdrawn. So the
+/// task waits until the group's TransferQueues hear that some member has begun to send, and only
+/// then receives from that member.
+Task recv_from_any(const std::shared_ptr<GroupImpl>& group, const at::Tensor& tensor, int tag);
 
 }  // namespace rankmesh::detail::torch_tasks
