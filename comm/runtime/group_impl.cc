@@ -9,9 +9,9 @@
 
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/ops/arguments.h"
-#include "rankmesh/comm/runtime/checks.h"
 #include "rankmesh/comm/runtime/device_agreement.h"
 #include "rankmesh/comm/runtime/host_steps.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh::detail {
@@ -45,6 +45,22 @@ Operation operation_of(const Batch& batch) {
 
 bool is_switched_on(const char* variable) {
   return process_environment(variable) == "1";
+}
+
+bool has_nan(const at::Tensor& tensor) {
+  if (!tensor.is_floating_point() && !tensor.is_complex()) return false;
+  if (tensor.scalar_type() == at::kFloat4_e2m1fn_x2) return false;
+  const at::Tensor values = tensor.detach();
+  return (tensor.element_size() == 1 ? values.to(at::kFloat) : values).isnan().any().item<bool>();
+}
+
+/// Throws NanError if a tensor that the call sends holds a NaN. On a device, this blocks the host.
+void refuse_nan(const GroupInfo& group, const Call& call) {
+  const auto found = std::ranges::find_if(call.sent, has_nan);
+  if (found == call.sent.end()) return;
+  throw NanError(fmt::format("{}: {} holds a NaN, so nothing was sent",
+                             group.context(call.operation),
+                             describe_tensor(found->scalar_type(), found->sizes())));
 }
 
 bool succeeds(Completion& completion) {

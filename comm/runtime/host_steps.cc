@@ -9,8 +9,10 @@
 #include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 
-#include "rankmesh/comm/runtime/checks.h"
+#include "rankmesh/comm/ops/messages.h"
+#include "rankmesh/comm/runtime/disagreement.h"
 #include "rankmesh/comm/types/errors.h"
+#include "rankmesh/control/encoding.h"
 
 namespace rankmesh::detail {
 namespace {
@@ -32,7 +34,7 @@ class HostSteps {
       return start_transfers(std::move(transfers));
     };
     try {
-      if (checking) compare_before_sending(runner, record_);
+      if (checking) compare_before_sending(runner);
     } catch (const CallsDiffer& differ) {
       throw MismatchError(channels_->group().context(record_.operation()) + ": " +
                           explain(runner, differ).text);
@@ -64,6 +66,30 @@ class HostSteps {
     communicator(link)->start(primitive, deadline_)->wait(deadline_);
   }
 
+  /// Compares the call with those of the other members, or of the transfer's other end, before any
+  /// data is sent. It runs empty primitives, whose headers do the comparing. If the calls differ,
+  /// it throws CallsDiffer on every member, which includes the sender of a transfer.
+  void compare_before_sending(PrimitiveRunner& runner) const {
+    using enum Primitive::Kind;
+    if (!record_.route) return runner.run({.kind = kBarrier});
+    const auto [peer, direction, tag] = *record_.route;
+    if (peer == runner.group().rank || peer == kAnyPeer) return;
+
+    // Only a receiver compares, so a header goes each way. The answer has a tag of its own, since
+    // it travels against the route's direction, beside that direction's own messages.
+    const int answer_tag = tag + kLargestTag + 1;
+    const at::Tensor nothing = ops::buffer_of(0);
+    const bool sends = direction == Transfer::Direction::kSend;
+    std::exception_ptr differ;
+    try {
+      runner.run({sends ? kSend : kRecv, nothing, nothing, {}, peer, tag});
+    } catch (const CallsDiffer&) {
+      differ = std::current_exception();
+    }
+    runner.run({sends ? kRecv : kSend, nothing, nothing, {}, peer, answer_tag});
+    if (differ) std::rethrow_exception(differ);
+  }
+
   /// A member that has nothing to send must still compare. Otherwise the others would match this
   /// call with its next one.
   void compare_if_nothing_has() {
@@ -89,11 +115,18 @@ class HostSteps {
     };
   }
 
+  /// Returns a verdict that says who passed what, after a primitive of the call has thrown
+  /// `differ`. In a collective, every member must call it.
   Verdict explain(PrimitiveRunner& runner, const CallsDiffer& differ) {
+    if (record_.route) return verdict_on(record_, differ.sent.value());
     header_.emplace();  // An empty header is the same on every member.
     const bool is_cut_short = task_.call.uniform.size() > record_.signature.uniform.size();
-    return explain_difference(runner, record_,
-                              is_cut_short ? Signature(task_.call) : record_.signature, differ);
+    const Signature signature = is_cut_short ? Signature(task_.call) : record_.signature;
+    std::vector<Declaration> declarations;
+    for (const std::string& each :
+         ops::all_gather_messages(runner, encode(Declaration::of(record_, signature))))
+      declarations.push_back(decode<Declaration>(each));
+    return verdict_on(std::move(declarations));
   }
 
   const std::shared_ptr<Channels>& channels_;
