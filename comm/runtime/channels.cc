@@ -41,15 +41,6 @@ Verdict blame_on_self(const GroupInfo& group, const std::string& predicate) {
 
 }  // namespace
 
-std::shared_ptr<Channels> Channels::make(std::shared_ptr<const GroupInfo> group,
-                                         std::shared_ptr<Job> job, Duration timeout,
-                                         NcclOptions nccl, std::shared_ptr<Observers> observers) {
-  auto made = std::make_shared<Channels>(std::move(group), std::move(job), timeout, std::move(nccl),
-                                         std::move(observers));
-  made->generation_->watch->add(made);
-  return made;
-}
-
 Channels::Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> job,
                    Duration timeout, NcclOptions nccl, std::shared_ptr<Observers> observers)
     : group_(std::move(group)),

@@ -30,10 +30,8 @@ class Channels : public std::enable_shared_from_this<Channels> {
   };
   using CallLogs = std::map<Sequence, std::shared_ptr<CallLog>>;
 
-  /// Makes the channels in the job's present generation. They fail too if the job's GPU work does.
-  static std::shared_ptr<Channels> make(std::shared_ptr<const GroupInfo> group,
-                                        std::shared_ptr<Job> job, Duration timeout,
-                                        NcclOptions nccl, std::shared_ptr<Observers> observers);
+  /// Makes the channels in the job's present generation. The caller must add them to that
+  /// generation's DeviceWatch.
   Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> job, Duration timeout,
            NcclOptions nccl, std::shared_ptr<Observers> observers);
 

@@ -99,7 +99,7 @@ GroupImpl::GroupImpl(const GroupInfo& info, std::shared_ptr<Job> job, const Grou
       job_(std::move(job)),
       nccl_(options.nccl),
       shadow_(std::move(shadow)),
-      channels_(Channels::make(info_, job_, options.timeout.value(), nccl_, observers)) {}
+      channels_(make_channels(options.timeout.value())) {}
 
 std::shared_ptr<Completion> GroupImpl::start(Task&& task) {
   const ProfilerRange range(*this, task.call.operation);
@@ -256,7 +256,7 @@ void GroupImpl::close(std::span<const std::shared_ptr<GroupImpl>> groups,
 
 void GroupImpl::reopen() {
   if (released_) return;
-  auto fresh = Channels::make(info_, job_, channels()->timeout(), nccl_, observers);
+  auto fresh = make_channels(channels()->timeout());
   {
     const std::scoped_lock lock(mutex_);
     channels_.swap(fresh);
@@ -328,6 +328,12 @@ std::shared_ptr<Channels> GroupImpl::channels() {
   job_->require_own_process(name);
   const std::scoped_lock lock(mutex_);
   return channels_;
+}
+
+std::shared_ptr<Channels> GroupImpl::make_channels(Duration timeout) const {
+  auto made = std::make_shared<Channels>(info_, job_, timeout, nccl_, observers);
+  made->generation().watch->add(made);
+  return made;
 }
 
 void GroupImpl::check(const Call& call) {

@@ -127,6 +127,8 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::shared_ptr<Communicator> run_upkeep(const std::shared_ptr<Channels>& current,
                                            Operation operation, std::optional<int> peer,
                                            UpkeepStep step);
+  /// Makes channels that fail too if the job's GPU work does.
+  [[nodiscard]] std::shared_ptr<Channels> make_channels(Duration timeout) const;
   void check(const Call& call);
   std::shared_ptr<Record> open(const Channels& channels, const Call& call);
   std::shared_ptr<Completion> start(Task&& task, Blocking blocking);
