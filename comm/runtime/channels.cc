@@ -312,8 +312,7 @@ bool Channels::mark_failed(Failure failure, bool observed) {
 
 bool Channels::note(const Failure& failure, bool observed) {
   if (!mark_failed(failure, observed)) return false;
-  abort_communicators(false);
-  observers_->tell_of_failure();
+  release_host_calls();
   return true;
 }
 
