@@ -10,6 +10,11 @@ std::string GroupInfo::context(Operation operation) const {
   return fmt::format("{} {} on {}", name, name_of(operation), describe(rank));
 }
 
+Verdict GroupInfo::blame(int member, Verdict::Cause cause, const std::string& predicate) const {
+  const std::string finding = describe(member) + " " + predicate;
+  return {cause, {ranks[member]}, finding, finding};
+}
+
 GroupInfo GroupInfo::link_to(int peer) const {
   GroupInfo link = *this;
   link.ranks = ranks.select(Ranks::range(std::min(rank, peer), 2, std::abs(rank - peer)));

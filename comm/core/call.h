@@ -10,6 +10,7 @@
 #include "rankmesh/comm/types/operation.h"
 #include "rankmesh/comm/types/pending.h"
 #include "rankmesh/control/describe.h"
+#include "rankmesh/control/errors.h"
 #include "rankmesh/control/fork.h"
 
 namespace rankmesh::detail {
@@ -43,6 +44,9 @@ struct GroupInfo {
   [[nodiscard]] std::string describe(int member) const { return describe_rank(ranks[member]); }
   /// Returns a text such as "tp all_reduce on rank 5 (tp 1, pp 1)". Every error begins with it.
   [[nodiscard]] std::string context(Operation operation) const;
+  /// Returns a verdict that needs no survey. Its text is the member's description, followed by the
+  /// `predicate`.
+  [[nodiscard]] Verdict blame(int member, Verdict::Cause cause, const std::string& predicate) const;
 
   /// Describes the link between this rank and another member. A link is a group of two, in which
   /// the member with the lower rank is rank 0.

@@ -33,12 +33,6 @@ std::exception_ptr same_kind(const std::exception_ptr& cause, const std::string&
   return same_kind(thrown, message, verdict);
 }
 
-/// Returns the verdict for the other ranks when this one stops for a reason that it knows itself.
-Verdict blame_on_self(const GroupInfo& group, const std::string& predicate) {
-  const std::string finding = group.describe(group.rank) + " " + predicate;
-  return {Verdict::Cause::kLeftEarly, {group.ranks[group.rank]}, finding, finding};
-}
-
 }  // namespace
 
 Channels::Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> job,
@@ -216,7 +210,8 @@ void Channels::release_kernels_of_failed_group() {
   DeviceWatch& watch = *generation_->watch;
   if (!watch.has_failed() && !work_.is_released() && (!work_.idle() || work_.was_captured())) {
     const Verdict verdict =
-        blame_on_self(*group_, "has aborted " + group_->name + " before its GPU work was done");
+        group_->blame(group_->rank, Verdict::Cause::kLeftEarly,
+                      "has aborted " + group_->name + " before its GPU work was done");
     watch.fail({.message = verdict.text, .verdict = verdict},
                std::make_exception_ptr(AbortedError(verdict.text)));
   }
@@ -293,7 +288,8 @@ Channels::Failure Channels::explain(Record& call, const std::exception& given) {
   if (investigates || (disagree && !message.ends_with(verdict.text)))
     message += "\n  verdict: " + verdict.text;
   if (call.on_device && wait == nullptr)
-    verdict = blame_on_self(*group_, "gave up when " + call.name() + " failed: " + cause_of(cause));
+    verdict = group_->blame(group_->rank, Verdict::Cause::kLeftEarly,
+                            "gave up when " + call.name() + " failed: " + cause_of(cause));
   if (!failed_) job_->recorder->note_failure(*group_, call.name(), verdict);
   call.close(/*failed=*/true);
   return {same_kind(cause, message, verdict), message, verdict};

@@ -52,8 +52,7 @@ bool DeviceWatch::fail(GpuFailure failure, const std::exception_ptr& error,
 std::optional<Verdict> DeviceWatch::gpu_error(const GroupInfo& group) const {
   const std::optional<std::string> error = context_.gpu.error();
   if (!error) return std::nullopt;
-  const std::string finding = group.describe(group.rank) + " had a CUDA error: " + *error;
-  return Verdict{Verdict::Cause::kGpuError, {group.ranks[group.rank]}, finding, finding};
+  return group.blame(group.rank, Verdict::Cause::kGpuError, "had a CUDA error: " + *error);
 }
 
 bool DeviceWatch::fail_if_gpu_is_broken() {
@@ -173,19 +172,17 @@ void DeviceWatch::fail_if_stuck(Channels& group, const PendingLaunches::Findings
 // We cannot see whether a graph's replay is waiting, so the death of a member is enough to fail.
 void DeviceWatch::fail_if_a_graph_needs_a_dead_rank(const GroupInfo& group) {
   for (const GlobalRank rank : context_.ended->all()) {
-    if (!group.ranks.contains(rank)) continue;
+    const std::optional<int> member = group.ranks.index_of(rank);
+    if (!member) continue;
     const std::optional<RankStatus>& closed = context_.ended->last_status(rank);
     if (closed && !closed->closed_after_failure) continue;
-    const std::string finding =
-        group.describe_rank(rank) +
-        (closed ? " has left after a failure" : " is dead: its process ended without closing");
-    const Verdict verdict{closed ? Verdict::Cause::kLeftEarly : Verdict::Cause::kDeadOrFrozen,
-                          {rank},
-                          finding,
-                          finding};
+    const Verdict verdict =
+        closed ? group.blame(*member, Verdict::Cause::kLeftEarly, "has left after a failure")
+               : group.blame(*member, Verdict::Cause::kDeadOrFrozen,
+                             "is dead: its process ended without closing");
     const std::string message =
         fmt::format("a CUDA graph on {} holds calls of {}, which has lost a member\n  verdict: {}",
-                    group.describe(group.rank), group.name, finding);
+                    group.describe(group.rank), group.name, verdict.finding);
     fail({.message = message, .verdict = verdict},
          std::make_exception_ptr(PeerError(message, verdict)));
     return;
