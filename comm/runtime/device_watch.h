@@ -17,7 +17,6 @@
 namespace rankmesh::detail {
 
 class Channels;
-class Recorder;
 class RpcAgent;
 
 /// Watches the GPU work of all of a rank's groups in one generation, and handles its failure. Any
@@ -37,7 +36,6 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   static constexpr Duration kTimeToNotice = std::chrono::seconds(10);
 
   struct Context {
-    std::shared_ptr<Recorder> recorder;
     std::shared_ptr<RpcAgent> rpc;
     std::shared_ptr<Peers> peers;  ///< It is null in a job of one rank.
     std::shared_ptr<EndedRanks> ended;

@@ -63,7 +63,7 @@ class Job : public std::enable_shared_from_this<Job> {
   void enter(Generation next) {
     next.ended = std::make_shared<EndedRanks>(next.peers);
     next.watch = std::make_shared<DeviceWatch>(
-        DeviceWatch::Context{recorder, rpc, next.peers, next.ended, next.gpu, can_recover});
+        DeviceWatch::Context{rpc, next.peers, next.ended, next.gpu, can_recover});
     if (next.device) next.watch->start(*watchdog);
     std::shared_ptr made = std::make_shared<const Generation>(std::move(next));
     const std::scoped_lock lock(mutex_);
