@@ -125,9 +125,9 @@ Channels::CallLogs Channels::call_logs() {
 
 void Channels::fail_on_disagreement(const Verdict& verdict) {
   const std::string message = fmt::format("{}\n  verdict: {}", CallsDiffer().what(), verdict.text);
-  const bool is_first = generation_->watch->fail(
-      {.message = message, .verdict = verdict},
-      std::make_exception_ptr(PeerError(message, verdict)), [] { return true; });
+  const bool is_first =
+      generation_->watch->fail({.message = message, .verdict = verdict},
+                               std::make_exception_ptr(PeerError(message, verdict)));
   if (is_first)
     report_error(message +
                  "\nResults on the GPU may be wrong. The next call on any group throws this.");

@@ -89,7 +89,7 @@ bool DeviceWatch::adopt(GpuFailure failure, const std::exception_ptr& error, boo
   has_failed_ = true;
   // Calls on which the members disagreed can finish, and leave wrong values.
   may_have_garbage_ = failure_->verdict.cause == Verdict::Cause::kDifferentOperation;
-  const bool is_marked = mark_source && mark_source();
+  const bool is_marked = !mark_source || mark_source();
   for (const auto& weak : groups_) {
     const auto& group = all.emplace_back(weak.lock());
     if (!group) continue;

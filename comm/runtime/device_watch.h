@@ -55,8 +55,8 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
 
   /// Fails the job, unless it has already failed, and returns at once. This rank's groups will
   /// throw errors of the same class as `error`. `mark_source` runs before they are failed, so that
-  /// the group whose call failed can keep its own error. Returns the result of `mark_source`, or
-  /// false if that did not run.
+  /// the group whose call failed can keep its own error. Returns false if the job had already
+  /// failed, or if `mark_source` returns false.
   bool fail(GpuFailure failure, const std::exception_ptr& error,
             const std::function<bool()>& mark_source = {});
   /// Fails the job if this rank has had a CUDA error, and returns whether it has.
