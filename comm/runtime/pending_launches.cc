@@ -29,16 +29,6 @@ void note_unfinished(const std::shared_ptr<Record>& record, bool is_stalled,
 
 }  // namespace
 
-void PendingLaunches::begin_launch(const std::shared_ptr<Record>& record) {
-  const std::scoped_lock lock(mutex_);
-  launching_.push_back(&record);
-}
-
-void PendingLaunches::end_launch(const std::shared_ptr<Record>& record) {
-  const std::scoped_lock lock(mutex_);
-  std::erase(launching_, &record);
-}
-
 void PendingLaunches::add(Records&& records, std::shared_ptr<DeviceWork> work,
                           std::shared_ptr<void> in_use) {
   if (work->is_captured()) was_captured_ = true;

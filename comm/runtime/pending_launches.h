@@ -40,8 +40,12 @@ class PendingLaunches {
   /// While the result lives, the call is watched although it has no work on the device yet. Use it
   /// around a step that can block the host on a peer, such as connecting or launching.
   [[nodiscard]] auto launching(const std::shared_ptr<Record>& record) {
-    begin_launch(record);
-    return c10::make_scope_exit([this, &record] { end_launch(record); });
+    const std::scoped_lock adding(mutex_);
+    launching_.push_back(&record);
+    return c10::make_scope_exit([this, &record] {
+      const std::scoped_lock removing(mutex_);
+      std::erase(launching_, &record);
+    });
   }
   /// Adds the work as one more part of each of the `records`. `in_use` owns the tensors that must
   /// stay allocated until the work is done.
@@ -76,8 +80,6 @@ class PendingLaunches {
     std::optional<Deadline> stalled_at;
   };
 
-  void begin_launch(const std::shared_ptr<Record>& record);
-  void end_launch(const std::shared_ptr<Record>& record);
   /// Returns whether the entry is over. Otherwise it adds to the findings.
   bool inspect(Entry& entry, std::size_t unfinished_ahead, Findings& findings);
   void finish(const Entry& entry);
