@@ -48,7 +48,7 @@ void Group::connect(Peer peer) const {
 }
 
 bool Group::is_initialized() const {
-  return impl_->is_initialized();
+  return !impl_->has_peers() || impl_->channels()->connected(!device().is_cpu());
 }
 
 std::optional<std::string> Group::backend_name() const {
@@ -91,11 +91,17 @@ RuntimeSpec::Checks Group::checks() const {
 }
 
 std::vector<TraceEntry> Group::trace() const {
-  return impl_->trace();
+  const auto channels = impl_->channels();
+  channels->work().sweep();
+  return channels->job().recorder->trace(&channels->group());
 }
 
 GroupStats Group::stats() const {
-  return impl_->stats();
+  const auto channels = impl_->channels();
+  channels->work().sweep();
+  const detail::WaitLedger ledger = channels->job().recorder->ledger();
+  const auto found = ledger.accounts().find(name());
+  return found == ledger.accounts().end() ? GroupStats() : found->second.stats;
 }
 
 void Group::reset_trace() const {

@@ -195,10 +195,6 @@ std::shared_ptr<Communicator> GroupImpl::run_upkeep(const std::shared_ptr<Channe
   }
 }
 
-bool GroupImpl::is_initialized() {
-  return !has_peers() || channels()->connected(!device.is_cpu());
-}
-
 void GroupImpl::set_timeout(Duration timeout) {
   std::ignore = ops::Arguments(*this, Operation::kSetTimeout, timeout);
   channels()->set_timeout(timeout);
@@ -209,18 +205,6 @@ void GroupImpl::abort() {
   channels()->abort();
   job_->rpc->abort(name);
   for (const auto& group : splits()) group->abort();
-}
-
-std::vector<TraceEntry> GroupImpl::trace() {
-  channels()->work().sweep();
-  return job_->recorder->trace(info_.get());
-}
-
-GroupStats GroupImpl::stats() {
-  channels()->work().sweep();
-  const WaitLedger ledger = job_->recorder->ledger();
-  const auto found = ledger.accounts().find(name);
-  return found == ledger.accounts().end() ? GroupStats() : found->second.stats;
 }
 
 // A group's kernels can queue behind those of other groups, so all groups take each step before any

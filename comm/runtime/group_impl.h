@@ -51,11 +51,8 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
                                               void (DeviceCommunicator::*step)(const Deadline&));
   /// Returns whether there are other members to connect to.
   [[nodiscard]] virtual bool has_peers() const { return size() > 1; }
-  bool is_initialized();
   void set_timeout(Duration timeout);
   void abort();
-  std::vector<TraceEntry> trace();
-  GroupStats stats();
   void reset_trace() { job_->recorder->reset(*info_); }
   /// Returns the channels of the present generation. Every call begins with it, and it throws in a
   /// forked child.
