@@ -26,11 +26,14 @@ void Group::serve(const std::string& name, Handler function, const ServeOptions&
   check_function_name(call, name);
   if (!function) call.refuse("the function is empty");
   if (options.max_pending < 1) call.refuse("max_pending must be at least 1");
-  impl_->serve(name, std::move(function), options);
+  const auto channels = impl_->channels();
+  const auto admission = channels->admit(detail::Operation::kServe);
+  if (!channels->job().rpc->server().serve(impl_->name, name, std::move(function), options))
+    call.refuse(fmt::format("'{}' is served already; unserve it, or choose another name", name));
 }
 
 void Group::unserve(const std::string& name) const {
-  impl_->serve(name, {}, {});
+  impl_->channels()->job().rpc->server().unserve(impl_->name, name);
 }
 
 std::shared_ptr<detail::Completion> Group::start_call(Peer peer, const std::string& name,

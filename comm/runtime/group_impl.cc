@@ -121,17 +121,6 @@ Result GroupImpl::run(Batch&& batch) {
   return start(std::move(batch), Blocking::kYes)->wait();
 }
 
-void GroupImpl::serve(const std::string& function, Handler handler, const ServeOptions& options) {
-  const auto current = channels();
-  if (!handler) return job_->rpc->server().unserve(name, function);
-  const auto admission = current->admit(Operation::kServe);
-  if (!job_->rpc->server().serve(name, function, std::move(handler), options)) {
-    throw ArgumentError(
-        fmt::format("{}: '{}' is served already; unserve it, or choose another name",
-                    context(Operation::kServe), function));
-  }
-}
-
 std::shared_ptr<Completion> GroupImpl::call(int peer, const std::string& function,
                                             const CallArguments& arguments,
                                             const CallOptions& options) {

@@ -35,8 +35,6 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   Result run(Task&& task);
   Result run(Batch&& batch);
 
-  /// Serves a function to the other members. An empty handler stops serving it.
-  void serve(const std::string& function, Handler handler, const ServeOptions& options);
   /// Starts a remote call. The completion's result is a Value.
   std::shared_ptr<Completion> call(int peer, const std::string& function,
                                    const CallArguments& arguments, const CallOptions& options);
