@@ -347,8 +347,8 @@ std::shared_ptr<Completion> GroupImpl::start(Task&& task, Blocking blocking) {
 std::shared_ptr<Completion> GroupImpl::execute(const std::shared_ptr<Channels>& current,
                                                Task&& task, Blocking blocking) {
   task.record = open(*current, task.call);
-  return task.call.on_device ? start_device(current, {&task, 1}, blocking)
-                             : start_host(current, std::move(task), blocking);
+  if (task.call.on_device) return start_device(current, {&task, 1}, blocking);
+  return start_on_host(current, std::move(task), checks.load().mismatch, blocking);
 }
 
 std::shared_ptr<Completion> GroupImpl::start(Batch&& batch, Blocking blocking) {
@@ -378,16 +378,12 @@ std::shared_ptr<Completion> GroupImpl::execute(const std::shared_ptr<Channels>& 
     if (task.call.on_device) {
       on_device.push_back(std::move(task));
     } else {
-      parts.push_back(start_host(current, std::move(task), Blocking::kNo));
+      parts.push_back(
+          start_on_host(current, std::move(task), checks.load().mismatch, Blocking::kNo));
     }
   }
   if (!on_device.empty()) parts.push_back(start_device(current, on_device, blocking));
   return join(std::move(parts), std::move(batch.result));
-}
-
-std::shared_ptr<Completion> GroupImpl::start_host(const std::shared_ptr<Channels>& channels,
-                                                  Task task, Blocking blocking) {
-  return start_on_host(channels, std::move(task), checks.load().mismatch, blocking);
 }
 
 std::shared_ptr<Completion> GroupImpl::start_device(const std::shared_ptr<Channels>& channels,
@@ -399,7 +395,8 @@ std::shared_ptr<Completion> GroupImpl::start_device(const std::shared_ptr<Channe
   std::vector<std::shared_ptr<Completion>> parts;
   for (const Task& task : tasks) {
     const auto nothing_more = [](PrimitiveRunner& /*runner*/) { return Result(); };
-    parts.push_back(start_host(channels, {task.call, nothing_more, task.record}, Blocking::kNo));
+    parts.push_back(start_on_host(channels, {task.call, nothing_more, task.record},
+                                  /*checking=*/true, Blocking::kNo));
   }
   std::vector<Task> agreed;
   for (std::size_t i = 0; i < tasks.size(); ++i) {

@@ -128,8 +128,6 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::shared_ptr<Record> open(const Channels& channels, const Call& call);
   std::shared_ptr<Completion> start(Task&& task, Blocking blocking);
   std::shared_ptr<Completion> start(Batch&& batch, Blocking blocking);
-  std::shared_ptr<Completion> start_host(const std::shared_ptr<Channels>& channels, Task task,
-                                         Blocking blocking);
   std::shared_ptr<Completion> start_device(const std::shared_ptr<Channels>& channels,
                                            std::span<Task> tasks, Blocking blocking);
   std::vector<std::shared_ptr<GroupImpl>> splits();
