@@ -22,17 +22,13 @@ c10::Stream current_stream(at::Device device) {
   return torch_private::DeviceApi(device.type()).getStream(device);
 }
 
-/// Makes a device the current one. A plain DeviceGuard would call the driver when it ends, even if
-/// it had changed nothing.
-class OnDevice {
- public:
-  explicit OnDevice(at::Device device) {
-    if (torch_private::DeviceApi(device.type()).getDevice() != device) guard_.reset_device(device);
-  }
-
- private:
-  c10::OptionalDeviceGuard guard_;
-};
+/// Makes a device the current one while the result lives. A plain DeviceGuard would call the driver
+/// when it ends, even if it had changed nothing.
+c10::OptionalDeviceGuard switch_to(at::Device device) {
+  if (torch_private::DeviceApi(device.type()).getDevice() == device)
+    return c10::OptionalDeviceGuard();
+  return c10::OptionalDeviceGuard(device);
+}
 
 /// Sleeps for a share of the time waited so far, which bounds the delay that polling adds.
 void pause_since(Deadline::Clock::time_point start) {
@@ -135,7 +131,7 @@ class DeviceCall final : public Completion {
         issuing_(current_stream(group().device)) {}
 
   void launch(std::span<const Task> tasks, Blocking blocking) {
-    const OnDevice on_device(group().device);
+    const auto on_device = switch_to(group().device);
     const at::AutoDispatchBelowADInplaceOrView outside_autograd;
     Parts parts(*channels_);
     for (const Task& task : tasks) run_algorithm(task, parts);
@@ -264,7 +260,7 @@ class DeviceCall final : public Completion {
 
   [[nodiscard]] bool finished() const {
     // On a thread that has chosen no device, a query would take memory on the first.
-    const OnDevice on_device(group().device);
+    const auto on_device = switch_to(group().device);
     return std::ranges::all_of(works_, &DeviceWork::done) && (!local_work_ || local_work_->query());
   }
 

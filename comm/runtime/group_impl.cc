@@ -23,19 +23,15 @@ constexpr Duration kTimeForSendersToBegin = std::chrono::seconds(2);
 /// finished.
 constexpr Duration kTimeForMembersToCall = std::chrono::seconds(5);
 
-/// A range called "rankmesh:GROUP:OPERATION" in the PyTorch profiler, if that is running.
-class ProfilerRange {
- public:
-  ProfilerRange(const GroupInfo& group, Operation operation) {
-    if (auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE)) {
-      range_ = std::make_unique<at::RecordFunction>(std::move(*callbacks));
-      range_->before(fmt::format("{}:{}", group.torch_name(), name_of(operation)));
-    }
-  }
-
- private:
-  std::unique_ptr<at::RecordFunction> range_;
-};
+/// Opens a range called "rankmesh:GROUP:OPERATION" in the PyTorch profiler, if that is running. The
+/// range lasts as long as the result.
+std::unique_ptr<at::RecordFunction> profiler_range(const GroupInfo& group, Operation operation) {
+  auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE);
+  if (!callbacks) return nullptr;
+  auto range = std::make_unique<at::RecordFunction>(std::move(*callbacks));
+  range->before(fmt::format("{}:{}", group.torch_name(), name_of(operation)));
+  return range;
+}
 
 Operation operation_of(const Batch& batch) {
   const bool transfers =
@@ -102,29 +98,29 @@ GroupImpl::GroupImpl(const GroupInfo& info, std::shared_ptr<Job> job, const Grou
       channels_(make_channels(options.timeout.value())) {}
 
 std::shared_ptr<Completion> GroupImpl::start(Task&& task) {
-  const ProfilerRange range(*this, task.call.operation);
+  const auto range = profiler_range(*this, task.call.operation);
   return start(std::move(task), Blocking::kNo);
 }
 
 std::shared_ptr<Completion> GroupImpl::start(Batch&& batch) {
-  const ProfilerRange range(*this, operation_of(batch));
+  const auto range = profiler_range(*this, operation_of(batch));
   return start(std::move(batch), Blocking::kNo);
 }
 
 Result GroupImpl::run(Task&& task) {
-  const ProfilerRange range(*this, task.call.operation);
+  const auto range = profiler_range(*this, task.call.operation);
   return start(std::move(task), Blocking::kYes)->wait();
 }
 
 Result GroupImpl::run(Batch&& batch) {
-  const ProfilerRange range(*this, operation_of(batch));
+  const auto range = profiler_range(*this, operation_of(batch));
   return start(std::move(batch), Blocking::kYes)->wait();
 }
 
 std::shared_ptr<Completion> GroupImpl::call(int peer, const std::string& function,
                                             const CallArguments& arguments,
                                             const CallOptions& options) {
-  const ProfilerRange range(*this, Operation::kCall);
+  const auto range = profiler_range(*this, Operation::kCall);
   const Call call{.operation = Operation::kCall,
                   .route = Route{peer, Transfer::Direction::kSend, kRemoteCallTag},
                   .detail = function,
