@@ -93,7 +93,7 @@ void Channels::close(bool cut_short) {
     closing.swap(communicators_);
   }
   for (const auto& [key, communicator] : closing) communicator->close();
-  if (const auto transfers = transfers_if_used()) job_->transfers->forget(transfers->key());
+  if (transfers_if_used()) job_->transfers->forget(key());
   work_.mark_released();
 }
 

@@ -58,8 +58,6 @@ class TransferQueues : public std::enable_shared_from_this<TransferQueues> {
   TransferQueues(std::string key, std::weak_ptr<RpcAgent> rpc)
       : key_(std::move(key)), rpc_(std::move(rpc)) {}
 
-  [[nodiscard]] const std::string& key() const { return key_; }
-
   /// Queues a transfer. If the caller is `blocking` and nothing is ahead on the route, the transfer
   /// runs on the caller's own thread.
   void start(Job job, Blocking blocking);
