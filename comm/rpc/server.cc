@@ -59,9 +59,12 @@ bool Server::serves_anything() {
   return !services_.empty();
 }
 
-void Server::handle_queries(const std::string& name, QueryHandler handler) {
+void Server::handle_queries(const std::string& name, const std::weak_ptr<void>& owner,
+                            const QueryHandler& handler) {
   const std::scoped_lock lock(mutex_);
-  query_handlers_[name] = std::move(handler);
+  query_handlers_[name] = [owner, handler](const std::string& query, auto answer) {
+    if (const auto alive = owner.lock()) handler(query, std::move(answer));
+  };
 }
 
 void Server::take_query(const Frame& request, const Reply& reply) {

@@ -43,8 +43,10 @@ class Server : public std::enable_shared_from_this<Server> {
   [[nodiscard]] Handler find(const std::string& group, const std::string& name);
   [[nodiscard]] bool serves_anything();
 
-  /// Registers the handler for the queries of this name. Call it before any peer can send one.
-  void handle_queries(const std::string& name, QueryHandler handler);
+  /// Registers the handler for the queries of this name. Call it before any peer can send one. The
+  /// `owner` is kept alive while the handler runs. Once it is gone, the queries are ignored.
+  void handle_queries(const std::string& name, const std::weak_ptr<void>& owner,
+                      const QueryHandler& handler);
 
   /// Accepts a request, without blocking. `reply` gets exactly one answer, which notices may
   /// precede. A call to a name that is not served yet is *parked* until the name is served or the

@@ -78,24 +78,20 @@ struct CallComparer::Findings {
 };
 
 void CallComparer::answer_queries(const std::shared_ptr<RpcAgent>& rpc) {
-  const auto handle = [&](const char* name, const auto& handler) {
-    rpc->server().handle_queries(
-        name, [weak = weak_from_this(), handler](const std::string& body, const auto& reply) {
-          if (const auto self = weak.lock()) handler(*self, body, reply);
-        });
+  const auto handle = [&](const char* name, const Server::QueryHandler& handler) {
+    rpc->server().handle_queries(name, weak_from_this(), handler);
   };
-  handle(kRequestQuery, [](CallComparer& self, const std::string& body, const auto& reply) {
+  handle(kRequestQuery, [this](const std::string& body, const auto& reply) {
     const auto [own, wanted] = decode<std::pair<Place, std::int64_t>>(body);
-    self.request(own, {wanted, [reply](const Outcome& outcome) { reply(encode(outcome)); }});
+    request(own, {wanted, [reply](const Outcome& outcome) { reply(encode(outcome)); }});
   });
-  handle(kCollectQuery, [](CallComparer& self, const std::string& body, const auto& reply) {
+  handle(kCollectQuery, [this](const std::string& body, const auto& reply) {
     const auto [own, position, declarations] = decode<std::tuple<Place, std::int64_t, bool>>(body);
-    self.collect(own, position, declarations,
-                 [reply](const Findings& found) { reply(encode(found)); });
+    collect(own, position, declarations, [reply](const Findings& found) { reply(encode(found)); });
   });
-  handle(kOutcomeQuery, [](CallComparer& self, const std::string& body, const auto& reply) {
+  handle(kOutcomeQuery, [this](const std::string& body, const auto& reply) {
     const auto [own, outcome] = decode<std::pair<Place, Outcome>>(body);
-    self.spread(own, outcome);
+    spread(own, outcome);
     reply("");
   });
   const std::scoped_lock lock(mutex_);

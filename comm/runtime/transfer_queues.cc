@@ -207,12 +207,11 @@ void TransferQueues::run(const Route& route, bool is_unmatched, bool peer_is_gon
 }
 
 void TransferDirectory::answer_queries(const std::shared_ptr<RpcAgent>& rpc) {
-  rpc->server().handle_queries(TransferQueues::kQueryName,
-                               [weak = weak_from_this()](const std::string& body, auto reply) {
-                                 const auto query = decode<TransferQueues::Query>(body);
-                                 if (const auto self = weak.lock())
-                                   self->find_or_make(query.key)->answer(query, std::move(reply));
-                               });
+  const auto answer = [this](const std::string& body, auto reply) {
+    const auto query = decode<TransferQueues::Query>(body);
+    find_or_make(query.key)->answer(query, std::move(reply));
+  };
+  rpc->server().handle_queries(TransferQueues::kQueryName, weak_from_this(), answer);
   const std::scoped_lock lock(mutex_);
   rpc_ = rpc;
 }
