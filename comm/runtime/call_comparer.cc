@@ -16,30 +16,22 @@ constexpr const char* kRequestQuery = "compare_calls";
 constexpr const char* kCollectQuery = "collect_calls";
 constexpr const char* kOutcomeQuery = "compared_calls";
 
+// The members of a sequence form a tree. Every query names the place of the member that it goes to,
+// so a member that has made no such call yet, and has no log, still learns whom to ask.
+
+CallLog::Place parent_of(const CallLog::Place& own) {
+  const std::vector<Subtree> path = path_to(own.index, own.members.size());
+  return {own.key, own.members, path[path.size() - 2].root};
+}
+
+std::vector<CallLog::Place> children_of(const CallLog::Place& own) {
+  std::vector<CallLog::Place> places;
+  for (const Subtree& child : path_to(own.index, own.members.size()).back().children())
+    places.emplace_back(own.key, own.members, child.root);
+  return places;
+}
+
 }  // namespace
-
-/// A member's place in the tree of a sequence. A member that has made no such call yet, and so has
-/// no log, learns from it whom to ask.
-struct CallComparer::Place {
-  std::string key;
-  Ranks members;
-  int index = 0;
-
-  [[nodiscard]] Place parent() const {
-    const std::vector<Subtree> path = path_to(index, members.size());
-    return {key, members, path[path.size() - 2].root};
-  }
-  [[nodiscard]] std::vector<Place> children() const {
-    std::vector<Place> places;
-    for (const Subtree& child : path_to(index, members.size()).back().children())
-      places.emplace_back(key, members, child.root);
-    return places;
-  }
-  auto fields() { return std::tie(key, members, index); }
-  void validate() const {
-    if (index < 0 || index >= members.size()) throw MalformedMessage("it is for no member");
-  }
-};
 
 /// What the logs of some members hold.
 struct CallComparer::Findings {
@@ -102,16 +94,16 @@ void CallComparer::add(const std::shared_ptr<CallLog>& log) {
   const std::scoped_lock lock(mutex_);
   if (std::has_single_bit(logs_.size()))
     std::erase_if(logs_, [](const auto& entry) { return entry.second.expired(); });
-  logs_[log->sequence.key] = log;
+  logs_[log->place.key] = log;
 }
 
 void CallComparer::request(CallLog& log, Done done) {
-  request({log.sequence.key, log.sequence.members, log.own_index}, {log.size(), std::move(done)});
+  request(log.place, {log.size(), std::move(done)});
 }
 
 bool CallComparer::is_busy_with(const CallLog& log) {
   const std::scoped_lock lock(mutex_);
-  return waiting_.contains(log.sequence.key);
+  return waiting_.contains(log.place.key);
 }
 
 std::shared_ptr<CallLog> CallComparer::find(const std::string& key) {
@@ -158,7 +150,7 @@ void CallComparer::begin_round(const Place& own) {
                      self->decide(own, findings, finish);
                    });
   }
-  query(own.parent(), kRequestQuery, encode(std::pair(own.parent(), wanted)),
+  query(parent_of(own), kRequestQuery, encode(std::pair(parent_of(own), wanted)),
         [finish](const std::optional<std::string>& answer) {
           finish(answer ? decode<Outcome>(*answer) : Outcome{.has_lost_member = true});
         });
@@ -204,7 +196,7 @@ void CallComparer::collect(const Place& own, std::int64_t position, bool declara
     findings.complete = findings.end();
   }
 
-  const std::vector<Place> children = own.children();
+  const std::vector<Place> children = children_of(own);
   if (children.empty()) return found(std::move(findings));
   gathering->missing = children.size();
   const auto answered = [gathering,
@@ -222,7 +214,7 @@ void CallComparer::collect(const Place& own, std::int64_t position, bool declara
 
 void CallComparer::spread(const Place& own, const Outcome& outcome) {
   hear(own.key, outcome);
-  for (const Place& child : own.children())
+  for (const Place& child : children_of(own))
     query(child, kOutcomeQuery, encode(std::pair(child, outcome)), [](const auto& /*nothing*/) {});
 }
 

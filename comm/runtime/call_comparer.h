@@ -49,7 +49,7 @@ class CallComparer : public std::enable_shared_from_this<CallComparer> {
   std::atomic<std::int64_t> calls_logged = 0, calls_covered = 0;
 
  private:
-  struct Place;
+  using Place = CallLog::Place;
   struct Findings;
   struct Request {
     std::int64_t wanted;  ///< The request is also satisfied once this many calls are agreed on.

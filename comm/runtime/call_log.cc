@@ -54,7 +54,7 @@ void CallLog::note_agreed(std::int64_t count) {
 // The first member's rounds serve all members. So the others wait longer, and ask only if the first
 // has not made the call.
 bool CallLog::is_overdue() {
-  const Duration period(own_index == 0 ? 150 : 350);
+  const Duration period(place.index == 0 ? 150 : 350);
   const std::scoped_lock lock(mutex_);
   const auto now = Deadline::Clock::now();
   if (entries_.empty() || now - std::max(last_read_, entries_.front().call->started()) < period)

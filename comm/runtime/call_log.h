@@ -19,10 +19,16 @@ namespace rankmesh::detail {
 /// A call's *position* is the number of calls before it, and so is the same on every member.
 class CallLog {
  public:
-  /// Identifies a sequence. It is the same on all of its members.
-  struct Sequence {
+  /// A member's place in a sequence. The key and the members are the same on all members.
+  struct Place {
     std::string key;
     Ranks members;  ///< The first of them decides each round of comparing.
+    int index = 0;  ///< This member's index among them.
+
+    auto fields() { return std::tie(key, members, index); }
+    void validate() const {
+      if (index < 0 || index >= members.size()) throw MalformedMessage("it is for no member");
+    }
   };
   /// The digests from position `first` on.
   struct Digests {
@@ -30,10 +36,8 @@ class CallLog {
     std::vector<Digest> digests;
   };
 
-  CallLog(Sequence sequence, int own_index, std::function<void(const Verdict&)> on_disagreement)
-      : sequence(std::move(sequence)),
-        own_index(own_index),
-        on_disagreement(std::move(on_disagreement)) {}
+  CallLog(Place place, std::function<void(const Verdict&)> on_disagreement)
+      : place(std::move(place)), on_disagreement(std::move(on_disagreement)) {}
 
   /// A call that is added several times in a row counts once.
   void add(const std::shared_ptr<Record>& call, Primitive::Kind kind);
@@ -60,8 +64,7 @@ class CallLog {
   /// Returns whether any call other than a barrier has not been agreed on.
   [[nodiscard]] bool has_open_calls();
 
-  const Sequence sequence;
-  const int own_index;  ///< This rank's index among the sequence's members.
+  const Place place;  ///< This rank's place in the log's sequence.
   const std::function<void(const Verdict&)> on_disagreement;
 
  private:

@@ -107,15 +107,15 @@ std::shared_ptr<CallLog> Channels::make_call_log(const Sequence& sequence) {
     if (const auto self = weak.lock()) self->fail_on_disagreement(verdict);
   };
   if (!sequence.route)
-    return std::make_shared<CallLog>(CallLog::Sequence{key(), group_->ranks}, group_->rank,
+    return std::make_shared<CallLog>(CallLog::Place{key(), group_->ranks, group_->rank},
                                      on_disagreement);
   // The receiver is the first member, and so decides, because only it can get a wrong value.
   const bool sends = sequence.route->direction == Transfer::Direction::kSend;
   std::vector ends = {group_->rank, sequence.route->peer};
   if (sends) std::swap(ends[0], ends[1]);
-  const CallLog::Sequence pair{fmt::format("{} {} {}", key(), ends, sequence.is_on_link),
-                               group_->ranks.select(Ranks(ends))};
-  return std::make_shared<CallLog>(pair, sends ? 1 : 0, on_disagreement);
+  const CallLog::Place place{fmt::format("{} {} {}", key(), ends, sequence.is_on_link),
+                             group_->ranks.select(Ranks(ends)), sends ? 1 : 0};
+  return std::make_shared<CallLog>(place, on_disagreement);
 }
 
 Channels::CallLogs Channels::call_logs() {
