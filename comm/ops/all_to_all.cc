@@ -51,21 +51,6 @@ Tensors all_to_all_any(PrimitiveRunner& runner, const Tensors& tensors, const Sh
   return copy_to_out(runner, Operation::kAllToAll, std::move(results), out);
 }
 
-/// Handles equal shares on a device, where the primitive needs no counts.
-Task all_to_all_evenly(Arguments& arguments, const at::Tensor& tensor, const at::Tensor& out) {
-  std::ignore = arguments.equal_share("`send_sizes`", tensor, arguments.dim(0, tensor));
-  at::Tensor result = arguments.output(out, tensor.sizes(), tensor);
-  arguments.call.uniform.push_back(tensor);
-  return {std::move(arguments.call),
-          [tensor = tensor, result = std::move(result)](PrimitiveRunner& runner) -> Result {
-            const at::Tensor output = packed_output(result);
-            runner.run(
-                {.kind = Kind::kAllToAll, .input = packed_input(tensor, output), .output = output});
-            deliver(runner, output, result);
-            return result;
-          }};
-}
-
 Shapes with_rows(const at::Tensor& tensor, const Counts& rows) {
   Shapes shapes(rows.size(), tensor.sizes().vec());
   for (std::size_t i = 0; i < rows.size(); ++i) shapes[i][0] = rows[i];
@@ -83,7 +68,8 @@ void check_expected_rows(const Arguments& arguments, const at::Tensor& tensor, c
   }
 }
 
-/// `sent` and `received` count the rows of `tensor` and of `result`.
+/// `sent` and `received` count the rows of `tensor` and of `result`. On a device they may both be
+/// empty, which means equal shares.
 void all_to_all_rows(PrimitiveRunner& runner, const at::Tensor& tensor, Counts sent,
                      const at::Tensor& result, Counts received) {
   const std::int64_t row = c10::multiply_integers(tensor.sizes().slice(1)) * tensor.element_size();
@@ -96,6 +82,18 @@ void all_to_all_rows(PrimitiveRunner& runner, const at::Tensor& tensor, Counts s
               .send_counts = std::move(sent),
               .recv_counts = std::move(received)});
   deliver(runner, output, result);
+}
+
+/// Handles equal shares on a device, where the primitive needs no counts.
+Task all_to_all_evenly(Arguments& arguments, const at::Tensor& tensor, const at::Tensor& out) {
+  std::ignore = arguments.equal_share("`send_sizes`", tensor, arguments.dim(0, tensor));
+  at::Tensor result = arguments.output(out, tensor.sizes(), tensor);
+  arguments.call.uniform.push_back(tensor);
+  return {std::move(arguments.call),
+          [tensor = tensor, result = std::move(result)](PrimitiveRunner& runner) -> Result {
+            all_to_all_rows(runner, tensor, {}, result, {});
+            return result;
+          }};
 }
 
 std::shared_ptr<const GivenShapes> given_parts(const Tensors& sent, const Shapes& expected) {
