@@ -17,10 +17,6 @@
 namespace rankmesh::detail::torch_tasks {
 namespace {
 
-at::Tensor view_in_shape(const at::Tensor& fit, at::IntArrayRef shape) {
-  return view_of_memory(fit, fit.scalar_type(), shape);
-}
-
 at::Tensor flattened(const at::Tensor& tensor) {
   return ops::is_packed(tensor) ? flat_view(tensor) : tensor.reshape(-1);
 }
@@ -33,7 +29,7 @@ Task into_any_shape(const at::Tensor& out, at::IntArrayRef shape, const Make& ma
   if ((out.defined() && !out.is_nested() && out.sizes() == shape) || ops::problem_with(out) ||
       out.numel() != c10::multiply_integers(shape) || ops::overlaps_itself(out))
     return make(out);
-  if (ops::is_packed(out)) return make(view_in_shape(out, shape));
+  if (ops::is_packed(out)) return make(view_of_memory(out, out.scalar_type(), shape));
   const at::Tensor flat = ops::packed_output(out);
   Task task = make(flat.view(shape));
   task.algorithm = [flat, out, fill = std::move(task.algorithm)](PrimitiveRunner& runner) {
