@@ -24,7 +24,6 @@ namespace {
 
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using TensorLists = std::vector<Tensors>;
-using Tasks = std::vector<Task>;
 
 c10d::OpType op_type_of(Operation operation) {
   using enum c10d::OpType;
@@ -56,14 +55,14 @@ const T& only(const std::vector<T>& items) {
   return items[0];
 }
 
-/// Makes one task for each pair of an output and an input.
+/// Makes a batch with one task for each pair of an output and an input.
 template <typename Make>
-Tasks pairwise(const Tensors& outputs, const Tensors& inputs, const Make& make) {
+Batch pairwise(const Tensors& outputs, const Tensors& inputs, const Make& make) {
   if (outputs.size() != inputs.size())
     throw ArgumentError("the lists of outputs and of inputs differ in length");
-  Tasks tasks;
-  std::ranges::transform(outputs, inputs, std::back_inserter(tasks), make);
-  return tasks;
+  Batch batch;
+  std::ranges::transform(outputs, inputs, std::back_inserter(batch.tasks), make);
+  return batch;
 }
 
 std::span<Task> tasks_of(Task& task) {
@@ -76,7 +75,7 @@ std::span<Task> tasks_of(Batch& batch) {
 
 /// The calls that have been collected since startCoalescing().
 struct Coalesced {
-  Tasks collectives;
+  std::vector<Task> collectives;
   std::vector<Transfer> transfers;
   std::vector<int> tags;
   TensorList outputs;
@@ -365,7 +364,7 @@ class TorchBackend final : public c10d::Backend {
   }
 
  private:
-  /// Starts the task or tasks that `make` returns, or collects them if calls are being coalesced.
+  /// Starts the Task or Batch that `make` returns, or collects it if calls are being coalesced.
   template <typename Make>
   WorkPtr submit(at::TensorList outputs, bool async, const Make& make, bool stacks = false) {
     if (!coalesced_) {
@@ -375,7 +374,8 @@ class TorchBackend final : public c10d::Backend {
                    async);
     }
     return collect(outputs, async, [&] {
-      for (Task& task : Tasks{make(*group())}) coalesced_->collectives.push_back(std::move(task));
+      auto calls = make(*group());
+      std::ranges::move(tasks_of(calls), std::back_inserter(coalesced_->collectives));
     });
   }
 
@@ -398,10 +398,6 @@ class TorchBackend final : public c10d::Backend {
       if (!coalesced_->refusal) coalesced_->refusal = std::current_exception();
     }
     return {};
-  }
-
-  WorkPtr start(Tasks&& tasks, WorkDetails&& details, bool async) {
-    return start(Batch{std::move(tasks)}, std::move(details), async);
   }
 
   /// Starts a Task or a Batch, and takes it over.
