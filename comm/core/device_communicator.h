@@ -1,6 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -77,5 +79,17 @@ class DeviceCommunicator : public Communicator {
 };
 
 using DeviceFactory = CommunicatorFactory<DeviceCommunicator>;
+
+/// What a backend tells the runtime about this rank's GPU as a whole.
+struct Gpu {
+  /// GPU work can fail while the program is blocked behind it, and so makes no call that could
+  /// throw the error. This says what then happens in a job that has no spares.
+  enum class IfUntold : std::uint8_t { kWait, kReleaseKernels, kEndProcess };
+
+  /// Returns the CUDA error that has made the GPU unusable, if there is one. Any thread may call
+  /// it.
+  std::function<std::optional<std::string>()> error = [] { return std::nullopt; };
+  IfUntold if_untold = IfUntold::kWait;
+};
 
 }  // namespace rankmesh::detail

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "rankmesh/comm/core/gpu.h"
+#include "rankmesh/comm/core/device_communicator.h"
 #include "rankmesh/comm/runtime/ended_ranks.h"
 #include "rankmesh/comm/runtime/pending_launches.h"
 #include "rankmesh/control/watchdog.h"

@@ -6,7 +6,6 @@
 #include <mutex>
 
 #include "rankmesh/comm/core/device_communicator.h"
-#include "rankmesh/comm/core/gpu.h"
 #include "rankmesh/comm/core/host_communicator.h"
 #include "rankmesh/comm/core/task.h"
 #include "rankmesh/comm/rpc/agent.h"

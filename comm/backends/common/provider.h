@@ -6,7 +6,6 @@
 #include <string>
 
 #include "rankmesh/comm/backends/common/lazy_communicator.h"
-#include "rankmesh/comm/core/gpu.h"
 #include "rankmesh/comm/core/record.h"
 #include "rankmesh/control/watchdog.h"
 #include "rankmesh/topology/partition.h"
