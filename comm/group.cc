@@ -3,9 +3,12 @@
 #include <ostream>
 #include <utility>
 
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/runtime/group_impl.h"
+#include "rankmesh/comm/torch/process_group.h"
 
 namespace rankmesh {
 
@@ -54,6 +57,18 @@ bool Group::is_initialized() const {
 std::optional<std::string> Group::backend_name() const {
   const auto communicator = impl_->channels()->connected(!device().is_cpu());
   return communicator ? std::optional(communicator->name()) : std::nullopt;
+}
+
+c10::intrusive_ptr<c10d::ProcessGroup> Group::torch() const {
+  return detail::torch_group(*impl_);
+}
+
+c10::intrusive_ptr<c10d::Backend> Group::backend() const {
+  const auto communicator = impl_->connect(std::nullopt);
+  if (!communicator) return {};
+  c10d::Backend* bare = communicator->c10d_backend();
+  return bare != nullptr ? c10::intrusive_ptr<c10d::Backend>::reclaim_copy(bare)
+                         : torch()->getBackend(device().type());
 }
 
 void Group::set_timeout(Duration timeout) const {
