@@ -3,7 +3,7 @@
 #include <memory>
 #include <thread>
 
-#include "rankmesh/comm/backends/nccl/cuda_check.h"
+#include "rankmesh/comm/backends/nccl/work.h"
 #include "rankmesh/control/deadline.h"
 
 namespace rankmesh::detail {

@@ -6,7 +6,6 @@
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 
-#include "rankmesh/comm/backends/nccl/cuda_check.h"
 #include "rankmesh/comm/backends/nccl/memory.h"
 #include "rankmesh/comm/backends/nccl/profiling.h"
 #include "rankmesh/control/errors.h"

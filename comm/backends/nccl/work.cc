@@ -5,8 +5,6 @@
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 
-#include "rankmesh/comm/backends/nccl/cuda_check.h"
-
 namespace rankmesh::detail {
 namespace {
 

@@ -7,12 +7,20 @@
 #include <optional>
 #include <vector>
 
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include "rankmesh/comm/backends/nccl/api.h"
 #include "rankmesh/comm/core/device_communicator.h"
 
 namespace rankmesh::detail {
+
+/// Throws as C10_CUDA_CHECK does. That macro calls into libtorch even after a success, and this
+/// does not.
+inline void check_cuda(cudaError_t result) {
+  if (result != cudaSuccess) [[unlikely]]
+    C10_CUDA_CHECK(result);
+}
 
 /// The state that all launches on one NCCL communicator share. It may outlive the communicator. Any
 /// thread may call its methods.
