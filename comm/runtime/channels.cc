@@ -221,8 +221,8 @@ void Channels::release_kernels_of_failed_group() {
 
 void Channels::abort() {
   job_->recorder->note_failure(*group_, "", {});
-  note({std::make_exception_ptr(AbortedError(group_->name + " was aborted")), "it was aborted"},
-       true);
+  const auto error = std::make_exception_ptr(AbortedError(group_->name + " was aborted"));
+  if (mark_failed({error, "it was aborted"}, true)) release_host_calls();
   release_kernels_of_failed_group();
 }
 
@@ -306,17 +306,15 @@ bool Channels::mark_failed(Failure failure, bool observed) {
   return true;
 }
 
-bool Channels::note(const Failure& failure, bool observed) {
-  if (!mark_failed(failure, observed)) return false;
-  release_host_calls();
-  return true;
-}
-
 bool Channels::note_call_failed(const Record& call, const Failure& failure, bool observed) {
-  if (!call.on_device || work_.is_released()) return note(failure, observed);
-  return generation_->watch->fail(
-      {call.name(), failure.message, failure.verdict, is_timeout(failure.error)}, failure.error,
-      [&] { return mark_failed(failure, observed); });
+  if (call.on_device && !work_.is_released()) {
+    return generation_->watch->fail(
+        {call.name(), failure.message, failure.verdict, is_timeout(failure.error)}, failure.error,
+        [&] { return mark_failed(failure, observed); });
+  }
+  const bool is_first = mark_failed(failure, observed);
+  if (is_first) release_host_calls();
+  return is_first;
 }
 
 void Channels::abort_communicators(bool on_device) {

@@ -159,7 +159,6 @@ class Channels : public std::enable_shared_from_this<Channels> {
   Failure explain(Record& call, const std::exception& given);
   /// These return whether this was the group's first failure. mark_failed() does not block.
   bool mark_failed(Failure failure, bool observed);
-  bool note(const Failure& failure, bool observed);
   bool note_call_failed(const Record& call, const Failure& failure, bool observed);
   void release_kernels_of_failed_group();
   void abort_communicators(bool on_device);
