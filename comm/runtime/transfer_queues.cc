@@ -27,7 +27,6 @@ void TransferQueues::start(Job job, Blocking blocking) {
     runs_here = blocking == Blocking::kYes && queue.jobs.empty() && route.peer != kAnyPeer;
     queue.is_running |= runs_here;
     queue.jobs.push_back(std::move(job));
-    ++unfinished_;
     tell_peer(queue, actions);
     advance(route, queue, actions);
   });
@@ -41,7 +40,7 @@ int TransferQueues::source_for(int tag) {
 
 bool TransferQueues::idle() {
   const std::scoped_lock lock(mutex_);
-  return unfinished_ == 0;
+  return std::ranges::all_of(queues_, [](const auto& entry) { return entry.second.jobs.empty(); });
 }
 
 void TransferQueues::release_parked() {
@@ -200,7 +199,6 @@ void TransferQueues::run(const Route& route, bool is_unmatched, bool peer_is_gon
   locked([&](Actions& actions) {
     queue->jobs.pop_front();
     queue->is_running = false;
-    --unfinished_;
     if (is_unmatched) --unmatched_threads_;
     advance(route, *queue, actions);
   });

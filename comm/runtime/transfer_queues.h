@@ -110,7 +110,6 @@ class TransferQueues : public std::enable_shared_from_this<TransferQueues> {
 
   std::mutex mutex_;
   std::map<Route, Queue> queues_;
-  int unfinished_ = 0;
   int unmatched_threads_ = 0;  // The threads in a transfer whose peer may be far from it.
   bool is_closing_ = false;
   bool is_released_ = false;
