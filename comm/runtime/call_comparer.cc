@@ -189,10 +189,10 @@ void CallComparer::collect(const Place& own, std::int64_t position, bool declara
   if (const auto call = log && declarations ? log->at(position) : nullptr)
     findings.declarations = {Declaration::of(*call, call->signature)};
   if (log && !declarations) {
-    const CallLog::Digests read = log->read_from(position);
-    findings.first = read.first;
-    findings.digests.assign(reinterpret_cast<const char*>(read.digests.data()),
-                            read.digests.size() * sizeof(Digest));
+    const auto [first, digests] = log->read_from(position);
+    findings.first = first;
+    findings.digests.assign(reinterpret_cast<const char*>(digests.data()),
+                            digests.size() * sizeof(Digest));
     findings.complete = findings.end();
   }
 

@@ -31,14 +31,14 @@ std::shared_ptr<const Record> CallLog::at(std::int64_t position) {
   return index >= 0 && index < std::ssize(entries_) ? entries_[index].call : nullptr;
 }
 
-CallLog::Digests CallLog::read_from(std::int64_t position) {
+std::pair<std::int64_t, std::vector<Digest>> CallLog::read_from(std::int64_t position) {
   const std::scoped_lock lock(mutex_);
   last_read_ = Deadline::Clock::now();
-  Digests found{std::clamp(position, agreed_, agreed_ + std::ssize(entries_))};
-  const auto wanted = std::span(entries_).subspan(found.first - agreed_);
-  found.digests.resize(wanted.size());
-  std::ranges::transform(wanted, found.digests.begin(), &Entry::digest);
-  return found;
+  const std::int64_t first = std::clamp(position, agreed_, agreed_ + std::ssize(entries_));
+  const auto wanted = std::span(entries_).subspan(first - agreed_);
+  std::vector<Digest> digests(wanted.size());
+  std::ranges::transform(wanted, digests.begin(), &Entry::digest);
+  return {first, std::move(digests)};
 }
 
 void CallLog::note_agreed(std::int64_t count) {

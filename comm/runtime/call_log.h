@@ -30,11 +30,6 @@ class CallLog {
       if (index < 0 || index >= members.size()) throw MalformedMessage("it is for no member");
     }
   };
-  /// The digests from position `first` on.
-  struct Digests {
-    std::int64_t first = 0;
-    std::vector<Digest> digests;
-  };
 
   CallLog(Place place, std::function<void(const Verdict&)> on_disagreement)
       : place(std::move(place)), on_disagreement(std::move(on_disagreement)) {}
@@ -48,7 +43,8 @@ class CallLog {
   /// Returns the call at that position, or null if it has been agreed on or has not been made yet.
   [[nodiscard]] std::shared_ptr<const Record> at(std::int64_t position);
   /// A round of comparing reads the log with the first of these, and reports back with the second.
-  [[nodiscard]] Digests read_from(std::int64_t position);
+  /// read_from() returns the position at which its digests begin, and the digests.
+  [[nodiscard]] std::pair<std::int64_t, std::vector<Digest>> read_from(std::int64_t position);
   void note_agreed(std::int64_t count);
   /// Returns whether the log has calls to compare, and no round has read it for some time.
   [[nodiscard]] bool is_overdue();
