@@ -60,16 +60,9 @@ at::ScalarType backend_dtype_for(at::ScalarType dtype, bool divides) {
 
 /// As in torch, a sum of booleans is their "or" and a product their "and".
 ReduceOp on_booleans(ReduceOp op) {
-  switch (op.kind()) {
-    case ReduceOp::kSum:
-    case ReduceOp::kBitOr:
-      return ReduceOp::kMax;
-    case ReduceOp::kProduct:
-    case ReduceOp::kBitAnd:
-      return ReduceOp::kMin;
-    default:
-      return op;
-  }
+  if (op == ReduceOp::kSum || op == ReduceOp::kBitOr) return ReduceOp::kMax;
+  if (op == ReduceOp::kProduct || op == ReduceOp::kBitAnd) return ReduceOp::kMin;
+  return op;
 }
 
 at::Tensor real_view(const at::Tensor& buffer) {
