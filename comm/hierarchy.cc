@@ -34,9 +34,7 @@ std::vector<int> members_through(const Levels& levels, GlobalRank self) {
 
 /// Describes the flat group, so that arguments can be checked against it.
 detail::GroupInfo flat_info(const std::vector<Group>& levels, const Ranks& ranks) {
-  std::vector<std::string> names;
-  names.reserve(levels.size());
-  for (const Group& level : levels) names.push_back(level.name());
+  const auto names = levels | std::views::transform(&Group::name);
   const Group& inner = levels.front();
   return {fmt::format("{}", fmt::join(names, "+")), ranks,
           ranks.index_of(inner.ranks()[inner.rank()]).value_or(0), inner.device()};
