@@ -1,6 +1,7 @@
 #include "rankmesh/reshard/problems.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include <fmt/format.h>
@@ -39,11 +40,9 @@ void Problems::raise(const GroupInfo& group, Operation operation) const {
 }
 
 std::string describe_members(const GroupInfo& group, const std::vector<int>& members) {
-  std::vector<GlobalRank> ranks;
-  for (const int member : members) ranks.push_back(group.ranks[member]);
-  std::ranges::sort(ranks);
-  ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
-  return describe_all(ranks, group.describe_rank);
+  std::set<GlobalRank> ranks;
+  for (const int member : members) ranks.insert(group.ranks[member]);
+  return describe_all({ranks.begin(), ranks.end()}, group.describe_rank);
 }
 
 std::string quote_name(const std::string& name) {
