@@ -1,6 +1,7 @@
 #include "rankmesh/comm/core/call.h"
 
 #include <c10/core/ScalarType.h>
+#include <c10/util/accumulate.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -20,6 +21,10 @@ GroupInfo GroupInfo::link_to(int peer) const {
   link.ranks = ranks.select(Ranks::range(std::min(rank, peer), 2, std::abs(rank - peer)));
   link.rank = 1 - rank_in_link(peer);
   return link;
+}
+
+std::int64_t bytes_of_shape(at::IntArrayRef shape, at::ScalarType dtype) {
+  return c10::multiply_integers(shape) * static_cast<std::int64_t>(c10::elementSize(dtype));
 }
 
 std::string describe_tensor(at::ScalarType dtype, at::IntArrayRef shape, bool on_device) {

@@ -132,6 +132,8 @@ struct Call {
   Result argument;
 };
 
+std::int64_t bytes_of_shape(at::IntArrayRef shape, at::ScalarType dtype);
+
 /// Returns a text such as "float32[2, 3]". With `on_device`, it ends in " on the GPU".
 std::string describe_tensor(at::ScalarType dtype, at::IntArrayRef shape, bool on_device = false);
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include <c10/util/accumulate.h>
 #include <fmt/format.h>
 
 #include "rankmesh/control/hash.h"
@@ -83,10 +82,6 @@ void add_shares(const GivenShapes& given, NumberHash& sizes, NumberHash& shapes)
 }
 
 }  // namespace
-
-std::int64_t bytes_of_shape(at::IntArrayRef shape, at::ScalarType dtype) {
-  return c10::multiply_integers(shape) * static_cast<std::int64_t>(c10::elementSize(dtype));
-}
 
 Digest Digest::of(const Call& call, const GroupInfo& group) {
   const Operation kind = kind_of(call.operation);

@@ -13,8 +13,6 @@
 
 namespace rankmesh::detail {
 
-std::int64_t bytes_of_shape(at::IntArrayRef shape, at::ScalarType dtype);
-
 /// A hash of everything on which the members of a call must agree. The members' digests can be
 /// merged in any order, and the merged digest tells whether they all agree.
 ///

@@ -22,9 +22,7 @@ struct TensorMeta {
     return {tensor.scalar_type(), !tensor.is_cpu(), tensor.sizes().vec()};
   }
 
-  [[nodiscard]] std::size_t bytes() const {
-    return c10::multiply_integers(shape) * c10::elementSize(dtype);
-  }
+  [[nodiscard]] std::size_t bytes() const { return bytes_of_shape(shape, dtype); }
   [[nodiscard]] at::Tensor allocate(at::Device own_device) const {
     return at::empty(shape, at::dtype(dtype).device(on_device ? own_device : at::kCPU));
   }
