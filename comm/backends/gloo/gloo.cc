@@ -1,15 +1,16 @@
 #include "rankmesh/comm/backends/gloo/gloo.h"
 
 #include <atomic>
+#include <limits>
 #include <set>
 #include <utility>
 
+#include <ATen/ops/where.h>
 #include <fmt/format.h>
 
 #include "rankmesh/comm/backends/common/abandonable.h"
 #include "rankmesh/comm/backends/common/direct_collective.h"
 #include "rankmesh/comm/backends/common/issue.h"
-#include "rankmesh/comm/backends/gloo/nan_order.h"
 #include "rankmesh/comm/backends/gloo/process_group.h"
 #include "rankmesh/comm/backends/gloo/tree_round.h"
 #include "rankmesh/comm/backends/gloo/work.h"
@@ -21,6 +22,35 @@ namespace {
 
 using namespace std::chrono_literals;
 using Kind = Primitive::Kind;
+
+std::int64_t largest_of(const at::Tensor& integers) {
+  return integers.scalar_type() == at::kLong ? std::numeric_limits<std::int64_t>::max()
+                                             : std::numeric_limits<std::int32_t>::max();
+}
+
+/// Read as integers, negative floats are in the reverse of their numeric order. This flips that
+/// order, and is its own inverse.
+at::Tensor reverse_negatives(const at::Tensor& bits) {
+  return at::where(bits.lt(0), bits.bitwise_xor(largest_of(bits)), bits);
+}
+
+/// Gloo's floating-point minimum and maximum keep or drop a NaN depending on which member has it.
+/// So Gloo is given these integers instead, which sort like the values, and among which a NaN
+/// always wins. `op` must be the minimum or the maximum.
+at::Tensor as_ordered_integers(const at::Tensor& values, ReduceOp op) {
+  const at::Tensor bits = values.scalar_type() == at::kDouble
+                              ? values.view(at::kLong)
+                              : values.to(at::kFloat).view(at::kInt);
+  // The largest and the smallest integer both convert back to a NaN.
+  const std::int64_t winner = op == ReduceOp::kMax ? largest_of(bits) : -largest_of(bits) - 1;
+  return reverse_negatives(bits).masked_fill_(values.isnan(), winner);
+}
+
+/// Maps the integers back. The result is float64 if the values were, and float32 otherwise.
+at::Tensor from_ordered_integers(const at::Tensor& integers) {
+  return reverse_negatives(integers).view(integers.scalar_type() == at::kLong ? at::kDouble
+                                                                              : at::kFloat);
+}
 
 class GlooCommunicator final : public HostCommunicator, public GlooMessages {
  public:
