@@ -3,9 +3,12 @@
 #include <ostream>
 #include <utility>
 
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/comm/ops/ops.h"
 #include "rankmesh/comm/runtime/group_impl.h"
+#include "rankmesh/comm/torch/process_group.h"
 
 namespace rankmesh {
 
@@ -48,12 +51,24 @@ void Group::connect(Peer peer) const {
 }
 
 bool Group::is_initialized() const {
-  return impl_->is_initialized();
+  return !impl_->has_peers() || impl_->channels()->connected(!device().is_cpu());
 }
 
 std::optional<std::string> Group::backend_name() const {
   const auto communicator = impl_->channels()->connected(!device().is_cpu());
   return communicator ? std::optional(communicator->name()) : std::nullopt;
+}
+
+c10::intrusive_ptr<c10d::ProcessGroup> Group::torch() const {
+  return detail::torch_group(*impl_);
+}
+
+c10::intrusive_ptr<c10d::Backend> Group::backend() const {
+  const auto communicator = impl_->connect(std::nullopt);
+  if (!communicator) return {};
+  c10d::Backend* bare = communicator->c10d_backend();
+  return bare != nullptr ? c10::intrusive_ptr<c10d::Backend>::reclaim_copy(bare)
+                         : torch()->getBackend(device().type());
 }
 
 void Group::set_timeout(Duration timeout) const {
@@ -91,11 +106,17 @@ RuntimeSpec::Checks Group::checks() const {
 }
 
 std::vector<TraceEntry> Group::trace() const {
-  return impl_->trace();
+  const auto channels = impl_->channels();
+  channels->work().sweep();
+  return channels->job().recorder->trace(&channels->group());
 }
 
 GroupStats Group::stats() const {
-  return impl_->stats();
+  const auto channels = impl_->channels();
+  channels->work().sweep();
+  const detail::WaitLedger ledger = channels->job().recorder->ledger();
+  const auto found = ledger.accounts().find(name());
+  return found == ledger.accounts().end() ? GroupStats() : found->second.stats;
 }
 
 void Group::reset_trace() const {

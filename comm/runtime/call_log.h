@@ -19,21 +19,20 @@ namespace rankmesh::detail {
 /// A call's *position* is the number of calls before it, and so is the same on every member.
 class CallLog {
  public:
-  /// Identifies a sequence. It is the same on all of its members.
-  struct Sequence {
+  /// A member's place in a sequence. The key and the members are the same on all members.
+  struct Place {
     std::string key;
     Ranks members;  ///< The first of them decides each round of comparing.
-  };
-  /// The digests from position `first` on.
-  struct Digests {
-    std::int64_t first = 0;
-    std::vector<Digest> digests;
+    int index = 0;  ///< This member's index among them.
+
+    auto fields() { return std::tie(key, members, index); }
+    void validate() const {
+      if (index < 0 || index >= members.size()) throw MalformedMessage("it is for no member");
+    }
   };
 
-  CallLog(Sequence sequence, int own_index, std::function<void(const Verdict&)> on_disagreement)
-      : sequence(std::move(sequence)),
-        own_index(own_index),
-        on_disagreement(std::move(on_disagreement)) {}
+  CallLog(Place place, std::function<void(const Verdict&)> on_disagreement)
+      : place(std::move(place)), on_disagreement(std::move(on_disagreement)) {}
 
   /// A call that is added several times in a row counts once.
   void add(const std::shared_ptr<Record>& call, Primitive::Kind kind);
@@ -44,7 +43,8 @@ class CallLog {
   /// Returns the call at that position, or null if it has been agreed on or has not been made yet.
   [[nodiscard]] std::shared_ptr<const Record> at(std::int64_t position);
   /// A round of comparing reads the log with the first of these, and reports back with the second.
-  [[nodiscard]] Digests read_from(std::int64_t position);
+  /// read_from() returns the position at which its digests begin, and the digests.
+  [[nodiscard]] std::pair<std::int64_t, std::vector<Digest>> read_from(std::int64_t position);
   void note_agreed(std::int64_t count);
   /// Returns whether the log has calls to compare, and no round has read it for some time.
   [[nodiscard]] bool is_overdue();
@@ -60,8 +60,7 @@ class CallLog {
   /// Returns whether any call other than a barrier has not been agreed on.
   [[nodiscard]] bool has_open_calls();
 
-  const Sequence sequence;
-  const int own_index;  ///< This rank's index among the sequence's members.
+  const Place place;  ///< This rank's place in the log's sequence.
   const std::function<void(const Verdict&)> on_disagreement;
 
  private:

@@ -33,22 +33,7 @@ std::exception_ptr same_kind(const std::exception_ptr& cause, const std::string&
   return same_kind(thrown, message, verdict);
 }
 
-/// Returns the verdict for the other ranks when this one stops for a reason that it knows itself.
-Verdict blame_on_self(const GroupInfo& group, const std::string& predicate) {
-  const std::string finding = group.describe(group.rank) + " " + predicate;
-  return {Verdict::Cause::kLeftEarly, {group.ranks[group.rank]}, finding, finding};
-}
-
 }  // namespace
-
-std::shared_ptr<Channels> Channels::make(std::shared_ptr<const GroupInfo> group,
-                                         std::shared_ptr<Job> job, Duration timeout,
-                                         NcclOptions nccl, std::shared_ptr<Observers> observers) {
-  auto made = std::make_shared<Channels>(std::move(group), std::move(job), timeout, std::move(nccl),
-                                         std::move(observers));
-  made->generation_->watch->add(made);
-  return made;
-}
 
 Channels::Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> job,
                    Duration timeout, NcclOptions nccl, std::shared_ptr<Observers> observers)
@@ -122,15 +107,15 @@ std::shared_ptr<CallLog> Channels::make_call_log(const Sequence& sequence) {
     if (const auto self = weak.lock()) self->fail_on_disagreement(verdict);
   };
   if (!sequence.route)
-    return std::make_shared<CallLog>(CallLog::Sequence{key(), group_->ranks}, group_->rank,
+    return std::make_shared<CallLog>(CallLog::Place{key(), group_->ranks, group_->rank},
                                      on_disagreement);
   // The receiver is the first member, and so decides, because only it can get a wrong value.
   const bool sends = sequence.route->direction == Transfer::Direction::kSend;
   std::vector ends = {group_->rank, sequence.route->peer};
   if (sends) std::swap(ends[0], ends[1]);
-  const CallLog::Sequence pair{fmt::format("{} {} {}", key(), ends, sequence.is_on_link),
-                               group_->ranks.select(Ranks(ends))};
-  return std::make_shared<CallLog>(pair, sends ? 1 : 0, on_disagreement);
+  const CallLog::Place place{fmt::format("{} {} {}", key(), ends, sequence.is_on_link),
+                             group_->ranks.select(Ranks(ends)), sends ? 1 : 0};
+  return std::make_shared<CallLog>(place, on_disagreement);
 }
 
 Channels::CallLogs Channels::call_logs() {
@@ -140,9 +125,9 @@ Channels::CallLogs Channels::call_logs() {
 
 void Channels::fail_on_disagreement(const Verdict& verdict) {
   const std::string message = fmt::format("{}\n  verdict: {}", CallsDiffer().what(), verdict.text);
-  const bool is_first = generation_->watch->fail(
-      {.message = message, .verdict = verdict},
-      std::make_exception_ptr(PeerError(message, verdict)), [] { return true; });
+  const bool is_first =
+      generation_->watch->fail({.message = message, .verdict = verdict},
+                               std::make_exception_ptr(PeerError(message, verdict)));
   if (is_first)
     report_error(message +
                  "\nResults on the GPU may be wrong. The next call on any group throws this.");
@@ -225,7 +210,8 @@ void Channels::release_kernels_of_failed_group() {
   DeviceWatch& watch = *generation_->watch;
   if (!watch.has_failed() && !work_.is_released() && (!work_.idle() || work_.was_captured())) {
     const Verdict verdict =
-        blame_on_self(*group_, "has aborted " + group_->name + " before its GPU work was done");
+        group_->blame(group_->rank, Verdict::Cause::kLeftEarly,
+                      "has aborted " + group_->name + " before its GPU work was done");
     watch.fail({.message = verdict.text, .verdict = verdict},
                std::make_exception_ptr(AbortedError(verdict.text)));
   }
@@ -235,8 +221,8 @@ void Channels::release_kernels_of_failed_group() {
 
 void Channels::abort() {
   job_->recorder->note_failure(*group_, "", {});
-  note({std::make_exception_ptr(AbortedError(group_->name + " was aborted")), "it was aborted"},
-       true);
+  const auto error = std::make_exception_ptr(AbortedError(group_->name + " was aborted"));
+  if (mark_failed({error, "it was aborted"}, true)) release_host_calls();
   release_kernels_of_failed_group();
 }
 
@@ -302,7 +288,8 @@ Channels::Failure Channels::explain(Record& call, const std::exception& given) {
   if (investigates || (disagree && !message.ends_with(verdict.text)))
     message += "\n  verdict: " + verdict.text;
   if (call.on_device && wait == nullptr)
-    verdict = blame_on_self(*group_, "gave up when " + call.name() + " failed: " + cause_of(cause));
+    verdict = group_->blame(group_->rank, Verdict::Cause::kLeftEarly,
+                            "gave up when " + call.name() + " failed: " + cause_of(cause));
   if (!failed_) job_->recorder->note_failure(*group_, call.name(), verdict);
   call.close(/*failed=*/true);
   return {same_kind(cause, message, verdict), message, verdict};
@@ -319,18 +306,15 @@ bool Channels::mark_failed(Failure failure, bool observed) {
   return true;
 }
 
-bool Channels::note(const Failure& failure, bool observed) {
-  if (!mark_failed(failure, observed)) return false;
-  abort_communicators(false);
-  observers_->tell_of_failure();
-  return true;
-}
-
 bool Channels::note_call_failed(const Record& call, const Failure& failure, bool observed) {
-  if (!call.on_device || work_.is_released()) return note(failure, observed);
-  return generation_->watch->fail(
-      {call.name(), failure.message, failure.verdict, is_timeout(failure.error)}, failure.error,
-      [&] { return mark_failed(failure, observed); });
+  if (call.on_device && !work_.is_released()) {
+    return generation_->watch->fail(
+        {call.name(), failure.message, failure.verdict, is_timeout(failure.error)}, failure.error,
+        [&] { return mark_failed(failure, observed); });
+  }
+  const bool is_first = mark_failed(failure, observed);
+  if (is_first) release_host_calls();
+  return is_first;
 }
 
 void Channels::abort_communicators(bool on_device) {

@@ -30,10 +30,8 @@ class Channels : public std::enable_shared_from_this<Channels> {
   };
   using CallLogs = std::map<Sequence, std::shared_ptr<CallLog>>;
 
-  /// Makes the channels in the job's present generation. They fail too if the job's GPU work does.
-  static std::shared_ptr<Channels> make(std::shared_ptr<const GroupInfo> group,
-                                        std::shared_ptr<Job> job, Duration timeout,
-                                        NcclOptions nccl, std::shared_ptr<Observers> observers);
+  /// Makes the channels in the job's present generation. The caller must add them to that
+  /// generation's DeviceWatch.
   Channels(std::shared_ptr<const GroupInfo> group, std::shared_ptr<Job> job, Duration timeout,
            NcclOptions nccl, std::shared_ptr<Observers> observers);
 
@@ -161,7 +159,6 @@ class Channels : public std::enable_shared_from_this<Channels> {
   Failure explain(Record& call, const std::exception& given);
   /// These return whether this was the group's first failure. mark_failed() does not block.
   bool mark_failed(Failure failure, bool observed);
-  bool note(const Failure& failure, bool observed);
   bool note_call_failed(const Record& call, const Failure& failure, bool observed);
   void release_kernels_of_failed_group();
   void abort_communicators(bool on_device);

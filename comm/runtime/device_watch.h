@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "rankmesh/comm/core/gpu.h"
+#include "rankmesh/comm/core/device_communicator.h"
 #include "rankmesh/comm/runtime/ended_ranks.h"
 #include "rankmesh/comm/runtime/pending_launches.h"
 #include "rankmesh/control/watchdog.h"
@@ -17,7 +17,6 @@
 namespace rankmesh::detail {
 
 class Channels;
-class Recorder;
 class RpcAgent;
 
 /// Watches the GPU work of all of a rank's groups in one generation, and handles its failure. Any
@@ -37,7 +36,6 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
   static constexpr Duration kTimeToNotice = std::chrono::seconds(10);
 
   struct Context {
-    std::shared_ptr<Recorder> recorder;
     std::shared_ptr<RpcAgent> rpc;
     std::shared_ptr<Peers> peers;  ///< It is null in a job of one rank.
     std::shared_ptr<EndedRanks> ended;
@@ -57,8 +55,8 @@ class DeviceWatch : public std::enable_shared_from_this<DeviceWatch> {
 
   /// Fails the job, unless it has already failed, and returns at once. This rank's groups will
   /// throw errors of the same class as `error`. `mark_source` runs before they are failed, so that
-  /// the group whose call failed can keep its own error. Returns the result of `mark_source`, or
-  /// false if that did not run.
+  /// the group whose call failed can keep its own error. Returns false if the job had already
+  /// failed, or if `mark_source` returns false.
   bool fail(GpuFailure failure, const std::exception_ptr& error,
             const std::function<bool()>& mark_source = {});
   /// Fails the job if this rank has had a CUDA error, and returns whether it has.

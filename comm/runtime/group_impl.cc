@@ -9,9 +9,9 @@
 
 #include "rankmesh/comm/core/joined.h"
 #include "rankmesh/comm/ops/arguments.h"
-#include "rankmesh/comm/runtime/checks.h"
 #include "rankmesh/comm/runtime/device_agreement.h"
 #include "rankmesh/comm/runtime/host_steps.h"
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh::detail {
@@ -23,19 +23,15 @@ constexpr Duration kTimeForSendersToBegin = std::chrono::seconds(2);
 /// finished.
 constexpr Duration kTimeForMembersToCall = std::chrono::seconds(5);
 
-/// A range called "rankmesh:GROUP:OPERATION" in the PyTorch profiler, if that is running.
-class ProfilerRange {
- public:
-  ProfilerRange(const GroupInfo& group, Operation operation) {
-    if (auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE)) {
-      range_ = std::make_unique<at::RecordFunction>(std::move(*callbacks));
-      range_->before(fmt::format("{}:{}", group.torch_name(), name_of(operation)));
-    }
-  }
-
- private:
-  std::unique_ptr<at::RecordFunction> range_;
-};
+/// Opens a range called "rankmesh:GROUP:OPERATION" in the PyTorch profiler, if that is running. The
+/// range lasts as long as the result.
+std::unique_ptr<at::RecordFunction> profiler_range(const GroupInfo& group, Operation operation) {
+  auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE);
+  if (!callbacks) return nullptr;
+  auto range = std::make_unique<at::RecordFunction>(std::move(*callbacks));
+  range->before(fmt::format("{}:{}", group.torch_name(), name_of(operation)));
+  return range;
+}
 
 Operation operation_of(const Batch& batch) {
   const bool transfers =
@@ -45,6 +41,22 @@ Operation operation_of(const Batch& batch) {
 
 bool is_switched_on(const char* variable) {
   return process_environment(variable) == "1";
+}
+
+bool has_nan(const at::Tensor& tensor) {
+  if (!tensor.is_floating_point() && !tensor.is_complex()) return false;
+  if (tensor.scalar_type() == at::kFloat4_e2m1fn_x2) return false;
+  const at::Tensor values = tensor.detach();
+  return (tensor.element_size() == 1 ? values.to(at::kFloat) : values).isnan().any().item<bool>();
+}
+
+/// Throws NanError if a tensor that the call sends holds a NaN. On a device, this blocks the host.
+void refuse_nan(const GroupInfo& group, const Call& call) {
+  const auto found = std::ranges::find_if(call.sent, has_nan);
+  if (found == call.sent.end()) return;
+  throw NanError(fmt::format("{}: {} holds a NaN, so nothing was sent",
+                             group.context(call.operation),
+                             describe_tensor(found->scalar_type(), found->sizes())));
 }
 
 bool succeeds(Completion& completion) {
@@ -83,43 +95,32 @@ GroupImpl::GroupImpl(const GroupInfo& info, std::shared_ptr<Job> job, const Grou
       job_(std::move(job)),
       nccl_(options.nccl),
       shadow_(std::move(shadow)),
-      channels_(Channels::make(info_, job_, options.timeout.value(), nccl_, observers)) {}
+      channels_(make_channels(options.timeout.value())) {}
 
 std::shared_ptr<Completion> GroupImpl::start(Task&& task) {
-  const ProfilerRange range(*this, task.call.operation);
+  const auto range = profiler_range(*this, task.call.operation);
   return start(std::move(task), Blocking::kNo);
 }
 
 std::shared_ptr<Completion> GroupImpl::start(Batch&& batch) {
-  const ProfilerRange range(*this, operation_of(batch));
+  const auto range = profiler_range(*this, operation_of(batch));
   return start(std::move(batch), Blocking::kNo);
 }
 
 Result GroupImpl::run(Task&& task) {
-  const ProfilerRange range(*this, task.call.operation);
+  const auto range = profiler_range(*this, task.call.operation);
   return start(std::move(task), Blocking::kYes)->wait();
 }
 
 Result GroupImpl::run(Batch&& batch) {
-  const ProfilerRange range(*this, operation_of(batch));
+  const auto range = profiler_range(*this, operation_of(batch));
   return start(std::move(batch), Blocking::kYes)->wait();
-}
-
-void GroupImpl::serve(const std::string& function, Handler handler, const ServeOptions& options) {
-  const auto current = channels();
-  if (!handler) return job_->rpc->server().unserve(name, function);
-  const auto admission = current->admit(Operation::kServe);
-  if (!job_->rpc->server().serve(name, function, std::move(handler), options)) {
-    throw ArgumentError(
-        fmt::format("{}: '{}' is served already; unserve it, or choose another name",
-                    context(Operation::kServe), function));
-  }
 }
 
 std::shared_ptr<Completion> GroupImpl::call(int peer, const std::string& function,
                                             const CallArguments& arguments,
                                             const CallOptions& options) {
-  const ProfilerRange range(*this, Operation::kCall);
+  const auto range = profiler_range(*this, Operation::kCall);
   const Call call{.operation = Operation::kCall,
                   .route = Route{peer, Transfer::Direction::kSend, kRemoteCallTag},
                   .detail = function,
@@ -179,10 +180,6 @@ std::shared_ptr<Communicator> GroupImpl::run_upkeep(const std::shared_ptr<Channe
   }
 }
 
-bool GroupImpl::is_initialized() {
-  return !has_peers() || channels()->connected(!device.is_cpu());
-}
-
 void GroupImpl::set_timeout(Duration timeout) {
   std::ignore = ops::Arguments(*this, Operation::kSetTimeout, timeout);
   channels()->set_timeout(timeout);
@@ -193,18 +190,6 @@ void GroupImpl::abort() {
   channels()->abort();
   job_->rpc->abort(name);
   for (const auto& group : splits()) group->abort();
-}
-
-std::vector<TraceEntry> GroupImpl::trace() {
-  channels()->work().sweep();
-  return job_->recorder->trace(info_.get());
-}
-
-GroupStats GroupImpl::stats() {
-  channels()->work().sweep();
-  const WaitLedger ledger = job_->recorder->ledger();
-  const auto found = ledger.accounts().find(name);
-  return found == ledger.accounts().end() ? GroupStats() : found->second.stats;
 }
 
 // A group's kernels can queue behind those of other groups, so all groups take each step before any
@@ -240,7 +225,7 @@ void GroupImpl::close(std::span<const std::shared_ptr<GroupImpl>> groups,
 
 void GroupImpl::reopen() {
   if (released_) return;
-  auto fresh = Channels::make(info_, job_, channels()->timeout(), nccl_, observers);
+  auto fresh = make_channels(channels()->timeout());
   {
     const std::scoped_lock lock(mutex_);
     channels_.swap(fresh);
@@ -314,6 +299,12 @@ std::shared_ptr<Channels> GroupImpl::channels() {
   return channels_;
 }
 
+std::shared_ptr<Channels> GroupImpl::make_channels(Duration timeout) const {
+  auto made = std::make_shared<Channels>(info_, job_, timeout, nccl_, observers);
+  made->generation().watch->add(made);
+  return made;
+}
+
 void GroupImpl::check(const Call& call) {
   if (call.route && !call.on_device && call.route->tag > job_->largest_cpu_tag) {
     throw ArgumentError(
@@ -352,8 +343,8 @@ std::shared_ptr<Completion> GroupImpl::start(Task&& task, Blocking blocking) {
 std::shared_ptr<Completion> GroupImpl::execute(const std::shared_ptr<Channels>& current,
                                                Task&& task, Blocking blocking) {
   task.record = open(*current, task.call);
-  return task.call.on_device ? start_device(current, {&task, 1}, blocking)
-                             : start_host(current, std::move(task), blocking);
+  if (task.call.on_device) return start_device(current, {&task, 1}, blocking);
+  return start_on_host(current, std::move(task), checks.load().mismatch, blocking);
 }
 
 std::shared_ptr<Completion> GroupImpl::start(Batch&& batch, Blocking blocking) {
@@ -383,16 +374,12 @@ std::shared_ptr<Completion> GroupImpl::execute(const std::shared_ptr<Channels>& 
     if (task.call.on_device) {
       on_device.push_back(std::move(task));
     } else {
-      parts.push_back(start_host(current, std::move(task), Blocking::kNo));
+      parts.push_back(
+          start_on_host(current, std::move(task), checks.load().mismatch, Blocking::kNo));
     }
   }
   if (!on_device.empty()) parts.push_back(start_device(current, on_device, blocking));
   return join(std::move(parts), std::move(batch.result));
-}
-
-std::shared_ptr<Completion> GroupImpl::start_host(const std::shared_ptr<Channels>& channels,
-                                                  Task task, Blocking blocking) {
-  return start_on_host(channels, std::move(task), checks.load().mismatch, blocking);
 }
 
 std::shared_ptr<Completion> GroupImpl::start_device(const std::shared_ptr<Channels>& channels,
@@ -404,7 +391,8 @@ std::shared_ptr<Completion> GroupImpl::start_device(const std::shared_ptr<Channe
   std::vector<std::shared_ptr<Completion>> parts;
   for (const Task& task : tasks) {
     const auto nothing_more = [](PrimitiveRunner& /*runner*/) { return Result(); };
-    parts.push_back(start_host(channels, {task.call, nothing_more, task.record}, Blocking::kNo));
+    parts.push_back(start_on_host(channels, {task.call, nothing_more, task.record},
+                                  /*checking=*/true, Blocking::kNo));
   }
   std::vector<Task> agreed;
   for (std::size_t i = 0; i < tasks.size(); ++i) {

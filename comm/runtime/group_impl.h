@@ -35,8 +35,6 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   Result run(Task&& task);
   Result run(Batch&& batch);
 
-  /// Serves a function to the other members. An empty handler stops serving it.
-  void serve(const std::string& function, Handler handler, const ServeOptions& options);
   /// Starts a remote call. The completion's result is a Value.
   std::shared_ptr<Completion> call(int peer, const std::string& function,
                                    const CallArguments& arguments, const CallOptions& options);
@@ -51,11 +49,8 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
                                               void (DeviceCommunicator::*step)(const Deadline&));
   /// Returns whether there are other members to connect to.
   [[nodiscard]] virtual bool has_peers() const { return size() > 1; }
-  bool is_initialized();
   void set_timeout(Duration timeout);
   void abort();
-  std::vector<TraceEntry> trace();
-  GroupStats stats();
   void reset_trace() { job_->recorder->reset(*info_); }
   /// Returns the channels of the present generation. Every call begins with it, and it throws in a
   /// forked child.
@@ -127,12 +122,12 @@ class GroupImpl : public GroupInfo, public std::enable_shared_from_this<GroupImp
   std::shared_ptr<Communicator> run_upkeep(const std::shared_ptr<Channels>& current,
                                            Operation operation, std::optional<int> peer,
                                            UpkeepStep step);
+  /// Makes channels that fail too if the job's GPU work does.
+  [[nodiscard]] std::shared_ptr<Channels> make_channels(Duration timeout) const;
   void check(const Call& call);
   std::shared_ptr<Record> open(const Channels& channels, const Call& call);
   std::shared_ptr<Completion> start(Task&& task, Blocking blocking);
   std::shared_ptr<Completion> start(Batch&& batch, Blocking blocking);
-  std::shared_ptr<Completion> start_host(const std::shared_ptr<Channels>& channels, Task task,
-                                         Blocking blocking);
   std::shared_ptr<Completion> start_device(const std::shared_ptr<Channels>& channels,
                                            std::span<Task> tasks, Blocking blocking);
   std::vector<std::shared_ptr<GroupImpl>> splits();
