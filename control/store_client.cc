@@ -35,7 +35,12 @@ class C10dLogFilter final : public std::streambuf {
  public:
   static inline thread_local bool is_hiding = false;
 
-  C10dLogFilter() { std::cerr.rdbuf(this); }
+  /// Replacing a stream's buffer clears its state, by which the program may have silenced it.
+  C10dLogFilter() {
+    const std::ios::iostate state = std::cerr.rdstate();
+    std::cerr.rdbuf(this);
+    std::cerr.setstate(state);
+  }
 
  private:
   std::streamsize xsputn(const char* text, std::streamsize size) override {

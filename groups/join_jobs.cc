@@ -8,6 +8,7 @@
 
 #include "rankmesh/comm/backends/nccl/nccl.h"
 #include "rankmesh/comm/core/torch_private.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/control/network.h"
 #include "rankmesh/groups/live_membership.h"
 #include "rankmesh/topology/base/spelling.h"
@@ -89,6 +90,7 @@ ProcessGroupCollection build_at(const detail::JoinTarget& target, Spec spec, at:
 
 ProcessGroupCollection join_jobs(const std::string& address, const std::vector<std::string>& jobs,
                                  const std::string& job, const JoinOptions& options) {
+  detail::read_log_level();
   const detail::Address place = detail::parse_address(address);
   check_names(jobs, job);
   if (const auto problem = detail::problem_with_options({.timeout = options.timeout}))

@@ -64,7 +64,7 @@ Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Inputs& inputs,
   }
   group_->run({arguments.call, [&](PrimitiveRunner& runner) {
                  if (group_->size() > 1 && !runner.start_transfers)
-                   arguments.refuse("a test double has no peers to plan with; use run_ranks");
+                   arguments.refuse("a stand-in has no peers to plan with; use run_ranks");
                  plan(runner, checked);
                  std::random_device random;
                  const auto [id, on_device] = largest_of_all<2>(

@@ -121,7 +121,7 @@ std::shared_ptr<const GivenShapes> given_rows(const at::Tensor& tensor, const Co
 Task all_to_all(const GroupInfo& group, const Tensors& tensors, const GatherOptions& options) {
   Arguments arguments(group, Operation::kAllToAll, options.timeout);
   arguments.sends_to_each(tensors);
-  arguments.call.argument = Tensors();  // Tells test doubles that `sent` was a list.
+  arguments.call.argument = Tensors();  // Tells stand-ins that `sent` was a list.
   check_list_result(arguments, options.shapes, options.out, tensors[0]);
   check_own_shape(arguments, options.shapes, group.rank, tensors[group.rank]);
   if (!options.shapes.empty()) arguments.call.given = given_parts(tensors, options.shapes);
