@@ -108,8 +108,15 @@ TEST(Checks, EveryRankIsToldWhoIsTheOddOneOut) {
     mismatch([&] { group.all_reduce_async(mine(group, {4}), {.op = odd ? "max" : "sum"}).wait(); },
              "all_reduce(", "max");
     mismatch([&] { group.broadcast(mine(group, {4}), odd ? 1 : 0); }, "broadcast(", "root 1");
-    mismatch([&] { odd ? group.barrier() : group.all_reduce(mine(group, {4})); }, "barrier()",
-             "all_reduce");
+    mismatch(
+        [&] {
+          if (odd) {
+            group.barrier();
+          } else {
+            group.all_reduce(mine(group, {4}));
+          }
+        },
+        "barrier()", "all_reduce");
     const Shape sent(group.size(), 2);
     Shape expected = sent;
     if (odd) expected[0] = 1;
@@ -122,7 +129,11 @@ TEST(Checks, EveryRankIsToldWhoIsTheOddOneOut) {
 TEST(Checks, AReceiveBufferThatIsTooSmallFailsBothEnds) {
   for_each_checked_group([](const Group& group, std::mt19937&) {
     const auto call = [&] {
-      group.rank() == 0 ? group.send(mine(group, {8}), 1) : group.recv(mine(group, {4}), 0);
+      if (group.rank() == 0) {
+        group.send(mine(group, {8}), 1);
+      } else {
+        group.recv(mine(group, {4}), 0);
+      }
     };
     if (group.rank() < 2) {
       EXPECT_THAT(call, Raises<MismatchError>("send(float32[8]", "recv(float32[4]"));

@@ -249,7 +249,11 @@ TEST(Torch, AClosedGroupFinishesItsCallsAndFreesItsName) {
       EXPECT_EQ(group.call<int>(group.next(), "round"), round);
       group.cpu().barrier();
       const auto gathered = group.all_gather_async(mine(group, {3}));
-      round == 0 ? group.torch()->shutdown() : group.close();
+      if (round == 0) {
+        group.torch()->shutdown();
+      } else {
+        group.close();
+      }
       EXPECT_TRUE(same(gathered.wait(), at::cat(values_of_all(3, {3}))));
       EXPECT_THAT([&] { group.cpu().barrier(); }, Raises<AbortedError>("closed"));
       EXPECT_THAT([&] { std::ignore = pgs["brief"]; }, Raises<UnsetGroupError>("closed"));

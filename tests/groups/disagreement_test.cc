@@ -42,7 +42,13 @@ std::vector<Disagreement> collective_disagreements(std::int64_t n) {
       {[=](auto& group, bool odd) { group.broadcast(floats(), odd ? group.rank() : 0); }, "root ",
        "root 0"},
       {[=](auto& group, bool odd) { group.reduce(floats(), odd ? 0 : 1); }, "root 0", "root 1"},
-      {[=](auto& group, bool odd) { odd ? group.barrier() : group.broadcast(floats(), 0); },
+      {[=](auto& group, bool odd) {
+         if (odd) {
+           group.barrier();
+         } else {
+           group.broadcast(floats(), 0);
+         }
+       },
        "barrier()", "broadcast("},
       {[=](auto& group, bool odd) { group.all_reduce_fused(odd ? Tensors() : Tensors{floats()}); },
        "all_reduce_fused(sum)", of("float32")},

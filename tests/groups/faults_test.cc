@@ -39,7 +39,11 @@ TEST_P(DeadOrFrozen, SurvivorsGetAnErrorAndCanClose) {
     if (moment == Moment::kBeforeClosing) return;
     const auto call = [&] {
       if (moment != Moment::kInATransfer) return world.all_reduce(tensor);
-      rank == (victim + 1) % 3 ? world.recv(tensor, victim) : world.send(tensor, victim);
+      if (rank == (victim + 1) % 3) {
+        world.recv(tensor, victim);
+      } else {
+        world.send(tensor, victim);
+      }
     };
     EXPECT_THAT(call, Raises<Error>("world ", " on rank " + std::to_string(rank)));
     EXPECT_THAT([&] { world.barrier(); }, Raises<AbortedError>("until the ranks have regrouped"));

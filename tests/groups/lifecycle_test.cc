@@ -41,7 +41,11 @@ TEST(Connecting, ASendNeedsOnlyItsTwoEnds) {
     const ProcessGroupCollection pgs = build(on_cpu("{pp: 4}"));
     if (rank >= 2) return;
     const at::Tensor tensor = values_of(rank, {4'000'000});
-    rank == 0 ? pgs.pp().send(tensor, 1) : pgs.pp().recv(tensor, 0);
+    if (rank == 0) {
+      pgs.pp().send(tensor, 1);
+    } else {
+      pgs.pp().recv(tensor, 0);
+    }
     EXPECT_TRUE(same(tensor, values_of(0, {4'000'000})));
     EXPECT_FALSE(pgs.pp().is_initialized());
   });

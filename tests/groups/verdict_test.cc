@@ -71,10 +71,12 @@ TEST(Verdict, TellsALateRankFromOneThatLeft) {
     const ProcessGroupCollection pgs = connected_square();
     if (rank == 1) return judged.wait_for(2);
     if (rank == 3) return;
-    rank == 0 ? expect_verdict([&] { pgs.tp().recv(at::ones({1}), 1); }, Cause::kLate, {1},
-                               "alive but late")
-              : expect_verdict([&] { pgs.tp().barrier(); }, Cause::kLeftEarly, {3},
-                               "its last call was world barrier #1");
+    if (rank == 0) {
+      expect_verdict([&] { pgs.tp().recv(at::ones({1}), 1); }, Cause::kLate, {1}, "alive but late");
+    } else {
+      expect_verdict([&] { pgs.tp().barrier(); }, Cause::kLeftEarly, {3},
+                     "its last call was world barrier #1");
+    }
     judged.add();
   });
 }
@@ -83,7 +85,13 @@ TEST(Verdict, ShowsADifferentOperation) {
   on_processes(4, [](int rank) {
     const ProcessGroupCollection pgs = connected_square();
     expect_verdict(
-        [&] { rank == 2 ? pgs.world().barrier() : pgs.world().all_reduce(at::ones({3})); },
+        [&] {
+          if (rank == 2) {
+            pgs.world().barrier();
+          } else {
+            pgs.world().all_reduce(at::ones({3}));
+          }
+        },
         Cause::kDifferentOperation, {2},
         "rank 2 (tp 0, dp 1) calls barrier(), while ranks [0, 1, 3] call all_reduce(float32[3], "
         "sum)");

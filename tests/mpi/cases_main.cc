@@ -93,7 +93,11 @@ TEST(Mpi, TakesMoreElementsThanAnIntCounts) {
   expect_all(3);
   dp.broadcast(large.fill_(dp.rank() + 4), 1);
   expect_all(5);
-  dp.rank() == 0 ? dp.send(large.fill_(6), 1) : dp.recv(large, 0);
+  if (dp.rank() == 0) {
+    dp.send(large.fill_(6), 1);
+  } else {
+    dp.recv(large, 0);
+  }
   expect_all(6);
 }
 

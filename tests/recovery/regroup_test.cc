@@ -54,8 +54,15 @@ TEST(Regroup, ASpareTakesThePlaceOfTheStoresHostAndTheOtherEndsWithTheJob) {
       pair.barrier();
       if (process == 0) raise(SIGKILL);
       // Rank 3 waits for one that is alive, and that will never send.
-      EXPECT_THAT([&] { process == 3 ? pgs->tp().recv(at::ones({1}), 0) : pgs->world().barrier(); },
-                  Raises<PeerError>("rank 0"));
+      EXPECT_THAT(
+          [&] {
+            if (process == 3) {
+              pgs->tp().recv(at::ones({1}), 0);
+            } else {
+              pgs->world().barrier();
+            }
+          },
+          Raises<PeerError>("rank 0"));
       pgs->regroup();
       for (const auto& store : old_stores) {
         EXPECT_THAT([&] { store->add("count", 1); }, Raises<PeerError>("lost with all its keys"));
@@ -161,7 +168,13 @@ TEST(Regroup, ASpareThatWouldBreakAWithinIsRefused) {
 TEST(Regroup, RanksThatAskForDifferentThingsAreNamed) {
   run_ranks("world_size: 3", [](const Collection& pgs) {
     EXPECT_THAT(
-        [&] { pgs.rank().value() == 2 ? void(pgs.shrink("dp")) : void(pgs.regroup()); },
+        [&] {
+          if (pgs.rank().value() == 2) {
+            pgs.shrink("dp");
+          } else {
+            pgs.regroup();
+          }
+        },
         Raises<RecoveryError>("ranks [0, 1] called regroup(), but rank 2 called shrink('dp')"));
   });
 }

@@ -78,7 +78,11 @@ struct Survivor {
       }
       reach("regroup");
       try {
-        remedy == Remedy::kShrink ? (pgs = pgs.shrink("dp"), serve()) : void(pgs.regroup());
+        if (remedy == Remedy::kShrink) {
+          (pgs = pgs.shrink("dp"), serve());
+        } else {
+          pgs.regroup();
+        }
       } catch (const ExcludedError& error) {
         EXPECT_EQ(remedy, Remedy::kShrink) << error.what();
         return false;

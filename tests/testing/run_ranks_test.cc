@@ -52,8 +52,14 @@ TEST(RunRanks, AFailedAssertionNamesItsRankAndReleasesTheOthers) {
 TEST(RunRanks, AMismatchShowsWhatEachRankPassed) {
   using Call = std::function<void(const Group&, bool odd)>;
   const std::vector<std::tuple<Call, std::string, std::string>> cases = {
-      {[](const Group& g, bool odd) { odd ? g.barrier() : g.all_reduce(at::ones({2})); }, "barrier",
-       "all_reduce"},
+      {[](const Group& g, bool odd) {
+         if (odd) {
+           g.barrier();
+         } else {
+           g.all_reduce(at::ones({2}));
+         }
+       },
+       "barrier", "all_reduce"},
       {[](const Group& g, bool odd) { g.all_reduce(at::ones(odd ? Shape{3, 2} : Shape{2, 3})); },
        "[3, 2]", "[2, 3]"},
       {[](const Group& g, bool odd) { g.all_gather(at::ones({2}, odd ? at::kInt : at::kFloat)); },
