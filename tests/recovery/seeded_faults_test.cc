@@ -79,7 +79,8 @@ struct Survivor {
       reach("regroup");
       try {
         if (remedy == Remedy::kShrink) {
-          (pgs = pgs.shrink("dp"), serve());
+          pgs = pgs.shrink("dp");
+          serve();
         } else {
           pgs.regroup();
         }
