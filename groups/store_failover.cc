@@ -11,7 +11,7 @@ namespace rankmesh::detail {
 namespace {
 
 constexpr const char* kRegroupingKey = "rankmesh/regrouping";
-constexpr const char* kRankHoldersKey = "rankmesh/seated";
+constexpr const char* kRankHoldersKey = "rankmesh/rank_holders";
 
 /// Writes a key, and returns whether the store confirmed that within a few seconds. The second try
 /// covers the case that this process was paused, and not the store.

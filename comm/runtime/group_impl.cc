@@ -33,6 +33,12 @@ std::unique_ptr<at::RecordFunction> profiler_range(const GroupInfo& group, Opera
   return range;
 }
 
+/// Calls on the device are compared before a barrier. If two members have disagreed on one, the
+/// later of them then does not enter the barrier, so no member gets past it.
+bool is_barrier(const Task& task) {
+  return task.call.operation == Operation::kBarrier;
+}
+
 Operation operation_of(const Batch& batch) {
   const bool transfers =
       batch.tasks.size() != 1 && (batch.tasks.empty() || batch.tasks[0].call.route);
@@ -332,9 +338,7 @@ std::shared_ptr<Record> GroupImpl::open(const Channels& channels, const Call& ca
 std::shared_ptr<Completion> GroupImpl::start(Task&& task, Blocking blocking) {
   job_->before_call(*this, task.call);
   const auto current = channels();
-  // If two members have disagreed on an earlier call, the later of them finds out here. It then
-  // does not enter the barrier, so no member gets past it.
-  if (task.call.operation == Operation::kBarrier) compare_device_calls(*current);
+  if (is_barrier(task)) compare_device_calls(*current);
   const auto admission = current->admit(task.call.operation, task.call.on_device);
   check(task.call);
   return execute(current, std::move(task), blocking);
@@ -350,6 +354,7 @@ std::shared_ptr<Completion> GroupImpl::execute(const std::shared_ptr<Channels>& 
 std::shared_ptr<Completion> GroupImpl::start(Batch&& batch, Blocking blocking) {
   for (const Task& task : batch.tasks) job_->before_call(*this, task.call);
   const auto current = channels();
+  if (std::ranges::any_of(batch.tasks, is_barrier)) compare_device_calls(*current);
   const auto admission = current->admit(
       operation_of(batch), std::ranges::any_of(batch.tasks, &Call::on_device, &Task::call));
   // All are checked before any starts, so a refusal leaves nothing half sent.

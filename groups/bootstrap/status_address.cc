@@ -23,7 +23,7 @@
 namespace rankmesh::detail {
 namespace {
 
-constexpr const char* kStatusAddressesKey = "rankmesh/doors";
+constexpr const char* kStatusAddressesKey = "rankmesh/status_addresses";
 
 std::string marker_prefix(std::uint16_t store_port) {
   return fmt::format("rankmesh {} ", store_port);

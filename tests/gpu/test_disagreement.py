@@ -65,10 +65,18 @@ def test_the_job_fails_by_itself_and_says_who_passed_what(kind):
     assert on_mesh(2, body, runtime=LONG) == ["different_operation"] * 2
 
 
+def coalesced_barrier(pgs):
+    group = pgs.world.torch()
+    group._start_coalescing(pgs.device())
+    dist.barrier(group, async_op=True)
+    group._end_coalescing(pgs.device()).wait()
+
+
 WAITS = {
     "synchronize": lambda pgs: pgs.tp.all_reduce_async(full(1, 1)).synchronize(),
     "a barrier of all": lambda pgs: pgs.world.barrier(),
     "a barrier on the CPU": lambda pgs: pgs.world.cpu().barrier(),
+    "a coalesced barrier": coalesced_barrier,
     "commit_step": lambda pgs: pgs.commit_step(),
     "close": lambda pgs: pgs.close(),
     "closing the group": lambda pgs: pgs.tp.close(),

@@ -170,7 +170,7 @@ TEST(Regroup, RanksThatAskForDifferentThingsAreNamed) {
     EXPECT_THAT(
         [&] {
           if (pgs.rank().value() == 2) {
-            pgs.shrink("dp");
+            std::ignore = pgs.shrink("dp");
           } else {
             pgs.regroup();
           }
