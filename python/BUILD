@@ -53,7 +53,8 @@ SOURCES = glob(
     exclude = ["**/__pycache__/**"],
 )
 
-COPY = " && ".join(["cp $(location {0}) $(RULEDIR)/site/{0}".format(source) for source in SOURCES])
+# Without a sandbox, a module that was renamed or deleted would otherwise stay in the folder.
+COPY = "find $(RULEDIR)/site -type f -delete && " + " && ".join(["cp $(location {0}) $(RULEDIR)/site/{0}".format(source) for source in SOURCES])
 
 # A folder for PYTHONPATH, laid out as the wheel is.
 genrule(

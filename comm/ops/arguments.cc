@@ -110,7 +110,7 @@ int Arguments::root(Peer peer) {
 int Arguments::route(Peer peer, Transfer::Direction direction, int tag) {
   const int index = member("peer", peer);
   if (index == group_.rank)
-    refuse("the peer is this rank itself; pass both the send and the receive to exchange");
+    refuse("the peer is this rank itself; to send to oneself, use exchange");
   route({index, direction, tag});
   return index;
 }
