@@ -141,7 +141,8 @@ with pytest.raises(rankmesh.SetupError, match="RANKMESH_LOG holds .*debgu.*debug
 
 
 def assert_no_trace(text):
-    assert "frame #" not in text and "[c10d]" not in text, text
+    assert "frame #" not in text, text
+    assert "[c10d]" not in text, text
 
 
 def test_losing_the_store_during_the_rendezvous_prints_no_stack_trace(start):

@@ -143,5 +143,6 @@ def test_every_rank_dumps_when_two_disagree(rankmesh, tmp_path):
             assert time.monotonic() < deadline, os.listdir(tmp_path)
             time.sleep(0.1)
     shown = rankmesh("trace", tmp_path).stdout
-    assert "all_reduce(float32[2], sum)" in shown and "all_reduce(float32[3], sum)" in shown
+    assert "all_reduce(float32[2], sum)" in shown
+    assert "all_reduce(float32[3], sum)" in shown
     assert "left no dump" not in shown
