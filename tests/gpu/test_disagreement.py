@@ -66,9 +66,10 @@ def test_the_job_fails_by_itself_and_says_who_passed_what(kind):
 
 
 def coalesced_barrier(pgs):
-    group = pgs.world.torch()
+    group, options = pgs.world.torch(), dist.BarrierOptions()
+    options.device, options.asyncOp = pgs.device(), True
     group._start_coalescing(pgs.device())
-    dist.barrier(group, async_op=True)
+    group.barrier(options)
     group._end_coalescing(pgs.device()).wait()
 
 
