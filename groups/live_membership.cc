@@ -33,9 +33,10 @@ LiveMembership::~LiveMembership() {
   alarms_.stop();
 }
 
-RankAssignment LiveMembership::decide(RegroupRequest request) {
+RankAssignment LiveMembership::decide(const RegroupRequest& given) {
+  RegroupRequest request = given;
   store_failover_.offer(request.intent);
-  return Membership::decide(std::move(request));
+  return Membership::decide(request);
 }
 
 Generation LiveMembership::enter(const RankAssignment& assignment,

@@ -30,7 +30,7 @@ class LiveMembership final : public Membership {
                  std::function<RankReport()> own_report);
   ~LiveMembership() override;
 
-  RankAssignment decide(RegroupRequest request) override;
+  RankAssignment decide(const RegroupRequest& request) override;
   Generation enter(const RankAssignment& assignment, const std::shared_ptr<const JobLayout>& layout,
                    at::Device device) override;
   void begin() override;

@@ -25,7 +25,7 @@ class Membership {
   virtual ~Membership() = default;
 
   /// Agrees with the other processes on the next rank assignment. See Proposer::decide().
-  virtual RankAssignment decide(RegroupRequest request) {
+  virtual RankAssignment decide(const RegroupRequest& request) {
     return Proposer(config, acceptor, network()).decide(request);
   }
   /// Returns the first assignment in which this process has a rank. That is immediate, except on a

@@ -31,7 +31,7 @@ std::optional<Result> own_guess(const Call& call, int rank) {
 
 class StandInGroup final : public GroupImpl {
  public:
-  StandInGroup(const Answers& answers, auto&&... arguments)
+  explicit StandInGroup(const Answers& answers, auto&&... arguments)
       : GroupImpl(std::forward<decltype(arguments)>(arguments)...), answers_(answers) {}
 
   [[nodiscard]] bool has_peers() const override { return false; }

@@ -62,9 +62,28 @@ inline void from_json(const Json& json, GroupStats& stats) {
            std::chrono::round<std::chrono::nanoseconds>(waiting)};
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobReport::Rank, rank, state, host, call, waited_s, line, stack,
-                                   groups)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobReport::Straggler, rank, late_ms, share, group)
+// The library has macros for such conversions, but in version 3.11 they do not support ordered
+// JSON.
+
+inline void to_json(Json& json, const JobReport::Rank& rank) {
+  json = {{"rank", rank.rank},   {"state", rank.state},       {"host", rank.host},
+          {"call", rank.call},   {"waited_s", rank.waited_s}, {"line", rank.line},
+          {"stack", rank.stack}, {"groups", rank.groups}};
+}
+
+inline void from_json(const Json& json, JobReport::Rank& rank) {
+  rank = {json.at("rank"),     json.at("state"), json.at("host"),  json.at("call"),
+          json.at("waited_s"), json.at("line"),  json.at("stack"), json.at("groups")};
+}
+
+inline void to_json(Json& json, const JobReport::Straggler& slow) {
+  json = {
+      {"rank", slow.rank}, {"late_ms", slow.late_ms}, {"share", slow.share}, {"group", slow.group}};
+}
+
+inline void from_json(const Json& json, JobReport::Straggler& slow) {
+  slow = {json.at("rank"), json.at("late_ms"), json.at("share"), json.at("group")};
+}
 
 std::string to_json(const JobReport& report) {
   Json json = {{"version", kReportVersion},

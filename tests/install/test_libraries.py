@@ -33,7 +33,7 @@ def prefixes(result):
 
 def test_the_distributions_packages_are_found_without_conda(configure, tmp_path):
     need_debians_packages()
-    assert list(prefixes(configure(without_conda(tmp_path))).values()) == [Path("/usr")] * 8
+    assert list(prefixes(configure(without_conda(tmp_path))).values()) == [Path("/usr")] * 9
 
 
 def test_conda_gives_only_what_the_system_lacks(configure):

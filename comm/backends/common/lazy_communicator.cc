@@ -35,11 +35,10 @@ std::string subject(const CommunicatorSpec& spec) {
 template <typename Interface>
 class LazyCommunicator : public Interface {
  public:
-  LazyCommunicator(const std::string& backend, PeerDiscovery discovery, Connect<Interface> connect,
-                   CommunicatorSpec spec)
-      : make_([key = backend + "/" + spec.key(), discovery = std::move(discovery),
-               connect = std::move(connect),
-               spec = std::move(spec)](const Deadline& deadline, std::stop_token stop) {
+  LazyCommunicator(const std::string& backend, const PeerDiscovery& discovery,
+                   const Connect<Interface>& connect, const CommunicatorSpec& spec)
+      : make_([=, key = backend + "/" + spec.key()](const Deadline& deadline,
+                                                    std::stop_token stop) {
           log_debug("{} is connecting {}", spec.members.describe(spec.members.rank), subject(spec));
           auto made = connect({discovery, key, spec, deadline, std::move(stop)});
           log_debug("{} connected {} on {} in {}", spec.members.describe(spec.members.rank),
@@ -224,10 +223,10 @@ HostFactory lazy_host_factory(const std::string& backend, const PeerDiscovery& d
 }
 
 std::shared_ptr<DeviceCommunicator> lazy_device_communicator(
-    const std::string& backend, const PeerDiscovery& discovery, Connect<DeviceCommunicator> connect,
-    const CommunicatorSpec& spec, std::shared_ptr<DeviceCommunicator> unconnected) {
-  auto lazy =
-      std::make_shared<LazyDeviceCommunicator>(backend, discovery, std::move(connect), spec);
+    const std::string& backend, const PeerDiscovery& discovery,
+    const Connect<DeviceCommunicator>& connect, const CommunicatorSpec& spec,
+    std::shared_ptr<DeviceCommunicator> unconnected) {
+  auto lazy = std::make_shared<LazyDeviceCommunicator>(backend, discovery, connect, spec);
   lazy->unconnected = std::move(unconnected);
   return lazy;
 }

@@ -50,7 +50,8 @@ HostFactory lazy_host_factory(const std::string& backend, const PeerDiscovery& d
 /// that torch can show it. They pass the object that `connect` will return as `unconnected`, and
 /// the others pass null.
 std::shared_ptr<DeviceCommunicator> lazy_device_communicator(
-    const std::string& backend, const PeerDiscovery& discovery, Connect<DeviceCommunicator> connect,
-    const CommunicatorSpec& spec, std::shared_ptr<DeviceCommunicator> unconnected);
+    const std::string& backend, const PeerDiscovery& discovery,
+    const Connect<DeviceCommunicator>& connect, const CommunicatorSpec& spec,
+    std::shared_ptr<DeviceCommunicator> unconnected);
 
 }  // namespace rankmesh::detail
