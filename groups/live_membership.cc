@@ -33,10 +33,10 @@ LiveMembership::~LiveMembership() {
   alarms_.stop();
 }
 
-RankAssignment LiveMembership::decide(const RegroupRequest& given) {
-  RegroupRequest request = given;
-  store_failover_.offer(request.intent);
-  return Membership::decide(request);
+RankAssignment LiveMembership::decide(const RegroupRequest& request) {
+  RegroupRequest with_offer = request;
+  store_failover_.offer(with_offer.intent);
+  return Membership::decide(with_offer);
 }
 
 Generation LiveMembership::enter(const RankAssignment& assignment,
