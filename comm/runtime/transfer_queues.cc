@@ -10,6 +10,8 @@ namespace {
 
 /// This is enough for a send to and a receive from each member of a group of 16.
 constexpr int kMostUnmatchedThreads = 32;
+/// Every rank is further than this, so a query that knows only this much is answered at once.
+constexpr TransferQueues::Progress kBeforeStart{.ready = -1};
 
 bool is_send(const Route& route) {
   return route.direction == Transfer::Direction::kSend;
@@ -21,7 +23,8 @@ void TransferQueues::start(Job job, Blocking blocking) {
   const Route route = job.record->route.value();
   bool runs_here = false;
   locked([&](Actions& actions) {
-    Queue& queue = queues_[route];
+    drop_idle_queues(actions);
+    Queue& queue = queue_of(route);
     queue.own.begun = job.record->sequence;
     if (is_send(route)) queue.own.ready = queue.own.begun;
     runs_here = blocking == Blocking::kYes && queue.jobs.empty() && route.peer != kAnyPeer;
@@ -86,7 +89,12 @@ void TransferQueues::drain() {
 void TransferQueues::answer(const Query& query, std::function<void(std::string)> reply) {
   using enum Transfer::Direction;
   locked([&](Actions& actions) {
-    Queue& queue = queues_[{query.peer, query.sends ? kSend : kRecv, query.tag}];
+    drop_idle_queues(actions);
+    Queue& queue = queue_of({query.peer, query.sends ? kSend : kRecv, query.tag});
+    if (queue.known_to_peer) {  // The peer is withdrawing its earlier query.
+      queue.known_to_peer = kBeforeStart;
+      tell_peer(queue, actions);
+    }
     queue.known_to_peer = query.known;
     queue.reply = std::move(reply);
     tell_peer(queue, actions);
@@ -100,6 +108,32 @@ void TransferQueues::locked(c10::function_ref<void(Actions&)> step) {
     step(actions);
   }
   for (const auto& action : actions) action();
+}
+
+TransferQueues::Queue& TransferQueues::queue_of(const Route& route) {
+  Queue& queue = queues_[route];
+  if (const auto count = idle_counts_.extract(route)) queue.own = {count.mapped(), count.mapped()};
+  return queue;
+}
+
+// This does its work only when the queues have doubled, so it adds a constant to each transfer.
+void TransferQueues::drop_idle_queues(Actions& actions) {
+  constexpr std::size_t kFewestQueues = 256;
+  if (queues_.size() < std::max(kFewestQueues, 2 * queues_after_dropping_)) return;
+  std::erase_if(queues_, [&](const auto& entry) {
+    const auto& [route, queue] = entry;
+    const auto any_source = queues_.find({kAnyPeer, route.direction, route.tag});
+    if (!queue.jobs.empty() || queue.reply || queue.peers.begun > queue.own.begun ||
+        (any_source != queues_.end() && !any_source->second.jobs.empty()))
+      return false;
+    if (queue.asked_in) {  // A receive from any source asked, and another member has served it.
+      send_query(route, kBeforeStart, actions);
+      return false;
+    }
+    if (queue.own.begun > 0) idle_counts_[route] = queue.own.begun;
+    return true;
+  });
+  queues_after_dropping_ = queues_.size();
 }
 
 void TransferQueues::advance(const Route& route, Queue& queue, Actions& actions) {
@@ -128,7 +162,7 @@ TransferQueues::Match TransferQueues::match(const Route& route, Queue& queue, Ac
   if (route.peer == first.group->rank || queue.peers.ready >= first.sequence) return Match::kReady;
   if (queue.peer_is_lost || (queue.peers.is_closing && queue.peers.begun < first.sequence))
     return Match::kNever;
-  ask(route, queue, *first.group, actions);
+  ask(route, queue, first, actions);
   return Match::kNotYet;
 }
 
@@ -141,26 +175,31 @@ TransferQueues::Match TransferQueues::match_any_source(int tag, Queue& queue, Ac
     const Route route{static_cast<int>((first.sequence + step) % group.size()),
                       Transfer::Direction::kRecv, tag};
     if (route.peer == group.rank) continue;
-    Queue& from_member = queues_[route];
+    Queue& from_member = queue_of(route);
     if (from_member.peer_is_lost) continue;
     if (from_member.peers.ready > from_member.own.begun) {
       queue.source = route.peer;
       return Match::kReady;
     }
     if (from_member.peers.is_closing) continue;
-    ask(route, from_member, group, actions);
+    ask(route, from_member, first, actions);
     found = Match::kNotYet;
   }
   return found;
 }
 
-void TransferQueues::ask(const Route& route, Queue& queue, const GroupInfo& group,
+void TransferQueues::ask(const Route& route, Queue& queue, const Record& transfer,
                          Actions& actions) {
-  if (std::exchange(queue.is_asking, true)) return;
-  const Query query{key_, group.rank, !is_send(route), route.tag, queue.peers};
-  actions.emplace_back([this, route, peer = group.ranks[route.peer], body = encode(query)] {
-    const auto answered = [weak = weak_from_this(), route](const auto& answer) {
-      if (const auto self = weak.lock()) self->hear(route, answer);
+  if (!std::exchange(queue.asked_in, transfer.group)) send_query(route, queue.peers, actions);
+}
+
+void TransferQueues::send_query(const Route& route, const Progress& known, Actions& actions) {
+  const GroupInfo& group = *queues_.at(route).asked_in;
+  const Query query{key_, group.rank, !is_send(route), route.tag, known};
+  const bool withdraws = known.ready == kBeforeStart.ready;
+  actions.emplace_back([=, this, peer = group.ranks[route.peer], body = encode(query)] {
+    const auto answered = [=, weak = weak_from_this()](const auto& answer) {
+      if (const auto self = weak.lock(); self && !withdraws) self->hear(route, answer);
     };
     if (const auto rpc = rpc_.lock()) rpc->query(peer, kQueryName, body, answered);
   });
@@ -169,7 +208,7 @@ void TransferQueues::ask(const Route& route, Queue& queue, const GroupInfo& grou
 void TransferQueues::hear(const Route& route, const std::optional<std::string>& answer) {
   locked([&](Actions& actions) {
     Queue& queue = queues_.at(route);
-    queue.is_asking = false;
+    queue.asked_in.reset();
     queue.peer_is_lost = !answer;
     if (answer) queue.peers = decode<Progress>(*answer);
     advance(route, queue, actions);

@@ -89,7 +89,7 @@ class TransferQueues : public std::enable_shared_from_this<TransferQueues> {
     std::optional<Progress> known_to_peer;  ///< It is set while the peer waits for an answer.
     std::function<void(std::string)> reply;
     Progress peers;
-    bool is_asking = false;
+    std::shared_ptr<const GroupInfo> asked_in;  ///< It is set while this rank waits for an answer.
     bool peer_is_lost = false;
   };
   /// Steps that must run after the lock is released, because they may call back into this class.
@@ -97,10 +97,13 @@ class TransferQueues : public std::enable_shared_from_this<TransferQueues> {
   enum class Match : std::uint8_t { kNotYet, kReady, kNever };
 
   void locked(c10::function_ref<void(Actions&)> step);
+  Queue& queue_of(const Route& route);
+  void drop_idle_queues(Actions& actions);
   void advance(const Route& route, Queue& queue, Actions& actions);
   Match match(const Route& route, Queue& queue, Actions& actions);
   Match match_any_source(int tag, Queue& queue, Actions& actions);
-  void ask(const Route& route, Queue& queue, const GroupInfo& group, Actions& actions);
+  void ask(const Route& route, Queue& queue, const Record& transfer, Actions& actions);
+  void send_query(const Route& route, const Progress& known, Actions& actions);
   void hear(const Route& route, const std::optional<std::string>& answer);
   void tell_peer(Queue& queue, Actions& actions) const;
   void run(const Route& route, bool is_unmatched, bool peer_is_gone);
@@ -110,6 +113,9 @@ class TransferQueues : public std::enable_shared_from_this<TransferQueues> {
 
   std::mutex mutex_;
   std::map<Route, Queue> queues_;
+  // A program may use each tag only once, so an idle route keeps nothing but its count.
+  std::map<Route, std::int64_t> idle_counts_;
+  std::size_t queues_after_dropping_ = 0;
   int unmatched_threads_ = 0;  // The threads in a transfer whose peer may be far from it.
   bool is_closing_ = false;
   bool is_released_ = false;

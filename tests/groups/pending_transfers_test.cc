@@ -122,6 +122,27 @@ TEST(PendingTransfers, ThousandsHoldFewThreadsAndMatchInAnyOrder) {
   run_ranks("world_size: 2", trade_thousands_in_different_orders);
 }
 
+// Rank 0 also asks the member that does not send. The queues of these tags are dropped, and those
+// queries withdrawn, many times before each tag is used again by the other sender.
+TEST(PendingTransfers, ATagStillMatchesAfterAThousandOthersHaveBeenUsed) {
+  constexpr int kTags = 1000;
+  const auto body = [](ProcessGroupCollection& pgs) {
+    const Group dp = pgs.dp();
+    const at::Tensor got = at::zeros({1}, at::kInt);
+    for (int number = 0; number < 3 * kTags; ++number) {
+      const int sender = 1 + (number / kTags % 2);
+      if (dp.rank() == sender) start_send(dp, at::tensor({number}), 0, number % kTags)->wait();
+      if (dp.rank() == 0) {
+        const WorkPtr work = start_receive(dp, got, kFromAnySource, number % kTags);
+        work->wait();
+        ASSERT_EQ(std::pair(work->sourceRank(), got.item<int>()), std::pair(sender, number));
+      }
+      if (number % kTags == kTags - 1) dp.barrier();
+    }
+  };
+  on_each_backend(3, body);
+}
+
 TEST(PendingTransfers, FromAnySourceFailOnceEverySenderIsGone) {
   const auto body = [](ProcessGroupCollection& pgs) {
     const Group dp = pgs.dp();
