@@ -17,7 +17,22 @@ std::string describe(const at::Tensor& tensor) {
   return describe_tensor(tensor.scalar_type(), tensor.sizes()) + " on " + tensor.device().str();
 }
 
+bool has_nan(const at::Tensor& tensor) {
+  if (!tensor.is_floating_point() && !tensor.is_complex()) return false;
+  if (tensor.scalar_type() == at::kFloat4_e2m1fn_x2) return false;
+  const at::Tensor values = tensor.detach();
+  return (tensor.element_size() == 1 ? values.to(at::kFloat) : values).isnan().any().item<bool>();
+}
+
 }  // namespace
+
+void refuse_nan(const GroupInfo& group, const Call& call) {
+  const auto found = std::ranges::find_if(call.sent, has_nan);
+  if (found == call.sent.end()) return;
+  throw NanError(fmt::format("{}: {} holds a NaN, so nothing was sent",
+                             group.context(call.operation),
+                             describe_tensor(found->scalar_type(), found->sizes())));
+}
 
 std::optional<std::string> problem_with_argument(const GroupInfo& group, const at::Tensor& tensor,
                                                  bool is_written) {

@@ -15,6 +15,9 @@ namespace rankmesh::detail::ops {
 std::optional<std::string> problem_with_argument(const GroupInfo& group, const at::Tensor& tensor,
                                                  bool is_written);
 
+/// Throws NanError if a tensor that the call sends holds a NaN. On a device, this blocks the host.
+void refuse_nan(const GroupInfo& group, const Call& call);
+
 /// Checks the arguments of one call, and records them in `call` as it goes. A check that fails
 /// throws an ArgumentError that names the group, the operation and the rank. The object refers to
 /// `group`, which must outlive it.

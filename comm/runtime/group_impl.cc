@@ -49,22 +49,6 @@ bool is_switched_on(const char* variable) {
   return process_environment(variable) == "1";
 }
 
-bool has_nan(const at::Tensor& tensor) {
-  if (!tensor.is_floating_point() && !tensor.is_complex()) return false;
-  if (tensor.scalar_type() == at::kFloat4_e2m1fn_x2) return false;
-  const at::Tensor values = tensor.detach();
-  return (tensor.element_size() == 1 ? values.to(at::kFloat) : values).isnan().any().item<bool>();
-}
-
-/// Throws NanError if a tensor that the call sends holds a NaN. On a device, this blocks the host.
-void refuse_nan(const GroupInfo& group, const Call& call) {
-  const auto found = std::ranges::find_if(call.sent, has_nan);
-  if (found == call.sent.end()) return;
-  throw NanError(fmt::format("{}: {} holds a NaN, so nothing was sent",
-                             group.context(call.operation),
-                             describe_tensor(found->scalar_type(), found->sizes())));
-}
-
 bool succeeds(Completion& completion) {
   try {
     completion.wait();
@@ -145,10 +129,12 @@ std::shared_ptr<Completion> GroupImpl::execute_remote(const Channels& current, c
 
 std::shared_ptr<Communicator> GroupImpl::connect(std::optional<int> peer) {
   job_->before_step("connect");
+  const bool has_work = has_peers() && peer != rank;
+  if (has_work && !device.is_cpu())
+    return run_on_device(Operation::kConnect, peer, &Communicator::connect);
   const auto current = channels();
   const auto admission = current->admit(Operation::kConnect, !device.is_cpu());
-  if (!has_peers() || peer == rank) return nullptr;
-  if (!device.is_cpu()) return run_on_device(Operation::kConnect, peer, &Communicator::connect);
+  if (!has_work) return nullptr;
   return run_upkeep(current, Operation::kConnect, peer, [&](const std::shared_ptr<Record>& record) {
     const std::shared_ptr<HostCommunicator> communicator = current->host_communicator(peer);
     if (!communicator->notices_deaths()) watch_for_deaths(current, record);
@@ -161,6 +147,8 @@ std::shared_ptr<Communicator> GroupImpl::run_on_device(
     Operation operation, std::optional<int> peer,
     void (DeviceCommunicator::*step)(const Deadline&)) {
   const auto current = channels();
+  // A suspended group refuses to connect, but must take the steps of suspending and resuming.
+  const auto admission = current->admit(operation, operation == Operation::kConnect);
   return run_upkeep(current, operation, peer, [&](const std::shared_ptr<Record>& record) {
     const std::shared_ptr<DeviceCommunicator> communicator = current->device_communicator(peer);
     const auto watched = current->work().launching(record);
@@ -172,7 +160,6 @@ std::shared_ptr<Communicator> GroupImpl::run_on_device(
 std::shared_ptr<Communicator> GroupImpl::run_upkeep(const std::shared_ptr<Channels>& current,
                                                     Operation operation, std::optional<int> peer,
                                                     UpkeepStep step) {
-  const auto admission = current->admit(operation);
   Call call{.operation = operation, .on_device = !device.is_cpu()};
   if (peer) call.route = {*peer, Transfer::Direction::kSend};
   const std::shared_ptr<Record> record = open(*current, call);
@@ -317,7 +304,7 @@ void GroupImpl::check(const Call& call) {
         fmt::format("{}: tag {} is past {}, the largest that MPI_TAG_UB allows here",
                     context(call.operation), call.route->tag, job_->largest_cpu_tag));
   }
-  if (checks.load().nan || (call.on_device && checks_device_for_nan)) refuse_nan(*this, call);
+  if (checks.load().nan || (call.on_device && checks_device_for_nan)) ops::refuse_nan(*this, call);
   if (job_->hooks.once_admitted) job_->hooks.once_admitted();
 }
 

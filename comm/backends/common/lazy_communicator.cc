@@ -23,12 +23,15 @@ constexpr Duration kTimeToExplain = std::chrono::seconds(2);
 /// why a member cannot.
 constexpr char kPresent = '+';
 
-/// Describes what is being connected, for the log.
-std::string subject(const CommunicatorSpec& spec) {
+/// Logs that this rank is connecting, or has connected, the communicator of `spec`.
+void log_connection(const CommunicatorSpec& spec, const char* verb, const std::string& outcome) {
+  if (!is_logged(LogLevel::kDebug)) return;
   const GroupInfo& members = spec.members;
-  return spec.is_link
-             ? fmt::format("its link in {} to {}", members.name, members.describe(1 - members.rank))
-             : fmt::format("the {} members of {}", members.size(), members.name);
+  log_debug("{} {} {}{}", members.describe(members.rank), verb,
+            spec.is_link ? fmt::format("its link in {} to {}", members.name,
+                                       members.describe(1 - members.rank))
+                         : fmt::format("the {} members of {}", members.size(), members.name),
+            outcome);
 }
 
 /// Connects the real communicator on first use, and from then on passes every call to it.
@@ -37,15 +40,15 @@ class LazyCommunicator : public Interface {
  public:
   LazyCommunicator(const std::string& backend, const PeerDiscovery& discovery,
                    const Connect<Interface>& connect, const CommunicatorSpec& spec)
-      : make_([=, key = backend + "/" + spec.key()](const Deadline& deadline,
-                                                    std::stop_token stop) {
-          log_debug("{} is connecting {}", spec.members.describe(spec.members.rank), subject(spec));
-          auto made = connect({discovery, key, spec, deadline, std::move(stop)});
-          log_debug("{} connected {} on {} in {}", spec.members.describe(spec.members.rank),
-                    subject(spec), made->name(),
-                    format_duration(std::chrono::ceil<Duration>(deadline.elapsed())));
-          return made;
-        }) {}
+      : make_(
+            [=, key = backend + "/" + spec.key()](const Deadline& deadline, std::stop_token stop) {
+              log_connection(spec, "is connecting", "");
+              auto made = connect({discovery, key, spec, deadline, std::move(stop)});
+              const std::string taken =
+                  format_duration(std::chrono::ceil<Duration>(deadline.elapsed()));
+              log_connection(spec, "connected", fmt::format(" on {} in {}", made->name(), taken));
+              return made;
+            }) {}
 
   std::string name() const override { return current()->name(); }
 
@@ -160,15 +163,20 @@ class LazyHostCommunicator final : public LazyCommunicator<HostCommunicator> {
 
 class LazyDeviceCommunicator final : public LazyCommunicator<DeviceCommunicator> {
  public:
-  using LazyCommunicator::LazyCommunicator;
+  LazyDeviceCommunicator(const std::string& backend, const PeerDiscovery& discovery,
+                         const Connect<DeviceCommunicator>& connect, const CommunicatorSpec& spec,
+                         std::shared_ptr<DeviceCommunicator> unconnected)
+      : LazyCommunicator(backend, discovery, connect, spec), unconnected_(std::move(unconnected)) {}
 
   std::shared_ptr<DeviceWork> launch(const DeviceLaunch& launch) override {
     return connected_by(launch.deadline)->launch(launch);
   }
-  bool waits_block_host() const override { return unconnected && unconnected->waits_block_host(); }
+  bool waits_block_host() const override {
+    return unconnected_ && unconnected_->waits_block_host();
+  }
 
   void set_timeout(Duration timeout) override {
-    if (const auto inner = unconnected ? unconnected : current()) inner->set_timeout(timeout);
+    if (const auto inner = unconnected_ ? unconnected_ : current()) inner->set_timeout(timeout);
   }
 
   Footprint footprint() override { return current()->footprint(); }
@@ -178,11 +186,12 @@ class LazyDeviceCommunicator final : public LazyCommunicator<DeviceCommunicator>
   }
 
   c10d::Backend* in_front_of(c10d::Backend& front, c10d::Backend* last) override {
-    return unconnected ? unconnected->in_front_of(front, last) : nullptr;
+    return unconnected_ ? unconnected_->in_front_of(front, last) : nullptr;
   }
 
+ private:
   /// The real communicator, if the backend creates it before connecting. Otherwise it is null.
-  std::shared_ptr<DeviceCommunicator> unconnected;
+  std::shared_ptr<DeviceCommunicator> unconnected_;
 };
 
 }  // namespace
@@ -226,9 +235,8 @@ std::shared_ptr<DeviceCommunicator> lazy_device_communicator(
     const std::string& backend, const PeerDiscovery& discovery,
     const Connect<DeviceCommunicator>& connect, const CommunicatorSpec& spec,
     std::shared_ptr<DeviceCommunicator> unconnected) {
-  auto lazy = std::make_shared<LazyDeviceCommunicator>(backend, discovery, connect, spec);
-  lazy->unconnected = std::move(unconnected);
-  return lazy;
+  return std::make_shared<LazyDeviceCommunicator>(backend, discovery, connect, spec,
+                                                  std::move(unconnected));
 }
 
 }  // namespace rankmesh::detail
