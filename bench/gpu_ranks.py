@@ -98,11 +98,12 @@ def _be_rank(rank: int, count: int, port: int, body: Callable[[int], object], ou
         "NCCL_SOCKET_IFNAME": "lo",
         "NCCL_IB_DISABLE": "1",
     }
-    if gpus < count:
+    if 0 < gpus < count:
         # NCCL refuses two ranks on one GPU unless it believes them to be on different hosts.
         os.environ["NCCL_HOSTID"] = f"rank{rank}"
     try:
-        torch.cuda.set_device(rank % gpus)
+        if gpus:
+            torch.cuda.set_device(rank % gpus)
         out.send((None, body(rank)))
     except BaseException:
         out.send((traceback.format_exc(), None))

@@ -22,7 +22,7 @@ from typing import Any
 import torch
 from gpu_ranks import SIMULATED, ledger, on_ranks
 
-import rankmesh.megatron.__main__
+import rankmesh
 
 SCRIPT = Path(__file__).with_name("pretrain.py")
 ON_CPU = torch.version.cuda is None
@@ -115,12 +115,8 @@ def _be_rank(contender: str, flags: list[str]) -> tuple[int, int, int]:
         os.environ["LOCAL_RANK"] = str(torch.cuda.current_device())  # Ranks may share a GPU.
     if contender == "suspending":
         _suspend_after_each_step()
-    if contender != "megatron":
-        sys.argv = ["rankmesh.megatron", str(SCRIPT), *flags]
-        rankmesh.megatron.__main__.main()
-    else:
-        sys.argv = [str(SCRIPT), *flags]
-        runpy.run_path(str(SCRIPT), run_name="__main__")
+    sys.argv = [str(SCRIPT), *flags]
+    runpy.run_path(str(SCRIPT), run_name="__main__")
     return _communicators(contender), len(_threads()), len(os.listdir("/proc/self/fd"))
 
 

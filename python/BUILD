@@ -49,12 +49,18 @@ cc_binary(
 )
 
 SOURCES = glob(
-    ["rankmesh/**"],
+    [
+        "rankmesh/**",
+        "rankmesh_enable.py",
+    ],
     exclude = ["**/__pycache__/**"],
 )
 
 # Without a sandbox, a module that was renamed or deleted would otherwise stay in the folder.
 COPY = "find $(RULEDIR)/site -type f -delete && " + " && ".join(["cp $(location {0}) $(RULEDIR)/site/{0}".format(source) for source in SOURCES])
+
+# torch finds the package through this entry point, which pyproject.toml gives the wheel.
+ENTRY_POINT = "printf '[torch.backends]\\nrankmesh = rankmesh_enable:on_torch_import\\n' >rankmesh.dist-info/entry_points.txt && echo 'Name: rankmesh' >rankmesh.dist-info/METADATA"
 
 # A folder for PYTHONPATH, laid out as the wheel is.
 genrule(
@@ -63,7 +69,9 @@ genrule(
     outs = ["site/" + source for source in SOURCES] + [
         "site/rankmesh/_native.so",
         "site/rankmesh/torch_version.txt",
+        "site/rankmesh.dist-info/METADATA",
+        "site/rankmesh.dist-info/entry_points.txt",
         "site/interpreter",
     ],
-    cmd = COPY + " && cp $(location :_native.so) $(RULEDIR)/site/rankmesh && cd $(RULEDIR)/site && echo {} >rankmesh/torch_version.txt && echo '{}' >interpreter".format(VERSION, PYTHON),
+    cmd = COPY + " && cp $(location :_native.so) $(RULEDIR)/site/rankmesh && cd $(RULEDIR)/site && echo {} >rankmesh/torch_version.txt && echo '{}' >interpreter && ".format(VERSION, PYTHON) + ENTRY_POINT,
 )

@@ -14,7 +14,7 @@ PYBIND11_MODULE(_native, module) {
   bind_composites(module);
   bind_reshard(module);
   bind_collection(module);
-  bind_megatron(module);
+  bind_drop_in(module);
 #ifdef USE_C10D_NCCL
   bind_nccl(module);
 #endif

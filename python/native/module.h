@@ -15,7 +15,7 @@ void bind_group(py::module_& module);
 void bind_composites(py::module_& module);
 void bind_reshard(py::module_& module);
 void bind_collection(py::module_& module);
-void bind_megatron(py::module_& module);
+void bind_drop_in(py::module_& module);
 void bind_nccl(py::module_& module);
 
 }  // namespace rankmesh::python

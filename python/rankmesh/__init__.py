@@ -4,12 +4,17 @@ with rankmesh.init("mesh.yaml") as pgs:
     pgs.tp.all_reduce(x)
 """
 
+from . import _run_script
+
+_run_script.run_if_command()
+
 from . import _load_torch  # noqa: F401  (it must be imported before the extension)
 
 # isort: split
-from . import autograd, megatron, testing
+from . import _drop_in, autograd, megatron, testing
 from ._build import init, join_jobs
 from ._collection import Change, ProcessGroupCollection
+from ._drop_in import install
 from ._group import Group, GroupStats, Transfer
 from ._hierarchy import Hierarchy
 from ._native import Pending
@@ -72,6 +77,7 @@ __all__ = [
     "Verdict",
     "autograd",
     "init",
+    "install",
     "join_jobs",
     "megatron",
     "plan",
@@ -79,3 +85,5 @@ __all__ = [
     "status",
     "testing",
 ]
+
+_drop_in.install_if_enabled()

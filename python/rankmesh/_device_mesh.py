@@ -16,6 +16,7 @@ from ._torch_tables import TorchTables
 from .errors import ArgumentError
 
 _Mesh: Any = DeviceMesh
+_IS_PROGRAMS = "rankmesh_made_by_program"
 
 
 def make_device_mesh(
@@ -130,8 +131,18 @@ def _init_process_groups(
 
     torch would use `new_group`, which needs every rank of the job and sorts the members.
     """
-    root_groups = getattr(_private.GET_ROOT_MESH.of(mesh)(), _private.DIM_GROUP_NAMES.name, None)
+    root = _private.GET_ROOT_MESH.of(mesh)()
+    root_groups = getattr(root, _private.DIM_GROUP_NAMES.name, None)
     found = TorchTables.find(root_groups[0]) if root_groups else None
+    owner = TorchTables.default_owner()
+    # Under the drop-in, new_group gives the program's own meshes our groups.
+    if owner and owner.on_program_mesh and (not root_groups or _IS_PROGRAMS in vars(root)):
+        vars(root)[_IS_PROGRAMS], found = True, None
+        grids = _private.REMAP_TO_TENSOR.of(layout)(rank_map)
+        sizes = zip(grids.shape[1:], overrides, strict=True)
+        if not any(size > 1 and backend == "fake" for size, (backend, _) in sizes):
+            named = names or [f"dim_{dim}" for dim in range(len(overrides))]
+            owner.on_program_mesh(grids[0], named, is_root=not root_groups)
     if found is None:
         return original(layout, rank_map, names, overrides, *since_2_15)
     tables, _ = found

@@ -1,6 +1,7 @@
 """The state that a collection from `init` shares with its copies and its groups."""
 
 import atexit
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -15,6 +16,18 @@ from ._torch_tables import TorchTables
 def is_failure(error: BaseException | None) -> bool:
     """Returns whether an exception means failure, which a successful `sys.exit` does not."""
     return error is not None and not (isinstance(error, SystemExit) and not error.code)
+
+
+def _close_jobs_at_exit() -> None:
+    with contextlib.ExitStack() as stack:
+        for job in _open_jobs:
+            stack.callback(job.close_at_exit)
+
+
+# Registering this at import makes it run after the program's own exit handlers, which may use
+# its groups.
+_open_jobs: "list[Job]" = []
+atexit.register(_close_jobs_at_exit)
 
 
 class Job:
@@ -40,7 +53,7 @@ class Job:
         self._owns_process = owns_process
         self._pid = os.getpid()
         if owns_process:
-            atexit.register(self._close_at_exit)
+            _open_jobs.append(self)
 
     def single_rank_group(self) -> _native.Group:
         """Returns a group whose only member is this rank."""
@@ -56,7 +69,8 @@ class Job:
 
     def close(self, *, failure: bool) -> None:
         """Closes the job. With `failure`, it aborts unfinished calls instead of waiting."""
-        atexit.unregister(self._close_at_exit)
+        with contextlib.suppress(ValueError):
+            _open_jobs.remove(self)
         if os.getpid() != self._pid:
             return  # A forked child must touch neither the job nor torch's groups.
         try:
@@ -65,7 +79,8 @@ class Job:
             self.tables.unregister_all()
             self.remote_methods.clear()
 
-    def _close_at_exit(self) -> None:
+    def close_at_exit(self) -> None:
+        """Closes a job that is still open when the process exits."""
         failure = hasattr(sys, "last_value")
         self.native.close_at_exit(failure)
         self.close(failure=failure)

@@ -14,13 +14,14 @@ SpecSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 def read_spec(source: SpecSource, mesh: Mapping[str, Any]) -> _native.Spec:
     """Reads a file or a mapping. The entries of `mesh` replace keys of its mesh section."""
-    overrides = [f"mesh.{key}={_to_json(value)}" for key, value in mesh.items()]
+    overrides = [f"mesh.{key}={to_json(value)}" for key, value in mesh.items()]
     if source is None or isinstance(source, Mapping):
-        return _native.parse_spec(_to_json(source or {}), "<dict>", overrides)
+        return _native.parse_spec(to_json(source or {}), "<dict>", overrides)
     return _native.load_spec(os.fsencode(source), overrides)
 
 
-def _to_json(value: object) -> str:
+def to_json(value: object) -> str:
+    """Writes a spec's mapping, or one of its values, as the JSON that the reader accepts."""
     return json.dumps(value, default=_plain, ensure_ascii=False)
 
 

@@ -68,6 +68,8 @@ class TorchTables:
         # their groups are never registered.
         self._is_joined = is_joined
         self._is_closed = False
+        # The drop-in sets it, to learn the grid and the dimensions' names of the program's meshes.
+        self.on_program_mesh: Callable[..., None] | None = None
         self._serial = 0 if is_joined else next(self._serials)
         self._serial_by_name: dict[str, int] = {}  # the serial of the latest group of each name
         if may_be_default and collection.device().type == "cuda":
@@ -114,6 +116,17 @@ class TorchTables:
             if self._world_group is not None and not dist.is_initialized():
                 _private.UPDATE_DEFAULT_PG(self._add_entries(self._world_group))
             return self._add_entries(group)
+
+    def describe(self, process_group: dist.ProcessGroup, backend: str, tag: str | None) -> None:
+        """Gives a registered group the backend's name and the tag that the program asked for."""
+        with self.lock:
+            tables = _private.WORLD.get()
+            tables.pg_map[process_group] = _BackendAndStore(dist.Backend(backend), process_group)
+            if tag:
+                for earlier in ("", tables.pg_to_tag[process_group]):
+                    tables.tags_to_pg[earlier].remove(process_group)
+                tables.pg_to_tag[process_group] = f"user:{tag}"
+                tables.tags_to_pg.setdefault(f"user:{tag}", []).append(process_group)
 
     def unregister_closed(self) -> None:
         """Removes the closed groups, except the default one: torch would destroy all with that."""

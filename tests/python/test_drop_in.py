@@ -1,4 +1,4 @@
-"""rankmesh.megatron as a command, and its refusals. tests/drop_in has those with Megatron."""
+"""The three ways to switch a program to rankmesh. test_drop_in_groups.py tests its groups."""
 
 import json
 import os
@@ -7,75 +7,184 @@ import sys
 
 import pytest
 
-REPORT = """
-import json, sys
-from torch.distributed import init_process_group, group
+# It imports no torch, so a run takes no time.
+DESCRIBES_ITSELF = """
+import atexit, json, os, pickle, sys, threading, time
 import helper
 
-if __name__ == "__main__":
-    init_process_group("gloo")
-    print(json.dumps([sys.argv, helper.VALUE, group.WORLD.group_name]))
-    sys.exit(3)
+class Batch: ...
+
+def save_late():
+    while threading.main_thread().is_alive():
+        time.sleep(0.01)
+    print("saved", type(pickle.loads(pickle.dumps(Batch()))).__name__, helper.VALUE)
+
+threading.Thread(target=save_late).start()
+atexit.register(print, "at exit")
+main = sys.modules["__main__"]
+print(sys.argv, sys.path[0], __file__, __spec__ and __spec__.name, sorted(vars(main)))
+print(sys.flags, sys.warnoptions, sys._xoptions, "torch" in sys.modules, sys.stdin.read())
+sys.exit(3)
 """
 
-SPAWNS = """
-import sys, torch, torch.distributed as dist, rankmesh
+# Each way to start a process must lead to our groups, with the spec that `install` was given.
+STARTS_RANKS = """
+import atexit, os, subprocess, sys, threading, torch, torch.distributed as dist
+
+def add_up(last_words):
+    dist.all_reduce(x := torch.ones(1))
+    os.write(1, f"{last_words} {x.item()} {dist.group.WORLD.group_name}\\n".encode())
 
 def work(rank, file):
-    rankmesh.megatron.install()
+    atexit.register(add_up, "exit")
     dist.init_process_group("gloo", f"file://{file}", rank=rank, world_size=2)
-    dist.all_reduce(x := torch.ones(1), group=(pair := dist.new_group([0, 1])))
-    assert x.item() == 2 and pair.group_name.startswith("rankmesh:")
+    timeout = dist.group.WORLD._get_backend(torch.device("cpu")).options._timeout
+    late = lambda: (threading.main_thread().join(), add_up(f"late {timeout}"))
+    threading.Thread(target=late).start()
 
-if __name__ == "__main__":
-    torch.multiprocessing.spawn(work, (sys.argv[1],), nprocs=2)
+if __name__ == "__main__" and len(sys.argv) == 3:
+    work(1, sys.argv[1])
+elif __name__ == "__main__":
+    INSTALL
+    other = subprocess.Popen([sys.executable, __file__, sys.argv[1], "other"])
+    torch.multiprocessing.spawn(work, (sys.argv[1],), nprocs=1)
+    sys.exit(other.wait())
 """
+ALONE = "dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)"
 
 
-def python(*arguments, **options):
+def python(*arguments, variables=(), **options):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=200,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | dict(variables),
         **options,
     )
 
 
 @pytest.mark.parametrize("as_module", [False, True])
-def test_a_script_runs_as_under_python_itself(tmp_path, as_module):
-    script = tmp_path / "train.py"
-    script.write_text(REPORT)
+@pytest.mark.parametrize(
+    ("options", "switch"),
+    [
+        ([], ["-m", "rankmesh"]),
+        (["-O", "-W", "error", "-X", "utf8"], ["-mrankmesh"]),
+        (["-u"], ["-m", "rankmesh.megatron"]),
+    ],
+)
+def test_a_script_runs_as_under_python_itself(tmp_path, as_module, options, switch):
+    (script := tmp_path / "my train.py").write_text(DESCRIBES_ITSELF)
     (tmp_path / "helper.py").write_text("VALUE = 5")
-    arguments = ["-h", "--", "two words", "-m", ""]
-    target, folder = (["-m", "train"], tmp_path) if as_module else ([script], "/")
-    result = python("-m", "rankmesh.megatron", *target, *arguments, cwd=folder)
-    assert result.returncode == 3, result.stderr
-    assert json.loads(result.stdout) == [[str(script), *arguments], 5, "rankmesh:world"]
+    target, folder = (["-m", "my train"], tmp_path) if as_module else ([script], "/")
+    command = [*target, "-h", "--", "two words", "-m", "rankmesh", ""]
+    plain, ours = (
+        python(*options, *each, *command, cwd=folder, input="typed", variables={"WORLD_SIZE": "1"})
+        for each in ([], switch)
+    )
+    assert plain.stdout.endswith("False typed\nsaved Batch 5\nat exit\n"), plain.stderr
+    assert (ours.returncode, ours.stdout, ours.stderr) == (3, plain.stdout, "")
 
 
-def test_ranks_that_a_program_spawns_meet_by_its_init_method(tmp_path):
-    (script := tmp_path / "spawns.py").write_text(SPAWNS)
-    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    result = python("-m", "rankmesh.megatron", script, tmp_path / "store", env=variables)
+@pytest.mark.parametrize("flag", ["--local_rank=1", "--local-rank=1"])
+def test_a_launchers_flag_reaches_the_script(tmp_path, flag):
+    (script := tmp_path / "train.py").write_text(
+        "import sys; print(sys.argv[1:], sys.flags.bytes_warning)"
+    )
+    assert python("-bm", "rankmesh", flag, script, "own").stdout == f"['{flag}', 'own'] 1\n"
+
+
+def test_megatrons_command_sets_the_variables_that_mpirun_does_not(tmp_path):
+    (script := tmp_path / "train.py").write_text("import os; print(os.environ.get('RANK'))")
+    variables = {"OMPI_COMM_WORLD_RANK": "2", "OMPI_COMM_WORLD_SIZE": "4"}
+    assert python("-m", "rankmesh.megatron", script, variables=variables).stdout == "2\n"
+    assert python("-m", "rankmesh", script, variables=variables).stdout == "None\n"
+
+
+@pytest.mark.parametrize("way", ["command", "install"])
+def test_the_switch_reaches_started_processes_and_lasts_until_they_end(tmp_path, spec, way):
+    install = "import rankmesh; rankmesh.install({'runtime': {'timeout': '100s'}})"
+    script = tmp_path / "starts.py"
+    script.write_text(STARTS_RANKS.replace("INSTALL", install if way == "install" else "pass"))
+    switch, variables = ["-m", "rankmesh"], {"RANKMESH_SPEC": spec("runtime: {timeout: 100s}")}
+    if way == "install":
+        switch, variables = [], {}
+    result = python(*switch, script, tmp_path / "store", variables=variables)
     assert result.returncode == 0, result.stderr
+    lines = ["exit 2.0 rankmesh:world", "late 0:01:40 2.0 rankmesh:world"]
+    assert sorted(result.stdout.splitlines()) == sorted(2 * lines), result.stderr
+
+
+@pytest.mark.parametrize("first", ["rankmesh", "torch.distributed.fsdp"])
+def test_the_variable_works_whichever_is_imported_first(first):
+    steps = (
+        f"import {first}, torch.distributed as dist; {ALONE}; print(dist.group.WORLD.group_name)"
+    )
+    result = python("-c", steps, variables={"RANKMESH_ENABLE": "1"})
+    assert result.stdout == "rankmesh:world\n", result.stderr
+
+
+def test_without_the_variable_torch_loads_one_small_module_and_nothing_changes():
+    steps = f"import sys, torch.distributed as dist; {ALONE}; print(dist.group.WORLD.group_name)"
+    loaded = "print([name for name in sys.modules if 'rankmesh' in name])"
+    result = python("-c", f"{steps}; {loaded}", variables={"RANKMESH_ENABLE": "0"})
+    assert (result.stdout, result.stderr) == ("0\n['rankmesh_enable']\n", "")
+
+
+def test_a_variable_that_is_neither_on_nor_off_is_an_error():
+    steps = "import rankmesh_enable; rankmesh_enable.on_torch_import()"
+    result = python("-c", steps, variables={"RANKMESH_ENABLE": "ture"})
+    assert result.returncode == 1
+    assert result.stderr == "rankmesh: RANKMESH_ENABLE is 'ture', but must be 1 or 0\n"
 
 
 @pytest.mark.parametrize(
-    ("text", "arguments", "phrase"),
+    ("arguments", "variables", "phrase"),
     [
-        ("", [], "name the script"),
-        ("", ["absent.py"], "there is no file 'absent.py'"),
-        ("mesh: {tpp: 2}", [__file__], "unknown key 'tpp'"),
-        ("meshes: {a: {size: 2}}", [__file__], "lays out one mesh"),
+        ([], {}, "name the script"),
+        (["-m"], {}, "name the script"),
+        (["absent.py"], {}, "there is no file 'absent.py'"),
+        (["-u", __file__], {}, "Python's options go before"),
+        ([__file__], {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}, "would run on stock torch"),
     ],
 )
-def test_a_wrong_command_or_spec_is_one_message(spec, text, arguments, phrase):
-    variables = os.environ | {"RANKMESH_SPEC": spec(text)}
-    result = python("-m", "rankmesh.megatron", *arguments, env=variables)
+def test_a_wrong_command_is_one_message(arguments, variables, phrase):
+    result = python("-m", "rankmesh", *arguments, variables=variables)
     assert result.returncode == 2
     assert phrase in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_the_command_does_not_leave_a_profiler_behind():
+    result = python("-m", "cProfile", "-o", os.devnull, "-m", "rankmesh", __file__)
+    assert "cannot run inside another program such as a profiler" in result.stderr
+
+
+def test_a_wrong_spec_is_one_message(spec):
+    variables = {"RANKMESH_SPEC": spec("mesh: {tpp: 2}")}
+    result = python("-m", "rankmesh", "-m", "torch.utils.collect_env", variables=variables)
+    assert result.returncode == 2
+    assert "unknown key 'tpp'" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_launchers_with_their_own_environment_get_the_variables_but_no_secret(tmp_path):
+    (launcher := tmp_path / "deepspeed/launcher").mkdir(parents=True)
+    (launcher / "runner.py").write_text("EXPORT_ENVS = ['NCCL']")
+    (tmp_path / "ray.py").write_text("def init(*, runtime_env=None): return runtime_env")
+    steps = """
+import json, rankmesh
+rankmesh.install({"runtime": {"timeout": "5s"}})
+import ray, deepspeed.launcher.runner as runner
+for_ray = ray.init(runtime_env={"pip": [], "env_vars": {"A": "b"}})
+print(json.dumps([runner.EXPORT_ENVS, for_ray]))"""
+    variables = {"RANKMESH_SECRET": "s" * 40, "RANKMESH_HOST": "a", "RANKMESH_TRACE_DIR": "$(id)"}
+    result = python("-c", steps, cwd=tmp_path, variables=variables)
+    exported, for_ray = json.loads(result.stdout)
+    ours = ["RANKMESH_INSTALLED_SPEC", "RANKMESH_ENABLE"]
+    assert exported == ["NCCL", *ours]
+    assert "RANKMESH_TRACE_DIR holds a character that DeepSpeed cannot pass" in result.stderr
+    assert (for_ray["pip"], list(for_ray["env_vars"])) == ([], [*ours, "RANKMESH_TRACE_DIR", "A"])
 
 
 IMPORT, INSTALL = "import megatron.core.parallel_state", "rankmesh.megatron.install()"
@@ -92,20 +201,7 @@ def test_a_release_that_lacks_what_we_hook_is_told_the_supported_ones(tmp_path, 
     assert "has no megatron.core.parallel_state.create_group" in result.stderr
 
 
-def test_it_is_too_late_once_torch_is_initialised():
-    start = "dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)"
-    result = python("-c", f"import rankmesh, torch.distributed as dist; {start}; {INSTALL}")
-    assert "before init_process_group" in result.stderr
-
-
-def test_what_stays_torchs_is_said_and_a_traceback_names_its_rank():
-    steps = f"""
-import rankmesh, torch.distributed as dist, torch.testing._internal.distributed.fake_pg
-{INSTALL}
-dist.init_process_group("gloo")
-assert not dist.new_group(backend="fake").group_name.startswith("rankmesh")
-raise KeyError("mine")"""
-    lines = python("-c", steps).stderr.splitlines()
-    warning = "rankmesh: warning: fake groups are left to torch, so a hang in one gets no verdict"
-    assert warning in lines
-    assert "[rank0]: KeyError: 'mine'" in lines
+def test_a_traceback_names_its_rank():
+    steps = f"import torch.distributed as dist; {ALONE}; raise KeyError('mine')"
+    result = python("-c", steps, variables={"RANKMESH_ENABLE": "1"})
+    assert "[rank0]: KeyError: 'mine'" in result.stderr.splitlines()

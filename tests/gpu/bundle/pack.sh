@@ -16,7 +16,7 @@ cp --parents pyproject.toml configs/tp2_pp2.yaml examples/{*.yaml,recover.py} be
   docs/gpus.md tests/{conftest,private_names}.py tools/count_tests.py "$bundle"
 cp -L "$built"/{cli/rankmesh,tests/nccl/{contract,nccl}_test} \
   "$built"/examples/{train_transformer,context_parallel_attention} "$bundle/bin"
-cp -RL "$built/python/site/rankmesh" "${@/%//.}" "$bundle/site"
+cp -RL "$built"/python/site/rankmesh* "${@/%//.}" "$bundle/site"
 "$(<"$built/python/site/interpreter")" -c 'import sys; print(sys.implementation.cache_tag)' \
   >"$bundle/python_version"
 ldd "$bundle/bin/nccl_test" |

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _native
-from ._agreement import require_agreement
-from ._names import name_of
+from ... import _native
+from ..agreement import require_agreement
+from .names import name_of
 
 # The initialiser's argument for each key of the mesh.
 ARGUMENTS = {

@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from .. import _native, _private
 from ..errors import ArgumentError
-from ._agreement import require_agreement
+from .agreement import require_agreement
 
 # The spec's key for each field of torch's NCCLConfig. Most have the same name in both.
 _CTA_KEYS = ("min_ctas", "max_ctas", "nvls_ctas", "cta_policy", "cga_cluster_size")
@@ -36,7 +36,7 @@ def options_for(
     for key, value in _nccl_options(pg_options).items():
         if (written := getattr(options.nccl, key)) is not None:
             path = f"groups.{name}.nccl.{key}"
-            require_agreement(spec, path, written, f"Megatron's {key}", value)
+            require_agreement(spec, path, written, f"the program's {key}", value)
         setattr(options.nccl, key, value)
     return options
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from .. import _native
-from ._agreement import backend_of, require_agreement
-from ._initialiser import ARGUMENTS, written_keys
+from ... import _native
+from ..agreement import backend_of, require_agreement
+from .initialiser import ARGUMENTS, written_keys
 
 # The keys whose flag is named like the initialiser's argument. The rest have other flags, or none.
 _SAME_AS_ARGUMENT = ARGUMENTS.keys() - {"vpp", "gtp", "egtp", "order"}

@@ -1,12 +1,15 @@
-// The bindings that only rankmesh.megatron needs. They let it read and complete the values of a
+// The bindings that only the drop-in needs. They let it read and complete the values of a
 // spec, and add the groups that a framework makes to a collection.
 
 #include <algorithm>
 
 #include <pybind11/chrono.h>
 
+#include "rankmesh/comm/torch/host_staging.h"
+#include "rankmesh/control/log.h"
 #include "rankmesh/groups/bootstrap/launcher.h"
 #include "rankmesh/groups/process_group_collection.h"
+#include "rankmesh/groups/session.h"
 #include "rankmesh/python/native/group_binding.h"
 #include "rankmesh/topology/spec/group_names.h"
 #include "rankmesh/topology/spec/group_options.h"
@@ -83,7 +86,7 @@ void bind_sections(py::module_& module) {
 
 }  // namespace
 
-void bind_megatron(py::module_& module) {
+void bind_drop_in(py::module_& module) {
   using Collection = ProcessGroupCollection;
   bind_sections(module);
   module.attr("LONGEST_TIMEOUT") = kMaxTimeout;
@@ -108,6 +111,15 @@ void bind_megatron(py::module_& module) {
               const GroupOptions& options, bool may_share) {
              return BoundGroup{self.add_group(name, Ranks(ranks), options, may_share)};
            })
+      // Unlike lay_out(), it makes none of the plan's groups.
+      .def("describe_by",
+           [](const Collection& self, const Spec& spec) {
+             const Plan plan(spec, self.session().plan.placement());
+             self.session().layout->replace(plan);
+             return plan;
+           })
+      .def("accept_cuda_tensors", detail::accept_cuda_tensors)
+      .def("warn", detail::report_warning)
       .def("lay_out", &Collection::lay_out);
 }
 

@@ -1,17 +1,13 @@
-"""The hooks that `install` puts on functions of torch and Megatron.
+"""The drop-in's hooks on torch."""
 
-Megatron's own initialiser still runs, so `parallel_state` holds what it always does. The only
-difference is that the groups which it asks torch for are ours.
-"""
-
+import dataclasses
 import functools
 import inspect
-import os
 import sys
 import traceback
 from collections.abc import Callable
 from datetime import timedelta
-from types import ModuleType, TracebackType
+from types import TracebackType
 from typing import Any
 
 import torch
@@ -19,68 +15,87 @@ import torch.distributed as dist
 
 from .. import _native, _private
 from .._job import is_failure
-from .._patching import intercept, when_imported
+from .._patching import intercept
 from .._torch_tables import TorchTables
-from ..errors import SetupError
-from ._flags import parse_flags
-from ._initialiser import InitialiserCall
-from ._world import World, backends_in
+from .init_call import InitCall, backends_in
+from .world import World
 
 Original = Callable[..., Any]
 
 
-class Hooks:
+class TorchHooks:
     """Constructing this installs the hooks. A public method replaces the function of its name."""
 
     def __init__(self, spec: _native.Spec) -> None:
         self.spec = spec
         self.world: World | None = None
         self._device_is_chosen = False
-        when_imported(_private.INITIALIZE.module, self._patch_parallel_state)
-        when_imported(_private.PARSE_ARGS.module, self._patch_arguments)
-        # Megatron reads its rank from torchrun's variables, whichever launcher started it.
-        for name, value in _native.torchrun_variables().items():
-            os.environ.setdefault(name, value)
         intercept(torch.cuda, "set_device", self.set_device)
-        for hook in (self.init_process_group, self.new_group, self.destroy_process_group):
+        intercept(torch.accelerator, "set_device_index", self.set_device)
+        for hook in (self.init_process_group, self.split_group, self.destroy_process_group):
             intercept(dist.distributed_c10d, hook.__name__, hook)
-        _require(_private.SET_PG_TIMEOUT)
+        require(_private.SET_PG_TIMEOUT, _private.NEW_GROUP)
         intercept(dist.distributed_c10d, _private.SET_PG_TIMEOUT.name, self.set_pg_timeout)
+        # Every call of new_group leads there, and torch.compile makes its own groups there.
+        intercept(dist.distributed_c10d, _private.NEW_GROUP.name, self.new_group)
 
-    def _patch_parallel_state(self, module: ModuleType) -> None:
-        _require(_private.INITIALIZE, _private.DESTROY, _private.CREATE_GROUP)
-        intercept(module, _private.INITIALIZE.name, self.initialize_model_parallel)
-        intercept(module, _private.DESTROY.name, self.destroy_model_parallel)
-
-    def _patch_arguments(self, module: ModuleType) -> None:
-        _require(_private.PARSE_ARGS)
-        intercept(module, _private.PARSE_ARGS.name, self.parse_args)
+    def default_world(self) -> World | None:
+        """Returns our world if it is torch's default group."""
+        return self.world if self.world is not None and self.world.is_default() else None
 
     def set_device(self, original: Original, *arguments: Any, **options: Any) -> None:
         original(*arguments, **options)
         self._device_is_chosen = True
 
     def init_process_group(self, original: Original, *arguments: Any, **options: Any) -> None:
-        given = _by_name(original, arguments, options)
+        given = by_name(original, arguments, options)
         if dist.is_initialized():
             original(*arguments, **options)  # torch raises its own error for a second call.
         self._close_world(failure=True)  # A job is left over if its default group was aborted.
-        if "fake" in backends_in(given.get("backend")):
-            _warn_once("the fake backend communicates nothing, so rankmesh leaves it to torch")
+        known = {field.name for field in dataclasses.fields(InitCall)}
+        call = InitCall(**{name: value for name, value in given.items() if name in known})
+        others = [name for name, value in given.items() if name not in known and value]
+        if others or not call.can_run_on_rankmesh():
+            what = f"the argument {others[0]}" if others else f"the backend {call.backend}"
             original(*arguments, **options)
+            _warn_once(f"the program runs on stock torch, since rankmesh does not support {what}")
         else:
-            self.world = World(self.spec, device_is_chosen=self._device_is_chosen, **given)
+            self.world = World(self.spec, call, device_is_chosen=self._device_is_chosen)
             sys.excepthook = _TracebackWithRank(dist.get_rank(), sys.excepthook)
 
     def new_group(self, original: Original, *arguments: Any, **options: Any) -> Any:
-        given = _by_name(original, arguments, options)
-        if self.world is None or not self.world.is_default():
+        if (world := self.default_world()) is None:
             return original(*arguments, **options)
-        if self.world.supports(given.get("backend")):
-            return self.world.new_group(**given)
-        _warn_once(f"{given['backend']} groups are left to torch, so a hang in one gets no verdict")
-        self.world.record_torch_group(given.get("group_desc"), given.get("ranks"))
+        given = by_name(original, arguments, options)
+        backend = given.get("backend")
+        if world.supports(backend):
+            return world.new_group(**given)
+        if "fake" not in backends_in(backend).values():
+            _warn_once(f"{backend} groups are left to torch, so a hang in one gets no verdict")
+        world.record_torch_group(given.get("group_desc"), given.get("ranks"))
         return original(*arguments, **options)
+
+    def split_group(self, original: Original, *arguments: Any, **options: Any) -> Any:
+        """Makes a split that has a `group_desc` as a new group, which can then have that name."""
+        given = by_name(original, arguments, options)
+        world, parent = self.default_world(), given.get("parent_pg") or dist.group.WORLD
+        has_name = given.get("group_desc") and given.get("split_ranks")
+        if not (world and has_name and TorchTables.find(getattr(parent, "group_name", ""))):
+            return original(*arguments, **options)
+        ranks = dist.get_process_group_ranks(parent)
+        made = [
+            world.new_group(
+                [ranks[member] for member in members],
+                given.get("timeout"),
+                given.get("backend") or dist.get_backend(parent),
+                given.get("pg_options"),
+                use_local_synchronization=parent is not dist.group.WORLD,
+                group_desc=given["group_desc"],
+                sort_ranks=False,
+            )
+            for members in given["split_ranks"]
+        ]
+        return next((each for each in made if isinstance(each, dist.ProcessGroup)), made[0])
 
     def destroy_process_group(self, original: Original, group: Any = None) -> None:
         original(group)
@@ -99,26 +114,6 @@ class Hooks:
         else:
             original(timeout, group)
 
-    def parse_args(self, original: Original, *arguments: Any, **options: Any) -> Any:
-        return parse_flags(self.spec, original, **_by_name(original, arguments, options))
-
-    def initialize_model_parallel(self, original: Original, *arguments: Any, **options: Any) -> Any:
-        call = InitialiserCall(self.spec, original, _by_name(original, arguments, options))
-        if self.world is not None and self.world.is_default():
-            with self.world.running_initialiser(call):
-                return original(**call.arguments)
-        if dist.is_initialized() and dist.get_backend() != "fake":
-            raise SetupError(
-                "torch's default group was not made through rankmesh.megatron, so rankmesh cannot "
-                "provide Megatron's groups; make it with torch.distributed.init_process_group"
-            )
-        return original(**call.arguments)
-
-    def destroy_model_parallel(self, original: Original, *arguments: Any, **options: Any) -> None:
-        original(*arguments, **options)
-        if self.world is not None:
-            self.world.close_initialiser_groups()
-
     def _close_world(self, *, failure: bool) -> None:
         world, self.world = self.world, None
         if world is not None:
@@ -128,17 +123,18 @@ class Hooks:
 _signature = functools.cache(inspect.signature)
 
 
-def _by_name(function: Original, arguments: Any, options: Any) -> dict[str, Any]:
+def by_name(function: Original, arguments: Any, options: Any) -> dict[str, Any]:
+    """Returns the arguments of a call by the names of the function's parameters."""
     return dict(_signature(function).bind(*arguments, **options).arguments)
 
 
 @functools.cache
 def _warn_once(text: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
-        print(f"rankmesh: warning: {text}", file=sys.stderr)
+    if dist.get_rank() == 0:
+        _native.warn(text)
 
 
-def _require(*functions: _private.PrivateName) -> None:
+def require(*functions: _private.PrivateName) -> None:
     """Raises a SetupError unless each function exists, with the parameters that we rely on."""
     for function in functions:
         if lost := function.members - _signature(function.get()).parameters.keys():
