@@ -124,7 +124,7 @@ def held():
 def settled(expected):
     """Idle threads take a moment to end."""
     deadline = time.monotonic() + 15
-    while (found := held()) != expected and time.monotonic() < deadline:
+    while (found := held())["threads"] != expected["threads"] and time.monotonic() < deadline:
         time.sleep(0.2)
     return found
 
@@ -160,6 +160,8 @@ def test_destroying_and_initialising_again_leaks_nothing(whole):
         return before, after
 
     for before, after in on_megatron(4, body, {"groups": {"own": {"axes": ["tp", "dp"]}}}):
+        # A rank opens its control connection to each of its 3 peers when a wait first takes long.
+        assert after.pop("descriptors") <= before.pop("descriptors") + 3
         assert after == before
 
 
