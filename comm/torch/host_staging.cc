@@ -169,9 +169,12 @@ class HostStagingBackend final : public c10d::Backend {
 }  // namespace
 
 void accept_cuda_tensors(const c10::intrusive_ptr<c10d::ProcessGroup>& group) {
-  // A process group holds one backend of each type, and no other backend has this type.
-  group->setBackend(at::kCUDA, c10d::ProcessGroup::UNDEFINED,
-                    c10::make_intrusive<HostStagingBackend>(group->getBackend(at::kCPU)));
+  const auto backend = c10::make_intrusive<HostStagingBackend>(group->getBackend(at::kCPU));
+  // A process group reads its name and description from any one of its backends.
+  backend->setGroupUid(group->getGroupName());
+  backend->setGroupDesc(group->getGroupDesc());
+  // It holds one backend of each type, and no other backend has this type.
+  group->setBackend(at::kCUDA, c10d::ProcessGroup::UNDEFINED, backend);
 }
 
 }  // namespace rankmesh::detail

@@ -122,6 +122,8 @@ class TorchTables:
         with self.lock:
             tables = _private.WORLD.get()
             tables.pg_map[process_group] = _BackendAndStore(dist.Backend(backend), process_group)
+            if process_group.name() == "gloo":
+                tables.pg_backend_config[process_group] = str(dist.BackendConfig(backend))
             if tag:
                 for earlier in ("", tables.pg_to_tag[process_group]):
                     tables.tags_to_pg[earlier].remove(process_group)

@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 import torch.distributed as dist
-from gpu_ranks import on_ranks
+from gpu_ranks import SIMULATED, on_ranks
 from support import full
 from torch.nn.parallel import DistributedDataParallel
 
@@ -75,8 +75,10 @@ def test_a_gloo_group_takes_cuda_tensors():
             dist.all_gather(parts := [full(0, 2), full(0, 2)], full(rank + 5, 2), group)
             dist.all_gather_into_tensor(whole := full(0, 4), full(rank + 7, 2), group)
             dist.reduce_scatter_tensor(share := full(0, 2), whole, group=group)
-            dist.all_reduce(sparse := full(rank, 2, 2).to_sparse(), group=group)
-            seen += [*parts, whole, share, sparse.to_dense()]
+            seen += [*parts, whole, share]
+            if not SIMULATED:  # The simulated GPUs have no sparse tensors.
+                dist.all_reduce(sparse := full(rank, 2, 2).to_sparse(), group=group)
+                seen.append(sparse.to_dense())
             return [each.tolist() for each in seen]
 
     ours, stock = beside_stock(body, lambda: {"backend": "nccl"})

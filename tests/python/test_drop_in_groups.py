@@ -100,7 +100,7 @@ def test_init_process_group_accepts_what_stock_torch_does(call, tmp_path):
             pair = dist.new_group([0, 1])
             dist.all_reduce(total := torch.tensor([dist.get_rank() + 1]), group=pair)
             dist.barrier()
-            backends = dist.get_backend(), dist.get_backend(pair)
+            backends = dist.get_backend(), dist.get_backend(pair), dist.get_backend_config(pair)
             return dist.get_rank(), total.item(), backends, dist.group.WORLD.group_desc
 
         return on_program(2, body, stock=stock, initialise=False)

@@ -7,6 +7,7 @@ from manual import ROOT, command_lines, example
 
 ELSEWHERE = {
     "pip install": "tests/install/test_pip.py",
+    "accelerate launch": "tests/frameworks",
     "pretrain_gpt.py": "tests/integration/test_megatron.py",
     "./dev demo": ".ci/run",
     "./dev test": ".ci/run",
