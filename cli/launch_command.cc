@@ -60,15 +60,9 @@ std::string shell_words(const Words& words) {
   return text;
 }
 
-Environment variables_of_ranks(const SpecSource& spec) {
-  Environment variables = spec.variables();
-  variables[detail::kAnnounceVariable] = "1";
-  return variables;
-}
-
 std::string exports(const SpecSource& spec) {
   std::string text;
-  for (const auto& [name, value] : variables_of_ranks(spec))
+  for (const auto& [name, value] : spec.variables())
     text += fmt::format("export {}={}\n", name, shell_word(value));
   return text;
 }
@@ -155,7 +149,7 @@ std::string mpirun_script(const Plan& plan, const Words& program, const LaunchOp
   std::string for_open_mpi;
   std::string variables;
   std::string command = "exec" + shell_words(program);
-  for (const auto& [name, value] : variables_of_ranks(options.spec))
+  for (const auto& [name, value] : options.spec.variables())
     variables += fmt::format(" {}={}", name, shell_word(value));
   if (counts.nodes > 1) {
     for_mpich = fmt::format(" -ppn {}", counts.per_node);

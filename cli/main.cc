@@ -149,8 +149,9 @@ CLI::Option* add_world_size(CLI::App* command, std::optional<int>& value) {
 
 void declare_status(CLI::App& app, StatusArguments& arguments) {
   CLI::App* status = app.add_subcommand("status", "Ask a running job what every rank is doing.");
-  status->add_option("ADDRESS", arguments.address,
-                     "The job's address; by default, MASTER_ADDR and MASTER_PORT");
+  status->add_option(
+      "ADDRESS", arguments.address,
+      "The job's address; by default, MASTER_ADDR and MASTER_PORT, or else your job on this host");
   status->add_flag("--json", arguments.json, "Print the report as JSON")
       ->excludes(status->add_flag("--prometheus", arguments.prometheus,
                                   "Print the figures in Prometheus's text format"));

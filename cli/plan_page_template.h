@@ -60,8 +60,10 @@ const AXES = new Map([["dp", "#f3c566"], ["ep", "#c9a6f2"], ["pp", "#6fcf97"], [
     AXES.set(axis, `hsl(${Math.round(190 + 360 * i / all.length) % 360} 65% ${i % 2 ? 76 : 62}%)`));
 
 const STATES = new Map([["working", "#6fcf97"], ["waiting", "#a8c5f5"], ["straggler", "#f59e0b"],
+                        ["slow stage", "#c9a6f2"], ["stalled", "#f29cb8"],
                         ["culprit", "#ef4444"], ["no answer", "#8b93a1"], ["closed", UNLIT]]);
 const late = new Map(plan.status?.stragglers.map((each) => [each.rank, each]));
+const inSlowStage = new Set(plan.status?.slow_stages.flatMap((each) => each.ranks));
 
 for (const kind of plan.kinds) {
   kind.groupOf = new Int32Array(plan.world).fill(-1);
@@ -103,13 +105,16 @@ function arrange() {
 function stateColour({rank, state}) {
   if (plan.status.verdict?.culprits.includes(rank)) return STATES.get("culprit");
   if (late.has(rank)) return `hsl(38 92% ${Math.round(75 - 35 * Math.min(1, late.get(rank).share))}%)`;
+  if (plan.status.stalled && state === "working") return STATES.get("stalled");
+  if (inSlowStage.has(rank)) return STATES.get("slow stage");
   return STATES.get(state) ?? STATES.get("no answer");
 }
 
-function describe({rank, state, host, call, stack}) {
+function describe({rank, state, host, call, stack, serving}) {
   const lateness = late.has(rank) ? `, ${late.get(rank).late_ms.toFixed(1)} ms late` : "";
   const heading = `rank ${rank}${host && " on " + host}: ${state}${call && " in " + call}${lateness}`;
-  return [heading, ...stack].join("\n  ");
+  const served = serving.map((each) => [`serving ${each.function}:`, ...each.stack]);
+  return [[heading, ...stack], ...served].map((lines) => lines.join("\n  ")).join("\n");
 }
 
 // A live job's states; or the picked kind's groups or, with a rank selected, that rank's own.

@@ -13,7 +13,6 @@
 #include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/crypto.h"
 #include "rankmesh/groups/bootstrap/job_store.h"
-#include "rankmesh/groups/status/announcement.h"
 #include "rankmesh/groups/store_failover.h"
 
 namespace rankmesh::cli {
@@ -108,9 +107,6 @@ int run_locally(const Plan& plan, const std::vector<std::string>& command,
                plan.process_count(), gpus);
 
   Environment environment = common_environment(plan, options, store.port);
-  environment.erase(detail::kAnnounceVariable);
-  if (options.prefix_output && plan.process_count() > 1)
-    detail::announce({"127.0.0.1", store.port});
   const ClusterSpec& cluster = plan.spec().cluster;
   for (const GlobalRank rank : Ranks::range(0, plan.process_count())) {
     environment["RANK"] = environment["LOCAL_RANK"] = std::to_string(rank.value());

@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "rankmesh/cli/plan_page.h"
+#include "rankmesh/groups/status/job_names.h"
 #include "rankmesh/groups/status/report.h"
 #include "rankmesh/topology/base/spelling.h"
 
@@ -37,7 +38,7 @@ std::string secret_in(const std::string& file) {
 void write_status_page(const JobReport& report, const std::string& address,
                        const std::string& file) {
   nlohmann::json status = nlohmann::json::parse(to_json(report));
-  nlohmann::json page = {{"title", address.empty() ? "rankmesh status" : address},
+  nlohmann::json page = {{"title", address},
                          {"layout", status["summary"]},
                          {"warnings", nlohmann::json::array()},
                          {"world", report.ranks.size()},
@@ -56,11 +57,14 @@ void show_status(const StatusArguments& arguments) {
   StatusOptions options{.with_mesh = arguments.html.has_value()};
   if (arguments.secret_file) options.secret = secret_in(*arguments.secret_file);
   const bool redraws = arguments.watch && !arguments.json && isatty(STDOUT_FILENO) != 0;
+  // The job is chosen once, so that watching never passes to another.
+  const std::string address =
+      arguments.address.empty() ? detail::default_job_address() : arguments.address;
   while (true) {
     const auto start = std::chrono::steady_clock::now();
-    JobReport report = ask_job(arguments.address, options);
+    JobReport report = ask_job(address, options);
     const auto taken = std::chrono::steady_clock::now() - start;
-    if (arguments.html) write_status_page(report, arguments.address, *arguments.html);
+    if (arguments.html) write_status_page(report, address, *arguments.html);
     report.mesh.clear();
     const std::string text = arguments.json         ? to_json(report) + "\n"
                              : arguments.prometheus ? to_prometheus(report)

@@ -40,10 +40,7 @@ Launch launch_from_environment(const Spec& spec) {
 /// Returns the way to join this process's own job. A null `store` stands for the launcher's.
 JoinMethod join_own_job(const Launch& launch, const c10::intrusive_ptr<c10d::Store>& store) {
   const auto join = [=](const Plan& plan, const Site& site) {
-    JoinedJob joined = join_job(plan, launch, site, store);
-    if (joined.self.rank == 0 && joined.store.port != 0 && process_environment(kAnnounceVariable))
-      announce({joined.store.route_to, joined.store.port});
-    return joined;
+    return join_job(plan, launch, site, store);
   };
   return {launch, join};
 }
@@ -91,6 +88,7 @@ struct BuildContext {
   std::function<at::Device(int local_rank)> choose_device;
   std::function<RankReport()> own_report;
   std::shared_ptr<Job> job;
+  std::string host;
 
   [[nodiscard]] std::shared_ptr<JobLayout> layout_of(const Plan& placed, GlobalRank rank,
                                                      int generation = 0) const {
@@ -121,8 +119,11 @@ std::shared_ptr<Session> start_alone(const BuildContext& context) {
 
 /// Returns null on a spare that was never needed.
 std::shared_ptr<Session> start_among_peers(const BuildContext& context, JoinedJob joined) {
-  const auto membership = std::make_shared<LiveMembership>(
-      std::move(joined), context.plan, context.job, context.backends, context.own_report);
+  const Address store{joined.store.route_to, joined.store.port};
+  const bool is_joint = joined.is_joint;
+  const auto membership =
+      std::make_shared<LiveMembership>(std::move(joined), context.plan, context.job,
+                                       context.backends, context.own_report, context.host);
   auto abandon = c10::make_scope_exit([&] { membership->abandon(); });
   const JobConfig& config = membership->config;
   const int process = membership->acceptor.process;
@@ -139,6 +140,8 @@ std::shared_ptr<Session> start_among_peers(const BuildContext& context, JoinedJo
                                 context.layout_of(plan, rank, assignment->generation));
   session->status = std::bind_front(&LiveMembership::status, membership);
   abandon.release();
+  if (!is_joint && config.sites.launcher_rank(GlobalRank(process)) == 0)
+    announce(store, /*is_joint=*/false);
   return session;
 }
 
@@ -185,16 +188,18 @@ std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build
   const auto own_device = [&](int local_rank) {
     return choose_device(device_type, device_, method.launch.local_rank.value_or(local_rank));
   };
-  const auto own_report = [recorder = job->recorder, host = site.host,
+  // The job owns its control plane, which owns this function and stops before the job ends.
+  const auto own_report = [job = job.get(), host = site.host,
                            read_stack = read_stack_ ? read_stack_ : native_stack_reader()] {
-    return report_of(*recorder, read_stack, host);
+    return report_of(*job->recorder, job->rpc ? &job->rpc->server() : nullptr, read_stack, host);
   };
   const BuildContext context{.plan = Plan(spec, world_size_of(spec, method.launch)),
                              .backends = std::move(backends),
                              .for_framework = for_framework_,
                              .choose_device = own_device,
                              .own_report = own_report,
-                             .job = job};
+                             .job = job,
+                             .host = site.host};
 
   raise_descriptor_limit();
   const auto session = method.launch.world_size > 1

@@ -76,7 +76,7 @@ DescribeRank describer_of(const std::shared_ptr<const JobLayout>& layout) {
 
 Inquiry::Context with_lines(Inquiry::Context context,
                             const std::shared_ptr<StatusService>& status) {
-  context.line_of = [status](GlobalRank rank) { return status->line_of(rank); };
+  context.line_of = std::bind_front(&StatusService::line_of, status);
   return context;
 }
 
@@ -84,7 +84,8 @@ Inquiry::Context with_lines(Inquiry::Context context,
 
 ControlPlane::ControlPlane(const JoinedJob& joined, const RankAssignment& assignment,
                            const std::shared_ptr<const JobLayout>& layout, const Job& job,
-                           const RuntimeSpec& runtime, std::function<RankReport()> own_report)
+                           const RuntimeSpec& runtime, std::function<RankReport()> own_report,
+                           std::function<void(JobReport&)> complete_report)
     : endpoint(joined.endpoint->for_generation(assignment.generation, assignment.processes())),
       connect_barrier(std::make_shared<ConnectBarrier>(endpoint, describer_of(layout))),
       store_host(assignment.store_host ? assignment.rank_of(*assignment.store_host) : std::nullopt),
@@ -100,8 +101,9 @@ ControlPlane::ControlPlane(const JoinedJob& joined, const RankAssignment& assign
                        },
                        [left = departures_](int rank) { return left.find(std::to_string(rank)); }},
       status_(std::make_shared<StatusService>(
-          endpoint, StatusService::Context{inquiry_context_, std::move(own_report),
-                                           [layout] { return layout->plan(); }})),
+          endpoint,
+          StatusService::Context{inquiry_context_, std::move(own_report),
+                                 [layout] { return layout->plan(); }, std::move(complete_report)})),
       inquiry_(endpoint, with_lines(inquiry_context_, status_)),
       closing_survey_(
           endpoint, "closing", [this] { return encode(closing_.load()); }, count_ranks),

@@ -24,10 +24,12 @@ namespace rankmesh::detail {
 /// collection.
 class ControlPlane final : public Peers {
  public:
-  /// `job` must stay alive until stop_answering() has returned.
+  /// `job` must stay alive until stop_answering() has returned. The two functions are those of
+  /// StatusService::Context.
   ControlPlane(const JoinedJob& joined, const RankAssignment& assignment,
                const std::shared_ptr<const JobLayout>& layout, const Job& job,
-               const RuntimeSpec& runtime, std::function<RankReport()> own_report);
+               const RuntimeSpec& runtime, std::function<RankReport()> own_report,
+               std::function<void(JobReport&)> complete_report);
   ~ControlPlane() override { stop_answering(); }
 
   /// Starts answering the peers. If `on_failure` is set, it runs on a background thread whenever a

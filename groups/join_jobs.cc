@@ -11,6 +11,7 @@
 #include "rankmesh/control/log.h"
 #include "rankmesh/control/network.h"
 #include "rankmesh/groups/live_membership.h"
+#include "rankmesh/groups/status/announcement.h"
 #include "rankmesh/topology/base/spelling.h"
 #include "rankmesh/topology/plan/builtin_groups.h"
 #include "rankmesh/topology/spec/group_options.h"
@@ -112,7 +113,10 @@ ProcessGroupCollection join_jobs(const std::string& address, const std::vector<s
       const detail::Launch launch{
           .rank = std::ranges::find(spec.meshes, job, &NamedMeshSpec::name)->offset + own.rank,
           .world_size = spec.world_size.value()};
-      return build_at({store, launch, secret, deadline}, spec, device, options);
+      ProcessGroupCollection joint =
+          build_at({store, launch, secret, deadline}, spec, device, options);
+      if (own.rank == 0 && launch.world_size > 1) detail::announce(place, /*is_joint=*/true);
+      return joint;
     } catch (const PeerError&) {
       if (hosts || deadline.expired()) throw;
     }

@@ -4,11 +4,13 @@
 
 #include "rankmesh/comm/runtime/verdict/status_encoding.h"
 #include "rankmesh/groups/bootstrap/status_address.h"
+#include "rankmesh/groups/status/job_names.h"
 
 namespace rankmesh::detail {
 
 LiveMembership::LiveMembership(JoinedJob joined, const Plan& plan, std::shared_ptr<Job> job,
-                               JobBackends backends, std::function<RankReport()> own_report)
+                               JobBackends backends, std::function<RankReport()> own_report,
+                               const std::string& host)
     : Membership(
           {plan.spec(), joined.sites,
            RankAssignment::first(plan.world_size(), plan.process_count(), joined.store_host)},
@@ -19,13 +21,19 @@ LiveMembership::LiveMembership(JoinedJob joined, const Plan& plan, std::shared_p
       own_report_(std::move(own_report)),
       store_failover_(joined_, config),
       end_watch_(joined_.endpoint, std::move(joined_.host_records), config),
-      paxos_query_(joined_.endpoint, "paxos", [this](const std::string& message) {
-        return encode(acceptor.answer(decode<PaxosMessage>(message)));
-      }) {
+      paxos_query_(joined_.endpoint, "paxos",
+                   [this](const std::string& message) {
+                     return encode(acceptor.answer(decode<PaxosMessage>(message)));
+                   }),
+      spare_query_(joined_.endpoint, host, config.sites) {
   job_->store = joined_.keys.under("user");
   end_watch_.follow(config.first);
   joined_.endpoint->start();
   end_watch_.wait_until_watched();
+  if (!config.first.rank_of(acceptor.process)) {
+    beacon_ = publish_status_address(joined_, config.first.processes(),
+                                     joined_.endpoint->addresses(), Deadline(Duration::zero()));
+  }
 }
 
 LiveMembership::~LiveMembership() {
@@ -128,18 +136,22 @@ void LiveMembership::on_alarm() {
 void LiveMembership::open_control(const RankAssignment& assignment,
                                   const std::shared_ptr<const JobLayout>& layout) {
   store_failover_.follow(assignment);
-  const auto plane = std::make_shared<ControlPlane>(joined_, assignment, layout, *job_,
-                                                    config.spec.runtime, own_report_);
+  const auto complete_report = [assignment, spares = spare_query_,
+                                id = joined_.self.job](JobReport& report) {
+    report.generation = assignment.generation;
+    report.spares = spares.ask(assignment.spares);
+    for (const LocalJob& job : local_jobs(getpid())) {
+      if (job.id() != id) report.other_collections.push_back(name_of_job(job));
+    }
+  };
+  const auto plane = std::make_shared<ControlPlane>(
+      joined_, assignment, layout, *job_, config.spec.runtime, own_report_, complete_report);
   if (const auto last = control_.load()) last->stop_answering();
   control_ = plane;
   joined_.store.client.set_host(plane->store_host);
   beacon_.reset();
-  try {
-    beacon_ = publish_status_address(joined_, assignment.processes(), plane->endpoint->addresses(),
-                                     Deadline(plane->endpoint->silence_limit()));
-  } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch)
-    // The store is lost. The first group that connects will report that.
-  }
+  beacon_ = publish_status_address(joined_, assignment.processes(), plane->endpoint->addresses(),
+                                   Deadline(plane->endpoint->silence_limit()));
   joined_.store.client.release_thread();
 }
 

@@ -9,6 +9,7 @@
 #include "rankmesh/groups/control_plane.h"
 #include "rankmesh/groups/end_watch.h"
 #include "rankmesh/groups/membership.h"
+#include "rankmesh/groups/status/spare_query.h"
 #include "rankmesh/groups/store_failover.h"
 
 namespace rankmesh::detail {
@@ -27,7 +28,7 @@ struct JoinMethod {
 class LiveMembership final : public Membership {
  public:
   LiveMembership(JoinedJob joined, const Plan& plan, std::shared_ptr<Job> job, JobBackends backends,
-                 std::function<RankReport()> own_report);
+                 std::function<RankReport()> own_report, const std::string& host);
   ~LiveMembership() override;
 
   RankAssignment decide(const RegroupRequest& request) override;
@@ -57,9 +58,10 @@ class LiveMembership final : public Membership {
   StoreFailover store_failover_;
   EndWatch end_watch_;
   TreeQuery paxos_query_;
+  SpareQuery spare_query_;
   WorkQueue alarms_{"rankmesh-alarm"};
   std::function<void()> on_failure_;
-  /// Keeps open the local socket by which `rankmesh status` finds this rank.
+  /// Keeps open the local sockets by which `rankmesh status` finds the job.
   std::shared_ptr<void> beacon_;
 
   std::atomic<std::shared_ptr<ControlPlane>> control_;  ///< Null on a spare.

@@ -18,7 +18,7 @@ struct Frame {
     kRequest,
     /// `body` and `attachments` hold the result.
     kResult,
-    /// `body` says why the call failed.
+    /// `body` says why the call failed, and `traceback` where, if that is known.
     kError,
     /// `body` says why the call has not started yet, or is empty to say that it now has.
     kNotice,
@@ -36,12 +36,13 @@ struct Frame {
   Duration::rep time_left = 0;
   std::string body;
   std::vector<Attachment> attachments;
+  std::string traceback;
 
   /// Returns a reply to this request.
   [[nodiscard]] Frame answer(Kind reply, std::string text = "") const {
     return {.kind = reply, .call = call, .body = std::move(text)};
   }
-  auto fields() { return std::tie(kind, call, group, function, time_left, body); }
+  auto fields() { return std::tie(kind, call, group, function, time_left, body, traceback); }
 };
 
 /// These encode into the frame's body and attachments, which may refer to the memory of the

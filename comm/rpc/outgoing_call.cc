@@ -46,7 +46,7 @@ void OutgoingCall::take(Frame answer) {
     notice_ = std::move(answer.body);
   } else if (answer.kind == Frame::Kind::kError) {
     const RemoteError error(context() + " failed: " + answer.body, peer(),
-                            record_->signature.detail, answer.body);
+                            record_->signature.detail, answer.body, answer.traceback);
     end(std::make_exception_ptr(error), {});
   } else if (answer.kind == Frame::Kind::kClosed) {
     fail_with_verdict<PeerError>(Verdict::Cause::kLeftEarly,

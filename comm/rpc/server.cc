@@ -1,5 +1,8 @@
 #include "rankmesh/comm/rpc/server.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -7,6 +10,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rankmesh/comm/types/errors.h"
 #include "rankmesh/control/failure.h"
 
 namespace rankmesh::detail {
@@ -15,6 +19,17 @@ namespace {
 constexpr Duration kLongestWaitForName = std::chrono::seconds(30);
 constexpr std::size_t kMostParkedCalls = 1024;
 
+/// Returns where the exception that is being handled was thrown, if it has recorded that.
+std::string traceback_of_current_exception() try { throw; } catch (const TracedError& error) {
+  return error.traceback();
+} catch (const RemoteError& error) {
+  return error.traceback();
+} catch (const c10::Error& error) {
+  return error.backtrace() ? error.backtrace()->get() : "";
+} catch (...) {
+  return "";
+}
+
 }  // namespace
 
 bool Server::serve(const std::string& group, const std::string& name, Handler handler,
@@ -22,7 +37,7 @@ bool Server::serve(const std::string& group, const std::string& name, Handler ha
   const std::scoped_lock lock(mutex_);
   if (services_.contains({group, name})) return false;
   const auto service = services_[{group, name}] =
-      std::make_shared<Service>(Service{std::move(handler), options});
+      std::make_shared<Service>(Service{group, name, std::move(handler), options});
   parked_.remove_if([&](ParkedCall& parked) {
     const Frame& request = parked.call.request;
     if (request.group != group || request.function != name || parked.deadline.expired())
@@ -57,6 +72,15 @@ Handler Server::find(const std::string& group, const std::string& name) {
 bool Server::serves_anything() {
   const std::scoped_lock lock(mutex_);
   return !services_.empty();
+}
+
+std::vector<Server::RunningCall> Server::running_calls() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<RunningCall> calls;
+  for (const auto& [service, thread] : busy_workers_) {
+    if (thread != 0) calls.push_back({service->group, service->name, thread});
+  }
+  return calls;
 }
 
 void Server::handle_queries(const std::string& name, const std::weak_ptr<void>& owner,
@@ -119,13 +143,18 @@ void Server::dispatch(const std::shared_ptr<Service>& service, IncomingCall call
     start(service, std::move(call));
   } catch (const std::system_error& error) {
     --service->pending;
+    busy_workers_.pop_back();
     refusable.respond(Frame::Kind::kError,
                       std::string("it could not start a thread for the call: ") + error.what());
   }
 }
 
 void Server::start(const std::shared_ptr<Service>& service, IncomingCall call) {
-  workers_.post([self = shared_from_this(), service, call = std::move(call)]() mutable {
+  const auto worker = busy_workers_.emplace(busy_workers_.end());
+  worker->service = service;
+  workers_.post([self = shared_from_this(), service, worker, call = std::move(call)]() mutable {
+    static thread_local const auto kThread = static_cast<pid_t>(syscall(SYS_gettid));
+    worker->thread = kThread;
     self->program_signal_mask_.adopt();
     for (bool more = true; more;) {
       Frame answer = self->run(*service, std::exchange(call.request, {}));
@@ -135,6 +164,7 @@ void Server::start(const std::shared_ptr<Service>& service, IncomingCall call) {
       more = !service->queue.empty();
       if (more) call = std::move(service->queue.front());
       if (more) service->queue.pop_front();
+      if (!more) self->busy_workers_.erase(worker);
       lock.unlock();
       reply(std::move(answer));
     }
@@ -154,7 +184,9 @@ Frame Server::run(const Service& service, const Frame& request) const {
     // A thread that is being cancelled unwinds without an exception_ptr, and that must not be
     // stopped.
     if (!std::current_exception()) throw;
-    return request.answer(Frame::Kind::kError, text_of_current_exception());
+    Frame failure = request.answer(Frame::Kind::kError, text_of_current_exception());
+    failure.traceback = traceback_of_current_exception();
+    return failure;
   }
 }
 

@@ -1,13 +1,18 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <list>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "rankmesh/comm/rpc/frame.h"
 #include "rankmesh/control/deadline.h"
@@ -15,6 +20,19 @@
 #include "rankmesh/control/work_queue.h"
 
 namespace rankmesh::detail {
+
+/// A handler throws this to send the caller a traceback together with the reason for its failure.
+class TracedError : public std::runtime_error {
+ public:
+  TracedError(const std::string& reason, std::string traceback)
+      : std::runtime_error(reason),
+        traceback_(std::make_shared<const std::string>(std::move(traceback))) {}
+
+  [[nodiscard]] const std::string& traceback() const { return *traceback_; }
+
+ private:
+  std::shared_ptr<const std::string> traceback_;
+};
 
 /// Holds the functions that a rank serves, and runs the calls to them on worker threads. Any thread
 /// may call its methods.
@@ -27,6 +45,13 @@ class Server : public std::enable_shared_from_this<Server> {
   /// any thread.
   using QueryHandler =
       std::function<void(const std::string& query, std::function<void(std::string)> answer)>;
+
+  /// A call that a worker is running.
+  struct RunningCall {
+    std::string group;
+    std::string function;
+    pid_t thread;
+  };
 
   /// The group name that marks a request as a query. No real group has this name.
   static constexpr const char* kQueryGroup = "";
@@ -42,6 +67,8 @@ class Server : public std::enable_shared_from_this<Server> {
   /// Returns the function of this name, or an empty handler if it is not served.
   [[nodiscard]] Handler find(const std::string& group, const std::string& name);
   [[nodiscard]] bool serves_anything();
+  /// Returns the calls that are running, in the order in which their workers began.
+  [[nodiscard]] std::vector<RunningCall> running_calls();
 
   /// Registers the handler for the queries of this name. Call it before any peer can send one. The
   /// `owner` is kept alive while the handler runs. Once it is gone, the queries are ignored.
@@ -68,11 +95,17 @@ class Server : public std::enable_shared_from_this<Server> {
     }
   };
   struct Service {
+    std::string group;
+    std::string name;
     Handler handler;
     ServeOptions options;
     int pending = 0;
     /// The calls that are waiting for their turn, if the function is ordered.
     std::deque<IncomingCall> queue;
+  };
+  struct Worker {
+    std::shared_ptr<const Service> service;
+    std::atomic<pid_t> thread = 0;  ///< It is zero until a thread has taken the job.
   };
   struct ParkedCall {
     IncomingCall call;
@@ -94,6 +127,7 @@ class Server : public std::enable_shared_from_this<Server> {
   std::map<std::string, QueryHandler> query_handlers_;
   /// The calls to names that are not served yet.
   std::list<ParkedCall> parked_;
+  std::list<Worker> busy_workers_;
   bool watched_ = false;
   bool closed_ = false;
   Watchdog watchdog_;

@@ -99,6 +99,7 @@ void Recorder::note_closing(bool after_failure) {
 void Recorder::note_generation(int generation) {
   const std::scoped_lock lock(mutex_);
   own_status_ = {.generation = generation};
+  generation_began_ = Deadline::Clock::now();
   streams_.clear();
 }
 
@@ -197,6 +198,11 @@ std::optional<Recorder::Wait> Recorder::longest_wait() const {
               fmt::format("{}.{} #{}", call.group->name, name_of(call.operation()), call.sequence),
               std::chrono::floor<Duration>(call.deadline.elapsed()),
               std::chrono::ceil<Duration>(longest[1])};
+}
+
+Recorder::History Recorder::history() const {
+  const std::scoped_lock lock(mutex_);
+  return {{ring_.begin(), ring_.end()}, generation_began_};
 }
 
 WaitLedger Recorder::ledger() const {

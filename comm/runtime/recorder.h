@@ -34,6 +34,12 @@ class Recorder {
     Duration usual;  ///< How long the slower of its stream's recent calls have taken.
   };
 
+  /// The calls that the recorder still holds, in the order in which they started.
+  struct History {
+    std::vector<std::shared_ptr<const Record>> calls;
+    Deadline::Clock::time_point generation_began;
+  };
+
   /// Records the call. It gets the next number in its stream, unless it is upkeep such as
   /// connecting.
   void add(const std::shared_ptr<Record>& record);
@@ -57,6 +63,8 @@ class Recorder {
   [[nodiscard]] RankStatus status() const;
   [[nodiscard]] Activity activity() const;
   [[nodiscard]] std::optional<Wait> longest_wait() const;
+  /// reset() does not affect the result.
+  [[nodiscard]] History history() const;
   /// Returns the times of all calls so far.
   [[nodiscard]] WaitLedger ledger() const;
 
@@ -82,6 +90,7 @@ class Recorder {
   std::map<std::string, std::int64_t> reset_at_;
   WaitLedger ledger_;  // It covers the calls that have left the ring, which are almost surely over.
   std::atomic<Deadline::Clock::time_point> timing_until_;
+  Deadline::Clock::time_point generation_began_ = Deadline::Clock::now();
   RankStatus own_status_;  // The rank's status, without its calls and streams.
 };
 

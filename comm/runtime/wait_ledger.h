@@ -35,6 +35,8 @@ class WaitLedger {
   };
 
   void add(const Record& record);
+  /// Returns the time waited in all groups.
+  [[nodiscard]] std::chrono::nanoseconds waited() const { return waited_; }
   /// Drops the group's totals. Records of that group which come later are ignored.
   void forget(const std::string& group) { accounts_.erase(group); }
   void open(const std::shared_ptr<const GroupInfo>& group);

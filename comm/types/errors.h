@@ -11,10 +11,12 @@ namespace rankmesh {
 /// The group stays usable.
 class RemoteError : public Error {
  public:
-  RemoteError(const std::string& message, GlobalRank peer, std::string function, std::string reason)
+  RemoteError(const std::string& message, GlobalRank peer, std::string function, std::string reason,
+              std::string traceback = "")
       : Error(message),
         peer_(peer),
-        texts_(std::make_shared<const Texts>(Texts{std::move(function), std::move(reason)})) {}
+        texts_(std::make_shared<const Texts>(
+            Texts{std::move(function), std::move(reason), std::move(traceback)})) {}
 
   /// Returns the rank that was called.
   [[nodiscard]] GlobalRank peer() const { return peer_; }
@@ -22,11 +24,15 @@ class RemoteError : public Error {
   [[nodiscard]] const std::string& function() const { return texts_->function; }
   /// Returns the peer's own message, without the context that what() adds.
   [[nodiscard]] const std::string& reason() const { return texts_->reason; }
+  /// Returns where the function threw. It is empty if the peer refused the call, or if the
+  /// exception recorded no stack, which in C++ only libtorch's do.
+  [[nodiscard]] const std::string& traceback() const { return texts_->traceback; }
 
  private:
   struct Texts {
     std::string function;
     std::string reason;
+    std::string traceback;
   };
 
   GlobalRank peer_;

@@ -24,17 +24,6 @@ std::string secret_file_name(std::uint64_t job) {
   return fmt::format("rankmesh.secret.{}", job);
 }
 
-/// Lists as much of a folder as it can. In /proc, processes come and go, and those of other users
-/// cannot be read.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error))
-    entries.push_back(entry->path());
-  return entries;
-}
-
 /// An agreed secret and a user's key are both the first kKeyBytes of their file.
 std::optional<std::string> read_key(const Descriptor& file) {
   std::string key(kKeyBytes, 0);
@@ -74,6 +63,15 @@ void create_user_key(const fs::path& path) {
 }
 
 }  // namespace
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error))
+    entries.push_back(entry->path());
+  return entries;
+}
 
 Descriptor share_secret_on_host(std::uint64_t job, const std::string& secret) {
   Descriptor file = create_memory_file(secret_file_name(job));

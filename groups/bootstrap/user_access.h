@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "rankmesh/control/descriptor.h"
 
@@ -10,6 +12,10 @@
 /// on. One works on the job's hosts, and the other wherever the user's home folder is mounted.
 /// Neither writes a file for the job, so a job that is killed leaves nothing behind.
 namespace rankmesh::detail {
+
+/// Lists as much of a folder as it can. In /proc, processes come and go, and those of other users
+/// cannot be read.
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
 
 /// Lets this user's processes on this host find the secret, for as long as the result is open.
 /// Throws SetupError if that fails.

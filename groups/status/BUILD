@@ -6,7 +6,10 @@ rankmesh_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     copts = ["-O1"],
-    implementation_deps = ["@rankmesh_libraries//:json"],
+    implementation_deps = [
+        "//comm/torch",
+        "@rankmesh_libraries//:json",
+    ],
     linkopts = ["-ldl"],
     deps = [
         "//comm/runtime",

@@ -6,12 +6,13 @@
 
 namespace rankmesh::detail {
 
-/// `rankmesh launch` sets this variable to make rank 0 call announce(), because only a rank knows
-/// the job's address for certain.
-inline constexpr const char* kAnnounceVariable = "RANKMESH_ANNOUNCE";
+/// Returns the command that asks the job whose store is at this address.
+std::string status_command(const Address& store);
 
-/// Prints the `rankmesh status` command for the job whose store is at this address.
-void announce(const Address& store);
+/// Prints the command that asks the job, unless this process has printed it before. One process of
+/// the job calls it. The port of `store` is zero if the store has none. The command for joined jobs
+/// is printed only if the process has printed none for a job of its own.
+void announce(const Address& store, bool is_joint);
 
 /// Quotes `word`, if necessary, so that a POSIX shell reads it as one word.
 std::string shell_word(const std::string& word);

@@ -6,6 +6,8 @@
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/groups/bootstrap/status_address.h"
 #include "rankmesh/groups/bootstrap/user_access.h"
+#include "rankmesh/groups/status/announcement.h"
+#include "rankmesh/groups/status/job_names.h"
 #include "rankmesh/groups/status/report.h"
 #include "rankmesh/groups/status/service.h"
 #include "rankmesh/topology/base/environment.h"
@@ -15,15 +17,6 @@ namespace detail {
 namespace {
 
 using namespace std::chrono_literals;
-
-Address job_address(const std::string& text) {
-  if (!text.empty()) return parse_address(text);
-  const auto host = process_environment("MASTER_ADDR");
-  const auto port = process_environment("MASTER_PORT");
-  if (!host || !port)
-    throw ArgumentError("give the job's HOST:PORT, or set MASTER_ADDR and MASTER_PORT");
-  return parse_address(*host + ":" + *port);
-}
 
 /// Looks for the secret that matches the job's fingerprint. If the caller has passed a secret, no
 /// other is tried.
@@ -126,43 +119,89 @@ class StatusClient {
   std::string why_not_ = "its ranks are stopped or frozen";
 };
 
+/// Asks one job, through the contacts that are found for it, and remembers why it got no answer.
+class Asker {
+ public:
+  Asker(std::string where, StatusOptions options)
+      : where_(std::move(where)), options_(std::move(options)) {}
+
+  /// Returns whether one of the contacts has answered.
+  bool ask(std::vector<StatusAddress> contacts) {
+    constexpr std::size_t kMostDialed = 8;
+    if (contacts.empty()) return false;
+    contacts.resize(std::min(contacts.size(), kMostDialed));
+    const std::optional<std::string> secret = find_secret(contacts[0], options_);
+    lacks_secret_ = !secret;
+    if (!secret) return false;
+    StatusClient client(contacts, *secret, options_.with_mesh);
+    answer_ = client.answer();
+    why_not_ = client.why_not();
+    return answer_.has_value();
+  }
+
+  [[nodiscard]] bool lacks_secret() const { return lacks_secret_; }
+
+  /// Returns the answer, or throws SetupError.
+  [[nodiscard]] JobReport report() const {
+    if (answer_) return report_from_json(*answer_);
+    if (lacks_secret_) throw secret_error(where_, options_);
+    throw SetupError(fmt::format("the job at {} does not answer ({})", where_, why_not_));
+  }
+
+ private:
+  std::string where_;
+  StatusOptions options_;
+  bool lacks_secret_ = false;
+  std::optional<std::string> answer_;
+  std::string why_not_ = "no ranks have met there";
+};
+
+/// Returns the store of the only job at a rendezvous endpoint. If there are several, it throws an
+/// ArgumentError that lists them.
+Address only_job_at(const std::string& where, const std::map<std::string, Address>& jobs) {
+  if (jobs.size() == 1) return jobs.begin()->second;
+  std::string list;
+  for (const auto& [id, store] : jobs)
+    list += fmt::format("\n  {}  # --rdzv-id {}", status_command(store), id);
+  throw ArgumentError(printable(
+      fmt::format("{} jobs have met at {}; ask one of them:{}", jobs.size(), where, list)));
+}
+
+JobReport ask_at(const Address& address, const StatusOptions& options, bool may_be_rendezvous) {
+  const auto& [host, port] = address;
+  const std::string where = fmt::format("{}:{}", host, port);
+  Asker asker(where, options);
+  const bool is_here = is_this_host(host);
+  if (is_here && asker.ask(status_addresses_on_host(port))) return asker.report();
+  StoreContents found;
+  try {
+    found = read_job_store(host, port, Deadline(std::chrono::seconds(2)));
+  } catch (const SetupError&) {
+    if (!asker.lacks_secret()) throw;
+  }
+  if (may_be_rendezvous && !found.torchrun_jobs.empty()) {
+    Address store = only_job_at(where, found.torchrun_jobs);
+    if (is_loopback(store.host)) store.host = host;
+    return ask_at(store, options, /*may_be_rendezvous=*/false);
+  }
+  if (!is_here && !found.contacts.empty() && is_loopback(found.contacts[0].address.host))
+    throw SetupError(fmt::format(
+        "the job at {} listens only on the loopback interface; ask on that host", where));
+  asker.ask(found.contacts);
+  return asker.report();
+}
+
 }  // namespace
 }  // namespace detail
 
 JobReport ask_job(const std::string& address, const StatusOptions& options) {
   using namespace detail;  // NOLINT(google-build-using-namespace)
-  const auto [host, port] = job_address(address);
-  const std::string where = fmt::format("{}:{}", host, port);
-  bool lacks_secret = false;
-  std::string why_not;
-  const auto ask = [&](const std::vector<StatusAddress>& contacts) -> std::optional<std::string> {
-    if (contacts.empty()) return std::nullopt;
-    const std::optional<std::string> secret = find_secret(contacts[0], options);
-    lacks_secret = !secret;
-    if (!secret) return std::nullopt;
-    StatusClient client(contacts, *secret, options.with_mesh);
-    auto answer = client.answer();
-    why_not = client.why_not();
-    return answer;
-  };
-  std::optional<std::string> answer;
-  const bool is_here = is_this_host(host);
-  if (is_here) answer = ask(status_addresses_on_host(port));
-  if (!answer) {
-    std::vector<StatusAddress> contacts;
-    try {
-      contacts = status_addresses_in_store(host, port, Deadline(std::chrono::seconds(2)));
-    } catch (const SetupError&) {
-      if (!lacks_secret) throw;
-    }
-    if (!is_here && !contacts.empty() && is_loopback(contacts[0].address.host))
-      throw SetupError(fmt::format(
-          "the job at {} listens only on the loopback interface; ask on that host", where));
-    answer = ask(contacts);
-  }
-  if (lacks_secret) throw secret_error(where, options);
-  if (!answer) throw SetupError(fmt::format("the job at {} does not answer ({})", where, why_not));
-  return report_from_json(*answer);
+  const std::string where = address.empty() ? default_job_address() : address;
+  const std::optional<LocalJob> job = find_named_job(where);
+  if (!job) return ask_at(parse_address(where), options, /*may_be_rendezvous=*/true);
+  Asker asker(where, options);
+  asker.ask(job->contacts);
+  return asker.report();
 }
 
 }  // namespace rankmesh

@@ -14,6 +14,7 @@
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
+#include <map>
 #include <mutex>
 
 #include <c10/util/Type.h>
@@ -135,15 +136,46 @@ Stack named(const std::vector<void*>& addresses) {
         !is_in_program(addresses[i]) ||
         std::ranges::any_of(std::array{"std::", "__", "at::", "c10", "rankmesh::detail::"},
                             [&](const char* prefix) { return function.starts_with(prefix); });
-    stack.push_back(
-        {has_line ? fmt::format("{}:{} in {}", file.filename().string(), frames[i].lineno, function)
-                  : fmt::format("{} in {}", file.filename().string(), function),
-         is_library});
+    stack.push_back({has_line
+                         ? fmt::format("{}:{} in {}", file.string(), frames[i].lineno, function)
+                         : fmt::format("{} in {}", file.string(), function),
+                     is_library});
   }
   return stack;
 }
 
+/// The readers that threads have set. It is never destroyed, because threads may outlive main().
+struct ThreadReaders {
+  static ThreadReaders& instance() {
+    static auto* readers = new ThreadReaders();
+    return *readers;
+  }
+
+  std::mutex mutex;
+  std::map<pid_t, StackReader> by_thread;
+};
+
 }  // namespace
+
+std::shared_ptr<void> set_stack_reader_of_this_thread(StackReader reader) {
+  ThreadReaders& readers = ThreadReaders::instance();
+  const std::scoped_lock lock(readers.mutex);
+  readers.by_thread[this_thread()] = std::move(reader);
+  return {nullptr, [&readers, thread = this_thread()](void* /*null*/) {
+            const std::scoped_lock erasing(readers.mutex);
+            readers.by_thread.erase(thread);
+          }};
+}
+
+Stack stack_of_thread(pid_t thread) {
+  ThreadReaders& readers = ThreadReaders::instance();
+  std::unique_lock lock(readers.mutex);
+  const auto found = readers.by_thread.find(thread);
+  const StackReader read = found == readers.by_thread.end() ? nullptr : found->second;
+  lock.unlock();
+  const Stack stack = read ? read() : Stack();
+  return stack.empty() ? named(Unwinder::instance().return_addresses_of(thread)) : stack;
+}
 
 StackReader native_stack_reader() {
   return

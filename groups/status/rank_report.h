@@ -5,7 +5,9 @@
 #include <tuple>
 #include <vector>
 
+#include "rankmesh/comm/rpc/server.h"
 #include "rankmesh/comm/runtime/recorder.h"
+#include "rankmesh/groups/status/pace.h"
 #include "rankmesh/groups/status/stack.h"
 
 namespace rankmesh::detail {
@@ -22,6 +24,14 @@ struct RankReport {
 
     auto fields() { return std::tie(calls, bytes, waiting_ns, instance, marks); }
   };
+  /// A call to a served function that is running.
+  struct Served {
+    std::string group;
+    std::string function;
+    Stack stack;
+
+    auto fields() { return std::tie(group, function, stack); }
+  };
 
   std::string host;
   std::string status;  ///< An encoded RankStatus.
@@ -36,18 +46,25 @@ struct RankReport {
   bool needs_time = false;
   Stack stack;
   std::map<std::string, Group> groups;
+  Idleness idleness;
+  std::vector<PaceSample> pace;
+  std::vector<Served> served;
+  bool has_foreign_default_group = false;
 
   auto fields() {
-    return std::tie(host, status, call, call_id, waited_ms, usual_ms, needs_time, stack, groups);
+    return std::tie(host, status, call, call_id, waited_ms, usual_ms, needs_time, stack, groups,
+                    idleness, pace, served, has_foreign_default_group);
   }
 
-  /// Returns the innermost frame of the program's own code. If all frames belong to libraries, it
-  /// returns the innermost of those.
-  [[nodiscard]] std::string line() const;
+  /// Returns the line that the served function with this group and name is at. If it is not
+  /// running, the line is that of the rank's own thread.
+  [[nodiscard]] std::string line(const std::pair<std::string, std::string>& function = {}) const;
 };
 using RankReports = std::map<int, RankReport>;
 
 /// Makes this rank's report. It also turns on the timing of GPU calls for the next two minutes.
-RankReport report_of(Recorder& recorder, const StackReader& read_stack, const std::string& host);
+/// `server` is null if the rank failed before it could serve.
+RankReport report_of(Recorder& recorder, Server* server, const StackReader& read_stack,
+                     const std::string& host);
 
 }  // namespace rankmesh::detail

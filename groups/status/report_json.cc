@@ -65,15 +65,28 @@ inline void from_json(const Json& json, GroupStats& stats) {
 // The library has macros for such conversions, but in version 3.11 they do not support ordered
 // JSON.
 
+inline void to_json(Json& json, const JobReport::Rank::Served& call) {
+  json = {{"group", call.group},
+          {"function", call.function},
+          {"line", call.line},
+          {"stack", call.stack}};
+}
+
+inline void from_json(const Json& json, JobReport::Rank::Served& call) {
+  call = {json.at("group"), json.at("function"), json.at("line"), json.at("stack")};
+}
+
 inline void to_json(Json& json, const JobReport::Rank& rank) {
-  json = {{"rank", rank.rank},   {"state", rank.state},       {"host", rank.host},
-          {"call", rank.call},   {"waited_s", rank.waited_s}, {"line", rank.line},
-          {"stack", rank.stack}, {"groups", rank.groups}};
+  json = {{"rank", rank.rank},      {"state", rank.state},       {"host", rank.host},
+          {"call", rank.call},      {"waited_s", rank.waited_s}, {"line", rank.line},
+          {"stack", rank.stack},    {"groups", rank.groups},     {"idle_s", rank.idle_s},
+          {"serving", rank.serving}};
 }
 
 inline void from_json(const Json& json, JobReport::Rank& rank) {
-  rank = {json.at("rank"),     json.at("state"), json.at("host"),  json.at("call"),
-          json.at("waited_s"), json.at("line"),  json.at("stack"), json.at("groups")};
+  rank = {json.at("rank"),     json.at("state"),  json.at("host"),  json.at("call"),
+          json.at("waited_s"), json.at("line"),   json.at("stack"), json.at("groups"),
+          json.at("idle_s"),   json.at("serving")};
 }
 
 inline void to_json(Json& json, const JobReport::Straggler& slow) {
@@ -85,9 +98,37 @@ inline void from_json(const Json& json, JobReport::Straggler& slow) {
   slow = {json.at("rank"), json.at("late_ms"), json.at("share"), json.at("group")};
 }
 
+inline void to_json(Json& json, const JobReport::SlowStage& slow) {
+  json = {{"mesh", slow.mesh},
+          {"stage", slow.stage},
+          {"ranks", slow.ranks},
+          {"work_share", slow.work_share},
+          {"others_work_share", slow.others_work_share}};
+}
+
+inline void from_json(const Json& json, JobReport::SlowStage& slow) {
+  slow = {json.at("mesh"), json.at("stage"), json.at("ranks"), json.at("work_share"),
+          json.at("others_work_share")};
+}
+
+inline void to_json(Json& json, const JobReport::Spare& spare) {
+  json = {{"launcher_rank", spare.launcher_rank}, {"state", spare.state}, {"host", spare.host}};
+}
+
+inline void from_json(const Json& json, JobReport::Spare& spare) {
+  spare = {json.at("launcher_rank"), json.at("state"), json.at("host")};
+}
+
 std::string to_json(const JobReport& report) {
   Json json = {{"version", kReportVersion},
                {"verdict", report.verdict ? json_of(*report.verdict) : Json()},
+               {"stalled", report.stalled},
+               {"idle_s", report.idle_s},
+               {"foreign_default_group", report.foreign_default_group},
+               {"other_collections", report.other_collections},
+               {"generation", report.generation},
+               {"spares", report.spares},
+               {"slow_stages", report.slow_stages},
                {"stragglers", report.stragglers},
                {"stragglers_host", report.stragglers_host},
                {"summary", to_text(report, /*with_stacks=*/false)},
@@ -101,7 +142,14 @@ JobReport detail::report_from_json(const std::string& text) try {
   const Json json = Json::parse(text);
   JobReport report{.stragglers = json.at("stragglers"),
                    .stragglers_host = json.at("stragglers_host"),
-                   .ranks = json.at("ranks")};
+                   .ranks = json.at("ranks"),
+                   .idle_s = json.at("idle_s"),
+                   .stalled = json.at("stalled"),
+                   .slow_stages = json.at("slow_stages"),
+                   .generation = json.at("generation"),
+                   .spares = json.at("spares"),
+                   .foreign_default_group = json.at("foreign_default_group"),
+                   .other_collections = json.at("other_collections")};
   if (!json.at("verdict").is_null()) report.verdict = verdict_from(json.at("verdict"));
   for (const Json& kind : json.value("mesh", Json::array()))
     report.mesh.emplace_back(kind.at("name"), kind.at("groups"));

@@ -1,10 +1,12 @@
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "rankmesh/groups/status/report.h"
 
 namespace rankmesh {
 
-// Group names need no escaping.
+// The names of groups and meshes need no escaping.
 std::string to_prometheus(const JobReport& report) {
   using State = JobReport::Rank::State;
   std::string text;
@@ -26,6 +28,19 @@ std::string to_prometheus(const JobReport& report) {
 
   begin("stuck", "gauge", "Whether the job is stuck.");
   sample("", report.verdict ? 1 : 0);
+  begin("stalled", "gauge", "Whether all ranks have made no call for unusually long.");
+  sample("", report.stalled ? 1 : 0);
+  begin("idle_seconds", "gauge", "The time since any rank was in a call.");
+  sample("", report.idle_s);
+  begin("foreign_default_group", "gauge", "Whether calls in torch's default group cannot be seen.");
+  sample("", report.foreign_default_group ? 1 : 0);
+  begin("generation", "gauge", "How many times the job has regrouped or shrunk.");
+  sample("", report.generation);
+  begin("spares", "gauge", "The spares that are ready to replace a rank.");
+  sample("", std::ranges::count(report.spares, State::kWaiting, &JobReport::Spare::state));
+  begin("slow_stage_work_share", "gauge", "The share of the time in which a slow stage works.");
+  for (const JobReport::SlowStage& each : report.slow_stages)
+    sample(fmt::format(R"({{mesh="{}",stage="{}"}})", each.mesh, each.stage), each.work_share);
   begin("rank_up", "gauge", "Whether the rank answers.");
   for (const JobReport::Rank& rank : report.ranks)
     sample(of_rank(rank.rank),

@@ -4,19 +4,20 @@
 #include <fmt/format.h>
 
 #include "rankmesh/control/describe.h"
+#include "rankmesh/groups/status/default_group.h"
+#include "rankmesh/groups/status/job_names.h"
 #include "rankmesh/groups/status/report.h"
+#include "rankmesh/groups/status/stack.h"
 
 namespace rankmesh {
 namespace {
 
 using State = JobReport::Rank::State;
 
-/// Replaces control characters. Names come from the job's program, and must not be able to control
-/// the reader's terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char each) { return each != '\n' && (each < ' ' || each == 0x7f); }, '?');
-  return text;
+/// Describes a process that does not answer.
+const char* absence(State state) {
+  if (state == State::kStopped) return "stopped or frozen";
+  return state == State::kDead ? "dead" : "unreachable";
 }
 
 /// Splits the ranks into sets that have the same `key`, and returns the largest set first.
@@ -47,12 +48,8 @@ std::string activity_of(const JobReport& report, const std::set<int>& ranks) {
                          longest < 1 ? "" : fmt::format(", for {:.0f} s", longest));
     case State::kClosed:
       return verb("has", "have") + " closed";
-    case State::kStopped:
-      return verb("is", "are") + " stopped or frozen";
-    case State::kDead:
-      return verb("is", "are") + " dead";
     default:
-      return verb("is", "are") + " unreachable";
+      return verb("is ", "are ") + absence(first.state);
   }
 }
 
@@ -86,34 +83,89 @@ std::string lateness(const JobReport& report) {
     text += fmt::format("and {} more stragglers\n", report.stragglers.size() - kMostShown);
   if (report.stragglers.size() > 1 && !report.stragglers_host.empty())
     text += fmt::format("all the late ranks share the node {}\n", report.stragglers_host);
+  for (const auto& [mesh, stage, ranks, share, others_share] : report.slow_stages) {
+    text += fmt::format(
+        "slow stage: pipeline stage {}{} ({}) works {:.0f}% of the time, and the others {:.0f}%\n",
+        stage, mesh.empty() ? "" : " of " + mesh, detail::name_ranks({ranks.begin(), ranks.end()}),
+        100 * share, 100 * others_share);
+  }
   return text;
 }
 
-/// Shows the rarest stacks first, because those are the most likely to explain a problem.
+std::string recovery(const JobReport& report) {
+  if (report.generation == 0 && report.spares.empty()) return "";
+  std::set<int> ready;
+  std::string absent;
+  for (const auto& [number, state, host] : report.spares) {
+    if (state == State::kWaiting) {
+      ready.insert(number);
+    } else {
+      absent += fmt::format("the spare with launcher rank {} is {}\n", number, absence(state));
+    }
+  }
+  return fmt::format("generation {}; spares that are ready: {}{}\n{}", report.generation,
+                     ready.size(),
+                     ready.empty() ? "" : " (launcher " + detail::name_ranks(ready) + ")", absent);
+}
+
+/// Shows the stacks of served functions, and then the ranks' own. Of each kind the rarest come
+/// first, because those are the most likely to explain a problem.
 std::string stacks(const JobReport& report) {
   constexpr std::size_t kMostShown = 8;
-  auto sets = ranks_grouped_by(report, [](const JobReport::Rank& rank) { return rank.stack; });
-  std::erase_if(sets,
-                [&](const auto& ranks) { return report.ranks[*ranks.begin()].stack.empty(); });
-  std::ranges::stable_sort(sets, {}, &std::set<int>::size);
-  std::string text;
-  for (const auto& ranks : std::span(sets).first(std::min(kMostShown, sets.size()))) {
-    text += "\n" + detail::name_ranks(ranks) + ":\n";
-    for (const std::string& frame : report.ranks[*ranks.begin()].stack) text += "  " + frame + "\n";
+  using Key = std::pair<std::string, std::vector<std::string>>;  // A title, and the frames.
+  using Ranked = std::map<Key, std::set<int>>;
+  Ranked served;
+  Ranked own;
+  const auto key_of = [](const std::string& title, std::vector<std::string> frames) {
+    std::ranges::transform(frames, frames.begin(), detail::without_folder);
+    return Key(title, frames);
+  };
+  for (const JobReport::Rank& rank : report.ranks) {
+    if (!rank.stack.empty()) own[key_of("", rank.stack)].insert(rank.rank);
+    for (const auto& [group, function, line, stack] : rank.serving)
+      served[key_of(fmt::format(", serving '{}' on {}", function, group), stack)].insert(rank.rank);
   }
-  if (sets.size() > kMostShown)
-    text += fmt::format("\n{} more stacks are left out; --json has them all\n",
-                        sets.size() - kMostShown);
+  std::string text;
+  std::size_t left_out = 0;
+  for (const Ranked* kind : {&served, &own}) {
+    std::vector<std::pair<Key, std::set<int>>> sorted(kind->begin(), kind->end());
+    std::ranges::stable_sort(sorted, {}, [](const auto& each) {
+      return std::pair(each.second.size(), *each.second.begin());
+    });
+    sorted.resize(std::min(kMostShown, sorted.size()));
+    left_out += kind->size() - sorted.size();
+    for (const auto& [key, ranks] : sorted) {
+      text += "\n" + detail::name_ranks(ranks) + key.first + ":\n";
+      for (const std::string& frame : key.second) text += "  " + frame + "\n";
+    }
+  }
+  if (left_out > 0)
+    text += fmt::format("\n{} more stacks are left out; --json has them all\n", left_out);
   return text;
+}
+
+std::string heading(const JobReport& report) {
+  std::string unseen;
+  if (report.foreign_default_group) unseen = fmt::format("\n  {}", detail::kForeignDefaultGroup);
+  for (const std::string& name : report.other_collections) {
+    unseen += "\n  a rank has another collection, whose calls are not shown; on its host, run: " +
+              fmt::format("rankmesh status {}", name);
+  }
+  if (report.verdict) return "the job is stuck: " + report.verdict->text + unseen;
+  const std::string idle =
+      fmt::format("no rank has made a call{} for {:.0f} s",
+                  unseen.empty() ? "" : " that this report covers", report.idle_s);
+  if (report.stalled) return "the job may be stuck: " + idle + unseen;
+  return fmt::format("the job is not stuck{}{}{}",
+                     unseen.empty() ? "" : " in any call that this report covers",
+                     report.idle_s < 1 ? "" : ", but " + idle, unseen);
 }
 
 }  // namespace
 
 std::string to_text(const JobReport& report, bool with_stacks) {
-  const std::string heading =
-      report.verdict ? "the job is stuck: " + report.verdict->text : "the job is not stuck";
-  return printable(heading + "\n\n" + activities(report) + lateness(report) +
-                   (with_stacks ? stacks(report) : ""));
+  return detail::printable(heading(report) + "\n\n" + activities(report) + lateness(report) +
+                           recovery(report) + (with_stacks ? stacks(report) : ""));
 }
 
 }  // namespace rankmesh

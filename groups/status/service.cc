@@ -7,12 +7,10 @@
 
 namespace rankmesh::detail {
 
-// Wrongly reporting a rank as stopped fails no call, so the silence limit is shorter here than for
-// a verdict.
 StatusService::StatusService(std::shared_ptr<Endpoint> endpoint, Context context)
     : endpoint_(std::move(endpoint)),
       context_(std::move(context)),
-      rpc_(*endpoint_, "status", Duration(500) * (1 + tree_height(endpoint_->world_size()))) {
+      rpc_(*endpoint_, "status", silence_limit_of_status(*endpoint_)) {
   // Naming the frames of a stack takes too long for the event loop.
   rpc_.serve([this](const Question& /*empty*/, const TreeRpc::Respond& respond) {
     own_reports_.post([this, respond] {
@@ -28,14 +26,16 @@ JobReport StatusService::report(bool with_mesh) {
     endpoint_->wait([] { return false; }, Deadline(pause));
     replies = rpc_.gather({}, Deadline::never()).value();
   }
-  return summarise(replies, context_.inquiry, context_.plan(), with_mesh);
+  JobReport report = summarise(replies, context_.inquiry, context_.plan(), with_mesh);
+  context_.complete(report);
+  return report;
 }
 
-std::string StatusService::line_of(GlobalRank rank) try {
+std::string StatusService::line_of(GlobalRank rank, const ServedName& function) try {
   const auto replies =
       rpc_.gather({.parts = {{rank.value(), ""}}}, Deadline(std::chrono::seconds(1)));
   if (!replies || replies->at(rank.value()).state != PeerState::kAnswers) return "";
-  return decode<RankReport>(replies->at(rank.value()).body).line();
+  return decode<RankReport>(replies->at(rank.value()).body).line(function);
 } catch (const PeerError&) {
   return "";  // This rank has closed.
 }

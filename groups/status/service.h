@@ -18,6 +18,12 @@ namespace rankmesh::detail {
 /// and then the report as JSON.
 inline constexpr const char* kReportTopic = "report";
 
+/// Returns how long a process may be silent before a report says that it is stopped. Being wrong
+/// about that fails no call, so this is shorter than the limit for a verdict.
+inline Duration silence_limit_of_status(const Endpoint& endpoint) {
+  return Duration(500) * (1 + tree_height(endpoint.world_size()));
+}
+
 /// One rank's part in reporting what the job is doing. It answers for this rank when another asks,
 /// and gathers all ranks' answers when it is asked for the whole job's report. It answers on
 /// library threads, so it works even while the program is blocked.
@@ -27,6 +33,8 @@ class StatusService {
     Inquiry::Context inquiry;
     std::function<RankReport()> own_report;
     std::function<std::optional<Plan>()> plan;
+    /// Adds what the ranks' answers do not hold, such as the spares.
+    std::function<void(JobReport&)> complete;
   };
 
   /// Listens on `endpoint`, which must stop before stop() is called.
@@ -35,9 +43,9 @@ class StatusService {
   /// Asks all ranks, and summarises their answers. Throws PeerError if the endpoint stops
   /// meanwhile. Any thread but the event loop's may call it.
   JobReport report(bool with_mesh);
-  /// Returns the line of its program that `rank` is at, or an empty string if the rank does not
-  /// answer within a second.
-  std::string line_of(GlobalRank rank);
+  /// Returns the line of its program that `rank` is at, as RankReport::line() does, or an empty
+  /// string if the rank does not answer within a second.
+  std::string line_of(GlobalRank rank, const ServedName& function);
   /// Waits for the reports that are being made.
   void stop();
 

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/runtime/verdict/status_encoding.h"
+#include "rankmesh/groups/status/slow_stages.h"
 #include "rankmesh/groups/status/stragglers.h"
 
 namespace rankmesh::detail {
@@ -60,6 +61,12 @@ std::optional<Verdict> verdict_on_failed_gpu(const JobStatus& job) {
   return std::nullopt;
 }
 
+std::vector<std::string> outermost_first(const Stack& stack) {
+  std::vector<std::string> frames;
+  for (const StackFrame& frame : stack | std::views::reverse) frames.push_back(frame.text);
+  return frames;
+}
+
 JobReport::Rank rank_that_answered(int rank, const RankReport& report) {
   using enum JobReport::Rank::State;
   JobReport::Rank result{.rank = rank,
@@ -67,10 +74,12 @@ JobReport::Rank rank_that_answered(int rank, const RankReport& report) {
                          .host = report.host,
                          .call = report.call,
                          .waited_s = static_cast<double>(report.waited_ms) / 1000,
-                         .line = report.line()};
+                         .line = report.line(),
+                         .stack = outermost_first(report.stack),
+                         .idle_s = static_cast<double>(report.idleness.idle_ms) / 1000};
   if (report.call.empty() && decode<RankStatus>(report.status).closed) result.state = kClosed;
-  for (const StackFrame& frame : report.stack | std::views::reverse)
-    result.stack.push_back(frame.text);
+  for (const auto& [group, function, stack] : report.served)
+    result.serving.push_back({group, function, line_in(stack), outermost_first(stack)});
   for (const auto& [name, group] : report.groups)
     result.groups[name] = {group.calls, group.bytes, std::chrono::nanoseconds(group.waiting_ns)};
   return result;
@@ -83,14 +92,52 @@ JobReport::Rank rank_that_did_not(int rank, PeerState state, const JobStatus& jo
   return {.rank = rank, .state = state == PeerState::kSilent ? kStopped : kUnreachable};
 }
 
+/// Says how long all ranks have made no call. That is a stall if it is much longer than their usual
+/// pauses, and some rank has not closed.
+void note_idleness(JobReport& report, const RankReports& reports) {
+  constexpr std::int64_t kShortestStallMs = 5000;
+  std::optional<std::int64_t> idle_ms;
+  std::optional<std::int64_t> usual_ms;
+  bool is_running = false;
+  for (const auto& [rank, each] : reports) {
+    const auto& [its_idle_ms, its_usual_ms, last_call] = each.idleness;
+    idle_ms = std::min(its_idle_ms, idle_ms.value_or(its_idle_ms));
+    // The whole job pauses no longer than any one rank that makes calls.
+    if (its_usual_ms > 0) usual_ms = std::min(its_usual_ms, usual_ms.value_or(its_usual_ms));
+    is_running |= report.ranks[rank].state != JobReport::Rank::State::kClosed;
+  }
+  report.idle_s = static_cast<double>(idle_ms.value_or(0)) / 1000;
+  report.stalled = is_running && idle_ms >= std::max(kShortestStallMs, 2 * usual_ms.value_or(0));
+}
+
+/// Returns the names that Plan::mesh() takes.
+std::vector<std::string> meshes_in(const Plan& plan) {
+  const std::vector<std::string> names = plan.mesh_names();
+  return names.empty() ? std::vector<std::string>{""} : names;
+}
+
+std::vector<JobReport::SlowStage> slow_stages_in(const Plan& plan, const RankReports& reports) {
+  std::vector<JobReport::SlowStage> slow;
+  for (const std::string& name : meshes_in(plan)) {
+    const Mesh& mesh = plan.mesh(name);
+    if (!mesh.has_stages()) continue;
+    std::map<int, std::vector<int>> stages;
+    for (const GlobalRank rank : Ranks::range(0, plan.world_size())) {
+      if (mesh.contains(rank)) stages[mesh.stage(rank)].push_back(rank.value());
+    }
+    for (const JobReport::SlowStage& each : find_slow_stages(reports, stages))
+      slow.emplace_back(each).mesh = name;
+  }
+  return slow;
+}
+
 /// Returns a rank's role for find_stragglers(), which is its pipeline stage in each mesh that it
 /// belongs to.
 std::string role_in(const std::optional<Plan>& plan, int number) {
   if (!plan) return "";
   const GlobalRank rank(number);
   std::string role;
-  const std::vector<std::string> names = plan->mesh_names();
-  for (const std::string& name : names.empty() ? std::vector<std::string>{""} : names) {
+  for (const std::string& name : meshes_in(*plan)) {
     const Mesh& mesh = plan->mesh(name);
     if (mesh.contains(rank))
       role += fmt::format("{} {} ", name, mesh.has_stages() ? mesh.stage(rank) : 0);
@@ -140,8 +187,8 @@ JobReport summarise(const Replies& replies, Inquiry::Context context,
   const RankReports reports = reports_in(replies);
   Replies statuses = replies;
   for (const auto& [rank, report] : reports) statuses[rank].body = report.status;
-  context.line_of = [&](GlobalRank rank) {
-    return reports.contains(rank.value()) ? reports.at(rank.value()).line() : "";
+  context.line_of = [&](GlobalRank rank, const ServedName& function) {
+    return reports.contains(rank.value()) ? reports.at(rank.value()).line(function) : "";
   };
   const JobStatus job = Inquiry::job_status(statuses, context);
 
@@ -154,6 +201,10 @@ JobReport summarise(const Replies& replies, Inquiry::Context context,
                                                   : rank_that_did_not(rank, reply.state, job));
   }
   report.stragglers_host = host_of_all_stragglers(report);
+  note_idleness(report, reports);
+  if (plan) report.slow_stages = slow_stages_in(*plan, reports);
+  report.foreign_default_group = std::ranges::any_of(
+      reports, [](const auto& each) { return each.second.has_foreign_default_group; });
   if (with_mesh) report.mesh = mesh_of(plan, static_cast<int>(replies.size()));
   return report;
 }

@@ -55,6 +55,11 @@ py::object python_error(const std::exception_ptr& error) try {
     result.attr("peer") = remote->peer();
     result.attr("function") = decode_utf8(remote->function());
     result.attr("reason") = decode_utf8(remote->reason());
+    result.attr("traceback") = decode_utf8(remote->traceback());
+    if (!remote->traceback().empty()) {
+      result.attr("__cause__") = errors.attr("RemoteTraceback")(
+          py::str("on rank {}:\n{}").format(remote->peer().value(), result.attr("traceback")));
+    }
   } else if (const auto* spec = dynamic_cast<const SpecError*>(&own)) {
     result.attr("line") = spec->line();
     result.attr("column") = spec->column();
@@ -69,6 +74,19 @@ std::string describe_error(const py::error_already_set& error) {
       .format(error.type().attr("__name__"), error.value())
       .attr("encode")("utf-8", "replace")
       .cast<std::string>();
+}
+
+std::string traceback_of(const py::error_already_set& error) try {
+  const py::object trace = error.trace() ? error.trace() : py::none();
+  const py::object lines =
+      py::module_::import("traceback").attr("format_exception")(error.type(), error.value(), trace);
+  return py::str("")
+      .attr("join")(lines)
+      .attr("rstrip")()
+      .attr("encode")("utf-8", "replace")
+      .cast<std::string>();
+} catch (const py::error_already_set& failure) {
+  return "the traceback could not be formatted: " + describe_error(failure);
 }
 
 // The translator applies to every extension module, so that torch.distributed's calls on our groups

@@ -12,5 +12,7 @@ py::object python_error(const std::exception_ptr& error);
 
 /// Returns a Python exception's type and message, as in "ValueError: text". Call it with the GIL.
 std::string describe_error(const py::error_already_set& error);
+/// Returns what Python would print for the exception. Call it with the GIL.
+std::string traceback_of(const py::error_already_set& error);
 
 }  // namespace rankmesh::python

@@ -1,11 +1,14 @@
 #include "rankmesh/python/native/values.h"
 
+#include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "rankmesh/comm/ops/codec.h"
+#include "rankmesh/comm/rpc/server.h"
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/errors.h"
 #include "rankmesh/python/native/gil.h"
+#include "rankmesh/python/stack/python_stack.h"
 
 namespace rankmesh::python {
 namespace {
@@ -60,12 +63,13 @@ Value value_of(py::handle object, int depth = 0) {
 }
 
 /// Keeps Python's thread state for one of our threads alive between calls, because creating it
-/// costs more than a small call.
+/// costs more than a small call. It also lets status reports read the thread's Python stack.
 class ThreadState {
  public:
-  ThreadState() {
+  explicit ThreadState(const std::vector<std::string>& library_folders) {
     const WithGil held;
     py::gil_scoped_acquire().inc_ref();
+    stack_reader_ = detail::set_stack_reader_of_this_thread(python_stack_reader(library_folders));
   }
   ThreadState(const ThreadState&) = delete;
   ThreadState& operator=(const ThreadState&) = delete;
@@ -74,7 +78,15 @@ class ThreadState {
     const WithGil held;
     py::gil_scoped_acquire().dec_ref();
   }
+
+ private:
+  std::shared_ptr<void> stack_reader_;
 };
+
+bool is_keywords(py::handle object) {
+  return PyDict_Check(object.ptr()) && !PyDict_CheckExact(object.ptr()) &&
+         py::isinstance(object, py::module_::import("rankmesh._remote").attr("Keywords"));
+}
 
 py::list list_of(c10::ArrayRef<Value> values, py::object (*convert)(const Value&)) {
   py::list list;
@@ -102,30 +114,48 @@ py::object object_of(const Value& value) {
 
 CallArguments arguments_of(const py::tuple& positional, const py::dict& keywords) {
   CallArguments arguments;
-  for (const py::handle item : positional) arguments.positional.push_back(value_of(item));
-  for (const auto& [name, item] : keywords)
-    arguments.keywords.emplace_back(name.cast<std::string>(), value_of(item));
+  const auto add_keywords = [&](const py::dict& named) {
+    for (const auto& [key, item] : named) {
+      if (!PyUnicode_Check(key.ptr())) throw ArgumentError("a keyword's name must be a string");
+      auto name = key.cast<std::string>();
+      for (const auto& earlier : arguments.keywords) {
+        if (earlier.first == name) throw ArgumentError("the keyword '" + name + "' is given twice");
+      }
+      arguments.keywords.emplace_back(std::move(name), value_of(item));
+    }
+  };
+  add_keywords(keywords);
+  for (const py::handle item : positional) {
+    if (is_keywords(item)) {
+      add_keywords(py::reinterpret_borrow<py::dict>(item));
+    } else {
+      arguments.positional.push_back(value_of(item));
+    }
+  }
   return arguments;
 }
 
 Handler handler_of(py::object function) {
-  return [function = share(std::move(function))](const CallArguments& arguments) -> Value {
-    static thread_local const ThreadState kKept;
-    const WithGil held;
-    try {
-      py::dict keywords;
-      for (const auto& [name, value] : arguments.keywords)
-        keywords[py::str(name)] = object_of(value);
-      const py::tuple positional(list_of(arguments.positional, object_of));
-      // The function may still be running when the interpreter shuts down.
-      PyObject* result = or_wait_for_exit(
-          [&] { return PyObject_Call(function->ptr(), positional.ptr(), keywords.ptr()); });
-      if (result == nullptr) throw py::error_already_set();
-      return value_of(py::reinterpret_steal<py::object>(result));
-    } catch (const py::error_already_set& error) {
-      throw std::runtime_error(describe_error(error));
-    }
-  };
+  const py::object folders = py::module_::import("rankmesh._status").attr("library_folders")();
+  return
+      [function = share(std::move(function)), libraries = folders.cast<std::vector<std::string>>()](
+          const CallArguments& arguments) -> Value {
+        static thread_local const ThreadState kKept(libraries);
+        const WithGil held;
+        try {
+          py::dict keywords;
+          for (const auto& [name, value] : arguments.keywords)
+            keywords[py::str(name)] = object_of(value);
+          const py::tuple positional(list_of(arguments.positional, object_of));
+          // The function may still be running when the interpreter shuts down.
+          PyObject* result = or_wait_for_exit(
+              [&] { return PyObject_Call(function->ptr(), positional.ptr(), keywords.ptr()); });
+          if (result == nullptr) throw py::error_already_set();
+          return value_of(py::reinterpret_steal<py::object>(result));
+        } catch (const py::error_already_set& error) {
+          throw detail::TracedError(describe_error(error), traceback_of(error));
+        }
+      };
 }
 
 Value pickled(py::handle object) try {

@@ -8,7 +8,8 @@ namespace rankmesh::python {
 /// Converts the data of a remote call to a Python object. Like every function here, it needs the
 /// GIL.
 py::object object_of(const Value& value);
-/// Converts the arguments of a remote call. Throws ArgumentError if one is not plain data.
+/// Converts the arguments of a remote call. A positional `Keywords` adds to the keywords. Throws
+/// ArgumentError if one is not plain data.
 CallArguments arguments_of(const py::tuple& positional, const py::dict& keywords);
 
 /// Returns a handler that any thread may call. It takes the GIL, and calls `function`.

@@ -15,7 +15,7 @@ from ._hierarchy import Hierarchy
 from ._native import Pending
 from ._plan import Coordinates, ExpertCoordinates, Mesh, Plan, Sizes, plan
 from ._ranks import GlobalRank
-from ._remote import remote
+from ._remote import Keywords, remote
 from ._reshard import ReshardPlan
 from ._shards import Shard
 from ._status import status
@@ -52,6 +52,7 @@ __all__ = [
     "Group",
     "GroupStats",
     "Hierarchy",
+    "Keywords",
     "Mesh",
     "MismatchError",
     "NanError",

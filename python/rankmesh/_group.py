@@ -458,7 +458,8 @@ class Group(Controls):
     ) -> Any:
         """Runs the function that `peer` serves as `name`, and returns its result.
 
-        Only plain data and tensors can be sent, because nothing is pickled.
+        Only plain data and tensors can be sent, because nothing is pickled. `timeout` is the
+        call's own limit; to give the function an argument of that name, pass `rankmesh.Keywords`.
         """
         return self._native.call(peer, name, arguments, keywords, timeout)
 

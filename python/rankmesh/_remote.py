@@ -14,6 +14,14 @@ from .errors import ArgumentError
 Function = Callable[..., Any]
 
 
+class Keywords(dict[str, object]):
+    """Keyword arguments for a served function, which may have any names.
+
+    Pass it among a call's positional arguments. `call(1, "run", Keywords(timeout=5), timeout=60)`
+    runs `run(timeout=5)`, and waits for it for up to 60 seconds.
+    """
+
+
 class Group(Protocol):
     """The part of a group that the decorator needs. Importing `Group` would be circular."""
 

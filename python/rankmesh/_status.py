@@ -1,5 +1,6 @@
 """Asks a running job what it is doing."""
 
+import functools
 import json
 import os
 import site
@@ -12,17 +13,21 @@ from . import _native
 
 
 def status(address: str | None = None, *, secret: str | None = None) -> dict[str, Any]:
-    """Returns the report that `rankmesh status --json` prints for the job at "HOST:PORT".
+    """Returns the report that `rankmesh status --json` prints for the job at `address`.
 
-    The address defaults to $MASTER_ADDR and $MASTER_PORT. The user who runs the job needs no
+    The address is "HOST:PORT", or a name that the job has printed. It defaults to $MASTER_ADDR and
+    $MASTER_PORT, or else to this user's job on this host. The user who runs the job needs no
     `secret`, unless the job has $RANKMESH_SECRET set and this process does not. The report's
-    "summary" is text for people to read. Raises SetupError if there is no such job, or if its
-    secret is not known.
+    "summary" is text for people to read.
+
+    Raises SetupError if there is no such job, or if its secret is not known. If there are several,
+    it raises an ArgumentError that lists them.
     """
     report: dict[str, Any] = json.loads(_native.ask_job(address or "", secret))
     return report
 
 
+@functools.cache
 def library_folders() -> list[str]:
     """Returns the folders of library code. A status shows the innermost frame outside them."""
     folders = {sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()}

@@ -94,11 +94,19 @@ class AbortedError(Error):
 
 
 class RemoteError(Error):
-    """A remote call reached its peer, but the function raised or the peer refused the call."""
+    """A remote call reached its peer, but the function raised or the peer refused the call.
+
+    `traceback` shows where the function raised, and is empty if the call was refused.
+    """
 
     peer: GlobalRank
     function: str
     reason: str
+    traceback: str
+
+
+class RemoteTraceback(Exception):
+    """The `__cause__` of a RemoteError, through which Python prints the peer's traceback."""
 
 
 class UnsetGroupError(Error, AttributeError, KeyError):

@@ -137,7 +137,8 @@ const void* innermost_frame(const PyThreadState& thread) {
 }
 
 detail::Stack read_stack(const PyThreadState* state, std::uint64_t id,
-                         const std::vector<std::string>& libraries) {
+                         const std::vector<std::string>& libraries,
+                         const std::filesystem::path& folder) {
   const auto thread = copy_of<PyThreadState>(state);
   detail::Stack stack;
   const void* next = thread.id == id ? innermost_frame(thread) : nullptr;
@@ -151,10 +152,12 @@ detail::Stack read_stack(const PyThreadState* state, std::uint64_t id,
     const std::string file = text_at(code.co_filename);
     // The interpreter inserts a frame with this file name when it optimizes a constructor call.
     if (file == "__init__") continue;
-    const auto holds_file = [&](const std::string& folder) { return file.starts_with(folder); };
-    stack.push_back({fmt::format("{}:{} in {}", file.substr(file.rfind('/') + 1),
-                                 line_at(code, frame.offset), text_at(code.co_name)),
-                     std::ranges::any_of(libraries, holds_file)});
+    // A name such as "<string>" is no file's.
+    const std::string path = file.starts_with('<') ? file : (folder / file).string();
+    const auto holds_file = [&](const std::string& library) { return path.starts_with(library); };
+    stack.push_back(
+        {fmt::format("{}:{} in {}", path, line_at(code, frame.offset), text_at(code.co_name)),
+         std::ranges::any_of(libraries, holds_file)});
   }
   return stack;
 }
@@ -163,11 +166,13 @@ detail::Stack read_stack(const PyThreadState* state, std::uint64_t id,
 
 detail::StackReader python_stack_reader(std::vector<std::string> libraries) {
   const PyThreadState* state = PyThreadState_Get();
-  return [state, id = state->id, libraries = std::move(libraries)] {
+  std::error_code deleted;
+  return [state, id = state->id, libraries = std::move(libraries),
+          folder = std::filesystem::current_path(deleted)] {
     constexpr int kAttempts = 20;
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
       try {
-        return read_stack(state, id, libraries);
+        return read_stack(state, id, libraries, folder);
       } catch (const Torn&) {
         continue;
       }

@@ -6,7 +6,7 @@ namespace rankmesh::python {
 
 /// Returns a function that reads the Python stack of the calling thread, which must hold the GIL.
 /// The function itself never takes the GIL. It marks a frame as library code if its file is under
-/// one of the folders in `libraries`.
+/// one of the folders in `libraries`. A relative path is taken to start in the current folder.
 detail::StackReader python_stack_reader(std::vector<std::string> libraries);
 
 }  // namespace rankmesh::python

@@ -56,9 +56,7 @@ def test_output_is_prefixed_line_by_line(rankmesh, spec):
     assert result.returncode == 0
     expected = [f"[rank {rank}] {line}" for rank in range(3) for line in ["ab", "unfinished"]]
     assert sorted(result.stdout.splitlines()) == expected
-    announcement, *errors = result.stderr.splitlines()
-    assert "rankmesh status" in announcement
-    assert sorted(errors) == [f"[rank {rank}] e" for rank in range(3)]
+    assert sorted(result.stderr.splitlines()) == [f"[rank {rank}] e" for rank in range(3)]
 
 
 def test_arguments_and_the_spec_path_arrive_intact(rankmesh, spec):

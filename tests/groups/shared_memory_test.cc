@@ -167,8 +167,8 @@ TEST(SharedMemory, NeedsNoRoomInDevShm) {
 void expect_gloo_because(const std::string& why, const std::function<void(int rank)>& prepare) {
   on_processes(3, [&](int rank) {
     prepare(rank);
-    testing::internal::CaptureStderr();
     const ProcessGroupCollection pgs = build(kByDefault);
+    testing::internal::CaptureStderr();
     for (const Group& group : {pgs.dp(), pgs.world()}) {
       EXPECT_EQ(group.broadcast_object(rank, 2), 2);
       EXPECT_EQ(group.backend_name(), "gloo");

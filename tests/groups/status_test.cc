@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "rankmesh/groups/status/slow_stages.h"
 #include "rankmesh/groups/status/stragglers.h"
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/support/ranks.h"
@@ -32,6 +33,64 @@ TEST(Status, ACppRanksFunctionIsNamedFromOutsideAndFromWithin) {
     barrier.wait();
     EXPECT_EQ(pgs.stats().at("tp").calls, 2);
   });
+}
+
+TEST(Status, AServedCppFunctionThatHangsIsNamed) {
+  const SharedCounter asked;
+  on_processes(2, [&](int rank) {
+    const ProcessGroupCollection pgs = build("{runtime: {device: cpu}}");
+    pgs.world().serve("reward", [&] {
+      load_batch(asked);
+      return 1;
+    });
+    pgs.world().serve("check", [] { TORCH_CHECK(false, "no data"); });
+    pgs.world().barrier();
+    if (rank == 1) return;
+    std::jthread caller([&] { EXPECT_EQ(pgs.world().call<int>(1, "reward"), 1); });
+    JobReport report;
+    for (const detail::Deadline limit(std::chrono::minutes(1));
+         !report.verdict && !limit.expired();)
+      report = pgs.status();
+    asked.add();
+    EXPECT_THAT(report.verdict.value_or(Verdict()).text,
+                testing::EndsWith(" in rankmesh::test::load_batch"));
+    EXPECT_THAT(to_text(report), testing::HasSubstr("rank 1, serving 'reward' on world:"));
+    try {
+      pgs.world().call<int>(1, "check");
+      ADD_FAILURE();
+    } catch (const RemoteError& error) {
+      EXPECT_THAT(error.traceback(), testing::HasSubstr("status_test.cc"));
+    }
+  });
+}
+
+/// Three stages of two ranks each. In each of 40 steps of 100 ms, a rank works for
+/// `work(rank, step)` ms, and waits for the rest.
+std::vector<int> slow_stages_of(const std::function<int(int, int)>& work) {
+  constexpr std::int64_t kMs = 1000;
+  detail::RankReports reports;
+  for (int rank = 0; rank < 6; ++rank) {
+    std::int64_t waited = 0;
+    for (int step = 1; step <= 40; ++step) {
+      waited += (100 - work(rank, step)) * kMs;
+      reports[rank].pace.push_back({(step - 40) * kMs * 100, waited, step});
+    }
+  }
+  std::vector<int> found;
+  for (const auto& each :
+       detail::find_slow_stages(reports, {{0, {0, 1}}, {1, {2, 3}}, {2, {4, 5}}}))
+    found.push_back(each.stage);
+  return found;
+}
+
+TEST(SlowStages, AreThoseWhoseRanksAllKeepWorkingMuchLonger) {
+  using Found = std::vector<int>;
+  EXPECT_EQ(slow_stages_of([](int rank, int) { return rank / 2 == 1 ? 90 : 45; }), Found{1});
+  EXPECT_EQ(slow_stages_of([](int rank, int) { return rank / 2 == 2 ? 90 : 70; }), Found());
+  EXPECT_EQ(slow_stages_of([](int rank, int) { return rank / 2 == 0 ? 20 : 90; }), Found());
+  EXPECT_EQ(slow_stages_of([](int rank, int) { return rank == 2 ? 90 : 45; }), Found());
+  EXPECT_EQ(slow_stages_of([](int rank, int step) { return rank < 2 && step < 20 ? 100 : 10; }),
+            Found());
 }
 
 /// Four ranks with tp [0, 1] [2, 3] and dp [0, 2] [1, 3], whose clocks are hours apart. In each

@@ -159,6 +159,14 @@ def test_a_live_jobs_page_is_coloured_by_state_and_lateness(browser, tmp_path):
     assert ranks_by_colour(browser) == [[0, 1, 2, 3], [4, 5, 6, 7]]
 
 
+def test_a_stalled_jobs_page_says_so(browser, tmp_path):
+    with live_job(2, lambda *_: time.sleep(600), {"runtime": {"device": "cpu"}}) as job:
+        time.sleep(5)
+        show_status(browser, job, tmp_path / "status.html")
+    assert "no rank has made a call for" in browser.evaluate("return $('#layout').textContent")
+    assert browser.evaluate("return colours().every((each) => each === STATES.get('stalled'))")
+
+
 def test_a_live_jobs_names_stay_text(browser, tmp_path):
     markup = "</script><img src=x onerror=alert(1)><!--"
 

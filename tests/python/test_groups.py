@@ -1,6 +1,7 @@
 """The binding, on in-process ranks. What the operations compute is the contract suite's matter."""
 
 import json
+import traceback
 from dataclasses import dataclass
 from datetime import timedelta
 from fractions import Fraction
@@ -165,6 +166,46 @@ def test_remote_calls_carry_data_and_never_pickle():
         return results
 
     assert on_three(body) == [[1, 0.5]] * 3
+
+
+def test_a_remote_error_carries_the_traceback_through_nested_calls():
+    def parse_answer():
+        return {}["missing"]
+
+    def body(group):
+        group.serve("reward", parse_answer)
+        group.serve("relay", lambda: group.call(2, "reward"))
+        with pytest.raises(rankmesh.RemoteError) as caught:
+            group.call(1, "relay")
+        return caught.value
+
+    place = f'File "{__file__}", line {parse_answer.__code__.co_firstlineno + 1}, in parse_answer'
+    for error in on_three(body):
+        assert (
+            error.traceback.count(place)
+            == "".join(traceback.format_exception(error)).count(place)
+            == 1
+        )
+        assert "Traceback" not in str(error)
+
+
+def test_a_served_function_can_receive_an_argument_called_timeout():
+    def body(group):
+        group.serve("echo", lambda *given, **named: (given, named))
+        keywords = rankmesh.Keywords(timeout="its own")
+        expected = (({"a": 1},), {"k": 2, "timeout": "its own"})
+        assert group.call(1, "echo", {"a": 1}, keywords, k=2, timeout=60) == expected
+        assert group.call_async(1, "echo", {"a": 1}, keywords, k=2).wait() == expected
+        assert group.call_all("echo", {"a": 1}, keywords, k=2) == [expected] * 3
+        assert group.call_all_checked("echo", {"a": 1}, keywords, k=2) == [expected] * 3
+        assert group.remote(lambda timeout: timeout, name="same", peer=0)(timeout="x") == "x"
+        with pytest.raises(rankmesh.ArgumentError, match="'k' is given twice"):
+            group.call(1, "echo", rankmesh.Keywords(k=1), k=2)
+        with pytest.raises(rankmesh.ArgumentError, match="name must be a string"):
+            group.call(1, "echo", rankmesh.Keywords({1: 1}))
+        return group.call(1, "echo", timeout=60)
+
+    assert on_three(body) == [((), {})] * 3
 
 
 def test_the_decorator_and_its_hooks():

@@ -65,7 +65,7 @@ def test_a_brief_soak_leaks_nothing_and_prints_nothing(rankmesh):
     assert result.stdout.count("] done\n") == 3
 
 
-def test_building_again_at_rank_0s_store_prints_nothing(port):
+def test_building_again_at_rank_0s_store_prints_only_one_status_command(port):
     program = """
 import rankmesh
 for _ in range(12):
@@ -78,7 +78,12 @@ for _ in range(12):
         subprocess.Popen(command, env=job | {"RANK": rank}, stderr=subprocess.PIPE, text=True)
         for rank in "012"
     ]
-    assert [(rank.communicate()[1], rank.returncode) for rank in ranks] == [("", 0)] * 3
+    line = f"rankmesh: to ask this job what it is doing: rankmesh status 127.0.0.1:{port}\n"
+    assert [(rank.communicate()[1], rank.returncode) for rank in ranks] == [
+        (line, 0),
+        ("", 0),
+        ("", 0),
+    ]
 
 
 def test_the_example(rankmesh):

@@ -118,8 +118,9 @@ def test_info_shows_only_the_main_steps(run):
     assert "has the decision" in logs[0]
 
 
-def test_nothing_is_logged_by_default(run):
-    assert run(REGROUPS, 4, lost=1) == {0: "", 2: "", 3: ""}
+def test_only_the_status_command_is_printed_by_default(run, port):
+    line = f"rankmesh: to ask this job what it is doing: rankmesh status 127.0.0.1:{port}\n"
+    assert run(REGROUPS, 4, lost=1) == {0: line, 2: "", 3: ""}
 
 
 @pytest.mark.parametrize("level", ["warning", "error"])

@@ -5,6 +5,25 @@
 #include "rankmesh/comm/runtime/verdict/status_encoding.h"
 
 namespace rankmesh::detail {
+namespace {
+
+/// Returns the function that each finding on a remote call is about. The calls that are held up by
+/// that remote call have the same finding.
+std::map<std::string, ServedName> functions_by_finding(const JobStatus& job,
+                                                       const Verdicts& verdicts) {
+  std::map<std::string, ServedName> functions;
+  for (const auto& [rank, status] : job.ranks) {
+    for (const RankStatus::OpenCall& call : status.calls) {
+      if (call.kind != RankStatus::OpenCall::Kind::kRemoteCall) continue;
+      const std::size_t name = call.signature.find('(') + 1;  // It reads "call(NAME)".
+      functions[verdicts.at(rank).at(call.id).finding] = {
+          call.group, call.signature.substr(name, call.signature.size() - name - 1)};
+    }
+  }
+  return functions;
+}
+
+}  // namespace
 
 JobStatus Inquiry::job_status(const Replies& replies, const Context& context) {
   JobStatus job;
@@ -34,15 +53,17 @@ Verdicts Inquiry::judge(const JobStatus& job, const Context& context) {
   // Finding a rank's line costs a question to that rank.
   constexpr std::size_t kMostLocated = 4;
   Verdicts verdicts = analyse(job, context.describe);
-  std::map<GlobalRank, std::string> lines;
+  std::map<std::string, ServedName> functions = functions_by_finding(job, verdicts);
+  std::map<std::pair<GlobalRank, ServedName>, std::string> lines;
   for (auto& [rank, own] : verdicts) {
     for (auto& [call, verdict] : own) {
       if (verdict.cause != Verdict::Cause::kLate || !context.line_of) continue;
       const GlobalRank culprit = verdict.culprits.front();
-      if (!lines.contains(culprit))
-        lines[culprit] = lines.size() < kMostLocated ? context.line_of(culprit) : "";
-      if (!lines[culprit].empty())
-        verdict.text += fmt::format("\n  rank {} is at {}", culprit.value(), lines[culprit]);
+      const ServedName& function = functions[verdict.finding];
+      const auto [found, is_new] = lines.try_emplace({culprit, function});
+      std::string& line = found->second;
+      if (is_new && lines.size() <= kMostLocated) line = context.line_of(culprit, function);
+      if (!line.empty()) verdict.text += fmt::format("\n  rank {} is at {}", culprit.value(), line);
     }
   }
   return verdicts;
