@@ -186,4 +186,5 @@ def test_the_jobs_at_one_endpoint_are_listed_by_their_last_rounds():
         store.set(f"torch.rendezvous.{prefix}/MASTER_PORT", str(port))
     with pytest.raises(library.ArgumentError, match="2 jobs have met at") as caught:
         library.status(f"127.0.0.1:{store.port}")
+    del store  # `caught` keeps this frame alive, and a later test's fork must not inherit a server.
     assert printed_addresses(str(caught.value)) == ["127.0.0.1:2", "127.0.0.1:3"]
