@@ -19,7 +19,7 @@ import tables
 import torch
 from gpu_ranks import SIMULATED
 from rows import Row
-from suites import gpus, operations, reshard, scale, status, training
+from suites import frameworks, gpus, operations, reshard, scale, status, training
 
 
 def available_suites() -> list[Callable[[], Iterator[Row]]]:
@@ -55,6 +55,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         reshard.planning,
         training.recovery,
         *([training.pretrain] if pretrain_job.ON_CPU else []),
+        frameworks.frameworks,
         *([gpus.host, gpus.gpu_comparing, gpus.gpu] if torch.cuda.device_count() > 0 else []),
     ]
 

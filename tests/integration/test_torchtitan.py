@@ -2,49 +2,22 @@
 
 import json
 import os
-import random
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torchtitan_files
 
 import rankmesh as package
 
 HERE = Path(__file__).parent
-WORDS = [f"w{number}" for number in range(200)]
-CONFIG = """
-[model]
-name = "llama3"
-flavor = "debugmodel"
-hf_assets_path = "tokenizer"
-
-[training]
-dataset_path = "data"
-local_batch_size = 4
-seq_len = 32
-steps = 4
-mixed_precision_param = "float32"
-
-[optimizer]
-implementation = "foreach"
-
-[lr_scheduler]
-warmup_steps = 1
-
-[metrics]
-log_freq = 1
-
-[debug]
-seed = 0
-
-[parallelism]
-"""
 
 
 @pytest.fixture(scope="session")
 def with_torchtitan(environment):
-    path = f"{environment('torchtitan')}:{os.environ['PYTHONPATH']}"
+    programs = HERE.parents[1] / "bench/frameworks"
+    path = f"{environment('torchtitan')}:{programs}:{os.environ['PYTHONPATH']}"
     return os.environ | {"PYTHONPATH": path, "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
 
@@ -64,18 +37,6 @@ def test_the_preset_has_its_groups_and_refuses_what_it_refuses(with_torchtitan):
     assert 50 < refused < len(lines) - 50
 
 
-def write_corpus(folder):
-    (folder / "tokenizer").mkdir()
-    vocabulary = {word: number for number, word in enumerate(WORDS)}
-    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": WORDS[0]}
-    tokenizer = {"model": model, "pre_tokenizer": {"type": "Whitespace"}}
-    (folder / "tokenizer/tokenizer.json").write_text(json.dumps(tokenizer))
-    (folder / "data").mkdir()
-    choices = random.Random(0).choices
-    texts = (" ".join(choices(WORDS[:20], k=60)) for _ in range(200))
-    (folder / "data/train.json").write_text("\n".join(json.dumps({"text": t}) for t in texts))
-
-
 @pytest.mark.parametrize(
     ("parallelism", "used"),
     [
@@ -88,8 +49,7 @@ def write_corpus(folder):
 def test_the_debug_model_trains_to_the_same_losses(
     rankmesh, with_torchtitan, tmp_path, parallelism, used
 ):
-    write_corpus(tmp_path)
-    (tmp_path / "job.toml").write_text(CONFIG + parallelism)
+    torchtitan_files.write(tmp_path, parallelism)
     imported = rankmesh("import", "job.toml", "--world-size=4", cwd=tmp_path)
     (tmp_path / "mesh.yaml").write_text(imported.stdout + "runtime: {device: cpu}")
 

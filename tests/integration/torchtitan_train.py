@@ -4,38 +4,11 @@ import contextlib
 import json
 import runpy
 import sys
-from collections import defaultdict
-from types import SimpleNamespace
 
 import torch
-from torch.distributed.fsdp._fully_shard import _fsdp_collectives
+import torchtitan_on_cpu
 
 import rankmesh
-
-
-def pass_for_an_accelerator():
-    """torchtitan asks its device for a name and for figures of its memory."""
-    torch._utils._get_available_device_type = lambda: "cpu"
-    vars(torch.cpu).update(
-        get_device_name=lambda device: "cpu",
-        get_device_properties=lambda device: SimpleNamespace(total_memory=1 << 30),
-        memory_stats=lambda device: defaultdict(int),
-        reset_peak_memory_stats=lambda: None,
-        empty_cache=lambda: None,
-        current_device=lambda: 0,
-    )
-
-
-class ReduceOpOfGloo:
-    """Stock Gloo lacks PREMUL_SUM, and torchtitan's factor makes that a plain sum."""
-
-    SUM = torch.distributed.ReduceOp.SUM
-    AVG = torch.distributed.ReduceOp.AVG
-
-    @classmethod
-    def PREMUL_SUM(cls, factor):
-        assert factor == 1
-        return cls.SUM
 
 
 def record_losses():
@@ -53,7 +26,7 @@ def record_losses():
 
 
 contender = sys.argv.pop(1)
-pass_for_an_accelerator()
+torchtitan_on_cpu.pass_for_an_accelerator()
 report = {"steps": record_losses()}
 with contextlib.ExitStack() as stack:
     if contender == "rankmesh":
@@ -67,6 +40,6 @@ with contextlib.ExitStack() as stack:
 
         torch.distributed.destroy_process_group = note_use_and_destroy
     else:
-        _fsdp_collectives.ReduceOp = ReduceOpOfGloo
+        torchtitan_on_cpu.avoid_premul_sum()
     runpy.run_module("torchtitan.train", run_name="__main__")
 print("REPORT", json.dumps(report))

@@ -1,0 +1,123 @@
+"""The programs in bench/frameworks, each under its framework's launcher, beside stock torch.
+
+The same tests run on the CPU and, where torch has CUDA, on real or simulated GPUs.
+"""
+
+import functools
+import re
+import time
+
+import pytest
+from framework_jobs import LIMIT_S, ON_CPU, PROGRAMS, Switch, obstacle, started
+from gpu_ranks import SIMULATED
+
+lengthy = pytest.mark.lengthy
+STALL = (PROGRAMS / "progress.py").read_text().partition("time.sleep(")[0].count("\n") + 1
+AT_THE_STALL = rf"is at \S*progress\.py:{STALL} in end_step"
+
+
+def start(name, *arguments, **options):
+    if reason := obstacle(name):
+        pytest.skip(reason)
+    return started(name, *arguments, **options)
+
+
+def train(name, switch, *flags, **options):
+    with start(name, switch, *flags, **options) as job:
+        return job.reports()
+
+
+@functools.cache
+def losses_on_stock(name, *flags):
+    reports = train(name, Switch.OFF, *flags)
+    assert not [group for report in reports for group in report.groups if "rankmesh" in group]
+    losses = [report.losses for report in reports]
+    assert losses[-1][-1] < 0.9 * losses[-1][0]
+    # A real GPU's own kernels differ from run to run.
+    return losses if ON_CPU or SIMULATED else [pytest.approx(own, rel=1e-4) for own in losses]
+
+
+def check_beside_stock(name, switch, *flags, **options):
+    reports = train(name, switch, *flags, **options)
+    for report in reports:
+        assert report.world == "rankmesh:world"
+        assert all(group.startswith("rankmesh:") for group in report.groups), report.groups
+    assert [report.losses for report in reports] == losses_on_stock(name, *flags)
+    return reports
+
+
+def wait_for(job, condition):
+    deadline = time.monotonic() + LIMIT_S
+    while not (result := condition()):
+        assert job.process.poll() is None, job.output()
+        assert time.monotonic() < deadline, job.output()
+        time.sleep(0.2)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("name", "switch"),
+    [
+        pytest.param("Trainer", Switch.MODULE, marks=lengthy),
+        pytest.param("Accelerate", Switch.VARIABLE, marks=lengthy),
+        ("Lightning", Switch.MODULE),
+        pytest.param("Lightning", Switch.INSTALL, marks=lengthy),
+        pytest.param("ZeRO-2", Switch.MODULE, marks=lengthy),
+        pytest.param("ZeRO-3", Switch.VARIABLE, marks=lengthy),
+        pytest.param("Ray Train", Switch.VARIABLE, marks=lengthy),
+    ],
+)
+def test_the_losses_are_those_of_stock_torch(name, switch):
+    check_beside_stock(name, switch)
+
+
+@lengthy
+@pytest.mark.parametrize("switch", [Switch.VARIABLE, Switch.INSTALL])
+def test_the_switch_reaches_a_ray_cluster_that_was_started_without_it(switch):
+    check_beside_stock("Ray Train", switch, on_running_cluster=True)
+
+
+@lengthy
+def test_torchtitans_groups_are_named_after_its_mesh():
+    for report in check_beside_stock("torchtitan", Switch.VARIABLE):
+        assert {"rankmesh:tp", "rankmesh:fsdp"} <= set(report.groups)
+
+
+@pytest.mark.parametrize(
+    ("name", "switch"),
+    [
+        pytest.param("Trainer", Switch.VARIABLE, marks=lengthy),
+        ("Accelerate", Switch.MODULE),
+        pytest.param("Lightning", Switch.VARIABLE, marks=lengthy),
+        pytest.param("ZeRO-2", Switch.VARIABLE, marks=lengthy),
+        pytest.param("ZeRO-3", Switch.INSTALL, marks=lengthy),
+    ],
+)
+def test_status_names_a_stalled_rank_and_its_line(rankmesh, name, switch):
+    with start(name, switch, "--stalling-rank", 1) as job:
+
+        def verdict():
+            text = rankmesh("status", f"127.0.0.1:{job.port}").stdout
+            return text.startswith("the job is stuck") and text
+
+        wait_for(job, (job.folder / "stalled").exists)
+        text = wait_for(job, verdict)
+    assert re.match(r"the job is stuck: rank 1\b.* is alive but late", text), text
+    assert re.search(rf"rank 1 {AT_THE_STALL}", text), text
+
+
+def error_of(name, switch, *flags, **options):
+    with start(name, switch, *flags, **options) as job, pytest.raises(RuntimeError) as failure:
+        job.reports()
+    assert job.process.returncode > 0, "the job did not end by itself"
+    return failure
+
+
+@lengthy
+@pytest.mark.parametrize(
+    ("name", "culprit"), [("torchtitan", r"rank 1 \(.*\btp 1\b.*\)"), ("Ray Train", "rank 1")]
+)
+def test_the_frameworks_own_timeout_names_a_stalled_rank_and_its_line(name, culprit):
+    failure = error_of(name, Switch.MODULE, "--stalling-rank", 1, "--timeout", 30)
+    failure.match(f"{culprit}.* is alive but late")
+    failure.match(f"rank 1 {AT_THE_STALL}")
