@@ -55,6 +55,7 @@ FRAMEWORKS = {
     "Lightning": Framework(("lightning",), "python", "lightning_train.py", "--devices {ranks}"),
     "ZeRO-2": Framework(("deepspeed",), _DEEPSPEED, "deepspeed_train.py", "--stage 2"),
     "ZeRO-3": Framework(("deepspeed",), _DEEPSPEED, "deepspeed_train.py", "--stage 3"),
+    "DeepSpeed's pipeline": Framework(("deepspeed",), _DEEPSPEED, "deepspeed_pipeline.py", ranks=4),
     "torchtitan": Framework(
         ("torchtitan",), _TORCHRUN, "torchtitan_train.py", "--job.config_file job.toml", ranks=4
     ),
@@ -194,9 +195,8 @@ def _confine_ray(command: list[str], folder: Path, start_cluster: bool) -> list[
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     script = shlex.join(command)
     if start_cluster:
-        head = (
-            f"--num-cpus {_RAY.ranks} --include-dashboard false --object-store-memory {100 << 20}"
-        )
+        head = f"--num-cpus {_RAY.ranks} --num-gpus {0 if ON_CPU else _RAY.ranks}"
+        head += f" --include-dashboard false --object-store-memory {100 << 20}"
         script = f"ray start --head {head} && RAY_ADDRESS=127.0.0.1:6379 {script}"
     own_processes = ["unshare", "--pid", "--kill-child", "--mount-proc"]
     return [*own_network(), *own_processes, "sh", "-c", f"{script}; exit $?"]

@@ -30,7 +30,11 @@ if "RAY_ADDRESS" in os.environ:
     ray.init()
 else:
     ray.init(
-        "local", num_cpus=flags.workers, include_dashboard=False, object_store_memory=100 << 20
+        "local",
+        num_cpus=flags.workers,
+        num_gpus=0 if progress.ON_CPU else flags.workers,
+        include_dashboard=False,
+        object_store_memory=100 << 20,
     )
 ray.train.torch.TorchTrainer(
     train,

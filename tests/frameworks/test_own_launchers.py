@@ -22,14 +22,14 @@ def start(name, *arguments, **options):
     return started(name, *arguments, **options)
 
 
-def train(name, switch, *flags, **options):
-    with start(name, switch, *flags, **options) as job:
+def train(name, switch, **options):
+    with start(name, switch, **options) as job:
         return job.reports()
 
 
 @functools.cache
-def losses_on_stock(name, *flags):
-    reports = train(name, Switch.OFF, *flags)
+def losses_on_stock(name):
+    reports = train(name, Switch.OFF)
     assert not [group for report in reports for group in report.groups if "rankmesh" in group]
     losses = [report.losses for report in reports]
     assert losses[-1][-1] < 0.9 * losses[-1][0]
@@ -37,12 +37,12 @@ def losses_on_stock(name, *flags):
     return losses if ON_CPU or SIMULATED else [pytest.approx(own, rel=1e-4) for own in losses]
 
 
-def check_beside_stock(name, switch, *flags, **options):
-    reports = train(name, switch, *flags, **options)
+def check_beside_stock(name, switch, **options):
+    reports = train(name, switch, **options)
     for report in reports:
         assert report.world == "rankmesh:world"
         assert all(group.startswith("rankmesh:") for group in report.groups), report.groups
-    assert [report.losses for report in reports] == losses_on_stock(name, *flags)
+    assert [report.losses for report in reports] == losses_on_stock(name)
     return reports
 
 
@@ -121,3 +121,39 @@ def test_the_frameworks_own_timeout_names_a_stalled_rank_and_its_line(name, culp
     failure = error_of(name, Switch.MODULE, "--stalling-rank", 1, "--timeout", 30)
     failure.match(f"{culprit}.* is alive but late")
     failure.match(f"rank 1 {AT_THE_STALL}")
+
+
+@lengthy
+def test_a_spec_of_the_torchtitan_preset_gives_the_coordinates_and_the_timeout(spec):
+    path = spec("mesh: {preset: torchtitan, tensor_parallel_degree: 2}\nruntime: {timeout: 45s}")
+    stall = ("--stalling-rank", 3)
+    failure = error_of("torchtitan", Switch.MODULE, *stall, variables={"RANKMESH_SPEC": path})
+    failure.match(r"rank 3 \(tp 1, dp_shard 1\).* is alive but late")
+    failure.match(f"rank 3 {AT_THE_STALL}")
+
+
+@lengthy
+def test_a_spec_that_contradicts_torchtitans_mesh_is_refused(spec):
+    path = spec("mesh: {preset: torchtitan, tensor_parallel_degree: 4}")
+    failure = error_of("torchtitan", Switch.VARIABLE, variables={"RANKMESH_SPEC": path})
+    failure.match(
+        r"SpecError.*in the spec, the group \w+ of rank \d is .* but the program makes it"
+    )
+
+
+@lengthy
+def test_a_spec_of_the_deepspeed_preset_names_its_groups(spec):
+    variables = {"RANKMESH_SPEC": spec("mesh: {preset: deepspeed, num_stages: 2}")}
+    for report in check_beside_stock("DeepSpeed's pipeline", Switch.VARIABLE, variables=variables):
+        assert {"rankmesh:data", "rankmesh:pipe"} <= set(report.groups)
+
+
+@lengthy
+def test_a_spec_of_the_deepspeed_preset_gives_the_coordinates_and_the_timeout(spec):
+    path = spec("mesh: {preset: deepspeed, num_stages: 2}\nruntime: {timeout: 45s}")
+    stall = ("--stalling-rank", 3)
+    failure = error_of(
+        "DeepSpeed's pipeline", Switch.MODULE, *stall, variables={"RANKMESH_SPEC": path}
+    )
+    failure.match(r"rank 3 \(data 1, pipe 1\).* is alive but late")
+    failure.match(f"rank 3 {AT_THE_STALL}")

@@ -238,6 +238,12 @@ class IgnoreWarnings final : public c10::WarningHandler {
                                 std::nullopt, nullptr, "simgpu"));
   }
 
+  // The CPU composes this of other operators, and has no kernel for the fused backward pass.
+  registrations.push_back(
+      dispatcher.registerImpl({"aten::_fused_rms_norm", ""}, c10::DispatchKey::AutogradCUDA,
+                              c10::KernelFunction::makeFromBoxedFunction<use_cpu_kernel>(),
+                              std::nullopt, nullptr, "simgpu"));
+
   // These choose operators that the CPU does not have.
   at::Context& context = at::globalContext();
   context.setUserEnabledCuDNN(false);
