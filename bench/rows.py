@@ -24,6 +24,7 @@ class Peer(enum.Enum):
     OPEN_MPI = "Open MPI"
     TORCH = "torch.distributed"
     TORCH_RPC = "torch's RPC"
+    TORCH_TEST_CASE = "torch's multi-process test case"
     DEVICE_MESH = "DeviceMesh"
     MEGATRON = "Megatron"
     GATHER = "gather and broadcast"

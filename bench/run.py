@@ -49,6 +49,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         scale.rendezvous,
         scale.connections,
         scale.in_process,
+        scale.unit_test,
         scale.packing,
         status.status,
         reshard.reshard,

@@ -56,6 +56,15 @@ def in_process() -> Iterator[Row]:
     yield Budget("a test with 64 in-process ranks", seconds, limit=0.1)
 
 
+def unit_test() -> Iterator[Row]:
+    """Times the test in examples/fsdp_tp_test.py, which is the only test of a fresh process."""
+    program = (sys.executable, HERE / "unit_test.py")
+    ours, theirs = (measure(*program, way) for way in ("threads", "processes"))
+    name, peer = "a test of FSDP2 and tp on 8 ranks", Peer.TORCH_TEST_CASE
+    yield Comparison(name, ours["test"], peer, theirs["test"], target=10)
+    yield Comparison(f"{name}, with its file's imports", ours["whole"], peer, theirs["whole"])
+
+
 def packing() -> Iterator[Row]:
     """Times `placement: pack`, which reorders ranks so that groups stay within nodes or domains."""
     for case, seconds in measure(NATIVE, "packing", 131_072).items():

@@ -5,11 +5,9 @@
 #include "rankmesh/groups/process_group_collection.h"
 #include "rankmesh/groups/session.h"
 #include "rankmesh/python/native/blocking.h"
-#include "rankmesh/python/native/errors.h"
 #include "rankmesh/python/native/foreign_backend.h"
 #include "rankmesh/python/native/group_binding.h"
 #include "rankmesh/python/stack/python_stack.h"
-#include "rankmesh/testing/run_ranks.h"
 
 namespace rankmesh::python {
 namespace {
@@ -53,43 +51,6 @@ Collection joined(const std::string& address, const std::vector<std::string>& jo
   const detail::StackReader read_stack = python_stack_reader(library_folders);
   const JoinOptions options{rank, size, device, limit, secret, host, read_stack};
   return interruptibly([=] { return join_jobs(address, jobs, job, options); });
-}
-
-/// A Fault as Python passes it: whether the rank stalls rather than dies, and then the other
-/// fields.
-using GivenFault = std::tuple<bool, int, std::string, std::string, int>;
-
-int run_python_ranks(const Spec& spec, const py::object& body, std::optional<int> world_size,
-                     std::optional<std::uint32_t> seed, std::vector<std::string> hosts,
-                     std::vector<std::string> domains, const std::vector<GivenFault>& faults) {
-  RunOptions options{world_size, seed, std::move(hosts), {}, std::move(domains)};
-  for (const auto& [stalls, rank, group, operation, occurrence] : faults)
-    options.faults.push_back(
-        {stalls ? Fault::Kind::kStall : Fault::Kind::kDie, rank, group, operation, occurrence});
-
-  const auto run_body = [&](Collection& pgs, const std::string& /*label*/) {
-    const WithGil held;
-    try {
-      body(py::cast(pgs, py::return_value_policy::copy));
-    } catch (const py::error_already_set& error) {
-      throw std::runtime_error(describe_error(error));
-    }
-  };
-  std::optional<py::error_already_set> interrupt;
-  const auto interrupted = [&] {
-    const WithGil held;
-    if (PyErr_CheckSignals() != 0) interrupt.emplace();
-    return interrupt.has_value();
-  };
-  int ranks = 0;
-  try {
-    const WithoutGil released;
-    ranks = detail::run_in_process(spec, run_body, options, interrupted);
-  } catch (const Error&) {
-    if (!interrupt) throw;
-  }
-  if (interrupt) throw py::error_already_set(*interrupt);
-  return ranks;
 }
 
 }  // namespace
@@ -156,7 +117,6 @@ void bind_collection(py::module_& module) {
       });
   module.def("build", build);
   module.def("join_jobs", joined);
-  module.def("run_ranks", run_python_ranks);
   module.def("ask_job", [](const std::string& address, const std::optional<std::string>& secret) {
     return interruptibly([=] { return to_json(ask_job(address, {secret})); });
   });

@@ -14,6 +14,7 @@ PYBIND11_MODULE(_native, module) {
   bind_composites(module);
   bind_reshard(module);
   bind_collection(module);
+  bind_testing(module);
   bind_megatron(module);
 #ifdef USE_C10D_NCCL
   bind_nccl(module);

@@ -16,6 +16,7 @@ void bind_composites(py::module_& module);
 void bind_reshard(py::module_& module);
 void bind_collection(py::module_& module);
 void bind_megatron(py::module_& module);
+void bind_testing(py::module_& module);
 void bind_nccl(py::module_& module);
 
 }  // namespace rankmesh::python

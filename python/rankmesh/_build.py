@@ -15,7 +15,7 @@ from ._registered_backends import find_backend
 from ._spec import SpecSource, read_spec
 from ._status import library_folders
 from ._torch_tables import TorchTables
-from .errors import ArgumentError
+from .errors import ArgumentError, SetupError
 
 # The store at which the ranks meet, this rank's number, and the world size.
 StoreAndRank: TypeAlias = "tuple[dist.Store, int, int]"
@@ -43,22 +43,41 @@ def init(
 
     On a spare process (see `runtime.spares`), it returns only once that process replaces a lost
     rank. If the job ends first, it raises SystemExit(0).
+
+    Over torch's fake process group there are no ranks to meet, so it returns the groups of a
+    `rankmesh.testing.FakeRank`.
     """
     if spec is None and not mesh:
         spec = os.environ.get("RANKMESH_SPEC") or None
-    store_and_rank = None
+    store_and_rank, is_fake = None, type(store).__name__ == "FakeStore"
     if store is not None and rank is not None and world_size is not None:
         store_and_rank = (store, rank, world_size)
     elif store is not None or rank is not None:
         raise ArgumentError("give `store`, `rank` and `world_size` together")
     elif dist.is_initialized() and not TorchTables.default_owner():
         store_and_rank = (_private.GET_DEFAULT_STORE(), dist.get_rank(), dist.get_world_size())
+        is_fake = all(part.endswith("fake") for part in dist.get_backend_config().split(","))
 
     parsed = read_spec(spec, mesh)
     if world_size is not None:
         parsed.expect_world_size(world_size)
-    job = start_job(parsed, store_and_rank, device, host)
+    if store_and_rank and is_fake:
+        job = _start_fake_job(parsed, *store_and_rank[1:], device)
+    else:
+        job = start_job(parsed, store_and_rank, device, host)
     return ProcessGroupCollection._built(job.native, job)
+
+
+def _start_fake_job(
+    spec: _native.Spec, rank: int, world_size: int, device: torch.device | str | None
+) -> Job:
+    if device is not None and torch.device(device).type != "cpu":
+        raise SetupError(
+            "torch's fake process group has no peers, so `init` gives a fake rank. That takes only "
+            f"CPU tensors, and cannot use the device {device}; leave `device` out"
+        )
+    spec.expect_world_size(world_size)
+    return Job(_native.FakeRank(spec, rank, None).groups(), owns_process=True)
 
 
 def start_job(

@@ -9,6 +9,7 @@ from typing import Any
 from . import _native
 from ._device_mesh import patch_on_first_use
 from ._gpu_patches import patch_torch_for_gpus
+from ._rank_state import RankState
 from ._torch_tables import TorchTables
 
 
@@ -21,16 +22,25 @@ class Job:
     """One rank's part in a job.
 
     With `owns_process` it is closed when the process exits. Ranks that are threads of a test do not
-    own their process. `is_joined` marks a job from `join_jobs`.
+    own their process, and neither does a fake rank; each of those has a `state` of its own instead.
+    `is_joined` marks a job from `join_jobs`.
     """
 
     def __init__(
-        self, native: _native.Collection, *, owns_process: bool, is_joined: bool = False
+        self,
+        native: _native.Collection,
+        *,
+        owns_process: bool,
+        is_joined: bool = False,
+        state: RankState | None = None,
     ) -> None:
         self.native = native
-        may_be_default = owns_process and not is_joined
         self.tables = TorchTables(
-            native, patch_on_first_use, may_be_default=may_be_default, is_joined=is_joined
+            native,
+            patch_on_first_use,
+            may_be_default=not is_joined,
+            is_joined=is_joined,
+            state=state,
         )
         if self.tables in TorchTables.on_gpus:
             patch_torch_for_gpus()
@@ -51,7 +61,7 @@ class Job:
     def replace_after_shrink(self, native: _native.Collection) -> "Job":
         """Closes this job, and returns a new one for the collection that a shrink has made."""
         self.close(failure=False)
-        self.successor = Job(native, owns_process=self._owns_process)
+        self.successor = Job(native, owns_process=self._owns_process, state=self.tables.state)
         return self.successor
 
     def close(self, *, failure: bool) -> None:

@@ -145,6 +145,22 @@ SHARDED_PARAM_DATA = PrivateName(f"{_FSDP}:FSDPParam", "_sharded_param_data")
 UNSHARDED_PARAM = PrivateName(f"{_FSDP}:FSDPParam", "_unsharded_param")
 MODULE_INFO = PrivateName(f"{_FSDP}:FSDPParam", "_module_info")
 
+# What rankmesh.testing separates or guards, so that several ranks can share a process.
+NEW_GROUP_WITH_TAG = PrivateName(_C10D, "_new_group_with_tag", "ranks timeout group_desc")
+UNREGISTER_PROCESS_GROUP = PrivateName(_C10D, "_unregister_process_group")
+UNREGISTER_ALL_GROUPS = PrivateName(_C10D, "_unregister_all_process_groups")
+_PROPAGATOR = "torch.distributed.tensor._sharding_prop:ShardingPropagator"
+PROPAGATE_TENSOR_META = PrivateName(_PROPAGATOR, "_propagate_tensor_meta_non_cached")
+ENABLE_LOSS_OPS = PrivateName("torch.distributed.tensor.parallel.loss", "_enable_custom_loss_ops")
+DISABLE_LOSS_OPS = PrivateName("torch.distributed.tensor.parallel.loss", "_disable_custom_loss_ops")
+_MODES = "torch.utils._python_dispatch"
+MODE_FLAGS = [
+    PrivateName(_MODES, "_is_in_torch_dispatch_mode"),
+    PrivateName(_MODES, "_is_in_non_infra_torch_dispatch_mode"),
+    PrivateName(_MODES, "_is_in_any_mode_without_ignore_compile_internals"),
+]
+SET_MODE_FLAG = PrivateName(_MODES, "set_is_in_mode_without_ignore_compile_internals", since="2.14")
+
 # Megatron.
 INITIALIZE = PrivateName("megatron.core.parallel_state", "initialize_model_parallel")
 DESTROY = PrivateName("megatron.core.parallel_state", "destroy_model_parallel")

@@ -4,6 +4,7 @@ We cannot register them through `new_group`, because it takes their names from a
 every rank of the job would have to call it.
 """
 
+import contextlib
 import itertools
 import threading
 import weakref
@@ -14,6 +15,7 @@ import torch.distributed as dist
 
 from . import _native, _private
 from ._mesh_lifetime import closed_name, retire_names
+from ._rank_state import RankState, bring_forward, current_state, entered, table_patches, withdraw
 from .errors import SetupError
 
 
@@ -42,6 +44,8 @@ class TorchTables:
 
     `on_register` is called, with `lock` held, before each group is registered. With
     `may_be_default`, the job's `world` becomes torch's default group if there is none.
+
+    A simulated rank's entries go into the tables of its `state`, and not into the process's.
     """
 
     # torch's tables belong to the whole process, so this state does too.
@@ -49,6 +53,8 @@ class TorchTables:
     on_gpus: ClassVar["weakref.WeakSet[TorchTables]"] = weakref.WeakSet()
     _in_use: ClassVar[list["TorchTables"]] = []
     _serials = itertools.count()
+    # Simulated ranks count apart, so that a test does not change the names of the process's groups.
+    _simulated_serials = itertools.count(1_000_000)
     # The serial for a default group that torch made. It falls by one whenever ours is destroyed.
     _serial_of_torchs_default = 0
 
@@ -59,8 +65,13 @@ class TorchTables:
         *,
         may_be_default: bool,
         is_joined: bool,
+        state: RankState | None = None,
     ) -> None:
         self.collection = collection
+        self.state = state
+        if state:
+            self._serials = self._simulated_serials
+            state.attach(self)
         self._on_register = on_register
         self._world_group = collection.get("world") if may_be_default else None
         self._registered: dict[dist.ProcessGroup, _native.Group] = {}
@@ -76,7 +87,8 @@ class TorchTables:
     @classmethod
     def default_owner(cls) -> "TorchTables | None":
         """Returns the tables of the job whose group is torch's default group, if that is ours."""
-        return next((each for each in cls._in_use if dist.group.WORLD in each._registered), None)
+        default = dist.group.WORLD
+        return next((each for each in cls._in_use.copy() if default in each._registered), None)
 
     @classmethod
     def default_serial(cls) -> int:
@@ -106,6 +118,10 @@ class TorchTables:
         with self.lock:
             if self._is_joined or self._is_closed or group.is_closed():
                 return self._without_registering(group)
+            if self.state is not current_state():
+                bring_forward(self.state)
+                with self._in_own_state():
+                    return self.register(group)
             if group.torch() not in self._registered:
                 self._require_numbering_of_default()
                 self.unregister_closed()
@@ -117,7 +133,7 @@ class TorchTables:
 
     def unregister_closed(self) -> None:
         """Removes the closed groups, except the default one: torch would destroy all with that."""
-        with self.lock:
+        with self.lock, self._in_own_state():
             for process_group, group in list(self._registered.items()):
                 if group.is_closed() and process_group is not dist.group.WORLD:
                     self._unregister([process_group])
@@ -125,8 +141,11 @@ class TorchTables:
 
     def unregister_all(self) -> None:
         """Removes every group. If one was the default group, another job's world replaces it."""
-        with self.lock:
+        with self.lock, self._in_own_state():
             self._is_closed = True
+            if self.state:
+                self.state.detach()
+                withdraw(self.state)
             self.on_gpus.discard(self)
             if self in self._in_use:
                 self._in_use.remove(self)
@@ -134,14 +153,20 @@ class TorchTables:
                 self._replace_default()
             self._unregister(list(self._registered))
 
+    @contextlib.contextmanager
+    def _in_own_state(self) -> Iterator[None]:
+        with table_patches if self.state else contextlib.nullcontext(), entered(self.state):
+            yield
+
     def _replace_default(self) -> None:
         for other in self._in_use:
-            if other._world_group is not None:
+            if other._world_group is not None and other.state is self.state:
                 _private.UPDATE_DEFAULT_PG(other._add_entries(other._world_group))
                 return
         # torch destroys its own groups along with the default one, and will reuse their names.
         retire_names(set(_private.WORLD.get().pg_names.values()))
-        TorchTables._serial_of_torchs_default -= 1
+        if not self.state:
+            TorchTables._serial_of_torchs_default -= 1
         dist.destroy_process_group()
 
     def _unregister(self, process_groups: list[dist.ProcessGroup]) -> None:

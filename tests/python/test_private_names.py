@@ -20,7 +20,7 @@ from rankmesh import _private
 from rankmesh._private import PrivateName
 
 PACKAGE = Path(rankmesh.__path__[0])
-STANDARD_LIBRARY = {"_asdict", "_current_frames"}
+STANDARD_LIBRARY = {"_asdict", "_bootstrap", "_current_frames", "_find_and_load"}
 SUFFIX_METHODS = {"endswith", "removesuffix", "replace"}
 
 
