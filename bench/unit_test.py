@@ -1,7 +1,7 @@
 """Runs the test of examples/fsdp_tp_test.py once, on the ranks that the argument names.
 
-With "threads" they are those of `run_ranks`. With "processes" they are those of torch's own
-MultiProcessTestCase, each of which imports this file again, as it would a file of tests.
+With "threads" they are those of `run_ranks`. With "processes" they are those of DTensorTestBase,
+torch's MultiProcessTestCase for DTensor. Each of those imports this file, as it would any test's.
 """
 
 import importlib
@@ -16,24 +16,17 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 example = importlib.import_module("fsdp_tp_test")
 
 if sys.argv[1] == "processes":
-    import torch.distributed as dist
     from torch.distributed.device_mesh import init_device_mesh
-    from torch.testing._internal.common_distributed import MultiProcessTestCase
+    from torch.testing._internal.distributed._tensor import common_dtensor
 
-    class OnProcesses(MultiProcessTestCase):
+    class OnProcesses(common_dtensor.DTensorTestBase):
         world_size = 8
+        device_type = "cpu"
 
-        def setUp(self) -> None:
-            super().setUp()
-            self._spawn_processes()
-
+        @common_dtensor.with_comms  # type: ignore[untyped-decorator]
         def test(self) -> None:
-            store = f"file://{self.file_name}"
-            dist.init_process_group("gloo", store, rank=self.rank, world_size=self.world_size)
             mesh = init_device_mesh("cpu", (4, 2), mesh_dim_names=("dp", "tp"))
             example.check_against_unsharded(mesh)
-            dist.barrier()
-            dist.destroy_process_group()
 
     case: unittest.TestCase = OnProcesses("test")
 else:

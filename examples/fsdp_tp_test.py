@@ -1,4 +1,4 @@
-"""Trains a transformer with FSDP2 and tensor parallelism on 8 in-process ranks.
+"""Trains a transformer block with FSDP2 and tensor parallelism on 8 in-process ranks.
 
 Its losses and its weights must match those of the same model without any sharding. Run it with
 `pytest examples/fsdp_tp_test.py`.
@@ -33,14 +33,12 @@ class Block(nn.Module):
         )
         heads = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(heads.transpose(1, 2).flatten(2))
-        return torch.add(x, self.down(F.gelu(self.up(self.norm2(x)))))
+        return x + self.down(F.gelu(self.up(self.norm2(x))))
 
 
 def make_model() -> nn.Sequential:
     torch.manual_seed(0)  # Each rank has its own generator, so all of them get the same weights.
-    return nn.Sequential(
-        nn.Embedding(VOCABULARY, WIDTH), Block(), Block(), nn.Linear(WIDTH, VOCABULARY)
-    )
+    return nn.Sequential(nn.Embedding(VOCABULARY, WIDTH), Block(), nn.Linear(WIDTH, VOCABULARY))
 
 
 def train(model: nn.Module, share: int = 0, shares: int = 1) -> torch.Tensor:
@@ -50,7 +48,7 @@ def train(model: nn.Module, share: int = 0, shares: int = 1) -> torch.Tensor:
     for _ in range(STEPS):
         tokens = torch.randint(VOCABULARY, (BATCH, LENGTH + 1)).chunk(shares)[share]
         loss = F.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
-        torch.autograd.backward(loss)
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         losses.append(loss.detach())
@@ -63,11 +61,10 @@ def check_against_unsharded(mesh: DeviceMesh) -> None:
     expected_losses = train(whole)
 
     model = make_model()
-    for block in model[1:3]:
-        columns = {name: ColwiseParallel() for name in ("q", "k", "v", "up")}
-        rows = {name: RowwiseParallel() for name in ("out", "down")}
-        parallelize_module(block, mesh["tp"], {**columns, **rows})
-        fully_shard(block, mesh=mesh["dp"])
+    columns = {name: ColwiseParallel() for name in ("q", "k", "v", "up")}
+    rows = {name: RowwiseParallel() for name in ("out", "down")}
+    parallelize_module(model[1], mesh["tp"], {**columns, **rows})
+    fully_shard(model[1], mesh=mesh["dp"])
     fully_shard(model, mesh=mesh["dp"])
     losses = train(model, mesh["dp"].get_local_rank(), mesh["dp"].size())
 

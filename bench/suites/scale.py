@@ -1,9 +1,10 @@
 """The cost of starting and planning a job, and how it grows with the number of ranks."""
 
 import math
+import sys
 from collections.abc import Iterator
 
-from measuring import NATIVE, PYTHON, measure
+from measuring import HERE, NATIVE, PYTHON, measure
 from rows import Budget, Comparison, Measurement, Peer, RelativeLimit, Row
 
 

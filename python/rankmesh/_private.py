@@ -151,6 +151,7 @@ UNREGISTER_PROCESS_GROUP = PrivateName(_C10D, "_unregister_process_group")
 UNREGISTER_ALL_GROUPS = PrivateName(_C10D, "_unregister_all_process_groups")
 _PROPAGATOR = "torch.distributed.tensor._sharding_prop:ShardingPropagator"
 PROPAGATE_TENSOR_META = PrivateName(_PROPAGATOR, "_propagate_tensor_meta_non_cached")
+SPEC_CLASS = PrivateName("torch.distributed.tensor._dtensor_spec", "DTensorSpec", "tensor_meta")
 ENABLE_LOSS_OPS = PrivateName("torch.distributed.tensor.parallel.loss", "_enable_custom_loss_ops")
 DISABLE_LOSS_OPS = PrivateName("torch.distributed.tensor.parallel.loss", "_disable_custom_loss_ops")
 _MODES = "torch.utils._python_dispatch"

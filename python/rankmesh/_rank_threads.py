@@ -16,7 +16,8 @@ import torch
 
 from . import _native, _private
 from ._device_mesh import patch_on_first_use
-from ._patching import when_imported, wrapped
+from ._dtensor_threads import forget_shapes, guard_dtensor
+from ._patching import wrapped
 from ._rank_state import RankState, current_state, entered, table_patches
 from ._temporary_patches import SharedPatches, swapped
 
@@ -108,36 +109,6 @@ def _import_alone(original: Callable[..., Any], *arguments: Any) -> Any:
         return original(*arguments)
 
 
-# DTensor finds the shape of a result in a FakeTensorMode, which is not safe in two threads at once.
-_propagating = threading.RLock()
-
-
-def _propagate_alone(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    with _propagating:
-        return original(*arguments, **options)
-
-
-def _share_loss_parallel(_module: object) -> None:
-    """Keeps the first rank that leaves `loss_parallel()` from ending it for the others."""
-    enable, disable = _private.ENABLE_LOSS_OPS.get(), _private.DISABLE_LOSS_OPS.get()
-
-    def apply(patches: contextlib.ExitStack) -> None:
-        enable()
-        patches.callback(disable)
-
-    shared = SharedPatches(apply)
-    _private.ENABLE_LOSS_OPS.wrap(lambda _original: shared.acquire())
-    _private.DISABLE_LOSS_OPS.wrap(lambda _original: shared.release())
-
-
-@functools.cache
-def _guard_dtensor() -> None:
-    """These patches stay, because a program with one thread cannot notice them."""
-    propagate = _private.PROPAGATE_TENSOR_META
-    when_imported(propagate.module, lambda _module: propagate.wrap(_propagate_alone))
-    when_imported(_private.ENABLE_LOSS_OPS.module, _share_loss_parallel)
-
-
 def _keep_mode_flags(patches: contextlib.ExitStack) -> None:
     """Restores the flags that say whether the process is in a dispatch mode.
 
@@ -152,7 +123,8 @@ def _keep_mode_flags(patches: contextlib.ExitStack) -> None:
 
 def _patch_for_threads(patches: contextlib.ExitStack) -> None:
     patch_on_first_use()
-    _guard_dtensor()
+    guard_dtensor()
+    patches.callback(forget_shapes)
     _keep_mode_flags(patches)
     patches.enter_context(table_patches)
     _separate_generators(patches)

@@ -103,6 +103,16 @@ def test_dtensors_caches_never_give_a_rank_the_mesh_of_another(own_mesh):
         assert_close(run_ranks(FOUR, body, seed=seed), [whole @ whole.t()] * 4)
 
 
+def test_ranks_share_the_shape_of_a_result_only_if_their_arguments_agree():
+    def body(pgs):
+        x = DTensor.from_local(torch.ones(pgs.rank() // 2 + 1).long(), pgs.device_mesh("tp"))
+        y = x * [1, 1.0][pgs.tp.rank()]
+        return len(y), y.dtype
+
+    expected = [(size, dtype) for size in (1, 2) for dtype in (torch.int64, torch.float32)]
+    assert run_ranks(FOUR, body) == expected
+
+
 def test_a_rank_that_leaves_loss_parallel_does_not_end_it_for_the_others():
     logits, targets = torch.randn(3, 8), torch.tensor([1, 7, 4])
 
