@@ -1,4 +1,4 @@
-"""Runs the test of examples/fsdp_tp_test.py once, on the ranks that the argument names.
+"""Runs the test of examples/fsdp_tp_test.py twice, on the ranks that the argument names.
 
 With "threads" they are those of `run_ranks`. With "processes" they are those of DTensorTestBase,
 torch's MultiProcessTestCase for DTensor. Each of those imports this file, as it would any test's.
@@ -23,19 +23,24 @@ if sys.argv[1] == "processes":
         world_size = 8
         device_type = "cpu"
 
-        @common_dtensor.with_comms  # type: ignore[untyped-decorator]
+        @common_dtensor.with_comms
         def test(self) -> None:
             mesh = init_device_mesh("cpu", (4, 2), mesh_dim_names=("dp", "tp"))
             example.check_against_unsharded(mesh)
 
-    case: unittest.TestCase = OnProcesses("test")
-else:
-    case = unittest.FunctionTestCase(example.test_matches_an_unsharded_run)
 
-if __name__ == "__main__":
-    imported = time.monotonic()
+def time_the_test() -> float:
+    case: unittest.TestCase = unittest.FunctionTestCase(example.test_matches_an_unsharded_run)
+    if sys.argv[1] == "processes":
+        case = OnProcesses("test")
+    start = time.monotonic()
     result = unittest.TextTestRunner().run(case)
-    end = time.monotonic()
     if not result.wasSuccessful() or result.skipped:
         sys.exit("the test did not pass")
-    print("SAMPLES", json.dumps({"test": [end - imported], "whole": [end - START]}))
+    return time.monotonic() - start
+
+
+if __name__ == "__main__":
+    imports = time.monotonic() - START
+    first, second = time_the_test(), time_the_test()
+    print("SAMPLES", json.dumps({"first": [first], "second": [second], "whole": [imports + first]}))

@@ -58,12 +58,16 @@ def in_process() -> Iterator[Row]:
 
 
 def unit_test() -> Iterator[Row]:
-    """Times the test in examples/fsdp_tp_test.py, which is the only test of a fresh process."""
+    """Times the test in examples/fsdp_tp_test.py, on threads and on processes."""
     program = (sys.executable, HERE / "unit_test.py")
     ours, theirs = (measure(*program, way) for way in ("threads", "processes"))
-    name, peer = "a test of FSDP2 and tp on 8 ranks", Peer.TORCH_TEST_CASE
-    yield Comparison(name, ours["test"], peer, theirs["test"], target=10)
-    yield Comparison(f"{name}, with its file's imports", ours["whole"], peer, theirs["whole"])
+    for key, case, target in [
+        ("first", "as a process's first test", 10),
+        ("second", "as a later test", 10),
+        ("whole", "as the first test, with its file's imports", None),
+    ]:
+        name = f"FSDP2 and tp on 8 ranks, {case}"
+        yield Comparison(name, ours[key], Peer.TORCH_TEST_CASE, theirs[key], target=target)
 
 
 def packing() -> Iterator[Row]:

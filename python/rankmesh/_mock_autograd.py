@@ -30,7 +30,7 @@ class _LinearMap(torch.autograd.Function):
 
 def differentiable(tensor: Tensor, forward: Map, adjoint: Map) -> Tensor:
     """Returns `forward(tensor)`. The backward pass applies `adjoint` to the gradient."""
-    result: Tensor = _LinearMap.apply(tensor, forward, adjoint)  # type: ignore[no-untyped-call]
+    result: Tensor = _LinearMap.apply(tensor, forward, adjoint)
     return result
 
 

@@ -22,6 +22,7 @@ import torch.distributed as dist
 
 from . import _native, _private
 from ._temporary_patches import SharedPatches, hooked, replaced
+from .errors import Error
 
 if TYPE_CHECKING:
     from ._torch_tables import TorchTables
@@ -124,6 +125,11 @@ def bring_forward(state: RankState | None) -> None:
         for fake in list(_fakes):
             withdraw(fake)
     elif state.generator is None:
+        if _thread.entered and _thread.entered[-1]:
+            raise Error(
+                "torch.distributed cannot see a FakeRank inside run_ranks, because each rank there "
+                "has a default group already"
+            )
         withdraw(state)
         table_patches.acquire()
         _fakes.append(state)

@@ -128,11 +128,12 @@ def _patch_for_threads(patches: contextlib.ExitStack) -> None:
     _keep_mode_flags(patches)
     patches.enter_context(table_patches)
     _separate_generators(patches)
-    for owner, name, hook in [
+    hooks: list[tuple[object, str, Callable[..., Any]]] = [
         (threading.Thread, "start", _start_thread),
         (_native.Group, "serve", _serve),
         (vars(importlib)["_bootstrap"], "_find_and_load", _import_alone),
-    ]:
+    ]
+    for owner, name, hook in hooks:
         patches.enter_context(swapped(owner, name, wrapped(getattr(owner, name), hook)))
 
 

@@ -14,6 +14,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
+import torch.distributed.checkpoint as dcp
 import torch.nn.functional as F
 from torch import nn
 from torch.distributed import distributed_c10d as c10d
@@ -157,6 +158,20 @@ def test_a_pipeline_gives_the_gradients_of_the_whole_model():
     gradients = run_ranks({"mesh": {"pp": 4}}, body)
     F.mse_loss(whole(x), target).backward()
     assert_close(gradients, [layer.weight.grad for layer in whole])
+
+
+def test_a_distributed_checkpoint_is_saved_in_the_background_and_loaded(tmp_path):
+    whole = torch.randn(4, 6)
+
+    def body(pgs):
+        mesh = pgs.device_mesh("dp", "tp")
+        saved = {"x": distribute_tensor(whole, mesh, [Shard(0), Shard(1)])}
+        dcp.async_save(saved, checkpoint_id=tmp_path).result()
+        loaded = {"x": distribute_tensor(torch.zeros(4, 6), mesh, [Shard(1), Replicate()])}
+        dcp.load(loaded, checkpoint_id=tmp_path)
+        return loaded["x"].full_tensor()
+
+    assert_close(run_ranks(FOUR, body), [whole] * 4)
 
 
 def test_threads_and_served_functions_act_for_their_rank():

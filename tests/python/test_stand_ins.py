@@ -72,7 +72,6 @@ def test_a_fake_rank_has_the_shards_of_its_place_in_the_mesh(device):
         own = init_device_mesh("cpu", (512, 8))
         for mesh in (fake.groups().device_mesh("dp", "tp"), own):
             assert tuple(mesh.get_coordinate()) == (167, 1)
-            # With 335 rows in shares of one, and 11 columns in shares of two, some ranks have none.
             x = distribute_tensor(torch.ones(335, 11, device=device), mesh, [Shard(0), Shard(1)])
             assert x.to_local().shape == (1, 2)
             assert x.redistribute(mesh, [Shard(0), Replicate()]).to_local().shape == (1, 11)
@@ -110,6 +109,11 @@ def test_torch_sees_the_fake_rank_that_was_used_last_and_then_the_process_again(
         dist.all_reduce(torch.ones(1))
     finally:
         dist.destroy_process_group()
+
+
+def test_a_fake_rank_cannot_replace_the_default_group_of_an_in_process_rank():
+    with pytest.raises(rankmesh.testing.RankError, match="cannot see a FakeRank inside run_ranks"):
+        run_ranks({"world_size": 2}, lambda pgs: FakeRank(HUGE, 5).groups().device_mesh("tp"))
 
 
 def test_a_real_job_takes_over_from_a_fake_rank_that_was_left_open():

@@ -3,9 +3,11 @@
 import pytest
 from manual import example, runs
 
+EXAMPLES = [f"python_{number}" for number in range(1, 5)]
 
-@runs("python_1", "python_2")
-@pytest.mark.parametrize("name", ["python_1", "python_2"])
+
+@runs(*EXAMPLES)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_the_tests_pass(name):
     names = {}
     exec(example("testing", name), names)
