@@ -15,7 +15,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
@@ -24,8 +24,14 @@ from . import _native, _private
 from ._temporary_patches import SharedPatches, hooked, replaced
 from .errors import Error
 
-if TYPE_CHECKING:
-    from ._torch_tables import TorchTables
+
+class _Tables(Protocol):
+    """The part of TorchTables that this module uses."""
+
+    collection: _native.Collection
+
+    def register(self, group: _native.Group) -> dist.ProcessGroup: ...
+    def default_owner(self) -> object: ...
 
 
 class _Thread(threading.local):
@@ -49,11 +55,11 @@ class RankState:
         self.generator = generator
         self.torch_names: set[str] = set()  # Those in torch's registry, which all ranks share.
         self._world = _World(self)
-        self._tables: TorchTables | None = None
+        self._tables: _Tables | None = None
         self._needs_default = False
         self._times_made: Counter[str] = Counter()
 
-    def attach(self, tables: TorchTables) -> None:
+    def attach(self, tables: _Tables) -> None:
         """Makes these the tables of the rank's job, whose `world` becomes its default group."""
         self._tables, self._needs_default = tables, True
 
