@@ -1,9 +1,10 @@
 """The cost of starting and planning a job, and how it grows with the number of ranks."""
 
 import math
+import sys
 from collections.abc import Iterator
 
-from measuring import NATIVE, PYTHON, measure
+from measuring import HERE, NATIVE, PYTHON, measure
 from rows import Budget, Comparison, Measurement, Peer, RelativeLimit, Row
 
 
@@ -54,6 +55,19 @@ def in_process() -> Iterator[Row]:
     """Times a whole unit test whose ranks are threads."""
     seconds = measure(NATIVE, "in_process")["64/rankmesh"]
     yield Budget("a test with 64 in-process ranks", seconds, limit=0.1)
+
+
+def unit_test() -> Iterator[Row]:
+    """Times the test in examples/fsdp_tp_test.py, on threads and on processes."""
+    program = (sys.executable, HERE / "unit_test.py")
+    ours, theirs = (measure(*program, way) for way in ("threads", "processes"))
+    for key, case, target in [
+        ("first", "as a process's first test", 10),
+        ("second", "as a later test", 10),
+        ("whole", "as the first test, with its file's imports", None),
+    ]:
+        name = f"FSDP2 and tp on 8 ranks, {case}"
+        yield Comparison(name, ours[key], Peer.TORCH_TEST_CASE, theirs[key], target=target)
 
 
 def packing() -> Iterator[Row]:

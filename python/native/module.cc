@@ -15,6 +15,7 @@ PYBIND11_MODULE(_native, module) {
   bind_reshard(module);
   bind_collection(module);
   bind_drop_in(module);
+  bind_testing(module);
 #ifdef USE_C10D_NCCL
   bind_nccl(module);
 #endif
