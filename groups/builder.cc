@@ -58,6 +58,13 @@ void add_checks_from_environment(RuntimeSpec::Checks& checks) {
   }
 }
 
+bool environment_allows_ipc() {
+  const std::string value = process_environment("RANKMESH_IPC").value_or("");
+  if (!value.empty() && value != "0" && value != "1")
+    throw SetupError(fmt::format("RANKMESH_IPC is {}, and must be 0 or 1", quote(value)));
+  return value != "0";
+}
+
 /// Returns the number of processes that are not spares, and throws SpecError if the spec gives
 /// another world size. Plan would throw too, but could not say where the job's size came from.
 int world_size_of(const Spec& spec, const Launch& launch) {
@@ -173,6 +180,7 @@ std::optional<ProcessGroupCollection> ProcessGroupCollection::Builder::try_build
   // Check everything that can be checked locally before waiting for the other ranks.
   Spec spec = spec_;
   add_checks_from_environment(spec.runtime.checks);
+  spec.runtime.ipc &= environment_allows_ipc();
   JobBackends backends{cpu_backend_of(spec)};
   const at::DeviceType device_type = resolve_device(spec, device_, backend_ != nullptr);
   if (backend_ || device_type != at::kCPU)

@@ -63,7 +63,8 @@ Generation LiveMembership::enter(const RankAssignment& assignment,
                               .watchdog = job_->watchdog,
                               .discovery = PeerDiscovery{plane->connect_barrier, joined_.keys},
                               .launcher_ranks = placement.launcher_ranks.value_or(world.ranks),
-                              .nodes = placement.nodes});
+                              .nodes = placement.nodes,
+ .ipc = config.spec.runtime.ipc});
   generation.peers = plane;
   return generation;
 }

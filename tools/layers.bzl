@@ -21,6 +21,7 @@ LAYERS = [
     "comm/backends/gloo",
     "comm/backends/shm",
     "comm/backends/nccl",
+    "comm/backends/ipc",
     "comm/backends/mpi",
     "comm/backends",
     "comm/torch",

@@ -173,6 +173,7 @@ struct RuntimeSpec {
   /// The name of a backend that is registered with torch, to be used in place of NCCL.
   std::optional<std::string> backend;
   bool share_communicators = false;
+  bool ipc = true;  ///< Whether ranks that share a GPU use CUDA IPC in place of NCCL.
   /// If a call waits this long, the verdict on what it is waiting for is logged.
   std::optional<Duration> warn_after;
   /// The number of extra processes, each of which waits to replace a lost rank. Setting it, even to

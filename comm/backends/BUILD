@@ -8,6 +8,7 @@ rankmesh_library(
     deps = [
         "//comm/backends/common",
         "//comm/backends/gloo",
+        "//comm/backends/ipc",
         "//comm/backends/nccl",
         "//comm/backends/shm",
     ],

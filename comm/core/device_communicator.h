@@ -55,6 +55,9 @@ class DeviceCommunicator : public Communicator {
   /// Enqueues the primitives behind the work on the caller's stream. The communicator's device must
   /// be the current one.
   virtual std::shared_ptr<DeviceWork> launch(const DeviceLaunch& launch) = 0;
+  /// Returns why launch() would refuse a caller on this stream, or nothing if it would not.
+  virtual std::optional<std::string> why_not_on(c10::Stream /*current*/) { return std::nullopt; }
+
   /// Returns whether the user has asked that waiting for a call should block the host.
   [[nodiscard]] virtual bool waits_block_host() const { return false; }
 
@@ -62,6 +65,8 @@ class DeviceCommunicator : public Communicator {
   struct Footprint {
     bool can_offload = false;  ///< suspend() would free some memory.
     bool in_graph = false;     ///< A CUDA graph holds kernels of this communicator.
+    /// Its memory holds nothing between calls, so it is destroyed even where others are offloaded.
+    bool is_disposable = false;
   };
   virtual Footprint footprint() { return {}; }
   /// These move the communicator's memory to the host, and back to the device. Every member must
@@ -90,6 +95,9 @@ struct Gpu {
   /// it.
   std::function<std::optional<std::string>()> error = [] { return std::nullopt; };
   IfUntold if_untold = IfUntold::kWait;
+  /// Returns whether any communicator's why_not_on() may have an objection. It spares every other
+  /// call the search for its communicator.
+  bool (*may_refuse_streams)() = [] { return false; };
 };
 
 }  // namespace rankmesh::detail

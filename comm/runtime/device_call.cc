@@ -37,6 +37,11 @@ void pause_since(Deadline::Clock::time_point start) {
   std::this_thread::sleep_for(std::min(kLongest, (Deadline::Clock::now() - start) / kShare));
 }
 
+/// A communicator has refused a call before any of it was launched, so the group is unharmed.
+struct Refusal : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 /// What a call asks of one communicator, and the steps that use what arrives.
 struct Part {
   explicit Part(std::optional<int> link) : link(link) {}
@@ -83,10 +88,11 @@ class Parts final : public DeviceSteps {
   }
 
   void add(Primitive&& primitive) override {
-    if (task_->record->digest) log(primitive);
     std::optional<int> link;
-    if (primitive.is_transfer() && !task_->call.without_links)
-      link = std::exchange(primitive.peer, group_.rank_in_link(primitive.peer));
+    if (primitive.is_transfer() && !task_->call.without_links) link = primitive.peer;
+    if (channels_.generation().gpu.may_refuse_streams()) require_acceptance(link);
+    if (task_->record->digest) log(primitive);
+    if (link) primitive.peer = group_.rank_in_link(*link);
     // Links are taken in ascending order on both ends, so connecting them cannot deadlock.
     last_ = std::ranges::lower_bound(list, link, {}, &Part::link);
     if (last_ == list.end()) {
@@ -107,6 +113,11 @@ class Parts final : public DeviceSteps {
   c10::SmallVector<Part, 1> list;
 
  private:
+  void require_acceptance(std::optional<int> link) const {
+    if (auto why = channels_.device_communicator(link)->why_not_on(current_stream(group_.device)))
+      throw Refusal(*why);
+  }
+
   void log(const Primitive& primitive) const {
     using enum Transfer::Direction;
     Channels::Sequence sequence;
@@ -220,6 +231,10 @@ class DeviceCall final : public Completion {
       step();
     } catch (const MismatchError&) {
       error_ = std::current_exception();
+    } catch (const Refusal& refusal) {
+      broken_ = true;
+      error_ = std::make_exception_ptr(
+          ArgumentError(group().context(record_->operation()) + ": " + refusal.what()));
     } catch (const std::exception& error) {
       if (!broken_.exchange(true)) error_ = channels_->fail(*record_, error);
     }
@@ -347,7 +362,7 @@ class DeviceCall final : public Completion {
   // It is null where the order of the caller's stream keeps the tensors safe.
   std::shared_ptr<TensorsInUse> in_use_;
   std::exception_ptr error_;
-  // It is set if the error is a failure of the group, and not a mismatch.
+  // It is set if the error stops the call. After a mismatch, the data still moves.
   std::atomic<bool> broken_ = false;
 };
 

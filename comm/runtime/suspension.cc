@@ -21,20 +21,21 @@ void Suspension::add(GroupImpl& group) {
   };
   if (channels->failed()) return object("has failed; regroup first");
   for (const auto& [peer, communicator] : channels->device_communicators()) {
-    const auto [can_offload, in_graph] = communicator->footprint();
-    if (offload_ && !can_offload)
+    const auto [can_offload, in_graph, is_disposable] = communicator->footprint();
+    const bool offloads = offload_ && !is_disposable;
+    if (offloads && !can_offload)
       object("cannot be offloaded; that needs NCCL 2.29.7 or newer, without NCCL_CUMEM_ENABLE=0");
     if (in_graph)
       object(
           "is used by a CUDA graph, which would then refer to freed memory; delete the graph "
           "first");
-    held_.push_back({group.shared_from_this(), peer});
+    held_.push_back({group.shared_from_this(), peer, offloads});
   }
 }
 
 void Suspension::free() {
-  for (const auto& [group, peer] : held_) {
-    if (offload_) {
+  for (const auto& [group, peer, offloads] : held_) {
+    if (offloads) {
       group->run_on_device(Operation::kSuspend, peer, &DeviceCommunicator::suspend);
     } else {
       group->channels()->drop_device_communicator(peer);
@@ -44,10 +45,10 @@ void Suspension::free() {
 }
 
 void Suspension::restore() {
-  for (const auto& [group, peer] : held_) {
+  for (const auto& [group, peer, offloads] : held_) {
     if (!group->is_released())
       group->run_on_device(Operation::kResume, peer,
-                           offload_ ? &DeviceCommunicator::resume : &Communicator::connect);
+                           offloads ? &DeviceCommunicator::resume : &Communicator::connect);
   }
 }
 

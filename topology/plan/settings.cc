@@ -68,6 +68,7 @@ void put_runtime(Settings& settings, const RuntimeSpec& runtime) {
   if (runtime.warn_after) settings["runtime.warn_after"] = format_duration(*runtime.warn_after);
   settings["runtime.connect"] = runtime.connect == RuntimeSpec::Connect::kEager ? "eager" : "lazy";
   settings["runtime.share_communicators"] = fmt::format("{}", runtime.share_communicators);
+  if (!runtime.ipc) settings["runtime.ipc"] = "false";
   settings["runtime.checks.mismatch"] = fmt::format("{}", runtime.checks.mismatch);
   settings["runtime.checks.nan"] = fmt::format("{}", runtime.checks.nan);
 }

@@ -106,6 +106,7 @@ Keys runtime_keys(RuntimeSpec& runtime) {
       {"interface", into(runtime.interface, as_text())},
       {"checks", into(runtime.checks, as_checks)},
       {"share_communicators", into(runtime.share_communicators, as_boolean())},
+      {"ipc", into(runtime.ipc, as_boolean())},
       {"spares", into(runtime.spares, as_integer(0))},
   };
 }

@@ -179,6 +179,11 @@ class LazyDeviceCommunicator final : public LazyCommunicator<DeviceCommunicator>
     if (const auto inner = unconnected_ ? unconnected_ : current()) inner->set_timeout(timeout);
   }
 
+  std::optional<std::string> why_not_on(c10::Stream current) override {
+    DeviceCommunicator* connected = connected_;
+    return connected != nullptr ? connected->why_not_on(current) : std::nullopt;
+  }
+
   Footprint footprint() override { return current()->footprint(); }
   void suspend(const Deadline& deadline) override { current()->suspend(deadline); }
   void resume(const Deadline& deadline) override {
@@ -204,6 +209,12 @@ std::vector<std::string> ConnectContext::wait_for_members(const std::string& pay
     each.erase(0, 1);
   }
   return payloads;
+}
+
+ConnectContext ConnectContext::step(std::string_view name) const {
+  ConnectContext next = *this;
+  next.key += fmt::format("/{}", name);
+  return next;
 }
 
 void ConnectContext::refuse(const std::string& predicate) const {

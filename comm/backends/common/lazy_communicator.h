@@ -28,6 +28,9 @@ struct ConnectContext {
   /// Waits until all members have come, and returns the `payload` of each. Call it once, before
   /// anything else that waits for a peer, since only this can say which member is missing.
   std::vector<std::string> wait_for_members(const std::string& payload = "") const;
+  /// Returns a context with a key of its own, since each key allows only one wait_for_members().
+  [[nodiscard]] ConnectContext step(std::string_view name) const;
+
   /// A member that cannot connect calls this instead of wait_for_members(). Every member then
   /// throws a SetupError whose text is this rank's description followed by `predicate`.
   [[noreturn]] void refuse(const std::string& predicate) const;

@@ -22,6 +22,7 @@ struct BackendContext {
   std::optional<PeerDiscovery> discovery;
   Ranks launcher_ranks;  ///< For each rank, the number that the launcher gave its process.
   std::optional<Partition> nodes;
+  bool ipc = true;  ///< Whether ranks that share a GPU may use CUDA IPC.
 };
 
 /// The entry points of one backend, such as Gloo or NCCL. Each backend has a folder in

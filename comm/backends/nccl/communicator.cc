@@ -87,13 +87,9 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   std::string name() const override { return "nccl"; }
 
-  /// Creates NCCL's communicator together with the other members. It runs on the connecting thread.
+  /// Creates NCCL's communicator, once all members have come. It runs on the connecting thread.
   void establish(const ConnectContext& connecting) {
     const std::stop_callback give_up(connecting.stop, [&] { stop_connecting_.request_stop(); });
-    c10::cuda::set_device(device().index());
-    // Do this before the barrier, so that members which share a GPU all make room first.
-    make_room_for_nccl();
-    connecting.wait_for_members();
     connecting.require_store();
     const bool is_high_priority = backend_->options().is_high_priority_stream ||
                                   c10d::getCvarBool(c10d::TORCH_NCCL_HIGH_PRIORITY, false);
@@ -273,10 +269,16 @@ class NcclCommunicator final : public DeviceCommunicator {
 }  // namespace
 
 std::shared_ptr<DeviceCommunicator> nccl_communicator(
-    const CommunicatorSpec& spec, const std::optional<PeerDiscovery>& discovery) {
+    const CommunicatorSpec& spec, const std::optional<PeerDiscovery>& discovery,
+    const std::optional<NcclSubstitute>& substitute) {
   auto nccl = std::make_shared<NcclCommunicator>(spec, discovery);
   if (spec.members.size() == 1) return nccl;
-  const auto establish = [nccl](const ConnectContext& connecting) {
+  const auto establish = [nccl, substitute](const ConnectContext& connecting) -> std::shared_ptr<DeviceCommunicator> {
+    c10::cuda::set_device(connecting.spec.members.device.index());
+    // Do this before the barrier, so that members which share a GPU all make room first.
+    make_room_for_nccl();
+    const auto told = connecting.wait_for_members(substitute ? substitute->introduce() : "");
+    if (auto other = substitute ? substitute->connect(connecting, told) : nullptr) return other;
     nccl->establish(connecting);
     return nccl;
   };

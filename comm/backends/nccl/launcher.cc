@@ -49,7 +49,7 @@ std::shared_ptr<DeviceWork> NcclLauncher::launch(const DeviceLaunch& launch) try
   const bool captured = graphs_.note_if_capturing(current);
   if (is_first_use(launch.primitives) && !captured) make_room_for_nccl();
 
-  auto work = std::make_shared<NcclWork>(state_, launch.timed, captured);
+  auto work = std::make_shared<CudaWork>(state_, launch.timed, captured);
   work->begin(current, stream);
   for (const Primitive& primitive : launch.primitives) prepare(primitive, stream);
   // CUDA may have blocked this thread for so long that an abort has freed the communicator

@@ -32,11 +32,11 @@ void prepare_libtorch(const GroupInfo& world) {
   }
 }
 
-DeviceFactory nccl_factory(const BackendContext& context) {
+DeviceFactory nccl_factory(const BackendContext& context, const NcclSubstitute& substitute) {
   static std::once_flag prepared;
   std::call_once(prepared, prepare_libtorch, context.world);
-  return [discovery = context.discovery](const CommunicatorSpec& spec) {
-    return nccl_communicator(spec, discovery);
+  return [discovery = context.discovery, substitute](const CommunicatorSpec& spec) {
+    return nccl_communicator(spec, discovery, substitute);
   };
 }
 
@@ -109,8 +109,12 @@ int visible_gpus() {
   return c10::cuda::device_count();
 }
 
-BackendProvider nccl_backend() {
-  return {.on_device = nccl_factory,
+BackendProvider nccl_backend(
+    const std::function<NcclSubstitute(const BackendContext&)>& substitute) {
+  const auto factory = [substitute](const BackendContext& context) {
+    return nccl_factory(context, substitute(context));
+  };
+  return {.on_device = factory,
           .why_not = why_no_nccl(),
           .on_failure = dump_flight_recorder,
           .gpu = nccl_gpu};

@@ -1,4 +1,3 @@
-#include "rankmesh/comm/backends/common/provider.h"
 #include "rankmesh/comm/backends/nccl/nccl.h"
 
 namespace rankmesh::detail {
@@ -9,10 +8,6 @@ std::optional<std::string> why_no_nccl() {
 
 int visible_gpus() {
   return 0;
-}
-
-BackendProvider nccl_backend() {
-  return {.why_not = why_no_nccl()};
 }
 
 }  // namespace rankmesh::detail

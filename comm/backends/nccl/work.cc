@@ -28,14 +28,14 @@ cudaError_t query_event(cudaEvent_t event) {
   return result;
 }
 
-NcclState::~NcclState() {
+LaunchState::~LaunchState() {
   for (const auto& [before, after] : std::views::join(unused_)) {
     cudaEventDestroy(before);
     cudaEventDestroy(after);
   }
 }
 
-NcclState::Events NcclState::take_events(bool timed) {
+LaunchState::Events LaunchState::take_events(bool timed) {
   Events events;
   {
     const std::scoped_lock lock(mutex_);
@@ -51,7 +51,7 @@ NcclState::Events NcclState::take_events(bool timed) {
   return events;
 }
 
-void NcclState::give_back(Events events, bool timed) {
+void LaunchState::give_back(Events events, bool timed) {
   const std::scoped_lock lock(mutex_);
   unused_[timed ? 1 : 0].push_back(events);
 }
@@ -65,7 +65,7 @@ std::optional<std::string> NcclState::error() {
   return "lost a peer on the GPU: " + describe_nccl_failure(result);
 }
 
-void NcclWork::begin(cudaStream_t current, cudaStream_t stream) const {
+void CudaWork::begin(cudaStream_t current, cudaStream_t stream) const {
   check_cuda(cudaEventRecord(events_.before, current));
   if (stream == current) return;
   check_cuda(cudaStreamWaitEvent(stream, events_.before, 0));
@@ -74,11 +74,11 @@ void NcclWork::begin(cudaStream_t current, cudaStream_t stream) const {
   if (timed_) check_cuda(cudaEventRecord(events_.before, stream));
 }
 
-void NcclWork::end(cudaStream_t stream) const {
+void CudaWork::end(cudaStream_t stream) const {
   check_cuda(cudaEventRecord(events_.after, stream));
 }
 
-void NcclWork::order(c10::Stream current, const Deadline& /*deadline*/) {
+void CudaWork::order(c10::Stream current, const Deadline& /*deadline*/) {
   // A default stream's handle refers to the current device, so switch to the stream's device.
   int device = 0;
   check_cuda(cudaGetDevice(&device));
@@ -87,16 +87,16 @@ void NcclWork::order(c10::Stream current, const Deadline& /*deadline*/) {
   check_cuda(cudaStreamWaitEvent(c10::cuda::CUDAStream(current), events_.after, 0));
 }
 
-bool NcclWork::done() {
+bool CudaWork::done() {
   if (captured_ || done_) return true;
   return has_happened(events_.after) && (done_ = true);
 }
 
-bool NcclWork::reached() {
+bool CudaWork::reached() {
   return captured_ || has_happened(events_.before);
 }
 
-std::optional<std::chrono::nanoseconds> NcclWork::duration() {
+std::optional<std::chrono::nanoseconds> CudaWork::duration() {
   if (!timed_ || captured_) return std::nullopt;
   const c10::cuda::CUDAStreamCaptureModeGuard guard(cudaStreamCaptureModeRelaxed);
   float milliseconds = 0;

@@ -22,9 +22,9 @@ inline void check_cuda(cudaError_t result) {
     C10_CUDA_CHECK(result);
 }
 
-/// The state that all launches on one NCCL communicator share. It may outlive the communicator. Any
+/// The state that all launches on one communicator share. It may outlive the communicator. Any
 /// thread may call its methods.
-class NcclState {
+class LaunchState {
  public:
   /// One event is recorded before a launch and one after it. Together they show whether a GPU is
   /// stuck before a collective or is waiting inside it.
@@ -33,27 +33,22 @@ class NcclState {
     cudaEvent_t after = nullptr;
   };
 
-  NcclState(ncclComm_t communicator, c10::cuda::CUDAStream stream)
-      : communicator(communicator), stream(stream) {}
-  NcclState(const NcclState&) = delete;
-  NcclState& operator=(const NcclState&) = delete;
-  ~NcclState();
+  explicit LaunchState(c10::cuda::CUDAStream stream) : stream(stream) {}
+  LaunchState(const LaunchState&) = delete;
+  LaunchState& operator=(const LaunchState&) = delete;
+  virtual ~LaunchState();
 
   /// Returns a pair of events from the pool, or creates one on the current device if the pool is
   /// empty.
   Events take_events(bool timed);
   void give_back(Events events, bool timed);
 
-  /// Returns NCCL's asynchronous error. Returns nothing if there is none, if another thread holds
-  /// `in_use`, or if the communicator is being closed.
-  std::optional<std::string> error();
+  /// Returns why the launches in progress cannot finish, if that is known. It never blocks.
+  virtual std::optional<std::string> error() = 0;
 
-  const ncclComm_t communicator;  // NOLINT(misc-misplaced-const): the pointer is what is constant
   const c10::cuda::CUDAStream stream;  ///< The stream for launches that do not run on the caller's.
-  /// A thread that aborts or destroys the communicator sets this first, and then locks `in_use`.
+  /// A thread that aborts or destroys the communicator sets this first.
   std::atomic<bool> is_closing = false;
-  /// Hold this around every use of the communicator except a launch.
-  std::mutex in_use;
   /// Hold this around a launch. A launch may block on a peer, so an abort waits only briefly for
   /// it.
   std::timed_mutex launching;
@@ -63,17 +58,31 @@ class NcclState {
   std::array<std::vector<Events>, 2> unused_;  // Untimed events at index 0, timed ones at 1.
 };
 
-/// One NCCL launch, whose progress is read from the events before and after it.
-class NcclWork final : public DeviceWork {
+class NcclState final : public LaunchState {
  public:
-  NcclWork(std::shared_ptr<NcclState> state, bool timed, bool captured)
+  NcclState(ncclComm_t communicator, c10::cuda::CUDAStream stream)
+      : LaunchState(stream), communicator(communicator) {}
+
+  /// Returns NCCL's asynchronous error. Returns nothing if there is none, if another thread holds
+  /// `in_use`, or if the communicator is being closed.
+  std::optional<std::string> error() override;
+
+  const ncclComm_t communicator;  // NOLINT(misc-misplaced-const): the pointer is what is constant
+  /// Hold this around every use of the communicator except a launch.
+  std::mutex in_use;
+};
+
+/// One launch, whose progress is read from the events before and after it.
+class CudaWork final : public DeviceWork {
+ public:
+  CudaWork(std::shared_ptr<LaunchState> state, bool timed, bool captured)
       : state_(std::move(state)),
         events_(state_->take_events(timed)),
         timed_(timed),
         captured_(captured) {}
-  NcclWork(const NcclWork&) = delete;
-  NcclWork& operator=(const NcclWork&) = delete;
-  ~NcclWork() override { state_->give_back(events_, timed_); }
+  CudaWork(const CudaWork&) = delete;
+  CudaWork& operator=(const CudaWork&) = delete;
+  ~CudaWork() override { state_->give_back(events_, timed_); }
 
   /// Call begin() before the launch and end() after it. `stream` is the stream that the launch runs
   /// on. begin() makes it wait for the work on the caller's stream, `current`.
@@ -90,8 +99,8 @@ class NcclWork final : public DeviceWork {
   void extend() override { end(state_->stream); }
 
  private:
-  std::shared_ptr<NcclState> state_;
-  NcclState::Events events_;
+  std::shared_ptr<LaunchState> state_;
+  LaunchState::Events events_;
   bool timed_;
   bool captured_;
   std::atomic<bool> done_ = false;

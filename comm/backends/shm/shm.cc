@@ -56,12 +56,6 @@ class ShmCommunicator final : public HostCommunicator {
   Transfers transfers_;
 };
 
-/// Returns a context with a key of its own, since each key allows only one wait_for_members().
-ConnectContext step_of(ConnectContext connecting, std::string_view step) {
-  connecting.key += fmt::format("/{}", step);
-  return connecting;
-}
-
 /// Member 0 creates a segment, the others map it, and then all learn whether everyone succeeded. So
 /// either every member gets the segment, or every member gets the same reason for the failure.
 std::variant<Segment, std::string> share_segment(const ConnectContext& connecting) {
@@ -78,12 +72,12 @@ std::variant<Segment, std::string> share_segment(const ConnectContext& connectin
     }
   };
   if (members.rank == 0) attempt(bytes);
-  const std::string address = step_of(connecting, "address")
+  const std::string address = connecting.step("address")
                                   .wait_for_members(segment ? encode(segment->address()) : "")
                                   .front();
   if (members.rank > 0 && !address.empty())
     attempt(decode<SegmentAddress>(address), bytes, members.rank);
-  for (std::string& any : step_of(connecting, "mapped").wait_for_members(problem)) {
+  for (std::string& any : connecting.step("mapped").wait_for_members(problem)) {
     if (!any.empty()) return std::move(any);
   }
   return std::move(segment).value();
