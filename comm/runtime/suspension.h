@@ -32,6 +32,7 @@ class Suspension {
   struct Held {
     std::shared_ptr<GroupImpl> group;
     std::optional<int> peer;  ///< It is set for the communicator of a link.
+    bool offloads = false;
   };
 
   void add(GroupImpl& group);

@@ -123,7 +123,7 @@ class IpcCommunicator final : public DeviceCommunicator {
     auto leave_if_thrown = c10::make_scope_exit([&] { state_->leave(); });
     const auto enqueue = [&] {
       const c10::cuda::CUDAStreamGuard on_stream(stream);
-      const torch_private::WithoutPythonModes unseen;
+      const auto unseen = torch_private::leave_dispatch_modes();
       state_->launcher->enqueue({launch.primitives, stream, launch.deadline, launch.sequence});
     };
     if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {

@@ -1,6 +1,6 @@
 // The default GPU backend. It uses CUDA IPC among members that share a GPU, and NCCL for the rest.
 
-#include <set>
+#include <map>
 #include <variant>
 
 #include <c10/cuda/CUDAGraphsC10Utils.h>
@@ -10,6 +10,7 @@
 #include "rankmesh/comm/backends/nccl/communicator.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/log.h"
+#include "rankmesh/topology/base/environment.h"
 
 namespace rankmesh::detail {
 namespace ipc {
