@@ -1,6 +1,7 @@
 #include "rankmesh/comm/backends/ipc/communicator.h"
 
 #include <ATen/record_function.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
@@ -61,6 +62,7 @@ class IpcState final : public LaunchState {
   void tear_down(Duration unmap_timeout) {
     const Deadline unmapped(unmap_timeout);
     c10::cuda::set_device(group.device.index());
+    const c10::cuda::CUDAStreamCaptureModeGuard beside_captures(cudaStreamCaptureModeRelaxed);
     {
       // CUDA blocks a launch if its queue is full, and may then block other threads' calls too. So
       // a thread that never calls CUDA ends the waits.

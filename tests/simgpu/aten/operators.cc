@@ -20,6 +20,7 @@
 #include "rankmesh/tests/simgpu/aten/host_call.h"
 #include "rankmesh/tests/simgpu/cuda/device.h"
 #include "rankmesh/tests/simgpu/cuda/launch.h"
+#include "rankmesh/tests/simgpu/cuda/ledger.h"
 #include "rankmesh/tests/simgpu/cuda/report.h"
 
 namespace simgpu {
@@ -93,6 +94,10 @@ class DeviceCall {
     if (sticky_error != cudaSuccess) return;
     const std::shared_lock lock(exiting());
     const Stack results = call_on_host(op, arguments, seed);
+    if (op.schema().name() == "aten::copy_" || op.schema().name() == "aten::_foreach_copy_") {
+      for (const at::Tensor& to : tensors_in(arguments[0]))
+        count("bytes_copied", static_cast<std::int64_t>(to.nbytes()));
+    }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const std::vector<at::Tensor> values = tensors_in(results[i]);
       for (std::size_t j = 0; const at::Tensor& output : tensors_in(outputs[i])) {

@@ -11,6 +11,7 @@
 
 #include "rankmesh/tests/simgpu/cuda/device.h"
 #include "rankmesh/tests/simgpu/cuda/launch.h"
+#include "rankmesh/tests/simgpu/cuda/ledger.h"
 
 namespace simgpu {
 namespace {
@@ -63,7 +64,10 @@ void launch(cudaStream_t stream, Step step) {
   Stream& target = stream_of(stream);
   const std::scoped_lock lock(captures().mutex);
   Capture* capture = captures().of(target);
-  if (capture == nullptr) return target.enqueue(std::move(step));
+  if (capture == nullptr) {
+ count("launches");
+ return target.enqueue(std::move(step));
+}
   (*capture->graph)->steps.push_back(std::move(step));
   ++capture->behind[&target][&target];
 }

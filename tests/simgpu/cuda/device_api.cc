@@ -44,6 +44,7 @@ const char* cudaGetErrorString(cudaError_t error) {
   const bool of_capture =
       error >= cudaErrorStreamCaptureUnsupported && error <= cudaErrorStreamCaptureWrongThread;
   if (error == cudaErrorMemoryAllocation) return "out of memory";
+  if (error == cudaErrorNotSupported) return "operation not supported";
   if (error == cudaErrorAssert) return "device-side assert triggered";
   text = fmt::format("cudaError_t {}{}", fmt::underlying(error),
                      of_capture ? ", in a stream capture" : "");

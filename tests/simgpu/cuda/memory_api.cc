@@ -6,9 +6,11 @@
 #include <optional>
 #include <vector>
 
+#include "rankmesh/tests/simgpu/cuda/arena.h"
 #include "rankmesh/tests/simgpu/cuda/capture.h"
 #include "rankmesh/tests/simgpu/cuda/device.h"
 #include "rankmesh/tests/simgpu/cuda/launch.h"
+#include "rankmesh/tests/simgpu/cuda/ledger.h"
 #include "rankmesh/tests/simgpu/cuda/regions.h"
 
 namespace simgpu {
@@ -16,11 +18,15 @@ namespace {
 
 cudaError_t allocate(void** pointer, std::size_t size, cudaMemoryType type) {
   constexpr std::size_t kAlignment = 4096;
+  // The rest of a large block takes none of the host's memory until it is used.
+  constexpr std::size_t kMostFilled = 32 << 20;
   if (const cudaError_t error = check_uncapturable_call()) return error;
   if (!charge(current_device(), type == cudaMemoryTypeDevice ? size : 0))
     return fail(cudaErrorMemoryAllocation);
-  *pointer = std::aligned_alloc(kAlignment, (size / kAlignment + 1) * kAlignment);
-  std::memset(*pointer, 0xff, size);
+  *pointer = type == cudaMemoryTypeDevice
+                 ? allocate_in_arena(size)
+                 : std::aligned_alloc(kAlignment, (size / kAlignment + 1) * kAlignment);
+  std::memset(*pointer, 0xff, std::min(size, kMostFilled));
   regions().add(*pointer, {size, type});
   return cudaSuccess;
 }
@@ -33,9 +39,12 @@ cudaError_t release(void* pointer) {
   const std::optional<Region> region = regions().remove(pointer);
   if (!region) return fail(cudaErrorInvalidValue);
   synchronize_device(region->device);
-  if (region->type == cudaMemoryTypeDevice)
+  if (region->type == cudaMemoryTypeDevice) {
     charge(region->device, -static_cast<std::int64_t>(region->size));
-  std::free(pointer);
+    free_in_arena(pointer);
+  } else {
+    std::free(pointer);
+  }
   return cudaSuccess;
 }
 
@@ -68,6 +77,12 @@ cudaError_t cudaHostUnregister(void* pointer) {
   return regions().remove(pointer) ? cudaSuccess : fail(cudaErrorHostMemoryNotRegistered);
 }
 
+cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned /*flags*/) {
+  *on_device = on_host;
+  return regions().around(on_host).type == cudaMemoryTypeHost ? cudaSuccess
+                                                              : fail(cudaErrorInvalidValue);
+}
+
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   const Region region = regions().around(pointer);
   void* address = const_cast<void*>(pointer);
@@ -97,7 +112,10 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyK
     });
     return cudaSuccess;
   }
-  launch(stream, [=] { std::memmove(to, from, size); });
+  launch(stream, [=] {
+    std::memmove(to, from, size);
+    count("bytes_copied", static_cast<std::int64_t>(size));
+  });
   return kind == cudaMemcpyDeviceToHost && pageable(to) ? cudaStreamSynchronize(stream)
                                                         : cudaSuccess;
 }

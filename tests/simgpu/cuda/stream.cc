@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <map>
 #include <string>
 #include <thread>
 #include <utility>
@@ -21,6 +22,23 @@ std::mt19937 next_generator(int device) {
   return std::mt19937(seeds);
 }
 
+bool has_one_hardware_queue() {
+  static const bool kHasOne = [] {
+    const char* queues = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    return queues != nullptr && std::string_view(queues) == "1";
+  }();
+  return kHasOne;
+}
+
+/// Returns the end of the last wait in a device's only hardware queue, and sets it if `next` is.
+std::shared_ptr<const Marker> last_wait(int device, std::shared_ptr<const Marker> next = nullptr) {
+  static auto& mutex = *new std::mutex;
+  static auto& of_device = *new std::map<int, std::shared_ptr<const Marker>>;
+  const std::scoped_lock lock(mutex);
+  if (next) of_device[device] = std::move(next);
+  return of_device[device];
+}
+
 }  // namespace
 
 Stream::Stream(int device, int priority)
@@ -28,12 +46,23 @@ Stream::Stream(int device, int priority)
 
 void Stream::push(Step step, std::shared_ptr<const Marker> end) {
   constexpr std::array<std::chrono::microseconds, 4> kLags = {0us, 100us, 500us, 2ms};
+  if (const auto ahead = has_one_hardware_queue() ? last_wait(device) : nullptr) {
+    step = [ahead, rest = std::move(step)] {
+      ahead->wait();
+      rest();
+    };
+  }
   const std::scoped_lock lock(mutex_);
   end_ = std::move(end);
   if (queue_.empty()) lag_ = kLags.at(random_() % kLags.size());
   queue_.push_back({std::move(step), Clock::now() + lag_});
   some_queued_.notify_one();
   if (!std::exchange(has_thread_, true)) std::thread(&Stream::work, this).detach();
+}
+
+void Stream::enqueue_in_hardware_queue(Step wait) {
+  enqueue(std::move(wait));
+  if (has_one_hardware_queue()) last_wait(device, mark());
 }
 
 std::shared_ptr<const Marker> Stream::mark() {
