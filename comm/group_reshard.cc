@@ -22,11 +22,11 @@ ReshardPlan Group::plan_reshard(const Shards& sources, const Shards& targets,
 }
 
 void ReshardPlan::run(const CallOptions& options) const {
-  state_->resharder->run(state_->inputs, options);
+  state_->resharder->run(state_->resharder->inspect(state_->inputs), options);
 }
 
 Pending<void> ReshardPlan::run_async(const CallOptions& options) const {
-  return Pending<void>(state_->resharder->start(state_->inputs, options));
+  return Pending<void>(state_->resharder->start(state_->resharder->inspect(state_->inputs), options));
 }
 
 std::vector<std::string> ReshardPlan::unused_sources() const {

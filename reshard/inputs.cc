@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rankmesh/comm/core/torch_private.h"
 #include "rankmesh/comm/ops/arguments.h"
 #include "rankmesh/reshard/collisions.h"
 
@@ -76,6 +77,41 @@ bool CheckedInputs::any_tensor(bool on_device) const {
   };
   return std::ranges::any_of(sources.tensors, is_there) ||
          std::ranges::any_of(targets.tensors, is_there);
+}
+
+void CheckedInputs::release_memory() {
+  // Asking to write gives a copy-on-write target memory of its own.
+  for (const at::Tensor& target : targets.tensors) std::ignore = target.storage().mutable_data();
+  for (Tensors* tensors : {&sources.tensors, &targets.tensors})
+    std::ranges::transform(*tensors, tensors->begin(), torch_private::unowned_alias);
+}
+
+Fingerprint fingerprint_of(const Inputs& inputs) {
+  Fingerprint fingerprint;
+  if (!inputs.unusable.empty()) fingerprint.invalidate();
+  for (const std::vector<NamedShard>* side : {&inputs.sources, &inputs.targets}) {
+    fingerprint.add(std::ssize(*side));
+    for (const auto& [name, shard] : *side) {
+      fingerprint.add(std::string_view(name));
+      fingerprint.add(shard.tensor);
+      fingerprint.add(shard.global_shape);
+      fingerprint.add(shard.offset);
+      fingerprint.add(shard.padded ? 1 : 0);
+    }
+  }
+  return fingerprint;
+}
+
+std::shared_ptr<const std::vector<c10::Storage>> storages_of(const Inputs& inputs) {
+  auto storages = std::make_shared<std::vector<c10::Storage>>();
+  for (const std::vector<NamedShard>* side : {&inputs.sources, &inputs.targets}) {
+    for (const auto& [_, shard] : *side) {
+      if (torch_private::storage_of(shard.tensor) != nullptr &&
+          !shard.tensor.key_set().has(c10::DispatchKey::Python))
+        storages->push_back(shard.tensor.storage());
+    }
+  }
+  return storages;
 }
 
 CheckedInputs check(const GroupInfo& group, const Inputs& inputs) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "rankmesh/comm/types/reshard.h"
+#include "rankmesh/reshard/fingerprint.h"
 #include "rankmesh/reshard/planner.h"
 
 namespace rankmesh::detail::reshard {
@@ -60,7 +61,13 @@ struct CheckedInputs {
   /// Returns whether any shard with elements is on the device or, if `on_device` is false, on the
   /// CPU.
   [[nodiscard]] bool any_tensor(bool on_device) const;
+  /// Replaces the tensors with ones that do not keep their memory alive.
+  void release_memory();
 };
+
+/// Inputs whose fingerprints match give the same result from check().
+Fingerprint fingerprint_of(const Inputs& inputs);
+std::shared_ptr<const std::vector<c10::Storage>> storages_of(const Inputs& inputs);
 
 /// Checks all that one member can check without communicating. It records what is wrong instead of
 /// throwing, so that all members can later throw the same error.

@@ -152,10 +152,10 @@ void move_all(const Routes& routes, Rounds rounds, int self, const ShardList& so
     std::vector<Primitive> transfers;
     StagedRound arriving = in.prepare(round, transfers);
     const StagedRound leaving = out.prepare(round, transfers);
-    for (const Staged& piece : leaving.pieces) pack(sources, piece, leaving.buffer);
+    pack(sources, leaving.pieces, leaving.buffer);
     auto finish = [&, wait = start(std::move(transfers)), arriving = std::move(arriving)] {
       wait();
-      for (const Staged& piece : arriving.pieces) unpack(targets, piece, arriving.buffer);
+      unpack(targets, arriving.pieces, arriving.buffer);
     };
     if (own) own->copy(rounds, round, sources, targets);
     std::exchange(finish_last, std::move(finish))();

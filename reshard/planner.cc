@@ -48,12 +48,13 @@ std::string describe_sources(const GroupInfo& group, const Shape& shape, const C
 }  // namespace
 
 Planner::Planner(const GroupInfo& group, const std::vector<ShardMeta>& sources,
-                 const std::vector<ShardMeta>& targets, Problems known, std::vector<Tie> ties)
+                 const std::vector<ShardMeta>& targets, Problems known, std::vector<Tie> ties, std::string gpu)
     : group_(group),
       sources_(sources),
       targets_(targets),
       problems_(std::move(known)),
       ties_(std::move(ties)),
+      gpu_(std::move(gpu)),
       tensor_of_target_(targets.size(), -1) {
   std::map<std::string, std::vector<int>> by_name;
   for (int shard = 0; shard < std::ssize(sources); ++shard)
@@ -115,14 +116,17 @@ std::string Planner::index_sources(const Messages& registrations) {
             tensor.cut_into_cells(group_, name, "sources", problems_))
       all_sources.push_back({name, tensor.shape(), tensor.dtype(), encode(*cells)});
   }
-  return encode(std::tuple(group_.node, std::exchange(problems_, {}), all_sources));
+  return encode(std::tuple(group_.node, gpu_, std::exchange(problems_, {}), all_sources));
 }
 
 std::string Planner::demand(Messages all_sources) {
   std::vector<TensorSources> tensors;
   for (std::string& message : all_sources) {
-    auto [node, problems, indexed] =
-        decode<std::tuple<int, Problems, std::vector<TensorSources>>>(std::exchange(message, {}));
+    auto [node, gpu, problems, indexed] =
+        decode<std::tuple<int, std::string, Problems, std::vector<TensorSources>>>(std::exchange(message, {}));
+    const auto member = static_cast<int>(nodes_.size());
+    if (member != group_.rank && node == group_.node && gpu == gpu_ && !gpu.empty())
+      neighbours_.insert(member);
     nodes_.push_back(node);
     problems_.add(problems);
     std::ranges::move(indexed, std::back_inserter(tensors));
@@ -245,8 +249,11 @@ void Planner::choose_sender(const Piece& piece, CellTree::Owners owners) {
   if (std::ranges::binary_search(owners, group_.rank))
     return routes_.receives[group_.rank].add(piece);
   Replicas replicas;
-  std::ranges::copy_if(owners, std::back_inserter(replicas),
-                       [&](std::int64_t owner) { return nodes_[owner] == group_.node; });
+  const auto prefer = [&](const auto& is_near) {
+    if (replicas.empty()) std::ranges::copy_if(owners, std::back_inserter(replicas), is_near);
+  };
+  prefer([&](std::int64_t owner) { return neighbours_.contains(static_cast<int>(owner)); });
+  prefer([&](std::int64_t owner) { return nodes_[owner] == group_.node; });
   if (replicas.empty()) replicas.assign(owners.begin(), owners.end());
   undecided_[std::move(replicas)].add(piece);
 }

@@ -73,9 +73,10 @@ struct Usage {
 class Planner {
  public:
   /// The first three arguments must outlive the planner. `known` holds the problems that this
-  /// member has already found, and `ties` the ties among its targets.
+  /// member has already found, and `ties` the ties among its targets. `gpu` is equal for the
+  /// members of a node that share a GPU, and is empty on a member that has none.
   Planner(const GroupInfo& group, const std::vector<ShardMeta>& sources,
-          const std::vector<ShardMeta>& targets, Problems known = {}, std::vector<Tie> ties = {});
+          const std::vector<ShardMeta>& targets, Problems known = {}, std::vector<Tie> ties = {}, std::string gpu = {});
 
   /// Step 1. Describes each of this member's sources to its directory (see directory.h).
   [[nodiscard]] Messages register_sources() const;
@@ -90,6 +91,8 @@ class Planner {
   [[nodiscard]] Routes finish(Messages requests);
   /// Returns how the sources are used. It is valid after the fourth step.
   [[nodiscard]] const Usage& usage() const { return usage_; }
+  /// Returns the other members on this member's GPU. It is valid after the third step.
+  [[nodiscard]] const std::set<int>& neighbours() const { return neighbours_; }
 
  private:
   struct TensorSources;
@@ -119,6 +122,7 @@ class Planner {
   const std::vector<ShardMeta>& targets_;
   Problems problems_;
   std::vector<Tie> ties_;
+  std::string gpu_;
   /// Maps a tied target to the one that is filled in its place.
   std::map<int, int> filled_by_;
   std::map<std::string, LocalShards> own_sources_;
@@ -127,6 +131,7 @@ class Planner {
 
   /// The node of each member.
   std::vector<int> nodes_;
+  std::set<int> neighbours_;
   // Tensors are numbered in the order in which the second step's messages list them.
   std::vector<std::string> names_;
   std::vector<const LocalShards*> sources_by_tensor_;

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <string>
+
+#include <ATen/ops/empty.h>
 
 #include "rankmesh/comm/ops/messages.h"
 
@@ -18,5 +22,19 @@ namespace rankmesh::detail::reshard {
 ops::Messages relay_to_all(PrimitiveRunner& runner, std::string mine);
 /// Sends `outgoing[i]` to member i, and returns what each member sent to this one.
 ops::Messages relay_to_each(PrimitiveRunner& runner, ops::Messages outgoing);
+
+/// Returns the largest of the members' values at each position.
+template <std::size_t N>
+std::array<std::int64_t, N> largest_of_all(PrimitiveRunner& runner,
+                                           std::array<std::int64_t, N> values) {
+  const at::Tensor tensor = at::empty({N}, at::kLong);
+  std::ranges::copy(values, tensor.data_ptr<std::int64_t>());
+  runner.run({.kind = Primitive::Kind::kAllReduce,
+              .input = tensor,
+              .output = tensor,
+              .op = ReduceOp::kMax});
+  std::copy_n(tensor.const_data_ptr<std::int64_t>(), N, values.begin());
+  return values;
+}
 
 }  // namespace rankmesh::detail::reshard

@@ -5,8 +5,6 @@
 #include <random>
 #include <utility>
 
-#include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/ops/empty.h>
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 #include <fmt/format.h>
@@ -19,19 +17,6 @@
 
 namespace rankmesh::detail::reshard {
 namespace {
-
-template <std::size_t N>
-std::array<std::int64_t, N> largest_of_all(PrimitiveRunner& runner,
-                                           std::array<std::int64_t, N> values) {
-  const at::Tensor tensor = at::empty({N}, at::kLong);
-  std::ranges::copy(values, tensor.data_ptr<std::int64_t>());
-  runner.run({.kind = Primitive::Kind::kAllReduce,
-              .input = tensor,
-              .output = tensor,
-              .op = ReduceOp::kMax});
-  std::copy_n(tensor.const_data_ptr<std::int64_t>(), N, values.begin());
-  return values;
-}
 
 std::string describe_shard(const ShardMeta& meta) {
   return fmt::format("{} of {}", meta.box.to_string(), describe_tensor(meta.dtype, meta.shape));
@@ -81,7 +66,9 @@ Resharder::Resharder(std::shared_ptr<GroupImpl> group, const Inputs& inputs,
 void Resharder::plan(PrimitiveRunner& runner, const CheckedInputs& checked) const {
   const std::vector<ShardMeta>& sources = checked.sources.metas;
   const std::vector<ShardMeta>& targets = checked.targets.metas;
-  Planner planner(*group_, sources, targets, checked.problems, checked.ties.targets);
+  const std::shared_ptr<const GpuMemory> gpu = group_->channels()->generation().gpu.memory;
+  Planner planner(*group_, sources, targets, checked.problems, checked.ties.targets,
+                  gpu ? gpu->gpu_id() : "");
   Messages messages = relay_to_each(runner, planner.register_sources());
   messages = relay_to_all(runner, planner.index_sources(messages));
   messages = relay_to_all(runner, planner.demand(std::move(messages)));
@@ -102,8 +89,10 @@ void Resharder::plan(PrimitiveRunner& runner, const CheckedInputs& checked) cons
 
   host_buffers_ = {at::kCPU};
   sources_agree_ = false;
+  planned_for_.reset();
+  device_mover_.reset();
   auto schedule = std::make_shared<const Schedule>(
-      Schedule{sources, targets, checked.ties, std::move(routes), Rounds(rounds), planner.usage()});
+      Schedule{sources, targets, checked.ties, std::move(routes), Rounds(rounds), planner.usage(), planner.neighbours()});
   const std::scoped_lock lock(mutex_);
   schedule_ = std::move(schedule);
 }
@@ -113,48 +102,67 @@ std::shared_ptr<const Resharder::Schedule> Resharder::schedule() const {
   return schedule_;
 }
 
-void Resharder::run(const Inputs& inputs, const CallOptions& options) const {
-  const auto shards = inspect(inputs);
+void Resharder::run(const RunInputs& inputs, const CallOptions& options) const {
   if (!on_device_) {
-    group_->run(host_task(shards, options));
+    group_->run(host_task(inputs, options));
     return;
   }
-  prepare_device_run(*shards, options);
-  Pending<void>(move_on_device(*shards, options, Blocking::kYes)).synchronize();
+  prepare_device_run(inputs, options);
+  Pending<void>(device_mover_->move(inputs, options, Blocking::kYes)).synchronize();
 }
 
-std::shared_ptr<Completion> Resharder::start(const Inputs& inputs,
+std::shared_ptr<Completion> Resharder::start(const RunInputs& inputs,
                                              const CallOptions& options) const {
-  const auto shards = inspect(inputs);
-  if (!on_device_) return group_->start(host_task(shards, options));
-  prepare_device_run(*shards, options);
+  if (!on_device_) return group_->start(host_task(inputs, options));
+  prepare_device_run(inputs, options);
 
   const torch_private::DeviceApi streams(group_->device.type());
   c10::Event work_so_far(group_->device.type());
   work_so_far.record(streams.getStream(group_->device));
   work_so_far.block(*stream_);
-  for (const ShardList* list : {&shards->sources, &shards->targets}) {
-    for (const at::Tensor& tensor : list->tensors) {
-      if (!tensor.is_cpu()) streams.recordDataPtrOnStream(tensor.storage().data_ptr(), *stream_);
-    }
+  for (const c10::Storage& storage : *inputs.storages) {
+    if (storage.device() == group_->device)
+      streams.recordDataPtrOnStream(storage.data_ptr(), *stream_);
   }
   const c10::StreamGuard on_own_stream(*stream_);
-  return move_on_device(*shards, options, Blocking::kNo);
+  return device_mover_->move(inputs, options, Blocking::kNo);
 }
 
-std::shared_ptr<const CheckedInputs> Resharder::inspect(const Inputs& inputs) const {
-  // This must come first, because the views that check() makes count as users of their storage.
+RunInputs Resharder::inspect(const Inputs& inputs) const {
+  // This must come first, because every further reference to a storage counts as a user of it.
   const std::vector<std::string> stale_names = staleness_.stale_names(inputs);
+  Fingerprint fingerprint;
+  RunInputs run;
+  if (on_device_) {
+    fingerprint = fingerprint_of(inputs);
+    run.storages = storages_of(inputs);
+    const std::scoped_lock lock(mutex_);
+    if (!stale_names.empty() || !fingerprint.matches(fingerprint_)) reusable_.reset();
+    if ((run.shards = reusable_)) return run;
+  }
+
   const auto shards = std::make_shared<CheckedInputs>(check(*group_, inputs));
+  run.shards = shards;
   const auto refuse = [&](const std::string& name, const std::string& why) {
     shards->problems.add(name, why + "; plan again", {group_->rank});
   };
-  if (!shards->problems.empty()) return shards;
+  if (!shards->problems.empty()) return run;
   for (const std::string& name : stale_names)
     refuse(name, "it was taken from a tensor that has been given other storage since, or is gone");
   if (!on_device_ && shards->any_tensor(/*on_device=*/true))
     refuse("", "all tensors were on the CPU at planning, and some are on the device now");
-  return shards;
+  if (!on_device_ || !shards->problems.empty()) return run;
+
+  shards->release_memory();
+  const std::scoped_lock lock(mutex_);
+  reusable_ = shards;
+  fingerprint_ = std::move(fingerprint);
+  return run;
+}
+
+std::shared_ptr<const CheckedInputs> Resharder::reusable_shards() const {
+  const std::scoped_lock lock(mutex_);
+  return reusable_;
 }
 
 Call Resharder::call_for(const CheckedInputs& shards, const CallOptions& options) const {
@@ -165,8 +173,8 @@ Call Resharder::call_for(const CheckedInputs& shards, const CallOptions& options
   return call;
 }
 
-std::optional<Comparison> Resharder::prepare_run(PrimitiveRunner& runner,
-                                                 const CheckedInputs& shards) const {
+Resharder::Preparation Resharder::prepare_run(PrimitiveRunner& runner, const RunInputs& inputs) const {
+  const CheckedInputs& shards = *inputs.shards;
   const std::shared_ptr<const Schedule> planned = schedule();
   Problems own = shards.problems;
   bool is_outdated = shards.ties != planned->ties;
@@ -175,18 +183,23 @@ std::optional<Comparison> Resharder::prepare_run(PrimitiveRunner& runner,
     is_outdated = true;
     if (!is_module) own.add(change->first, change->second + "; plan again", {group_->rank});
   };
-  if (own.empty()) {
+  if (own.empty() && planned_for_.lock() != inputs.shards) {
     note_change(first_change("source", planned->sources, shards.sources.metas),
                 shards.sources_are_module);
     note_change(first_change("target", planned->targets, shards.targets.metas),
                 shards.targets_are_module);
   }
-  const auto [any_problem, any_outdated, largest_id, least_id_negated] =
-      largest_of_all<4>(runner, {own.empty() ? 0 : 1, is_outdated ? 1 : 0, id_, -id_});
+  const bool must_share = !device_mover_ || device_mover_->must_share_memory(inputs);
+  const auto [any_problem, any_outdated, any_must_share, largest_id, least_id_negated] =
+      largest_of_all<5>(runner, {own.empty() ? 0 : 1, is_outdated ? 1 : 0, must_share ? 1 : 0, id_, -id_});
   if (any_problem != 0 || largest_id != -least_id_negated) throw_problems(runner, own);
   if (any_outdated != 0) plan(runner, shards);
-  if (sources_agree_) return std::nullopt;
-  return Comparison(runner, replicas_among(shards.sources.metas, schedule()->usage));
+  planned_for_ = inputs.shards;
+
+  Preparation preparation{.shares_memory = any_outdated != 0 || any_must_share != 0};
+  if (!sources_agree_)
+    preparation.comparison.emplace(runner, replicas_among(shards.sources.metas, schedule()->usage));
+  return preparation;
 }
 
 void Resharder::throw_problems(PrimitiveRunner& runner, const Problems& own) const {
@@ -211,78 +224,52 @@ void Resharder::finish_comparison(PrimitiveRunner& runner, const Comparison& com
   sources_agree_ = true;
 }
 
-Task Resharder::host_task(const std::shared_ptr<const CheckedInputs>& shards,
-                          const CallOptions& options) const {
-  return {call_for(*shards, options), [self = shared_from_this(), shards](PrimitiveRunner& runner) {
-            if (std::optional<Comparison> comparison = self->prepare_run(runner, *shards)) {
-              comparison->compute_checksums(shards->sources);
-              self->finish_comparison(runner, *comparison);
-            }
-            // After a failure the backend may still write to the buffers, so they are put back only
-            // on success.
-            Buffers buffers = std::exchange(self->host_buffers_, {at::kCPU});
-            self->move(*shards, buffers, runner.start_transfers);
-            self->host_buffers_ = std::move(buffers);
-            return Result();
-          }};
-}
-
-void Resharder::prepare_device_run(const CheckedInputs& shards, const CallOptions& options) const {
-  std::optional<Comparison> comparison;
-  group_->run({call_for(shards, options), [&](PrimitiveRunner& runner) {
-                 comparison = prepare_run(runner, shards);
-                 return Result();
-               }});
-  if (!comparison) return;
-  // This is done outside the tasks, which may run on another thread, and so on another stream than
-  // the caller's.
-  comparison->compute_checksums(shards.sources);
-  group_->run({ops::Arguments(*group_, Operation::kReshard, options.timeout).call,
-               [&](PrimitiveRunner& runner) {
-                 finish_comparison(runner, *comparison);
-                 return Result();
-               }});
-}
-
-void Resharder::move(const CheckedInputs& shards, Buffers& buffers,
-                     const StartTransfers& start) const {
-  const StartTransfers alone = [](const std::vector<Primitive>& /*none*/) { return [] {}; };
-  const std::shared_ptr<const Schedule> planned = schedule();
-  move_all(planned->routes, planned->rounds, group_->rank, shards.sources, shards.targets, buffers,
-           group_->size() == 1 ? alone : start);
-}
-
-// Each round is a call of its own, because a call has only one launch.
-std::shared_ptr<Completion> Resharder::move_on_device(const CheckedInputs& shards,
-                                                      const CallOptions& options,
-                                                      Blocking blocking) const try {
-  const auto launch = [&](const std::vector<Primitive>& transfers) {
-    const Call call{.operation = Operation::kReshard,
-                    .on_device = true,
-                    .without_links = true,
-                    .timeout = options.timeout};
-    return group_->start({call, [transfers](PrimitiveRunner& runner) {
-                            for (const Primitive& transfer : transfers) runner.run(transfer);
-                            return Result();
-                          }});
+Task Resharder::host_task(const RunInputs& inputs, const CallOptions& options) const {
+  const auto algorithm = [self = shared_from_this(), inputs](PrimitiveRunner& runner) {
+    const CheckedInputs& shards = *inputs.shards;
+    if (std::optional<Comparison> comparison = self->prepare_run(runner, inputs).comparison) {
+      comparison->compute_checksums(shards.sources);
+      self->finish_comparison(runner, *comparison);
+    }
+    // After a failure the backend may still write to the buffers, so they are put back only on
+    // success.
+    Buffers buffers = std::exchange(self->host_buffers_, {at::kCPU});
+    const StartTransfers alone = [](const std::vector<Primitive>& /*none*/) { return [] {}; };
+    const std::shared_ptr<const Schedule> planned = self->schedule();
+    const GroupInfo& group = runner.group();
+    move_all(planned->routes, planned->rounds, group.rank, shards.sources, shards.targets, buffers,
+             group.size() == 1 ? alone : runner.start_transfers);
+    self->host_buffers_ = std::move(buffers);
+    return Result();
   };
-  // A copy to or from the CPU would block the host until the round ends, with no deadline. So if
-  // any shard is on the CPU, wait for each round explicitly.
-  const bool blocks = blocking == Blocking::kYes || shards.any_tensor(/*on_device=*/false);
-  const at::AutoDispatchBelowADInplaceOrView outside_autograd;
+  return {call_for(*inputs.shards, options), algorithm};
+}
+
+void Resharder::prepare_device_run(const RunInputs& inputs, const CallOptions& options) const {
+  const auto on_host = [&](const Call& call, const auto& step) {
+    group_->run({call, [&](PrimitiveRunner& runner) {
+                   step(runner);
+                   return Result();
+                 }});
+  };
+  const Call further = ops::Arguments(*group_, Operation::kReshard, options.timeout).call;
+  Preparation preparation;
+  on_host(call_for(*inputs.shards, options),
+          [&](PrimitiveRunner& runner) { preparation = prepare_run(runner, inputs); });
+  if (std::optional<Comparison>& comparison = preparation.comparison) {
+    // This is done outside the tasks, which may run on another thread, and so on another stream
+    // than the caller's.
+    comparison->compute_checksums(inputs.shards->sources);
+    on_host(further, [&](PrimitiveRunner& runner) { finish_comparison(runner, *comparison); });
+  }
+
   group_->connect(std::nullopt);
-  Buffers buffers{group_->device};
-  move(shards, buffers, [&](const std::vector<Primitive>& transfers) {
-    return [blocks, round = Pending<void>(launch(transfers))] {
-      if (blocks) return round.synchronize();
-      round.wait();
-    };
-  });
-  return launch({});
-} catch (const c10::Error&) {
-  // After an error such as running out of memory, the members are out of step.
-  group_->abort();
-  throw;
+  if (!preparation.shares_memory) return;
+  if (!device_mover_) {
+    const std::shared_ptr<const Schedule> planned = schedule();
+    device_mover_.emplace(group_, planned->routes, planned->neighbours, options_.buffer_bytes);
+  }
+  on_host(further, [&](PrimitiveRunner& runner) { device_mover_->share_memory(runner, inputs); });
 }
 
 std::int64_t Resharder::bytes_received() const {

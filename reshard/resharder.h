@@ -9,6 +9,7 @@
 
 #include "rankmesh/comm/runtime/group_impl.h"
 #include "rankmesh/reshard/comparison.h"
+#include "rankmesh/reshard/device_mover.h"
 #include "rankmesh/reshard/inputs.h"
 #include "rankmesh/reshard/mover.h"
 #include "rankmesh/reshard/staleness.h"
@@ -26,8 +27,14 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   /// Makes the plan together with the other members.
   Resharder(std::shared_ptr<GroupImpl> group, const Inputs& inputs, const ReshardOptions& options);
 
-  void run(const Inputs& inputs, const CallOptions& options) const;
-  [[nodiscard]] std::shared_ptr<Completion> start(const Inputs& inputs,
+  /// Checks the inputs of a run, and records any that are stale or have moved to the device.
+  [[nodiscard]] RunInputs inspect(const Inputs& inputs) const;
+  /// Returns the shards of the last inspect(), if a later run may use them again, and otherwise
+  /// null. The caller must know that its tensors have not changed since.
+  [[nodiscard]] std::shared_ptr<const CheckedInputs> reusable_shards() const;
+
+  void run(const RunInputs& inputs, const CallOptions& options) const;
+  [[nodiscard]] std::shared_ptr<Completion> start(const RunInputs& inputs,
                                                   const CallOptions& options) const;
 
   [[nodiscard]] std::int64_t bytes_received() const;
@@ -44,32 +51,30 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
     Routes routes;
     Rounds rounds;
     Usage usage;
+    std::set<int> neighbours;
   };
 
   void plan(PrimitiveRunner& runner, const CheckedInputs& checked) const;
   [[nodiscard]] std::shared_ptr<const Schedule> schedule() const;
-  /// Checks the inputs of a run, and records any that are stale or have moved to the device.
-  [[nodiscard]] std::shared_ptr<const CheckedInputs> inspect(const Inputs& inputs) const;
   [[nodiscard]] Call call_for(const CheckedInputs& shards, const CallOptions& options) const;
+  /// What the members have agreed to do before they move anything.
+  struct Preparation {
+    /// A started comparison of the sources, unless an earlier run has found them equal.
+    std::optional<Comparison> comparison;
+    bool shares_memory = false;
+  };
+
   /// Throws the same MismatchError on all members if any has a problem or is running a different
-  /// plan. Otherwise it plans again if necessary. It returns a started comparison of the sources,
-  /// unless an earlier run has found them equal.
-  [[nodiscard]] std::optional<Comparison> prepare_run(PrimitiveRunner& runner,
-                                                      const CheckedInputs& shards) const;
+  /// plan. Otherwise it plans again if necessary.
+  [[nodiscard]] Preparation prepare_run(PrimitiveRunner& runner, const RunInputs& inputs) const;
   /// Gathers every member's problems, and throws them.
   void throw_problems(PrimitiveRunner& runner, const Problems& own) const;
   void finish_comparison(PrimitiveRunner& runner, const Comparison& comparison) const;
   /// Returns a task that carries out a whole run on the CPU.
-  [[nodiscard]] Task host_task(const std::shared_ptr<const CheckedInputs>& shards,
+  [[nodiscard]] Task host_task(const RunInputs& inputs,
                                const CallOptions& options) const;
-  /// Does the part of a run on the device that needs the CPU, which is prepare_run() and the
-  /// comparison.
-  void prepare_device_run(const CheckedInputs& shards, const CallOptions& options) const;
-  void move(const CheckedInputs& shards, Buffers& buffers, const StartTransfers& start) const;
-  /// Launches the rounds of a run on the current stream.
-  [[nodiscard]] std::shared_ptr<Completion> move_on_device(const CheckedInputs& shards,
-                                                           const CallOptions& options,
-                                                           Blocking blocking) const;
+  /// Does all of a run on the device that comes before DeviceMover::move().
+  void prepare_device_run(const RunInputs& inputs, const CallOptions& options) const;
   [[nodiscard]] std::int64_t bytes_with_others(const std::map<int, Pieces>& routes) const;
 
   std::shared_ptr<GroupImpl> group_;
@@ -78,11 +83,18 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   mutable std::mutex mutex_;
   /// Guarded by `mutex_`.
   mutable std::shared_ptr<const Schedule> schedule_;
+  /// The last inputs on the device that had no problem, and their fingerprint. `mutex_` guards them.
+  mutable std::shared_ptr<const CheckedInputs> reusable_;
+  mutable Fingerprint fingerprint_;
 
   // Only tasks in the group's queue use these two. The buffers are kept between runs, because
   // faulting in fresh pages costs as much as the copy does.
   mutable Buffers host_buffers_{at::kCPU};
   mutable bool sources_agree_ = false;
+  /// The inputs that were last found to fit the schedule.
+  mutable std::weak_ptr<const CheckedInputs> planned_for_;
+  /// It refers to the schedule's routes. A run on the device makes it, and planning destroys it.
+  mutable std::optional<DeviceMover> device_mover_;
 
   /// The stream on which start() works. It is always the same one, because the allocator caches
   /// memory for each stream.

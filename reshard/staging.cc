@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "rankmesh/reshard/copy_list.h"
+
 namespace rankmesh::detail::reshard {
 namespace {
 
@@ -59,26 +61,38 @@ std::byte* place_in(const at::Tensor& buffer, const Staged& staged) {
   return static_cast<std::byte*>(buffer.data_ptr()) + staged.at;
 }
 
-at::Tensor view_in(const at::Tensor& buffer, const Staged& staged) {
-  const Piece& piece = staged.piece;
-  return buffer.narrow(0, staged.at, piece.bytes()).view(piece.dtype).view(piece.box.sizes());
-}
-
 }  // namespace
 
-void pack(const ShardList& shards, const Staged& staged, const at::Tensor& buffer) {
-  if (const auto rows = Rows::of(shards, staged.piece, buffer)) {
-    return rows->for_each(place_in(buffer, staged), [](auto* row, auto* flat, std::size_t length) {
-      std::memcpy(flat, row, length);
-    });
-  }
-  view_in(buffer, staged).copy_(shards.view(staged.piece.shard, staged.piece.box));
+at::Tensor view_in(const at::Tensor& buffer, const Staged& staged) {
+  const Piece& piece = staged.piece;
+  return view_of_memory(buffer, piece.dtype, piece.box.sizes(),
+                        staged.at / static_cast<std::int64_t>(c10::elementSize(piece.dtype)));
 }
 
-void unpack(const ShardList& shards, const Staged& staged, const at::Tensor& buffer) {
-  if (const auto rows = Rows::of(shards, staged.piece, buffer))
-    return rows->for_each(place_in(buffer, staged), std::memcpy);
-  shards.view(staged.piece.shard, staged.piece.box).copy_(view_in(buffer, staged));
+void pack(const ShardList& shards, const std::vector<Staged>& pieces, const at::Tensor& buffer) {
+  CopyList copies;
+  for (const Staged& staged : pieces) {
+    if (const auto rows = Rows::of(shards, staged.piece, buffer)) {
+      rows->for_each(place_in(buffer, staged), [](auto* row, auto* flat, std::size_t length) {
+        std::memcpy(flat, row, length);
+      });
+    } else {
+      copies.add(view_in(buffer, staged), shards.view(staged.piece.shard, staged.piece.box));
+    }
+  }
+  copies.run();
+}
+
+void unpack(const ShardList& shards, const std::vector<Staged>& pieces, const at::Tensor& buffer) {
+  CopyList copies;
+  for (const Staged& staged : pieces) {
+    if (const auto rows = Rows::of(shards, staged.piece, buffer)) {
+      rows->for_each(place_in(buffer, staged), std::memcpy);
+    } else {
+      copies.add(shards.view(staged.piece.shard, staged.piece.box), view_in(buffer, staged));
+    }
+  }
+  copies.run();
 }
 
 }  // namespace rankmesh::detail::reshard

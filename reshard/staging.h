@@ -14,10 +14,12 @@ struct Staged {
   std::int64_t at;
 };
 
-// These copy a piece from its shard into the buffer, and from the buffer into its shard. They cast,
-// and copy between devices, where necessary.
+/// Returns the view of a staging buffer that holds the piece.
+at::Tensor view_in(const at::Tensor& buffer, const Staged& staged);
 
-void pack(const ShardList& shards, const Staged& staged, const at::Tensor& buffer);
-void unpack(const ShardList& shards, const Staged& staged, const at::Tensor& buffer);
+// These copy pieces from their shards into the buffer, and from the buffer into their shards. They
+// cast, and copy between devices, where necessary.
+void pack(const ShardList& shards, const std::vector<Staged>& pieces, const at::Tensor& buffer);
+void unpack(const ShardList& shards, const std::vector<Staged>& pieces, const at::Tensor& buffer);
 
 }  // namespace rankmesh::detail::reshard

@@ -7,19 +7,6 @@ namespace {
 
 using torch_private::storage_of;
 
-/// Returns whether the tensor seems stale. A valid tensor can look this way from the start, so only
-/// a change counts.
-bool looks_stale(const at::Tensor& tensor) {
-  const c10::StorageImpl* storage = storage_of(tensor);
-  if (storage == nullptr || tensor.numel() == 0) return false;
-  if (tensor.is_view() && torch_private::storage_of_base(tensor) != storage) return true;
-  // Once Python has made an object for a storage, that object holds a reference to it for good.
-  const std::size_t users =
-      tensor.storage().use_count() - (torch_private::has_python_object(*storage) ? 1 : 0);
-  // Tensors that were taken from one another share a version counter, whatever their storage.
-  return users == 1 && torch_private::shares_version_counter(tensor);
-}
-
 /// Calls `visit` with each shard that was not read from a module, and whether it seems stale.
 void inspect(const Inputs& inputs, c10::function_ref<void(const NamedShard&, bool)> visit) {
   for (const bool is_target : {false, true}) {
@@ -30,6 +17,17 @@ void inspect(const Inputs& inputs, c10::function_ref<void(const NamedShard&, boo
 }
 
 }  // namespace
+
+bool looks_stale(const at::Tensor& tensor) {
+  const c10::StorageImpl* storage = storage_of(tensor);
+  if (storage == nullptr || tensor.numel() == 0) return false;
+  if (tensor.is_view() && torch_private::storage_of_base(tensor) != storage) return true;
+  // Once Python has made an object for a storage, that object holds a reference to it for good.
+  const std::size_t users =
+      tensor.storage().use_count() - (torch_private::has_python_object(*storage) ? 1 : 0);
+  // Tensors that were taken from one another share a version counter, whatever their storage.
+  return users == 1 && torch_private::shares_version_counter(tensor);
+}
 
 StalenessWatch::StalenessWatch(const Inputs& inputs) {
   inspect(inputs, [&](const NamedShard& each, bool seems_stale) {

@@ -9,6 +9,10 @@
 
 namespace rankmesh::detail::reshard {
 
+/// Returns whether the tensor seems stale. A valid tensor can look this way from the start, so only
+/// a change counts.
+bool looks_stale(const at::Tensor& tensor);
+
 /// Detects shards that have become *stale*. A view or a detached tensor is stale when the tensor
 /// that it was taken from has been given other storage, as by `parameter.data = ...`. It then
 /// refers to memory that the model no longer uses.

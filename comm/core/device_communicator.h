@@ -9,6 +9,7 @@
 #include <string>
 
 #include "rankmesh/comm/core/communicator.h"
+#include "rankmesh/comm/core/gpu_memory.h"
 
 namespace rankmesh::detail {
 
@@ -98,6 +99,7 @@ struct Gpu {
   /// Returns whether any communicator's why_not_on() may have an objection. It spares every other
   /// call the search for its communicator.
   bool (*may_refuse_streams)() = [] { return false; };
+  std::shared_ptr<const GpuMemory> memory;  ///< It is null for a backend that is not ours.
 };
 
 }  // namespace rankmesh::detail

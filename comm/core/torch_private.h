@@ -5,7 +5,10 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/_foreach_copy.h>
+#include <ATen/ops/_foreach_zero.h>
 #include <ATen/record_function.h>
+#include <c10/core/impl/COW.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/version.h>
@@ -37,6 +40,34 @@ inline at::Tensor view_of_storage(const at::Tensor& tensor, at::ScalarType dtype
   view.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
   view.unsafeGetTensorImpl()->set_storage_offset(offset);
   return view;
+}
+
+/// Returns a tensor with the same elements that does not keep their memory alive.
+inline at::Tensor unowned_alias(const at::Tensor& tensor) {
+  const c10::Storage& storage = tensor.storage();
+  c10::DataPtr memory(const_cast<void*>(storage.data()), tensor.device());
+  at::Tensor alias = at::detail::make_tensor<c10::TensorImpl>(
+      c10::TensorImpl::VIEW,
+      c10::Storage(c10::Storage::use_byte_size_t(), storage.nbytes(), std::move(memory)),
+      tensor.key_set(), tensor.dtype());
+  alias.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(),
+                                                     tensor.storage_offset());
+  return alias;
+}
+
+/// Returns whether the storage shares its memory with another until one of them is written.
+inline bool is_copy_on_write(const c10::StorageImpl& storage) {
+  return c10::impl::cow::is_cow_data_ptr(storage.data_ptr());
+}
+
+/// These copy or clear many tensors with a few kernels, if the tensors have one dtype and are
+/// contiguous.
+inline void copy_all(at::TensorList to, at::TensorList from) {
+  at::_foreach_copy_(to, from);
+}
+
+inline void zero_all(at::TensorList tensors) {
+  at::_foreach_zero_(tensors);
 }
 
 /// Returns what identifies a tensor's storage, or null if it has none. It also works on a tensor

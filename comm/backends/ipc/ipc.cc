@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "rankmesh/comm/backends/ipc/communicator.h"
+#include "rankmesh/comm/backends/ipc/cuda_memory.h"
 #include "rankmesh/comm/backends/nccl/communicator.h"
 #include "rankmesh/control/encoding.h"
 #include "rankmesh/control/log.h"
@@ -123,6 +124,7 @@ BackendProvider ipc_or_nccl_backend() {
   provider.gpu = [of_nccl = provider.gpu](at::Device device) {
     Gpu gpu = of_nccl(device);
     gpu.may_refuse_streams = ipc::has_communicators;
+    gpu.memory = ipc::cuda_memory(device);
     return gpu;
   };
   return provider;
