@@ -103,7 +103,7 @@ int run_locally(const Plan& plan, const std::vector<std::string>& command,
       plan.spec().runtime.device == RuntimeSpec::Device::kCpu ? 0 : detail::visible_gpus();
   const bool share_gpus = gpus > 0 && gpus < plan.process_count();
   if (share_gpus)
-    fmt::print(stderr, "rankmesh: {} ranks share {} GPU(s), so NCCL will use sockets\n",
+    fmt::print(stderr, "rankmesh: {} ranks share {} GPU(s)\n",
                plan.process_count(), gpus);
 
   Environment environment = common_environment(plan, options, store.port);
@@ -115,7 +115,8 @@ int run_locally(const Plan& plan, const std::vector<std::string>& command,
     if (const auto per_domain = cluster.ranks_per_domain; options.simulate_nodes && per_domain)
       environment["RANKMESH_DOMAIN"] = fmt::format("domain{}", rank.value() / *per_domain);
     if (share_gpus) {
-      // NCCL refuses two ranks on one GPU unless it believes them to be on different hosts.
+      // These ranks use CUDA IPC if they can. NCCL, which is used if they cannot, refuses two ranks
+      // on one GPU unless it believes them to be on different hosts.
       environment["NCCL_HOSTID"] = fmt::format("rank{}", rank.value());
       environment["NCCL_IB_DISABLE"] = "1";
     }

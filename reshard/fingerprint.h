@@ -19,6 +19,7 @@ class Fingerprint {
   /// Makes the fingerprint match no other, because something could not be recorded.
   void invalidate() { is_valid_ = false; }
 
+  [[nodiscard]] bool is_valid() const { return is_valid_; }
   [[nodiscard]] bool matches(const Fingerprint& other) const {
     return is_valid_ && other.is_valid_ && words_ == other.words_;
   }

@@ -37,6 +37,7 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   [[nodiscard]] std::shared_ptr<Completion> start(const RunInputs& inputs,
                                                   const CallOptions& options) const;
 
+  [[nodiscard]] bool is_on_device() const { return on_device_; }
   [[nodiscard]] std::int64_t bytes_received() const;
   [[nodiscard]] std::int64_t bytes_sent() const;
   [[nodiscard]] std::int64_t bytes_copied() const;

@@ -10,6 +10,7 @@
 #include "rankmesh/python/native/blocking.h"
 #include "rankmesh/python/native/group_binding.h"
 #include "rankmesh/python/native/pending.h"
+#include "rankmesh/python/native/weights_fingerprint.h"
 #include "rankmesh/reshard/resharder.h"
 
 namespace rankmesh::python {
@@ -17,6 +18,7 @@ namespace {
 
 using detail::reshard::Inputs;
 using detail::reshard::Resharder;
+using detail::reshard::RunInputs;
 
 // The tuples that Python's WeightReader produces. PythonGiven holds the sources, and then the
 // targets.
@@ -108,14 +110,38 @@ py::list instances_of(const py::type& kind, const py::function& roots) {
 }
 
 struct BoundResharder {
+  RunInputs inspect(PythonGiven given, const WeightsFingerprint& seen) {
+    inspected.invalidate();
+    RunInputs inputs = blocking(group, [&] { return resharder->inspect(given_of(given)); });
+    inspected = seen.fingerprint;
+    return inputs;
+  }
+
+  /// Returns what inspect() last returned, if that holds for these weights too.
+  [[nodiscard]] std::optional<RunInputs> reuse(const WeightsFingerprint& seen) const {
+    const auto shards = seen.fingerprint.matches(inspected) ? resharder->reusable_shards() : nullptr;
+    if (!shards) return std::nullopt;
+    const auto storages = std::make_shared<std::vector<c10::Storage>>();
+    storages->reserve(seen.tensors.size());
+    for (const at::Tensor& tensor : seen.tensors) storages->push_back(tensor.storage());
+    return RunInputs{shards, storages};
+  }
+
   Group group;
   std::shared_ptr<Resharder> resharder;
+  detail::reshard::Fingerprint inspected;
 };
 
 }  // namespace
 
 void bind_reshard(py::module_& module) {
   using Plan = const BoundResharder&;
+  const py::class_<RunInputs> opaque(module, "RunInputs");
+  py::class_<WeightsFingerprint>(module, "WeightsFingerprint")
+      .def(py::init<const py::dict&>())
+      .def("add_modules", &WeightsFingerprint::add_modules)
+      .def("add_values", &WeightsFingerprint::add_values)
+      .def("invalidate", [](WeightsFingerprint& self) { self.fingerprint.invalidate(); });
   py::class_<BoundResharder>(module, "Resharder")
       .def(py::init([](const BoundGroup& bound, PythonGiven given, std::int64_t buffer_bytes,
                        bool strict, CallTimeout timeout) {
@@ -125,15 +151,18 @@ void bind_reshard(py::module_& module) {
                                                                          given_of(given), options)};
         });
       }))
+      .def("is_on_device", [](Plan self) { return self.resharder->is_on_device(); })
+      .def("inspect", &BoundResharder::inspect)
+      .def("reuse", &BoundResharder::reuse)
       .def("run",
-           [](Plan self, PythonGiven given, CallTimeout timeout) {
-             blocking(self.group, [&] { self.resharder->run(given_of(given), {timeout}); });
+           [](Plan self, const RunInputs& inputs, CallTimeout timeout) {
+             blocking(self.group, [&] { self.resharder->run(inputs, {timeout}); });
            })
       .def("start",
-           [](Plan self, PythonGiven given, CallTimeout timeout) {
+           [](Plan self, const RunInputs& inputs, CallTimeout timeout) {
              return pending_of(
                  self.group, blocking(self.group, [&] {
-                   return Pending<void>(self.resharder->start(given_of(given), {timeout}));
+                   return Pending<void>(self.resharder->start(inputs, {timeout}));
                  }));
            })
       .def("unused_sources", [](Plan self) { return self.resharder->unused_sources(); })

@@ -17,6 +17,15 @@ from ._modules import WeightsError
 _MEGATRON_DDP = "megatron.core.distributed.distributed_data_parallel"
 
 
+HOOK_TABLES = [_private.STATE_DICT_PRE_HOOKS.name, _private.FORWARD_PRE_HOOKS.name]
+
+
+def managed_modules(modules: Iterable[Module]) -> list[Module]:
+    """Returns those of the modules that `prepare_to_read` may have to act on."""
+    first, second = HOOK_TABLES
+    return [each for each in modules if each.__dict__.get(first) or each.__dict__.get(second)]
+
+
 def _hook_owners(modules: Iterable[Module], hooks: str, defined_in: str) -> list[Any]:
     """Returns the objects whose methods created the modules' hooks.
 

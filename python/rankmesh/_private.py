@@ -114,6 +114,11 @@ THREAD_ID = PrivateName(_MESH, "_thread_id")
 MESH_HASH = PrivateName(_MESH, "_hash")
 REMAP_TO_TENSOR = PrivateName("torch.distributed._mesh_layout:_MeshLayout", "remap_to_tensor")
 
+# The functions that turn whatever a program gives as a device into its index.
+DEVICE_INDEX = PrivateName("torch._utils", "_get_device_index")
+CUDA_DEVICE_INDEX = PrivateName("torch.cuda._utils", "_get_device_index")
+ACCELERATOR_DEVICE_INDEX = PrivateName("torch.accelerator._utils", "_get_device_index")
+
 # Tensors.
 DTENSOR_SPEC = PrivateName("torch.distributed.tensor:DTensor", "_spec")
 LOCAL_TENSOR = PrivateName("torch.distributed.tensor:DTensor", "_local_tensor")

@@ -5,7 +5,7 @@ import torch
 from . import _native
 from ._controls import Timeout
 from ._native import Pending
-from ._weights import ReadResult, WeightReader, Weights
+from ._weights import WeightReader, Weights, new_fingerprint
 
 
 class ReshardPlan:
@@ -21,7 +21,8 @@ class ReshardPlan:
         timeout: Timeout | None,
     ) -> None:
         self._readers = WeightReader(sources, "source"), WeightReader(targets, "target")
-        self._native = _native.Resharder(group, self._read(), buffer_bytes, strict, timeout)
+        given = [reader.read() for reader in self._readers]
+        self._native = _native.Resharder(group, given, buffer_bytes, strict, timeout)
 
     def __repr__(self) -> str:
         return (
@@ -36,11 +37,11 @@ class ReshardPlan:
         MismatchError, if a dict's tensors no longer belong to the module that they were taken from,
         or if the first run finds that replicas of a source differ.
         """
-        self._native.run(self._read(), timeout)
+        self._native.run(self._inputs(), timeout)
 
     def run_async(self, *, timeout: Timeout | None = None) -> Pending[None]:
         """Starts `run`. With CUDA tensors it blocks until every member has called it."""
-        return self._native.start(self._read(), timeout)
+        return self._native.start(self._inputs(), timeout)
 
     @property
     def unused_sources(self) -> list[str]:
@@ -62,7 +63,19 @@ class ReshardPlan:
         """The number of bytes that one run copies from this rank's sources to its own targets."""
         return self._native.bytes_copied()
 
-    def _read(self) -> list[ReadResult]:
+    def _inputs(self) -> _native.RunInputs:
         # Inside an autocast block, the model would keep using its cached casts of the old weights.
         torch.clear_autocast_cache()
-        return [reader.read() for reader in self._readers]
+        seen = new_fingerprint()
+        try:
+            for reader in self._readers if self._native.is_on_device() else ():
+                reader.add_to(seen)
+            if (inputs := self._native.reuse(seen)) is not None:
+                return inputs
+            given = [reader.read() for reader in self._readers]
+        finally:
+            for reader in self._readers:
+                reader.drop_values()
+        if not all(reader.has_fingerprint for reader in self._readers):
+            seen.invalidate()
+        return self._native.inspect(given, seen)

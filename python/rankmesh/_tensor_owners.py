@@ -51,6 +51,10 @@ class TensorOwners:
     def unknown(self, storages: Iterable[int | None]) -> set[int | None]:
         return set(storages).difference(self._owners, [None])
 
+    def roots(self) -> list[Module]:
+        """Returns the outermost modules around the owners."""
+        return list(self._roots.values())
+
     def has_owner(self, storage: int | None) -> bool:
         return bool(storage and self._owners.get(storage))
 

@@ -1,5 +1,6 @@
 """Reads the current weights of a module, a dict, or a function that returns a dict."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -8,15 +9,31 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from . import _native, _private
-from ._gathered_weights import prepare_to_read, shards_by_gathered_copy
+from ._gathered_weights import HOOK_TABLES, managed_modules, prepare_to_read, shards_by_gathered_copy
 from ._modules import ModuleTree, WeightsError, as_modules, refuse_old_fsdp, tensors_of
-from ._shards import NativeShard, ShardMaker
+from ._shards import NativeShard, Shard, ShardMaker
 from ._tensor_owners import TensorOwners, storage_of
 
 Weights: TypeAlias = Module | Sequence[Module] | Mapping[str, Any] | Callable[[], Mapping[str, Any]]
 
 _GIVE_THE_MODULE = "give plan_reshard the module itself"
 _IS_A_COPY = "it is a copy of the module's weight, so filling it would not change the module"
+
+
+_FINGERPRINTED = {
+    "children": _private.CHILDREN.name,
+    "parameters": _private.PARAMETERS.name,
+    "buffers": _private.BUFFERS.name,
+    "unsaved_buffers": _private.NON_PERSISTENT_BUFFERS.name,
+    "hook_tables": HOOK_TABLES,
+    "local_tensor": _private.LOCAL_TENSOR.name,
+    "spec": _private.DTENSOR_SPEC.name,
+    "shard_class": Shard,
+}
+
+
+def new_fingerprint() -> _native.WeightsFingerprint:
+    return _native.WeightsFingerprint(_FINGERPRINTED)
 
 
 class ReadResult(NamedTuple):
@@ -39,11 +56,42 @@ class WeightReader:
         # The names and storages of the last dict in which nothing was stale.
         self._last_accepted: object = None
         self._is_planning = True
+        # Whether the last read depended on nothing but what a fingerprint records.
+        self.has_fingerprint = False
+        self._managed: list[Module] = []  # the modules of that read that a framework manages
+        self._values: list[object] = []  # what `add_to` got from a function, for `read` to use
+
+    def add_to(self, seen: _native.WeightsFingerprint) -> None:
+        """Records the weights in `seen`. If that has not changed, `read` gives the same result."""
+        if not self.has_fingerprint:
+            return seen.invalidate()
+        try:
+            prepare_to_read(self._managed)
+        except WeightsError:
+            return seen.invalidate()  # `read` reports it.
+        if roots := as_modules(self._given):
+            return seen.add_modules(roots)
+        values = self._take_values()
+        self._values.append(values)
+        if type(values) not in (dict, OrderedDict):
+            return seen.invalidate()
+        seen.add_modules(self._owners.roots())
+        seen.add_values(values)
+
+    def drop_values(self) -> None:
+        self._values.clear()
+
+    def _take_values(self) -> object:
+        """Calls a function only once in a run, since it may be costly or a collective."""
+        if self._values:
+            return self._values.pop()
+        return self._given() if callable(self._given) else self._given
 
     def read(self) -> ReadResult:
         """Reports bad weights in the result and not by raising, since all members must hear."""
         roots = as_modules(self._given)
         result = ReadResult([], [], bool(roots))
+        self.has_fingerprint, self._managed = True, []
         try:
             for root in roots:
                 self._read_module(ModuleTree(root), result)
@@ -58,12 +106,15 @@ class WeightReader:
     def _read_module(self, tree: ModuleTree, result: ReadResult) -> None:
         prepare_to_read(tree.modules, is_planning=self._is_planning)
         left_out = _statistics_that_ddp_overwrites(tree) if self._role == "source" else set()
+        self._managed += managed_modules(tree.modules)
+        self.has_fingerprint &= not left_out
         own_storages = None
         for name, value, is_own in tree.weights():
             if name in left_out:
                 continue
             shards = self._maker.shards_of(name, value, result.unusable)
             result.shards.extend(shards)
+            self.has_fingerprint &= is_own
             if not is_own and self._role == "target":
                 own_storages = own_storages or {
                     storage_of(x) for module in tree.modules for _, x in tensors_of(module)
@@ -72,10 +123,9 @@ class WeightReader:
                     result.unusable.append((name, _IS_A_COPY))
 
     def _read_dict(self, result: ReadResult) -> None:
-        given: Any = self._given
         modules = self._owners.find_modules()
         prepare_to_read(modules, is_planning=self._is_planning)
-        values = given() if callable(given) else given
+        values = self._take_values()
         if not isinstance(values, Mapping):
             raise WeightsError(
                 f"the {self._role}s are a {type(values).__name__}, not a module or a dict"
@@ -110,6 +160,9 @@ class WeightReader:
                 return self._read_dict(result)
             prepare_to_read(modules, is_planning=self._is_planning)
 
+        self._managed = managed_modules(modules)
+        # A module may yet adopt a dict's tensor that has no owner.
+        self.has_fingerprint = callable(self._given) or not self._owners.unknown(storages)
         replaced = self._owners.replaced()
         if replaced or (names, storages) != self._last_accepted:
             for name, tensor, at in zip(names, tensors, storages, strict=True):

@@ -16,6 +16,7 @@ from .._spec import SpecSource, read_spec, to_json
 from ..errors import SetupError, SpecError
 from .launchers import INSTALLED_SPEC, pass_variables_to_other_hosts
 from .megatron import MegatronHooks
+from .shared_gpus import share_gpus_if_asked
 from .torch_hooks import TorchHooks
 
 _hooks: TorchHooks | None = None
@@ -82,6 +83,7 @@ def _install_in_this_process(source: SpecSource) -> None:
     if _hooks is not None:
         _hooks.spec = spec
         return
+    share_gpus_if_asked()
     _hooks = TorchHooks(spec)
     MegatronHooks(_hooks)
     pass_variables_to_other_hosts()

@@ -12,7 +12,7 @@ from .._patching import intercept, when_imported
 # It holds the spec that was passed to `install`, as percent-encoded JSON.
 INSTALLED_SPEC = "RANKMESH_INSTALLED_SPEC"
 # These have one value for a whole job. RANKMESH_SECRET is left out, since launchers log variables.
-_SETTINGS = ("ENABLE", "SPEC", "SET", "CHECKS", "LOG", "TRACE_DIR")
+_SETTINGS = ("ENABLE", "SPEC", "SET", "CHECKS", "LOG", "TRACE_DIR", "IPC", "SHARE_GPUS")
 _VARIABLES = (INSTALLED_SPEC, *(f"RANKMESH_{name}" for name in _SETTINGS))
 
 
