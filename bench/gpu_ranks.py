@@ -12,6 +12,7 @@ import os
 import time
 import traceback
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -32,33 +33,34 @@ def ledger() -> dict[str, Any]:
     """Returns the simulator's counts of this process's communicators, calls and memory."""
     read = ctypes.CDLL(None).simgpu_ledger
     read.restype = ctypes.c_char_p
-    unused = dict.fromkeys(
-        ["communicators", "suspended", "offloaded", "launches", "calls", "bytes"], 0
-    )
+    of_nccl = ["communicators", "suspended", "offloaded", "launches", "calls", "bytes"]
+    of_ipc = ["mappings", "mappings_made", "freed_while_mapped", "flag_waits", "flag_writes"]
+    unused = dict.fromkeys([*of_nccl, *of_ipc, "kernels", "bytes_copied", "memory"], 0)
     return unused | {"made": []} | dict(json.loads(read()))
 
 
 def on_ranks(
-    count: int, body: Callable[[int], Result], *, victims: Collection[int] = (), limit: float = 120
+    count: int, body: Callable[[int], Result], *, victims: Collection[int] = (), limit: float = 120, gpus: int | None = None
 ) -> list[Result]:
     """Calls `body(rank)` in `count` processes, and returns the results in rank order.
 
     The `victims` may die or freeze, and their results are left out. Raises RankFailedError if any
-    other rank fails, or has not finished after `limit` seconds.
+    other rank fails, or has not finished after `limit` seconds. With `gpus`, the ranks share that
+    many GPUs by CUDA IPC. Otherwise they use NCCL, even if the host has too few GPUs.
     """
     with reserved_port() as port:
-        return _on_ranks(count, body, victims, limit, port)
+        return _on_ranks(count, partial(_be_rank, count, port, gpus, body), victims, limit)
 
 
 def _on_ranks(
-    count: int, body: Callable[[int], Result], victims: Collection[int], limit: float, port: int
-) -> list[Result]:
+    count: int, be_rank: Callable[[int, Any], None], victims: Collection[int], limit: float
+) -> list[Any]:
     context = multiprocessing.get_context("fork")
     processes, waiting, results = [], {}, {}
     try:
         for rank in range(count):
             reader, writer = context.Pipe(duplex=False)
-            process = context.Process(target=_be_rank, args=(rank, count, port, body, writer))
+            process = context.Process(target=be_rank, args=(rank, writer))
             process.start()
             processes.append(process)
             writer.close()
@@ -85,8 +87,11 @@ def _on_ranks(
             process.join()
 
 
-def _be_rank(rank: int, count: int, port: int, body: Callable[[int], object], out: Any) -> None:
+def _be_rank(count: int, port: int, shared: int | None, body: Callable[[int], object], rank: int, out: Any) -> None:
     faulthandler.enable(2)
+    if shared is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(shared)))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[:shared])
     gpus = torch.cuda.device_count()
     os.environ |= {
         "RANK": str(rank),
@@ -98,9 +103,10 @@ def _be_rank(rank: int, count: int, port: int, body: Callable[[int], object], ou
         "NCCL_SOCKET_IFNAME": "lo",
         "NCCL_IB_DISABLE": "1",
     }
-    if 0 < gpus < count:
+    if shared is None and 0 < gpus < count:
         # NCCL refuses two ranks on one GPU unless it believes them to be on different hosts.
         os.environ["NCCL_HOSTID"] = f"rank{rank}"
+        os.environ.setdefault("RANKMESH_IPC", "0")
     try:
         if gpus:
             torch.cuda.set_device(rank % gpus)

@@ -9,6 +9,8 @@ import rankmesh
 
 counts_nccl = pytest.mark.simulated("counts what reaches NCCL")
 
+_COUNTS = ("launches", "calls", "bytes", "kernels", "bytes_copied", "flag_waits", "mappings_made")
+
 
 def needs_torch(version, feature):
     return pytest.mark.skipif(
@@ -16,7 +18,7 @@ def needs_torch(version, feature):
     )
 
 
-def on_mesh(ranks, body, groups=None, runtime=None, victims=(), **mesh):
+def on_mesh(ranks, body, groups=None, runtime=None, victims=(), gpus=None, **mesh):
     """Runs `body(pgs)` on every rank of a job, by default one of data parallelism alone."""
 
     def run(_rank):
@@ -27,7 +29,7 @@ def on_mesh(ranks, body, groups=None, runtime=None, victims=(), **mesh):
         assert not SIMULATED or ledger()["contexts"] == 1, "it took memory on another rank's GPU"
         return result
 
-    return on_ranks(ranks, run, victims=victims)
+    return on_ranks(ranks, run, victims=victims, gpus=gpus)
 
 
 def on_stock_torch(ranks, body, **options):
@@ -58,13 +60,13 @@ def full(value, *shape, **options):
 
 @contextlib.contextmanager
 def cost():
-    """The device memory that the block adds at its peak and, if simulated, its use of NCCL."""
+    """The device memory that the block adds at its peak and, if simulated, the work that it asks for."""
     used, before = {}, ledger() if SIMULATED else {}
     torch.cuda.reset_peak_memory_stats()
     allocated = torch.cuda.memory_allocated()
     yield used
     used["memory"] = torch.cuda.max_memory_allocated() - allocated
-    for name in ("launches", "calls", "bytes") if SIMULATED else ():
+    for name in _COUNTS if SIMULATED else ():
         used[name] = ledger()[name] - before[name]
     if SIMULATED:
         # All that the process has, since torch connects its groups at once from 2.15 on.

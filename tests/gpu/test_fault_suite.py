@@ -141,8 +141,12 @@ class Trainer:
             FATES[case.fate]()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANKMESH_FAULTS", "5"))))
-def test_the_job_recovers(seed, monkeypatch):
+SEEDS = range(int(os.environ.get("RANKMESH_FAULTS", "5")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("shares_gpus", [False, True], ids=["nccl", "ipc"])
+def test_the_job_recovers(shares_gpus, seed, monkeypatch):
     monkeypatch.setenv("SIMGPU_SEED", str(seed))
     case = Case(seed)
 
@@ -157,8 +161,9 @@ def test_the_job_recovers(seed, monkeypatch):
         verdicts = [error.verdict for error in trainer.errors if hasattr(error, "verdict")]
         return trainer.weight, trainer.lost, [verdict.culprits for verdict in verdicts]
 
+    gpus = (1, 1, 2, 3)[seed % 4] if shares_gpus else None
     is_lost = case.fate != "GPU stuck"
-    results = on_ranks(case.ranks + 1, body, victims=[case.victim] * is_lost)
+    results = on_ranks(case.ranks + 1, body, victims=[case.victim] * is_lost, gpus=gpus)
     finished = [result for result in results if result is not None]
     assert len(finished) == case.ranks
     for weight, lost, culprits in finished:

@@ -14,6 +14,27 @@ rankmesh_test(
     ],
 )
 
+# The same suite on ranks that share GPUs: all of them one, and then each pair of them one.
+[
+    rankmesh_test(
+        name = name,
+        size = "large",
+        srcs = ["contract_main.cc"],
+        env = {
+            "CUDA_VISIBLE_DEVICES": gpus,
+            "RANKMESH_IPC": "1",
+        },
+        deps = [
+            ":gpu",
+            "//tests/contract:launched",
+        ],
+    )
+    for name, gpus in [
+        ("ipc_contract_test", "0"),
+        ("ipc_and_nccl_contract_test", "0,1"),
+    ]
+]
+
 rankmesh_test(
     name = "nccl_test",
     size = "large",

@@ -61,6 +61,8 @@ class ReservedPort {
                                     {"NCCL_IB_DISABLE", 1}}) {
     setenv(name, std::to_string(value).c_str(), 1);
   }
+  // Ranks that have to share a GPU still test NCCL, unless the test's environment says otherwise.
+  setenv("RANKMESH_IPC", "0", 0);
   setenv("MASTER_ADDR", "127.0.0.1", 1);
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   run_rank(rank, body);

@@ -18,6 +18,7 @@ from .._job import is_failure
 from .._patching import intercept
 from .._torch_tables import TorchTables
 from .init_call import InitCall, backends_in
+from .shared_gpus import explain_missing_gpu
 from .world import World
 
 Original = Callable[..., Any]
@@ -44,7 +45,11 @@ class TorchHooks:
         return self.world if self.world is not None and self.world.is_default() else None
 
     def set_device(self, original: Original, *arguments: Any, **options: Any) -> None:
-        original(*arguments, **options)
+        try:
+            original(*arguments, **options)
+        except RuntimeError:
+            explain_missing_gpu(*arguments, *options.values())
+            raise
         self._device_is_chosen = True
 
     def init_process_group(self, original: Original, *arguments: Any, **options: Any) -> None:

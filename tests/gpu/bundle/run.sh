@@ -36,7 +36,7 @@ part() {
   fi
   printf '== %s (%d s)\n%s\n' "$1" $((SECONDS - start)) "$(tail -n $lines "$reports/$1.log")"
 }
-gtest() { part "$1" "$1" --gtest_output="xml:$reports/$1.xml"; }
+gtest() { part "$1" "${2:-$1}" --gtest_output="xml:$reports/$1.xml"; }
 pytest() { part "$1" "$python" -m pytest -vv --tb=short --durations=5 --junitxml="$reports/$1.xml" "${@:2}"; }
 
 if (($# > 0)); then
@@ -46,20 +46,22 @@ else
   if simulated; then
     echo "The GPUs are simulated, so nothing is timed."
   else
-    part overhead "$python" bench/run.py host gpu
+    part overhead "$python" bench/run.py host gpu shared_gpu
   fi
   pytest memory tests/gpu -m whole_gpu
   # These mostly wait, for timeouts or for their turn on the GPU, so they run side by side.
   gpu_tests() { pytest "$1" -m 'not whole_gpu and not lengthy' "${@:2}"; }
-  named=(tests/gpu/test_{backend,benchmarks,faults,job_failures,regroup,status,suspend}.py)
+  named=(tests/gpu/test_{backend,benchmarks,faults,ipc,ipc_reshard,job_failures,regroup,status,suspend}.py)
   gpu_tests drop_in tests/drop_in &
   gpu_tests megatron tests/gpu/test_benchmarks.py &
   gpu_tests backend tests/gpu/test_{backend,status}.py &
   gpu_tests faults tests/gpu/test_faults.py &
+  gpu_tests ipc tests/gpu/test_ipc{,_reshard}.py &
   gpu_tests job_failures tests/gpu/test_job_failures.py &
   gpu_tests recovery tests/gpu/test_{regroup,suspend}.py &
   gpu_tests python tests/gpu "${named[@]/#/--ignore=}" &
   gtest contract_test &
+  CUDA_VISIBLE_DEVICES=0 RANKMESH_IPC=1 gtest ipc_contract_test contract_test &
   gtest nccl_test &
   part check rankmesh check --no-timing configs/tp2_pp2.yaml
   for example in train_transformer context_parallel_attention; do
