@@ -28,6 +28,8 @@ class Peer(enum.Enum):
     DEVICE_MESH = "DeviceMesh"
     MEGATRON = "Megatron"
     GATHER = "gather and broadcast"
+    IPC_HANDLES = "IPC handles, opened each time"
+    IPC_BUCKETS = "IPC buckets"
     CHECKPOINT = "a checkpoint"
     TORCHRUN = "a restart by torchrun"
     TORCHFT = "torchft"

@@ -34,6 +34,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
             gpus.gpu_comparing,
             gpus.instructions,
             gpus.death,
+            gpus.update_cost,
             training.pretrain,
         ]
     return [

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import gpu_calls
 import gpu_overhead
 import megatron_step
+import shared_gpu
 import torch
 from gpu_ranks import SIMULATED
 from measuring import medians
@@ -83,7 +84,7 @@ def death() -> Iterator[Row]:
 
 
 def gpu() -> Iterator[Row]:
-    """Measures what only a real GPU can show: large all-reduces, and device memory."""
+    """Measures what only a real GPU can show: large calls, device memory, and a shared GPU."""
     found = medians(gpu_overhead.call_times(gpu_overhead.LARGE_SIZES))
     yield from _beside_torch(found, "GPU all_reduce of", {"torch()": 0.99, "Group": 0.99})
     ours, theirs = (
@@ -92,3 +93,37 @@ def gpu() -> Iterator[Row]:
     )
     name = "device memory per rank after start-up"
     yield Comparison(name, ours, Peer.DEVICE_MESH, theirs, target=1, unit="MiB")
+    yield from _on_one_gpu()
+
+
+def _on_one_gpu() -> Iterator[Row]:
+    for (model, shapes), target in zip(shared_gpu.MODELS.items(), (1.4, 5), strict=True):
+        found = medians(shared_gpu.update_times(shapes))
+        name, ours = f"update of {model} weights on one GPU", found["rankmesh"]
+        yield Comparison(name, ours, Peer.IPC_BUCKETS, found["buckets"], target=target)
+        yield Comparison(name, ours, Peer.IPC_HANDLES, found["handles"])
+        yield Budget(name, ours, RelativeLimit(found["fused"], "one fused copy", times=1.3))
+        (over_sockets,) = shared_gpu.update_times(shapes, turns=1, ipc=False)["rankmesh"]
+        limit = RelativeLimit(over_sockets, "with `ipc: false`", times=1 / 300)
+        yield Budget(f"{name}, beside sockets", ours, limit)
+
+    found = medians(shared_gpu.all_reduce_times(8, shared_gpu.ALL_REDUCE_SIZES))
+    for size, target in zip(shared_gpu.ALL_REDUCE_SIZES, (1, 20), strict=True):
+        name, ours = f"all_reduce of {size} by 8 ranks on one GPU", found[f"{size}/torch()"]
+        yield Comparison(name, ours, Peer.GLOO, found[f"{size}/gloo"], target=target)
+
+
+def update_cost() -> Iterator[Row]:
+    """Counts and times the receiving host's part in a weight update between processes on one GPU."""
+    # An H100 needs about 13.6 ms for the copy, and an update should take at most 1.3 times that.
+    host_limit = 0.3 * 13.6e-3
+    for model, shapes in shared_gpu.MODELS.items():
+        name = f"update of {len(shapes):,} {model} tensors"
+        found = shared_gpu.simulated_update(shapes, as_module=False)
+        yield Budget(f"{name}: copy calls", found["kernels"], limit=1, unit="")
+        yield Budget(f"{name}: waits for flags", found["flag_waits"], limit=6, unit="")
+        copies = found["bytes_copied"] / (1024 * len(shapes))
+        yield Budget(f"{name}: copies of each byte", copies, limit=1, unit="")
+        yield Budget(f"{name}: host time, from a dict", found["host time"], host_limit)
+        found = shared_gpu.simulated_update(shapes, as_module=True)
+        yield Budget(f"{name}: host time, from a module", found["host time"], host_limit)

@@ -60,7 +60,7 @@ def test_tensors_that_are_larger_than_the_staging_memory(connections, monkeypatc
         for work in dist.batch_isend_irecv(ring):
             work.wait()
         assert arrived.unique().tolist() == [(rank - 1) % 3]
-        return pgs.world.backend()
+        return pgs.world.backend_name()
 
     assert on_mesh(3, body, gpus=1) == ["ipc"] * 3
 
@@ -78,7 +78,7 @@ def test_a_group_may_span_nodes_whose_ranks_share_gpus():
         with rankmesh.init({"mesh": {"tp": 2}}, host=node) as pgs:
             for group in pgs.world, pgs.tp, pgs.dp:
                 every_collective(group, 1001)
-            return [group.backend() for group in (pgs.world, pgs.tp, pgs.dp)]
+            return [group.backend_name() for group in (pgs.world, pgs.tp, pgs.dp)]
 
     assert on_ranks(4, body, gpus=1) == [["ipc", "ipc", "nccl"]] * 4
 
@@ -207,7 +207,7 @@ def test_a_member_that_gave_up_passes_no_wrong_data_on():
 def backend_after_a_call(pgs):
     for group in pgs.world, pgs.dp:
         group.barrier()
-    return pgs.world.backend()
+    return pgs.world.backend_name()
 
 
 def test_the_spec_can_turn_it_off():

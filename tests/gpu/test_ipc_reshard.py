@@ -182,7 +182,7 @@ def test_jobs_that_were_launched_apart_share_a_gpu(port):
         nn.init.constant_(model.weight, 3 * (1 - process))
         with rankmesh.join_jobs(f"127.0.0.1:{port}", ["server", "trainer"], job, rank=0, size=1) as both:
             both.world.plan_reshard(*(({}, model) if process else (model, {}))).run()
-            return both.world.backend(), model.weight.unique().tolist()
+            return both.world.backend_name(), model.weight.unique().tolist()
 
     assert on_ranks(2, body, gpus=1) == [("ipc", [3])] * 2
 

@@ -46,7 +46,7 @@ else
   if simulated; then
     echo "The GPUs are simulated, so nothing is timed."
   else
-    part overhead "$python" bench/run.py host gpu shared_gpu
+    part overhead "$python" bench/run.py host gpu
   fi
   pytest memory tests/gpu -m whole_gpu
   # These mostly wait, for timeouts or for their turn on the GPU, so they run side by side.
