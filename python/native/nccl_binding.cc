@@ -21,6 +21,15 @@ using detail::TorchNcclBackend;
 using BoundBackend =
     py::class_<TorchNcclBackend, TorchNcclBackend::Base, c10::intrusive_ptr<TorchNcclBackend>>;
 
+void refuse_if_on_ipc(const TorchNcclBackend& backend, const std::string& method) {
+  const auto group = detail::group_behind(backend.front());
+  const auto communicator = group->channels()->connected(/*on_device=*/true);
+  if (communicator && communicator->name() == "ipc") {
+    throw ArgumentError(method + " needs an NCCL communicator, and " + group->name +
+                        " has none, because its members share a GPU and use CUDA IPC");
+  }
+}
+
 /// Overrides in Python the methods of torch's class that are not virtual in C++, and so would not
 /// reach our group.
 void bind_own_methods(BoundBackend& backend) {
@@ -28,9 +37,11 @@ void bind_own_methods(BoundBackend& backend) {
   // These need a communicator. A group of one has none until it is asked for, even after a barrier.
   for (const char* name : {"_comm_ptr", "register_mem_pool"}) {
     backend.def(name,
-                [inherited = py::object(base.attr(name)).release()](
+                [name, inherited = py::object(base.attr(name)).release()](
                     const py::object& self, const py::args& arguments, const py::kwargs& named) {
-                  self.cast<TorchNcclBackend&>().connect_if_alone();
+                  auto& own = self.cast<TorchNcclBackend&>();
+ refuse_if_on_ipc(own, name);
+ own.connect_if_alone();
                   return inherited(self, *arguments, **named);
                 });
   }

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from gpu_ranks import SIMULATED, ledger, on_ranks
-from support import cost, full, on_mesh
+from support import cost, full, nccl_of, on_mesh
 
 import rankmesh
 
@@ -200,6 +200,15 @@ def test_a_member_that_gave_up_passes_no_wrong_data_on():
             with pytest.raises(rankmesh.Error):
                 pgs.world.all_reduce_async(full(1, 8)).synchronize()
         pgs.dp.cpu().barrier()
+
+    on_mesh(2, body, gpus=1)
+
+
+def test_there_is_no_nccl_communicator_to_hand_out():
+    def body(pgs):
+        pgs.world.barrier()
+        with pytest.raises(ValueError, match="members share a GPU"):
+            nccl_of(pgs.world.torch())._comm_ptr()
 
     on_mesh(2, body, gpus=1)
 
