@@ -1,9 +1,13 @@
 """bench/pretrain.py, which calls Megatron's `pretrain`, on 4 ranks."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from gpu_ranks import SIMULATED
-from pretrain_job import ON_CPU, run
+from pretrain_job import FLAGS, ON_CPU, SCRIPT, VARIABLES, reports_in, run
 
 TP2_PP2 = "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2"
 LAYOUTS = {
@@ -47,6 +51,24 @@ def test_a_spec_stands_in_for_the_flags(spec):
     variables = {"RANKMESH_SPEC": spec("mesh: {tp: 2, pp: 2, vpp: 2}")}
     stock = run("megatron", 4, *TP2_PP2.split(), "--num-virtual-stages-per-pipeline-rank", 2)
     assert losses(run("rankmesh", 4, variables=variables)) == bit_for_bit(losses(stock))
+
+
+@pytest.mark.lengthy
+@pytest.mark.skipif(ON_CPU, reason="it needs a GPU to share")
+def test_torchrun_runs_eight_ranks_on_one_gpu_if_the_user_says_so(port):
+    launch = f"--nproc-per-node 8 --master-addr 127.0.0.1 --master-port {port} -m rankmesh"
+    done = subprocess.run(
+        [sys.executable, "-m", "torch.distributed.run", *launch.split(), SCRIPT, *FLAGS, *TP2_PP2.split()],
+        env=os.environ | VARIABLES | {"CUDA_VISIBLE_DEVICES": "0", "RANKMESH_SHARE_GPUS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stderr
+    stock = losses(run("megatron", 8, *TP2_PP2.split()))
+    assert [report["losses"] for report in reports_in(done.stdout)] == [
+        pytest.approx(own, rel=1e-4) for own in stock
+    ]
 
 
 @pytest.mark.lengthy
