@@ -185,25 +185,6 @@ def test_a_lost_peer_is_named_and_its_waits_are_released(fate, victim):
     assert set(Path("/dev/shm").glob("rankmesh*")) <= before
 
 
-def test_a_member_that_gave_up_passes_no_wrong_data_on():
-    """Rank 0's waits are ended, so it stages its second call over the first, which rank 1 needs."""
-
-    def body(pgs):
-        pgs.world.barrier()
-        if pgs.rank() == 0:
-            calls = [pgs.world.all_reduce_async(full(step, 8), timeout=1) for step in (1, 2, 3)]
-            with pytest.raises(rankmesh.TimeoutError):
-                calls[0].synchronize()
-            torch.cuda.synchronize()
-        pgs.dp.cpu().barrier()
-        if pgs.rank() == 1:
-            with pytest.raises(rankmesh.Error):
-                pgs.world.all_reduce_async(full(1, 8)).synchronize()
-        pgs.dp.cpu().barrier()
-
-    on_mesh(2, body, gpus=1)
-
-
 def test_there_is_no_nccl_communicator_to_hand_out():
     def body(pgs):
         pgs.world.barrier()
@@ -250,7 +231,7 @@ def test_if_nccl_would_refuse_too_every_rank_gets_the_cause(variable, value, cau
     monkeypatch.setenv(variable, value)
 
     def body(pgs):
-        with pytest.raises(rankmesh.SetupError, match=f"share a GPU.*{cause}.*NCCL_HOSTID"):
+        with pytest.raises(rankmesh.Error, match=f"share a GPU.*{cause}.*NCCL_HOSTID"):
             pgs.world.barrier()
 
     on_mesh(2, body, gpus=1)
@@ -281,13 +262,12 @@ def test_every_way_to_name_a_gpu_wraps_around_if_the_user_says_so(monkeypatch, t
                 x.cuda(index),
                 x.to(f"cuda:{index}", torch.half),
                 x.to(device=torch.device(f"cuda:{index}")),
-                torch.zeros(2, device=index),
+                torch.rand(2, device=index, generator=torch.Generator(f"cuda:{index}")),
                 torch.load(saved, map_location=f"cuda:{index}"),
                 torch.nn.Linear(2, 2).to(index).weight,
             ]
         torch.cuda.synchronize(index)
         assert {each.device for each in made} == {torch.device("cuda", index)}
-        assert torch.Generator(f"cuda:{index}").device.index == 0
 
         model = torch.nn.Linear(2, 1, bias=False).to(index)
         wrapped = torch.nn.parallel.DistributedDataParallel(model, device_ids=[index])

@@ -221,9 +221,9 @@ def test_weights_are_read_again_only_after_a_change(given, monkeypatch):
         model = nn.Sequential(*(nn.Linear(4, 4, bias=False) for _ in range(2))).cuda()
         is_module = given(model) is model
         move = from_0_to_1(pgs, given(model))
-        changes = [new_parameter, new_storage, new_strides, new_child, swapped_children]
-        # Only a module may gain weights.
-        for step, change in enumerate(changes + [new_buffer] * is_module):
+        changes = [new_parameter, new_storage, new_strides, new_child]
+        # Only a module may gain weights, or have them under other names.
+        for step, change in enumerate(changes + [swapped_children, new_buffer] * is_module):
             change(model)
             for turn in range(4):
                 values = torch.arange(16.0, device="cuda").view(4, 4) + 10 * step + turn

@@ -41,6 +41,7 @@ rankmesh_test(
     srcs = [
         "cuda_test.cc",
         "faults_test.cc",
+        "ipc_test.cc",
         "lifecycle_test.cc",
     ],
     local_defines = ["USE_C10D_NCCL"],
