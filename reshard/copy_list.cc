@@ -11,9 +11,12 @@ namespace {
 /// Returns the dtype in which to copy bytes. The fused kernel loads four elements at a time, so
 /// with 32-bit elements it uses the GPU's widest loads.
 at::ScalarType word_for(const at::Tensor& to, const at::Tensor& from) {
-  const std::uintptr_t bits = to.nbytes() | reinterpret_cast<std::uintptr_t>(to.const_data_ptr()) |
-                              reinterpret_cast<std::uintptr_t>(from.const_data_ptr());
-  return bits % sizeof(std::int32_t) == 0 ? at::kInt : at::kByte;
+  const auto is_made_of_words = [](const at::Tensor& tensor) {
+    const std::uintptr_t bits = tensor.nbytes() | (tensor.storage_offset() * tensor.itemsize()) |
+                                reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
+    return bits % sizeof(std::int32_t) == 0;
+  };
+  return is_made_of_words(to) && is_made_of_words(from) ? at::kInt : at::kByte;
 }
 
 }  // namespace

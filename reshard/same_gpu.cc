@@ -19,12 +19,16 @@ Fingerprint fingerprint_of(const ShardList& shards) {
   return fingerprint;
 }
 
+bool is_any_on_cpu(const ShardList& shards) {
+  return std::ranges::any_of(shards.tensors, &at::Tensor::is_cpu);
+}
+
 }  // namespace
 
 SameGpuRoutes::SameGpuRoutes(PrimitiveRunner& runner, const GpuMemory* memory, const Routes& routes,
                              const std::set<int>& neighbours, const ShardList& sources,
                              std::int64_t buffer_bytes)
-    : memory_(memory), exported_(fingerprint_of(sources)) {
+    : memory_(memory), exported_(fingerprint_of(sources)), had_cpu_sources_(is_any_on_cpu(sources)) {
   const GroupInfo& group = runner.group();
   Problems own;
   const auto attempt = [&](int peer, const auto& step) {
@@ -110,6 +114,8 @@ bool SameGpuRoutes::is_revoked() const {
 }
 
 bool SameGpuRoutes::have_moved(const ShardList& sources) const {
+  // Sources that have come back from the CPU may no longer need their window.
+  if (had_cpu_sources_ && has_windows() && !is_any_on_cpu(sources)) return true;
   return std::ranges::any_of(outgoing_,
                              [](const auto& each) { return !each.second.places.empty(); }) &&
          !exported_.matches(fingerprint_of(sources));

@@ -77,6 +77,7 @@ class SameGpuRoutes {
 
   const GpuMemory* memory_;
   Fingerprint exported_;
+  bool had_cpu_sources_;
   std::int64_t rounds_ = 0;
   std::map<int, Outgoing> outgoing_;
   // This is destroyed first, since destroying an export waits until its receiver has unmapped it.

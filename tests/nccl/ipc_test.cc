@@ -53,7 +53,7 @@ TEST(IpcLayout, TheBridgesOfAMemberGrowWithTheLogarithmOfTheGpus) {
 class IpcFlags : public OnGpu {};
 
 TEST_F(IpcFlags, NobodyAcceptsWhatAMemberSignalsAfterItGaveUp) {
-  on_ranks(1, [](int /*rank*/) {
+  on_processes(1, [](int /*rank*/) {
     constexpr Flags::Counter kRound = Flags::Counter::kRound;
     const detail::shm::Segment first(Flags::bytes_for(2));
     const detail::shm::Segment second(first.address(), Flags::bytes_for(2), 1);

@@ -152,6 +152,17 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return check_device();
 }
 
+/// An IPC event stands only for what was recorded before its export, which is how torch uses one.
+/// Exporting waits for that, so the imported event is complete from the start.
+cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t* handle, cudaEvent_t event) {
+  *handle = {};
+  return cudaEventSynchronize(event);
+}
+
+cudaError_t cudaIpcOpenEventHandle(cudaEvent_t* event, cudaIpcEventHandle_t /*handle*/) {
+  return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
+}
+
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   const auto from = recording_of(start).marker;
   const auto to = recording_of(end).marker;
