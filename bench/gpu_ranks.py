@@ -40,7 +40,12 @@ def ledger() -> dict[str, Any]:
 
 
 def on_ranks(
-    count: int, body: Callable[[int], Result], *, victims: Collection[int] = (), limit: float = 120, gpus: int | None = None
+    count: int,
+    body: Callable[[int], Result],
+    *,
+    victims: Collection[int] = (),
+    limit: float = 120,
+    gpus: int | None = None,
 ) -> list[Result]:
     """Calls `body(rank)` in `count` processes, and returns the results in rank order.
 
@@ -87,7 +92,9 @@ def _on_ranks(
             process.join()
 
 
-def _be_rank(count: int, port: int, shared: int | None, body: Callable[[int], object], rank: int, out: Any) -> None:
+def _be_rank(
+    count: int, port: int, shared: int | None, body: Callable[[int], object], rank: int, out: Any
+) -> None:
     faulthandler.enable(2)
     if shared is not None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(shared)))

@@ -25,7 +25,14 @@ def _llama_3_8b() -> Iterator[tuple[str, tuple[int, ...]]]:
     yield from {"embedding": (vocabulary, hidden), "head": (vocabulary, hidden)}.items()
     yield "norm", (hidden,)
     for layer in range(32):
-        for name, rows in {"q": hidden, "k": kv, "v": kv, "o": hidden, "gate": ffn, "up": ffn}.items():
+        for name, rows in {
+            "q": hidden,
+            "k": kv,
+            "v": kv,
+            "o": hidden,
+            "gate": ffn,
+            "up": ffn,
+        }.items():
             yield f"{layer}.{name}", (rows, hidden)
         yield f"{layer}.down", (hidden, ffn)
         yield from ((f"{layer}.{name}", (hidden,)) for name in ("attention_norm", "mlp_norm"))

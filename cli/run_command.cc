@@ -103,8 +103,7 @@ int run_locally(const Plan& plan, const std::vector<std::string>& command,
       plan.spec().runtime.device == RuntimeSpec::Device::kCpu ? 0 : detail::visible_gpus();
   const bool share_gpus = gpus > 0 && gpus < plan.process_count();
   if (share_gpus)
-    fmt::print(stderr, "rankmesh: {} ranks share {} GPU(s)\n",
-               plan.process_count(), gpus);
+    fmt::print(stderr, "rankmesh: {} ranks share {} GPU(s)\n", plan.process_count(), gpus);
 
   Environment environment = common_environment(plan, options, store.port);
   const ClusterSpec& cluster = plan.spec().cluster;

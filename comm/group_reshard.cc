@@ -26,7 +26,8 @@ void ReshardPlan::run(const CallOptions& options) const {
 }
 
 Pending<void> ReshardPlan::run_async(const CallOptions& options) const {
-  return Pending<void>(state_->resharder->start(state_->resharder->inspect(state_->inputs), options));
+  return Pending<void>(
+      state_->resharder->start(state_->resharder->inspect(state_->inputs), options));
 }
 
 std::vector<std::string> ReshardPlan::unused_sources() const {

@@ -64,7 +64,7 @@ Generation LiveMembership::enter(const RankAssignment& assignment,
                               .discovery = PeerDiscovery{plane->connect_barrier, joined_.keys},
                               .launcher_ranks = placement.launcher_ranks.value_or(world.ranks),
                               .nodes = placement.nodes,
- .ipc = config.spec.runtime.ipc});
+                              .ipc = config.spec.runtime.ipc});
   generation.peers = plane;
   return generation;
 }

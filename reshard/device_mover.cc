@@ -29,7 +29,8 @@ class DeviceMover::Launches {
   std::shared_ptr<Completion> start(const std::vector<Primitive>& transfers) {
     return group_.start({call_, [transfers, storages = storages_](PrimitiveRunner& runner) {
                            for (const Primitive& transfer : transfers) runner.run(transfer);
-                           // The group keeps a step until its transfers are over, even if they fail.
+                           // The group keeps a step until its transfers are over, even if they
+                           // fail.
                            runner.then([storages] {});
                            return Result();
                          }});
@@ -86,7 +87,8 @@ void DeviceMover::share_memory(PrimitiveRunner& runner, const RunInputs& inputs)
   remote_ = {remote_among(routes_.sends), remote_among(routes_.receives)};
   const std::int64_t bytes = same_gpu_->has_windows() ? buffer_bytes_ / 2 : buffer_bytes_;
   const bool has_any = !remote_.sends.empty() || !remote_.receives.empty();
-  remote_rounds_ = Rounds(largest_of_all<1>(runner, {has_any ? rounds_needed(remote_, bytes) : 0})[0]);
+  remote_rounds_ =
+      Rounds(largest_of_all<1>(runner, {has_any ? rounds_needed(remote_, bytes) : 0})[0]);
 }
 
 void DeviceMover::prepare(const std::shared_ptr<const CheckedInputs>& shards) {
@@ -141,7 +143,8 @@ std::shared_ptr<Completion> DeviceMover::move(const RunInputs& inputs, const Cal
 
 void DeviceMover::move_among_neighbours(Launches& launches) {
   if (same_gpu_->rounds() == 0) return;
-  // Exchanging empty messages makes each stream wait until the neighbours' streams have come as far.
+  // Exchanging empty messages makes each stream wait until the neighbours' streams have come as
+  // far.
   const at::Tensor nothing = at::empty({0}, at::dtype(at::kByte).device(group_->device));
   std::vector<Primitive> exchange;
   for (const int peer : same_gpu_->peers()) {

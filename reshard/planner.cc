@@ -48,7 +48,8 @@ std::string describe_sources(const GroupInfo& group, const Shape& shape, const C
 }  // namespace
 
 Planner::Planner(const GroupInfo& group, const std::vector<ShardMeta>& sources,
-                 const std::vector<ShardMeta>& targets, Problems known, std::vector<Tie> ties, std::string gpu)
+                 const std::vector<ShardMeta>& targets, Problems known, std::vector<Tie> ties,
+                 std::string gpu)
     : group_(group),
       sources_(sources),
       targets_(targets),
@@ -123,7 +124,8 @@ std::string Planner::demand(Messages all_sources) {
   std::vector<TensorSources> tensors;
   for (std::string& message : all_sources) {
     auto [node, gpu, problems, indexed] =
-        decode<std::tuple<int, std::string, Problems, std::vector<TensorSources>>>(std::exchange(message, {}));
+        decode<std::tuple<int, std::string, Problems, std::vector<TensorSources>>>(
+            std::exchange(message, {}));
     const auto member = static_cast<int>(nodes_.size());
     if (member != group_.rank && node == group_.node && gpu == gpu_ && !gpu.empty())
       neighbours_.insert(member);

@@ -76,7 +76,8 @@ class Planner {
   /// member has already found, and `ties` the ties among its targets. `gpu` is equal for the
   /// members of a node that share a GPU, and is empty on a member that has none.
   Planner(const GroupInfo& group, const std::vector<ShardMeta>& sources,
-          const std::vector<ShardMeta>& targets, Problems known = {}, std::vector<Tie> ties = {}, std::string gpu = {});
+          const std::vector<ShardMeta>& targets, Problems known = {}, std::vector<Tie> ties = {},
+          std::string gpu = {});
 
   /// Step 1. Describes each of this member's sources to its directory (see directory.h).
   [[nodiscard]] Messages register_sources() const;

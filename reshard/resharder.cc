@@ -91,8 +91,9 @@ void Resharder::plan(PrimitiveRunner& runner, const CheckedInputs& checked) cons
   sources_agree_ = false;
   planned_for_.reset();
   device_mover_.reset();
-  auto schedule = std::make_shared<const Schedule>(
-      Schedule{sources, targets, checked.ties, std::move(routes), Rounds(rounds), planner.usage(), planner.neighbours()});
+  auto schedule = std::make_shared<const Schedule>(Schedule{sources, targets, checked.ties,
+                                                            std::move(routes), Rounds(rounds),
+                                                            planner.usage(), planner.neighbours()});
   const std::scoped_lock lock(mutex_);
   schedule_ = std::move(schedule);
 }
@@ -173,7 +174,8 @@ Call Resharder::call_for(const CheckedInputs& shards, const CallOptions& options
   return call;
 }
 
-Resharder::Preparation Resharder::prepare_run(PrimitiveRunner& runner, const RunInputs& inputs) const {
+Resharder::Preparation Resharder::prepare_run(PrimitiveRunner& runner,
+                                              const RunInputs& inputs) const {
   const CheckedInputs& shards = *inputs.shards;
   const std::shared_ptr<const Schedule> planned = schedule();
   Problems own = shards.problems;
@@ -191,7 +193,8 @@ Resharder::Preparation Resharder::prepare_run(PrimitiveRunner& runner, const Run
   }
   const bool must_share = !device_mover_ || device_mover_->must_share_memory(inputs);
   const auto [any_problem, any_outdated, any_must_share, largest_id, least_id_negated] =
-      largest_of_all<5>(runner, {own.empty() ? 0 : 1, is_outdated ? 1 : 0, must_share ? 1 : 0, id_, -id_});
+      largest_of_all<5>(runner,
+                        {own.empty() ? 0 : 1, is_outdated ? 1 : 0, must_share ? 1 : 0, id_, -id_});
   if (any_problem != 0 || largest_id != -least_id_negated) throw_problems(runner, own);
   if (any_outdated != 0) plan(runner, shards);
   planned_for_ = inputs.shards;

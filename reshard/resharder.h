@@ -72,8 +72,7 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   void throw_problems(PrimitiveRunner& runner, const Problems& own) const;
   void finish_comparison(PrimitiveRunner& runner, const Comparison& comparison) const;
   /// Returns a task that carries out a whole run on the CPU.
-  [[nodiscard]] Task host_task(const RunInputs& inputs,
-                               const CallOptions& options) const;
+  [[nodiscard]] Task host_task(const RunInputs& inputs, const CallOptions& options) const;
   /// Does all of a run on the device that comes before DeviceMover::move().
   void prepare_device_run(const RunInputs& inputs, const CallOptions& options) const;
   [[nodiscard]] std::int64_t bytes_with_others(const std::map<int, Pieces>& routes) const;
@@ -84,7 +83,8 @@ class Resharder : public std::enable_shared_from_this<Resharder> {
   mutable std::mutex mutex_;
   /// Guarded by `mutex_`.
   mutable std::shared_ptr<const Schedule> schedule_;
-  /// The last inputs on the device that had no problem, and their fingerprint. `mutex_` guards them.
+  /// The last inputs on the device that had no problem, and their fingerprint. `mutex_` guards
+  /// them.
   mutable std::shared_ptr<const CheckedInputs> reusable_;
   mutable Fingerprint fingerprint_;
 

@@ -28,15 +28,19 @@ bool is_any_on_cpu(const ShardList& shards) {
 SameGpuRoutes::SameGpuRoutes(PrimitiveRunner& runner, const GpuMemory* memory, const Routes& routes,
                              const std::set<int>& neighbours, const ShardList& sources,
                              std::int64_t buffer_bytes)
-    : memory_(memory), exported_(fingerprint_of(sources)), had_cpu_sources_(is_any_on_cpu(sources)) {
+    : memory_(memory),
+      exported_(fingerprint_of(sources)),
+      had_cpu_sources_(is_any_on_cpu(sources)) {
   const GroupInfo& group = runner.group();
   Problems own;
   const auto attempt = [&](int peer, const auto& step) {
     try {
       step();
     } catch (const std::runtime_error& error) {
-      own.add("", fmt::format("it cannot share GPU memory with {}: {}", group.describe(peer), error.what()),
-              {group.rank});
+      own.add(
+          "",
+          fmt::format("it cannot share GPU memory with {}: {}", group.describe(peer), error.what()),
+          {group.rank});
     }
   };
 
@@ -49,7 +53,8 @@ SameGpuRoutes::SameGpuRoutes(PrimitiveRunner& runner, const GpuMemory* memory, c
     });
   }
   const bool sends = !outgoing_.empty() || !own.empty();
-  rounds_ = largest_of_all<1>(runner, {sends ? Rounds::needed(with_windows, buffer_bytes / 4) : 0})[0];
+  rounds_ =
+      largest_of_all<1>(runner, {sends ? Rounds::needed(with_windows, buffer_bytes / 4) : 0})[0];
   if (rounds_ == 0) return;
 
   using Offer = std::pair<std::string, std::vector<Place>>;
@@ -105,7 +110,8 @@ std::set<int> SameGpuRoutes::peers() const {
 }
 
 bool SameGpuRoutes::has_windows() const {
-  return std::ranges::any_of(outgoing_, [](const auto& each) { return each.second.places.empty(); });
+  return std::ranges::any_of(outgoing_,
+                             [](const auto& each) { return each.second.places.empty(); });
 }
 
 bool SameGpuRoutes::is_revoked() const {
@@ -123,7 +129,8 @@ bool SameGpuRoutes::have_moved(const ShardList& sources) const {
 
 void SameGpuRoutes::prepare(const ShardList& sources, const ShardList& targets) {
   for (auto& [_, out] : outgoing_) {
-    if (out.places.empty()) out.copies = window_copies(*out.route, out.memory->buffer(), sources, true);
+    if (out.places.empty())
+      out.copies = window_copies(*out.route, out.memory->buffer(), sources, true);
   }
   for (auto& entry : incoming_) {
     Incoming& in = entry.second;

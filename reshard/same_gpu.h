@@ -56,8 +56,8 @@ class SameGpuRoutes {
     auto fields() { return std::tie(storage, offset, strides, dtype); }
   };
 
-  // In both directions, `places` is empty for a route that has a window, and `copies` has a list for
-  // each round that the route uses.
+  // In both directions, `places` is empty for a route that has a window, and `copies` has a list
+  // for each round that the route uses.
   struct Outgoing {
     const Pieces* route;
     std::shared_ptr<ExportedMemory> memory;

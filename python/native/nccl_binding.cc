@@ -40,8 +40,8 @@ void bind_own_methods(BoundBackend& backend) {
                 [name, inherited = py::object(base.attr(name)).release()](
                     const py::object& self, const py::args& arguments, const py::kwargs& named) {
                   auto& own = self.cast<TorchNcclBackend&>();
- refuse_if_on_ipc(own, name);
- own.connect_if_alone();
+                  refuse_if_on_ipc(own, name);
+                  own.connect_if_alone();
                   return inherited(self, *arguments, **named);
                 });
   }

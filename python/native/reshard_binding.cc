@@ -119,7 +119,8 @@ struct BoundResharder {
 
   /// Returns what inspect() last returned, if that holds for these weights too.
   [[nodiscard]] std::optional<RunInputs> reuse(const WeightsFingerprint& seen) const {
-    const auto shards = seen.fingerprint.matches(inspected) ? resharder->reusable_shards() : nullptr;
+    const auto shards =
+        seen.fingerprint.matches(inspected) ? resharder->reusable_shards() : nullptr;
     if (!shards) return std::nullopt;
     const auto storages = std::make_shared<std::vector<c10::Storage>>();
     storages->reserve(seen.tensors.size());
@@ -160,10 +161,9 @@ void bind_reshard(py::module_& module) {
            })
       .def("start",
            [](Plan self, const RunInputs& inputs, CallTimeout timeout) {
-             return pending_of(
-                 self.group, blocking(self.group, [&] {
-                   return Pending<void>(self.resharder->start(inputs, {timeout}));
-                 }));
+             return pending_of(self.group, blocking(self.group, [&] {
+                                 return Pending<void>(self.resharder->start(inputs, {timeout}));
+                               }));
            })
       .def("unused_sources", [](Plan self) { return self.resharder->unused_sources(); })
       .def("bytes_received", [](Plan self) { return self.resharder->bytes_received(); })

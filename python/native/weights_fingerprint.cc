@@ -29,7 +29,8 @@ void WeightsFingerprint::add_values(const py::dict& values) {
 
 void WeightsFingerprint::add_module(PyObject* module) {
   if (std::ranges::find(ancestors_, module) != ancestors_.end()) return fingerprint.invalidate();
-  const auto attributes = py::reinterpret_steal<py::object>(PyObject_GenericGetDict(module, nullptr));
+  const auto attributes =
+      py::reinterpret_steal<py::object>(PyObject_GenericGetDict(module, nullptr));
   if (!attributes) throw py::error_already_set();
   const auto attribute = [&](const py::object& name) {
     return PyDict_GetItem(attributes.ptr(), name.ptr());
@@ -73,7 +74,8 @@ void WeightsFingerprint::add_value(PyObject* value) {
 void WeightsFingerprint::add_tensor(PyObject* value, bool may_go_stale) {
   add_address(Py_TYPE(value));
   auto plain = py::reinterpret_borrow<py::object>(value);
-  if (THPVariable_Check(value) && THPVariable_Unpack(value).key_set().has(c10::DispatchKey::Python)) {
+  if (THPVariable_Check(value) &&
+      THPVariable_Unpack(value).key_set().has(c10::DispatchKey::Python)) {
     add_hash(py::getattr(plain, spec_, py::none()).ptr());
     plain = py::getattr(plain, local_tensor_, py::none());
   }
@@ -86,7 +88,8 @@ void WeightsFingerprint::add_tensor(PyObject* value, bool may_go_stale) {
 }
 
 void WeightsFingerprint::add_numbers(const py::object& numbers) {
-  if (!PyTuple_Check(numbers.ptr()) && !PyList_Check(numbers.ptr())) return fingerprint.invalidate();
+  if (!PyTuple_Check(numbers.ptr()) && !PyList_Check(numbers.ptr()))
+    return fingerprint.invalidate();
   fingerprint.add(PySequence_Fast_GET_SIZE(numbers.ptr()));
   for (const py::handle number : numbers) {
     if (!PyLong_Check(number.ptr())) return fingerprint.invalidate();

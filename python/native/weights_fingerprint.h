@@ -9,8 +9,9 @@
 namespace rankmesh::python {
 
 /// Records all that Python's WeightReader would read from modules and dicts. Reading costs
-/// microseconds for each tensor, which is more than a GPU needs to copy a small one, so a plan reads
-/// again only if this has changed. Anything unusual makes the fingerprint invalid. Hold the GIL.
+/// microseconds for each tensor, which is more than a GPU needs to copy a small one, so a plan
+/// reads again only if this has changed. Anything unusual makes the fingerprint invalid. Hold the
+/// GIL.
 class WeightsFingerprint {
  public:
   /// The names of the attributes that it reads, which python/rankmesh/_weights.py supplies, and the

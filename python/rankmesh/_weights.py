@@ -9,7 +9,12 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from . import _native, _private
-from ._gathered_weights import HOOK_TABLES, managed_modules, prepare_to_read, shards_by_gathered_copy
+from ._gathered_weights import (
+    HOOK_TABLES,
+    managed_modules,
+    prepare_to_read,
+    shards_by_gathered_copy,
+)
 from ._modules import ModuleTree, WeightsError, as_modules, refuse_old_fsdp, tensors_of
 from ._shards import NativeShard, Shard, ShardMaker
 from ._tensor_owners import TensorOwners, storage_of

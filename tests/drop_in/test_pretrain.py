@@ -58,7 +58,15 @@ def test_a_spec_stands_in_for_the_flags(spec):
 def test_torchrun_runs_eight_ranks_on_one_gpu_if_the_user_says_so(port):
     launch = f"--nproc-per-node 8 --master-addr 127.0.0.1 --master-port {port} -m rankmesh"
     done = subprocess.run(
-        [sys.executable, "-m", "torch.distributed.run", *launch.split(), SCRIPT, *FLAGS, *TP2_PP2.split()],
+        [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            *launch.split(),
+            SCRIPT,
+            *FLAGS,
+            *TP2_PP2.split(),
+        ],
         env=os.environ | VARIABLES | {"CUDA_VISIBLE_DEVICES": "0", "RANKMESH_SHARE_GPUS": "1"},
         capture_output=True,
         text=True,

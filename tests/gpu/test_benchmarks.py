@@ -47,7 +47,12 @@ def test_the_overhead_benchmarks_measure_every_contender():
 @pytest.mark.simulated("repeats what the bundle measures on a real GPU anyway")
 def test_the_benchmarks_of_a_shared_gpu_measure_every_contender():
     shapes = {"a.b": (8, 4), "a.c": (5,)}
-    assert set(shared_gpu.update_times(shapes, turns=1)) == {"rankmesh", "handles", "buckets", "fused"}
+    assert set(shared_gpu.update_times(shapes, turns=1)) == {
+        "rankmesh",
+        "handles",
+        "buckets",
+        "fused",
+    }
     assert set(shared_gpu.update_times(shapes, turns=1, ipc=False)) == {"rankmesh"}
     assert set(shared_gpu.all_reduce_times(2, {"x": 8}, turns=1)) == {"x/gloo", "x/torch()"}
     assert shared_gpu.simulated_update(shapes, as_module=True, turns=1)["bytes_copied"] == 2048

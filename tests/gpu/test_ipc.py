@@ -225,7 +225,10 @@ def test_without_ipc_the_job_says_once_why_it_uses_nccl(monkeypatch, capfd):
 @pytest.mark.simulated("takes IPC away")
 @pytest.mark.parametrize(
     ("variable", "value", "cause"),
-    [("SIMGPU_NO_IPC", "1", "cudaIpcGetMemHandle failed"), ("RANKMESH_IPC", "0", "turned CUDA IPC off")],
+    [
+        ("SIMGPU_NO_IPC", "1", "cudaIpcGetMemHandle failed"),
+        ("RANKMESH_IPC", "0", "turned CUDA IPC off"),
+    ],
 )
 def test_if_nccl_would_refuse_too_every_rank_gets_the_cause(variable, value, cause, monkeypatch):
     monkeypatch.setenv(variable, value)

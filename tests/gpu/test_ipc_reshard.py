@@ -180,7 +180,9 @@ def test_jobs_that_were_launched_apart_share_a_gpu(port):
     def body(process):
         job, model = ("trainer", "server")[process], nn.Linear(5, 7).cuda()
         nn.init.constant_(model.weight, 3 * (1 - process))
-        with rankmesh.join_jobs(f"127.0.0.1:{port}", ["server", "trainer"], job, rank=0, size=1) as both:
+        with rankmesh.join_jobs(
+            f"127.0.0.1:{port}", ["server", "trainer"], job, rank=0, size=1
+        ) as both:
             both.world.plan_reshard(*(({}, model) if process else (model, {}))).run()
             return both.world.backend_name(), model.weight.unique().tolist()
 
@@ -211,7 +213,9 @@ def new_buffer(model):
     model[1].register_buffer("extra", full(0, 4, 4))
 
 
-@pytest.mark.parametrize("given", [lambda model: model, lambda model: model.state_dict], ids=["module", "function"])
+@pytest.mark.parametrize(
+    "given", [lambda model: model, lambda model: model.state_dict], ids=["module", "function"]
+)
 def test_weights_are_read_again_only_after_a_change(given, monkeypatch):
     reads = []
     read = _weights.WeightReader.read

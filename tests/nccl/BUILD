@@ -8,22 +8,20 @@ rankmesh_test(
     name = "contract_test",
     size = "large",
     srcs = ["contract_main.cc"],
+    env = {"RANKMESH_IPC": "0"},
     deps = [
         ":gpu",
         "//tests/contract:launched",
     ],
 )
 
-# The same suite on ranks that share GPUs: all of them one, and then each pair of them one.
+# The same suite on ranks that share GPUs: first one GPU, and then two.
 [
     rankmesh_test(
         name = name,
         size = "large",
         srcs = ["contract_main.cc"],
-        env = {
-            "CUDA_VISIBLE_DEVICES": gpus,
-            "RANKMESH_IPC": "1",
-        },
+        env = {"CUDA_VISIBLE_DEVICES": gpus},
         deps = [
             ":gpu",
             "//tests/contract:launched",

@@ -17,7 +17,8 @@ Bridges::Bridges(const Layout& layout, const ConnectContext& connecting) {
       ranks.push_back(group.ranks[member].value());
     }
     CommunicatorSpec spec = connecting.spec;
-    spec.members.name += fmt::format(" (bridge {}.{}.{} of {:.8})", bridge.bit, bridge.if_clear, bridge.if_set, stable_hash(connecting.key));
+    spec.members.name += fmt::format(" (bridge {}.{}.{} of {:.8})", bridge.bit, bridge.if_clear,
+                                     bridge.if_set, stable_hash(connecting.key));
     spec.members.ranks = Ranks(ranks);
     spec.members.rank = connection.rank_of_member.at(group.rank);
     connection.communicator = nccl_communicator(spec, connecting.discovery);

@@ -85,11 +85,13 @@ void Collectives::reduce(const Primitive& primitive) {
   const std::int64_t item = input.element_size();
   const std::int64_t rows = scatters ? staging_.size() : 1;
   const std::int64_t columns = input.numel() / rows;
-  const auto slot = static_cast<std::int64_t>(staging_.slot_bytes());
-  // Rows of whole 16-byte words let the kernels use their widest loads.
-  const std::int64_t most = slot / rows / 16 * 16 / item;
+  // Rows and slots of whole words let the kernels use their widest loads.
+  constexpr std::int64_t kWord = 16;
+  const auto most = static_cast<std::int64_t>(staging_.slot_bytes()) / rows / kWord * kWord / item;
 
   in_parts(columns, most, [&](std::int64_t first, std::int64_t count) {
+    // The round's slots lie end to end, so that a small reduction touches few pages.
+    const std::int64_t slot = ((rows * count * item) + kWord - 1) / kWord * kWord;
     std::byte* half = run_round([&](std::byte* free_half) {
       std::byte* own = free_half + (staging_.rank() * slot);
       if (primitive.factor.defined()) {

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <cstddef>
 #include <memory>
 #include <string>
 
 #include <ATen/core/Tensor.h>
-#include <cuda_runtime_api.h>
 
 namespace rankmesh::detail::ipc {
 

@@ -72,8 +72,8 @@ class Export final : public ExportedMemory {
     address_.storages.push_back({known->second, start - block, static_cast<std::int64_t>(bytes)});
   }
 
-  /// Makes the export end just before torch's allocator returns one of its blocks to CUDA. A trainer
-  /// that offloads its weights would otherwise free nothing.
+  /// Makes the export end just before torch's allocator returns one of its blocks to CUDA. A
+  /// trainer that offloads its weights would otherwise free nothing.
   void end_with_blocks() {
     static std::once_flag attached;
     std::call_once(attached, [] { allocator::attachAllocatorTraceTracker(on_allocator_event); });
@@ -156,7 +156,8 @@ class Import final : public MappedMemory {
     mapping_->notice.emplace(address.notice, kNoticeBytes, kImporter);
     for (const std::string& handle : address.blocks) mapping_->blocks.push_back(map_memory(handle));
     for (const auto& [block, offset, bytes] : address.storages)
-      storages_.push_back(bytes_at(mapping_->blocks.at(block).get() + offset, bytes, mapping_->device));
+      storages_.push_back(
+          bytes_at(mapping_->blocks.at(block).get() + offset, bytes, mapping_->device));
     require_success(cudaEventCreateWithFlags(&mapping_->last_read, cudaEventDisableTiming),
                     "cudaEventCreate");
     unmapper_ = {"rankmesh-unmap", std::bind_front(&Mapping::unmap_when_over, mapping_)};

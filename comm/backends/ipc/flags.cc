@@ -62,7 +62,8 @@ const StreamFlagApi& stream_flag_api() {
 
 void check_driver(int result, const char* call) {
   if (result != 0)
-    throw std::runtime_error(fmt::format("{} failed with the CUDA driver's error {}", call, result));
+    throw std::runtime_error(
+        fmt::format("{} failed with the CUDA driver's error {}", call, result));
 }
 
 }  // namespace

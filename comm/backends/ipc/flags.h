@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -7,15 +9,13 @@
 #include <optional>
 #include <vector>
 
-#include <cuda_runtime_api.h>
-
 #include "rankmesh/comm/backends/shm/segment.h"
 
 namespace rankmesh::detail::ipc {
 
-/// Counters in shared host memory, by which the streams of processes on one GPU wait for each other.
-/// The host can end a wait for a counter by writing it. That is why these are used and not CUDA's
-/// IPC events, where nothing ends the wait for a dead process.
+/// Counters in shared host memory, by which the streams of processes on one GPU wait for each
+/// other. The host can end a wait for a counter by writing it. That is why these are used and not
+/// CUDA's IPC events, where nothing ends the wait for a dead process.
 ///
 /// Every counter has one writer and one waiter, so ending one member's waits affects no other
 /// member. A stream whose waits were ended goes on with wrong data, though, and passes it on. So

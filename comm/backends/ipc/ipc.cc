@@ -54,7 +54,8 @@ std::variant<std::unique_ptr<Staging>, std::string> share_staging(const ConnectC
   }
   address = connecting.step("address").wait_for_members(address)[neighbours.front()];
   if (seat > 0 && !address.empty())
-    attempt([&] { staging = std::make_unique<Staging>(decode<StagingAddress>(address), seat, seats); });
+    attempt(
+        [&] { staging = std::make_unique<Staging>(decode<StagingAddress>(address), seat, seats); });
   for (std::string& any : connecting.step("mapped").wait_for_members(problem)) {
     if (!any.empty()) return std::move(any);
   }
@@ -66,12 +67,14 @@ void require_distinct_nccl_hosts(const GroupInfo& members, const std::vector<Int
                                  const std::string& why_no_ipc) {
   std::map<std::pair<std::string, std::string>, int> seen;
   for (int member = 0; member < members.size(); ++member) {
-    const auto [first, is_new] = seen.try_emplace({told[member].gpu, told[member].nccl_host}, member);
+    const auto [first, is_new] =
+        seen.try_emplace({told[member].gpu, told[member].nccl_host}, member);
     if (is_new) continue;
-    throw SetupError(fmt::format(
-        "{} and {} share a GPU, which NCCL refuses, and {}. Give each rank a GPU of its own, or give "
-        "each a different NCCL_HOSTID, so that NCCL connects them over sockets",
-        members.describe(first->second), members.describe(member), why_no_ipc));
+    throw SetupError(
+        fmt::format("{} and {} share a GPU, which NCCL refuses, and {}. Give each rank a GPU of "
+                    "its own, or give "
+                    "each a different NCCL_HOSTID, so that NCCL connects them over sockets",
+                    members.describe(first->second), members.describe(member), why_no_ipc));
   }
 }
 

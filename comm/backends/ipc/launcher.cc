@@ -57,7 +57,8 @@ void Launcher::reduce(const Primitive& primitive) {
   // The sum of 16-bit numbers may overflow where their average does not.
   const bool widens = averages && input.element_size() < 4;
   const at::ScalarType dtype = widens ? at::kFloat : input.scalar_type();
-  const std::int64_t own_first = primitive.kind == kReduceScatter ? group_.rank * output.numel() : 0;
+  const std::int64_t own_first =
+      primitive.kind == kReduceScatter ? group_.rank * output.numel() : 0;
   const bool gets_result = primitive.kind != kReduce || primitive.peer == group_.rank;
 
   const auto most = kPartBytes / static_cast<std::int64_t>(c10::elementSize(dtype));

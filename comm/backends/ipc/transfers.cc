@@ -127,7 +127,8 @@ bool consists_of_transfers(const Primitive& primitive) {
 void append_transfers(const Primitive& primitive, int rank, int size,
                       std::vector<Primitive>& transfers) {
   const auto with_each_member = [&](const auto& make, const Tensors& tensors) {
-    for (int member = 0; member < size; ++member) transfers.push_back(make(tensors[member], member));
+    for (int member = 0; member < size; ++member)
+      transfers.push_back(make(tensors[member], member));
   };
   if (primitive.is_transfer()) {
     transfers.push_back(primitive);

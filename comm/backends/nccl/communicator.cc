@@ -273,7 +273,8 @@ std::shared_ptr<DeviceCommunicator> nccl_communicator(
     const std::optional<NcclSubstitute>& substitute) {
   auto nccl = std::make_shared<NcclCommunicator>(spec, discovery);
   if (spec.members.size() == 1) return nccl;
-  const auto establish = [nccl, substitute](const ConnectContext& connecting) -> std::shared_ptr<DeviceCommunicator> {
+  const auto establish =
+      [nccl, substitute](const ConnectContext& connecting) -> std::shared_ptr<DeviceCommunicator> {
     c10::cuda::set_device(connecting.spec.members.device.index());
     // Do this before the barrier, so that members which share a GPU all make room first.
     make_room_for_nccl();

@@ -26,6 +26,7 @@ std::shared_ptr<DeviceCommunicator> nccl_communicator(
     const std::optional<NcclSubstitute>& substitute = std::nullopt);
 
 /// Returns the backend that uses NCCL wherever the substitute declines.
-BackendProvider nccl_backend(const std::function<NcclSubstitute(const BackendContext&)>& substitute);
+BackendProvider nccl_backend(
+    const std::function<NcclSubstitute(const BackendContext&)>& substitute);
 
 }  // namespace rankmesh::detail

@@ -22,7 +22,11 @@ def share_gpus_if_asked() -> None:
         raise SetupError(f"{VARIABLE} is {value!r}, and must be 0 or 1")
     if value != "1":
         return
-    for name in (_private.DEVICE_INDEX, _private.CUDA_DEVICE_INDEX, _private.ACCELERATOR_DEVICE_INDEX):
+    for name in (
+        _private.DEVICE_INDEX,
+        _private.CUDA_DEVICE_INDEX,
+        _private.ACCELERATOR_DEVICE_INDEX,
+    ):
         name.get()  # It raises if this release of torch lacks the name.
         intercept(sys.modules[name.module], name.name, _device_index)
     _WrapDeviceIndices().__enter__()  # type: ignore[no-untyped-call]
@@ -54,7 +58,9 @@ def _existing(device: Any) -> Any:
     return index % count if type(device) is int else torch.device("cuda", index % count)
 
 
-def _device_index(original: Callable[..., int], device: Any, *arguments: Any, **options: Any) -> int:
+def _device_index(
+    original: Callable[..., int], device: Any, *arguments: Any, **options: Any
+) -> int:
     return original(_existing(device), *arguments, **options)
 
 

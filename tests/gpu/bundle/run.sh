@@ -60,8 +60,8 @@ else
   gpu_tests job_failures tests/gpu/test_job_failures.py &
   gpu_tests recovery tests/gpu/test_{regroup,suspend}.py &
   gpu_tests python tests/gpu "${named[@]/#/--ignore=}" &
-  gtest contract_test &
-  CUDA_VISIBLE_DEVICES=0 RANKMESH_IPC=1 gtest ipc_contract_test contract_test &
+  RANKMESH_IPC=0 gtest contract_test &
+  CUDA_VISIBLE_DEVICES=0 gtest ipc_contract_test contract_test &
   gtest nccl_test &
   part check rankmesh check --no-timing configs/tp2_pp2.yaml
   for example in train_transformer context_parallel_attention; do

@@ -65,9 +65,9 @@ void launch(cudaStream_t stream, Step step) {
   const std::scoped_lock lock(captures().mutex);
   Capture* capture = captures().of(target);
   if (capture == nullptr) {
- count("kernels");
- return target.enqueue(std::move(step));
-}
+    count("kernels");
+    return target.enqueue(std::move(step));
+  }
   (*capture->graph)->steps.push_back(std::move(step));
   ++capture->behind[&target][&target];
 }

@@ -47,7 +47,8 @@ CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t va
   stream_of(stream).enqueue_in_hardware_queue([=] {
     const Clock::time_point start = Clock::now();
     while (static_cast<std::int32_t>(flag_at(address) - value) < 0 && sticky_error == cudaSuccess)
-      std::this_thread::sleep_for(std::clamp<Clock::duration>((Clock::now() - start) / 8, 20us, 2ms));
+      std::this_thread::sleep_for(
+          std::clamp<Clock::duration>((Clock::now() - start) / 8, 20us, 2ms));
   });
   return CUDA_SUCCESS;
 }

@@ -40,8 +40,8 @@ class Stream {
 
   void enqueue(Step step) { push(std::move(step), nullptr); }
   /// Enqueues a wait that occupies a hardware queue, and not a kernel. With
-  /// CUDA_DEVICE_MAX_CONNECTIONS=1 all streams share one queue, so it then holds up what is enqueued
-  /// later on any stream of the device.
+  /// CUDA_DEVICE_MAX_CONNECTIONS=1 all streams share one queue, so it then holds up what is
+  /// enqueued later on any stream of the device.
   void enqueue_in_hardware_queue(Step wait);
   /// Reached once all that has been enqueued so far has run.
   std::shared_ptr<const Marker> mark();
