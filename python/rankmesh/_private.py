@@ -80,7 +80,9 @@ GET_DEFAULT_TIMEOUT = PrivateName(_C10D, "_get_default_timeout")
 UPDATE_DEFAULT_PG = PrivateName(_C10D, "_update_default_pg")
 REGISTER_PROCESS_GROUP = PrivateName(_C10D, "_register_process_group")
 SET_PG_TIMEOUT = PrivateName(_C10D, "_set_pg_timeout")
-NEW_GROUP = PrivateName(_C10D, "_new_group_with_tag", "backend_options pg_tag group_desc")
+NEW_GROUP = PrivateName(
+    _C10D, "_new_group_with_tag", "ranks timeout backend_options pg_tag group_desc"
+)
 NCCL2_DEVICE = PrivateName(_C10D, "_nccl2_device", since="2.15")
 RECORDER_HOOKS = PrivateName(f"{_C10D}:_World", "pg_flight_recorder_hooks", since="2.15")
 BACKEND_OPTIONS = PrivateName(_C10D, "_DistributedBackendOptions")
@@ -147,7 +149,6 @@ UNSHARDED_PARAM = PrivateName(f"{_FSDP}:FSDPParam", "_unsharded_param")
 MODULE_INFO = PrivateName(f"{_FSDP}:FSDPParam", "_module_info")
 
 # What rankmesh.testing separates or guards, so that several ranks can share a process.
-NEW_GROUP_WITH_TAG = PrivateName(_C10D, "_new_group_with_tag", "ranks timeout group_desc")
 UNREGISTER_PROCESS_GROUP = PrivateName(_C10D, "_unregister_process_group")
 UNREGISTER_ALL_GROUPS = PrivateName(_C10D, "_unregister_all_process_groups")
 _PROPAGATOR = "torch.distributed.tensor._sharding_prop:ShardingPropagator"

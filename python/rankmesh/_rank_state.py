@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import operator
 import re
 import threading
 from collections import Counter
@@ -21,6 +20,7 @@ import torch
 import torch.distributed as dist
 
 from . import _native, _private
+from ._members import members_of
 from ._temporary_patches import SharedPatches, hooked, replaced
 from .errors import Error
 
@@ -83,11 +83,6 @@ class RankState:
         """Works as torch's `new_group`, except that no rank waits and non-members do nothing."""
         assert self._tables is not None
         collection = self._tables.collection
-        everyone = range(collection.world_size())
-        if len(set(members)) < len(members) or not all(rank in everyone for rank in members):
-            raise ValueError(
-                f"new_group({members}): each rank must be from 0 to {everyone[-1]}, with no repeats"
-            )
         if collection.rank() not in members:
             return dist.GroupMember.NON_GROUP_MEMBER
         # The members agree on the name, because all of them have made the same earlier groups.
@@ -221,10 +216,8 @@ def _new_group(original: Callable[..., Any], *arguments: Any, **options: Any) ->
         sort_ranks: bool = True,
         **_connecting: object,
     ) -> object:
-        members = list(
-            map(operator.index, range(dist.get_world_size()) if ranks is None else ranks)
-        )
-        return state.new_group(sorted(members) if sort_ranks else members, timeout, group_desc)
+        members = members_of(ranks, dist.get_world_size(), sort=sort_ranks)
+        return state.new_group(members, timeout, group_desc)
 
     return make(*arguments, **options)
 
@@ -234,7 +227,7 @@ def _patch_tables(patches: contextlib.ExitStack) -> None:
     patches.enter_context(hooked(_private.UPDATE_DEFAULT_PG, _update_default))
     patches.enter_context(hooked(_private.REGISTER_PROCESS_GROUP, _register))
     patches.enter_context(hooked(_private.UNREGISTER_ALL_GROUPS, _unregister_all))
-    patches.enter_context(hooked(_private.NEW_GROUP_WITH_TAG, _new_group))
+    patches.enter_context(hooked(_private.NEW_GROUP, _new_group))
 
 
 table_patches = SharedPatches(_patch_tables)

@@ -12,6 +12,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.testing._internal.distributed import fake_pg  # noqa: F401
 
 import rankmesh
+from rankmesh.testing import FakeRank, run_ranks
 
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 ADDRESS_VARIABLES = ("MASTER_ADDR", "MASTER_PORT")
@@ -144,6 +145,27 @@ def test_it_is_too_late_once_torch_is_initialised():
             rankmesh.install()
 
     on_program(1, body, stock=True)
+
+
+def test_the_ranks_of_a_unit_test_leave_the_programs_job_alone():
+    def use_and_destroy(_pgs=None):
+        dist.destroy_process_group(dist.new_group())
+        dist.destroy_process_group()
+
+    def start_again(_pgs):
+        use_and_destroy()
+        dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=8)
+        dist.destroy_process_group()
+
+    def body(_rank):
+        run_ranks({"world_size": 2}, use_and_destroy)
+        run_ranks({"world_size": 1}, start_again)
+        with FakeRank({"world_size": 64}, rank=3):
+            use_and_destroy()
+        dist.all_reduce(total := torch.ones(1), group=(group := dist.new_group()))
+        return total.item(), group.group_name
+
+    assert on_program(2, body) == 2 * [(2, "rankmesh:group")]
 
 
 def test_members_agree_on_names_although_they_have_had_different_groups():

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from .. import _native, _private
 from .._job import is_failure
 from .._patching import intercept
+from .._rank_state import current_state
 from .._torch_tables import TorchTables
 from .init_call import InitCall, backends_in
 from .world import World
@@ -49,8 +50,10 @@ class TorchHooks:
 
     def init_process_group(self, original: Original, *arguments: Any, **options: Any) -> None:
         given = by_name(original, arguments, options)
-        if dist.is_initialized():
-            original(*arguments, **options)  # torch raises its own error for a second call.
+        # torch raises its own error for a second call, and a test's rank is not the program's.
+        if dist.is_initialized() or current_state():
+            original(*arguments, **options)
+            return
         self._close_world(failure=True)  # A job is left over if its default group was aborted.
         known = {field.name for field in dataclasses.fields(InitCall)}
         call = InitCall(**{name: value for name, value in given.items() if name in known})
@@ -98,8 +101,9 @@ class TorchHooks:
         return next((each for each in made if isinstance(each, dist.ProcessGroup)), made[0])
 
     def destroy_process_group(self, original: Original, group: Any = None) -> None:
+        is_simulated = current_state() is not None  # A fake rank withdraws during the call.
         original(group)
-        if self.world is None:
+        if self.world is None or is_simulated:
             return
         if self.world.is_default():
             self.world.close_if_shadow(group)

@@ -1,6 +1,5 @@
 """A job that takes the place of torch's default group, and makes the groups a program asks for."""
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 
@@ -9,7 +8,7 @@ import torch.distributed as dist
 
 from .. import _native, _private
 from .._build import start_job
-from ..errors import ArgumentError
+from .._members import members_of
 from .agreement import backend_of, require_agreement
 from .group_names import GroupNames, stem_of
 from .init_call import InitCall, backends_in
@@ -61,7 +60,7 @@ class World:
     ) -> object:
         """Works as torch's `new_group`, except that no rank waits for another."""
         native = self.job.native
-        members = self._members(ranks, sort=sort_ranks)
+        members = members_of(ranks, native.world_size(), sort=sort_ranks)
         known = self.name_by_framework and self.name_by_framework(group_desc, members)
         if known:
             name = self._names.take_for_framework(known)
@@ -91,7 +90,8 @@ class World:
     def record_torch_group(self, group_desc: str | None, ranks: Iterable[int] | None) -> None:
         """Records a group that torch makes, such as a ucc pipeline, since it shows the layout."""
         if self.name_by_framework:
-            self.name_by_framework(group_desc, self._members(ranks, sort=True))
+            members = members_of(ranks, self.job.native.world_size(), sort=True)
+            self.name_by_framework(group_desc, members)
 
     def close_if_shadow(self, process_group: dist.ProcessGroup) -> None:
         """Closes a group that exists only for its shadow, once that has been destroyed."""
@@ -116,15 +116,6 @@ class World:
         planned = list(self.layout.names_for(members))
         unused = (name for name in planned if not self._names.is_used(name, members[0]))
         return next(unused, planned[0] if planned else "group")
-
-    def _members(self, ranks: Iterable[int] | None, *, sort: bool) -> list[int]:
-        world = range(self.job.native.world_size())
-        members = list(world if ranks is None else map(operator.index, ranks))
-        if len(set(members)) < len(members) or not all(rank in world for rank in members):
-            raise ArgumentError(
-                f"new_group({members}): each rank must be from 0 to {world[-1]}, with no repeats"
-            )
-        return sorted(members) if sort else members
 
 
 def _choose_backend(spec: _native.Spec, asked: str | None) -> str | None:
