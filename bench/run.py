@@ -57,6 +57,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         training.recovery,
         *([training.pretrain] if pretrain_job.ON_CPU else []),
         frameworks.frameworks,
+        frameworks.import_cost,
         *([gpus.host, gpus.gpu_comparing, gpus.gpu] if torch.cuda.device_count() > 0 else []),
     ]
 

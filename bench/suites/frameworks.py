@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from framework_jobs import FRAMEWORKS, Switch, obstacle, started
-from measuring import medians
-from rows import Comparison, Peer, Row
+from measuring import HERE, measure, medians
+from rows import Budget, Comparison, Peer, Row
 
 STEPS = 60
 WARM_UP = 5
@@ -33,3 +33,9 @@ def frameworks() -> Iterator[Row]:
         # The shorter one, since the very first start also compiles bytecode and extensions.
         ours, theirs = min(samples["first/VARIABLE"]), min(samples["first/OFF"])
         yield Comparison(f"{name} up to the end of step 1", ours, Peer.TORCH, theirs)
+
+
+def import_cost() -> Iterator[Row]:
+    """Times what an installed rankmesh adds to `import torch` without RANKMESH_ENABLE."""
+    times = measure(sys.executable, HERE / "import_cost.py")
+    yield Budget("time added to import torch", times["installed"] - times["absent"], limit=5e-3)
