@@ -23,6 +23,11 @@ with rankmesh.init() as pgs:
     torch.distributed.all_reduce(x := torch.ones(1, device=pgs.device()), group=pgs.tp.torch())
     print("sum", x.item(), pgs.tp.remote(lambda: pgs.rank(), name="rank")())
 """
+UNCHANGED = """
+import torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+print(dist.group.WORLD.group_name)
+"""
 
 
 def virtual_environment(python, project, *flags):
@@ -41,6 +46,8 @@ def check_package(programs, project, variables=None):
     output = run(command, "run", "hello.yaml", "--", programs / "python", "-c", JOB, **options)
     assert "[rank 3] sum 2.0 2" in output
     assert "verified: " in run(command, "check", "hello.yaml", **options)
+    (project / "unchanged.py").write_text(UNCHANGED)
+    assert "rankmesh:world" in run(programs / "python", "-m", "rankmesh", "unchanged.py", **options)
 
 
 def check_what_differs_between_versions(programs, project, variables):
