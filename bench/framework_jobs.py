@@ -114,10 +114,12 @@ def started(
     steps: int = 6,
     variables: Mapping[str, str] = {},
     on_running_cluster: bool = False,
+    first_lines: str = "",
 ) -> Iterator[Job]:
     """Starts a job in a temporary folder, and ends all of its processes afterwards.
 
     With `on_running_cluster`, a Ray cluster that knows nothing of the switch is started first.
+    With `Switch.INSTALL`, the script runs `first_lines` before it imports rankmesh.
     """
     framework = FRAMEWORKS[name]
     # The paths of Ray's sockets must be short.
@@ -128,7 +130,7 @@ def started(
         command = [
             *(["env", "RANKMESH_ENABLE=1"] if switch is Switch.VARIABLE else []),
             *framework.launcher.format(**sizes).split(),
-            *_script(framework, switch, folder),
+            *_script(framework, switch, folder, first_lines),
             *framework.flags.format(**sizes).split(),
             *map(str, ["--steps", steps, "--reports", folder, *flags]),
         ]
@@ -153,12 +155,12 @@ def started(
             _end(process)
 
 
-def _script(framework: Framework, switch: Switch, folder: Path) -> list[str]:
+def _script(framework: Framework, switch: Switch, folder: Path, first_lines: str) -> list[str]:
     script = str(PROGRAMS / framework.script)
     if switch is Switch.MODULE:
         return ["--module" if framework.launcher == _DEEPSPEED else "-m", "rankmesh", script]
     if switch is Switch.INSTALL:
-        text = f"import rankmesh\nrankmesh.install()\n{Path(script).read_text()}"
+        text = f"{first_lines}\nimport rankmesh\nrankmesh.install()\n{Path(script).read_text()}"
         (folder / framework.script).write_text(text)
         return [framework.script]
     return [script]

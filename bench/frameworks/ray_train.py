@@ -27,7 +27,7 @@ def train() -> None:
 
 
 if "RAY_ADDRESS" in os.environ:
-    ray.init()
+    ray.init(ignore_reinit_error=True)
 else:
     ray.init(
         "local",

@@ -78,6 +78,12 @@ def test_the_switch_reaches_a_ray_cluster_that_was_started_without_it(switch):
 
 
 @lengthy
+def test_the_switch_reaches_ray_trains_workers_although_ray_was_initialised_first():
+    first = "import ray; ray.init()"
+    check_beside_stock("Ray Train", Switch.INSTALL, on_running_cluster=True, first_lines=first)
+
+
+@lengthy
 def test_torchtitans_groups_are_named_after_its_mesh():
     for report in check_beside_stock("torchtitan", Switch.VARIABLE):
         assert {"rankmesh:tp", "rankmesh:fsdp"} <= set(report.groups)

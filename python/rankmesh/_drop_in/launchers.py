@@ -20,6 +20,7 @@ def pass_variables_to_other_hosts() -> None:
     """Patches DeepSpeed's launcher and Ray, if the program imports them."""
     when_imported("deepspeed.launcher.runner", _patch_deepspeed)
     when_imported("ray", lambda ray: intercept(ray, "init", _init_ray))
+    when_imported("ray.train.v2._internal.constants", _patch_ray_train)
 
 
 def _variables() -> dict[str, str]:
@@ -34,6 +35,12 @@ def _patch_deepspeed(runner: ModuleType) -> None:
             _native.warn(f"{name} holds a character that DeepSpeed cannot pass to other hosts")
         else:
             runner.EXPORT_ENVS.append(name)
+
+
+def _patch_ray_train(constants: ModuleType) -> None:
+    """Extends Ray Train's own list, which counts even if `ray.init` ran before we were loaded."""
+    if hasattr(constants, "ENV_VARS_TO_PROPAGATE"):
+        constants.ENV_VARS_TO_PROPAGATE.update(_VARIABLES)
 
 
 def _init_ray(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
