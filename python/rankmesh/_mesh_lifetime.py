@@ -10,6 +10,7 @@ from typing import Any
 
 from . import _private
 
+_CLOSED = " (this group or its rankmesh collection is closed)"
 # The keys are ids, because meshes that compare equal must each be found.
 _meshes: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
@@ -41,4 +42,8 @@ def retire_names(names: Collection[str]) -> None:
 
 def closed_name(name: str) -> str:
     """Returns a name that no group has. torch's error quotes it, which tells the user the cause."""
-    return f"{name} (this group or its rankmesh collection is closed)"
+    return name + _CLOSED
+
+
+def is_closed_name(name: str) -> bool:
+    return name.endswith(_CLOSED)

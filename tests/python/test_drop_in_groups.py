@@ -1,5 +1,6 @@
 """The groups of a program after rankmesh.install(), beside those of stock torch."""
 
+import copy
 import os
 import threading
 from datetime import timedelta
@@ -9,6 +10,7 @@ import torch
 import torch.distributed as dist
 from gpu_ranks import on_ranks
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
 from torch.testing._internal.distributed import fake_pg  # noqa: F401
 
 import rankmesh
@@ -204,6 +206,50 @@ def test_a_device_mesh_gives_names_and_coordinates():
     swapped = "rank 1 (mesh_node 1, mesh_tp 0)"
     expected = ["rank 1", "rank 1 (tp 1, dp 0)", "dp", "tp", "world", swapped, "node", "tp-2"]
     assert on_program(4, body)[1] == [*expected, swapped]
+
+
+def test_a_device_mesh_that_starts_the_job_itself_gives_names_and_coordinates():
+    def body(rank):
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+        return describe(rank), name_of(mesh["tp"].get_group()), name_of(mesh._flatten().get_group())
+
+    assert on_program(4, body, initialise=False)[1] == ("rank 1 (tp 1, dp 0)", "tp", "world")
+
+
+@pytest.mark.parametrize("in_later_job", [False, True])
+def test_dtensors_that_stock_torch_saved_get_this_jobs_groups(tmp_path, in_later_job):
+    whole = torch.arange(16.0).view(4, 4)
+
+    def dtensors():
+        dist.new_group([0, 1]), dist.new_group([2, 3])  # These have the members of tp.
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+        meshes = [mesh, mesh["tp"], mesh._flatten(), init_device_mesh("cpu", (2, 2))]
+        return [
+            distribute_tensor(whole, each, list(map(Shard, range(each.ndim)))) for each in meshes
+        ]
+
+    def load(rank):
+        if in_later_job:
+            dist.destroy_process_group()
+            dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=rank, world_size=4)
+        for own, loaded in zip(dtensors(), torch.load(tmp_path / f"{rank}.pt"), strict=True):
+            assert loaded.device_mesh.get_all_groups() == own.device_mesh.get_all_groups()
+            assert torch.equal(loaded.full_tensor(), whole)
+            assert torch.equal((loaded + own).full_tensor(), 2 * whole)
+
+    on_program(4, lambda rank: torch.save(dtensors(), tmp_path / f"{rank}.pt"), stock=True)
+    on_program(4, load)
+
+
+def test_a_copy_of_a_destroyed_jobs_mesh_does_not_get_the_next_jobs_groups(tmp_path):
+    def body(_rank):
+        old = init_device_mesh("cpu", (1,))
+        dist.destroy_process_group()
+        dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+        with pytest.raises(RuntimeError, match="its rankmesh collection is closed"):
+            copy.deepcopy(old).get_group()
+
+    on_program(1, body)
 
 
 def test_a_verdict_has_the_meshs_names_and_the_stalled_line():

@@ -10,11 +10,13 @@ import rankmesh_enable
 import torch.distributed as dist
 
 from .. import _native
+from .._device_mesh import patch_on_first_use
 from .._job import Job
 from .._run_script import why_torch_cannot_load_us
 from .._spec import SpecSource, read_spec, to_json
 from ..errors import SetupError, SpecError
 from .launchers import INSTALLED_SPEC, pass_variables_to_other_hosts
+from .loaded_meshes import patch_unpickling
 from .megatron import MegatronHooks
 from .torch_hooks import TorchHooks
 
@@ -84,4 +86,6 @@ def _install_in_this_process(source: SpecSource) -> None:
         return
     _hooks = TorchHooks(spec)
     MegatronHooks(_hooks)
+    patch_on_first_use()  # A DeviceMesh may call init_process_group from its own constructor.
+    patch_unpickling()
     pass_variables_to_other_hosts()
