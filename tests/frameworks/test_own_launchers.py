@@ -24,7 +24,9 @@ def start(name, *arguments, **options):
 
 def train(name, switch, **options):
     with start(name, switch, **options) as job:
-        return job.reports()
+        reports, output = job.reports(), job.output()
+    assert output.count("rankmesh status ") == int(switch is not Switch.OFF), output
+    return reports
 
 
 @functools.cache
