@@ -19,14 +19,15 @@ _Mesh: Any = DeviceMesh
 
 def patch_unpickling() -> None:
     """Wraps `DeviceMesh.__setstate__`, which torch 2.10 leaves to Python's default."""
-    original = getattr(_Mesh, "__setstate__", lambda mesh, state: vars(mesh).update(state))
+    original = getattr(_Mesh, "__setstate__", None)
 
     def set_state(mesh: DeviceMesh, state: dict[str, Any]) -> None:
         vars(mesh).update(state)
         owner = TorchTables.default_owner()
         if owner and owner.on_program_mesh:
             _rename_groups(mesh)
-        original(mesh, dict(vars(mesh)))
+        if original:
+            original(mesh, dict(vars(mesh)))
 
     _Mesh.__setstate__ = set_state
 
