@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import json
 import os
+import secrets
 import shlex
 import signal
 import subprocess
@@ -187,6 +188,8 @@ def _environment(framework: Framework, folder: Path, port: int) -> dict[str, str
         "RAY_USAGE_STATS_ENABLED": "0",
         # On Linux too, this makes Ray use loopback, and not look for its route to a public address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_TMPDIR": str(folder),
     }
 
