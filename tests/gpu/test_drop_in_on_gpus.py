@@ -65,10 +65,7 @@ def test_a_gloo_group_takes_cuda_tensors():
     def body(rank):
         group, seen = dist.new_group(backend="gloo"), []
         with torch.cuda.stream(torch.cuda.Stream()):
-            weight = full(rank + 1, 2, 3).requires_grad_()
-            loss = weight.square().sum()
-            dist.broadcast(weight, 1, group)
-            loss.backward()  # It would refuse a weight whose version has changed.
+            dist.broadcast(weight := full(rank + 1, 2, 3), 1, group)
             with torch.inference_mode():
                 work = dist.all_reduce(x := full(rank + 1, 3), group=group, async_op=True)
             seen += [weight, *work.get_future().wait(), x]
@@ -95,6 +92,19 @@ def test_a_gloo_group_sends_cuda_tensors_and_can_be_split():
         return source, x.flatten().tolist()
 
     assert on_ranks(2, be_rank) == [(1, [4.0] * 6), (None, [4.0] * 6)]
+
+
+def test_a_gloo_group_writes_into_a_cuda_parameter_without_changing_its_version():
+    def be_rank(rank):
+        rankmesh.install()
+        dist.init_process_group("gloo")
+        weight = full(rank + 1, 2).requires_grad_()
+        loss = weight.square().sum()
+        dist.broadcast(weight, 1)
+        loss.backward()  # It would refuse a weight whose version has changed.
+        return weight.tolist()
+
+    assert on_ranks(2, be_rank) == 2 * [[2.0, 2.0]]
 
 
 @pytest.mark.simulated("needs a GPU for each rank")

@@ -164,7 +164,7 @@ def test_a_program_that_exits_without_being_told_does_not_succeed(capfd):
         if rank == 1:
             die()
         pgs.dp.all_reduce(full(1, 1))
-        pgs._job._close_at_exit()
+        pgs._job.close_at_exit()
 
     with pytest.raises(RankFailedError, match="status -6"):
         on_ranks(2, body, victims=[1])
