@@ -71,7 +71,7 @@ class Report:
     losses: list[float]
     step_ends: list[float]  # in seconds since the launcher was started
     world: str  # the name of torch's default group
-    groups: list[str]  # the names of all groups that torch knows
+    groups: list[str]  # the names of all groups, except fake ones for a mesh's unused dimensions
 
 
 @dataclasses.dataclass

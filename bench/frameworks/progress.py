@@ -57,10 +57,11 @@ class Progress:
 
     def _write(self) -> None:
         assert dist.group.WORLD is not None
+        groups = dist.distributed_c10d._world.pg_names
         report = {
             "losses": self.losses,
             "step_ends": self.step_ends,
             "world": dist.group.WORLD.group_name,
-            "groups": [group.group_name for group in dist.distributed_c10d._world.pg_names],
+            "groups": [group.group_name for group in groups if dist.get_backend(group) != "fake"],
         }
         (self.flags.reports / f"{dist.get_rank()}.json").write_text(json.dumps(report))

@@ -80,6 +80,7 @@ GET_DEFAULT_TIMEOUT = PrivateName(_C10D, "_get_default_timeout")
 UPDATE_DEFAULT_PG = PrivateName(_C10D, "_update_default_pg")
 REGISTER_PROCESS_GROUP = PrivateName(_C10D, "_register_process_group")
 SET_PG_TIMEOUT = PrivateName(_C10D, "_set_pg_timeout")
+SET_TIMEOUT = PrivateName(_C10D, "set_timeout", since="2.14")
 NEW_GROUP = PrivateName(
     _C10D, "_new_group_with_tag", "ranks timeout backend_options pg_tag group_desc"
 )
@@ -163,6 +164,9 @@ MODE_FLAGS = [
     PrivateName(_MODES, "_is_in_any_mode_without_ignore_compile_internals"),
 ]
 SET_MODE_FLAG = PrivateName(_MODES, "set_is_in_mode_without_ignore_compile_internals", since="2.14")
+
+# Ray Train. The name is optional, and tests/frameworks checks its effect.
+RAY_TRAIN_VARIABLES = PrivateName("ray.train.v2._internal.constants", "ENV_VARS_TO_PROPAGATE")
 
 # Megatron.
 INITIALIZE = PrivateName("megatron.core.parallel_state", "initialize_model_parallel")

@@ -88,7 +88,7 @@ def test_the_switch_reaches_ray_trains_workers_although_ray_was_initialised_firs
 @lengthy
 def test_torchtitans_groups_are_named_after_its_mesh():
     for report in check_beside_stock("torchtitan", Switch.VARIABLE):
-        assert {"rankmesh:tp", "rankmesh:fsdp"} <= set(report.groups)
+        assert {"rankmesh:tp", "rankmesh:fsdp", "rankmesh:loss"} <= set(report.groups)
 
 
 @pytest.mark.parametrize(

@@ -257,8 +257,8 @@ def test_a_verdict_has_the_meshs_names_and_the_stalled_line():
         threading.Event().wait()
 
     def be_rank(rank):
-        rankmesh.install({"runtime": {"timeout": "100s"}})
-        dist.init_process_group("gloo")
+        rankmesh.install()
+        dist.init_process_group("gloo", timeout=timedelta(seconds=100))
         world = init_device_mesh("cpu", (4,), mesh_dim_names=("world",))
         tp = world._unflatten(0, (2, 1, 2), ("fsdp", "cp", "tp")).get_group("tp")
         dist.barrier(tp)
@@ -288,6 +288,21 @@ def test_a_presets_spec_names_unnamed_groups_and_gives_their_options():
 
     names = ["data", "pipe", "group"]
     assert on_program(4, body, DEEPSPEED)[3] == ("rank 3 (data 1, pipe 1)", names, timedelta(0, 77))
+
+
+@pytest.mark.parametrize("setter", ["_set_pg_timeout", "set_timeout"])
+def test_a_program_changes_only_the_timeouts_that_the_spec_leaves_open(setter):
+    if not hasattr(dist.distributed_c10d, setter):
+        pytest.skip(f"this torch has no {setter}")
+
+    def body(_rank):
+        for name in ("mesh_loss_mesh", "mesh_other"):
+            group = dist.new_group(group_desc=name)
+            getattr(dist.distributed_c10d, setter)(timedelta(seconds=5), group)
+        return [rankmesh.megatron.groups()[name].timeout().seconds for name in ("loss", "other")]
+
+    spec = {"mesh": {"preset": "torchtitan"}, "groups": {"loss": {"timeout": "77s"}}}
+    assert on_program(2, body, spec) == 2 * [[77, 5]]
 
 
 def test_a_mesh_that_contradicts_the_spec_is_an_error_on_every_rank():

@@ -11,7 +11,9 @@ _RESERVED = ("world", "commit_step", "rankmesh_alone")
 
 def stem_of(description: str) -> str:
     """Turns a `group_desc` into a name. A DeviceMesh describes its dimension dp as "mesh_dp"."""
-    return re.sub("[^a-z0-9_]", "_", description.removeprefix("mesh_").lower())[:40] or "group"
+    if description.startswith("mesh_"):  # torchtitan calls its dimension `loss` "loss_mesh".
+        description = description.removeprefix("mesh_").removesuffix("_mesh")
+    return re.sub("[^a-z0-9_]", "_", description.lower())[:40] or "group"
 
 
 class GroupNames:

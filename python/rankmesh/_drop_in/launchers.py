@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from .. import _native
+from .. import _native, _private
 from .._patching import intercept, when_imported
 
 # It holds the spec that was passed to `install`, as percent-encoded JSON.
@@ -20,7 +20,7 @@ def pass_variables_to_other_hosts() -> None:
     """Patches DeepSpeed's launcher and Ray, if the program imports them."""
     when_imported("deepspeed.launcher.runner", _patch_deepspeed)
     when_imported("ray", lambda ray: intercept(ray, "init", _init_ray))
-    when_imported("ray.train.v2._internal.constants", _patch_ray_train)
+    when_imported(_private.RAY_TRAIN_VARIABLES.module, _patch_ray_train)
 
 
 def _variables() -> dict[str, str]:
@@ -37,10 +37,10 @@ def _patch_deepspeed(runner: ModuleType) -> None:
             runner.EXPORT_ENVS.append(name)
 
 
-def _patch_ray_train(constants: ModuleType) -> None:
+def _patch_ray_train(_constants: ModuleType) -> None:
     """Extends Ray Train's own list, which counts even if `ray.init` ran before we were loaded."""
-    if hasattr(constants, "ENV_VARS_TO_PROPAGATE"):
-        constants.ENV_VARS_TO_PROPAGATE.update(_VARIABLES)
+    if _private.RAY_TRAIN_VARIABLES.exists():
+        _private.RAY_TRAIN_VARIABLES.get().update(_VARIABLES)
 
 
 def _init_ray(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

@@ -24,7 +24,7 @@ class Layout:
     def __init__(self, spec: _native.Spec, collection: _native.Collection) -> None:
         self._spec, self._collection = spec, collection
         self._plan: _native.Plan | None = None  # It is set if the spec's mesh is the layout.
-        self._is_frameworks = False
+        self.is_frameworks = False
         self._axis_count = 0
         has_mesh = _native.gives(spec, "mesh") or _native.gives(spec, "meshes")
         # Under Megatron, the spec may leave some sizes to the flags.
@@ -32,11 +32,11 @@ class Layout:
             self._plan = _native.describe_by(collection, spec)
 
     def leave_to_framework(self) -> None:
-        self._plan, self._is_frameworks = None, True
+        self._plan, self.is_frameworks = None, True
 
     def take_back(self) -> None:
         """Call it when the framework has removed its layout."""
-        self._is_frameworks, self._axis_count = False, 0
+        self.is_frameworks, self._axis_count = False, 0
 
     def names_for(self, members: list[int]) -> Iterator[str]:
         """Yields the names of the spec's groups that have exactly these members."""
@@ -65,7 +65,7 @@ class Layout:
         A new mesh replaces one that has as many axes, but a mesh derived from another does not.
         """
         axes = _axes_of(grid, names, self._collection.world_size())
-        if self._plan or self._is_frameworks or not axes:
+        if self._plan or self.is_frameworks or not axes:
             return
         if len(axes) > self._axis_count or (is_root and len(axes) == self._axis_count):
             self._axis_count = len(axes)

@@ -36,7 +36,9 @@ class TorchHooks:
         for hook in (self.init_process_group, self.split_group, self.destroy_process_group):
             intercept(dist.distributed_c10d, hook.__name__, hook)
         require(_private.SET_PG_TIMEOUT, _private.NEW_GROUP)
-        intercept(dist.distributed_c10d, _private.SET_PG_TIMEOUT.name, self.set_pg_timeout)
+        for setter in (_private.SET_PG_TIMEOUT, _private.SET_TIMEOUT):
+            if setter.exists():
+                intercept(dist.distributed_c10d, setter.name, self.set_pg_timeout)
         # Every call of new_group leads there, and torch.compile makes its own groups there.
         intercept(dist.distributed_c10d, _private.NEW_GROUP.name, self.new_group)
 
@@ -113,10 +115,12 @@ class TorchHooks:
     def set_pg_timeout(self, original: Original, timeout: timedelta, group: Any = None) -> None:
         """Sets our groups' timeouts itself, since older releases of torch skip them on the CPU."""
         name = getattr(dist.group.WORLD if group is None else group, "group_name", "")
-        if found := TorchTables.find(name):
-            found[1].set_timeout(min(timeout, _native.LONGEST_TIMEOUT))
-        else:
+        if not (found := TorchTables.find(name)):
             original(timeout, group)
+            return
+        tables, own = found
+        if not (self.world and tables is self.world.job.tables and self.world.keeps_timeout(own)):
+            own.set_timeout(min(timeout, _native.LONGEST_TIMEOUT))
 
     def _close_world(self, *, failure: bool) -> None:
         world, self.world = self.world, None

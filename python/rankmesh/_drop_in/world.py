@@ -46,6 +46,15 @@ class World:
     def supports(self, backend: str | None) -> bool:
         return set(backends_in(backend).values()) <= {self._backend, "gloo"}
 
+    def keeps_timeout(self, group: _native.Group) -> bool:
+        """Returns whether the spec gives the group a timeout, which the program may not change.
+
+        torchtitan changes all timeouts in every run. Megatron does so only if the user has asked.
+        """
+        in_spec = group.name().removesuffix(".cpu").partition("-")[0]
+        is_written = _native.written_options(self._written, in_spec).timeout is not None
+        return is_written and not self.layout.is_frameworks
+
     def new_group(
         self,
         ranks: Iterable[int] | None = None,
