@@ -24,7 +24,7 @@ std::optional<Collection> build(const Spec& spec, const std::optional<GivenStore
   Collection::Builder builder(spec);
   if (store) builder.store(std::get<0>(*store), std::get<1>(*store), std::get<2>(*store));
   if (device) builder.device(*device);
-  builder.stack_reader(python_stack_reader(library_folders));
+  builder.stack_reader(program_stack_reader(library_folders));
   if (for_framework) builder.for_framework();
   if (host) builder.host(*host);
   if (!create_backend.is_none()) builder.backend(foreign_backend(create_backend));
@@ -48,7 +48,7 @@ Collection joined(const std::string& address, const std::vector<std::string>& jo
                   const std::optional<std::string>& host,
                   const std::vector<std::string>& library_folders) {
   const Duration limit = timeout ? *timeout : JoinOptions().timeout;
-  const detail::StackReader read_stack = python_stack_reader(library_folders);
+  const detail::StackReader read_stack = program_stack_reader(library_folders);
   const JoinOptions options{rank, size, device, limit, secret, host, read_stack};
   return interruptibly([=] { return join_jobs(address, jobs, job, options); });
 }

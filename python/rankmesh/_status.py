@@ -1,9 +1,11 @@
 """Asks a running job what it is doing."""
 
 import functools
+import glob
 import json
 import os
 import site
+import sys
 import sysconfig
 from typing import Any
 
@@ -32,4 +34,13 @@ def library_folders() -> list[str]:
     """Returns the folders of library code. A status shows the innermost frame outside them."""
     folders = {sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()}
     folders |= {os.path.dirname(torch.__file__), os.path.dirname(__file__)}
+    folders |= set(filter(_holds_installed_packages, set(sys.path) - folders))
     return ["<frozen ", *(os.path.join(folder, "") for folder in folders)]
+
+
+def _holds_installed_packages(folder: str) -> bool:
+    """Recognises a folder of `pip install --target`, unless the program's own file is there too."""
+    script = os.path.abspath(getattr(sys.modules["__main__"], "__file__", None) or os.sep)
+    if not os.path.isabs(folder) or os.path.dirname(script) == os.path.normpath(folder):
+        return False
+    return any(glob.iglob("*.dist-info", root_dir=folder))

@@ -136,12 +136,20 @@ const void* innermost_frame(const PyThreadState& thread) {
 #endif
 }
 
-detail::Stack read_stack(const PyThreadState* state, std::uint64_t id,
-                         const std::vector<std::string>& libraries,
-                         const std::filesystem::path& folder) {
-  const auto thread = copy_of<PyThreadState>(state);
+struct Thread {
+  const PyThreadState* state;
+  std::uint64_t id;  ///< tells the thread from a later one whose state has the same address
+};
+
+struct Folders {
+  std::vector<std::string> libraries;
+  std::filesystem::path current;
+};
+
+detail::Stack read_stack(const Thread& thread, const Folders& folders) {
+  const auto state = copy_of<PyThreadState>(thread.state);
   detail::Stack stack;
-  const void* next = thread.id == id ? innermost_frame(thread) : nullptr;
+  const void* next = state.id == thread.id ? innermost_frame(state) : nullptr;
   for (std::size_t seen = 0;
        next != nullptr && stack.size() < detail::kMostFrames && seen < 2 * detail::kMostFrames;
        ++seen) {
@@ -153,31 +161,80 @@ detail::Stack read_stack(const PyThreadState* state, std::uint64_t id,
     // The interpreter inserts a frame with this file name when it optimizes a constructor call.
     if (file == "__init__") continue;
     // A name such as "<string>" is no file's.
-    const std::string path = file.starts_with('<') ? file : (folder / file).string();
+    const std::string path = file.starts_with('<') ? file : (folders.current / file).string();
     const auto holds_file = [&](const std::string& library) { return path.starts_with(library); };
     stack.push_back(
         {fmt::format("{}:{} in {}", path, line_at(code, frame.offset), text_at(code.co_name)),
-         std::ranges::any_of(libraries, holds_file)});
+         std::ranges::any_of(folders.libraries, holds_file)});
   }
   return stack;
+}
+
+/// Returns an empty stack if the frames keep changing under the reader.
+detail::Stack read_whole_stack(const Thread& thread, const Folders& folders) {
+  constexpr int kAttempts = 20;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    try {
+      return read_stack(thread, folders);
+    } catch (const Torn&) {
+      continue;
+    }
+  }
+  return {};
+}
+
+/// Returns the interpreter's threads, oldest first, or none if one ends while the list is read.
+std::vector<Thread> threads_of(PyInterpreterState* interpreter) {
+  constexpr std::size_t kMostThreads = 4096;
+  std::vector<Thread> threads;
+  try {
+    const PyThreadState* next = PyInterpreterState_ThreadHead(interpreter);
+    while (next != nullptr && threads.size() < kMostThreads) {
+      const auto state = copy_of<PyThreadState>(next);
+      if (state.interp != interpreter) return {};
+      threads.push_back({next, state.id});
+      next = state.next;
+    }
+  } catch (const Torn&) {
+    return {};
+  }
+  std::ranges::sort(threads, {}, &Thread::id);
+  return threads;
+}
+
+bool has_program_code(const detail::Stack& stack) {
+  return !std::ranges::all_of(stack, &detail::StackFrame::is_library);
+}
+
+Thread this_thread() {
+  const PyThreadState* state = PyThreadState_Get();
+  return {state, state->id};
+}
+
+Folders folders_with(std::vector<std::string> libraries) {
+  std::error_code deleted;
+  return {std::move(libraries), std::filesystem::current_path(deleted)};
 }
 
 }  // namespace
 
 detail::StackReader python_stack_reader(std::vector<std::string> libraries) {
-  const PyThreadState* state = PyThreadState_Get();
-  std::error_code deleted;
-  return [state, id = state->id, libraries = std::move(libraries),
-          folder = std::filesystem::current_path(deleted)] {
-    constexpr int kAttempts = 20;
-    for (int attempt = 0; attempt < kAttempts; ++attempt) {
-      try {
-        return read_stack(state, id, libraries, folder);
-      } catch (const Torn&) {
-        continue;
-      }
+  return [thread = this_thread(), folders = folders_with(std::move(libraries))] {
+    return read_whole_stack(thread, folders);
+  };
+}
+
+detail::StackReader program_stack_reader(std::vector<std::string> libraries) {
+  return [thread = this_thread(), interpreter = PyInterpreterState_Get(),
+          folders = folders_with(std::move(libraries))] {
+    detail::Stack own = read_whole_stack(thread, folders);
+    // The program's frames may lie beyond the end of a stack that was cut short.
+    if (has_program_code(own) || own.size() == detail::kMostFrames) return own;
+    for (const Thread& other : threads_of(interpreter)) {
+      detail::Stack stack = read_whole_stack(other, folders);
+      if (has_program_code(stack)) return stack;
     }
-    return detail::Stack();
+    return own;
   };
 }
 

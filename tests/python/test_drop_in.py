@@ -205,3 +205,33 @@ def test_a_traceback_names_its_rank():
     steps = f"import torch.distributed as dist; {ALONE}; raise KeyError('mine')"
     result = python("-c", steps, variables={"RANKMESH_ENABLE": "1"})
     assert "[rank0]: KeyError: 'mine'" in result.stderr.splitlines()
+
+
+# As in Ray Train, an installed package starts the job on the main thread, and trains on another.
+WORKER = f"""
+import runpy, threading, torch.distributed as dist
+{ALONE}
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+threading.Thread(target=runpy.run_path, args=["train.py"]).start()
+"""
+ASKS_ABOUT_ITSELF = """import rankmesh
+print(rankmesh.megatron.groups().status()["ranks"][0]["line"])"""
+
+
+def test_a_ranks_line_is_on_the_thread_that_runs_the_programs_own_code(tmp_path):
+    (packages := tmp_path / "packages").mkdir()
+    (packages / "worker-1.dist-info").mkdir()
+    (packages / "worker").mkdir()
+    (packages / "worker/__main__.py").write_text(WORKER)
+    (tmp_path / "train.py").write_text(ASKS_ABOUT_ITSELF)
+    variables = {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{packages}"}
+    result = python("-m", "rankmesh", "-m", "worker", cwd=tmp_path, variables=variables)
+    assert result.stdout == "train.py:2 in <module>\n", result.stderr
+
+
+def test_a_script_among_installed_packages_is_still_the_programs_own(tmp_path):
+    (tmp_path / "other-1.dist-info").mkdir()
+    steps = f"import torch.distributed as dist; {ALONE}; {ASKS_ABOUT_ITSELF}"
+    (script := tmp_path / "train.py").write_text(steps)
+    result = python("-m", "rankmesh", script)
+    assert result.stdout == "train.py:2 in <module>\n", result.stderr
