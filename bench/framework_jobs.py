@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import json
 import os
+import secrets
 import shlex
 import signal
 import subprocess
@@ -70,7 +71,7 @@ class Report:
     losses: list[float]
     step_ends: list[float]  # in seconds since the launcher was started
     world: str  # the name of torch's default group
-    groups: list[str]  # the names of all groups that torch knows
+    groups: list[str]  # the names of all groups, except fake ones for a mesh's unused dimensions
 
 
 @dataclasses.dataclass
@@ -114,10 +115,12 @@ def started(
     steps: int = 6,
     variables: Mapping[str, str] = {},
     on_running_cluster: bool = False,
+    first_lines: str = "",
 ) -> Iterator[Job]:
     """Starts a job in a temporary folder, and ends all of its processes afterwards.
 
     With `on_running_cluster`, a Ray cluster that knows nothing of the switch is started first.
+    With `Switch.INSTALL`, the script runs `first_lines` before it imports rankmesh.
     """
     framework = FRAMEWORKS[name]
     # The paths of Ray's sockets must be short.
@@ -128,7 +131,7 @@ def started(
         command = [
             *(["env", "RANKMESH_ENABLE=1"] if switch is Switch.VARIABLE else []),
             *framework.launcher.format(**sizes).split(),
-            *_script(framework, switch, folder),
+            *_script(framework, switch, folder, first_lines),
             *framework.flags.format(**sizes).split(),
             *map(str, ["--steps", steps, "--reports", folder, *flags]),
         ]
@@ -153,12 +156,12 @@ def started(
             _end(process)
 
 
-def _script(framework: Framework, switch: Switch, folder: Path) -> list[str]:
+def _script(framework: Framework, switch: Switch, folder: Path, first_lines: str) -> list[str]:
     script = str(PROGRAMS / framework.script)
     if switch is Switch.MODULE:
         return ["--module" if framework.launcher == _DEEPSPEED else "-m", "rankmesh", script]
     if switch is Switch.INSTALL:
-        text = f"import rankmesh\nrankmesh.install()\n{Path(script).read_text()}"
+        text = f"{first_lines}\nimport rankmesh\nrankmesh.install()\n{Path(script).read_text()}"
         (folder / framework.script).write_text(text)
         return [framework.script]
     return [script]
@@ -185,6 +188,8 @@ def _environment(framework: Framework, folder: Path, port: int) -> dict[str, str
         "RAY_USAGE_STATS_ENABLED": "0",
         # On Linux too, this makes Ray use loopback, and not look for its route to a public address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_TMPDIR": str(folder),
     }
 

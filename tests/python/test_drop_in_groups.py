@@ -1,5 +1,6 @@
 """The groups of a program after rankmesh.install(), beside those of stock torch."""
 
+import copy
 import os
 import threading
 from datetime import timedelta
@@ -9,9 +10,11 @@ import torch
 import torch.distributed as dist
 from gpu_ranks import on_ranks
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
 from torch.testing._internal.distributed import fake_pg  # noqa: F401
 
 import rankmesh
+from rankmesh.testing import FakeRank, run_ranks
 
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 ADDRESS_VARIABLES = ("MASTER_ADDR", "MASTER_PORT")
@@ -146,6 +149,27 @@ def test_it_is_too_late_once_torch_is_initialised():
     on_program(1, body, stock=True)
 
 
+def test_the_ranks_of_a_unit_test_leave_the_programs_job_alone():
+    def use_and_destroy(_pgs=None):
+        dist.destroy_process_group(dist.new_group())
+        dist.destroy_process_group()
+
+    def start_again(_pgs):
+        use_and_destroy()
+        dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=8)
+        dist.destroy_process_group()
+
+    def body(_rank):
+        run_ranks({"world_size": 2}, use_and_destroy)
+        run_ranks({"world_size": 1}, start_again)
+        with FakeRank({"world_size": 64}, rank=3):
+            use_and_destroy()
+        dist.all_reduce(total := torch.ones(1), group=(group := dist.new_group()))
+        return total.item(), group.group_name
+
+    assert on_program(2, body) == 2 * [(2, "rankmesh:group")]
+
+
 def test_members_agree_on_names_although_they_have_had_different_groups():
     def body(rank):
         groups = [dist.new_group([0, 1], group_desc="Reward Model")]
@@ -184,13 +208,57 @@ def test_a_device_mesh_gives_names_and_coordinates():
     assert on_program(4, body)[1] == [*expected, swapped]
 
 
+def test_a_device_mesh_that_starts_the_job_itself_gives_names_and_coordinates():
+    def body(rank):
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+        return describe(rank), name_of(mesh["tp"].get_group()), name_of(mesh._flatten().get_group())
+
+    assert on_program(4, body, initialise=False)[1] == ("rank 1 (tp 1, dp 0)", "tp", "world")
+
+
+@pytest.mark.parametrize("in_later_job", [False, True])
+def test_dtensors_that_stock_torch_saved_get_this_jobs_groups(tmp_path, in_later_job):
+    whole = torch.arange(16.0).view(4, 4)
+
+    def dtensors():
+        dist.new_group([0, 1]), dist.new_group([2, 3])  # These have the members of tp.
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+        meshes = [mesh, mesh["tp"], mesh._flatten(), init_device_mesh("cpu", (2, 2))]
+        return [
+            distribute_tensor(whole, each, list(map(Shard, range(each.ndim)))) for each in meshes
+        ]
+
+    def load(rank):
+        if in_later_job:
+            dist.destroy_process_group()
+            dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=rank, world_size=4)
+        for own, loaded in zip(dtensors(), torch.load(tmp_path / f"{rank}.pt"), strict=True):
+            assert loaded.device_mesh.get_all_groups() == own.device_mesh.get_all_groups()
+            assert torch.equal(loaded.full_tensor(), whole)
+            assert torch.equal((loaded + own).full_tensor(), 2 * whole)
+
+    on_program(4, lambda rank: torch.save(dtensors(), tmp_path / f"{rank}.pt"), stock=True)
+    on_program(4, load)
+
+
+def test_a_copy_of_a_destroyed_jobs_mesh_does_not_get_the_next_jobs_groups(tmp_path):
+    def body(_rank):
+        old = init_device_mesh("cpu", (1,))
+        dist.destroy_process_group()
+        dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+        with pytest.raises(RuntimeError, match="its rankmesh collection is closed"):
+            copy.deepcopy(old).get_group()
+
+    on_program(1, body)
+
+
 def test_a_verdict_has_the_meshs_names_and_the_stalled_line():
     def load_batch():
         threading.Event().wait()
 
     def be_rank(rank):
-        rankmesh.install({"runtime": {"timeout": "100s"}})
-        dist.init_process_group("gloo")
+        rankmesh.install()
+        dist.init_process_group("gloo", timeout=timedelta(seconds=100))
         world = init_device_mesh("cpu", (4,), mesh_dim_names=("world",))
         tp = world._unflatten(0, (2, 1, 2), ("fsdp", "cp", "tp")).get_group("tp")
         dist.barrier(tp)
@@ -220,6 +288,21 @@ def test_a_presets_spec_names_unnamed_groups_and_gives_their_options():
 
     names = ["data", "pipe", "group"]
     assert on_program(4, body, DEEPSPEED)[3] == ("rank 3 (data 1, pipe 1)", names, timedelta(0, 77))
+
+
+@pytest.mark.parametrize("setter", ["_set_pg_timeout", "set_timeout"])
+def test_a_program_changes_only_the_timeouts_that_the_spec_leaves_open(setter):
+    if not hasattr(dist.distributed_c10d, setter):
+        pytest.skip(f"this torch has no {setter}")
+
+    def body(_rank):
+        for name in ("mesh_loss_mesh", "mesh_other"):
+            group = dist.new_group(group_desc=name)
+            getattr(dist.distributed_c10d, setter)(timedelta(seconds=5), group)
+        return [rankmesh.megatron.groups()[name].timeout().seconds for name in ("loss", "other")]
+
+    spec = {"mesh": {"preset": "torchtitan"}, "groups": {"loss": {"timeout": "77s"}}}
+    assert on_program(2, body, spec) == 2 * [[77, 5]]
 
 
 def test_a_mesh_that_contradicts_the_spec_is_an_error_on_every_rank():

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from .. import _native, _private
 from .._job import is_failure
 from .._patching import intercept
+from .._rank_state import current_state
 from .._torch_tables import TorchTables
 from .init_call import InitCall, backends_in
 from .shared_gpus import explain_missing_gpu
@@ -36,7 +37,9 @@ class TorchHooks:
         for hook in (self.init_process_group, self.split_group, self.destroy_process_group):
             intercept(dist.distributed_c10d, hook.__name__, hook)
         require(_private.SET_PG_TIMEOUT, _private.NEW_GROUP)
-        intercept(dist.distributed_c10d, _private.SET_PG_TIMEOUT.name, self.set_pg_timeout)
+        for setter in (_private.SET_PG_TIMEOUT, _private.SET_TIMEOUT):
+            if setter.exists():
+                intercept(dist.distributed_c10d, setter.name, self.set_pg_timeout)
         # Every call of new_group leads there, and torch.compile makes its own groups there.
         intercept(dist.distributed_c10d, _private.NEW_GROUP.name, self.new_group)
 
@@ -54,8 +57,10 @@ class TorchHooks:
 
     def init_process_group(self, original: Original, *arguments: Any, **options: Any) -> None:
         given = by_name(original, arguments, options)
-        if dist.is_initialized():
-            original(*arguments, **options)  # torch raises its own error for a second call.
+        # torch raises its own error for a second call, and a test's rank is not the program's.
+        if dist.is_initialized() or current_state():
+            original(*arguments, **options)
+            return
         self._close_world(failure=True)  # A job is left over if its default group was aborted.
         known = {field.name for field in dataclasses.fields(InitCall)}
         call = InitCall(**{name: value for name, value in given.items() if name in known})
@@ -103,8 +108,9 @@ class TorchHooks:
         return next((each for each in made if isinstance(each, dist.ProcessGroup)), made[0])
 
     def destroy_process_group(self, original: Original, group: Any = None) -> None:
+        is_simulated = current_state() is not None  # A fake rank withdraws during the call.
         original(group)
-        if self.world is None:
+        if self.world is None or is_simulated:
             return
         if self.world.is_default():
             self.world.close_if_shadow(group)
@@ -114,10 +120,12 @@ class TorchHooks:
     def set_pg_timeout(self, original: Original, timeout: timedelta, group: Any = None) -> None:
         """Sets our groups' timeouts itself, since older releases of torch skip them on the CPU."""
         name = getattr(dist.group.WORLD if group is None else group, "group_name", "")
-        if found := TorchTables.find(name):
-            found[1].set_timeout(min(timeout, _native.LONGEST_TIMEOUT))
-        else:
+        if not (found := TorchTables.find(name)):
             original(timeout, group)
+            return
+        tables, own = found
+        if not (self.world and tables is self.world.job.tables and self.world.keeps_timeout(own)):
+            own.set_timeout(min(timeout, _native.LONGEST_TIMEOUT))
 
     def _close_world(self, *, failure: bool) -> None:
         world, self.world = self.world, None
