@@ -67,7 +67,7 @@ def _times(group: rankmesh.Group, call: Callable[[], object], turns: int) -> lis
 
 
 class _TorchIpc:
-    """Moves weights from rank 0 to rank 1 with torch's CUDA IPC, in the ways that RL frameworks do."""
+    """Moves weights from rank 0 to rank 1 with torch's CUDA IPC, as RL frameworks do."""
 
     def __init__(self, group: rankmesh.Group, weights: list[Tensor]) -> None:
         self._cpu, self._weights, self._sends = group.cpu(), weights, group.rank() == 0
@@ -114,7 +114,7 @@ class _TorchIpc:
 
 
 def update_times(shapes: Shapes, *, turns: int = 7, ipc: bool = True) -> Samples:
-    """Times moving bfloat16 weights between two processes. Without `ipc`, only rankmesh is timed."""
+    """Times moving bfloat16 weights between two processes. Without `ipc`, it times no peer."""
 
     def measure(rank: int) -> Samples:
         os.environ["NCCL_HOSTID"] = f"rank{rank}"
@@ -175,7 +175,7 @@ def all_reduce_times(ranks: int, sizes: Mapping[str, int], *, turns: int = 7) ->
 
 
 def _module_of(weights: Mapping[str, Tensor]) -> nn.Module:
-    """Returns a tree of modules in which each weight has a module of its own, as it usually does."""
+    """Returns a tree of modules in which each weight has a module of its own."""
     root = nn.ModuleDict()
     for name, weight in weights.items():
         module = root

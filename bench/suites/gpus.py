@@ -114,7 +114,7 @@ def _on_one_gpu() -> Iterator[Row]:
 
 
 def update_cost() -> Iterator[Row]:
-    """Counts and times the receiving host's part in a weight update between processes on one GPU."""
+    """Counts and times the receiving host's part in a weight update on one GPU."""
     # An H100 needs about 13.6 ms for the copy, and an update should take at most 1.3 times that.
     host_limit = 0.3 * 13.6e-3
     for model, shapes in shared_gpu.MODELS.items():

@@ -60,7 +60,7 @@ def full(value, *shape, **options):
 
 @contextlib.contextmanager
 def cost():
-    """The device memory that the block adds at its peak and, if simulated, the work that it asks for."""
+    """The device memory that the block adds at its peak and, if simulated, its counts."""
     used, before = {}, ledger() if SIMULATED else {}
     torch.cuda.reset_peak_memory_stats()
     allocated = torch.cuda.memory_allocated()

@@ -1,4 +1,4 @@
-"""Ranks that share a GPU. tests/nccl runs the contract suite on them, and test_fault_suite.py faults."""
+"""Ranks that share a GPU. The contract suite and the fault suite run on such ranks too."""
 
 import os
 import signal
