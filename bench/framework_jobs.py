@@ -190,6 +190,8 @@ def _environment(framework: Framework, folder: Path, port: int) -> dict[str, str
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # Otherwise Ray kills its workers when other programs use most of the machine's memory.
+        "RAY_memory_monitor_refresh_ms": "0",
         "RAY_TMPDIR": str(folder),
     }
 
