@@ -150,7 +150,7 @@ def started(
         try:
             yield Job(process, folder, framework.ranks, port, start)
         finally:
-            _end(process)
+            end_with_descendants(process)
 
 
 def _script(framework: Framework, switch: Switch, folder: Path) -> list[str]:
@@ -202,7 +202,7 @@ def _confine_ray(command: list[str], folder: Path, start_cluster: bool) -> list[
     return [*own_network(), *own_processes, "sh", "-c", f"{script}; exit $?"]
 
 
-def _end(launcher: "subprocess.Popen[bytes]") -> None:
+def end_with_descendants(launcher: "subprocess.Popen[bytes]") -> None:
     """Ends the launcher and all of its descendants, whichever sessions they have started."""
     doomed = [launcher.pid] if launcher.poll() is None else []
     for parent in doomed:
