@@ -102,7 +102,7 @@ if(SKBUILD)
   string(REPLACE "$ORIGIN/.." "$ORIGIN" beside_module "${beside}")
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib;${beside_module}")
   install(TARGETS _native DESTINATION . COMPONENT python)
-  install(FILES python/rankmesh_command.py python/rankmesh_enable.py
+  install(FILES python/rankmesh_command.py python/rankmesh_enable.py python/rankmesh_vllm.py
     DESTINATION "${SKBUILD_PLATLIB_DIR}" COMPONENT python)
   file(WRITE "${PROJECT_BINARY_DIR}/torch_version.txt" "${torch_version}\n")
   install(FILES "${PROJECT_BINARY_DIR}/torch_version.txt" DESTINATION . COMPONENT python)

@@ -52,6 +52,7 @@ SOURCES = glob(
     [
         "rankmesh/**",
         "rankmesh_enable.py",
+        "rankmesh_vllm.py",
     ],
     exclude = ["**/__pycache__/**"],
 )
@@ -59,8 +60,8 @@ SOURCES = glob(
 # Without a sandbox, a module that was renamed or deleted would otherwise stay in the folder.
 COPY = "find $(RULEDIR)/site -type f -delete && " + " && ".join(["cp $(location {0}) $(RULEDIR)/site/{0}".format(source) for source in SOURCES])
 
-# torch finds the package through this entry point, which pyproject.toml gives the wheel.
-ENTRY_POINT = "printf '[torch.backends]\\nrankmesh = rankmesh_enable:on_torch_import\\n' >rankmesh.dist-info/entry_points.txt && echo 'Name: rankmesh' >rankmesh.dist-info/METADATA"
+# torch and vLLM find the package through these entry points, which pyproject.toml gives the wheel.
+ENTRY_POINT = "printf '[torch.backends]\\nrankmesh = rankmesh_enable:on_torch_import\\n[vllm.general_plugins]\\nrankmesh = rankmesh_vllm:register\\n' >rankmesh.dist-info/entry_points.txt && echo 'Name: rankmesh' >rankmesh.dist-info/METADATA"
 
 # A folder for PYTHONPATH, laid out as the wheel is.
 genrule(

@@ -19,6 +19,7 @@ from ._plan import Coordinates, Mesh, Plan
 from ._ranks import GlobalRank
 from ._replicas import check_replicas
 from ._to_megatron import make_megatron_collection
+from ._waiting import wait_until_all_done
 from .errors import ArgumentError, Error, ExcludedError, UnsetGroupError
 
 if TYPE_CHECKING:
@@ -344,6 +345,16 @@ class ProcessGroupCollection(Controls):
         """
         self._require_job()
         check_replicas(self._native, model, timeout)
+
+    def wait_until_all_done(self) -> None:
+        """Returns once every rank has called it. Served functions keep running meanwhile.
+
+        It is how a job that only serves waits for the job that it has joined. Unlike a barrier, it
+        has no time limit while the other ranks are alive. It raises PeerError if a rank has died or
+        has closed the collection, and TimeoutError if one is frozen.
+        """
+        self._require_job()
+        wait_until_all_done(self.world)
 
     def is_suspended(self) -> bool:
         """Returns whether the collection is suspended, and so refuses GPU calls until `resume`."""

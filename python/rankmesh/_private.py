@@ -172,3 +172,7 @@ MEGATRON_WRAPPER = PrivateName("megatron.core.distributed.data_parallel_base", "
 _BUCKETS = "megatron.core.distributed.param_and_grad_buffer:_ParamAndGradBucketGroup"
 GATHER_DISPATCHED = PrivateName(_BUCKETS, "param_gather_dispatched")
 GATHER_HANDLE = PrivateName(_BUCKETS, "param_gather_handle")
+
+# vLLM, whose release rankmesh.vllm checks before it uses these. tests/vllm_plugin covers them.
+VLLM_LAYOUT = PrivateName("vllm.model_executor.model_loader.reload.direct", "_ckpt")
+VLLM_SOURCE_MODULE = PrivateName("vllm.distributed.weight_transfer.base:ModuleSource", "_module")
