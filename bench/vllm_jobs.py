@@ -48,6 +48,18 @@ def environment() -> dict[str, str]:
     }
 
 
+def ask(url: str, body: object = None) -> Any:
+    """Posts `body` as JSON, or makes a GET request without one, and returns the answer."""
+    return json.loads(_fetch(url, None if body is None else json.dumps(body).encode()) or "null")
+
+
+def _fetch(url: str, data: bytes | None) -> str:
+    request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(request, timeout=LIMIT_S) as response:
+        return str(response.read().decode())
+
+
 @dataclasses.dataclass
 class Server:
     process: "subprocess.Popen[bytes]"
@@ -57,13 +69,11 @@ class Server:
     def output(self) -> str:
         return self.log.read_text(errors="replace")
 
+    def text(self, path: str) -> str:
+        return _fetch(self.url + path, None)
+
     def ask(self, path: str, body: object = None) -> Any:
-        """Posts `body` as JSON, or makes a GET request without one, and returns the answer."""
-        data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(self.url + path, data, {"Content-Type": "application/json"})
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(request, timeout=LIMIT_S) as response:
-            return json.loads(response.read() or "null")
+        return ask(self.url + path, body)
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + LIMIT_S

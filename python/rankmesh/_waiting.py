@@ -23,6 +23,7 @@ def wait_until_all_done(group: Group) -> None:
         group.cpu().barrier()  # No member may close before the others have heard from it.
     finally:
         group.unserve(_IS_DONE)
+    group.cpu().barrier()  # Otherwise a member's next wait could find this one's function.
 
 
 def _wait_until_served(group: Group, peer: int) -> None:

@@ -1,5 +1,6 @@
 """What the tests ask a `vllm serve`."""
 
+import re
 import time
 
 from framework_jobs import LIMIT_S
@@ -18,6 +19,15 @@ def tokens(server):
 def checksums(server):
     """Returns vLLM's own digest of every parameter of every worker."""
     return server.ask("/weight_checker", {"action": "checksum"})["checksums"]
+
+
+def ask_workers(server, method):
+    """Calls a method of WatchedWorker on every worker."""
+    return server.ask("/collective_rpc", {"method": method})["results"]
+
+
+def is_generating(server):
+    return bool(re.search(r"^vllm:num_requests_running\S* [1-9]", server.text("/metrics"), re.M))
 
 
 def is_paused(server):

@@ -21,6 +21,7 @@ def serving(checkpoint):
 
     def start(kind, *flags, engine=vllm_jobs.ENGINE, dtype="float32", **options):
         flags = (*flags, *engine, "--dtype", dtype, "--enable-prompt-tokens-details")
+        flags += ("--worker-extension-cls", "watched_worker.WatchedWorker")
         return vllm_jobs.serving(checkpoint(kind), *flags, **options)
 
     return start

@@ -1,9 +1,12 @@
 """After an update, vLLM's parameters are an ordinary load's, and its tokens are transformers'."""
 
 import pytest
-from asking_vllm import checksums, tokens
+import torch
+from asking_vllm import ask_workers, checksums, tokens
 from tiny_models import greedy_tokens
 from trainers import Rank
+
+import rankmesh
 
 lengthy = pytest.mark.lengthy
 
@@ -28,6 +31,15 @@ def test_shards_go_straight_into_a_dense_model_at_tp(
     trainer = start_trainer(ranks=ranks, tp=tp)
     trainer.run(Rank.connect, server.url)
     assert check_updates(server, trainer, "llama", ordinary_load) == []
+
+
+def test_a_later_update_does_not_call_the_loader(server, trainer):
+    trainer.run(Rank.connect, server.url)
+    trainer.run(Rank.send, 1)
+    ask_workers(server, "watch_loader")
+    trainer.run(Rank.send, 2)
+    assert ask_workers(server, "take_loader_calls") == [[], []]
+    assert tokens(server) == greedy_tokens("llama", 2)
 
 
 @lengthy
@@ -64,3 +76,32 @@ def test_only_the_tensors_that_have_no_slices_go_whole(serving, start_trainer):
         trainer.run(Rank.connect, server.url)
         whole = check_updates(server, trainer, "gpt_neox", checksums(server))
         assert {name.split(".")[-2] for name in whole} == {"query_key_value"}
+
+
+@lengthy
+@pytest.mark.parametrize(
+    ("flags", "variables"), [([], {"VLLM_RELOAD_MODE": "layerwise"}), (["--enable-lora"], {})]
+)
+def test_without_slices_whole_tensors_go_through_the_loader_within_the_cap(
+    serving, start_trainer, flags, variables
+):
+    cap = 400_000  # The model has 1.2 MB, and its largest tensor 154 kB.
+    with serving("qwen2", "--tensor-parallel-size", 2, *flags, variables=variables) as server:
+        trainer, ordinary_load = start_trainer("qwen2"), checksums(server)
+        trainer.run(Rank.connect, server.url, buffer_bytes=cap)
+        whole = check_updates(server, trainer, "qwen2", ordinary_load)
+        assert "rankmesh sends whole tensors" in server.output()
+
+        ask_workers(server, "watch_loader")
+        trainer.run(Rank.send, 2)
+        for calls in ask_workers(server, "take_loader_calls"):
+            assert sum(map(len, calls)) == len(whole) > 20
+            assert max(map(sum, calls)) <= cap // 2
+
+        name = "model.layers.1.self_attn.k_proj.weight"
+        for change, phrase in [(None, "do not fill all of"), (torch.ones(3, 3), "could not load")]:
+            trainer.run(Rank.connect, server.url, {name: change}, buffer_bytes=cap)
+            with pytest.raises(rankmesh.MismatchError, match=phrase):
+                trainer.run(Rank.send, 1)
+        trainer.run(Rank.connect, server.url)
+        check_updates(server, trainer, "qwen2", ordinary_load)

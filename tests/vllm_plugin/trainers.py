@@ -5,11 +5,13 @@ import multiprocessing
 import os
 import pickle
 import signal
+from pathlib import Path
 from unittest import mock
 
 import tiny_models
 import torch
 import torch.distributed as dist
+from asking_vllm import wait_for
 from framework_jobs import LIMIT_S
 from ports import reserved_port
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
@@ -48,15 +50,17 @@ class Rank:
 
     def connect(self, servers, changes=None, **options):
         """`changes` maps a name to the tensor to send under it, or to None to leave it out."""
-        weights = self.model
-        if changes is not None:
-
-            def weights():
-                changed = self.model.state_dict() | changes
-                return {name: value for name, value in changed.items() if value is not None}
-
+        self.change(changes)
+        weights = self.model if changes is None else self._changed_weights
         options = {"address": self.address, "timeout": LIMIT_S / 2} | options
         self.sender = rankmesh.vllm.WeightSender(weights, servers, **options)
+
+    def change(self, changes):
+        self._changes = changes
+
+    def _changed_weights(self):
+        changed = self.model.state_dict() | self._changes
+        return {name: value for name, value in changed.items() if value is not None}
 
     def send(self, seed=None, **options):
         """Returns the names of the tensors that went whole."""
@@ -73,7 +77,8 @@ class Rank:
         run = rankmesh.ReshardPlan.run
 
         def signal_and_run(plan):
-            os.kill(process or os.getpid(), number)
+            with contextlib.suppress(ProcessLookupError):  # Another rank was quicker.
+                os.kill(process or os.getpid(), number)
             run(plan)
 
         with mock.patch.object(rankmesh.ReshardPlan, "run", signal_and_run):
@@ -118,6 +123,16 @@ class Trainer:
             ]
             raise first
         return first
+
+    def wait_until_stopped(self):
+        """Waits until every rank has died or is frozen."""
+
+        def runs(process):
+            with contextlib.suppress(OSError):
+                return "State:\tT" not in Path(f"/proc/{process.pid}/status").read_text()
+            return False
+
+        wait_for(lambda: not any(map(runs, self.processes)))
 
     def kill(self):
         for process in self.processes:
