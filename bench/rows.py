@@ -28,6 +28,7 @@ class Peer(enum.Enum):
     DEVICE_MESH = "DeviceMesh"
     MEGATRON = "Megatron"
     GATHER = "gather and broadcast"
+    LOAD_WEIGHTS = "gather and load_weights"
     CHECKPOINT = "a checkpoint"
     TORCHRUN = "a restart by torchrun"
     TORCHFT = "torchft"

@@ -19,7 +19,7 @@ import tables
 import torch
 from gpu_ranks import SIMULATED
 from rows import Row
-from suites import frameworks, gpus, operations, reshard, scale, status, training
+from suites import frameworks, gpus, operations, reshard, scale, status, training, vllm
 
 
 def available_suites() -> list[Callable[[], Iterator[Row]]]:
@@ -57,6 +57,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         training.recovery,
         *([training.pretrain] if pretrain_job.ON_CPU else []),
         frameworks.frameworks,
+        *([vllm.vllm] if pretrain_job.ON_CPU else []),
         *([gpus.host, gpus.gpu_comparing, gpus.gpu] if torch.cuda.device_count() > 0 else []),
     ]
 
