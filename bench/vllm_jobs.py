@@ -89,9 +89,7 @@ class Server:
 
 
 @contextlib.contextmanager
-def started(
-    command: list[str], port: int, variables: Mapping[str, str] = {}
-) -> Iterator[Server]:
+def started(command: list[str], port: int, variables: Mapping[str, str] = {}) -> Iterator[Server]:
     """Runs a command that serves at `port`, and ends all of its processes afterwards."""
     with tempfile.TemporaryDirectory(prefix="") as folder:  # The paths of sockets must be short.
         own = {"VLLM_WORKER_MULTIPROC_METHOD": "fork", "VLLM_RPC_BASE_PATH": folder}

@@ -33,7 +33,9 @@ def requests(slots: Tensor, starts: Tensor) -> Iterator[tuple[int, int, int, int
 
 
 @kernel
-def gather_block_table_cpu(table: Tensor, out: Tensor, slots: Tensor, counts: Tensor, _: int) -> None:
+def gather_block_table_cpu(
+    table: Tensor, out: Tensor, slots: Tensor, counts: Tensor, _: int
+) -> None:
     for row, slot in enumerate(slots.tolist()):
         out[row, : counts[slot]] = table[slot, : counts[slot]]
 

@@ -66,7 +66,8 @@ def test_a_server_waits_past_the_timeout_and_runs_collectives_meanwhile(jobs):
 
 
 @pytest.mark.parametrize(
-    ("loss", "error"), [("close", "PeerError"), ("SIGKILL", "PeerError"), ("SIGSTOP", "TimeoutError")]
+    ("loss", "error"),
+    [("close", "PeerError"), ("SIGKILL", "PeerError"), ("SIGSTOP", "TimeoutError")],
 )
 def test_a_lost_trainer_ends_the_wait(jobs, loss, error):
     trainer, *servers = jobs

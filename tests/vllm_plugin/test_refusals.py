@@ -42,7 +42,7 @@ def test_a_bad_argument_is_refused(options, phrase, port):
 def test_an_address_that_is_taken_is_refused():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        with pytest.raises(rankmesh.SetupError, match=address):
+        with pytest.raises(rankmesh.SetupError, match="which is in use"):
             WeightSender({"w": torch.ones(1)}, f"http://{address}", address=address, timeout=60)
 
 

@@ -46,7 +46,9 @@ def test_a_trainer_that_is_lost_in_an_update_leaves_the_server_paused_for_the_ne
         leave_an_update_open(server)
         trainer.kill()
     else:
-        trainer.start(Rank.send_and_signal, 2, signal.SIGKILL if loss == "killed" else signal.SIGSTOP)
+        trainer.start(
+            Rank.send_and_signal, 2, signal.SIGKILL if loss == "killed" else signal.SIGSTOP
+        )
         trainer.wait_until_stopped()
     assert is_paused(server)
 

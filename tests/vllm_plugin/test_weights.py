@@ -103,5 +103,8 @@ def test_without_slices_whole_tensors_go_through_the_loader_within_the_cap(
             trainer.run(Rank.connect, server.url, {name: change}, buffer_bytes=cap)
             with pytest.raises(rankmesh.MismatchError, match=phrase):
                 trainer.run(Rank.send, 1)
-        trainer.run(Rank.connect, server.url)
+
+        assert "exceed half of buffer_bytes" not in server.output()
+        trainer.run(Rank.connect, server.url, buffer_bytes=cap // 2)
         check_updates(server, trainer, "qwen2", ordinary_load)
+        assert "needs model.embed_tokens.weight whole, and its 154112 bytes" in server.output()

@@ -43,6 +43,7 @@ class Rank:
 
     def load(self, seed):
         """Takes the weights of that seed. The forward pass leaves FSDP2 with a gathered copy."""
+        self.model.reshard()
         weights = tiny_models.build(self.kind, seed).state_dict()
         set_model_state_dict(self.model, weights, options=StateDictOptions(full_state_dict=True))
         with torch.no_grad():

@@ -93,13 +93,15 @@ class Connection:
         cap = self.settings.buffer_bytes
         batches = split_into_batches(self.whole_tensors(), cap // 2)
         world = self._joint.world
-        if batches:
-            # Half of the cap is for one batch. All the plans share the other half, because each
-            # keeps its buffers.
-            cap = max(cap // 2 // (len(batches) + 1), _SMALLEST_BUFFER_BYTES * world.size())
+        # Half of the cap is for one batch. Every plan keeps its buffers, so a quarter is for the
+        # plan of the slices, and the plans of the batches share the last quarter.
+        smallest = _SMALLEST_BUFFER_BYTES * world.size()
         if any(each["slices"] for each in needs):
-            self._slices = world.plan_reshard(sources, slices, buffer_bytes=cap)
-        self._batches = [world.plan_reshard(*batch(each), buffer_bytes=cap) for each in batches]
+            own = max(cap // 4, smallest) if batches else cap
+            self._slices = world.plan_reshard(sources, slices, buffer_bytes=own)
+        for each in batches:
+            own = max(cap // 4 // len(batches), smallest)
+            self._batches.append(world.plan_reshard(*batch(each), buffer_bytes=own))
         self.is_planned = True
 
     def whole_tensors(self) -> list[TensorInfo]:

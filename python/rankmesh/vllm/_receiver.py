@@ -78,7 +78,18 @@ class Receiver:
             problem=self._problem or (None if self._whole else coverage.problem()),
         )
         self._arrived = {}
+        self._warn_of_large_tensors()
         return coverage
+
+    def _warn_of_large_tensors(self) -> None:
+        cap = self._connection.settings.buffer_bytes
+        for tensor in self._connection.whole_tensors():
+            if tensor.name in self._whole and tensor.nbytes() > cap // 2:
+                _logger.warning(
+                    "vLLM's loader needs %s whole, and its %d bytes exceed half of buffer_bytes.",
+                    tensor.name,
+                    tensor.nbytes(),
+                )
 
     def _find_slices(self) -> None:
         """Asks vLLM which box of each tensor its loader would copy into which live view."""

@@ -126,9 +126,8 @@ class WeightSender:
         elif not given:
             raise ArgumentError("`servers` is empty")
         found = [server_for(each, self._timeout_s) for each in given]
-        if len({each.rstrip("/") if isinstance(each, str) else each for each in given}) < len(
-            given
-        ):
+        distinct = {each.rstrip("/") if isinstance(each, str) else each for each in given}
+        if len(distinct) < len(given):
             raise ArgumentError("`servers` has the same server twice")
         self._fleet = Fleet({f"vllm{i}": each for i, each in enumerate(found)}, self._timeout_s)
         if self._trainers.rank == 0:

@@ -55,8 +55,7 @@ def server_for(given: object, timeout_s: float) -> Server:
 
 class _HttpServer:
     def __init__(self, url: str, timeout_s: float) -> None:
-        parts = urllib.parse.urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
+        if not _is_http(url):
             raise ArgumentError(f"a server's URL looks like http://HOST:PORT, and not {url!r}")
         self._url, self._timeout_s = url.rstrip("/"), timeout_s
         # The workers connect to the trainer directly, so a proxy could only be in the way.
@@ -83,6 +82,14 @@ class _HttpServer:
             raise RuntimeError(f"it closed the connection: {error!r}") from None
 
 
+def _is_http(url: str) -> bool:
+    try:
+        parts = urllib.parse.urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:  # The port is not a number, for example.
+        return False
+
+
 def _reason_for(error: urllib.error.HTTPError) -> str:
     if error.code == HTTPStatus.NOT_FOUND:
         return "it has no such route; start it with the variable VLLM_SERVER_DEV_MODE=1"
@@ -99,8 +106,7 @@ class _LocalServer:
     def __init__(self, llm: Any) -> None:
         if not hasattr(llm, "init_weight_transfer_engine") or not hasattr(llm, "llm_engine"):
             raise ArgumentError(
-                f"a server is a URL, a vllm.LLM or a rankmesh.vllm.Served, and not a "
-                f"{type(llm).__name__}"
+                f"a server is a URL, a vllm.LLM or a rankmesh.vllm.Served, and not {llm!r}"
             )
         self._llm = llm
 
