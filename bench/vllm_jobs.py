@@ -61,13 +61,17 @@ def _fetch(url: str, data: bytes | None) -> str:
 
 
 @dataclasses.dataclass
-class Server:
+class Program:
     process: "subprocess.Popen[bytes]"
-    url: str
     log: Path
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")
+
+
+@dataclasses.dataclass
+class Server(Program):
+    url: str
 
     def text(self, path: str) -> str:
         return _fetch(self.url + path, None)
@@ -84,31 +88,38 @@ class Server:
             time.sleep(0.2)
         raise RuntimeError(f"vLLM did not start:\n{self.output()}")
 
-    def kill(self) -> None:
-        end_with_descendants(self.process)
-
 
 @contextlib.contextmanager
-def started(command: list[str], port: int, variables: Mapping[str, str] = {}) -> Iterator[Server]:
-    """Runs a command that serves at `port`, and ends all of its processes afterwards."""
-    with tempfile.TemporaryDirectory(prefix="") as folder:  # The paths of sockets must be short.
-        own = {"VLLM_WORKER_MULTIPROC_METHOD": "fork", "VLLM_RPC_BASE_PATH": folder}
-        log = Path(folder, "output")
+def running(
+    command: list[str], variables: Mapping[str, str] = {}, folder: Path | None = None
+) -> Iterator[Program]:
+    """Runs a command that may use vLLM, and ends all of its processes afterwards."""
+    with tempfile.TemporaryDirectory(prefix="") as own:  # The paths of sockets must be short.
+        sockets = {"VLLM_WORKER_MULTIPROC_METHOD": "fork", "VLLM_RPC_BASE_PATH": own}
+        log = Path(own, "output")
         with log.open("w") as output:
             process = subprocess.Popen(
                 command,
-                env=environment() | own | dict(variables),
+                cwd=folder or own,
+                env=environment() | sockets | dict(variables),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
             )
-        server = Server(process, f"http://127.0.0.1:{port}", log)
         try:
-            server.wait_until_ready()
-            yield server
+            yield Program(process, log)
         finally:
-            server.kill()
+            end_with_descendants(process)
+
+
+@contextlib.contextmanager
+def started(command: list[str], port: int, variables: Mapping[str, str] = {}) -> Iterator[Server]:
+    """Runs a command that serves at `port`, and waits until it does."""
+    with running(command, variables) as program:
+        server = Server(program.process, program.log, f"http://127.0.0.1:{port}")
+        server.wait_until_ready()
+        yield server
 
 
 @contextlib.contextmanager

@@ -100,11 +100,8 @@ def main() -> None:
             start = time.perf_counter()
             sender.send(version=str(step))
             if dist.get_rank() == 0:
-                print(
-                    f"step {step}: reward {mean_reward:.2f}, update {time.perf_counter() - start:.2f}"
-                    f" s, {a} + {b} -> {texts[0]!r}",
-                    flush=True,
-                )
+                report = f"reward {mean_reward:.2f}, update {time.perf_counter() - start:.2f} s"
+                print(f"step {step}: {report}, {a} + {b} -> {texts[0]!r}", flush=True)
     dist.destroy_process_group()
 
 

@@ -14,8 +14,9 @@ def test_the_reference_has_the_public_names_alone(tmp_path):
 
     python = (folder / "python/rankmesh.html").read_text()
     elsewhere = {name for name in rankmesh.__all__ if f'id="{name}"' not in python}
-    assert elsewhere == {page.stem for page in folder.glob("python/rankmesh/*.html")}
+    assert elsewhere | {"vllm"} == {page.stem for page in folder.glob("python/rankmesh/*.html")}
     assert 'id="Group.all_reduce"' in python
+    assert 'id="WeightSender.send"' in (folder / "python/rankmesh/vllm.html").read_text()
 
     classes = (folder / "cpp/annotated.html").read_text()
     assert ">ProcessGroupCollection<" in classes

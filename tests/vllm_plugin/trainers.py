@@ -1,16 +1,19 @@
 """A trainer of several processes, whose ranks a test commands one step at a time."""
 
 import contextlib
+import importlib
 import multiprocessing
 import os
 import pickle
 import signal
+import sys
 from pathlib import Path
 from unittest import mock
 
 import tiny_models
 import torch
 import torch.distributed as dist
+import vllm_jobs
 from asking_vllm import wait_for
 from framework_jobs import LIMIT_S
 from ports import reserved_port
@@ -84,6 +87,13 @@ class Rank:
 
         with mock.patch.object(rankmesh.ReshardPlan, "run", signal_and_run):
             self.send(seed)
+
+
+def import_vllm(_rank):
+    """A command. Until then a rank cannot import vLLM, which shows that a trainer needs none."""
+    os.environ.update(vllm_jobs.environment())
+    sys.path += os.environ["PYTHONPATH"].split(":")
+    importlib.import_module("vllm")
 
 
 def _obey(pipe, rank, size, file, *arguments):
