@@ -23,6 +23,10 @@ with rankmesh.init() as pgs:
     torch.distributed.all_reduce(x := torch.ones(1, device=pgs.device()), group=pgs.tp.torch())
     print("sum", x.item(), pgs.tp.remote(lambda: pgs.rank(), name="rank")())
 """
+VLLM_PLUGIN = """
+import importlib.metadata, rankmesh.vllm
+print(importlib.metadata.entry_points(group="vllm.general_plugins")["rankmesh"].load())
+"""
 
 
 def virtual_environment(python, project, *flags):
@@ -41,6 +45,7 @@ def check_package(programs, project, variables=None):
     output = run(command, "run", "hello.yaml", "--", programs / "python", "-c", JOB, **options)
     assert "[rank 3] sum 2.0 2" in output
     assert "verified: " in run(command, "check", "hello.yaml", **options)
+    assert "<function register" in run(programs / "python", "-c", VLLM_PLUGIN, **options)
 
 
 def check_what_differs_between_versions(programs, project, variables):

@@ -1,5 +1,6 @@
 """A mistake in the set-up gets an error that names it, on every rank."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -66,6 +67,17 @@ def test_a_refused_update_leaves_the_server_running(server, trainer):
         trainer.run(Rank.connect, server.url, device="cuda")
     assert not is_paused(server)
     assert tokens(server) == greedy_tokens("llama", 1)
+
+
+def set_secret(_rank, secret):
+    os.environ["RANKMESH_SECRET"] = secret
+
+
+def test_a_secret_that_the_server_lacks_is_refused(server, trainer):
+    trainer.run(set_secret, "only the trainer has this one")
+    with pytest.raises(rankmesh.SetupError, match="RANKMESH_SECRET"):
+        trainer.run(Rank.connect, server.url)
+    assert not is_paused(server)
 
 
 @lengthy
