@@ -10,7 +10,7 @@ import pytest
 import torch
 import vllm_jobs
 from asking_vllm import tokens
-from framework_jobs import LIMIT_S, end_with_descendants
+from framework_jobs import LIMIT_S
 from ports import reserved_port
 from tiny_models import NEW_TOKENS, PROMPT, greedy_tokens
 from trainers import Rank, import_vllm
@@ -40,7 +40,7 @@ def execute(rank, code, **names):
         rank.load(next(seeds))
 
     seeds = iter([1, 2])
-    names |= {"model": rank.model, "sender": getattr(rank, "sender", None), "steps": 2}
+    names |= {"model": rank.model, "sender": rank.sender, "steps": 2}
     exec(code, names | {"rankmesh": rankmesh, "torch": torch, "train_step": train_step})
     return given
 
@@ -69,7 +69,9 @@ options = dict(skip_tokenizer_init=True, max_model_len=128, block_size=32, dtype
 sampling = vllm.SamplingParams(temperature=0, max_tokens={NEW_TOKENS})
 """
     addresses = {"address": trainer.address, "joint": f"127.0.0.1:{port}"}
-    with vllm_jobs.running([sys.executable, "-c", setting + example("python", 3, **addresses)]) as llm:
+    with vllm_jobs.running(
+        [sys.executable, "-c", setting + example("python", 3, **addresses)]
+    ) as llm:
         answers = trainer.run(execute, example("python", 4, **addresses), prompt=PROMPT)
         assert answers == [greedy_tokens("llama", 0), greedy_tokens("llama", 1)]
         assert llm.process.wait(LIMIT_S) == 0, llm.output()

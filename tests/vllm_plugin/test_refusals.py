@@ -104,7 +104,7 @@ SUPPORTED = "supports vLLM 0.36, but this is vLLM {}; install a supported releas
 @lengthy
 def test_another_release_is_refused_only_once_the_engine_is_chosen():
     program = """
-import sys, vllm
+import sys, vllm.plugins
 vllm.__version__ = "0.37.1"
 vllm.plugins.load_general_plugins()
 print("rankmesh" in sys.modules)

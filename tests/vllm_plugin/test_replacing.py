@@ -83,8 +83,9 @@ def test_a_server_that_dies_is_named_and_replaced_while_another_keeps_running(
         trainer.run(Rank.send, 1)
         assert tokens(server) == tokens(first) == greedy_tokens("llama", 1)
         [worker] = ask_workers(first, "process_id")
-        with pytest.raises(rankmesh.PeerError, match=f"vLLM at {url} failed to receive"):
+        with pytest.raises(rankmesh.PeerError, match=f"vLLM at {url} failed to receive") as caught:
             trainer.run(Rank.send_and_signal, 2, signal.SIGKILL, int(worker))
+        assert server.url not in str(caught.value)
 
     trainer.start(Rank.send, 2)
     with serving("llama", port=port) as second:

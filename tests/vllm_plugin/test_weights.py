@@ -71,10 +71,10 @@ def test_float32_weights_reach_a_bfloat16_model_as_its_loader_would_round_them(s
 
 @lengthy
 def test_only_the_tensors_that_have_no_slices_go_whole(serving, start_trainer):
-    with serving("gpt_neox", "--tensor-parallel-size", 2) as server:
-        trainer = start_trainer("gpt_neox")
+    with serving("falcon", "--tensor-parallel-size", 2) as server:
+        trainer = start_trainer("falcon")
         trainer.run(Rank.connect, server.url)
-        whole = check_updates(server, trainer, "gpt_neox", checksums(server))
+        whole = check_updates(server, trainer, "falcon", checksums(server))
         assert {name.split(".")[-2] for name in whole} == {"query_key_value"}
 
 

@@ -27,9 +27,11 @@ CONFIGS = {
         moe_intermediate_size=64,
     ),
     # Its checkpoint has the transposes of vLLM's weights.
-    "gpt2": lambda: transformers.GPT2Config(vocab_size=301, n_embd=128, n_layer=2, n_head=4),
+    "gpt2": lambda: transformers.GPT2Config(
+        vocab_size=301, n_embd=128, n_layer=2, n_head=4, activation_function="relu"
+    ),
     # vLLM permutes the rows of its attention's weights, and so cannot give slices of those.
-    "gpt_neox": lambda: transformers.GPTNeoXConfig(**_SIZES),
+    "falcon": lambda: transformers.FalconConfig(**_SIZES, multi_query=False),
 }
 # It is longer than two blocks of vLLM's cache, so a second request for it finds them there.
 PROMPT = list(range(3, 73))

@@ -33,7 +33,7 @@ class Rank:
     """One rank's state. A command is one of its methods, or any function that takes it first."""
 
     def __init__(self, kind, tp, address):
-        self.kind, self.address = kind, address
+        self.kind, self.address, self.sender = kind, address, None
         self.model = tiny_models.build(kind, 0)
         shape = (dist.get_world_size() // tp, tp)
         mesh = dist.init_device_mesh("cpu", shape, mesh_dim_names=("dp", "tp"))
@@ -54,6 +54,8 @@ class Rank:
 
     def connect(self, servers, changes=None, **options):
         """`changes` maps a name to the tensor to send under it, or to None to leave it out."""
+        if self.sender is not None:
+            self.close()
         self.change(changes)
         weights = self.model if changes is None else self._changed_weights
         options = {"address": self.address, "timeout": LIMIT_S / 2} | options

@@ -14,6 +14,8 @@ from .._weights import Weights
 from ..errors import MismatchError
 
 TRAINER = "trainer"
+# A worker says this if it failed only because another rank did. vLLM passes on nothing but text.
+LOST_CONTACT = "this worker lost contact with the other ranks"
 # plan_reshard needs a buffer of at least this size for each member.
 _SMALLEST_BUFFER_BYTES = 256
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from vllm.distributed.weight_transfer import base
 
-from ..errors import ArgumentError, Error, SetupError
-from ._connection import Connection, Settings
+from ..errors import ArgumentError, Error, PeerError, SetupError, TimeoutError
+from ._connection import LOST_CONTACT, Connection, Settings
 from ._receiver import Receiver
 
 
@@ -87,8 +87,10 @@ class RankmeshEngine(base.WeightTransferEngine[InitInfo, UpdateInfo]):  # type: 
         try:
             with torch.no_grad():
                 receiver.update()
-        except BaseException:
+        except BaseException as error:
             self.shutdown()  # This releases the ranks that still wait for this worker.
+            if isinstance(error, PeerError | TimeoutError):
+                raise Error(f"{LOST_CONTACT}: {error}") from error
             raise
         self._has_received = True
 

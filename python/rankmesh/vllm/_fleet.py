@@ -9,6 +9,7 @@ from concurrent import futures
 from typing import Any
 
 from ..errors import CommunicationError, PeerError, SetupError, TimeoutError, Verdict
+from ._connection import LOST_CONTACT
 from ._servers import Server, UnreachableError
 
 _INIT = "init_weight_transfer_engine"
@@ -105,17 +106,31 @@ class Fleet:
         request = {"action": "disconnect", "connection": connection}
         return self._call("disconnect", _INIT, init_info=request)
 
-    def wait(self, calls: Calls, since: float | None = None) -> list[Any]:
-        """Returns the calls' results, or raises the first error. The timeout counts from `since`."""
-        spent = 0 if since is None else time.monotonic() - since
-        futures.wait(calls, max(0, self._timeout_s - spent), futures.FIRST_EXCEPTION)
+    def wait(self, calls: Calls) -> list[Any]:
+        """Returns the calls' results, or raises the first error."""
+        futures.wait(calls, self._timeout_s, futures.FIRST_EXCEPTION)
         for call in calls:
             if call.done():
                 call.result()
-        for server, call in zip(self._servers.values(), calls, strict=True):
-            if not call.done():
-                raise self._timed_out(server, "it is frozen or too slow")
+        if failures := self._failures(calls):
+            raise failures[0]
         return [call.result() for call in calls]
+
+    def blame(self, calls: Calls, since: float) -> BaseException | None:
+        """Returns the error of the server that has made a collective fail, if one has.
+
+        It waits for all the calls, since the other servers may report the failure sooner. They were
+        started at the time `since`.
+        """
+        futures.wait(calls, max(0, since + self._timeout_s - time.monotonic()))
+        return min(self._failures(calls), key=lambda each: LOST_CONTACT in str(each), default=None)
+
+    def _failures(self, calls: Calls) -> list[BaseException]:
+        outcomes = (
+            call.exception() if call.done() else self._timed_out(server, "it is frozen or too slow")
+            for server, call in zip(self._servers.values(), calls, strict=True)
+        )
+        return [each for each in outcomes if each is not None]
 
     def _call(self, purpose: str, route: str, **arguments: Any) -> Calls:
         return self._start(purpose, lambda job: self._servers[job].call(route, arguments))

@@ -226,13 +226,11 @@ class WeightSender:
         except Exception as error:
             has_ended.set()
             self._disconnect()  # This releases the ranks that still wait for this one.
-            try:
-                self._fleet.wait(calls, since=start)
-            except CommunicationError as failure:
-                if isinstance(error, AbortedError):
-                    raise failure from None
-                if isinstance(error, CommunicationError):
-                    error.args = (f"{failure}\n{error}",)
+            failure = self._fleet.blame(calls, since=start)
+            if failure is not None and isinstance(error, AbortedError):
+                raise failure from None
+            if failure is not None and isinstance(error, CommunicationError):
+                error.args = (f"{failure}\n{error}",)
             raise
         has_ended.set()
         self._fleet.wait(calls)
