@@ -43,7 +43,7 @@ def environment() -> dict[str, str]:
         "VLLM_CACHE_ROOT": f"{os.environ['RANKMESH_CACHE']}/vllm",
         "VLLM_CONFIG_ROOT": f"{os.environ['RANKMESH_CACHE']}/vllm",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-        "VLLM_CPU_SIM_MULTI_NUMA": "1",  # Otherwise each dp rank needs a NUMA node.
+        "VLLM_CPU_SIM_MULTI_NUMA": "0",  # If it is set at all, dp ranks may share a NUMA node.
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_NO_USAGE_STATS": "1",
     }
