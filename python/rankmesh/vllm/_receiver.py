@@ -45,15 +45,14 @@ class Receiver:
                 self._problem = self._problem or coverage.problem()
             if self._problem:
                 self._connection.confirm(self._problem)  # It raises.
+            for name in self._sliced_parameters:
+                reload.direct.mark_loaded(self._model, name)
+            self._finish_reload()
+            self._connection.confirm(self._problem)
         except BaseException:
             if not is_direct:
-                # Otherwise the layers would mix what they have collected into the next update.
-                self._finish_reload()
+                self._abandon_layers()
             raise
-        for name in self._sliced_parameters:
-            reload.direct.mark_loaded(self._model, name)
-        self._finish_reload()
-        self._connection.confirm(self._problem)
 
     def close(self) -> None:
         self._connection.close()
@@ -146,6 +145,16 @@ class Receiver:
     def _finish_reload(self) -> None:
         with self._noting_problem():
             reload.finish_reload(self._model, self._model_config, self._device)
+
+    def _abandon_layers(self) -> None:
+        """Drops what incomplete layers have collected, which would spoil the next update."""
+        layers = map(reload.layerwise.get_layerwise_info, self._model.modules())
+        incomplete = [layer for layer in layers if layer.can_load()]
+        for layer in incomplete:
+            layer.load_numel = 0  # vLLM then gives the layer its old tensors back.
+            layer.loaded_weights.clear()
+        if incomplete:
+            self._finish_reload()
 
     @contextlib.contextmanager
     def _noting_problem(self) -> Iterator[None]:
