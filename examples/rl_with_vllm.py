@@ -51,8 +51,8 @@ def log_probabilities(
     prompts = torch.tensor([prompt] * len(answers), device=device)
     inputs = torch.cat([prompts, padded[:, :-1].clamp(min=0)], 1)
     logits = model(inputs, logits_to_keep=width, use_cache=False).logits
-    losses = torch.nn.functional.cross_entropy(logits.mT, padded, ignore_index=-1, reduction="none")
-    return -losses.sum(1)
+    chosen = logits.log_softmax(-1).gather(-1, padded.clamp(min=0)[..., None])[..., 0]
+    return (chosen * (padded >= 0)).sum(1)
 
 
 def main() -> None:
@@ -72,7 +72,7 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
     for module in [*model.model.layers, model]:
         fully_shard(module)
-    optimizer = torch.optim.Adam(model.parameters(), lr=2e-5)
+    optimizer = torch.optim.Adam(model.parameters(), lr=3e-5)
     dice = random.Random(dist.get_rank())
 
     with WeightSender(model, options.server, address=options.address) as sender:

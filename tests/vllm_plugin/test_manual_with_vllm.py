@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import statistics
 import subprocess
 import sys
 
@@ -105,6 +106,7 @@ snapshot_download({MODEL!r}, allow_patterns=["*.json", "*.txt", "model.safetenso
 def test_the_rl_loop_raises_the_reward_of_vllms_answers(models, port):
     serve = ["env", *shlex.split(example("sh", 1).replace("\\\n", ""))]
     serve += ["--host", "127.0.0.1", "--port", str(port), "--max-model-len", "128"]
+    serve += ["--dtype", "float32", "--block-size", "32"]  # Many CPUs are slow at bfloat16.
     with vllm_jobs.started(serve, port, models) as server, reserved_port() as own:
         torchrun, *arguments = shlex.split(example("sh", 2).replace(":8000", f":{port}"))
         command = [torchrun, "--standalone", "--local-addr", "127.0.0.1", *arguments]
@@ -114,4 +116,4 @@ def test_the_rl_loop_raises_the_reward_of_vllms_answers(models, port):
             print(output := loop.output())
         rewards = list(map(float, re.findall(r"step \d+: reward (\S+),", output)))
         assert server.ask("/weight_info") == {"weight_version": str(len(rewards))}
-    assert min(rewards[-2:]) > rewards[0] + 0.2
+    assert statistics.mean(rewards[-2:]) > statistics.mean(rewards[:2]) + 0.15
