@@ -181,8 +181,8 @@ class WeightSender:
             subject = f'the weight "{name}"' if name else "the weights"
             raise ArgumentError(f"trainer rank {self._trainers.rank} cannot send {subject}: {why}")
         shards: dict[str, list[Shard]] = {}
-        for name, *fields in found.shards:
-            shards.setdefault(name, []).append(Shard(*fields))
+        for name, tensor, shape, offset, padded in found.shards:
+            shards.setdefault(name, []).append(Shard(tensor, shape, offset, padded))
         return shards
 
     def _describe(self) -> list[TensorInfo]:
