@@ -80,7 +80,10 @@ GET_DEFAULT_TIMEOUT = PrivateName(_C10D, "_get_default_timeout")
 UPDATE_DEFAULT_PG = PrivateName(_C10D, "_update_default_pg")
 REGISTER_PROCESS_GROUP = PrivateName(_C10D, "_register_process_group")
 SET_PG_TIMEOUT = PrivateName(_C10D, "_set_pg_timeout")
-NEW_GROUP = PrivateName(_C10D, "_new_group_with_tag", "backend_options pg_tag group_desc")
+SET_TIMEOUT = PrivateName(_C10D, "set_timeout", since="2.14")
+NEW_GROUP = PrivateName(
+    _C10D, "_new_group_with_tag", "ranks timeout backend_options pg_tag group_desc"
+)
 NCCL2_DEVICE = PrivateName(_C10D, "_nccl2_device", since="2.15")
 RECORDER_HOOKS = PrivateName(f"{_C10D}:_World", "pg_flight_recorder_hooks", since="2.15")
 BACKEND_OPTIONS = PrivateName(_C10D, "_DistributedBackendOptions")
@@ -147,7 +150,6 @@ UNSHARDED_PARAM = PrivateName(f"{_FSDP}:FSDPParam", "_unsharded_param")
 MODULE_INFO = PrivateName(f"{_FSDP}:FSDPParam", "_module_info")
 
 # What rankmesh.testing separates or guards, so that several ranks can share a process.
-NEW_GROUP_WITH_TAG = PrivateName(_C10D, "_new_group_with_tag", "ranks timeout group_desc")
 UNREGISTER_PROCESS_GROUP = PrivateName(_C10D, "_unregister_process_group")
 UNREGISTER_ALL_GROUPS = PrivateName(_C10D, "_unregister_all_process_groups")
 _PROPAGATOR = "torch.distributed.tensor._sharding_prop:ShardingPropagator"
@@ -162,6 +164,9 @@ MODE_FLAGS = [
     PrivateName(_MODES, "_is_in_any_mode_without_ignore_compile_internals"),
 ]
 SET_MODE_FLAG = PrivateName(_MODES, "set_is_in_mode_without_ignore_compile_internals", since="2.14")
+
+# Ray Train. The name is optional, and tests/frameworks checks its effect.
+RAY_TRAIN_VARIABLES = PrivateName("ray.train.v2._internal.constants", "ENV_VARS_TO_PROPAGATE")
 
 # Megatron.
 INITIALIZE = PrivateName("megatron.core.parallel_state", "initialize_model_parallel")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from .. import _native
+from .. import _native, _private
 from .._patching import intercept, when_imported
 
 # It holds the spec that was passed to `install`, as percent-encoded JSON.
@@ -20,6 +20,7 @@ def pass_variables_to_other_hosts() -> None:
     """Patches DeepSpeed's launcher and Ray, if the program imports them."""
     when_imported("deepspeed.launcher.runner", _patch_deepspeed)
     when_imported("ray", lambda ray: intercept(ray, "init", _init_ray))
+    when_imported(_private.RAY_TRAIN_VARIABLES.module, _patch_ray_train)
 
 
 def _variables() -> dict[str, str]:
@@ -34,6 +35,12 @@ def _patch_deepspeed(runner: ModuleType) -> None:
             _native.warn(f"{name} holds a character that DeepSpeed cannot pass to other hosts")
         else:
             runner.EXPORT_ENVS.append(name)
+
+
+def _patch_ray_train(_constants: ModuleType) -> None:
+    """Extends Ray Train's own list, which counts even if `ray.init` ran before we were loaded."""
+    if _private.RAY_TRAIN_VARIABLES.exists():
+        _private.RAY_TRAIN_VARIABLES.get().update(_VARIABLES)
 
 
 def _init_ray(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
