@@ -30,6 +30,7 @@ class Peer(enum.Enum):
     GATHER = "gather and broadcast"
     IPC_HANDLES = "IPC handles, opened each time"
     IPC_BUCKETS = "IPC buckets"
+    LOAD_WEIGHTS = "gather and load_weights"
     CHECKPOINT = "a checkpoint"
     TORCHRUN = "a restart by torchrun"
     TORCHFT = "torchft"

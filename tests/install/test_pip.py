@@ -28,6 +28,10 @@ import torch.distributed as dist
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 print(dist.group.WORLD.group_name)
 """
+VLLM_PLUGIN = """
+import importlib.metadata, rankmesh.vllm
+print(importlib.metadata.entry_points(group="vllm.general_plugins")["rankmesh"].load())
+"""
 
 
 def virtual_environment(python, project, *flags):
@@ -48,6 +52,7 @@ def check_package(programs, project, variables=None):
     assert "verified: " in run(command, "check", "hello.yaml", **options)
     (project / "unchanged.py").write_text(UNCHANGED)
     assert "rankmesh:world" in run(programs / "python", "-m", "rankmesh", "unchanged.py", **options)
+    assert "<function register" in run(programs / "python", "-c", VLLM_PLUGIN, **options)
 
 
 def check_what_differs_between_versions(programs, project, variables):
