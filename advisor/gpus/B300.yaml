@@ -1,0 +1,14 @@
+# HGX B300, with 800 Gb/s of network for each GPU. Its efficiencies are the B200's.
+memory_gib: 267.7
+tflops: 2250
+memory_gb_s: 7700
+matmul_efficiency: 0.55
+attention_efficiency: 0.45
+fp8_speedup: 1.6
+fp4_speedup: 2.4
+gpus_per_node: 8
+gpus_per_domain: 8
+nvlink_gb_s: 800
+network_gb_s: 96
+nvlink_latency_us: 3
+network_latency_us: 10

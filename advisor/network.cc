@@ -1,0 +1,52 @@
+#include "rankmesh/advisor/network.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace rankmesh::advisor {
+namespace {
+
+int members_in_domain(const Gpu& gpu, int gpus, int size, int stride) {
+  if (gpus <= gpu.gpus_per_domain) return size;
+  // A job uses as much of each domain as whole groups fill, such as 64 of 72 GPUs. In a single node,
+  // it has no such choice.
+  const int span = size * stride;
+  const bool straddles = gpu.gpus_per_domain == gpu.gpus_per_node && gpu.gpus_per_node % span != 0;
+  if (span <= gpu.gpus_per_domain) return straddles ? std::max(1, size / 2) : size;
+  return std::max(1, gpu.gpus_per_domain / stride);
+}
+
+}  // namespace
+
+GroupLinks::GroupLinks(const Workload& workload, int gpus, int size, int stride)
+    : size_(size), near_(members_in_domain(workload.gpu, gpus, size, stride)) {
+  const Gpu& gpu = workload.gpu;
+  const Overheads& overheads = workload.framework.overheads;
+  nvlink_ = 1e9 * gpu.nvlink_gb_s * overheads.nvlink_efficiency;
+  network_ = 1e9 * gpu.network_gb_s * (gpu.network_is_measured ? 1 : overheads.network_efficiency);
+  const double remote_us =
+      gpu.network_latency_us * (gpu.network_is_measured ? 1 : overheads.network_latency);
+  latency_ = 1e-6 * (near_ < size_ ? remote_us : gpu.nvlink_latency_us);
+}
+
+double GroupLinks::all_gather(double bytes) const {
+  // NCCL runs a ring through each member's network card, so the members in a domain pool theirs.
+  const double bandwidth = near_ < size_ ? std::min(nvlink_, near_ * network_) : nvlink_;
+  // Beyond this size it has algorithms with fewer steps than a ring's.
+  constexpr double kLongestRing = 32;
+  const double steps =
+      size_ <= kLongestRing ? size_ - 1 : kLongestRing * (1 + std::log2(size_ / kLongestRing));
+  return (steps * latency_) + (bytes * (size_ - 1) / size_ / bandwidth);
+}
+
+double GroupLinks::all_to_all(double bytes) const {
+  if (size_ == 1) return 0;
+  return latency_ + (bytes / size_ * std::max((near_ - 1) / nvlink_, (size_ - near_) / network_));
+}
+
+double GroupLinks::send(double bytes) const {
+  if (size_ == 1) return 0;
+  return latency_ + (bytes / (near_ < size_ ? network_ : nvlink_));
+}
+
+}  // namespace rankmesh::advisor
