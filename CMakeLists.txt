@@ -22,7 +22,7 @@ include(third_party/libtorch.cmake)
 # Headers are included as "rankmesh/FOLDER/FILE".
 set(include_root "${PROJECT_BINARY_DIR}/include")
 file(MAKE_DIRECTORY "${include_root}/rankmesh")
-foreach(folder cli comm control groups python reshard testing topology)
+foreach(folder advisor cli comm control groups python reshard testing topology)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${include_root}/rankmesh/${folder}" SYMBOLIC)
 endforeach()
 
@@ -45,13 +45,23 @@ target_link_options(rankmesh PUBLIC LINKER:--allow-shlib-undefined)
 # This makes its calls to its own functions direct, and so a little faster.
 target_link_options(rankmesh PRIVATE LINKER:-Bsymbolic-functions)
 foreach(folder topology/base topology/spec topology/presets topology/reader topology/mesh
-               topology/placement topology/plan control comm/types comm/core comm/ops comm/rpc
+               topology/placement topology/plan advisor control comm/types comm/core comm/ops comm/rpc
                comm/runtime/verdict comm/runtime comm/backends/common comm/backends/gloo
                comm/backends/shm comm/backends comm/torch comm groups
                groups/bootstrap groups/recovery groups/status reshard reshard/geometry testing)
   string(MAKE_C_IDENTIFIER ${folder} unit)
   add_unit(rankmesh ${unit} ${folder}/*.cc)
 endforeach()
+
+# The advisor's GPUs are compiled in. advisor/BUILD writes the same file.
+file(GLOB gpu_files CONFIGURE_DEPENDS advisor/gpus/*.yaml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${gpu_files})
+foreach(gpu_file ${gpu_files})
+  cmake_path(GET gpu_file STEM gpu_name)
+  file(READ ${gpu_file} gpu_text)
+  string(APPEND gpu_entries "{\"${gpu_name}\", R\"yaml(${gpu_text})yaml\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT "${include_root}/rankmesh/gpu_files.inc" CONTENT "@gpu_entries@" @ONLY)
 
 target_include_directories(rankmesh SYSTEM PRIVATE third_party/gloo/include)
 target_compile_definitions(rankmesh PRIVATE USE_C10D_GLOO)

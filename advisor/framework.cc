@@ -12,7 +12,7 @@ Framework megatron_profile() {
   return {.name = "megatron",
           .kind = Framework::Kind::kMegatron,
           .shardings = {Sharding::kOptimizer, Sharding::kNone, Sharding::kFsdp},
-          .recipe = {.overlap_dp = true,
+          .recipe = {.bytes_per_logit = 6, .overlap_dp = true,
                      .selection = {.dense_mlp = true,
                                    .expert_activation = true,
                                    .latent_projection = true}},
@@ -25,24 +25,6 @@ Framework megatron_profile() {
                         .optimizer_traffic = 1.5,
                         .nvlink_efficiency = 0.8,
                         .network_efficiency = 0.8}};
-}
-
-// NVIDIA's tuned recipes for Megatron, with CUDA graphs and every overlap.
-Framework bridge_profile() {
-  Framework bridge = megatron_profile();
-  bridge.name = "megatron-bridge";
-  bridge.recipe.overlap_tp = true;
-  bridge.overheads = {.layer_launch_us = 1000,
-                      .experts_launch_us = 2000,
-                      .call_launch_us = 50,
-                      .step_us = 10000,
-                      .matmul_speed = 1.1,
-                      .elementwise_traffic = 1.2,
-                      .routing_traffic = 1,
-                      .optimizer_traffic = 1.5,
-                      .nvlink_efficiency = 0.8,
-                      .network_efficiency = 0.8};
-  return bridge;
 }
 
 Framework nanotron_profile() {
@@ -89,8 +71,26 @@ Framework torchtitan_profile() {
 
 }  // namespace
 
+Framework bridge_profile() {
+  Framework bridge = megatron_profile();
+  bridge.name = "megatron-bridge";
+  bridge.recipe.overlap_tp = true;
+  bridge.recipe.bytes_per_gradient = 2;
+  bridge.overheads = {.layer_launch_us = 1000,
+                      .experts_launch_us = 2000,
+                      .call_launch_us = 50,
+                      .step_us = 10000,
+                      .matmul_speed = 1.1,
+                      .elementwise_traffic = 1.2,
+                      .routing_traffic = 1,
+                      .optimizer_traffic = 1.5,
+                      .nvlink_efficiency = 0.8,
+                      .network_efficiency = 0.8};
+  return bridge;
+}
+
 const std::vector<Framework>& frameworks() {
-  static const std::vector<Framework> kProfiles = {megatron_profile(), bridge_profile(),
+  static const std::vector<Framework> kProfiles = {megatron_profile(),
                                                    torchtitan_profile(), nanotron_profile()};
   return kProfiles;
 }

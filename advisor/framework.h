@@ -31,6 +31,7 @@ struct Recipe {
   bool fused_activation = true;  ///< if not, a gated MLP keeps one more tensor
   /// Whether matrix products add to the fp32 gradients themselves.
   bool fused_accumulation = true;
+  int bytes_per_gradient = 4;
   /// The most bytes that the loss holds for each logit. A fused loss works in place, and needs 2.
   int bytes_per_logit = 2;
   /// Whether context parallelism exchanges heads by all-to-all, in place of passing keys and values
@@ -85,8 +86,12 @@ struct Framework {
   Overheads overheads;
 };
 
-/// Returns the profiles of Megatron, Megatron-Bridge, torchtitan and nanotron.
+/// Returns the profiles of Megatron, torchtitan and nanotron.
 const std::vector<Framework>& frameworks();
+
+/// Returns the profile of NVIDIA's tuned recipes for Megatron, with CUDA graphs and every overlap.
+/// It serves to estimate such runs. We write no configs for it.
+Framework bridge_profile();
 
 /// Returns the profile with this name, ignoring case. Throws ArgumentError if there is none.
 const Framework& framework_named(const std::string& name);

@@ -39,7 +39,7 @@ struct Gpu {
 /// Returns the names of the built-in GPUs.
 std::vector<std::string> gpu_names();
 
-/// Returns a built-in GPU. Case does not matter, and the name may end in the GPU's size, as in
+/// Returns a built-in GPU. Case does not matter, and one of 80 GB may also be named as in
 /// "H100-80GB". Throws ArgumentError if there is no such GPU.
 Gpu builtin_gpu(const std::string& name);
 

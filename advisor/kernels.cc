@@ -65,7 +65,9 @@ Passes Kernels::attention(double queries) const {
       length / (length + kHalfRateLength) * width / (width + kHalfRateWidth) * (1 + (kHalfRateWidth / 128));
   const double rate = 1e12 * gpu.tflops * gpu.attention_efficiency * shape *
                       workload_.framework.overheads.attention_speed;
-  const double forward = 2 * scores * width / rate;
+  const int window = workload_.model.sliding_window;
+  const double reach = window > 0 && window < length ? window / length : 1;
+  const double forward = 2 * scores * reach * (2 - reach) * width / rate;
   return {kShortestKernel + forward, kShortestKernel + (2.5 * forward)};
 }
 

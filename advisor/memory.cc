@@ -58,7 +58,7 @@ class MemoryModel {
   }
 
  private:
-  /// Weights are in bf16 and gradients in fp32. Adam has two moments and a copy of the weights, all
+  /// Weights are in bf16. Adam has two moments and a copy of the weights, all
   /// in fp32.
   [[nodiscard]] Memory state(const Parameters& parameters) const {
     const double all = parameters.total();
@@ -68,11 +68,12 @@ class MemoryModel {
       const double whole = layout_.pp > 1 ? all : 0;
       return {(4 * shard) + (2 * whole), 4 * (shard + whole), 8 * shard};
     }
-    if (layout_.sharding == Sharding::kFsdp) return {2 * shard, 4 * shard, 12 * shard};
+    const double gradient = workload_.framework.recipe.bytes_per_gradient;
+    if (layout_.sharding == Sharding::kFsdp) return {2 * shard, gradient * shard, 12 * shard};
     // Without ZeRO, nanotron uses torch's DDP, which has bf16 buckets of its own.
     const bool has_buckets = workload_.runs_on(Framework::Kind::kNanotron) && layout_.dp > 1 &&
                              layout_.sharding == Sharding::kNone;
-    return {2 * all, (has_buckets ? 6 : 4) * all, 12 * shard};
+    return {2 * all, (gradient + (has_buckets ? 2 : 0)) * all, 12 * shard};
   }
 
   /// A stage holds one forward pass more than it runs to warm up. An interleaved schedule runs pp

@@ -37,6 +37,7 @@ struct Model {
   /// Layers of multi-token prediction. Each is a copy of the last layer, with a pass of its own
   /// through the output head.
   int mtp_layers = 0;
+  int sliding_window = 0;  ///< 0 if attention sees the whole sequence
   std::optional<LatentAttention> latent;
   std::optional<Experts> experts;
 

@@ -113,7 +113,8 @@ class StepTimer {
     return found;
   }
 
-  /// Returns the time of gathering one byte for each parameter from the ranks that share it.
+  /// Returns the time of gathering `bytes` for each parameter from the ranks that share it, in so
+  /// many `calls`.
   [[nodiscard]] double gather_time(const Parameters& parameters, double bytes, double calls) const {
     const int gpus = layout_.gpus();
     const GroupLinks dense(workload_, gpus, layout_.dp * layout_.cp, layout_.tp);
@@ -130,7 +131,7 @@ class StepTimer {
     const bool is_sharded = layout_.sharding == Sharding::kOptimizer;
     const bool is_nanotron = workload_.runs_on(Framework::Kind::kNanotron);
     // Under ZeRO, nanotron all-reduces whole gradients, and only after the backward pass.
-    const double reduce = (is_sharded && !is_nanotron ? 1 : 2) * gather_time(parameters, 4, 1);
+    const double reduce = (is_sharded && !is_nanotron ? 1 : 2) * gather_time(parameters, workload_.framework.recipe.bytes_per_gradient, 1);
     const double gather = is_sharded ? gather_time(parameters, 2, 1) : 0;
     if (!workload_.framework.recipe.overlap_dp || (is_nanotron && is_sharded))
       return reduce + gather;
@@ -146,7 +147,7 @@ class StepTimer {
   [[nodiscard]] double fsdp_time(const Parameters& parameters, double period) const {
     const double layers = std::max(1, workload_.model.layers / layout_.pp);
     const double gather = gather_time(parameters, 2, layers);
-    const double reduce = gather_time(parameters, 4, layers);
+    const double reduce = gather_time(parameters, workload_.framework.recipe.bytes_per_gradient, layers);
     const bool is_once = workload_.runs_on(Framework::Kind::kTorchtitan) && layout_.pp > 1;
     const double each =
         exposed(workload_, gather, kForwardShare * period) +

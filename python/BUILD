@@ -28,6 +28,7 @@ rankmesh_library(
     target_compatible_with = NEEDS_PYTHON,
     deps = [
         ":stack",
+        "//advisor",
         "//comm/backends/common",
         "//comm/backends/nccl",
         "//testing:ranks",

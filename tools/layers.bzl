@@ -31,6 +31,7 @@ LAYERS = [
     "groups/recovery",
     "groups/status",
     "groups",
+    "advisor",
     "testing",
     "python",
     "cli/import",

@@ -1,44 +1,19 @@
 #include "rankmesh/cli/import/stages.h"
 
 #include <algorithm>
-#include <regex>
 #include <set>
 
 #include <fmt/format.h>
 
-#include "rankmesh/topology/base/spelling.h"
+#include "rankmesh/topology/base/pipeline_layout.h"
 
 namespace rankmesh::cli {
 namespace {
 
 constexpr const char* kPipelineLayoutKey = "pipeline_model_parallel_layout";
 
-/// Expands Megatron's pipeline layout to one letter for each layer, with a bar between stages. For
-/// example, `E(t|)*2L` becomes `Et|t|L`. A list of lists of the layers' names is accepted too.
 std::string unrolled(const ForeignModel::Argument& layout) {
-  constexpr std::size_t kMostLayers = 1 << 14;
-  std::string text = layout.text;
-  for (const auto& [name, letter] : {std::pair{"embedding", "E"},
-                                     {"decoder", "t"},
-                                     {"mtp", "m"},
-                                     {"loss", "L"},
-                                     {R"([\s,\\])", ""}})
-    text = std::regex_replace(text, std::regex(name), letter);
-  for (const std::regex& repetition :
-       {std::regex(R"(\(([^)]+)\)\*(\d{1,5}))"), std::regex(R"((.)\*(\d{1,5}))")}) {
-    std::string done;
-    for (std::smatch match; std::regex_search(text, match, repetition); text = match.suffix()) {
-      done += match.prefix();
-      for (int times = std::stoi(match[2]); times > 0 && done.size() <= kMostLayers; --times)
-        done += match[1];
-    }
-    if (text.insert(0, done).size() > kMostLayers)
-      layout.refuse(fmt::format("has more than {} layers", kMostLayers), "check its repetitions");
-  }
-  if (text.find_first_not_of("EtmL|") != std::string::npos)
-    layout.refuse("is " + detail::quote(layout.text),
-                  "write it as Megatron does, such as Et*3|(tt|)*6mL");
-  return text;
+  return detail::unroll_pipeline_layout(layout.text, layout.key, layout.where);
 }
 
 std::optional<ForeignModel::Argument> hybrid_pattern(const ForeignModel& model) {

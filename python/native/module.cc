@@ -9,6 +9,7 @@ PYBIND11_MODULE(_native, module) {
   prepare_for_interrupts();
   translate_errors();
   bind_plan(module);
+  bind_advisor(module);
   bind_pending(module);
   bind_group(module);
   bind_composites(module);

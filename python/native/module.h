@@ -10,6 +10,7 @@ namespace py = pybind11;
 /// documented interface is the Python package that wraps it.
 void translate_errors();
 void bind_plan(py::module_& module);
+void bind_advisor(py::module_& module);
 void bind_pending(py::module_& module);
 void bind_group(py::module_& module);
 void bind_composites(py::module_& module);

@@ -1,0 +1,180 @@
+// Fits the advisor's constants to measured runs, and estimates its error on models that it has not
+// seen. For each model in turn, it fits the constants to the other models' runs, starting from the
+// priors below and not from the values that we ship, and then predicts that model's runs.
+//
+//   ./dev bazel run //bench:calibrate_advisor -- /path/to/runs.jsonl
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "rankmesh/advisor/accuracy.h"
+#include "rankmesh/topology/base/spelling.h"
+
+namespace rankmesh::advisor {
+namespace {
+
+struct Constant {
+  std::string owner;  // a framework or a GPU
+  std::string name;
+  std::function<double&(Workload&)> in;
+  double prior;
+  double spread;  // how far its logarithm may plausibly be from the prior's
+  double value = prior;
+
+  [[nodiscard]] bool applies_to(const Workload& workload) const {
+    return workload.framework.name == owner || workload.gpu.name == owner;
+  }
+};
+
+std::vector<Constant> priors() {
+  std::vector<Constant> all;
+  const auto add = [&](const std::vector<std::string>& owners, const char* name, auto member,
+                       double prior, double spread) {
+    const auto in = [member](Workload& workload) -> double& {
+      if constexpr (std::is_same_v<decltype(member), double Gpu::*>) {
+        return workload.gpu.*member;
+      } else {
+        return workload.framework.overheads.*member;
+      }
+    };
+    for (const std::string& owner : owners) all.push_back({owner, name, in, prior, spread});
+  };
+  const std::vector<std::string> every = {"megatron", "megatron-bridge", "nanotron"};
+  const std::vector<std::string> megatrons = {"megatron", "megatron-bridge"};
+  add(every, "layer_launch_us", &Overheads::layer_launch_us, 2000, 1);
+  add(megatrons, "experts_launch_us", &Overheads::experts_launch_us, 3000, 1);
+  add(every, "call_launch_us", &Overheads::call_launch_us, 100, 1);
+  add({"nanotron"}, "slow_call_us", &Overheads::slow_call_us, 200, 1);
+  add({"megatron", "nanotron"}, "step_us", &Overheads::step_us, 10000, 1);
+  add({"megatron-bridge", "nanotron"}, "matmul_speed", &Overheads::matmul_speed, 1, 0.2);
+  add(every, "elementwise_traffic", &Overheads::elementwise_traffic, 1.5, 0.5);
+  add(megatrons, "routing_traffic", &Overheads::routing_traffic, 2, 0.7);
+  add({"megatron", "nanotron"}, "optimizer_traffic", &Overheads::optimizer_traffic, 1.5, 0.5);
+  add(every, "nvlink_efficiency", &Overheads::nvlink_efficiency, 0.75, 0.3);
+  add(every, "network_efficiency", &Overheads::network_efficiency, 0.75, 0.5);
+  add({"nanotron"}, "network_latency", &Overheads::network_latency, 2, 1);
+  add({"megatron-bridge", "nanotron"}, "overlap_loss", &Overheads::overlap_loss, 0.2, 0.7);
+  add({"A100"}, "matmul_efficiency", &Gpu::matmul_efficiency, 0.8, 0.15);
+  add({"H100", "B200", "GB200", "GB300"}, "matmul_efficiency", &Gpu::matmul_efficiency, 0.65, 0.15);
+  add({"B200", "GB200"}, "attention_efficiency", &Gpu::attention_efficiency, 0.5, 0.2);
+  add({"H100", "B200", "GB200", "GB300"}, "fp8_speedup", &Gpu::fp8_speedup, 1.6, 0.15);
+  add({"GB200", "GB300"}, "fp4_speedup", &Gpu::fp4_speedup, 2.5, 0.2);
+  return all;
+}
+
+/// Gives all sizes and variants of a model's runs one name, whichever source they come from.
+std::string model_of(const Run& run) {
+  const Model& model = run.workload.model;
+  return fmt::format("hidden {}{}", model.hidden, model.experts ? ", with experts" : "");
+}
+
+/// Small models' times, and those of runs whose batch or GPUs are unknown, say nothing of speed.
+bool is_informative(const Run& run) {
+  constexpr int kSmallestHidden = 2048;
+  return run.outcome.status == Outcome::Status::kOk && run.outcome.step_s &&
+         run.workload.model.hidden >= kSmallestHidden && !run.assumed.contains("gpus") &&
+         !run.assumed.contains("global_batch");
+}
+
+/// A Cauchy loss, because some runs are many times slower than their neighbours. A line that leaves
+/// more unsaid has a wider scale, and so less weight.
+double loss_of(const Run& run) {
+  const bool is_vague = run.assumed.contains("tied_embeddings") && run.assumed.contains("sequence_parallel");
+  const double scale = is_vague ? 0.15 : 0.03;
+  const double seconds = predict_step_time(run.workload, run.layout, run.pipeline.value()).total();
+  const double error = std::log(seconds / run.outcome.step_s.value()) / scale;
+  return std::log1p(error * error);
+}
+
+void set_constant(const Constant& constant, std::vector<Run>& runs) {
+  for (Run& run : runs) {
+    if (constant.applies_to(run.workload)) constant.in(run.workload) = constant.value;
+  }
+}
+
+/// Sets the constant to `value`, and returns the part of the loss that depends on it.
+double try_value(Constant& constant, double value, std::vector<Run>& runs) {
+  constant.value = value;
+  set_constant(constant, runs);
+  double loss = std::pow(std::log(value / constant.prior) / constant.spread, 2);
+  for (const Run& run : runs) loss += constant.applies_to(run.workload) ? loss_of(run) : 0;
+  return loss;
+}
+
+/// Coordinate descent, with steps that shrink.
+std::vector<Constant> fit(std::vector<Run> runs) {
+  std::erase_if(runs, std::not_fn(is_informative));
+  std::vector<Constant> constants = priors();
+  for (const Constant& constant : constants) set_constant(constant, runs);
+  constexpr int kSweeps = 40;
+  for (int sweep = 0; sweep < kSweeps; ++sweep) {
+    for (Constant& constant : constants) {
+      double best = constant.value;
+      double least = try_value(constant, best, runs);
+      const double step = std::exp(0.4 * constant.spread * std::pow(0.92, sweep));
+      for (const double value : {best * step, best / step}) {
+        if (const double loss = try_value(constant, value, runs); loss < least) {
+          least = loss;
+          best = value;
+          break;
+        }
+      }
+      constant.value = best;
+      set_constant(constant, runs);
+    }
+  }
+  return constants;
+}
+
+void add_predictions(std::vector<Run> runs, const std::vector<Constant>& constants,
+                     Accuracy& accuracy) {
+  for (const Constant& constant : constants) set_constant(constant, runs);
+  for (const Run& run : runs) accuracy.add(run, estimate(run));
+}
+
+void calibrate(const std::string& file) {
+  std::ifstream in(file);
+  if (!in) throw ArgumentError("cannot read " + detail::quote(file));
+  std::vector<Run> runs;
+  for (std::string line; std::getline(in, line);)
+    runs.push_back(read_run(line, {file, static_cast<int>(runs.size()) + 1, 1}));
+
+  const std::vector<Constant> constants = fit(runs);
+  for (const Constant& constant : constants)
+    fmt::print("{} {} {:.3g}\n", constant.owner, constant.name, constant.value);
+  Accuracy fitted;
+  add_predictions(runs, constants, fitted);
+  fmt::print("\nFitted to all runs:\n{}", fitted.report());
+  std::fflush(stdout);
+
+  std::set<std::string> models;
+  for (const Run& run : runs) models.insert(model_of(run));
+  Accuracy unseen;
+  for (const std::string& model : models) {
+    std::vector<Run> others;
+    std::vector<Run> own;
+    for (const Run& run : runs) (model_of(run) == model ? own : others).push_back(run);
+    add_predictions(own, std::ranges::any_of(own, is_informative) ? fit(others) : constants, unseen);
+  }
+  fmt::print("\nLeaving out one model at a time:\n{}", unseen.report());
+}
+
+}  // namespace
+}  // namespace rankmesh::advisor
+
+int main(int argc, char** argv) try {
+  if (argc != 2) throw rankmesh::ArgumentError("usage: calibrate_advisor RUNS.jsonl");
+  rankmesh::advisor::calibrate(argv[1]);
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
