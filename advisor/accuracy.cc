@@ -16,7 +16,9 @@ bool succeeded(const Outcome& outcome) {
   return outcome.status.value_or(Outcome::Status::kOk) == Outcome::Status::kOk;
 }
 
-bool ran_out(const Outcome& outcome) { return outcome.status == Outcome::Status::kOutOfMemory; }
+bool ran_out(const Outcome& outcome) {
+  return outcome.status == Outcome::Status::kOutOfMemory;
+}
 
 /// Formats the median, the mean and the worst of some fractions, of which there is at least one.
 std::string describe_spread(std::vector<double> values) {
@@ -102,7 +104,8 @@ std::string Accuracy::describe_first_choices(const Jobs& jobs) {
       if (!is_timed && !ran_out(outcome)) continue;
       if (is_timed) best = std::min(best, *outcome.step_s);
       has_alternative |= estimate.layout != samples.front().estimate.layout;
-      if (estimate.fits && (choice == nullptr || estimate.time.total() < choice->estimate.time.total()))
+      if (estimate.fits &&
+          (choice == nullptr || estimate.time.total() < choice->estimate.time.total()))
         choice = &sample;
     }
     if (choice == nullptr || !has_alternative) continue;

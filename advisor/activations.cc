@@ -13,7 +13,9 @@ struct BlockActivations {
 };
 
 /// The bytes that a matrix product keeps for each element of its input.
-double input_bytes(const Recipe& recipe) { return recipe.precision == Precision::kBf16 ? 2 : 1; }
+double input_bytes(const Recipe& recipe) {
+  return recipe.precision == Precision::kBf16 ? 2 : 1;
+}
 
 /// The block's input, its norm's output and its dropout mask.
 double norm_activations(const Workload& workload, const Layout& layout) {

@@ -34,10 +34,12 @@ class BlockTimer {
     const int parallel_blocks = width > 0 ? 2 : 1;
     const Passes tp = tp_time(parallel_blocks, projections_ + own_mlp);
     const Passes cp = cp_time();
-    const Passes ep = has_experts ? ep_time() : Passes{};
+    const Passes ep = has_experts ? ep_time(compute) : Passes{};
 
     const double again = recomputed_share();
-    const auto total = [&](const Passes& passes) { return passes.both() + (again * passes.forward); };
+    const auto total = [&](const Passes& passes) {
+      return passes.both() + (again * passes.forward);
+    };
     const double launch_us = overheads_.layer_launch_us + (parallel_blocks * tp_launch_us()) +
                              (has_experts ? overheads_.experts_launch_us : 0);
     BlockTime time{total(compute), total(tp), total(cp), total(ep),
@@ -136,7 +138,7 @@ class BlockTimer {
   /// The host's time for the collectives of one tensor-parallel block.
   [[nodiscard]] double tp_launch_us() const {
     if (layout_.tp == 1) return 0;
-    const double slow = workload_.gpu.has_slow_calls ? overheads_.slow_call_us * layout_.tp : 0;
+    const double slow = slow_call_us(workload_, layout_.gpus(), layout_.tp);
     return (recipe_.sequence_parallel ? 5 : 2) * (overheads_.call_launch_us + slow);
   }
 
@@ -159,11 +161,14 @@ class BlockTimer {
            kernels_.elementwise(merged, merged);
   }
 
-  [[nodiscard]] Passes ep_time() const {
+  [[nodiscard]] Passes ep_time(const Passes& compute) const {
+    const int copies = recipe_.dispatch_by_domain ? model_.experts->top_k : 1;
     const double bytes = dispatched_bytes(workload_, layout_);
-    const double one_way = links(layout_.ep, layout_.etp).all_to_all(bytes) +
+    const double one_way = links(layout_.ep, layout_.etp).all_to_all(bytes, copies) +
                            links(layout_.etp, 1).all_gather(bytes * layout_.etp);
-    return {2 * one_way, 2 * one_way};
+    if (!recipe_.overlap_ep) return {2 * one_way, 2 * one_way};
+    return {exposed(workload_, 2 * one_way, compute.forward),
+            exposed(workload_, 2 * one_way, compute.backward)};
   }
 
   /// Returns the fraction of the layers whose whole forward pass runs twice.

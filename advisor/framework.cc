@@ -12,19 +12,22 @@ Framework megatron_profile() {
   return {.name = "megatron",
           .kind = Framework::Kind::kMegatron,
           .shardings = {Sharding::kOptimizer, Sharding::kNone, Sharding::kFsdp},
-          .recipe = {.bytes_per_logit = 6, .overlap_dp = true,
+          .recipe = {.bytes_per_logit = 6,
+                     .overlap_dp = true,
                      .selection = {.dense_mlp = true,
                                    .expert_activation = true,
                                    .latent_projection = true}},
-          .overheads = {.layer_launch_us = 3000,
-                        .experts_launch_us = 3000,
-                        .call_launch_us = 120,
-                        .step_us = 10000,
-                        .elementwise_traffic = 1.5,
-                        .routing_traffic = 2,
-                        .optimizer_traffic = 1.5,
-                        .nvlink_efficiency = 0.8,
-                        .network_efficiency = 0.8}};
+          .overheads = {.layer_launch_us = 2850,
+                        .experts_launch_us = 4460,
+                        .call_launch_us = 81.3,
+                        .collective_us = 29.4,
+                        .launch_stall = 0.302,
+                        .step_us = 10800,
+                        .elementwise_traffic = 2.14,
+                        .routing_traffic = 2.87,
+                        .optimizer_traffic = 1.66,
+                        .nvlink_efficiency = 0.732,
+                        .network_efficiency = 0.999}};
 }
 
 Framework nanotron_profile() {
@@ -35,17 +38,24 @@ Framework nanotron_profile() {
                      .fused_accumulation = false,
                      .bytes_per_logit = 10,
                      .overlap_dp = true},
-          .overheads = {.layer_launch_us = 2500,
-                        .call_launch_us = 180,
-                        .slow_call_us = 270,
-                        .step_us = 20000,
+          .overheads = {.layer_launch_us = 2820,
+                        .call_launch_us = 157,
+                        .slow_call_us = 213,
+                        .slow_call_growth = 0.0898,
+                        .slice_launch_us = 43.8,
+                        .collective_us = 62.7,
+                        .step_us = 23900,
+                        .matmul_speed = 0.931,
                         .attention_speed = 0.57,
-                        .elementwise_traffic = 1.7,
-                        .optimizer_traffic = 2,
-                        .nvlink_efficiency = 0.7,
-                        .network_efficiency = 0.5,
-                        .network_latency = 4,
-                        .held_buffers = 2}};
+                        .elementwise_traffic = 0.906,
+                        .optimizer_traffic = 4.45,
+                        .nvlink_efficiency = 0.802,
+                        .network_efficiency = 0.714,
+                        .network_latency = 4.27,
+                        .overlap_loss = 0.436,
+                        .fragmentation = 0.109,
+                        .loss_fragmentation = 0.561,
+                        .held_buffers = 2.12}};
 }
 
 // No measured run of torchtitan was available. It runs eager PyTorch, so it takes nanotron's
@@ -58,6 +68,7 @@ Framework torchtitan_profile() {
   overheads.network_efficiency = links.network_efficiency;
   overheads.network_latency = links.network_latency;
   overheads.held_buffers = 0;
+  overheads.slice_launch_us = 0;
   return {.name = "torchtitan",
           .kind = Framework::Kind::kTorchtitan,
           .shardings = {Sharding::kFsdp},
@@ -75,23 +86,26 @@ Framework bridge_profile() {
   Framework bridge = megatron_profile();
   bridge.name = "megatron-bridge";
   bridge.recipe.overlap_tp = true;
+  bridge.recipe.overlap_ep = true;
+  bridge.recipe.dispatch_by_domain = true;
   bridge.recipe.bytes_per_gradient = 2;
-  bridge.overheads = {.layer_launch_us = 1000,
-                      .experts_launch_us = 2000,
-                      .call_launch_us = 50,
+  bridge.overheads = {.layer_launch_us = 4320,
+                      .experts_launch_us = 4830,
+                      .call_launch_us = 697,
                       .step_us = 10000,
-                      .matmul_speed = 1.1,
-                      .elementwise_traffic = 1.2,
-                      .routing_traffic = 1,
+                      .matmul_speed = 1.21,
+                      .elementwise_traffic = 1.17,
+                      .routing_traffic = 5.52,
                       .optimizer_traffic = 1.5,
-                      .nvlink_efficiency = 0.8,
-                      .network_efficiency = 0.8};
+                      .nvlink_efficiency = 0.79,
+                      .network_efficiency = 0.593,
+                      .overlap_loss = 0.298};
   return bridge;
 }
 
 const std::vector<Framework>& frameworks() {
-  static const std::vector<Framework> kProfiles = {megatron_profile(),
-                                                   torchtitan_profile(), nanotron_profile()};
+  static const std::vector<Framework> kProfiles = {megatron_profile(), torchtitan_profile(),
+                                                   nanotron_profile()};
   return kProfiles;
 }
 

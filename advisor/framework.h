@@ -39,6 +39,10 @@ struct Recipe {
   bool cp_all_to_all = false;
   bool overlap_dp = false;
   bool overlap_tp = false;
+  bool overlap_ep = false;
+  /// Whether a token crosses the network once for each domain that has any of its experts, as with
+  /// DeepEP, in place of once for each expert.
+  bool dispatch_by_domain = false;
   Selection selection;
 };
 
@@ -50,8 +54,17 @@ struct Overheads {
   double layer_launch_us = 0;
   double experts_launch_us = 0;
   double call_launch_us = 0;
-  /// What each member of its group adds to a collective's launch, if Gpu::has_slow_calls.
+  /// What each member of its group adds to a collective's launch, if Gpu::has_slow_calls. That is
+  /// for 8 members among 64 GPUs, and grows with the product of the two to the power given here.
   double slow_call_us = 0;
+  double slow_call_growth = 0;
+  /// The host's time to slice one layer for each data-parallel rank, if it gathers slice by slice.
+  double slice_launch_us = 0;
+  /// What every collective takes beyond its transfer, mostly in waiting for its slowest member.
+  double collective_us = 0;
+  /// The fraction of the host's time that the GPU waits for even when it is the slower of the two.
+  double launch_stall = 0;
+
   double step_us = 0;  ///< spent once in a step, on data, clipping and logging
   /// The speeds of its kernels, as multiples of the GPU's figures.
   double matmul_speed = 1;
@@ -69,6 +82,8 @@ struct Overheads {
   double overlap_loss = 0.2;
   /// What the allocator reserves but cannot use, as a fraction of the allocated peak.
   double fragmentation = 0.06;
+  /// The fraction of the loss's large blocks that activations split up between their uses.
+  double loss_fragmentation = 0;
   /// How many gathered inputs of each layer the allocator cannot reuse, because NCCL's stream still
   /// holds them.
   double held_buffers = 0;

@@ -52,7 +52,8 @@ Gpu read_gpu(const Settings& settings, const std::string& name) {
   for (const auto& [key, member, range] : kGpuKeys) {
     const bool is_optional = range == GpuKey::Range::kMayBeZero;
     if (!like && !is_optional) std::ignore = settings.require(key);
-    gpu.*member = (is_optional ? settings.number(key) : settings.positive(key)).value_or(gpu.*member);
+    gpu.*member =
+        (is_optional ? settings.number(key) : settings.positive(key)).value_or(gpu.*member);
     if (range == GpuKey::Range::kFraction && gpu.*member > 1)
       settings.require(key).refuse("but it is a fraction of `tflops`", "write 60% as 0.6");
   }
@@ -61,10 +62,11 @@ Gpu read_gpu(const Settings& settings, const std::string& name) {
   gpu.gpus_per_domain = settings.integer("gpus_per_domain")
                             .value_or(node_is_domain ? gpu.gpus_per_node : gpu.gpus_per_domain);
   if (gpu.gpus_per_domain % gpu.gpus_per_node != 0) {
-    throw SpecError(settings.where(),
-                    fmt::format("gpus_per_domain is {}, which is not a multiple of gpus_per_node {}",
-                                gpu.gpus_per_domain, gpu.gpus_per_node),
-                    "change one of the two");
+    throw SpecError(
+        settings.where(),
+        fmt::format("gpus_per_domain is {}, which is not a multiple of gpus_per_node {}",
+                    gpu.gpus_per_domain, gpu.gpus_per_node),
+        "change one of the two");
   }
   return gpu;
 }

@@ -28,8 +28,8 @@ struct Gpu {
   double nvlink_latency_us = 0;
   double network_latency_us = 0;
 
-  /// Whether the network's figures were measured on the job's own cluster. A framework's
-  /// corrections to them then do not apply.
+  /// Whether `network_gb_s` was measured on the job's own cluster. Overheads::network_efficiency
+  /// then does not apply.
   bool network_is_measured = false;
   /// Whether the hosts are in the state in which starting a collective takes time for each member
   /// of its group. See Overheads::slow_call_us.

@@ -61,8 +61,8 @@ Passes Kernels::attention(double queries) const {
                            traffic(scores * (recipe.attention_dropout ? 13 : 8));
     return {forward, 1.5 * forward};
   }
-  const double shape =
-      length / (length + kHalfRateLength) * width / (width + kHalfRateWidth) * (1 + (kHalfRateWidth / 128));
+  const double shape = length / (length + kHalfRateLength) * width / (width + kHalfRateWidth) *
+                       (1 + (kHalfRateWidth / 128));
   const double rate = 1e12 * gpu.tflops * gpu.attention_efficiency * shape *
                       workload_.framework.overheads.attention_speed;
   const int window = workload_.model.sliding_window;

@@ -50,6 +50,8 @@ Recipe read_megatron_recipe(const Settings& flags) {
           .cp_all_to_all = flags.text("cp_comm_type") == "a2a",
           .overlap_dp = flags.is_on("overlap_grad_reduce"),
           .overlap_tp = flags.is_on("tp_comm_overlap"),
+          .overlap_ep = flags.is_on("overlap_moe_expert_parallel_comm"),
+          .dispatch_by_domain = flags.text("moe_token_dispatcher_type") == "flex",
           .selection = {.attention = selects("core_attn"),
                         .dense_mlp = selects("mlp"),
                         .expert_activation = selects("moe_act"),

@@ -97,16 +97,16 @@ Model read_megatron_model(const Settings& arguments) {
                     "give a config.json, or Megatron's arguments with the model's sizes");
   }
   refuse_other_architectures(arguments);
-  Model model{.layers = read_layers(arguments, "num_layers"),
-              .hidden = arguments.size("hidden_size"),
-              .heads = arguments.size("num_attention_heads"),
-              .vocab = read_vocab(arguments),
-              .gated_mlp = arguments.is_on("swiglu") || arguments.is_on("quick_geglu") ||
-                           arguments.is_on("gated_linear_unit") ||
-                           arguments.text("activation").value_or("").ends_with("glu"),
-              .tied_embeddings =
-                  arguments.boolean("share_embeddings_and_output_weights")
-                      .value_or(!arguments.is_on("untie_embeddings_and_output_weights"))};
+  Model model{
+      .layers = read_layers(arguments, "num_layers"),
+      .hidden = arguments.size("hidden_size"),
+      .heads = arguments.size("num_attention_heads"),
+      .vocab = read_vocab(arguments),
+      .gated_mlp = arguments.is_on("swiglu") || arguments.is_on("quick_geglu") ||
+                   arguments.is_on("gated_linear_unit") ||
+                   arguments.text("activation").value_or("").ends_with("glu"),
+      .tied_embeddings = arguments.boolean("share_embeddings_and_output_weights")
+                             .value_or(!arguments.is_on("untie_embeddings_and_output_weights"))};
   model.ffn = arguments.integer("ffn_hidden_size").value_or(megatron_default_ffn(model));
 
   // The flag --num-query-groups counts only with its switch, but a TransformerConfig has no switch.

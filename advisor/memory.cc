@@ -44,8 +44,14 @@ class MemoryModel {
     memory.temporary = lasting_buffers(blocks) + backward_peak(blocks, memory.activations);
 
     const Overheads& overheads = workload_.framework.overheads;
-    if (layout_.tp > 1 && micro_batches_ > 1)
-      memory.fragmentation = overheads.held_buffers * gathered_hidden_ * blocks.layers();
+    const double loss = blocks.heads * workload_.tokens(layout_) * weights_.vocab *
+                        workload_.framework.recipe.bytes_per_logit;
+    memory.fragmentation = overheads.loss_fragmentation * std::min(loss, memory.activations);
+    // Buffers pile up only while the host runs ahead of the GPU. A pipeline's transfers hold it
+    // back, and so does a collective across nodes.
+    if (layout_.tp > 1 && layout_.tp <= workload_.gpu.gpus_per_domain && layout_.pp == 1 &&
+        micro_batches_ > 1)
+      memory.fragmentation += overheads.held_buffers * gathered_hidden_ * blocks.layers();
     if (const double step = optimizer_peak(parameters);
         step > memory.activations + memory.temporary) {
       memory.activations = 0;

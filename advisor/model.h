@@ -19,7 +19,7 @@ struct Experts {
   int count = 0;
   int top_k = 0;
   int ffn = 0;
-  int shared_ffn = 0;         ///< the width of all shared experts together
+  int shared_ffn = 0;          ///< the width of all shared experts together
   std::vector<bool> in_layer;  ///< has an entry for each of the model's layers
 };
 

@@ -25,16 +25,18 @@ Model completed(Model model, const SourceLocation& where) {
     if (!holds) throw SpecError(where, problem, "correct the model's sizes");
   };
   if (model.head_dim == 0 && !model.latent) {
-    require(model.hidden % model.heads == 0,
-            fmt::format("the {} heads do not divide the hidden size {}", model.heads, model.hidden));
+    require(
+        model.hidden % model.heads == 0,
+        fmt::format("the {} heads do not divide the hidden size {}", model.heads, model.hidden));
     model.head_dim = model.hidden / model.heads;
   }
   require(model.heads % model.kv_heads == 0,
           fmt::format("the {} key-value heads do not divide the {} heads", model.kv_heads,
                       model.heads));
   if (const auto& experts = model.experts) {
-    require(experts->top_k <= experts->count,
-            fmt::format("each token chooses {} of only {} experts", experts->top_k, experts->count));
+    require(
+        experts->top_k <= experts->count,
+        fmt::format("each token chooses {} of only {} experts", experts->top_k, experts->count));
     if (std::ranges::count(experts->in_layer, true) == 0) model.experts.reset();
   }
   return model;

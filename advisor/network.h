@@ -12,9 +12,10 @@ class GroupLinks {
 
   /// `bytes` is the size of the whole tensor. A reduce-scatter takes as long.
   [[nodiscard]] double all_gather(double bytes) const;
-  [[nodiscard]] double all_reduce(double bytes) const { return 2 * all_gather(bytes); }
-  /// `bytes` is what each member holds, of which it keeps its own share.
-  [[nodiscard]] double all_to_all(double bytes) const;
+
+  /// `bytes` is what each member holds, of which it keeps its own share. If that holds several
+  /// `copies` of each token, those for one domain cross the network as one.
+  [[nodiscard]] double all_to_all(double bytes, int copies = 1) const;
   /// Every member sends `bytes` to the next, over the slowest link between neighbours.
   [[nodiscard]] double send(double bytes) const;
 
@@ -23,7 +24,12 @@ class GroupLinks {
   double near_;  // how many members share an NVLink domain
   double nvlink_;
   double network_;
-  double latency_;
+  double latency_;  // of one step
+  double fixed_;
 };
+
+/// Returns the host's extra time to launch a collective among `size` of a job's `gpus`. It is 0 on
+/// a healthy cluster.
+double slow_call_us(const Workload& workload, int gpus, int size);
 
 }  // namespace rankmesh::advisor

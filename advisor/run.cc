@@ -93,6 +93,8 @@ class RunReader {
     }
     if (const auto type = extra_.choice("cp_type", {"a2a", "p2p", "all_gather"}))
       recipe.cp_all_to_all = type == 0;
+    recipe.dispatch_by_domain |=
+        detail::normalize(extra_.text("dispatcher").value_or("")) == "deepep";
     recipe.sequence_parallel =
         or_assume(fields_.boolean("sequence_parallel"), "sequence_parallel", true);
     recipe.precision = read_precision();
@@ -105,9 +107,11 @@ class RunReader {
     if (name == "bf16" || name == "fp16") return Precision::kBf16;
     const bool is_fp8 = name.find("fp8") != std::string::npos;
     if (!is_fp8 && name.find("fp4") == std::string::npos)
-      fields_.require("precision").refuse("which rankmesh does not know", "use bf16, fp16, fp8 or fp4");
+      fields_.require("precision")
+          .refuse("which rankmesh does not know", "use bf16, fp16, fp8 or fp4");
     if ((is_fp8 ? gpu.fp8_speedup : gpu.fp4_speedup) == 0)
-      fields_.require("precision").refuse("which the " + gpu.name + " lacks", "correct one of the two");
+      fields_.require("precision")
+          .refuse("which the " + gpu.name + " lacks", "correct one of the two");
     return is_fp8 ? Precision::kFp8 : Precision::kFp4;
   }
 
@@ -119,14 +123,14 @@ class RunReader {
   }
 
   void read_model() {
-    Model model{.layers = read_layers(fields_, "layers"),
-                .hidden = fields_.size("hidden"),
-                .heads = fields_.size("heads"),
-                .head_dim = extra_.integer("head_dim").value_or(0),
-                .vocab = essential_size("vocab", likely_vocab()),
-                .gated_mlp = or_assume(fields_.boolean("gated_mlp"), "gated_mlp", true),
-                .tied_embeddings =
-                    or_assume(fields_.boolean("tied_embeddings"), "tied_embeddings", false)};
+    Model model{
+        .layers = read_layers(fields_, "layers"),
+        .hidden = fields_.size("hidden"),
+        .heads = fields_.size("heads"),
+        .head_dim = extra_.integer("head_dim").value_or(0),
+        .vocab = essential_size("vocab", likely_vocab()),
+        .gated_mlp = or_assume(fields_.boolean("gated_mlp"), "gated_mlp", true),
+        .tied_embeddings = or_assume(fields_.boolean("tied_embeddings"), "tied_embeddings", false)};
     model.ffn = size_or_assume("ffn", megatron_default_ffn(model));
     model.kv_heads = size_or_assume("kv_heads", model.heads);
     if (const auto count = fields_.integer("experts", 0); count > 0)
@@ -160,7 +164,8 @@ class RunReader {
       layout_.etp = or_assume(etp ? etp : flags_.integer("expert_tensor_parallel_size"), "etp",
                               has_flags_ ? layout_.tp : 1);
     }
-    const auto sharding = fields_.choice("sharding", {kShardingNames.begin(), kShardingNames.end()});
+    const auto sharding =
+        fields_.choice("sharding", {kShardingNames.begin(), kShardingNames.end()});
     layout_.sharding =
         sharding ? static_cast<Sharding>(*sharding) : workload_.framework.shardings.front();
     if (!sharding) run_.assumed["sharding"] = name_of(layout_.sharding);
@@ -202,7 +207,8 @@ class RunReader {
 
   /// Someone who tuned a run will have recomputed no more than was needed.
   void read_recompute() {
-    const auto given = fields_.choice("recompute", {kRecomputeNames.begin(), kRecomputeNames.end()});
+    const auto given =
+        fields_.choice("recompute", {kRecomputeNames.begin(), kRecomputeNames.end()});
     layout_.recompute = static_cast<Recompute>(given.value_or(0));
     if (given) return;
     for (const Recompute more : {Recompute::kSelective, Recompute::kFull}) {
@@ -240,7 +246,9 @@ class RunReader {
 
 }  // namespace
 
-Run read_run(const Settings& fields) { return RunReader(fields).read(); }
+Run read_run(const Settings& fields) {
+  return RunReader(fields).read();
+}
 
 Run read_run(const std::string& line, const SourceLocation& where) {
   if (!detail::is_json(line)) {

@@ -33,9 +33,9 @@ void collect_settings(const Node& map, const std::string& prefix, const SourceLo
                       SettingsByName& settings) {
   for (const auto& [key, value, source] : map.entries) {
     if (value->kind == Node::Kind::kNull) continue;
-    const SourceLocation where =
-        origin.line > 0 ? SourceLocation{origin.file, origin.line, key->column}
-                        : SourceLocation{origin.file, key->line, key->column};
+    const SourceLocation where = origin.line > 0
+                                     ? SourceLocation{origin.file, origin.line, key->column}
+                                     : SourceLocation{origin.file, key->line, key->column};
     const std::string name = prefix + detail::normalize(detail::excerpt(key->text));
     const Setting setting{detail::excerpt(key->text), text_of(*value), where};
     const auto [earlier, is_new] = settings.emplace(name, setting);

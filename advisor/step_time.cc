@@ -1,7 +1,6 @@
 #include "rankmesh/advisor/step_time.h"
 
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
 #include "rankmesh/advisor/block_time.h"
@@ -17,16 +16,6 @@ constexpr double kForwardShare = 1.0 / 3;
 /// Adam reads and writes its three fp32 tensors, and the gradient is read for its norm, scaled,
 /// read again and cleared.
 constexpr double kOptimizerBytes = 46;
-
-/// Returns the larger of two times that run side by side, and a little more if they are close,
-/// because each is at times the one that lags. This is their 8-norm.
-double side_by_side(double first, double second) {
-  const double larger = std::max(first, second);
-  if (larger == 0) return 0;
-  double power = std::min(first, second) / larger;
-  for (int doubling = 0; doubling < 3; ++doubling) power *= power;
-  return larger * std::sqrt(std::sqrt(std::sqrt(1 + power)));
-}
 
 class StepTimer {
  public:
@@ -46,7 +35,10 @@ class StepTimer {
     Parameters heaviest;
     for (const Blocks& stage : stages_) {
       const BlockTime time = time_of(stage);
-      periods.push_back(side_by_side(time.on_gpu(), time.launch) + transfers);
+      periods.push_back(
+          std::max(time.on_gpu(), time.launch) +
+          (workload_.framework.overheads.launch_stall * std::min(time.on_gpu(), time.launch)) +
+          transfers);
       if (const Parameters held = weights_.of(stage); held.total() > heaviest.total())
         heaviest = held;
     }
@@ -58,7 +50,8 @@ class StepTimer {
     const Overheads& overheads = workload_.framework.overheads;
     return {.compute = count * time.compute,
             .host = (count * std::max(0.0, periods[stage] - transfers - time.on_gpu())) +
-                    (1e-6 * overheads.step_us),
+                    (1e-6 *
+                     (overheads.step_us + slow_call_us(workload_, layout_.gpus(), layout_.gpus()))),
             .tp = count * time.tp,
             .cp = count * time.cp,
             .ep = count * time.ep,
@@ -131,14 +124,20 @@ class StepTimer {
     const bool is_sharded = layout_.sharding == Sharding::kOptimizer;
     const bool is_nanotron = workload_.runs_on(Framework::Kind::kNanotron);
     // Under ZeRO, nanotron all-reduces whole gradients, and only after the backward pass.
-    const double reduce = (is_sharded && !is_nanotron ? 1 : 2) * gather_time(parameters, workload_.framework.recipe.bytes_per_gradient, 1);
+    const double reduce = (is_sharded && !is_nanotron ? 1 : 2) *
+                          gather_time(parameters, workload_.framework.recipe.bytes_per_gradient, 1);
     const double gather = is_sharded ? gather_time(parameters, 2, 1) : 0;
-    if (!workload_.framework.recipe.overlap_dp || (is_nanotron && is_sharded))
-      return reduce + gather;
+    const double layers = 1.0 * workload_.model.layers / layout_.pp;
+    if (is_nanotron && is_sharded) {
+      return reduce + gather +
+             (1e-6 * workload_.framework.overheads.slice_launch_us * layers * (layout_.dp - 1));
+    }
+    if (!workload_.framework.recipe.overlap_dp) return reduce + gather;
+    // Each of a layer's four matrices fills a bucket of its own.
+    const double launch = 1e-6 * 4 * layers * slow_call_us(workload_, layout_.gpus(), layout_.dp);
     // With interleaving, all chunks but one finish a whole round of micro-batches early.
-    const double window =
-        period * std::max(1.0, (layout_.vpp - 1.0) / layout_.vpp * layout_.pp);
-    return exposed(workload_, reduce, (1 - kForwardShare) * window) +
+    const double window = period * std::max(1.0, (layout_.vpp - 1.0) / layout_.vpp * layout_.pp);
+    return exposed(workload_, std::max(reduce, launch), (1 - kForwardShare) * window) +
            exposed(workload_, gather, kForwardShare * window);
   }
 
@@ -147,7 +146,8 @@ class StepTimer {
   [[nodiscard]] double fsdp_time(const Parameters& parameters, double period) const {
     const double layers = std::max(1, workload_.model.layers / layout_.pp);
     const double gather = gather_time(parameters, 2, layers);
-    const double reduce = gather_time(parameters, workload_.framework.recipe.bytes_per_gradient, layers);
+    const double reduce =
+        gather_time(parameters, workload_.framework.recipe.bytes_per_gradient, layers);
     const bool is_once = workload_.runs_on(Framework::Kind::kTorchtitan) && layout_.pp > 1;
     const double each =
         exposed(workload_, gather, kForwardShare * period) +

@@ -1,9 +1,12 @@
-load("//tools:rules.bzl", "rankmesh_library")
+load("//tools:rules.bzl", "COPTS", "rankmesh_library")
 
 rankmesh_library(
     name = "programs",
     testonly = True,
-    srcs = glob(["*.cc"]),
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["calibrate_advisor.cc"],
+    ),
     hdrs = glob(["*.h"]),
     copts = ["-Wno-deprecated-declarations"],
     local_defines = ["USE_C10D_GLOO"],
@@ -24,4 +27,12 @@ cc_binary(
     testonly = True,
     tags = ["manual"],
     deps = [":programs"],
+)
+
+# Fits the advisor's constants to a file of measured runs.
+cc_binary(
+    name = "calibrate_advisor",
+    srcs = ["calibrate_advisor.cc"],
+    copts = COPTS,
+    deps = ["//advisor"],
 )

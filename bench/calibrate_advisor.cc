@@ -62,6 +62,13 @@ std::vector<Constant> priors() {
   add(every, "network_efficiency", &Overheads::network_efficiency, 0.75, 0.5);
   add({"nanotron"}, "network_latency", &Overheads::network_latency, 2, 1);
   add({"megatron-bridge", "nanotron"}, "overlap_loss", &Overheads::overlap_loss, 0.2, 0.7);
+  add({"nanotron"}, "slice_launch_us", &Overheads::slice_launch_us, 30, 1);
+  add({"megatron", "nanotron"}, "collective_us", &Overheads::collective_us, 30, 1);
+  add({"nanotron"}, "fragmentation", &Overheads::fragmentation, 0.06, 0.5);
+  add({"nanotron"}, "loss_fragmentation", &Overheads::loss_fragmentation, 0.5, 0.7);
+  add({"nanotron"}, "held_buffers", &Overheads::held_buffers, 2, 0.7);
+  add({"nanotron"}, "slow_call_growth", &Overheads::slow_call_growth, 0.1, 1);
+  add({"megatron"}, "launch_stall", &Overheads::launch_stall, 0.1, 1);
   add({"A100"}, "matmul_efficiency", &Gpu::matmul_efficiency, 0.8, 0.15);
   add({"H100", "B200", "GB200", "GB300"}, "matmul_efficiency", &Gpu::matmul_efficiency, 0.65, 0.15);
   add({"B200", "GB200"}, "attention_efficiency", &Gpu::attention_efficiency, 0.5, 0.2);
@@ -76,8 +83,18 @@ std::string model_of(const Run& run) {
   return fmt::format("hidden {}{}", model.hidden, model.experts ? ", with experts" : "");
 }
 
+/// A logistic loss on how far the run is from the GPU's limit. Saying that a run fits when it does
+/// not costs the user more than the opposite.
+double loss_of_fit(const Run& run) {
+  const bool ran_out = run.outcome.status == Outcome::Status::kOutOfMemory;
+  const Memory memory = predict_memory(run.workload, run.layout, run.pipeline.value()).fullest;
+  const double spare = 1 - (memory.total() / kGiB / run.workload.gpu.memory_gib);
+  constexpr double kScale = 0.02;
+  return (ran_out ? 12 : 4) / (1 + std::exp((ran_out ? -spare : spare) / kScale));
+}
+
 /// Small models' times, and those of runs whose batch or GPUs are unknown, say nothing of speed.
-bool is_informative(const Run& run) {
+bool is_timed(const Run& run) {
   constexpr int kSmallestHidden = 2048;
   return run.outcome.status == Outcome::Status::kOk && run.outcome.step_s &&
          run.workload.model.hidden >= kSmallestHidden && !run.assumed.contains("gpus") &&
@@ -86,9 +103,11 @@ bool is_informative(const Run& run) {
 
 /// A Cauchy loss, because some runs are many times slower than their neighbours. A line that leaves
 /// more unsaid has a wider scale, and so less weight.
-double loss_of(const Run& run) {
-  const bool is_vague = run.assumed.contains("tied_embeddings") && run.assumed.contains("sequence_parallel");
-  const double scale = is_vague ? 0.15 : 0.03;
+double loss_of_time(const Run& run) {
+  if (!is_timed(run)) return 0;
+  const bool is_vague =
+      run.lacks_sizes || run.assumed.contains("tied_embeddings") || run.assumed.contains("ffn");
+  const double scale = is_vague ? 0.15 : 0.025;
   const double seconds = predict_step_time(run.workload, run.layout, run.pipeline.value()).total();
   const double error = std::log(seconds / run.outcome.step_s.value()) / scale;
   return std::log1p(error * error);
@@ -105,22 +124,30 @@ double try_value(Constant& constant, double value, std::vector<Run>& runs) {
   constant.value = value;
   set_constant(constant, runs);
   double loss = std::pow(std::log(value / constant.prior) / constant.spread, 2);
-  for (const Run& run : runs) loss += constant.applies_to(run.workload) ? loss_of(run) : 0;
+  const bool is_of_memory =
+      constant.name.ends_with("fragmentation") || constant.name == "held_buffers";
+  for (const Run& run : runs) {
+    if (constant.applies_to(run.workload))
+      loss += is_of_memory ? loss_of_fit(run) : loss_of_time(run);
+  }
   return loss;
 }
 
-/// Coordinate descent, with steps that shrink.
+/// Coordinate descent, with steps that shrink, five times over.
 std::vector<Constant> fit(std::vector<Run> runs) {
-  std::erase_if(runs, std::not_fn(is_informative));
+  std::erase_if(runs, [](const Run& run) {
+    return !is_timed(run) && run.outcome.status != Outcome::Status::kOutOfMemory;
+  });
   std::vector<Constant> constants = priors();
   for (const Constant& constant : constants) set_constant(constant, runs);
-  constexpr int kSweeps = 40;
+  constexpr int kSweeps = 100;
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
     for (Constant& constant : constants) {
       double best = constant.value;
       double least = try_value(constant, best, runs);
-      const double step = std::exp(0.4 * constant.spread * std::pow(0.92, sweep));
+      const double step = std::exp(0.4 * constant.spread * std::pow(0.75, sweep % 20));
       for (const double value : {best * step, best / step}) {
+        if (constant.name.ends_with("efficiency") && value > 1) continue;
         if (const double loss = try_value(constant, value, runs); loss < least) {
           least = loss;
           best = value;
@@ -162,7 +189,7 @@ void calibrate(const std::string& file) {
     std::vector<Run> others;
     std::vector<Run> own;
     for (const Run& run : runs) (model_of(run) == model ? own : others).push_back(run);
-    add_predictions(own, std::ranges::any_of(own, is_informative) ? fit(others) : constants, unseen);
+    add_predictions(own, std::ranges::any_of(own, is_timed) ? fit(others) : constants, unseen);
   }
   fmt::print("\nLeaving out one model at a time:\n{}", unseen.report());
 }

@@ -30,12 +30,14 @@ rankmesh_library(
     name = "plan",
     srcs = [
         "megatron_args.cc",
+        "output_file.cc",
         "plan_command.cc",
         "plan_page.cc",
         "schema.cc",
         "table.cc",
     ],
     hdrs = [
+        "output_file.h",
         "plan_command.h",
         "plan_page.h",
         "plan_page_template.h",
@@ -46,6 +48,34 @@ rankmesh_library(
     deps = [
         "//topology",
         "@rankmesh_libraries//:json",
+    ],
+)
+
+# Ranking layouts and estimating runs. This part needs no libtorch either.
+rankmesh_library(
+    name = "advise",
+    srcs = [
+        "advice_page.cc",
+        "advise_command.cc",
+        "advisor_options.cc",
+        "estimate_command.cc",
+        "estimate_text.cc",
+        "plan_model.cc",
+    ],
+    hdrs = [
+        "advice_page.h",
+        "advice_page_template.h",
+        "advise_command.h",
+        "advisor_options.h",
+        "estimate_command.h",
+        "estimate_text.h",
+        "plan_model.h",
+    ],
+    copts = UNOPTIMIZED,
+    deps = [
+        ":plan",
+        "//advisor",
+        "//cli/import",
     ],
 )
 
@@ -105,6 +135,7 @@ cc_binary(
     copts = COPTS + UNOPTIMIZED,
     visibility = ["//visibility:public"],
     deps = [
+        ":advise",
         ":check",
         ":plan",
         ":run",

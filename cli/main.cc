@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -10,11 +11,14 @@
 #include <fmt/format.h>
 #include <torch/version.h>
 
+#include "rankmesh/cli/advise_command.h"
 #include "rankmesh/cli/check_command.h"
 #include "rankmesh/cli/check_report.h"
+#include "rankmesh/cli/estimate_command.h"
 #include "rankmesh/cli/import/import_command.h"
 #include "rankmesh/cli/launch_command.h"
 #include "rankmesh/cli/plan_command.h"
+#include "rankmesh/cli/plan_model.h"
 #include "rankmesh/cli/plan_page.h"
 #include "rankmesh/cli/run_command.h"
 #include "rankmesh/cli/schema.h"
@@ -52,6 +56,8 @@ struct Arguments {
   Words dumps;
   std::optional<std::string> output;
   std::optional<std::string> model;
+  AdvisorOptions advisor;
+  std::string runs;
 
   [[nodiscard]] Plan plan() const { return Plan(spec.load(), world_size); }
 };
@@ -76,13 +82,17 @@ void plan(const Arguments& arguments) {
   const Plan plan = with_warnings(arguments.plan());
   const auto rank = arguments.rank ? std::optional(GlobalRank(*arguments.rank)) : std::nullopt;
   if (rank) std::ignore = plan.describe(*rank);
+  const auto figures = arguments.advisor.has_model()
+                           ? std::optional(review_with_model(plan, arguments.advisor))
+                           : std::nullopt;
   if (arguments.html) write_plan_page(plan, rank, *arguments.html);
   if (arguments.megatron_args) {
     fmt::print("{}\n", megatron_args(plan));
   } else if (arguments.json) {
-    print_plan_json(plan, rank);
+    print_plan_json(plan, rank, figures ? std::optional(figures->json) : std::nullopt);
   } else {
     print_plan(plan, rank);
+    if (figures) figures->print();
   }
 }
 
@@ -172,6 +182,48 @@ void declare_trace(CLI::App& app, Arguments& arguments) {
   add_world_size(trace, arguments.world_size)->needs(spec);
 }
 
+/// Adds the options that `advise` and `plan --model` share. The first three describe the job.
+std::vector<CLI::Option*> add_advisor_options(CLI::App* command, AdvisorOptions& options) {
+  command->add_option("--model", options.model_file,
+                      "A Hugging Face config.json, or a file of Megatron's arguments");
+  std::vector<CLI::Option*> added;
+  for (const auto& [flag, description] :
+       {std::pair{"--gpu", "The type of GPU, such as H100, or a YAML file of your own"},
+        {"--seq-length", "The tokens in a sequence"},
+        {"--global-batch", "The sequences in a step"},
+        {"--framework", "megatron, torchtitan or nanotron"},
+        {"--cluster", "Take the bandwidths from this report of `rankmesh check --json`"},
+        {"--micro-batch", "Fix the sequences in a micro-batch"},
+        {"--recompute", "Fix the recomputation: none, selective or full"},
+        {"--sharding", "Fix what data-parallel ranks divide: none, optimizer or fsdp"}})
+    added.push_back(command->add_option(flag, options.values[flag], description));
+  added.push_back(command->add_flag("--uneven-stages", options.uneven_stages,
+                                    "Let Megatron's first and last stages have fewer layers"));
+  return added;
+}
+
+void declare_advise(CLI::App& app, Arguments& arguments) {
+  CLI::App* advise = app.add_subcommand(
+      "advise", "Rank the layouts of a model. Megatron's flags for the model may follow --.");
+  auto& values = arguments.advisor.values;
+  const auto shared = add_advisor_options(advise, arguments.advisor);
+  for (CLI::Option* option : std::span(shared).first(3)) option->required();
+  advise->add_option("--gpus", values["--gpus"], "The number of GPUs")->required();
+  for (const std::string size : {"tp", "pp", "vpp", "cp", "ep", "etp", "dp"})
+    advise->add_option("--" + size, values["--" + size], "Fix " + size);
+  advise->add_option("--top", values["--top"], "How many layouts to list");
+  advise->add_option("--choose", values["--choose"],
+                     "The number of the layout to explain and write; by default the fastest");
+  advise->add_option("-o,--output", arguments.output, "Write that layout's spec to this file");
+  advise->add_option("--html", arguments.html, "Also write a page that draws time against memory");
+  advise->add_flag("--json", arguments.json, "Print the layouts as JSON");
+
+  app.add_subcommand("estimate", "Predict the memory and step time of given runs.")
+      ->add_option("RUNS", arguments.runs,
+                   "A file with one run in JSON on each line, or - for standard input")
+      ->required();
+}
+
 void declare(CLI::App& app, Arguments& arguments) {
   app.require_subcommand(1);
   app.set_version_flag("--version", "rankmesh " RANKMESH_VERSION ", built for torch " TORCH_VERSION,
@@ -197,6 +249,12 @@ void declare(CLI::App& app, Arguments& arguments) {
   plan->add_flag("--json", arguments.json, "Print every group's members as JSON")
       ->excludes(plan->add_flag("--megatron-args", arguments.megatron_args,
                                 "Print the flags that give Megatron the same groups"));
+
+  const auto for_model = add_advisor_options(plan, arguments.advisor);
+  for (CLI::Option* option : for_model) option->needs("--model");
+  for (CLI::Option* option : std::span(for_model).first(3)) {
+    for (CLI::Option* other : std::span(for_model).first(3)) option->needs(other);
+  }
 
   CLI::App* check =
       add_command("check", "Build every group, verify it with real collectives, and time it.");
@@ -229,6 +287,7 @@ void declare(CLI::App& app, Arguments& arguments) {
       ->add_option("--model", arguments.model,
                    "The section of the model to import, if there are several");
   app.add_subcommand("schema", "Print the JSON Schema of a spec, for editors.");
+  declare_advise(app, arguments);
   declare_status(app, arguments.status);
   declare_trace(app, arguments);
 }
@@ -242,8 +301,9 @@ int dispatch(int argc, char** argv) {
   const std::string command = argc > 1 ? argv[1] : "";
   const bool takes_program = command == "run" || command == "launch";
   char** const end = argv + argc;
-  char** const dashes =
-      takes_program || command == "import" ? std::find(argv, end, std::string_view("--")) : end;
+  char** const dashes = takes_program || command == "import" || command == "advise"
+                            ? std::find(argv, end, std::string_view("--"))
+                            : end;
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
   } catch (const CLI::ParseError& error) {
@@ -272,10 +332,17 @@ int dispatch(int argc, char** argv) {
                  arguments.output);
   }
   if (app.got_subcommand("plan")) plan(arguments);
+  int status = 0;
+  if (command == "advise") {
+    arguments.advisor.model_flags.assign(std::min(dashes + 1, end), end);
+    if (!advise(arguments.advisor, {arguments.json, arguments.html, arguments.output}))
+      status = kFailed;
+  }
+  if (command == "estimate" && !estimate_runs(arguments.runs)) status = kBadInput;
   if (command == "schema") fmt::print("{}\n", spec_schema());
   if (command == "import") print_imported(arguments, {std::min(dashes + 1, end), end});
   if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
-  return 0;
+  return status;
 }
 
 }  // namespace

@@ -132,10 +132,12 @@ void print_plan(const Plan& plan, std::optional<GlobalRank> rank) {
 }
 
 // The output is streamed, since a large world's lists do not fit in memory. Names need no escaping.
-void print_plan_json(const Plan& plan, std::optional<GlobalRank> rank) {
+void print_plan_json(const Plan& plan, std::optional<GlobalRank> rank,
+                     const std::optional<std::string>& estimate) {
   fmt::print(R"({{"world_size": {}, )", plan.world_size());
   if (const auto& launcher_ranks = plan.placement().launcher_ranks)
     fmt::print(R"("launcher_ranks": {}, )", launcher_ranks->to_vector());
+  if (estimate) fmt::print(R"("estimate": {}, )", *estimate);
   fmt::print(R"("groups": {{)");
   const char* before_name = "";
   for (const std::string& name : plan.group_names()) {

@@ -12,8 +12,9 @@ namespace rankmesh::cli {
 void print_plan(const Plan& plan, std::optional<GlobalRank> rank);
 
 /// Prints the plan as {"world_size": N, "groups": {"tp": [[0, 1], ...], ...}}. If `rank` is given,
-/// only the groups that hold it are listed.
-void print_plan_json(const Plan& plan, std::optional<GlobalRank> rank);
+/// only the groups that hold it are listed. `estimate` is JSON text for a further key of that name.
+void print_plan_json(const Plan& plan, std::optional<GlobalRank> rank,
+                     const std::optional<std::string>& estimate);
 
 /// Returns the flags that make Megatron build the same groups, on one line. Throws SpecError if no
 /// flags can.

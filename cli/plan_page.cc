@@ -1,16 +1,14 @@
 #include "rankmesh/cli/plan_page.h"
 
-#include <cerrno>
-#include <fstream>
 #include <string>
 #include <system_error>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "rankmesh/cli/output_file.h"
 #include "rankmesh/cli/plan_page_template.h"
 #include "rankmesh/cli/table.h"
-#include "rankmesh/topology/base/spelling.h"
 
 namespace rankmesh::cli {
 namespace {
@@ -51,13 +49,7 @@ void write_plan_page(const Plan& plan, std::optional<GlobalRank> selected,
 
 void write_page(const nlohmann::json& data, const std::filesystem::path& file) {
   const std::string text = data.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  std::ofstream out(file, std::ios::binary);
-  // No text may end the script element that holds it.
-  out << kPageBeforeData << detail::replaced(text, '<', "\\u003c") << kPageAfterData;
-  out.close();
-  if (!out)
-    throw Error(
-        fmt::format("cannot write {}: {}", file.string(), std::generic_category().message(errno)));
+  write_page_with_data(file, kPageBeforeData, text, kPageAfterData);
 }
 
 }  // namespace rankmesh::cli

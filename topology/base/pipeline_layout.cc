@@ -9,7 +9,8 @@
 
 namespace rankmesh::detail {
 
-std::string unroll_pipeline_layout(const std::string& layout, const std::string& key, const SourceLocation& where) {
+std::string unroll_pipeline_layout(const std::string& layout, const std::string& key,
+                                   const SourceLocation& where) {
   constexpr std::size_t kMostLayers = 1 << 14;
   std::string text = layout;
   for (const auto& [name, letter] : {std::pair{"embedding", "E"},
@@ -27,11 +28,12 @@ std::string unroll_pipeline_layout(const std::string& layout, const std::string&
         done += match[1];
     }
     if (text.insert(0, done).size() > kMostLayers)
-      throw SpecError(where, fmt::format("{} has more than {} layers", key, kMostLayers), "check its repetitions");
+      throw SpecError(where, fmt::format("{} has more than {} layers", key, kMostLayers),
+                      "check its repetitions");
   }
   if (text.find_first_not_of("EtmL|") != std::string::npos)
     throw SpecError(where, key + " is " + quote(layout),
-                  "write it as Megatron does, such as Et*3|(tt|)*6mL");
+                    "write it as Megatron does, such as Et*3|(tt|)*6mL");
   return text;
 }
 

@@ -18,7 +18,11 @@ class MegatronGrids final : public MeshGrids {
   Ranks along(const Grid::Names& axes, int point) const override;
   Ranks line(const std::string& coordinate, int point) const override;
   std::vector<GroupRule> groups(const std::shared_ptr<const Mesh>& mesh) const override;
-  Grid::Names busiest_groups() const override { return {"tp", "hcp.0", "expt_tp", "ep"}; }
+  Grid::Names busiest_groups() const override {
+    // Otherwise expt_tp has the same members as tp.
+    if (sizes().etp != sizes().tp) return {"tp", "hcp.0", "ep", "expt_tp"};
+    return {"tp", "hcp.0", "ep"};
+  }
   std::string describe() const override;
   std::map<std::string, std::string> settings() const override;
 

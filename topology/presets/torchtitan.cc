@@ -21,7 +21,8 @@ GridDefinition torchtitan_grids(const PresetValues& given) {
                      {"fsdp", {"cp", "dp_shard"}},
                      {"dp", {"dp_shard", "dp_replicate"}},
                      {"batch", {"dp_shard", "dp_replicate"}},
-                     {"loss", {"cp", "dp_shard", "dp_replicate"}}}};
+                     {"loss", {"cp", "dp_shard", "dp_replicate"}}},
+          .busiest_groups = {"tp", "ep"}};
 }
 
 }  // namespace
