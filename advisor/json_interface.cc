@@ -1,7 +1,5 @@
 #include "rankmesh/advisor/json_interface.h"
 
-#include <algorithm>
-
 #include "rankmesh/advisor/model_readers.h"
 #include "rankmesh/advisor/report.h"
 #include "rankmesh/advisor/request.h"
@@ -10,8 +8,7 @@ namespace rankmesh::advisor {
 namespace {
 
 Settings model_settings(const Settings& options) {
-  const bool is_map = std::ranges::any_of(
-      options.names(), [](const std::string& name) { return name.starts_with("model."); });
+  const bool is_map = options.require("model").text == Settings::kSection;
   return is_map ? options.section("model") : Settings::of_file(options.require("model").text);
 }
 

@@ -65,7 +65,7 @@ int read_vocab(const Settings& arguments) {
     if (const auto size = arguments.integer(name)) return *size;
   }
   throw SpecError(arguments.where(), "the vocabulary's size is missing, and no tokenizer is read",
-                  "add it, as in: -- --vocab-size 128256");
+                  "add vocab_size to the file, or --vocab-size to the flags");
 }
 
 }  // namespace

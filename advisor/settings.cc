@@ -20,7 +20,7 @@ using detail::Node;
 using SettingsByName = std::map<std::string, Setting>;
 
 std::string text_of(const Node& value) {
-  if (value.kind == Node::Kind::kMap) return "{...}";
+  if (value.kind == Node::Kind::kMap) return Settings::kSection;
   std::string text = value.text;
   for (const Node::Ptr& item : value.items) {
     if (&item != &value.items.front()) text += item->kind == Node::Kind::kList ? "|" : " ";

@@ -26,6 +26,9 @@ struct Setting {
 /// if a value has the wrong type, or if it returns no optional and the value is absent.
 class Settings {
  public:
+  /// The text of a setting that is a map.
+  static constexpr const char* kSection = "{...}";
+
   using Lookup = std::function<std::optional<Setting>(const std::string& name)>;
 
   Settings(Lookup lookup, SourceLocation where)
@@ -36,8 +39,7 @@ class Settings {
   static Settings of_file(const std::filesystem::path& file);
 
   [[nodiscard]] const SourceLocation& where() const { return where_; }
-  /// Returns the names of all values and sections, if the settings were parsed.
-  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+
   [[nodiscard]] Settings section(const std::string& name) const;
   /// Throws SpecError for a name at the top level that is not among `known`.
   void refuse_unknown(const std::vector<std::string>& known) const;
@@ -61,7 +63,7 @@ class Settings {
  private:
   Lookup lookup_;
   SourceLocation where_;
-  std::vector<std::string> names_;
+  std::vector<std::string> names_;  // of all values and sections, if they were parsed
 };
 
 }  // namespace rankmesh::advisor

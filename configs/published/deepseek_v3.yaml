@@ -8,3 +8,4 @@ cluster:
   ranks_per_node: 8
 groups:
   tp: {within_node: true}
+  ep: {within_node: false}  # The report accepts this: its experts span 8 nodes.

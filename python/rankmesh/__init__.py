@@ -12,6 +12,7 @@ from . import _load_torch  # noqa: F401  (it must be imported before the extensi
 
 # isort: split
 from . import _drop_in, autograd, megatron, testing
+from ._advisor import advise, estimate
 from ._build import init, join_jobs
 from ._collection import Change, ProcessGroupCollection
 from ._drop_in import install
@@ -76,7 +77,9 @@ __all__ = [
     "Transfer",
     "UnsetGroupError",
     "Verdict",
+    "advise",
     "autograd",
+    "estimate",
     "init",
     "install",
     "join_jobs",

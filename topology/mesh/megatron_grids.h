@@ -20,7 +20,7 @@ class MegatronGrids final : public MeshGrids {
   std::vector<GroupRule> groups(const std::shared_ptr<const Mesh>& mesh) const override;
   Grid::Names busiest_groups() const override {
     // Otherwise expt_tp has the same members as tp.
-    if (sizes().etp != sizes().tp) return {"tp", "hcp.0", "ep", "expt_tp"};
+    if (sizes.etp != sizes.tp) return {"tp", "hcp.0", "ep", "expt_tp"};
     return {"tp", "hcp.0", "ep"};
   }
   std::string describe() const override;
