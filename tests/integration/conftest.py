@@ -2,11 +2,14 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
+from firefox import Browser
 
 ROOT = Path(__file__).parents[2]
 
@@ -75,3 +78,24 @@ def reporting_job(spec):
 
     path = spec("{world_size: 2, runtime: {device: cpu, timeout: 60s}}")
     return [path, "--set", "mesh.tp=2", "--", sys.executable, "-c", REPORT, *AWKWARD], check
+
+
+@pytest.fixture(scope="session")
+def browser(environment, tmp_path_factory):
+    prefix = environment("browser")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    variables = os.environ | {
+        "LD_LIBRARY_PATH": str(prefix / "lib"),
+        "HOME": str(tmp_path_factory.mktemp("home")),
+    }
+    command = [prefix / "bin/geckodriver", f"--port={port}", "--websocket-port=0"]
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as driver:
+        try:
+            assert b"Listening" in driver.stdout.readline()
+            time.sleep(0.2)
+            browser = Browser(port, prefix / "bin/FirefoxApp/firefox")
+            yield browser
+            browser.send("", method="DELETE")
+        finally:
+            driver.terminate()

@@ -1,11 +1,6 @@
 """`rankmesh plan --html` and `status --html`, in Firefox."""
 
-import json
-import os
-import socket
-import subprocess
 import time
-import urllib.request
 
 import pytest
 from live_job import live_job, stalling, training
@@ -14,84 +9,6 @@ COLOURS = """
     const pen = document.querySelector("canvas").getContext("2d");
     return cells.map(({x, y}) => pen.getImageData(x + 1, y + 1, 1, 1).data.join());
 """
-
-
-class Browser:
-    """The few WebDriver commands that these tests need."""
-
-    def __init__(self, port, firefox):
-        self._url = f"http://127.0.0.1:{port}/session"
-        options = {
-            "binary": str(firefox),
-            "args": ["-headless", "-width=1280", "-height=800"],
-            "prefs": {"network.proxy.type": 0, "network.dns.disabled": True},
-        }
-        self._url += (
-            "/"
-            + self.send("", {"capabilities": {"alwaysMatch": {"moz:firefoxOptions": options}}})[
-                "sessionId"
-            ]
-        )
-
-    def send(self, command, body=None, method=None):
-        data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(
-            self._url + command, data, {"Content-Type": "application/json"}, method=method
-        )
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            request, timeout=120
-        ) as response:
-            return json.load(response)["value"]
-
-    def evaluate(self, script):
-        """Runs it in the page's own scope."""
-        return self.send(
-            "/execute/sync",
-            {"script": "return window.eval(`(() => {${arguments[0]}})()`)", "args": [script]},
-        )
-
-    def click(self, point):
-        """`point` is a script that returns window coordinates."""
-        x, y = map(int, self.evaluate(point))
-        steps = [
-            {"type": "pointerMove", "x": x, "y": y},
-            {"type": "pointerDown", "button": 0},
-            {"type": "pointerUp", "button": 0},
-        ]
-        self.send("/actions", {"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]})
-
-    def pick(self, name):
-        self.click(
-            f"const row = named('{name}').row; row.scrollIntoView(); const box = "
-            "row.getBoundingClientRect(); return [box.x + 30, box.y + 8]"
-        )
-
-    def select(self, rank):
-        self.click(
-            f"const box = canvas.getBoundingClientRect(); return [box.x + cells[{rank}].x + "
-            f"3, box.y + cells[{rank}].y + 3]"
-        )
-
-
-@pytest.fixture(scope="module")
-def browser(environment, tmp_path_factory):
-    prefix = environment("browser")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    variables = os.environ | {
-        "LD_LIBRARY_PATH": str(prefix / "lib"),
-        "HOME": str(tmp_path_factory.mktemp("home")),
-    }
-    command = [prefix / "bin/geckodriver", f"--port={port}", "--websocket-port=0"]
-    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as driver:
-        try:
-            assert b"Listening" in driver.stdout.readline()
-            time.sleep(0.2)
-            browser = Browser(port, prefix / "bin/FirefoxApp/firefox")
-            yield browser
-            browser.send("", method="DELETE")
-        finally:
-            driver.terminate()
 
 
 @pytest.fixture
