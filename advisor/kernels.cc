@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-// The constants in this file come from timing single kernels on an H100.
+// The constants below come from timing single kernels on an H100. The bytes that unfused attention
+// moves are counted from its kernels.
 namespace rankmesh::advisor {
 namespace {
 

@@ -44,7 +44,7 @@ Json to_json(const Workload& workload, const Estimate& estimate) {
 }
 
 std::string describe_shortage(const Workload& workload, const Estimate& estimate) {
-  return fmt::format("needs {:.1f} GiB on stage {}, and the GPU has {:.1f}",
+  return fmt::format("needs {:.2f} GiB on stage {}, and the GPU has {:.2f}",
                      estimate.memory.fullest.total() / kGiB, estimate.memory.fullest_stage,
                      workload.gpu.memory_gib);
 }

@@ -7,8 +7,7 @@
 
 namespace rankmesh::advisor {
 
-/// A condition that a layout must meet for its framework to run it. No rule depends on
-/// Layout::recompute, apart from the one that lists a framework's choices.
+/// A condition that a layout must meet for its framework to run it.
 struct Rule {
   const char* name;
   bool (*is_broken)(const Workload&, const Layout&);

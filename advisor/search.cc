@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <tuple>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -139,8 +140,8 @@ class Enumerator {
   bool has_ended_ = false;
 };
 
-/// Sorts keys in place of the estimates themselves, which are large.
-std::vector<Estimate> ranked(const std::vector<Estimate>& estimates) {
+/// Estimates are large, so this sorts their keys, and then moves each estimate once.
+void rank(std::vector<Estimate>& estimates) {
   std::vector<std::tuple<bool, double, std::size_t>> keys;
   keys.reserve(estimates.size());
   for (const Estimate& each : estimates) {
@@ -148,16 +149,21 @@ std::vector<Estimate> ranked(const std::vector<Estimate>& estimates) {
                       keys.size());
   }
   std::ranges::sort(keys);
-  std::vector<Estimate> sorted;
-  sorted.reserve(estimates.size());
-  for (const auto& [is_too_large, cost, index] : keys) sorted.push_back(estimates[index]);
-  return sorted;
+  for (std::size_t start = 0; start < keys.size(); ++start) {
+    const Estimate first = estimates[start];
+    std::size_t place = start;
+    for (std::size_t from = 0; (from = std::exchange(std::get<2>(keys[place]), place)) != place;
+         place = from)
+      estimates[place] = from == start ? first : estimates[from];
+  }
 }
 
 }  // namespace
 
 Candidates search(const Request& request) {
   std::vector<Estimate> estimates;
+  // Growing would take a third of a large search's time, and untouched pages cost nothing.
+  estimates.reserve(1 << 19);
   int fitting = 0;
   Enumerator enumerator(request, [&](const Layout& layout, const Pipeline& pipeline) {
     fitting += estimates.emplace_back(estimate(request.workload, layout, pipeline)).fits ? 1 : 0;
@@ -165,7 +171,8 @@ Candidates search(const Request& request) {
   });
   enumerator.run(/*across_domains=*/false);
   if (fitting == 0) enumerator.run(/*across_domains=*/true);
-  return {ranked(estimates), fitting, enumerator.rejections()};
+  rank(estimates);
+  return {std::move(estimates), fitting, enumerator.rejections()};
 }
 
 bool any_fits(const Request& request) {

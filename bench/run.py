@@ -19,7 +19,7 @@ import tables
 import torch
 from gpu_ranks import SIMULATED
 from rows import Row
-from suites import frameworks, gpus, operations, reshard, scale, status, training
+from suites import advisor, frameworks, gpus, operations, reshard, scale, status, training
 
 
 def available_suites() -> list[Callable[[], Iterator[Row]]]:
@@ -51,6 +51,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         scale.in_process,
         scale.unit_test,
         scale.packing,
+        advisor.advise,
         status.status,
         reshard.reshard,
         reshard.planning,

@@ -1,5 +1,8 @@
 filegroup(
     name = "configs",
-    srcs = glob(["**/*.yaml"]),
+    srcs = glob([
+        "**/*.yaml",
+        "models/*.json",
+    ]),
     visibility = ["//tests:__subpackages__"],
 )

@@ -73,7 +73,8 @@ def test_plan_gives_the_same_figures_for_the_written_spec(
     if figures["vpp"] == chosen["vpp"]:
         assert figures == chosen
     else:  # torchtitan's spec leaves the interleaving open.
-        assert framework == "torchtitan" and figures["step_s"] < chosen["step_s"]
+        assert framework == "torchtitan"
+        assert figures["step_s"] < chosen["step_s"]
 
 
 def test_the_printed_flags_import_as_the_same_layout(rankmesh: Command) -> None:
@@ -120,7 +121,8 @@ def test_a_gpu_of_your_own(rankmesh: Command, tmp_path: Path) -> None:
     ]:
         file.write_text(text)
         result = rankmesh("advise", "--model", LLAMA, *JOB[2:], "--gpu", file)
-        assert result.returncode == 2 and message in result.stderr
+        assert result.returncode == 2
+        assert message in result.stderr
 
 
 def test_bandwidths_come_from_a_real_check(
@@ -134,7 +136,8 @@ def test_bandwidths_come_from_a_real_check(
     assert "not measured" not in measured["notes"][0]
     assert measured["layouts"][0]["step_s"] > 2 * advice(rankmesh, *job)["layouts"][0]["step_s"]
     result = rankmesh("advise", *job, "--cluster", LLAMA)
-    assert result.returncode == 2 and "not a report of a check" in result.stderr
+    assert result.returncode == 2
+    assert "not a report of a check" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -185,7 +188,8 @@ def test_plan_warns(
 ) -> None:
     result = rankmesh("plan", spec(mesh), "--model", LLAMA, *(["--gpu", "H100", *BATCH] * job))
     assert result.returncode == 0
-    assert result.stderr.count("warning") == 1 and warning in result.stderr
+    assert result.stderr.count("warning") == 1
+    assert warning in result.stderr
 
 
 @pytest.mark.parametrize(

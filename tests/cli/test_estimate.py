@@ -102,14 +102,16 @@ def test_a_bad_line_is_named_and_keeps_its_place(rankmesh: Command) -> None:
     result = rankmesh("estimate", "-", input=text + "\r\n{oops")
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert result.returncode == 2
-    assert lines[0] == lines[4] and lines[0]["fits"]
+    assert lines[0] == lines[4]
+    assert lines[0]["fits"]
     for line, message in [
         (1, "gpu is 'TPU'"),
         (2, "x dp is 6"),
         (3, "hidden is missing"),
         (5, "-:7:1: this line is not valid JSON"),
     ]:
-        assert message in lines[line]["error"] and message in result.stderr
+        assert message in lines[line]["error"]
+        assert message in result.stderr
 
 
 def test_a_file_without_runs_is_refused(rankmesh: Command) -> None:
@@ -119,4 +121,5 @@ def test_a_file_without_runs_is_refused(rankmesh: Command) -> None:
         (".", "cannot read"),
     ]:
         result = rankmesh("estimate", file, input="")
-        assert result.returncode == 2 and message in result.stderr
+        assert result.returncode == 2
+        assert message in result.stderr

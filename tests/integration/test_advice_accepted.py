@@ -20,10 +20,10 @@ MODELS = {
     f"--group-query-attention --num-query-groups 8 {GATED}",
     "mixtral": f"--num-layers 32 --hidden-size 4096 --ffn-hidden-size 14336 --num-experts 8 "
     f"--num-attention-heads 32 --group-query-attention --num-query-groups 8 {GATED}",
-    "deepseek": f"--num-layers 61 --hidden-size 2048 --ffn-hidden-size 6144 --num-attention-heads 32 "
-    f"--multi-latent-attention --q-lora-rank 768 --kv-lora-rank 256 --num-experts 64 "
+    "deepseek": f"--num-layers 61 --hidden-size 2048 --ffn-hidden-size 6144 "
+    "--num-attention-heads 32 --multi-latent-attention --q-lora-rank 768 --kv-lora-rank 256 "
     f"--moe-ffn-hidden-size 768 --moe-shared-expert-intermediate-size 768 --mtp-num-layers 1 "
-    f"--moe-layer-freq [0]*3+[1]*58 {GATED}",
+    f"--num-experts 64 --moe-layer-freq [0]*3+[1]*58 {GATED}",
 }
 REST = (
     "--vocab-size 32000 --max-position-embeddings 8192 --position-embedding-type rope "

@@ -50,7 +50,8 @@ def test_every_candidate_is_drawn_and_a_click_shows_its_parts(browser: Browser, 
     first, slowest = browser.evaluate(f"return [layouts[0], layouts[{index}]]")
     assert slowest["y"] < first["y"]
     browser.click(
-        f"const box = canvas.getBoundingClientRect(); return [box.x + {slowest['x']}, box.y + {slowest['y']}]"
+        "const box = canvas.getBoundingClientRect();"
+        f"return [box.x + {slowest['x']}, box.y + {slowest['y']}]"
     )
     clicked = report["layouts"][browser.evaluate("return selected")]
     assert clicked["step_s"] == pytest.approx(report["layouts"][index]["step_s"], rel=0.02)
