@@ -21,7 +21,7 @@ def test_advice_is_the_commands() -> None:
     advice = rankmesh.advise(MIXTRAL, **JOB)
     assert advice == json.loads(printed)
     assert advice == rankmesh.advise(json.loads(MIXTRAL.read_text()), **JOB)
-    assert rankmesh.plan(advice["layouts"][0]["spec"]).mesh().sizes.ep == 8
+    assert rankmesh.plan(advice["layouts"][0]["spec"]).mesh().sizes().ep == 8
 
 
 def test_bad_input_raises() -> None:
