@@ -19,7 +19,7 @@ import tables
 import torch
 from gpu_ranks import SIMULATED
 from rows import Row
-from suites import frameworks, gpus, operations, reshard, scale, status, training, vllm
+from suites import advisor, frameworks, gpus, operations, reshard, scale, status, training, vllm
 
 
 def available_suites() -> list[Callable[[], Iterator[Row]]]:
@@ -52,6 +52,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         scale.in_process,
         scale.unit_test,
         scale.packing,
+        advisor.advise,
         status.status,
         reshard.reshard,
         reshard.planning,

@@ -32,6 +32,7 @@ LAYERS = [
     "groups/recovery",
     "groups/status",
     "groups",
+    "advisor",
     "testing",
     "python",
     "cli/import",
