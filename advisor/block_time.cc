@@ -32,7 +32,8 @@ class BlockTimer {
     Passes compute = projections_ + core_ + own_mlp + norms_and_rotation();
     if (has_experts) compute = compute + routed_experts();
     const int parallel_blocks = width > 0 ? 2 : 1;
-    const Passes tp = tp_time(parallel_blocks, projections_ + own_mlp);
+    const Passes tp = tp_time(parallel_blocks, projections_ + own_mlp,
+                              qkv_ + mlp_expansion(tokens_, width / layout_.tp));
     const Passes cp = cp_time();
     const Passes ep = has_experts ? ep_time(compute) : Passes{};
 
@@ -44,6 +45,7 @@ class BlockTimer {
                              (has_experts ? overheads_.experts_launch_us : 0);
     BlockTime time{total(compute), total(tp), total(cp), total(ep),
                    1e-6 * launch_us * (1 + (again / 2))};
+    time.stall = 1e-6 * (has_experts ? (1 + again) * overheads_.routing_stall_us : 0);
     if (layout_.recompute == Recompute::kSelective) add_selection(time, has_experts, own_mlp, cp);
     return time;
   }
@@ -59,9 +61,12 @@ class BlockTimer {
     const Passes product =
         kernels_.linear(tokens_, model_.hidden, weights_.vocab, Precision::kBf16);
     // Each copy of the logits is written once and read about three times.
-    const double loss = kernels_.traffic(4 * tokens_ * weights_.vocab * recipe_.bytes_per_logit);
+    const double loss = overheads_.loss_traffic *
+                        kernels_.traffic(4 * tokens_ * weights_.vocab * recipe_.bytes_per_logit);
+    // The input is gathered for both passes, and its gradient is scattered. The loss has three
+    // small all-reduces, each of which goes around the ring twice.
     return {.compute = product.both() + loss,
-            .tp = 2 * tp_gather_,
+            .tp = (3 * tp_gather_) + (6 * tp_latency()),
             .launch = 1e-6 * ((overheads_.layer_launch_us / 2) + tp_launch_us())};
   }
 
@@ -94,9 +99,12 @@ class BlockTimer {
                             : kernels_.elementwise(4 * units, 6 * units);
   }
 
+  [[nodiscard]] Passes mlp_expansion(double tokens, double width, double count = 1) const {
+    return linear(tokens, model_.hidden, (model_.gated_mlp ? 2 : 1) * width, count);
+  }
+
   [[nodiscard]] Passes mlp(double tokens, double width, double count = 1) const {
-    return linear(tokens, model_.hidden, (model_.gated_mlp ? 2 : 1) * width, count) +
-           activation_function(count * tokens * width) +
+    return mlp_expansion(tokens, width, count) + activation_function(count * tokens * width) +
            linear(tokens, width, model_.hidden, count);
   }
 
@@ -124,21 +132,26 @@ class BlockTimer {
   }
 
   /// Each block gathers its input and scatters its output. In the backward pass, the collectives
-  /// of its first product run beside that product.
-  [[nodiscard]] Passes tp_time(int blocks, const Passes& products) const {
+  /// of its first product run beside that product. `first_products` are those of all the blocks.
+  [[nodiscard]] Passes tp_time(int blocks, const Passes& products,
+                               const Passes& first_products) const {
     const double pair = 2 * blocks * tp_gather_;
     const double regather = recipe_.sequence_parallel ? pair / 2 : 0;
     if (recipe_.overlap_tp) {
       return {exposed(workload_, pair, products.forward),
               exposed(workload_, pair + regather, products.backward)};
     }
-    return {pair, regather + exposed(workload_, pair, products.backward / 2)};
+    return {pair, regather + exposed(workload_, pair, first_products.backward)};
   }
+
+  [[nodiscard]] double tp_latency() const { return links(layout_.tp, 1).all_gather(0); }
 
   /// The host's time for the collectives of one tensor-parallel block.
   [[nodiscard]] double tp_launch_us() const {
     if (layout_.tp == 1) return 0;
-    const double slow = slow_call_us(workload_, layout_.gpus(), layout_.tp);
+    // A slow call also holds the host up until it has been around the ring.
+    const double slow = slow_call_us(workload_, layout_.gpus(), layout_.tp) +
+                        (workload_.gpu.has_slow_calls ? 1e6 * tp_latency() : 0);
     return (recipe_.sequence_parallel ? 5 : 2) * (overheads_.call_launch_us + slow);
   }
 

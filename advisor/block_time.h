@@ -13,6 +13,7 @@ struct BlockTime {
   double ep = 0;  ///< with etp
   /// The host's time to launch all of that, which runs beside the GPU's.
   double launch = 0;
+  double stall = 0;  ///< the GPU waits for the host, however far ahead that was
 
   [[nodiscard]] double on_gpu() const { return compute + tp + cp + ep; }
   void add(const BlockTime& other, double count) {
@@ -21,6 +22,7 @@ struct BlockTime {
     cp += count * other.cp;
     ep += count * other.ep;
     launch += count * other.launch;
+    stall += count * other.stall;
   }
 };
 

@@ -17,16 +17,16 @@ Framework megatron_profile() {
                      .selection = {.dense_mlp = true,
                                    .expert_activation = true,
                                    .latent_projection = true}},
-          .overheads = {.layer_launch_us = 2850,
-                        .experts_launch_us = 4460,
-                        .call_launch_us = 81.3,
-                        .collective_us = 29.4,
-                        .launch_stall = 0.302,
-                        .step_us = 10800,
-                        .elementwise_traffic = 2.14,
-                        .routing_traffic = 2.87,
-                        .optimizer_traffic = 1.66,
-                        .nvlink_efficiency = 0.732,
+          .overheads = {.layer_launch_us = 3950,
+                        .experts_launch_us = 4220,
+                        .call_launch_us = 90.2,
+                        .collective_us = 67.2,
+                        .routing_stall_us = 1890,
+                        .step_us = 10500,
+                        .elementwise_traffic = 2.41,
+                        .routing_traffic = 2.26,
+                        .optimizer_traffic = 1.64,
+                        .nvlink_efficiency = 0.686,
                         .network_efficiency = 0.999}};
 }
 
@@ -38,24 +38,27 @@ Framework nanotron_profile() {
                      .fused_accumulation = false,
                      .bytes_per_logit = 10,
                      .overlap_dp = true},
-          .overheads = {.layer_launch_us = 2820,
-                        .call_launch_us = 157,
-                        .slow_call_us = 213,
-                        .slow_call_growth = 0.0898,
-                        .slice_launch_us = 43.8,
-                        .collective_us = 62.7,
-                        .step_us = 23900,
-                        .matmul_speed = 0.931,
+          .overheads = {.layer_launch_us = 2980,
+                        .call_launch_us = 140,
+                        .slow_call_us = 206,
+                        .slow_call_growth = 0.0512,
+                        .slice_launch_us = 37.7,
+                        .collective_us = 35.7,
+                        .launch_sharpness = 17.5,
+                        .step_us = 28500,
+                        .matmul_speed = 0.943,
                         .attention_speed = 0.57,
-                        .elementwise_traffic = 0.906,
-                        .optimizer_traffic = 4.45,
-                        .nvlink_efficiency = 0.802,
-                        .network_efficiency = 0.714,
-                        .network_latency = 4.27,
-                        .overlap_loss = 0.436,
-                        .fragmentation = 0.109,
-                        .loss_fragmentation = 0.561,
-                        .held_buffers = 2.12}};
+                        .elementwise_traffic = 2.48,
+                        .loss_traffic = 1.15,
+                        .optimizer_traffic = 2.52,
+                        .nvlink_efficiency = 0.868,
+                        .network_efficiency = 0.766,
+                        .network_latency = 4.29,
+                        .network_decay = 0.089,
+                        .overlap_loss = 0.622,
+                        .fragmentation = 0.0995,
+                        .block_fragmentation = 0.566,
+                        .held_buffers = 2.19}};
 }
 
 // No measured run of torchtitan was available. It runs eager PyTorch, so it takes nanotron's
@@ -64,9 +67,12 @@ Framework torchtitan_profile() {
   Overheads overheads = nanotron_profile().overheads;
   const Overheads links = megatron_profile().overheads;
   overheads.experts_launch_us = links.experts_launch_us;
+  overheads.routing_stall_us = links.routing_stall_us;
   overheads.routing_traffic = links.routing_traffic;
   overheads.network_efficiency = links.network_efficiency;
   overheads.network_latency = links.network_latency;
+  overheads.network_decay = links.network_decay;
+  overheads.overlap_loss = links.overlap_loss;
   overheads.held_buffers = 0;
   overheads.slice_launch_us = 0;
   return {.name = "torchtitan",
@@ -89,17 +95,17 @@ Framework bridge_profile() {
   bridge.recipe.overlap_ep = true;
   bridge.recipe.dispatch_by_domain = true;
   bridge.recipe.bytes_per_gradient = 2;
-  bridge.overheads = {.layer_launch_us = 4320,
-                      .experts_launch_us = 4830,
-                      .call_launch_us = 697,
+  bridge.overheads = {.layer_launch_us = 3900,
+                      .experts_launch_us = 5050,
+                      .call_launch_us = 690,
                       .step_us = 10000,
-                      .matmul_speed = 1.21,
-                      .elementwise_traffic = 1.17,
-                      .routing_traffic = 5.52,
+                      .matmul_speed = 1.19,
+                      .elementwise_traffic = 1.23,
+                      .routing_traffic = 5.57,
                       .optimizer_traffic = 1.5,
-                      .nvlink_efficiency = 0.79,
-                      .network_efficiency = 0.593,
-                      .overlap_loss = 0.298};
+                      .nvlink_efficiency = 0.8,
+                      .network_efficiency = 0.575,
+                      .overlap_loss = 0.259};
   return bridge;
 }
 

@@ -62,8 +62,11 @@ struct Overheads {
   double slice_launch_us = 0;
   /// What every collective takes beyond its transfer, mostly in waiting for its slowest member.
   double collective_us = 0;
-  /// The fraction of the host's time that the GPU waits for even when it is the slower of the two.
-  double launch_stall = 0;
+  /// How sharply a micro-batch's time turns from the GPU's to the host's, as the power of a norm.
+  /// The turn is gradual because the host is ahead in some parts of a layer and behind in others.
+  double launch_sharpness = 8;
+  /// How long the GPU idles in a layer with experts, while the host reads the router's counts.
+  double routing_stall_us = 0;
 
   double step_us = 0;  ///< spent once in a step, on data, clipping and logging
   /// The speeds of its kernels, as multiples of the GPU's figures.
@@ -72,18 +75,22 @@ struct Overheads {
   /// Its memory traffic, as multiples of what fully fused kernels would need.
   double elementwise_traffic = 1;
   double routing_traffic = 1;
+  double loss_traffic = 1;
   double optimizer_traffic = 1;
   /// The fractions of the links' bandwidths that its collectives reach, and the multiple of the
   /// network's latency that they see.
   double nvlink_efficiency = 1;
   double network_efficiency = 1;
   double network_latency = 1;
+  /// The network's bandwidth falls with the number of domains in a group, to this power.
+  double network_decay = 0;
   /// The fraction of a transfer that still delays the computation that it overlaps.
   double overlap_loss = 0.2;
   /// What the allocator reserves but cannot use, as a fraction of the allocated peak.
   double fragmentation = 0.06;
-  /// The fraction of the loss's large blocks that activations split up between their uses.
-  double loss_fragmentation = 0;
+  /// The fraction of the loss's or the optimizer's large blocks that activations split up between
+  /// their uses.
+  double block_fragmentation = 0;
   /// How many gathered inputs of each layer the allocator cannot reuse, because NCCL's stream still
   /// holds them.
   double held_buffers = 0;

@@ -12,6 +12,8 @@ constexpr double kContextBytes = 0.75 * kGiB;
 constexpr double kCommunicatorBytes = 0.5 * kGiB;
 /// cuBLAS has 32 MiB for the forward thread, and as much for the backward one.
 constexpr double kWorkspaceBytes = kGiB / 16;
+/// Later activations fill the gaps in held buffers, so the waste stays below this fraction of them.
+constexpr double kMostHeld = 0.7;
 
 /// Counts the communicators that carry tensors, and one for the job's small reductions.
 int count_communicators(const Layout& layout) {
@@ -46,14 +48,15 @@ class MemoryModel {
     const Overheads& overheads = workload_.framework.overheads;
     const double loss = blocks.heads * workload_.tokens(layout_) * weights_.vocab *
                         workload_.framework.recipe.bytes_per_logit;
-    memory.fragmentation = overheads.loss_fragmentation * std::min(loss, memory.activations);
-    // Buffers pile up only while the host runs ahead of the GPU. A pipeline's transfers hold it
-    // back, and so does a collective across nodes.
-    if (layout_.tp > 1 && layout_.tp <= workload_.gpu.gpus_per_domain && layout_.pp == 1 &&
-        micro_batches_ > 1)
-      memory.fragmentation += overheads.held_buffers * gathered_hidden_ * blocks.layers();
-    if (const double step = optimizer_peak(parameters);
-        step > memory.activations + memory.temporary) {
+    const double step = optimizer_peak(parameters);
+    memory.fragmentation =
+        overheads.block_fragmentation * std::min(std::max(loss, step), memory.activations);
+    // Buffers pile up only while the host runs ahead of the GPU, which a pipeline's transfers stop.
+    if (layout_.tp > 1 && layout_.pp == 1 && micro_batches_ > 1) {
+      memory.fragmentation += std::min(overheads.held_buffers * gathered_hidden_ * blocks.layers(),
+                                       kMostHeld * memory.activations);
+    }
+    if (step > memory.activations + memory.temporary) {
       memory.activations = 0;
       memory.temporary = step;
     }

@@ -25,6 +25,7 @@ GroupLinks::GroupLinks(const Workload& workload, int gpus, int size, int stride)
   fixed_ = 1e-6 * overheads.collective_us;
   nvlink_ = 1e9 * gpu.nvlink_gb_s * overheads.nvlink_efficiency;
   network_ = 1e9 * gpu.network_gb_s * (gpu.network_is_measured ? 1 : overheads.network_efficiency);
+  if (size_ > 2 * near_) network_ *= std::pow(size_ / near_ / 2, -overheads.network_decay);
   const double remote_us = gpu.network_latency_us * overheads.network_latency;
   latency_ = 1e-6 * (near_ < size_ ? remote_us : gpu.nvlink_latency_us);
 }

@@ -1,6 +1,7 @@
 #include "rankmesh/advisor/step_time.h"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "rankmesh/advisor/block_time.h"
@@ -35,10 +36,7 @@ class StepTimer {
     Parameters heaviest;
     for (const Blocks& stage : stages_) {
       const BlockTime time = time_of(stage);
-      periods.push_back(
-          std::max(time.on_gpu(), time.launch) +
-          (workload_.framework.overheads.launch_stall * std::min(time.on_gpu(), time.launch)) +
-          transfers);
+      periods.push_back(busy_time(time) + transfers);
       if (const Parameters held = weights_.of(stage); held.total() > heaviest.total())
         heaviest = held;
     }
@@ -70,6 +68,15 @@ class StepTimer {
     time.add(times_.embedding, blocks.embeddings);
     time.add(times_.head, blocks.heads);
     return time;
+  }
+
+  /// Returns how long a micro-batch takes, given that the host launches while the GPU computes.
+  [[nodiscard]] double busy_time(const BlockTime& time) const {
+    const Overheads& overheads = workload_.framework.overheads;
+    const auto [shorter, longer] = std::minmax({time.on_gpu() + time.stall, time.launch});
+    if (longer == 0) return 0;
+    const double power = overheads.launch_sharpness;
+    return longer * std::pow(1 + std::pow(shorter / longer, power), 1 / power);
   }
 
   /// Returns what a stage's transfers add to each micro-batch. Only an interleaved schedule runs

@@ -65,10 +65,13 @@ std::vector<Constant> priors() {
   add({"nanotron"}, "slice_launch_us", &Overheads::slice_launch_us, 30, 1);
   add({"megatron", "nanotron"}, "collective_us", &Overheads::collective_us, 30, 1);
   add({"nanotron"}, "fragmentation", &Overheads::fragmentation, 0.06, 0.5);
-  add({"nanotron"}, "loss_fragmentation", &Overheads::loss_fragmentation, 0.5, 0.7);
+  add({"nanotron"}, "block_fragmentation", &Overheads::block_fragmentation, 0.5, 0.7);
   add({"nanotron"}, "held_buffers", &Overheads::held_buffers, 2, 0.7);
   add({"nanotron"}, "slow_call_growth", &Overheads::slow_call_growth, 0.1, 1);
-  add({"megatron"}, "launch_stall", &Overheads::launch_stall, 0.1, 1);
+  add({"nanotron"}, "network_decay", &Overheads::network_decay, 0.1, 1);
+  add({"nanotron"}, "loss_traffic", &Overheads::loss_traffic, 1.5, 0.5);
+  add({"nanotron"}, "launch_sharpness", &Overheads::launch_sharpness, 8, 0.5);
+  add({"megatron"}, "routing_stall_us", &Overheads::routing_stall_us, 1000, 1);
   add({"A100"}, "matmul_efficiency", &Gpu::matmul_efficiency, 0.8, 0.15);
   add({"H100", "B200", "GB200", "GB300"}, "matmul_efficiency", &Gpu::matmul_efficiency, 0.65, 0.15);
   add({"B200", "GB200"}, "attention_efficiency", &Gpu::attention_efficiency, 0.5, 0.2);

@@ -2,7 +2,7 @@
 memory_gib: 79.2
 tflops: 312
 memory_gb_s: 2039
-matmul_efficiency: 0.829
+matmul_efficiency: 0.82
 attention_efficiency: 0.62
 fp8_speedup: 0
 fp4_speedup: 0

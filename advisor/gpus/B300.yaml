@@ -2,9 +2,9 @@
 memory_gib: 267.7
 tflops: 2250
 memory_gb_s: 7700
-matmul_efficiency: 0.498
-attention_efficiency: 0.395
-fp8_speedup: 1.61
+matmul_efficiency: 0.471
+attention_efficiency: 0.41
+fp8_speedup: 1.66
 fp4_speedup: 2.4
 gpus_per_node: 8
 gpus_per_domain: 8

@@ -2,10 +2,10 @@
 memory_gib: 184
 tflops: 2500
 memory_gb_s: 8000
-matmul_efficiency: 0.62
-attention_efficiency: 0.428
-fp8_speedup: 1.63
-fp4_speedup: 2.61
+matmul_efficiency: 0.623
+attention_efficiency: 0.43
+fp8_speedup: 1.6
+fp4_speedup: 2.65
 gpus_per_node: 4
 gpus_per_domain: 72
 nvlink_gb_s: 800

@@ -2,9 +2,9 @@
 memory_gib: 79.1
 tflops: 989
 memory_gb_s: 3350
-matmul_efficiency: 0.599
+matmul_efficiency: 0.648
 attention_efficiency: 0.6
-fp8_speedup: 1.51
+fp8_speedup: 1.47
 fp4_speedup: 0
 gpus_per_node: 8
 gpus_per_domain: 8
