@@ -53,6 +53,7 @@ int main(int argc, char** argv) try {
       {"figures", bench::cost_of_figures},
       {"status", std::bind_front(bench::status_of_threads, world)},
       {"planning", std::bind_front(bench::reshard_planning, world)},
+      {"delay", std::bind_front(bench::delay_packets, world)},
       {"in_process", bench::in_process_ranks},
       {"collection", std::bind_front(bench::collection_of, world)},
       {"packing", std::bind_front(bench::packing_of, world)},

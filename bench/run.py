@@ -43,6 +43,7 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         operations.python,
         operations.overhead,
         operations.comparing,
+        operations.nodes,
         operations.mpi,
         operations.calls,
         scale.start_up,

@@ -44,4 +44,8 @@ Samples in_process_ranks();
 Samples status_of_threads(int world_size);
 Samples reshard_planning(int tensors);
 
+/// Forwards packets between TUN devices, each after a delay, until it is killed. It reads the
+/// devices' descriptors from standard input. The address of the n-th device must end in n.
+[[noreturn]] Samples delay_packets(int microseconds);
+
 }  // namespace rankmesh::bench

@@ -90,7 +90,7 @@ Samples rendezvous_of(int world_size) {
         .rank = rank,
         .world_size = world_size,
         .host = "node" + std::to_string(rank / 8),
-        .address = {fmt::format("10.0.{}.{}", rank / 8 / 256, rank / 8 % 256), 40000}};
+        .address = {fmt::format("127.1.{}.{}", rank / 8 / 256, rank / 8 % 256), 40000}};
     detail::rendezvous(
         detail::StoreClient([&] { return store.client(); }, "the store", deadline.timeout()), self,
         plan, settings, deadline);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <system_error>
 
@@ -28,6 +29,12 @@ constexpr const char* kMasterPort = R"("${MASTER_PORT:-29400}")";
 constexpr const char* kExportLaunchKey =
     R"sh(RANKMESH_LAUNCH_KEY=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RANKMESH_LAUNCH_KEY="${RANKMESH_LAUNCH_KEY:?could not be generated}"
+)sh";
+
+/// Divides the CPUs of the smallest node among its ranks. Slurm lists them as in "72(x2),36".
+constexpr const char* kShareCpus =
+    R"sh(cpus=$(echo "$SLURM_JOB_CPUS_PER_NODE" | tr , '\n' | sed 's/(.*//' | sort -n | head -n 1)
+cpus=$((cpus < {0} ? 1 : cpus / {0}))
 )sh";
 
 struct ProcessCounts {
@@ -88,29 +95,67 @@ bool needs_gpu_directive(const RuntimeSpec& runtime, const Words& given) {
          std::ranges::none_of(given, asks_for_gpus);
 }
 
-std::string slurm_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
-  const ProcessCounts counts = process_counts_of(plan);
-  Words directives = {"--job-name=rankmesh", fmt::format("--nodes={}", counts.nodes),
-                      fmt::format("--ntasks={}", counts.ranks),
-                      fmt::format("--ntasks-per-node={}", counts.per_node)};
-  if (needs_gpu_directive(plan.spec().runtime, options.extra))
-    directives.push_back(fmt::format("--gpus-per-node={}", counts.per_node));
-  const bool recovers = plan.spec().runtime.spares.has_value();
-  if (recovers) directives.emplace_back("--no-kill");
-  directives.insert(directives.end(), options.extra.begin(), options.extra.end());
-  std::string script = "#!/bin/sh\n";
-  for (const std::string& option : directives) script += directive(option);
+/// Returns whether the user's options say how many CPUs a rank gets, or how nodes are shared.
+bool chooses_cpus(const Words& given) {
+  return std::ranges::any_of(given, [](const std::string& option) {
+    return std::ranges::any_of(
+        std::array{"-c", "--cpus-per-", "-O", "--overcommit", "-s", "--oversubscribe", "--hint",
+                   "--exclusive=", "--threads-per-core", "--ntasks-per-core"},
+        [&](const char* start) { return option.starts_with(start); });
+  });
+}
 
-  // srun would spread the ranks evenly, and would end the program's arguments at a colon.
-  const std::string in_blocks =
+std::string slurm_directives(const RuntimeSpec& runtime, const ProcessCounts& counts,
+                             std::optional<int> segment, const Words& given) {
+  Words options = {"--job-name=rankmesh", fmt::format("--nodes={}", counts.nodes),
+                   fmt::format("--ntasks={}", counts.ranks),
+                   fmt::format("--ntasks-per-node={}", counts.per_node)};
+  if (needs_gpu_directive(runtime, given))
+    options.push_back(fmt::format("--gpus-per-node={}", counts.per_node));
+  // By default a rank would get one CPU for Python, its data loaders and NCCL's proxy together.
+  if (!chooses_cpus(given)) options.emplace_back("--exclusive");
+  if (runtime.spares) options.emplace_back("--no-kill");
+  if (segment) options.push_back(fmt::format("--segment={}", *segment));
+  options.insert(options.end(), given.begin(), given.end());
+  std::string text;
+  for (const std::string& option : options) text += directive(option);
+  return text;
+}
+
+std::string slurm_script(const Plan& plan, const Words& program, const LaunchOptions& options) {
+  const RuntimeSpec& runtime = plan.spec().runtime;
+  ProcessCounts counts = process_counts_of(plan);
+  // srun would spread the ranks evenly.
+  std::string placing =
       counts.is_even() ? "" : fmt::format(" --distribution=plane={}", counts.per_node);
+  std::string spares;
+  if (options.spare_nodes > 0) {
+    // All nodes of one request must be in segments, so the spares' nodes get a second request.
+    counts.nodes -= options.spare_nodes;
+    const int left = counts.ranks - (counts.nodes * counts.per_node);
+    counts.ranks -= left;
+    spares = directive("hetjob") +
+             slurm_directives(runtime, {left, options.spare_nodes, std::min(left, counts.per_node)},
+                              std::nullopt, options.extra);
+    placing = " --het-group=0,1";
+  }
+  std::string script =
+      "#!/bin/sh\n" + slurm_directives(runtime, counts, options.segment, options.extra) + spares;
+  // Some releases of srun do not inherit this option from sbatch.
+  std::string cpus = R"( ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"})";
+  if (!chooses_cpus(options.extra)) {
+    script += fmt::format(kShareCpus, counts.per_node);
+    cpus = R"( --cpus-per-task="$cpus")";
+  }
+
+  // srun would end the program's arguments at a colon.
   const Words command = std::ranges::count(program, ":") == 0
                             ? program
                             : Words{"sh", "-c", "exec" + shell_words(program)};
   return script + kExportLaunchKey + exports(options.spec) + "unset RANK WORLD_SIZE\nexec srun " +
-         (recovers ? "--kill-on-bad-exit=0 --no-kill --wait=0 --mpi=none"
-                   : "--kill-on-bad-exit=1") +
-         in_blocks + shell_words(command) + "\n";
+         (runtime.spares ? "--kill-on-bad-exit=0 --no-kill --wait=0 --mpi=none"
+                         : "--kill-on-bad-exit=1") +
+         cpus + placing + shell_words(command) + "\n";
 }
 
 std::string torchrun_script(const Plan& plan, Words program, const LaunchOptions& options) {

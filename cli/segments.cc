@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -16,6 +17,17 @@ bool can_be_planned(const Spec& spec, int world_size) try {
   return false;
 }
 
+/// Returns 0 if no size of segment suits that many nodes.
+int largest_segment(Spec spec, int world_size, int nodes) {
+  const int per_node = spec.cluster.ranks_per_node.value();
+  int size = std::min(spec.cluster.ranks_per_domain.value() / per_node, nodes);
+  for (; size > 0; --size) {
+    spec.cluster.ranks_per_domain = size * per_node;
+    if (nodes % size == 0 && can_be_planned(spec, world_size)) break;
+  }
+  return size;
+}
+
 }  // namespace
 
 LaunchOptions with_segments(LaunchOptions options, std::optional<int> world_size) {
@@ -28,13 +40,16 @@ LaunchOptions with_segments(LaunchOptions options, std::optional<int> world_size
     return options;
 
   const int per_node = spec.cluster.ranks_per_node.value();
-  const int nodes = Partition::blocks(world + spec.runtime.spares.value_or(0), per_node).count();
+  const int for_ranks = Partition::blocks(world, per_node).count();
+  int nodes = Partition::blocks(world + spec.runtime.spares.value_or(0), per_node).count();
+  int size = largest_segment(spec, world, nodes);
+  if (const int without_spares = largest_segment(spec, world, for_ranks); without_spares > size) {
+    options.spare_nodes = std::exchange(nodes, for_ranks) - for_ranks;
+    size = without_spares;
+  }
   const int most = std::min(spec.cluster.ranks_per_domain.value() / per_node, nodes);
-  Spec tried = spec;
-  for (int size = most; size >= 1; --size) {
-    tried.cluster.ranks_per_domain = size * per_node;
-    if (nodes % size != 0 || !can_be_planned(tried, world)) continue;
-    options.extra.insert(options.extra.begin(), fmt::format("--segment={}", size));
+  if (size > 0) {
+    options.segment = size;
     if (size == most) return options;
     options.spec.overrides.push_back(fmt::format("cluster.ranks_per_domain={}", size * per_node));
     fmt::print(

@@ -1,8 +1,9 @@
 """The time of collectives and remote calls on the CPU, on groups that are already connected."""
 
+import sys
 from collections.abc import Iterator
 
-from measuring import MPIRUN, NATIVE, PYTHON, measure, medians, samples_of
+from measuring import HERE, MPIRUN, NATIVE, PYTHON, measure, medians, own_network, samples_of
 from rows import Budget, Comparison, Peer, RelativeLimit, Row
 
 
@@ -93,6 +94,26 @@ def python() -> Iterator[Row]:
         for name, key, target in cases[ranks]:
             theirs = found[f"{key.partition('/')[0]}/torch"]
             yield Comparison(f"{name}, from Python", found[key], Peer.TORCH, theirs, target=target)
+
+
+def nodes() -> Iterator[Row]:
+    """Times calls from Python on a group of 16 ranks in four network namespaces."""
+    if not (switch := own_network()):
+        print("skipped: nodes need iproute2 and network namespaces", file=sys.stderr)
+        return
+    targets = {"barrier": 4, "broadcast_object": 4, "all_gather_object": 4}
+    for delay in (0, 1000):
+        job = [sys.executable, HERE / "nodes.py", delay, sys.executable, HERE / "across_nodes.py"]
+        found = measure(*job, within=switch)
+        where = "on 4 nodes" + (" that are 1 ms apart" if delay else "")
+        for name in [key.removesuffix("/torch()") for key in found if key.endswith("/torch()")]:
+            stock, target = found[f"{name}/torch"], targets.get(name)
+            ours, through_torch = found[f"{name}/rankmesh"], found[f"{name}/torch()"]
+            yield Comparison(f"{name} {where}", ours, Peer.TORCH, stock, target=target)
+            yield Comparison(f"{name} {where}, through torch()", through_torch, Peer.TORCH, stock)
+        for name in [] if delay else ["sockets", *(f"segments of {each}" for each in targets)]:
+            ours, stock = found[f"{name}/rankmesh"], found[f"{name}/torch"]
+            yield Comparison(f"{name} between nodes", ours, Peer.TORCH, stock, target=4, unit="")
 
 
 def mpi() -> Iterator[Row]:

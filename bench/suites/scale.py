@@ -33,13 +33,13 @@ def collection() -> Iterator[Row]:
 
 def rendezvous() -> Iterator[Row]:
     """Counts the traffic between a rank and the store while the ranks find each other."""
-    found = {world: measure(NATIVE, "rendezvous", world) for world in (256, 2048)}
-    limit = RelativeLimit(found[256]["calls/rankmesh"], "at 256 ranks")
+    found = {world: measure(NATIVE, "rendezvous", world) for world in (512, 2048)}
+    limit = RelativeLimit(found[512]["calls/rankmesh"], "at 512 ranks")
     name = "store calls per rank in a rendezvous of 2,048"
     yield Budget(name, found[2048]["calls/rankmesh"], limit, unit="")
-    for world, figures in found.items():
-        name = f"store traffic per rank in a rendezvous of {world:,}"
-        yield Measurement(name, figures["bytes/rankmesh"], unit="B")
+    limit = RelativeLimit(found[512]["bytes/rankmesh"], "at 512 ranks", times=1.1)
+    name = "store traffic per rank in a rendezvous of 2,048"
+    yield Budget(name, found[2048]["bytes/rankmesh"], limit, unit="B")
 
 
 def connections() -> Iterator[Row]:

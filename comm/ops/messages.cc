@@ -71,16 +71,33 @@ class Slot {
   std::size_t bytes_;
 };
 
-/// Reads one slot from each member, and returns the whole messages. If any member needs a second
-/// round, all take part in it, and this member sends `rests`.
-Messages complete(PrimitiveRunner& runner, const Slot& slot, const at::Tensor& slots,
+/// Returns the slot that each member has sent.
+std::vector<Slot::Received> unpack_each(const Slot& slot, const at::Tensor& slots) {
+  std::vector<Slot::Received> received(slots.nbytes() / slot.bytes());
+  for (std::size_t member = 0; member < received.size(); ++member)
+    received[member] = slot.unpack(slots, member);
+  return received;
+}
+
+std::vector<Slot::Received> all_gather_slots(PrimitiveRunner& runner, const Slot& slot,
+                                             const std::string& mine) {
+  const at::Tensor slots = buffer_of(runner.group().size() * slot.bytes());
+  runner.run({.kind = Kind::kAllGather,
+              .input = tensor_of(slot.pack(mine, !slot.rest(mine).empty())),
+              .output = slots});
+  return unpack_each(slot, slots);
+}
+
+/// Returns the whole messages. If any member needs a second round, all take part in it, and this
+/// member sends `rests`.
+Messages complete(PrimitiveRunner& runner, std::vector<Slot::Received> slots,
                   const std::vector<std::string_view>& rests) {
   Messages messages;
   Primitive round{.kind = Kind::kAllToAll};
   std::size_t incoming = 0;
   bool needed = false;
   for (std::size_t member = 0; member < rests.size(); ++member) {
-    Slot::Received received = slot.unpack(slots, member);
+    Slot::Received& received = slots[member];
     messages.push_back(std::move(received.start));
     round.recv_counts.push_back(received.missing);
     round.send_counts.push_back(std::ssize(rests[member]));
@@ -135,11 +152,38 @@ std::string_view view_of(const at::Tensor& bytes) {
 Messages all_gather_messages(PrimitiveRunner& runner, const std::string& mine) {
   const int members = runner.group().size();
   const Slot slot(members);
-  const at::Tensor slots = buffer_of(members * slot.bytes());
-  runner.run({.kind = Kind::kAllGather,
-              .input = tensor_of(slot.pack(mine, !slot.rest(mine).empty())),
-              .output = slots});
-  return complete(runner, slot, slots, std::vector(members, slot.rest(mine)));
+  std::vector<Slot::Received> slots = all_gather_slots(runner, slot, mine);
+  std::int64_t longest = 0;
+  std::int64_t total = 0;
+  for (const Slot::Received& each : slots) {
+    longest = std::max(longest, each.missing);
+    total += each.missing;
+  }
+  // An all-gather crosses the network less often than an all-to-all, but needs equal sizes.
+  if (longest == 0 || longest * members > 2 * total)
+    return complete(runner, std::move(slots), std::vector(members, slot.rest(mine)));
+  std::string padded(slot.rest(mine));
+  padded.resize(longest);
+  const at::Tensor rests = buffer_of(members * longest);
+  runner.run({.kind = Kind::kAllGather, .input = tensor_of(padded), .output = rests});
+  Messages messages;
+  for (Slot::Received& each : slots) {
+    each.start += view_of(rests).substr(messages.size() * longest, each.missing);
+    messages.push_back(std::move(each.start));
+  }
+  return messages;
+}
+
+// All members get the slots, so that all know whether a second round follows.
+Messages gather_messages(PrimitiveRunner& runner, const std::string& mine, int root) {
+  const Slot slot(runner.group().size());
+  std::vector<Slot::Received> slots = all_gather_slots(runner, slot, mine);
+  std::vector<std::string_view> rests(slots.size());
+  rests[root] = slot.rest(mine);
+  if (runner.group().rank == root) return complete(runner, std::move(slots), rests);
+  for (Slot::Received& each : slots) each.missing = 0;
+  complete(runner, std::move(slots), rests);
+  return {};
 }
 
 Messages all_to_all_messages(PrimitiveRunner& runner, const Messages& outgoing) {
@@ -157,7 +201,7 @@ Messages all_to_all_messages(PrimitiveRunner& runner, const Messages& outgoing) 
               .output = slots,
               .send_counts = counts,
               .recv_counts = counts});
-  return complete(runner, slot, slots, rests);
+  return complete(runner, unpack_each(slot, slots), rests);
 }
 
 std::string broadcast_message(PrimitiveRunner& runner, const std::string& message, int root) {

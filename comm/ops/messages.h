@@ -23,6 +23,8 @@ std::string_view view_of(const at::Tensor& bytes);
 
 /// Sends `mine` to every member, and returns every member's message.
 Messages all_gather_messages(PrimitiveRunner& runner, const std::string& mine);
+/// Sends `mine` to `root`, which gets every member's message. The others get none.
+Messages gather_messages(PrimitiveRunner& runner, const std::string& mine, int root);
 /// Sends `outgoing[i]` to member i, and returns what each member sent to this one.
 Messages all_to_all_messages(PrimitiveRunner& runner, const Messages& outgoing);
 /// Returns the root's `message` on every member. The other members' argument is ignored.

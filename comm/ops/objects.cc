@@ -46,11 +46,8 @@ Algorithm broadcast_object(const Arguments& arguments, const Value& value, int r
 }
 
 Algorithm gather_object(const Arguments& arguments, const Value& value, int root) {
-  Messages outgoing(arguments.group().size());
-  outgoing[root] = encode_object(arguments, value);
-  return [root, outgoing = std::move(outgoing)](PrimitiveRunner& runner) {
-    const Messages arrived = all_to_all_messages(runner, outgoing);
-    return root == runner.group().rank ? decode_each(runner, arrived) : decode_each(runner, {});
+  return [root, mine = encode_object(arguments, value)](PrimitiveRunner& runner) {
+    return decode_each(runner, gather_messages(runner, mine, root));
   };
 }
 

@@ -103,6 +103,9 @@ class HostSteps {
     // has no transfer.
     compare_if_nothing_has();
     const std::shared_ptr<HostCommunicator> whole_group = communicator(std::nullopt);
+    // A group that spans nodes may so far have connected only its leaders. Planning and comparing
+    // replicas both begin with a step in which every member comes here.
+    whole_group->connect(deadline_);
     // A backend that dials on demand may block on the peer, so all take the pairs in one order.
     std::ranges::stable_sort(transfers, {}, &Primitive::peer);
     std::vector<std::shared_ptr<Work>> works;

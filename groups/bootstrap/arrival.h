@@ -27,10 +27,11 @@ struct Arrival {
   bool needs_host = false;  ///< If no rank hosts the store, the store is another job's.
   std::string public_key;
   HostRecordTable::Location host_records;  ///< The table that it offers to its host's processes.
+  std::uint16_t relay_port = 0;            ///< It is set if this process is a relay; see relay.h.
 
   auto fields() {
     return std::tie(rank, world_size, fingerprint, host, domain, pid, address, hosts_store,
-                    needs_host, public_key, host_records);
+                    needs_host, public_key, host_records, relay_port);
   }
 };
 

@@ -11,6 +11,8 @@
 // Each arrival holds a public key that its process has just generated. The evaluating rank draws
 // the job's secret, and leaves each rank a copy that is encrypted by a key exchange with that rank.
 // The private keys never leave their processes, and are dropped after the rendezvous.
+//
+// In a large job, the outcome leaves out the Directory, which most processes get from a relay.
 
 #include "rankmesh/groups/bootstrap/rendezvous.h"
 
@@ -29,6 +31,7 @@
 #include "rankmesh/control/errors.h"
 #include "rankmesh/control/hash.h"
 #include "rankmesh/control/log.h"
+#include "rankmesh/groups/bootstrap/relay.h"
 #include "rankmesh/topology/plan/recovery.h"
 
 namespace rankmesh::detail {
@@ -36,22 +39,15 @@ namespace {
 
 using namespace std::chrono_literals;
 
-struct Outcome {
-  enum Kind : std::uint8_t { kAgain, kAgreed, kConflict, kAbsence };
-
-  int kind = kAgain;
-  std::string text;  ///< Why the attempt failed.
+/// The part of an agreement that grows with the job.
+struct Directory {
   std::optional<int> store_host;
-  std::uint64_t job = 0;
   AddressBook addresses;
   /// The host, the domain and the length of each run of consecutive ranks that share both.
   std::vector<std::tuple<std::string, std::string, int>> sites;
   std::vector<int> launcher_ranks;  ///< Empty unless packing has moved a rank.
-  std::string public_key;           ///< That of the evaluating rank.
 
-  auto fields() {
-    return std::tie(kind, text, store_host, job, addresses, sites, launcher_ranks, public_key);
-  }
+  auto fields() { return std::tie(store_host, addresses, sites, launcher_ranks); }
 
   [[nodiscard]] Placement placement() const {
     std::vector<std::string> hosts;
@@ -66,15 +62,29 @@ struct Outcome {
   }
 };
 
+struct Outcome {
+  enum Kind : std::uint8_t { kAgain, kAgreed, kConflict, kAbsence };
+
+  int kind = kAgain;
+  std::string text;  ///< Why the attempt failed.
+  std::uint64_t job = 0;
+  std::string public_key;  ///< That of the evaluating rank.
+  std::string directory;  ///< It is encoded. In a job with relays, it has a key of its own instead.
+
+  auto fields() { return std::tie(kind, text, job, public_key, directory); }
+  [[nodiscard]] std::string directory_key() const { return fmt::format("directory/{}", job); }
+};
+
 /// The part of the outcome that is for one rank alone. Putting these into Outcome would add to what
 /// every rank reads, so the store holds them in pages of a few ranks each.
 struct PerRankOutcome {
   static constexpr int kPerPage = 16;
 
-  std::string encrypted_secret;
+  std::string secret;  ///< In the store it is encrypted.
   HostRecordTable::Location host_records;
+  std::optional<Address> relay;
 
-  auto fields() { return std::tie(encrypted_secret, host_records); }
+  auto fields() { return std::tie(secret, host_records, relay); }
 };
 
 std::string page_of(int rank, const Outcome& outcome) {
@@ -91,68 +101,107 @@ void write_per_rank_outcomes(const StoreClient& store, const std::vector<Arrival
   std::map<std::string, HostRecordTable::Location> tables;
   std::map<std::string, std::map<int, PerRankOutcome>> pages;
   for (const Arrival& arrival : arrivals) {
-    pages[page_of(arrival.rank, outcome)][arrival.rank] = {
-        encrypt(exchange.key_for_sending_to(arrival.public_key), secret),
-        tables.try_emplace(arrival.host, arrival.host_records).first->second};
+    PerRankOutcome& own = pages[page_of(arrival.rank, outcome)][arrival.rank];
+    own = {encrypt(exchange.key_for_sending_to(arrival.public_key), secret),
+           tables.try_emplace(arrival.host, arrival.host_records).first->second};
+    if (const std::optional<int> relay = relay_of(arrival.rank))
+      own.relay = {arrivals[*relay].address.host, arrivals[*relay].relay_port};
   }
   for (const auto& [key, page] : pages) store.set(key, encode(page));
 }
 
-/// Returns the job's secret, and the location of the record table of the rank's host.
-std::pair<std::string, HostRecordTable::Location> read_per_rank_outcome(
-    const StoreClient& store, int rank, const Outcome& outcome, const KeyExchange& exchange) {
+/// Returns the rank's own part of the outcome, with the secret decrypted.
+PerRankOutcome read_per_rank_outcome(const StoreClient& store, int rank, const Outcome& outcome,
+                                     const KeyExchange& exchange) {
   const std::optional<std::string> page = store.find(page_of(rank, outcome));
-  const PerRankOutcome own =
-      page ? decode<std::map<int, PerRankOutcome>>(*page)[rank] : PerRankOutcome();
+  PerRankOutcome own = page ? decode<std::map<int, PerRankOutcome>>(*page)[rank] : PerRankOutcome();
   const std::optional<std::string> secret =
-      decrypt(exchange.key_for_receiving_from(outcome.public_key), own.encrypted_secret);
+      decrypt(exchange.key_for_receiving_from(outcome.public_key), own.secret);
   if (!secret) {
     throw SetupError(fmt::format(
         "rank {} cannot start the job: the store holds no copy of the job's secret that it can "
         "decrypt, so another process has taken its place or has changed the store",
         rank));
   }
-  return {*secret, own.host_records};
+  own.secret = *secret;
+  return own;
 }
 
-/// Returns the outcome in which the arrivals become the job's ranks in the given order.
-Outcome outcome_in_order(const std::vector<Arrival>& arrivals) {
-  std::random_device random;
-  Outcome outcome{.kind = Outcome::kAgreed,
-                  .job = std::uniform_int_distribution<std::uint64_t>()(random)};
-  for (auto& runs = outcome.sites; const Arrival& arrival : arrivals) {
+/// Returns the directory in which the arrivals become the job's ranks in the given order.
+Directory directory_in_order(const std::vector<Arrival>& arrivals) {
+  Directory directory;
+  for (auto& runs = directory.sites; const Arrival& arrival : arrivals) {
     if (runs.empty() || std::get<0>(runs.back()) != arrival.host ||
         std::get<1>(runs.back()) != arrival.domain)
       runs.emplace_back(arrival.host, arrival.domain, 0);
     ++std::get<2>(runs.back());
-    if (arrival.hosts_store && !outcome.store_host) outcome.store_host = outcome.addresses.size();
-    outcome.addresses.add(arrival.address);
+    if (arrival.hosts_store && !directory.store_host)
+      directory.store_host = directory.addresses.size();
+    directory.addresses.add(arrival.address);
   }
-  return outcome;
+  return directory;
 }
 
-/// Returns the outcome for a complete set of arrivals, which must be in the order of their ranks.
-/// It renumbers them if the plan asks for packing.
-Outcome agreement(const std::vector<Arrival>& arrivals, const Plan& plan) try {
-  Outcome outcome = outcome_in_order(arrivals);
-  const std::optional<Ranks> order = packed_sites(plan, outcome.placement()).launcher_ranks;
-  if (!order) return outcome;
+/// Returns the directory of a complete set of arrivals, which must be in the order of their ranks.
+/// It renumbers them if the plan asks for packing, and throws SpecError if that is impossible.
+Directory directory_of(const std::vector<Arrival>& arrivals, const Plan& plan) {
+  Directory directory = directory_in_order(arrivals);
+  const std::optional<Ranks> order = packed_sites(plan, directory.placement()).launcher_ranks;
+  if (!order) return directory;
   std::vector<Arrival> packed;
   for (const GlobalRank rank : *order) packed.push_back(arrivals[rank.value()]);
-  outcome = outcome_in_order(packed);
-  outcome.launcher_ranks = order->to_vector();
+  directory = directory_in_order(packed);
+  directory.launcher_ranks = order->to_vector();
+  return directory;
+}
+
+/// Returns the outcome for such a set of arrivals, and writes the keys that it refers to.
+Outcome agreement(const StoreClient& store, const std::vector<Arrival>& arrivals,
+                  const Plan& plan) try {
+  std::random_device random;
+  Outcome outcome{.kind = Outcome::kAgreed,
+                  .job = std::uniform_int_distribution<std::uint64_t>()(random),
+                  .directory = encode(directory_of(arrivals, plan))};
+  if (std::ssize(arrivals) > kStoreReaders)
+    store.set(outcome.directory_key(), std::exchange(outcome.directory, {}));
+  write_per_rank_outcomes(store, arrivals, outcome);
   return outcome;
 } catch (const SpecError& error) {
   return {Outcome::kConflict, error.what()};
 }
 
-void log_outcome(int rank, std::int64_t attempt, const Outcome& outcome, const Deadline& deadline) {
-  std::string result = fmt::format("all {} processes have met", outcome.addresses.size());
+/// Gets the directory, and passes it on if this process is a relay and so has a `listener`.
+Directory share_directory(const StoreClient& store, const Arrival& self, const Outcome& outcome,
+                          const PerRankOutcome& own, std::optional<Listener> listener,
+                          const Deadline& deadline) {
+  if (!outcome.directory.empty()) return decode<Directory>(outcome.directory);
+  const Identity job{.job = outcome.job, .secret = own.secret};
+  std::optional<std::string> text;
+  if (own.relay) text = fetch_from_relay(*own.relay, job, deadline);
+  if (own.relay && !text)
+    log_info("rank {} reads the job's addresses from the store, because its relay gave none",
+             self.rank);
+  if (!text) text = store.find(outcome.directory_key());
+  if (!text) {
+    throw SetupError(fmt::format(
+        "rank {} cannot start the job: another process has deleted its addresses from the store",
+        self.rank));
+  }
+  if (listener) {
+    serve_as_relay(std::move(*listener), self.address.host, job, *text,
+                   relayed_by(self.rank, self.world_size), deadline);
+  }
+  return decode<Directory>(*text);
+}
+
+void log_outcome(const Arrival& self, std::int64_t attempt, const Outcome& outcome,
+                 const Deadline& deadline) {
+  std::string result = fmt::format("all {} processes have met", self.world_size);
   if (outcome.kind == Outcome::kAgain)
     result = "it may hold processes of an earlier run, so the ranks try again";
   if (outcome.kind == Outcome::kConflict) result = "the ranks' numbers or settings conflict";
   if (outcome.kind == Outcome::kAbsence) result = "some ranks are missing";
-  log_info("rank {} finished attempt {} of the rendezvous after {}: {}", rank, attempt,
+  log_info("rank {} finished attempt {} of the rendezvous after {}: {}", self.rank, attempt,
            format_duration(std::chrono::ceil<Duration>(deadline.elapsed())), result);
 }
 
@@ -243,9 +292,7 @@ class Attempt {
     }
     if (lines.empty() && all_confirmed) {
       std::ranges::sort(arrivals, {}, &Arrival::rank);
-      Outcome outcome = agreement(arrivals, plan_);
-      if (outcome.kind == Outcome::kAgreed) write_per_rank_outcomes(store_, arrivals, outcome);
-      return outcome;
+      return agreement(store_, arrivals, plan_);
     }
     if (lines.empty())
       lines.push_back("every rank arrived, but then " + unconfirmed(arrivals) +
@@ -275,6 +322,9 @@ RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& 
   self.fingerprint = stable_hash(text);
   const KeyExchange exchange;
   self.public_key = exchange.public_key();
+  std::optional<Listener> relay;
+  if (relayed_by(self.rank, self.world_size) > 0)
+    self.relay_port = relay.emplace(listen_on(self.address.host)).port();
   const StoreClient root = store.under("rankmesh");
   bool fresh = false;
   // "latest" only saves walking through the attempts that are over.
@@ -286,24 +336,26 @@ RendezvousResult rendezvous(const StoreClient& store, Arrival self, const Plan& 
     Attempt attempt(keys, self, plan, deadline);
     log_debug("rank {} joins attempt {} of the rendezvous, and listens at {}:{}", self.rank, number,
               self.address.host, self.address.port);
-    Outcome outcome = attempt.join(text, fresh);
-    log_outcome(self.rank, number, outcome, deadline);
+    const Outcome outcome = attempt.join(text, fresh);
+    log_outcome(self, number, outcome, deadline);
     fresh = outcome.kind == Outcome::kAgain;
     if (fresh) continue;
     if (outcome.kind == Outcome::kAgreed) {
       if (self.rank == 0) root.until(deadline).set("latest", std::to_string(number));
-      auto [secret, host_records] =
+      PerRankOutcome own =
           read_per_rank_outcome(keys.until(deadline), self.rank, outcome, exchange);
-      const Placement placement = outcome.placement();
+      Directory directory =
+          share_directory(keys.until(deadline), self, outcome, own, std::move(relay), deadline);
+      const Placement placement = directory.placement();
       const Ranks order = placement.launcher_ranks.value_or(Ranks::range(0, self.world_size));
       return {keys,
               placement,
               order.index_of(GlobalRank(self.rank)).value(),
-              outcome.store_host,
+              directory.store_host,
               outcome.job,
-              std::move(outcome.addresses),
-              std::move(secret),
-              std::move(host_records)};
+              std::move(directory.addresses),
+              std::move(own.secret),
+              std::move(own.host_records)};
     }
 
     attempt.wait_until_informed();

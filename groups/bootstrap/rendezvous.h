@@ -23,7 +23,8 @@ struct RendezvousResult {
 };
 
 /// Meets the other ranks in `store`, and blocks until all have arrived. Each rank makes a constant
-/// number of store operations. The store may hold the keys of earlier attempts, finished or not.
+/// number of store operations, and the store's traffic is linear in the job. The store may hold the
+/// keys of earlier attempts, finished or not.
 ///
 /// Every rank that is present gets the same outcome. It throws SetupError for duplicate ranks,
 /// settings that differ, or a placement that the plan cannot pack. It throws TimeoutError if some

@@ -14,9 +14,9 @@ struct Site {
 
 /// Returns RANKMESH_HOST if it is set, and otherwise the host's name.
 std::string own_host(const Getenv& getenv = process_environment);
-/// Returns the name of this process's NVLink domain. That is RANKMESH_DOMAIN if it is set, or else
-/// the GPU's fabric as NVML reports it if `has_gpu`, or else Slurm's block. It is empty if none of
-/// them gives a name.
+/// Returns the name of this process's NVLink domain, which is empty if the domain is just this
+/// host. It comes from RANKMESH_DOMAIN if that is set, or else from NVML if `has_gpu` and NVML can
+/// be asked, or else from Slurm's block.
 std::string own_domain(bool has_gpu, const Getenv& getenv = process_environment);
 
 }  // namespace rankmesh::detail

@@ -1,18 +1,10 @@
-// Reads another thread's native stack. A signal handler on that thread unwinds it with the C
-// library's backtrace(), and libtorch then gives the frames their names.
+// Reads another thread's native stack, and has libtorch give the frames their names.
 
 #include <dlfcn.h>
-#include <execinfo.h>
-#include <semaphore.h>
-#include <signal.h>
 #include <sys/auxv.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <atomic>
-#include <cerrno>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -22,73 +14,10 @@
 #include <torch/csrc/profiler/unwind/unwind.h>
 
 #include "rankmesh/groups/status/stack.h"
+#include "rankmesh/groups/status/unwinder.h"
 
 namespace rankmesh::detail {
 namespace {
-
-pid_t this_thread() {
-  return static_cast<pid_t>(syscall(SYS_gettid));
-}
-
-/// Unwinds one thread at a time. There is a single instance, because a signal handler belongs to
-/// the whole process.
-class Unwinder {
- public:
-  static Unwinder& instance() {
-    static auto* unwinder = new Unwinder();
-    return *unwinder;
-  }
-
-  std::vector<void*> return_addresses_of(pid_t thread) {
-    const std::scoped_lock lock(mutex_);
-    if (!take_signal()) return {};
-    wanted_ = thread;
-    timespec limit{};
-    clock_gettime(CLOCK_REALTIME, &limit);
-    ++limit.tv_sec;
-    const bool answered =
-        syscall(SYS_tgkill, getpid(), thread, SIGURG) == 0 && sem_timedwait(&done_, &limit) == 0;
-    if (!answered && wanted_.exchange(0) == thread) return {};
-    if (!answered) sem_wait(&done_);  // The handler began just as the wait timed out.
-    std::vector<void*> found(addresses_.begin() + std::min(kHandlersFrames, count_),
-                             addresses_.begin() + count_);
-    return found;
-  }
-
- private:
-  static constexpr int kHandlersFrames = 2;
-
-  Unwinder() {
-    sem_init(&done_, 0, 0);
-    // The first call of backtrace() loads a library, which is not safe in a signal handler.
-    backtrace(addresses_.data(), 1);
-  }
-
-  static bool take_signal() {
-    struct sigaction action{};
-    sigaction(SIGURG, nullptr, &action);
-    if (action.sa_handler != SIG_DFL) return action.sa_handler == on_signal;
-    action.sa_handler = on_signal;
-    action.sa_flags = SA_RESTART;
-    return sigaction(SIGURG, &action, nullptr) == 0;
-  }
-
-  static void on_signal(int /*number*/) {
-    Unwinder& self = instance();
-    pid_t thread = this_thread();
-    if (!self.wanted_.compare_exchange_strong(thread, 0)) return;
-    const int saved = errno;
-    self.count_ = backtrace(self.addresses_.data(), static_cast<int>(self.addresses_.size()));
-    sem_post(&self.done_);
-    errno = saved;
-  }
-
-  std::mutex mutex_;
-  std::atomic<pid_t> wanted_ = 0;
-  sem_t done_{};
-  std::array<void*, kMostFrames + kHandlersFrames> addresses_{};
-  int count_ = 0;
-};
 
 bool is_in_program(void* address) {
   Dl_info its{};
@@ -160,8 +89,8 @@ struct ThreadReaders {
 std::shared_ptr<void> set_stack_reader_of_this_thread(StackReader reader) {
   ThreadReaders& readers = ThreadReaders::instance();
   const std::scoped_lock lock(readers.mutex);
-  readers.by_thread[this_thread()] = std::move(reader);
-  return {nullptr, [&readers, thread = this_thread()](void* /*null*/) {
+  readers.by_thread[this_thread_id()] = std::move(reader);
+  return {nullptr, [&readers, thread = this_thread_id()](void* /*null*/) {
             const std::scoped_lock erasing(readers.mutex);
             readers.by_thread.erase(thread);
           }};
@@ -174,12 +103,11 @@ Stack stack_of_thread(pid_t thread) {
   const StackReader read = found == readers.by_thread.end() ? nullptr : found->second;
   lock.unlock();
   const Stack stack = read ? read() : Stack();
-  return stack.empty() ? named(Unwinder::instance().return_addresses_of(thread)) : stack;
+  return stack.empty() ? named(return_addresses_of(thread)) : stack;
 }
 
 StackReader native_stack_reader() {
-  return
-      [thread = this_thread()] { return named(Unwinder::instance().return_addresses_of(thread)); };
+  return [thread = this_thread_id()] { return named(return_addresses_of(thread)); };
 }
 
 }  // namespace rankmesh::detail

@@ -25,7 +25,7 @@ def test_nodes_and_ranks_come_from_the_spec(script):
         '"--comment=two words"',
     ]:
         assert f"#SBATCH {option}" in slurm
-    assert slurm[-1] == "exec srun --kill-on-bad-exit=1 train 'a b'"
+    assert slurm[-1] == "exec srun --kill-on-bad-exit=1 --cpus-per-task=\"$cpus\" train 'a b'"
     assert "torchrun --nnodes=2 --nproc-per-node=8 " in script(TWO_NODES, "torchrun").stdout
     assert "mpirun -n 32 " in script(TWO_NODES, "mpirun", "--set", "world_size=32").stdout
 
@@ -93,6 +93,34 @@ def test_slurm_is_asked_for_the_spares_and_not_to_end_the_job(script):
     text = "{world_size: 16, cluster: {ranks_per_node: 8}, runtime: {spares: 8}}"
     words = script(text, "slurm").stdout.split()
     assert {"--nodes=3", "--ntasks=24", "--no-kill", "--kill-on-bad-exit=0"} <= set(words)
+
+
+@pytest.mark.parametrize(("spares", "nodes", "tasks"), [(4, 1, 4), (1, 1, 1), (6, 2, 6)])
+def test_spares_do_not_shrink_the_segments(script, spares, nodes, tasks):
+    text = "{world_size: 144, cluster: {ranks_per_node: 4, ranks_per_domain: 72}}"
+    written = script(text, "slurm", f"--set=runtime.spares={spares}", "--option=-pgb200").stdout
+    ranks, others = (set(part.split()) for part in written.split("#SBATCH hetjob\n"))
+    assert {"--nodes=36", "--ntasks=144", "--segment=18", "-pgb200"} <= ranks
+    assert {f"--nodes={nodes}", f"--ntasks={tasks}", "-pgb200", "--het-group=0,1"} <= others
+    assert written.count("--segment") == 1
+
+
+def test_spares_that_fit_into_the_segments_stay_in_them(script):
+    text = "{world_size: 64, cluster: {ranks_per_node: 4, ranks_per_domain: 72}}"
+    written = script(text, "slurm", "--set=runtime.spares=8").stdout
+    assert "--segment=18\n" in written
+    assert "hetjob" not in written
+
+
+@pytest.mark.parametrize(
+    ("option", "is_exclusive"),
+    [("--comment=-c", True), ("-c4", False), ("--cpus-per-gpu=8", False), ("--overcommit", False)],
+)
+def test_slurm_is_asked_for_whole_nodes_unless_the_user_chooses_the_cpus(
+    script, option, is_exclusive
+):
+    written = script(TWO_NODES, "slurm", f"--option={option}").stdout
+    assert ("#SBATCH --exclusive\n" in written) == is_exclusive
 
 
 def test_a_segment_must_let_every_within_hold(script):

@@ -41,6 +41,12 @@ rankmesh_test(
 )
 
 rankmesh_test(
+    name = "nodes_test",
+    srcs = ["nodes_main.cc"],
+    deps = [":launched"],
+)
+
+rankmesh_test(
     name = "in_process_test",
     srcs = ["in_process_main.cc"],
     deps = [

@@ -7,14 +7,25 @@ from support import full
 import rankmesh
 
 
+IN_ONE_BLOCK = {"SLURM_TOPOLOGY_ADDR_PATTERN": "block.node", "SLURM_TOPOLOGY_ADDR": "b1.node"}
+APART = [[0], [1], [2]]
+
+
 @pytest.mark.simulated("says what NVML reports")
 @pytest.mark.parametrize(
-    ("cliques", "domains"),
-    [([1, 2, 1], [[0, 2], [1], [0, 2]]), ([0, 0, 0], [[0], [1], [2]])],
+    ("cliques", "variables", "domains"),
+    [
+        ([1, 2, 1], {}, [[0, 2], [1], [0, 2]]),
+        ([0, 0, 0], IN_ONE_BLOCK, APART),
+        ([1, 2, 1], {"NCCL_MNNVL_ENABLE": "0"}, APART),
+        ([1, 2, 1], {"NCCL_MNNVL_CLIQUE_ID": "0x7"}, [[0, 1, 2]] * 3),
+        ([1, 1, 1], {"NCCL_MNNVL_CLIQUE_ID": "-2"}, [[0, 1], [0, 1], [2]]),
+        ([0, 0, 0], {"NCCL_MNNVL_UUID": "5"}, [[0, 1, 2]] * 3),
+    ],
 )
-def test_a_ranks_domain_is_its_fabrics_clique(cliques, domains):
+def test_a_ranks_domain_is_the_clique_that_nccl_would_use(cliques, variables, domains):
     def body(rank):
-        os.environ["SIMGPU_CLIQUE"] = str(cliques[rank])
+        os.environ.update(variables, SIMGPU_CLIQUE=str(cliques[rank]), SIMGPU_RACK=str(rank // 2))
         with rankmesh.init({}, host=f"host{rank}") as pgs:
             return pgs.domain.ranks()
 

@@ -9,6 +9,7 @@ rankmesh_test(
     deps = [
         "//testing:ranks",
         "//tests/support",
+        "//tests/support:counting_store",
         "//tests/support:main",
     ],
 )

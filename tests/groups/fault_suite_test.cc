@@ -61,11 +61,16 @@ void work(const Group& world, const Strike& strike, Phase phase) {
   }
 }
 
-class FaultSuite : public testing::TestWithParam<std::tuple<int, CpuBackend>> {};
+enum class Carrier : std::uint8_t { kShm, kGloo, kTwoNodes };
+constexpr std::array kCarrierNames = {"shm", "gloo", "two_nodes"};
+
+class FaultSuite : public testing::TestWithParam<std::tuple<int, Carrier>> {};
 
 TEST_P(FaultSuite, EverySurvivorGetsAnErrorInTimeAndCanClose) {
   const Strike strike(std::get<0>(GetParam()));
+  const Carrier carrier = std::get<1>(GetParam());
   const auto body = [&](int rank) {
+    if (carrier == Carrier::kTwoNodes) setenv("RANKMESH_HOST", rank % 2 == 0 ? "a" : "b", 1);
     const auto reach = [&](Phase phase) {
       if (rank == strike.victim && phase == strike.phase) signal_after(strike.signal, strike.delay);
     };
@@ -74,7 +79,7 @@ TEST_P(FaultSuite, EverySurvivorGetsAnErrorInTimeAndCanClose) {
     try {
       reach(Phase::kRendezvous);
       pgs = build("runtime: {device: cpu, timeout: " + format_duration(kFaultTimeout) + "}",
-                  std::get<1>(GetParam()));
+                  carrier == Carrier::kGloo ? CpuBackend::kGloo : CpuBackend::kAuto);
       pgs->world().serve("echo", [](const at::Tensor& tensor) { return tensor; });
       reach(Phase::kConnecting);
       for (int round = 0; round < 1 || strike.phase != Phase::kClosing; ++round) {
@@ -97,15 +102,17 @@ int fault_count() {
 }
 
 std::string name_of_fault(const testing::TestParamInfo<FaultSuite::ParamType>& info) {
-  const auto [seed, backend] = info.param;
+  const auto [seed, carrier] = info.param;
   const Strike strike(seed);
   return c10::str(strike.signal == SIGKILL ? "Kill" : "Stop", strike.victim, "In",
-                  kPhaseNames.at(static_cast<int>(strike.phase)), seed, "_", name_of(backend));
+                  kPhaseNames.at(static_cast<int>(strike.phase)), seed, "_",
+                  kCarrierNames.at(static_cast<int>(carrier)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeded, FaultSuite,
                          testing::Combine(testing::Range(0, fault_count()),
-                                          testing::ValuesIn(kCpuBackends)),
+                                          testing::Values(Carrier::kShm, Carrier::kGloo,
+                                                          Carrier::kTwoNodes)),
                          name_of_fault);
 
 class StatusFaultSuite : public testing::TestWithParam<int> {};

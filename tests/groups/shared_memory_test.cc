@@ -4,6 +4,7 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <filesystem>
@@ -12,6 +13,8 @@
 #include <ATen/CPUGeneratorImpl.h>
 
 #include "rankmesh/comm/hierarchy.h"
+#include "rankmesh/control/file_offer.h"
+#include "rankmesh/control/memory_file.h"
 #include "rankmesh/tests/support/matchers.h"
 #include "rankmesh/tests/support/ranks.h"
 #include "rankmesh/tests/support/tensors.h"
@@ -183,8 +186,39 @@ void expect_gloo_because(const std::string& why, const std::function<void(int ra
 
 TEST(SharedMemory, AnotherUserCannotOpenItSoAllTakeGloo) {
   if (geteuid() != 0) GTEST_SKIP() << "becoming another user needs root";
-  expect_gloo_because("rank 2 .* cannot map the memory .*Permission denied",
+  expect_gloo_because("rank 2 .* cannot map the memory .*another user",
                       [](int rank) { ASSERT_TRUE(rank != 2 || setuid(kNobody) == 0); });
+}
+
+TEST(SharedMemory, AnOfferedFileGoesOnlyToItsUserWithItsToken) {
+  if (geteuid() != 0) GTEST_SKIP() << "becoming another user needs root";
+  on_processes(1, [](int /*rank*/) {
+    const detail::Descriptor file = detail::create_memory_file("offered");
+    const detail::FileOffer offer(file);
+    const auto take = [](const detail::FileOffer::Address& address) {
+      return detail::take_offered_file(address, detail::Deadline(1min), {});
+    };
+    ASSERT_EQ(write(file.get(), "x", 1), 1);
+    EXPECT_EQ(lseek(take(offer.address()).get(), 0, SEEK_END), 1);
+    EXPECT_THAT([&] { take({offer.address().socket, std::string(32, 'x')}); },
+                testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("refused")));
+
+    // In a user namespace without a map, the taker cannot tell the owner from itself. So it is the
+    // owner that must refuse.
+    const pid_t child = fork();
+    if (child == 0) {
+      if (setuid(kNobody) != 0 || unshare(CLONE_NEWUSER) != 0) _exit(2);
+      try {
+        take(offer.address());
+      } catch (const std::runtime_error& error) {
+        _exit(std::string_view(error.what()).ends_with("refused to hand it over") ? 0 : 3);
+      }
+      _exit(1);
+    }
+    int status = 0;
+    ASSERT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+  });
 }
 
 TEST(SharedMemory, ALimitOnFilesMakesAllTakeGloo) {

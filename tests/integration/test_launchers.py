@@ -38,9 +38,10 @@ with rankmesh.init() as pgs:
 
 SLURM_CONF = """
 ClusterName=test
-SlurmctldHost=node1(127.0.0.1)
-NodeName=node1 NodeAddr=127.0.0.1 CPUs=8 State=UNKNOWN
-PartitionName=all Nodes=node1 Default=YES State=UP
+SlurmctldHost=node1(10.77.0.1)
+NodeName=node1 NodeAddr=10.77.0.1 CPUs=8 State=UNKNOWN
+NodeName=node2 NodeAddr=10.77.0.2 CPUs=10 State=UNKNOWN
+PartitionName=all Nodes=node[1-2] Default=YES State=UP
 SlurmdParameters=config_overrides
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
@@ -48,11 +49,11 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
-SchedulerParameters=batch_sched_delay=0
+SchedulerParameters=batch_sched_delay=0,bf_interval=1
 StateSaveLocation={folder}
-SlurmdSpoolDir={folder}
+SlurmdSpoolDir={folder}/%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/%n.pid
 """
 
 
@@ -140,20 +141,18 @@ def wait_for(condition):
 
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
-    """Runs a command beside a Slurm of one node, and waits for the jobs that it submits."""
+    """Runs a command beside a Slurm of two nodes, and waits for the jobs that it submits."""
     require_root("slurmctld", "slurmd", "sbatch", "munged")
     folder = tmp_path_factory.mktemp("slurm")
     (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder))
     (folder / "munge.key").write_bytes(os.urandom(64))
     environment = os.environ | {"SLURM_CONF": str(folder / "slurm.conf"), "OMP_NUM_THREADS": "1"}
-    with (folder / "log").open("w") as log, Host("node1", folder) as host:
-        # Slurm resolves no address on a host that has only loopback.
-        host.run(
-            "sh",
-            "-c",
-            "ip link add name wire type veth && ip address add 10.77.0.1/24 dev wire && ip "
-            "link set wire up",
-        )
+    with (
+        (folder / "log").open("w") as log,
+        Host("node1", folder, "10.77.0.2 node2\n") as host,
+        Host("node2", folder, "10.77.0.1 node1\n") as other,
+    ):
+        host.join(other, "wire", "10.77.0.1", "10.77.0.2")
         files = [
             f"--{option}={folder}/munge.{name}"
             for option, name in [
@@ -165,9 +164,10 @@ def slurm(tmp_path_factory):
         ]
         host.start("munged", "--foreground", "--force", *files, stdout=log)
         wait_for((folder / "munge.socket").exists)
-        for daemon in ("slurmctld", "slurmd"):
-            host.start(daemon, "-D", env=environment, stdout=log)
-        wait_for(lambda: "idle" in host.run("sh", "-c", "sinfo || true", env=environment))
+        for node, daemon in [(host, "slurmctld"), (host, "slurmd"), (other, "slurmd")]:
+            node.start(daemon, "-D", env=environment, stdout=log)
+        states = "sinfo --noheader --Node --format=%t || true"
+        wait_for(lambda: host.run("sh", "-c", states, env=environment).split() == ["idle"] * 2)
 
         def run(*command):
             output = host.run(*command, env=environment)
@@ -188,6 +188,37 @@ def test_launch_with_slurm(slurm, reporting_job, tmp_path):
         *arguments,
     )
     check((tmp_path / "job output").read_text())
+
+
+@pytest.mark.parametrize(("options", "cpus"), [([], 4), (["--option=--cpus-per-task=3"], 3)])
+def test_slurm_gives_each_rank_its_share_of_the_smallest_node(slurm, spec, tmp_path, options, cpus):
+    path = spec("{world_size: 4, cluster: {ranks_per_node: 2}, runtime: {device: cpu}}")
+    options = ["--with=slurm", f"--option=--output={tmp_path}/log", *options]
+    slurm("rankmesh", "launch", path, *options, "--", "printenv", "SLURM_CPUS_PER_TASK")
+    assert (tmp_path / "log").read_text().split() == [str(cpus)] * 4
+
+
+def test_spares_outside_the_segments_join_the_job(slurm, rankmesh, spec, tmp_path):
+    # Slurm here has no blocks, so this runs the script of a job with three segments of two nodes
+    # and a spare node on one node of each kind.
+    text = """
+        world_size: 12
+        cluster: {ranks_per_node: 2, ranks_per_domain: 4}
+        runtime: {device: cpu, timeout: 60s, spares: 1}"""
+    options = ["--with=slurm", "--dry-run", f"--option=--output={tmp_path}/log"]
+    script = rankmesh("launch", spec(text), *options, "--", sys.executable, "-c", RECOVERS).stdout
+    assert "#SBATCH --segment=2\n" in script
+    for large, small in [
+        ("#SBATCH --segment=2\n", ""),
+        ("--nodes=6", "--nodes=1"),
+        ("--ntasks=12", "--ntasks=2"),
+        ("RANKMESH_SET=''", "RANKMESH_SET='world_size=2;cluster.ranks_per_domain=2'"),
+    ]:
+        assert large in script
+        script = script.replace(large, small)
+    (tmp_path / "job.sh").write_text(script)
+    slurm("sbatch", tmp_path / "job.sh")
+    assert (log := (tmp_path / "log").read_text()).count("went on with [2, 1]") == 2, log
 
 
 @pytest.mark.lengthy

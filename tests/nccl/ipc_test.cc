@@ -56,7 +56,8 @@ TEST_F(IpcFlags, NobodyAcceptsWhatAMemberSignalsAfterItGaveUp) {
   on_processes(1, [](int /*rank*/) {
     constexpr Flags::Counter kRound = Flags::Counter::kRound;
     const detail::shm::Segment first(Flags::bytes_for(2));
-    const detail::shm::Segment second(first.address(), Flags::bytes_for(2), 1);
+    const detail::shm::Segment second(first.address(), Flags::bytes_for(2), 1,
+                                      detail::Deadline(std::chrono::minutes(1)));
     Flags leaving(first, 0, 2);
     Flags staying(second, 1, 2);
     const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool();

@@ -151,6 +151,8 @@ class LazyHostCommunicator final : public LazyCommunicator<HostCommunicator> {
  public:
   using LazyCommunicator::LazyCommunicator;
 
+  void connect(const Deadline& deadline) override { connected_by(deadline)->connect(deadline); }
+
   std::unique_ptr<Work> start(const Primitive& primitive, const Deadline& deadline) override {
     return connected_by(deadline)->start(primitive, deadline);
   }

@@ -52,7 +52,7 @@ at::Tensor from_ordered_integers(const at::Tensor& integers) {
                                                                               : at::kFloat);
 }
 
-class GlooCommunicator final : public HostCommunicator, public GlooMessages {
+class GlooCommunicator final : public GlooCollectives, public GlooMessages {
  public:
   GlooCommunicator(ConnectedGloo gloo, bool is_link, std::shared_ptr<Watchdog> watchdog)
       : backend_(std::move(gloo.backend)),
@@ -96,6 +96,19 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
         connects ? run_abandonable(post, aborted_, deadline, /*grace=*/0ms) : post(), peer);
   }
 
+  void run_compared_by(const std::function<void()>& compare, const Primitive& primitive,
+                       const Deadline& deadline) override {
+    // The data can be sent during the comparison, as long as each message's tag identifies its
+    // length. A message then cannot match a receive of another length, even if the calls differ.
+    const std::size_t bytes =
+        std::max(memory_of(primitive.input).size(), memory_of(primitive.output).size());
+    if (!connects_on_demand() && bytes < kSharedTagBytes)
+      return DirectCollective(*this, rank_, size_, primitive, compare).wait(deadline);
+    compare();
+    if (connects_on_demand()) return run_on_c10d(primitive, deadline);
+    DirectCollective(*this, rank_, size_, primitive).wait(deadline);
+  }
+
   void set_timeout(Duration timeout) override { backend_->setTimeout(timeout); }
 
   void abort() override {
@@ -118,24 +131,11 @@ class GlooCommunicator final : public HostCommunicator, public GlooMessages {
   [[nodiscard]] bool connects_on_demand() const { return size_ > kLargestFullMesh; }
 
   void run_collective(const Primitive& primitive, const Deadline& deadline) {
-    const bool is_small = TreeRound::carries(primitive, size_);
-    const bool is_direct = !connects_on_demand();
-    if (primitive.header == nullptr && is_direct && primitive.kind != Kind::kBarrier)
+    if (primitive.header == nullptr && !connects_on_demand() && primitive.kind != Kind::kBarrier)
       return DirectCollective(*this, rank_, size_, primitive).wait(deadline);
-
     TreeRound round(*this, rank_, size_, primitive, deadline);
-    // The data can be sent during the round, as long as each message's tag identifies its length. A
-    // message then cannot match a receive of another length, even if the calls differ.
-    const std::size_t bytes =
-        std::max(memory_of(primitive.input).size(), memory_of(primitive.output).size());
-    if (!is_small && is_direct && bytes < kSharedTagBytes) {
-      return DirectCollective(*this, rank_, size_, primitive, [&] { round.finish(); })
-          .wait(deadline);
-    }
-    round.finish();
-    if (is_small) return;
-    if (is_direct) return DirectCollective(*this, rank_, size_, primitive).wait(deadline);
-    run_on_c10d(primitive, deadline);
+    if (TreeRound::carries(primitive, size_)) return round.finish();
+    run_compared_by([&] { round.finish(); }, primitive, deadline);
   }
 
   /// Runs a collective with c10d's own algorithm, on Gloo's worker thread.
@@ -213,7 +213,7 @@ void require_one_family(const AddressBook& addresses, const DescribeRank& descri
 
 }  // namespace
 
-Connect<HostCommunicator> gloo_connect(const BackendContext& context) {
+ConnectGloo gloo_connect(const BackendContext& context) {
   const AddressBook& addresses = *context.addresses;
   require_one_family(addresses, context.world.describe_rank);
   const auto connector = std::make_shared<GlooConnector>(addresses[context.world.rank].host);

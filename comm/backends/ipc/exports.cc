@@ -26,6 +26,8 @@ namespace allocator = c10::cuda::CUDACachingAllocator;
 constexpr int kExporter = 0;
 constexpr int kImporter = 1;
 constexpr std::size_t kNoticeBytes = sizeof(std::uint32_t);
+/// The exporter has just sent the address, so it can miss this limit only if it has frozen since.
+constexpr Duration kImportTimeout = std::chrono::seconds(30);
 
 std::atomic_ref<std::uint32_t> revoked_in(const shm::Segment& notice) {
   return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(notice.at(0)));
@@ -153,7 +155,7 @@ struct Mapping {
 class Import final : public MappedMemory {
  public:
   explicit Import(const ExportAddress& address) {
-    mapping_->notice.emplace(address.notice, kNoticeBytes, kImporter);
+    mapping_->notice.emplace(address.notice, kNoticeBytes, kImporter, Deadline(kImportTimeout));
     for (const std::string& handle : address.blocks) mapping_->blocks.push_back(map_memory(handle));
     for (const auto& [block, offset, bytes] : address.storages)
       storages_.push_back(

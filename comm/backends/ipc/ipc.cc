@@ -54,11 +54,14 @@ std::variant<std::unique_ptr<Staging>, std::string> share_staging(const ConnectC
   }
   address = connecting.step("address").wait_for_members(address)[neighbours.front()];
   if (seat > 0 && !address.empty())
-    attempt(
-        [&] { staging = std::make_unique<Staging>(decode<StagingAddress>(address), seat, seats); });
+    attempt([&] {
+      staging = std::make_unique<Staging>(decode<StagingAddress>(address), seat, seats,
+                                          connecting.deadline, connecting.stop);
+    });
   for (std::string& any : connecting.step("mapped").wait_for_members(problem)) {
     if (!any.empty()) return std::move(any);
   }
+  if (staging) staging->stop_offering();
   return staging;
 }
 

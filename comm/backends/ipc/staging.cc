@@ -60,11 +60,13 @@ Staging::Staging(int size, bool is_link)
   memory_ = allocate_memory(bytes_of_rings() + (is_link ? 0 : 2 * slot_bytes_ * size));
 }
 
-Staging::Staging(const StagingAddress& address, int rank, int size)
+Staging::Staging(const StagingAddress& address, int rank, int size, const Deadline& deadline,
+                 const std::stop_token& stop)
     : rank_(rank),
       size_(size),
       slot_bytes_(address.slot_bytes),
-      segment_(std::make_shared<shm::Segment>(address.flags, Flags::bytes_for(size), rank)),
+      segment_(std::make_shared<shm::Segment>(address.flags, Flags::bytes_for(size), rank, deadline,
+                                              stop)),
       flags_(*segment_, rank, size),
       memory_(map_memory(address.memory)) {}
 

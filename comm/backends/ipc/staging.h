@@ -28,12 +28,15 @@ class Staging {
   /// Allocates on the current GPU, as member 0. A link gets no halves.
   Staging(int size, bool is_link);
   /// Maps what member 0 has allocated.
-  Staging(const StagingAddress& address, int rank, int size);
+  Staging(const StagingAddress& address, int rank, int size, const Deadline& deadline,
+          const std::stop_token& stop);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
+  /// Only member 0 has an address, and only until it calls stop_offering().
   [[nodiscard]] StagingAddress address() const;
+  void stop_offering() { segment_->stop_offering(); }
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }

@@ -28,6 +28,15 @@ Clock::duration time_until_next_check(const Deadline& deadline) {
   return std::clamp<Clock::duration>(deadline.elapsed() / 8, 5ms, 50ms);
 }
 
+/// Tells the processor that this thread is spinning.
+void relax_core() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");  // Unlike `yield`, this really pauses on Arm's server cores.
+#endif
+}
+
 // This calls the kernel directly, because std::atomic::wait() has no timeout and does not work
 // between processes.
 void sleep_on(Futex& futex, std::uint32_t wakeups, std::chrono::nanoseconds most) {
@@ -48,7 +57,11 @@ Members::Members(const Segment& segment, int rank, int size)
 
 void Members::wait(Futex& futex, c10::function_ref<bool()> done, c10::function_ref<bool(int)> needs,
                    const Deadline& deadline) const {
-  if (spin(done, needs)) return;
+  if (!spin(done, needs)) sleep(futex, done, needs, deadline);
+}
+
+void Members::sleep(Futex& futex, c10::function_ref<bool()> done,
+                    c10::function_ref<bool(int)> needs, const Deadline& deadline) const {
   ++futex.sleepers;
   const auto awake = c10::make_scope_exit([&] { --futex.sleepers; });
   for (auto next_check = Clock::now() + time_until_next_check(deadline);;) {
@@ -77,7 +90,7 @@ bool Members::spin(c10::function_ref<bool()> done, c10::function_ref<bool(int)> 
   if (done()) return true;
   // Do not spin for a member that shares this core, because it could not run meanwhile.
   if (any([&](int member) { return members_[member].core == core && needs(member); })) return false;
-  for (const auto until = Clock::now() + kSpin; !done(); __builtin_ia32_pause()) {
+  for (const auto until = Clock::now() + kSpin; !done(); relax_core()) {
     if (Clock::now() > until) return false;
   }
   return true;

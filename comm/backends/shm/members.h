@@ -43,6 +43,9 @@ class Members {
   /// and TimeoutError at the deadline.
   void wait(Futex& futex, c10::function_ref<bool()> done, c10::function_ref<bool(int)> needs,
             const Deadline& deadline) const;
+  /// Does the same without spinning, for waits that involve the network.
+  void sleep(Futex& futex, c10::function_ref<bool()> done, c10::function_ref<bool(int)> needs,
+             const Deadline& deadline) const;
   /// Throws AbortedError if this member has left, and PeerError if `member` has.
   void require_present(int member) const;
   /// Marks this member as gone. That fails its own waits, and the others' waits for it.

@@ -1,5 +1,4 @@
-// The default CPU backend. It uses shared memory for groups within one node, and Gloo for the
-// others.
+// The default CPU backend. It uses shared memory within a node, and Gloo between nodes.
 
 #include <algorithm>
 #include <optional>
@@ -7,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "rankmesh/comm/backends/gloo/gloo.h"
+#include "rankmesh/comm/backends/shm/across_nodes.h"
 #include "rankmesh/comm/backends/shm/collective.h"
 #include "rankmesh/comm/backends/shm/transfers.h"
 #include "rankmesh/control/encoding.h"
@@ -17,8 +16,8 @@ namespace rankmesh::detail {
 namespace shm {
 namespace {
 
-/// Larger groups use Gloo. Every member reads every other's staging buffer, which does not scale
-/// without limit.
+/// A group with more members on a node uses only Gloo. Every member reads every other's staging
+/// buffer, which does not scale without limit.
 constexpr int kMaxMembers = 256;
 
 class ShmCommunicator final : public HostCommunicator {
@@ -56,11 +55,17 @@ class ShmCommunicator final : public HostCommunicator {
   Transfers transfers_;
 };
 
-/// Member 0 creates a segment, the others map it, and then all learn whether everyone succeeded. So
-/// either every member gets the segment, or every member gets the same reason for the failure.
-std::variant<Segment, std::string> share_segment(const ConnectContext& connecting) {
+/// Each node's leader creates a segment, the node's other members map it, and then all learn
+/// whether everyone succeeded. So either every member gets a segment, or every member gets the same
+/// reason for the failure.
+std::variant<Segment, std::string> share_segment(const ConnectContext& connecting,
+                                                 const NodeLayout& layout) {
   const GroupInfo& members = connecting.spec.members;
-  const std::size_t bytes = ShmCommunicator::bytes_for(members.size());
+  const std::vector<int>& neighbours = layout.members_on(layout.node_of(members.rank));
+  const int seat = layout.seat_of(members.rank);
+  const int seats = static_cast<int>(neighbours.size());
+  const std::size_t bytes =
+      layout.nodes() == 1 ? ShmCommunicator::bytes_for(seats) : bytes_across_nodes(seats);
   std::optional<Segment> segment;
   std::string problem;
   const auto attempt = [&](const auto&... arguments) {
@@ -71,22 +76,16 @@ std::variant<Segment, std::string> share_segment(const ConnectContext& connectin
                             error.what());
     }
   };
-  if (members.rank == 0) attempt(bytes);
-  const std::string address = connecting.step("address")
-                                  .wait_for_members(segment ? encode(segment->address()) : "")
-                                  .front();
-  if (members.rank > 0 && !address.empty())
-    attempt(decode<SegmentAddress>(address), bytes, members.rank);
+  if (seat == 0) attempt(bytes);
+  const std::string address = connecting.step("address").wait_for_members(
+      segment ? encode(segment->address()) : "")[neighbours.front()];
+  if (seat > 0 && !address.empty())
+    attempt(decode<SegmentAddress>(address), bytes, seat, connecting.deadline, connecting.stop);
   for (std::string& any : connecting.step("mapped").wait_for_members(problem)) {
     if (!any.empty()) return std::move(any);
   }
+  segment.value().stop_offering();
   return std::move(segment).value();
-}
-
-bool is_within_a_node(const GroupInfo& members, const Partition& nodes) {
-  return members.size() <= kMaxMembers && std::ranges::all_of(members.ranks, [&](GlobalRank rank) {
-           return nodes.of(rank) == nodes.of(members.ranks[0]);
-         });
 }
 
 HostFactory factory(const BackendContext& context) {
@@ -94,10 +93,14 @@ HostFactory factory(const BackendContext& context) {
                         warned = std::make_shared<std::atomic<bool>>()](
                            const ConnectContext& connecting) -> std::shared_ptr<HostCommunicator> {
     const GroupInfo& members = connecting.spec.members;
-    if (!is_within_a_node(members, nodes)) return gloo(connecting);
-    auto shared = share_segment(connecting);
-    if (auto* segment = std::get_if<Segment>(&shared))
+    NodeLayout layout(members, nodes);
+    if (layout.most_seats() == 1 || layout.most_seats() > kMaxMembers) return gloo(connecting);
+    auto shared = share_segment(connecting, layout);
+    if (auto* segment = std::get_if<Segment>(&shared)) {
+      if (layout.nodes() > 1)
+        return connect_across_nodes(connecting, std::move(layout), std::move(*segment), gloo);
       return std::make_shared<ShmCommunicator>(std::move(*segment), members.rank, members.size());
+    }
     if (members.rank == 0 && !warned->exchange(true)) {
       report_warning(
           fmt::format("{} uses Gloo instead of shared memory, because {}; to choose Gloo and "

@@ -22,6 +22,13 @@ struct FabricInfo {
   std::uint8_t state;
 };
 
+/// How every version of nvmlPlatformInfo_t begins.
+struct PlatformInfo {
+  unsigned version;
+  std::array<char, 16> ib_guid;
+  std::array<char, 16> chassis_serial_number;
+};
+
 }  // namespace
 
 extern "C" {
@@ -52,6 +59,14 @@ int nvmlDeviceGetGpuFabricInfoV(void* /*device*/, FabricInfo* info) {
   const auto clique = static_cast<unsigned>(std::stoi(given));
   *info = {
       info->version, {static_cast<std::uint8_t>(clique != 0)}, kNvmlSuccess, clique, kCompleted};
+  return kNvmlSuccess;
+}
+
+/// $SIMGPU_RACK is the serial number of the machine's rack.
+int nvmlDeviceGetPlatformInfo(void* /*device*/, PlatformInfo* info) {
+  const char* given = std::getenv("SIMGPU_RACK");
+  if (given == nullptr) return kNvmlNotSupported;
+  std::string(given).copy(info->chassis_serial_number.data(), info->chassis_serial_number.size());
   return kNvmlSuccess;
 }
 
