@@ -19,7 +19,7 @@ COUNTED_CALLS = 20
 
 
 def segments_to_other_nodes() -> list[int]:
-    """Returns how many TCP segments with data each of this rank's sockets to another node has sent."""
+    """Returns the data segments that each of this rank's sockets to other nodes has sent."""
     counts = []
     for name in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):

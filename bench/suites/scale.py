@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from measuring import HERE, NATIVE, PYTHON, measure
-from rows import Budget, Comparison, Measurement, Peer, RelativeLimit, Row
+from rows import Budget, Comparison, Peer, RelativeLimit, Row
 
 
 def start_up() -> Iterator[Row]:

@@ -6,7 +6,6 @@ from support import full
 
 import rankmesh
 
-
 IN_ONE_BLOCK = {"SLURM_TOPOLOGY_ADDR_PATTERN": "block.node", "SLURM_TOPOLOGY_ADDR": "b1.node"}
 APART = [[0], [1], [2]]
 

@@ -212,7 +212,7 @@ def test_spares_outside_the_segments_join_the_job(slurm, rankmesh, spec, tmp_pat
         ("#SBATCH --segment=2\n", ""),
         ("--nodes=6", "--nodes=1"),
         ("--ntasks=12", "--ntasks=2"),
-        ("RANKMESH_SET=''", "RANKMESH_SET='world_size=2;cluster.ranks_per_domain=2'"),
+        ("RANKMESH_SET=''", "RANKMESH_SET='world_size=2\ncluster.ranks_per_domain=2'"),
     ]:
         assert large in script
         script = script.replace(large, small)
