@@ -8,49 +8,102 @@
 
 namespace rankmesh::python {
 
+namespace {
+
+/// The positions in `table_names_`.
+enum Table : std::uint8_t { kChildren, kParameters, kBuffers, kHooks };
+
+/// Recording a value may run Python code, during which another thread could drop an object.
+py::object held(PyObject* object) {
+  return py::reinterpret_borrow<py::object>(object);
+}
+
+void prefetch(const at::Tensor& tensor) {
+  constexpr std::size_t kCacheLine = 64;
+  const auto* start = reinterpret_cast<const char*>(tensor.unsafeGetTensorImpl());
+  for (std::size_t offset = 0; offset < sizeof(c10::TensorImpl); offset += kCacheLine)
+    __builtin_prefetch(start + offset);
+}
+
+}  // namespace
+
 WeightsFingerprint::WeightsFingerprint(const py::dict& names)
-    : children_(names["children"]),
-      parameters_(names["parameters"]),
-      buffers_(names["buffers"]),
-      unsaved_buffers_(names["unsaved_buffers"]),
+    : unsaved_buffers_(names["unsaved_buffers"]),
       local_tensor_(names["local_tensor"]),
       spec_(names["spec"]),
       shard_class_(names["shard_class"]),
-      hook_tables_(names["hook_tables"].cast<std::vector<py::object>>()) {}
+      table_names_{names["children"], names["parameters"], names["buffers"]} {
+  for (const py::handle name : names["hook_tables"]) table_names_.push_back(held(name.ptr()));
+}
 
+// Nearly all of the time goes on cache misses, as each module's tables are separate objects. So
+// this visits the modules breadth first and takes each step for a batch of them, which lets the
+// misses of different modules overlap.
 void WeightsFingerprint::add_modules(const py::list& roots) {
+  constexpr std::size_t kBatch = 32;
   fingerprint.add(std::ssize(roots));
-  for (const py::handle root : roots) add_module(root.ptr());
+  std::vector<Visit> visits;
+  for (const py::handle root : roots) visits.push_back({held(root.ptr())});
+  std::vector<py::object> attributes;
+  std::vector<py::object> tables;
+  std::vector<py::object> weights;
+  for (std::size_t first = 0, end = 0; first < visits.size() && fingerprint.is_valid();
+       first = end) {
+    end = std::min(first + kBatch, visits.size());
+    for (std::size_t each = first; each < end; ++each) {
+      PyObject* dict = PyObject_GenericGetDict(visits[each].module.ptr(), nullptr);
+      if (dict == nullptr) throw py::error_already_set();
+      attributes.push_back(py::reinterpret_steal<py::object>(dict));
+    }
+    for (const py::object& dict : attributes) {
+      for (const py::object& name : table_names_)
+        tables.push_back(held(PyDict_GetItemWithError(dict.ptr(), name.ptr())));
+    }
+    if (PyErr_Occurred() != nullptr) throw py::error_already_set();
+    for (std::size_t each = first; each < end; ++each) {
+      const auto own =
+          std::span(tables).subspan((each - first) * table_names_.size(), table_names_.size());
+      add_tables(own, attributes[each - first], weights);
+      add_children(own[kChildren], each, visits);
+    }
+    for (const py::object& weight : weights) {
+      if (THPVariable_Check(weight.ptr())) prefetch(THPVariable_Unpack(weight.ptr()));
+    }
+    for (const py::object& weight : weights) add_tensor(weight.ptr(), false);
+    for (auto* batch : {&attributes, &tables, &weights}) batch->clear();
+  }
 }
 
 void WeightsFingerprint::add_values(const py::dict& values) {
   add_items(values.ptr(), [&](PyObject* value) { add_value(value); });
 }
 
-void WeightsFingerprint::add_module(PyObject* module) {
-  if (std::ranges::find(ancestors_, module) != ancestors_.end()) return fingerprint.invalidate();
-  const auto attributes =
-      py::reinterpret_steal<py::object>(PyObject_GenericGetDict(module, nullptr));
-  if (!attributes) throw py::error_already_set();
-  const auto attribute = [&](const py::object& name) {
-    return PyDict_GetItem(attributes.ptr(), name.ptr());
-  };
+void WeightsFingerprint::add_tables(std::span<const py::object> tables,
+                                    const py::object& attributes,
+                                    std::vector<py::object>& weights) {
+  for (const py::object& hooks : tables.subspan(kHooks))
+    add_items(hooks.ptr(), [](PyObject* /*hook*/) {});
+  const auto keep = [&](PyObject* weight) { weights.push_back(held(weight)); };
+  add_items(tables[kParameters].ptr(), keep);
+  const std::size_t without_buffers = weights.size();
+  add_items(tables[kBuffers].ptr(), keep);
+  if (weights.size() == without_buffers) return;
+  const py::object unsaved = held(PyDict_GetItem(attributes.ptr(), unsaved_buffers_.ptr()));
+  if (!unsaved) return fingerprint.invalidate();
+  fingerprint.add(static_cast<std::int64_t>(py::len(unsaved)));
+  for (const py::handle name : unsaved) add_hash(name.ptr());
+}
 
-  add_address(Py_TYPE(module));
-  for (const py::object& name : hook_tables_) add_items(attribute(name), [](PyObject* /*hook*/) {});
-  const auto add_weight = [&](PyObject* value) { add_tensor(value, false); };
-  add_items(attribute(parameters_), add_weight);
-  PyObject* unsaved = nullptr;
-  add_items(attribute(buffers_), [&](PyObject* value) {
-    add_weight(value);
-    unsaved = attribute(unsaved_buffers_);
+void WeightsFingerprint::add_children(const py::object& children, std::size_t parent,
+                                      std::vector<Visit>& visits) {
+  add_address(Py_TYPE(visits[parent].module.ptr()));
+  add_items(children.ptr(), [&](PyObject* child) {
+    // A module may contain itself.
+    for (std::optional above = parent; above; above = visits[*above].parent) {
+      if (visits[*above].module.ptr() == child) return fingerprint.invalidate();
+    }
+    visits.push_back({held(child), parent});
   });
-  if (unsaved != nullptr) {
-    for (const py::handle name : py::handle(unsaved)) add_hash(name.ptr());
-  }
-  ancestors_.push_back(module);
-  add_items(attribute(children_), [&](PyObject* child) { add_module(child); });
-  ancestors_.pop_back();
 }
 
 void WeightsFingerprint::add_value(PyObject* value) {
@@ -101,13 +154,13 @@ void WeightsFingerprint::add_numbers(const py::object& numbers) {
 
 void WeightsFingerprint::add_items(PyObject* dict, c10::function_ref<void(PyObject*)> add_one) {
   if (dict == nullptr || !PyDict_Check(dict)) return fingerprint.invalidate();
-  // A value may run Python code, during which another thread could drop these objects.
-  const auto held = py::reinterpret_borrow<py::dict>(dict);
   fingerprint.add(PyDict_GET_SIZE(dict));
-  for (const auto& [key, value] : held) {
+  if (PyDict_GET_SIZE(dict) == 0) return;
+  for (const auto& [key, value] : py::reinterpret_borrow<py::dict>(dict)) {
     if (!fingerprint.is_valid()) return;
-    const auto held_value = py::reinterpret_borrow<py::object>(value);
+    const py::object held_value = held(value.ptr());
     add_hash(key.ptr());
+    fingerprint.add(value.is_none() ? 0 : 1);
     if (!value.is_none()) add_one(value.ptr());
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "rankmesh/comm/types/options.h"
@@ -25,7 +27,16 @@ class WeightsFingerprint {
   Tensors tensors;  ///< All that it has seen.
 
  private:
-  void add_module(PyObject* module);
+  struct Visit {
+    py::object module;
+    std::optional<std::size_t> parent;  ///< Its position among the visits.
+  };
+
+  /// Records a module's tables apart from its children, and appends its tensors to `weights`.
+  void add_tables(std::span<const py::object> tables, const py::object& attributes,
+                  std::vector<py::object>& weights);
+  /// Records the names of a module's children, and appends them to `visits`.
+  void add_children(const py::object& children, std::size_t parent, std::vector<Visit>& visits);
   void add_value(PyObject* value);
   void add_tensor(PyObject* value, bool may_go_stale);
   void add_numbers(const py::object& numbers);
@@ -34,9 +45,8 @@ class WeightsFingerprint {
   void add_hash(PyObject* object);
   void add_address(const void* object);
 
-  py::object children_, parameters_, buffers_, unsaved_buffers_, local_tensor_, spec_, shard_class_;
-  std::vector<py::object> hook_tables_;
-  std::vector<PyObject*> ancestors_;
+  py::object unsaved_buffers_, local_tensor_, spec_, shard_class_;
+  std::vector<py::object> table_names_;  // The dicts that every module has.
 };
 
 }  // namespace rankmesh::python
