@@ -18,13 +18,6 @@ py::object held(PyObject* object) {
   return py::reinterpret_borrow<py::object>(object);
 }
 
-void prefetch(const at::Tensor& tensor) {
-  constexpr std::size_t kCacheLine = 64;
-  const auto* start = reinterpret_cast<const char*>(tensor.unsafeGetTensorImpl());
-  for (std::size_t offset = 0; offset < sizeof(c10::TensorImpl); offset += kCacheLine)
-    __builtin_prefetch(start + offset);
-}
-
 }  // namespace
 
 WeightsFingerprint::WeightsFingerprint(const py::dict& names)
@@ -65,9 +58,6 @@ void WeightsFingerprint::add_modules(const py::list& roots) {
           std::span(tables).subspan((each - first) * table_names_.size(), table_names_.size());
       add_tables(own, attributes[each - first], weights);
       add_children(own[kChildren], each, visits);
-    }
-    for (const py::object& weight : weights) {
-      if (THPVariable_Check(weight.ptr())) prefetch(THPVariable_Unpack(weight.ptr()));
     }
     for (const py::object& weight : weights) add_tensor(weight.ptr(), false);
     for (auto* batch : {&attributes, &tables, &weights}) batch->clear();

@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include <c10/util/FunctionRef.h>
+
 #include "rankmesh/comm/types/options.h"
 #include "rankmesh/python/native/module.h"
 #include "rankmesh/reshard/fingerprint.h"

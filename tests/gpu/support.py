@@ -9,7 +9,9 @@ import rankmesh
 
 counts_nccl = pytest.mark.simulated("counts what reaches NCCL")
 
-_COUNTS = ("launches", "calls", "bytes", "kernels", "bytes_copied", "flag_waits", "mappings_made")
+NCCL_COUNTS = ("launches", "calls", "bytes")
+# These leave out the work inside NCCL, so they do not compare two ways of using it.
+CUDA_COUNTS = ("kernels", "bytes_copied", "flag_waits", "mappings_made")
 
 
 def needs_torch(version, feature):
@@ -59,14 +61,14 @@ def full(value, *shape, **options):
 
 
 @contextlib.contextmanager
-def cost():
+def cost(counts=NCCL_COUNTS):
     """The device memory that the block adds at its peak and, if simulated, its counts."""
     used, before = {}, ledger() if SIMULATED else {}
     torch.cuda.reset_peak_memory_stats()
     allocated = torch.cuda.memory_allocated()
     yield used
     used["memory"] = torch.cuda.max_memory_allocated() - allocated
-    for name in _COUNTS if SIMULATED else ():
+    for name in counts if SIMULATED else ():
         used[name] = ledger()[name] - before[name]
     if SIMULATED:
         # All that the process has, since torch connects its groups at once from 2.15 on.

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from gpu_ranks import SIMULATED, ledger, on_ranks
-from support import cost, full, nccl_of, on_mesh
+from support import CUDA_COUNTS, NCCL_COUNTS, cost, full, nccl_of, on_mesh
 
 import rankmesh
 
@@ -118,7 +118,7 @@ def test_an_all_reduce_of_64_mib_on_8_ranks_takes_one_round():
         pgs.world.barrier()
         x = full(1, 16 * MiB)
         torch.cuda.synchronize()
-        with cost() as used:
+        with cost(NCCL_COUNTS + CUDA_COUNTS) as used:
             pgs.world.all_reduce(x)
             torch.cuda.synchronize()
         assert x[-1].item() == 8

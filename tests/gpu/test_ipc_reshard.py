@@ -10,7 +10,7 @@ from collections import OrderedDict
 import pytest
 import torch
 from gpu_ranks import SIMULATED, ledger, on_ranks
-from support import cost, full, on_mesh
+from support import CUDA_COUNTS, NCCL_COUNTS, cost, full, on_mesh
 from torch import nn
 
 import rankmesh
@@ -36,7 +36,7 @@ def from_0_to_1(pgs, weights, **options):
 def cost_of_a_later_run(move):
     for _ in range(2):
         move.run()
-    with cost() as used:
+    with cost(NCCL_COUNTS + CUDA_COUNTS) as used:
         move.run()
     return used
 

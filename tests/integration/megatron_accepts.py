@@ -10,7 +10,7 @@ import os
 import sys
 
 import megatron_on_cpu  # noqa: F401
-from megatron.core import num_microbatches_calculator
+from megatron.core import num_microbatches_calculator, parallel_state
 from megatron.core.transformer.transformer_block import get_num_layers_to_build
 from megatron.training import arguments
 
@@ -25,6 +25,13 @@ def derive(gpus: int, flags: list[str]) -> dict[str, int]:
     micro_batches = num_microbatches_calculator.ConstantNumMicroBatchesCalculator(
         args.global_batch_size, args.micro_batch_size, args.data_parallel_size, False, 0
     ).get()
+    layers = 0
+    parallel_state.set_virtual_pipeline_model_parallel_world_size(vpp)
+    for stage in range(pp):
+        # With a pipeline layout, Megatron takes the stage from there, and not from the argument.
+        parallel_state.set_pipeline_model_parallel_rank(stage)
+        for chunk in range(vpp) if vpp else [None]:
+            layers += get_num_layers_to_build(config, chunk, stage)
     return {
         "tp": config.tensor_model_parallel_size,
         "pp": pp,
@@ -33,11 +40,7 @@ def derive(gpus: int, flags: list[str]) -> dict[str, int]:
         "ep": config.expert_model_parallel_size,
         "dp": args.data_parallel_size,
         "micro_batches": micro_batches,
-        "layers": sum(
-            get_num_layers_to_build(config, chunk, stage)
-            for stage in range(pp)
-            for chunk in (range(vpp) if vpp else [None])
-        ),
+        "layers": layers,
     }
 
 

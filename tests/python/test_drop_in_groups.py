@@ -314,3 +314,17 @@ def test_a_mesh_that_contradicts_the_spec_is_an_error_on_every_rank():
 
     for message in on_program(4, body, DEEPSPEED):
         assert "the group data of rank 0 is [0, 1], but the program makes it [0, 2]" in message
+
+
+@pytest.mark.parametrize("stock", [True, False])
+def test_ranks_may_pass_different_members_for_groups_that_they_do_not_share(stock):
+    def body(rank):
+        dist.new_group([0, 1])
+        dist.new_group([rank])
+        groups = [dist.new_group([1, 2] if rank else [0]), dist.new_group([0, 1, 2])]
+        totals = [torch.tensor([rank + 1]) for _ in groups]
+        for total, group in zip(totals, groups, strict=True):
+            dist.all_reduce(total, group=group)
+        return [total.item() for total in totals]
+
+    assert on_program(3, body, stock=stock) == [[1, 6], [5, 6], [5, 6]]

@@ -75,8 +75,11 @@ class World:
             name = self._names.take_for_framework(known)
         elif use_local_synchronization or pg_tag:
             name = self._names.take_among_members(stem_of(group_desc or pg_tag or ""), members)
+        elif group_desc:
+            self.layout.require_planned(stem_of(group_desc), members)
+            name = self._names.take(stem_of(group_desc), members)
         else:
-            name = self._names.take(self._stem_for(group_desc, members), members)
+            name = self._names.take_without_description(self._planned_name(members), members)
         if native.rank() not in members:
             return dist.GroupMember.NON_GROUP_MEMBER
         wants_gloo = set(backends_in(backend).values()) == {"gloo"}
@@ -117,14 +120,11 @@ class World:
             _native.accept_cuda_tensors(process_group)
         return process_group
 
-    def _stem_for(self, group_desc: str | None, members: list[int]) -> str:
-        """Returns the program's name for a group or, failing that, the spec's."""
-        if group_desc:
-            self.layout.require_planned(stem_of(group_desc), members)
-            return stem_of(group_desc)
+    def _planned_name(self, members: list[int]) -> str | None:
+        """Returns the name of a group in the spec that has these members."""
         planned = list(self.layout.names_for(members))
         unused = (name for name in planned if not self._names.is_used(name, members[0]))
-        return next(unused, planned[0] if planned else "group")
+        return next(unused, planned[0] if planned else None)
 
 
 def _choose_backend(spec: _native.Spec, asked: str | None) -> str | None:
