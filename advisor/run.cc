@@ -40,7 +40,7 @@ class RunReader {
 
  private:
   template <typename T>
-  T or_assume(const std::optional<T>& given, const std::string& field, T value) {
+  T or_assume(const std::optional<T>& given, const std::string& field, const T& value) {
     if (!given) run_.assumed[field] = fmt::to_string(value);
     return given.value_or(value);
   }

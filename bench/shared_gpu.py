@@ -110,7 +110,7 @@ class _TorchIpc:
 
     def by_one_fused_copy(self) -> Callable[[], object]:
         sources = self._opened(self._weights)
-        return lambda: self._sends or torch._foreach_copy_(self._weights, sources)
+        return lambda: None if self._sends else torch._foreach_copy_(self._weights, sources)
 
 
 def update_times(shapes: Shapes, *, turns: int = 7, ipc: bool = True) -> Samples:

@@ -49,12 +49,11 @@ cc_binary(
     }),
 )
 
-SOURCES = glob(
-    [
-        "rankmesh/**",
-        "rankmesh_enable.py",
-        "rankmesh_vllm.py",
-    ],
+SOURCES = [
+    "rankmesh_enable.py",
+    "rankmesh_vllm.py",
+] + glob(
+    ["rankmesh/**"],
     exclude = ["**/__pycache__/**"],
 )
 

@@ -139,7 +139,8 @@ RunInputs Resharder::inspect(const Inputs& inputs) const {
     run.storages = storages_of(inputs);
     const std::scoped_lock lock(mutex_);
     if (!stale_names.empty() || !fingerprint.matches(fingerprint_)) reusable_.reset();
-    if ((run.shards = reusable_)) return run;
+    run.shards = reusable_;
+    if (run.shards) return run;
   }
 
   const auto shards = std::make_shared<CheckedInputs>(check(*group_, inputs));

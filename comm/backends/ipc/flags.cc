@@ -56,8 +56,8 @@ struct StreamFlagApi {
 };
 
 const StreamFlagApi& stream_flag_api() {
-  static const StreamFlagApi api;
-  return api;
+  static const StreamFlagApi kApi;
+  return kApi;
 }
 
 void check_driver(int result, const char* call) {
