@@ -90,8 +90,9 @@ class Unwinder {
     if (is_overdue_ && sem_trywait(&done_) != 0) return {};
     is_overdue_ = false;
     for (; take_signal() && !deadline.expired() && interrupt(thread, deadline); deadline.pause()) {
-      if (count_ > kHandlersFrames)
-        return {addresses_.begin() + kHandlersFrames, addresses_.begin() + count_};
+      if (count_ <= kHandlersFrames) continue;
+      std::vector<void*> found(addresses_.begin() + kHandlersFrames, addresses_.begin() + count_);
+      return found;
     }
     return {};
   }

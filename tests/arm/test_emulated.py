@@ -5,7 +5,6 @@ Emulation keeps the host's order of memory accesses, so it cannot show a fault i
 
 import contextlib
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -17,42 +16,23 @@ ROOT = HERE.parents[1]
 CONTRACT_RANKS = 5
 
 
-def environment(name):
-    ensure = ROOT / "third_party/environments/ensure"
-    return Path(subprocess.check_output([ensure, name], text=True).strip())
-
-
 @pytest.fixture(scope="module")
 def emulated():
     """Builds the tests, and returns a function that gives the command to run one of them."""
-    if not shutil.which("qemu-aarch64"):
-        pytest.skip("needs: apt-get install qemu-user")
-    tools, libraries = environment("arm_compiler"), environment("libraries_aarch64")
-    torch = environment("torch_aarch64") / "torch"
+    packages = (HERE / "packages.txt").read_text().split()
+    if subprocess.run(["dpkg", "-s", *packages], capture_output=True).returncode != 0:
+        pytest.skip(f"needs: dpkg --add-architecture arm64; apt-get install {' '.join(packages)}")
+    ensure = [ROOT / "third_party/environments/ensure", "torch_aarch64"]
+    torch = Path(subprocess.check_output(ensure, text=True).strip(), "torch")
     build = Path(os.environ["RANKMESH_CACHE"], "arm", str(ROOT).replace("/", "_"))
-    variables = os.environ | {
-        "PATH": f"{tools}/bin:{os.environ['PATH']}",
-        "CXX": "aarch64-conda-linux-gnu-g++",
-        "LIBTORCH": str(torch),
-        "RANKMESH_LIBRARIES": str(libraries),
-    }
+    variables = os.environ | {"CXX": "aarch64-linux-gnu-g++", "LIBTORCH": str(torch)}
     target = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
     for command in [
-        ["cmake", "-S", HERE, "-B", build, "-GNinja", f"-DCMAKE_PREFIX_PATH={libraries}", *target],
+        ["cmake", "-S", HERE, "-B", build, "-GNinja", *target],
         ["cmake", "--build", build, "--parallel", str(os.cpu_count())],
     ]:
         subprocess.run(command, env=variables, check=True)
-    sysroot = tools / "aarch64-conda-linux-gnu/sysroot"
-    search = f"LD_LIBRARY_PATH={libraries}/lib:{torch}/lib:{sysroot}/lib64"
-    return lambda program, *arguments: [
-        "qemu-aarch64",
-        "-L",
-        sysroot,
-        "-E",
-        search,
-        build / program,
-        *arguments,
-    ]
+    return lambda program, *arguments: ["qemu-aarch64", build / program, *arguments]
 
 
 def report_option(name):
