@@ -59,7 +59,8 @@ def available_suites() -> list[Callable[[], Iterator[Row]]]:
         reshard.planning,
         training.recovery,
         *([training.pretrain] if pretrain_job.ON_CPU else []),
-        frameworks.frameworks,
+        # Loading Open MPI would add 0.4 s to the start-up of each process.
+        *([] if os.environ.get("RANKMESH_WITH_MPI") == "1" else [frameworks.frameworks]),
         frameworks.import_cost,
         *([vllm.vllm] if pretrain_job.ON_CPU else []),
         *([gpus.host, gpus.gpu_comparing, gpus.gpu] if torch.cuda.device_count() > 0 else []),
