@@ -7,6 +7,7 @@ import os
 import socket
 import struct
 from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -61,13 +62,14 @@ def main() -> None:
     dist.init_process_group("gloo")
     with rankmesh.init(device="cpu") as pgs:
         meeting, ours = pgs.world, pgs.dp
-        made: list[dist.ProcessGroup] = []
+        made: list[Any] = []
         samples["sockets/rankmesh"] = [count(meeting, ours.barrier)[0]]
         samples["sockets/torch"] = [count(meeting, lambda: made.append(dist.new_group()))[0]]
-        small, slots = {"step": 7, "loss": 0.5}, [None] * pgs.world_size()
+        small = {"step": 7, "loss": 0.5}
+        slots: list[Any] = [None] * pgs.world_size()
         one, large = torch.zeros(1), torch.zeros(1 << 20)
         # Each case has a call on a Group, and the same call through torch.distributed.
-        cases = {
+        cases: dict[str, tuple[Work, partial[Any]]] = {
             "barrier": (ours.barrier, partial(dist.barrier)),
             "broadcast_object": (
                 partial(ours.broadcast_object, small, 0),

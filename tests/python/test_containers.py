@@ -14,9 +14,10 @@ with rankmesh.init() as pgs:
 """
 
 
-@pytest.mark.parametrize("mapping", ["--map-root-user", "--map-current-user"])
-def test_ranks_in_their_own_user_and_pid_namespaces_share_memory(tmp_path, mapping):
-    apart = ["unshare", "--user", mapping, "--pid", "--fork", "--mount-proc"]
+def test_ranks_in_their_own_user_and_pid_namespaces_share_memory(tmp_path):
+    # OpenMP names a file in /dev/shm after the PID, which is 1 in both.
+    own_dev_shm = ["sh", "-c", 'mount -t tmpfs none /dev/shm && exec "$@"', "sh"]
+    apart = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", *own_dev_shm]
     if subprocess.run([*apart, "true"], capture_output=True).returncode != 0:
         pytest.skip("this user may not make namespaces")
     (tmp_path / "mesh.yaml").write_text("{world_size: 2, runtime: {device: cpu}}")

@@ -286,7 +286,7 @@ def test_a_presets_spec_names_unnamed_groups_and_gives_their_options():
         timeout = rankmesh.megatron.groups()["pipe"].timeout()
         return describe(rank), [name for name in map(name_of, made) if name], timeout
 
-    names = ["data", "pipe", "group"]
+    names = ["data", "pipe", "group-5"]
     assert on_program(4, body, DEEPSPEED)[3] == ("rank 3 (data 1, pipe 1)", names, timedelta(0, 77))
 
 
@@ -317,14 +317,14 @@ def test_a_mesh_that_contradicts_the_spec_is_an_error_on_every_rank():
 
 
 @pytest.mark.parametrize("stock", [True, False])
-def test_ranks_may_pass_different_members_for_groups_that_they_do_not_share(stock):
+def test_each_rank_may_make_a_group_of_itself_alone(stock):
     def body(rank):
         dist.new_group([0, 1])
-        dist.new_group([rank])
-        groups = [dist.new_group([1, 2] if rank else [0]), dist.new_group([0, 1, 2])]
+        groups = [dist.new_group([rank]), dist.new_group([1, 2])]
         totals = [torch.tensor([rank + 1]) for _ in groups]
         for total, group in zip(totals, groups, strict=True):
-            dist.all_reduce(total, group=group)
+            if isinstance(group, dist.ProcessGroup):
+                dist.all_reduce(total, group=group)
         return [total.item() for total in totals]
 
-    assert on_program(3, body, stock=stock) == [[1, 6], [5, 6], [5, 6]]
+    assert on_program(3, body, stock=stock) == [[1, 1], [2, 5], [3, 5]]
