@@ -207,6 +207,10 @@ void use_cpu_kernel(const c10::OperatorHandle& op, Stack* stack) {
   op.callBoxedForDispatchKey(c10::DispatchKey::CPU, *stack);
 }
 
+void use_composite_kernel(const c10::OperatorHandle& op, Stack* stack) {
+  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+}
+
 bool launches_kernels(const c10::OperatorHandle& op) {
   constexpr std::array<std::string_view, 9> kOnlyBookkeeping = {
       "aten::empty",     "aten::empty_strided",       "aten::resize_",
@@ -246,7 +250,7 @@ class IgnoreWarnings final : public c10::WarningHandler {
   // The CPU composes this of other operators, and has no kernel for the fused backward pass.
   registrations.push_back(
       dispatcher.registerImpl({"aten::_fused_rms_norm", ""}, c10::DispatchKey::AutogradCUDA,
-                              c10::KernelFunction::makeFromBoxedFunction<use_cpu_kernel>(),
+                              c10::KernelFunction::makeFromBoxedFunction<use_composite_kernel>(),
                               std::nullopt, nullptr, "simgpu"));
 
   // These choose operators that the CPU does not have.
