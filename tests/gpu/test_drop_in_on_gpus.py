@@ -82,6 +82,7 @@ def test_a_gloo_group_takes_cuda_tensors():
     assert ours == stock
 
 
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="torch 2.11 does not split a Gloo group")
 def test_a_gloo_group_sends_cuda_tensors_and_can_be_split():
     def be_rank(rank):
         rankmesh.install()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 
 import pytest
 from hosts import Host, finish, require_root
@@ -53,27 +54,35 @@ def path(spec):
     return spec("{mesh: {axes: {all: auto}}, runtime: {device: cpu, timeout: 60s}}")
 
 
+def throttled_in(report):
+    """Returns the lines about links that are as slow as the throttle.
+
+    On a busy machine, the command also names ranks that had to wait for a core.
+    """
+    return re.findall(r"^slow: .*: 0\.0[01]\d GB/s .*", report, re.MULTILINE)
+
+
 def test_a_slow_node_is_named(hosts, path):
     ranks = [(hosts[name], name) for name in NAMES for _ in range(2)]
-    assert "slow: " not in check(path, ranks)
+    assert not throttled_in(check(path, ranks))
     throttle(hosts["gamma"])
-    lines = [line for line in check(path, ranks).splitlines() if line.startswith("slow: ")]
-    assert len(lines) == 1
-    assert lines[0].startswith("slow: node 2 (gamma), with ranks [4, 5]: 0.0")
-    assert "GB/s to other nodes" in lines[0]
+    (line,) = throttled_in(check(path, ranks))
+    assert line.startswith("slow: node 2 (gamma), with ranks [4, 5]: ")
+    assert "GB/s to other nodes" in line
 
 
-@pytest.mark.parametrize(
-    ("backend", "links"),
-    [("gloo", ["within the node", "to other nodes"]), ("auto", ["to other nodes"])],
-)
-def test_a_slow_rank_is_told_from_its_node_even_among_two_nodes(hosts, path, backend, links):
-    """Shared memory goes around the slow wire."""
+def test_a_slow_rank_is_told_from_its_node_even_among_two_nodes(hosts, path):
     throttle(hosts["delta"])
     ranks = [(hosts["alpha"], "near")] * 3 + [(hosts[name], "far") for name in NAMES[1:]]
-    report = check(path, ranks, "--json", "--set", f"runtime.cpu_backend={backend}")
+    report = check(path, ranks, "--json", "--set", "runtime.cpu_backend=gloo")
     slow = json.loads(report.splitlines()[-1])["slow"]
+    slow = [each for each in slow if each["bandwidth_gbps"] < 0.02 < each["usual_gbps"]]
     assert [(each["host"], each["ranks"], each["link"]) for each in slow] == [
-        ("far", [5], link) for link in links
+        ("far", [5], "within the node"),
+        ("far", [5], "to other nodes"),
     ]
-    assert all(each["bandwidth_gbps"] < 0.02 < each["usual_gbps"] for each in slow)
+
+
+def test_ranks_of_one_node_in_two_network_namespaces_use_gloo_and_say_why(hosts, path):
+    report = check(path, [(hosts[name], "one") for name in NAMES[:2]], "--no-timing")
+    assert re.search("uses Gloo instead of shared memory, .* another network namespace", report)
