@@ -32,7 +32,7 @@ def hosts(tmp_path):
 
 
 def throttle(host):
-    configure(host, "tc qdisc add dev wire root tbf rate 100mbit burst 32kb latency 200ms")
+    configure(host, "tc qdisc add dev wire root tbf rate 30mbit burst 32kb latency 1s")
 
 
 def check(path, ranks, *options):
@@ -59,7 +59,7 @@ def throttled_in(report):
 
     On a busy machine, the command also names ranks that had to wait for a core.
     """
-    return re.findall(r"^slow: .*: 0\.0[01]\d GB/s .*", report, re.MULTILINE)
+    return re.findall(r"^slow: .*: 0\.00\d GB/s .*", report, re.MULTILINE)
 
 
 def test_a_slow_node_is_named(hosts, path):
@@ -76,7 +76,7 @@ def test_a_slow_rank_is_told_from_its_node_even_among_two_nodes(hosts, path):
     ranks = [(hosts["alpha"], "near")] * 3 + [(hosts[name], "far") for name in NAMES[1:]]
     report = check(path, ranks, "--json", "--set", "runtime.cpu_backend=gloo")
     slow = json.loads(report.splitlines()[-1])["slow"]
-    slow = [each for each in slow if each["bandwidth_gbps"] < 0.02 < each["usual_gbps"]]
+    slow = [each for each in slow if each["bandwidth_gbps"] < 0.01]
     assert [(each["host"], each["ranks"], each["link"]) for each in slow] == [
         ("far", [5], "within the node"),
         ("far", [5], "to other nodes"),
@@ -84,5 +84,5 @@ def test_a_slow_rank_is_told_from_its_node_even_among_two_nodes(hosts, path):
 
 
 def test_ranks_of_one_node_in_two_network_namespaces_use_gloo_and_say_why(hosts, path):
-    report = check(path, [(hosts[name], "one") for name in NAMES[:2]], "--no-timing")
+    report = check(path, [(hosts[name], "one") for name in NAMES[:2]])
     assert re.search("uses Gloo instead of shared memory, .* another network namespace", report)
